@@ -1,0 +1,82 @@
+"""Erstwhile: memory for AI agents and swarms."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from erstwhile.errors import (
+    ArchivedError,
+    ConflictError,
+    DeniedError,
+    ErstwhileError,
+    InvalidError,
+    NotFoundError,
+    RateLimitedError,
+    TooLargeError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+
+__version__ = "0.1.0"
+
+# These are imported on first use, so that `erstwhile --help` starts at once.
+_HOMES = {
+    "async_memory": ["AsyncMemory"],
+    "following": ["Follower"],
+    "memory": ["Memory"],
+    "model.episodes": ["Claim", "Episode", "EpisodeDetail", "EpisodePage", "Forgotten", "NewEpisode"],
+    "model.hits": ["Hit", "Hits"],
+    "model.status": ["Backlog", "Status"],
+    "model.streams": ["Event", "EventPage", "Stream"],
+    "model.transfer": ["ImportReport"],
+    "providers.embedding": ["Embedder"],
+}
+
+if TYPE_CHECKING:
+    from erstwhile.async_memory import AsyncMemory
+    from erstwhile.following import Follower
+    from erstwhile.memory import Memory
+    from erstwhile.model.episodes import Claim, Episode, EpisodeDetail, EpisodePage, Forgotten, NewEpisode
+    from erstwhile.model.hits import Hit, Hits
+    from erstwhile.model.status import Backlog, Status
+    from erstwhile.model.streams import Event, EventPage, Stream
+    from erstwhile.model.transfer import ImportReport
+    from erstwhile.providers.embedding import Embedder
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"erstwhile.{module}"), name)
+        raise AttributeError(f"module 'erstwhile' has no attribute {name!r}")
+
+
+__all__ = [
+    "ArchivedError",
+    "AsyncMemory",
+    "Backlog",
+    "Claim",
+    "ConflictError",
+    "DeniedError",
+    "Embedder",
+    "Episode",
+    "EpisodeDetail",
+    "EpisodePage",
+    "ErstwhileError",
+    "Event",
+    "EventPage",
+    "Follower",
+    "Forgotten",
+    "Hit",
+    "Hits",
+    "ImportReport",
+    "InvalidError",
+    "Memory",
+    "NewEpisode",
+    "NotFoundError",
+    "RateLimitedError",
+    "Status",
+    "Stream",
+    "TooLargeError",
+    "UnauthenticatedError",
+    "UnavailableError",
+]

@@ -1,0 +1,140 @@
+"""Settings: where they are read from, and what they may say."""
+
+import os
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import platformdirs
+from pydantic import Field, SecretStr, model_validator
+
+from erstwhile.errors import InvalidError, quoted
+from erstwhile.model.fields import Arguments
+from erstwhile.model.validation import Limits, parse
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+LONGEST_WORKSPACE = 100
+
+# Other programs keep their settings in this file too.
+_SHARED_FILE = Path("config/config.yaml")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
+
+class EmbedderConfig(Arguments):
+    provider: Literal["onnx", "openai", "none"] = "onnx"
+    model: str = DEFAULT_MODEL
+    query_prefix: str = ""
+    document_prefix: str = ""
+    file: str | None = None
+    pooling: Literal["mean", "cls"] = "mean"
+    window: int = Field(256, ge=8)
+    threads: int | None = Field(None, ge=1)
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    dimensions: int | None = Field(None, ge=1)
+    timeout: float = Field(30, gt=0)
+
+    @model_validator(mode="after")
+    def _fits_provider(self) -> Self:
+        if self.provider == "openai" and not (self.base_url and "model" in self.model_fields_set):
+            raise ValueError('needs base_url and model when provider is "openai"')
+        if self.provider == "onnx" and self.base_url:
+            raise ValueError('has a base_url, which needs provider: "openai"')
+        return self
+
+
+class Config(Arguments):
+    store: str | None = None
+    workspace: str | None = None
+    embedder: EmbedderConfig = Field(default_factory=EmbedderConfig)
+    limits: Limits = Field(default_factory=Limits)
+    background: bool = True
+    vacuum_on_forget: bool = True
+
+
+ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def load_config(source: ConfigSource = None, *, trust_folder: bool = True) -> Config:
+    """Settings from a mapping, a YAML file, or the first default file that exists.
+
+    Without `trust_folder`, the current folder's files are passed over: a cloned repository must not choose endpoints.
+    """
+    if isinstance(source, Config):
+        return source
+    if isinstance(source, Mapping):
+        return _parse(source, "config")
+    path = source or os.environ.get("ERSTWHILE_CONFIG") or _default_file(trust_folder)
+    if path is None:
+        return Config()
+    path = Path(path).expanduser()
+    settings = _read(path)
+    if path == _SHARED_FILE and not source:
+        # Here these two common names are more likely another program's.
+        settings = {name: value for name, value in settings.items() if name not in ("store", "workspace")}
+    return _parse(settings, str(path))
+
+
+def store_address(given: str | os.PathLike[str] | None, config: Config) -> str:
+    if given is not None and not os.fspath(given).strip():
+        raise InvalidError("store must not be empty")
+    default = platformdirs.user_data_path("erstwhile", appauthor=False) / "memory.db"
+    return os.fspath(given or os.environ.get("ERSTWHILE_STORE") or config.store or default)
+
+
+def workspace_name(given: str | None, config: Config) -> str:
+    name = given if given is not None else os.environ.get("ERSTWHILE_WORKSPACE") or config.workspace or "default"
+    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= LONGEST_WORKSPACE):
+        raise InvalidError(f"workspace {quoted(name)} must be 1 to {LONGEST_WORKSPACE} printable characters")
+    return name
+
+
+def _default_file(trust_folder: bool) -> Path | None:
+    relative = [Path("erstwhile.yaml"), _SHARED_FILE] if trust_folder else []
+    own = platformdirs.user_config_path("erstwhile", appauthor=False)
+    return next((path for path in [*relative, own / "config.yaml", own / "erstwhile.yaml"] if path.is_file()), None)
+
+
+def _read(path: Path) -> Mapping[str, Any]:
+    import yaml
+
+    from erstwhile.text.decoding import decode
+
+    class Loader(yaml.SafeLoader):
+        """Reads past the custom tags in other programs' sections."""
+
+    Loader.add_multi_constructor("", lambda *_: None)
+    try:
+        settings = yaml.load(decode(path.read_bytes()), Loader) or {}
+    except OSError as error:
+        raise InvalidError(f"can't read the config file {path}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InvalidError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(settings, dict):
+        raise InvalidError(f"{path} must hold a mapping of settings")
+    return settings
+
+
+def _parse(settings: Mapping[str, Any], place: str) -> Config:
+    ours = list(Config.model_fields)
+    # A name close to one of ours is taken for a slip, and so gets its error; any other belongs to another program.
+    kept = {name: value for name, value in settings.items() if get_close_matches(str(name).lower(), ours, 1, 0.8)}
+    try:
+        return parse(Config, _expand(kept))
+    except InvalidError as error:
+        raise InvalidError(f"{place}: {error}") from None
+
+
+def _expand(value: Any, depth: int = 0) -> Any:
+    """Fills in `${VAR}` and `${VAR:-default}`. A value that comes out empty counts as not given."""
+    if depth > 8:
+        raise InvalidError("the settings are nested too deeply")
+    if isinstance(value, Mapping):
+        return {name: _expand(item, depth + 1) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_expand(item, depth + 1) for item in value]
+    if isinstance(value, str | os.PathLike):
+        return _VARIABLE.sub(lambda m: os.environ.get(m[1]) or m[2] or "", os.fspath(value)) or None
+    return value

@@ -1,0 +1,118 @@
+"""Episodes: what callers write, and what the log holds."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from erstwhile.model.fields import Arguments, JsonObject, Name, Record, Scope, Tags, Text, Time
+from erstwhile.model.validation import Limits, byte_size
+from erstwhile.text.flatten import compact_json
+
+EpisodeType = Literal["message", "document", "code", "event", "decision", "task", "observation"]
+Origin = Literal["stated", "imported", "captured", "run"]
+
+DEFAULT_STREAM = "default"
+Key = Annotated[Text, Field(max_length=4096)]
+
+
+class Claim(Arguments):
+    """A statement that an episode makes."""
+
+    subject: Name
+    predicate: Name
+    object: Name
+    exclusive: bool | None = Field(None, description="True if the subject has one such value at a time.")
+
+
+class EpisodeFields(Arguments):
+    """All that can be said of a new episode besides its content."""
+
+    type: EpisodeType = Field(
+        "message",
+        description="message: chat or anything else. document: long text. code: a change. event: a deployment or "
+        "alert. decision: a choice and its reasons. task: a ticket's state. observation: your own conclusion.",
+    )
+    source: Name | None = Field(None, description="Where it came from, such as slack or github.")
+    author: Name | None = Field(None, description="Who said or wrote it.")
+    channel: Name | None = Field(None, description="The channel or conversation within the source.")
+    timestamp: Time | None = Field(None, description="When it happened (ISO 8601). Default: now.")
+    metadata: JsonObject = Field(default_factory=dict, description="Any other fields. Searched and filterable.")
+    tags: Tags = Field(default_factory=list)
+    key: Key | None = Field(None, description="Names a thing that changes: a new write replaces the last in recall.")
+    claims: list[Claim] = Field(default_factory=list, description="Statements that the content makes.")
+    pinned: bool = Field(False, description="Exempt from fading.")
+    stream: Name | None = Field(None, description="The id of a stream. Default: the workspace's own.")
+    scope: Scope = None
+
+
+class NewEpisode(EpisodeFields):
+    """An episode to be remembered."""
+
+    content: Text
+
+    def check_size(self, limits: Limits, place: str = "") -> None:
+        limits.check("tags", len(self.tags), f"{place}tags, with {len(self.tags):,} items,")
+        size = byte_size(self.content)
+        limit = "document_bytes" if self.type == "document" else "content_bytes"
+        limits.check(limit, size, f"{place}content, at {size:,} bytes,")
+        if self.metadata:
+            size = byte_size(compact_json(self.metadata))
+            limits.check("content_bytes", size, f"{place}metadata, at {size:,} bytes,")
+
+
+class Episode(Record):
+    """One entry in the log. Only `pinned` and `replaced_by` ever change."""
+
+    id: str
+    type: EpisodeType
+    content: str
+    timestamp: datetime
+    recorded_at: datetime
+    stream: str
+    origin: Origin = "stated"
+    scope: str | None = None
+    source: str | None = None
+    author: str | None = None
+    channel: str | None = None
+    metadata: JsonObject = Field(default_factory=dict)
+    tags: list[str] = Field(default_factory=list)
+    key: str | None = None
+    claims: list[Claim] = Field(default_factory=list)
+    pinned: bool = False
+    replaced_by: str | None = None
+    # These three are set on an appended event only.
+    event_type: str | None = None
+    team_id: str | None = None
+    payload: Any = None
+
+
+class LogEntry(Episode):
+    """An episode with its bookkeeping, as the store and an export hold it."""
+
+    position: int = 0
+    # A hash by which an importer knows the same item again.
+    identity: str | None = None
+
+
+class Entity(Record):
+    name: str
+    kind: str
+
+
+class EpisodeDetail(Episode):
+    """An episode, with what is known about it."""
+
+    salience: float
+    entities: list[Entity]
+    sources: list[str]
+
+
+class EpisodePage(Record):
+    episodes: list[Episode]
+    next_cursor: str | None = Field(alias="nextCursor")
+
+
+class Forgotten(Record):
+    forgotten: int
+    notices: list[str] = Field(default_factory=list)

@@ -1,0 +1,46 @@
+"""Which episodes a read or a forget is about."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from erstwhile.model.episodes import EpisodeType
+from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Scope, Tags, Time
+
+
+class Filters(Arguments):
+    """The filters that list, recall and forget share. All that are given must hold."""
+
+    type: Annotated[list[EpisodeType], OneOrMany] | None = Field(None, description="Any of these types.")
+    stream: Name | None = Field(None, description="The id of a stream or a swarm.")
+    source: Name | None = None
+    author: Name | None = None
+    channel: Name | None = None
+    tags: Tags | None = Field(None, description="Has all of these tags.")
+    metadata: JsonObject | None = Field(None, description="Has each of these keys with an equal value.")
+    since: Time | None = Field(None, description="Happened at or after this time (ISO 8601).")
+    until: Time | None = Field(None, description="Happened at or before this time (ISO 8601).")
+    scope: Scope = None
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Filters as the store applies them, with streams resolved."""
+
+    types: list[EpisodeType] | None = None
+    stream: str | None = None
+    hidden_streams: list[str] = field(default_factory=list)
+    source: str | None = None
+    author: str | None = None
+    channel: str | None = None
+    event_type: str | None = None
+    team_id: str | None = None
+    tags: list[str] | None = None
+    any_tag: bool = False
+    metadata: dict[str, Any] | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    scope: str | None = None
+    with_unscoped: bool = True

@@ -1,0 +1,50 @@
+"""The keyword arguments that the Python methods share, for type checkers and editors."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+from erstwhile.model.episodes import Claim, EpisodeType
+
+
+class EpisodeKeywords(TypedDict, total=False):
+    type: EpisodeType
+    source: str | None
+    author: str | None
+    channel: str | None
+    timestamp: datetime | str | None
+    metadata: Mapping[str, Any] | None
+    tags: Sequence[str] | None
+    key: str | None
+    claims: Sequence[Claim | Mapping[str, Any]] | None
+    pinned: bool
+    stream: str | None
+    scope: str | None
+    request_id: str | None
+
+
+class _Narrowing(TypedDict, total=False):
+    tags: Sequence[str] | None
+    since: datetime | str | None
+    until: datetime | str | None
+    scope: str | None
+
+
+class FilterKeywords(_Narrowing, total=False):
+    type: EpisodeType | Sequence[EpisodeType] | None
+    stream: str | None
+    source: str | None
+    author: str | None
+    channel: str | None
+    metadata: Mapping[str, Any] | None
+
+
+class EventKeywords(_Narrowing, total=False):
+    swarm_id: str | None
+    event_type: str | None
+    emitting_agent_id: str | None
+    team_id: str | None
+    tag_mode: Literal["all", "any"]
+    last_minutes: float | None
+    last_count: int | None
+    cursor: str | None

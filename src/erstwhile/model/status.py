@@ -1,0 +1,37 @@
+"""Reports on a workspace and its queue."""
+
+from pydantic import Field
+
+from erstwhile.model.fields import Record
+
+
+class FailedJob(Record):
+    episode: str
+    attempts: int
+    error: str
+
+
+class Backlog(Record):
+    """What is still to be enriched."""
+
+    pending: int = Field(description="Episodes that wait, the failed ones included.")
+    failed: int = Field(description="Episodes whose last attempt failed. They are retried.")
+    notices: list[str] = Field(default_factory=list)
+
+
+class Flushed(Backlog):
+    settled: bool = Field(description="True when no more can be done now; false when the time ran out.")
+    through: int = Field(description="Pass this back to go on waiting for the same episodes.")
+
+
+class Status(Backlog):
+    store: str
+    workspace: str
+    format: int
+    episodes: int
+    types: dict[str, int]
+    streams: int
+    model: str | None = Field(description="The model that made this workspace's vectors.")
+    dimensions: int | None
+    configured_model: str | None
+    failures: list[FailedJob] = Field(description="The first of the failed jobs.")

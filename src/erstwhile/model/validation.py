@@ -1,0 +1,151 @@
+"""Checking what callers send, with messages that name the field and the way out."""
+
+import math
+import re
+from collections.abc import Mapping
+from datetime import date
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from erstwhile.errors import InvalidError, TooLargeError, quoted, suggestion
+from erstwhile.model.fields import Arguments, from_json_text
+
+Model = TypeVar("Model", bound=BaseModel)
+
+MEGABYTE = 1024 * 1024
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+# The items of these lists are records, so the nesting limit counts from each item's own fields.
+_BATCHES = ("episodes", "records")
+
+
+class Limits(Arguments):
+    content_bytes: int = Field(MEGABYTE, ge=1)
+    document_bytes: int = Field(32 * MEGABYTE, ge=1)
+    json_depth: int = Field(64, ge=2, le=200)
+    tags: int = Field(100, ge=1)
+    batch: int = Field(10_000, ge=1)
+    request_bytes: int = Field(64 * MEGABYTE, ge=1)
+
+    def check(self, limit: str, size: int, what: str) -> None:
+        most = getattr(self, limit)
+        if size > most:
+            raise TooLargeError(f"{what} is past the limit of {most:,} (limits.{limit})")
+
+
+def byte_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def parse_arguments(model: type[Model], given: object, limits: Limits) -> Model:
+    """Arguments from a caller as a `model`, once they are known to be JSON within the limits."""
+    if not isinstance(given, Mapping):
+        raise InvalidError(f"the arguments must be a JSON object, not {type(given).__name__}")
+    structured = _structured_fields(model)
+    fields = {name: from_json_text(value) if name in structured else value for name, value in given.items()}
+    return parse(model, _Walk(limits).record(fields))
+
+
+def parse(model: type[Model], given: object) -> Model:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problems = [_describe(model, detail) for detail in error.errors(include_url=False)[:3]]
+        raise InvalidError("; ".join(problems)) from None
+
+
+@cache
+def _structured_fields(model: type[BaseModel]) -> frozenset[str]:
+    return frozenset(name for name, field in model.model_fields.items() if _holds_many(field.annotation))
+
+
+def _holds_many(annotation: object) -> bool:
+    return get_origin(annotation) in (list, dict) or any(map(_holds_many, get_args(annotation)))
+
+
+class _Walk:
+    """One pass over a request that copies it as plain JSON values and stops at the first limit."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._bytes = 0
+
+    def record(self, fields: Mapping[Any, Any], place: str = "") -> dict[str, Any]:
+        checked: dict[str, Any] = {}
+        for name, value in fields.items():
+            where = f"{place}{self._value(str(name), 'a field name', 0)[:80]}"
+            if name == "tags" and isinstance(value, list | tuple | set):
+                self._limits.check("tags", len(value), f"{where}, with {len(value):,} items,")
+            if name in _BATCHES and not place and isinstance(value, list | tuple):
+                self._limits.check("batch", len(value), f"a batch of {len(value):,}")
+                checked[name] = [self._item(item, f"{name}[{index}]") for index, item in enumerate(value)]
+            else:
+                checked[name] = self._value(value, where, 0)
+        return checked
+
+    def _item(self, item: object, where: str) -> Any:
+        if isinstance(item, BaseModel):
+            item = item.model_dump(exclude_unset=True)
+        return self.record(item, f"{where}.") if isinstance(item, Mapping) else self._value(item, where, 0)
+
+    def _value(self, value: object, where: str, depth: int) -> Any:
+        self._bytes += byte_size(value) + 2 if isinstance(value, str) else 2
+        if self._bytes > self._limits.request_bytes:
+            self._limits.check("request_bytes", self._bytes, "the request")
+        if isinstance(value, str):
+            if not value.isascii() and (found := LONE_SURROGATE.search(value)):
+                raise InvalidError(f"{where} holds a lone surrogate (U+{ord(found[0]):X}), which is not valid Unicode")
+            return value
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InvalidError(f"{where} holds {value}, which JSON can't express")
+        if isinstance(value, int) and value.bit_length() > 4096:
+            raise InvalidError(f"{where} holds a number with too many digits")
+        if value is None or isinstance(value, int | float):
+            return value
+        if isinstance(value, date):
+            return value.isoformat()
+        self._limits.check("json_depth", depth + 1, f"the nesting of {where}")
+        if isinstance(value, BaseModel):
+            value = value.model_dump(exclude_unset=True)
+        if isinstance(value, list | tuple | set | frozenset):
+            return [self._value(item, where, depth + 1) for item in value]
+        if isinstance(value, Mapping):
+            if not all(isinstance(key, str) for key in value):
+                raise InvalidError(f"{where} has a key that is not a string")
+            return {self._value(k, where, depth): self._value(v, where, depth + 1) for k, v in value.items()}
+        raise InvalidError(f"{where} holds a {type(value).__name__}, which JSON can't express")
+
+
+def _describe(model: type[BaseModel], detail: ErrorDetails) -> str:
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]).lstrip(".")
+    match detail["type"]:
+        case "missing":
+            return f"{place} is required"
+        case "extra_forbidden":
+            known = _field_names(model, detail["loc"][:-1])
+            return f"{quoted(place)} is unknown; {suggestion(detail['loc'][-1], known)}"
+        case "literal_error":
+            allowed = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
+            return f"{place} {quoted(detail['input'])} is unknown; {suggestion(detail['input'], allowed)}"
+        case "string_too_short" | "too_short":
+            return f"{place} must not be empty"
+        case "model_type":
+            return f"{place or 'the input'} must be an object"
+        case "value_error":
+            return f"{place} {detail['ctx']['error']}".strip()
+    return f"{place}: {detail['msg'][0].lower()}{detail['msg'][1:]}"
+
+
+def _field_names(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:
+    for part in path:
+        field = model.model_fields.get(str(part))
+        model = (field and _model_in(field.annotation)) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,1 @@
+"""Pure functions over text: terms, passages, times, hashes and masking."""

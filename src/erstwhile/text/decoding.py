@@ -1,0 +1,58 @@
+"""Bytes to text, for files as people's editors really save them."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from typing import BinaryIO
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SAMPLE = 4096
+
+
+def decode(data: bytes) -> str:
+    """Text with `\\n` line ends from UTF-8, UTF-16, UTF-32 or Windows-1252. Raises ValueError for other data."""
+    wide = _wide_encoding(data[:_SAMPLE])
+    text = data.decode(wide, errors="replace") if wide else decode_narrow(data)
+    if "\0" in text[:_SAMPLE]:
+        raise ValueError("this is binary data, not text")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_lines(file: BinaryIO, longest: int) -> Iterator[str]:
+    """The lines of a file of any size. Raises ValueError at a line of more than `longest` characters."""
+    wide = _wide_encoding(file.read(_SAMPLE))
+    file.seek(0)
+    # Latin-1 keeps the bytes as they are, so that each line can be judged on its own.
+    text = io.TextIOWrapper(file, wide or "latin-1", errors="replace")
+    while line := text.readline(longest + 1):
+        if len(line) > longest:
+            raise ValueError(f"a line is past the limit of {longest:,} (limits.request_bytes)")
+        yield (line if wide else decode_narrow(line.encode("latin-1"))).removeprefix("\ufeff")
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows in the zero that follows or leads each Latin character.
+    even, odd = start[0::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 50:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
+
+
+def decode_narrow(data: bytes) -> str:
+    """Text from UTF-8, or failing that from Windows-1252."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        text = data.decode(errors="replace")
+        damaged = text.count("\ufffd")
+        # UTF-8 with a stray byte still has more sound non-ASCII characters than damaged ones.
+        sound = len(text) - len(text.encode("ascii", errors="ignore")) - damaged
+        return text if sound > damaged else data.decode("cp1252", errors="replace")

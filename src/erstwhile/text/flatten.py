@@ -1,0 +1,32 @@
+"""JSON values as plain text, so that they can be searched and read."""
+
+import json
+from collections.abc import Iterator
+
+
+def leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
+    """Each scalar in a JSON value, with the keys that lead to it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves(item, f"{path}.{key}" if path else key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item, path)
+    else:
+        yield path, value
+
+
+def compact_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def as_text(value: object) -> str:
+    """A string as it is; anything else as `key: value` lines."""
+    if isinstance(value, str):
+        return value
+    # Only the end of a path is repeated on each line, or a long key over a long list would multiply the size.
+    lines = (
+        f"{path[-60:]}{': ' if path else ''}{item if isinstance(item, str) else compact_json(item)}"
+        for path, item in leaves(value)
+    )
+    return "\n".join(lines) or compact_json(value)

@@ -1,0 +1,17 @@
+"""Stable hashes and new ids. Stores hold these hashes, so the recipe never changes."""
+
+import hashlib
+import json
+import secrets
+import time
+
+
+def digest(*parts: object) -> str:
+    """A hash of JSON values that ignores the order of an object's keys."""
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def new_id(prefix: str) -> str:
+    """A unique id. The time leads, so that new ids land together in an index."""
+    return f"{prefix}_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(6)}"

@@ -1,0 +1,81 @@
+"""Cutting long text into passages along its structure."""
+
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from semantic_text_splitter import TextSplitter
+
+# About 200 tokens of English: inside the window of the smallest embedding models.
+PASSAGE_CHARACTERS = 900
+_LONGEST_HEADING = 200
+
+_STRUCTURE = re.compile(
+    r"^ {0,3}(?P<fence>```|~~~)"
+    r"|^ {0,3}(?P<marks>#{1,6})[ \t]+(?P<title>\S[^\n]*)"
+    r"|^(?P<underlined>\w[^\n]{0,200})\n(?P<line>={3,}|-{3,})[ \t\r]*$",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of a text, and the headings above it, outermost first."""
+
+    start: int
+    end: int
+    heading: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Heading:
+    start: int
+    end: int
+    level: int
+    title: str
+
+
+def headings(text: str) -> list[Heading]:
+    """The Markdown headings of a text, leaving out what only looks like one in a code block."""
+    found: list[Heading] = []
+    fence = ""
+    for match in _STRUCTURE.finditer(text):
+        if match["fence"]:
+            fence = "" if fence == match["fence"] else fence or match["fence"]
+        elif not fence:
+            level = len(match["marks"]) if match["marks"] else 1 + match["line"].startswith("-")
+            title = (match["title"] or match["underlined"]).strip().removesuffix(f" {match['marks']}")
+            found.append(Heading(match.start(), match.end(), level, title[:_LONGEST_HEADING]))
+    return found
+
+
+def split_passages(text: str) -> list[Span]:
+    """Passages that cover all of a text's words. None crosses from one section into the next."""
+    if len(text) <= _capacity(text[: PASSAGE_CHARACTERS + 1]):
+        return [Span(0, len(text))]
+    spans: list[Span] = []
+    for section in _sections(text):
+        body = text[section.start : section.end]
+        for offset, chunk in TextSplitter(_capacity(body)).chunk_indices(body):
+            spans.append(Span(section.start + offset, section.start + offset + len(chunk), section.heading))
+    return spans
+
+
+def _capacity(text: str) -> int:
+    # Scripts that take more bytes a character also take more tokens.
+    width = len(text.encode()) / max(len(text), 1)
+    return int(PASSAGE_CHARACTERS / max(width, 1))
+
+
+def _sections(text: str) -> list[Span]:
+    sections: list[Span] = []
+    above: list[Heading] = []
+    start = body = 0
+    for heading in [*headings(text), Heading(len(text), len(text), 0, "")]:
+        # A heading with no text of its own joins the section that follows.
+        if text[body : heading.start].strip() or heading.level == 0:
+            sections.append(Span(start, heading.start, " > ".join(h.title for h in above)))
+            start = heading.start
+        above = [*above[: bisect_right([h.level for h in above], heading.level - 1)], heading]
+        body = heading.end
+    return sections

@@ -1,0 +1,104 @@
+"""Text to search terms. Analysing it here, once, gives every engine the same terms."""
+
+import threading
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from importlib.resources import files
+from itertools import pairwise
+
+import regex
+import Stemmer
+
+STOP_WORDS = frozenset(files(__package__).joinpath("stopwords.txt").read_text("utf-8").split())
+
+_LONGEST_TERM = 120
+_SHORT_HASH = 7
+
+UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED_SCRIPTS}]]+"
+_TOKEN = regex.compile(
+    rf"(?V1)([{UNSPACED_SCRIPTS}]+)"
+    rf"|({_WORD}(?:(?:_+|::|[-./:@\\]){_WORD})*(?:(?:\+\+|#)(?!\w))?)(?:['’](?i:s|t|d|m|re|ve|ll)\b)?"
+    r"|(\p{Emoji_Presentation})"
+)
+_SEPARATOR = regex.compile(r"[-_./:@+#]+")
+_CASE_CHANGE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
+# Latin, Greek and Cyrillic accents, Hebrew and Arabic vowel points, and variation selectors.
+_ACCENTS = regex.compile(r"[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\ufe00-\ufe0f]")
+_HEX = regex.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]{8,64}")
+# Letters whose stroke or ligature Unicode doesn't decompose.
+_PLAIN_LETTERS = str.maketrans({"ł": "l", "đ": "d", "ø": "o", "ı": "i", "ħ": "h", "ð": "d", "æ": "ae", "œ": "oe"})
+
+_stemmer = Stemmer.Stemmer("english", 0)
+_stemmer_lock = threading.Lock()
+
+
+def fold(text: str) -> str:
+    """Text without case or accents."""
+    if text.isascii():
+        return text.lower()
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(_PLAIN_LETTERS)
+
+
+def index_terms(text: str) -> list[str]:
+    """The terms under which a text is found, with repeats."""
+    terms: list[str] = []
+    for run, token, symbol in _tokens(text):
+        if token:
+            terms += _token_terms(token)
+        else:
+            terms += [*run, *_pairs(run)] if run else [symbol]
+    return terms
+
+
+def query_terms(text: str) -> list[str]:
+    """The distinct terms to look for. Stop words count only when there is nothing else."""
+    terms: list[str] = []
+    for run, token, symbol in _tokens(text):
+        if token:
+            terms += _token_terms(token)
+        elif len(run) == 2:
+            terms.append(run)
+        else:
+            terms += [*_pairs(run), *run] if run else [symbol]
+    distinct = list(dict.fromkeys(terms))
+    return [term for term in distinct if term not in STOP_WORDS] or distinct
+
+
+def _tokens(text: str) -> list[tuple[str, str, str]]:
+    return _TOKEN.findall(text if text.isascii() else unicodedata.normalize("NFKC", text))
+
+
+def _pairs(run: str) -> Iterator[str]:
+    """Overlapping pairs of characters, which stand in for words where a script marks none."""
+    return map("".join, pairwise(run))
+
+
+@lru_cache(maxsize=100_000)
+def _token_terms(token: str) -> tuple[str, ...]:
+    """A word gives its stem. An id, path or identifier gives itself whole, and its parts."""
+    token = token[: 4 * _LONGEST_TERM].replace("\\", "/")
+    whole = fold(token)
+    terms: list[str] = []
+    if _SEPARATOR.search(whole):
+        folders = whole.split("/")
+        terms += ["/".join(folders[start:]) for start in range(len(folders))]
+        terms += folders[:-1]
+        terms = [term for term in terms if _SEPARATOR.search(term)]
+    for part in _SEPARATOR.split(token):
+        words = _CASE_CHANGE.split(part)
+        terms += [_stem(fold(word)) for word in ([part, *words] if len(words) > 1 else words)]
+    if _HEX.fullmatch(whole):
+        terms.append(whole[:_SHORT_HASH])
+    return tuple(dict.fromkeys(term[:_LONGEST_TERM] for term in terms if term))
+
+
+def _stem(word: str) -> str:
+    if word in STOP_WORDS:
+        return word
+    with _stemmer_lock:
+        stem: str = _stemmer.stemWord(word)
+    # "cans" and "owned" must not turn into stop words, which queries drop.
+    return word if stem in STOP_WORDS else stem

@@ -1,0 +1,40 @@
+"""Reading and writing points in time. Everything is held in UTC."""
+
+from datetime import UTC, date, datetime
+
+from erstwhile.errors import quoted
+
+# As seconds this is the year 5138, as milliseconds 1973, so no real time is ambiguous.
+_MILLISECONDS_FROM = 1e11
+_SECONDS_FROM = 1e8
+
+
+def parse_time(value: object) -> datetime:
+    """A time from ISO 8601, a Unix time or a `datetime`. One without an offset is UTC."""
+    try:
+        moment = _moment(value)
+        return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(f"{quoted(value)} is not an ISO 8601 time such as 2026-03-15T10:30:00Z") from None
+
+
+def _moment(value: object) -> datetime:
+    if isinstance(value, datetime):
+        return value
+    if isinstance(value, date):
+        return datetime(value.year, value.month, value.day, tzinfo=UTC)
+    if isinstance(value, str):
+        text = value.strip().upper().removesuffix(" UTC")
+        # Eight digits are a compact date; nine or more are a Unix time.
+        if text.partition(".")[0].isdigit() and len(text.partition(".")[0]) > 8:
+            return _moment(float(text))
+        return datetime.fromisoformat(text)
+    # A small number is more likely a year or a count than a day in 1970.
+    if isinstance(value, int | float) and value >= _SECONDS_FROM:
+        return datetime.fromtimestamp(value / 1000 if value >= _MILLISECONDS_FROM else value, UTC)
+    raise ValueError(value)
+
+
+def short_time(moment: datetime) -> str:
+    """A time to the second, for people and models to read."""
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")

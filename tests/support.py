@@ -1,0 +1,143 @@
+"""Test doubles, and helpers that run the product as users do."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+import zlib
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+ERSTWHILE = [sys.executable, "-m", "erstwhile"]
+NO_MODEL = {"embedder": {"provider": "none"}}
+
+
+class Clock:
+    def __init__(self):
+        self.now = datetime(2026, 3, 15, 10, 30, tzinfo=UTC)
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **span):
+        self.now += timedelta(**span)
+
+
+class WordEmbedder:
+    """Texts that share words get similar vectors. It fails on any text that holds `poison`."""
+
+    def __init__(self, name="words", dimensions=64, poison=None):
+        self.name, self.dimensions, self.poison = name, dimensions, poison
+        self.seen = []
+
+    def embed(self, texts):
+        if self.poison and any(self.poison in text for text in texts):
+            raise RuntimeError("this text is poison")
+        self.seen += texts
+        vectors = np.zeros((len(texts), self.dimensions))
+        for row, text in zip(vectors, texts, strict=True):
+            for word in text.lower().split():
+                row += np.random.default_rng(zlib.crc32(word.encode())).standard_normal(self.dimensions)
+        return vectors
+
+
+def contents(records):
+    return [record.content for record in records]
+
+
+def run(*arguments, env=None, input=None, cwd=None, code=0):
+    """Runs the command in a new process, and checks how it ended."""
+    done = subprocess.run(
+        [*ERSTWHILE, *map(str, arguments)],
+        env=os.environ | (env or {}),
+        input=input,
+        cwd=cwd,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=200,
+    )
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def public_data(name):
+    if not os.environ.get("ERSTWHILE_TEST_DATA"):
+        pytest.skip("set ERSTWHILE_TEST_DATA to a folder of the public data sets (docs/development.md)")
+    return Path(os.environ["ERSTWHILE_TEST_DATA"], name)
+
+
+def git(folder, *arguments, **env):
+    identity = ["-c", "user.name=Test Author", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True, env=os.environ | env)
+
+
+@contextmanager
+def endpoint(answer):
+    """A loopback HTTP server. `answer(path, body, headers)` gives a status, a body and maybe headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            status, reply, *headers = answer(self.path, body, self.headers)
+            data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(data)} | dict(*headers)).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(data)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def sample_arguments(stream, episode):
+    """Valid arguments for every operation, in an order in which they all succeed."""
+    which = {"memoryId": stream}
+    return {
+        "episodic_create_memory": {"title": "Another"},
+        "episodic_list_memories": {},
+        "episodic_get_memory": which,
+        "episodic_append_event": which | {"event_type": "note", "emitting_agent_id": "a1", "payload": {"n": 1}},
+        "episodic_query_events": which,
+        "episodic_get_event_types": which,
+        "episodic_get_tags": which,
+        "episodic_get_agents": which,
+        "episodic_update_title": which | {"title": "Renamed"},
+        "episodic_archive_memory": which,
+        "episodic_unarchive_memory": which,
+        "memory_remember": {"content": "The glaze needs a second coat.", "stream": stream},
+        "memory_recall": {"query": "kiln glaze", "stream": stream},
+        "memory_get": {"id": episode},
+        "memory_list": {"stream": stream},
+        "memory_status": {},
+        "memory_flush": {},
+        "memory_reindex": {},
+        "memory_events": which,
+        "memory_export": {},
+        "memory_import": {"records": [{"record": "item", "identity": "one", "content": "An imported note."}]},
+        "memory_forget": {"id": episode},
+    }

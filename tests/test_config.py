@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import platformdirs
+import pytest
+
+from erstwhile import InvalidError
+from erstwhile.config import Config, load_config, store_address, workspace_name
+
+
+@pytest.fixture(autouse=True)
+def nothing_set(monkeypatch, tmp_path):
+    monkeypatch.delenv("ERSTWHILE_CONFIG")
+    monkeypatch.delenv("ERSTWHILE_STORE")
+    monkeypatch.setattr(platformdirs, "user_config_path", lambda *_, **__: tmp_path / "user")
+
+
+def write(path, text, encoding="utf-8"):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(text, encoding)
+
+
+def test_the_first_file_found_wins(monkeypatch):
+    assert load_config().limits.tags == 100
+    for number, path in enumerate(["user/config.yaml", "config/config.yaml", "erstwhile.yaml"], 1):
+        write(path, f"limits: {{tags: {number}}}")
+        assert load_config().limits.tags == number
+    assert load_config(trust_folder=False).limits.tags == 1
+    write("named.yaml", "limits: {tags: 9}")
+    monkeypatch.setenv("ERSTWHILE_CONFIG", "named.yaml")
+    assert load_config().limits.tags == 9
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_variables_expand_in_a_file_saved_in_any_way(monkeypatch, encoding):
+    monkeypatch.setenv("TAGS", "7")
+    text = "limits:\r\n  tags: ${TAGS}\r\n  batch: ${UNSET}\r\nworkspace: ${UNSET:-café}\r\nembedder:\r\n"
+    write("erstwhile.yaml", text, encoding)
+    config = load_config()
+    assert (config.limits.tags, config.limits.batch, config.workspace) == (7, 10_000, "café")
+
+
+def test_other_programs_sections_are_left_alone():
+    write("config/config.yaml", "server: {port: 1}\nembed: !secret x\nstore: {kind: s3}\nworkspace: ./w\n2: two")
+    assert load_config() == Config()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("embeder: {}", 'mean "embedder"'),
+        ("embedder: {modle: x}", 'embedder.modle.*mean "model"'),
+        ("embedder: {provider: openai}", "base_url"),
+        ("limits: {tags: many}", "limits.tags"),
+        ("limits: [", "not valid YAML"),
+        ("- a list", "mapping"),
+        ("limits: &a {tags: *a}", "nested"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_key(text, words):
+    write("erstwhile.yaml", text)
+    with pytest.raises(InvalidError, match=f"erstwhile.yaml.*{words}"):
+        load_config()
+
+
+def test_a_named_file_must_exist():
+    with pytest.raises(InvalidError, match=r"missing\.yaml"):
+        load_config("missing.yaml")
+
+
+def test_arguments_beat_variables_which_beat_the_config(monkeypatch):
+    config = Config(store="c.db", workspace="c")
+    assert store_address(None, Config()) == str(platformdirs.user_data_path("erstwhile", False) / "memory.db")
+    assert (store_address(None, config), workspace_name(None, config)) == ("c.db", "c")
+    monkeypatch.setenv("ERSTWHILE_STORE", "e.db")
+    monkeypatch.setenv("ERSTWHILE_WORKSPACE", "e")
+    assert (store_address(None, config), workspace_name(None, config)) == ("e.db", "e")
+    assert (store_address("a.db", config), workspace_name("a", config)) == ("a.db", "a")
+    with pytest.raises(InvalidError, match="workspace"):
+        workspace_name("", config)
