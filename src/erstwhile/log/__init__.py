@@ -1,0 +1,1 @@
+"""Streams and episodes: writing, reading, forgetting, exporting and restoring them."""

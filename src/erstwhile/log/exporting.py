@@ -1,0 +1,57 @@
+"""Everything in a workspace as records, in an order in which they can be restored."""
+
+from itertools import accumulate
+from typing import Any
+
+from erstwhile.errors import InvalidError, quoted
+from erstwhile.model.transfer import EXPORT_FORMAT, ExportPage
+from erstwhile.model.validation import MEGABYTE
+from erstwhile.store import Transaction, episodes, streams, tombstones
+from erstwhile.store.selecting import EVERYTHING
+
+_RECORDS_A_PAGE = 500
+_BYTES_A_PAGE = 8 * MEGABYTE
+
+
+def export_page(tx: Transaction, cursor: str | None) -> ExportPage:
+    """The next records. The first page fixes where the log ends, so no episode comes without its stream."""
+    match (cursor or "").split(":", 2):
+        case [""]:
+            return _start(tx)
+        case ["episodes", after, through] if _is_position(after) and _is_position(through):
+            return _episodes(tx, int(after), int(through))
+        case ["tombstones", after]:
+            digests = tombstones.page(tx, after, _RECORDS_A_PAGE)
+            records = [{"record": "tombstone", "digest": digest} for digest in digests]
+            if len(digests) == _RECORDS_A_PAGE:
+                return ExportPage(records=records, next_cursor=f"tombstones:{digests[-1]}")
+            return ExportPage(records=[*records, {"record": "end"}], next_cursor=None)
+    raise InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave")
+
+
+def _is_position(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 16
+
+
+def _start(tx: Transaction) -> ExportPage:
+    records: list[dict[str, Any]] = [{"record": "export", "format": EXPORT_FORMAT}]
+    for stream in streams.listing(tx, with_archived=True):
+        fields = stream.model_dump(mode="json", by_alias=False, exclude={"event_count"}, exclude_none=True)
+        records.append({"record": "stream", **fields})
+    return ExportPage(records=records, next_cursor=f"episodes:0:{tx.state.last_position}")
+
+
+def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
+    positions = episodes.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_A_PAGE)
+    if not positions:
+        return ExportPage(records=[], next_cursor="tombstones:")
+    sizes = episodes.sizes(tx, positions)
+    fitting = sum(total <= _BYTES_A_PAGE for total in accumulate(sizes[position] for position in positions))
+    entries = sorted(episodes.at(tx, positions[: max(fitting, 1)]).items())
+    records = [{"record": "episode", **entry.model_dump(mode="json", exclude_defaults=True)} for _, entry in entries]
+    # A version written since the export began isn't in it, so the one that it replaced must stay current there.
+    replacements = episodes.with_ids(tx, [entry.replaced_by for _, entry in entries if entry.replaced_by])
+    for record in records:
+        if (later := replacements.get(record.get("replaced_by", ""))) and later.position > through:
+            del record["replaced_by"]
+    return ExportPage(records=records, next_cursor=f"episodes:{entries[-1][0]}:{through}")

@@ -1,0 +1,60 @@
+"""What of an episode is searched, and keeping the keyword index and the queue in step with the log."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from erstwhile.model.episodes import LogEntry
+from erstwhile.store import Transaction, jobs, passages
+from erstwhile.store.base import Passage
+from erstwhile.text.flatten import leaves
+from erstwhile.text.passages import split_passages
+from erstwhile.text.terms import STOP_WORDS, index_terms
+
+_METADATA_VALUES = 2000
+_METADATA_CHARACTERS = 50_000
+_LONGEST_TITLE = 200
+
+
+def index(tx: Transaction, entries: Sequence[LogEntry]) -> None:
+    """Makes episodes findable by keyword now, and queues the rest of their enrichment."""
+    passages.add(tx, [passage for entry in entries for passage in _passages(tx, entry)])
+    jobs.add(tx, [entry.position for entry in entries])
+
+
+def unindex(tx: Transaction, positions: Sequence[int]) -> None:
+    passages.remove(tx, positions)
+    jobs.remove(tx, positions)
+
+
+def embedded_text(entry: LogEntry, passage: Passage) -> str:
+    """A passage with the little that it needs to make sense alone."""
+    text = entry.content[passage.start : passage.stop]
+    lead = entry.event_type or (entry.author if entry.type == "message" else None)
+    above = _above(entry, passage.heading, text)
+    return "".join([f"{above}\n" if above else "", f"{lead}: " if lead else "", text])
+
+
+def _above(entry: LogEntry, heading: str, text: str) -> str:
+    """The title and headings that a passage stands under and doesn't itself show."""
+    title = entry.metadata.get("title")
+    titles = [title[:_LONGEST_TITLE]] if isinstance(title, str) else []
+    return " > ".join(part for part in dict.fromkeys([*titles, *heading.split(" > ")]) if part not in text)
+
+
+def _passages(tx: Transaction, entry: LogEntry) -> Iterator[Passage]:
+    for number, span in enumerate(split_passages(entry.content)):
+        text = entry.content[span.start : span.end]
+        terms = index_terms(f"{_above(entry, span.heading, text)}\n{text}")
+        length = sum(term not in STOP_WORDS for term in terms)
+        if number == 0:
+            # An episode is found by its fields too, but they neither repeat a term nor make it count as longer.
+            known = set(terms)
+            terms += [term for term in dict.fromkeys(index_terms(_fields(entry))) if term not in known]
+        tx.state.last_passage += 1
+        yield Passage(tx.state.last_passage, entry.position, span.start, span.end, length, span.heading, terms)
+
+
+def _fields(entry: LogEntry) -> str:
+    values = (str(value) for _, value in islice(leaves(entry.metadata), _METADATA_VALUES) if type(value) in (str, int))
+    names = filter(None, [entry.author, entry.event_type, *entry.tags])
+    return "\n".join([*names, *values])[:_METADATA_CHARACTERS]

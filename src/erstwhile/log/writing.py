@@ -1,0 +1,97 @@
+"""Appending to the log."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+
+from erstwhile.log import indexing
+from erstwhile.log import streams as named_streams
+from erstwhile.model.episodes import LogEntry, NewEpisode, Origin
+from erstwhile.store import Transaction, episodes, streams
+from erstwhile.text.hashing import digest, new_id
+
+_STATED = ("type", "content", "source", "author", "channel", "metadata", "tags", "key", "claims", "pinned", "scope")
+
+
+class Batch:
+    """Episodes on their way into the log, in one transaction. Nothing is written until `save`."""
+
+    def __init__(self, tx: Transaction, now: datetime, keys: Sequence[tuple[str | None, str | None]] = ()) -> None:
+        """`keys` are the (scope, key) pairs of the episodes to come, so that their versions are read in one go."""
+        self._tx = tx
+        self._now = now
+        self._current = episodes.current_versions(tx, [(scope, key) for scope, key in keys if key])
+        self._streams: dict[str | None, str] = {}
+        self._added: dict[str, LogEntry] = {}
+        self._replaced: dict[int, str] = {}
+
+    def remember(self, new: NewEpisode, origin: Origin = "stated", identity: str | None = None) -> tuple[str, bool]:
+        """The episode's id, and whether it is new rather than equal to its key's latest version."""
+        if new.stream not in self._streams:
+            self._streams[new.stream] = named_streams.for_remembering(self._tx, new.stream, self._now).id
+        stream = self._streams[new.stream]
+        latest = self._current.get((new.scope, new.key)) if new.key else None
+        if latest and latest.stream == stream and _says_the_same(latest, new):
+            return latest.id, False
+        entry = LogEntry(
+            id=new_id("ep"),
+            timestamp=new.timestamp or self._now,
+            recorded_at=self._now,
+            stream=stream,
+            origin=origin,
+            identity=identity,
+            **{name: getattr(new, name) for name in _STATED},
+        )
+        return self.add(entry).id, True
+
+    def add(self, entry: LogEntry) -> LogEntry:
+        """Gives an entry the next position; a restored one keeps its own if that is still free."""
+        state = self._tx.state
+        state.last_position = max(state.last_position + 1, entry.position)
+        entry = entry.model_copy(update={"position": state.last_position})
+        if entry.key and not entry.replaced_by:
+            if latest := self._current.get((entry.scope, entry.key)):
+                self._replace(latest, entry.id)
+            self._current[entry.scope, entry.key] = entry
+        self._added[entry.id] = entry
+        return entry
+
+    def _replace(self, old: LogEntry, by: str) -> None:
+        if old.id in self._added:
+            self._added[old.id] = old.model_copy(update={"replaced_by": by})
+        else:
+            self._replaced[old.position] = by
+
+    def save(self, *, touch_streams: bool = True) -> None:
+        added = list(self._added.values())
+        for position, by in self._replaced.items():
+            episodes.mark_replaced(self._tx, position, by)
+        indexing.unindex(self._tx, list(self._replaced))
+        episodes.add(self._tx, added)
+        indexing.index(self._tx, [entry for entry in added if not entry.replaced_by])
+        for stream, count in Counter(entry.stream for entry in added).items():
+            streams.count_events(self._tx, stream, count, self._now if touch_streams else None)
+
+
+def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime) -> list[str]:
+    batch = Batch(tx, now, [(episode.scope, episode.key) for episode in new])
+    ids = [batch.remember(episode)[0] for episode in new]
+    batch.save()
+    return ids
+
+
+def append(tx: Transaction, entry: LogEntry) -> LogEntry:
+    batch = Batch(tx, entry.recorded_at)
+    entry = batch.add(entry)
+    batch.save()
+    return entry
+
+
+def _says_the_same(stored: LogEntry, new: NewEpisode) -> bool:
+    return (
+        new.timestamp in (None, stored.timestamp)
+        and all(getattr(stored, name) == getattr(new, name) for name in _STATED if name != "tags")
+        and set(stored.tags) == set(new.tags)
+        # Python holds True and 1 to be equal; JSON doesn't.
+        and digest(stored.metadata) == digest(new.metadata)
+    )

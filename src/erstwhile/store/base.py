@@ -1,0 +1,168 @@
+"""A store and its transactions: what every engine shares, and the little that each must supply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import BindParameter, Connection, CursorResult, Engine, Executable, bindparam, select, update
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+
+from erstwhile.errors import UnavailableError
+from erstwhile.model.filters import Selection
+from erstwhile.store.columns import Vector
+from erstwhile.store.schema import workspaces
+
+Item = TypeVar("Item")
+
+# Statements are built once, with this in place of the workspace's name.
+WORKSPACE = bindparam("ws", type_=workspaces.c.workspace.type)
+
+# The list in an `IN`.
+WANTED: BindParameter[Any] = bindparam("wanted", expanding=True)
+
+_STATE = select(*(c for c in workspaces.c if c.name != "workspace")).where(workspaces.c.workspace == WORKSPACE)
+_LOCKED_STATE = _STATE.with_for_update()
+_SAVE_STATE = update(workspaces).where(workspaces.c.workspace == WORKSPACE)
+
+
+@dataclass
+class WorkspaceState:
+    """A workspace's counters. A writer holds their row locked, which puts its writes in one order."""
+
+    number: int = 0
+    last_stream: int = 0
+    last_position: int = 0
+    last_passage: int = 0
+    passages: int = 0
+    passage_length: int = 0
+    model: str | None = None
+    dimensions: int | None = None
+    # Rises when all vectors are dropped; `last_change` rises whenever some are added or removed.
+    generation: int = 0
+    last_change: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A searchable stretch of an episode."""
+
+    id: int
+    position: int
+    start: int
+    stop: int
+    length: int
+    heading: str
+    terms: list[str]
+
+
+class Transaction:
+    """One consistent view of one workspace."""
+
+    def __init__(self, store: "Store", connection: Connection, workspace: str) -> None:
+        self.store = store
+        self.connection = connection
+        self.workspace = workspace
+        self._state: WorkspaceState | None = None
+
+    @property
+    def state(self) -> WorkspaceState:
+        if self._state is None:
+            row = self.run(_STATE).first()
+            self._state = WorkspaceState(*row or ())
+        return self._state
+
+    def run(self, statement: Executable, **values: Any) -> CursorResult[*tuple[Any, ...]]:
+        return self.connection.execute(statement, {"ws": self.workspace, **values})
+
+    def insert(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self.connection.execute(statement, [{"workspace": self.workspace, **row} for row in rows])
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds the workspace's row, and saves its counters at the end."""
+        while (row := self.run(_LOCKED_STATE).first()) is None:
+            self.store.add_workspace(self)
+        self._state = WorkspaceState(*row)
+        yield
+        if self._state != WorkspaceState(*row):
+            self.run(_SAVE_STATE, **vars(self._state))
+
+
+class Store(ABC):
+    """A database that holds any number of workspaces. Safe to share between threads."""
+
+    def __init__(self, engine: Engine, location: str) -> None:
+        self.engine = engine
+        self.location = location
+
+    @contextmanager
+    def read(self, workspace: str) -> Iterator[Transaction]:
+        with self.connect(write=False) as connection:
+            yield Transaction(self, connection, workspace)
+
+    @contextmanager
+    def write(self, workspace: str) -> Iterator[Transaction]:
+        """A transaction that is on disk when the block ends, or has changed nothing."""
+        with self.connect(write=True) as connection:
+            transaction = Transaction(self, connection, workspace)
+            with transaction.locked():
+                yield transaction
+
+    @contextmanager
+    def connect(self, *, write: bool) -> Iterator[Connection]:
+        with self.translating_errors(), self.begin(write=write) as connection:
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise UnavailableError(f"the store at {self.location} can't be used: {cause}") from error
+        except PoolTimeoutError as error:
+            raise UnavailableError(f"the store at {self.location} has no free connection") from error
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @abstractmethod
+    def begin(self, *, write: bool) -> AbstractContextManager[Connection]:
+        """A connection in an open transaction; for a reader, one that sees a single snapshot."""
+
+    @abstractmethod
+    def add_workspace(self, tx: Transaction) -> None:
+        """Inserts the workspace's row, unless a racing writer just did."""
+
+    @abstractmethod
+    def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
+        """Called when passages are added, for an engine whose indexes don't follow by themselves."""
+
+    @abstractmethod
+    def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None: ...
+
+    @abstractmethod
+    def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
+        """For each term that occurs, the number of the workspace's passages that hold it."""
+
+    @abstractmethod
+    def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
+        """The selected passages that best match the weighted terms."""
+
+    @abstractmethod
+    def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
+        """The selected passages nearest to a vector: `limit` of them, if there are that many."""
+
+    @abstractmethod
+    def scrub(self, *, rewrite: bool) -> list[str]:
+        """Removes what deleted rows left behind. Returns a notice for whatever had to stay."""
+
+
+def batches(items: Sequence[Item], size: int = 5000) -> Iterator[Sequence[Item]]:
+    """Slices short enough for one statement's parameters."""
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,87 @@
+"""Column types that hold the same values on every engine."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import BigInteger, Dialect, LargeBinary, Text, TypeDecorator
+
+from erstwhile.text.flatten import compact_json
+
+Vector = NDArray[np.float32]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+# A Unicode noncharacter: reserved for a program's internal use, so hardly ever in real text.
+_ESCAPE = "\ufdd0"
+_ESCAPED = re.compile(f"{_ESCAPE}([01])")
+
+
+class AnyText(TypeDecorator[str]):
+    """Text that may hold NUL, which PostgreSQL refuses and SQLite's functions stop at."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0")
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        if value and _ESCAPE in value:
+            return _ESCAPED.sub(lambda match: "\0" if match[1] == "0" else _ESCAPE, value)
+        return value
+
+
+class Json(TypeDecorator[Any]):
+    """JSON as text, which keeps the order of keys and any `\\u0000`."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else compact_json(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+class Instant(TypeDecorator[datetime]):
+    """Microseconds since 1970 in UTC, so that no time zone of a server or a session matters."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
+        return None if value is None else (value - _EPOCH) // _MICROSECOND
+
+    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else _EPOCH + value * _MICROSECOND
+
+
+class Terms(TypeDecorator[list[str]]):
+    """A passage's search terms, with repeats."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: list[str] | None, dialect: Dialect) -> str | None:
+        return None if value is None else " ".join(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> list[str] | None:
+        return None if value is None else value.split()
+
+
+class HalfVector(TypeDecorator[Vector]):
+    """A unit vector in 16-bit floats: half the size, and cosines still right to three places."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Vector | None, dialect: Dialect) -> bytes | None:
+        return None if value is None else value.astype("<f2").tobytes()
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> Vector | None:
+        return None if value is None else np.frombuffer(value, "<f2").astype(np.float32)

@@ -1,0 +1,162 @@
+"""The log's rows."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Executable, bindparam, delete, func, insert, select, update
+
+from erstwhile.model.episodes import LogEntry
+from erstwhile.model.filters import Selection
+from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.schema import episodes, facets
+from erstwhile.store.selecting import conditions, facets_of, required_facets
+from erstwhile.text.hashing import digest
+
+_c = episodes.c
+_FIELDS = list(LogEntry.model_fields)
+_OWN = _c.workspace == WORKSPACE
+_ENTRIES = select(*(_c[name] for name in _FIELDS))
+_AT = _ENTRIES.where(_OWN, _c.position.in_(WANTED))
+_WITH_IDS = _ENTRIES.where(_OWN, _c.id.in_(WANTED))
+_CURRENT = _ENTRIES.where(_OWN, _c.key_hash.in_(WANTED), _c.replaced_by.is_(None))
+_INSERT = insert(episodes)
+_INSERT_FACETS = insert(facets)
+_REPLACE = update(episodes).where(_OWN, _c.position == bindparam("at"))
+
+
+def key_hash(scope: str | None, key: str) -> str:
+    return digest(scope, key)
+
+
+def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
+    rows = [
+        vars(entry)
+        | {
+            "label": entry.event_type or entry.type,
+            "key_hash": entry.key and key_hash(entry.scope, entry.key),
+            "claims": [claim.model_dump(exclude_none=True) for claim in entry.claims],
+        }
+        for entry in entries
+    ]
+    tx.insert(_INSERT, rows)
+    tx.insert(
+        _INSERT_FACETS,
+        [
+            {"position": entry.position, "facet": facet, "stream": entry.stream}
+            for entry in entries
+            for facet in facets_of(entry.tags, entry.metadata)
+        ],
+    )
+
+
+def mark_replaced(tx: Transaction, position: int, replaced_by: str) -> None:
+    tx.run(_REPLACE, at=position, replaced_by=replaced_by)
+
+
+def remove(tx: Transaction, positions: Sequence[int]) -> None:
+    for table in (facets, episodes):
+        for some in batches(positions):
+            tx.run(delete(table).where(table.c.workspace == WORKSPACE, table.c.position.in_(some)))
+
+
+def _entries(rows: Iterable[Sequence[Any]]) -> list[LogEntry]:
+    return [LogEntry.model_validate(dict(zip(_FIELDS, row, strict=True))) for row in rows]
+
+
+def _lookup(tx: Transaction, statement: Executable, wanted: Iterable[object]) -> list[LogEntry]:
+    return [entry for some in batches(list(wanted)) for entry in _entries(tx.run(statement, wanted=some))]
+
+
+def at(tx: Transaction, positions: Iterable[int]) -> dict[int, LogEntry]:
+    return {entry.position: entry for entry in _lookup(tx, _AT, positions)}
+
+
+def with_ids(tx: Transaction, ids: Iterable[str]) -> dict[str, LogEntry]:
+    return {entry.id: entry for entry in _lookup(tx, _WITH_IDS, ids)}
+
+
+def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) -> dict[tuple[str | None, str], LogEntry]:
+    """The latest version of each (scope, key) that has one."""
+    found = _lookup(tx, _CURRENT, {key_hash(*key) for key in keys})
+    return {(entry.scope, entry.key): entry for entry in found if entry.key}
+
+
+def identities(tx: Transaction, wanted: Sequence[str]) -> dict[str, bool]:
+    """For each identity that the log holds, whether an episode with it is still current."""
+    found: dict[str, bool] = {}
+    for some in batches(wanted):
+        for identity, replaced_by in tx.run(select(_c.identity, _c.replaced_by).where(_OWN, _c.identity.in_(some))):
+            found[identity] = found.get(identity, False) or replaced_by is None
+    return found
+
+
+def positions(
+    tx: Transaction,
+    selection: Selection,
+    *,
+    after: int = 0,
+    through: int | None = None,
+    limit: int | None = None,
+    from_end: bool = False,
+) -> list[int]:
+    """The first, or last, `limit` selected positions, in rising order."""
+    where = conditions(selection)
+    position: ColumnElement[int] = _c.position
+    if required := required_facets(selection):
+        # Reading from the facet's index visits only the episodes that have it.
+        first = (facets.c.workspace == WORKSPACE, facets.c.facet == required[0])
+        if selection.stream:
+            position = facets.c.position
+            where += [*first, facets.c.stream == selection.stream]
+            where += [_c.workspace == facets.c.workspace, _c.position == position]
+        else:
+            where.append(position.in_(select(facets.c.position).where(*first)))
+    if after:
+        where.append(position > after)
+    if through is not None:
+        where.append(position <= through)
+    statement = select(position).where(*where).order_by(position.desc() if from_end else position).limit(limit)
+    return sorted(tx.run(statement).scalars())
+
+
+def current_positions(tx: Transaction) -> list[int]:
+    return sorted(tx.run(select(_c.position).where(_OWN, _c.replaced_by.is_(None))).scalars())
+
+
+def with_older_versions(tx: Transaction, chosen: Sequence[int]) -> list[int]:
+    older = episodes.alias("older")
+    found = set(chosen)
+    for some in batches(chosen):
+        newest = (
+            select(_c.workspace, _c.key_hash, func.max(_c.position).label("position"))
+            .where(_OWN, _c.position.in_(some), _c.key_hash.is_not(None))
+            .group_by(_c.workspace, _c.key_hash)
+            .subquery()
+        )
+        same_key = (older.c.workspace == newest.c.workspace, older.c.key_hash == newest.c.key_hash)
+        earlier = select(older.c.position).where(older.c.workspace == WORKSPACE, *same_key)
+        found.update(tx.run(earlier.where(older.c.position < newest.c.position)).scalars())
+    return sorted(found)
+
+
+def sizes(tx: Transaction, wanted: Sequence[int]) -> dict[int, int]:
+    """Roughly how many bytes each episode takes."""
+    size = func.length(_c.content) + func.length(_c.metadata) + func.coalesce(func.length(_c.payload), 0)
+    return {row[0]: row[1] for row in tx.run(select(_c.position, size).where(_OWN, _c.position.in_(wanted)))}
+
+
+def count_by_type(tx: Transaction) -> dict[str, int]:
+    return dict(sorted((row[0], row[1]) for row in tx.run(select(_c.type, func.count()).where(_OWN).group_by(_c.type))))
+
+
+def event_types(tx: Transaction, selection: Selection) -> list[str]:
+    return sorted(tx.run(select(_c.label).where(*conditions(selection)).distinct()).scalars())
+
+
+def authors(tx: Transaction, selection: Selection) -> list[str]:
+    return sorted(tx.run(select(_c.author).where(*conditions(selection), _c.author.is_not(None)).distinct()).scalars())
+
+
+def tags(tx: Transaction, selection: Selection) -> list[str]:
+    lists = tx.run(select(_c.tags).where(*conditions(selection)).distinct()).scalars()
+    return sorted({tag for some in lists for tag in some})

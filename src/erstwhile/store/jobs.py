@@ -1,0 +1,102 @@
+"""The durable queue: a row for each piece of work that an episode still needs.
+
+Leases and retries read the wall clock, not the caller's `clock`, because processes must agree on them.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, update
+
+from erstwhile.model.status import FailedJob
+from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
+from erstwhile.store.schema import episodes, jobs
+
+Kind = Literal["embed"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+LEASE_SECONDS = 20.0
+_FIRST_RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 3600
+
+_c = jobs.c
+_OWN = _c.workspace == WORKSPACE
+_INSERT = insert(jobs)
+_ANY = select(_c.position).where(_OWN, _c.kind == bindparam("wanted")).limit(1)
+
+
+def _from_now(seconds: float = 0) -> int:
+    return int((time.time() + seconds) * 1000)
+
+
+def _these(kind: Kind, positions: Sequence[int]) -> tuple[ColumnElement[bool], ...]:
+    return _OWN, _c.kind == kind, _c.position.in_(positions)
+
+
+def add(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = KINDS) -> None:
+    tx.insert(_INSERT, [{"kind": kind, "position": at, "due": 0, "attempts": 0} for kind in kinds for at in positions])
+
+
+def remove(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = KINDS) -> None:
+    for kind in kinds:
+        for some in batches(positions):
+            tx.run(delete(jobs).where(*_these(kind, some)))
+
+
+def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None) -> list[int]:
+    """Jobs that may be started: new, ready for a retry, or held by a worker whose lease ran out."""
+    statement = select(_c.position).where(_OWN, _c.kind == kind, _c.due <= _from_now())
+    if through is not None:
+        statement = statement.where(_c.position <= through)
+    return list(tx.run(statement.order_by(_c.position).limit(limit)).scalars())
+
+
+def lease(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str) -> None:
+    tx.run(update(jobs).where(*_these(kind, positions)).values(lease=holder, due=_from_now(LEASE_SECONDS)))
+
+
+def release(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str) -> None:
+    tx.run(update(jobs).where(*_these(kind, positions), _c.lease == holder).values(lease=None, due=0))
+
+
+def fail(tx: Transaction, kind: Kind, position: int, holder: str, error: str) -> None:
+    held = (*_these(kind, [position]), _c.lease == holder)
+    attempts = tx.run(select(_c.attempts).where(*held)).scalar()
+    if attempts is not None:
+        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(attempts, 20), _LONGEST_RETRY_SECONDS)
+        tx.run(update(jobs).where(*held).values(lease=None, due=_from_now(wait), attempts=attempts + 1, error=error))
+
+
+def retry_now(tx: Transaction) -> None:
+    tx.run(update(jobs).where(_OWN, _c.attempts > 0, _c.lease.is_(None)).values(due=0))
+
+
+def any_open(tx: Transaction, kind: Kind, through: int) -> bool:
+    """Whether a job is in a worker's hands or ready for one, as opposed to waiting for a retry."""
+    is_open = _c.lease.is_not(None) | (_c.due == 0)
+    statement = select(_c.position).where(_OWN, _c.kind == kind, _c.position <= through, is_open)
+    return tx.run(statement.limit(1)).first() is not None
+
+
+def any_pending(tx: Transaction, kind: Kind) -> bool:
+    return tx.run(_ANY, wanted=kind).first() is not None
+
+
+def count(tx: Transaction, kinds: Sequence[Kind]) -> tuple[int, int]:
+    """How many episodes wait, and how many of those have a failed job."""
+    waiting = func.count(_c.position.distinct())
+    row = tx.run(select(waiting, waiting.filter(_c.attempts > 0)).where(_OWN, _c.kind.in_(kinds))).one()
+    return row[0], row[1]
+
+
+def failures(tx: Transaction, limit: int) -> list[FailedJob]:
+    its_episode = (episodes.c.workspace == _c.workspace, episodes.c.position == _c.position)
+    statement = select(episodes.c.id, _c.attempts, _c.error).where(_OWN, *its_episode, _c.attempts > 0)
+    rows = tx.run(statement.order_by(_c.position).limit(limit))
+    return [FailedJob(episode=episode, attempts=attempts, error=error) for episode, attempts, error in rows]
+
+
+def workspaces_with_work(store: Store) -> list[str]:
+    with store.connect(write=False) as connection:
+        return list(connection.scalars(select(_c.workspace).where(_c.due <= _from_now()).distinct()))

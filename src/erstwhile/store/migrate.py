@@ -1,0 +1,41 @@
+"""Bringing a store to the current format, and refusing one that is newer or not ours."""
+
+import threading
+from pathlib import Path
+
+from sqlalchemy import Connection, column, inspect, select, table
+
+from erstwhile.errors import UnavailableError
+
+FORMAT = 1
+VERSION_TABLE = "erstwhile_format"
+
+# Alembic's `op` and `context` are single objects for the whole process.
+_alembic_lock = threading.Lock()
+
+
+def stored_format(connection: Connection, location: str) -> int:
+    """The store's format, or 0 if it holds nothing of ours. Raises if this release can't open it."""
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return 0
+    found = str(connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE))))
+    if not found.isdigit() or int(found) > FORMAT:
+        raise UnavailableError(
+            f"the store at {location} has format {found.lstrip('0')}, and this release reads up to format {FORMAT}. "
+            "It was left untouched; upgrade Erstwhile to open it"
+        )
+    return int(found)
+
+
+def upgrade(connection: Connection, location: str) -> None:
+    """Migrates within the caller's transaction, which must keep other migrations out."""
+    if stored_format(connection, location) == FORMAT:
+        return
+    # Alembic is slow to import, and most opens don't need it.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    with _alembic_lock:
+        command.upgrade(config, f"{FORMAT:04}")

@@ -1,0 +1,165 @@
+"""The tables of the current format. `workspace` leads every key and index, so they can be sharded by it."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, PrimaryKeyConstraint, Table, Text, text
+
+from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, Terms
+
+metadata = MetaData()
+
+workspaces = Table(
+    "workspaces",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("last_stream", BigInteger, nullable=False),
+    Column("last_position", BigInteger, nullable=False),
+    Column("last_passage", BigInteger, nullable=False),
+    Column("passages", BigInteger, nullable=False),
+    Column("passage_length", BigInteger, nullable=False),
+    Column("model", AnyText),
+    Column("dimensions", Integer),
+    Column("generation", Integer, nullable=False),
+    Column("last_change", BigInteger, nullable=False),
+    PrimaryKeyConstraint("workspace"),
+)
+
+streams = Table(
+    "streams",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("title", AnyText, nullable=False),
+    Column("swarm_id", AnyText),
+    Column("created_at", Instant, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("archived", Boolean, nullable=False),
+    Column("event_count", BigInteger, nullable=False),
+    PrimaryKeyConstraint("workspace", "id"),
+    Index("streams_by_state", "workspace", "archived"),
+)
+
+
+def _where_set(name: str, column: str, *after: str) -> Index:
+    """An index of the rows in which `column` is set, so that the others cost nothing to write."""
+    condition = text(f"{column} IS NOT NULL")
+    return Index(name, "workspace", column, *after, sqlite_where=condition, postgresql_where=condition)
+
+
+episodes = Table(
+    "episodes",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("stream", AnyText, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("scope", AnyText),
+    Column("source", AnyText),
+    Column("author", AnyText),
+    Column("channel", AnyText),
+    # An appended event's type; for any other episode, its own type.
+    Column("label", AnyText, nullable=False),
+    Column("team_id", AnyText),
+    Column("timestamp", Instant, nullable=False),
+    Column("recorded_at", Instant, nullable=False),
+    Column("key_hash", Text),
+    Column("identity", AnyText),
+    Column("pinned", Boolean, nullable=False),
+    Column("replaced_by", AnyText),
+    # The long values come last: SQLite reads through a row to reach a column.
+    Column("event_type", AnyText),
+    Column("key", AnyText),
+    Column("tags", Json, nullable=False),
+    Column("claims", Json, nullable=False),
+    Column("metadata", Json, nullable=False),
+    Column("payload", Json),
+    Column("content", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "position"),
+    Index("episodes_by_id", "workspace", "id", unique=True),
+    Index("episodes_by_stream", "workspace", "stream", "position"),
+    Index("episodes_by_label", "workspace", "stream", "label", "position"),
+    Index("episodes_by_time", "workspace", "stream", "timestamp"),
+    _where_set("episodes_by_author", "author", "stream", "position"),
+    _where_set("episodes_by_team", "team_id", "stream", "position"),
+    _where_set("episodes_by_scope", "scope", "position"),
+    _where_set("episodes_by_key", "key_hash", "position"),
+    _where_set("episodes_by_identity", "identity"),
+)
+
+# One row for each tag and each metadata field of an episode, hashed, so that both filter through an index.
+facets = Table(
+    "facets",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("facet", BigInteger, nullable=False),
+    Column("stream", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "position", "facet"),
+    Index("facets_by_value", "workspace", "facet", "stream", "position"),
+    sqlite_with_rowid=False,
+)
+
+passages = Table(
+    "passages",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("id", BigInteger, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("start", Integer, nullable=False),
+    Column("stop", Integer, nullable=False),
+    Column("length", Integer, nullable=False),
+    Column("heading", AnyText, nullable=False),
+    Column("terms", Terms, nullable=False),
+    PrimaryKeyConstraint("workspace", "id"),
+    Index("passages_by_episode", "workspace", "position", "id"),
+)
+
+vectors = Table(
+    "vectors",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("passage", BigInteger, nullable=False),
+    Column("model", AnyText, nullable=False),
+    Column("dimensions", Integer, nullable=False),
+    Column("change", BigInteger, nullable=False),
+    Column("embedding", HalfVector, nullable=False),
+    PrimaryKeyConstraint("workspace", "passage"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    # Wall-clock milliseconds: the end of the lease while one is held, else the earliest next attempt.
+    Column("due", BigInteger, nullable=False),
+    Column("lease", Text),
+    Column("attempts", Integer, nullable=False),
+    Column("error", AnyText),
+    PrimaryKeyConstraint("workspace", "kind", "position"),
+    sqlite_with_rowid=False,
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("written_at", Instant, nullable=False),
+    Column("result", Json),
+    PrimaryKeyConstraint("workspace", "request"),
+    Index("receipts_by_age", "workspace", "written_at"),
+)
+
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("digest", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "digest"),
+    sqlite_with_rowid=False,
+)

@@ -1,0 +1,72 @@
+"""A `Selection` as SQL conditions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Exists, Select, exists, or_, select
+
+from erstwhile.model.filters import Selection
+from erstwhile.store.base import WORKSPACE
+from erstwhile.store.schema import episodes, facets, passages
+from erstwhile.text.hashing import digest
+
+EVERYTHING = Selection()
+
+
+def facets_of(tags: Sequence[str] | None, metadata: Mapping[str, Any] | None) -> list[int]:
+    """A 63-bit hash for each tag and each metadata field."""
+    fields = ((name, _plain(value)) for name, value in (metadata or {}).items())
+    return list(dict.fromkeys(int(digest(facet)[:16], 16) >> 1 for facet in [*(tags or ()), *fields]))
+
+
+def _plain(value: Any) -> Any:
+    # JSON doesn't tell 1 from 1.0.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def conditions(selection: Selection) -> list[ColumnElement[bool]]:
+    """What a row of `episodes` must satisfy."""
+    c = episodes.c
+    equal = (
+        (c.stream, selection.stream),
+        (c.source, selection.source),
+        (c.author, selection.author),
+        (c.channel, selection.channel),
+        (c.label, selection.event_type),
+        (c.team_id, selection.team_id),
+    )
+    found = [c.workspace == WORKSPACE, *(column == value for column, value in equal if value is not None)]
+    if selection.types:
+        found.append(c.type.in_(selection.types))
+    if selection.hidden_streams:
+        found.append(c.stream.not_in(selection.hidden_streams))
+    if selection.since:
+        found.append(c.timestamp >= selection.since)
+    if selection.until:
+        found.append(c.timestamp <= selection.until)
+    if selection.scope is not None:
+        own = c.scope == selection.scope
+        found.append(or_(own, c.scope.is_(None)) if selection.with_unscoped else own)
+    if selection.tags and selection.any_tag:
+        found.append(_has_any(facets_of(selection.tags, None)))
+    found += [_has_any([facet]) for facet in required_facets(selection)]
+    return found
+
+
+def required_facets(selection: Selection) -> list[int]:
+    return facets_of(None if selection.any_tag else selection.tags, selection.metadata)
+
+
+def _has_any(wanted: list[int]) -> Exists:
+    other = facets.alias()
+    same_episode = (other.c.workspace == episodes.c.workspace, other.c.position == episodes.c.position)
+    return exists().where(*same_episode, other.c.facet.in_(wanted))
+
+
+def selected_passages(selection: Selection) -> Select[int]:
+    """The ids of the passages whose episodes are selected."""
+    return select(passages.c.id).where(
+        passages.c.workspace == episodes.c.workspace,
+        passages.c.position == episodes.c.position,
+        *conditions(selection),
+    )
