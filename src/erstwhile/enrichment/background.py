@@ -1,0 +1,76 @@
+"""Running a worker until it is told to stop."""
+
+import atexit
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from erstwhile.enrichment.worker import Worker
+from erstwhile.errors import UnavailableError
+
+logger = logging.getLogger("erstwhile")
+
+_IDLE_SECONDS = 1.0
+# A short wait after a write lets a burst of writes share one batch.
+_GATHER_SECONDS = 0.05
+_PAUSE_SECONDS = 10.0
+_EXIT_SECONDS = 3.0
+
+
+class Background:
+    def __init__(self, worker: Worker, workspaces: Callable[[], Sequence[str]]) -> None:
+        self._worker = worker
+        self._workspaces = workspaces
+        self._woken = threading.Event()
+        self._stopped = threading.Event()
+        self._paused_until: dict[str, float] = {}
+        self._last_problem = ""
+        self._thread = threading.Thread(target=self._run, name="erstwhile-worker", daemon=True)
+
+    def start(self) -> None:
+        atexit.register(self._at_exit)
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+
+    def _at_exit(self) -> None:
+        # A thread that returns from native code into an interpreter that is shutting down can abort the process.
+        self.stop()
+        self._worker.stop()
+        self._thread.join(_EXIT_SECONDS)
+
+    def _run(self) -> None:
+        while not self._stopped.wait(_GATHER_SECONDS):
+            self._woken.clear()
+            try:
+                while not self._stopped.is_set() and self._round():
+                    pass
+            except Exception as error:  # noqa: BLE001 - the thread must outlive whatever one round meets
+                self._report(error)
+            if not self._stopped.is_set():
+                self._woken.wait(_IDLE_SECONDS)
+        atexit.unregister(self._at_exit)
+
+    def _round(self) -> bool:
+        """One batch of each kind for each workspace, so that a large backlog starves no one."""
+        busy = False
+        for workspace in self._workspaces():
+            for job in self._worker.kinds:
+                if time.monotonic() >= self._paused_until.get(job.kind, 0):
+                    try:
+                        busy |= self._worker.step(workspace, job)
+                    except UnavailableError as error:
+                        self._paused_until[job.kind] = time.monotonic() + _PAUSE_SECONDS
+                        self._report(error)
+        return busy
+
+    def _report(self, error: Exception) -> None:
+        if not self._stopped.is_set() and str(error) != self._last_problem:
+            self._last_problem = str(error)
+            logger.warning("Enrichment is on hold: %s", error, exc_info=not isinstance(error, UnavailableError))

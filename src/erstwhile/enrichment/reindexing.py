@@ -1,0 +1,28 @@
+"""Rebuilding a workspace's indexes from its log, under this process's model."""
+
+from erstwhile.errors import UnavailableError
+from erstwhile.log import indexing
+from erstwhile.providers.embedding import EmbeddingModel, describe
+from erstwhile.store import Store, episodes, jobs, passages
+from erstwhile.store.base import batches
+
+_EPISODES_A_STEP = 200
+
+
+def reindex(store: Store, workspace: str, model: EmbeddingModel | None) -> None:
+    """Rebuilds the keyword index and queues every episode. Recall and writes go on meanwhile."""
+    if model is not None:
+        try:
+            model.documents(["probe"])
+        except Exception as error:
+            raise UnavailableError(f"nothing was changed, because the embedder fails: {describe(error)}") from error
+    # The jobs go in with the switch, so that a reindex that is killed still ends with every vector in place.
+    with store.write(workspace) as tx:
+        passages.switch_model(tx, model.name if model else None, model.dimensions if model else None)
+        positions = episodes.current_positions(tx)
+        jobs.remove(tx, positions)
+        jobs.add(tx, positions)
+    for some in batches(positions, _EPISODES_A_STEP):
+        with store.write(workspace) as tx:
+            indexing.unindex(tx, some)
+            indexing.index(tx, [entry for _, entry in sorted(episodes.at(tx, some).items()) if not entry.replaced_by])

@@ -1,0 +1,150 @@
+"""Draining the queue: leasing jobs, doing them outside any transaction, and saving each result once."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+from erstwhile.errors import ConflictError, UnavailableError
+from erstwhile.model.status import Backlog, Flushed
+from erstwhile.store import Store, Transaction, jobs
+
+_POLL_SECONDS = 0.02
+
+
+class Job(Protocol):
+    """One kind of enrichment."""
+
+    kind: jobs.Kind
+    batch_size: int
+
+    def obstacle(self, tx: Transaction) -> str | None:
+        """Why this process can't do such jobs for the workspace, if it can't."""
+
+    def load(self, tx: Transaction, positions: Sequence[int]) -> Any: ...
+
+    def compute(self, work: Any) -> Any:
+        """The slow part. Raises UnavailableError when its model is out of reach."""
+
+    def save(self, tx: Transaction, positions: Sequence[int], done: Any) -> tuple[set[int], dict[int, str]]:
+        """Stores what is still wanted. Returns the finished positions, and an error for each failed one."""
+
+
+class Worker:
+    """Any number of workers, in any processes, may share a store, and any number of threads a worker."""
+
+    def __init__(self, store: Store, kinds: Sequence[Job]) -> None:
+        self._store = store
+        self.kinds = kinds
+        self._stopped = False
+        self._leases: dict[str, tuple[str, jobs.Kind, list[int]]] = {}
+        self._gate = threading.Condition()
+        self._in_store = 0
+
+    def step(self, workspace: str, job: Job, through: int | None = None) -> bool:
+        """Does one batch of jobs. False if none was due."""
+        with self._open(), self._store.read(workspace) as tx:
+            if not jobs.due(tx, job.kind, 1, through) or job.obstacle(tx):
+                return False
+        holder = secrets.token_hex(8)
+        with self._open(), self._store.write(workspace) as tx:
+            positions = jobs.due(tx, job.kind, job.batch_size, through)
+            jobs.lease(tx, job.kind, positions, holder)
+            self._leases[holder] = (workspace, job.kind, positions)
+        try:
+            self._do(workspace, job, positions, holder)
+        except ConflictError:
+            return False
+        finally:
+            with suppress(UnavailableError), self._open():
+                self._release(holder)
+        return True
+
+    def _do(self, workspace: str, job: Job, positions: list[int], holder: str) -> None:
+        with self._open(), self._store.read(workspace) as tx:
+            work = job.load(tx, positions)
+        try:
+            done = job.compute(work)
+        except UnavailableError as error:
+            with self._open(), self._store.write(workspace) as tx:
+                for position in positions:
+                    jobs.fail(tx, job.kind, position, holder, str(error))
+            raise
+        with self._open(), self._store.write(workspace) as tx:
+            finished, errors = job.save(tx, positions, done)
+            jobs.remove(tx, sorted(finished), [job.kind])
+            for position, reason in errors.items():
+                jobs.fail(tx, job.kind, position, holder, reason)
+            if len(finished) + len(errors) < len(positions):
+                jobs.release(tx, job.kind, positions, holder)
+        self._leases.pop(holder, None)
+
+    def _release(self, holder: str) -> None:
+        if held := self._leases.pop(holder, None):
+            workspace, kind, positions = held
+            with self._store.write(workspace) as tx:
+                jobs.release(tx, kind, positions, holder)
+
+    def flush(self, workspace: str, seconds: float, through: int | None) -> Flushed:
+        """Works until each job queued so far is done or has failed again, or the time is up."""
+        deadline = time.monotonic() + seconds
+        if through is None:
+            through = self._retry_failed(workspace)
+        notices: list[str] = []
+        settled = True
+        for job in self.kinds:
+            try:
+                settled = settled and self._drain(workspace, job, through, deadline)
+            except UnavailableError as error:
+                notices.append(f"Enrichment is on hold and will catch up later: {error}")
+        with self._open(), self._store.read(workspace) as tx:
+            left = self.backlog(tx)
+        notices += left.notices
+        return Flushed(pending=left.pending, failed=left.failed, notices=notices, settled=settled, through=through)
+
+    def _retry_failed(self, workspace: str) -> int:
+        with self._open(), self._store.read(workspace) as tx:
+            through, any_failed = tx.state.last_position, jobs.failures(tx, 1)
+        if any_failed:
+            with self._open(), self._store.write(workspace) as tx:
+                jobs.retry_now(tx)
+        return through
+
+    def _drain(self, workspace: str, job: Job, through: int, deadline: float) -> bool:
+        while True:
+            if not self.step(workspace, job, through):
+                with self._open(), self._store.read(workspace) as tx:
+                    if not jobs.any_open(tx, job.kind, through) or job.obstacle(tx):
+                        return True
+                time.sleep(_POLL_SECONDS)
+            if time.monotonic() >= deadline:
+                return False
+
+    def backlog(self, tx: Transaction) -> Backlog:
+        pending, failed = jobs.count(tx, [job.kind for job in self.kinds])
+        return Backlog(pending=pending, failed=failed, notices=[o for job in self.kinds if (o := job.obstacle(tx))])
+
+    def stop(self) -> None:
+        """Hands back the jobs in progress without waiting for a model. The store is not touched after this."""
+        with self._gate:
+            self._stopped = True
+            self._gate.wait_for(lambda: not self._in_store)
+        for holder in list(self._leases):
+            # If the store is out of reach, the lease runs out by itself.
+            with suppress(UnavailableError):
+                self._release(holder)
+
+    @contextmanager
+    def _open(self) -> Iterator[None]:
+        with self._gate:
+            if self._stopped:
+                raise UnavailableError("this memory is closed")
+            self._in_store += 1
+        try:
+            yield
+        finally:
+            with self._gate:
+                self._in_store -= 1
+                self._gate.notify_all()

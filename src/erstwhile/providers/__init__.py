@@ -1,0 +1,1 @@
+"""Models: embedders, local or behind an endpoint."""

@@ -1,0 +1,95 @@
+"""What an embedder is, and the checks that every one's output goes through."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from erstwhile.config import EmbedderConfig
+from erstwhile.errors import ErstwhileError, InvalidError, UnavailableError
+
+Vectors = NDArray[np.float32]
+
+
+class Embedder(Protocol):
+    """Turns texts into vectors. `name` and `dimensions` together tell one model from another."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def dimensions(self) -> int | None:
+        """None, for a model that has not been loaded yet."""
+
+    def embed(self, texts: list[str], /) -> Any:
+        """One row of floats for each text."""
+
+
+class EmbeddingModel:
+    """An embedder that gives unit vectors of one width, or raises."""
+
+    def __init__(self, embedder: Embedder, query_prefix: str = "", document_prefix: str = "") -> None:
+        self._embedder = embedder
+        self._query_prefix = query_prefix
+        self._document_prefix = document_prefix
+
+    @property
+    def name(self) -> str:
+        # A prefix changes every stored vector, so it makes another model.
+        prefix = f" (prefix {self._document_prefix!r})" if self._document_prefix else ""
+        return f"{self._embedder.name}{prefix}"
+
+    @property
+    def dimensions(self) -> int | None:
+        return self._embedder.dimensions
+
+    def documents(self, texts: Sequence[str]) -> Vectors:
+        return self._embed([self._document_prefix + text for text in texts])
+
+    def queries(self, texts: Sequence[str]) -> Vectors:
+        return self._embed([self._query_prefix + text for text in texts])
+
+    def _embed(self, texts: list[str]) -> Vectors:
+        vectors = np.asarray(self._embedder.embed(texts), np.float32)
+        if vectors.shape != (len(texts), self.dimensions):
+            raise ValueError(f"expected vectors of shape {(len(texts), self.dimensions)}, but got {vectors.shape}")
+        if not np.isfinite(vectors).all():
+            raise ValueError("a vector holds a value that is not a finite number")
+        unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return unit
+
+    def obstacle(self, model: str | None, dimensions: int | None) -> str | None:
+        """Why this model can't be used with a workspace's vectors, if it can't."""
+        try:
+            name = self.name
+        except UnavailableError as error:
+            return f"This process uses keywords alone, because {error}."
+        if model is None or (model == name and self.dimensions in (None, dimensions)):
+            return None
+        width = f" ({self.dimensions} wide)" if self.dimensions else ""
+        return (
+            f"This workspace's vectors are from the model {model} ({dimensions} wide), but this process has "
+            f"{name}{width}, so it uses keywords alone. Run `erstwhile reindex` to switch models."
+        )
+
+
+def embedding_model(config: EmbedderConfig, given: Embedder | None = None) -> EmbeddingModel | None:
+    """The caller's embedder, else the configured one. Nothing is loaded or fetched until it is used."""
+    if given is not None:
+        if not all(hasattr(given, part) for part in ("name", "dimensions", "embed")):
+            raise InvalidError("embedder must have name, dimensions and embed(texts)")
+        return EmbeddingModel(given)
+    if config.provider == "none":
+        return None
+    from erstwhile.providers.onnx_embedder import OnnxEmbedder
+    from erstwhile.providers.remote_embedder import RemoteEmbedder
+
+    embedder = OnnxEmbedder(config) if config.provider == "onnx" else RemoteEmbedder(config)
+    return EmbeddingModel(embedder, config.query_prefix, config.document_prefix)
+
+
+def describe(error: Exception) -> str:
+    """A model's failure in one line."""
+    text = " ".join(str(error).split())[:400].encode(errors="replace").decode()
+    return text if isinstance(error, ErstwhileError) else f"{type(error).__name__}: {text}"

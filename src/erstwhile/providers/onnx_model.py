@@ -1,0 +1,126 @@
+"""A transformer in ONNX with its tokenizer, from a folder or the Hugging Face hub, loaded on first use."""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from erstwhile.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from tokenizers import CompiledTokenizer, Encoding
+
+_USUAL_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+_RETRY_SECONDS = 60
+_TOKENS_A_BATCH = 1024
+
+
+class OnnxModel:
+    def __init__(self, model: str, file: str | None, threads: int | None) -> None:
+        self._model = model
+        self._file = file
+        self._threads = threads
+        folder = Path(model).expanduser()
+        self._folder = folder.resolve() if folder.is_dir() or folder.is_absolute() or model[0] == "." else None
+        self._lock = threading.Lock()
+        self._loaded: tuple[Any, CompiledTokenizer] | None = None
+        self._failure = ("", 0.0)
+
+    @cached_property
+    def name(self) -> str:
+        """A hub model goes by its name. One in a folder goes by its weights, so that it can move but not change."""
+        if self._folder is None:
+            return f"{self._model}/{self._file}" if self._file else self._model
+        try:
+            with self._find(self._weights).open("rb") as weights:
+                return f"onnx:{hashlib.file_digest(weights, 'sha256').hexdigest()[:16]}"
+        except OSError:
+            raise UnavailableError(f"the folder {self._folder} holds none of {', '.join(self._weights)}") from None
+
+    @property
+    def _weights(self) -> Sequence[str]:
+        return [self._file] if self._file else _USUAL_FILES
+
+    @property
+    def tokenizer(self) -> "CompiledTokenizer":
+        return self._load()[1]
+
+    def run(
+        self, encodings: Sequence["Encoding"]
+    ) -> Iterator[tuple[list[int], NDArray[np.float32], NDArray[np.int64]]]:
+        """For batches of similar length: their indexes, the model's first output, and the attention mask."""
+        session = self._load()[0]
+        wanted = {entry.name for entry in session.get_inputs()}
+        order = sorted(range(len(encodings)), key=lambda index: -len(encodings[index]))
+        while order:
+            width = len(encodings[order[0]])
+            size = max(1, _TOKENS_A_BATCH // max(width, 1))
+            batch, order = order[:size], order[size:]
+            ids, types, mask = np.zeros((3, len(batch), width), np.int64)
+            for row, index in enumerate(batch):
+                length = len(encodings[index])
+                ids[row, :length], types[row, :length] = encodings[index].ids, encodings[index].type_ids
+                mask[row, :length] = 1
+            inputs = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
+            yield batch, session.run(None, {name: inputs[name] for name in wanted})[0], mask
+
+    def _load(self) -> tuple[Any, "CompiledTokenizer"]:
+        with self._lock:
+            if self._loaded is None:
+                reason, retry_at = self._failure
+                if time.monotonic() < retry_at:
+                    raise UnavailableError(reason)
+                try:
+                    self._loaded = self._open()
+                # The hub, the runtime and the tokenizer share no base class narrower than this.
+                except Exception as error:
+                    reason = f"the model {self._model} can't be loaded: {' '.join(str(error).split())[:300]}"
+                    self._failure = (reason, time.monotonic() + _RETRY_SECONDS)
+                    raise UnavailableError(reason) from error
+            return self._loaded
+
+    def _open(self) -> tuple[Any, "CompiledTokenizer"]:
+        # Both libraries read these once, when they are imported.
+        os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(self._find(["tokenizer.json"]))
+        # Tokenizer files often pad and cut to a length of their own.
+        tokenizer.padding = tokenizer.truncation = None
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self._threads or min(os.cpu_count() or 1, 4)
+        options.log_severity_level = 3
+        # Idle threads would otherwise spin, and starve the program that we run inside.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        session = onnxruntime.InferenceSession(str(self._find(self._weights)), options, ["CPUExecutionProvider"])
+        return session, tokenizer.compile()
+
+    def _find(self, names: Sequence[str]) -> Path:
+        """The first of the files that exists. The network is used only when none is in the cache."""
+        if self._folder is not None:
+            for name in names:
+                if (self._folder / name).is_file():
+                    return self._folder / name
+            raise FileNotFoundError(f"{self._folder} has no {names[0]}")
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        for name in names:
+            cached = try_to_load_from_cache(self._model, name)
+            if isinstance(cached, str):
+                return Path(cached)
+            # Anything but None records that the hub has no such file.
+            if cached is None:
+                try:
+                    return Path(hf_hub_download(self._model, name))
+                except RemoteEntryNotFoundError:
+                    continue
+        raise FileNotFoundError(f"it has none of {', '.join(names)}")
