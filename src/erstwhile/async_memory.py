@@ -1,0 +1,116 @@
+"""`Memory` for async programs: the same methods, run off the event loop."""
+
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from functools import partial, wraps
+from itertools import islice
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
+
+import anyio
+from anyio import to_thread
+
+from erstwhile.config import ConfigSource
+from erstwhile.following import POLL_SECONDS, Follower
+from erstwhile.local import Clock
+from erstwhile.memory import Memory
+from erstwhile.model.episodes import NewEpisode
+from erstwhile.model.fields import JsonObject
+from erstwhile.model.keywords import EpisodeKeywords, EventKeywords
+from erstwhile.model.streams import Event
+from erstwhile.providers.embedding import Embedder
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Ids = list[str]
+
+
+def _off_loop(
+    method: Callable[Concatenate[Memory, Parameters], Result],
+) -> Callable[Concatenate["AsyncMemory", Parameters], Coroutine[Any, Any, Result]]:
+    @wraps(method)
+    async def run(self: "AsyncMemory", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        return await to_thread.run_sync(partial(method, self.sync, *args, **kwargs))
+
+    return run
+
+
+class AsyncMemory:
+    """Takes the arguments of `Memory`, which `sync` holds. Constructing it opens the store, and briefly blocks."""
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        workspace: str | None = None,
+        config: ConfigSource = None,
+        clock: Clock | None = None,
+        embedder: Embedder | None = None,
+    ) -> None:
+        self.sync = Memory(store, workspace, config, clock, embedder)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.close()
+
+    @overload
+    async def remember(self, content: str, **fields: Unpack[EpisodeKeywords]) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    async def remember(
+        self, content: Sequence[str | Mapping[str, Any] | NewEpisode], **fields: Unpack[EpisodeKeywords]
+    ) -> Ids: ...
+
+    async def remember(self, content: Any, **fields: Unpack[EpisodeKeywords]) -> str | Ids:
+        """As `Memory.remember`."""
+        ids: str | Ids = await to_thread.run_sync(lambda: self.sync.remember(content, **fields))
+        return ids
+
+    def follow(
+        self, memory_id: str | None = None, *, idle_timeout: float | None = None, **query: Unpack[EventKeywords]
+    ) -> AsyncGenerator[Event, None]:
+        """As `Memory.follow`, for `async for`. The call itself does one short read, to fix where to start."""
+        return _events(self.sync.follow(memory_id, idle_timeout=idle_timeout, **query))
+
+    async def export(self) -> AsyncIterator[JsonObject]:
+        """As `Memory.export`, for `async for`."""
+        records = self.sync.export()
+        while some := await to_thread.run_sync(lambda: [*islice(records, 100)]):
+            for record in some:
+                yield record
+
+    close = _off_loop(Memory.close)
+    call = _off_loop(Memory.call)
+    recall = _off_loop(Memory.recall)
+    get = _off_loop(Memory.get)
+    list = _off_loop(Memory.list)
+    forget = _off_loop(Memory.forget)
+    create_stream = _off_loop(Memory.create_stream)
+    streams = _off_loop(Memory.streams)
+    stream = _off_loop(Memory.stream)
+    rename = _off_loop(Memory.rename)
+    archive = _off_loop(Memory.archive)
+    unarchive = _off_loop(Memory.unarchive)
+    append = _off_loop(Memory.append)
+    events = _off_loop(Memory.events)
+    event_types = _off_loop(Memory.event_types)
+    tags = _off_loop(Memory.tags)
+    agents = _off_loop(Memory.agents)
+    flush = _off_loop(Memory.flush)
+    status = _off_loop(Memory.status)
+    reindex = _off_loop(Memory.reindex)
+    import_path = _off_loop(Memory.import_path)
+
+
+async def _events(follower: Follower) -> AsyncGenerator[Event, None]:
+    idle_since = time.monotonic()
+    while not follower.closed:
+        if event := await to_thread.run_sync(follower.poll):
+            yield event
+            idle_since = time.monotonic()
+        elif follower.has_idled(idle_since):
+            return
+        else:
+            await anyio.sleep(POLL_SECONDS)

@@ -1,0 +1,34 @@
+"""Every operation, declared once. The library, the CLI, MCP and REST all go through these declarations."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
+from erstwhile.tools import episodic, maintenance, memory
+from erstwhile.tools.operation import Operation
+
+GROUPS: dict[str, list[Operation[Any, Any]]] = {
+    name: [value for value in vars(module).values() if isinstance(value, Operation)]
+    for name, module in {"memory": memory, "episodic": episodic, "maintenance": maintenance}.items()
+}
+OPERATIONS = {operation.name: operation for group in GROUPS.values() for operation in group}
+
+# What a model is offered unless someone chooses otherwise.
+AGENT_GROUPS = ("memory", "episodic")
+
+
+def find(name: str) -> Operation[Any, Any]:
+    if name not in OPERATIONS:
+        raise NotFoundError(f"the tool {quoted(name)} is unknown; {suggestion(name, OPERATIONS)}")
+    return OPERATIONS[name]
+
+
+def chosen(names: Iterable[str]) -> list[Operation[Any, Any]]:
+    """The operations in the named groups, and any named singly."""
+    choices = {"all": list(OPERATIONS.values())} | GROUPS | {name: [one] for name, one in OPERATIONS.items()}
+    found: dict[str, Operation[Any, Any]] = {}
+    for name in names:
+        if name not in choices:
+            raise InvalidError(f"the group or tool {quoted(name)} is unknown; {suggestion(name, choices)}")
+        found |= {operation.name: operation for operation in choices[name]}
+    return list(found.values())

@@ -1,0 +1,105 @@
+"""Operations for programs and people rather than models: status, the queue, following, export and import."""
+
+from contextlib import suppress
+
+from pydantic import Field
+
+from erstwhile.enrichment import reindexing
+from erstwhile.errors import UnavailableError
+from erstwhile.log import exporting, importing, streams
+from erstwhile.model.fields import Arguments
+from erstwhile.model.status import Backlog, Flushed, Status
+from erstwhile.model.streams import EventPage
+from erstwhile.model.transfer import ExportPage, Imported, ItemRecord, TransferRecord
+from erstwhile.store import episodes, jobs, migrate
+from erstwhile.store import streams as stream_rows
+from erstwhile.tools import rendering
+from erstwhile.tools.episodic import QueryEvents, events_page
+from erstwhile.tools.operation import operation
+from erstwhile.tools.session import Session, Write
+
+_FAILURES_SHOWN = 10
+
+
+class Nothing(Arguments):
+    pass
+
+
+class Flush(Arguments):
+    seconds: float = Field(10, ge=0, le=30, description="About how long to wait.")
+    through: int | None = Field(None, ge=0, lt=2**62, description="From an earlier reply, to go on waiting.")
+
+
+class Reindex(Write):
+    pass
+
+
+class Export(Arguments):
+    cursor: str | None = Field(None, description="nextCursor from an earlier reply.")
+
+
+class Import(Write):
+    records: list[TransferRecord]
+
+
+@operation("memory_status", "read", rendering.as_json)
+def status(session: Session, args: Nothing) -> Status:
+    """Report where the store is, what the workspace holds, the enrichment backlog, failed jobs and the model."""
+    configured = None
+    with suppress(UnavailableError):
+        configured = session.model.name if session.model else None
+    with session.read() as tx:
+        types = episodes.count_by_type(tx)
+        return Status(
+            store=session.store.location,
+            workspace=session.workspace,
+            format=migrate.FORMAT,
+            episodes=sum(types.values()),
+            types=types,
+            streams=stream_rows.count(tx),
+            model=tx.state.model,
+            dimensions=tx.state.dimensions,
+            configured_model=configured,
+            failures=jobs.failures(tx, _FAILURES_SHOWN),
+            **vars(session.worker.backlog(tx)),
+        )
+
+
+@operation("memory_flush", "write", rendering.as_json)
+def flush(session: Session, args: Flush) -> Flushed:
+    """Wait until the episodes stored so far are enriched, retrying failed jobs once."""
+    return session.worker.flush(session.workspace, args.seconds, args.through)
+
+
+@operation("memory_reindex", "admin", rendering.as_json)
+def reindex(session: Session, args: Reindex) -> Backlog:
+    """Switch the workspace to the configured embedding model, rebuild its keyword index, and queue every episode."""
+    reindexing.reindex(session.store, session.workspace, session.model)
+    session.after_write()
+    with session.read() as tx:
+        return session.worker.backlog(tx)
+
+
+@operation("memory_events", "read", rendering.events)
+def events(session: Session, args: QueryEvents) -> EventPage:
+    """Read events as episodic_query_events does; with neither memoryId nor swarmId, from every active stream."""
+    everywhere = args.memory_id is None and args.swarm_id is None
+    with session.read() as tx:
+        stream = None if everywhere else streams.find(tx, args.memory_id, args.swarm_id)
+        return events_page(tx, args, session.now(), stream and streams.active(stream), everywhere)
+
+
+@operation("memory_export", "read", lambda page: f"{len(page.records)} records; nextCursor {page.next_cursor}")
+def export(session: Session, args: Export) -> ExportPage:
+    """Read everything in the workspace as records that memory_import restores, a page at a time."""
+    with session.read() as tx:
+        return exporting.export_page(tx, args.cursor)
+
+
+@operation("memory_import", "write", rendering.as_json)
+def import_records(session: Session, args: Import) -> Imported:
+    """Add the records of an export, or an importer's items, leaving out what is already held or was forgotten."""
+    for index, record in enumerate(args.records):
+        if isinstance(record, ItemRecord):
+            record.check_size(session.config.limits, f"records[{index}].")
+    return Imported(**session.write(args, lambda tx, now: importing.take_in(tx, args.records, now).model_dump()))

@@ -1,0 +1,101 @@
+"""Results as compact text for a model. Stored text is always a JSON string, so it can't pass for anything else."""
+
+from collections.abc import Sequence
+
+from erstwhile.model.episodes import Episode, EpisodeDetail, EpisodePage
+from erstwhile.model.fields import Record
+from erstwhile.model.hits import Hit, Recalled
+from erstwhile.model.streams import Event, EventPage, Stream
+from erstwhile.text.flatten import compact_json
+from erstwhile.text.times import short_time
+from erstwhile.text.tokens import estimate_tokens
+
+_LISTED_CHARACTERS = 2000
+_METADATA_CHARACTERS = 300
+_HITS_HEADER = "Stored text, quoted:"
+
+
+def as_json(result: Record) -> str:
+    return compact_json(result.model_dump(mode="json"))
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}… (cut; memory_get has all)"
+
+
+def _labels(**labels: object) -> str:
+    return "".join(f" {name}={compact_json(value)}" for name, value in labels.items() if value)
+
+
+def _about(record: Episode | Hit) -> str:
+    labels = _labels(author=record.author, source=record.source, channel=record.channel, scope=record.scope)
+    metadata = f" {_cut(compact_json(record.metadata), _METADATA_CHARACTERS)}" if record.metadata else ""
+    return f"{labels}{_labels(tags=record.tags)}{metadata}"
+
+
+def _more(cursor: str | None) -> list[str]:
+    return [f'More follow: repeat the call with cursor "{cursor}".'] if cursor else []
+
+
+def stream(one: Stream) -> str:
+    state = ", archived" if one.archived else ""
+    times = f"created {short_time(one.created_at)}, updated {short_time(one.updated_at)}"
+    return (
+        f"{one.id} {compact_json(one.title)}{_labels(swarmId=one.swarm_id)}: {one.event_count} events, {times}{state}"
+    )
+
+
+def event(one: Event) -> str:
+    labels = _labels(type=one.event_type, agent=one.emitting_agent_id, team=one.team_id, tags=one.tags)
+    return f"{one.id} {short_time(one.timestamp)}{labels}: {_cut(compact_json(one.payload), _LISTED_CHARACTERS)}"
+
+
+def events(page: EventPage) -> str:
+    header = f"{len(page.events)} of {page.total} events, oldest first."
+    return "\n".join([header, *map(event, page.events), *_more(page.next_cursor)])
+
+
+def episodes(page: EpisodePage) -> str:
+    lines = [
+        f"{one.id} {one.type} {short_time(one.timestamp)}{_about(one)}{_labels(replaced_by=one.replaced_by)}: "
+        f"{_cut(compact_json(one.content), _LISTED_CHARACTERS)}"
+        for one in page.episodes
+    ]
+    return "\n".join([*lines, *_more(page.next_cursor)]) or "No episodes."
+
+
+def detail(one: EpisodeDetail) -> str:
+    return compact_json({name: value for name, value in one.model_dump(mode="json").items() if value})
+
+
+def hit(one: Hit) -> str:
+    where = f"{' excerpt' if one.excerpt else ''}{_labels(under=one.heading if one.excerpt else None)}"
+    return f"{one.id} {one.type} {one.timestamp.date()}{_about(one)}{where}: {compact_json(one.content)}"
+
+
+def recalled(result: Recalled) -> str:
+    lines = [_HITS_HEADER, *map(hit, result.hits)] if result.hits else [] if result.omitted else ["No matches."]
+    left_out = [_left_out(result.omitted)] if result.omitted else []
+    return "\n".join([*lines, *left_out, *result.notices])
+
+
+def _left_out(count: int) -> str:
+    return f"{count} left out to fit max_tokens."
+
+
+def within_budget(result: Recalled, max_tokens: int) -> Recalled:
+    """The best hits whose whole rendered reply fits. One that is too long makes way for shorter ones."""
+    if estimate_tokens(recalled(result)) <= max_tokens:
+        return result
+    room = max_tokens - _cost([_HITS_HEADER, _left_out(len(result.hits))])
+    hits: list[Hit] = []
+    for one in result.hits:
+        if (cost := _cost([hit(one)])) <= room:
+            hits.append(one)
+            room -= cost
+    notices = result.notices if _cost(result.notices) <= room else []
+    return Recalled(hits=hits, omitted=len(result.hits) - len(hits), notices=notices)
+
+
+def _cost(lines: Sequence[str]) -> int:
+    return sum(estimate_tokens(f"{line}\n") for line in lines)

@@ -1,0 +1,35 @@
+"""A workspace that holds every kind of record. Whatever adds a kind adds it here."""
+
+from typing import get_args
+
+from erstwhile.model.episodes import EpisodeType
+
+
+def fill(memory):
+    for type in get_args(EpisodeType):
+        memory.remember(
+            f"A {type} about the kiln in Łódź \0 杭州. SECRET=as-stated",
+            type=type,
+            source="notes",
+            author="potter",
+            channel="#studio",
+            timestamp="2025-01-02T03:04:05.678901Z",
+            metadata={"ticket_id": "KILN-7", "nested": {"list": [1, 2.5, None]}},
+            tags=["b", "a"],
+            scope="studio",
+        )
+    forgotten = memory.remember("Soon forgotten.")
+    memory.remember(["The glaze is blue.", "The glaze is green."], key="glaze", pinned=True, request_id="glazes")
+    memory.remember("Cone six.", claims=[{"subject": "kiln", "predicate": "fires to", "object": "cone 6"}])
+    memory.remember("".join(f"# Part {n}\n\n{'clay ' * 120}\n\n" for n in range(3)) + "thermocouple", type="document")
+    memory.call("memory_import", {"records": [{"record": "item", "identity": "i1", "content": "Imported."}]})
+    memory.append(
+        swarm_id="crew", event_type="fired", emitting_agent_id="a1", team_id="t", tags=["x"], payload={"n": 0}
+    )
+    archived = memory.create_stream("Last year")
+    memory.append(archived.id, event_type="closed", emitting_agent_id="a2", payload="")
+    memory.archive(archived.id)
+    memory.create_stream("Empty")
+    memory.forget(forgotten)
+    memory.flush()
+    memory.remember("Still waiting in the queue.")
