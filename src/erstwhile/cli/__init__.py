@@ -1,0 +1,30 @@
+"""The command line. Its modules import the rest of the package only when a command runs, to keep `--help` quick."""
+
+import io
+import os
+import sys
+
+from erstwhile.cli import demo, episodes, services, transfer, upkeep
+from erstwhile.cli.app import app
+from erstwhile.text.decoding import decode_narrow
+
+__all__ = ["app", "demo", "episodes", "main", "services", "transfer", "upkeep"]
+
+
+def main() -> None:
+    # Stored text can be in any script, whatever the locale says.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app([_readable(argument) for argument in sys.argv[1:]], prog_name="erstwhile")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+def _readable(argument: str) -> str:
+    """An argument that the locale couldn't decode, read as UTF-8. A path keeps the bytes that name it."""
+    if any("\udc80" <= character <= "\udcff" for character in argument) and not os.path.lexists(argument):
+        return decode_narrow(os.fsencode(argument))
+    return argument

@@ -1,0 +1,134 @@
+"""What all commands share: the options that choose a store, and how errors end a command."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from erstwhile import __version__
+from erstwhile.cli.output import print_json, warn
+from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError
+
+if TYPE_CHECKING:
+    from erstwhile.config import Config
+    from erstwhile.memory import Memory
+
+_PANEL = "Store"
+Store = Annotated[
+    str | None,
+    typer.Option(help="A file path. Default: ERSTWHILE_STORE, else your data folder.", rich_help_panel=_PANEL),
+]
+Workspace = Annotated[
+    str | None,
+    typer.Option("--workspace", "-w", help="Default: ERSTWHILE_WORKSPACE, else default.", rich_help_panel=_PANEL),
+]
+ConfigFile = Annotated[
+    str | None,
+    typer.Option(help="A YAML file. Default: ERSTWHILE_CONFIG, else erstwhile.yaml.", rich_help_panel=_PANEL),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+app = typer.Typer(
+    help="Memory for AI agents and swarms.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a command's memory is, as far as the command line says."""
+
+    store: str | None = None
+    workspace: str | None = None
+    config: str | None = None
+
+    def settings(self, *, trust_folder: bool = True) -> "Config":
+        from erstwhile.config import load_config
+
+        return load_config(self.config, trust_folder=trust_folder)
+
+    def open(self) -> "Memory":
+        """A memory with no background thread, which a short command would only abandon."""
+        from erstwhile.memory import Memory
+
+        return Memory(self.store, self.workspace, self.settings().model_copy(update={"background": False}))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"erstwhile {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_the_command(
+    context: typer.Context,
+    store: Store = None,
+    workspace: Workspace = None,
+    config: ConfigFile = None,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    context.obj = Target(store, workspace, config)
+
+
+def command(
+    name: str, panel: str | None = None, group: typer.Typer = app, shared: Callable[..., object] | None = None
+) -> Callable[[Callable[..., None]], None]:
+    """Registers a command whose first parameter is a `Target`, and gives it the options that make one.
+
+    With `shared`, it gets that function's options too, and the function's result as its second parameter.
+    """
+
+    def register(function: Callable[..., None]) -> None:
+        common = inspect.signature(_before_the_command).parameters
+        extra = dict(inspect.signature(shared).parameters) if shared else {}
+        own = list(inspect.signature(function).parameters.values())[2 if shared else 1 :]
+
+        @wraps(function)
+        def run(context: typer.Context, **options: Any) -> None:
+            given = {name: value for name in vars(Target()) if (value := options.pop(name)) is not None}
+            try:
+                second = [shared(**{name: options.pop(name) for name in extra})] if shared else []
+                function(replace(context.obj, **given), *second, **options)
+            except ErstwhileError as error:
+                _fail(error, options.get("as_json", False))
+
+        parameters = [common["context"], *own, *extra.values(), *(common[name] for name in vars(Target()))]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        group.command(name, rich_help_panel=panel)(run)
+
+    return register
+
+
+def _fail(error: ErstwhileError, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json(error.reply())
+    warn(f"error: {error}")
+    raise typer.Exit(exit_code(error.code))
+
+
+def exit_code(error_code: str) -> int:
+    return 2 if error_code in ("invalid", "too_large") else 1
+
+
+def text_argument(text: str, most_bytes: int) -> str:
+    """The argument, or standard input for `-`."""
+    from erstwhile.text.decoding import decode
+
+    if text != "-":
+        return text
+    data = sys.stdin.buffer.read(most_bytes + 1)
+    if len(data) > most_bytes:
+        raise TooLargeError(f"standard input is past the limit of {most_bytes:,} (limits.request_bytes)")
+    try:
+        return decode(data).rstrip("\n")
+    except ValueError as error:
+        raise InvalidError(f"standard input: {error}") from None

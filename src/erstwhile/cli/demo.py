@@ -1,0 +1,93 @@
+"""A short story that shows the product on a throwaway store."""
+
+import tempfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from erstwhile.cli.app import app
+from erstwhile.cli.output import plural, say, show_record, wait_for_enrichment
+
+if TYPE_CHECKING:
+    from erstwhile.memory import Memory
+
+_SWARM = "release-4.2"
+
+
+@app.command("demo", rich_help_panel="Remember and recall")
+def demo() -> None:
+    """Show what Erstwhile does, on a throwaway store. Needs no key."""
+    from erstwhile.memory import Memory
+
+    with tempfile.TemporaryDirectory(prefix="erstwhile-demo-") as folder:
+        store = Path(folder, "demo.db")
+        with Memory(store, "demo", config={"background": False}) as memory:
+            _first_run(memory)
+        with Memory(store, "demo", config={"background": False}) as memory:
+            _later_run(memory)
+    say('\nThe store is gone again. To start your own: erstwhile import . && erstwhile recall "what changed?"')
+
+
+def _title(text: str) -> None:
+    say(f"\n== {text}")
+
+
+def _ask(memory: "Memory", question: str, k: int = 1, **filters: Any) -> None:
+    say(f"\n? {question}")
+    hits = memory.recall(question, k, **filters)
+    for hit in hits:
+        show_record(hit, f"  {hit.score:.2f}  ")
+    if not hits:
+        say("  No matches.")
+
+
+def _first_run(memory: "Memory") -> None:
+    _title("An agent remembers its week")
+    week_ago = datetime.now(UTC) - timedelta(days=7)
+    notes: list[dict[str, Any]] = [
+        {
+            "type": "decision",
+            "content": "Moved invoice exports from cron to a job queue, because overlapping runs billed people twice.",
+        },
+        {
+            "type": "task",
+            "content": "Retry failed webhooks with backoff.",
+            "metadata": {"ticket_id": "BILL-482", "status": "in_progress"},
+        },
+        {
+            "type": "code",
+            "content": "Round tax per line item instead of per invoice.",
+            "metadata": {"files_changed": ["billing/tax_rules.py"]},
+        },
+        {"content": "The staging database is wiped every Sunday night.", "author": "ops-agent"},
+        {"content": "Deploys go out on Tuesdays.", "key": "deploy-day"},
+        {"content": "Deploys go out on Thursdays.", "key": "deploy-day"},
+        {"content": "Wants invoices in German.", "scope": "customer-17"},
+    ]
+    memory.remember([note | {"timestamp": week_ago + timedelta(days=day)} for day, note in enumerate(notes)])
+    say(f"Stored {len(notes)} episodes in one SQLite file. The first use fetches a 23 MB embedding model.")
+
+    _title("A swarm shares one log")
+    for agent, event_type, payload in [
+        ("planner", "task_assigned", {"task": "ship 4.2", "to": "builder"}),
+        ("builder", "error", {"message": "upload refused: the signing certificate has expired"}),
+        ("builder", "task_completed", "Renewed the certificate and shipped 4.2."),
+    ]:
+        memory.append(swarm_id=_SWARM, event_type=event_type, emitting_agent_id=agent, payload=payload)
+    for event in memory.events(swarm_id=_SWARM).events:
+        say(f"  {event.emitting_agent_id:8} {event.event_type:15} {event.payload}")
+    wait_for_enrichment(memory)
+
+
+def _later_run(memory: "Memory") -> None:
+    _title("A later run finds it: by meaning, by id or path, and only the current version")
+    _ask(memory, "what caused the duplicate charges?")
+    _ask(memory, "BILL-482")
+    _ask(memory, "tax_rules.py")
+    _ask(memory, "which day do we deploy?")
+    _ask(memory, "has a cert ever run out on us?")
+
+    _title("Forgetting erases")
+    _ask(memory, "invoices in German", scope="customer-17")
+    say(f"\nForgot {plural(memory.forget(scope='customer-17', confirm=True).forgotten, 'episode')} about customer-17.")
+    _ask(memory, "German", scope="customer-17", min_score=0.3)

@@ -1,0 +1,235 @@
+"""Commands that write and read episodes."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from erstwhile.cli.app import AsJson, Target, command, exit_code, text_argument
+from erstwhile.cli.output import plural, print_json, say, show_record, wait_for_enrichment, warn
+from erstwhile.errors import InvalidError, quoted
+
+if TYPE_CHECKING:
+    from erstwhile.model.fields import Record
+
+_PANEL = "Remember and recall"
+_TYPES = "message, document, code, event, decision, task or observation"
+
+Types = Annotated[list[str] | None, typer.Option("--type", "-t", help=f"{_TYPES}. Repeatable.")]
+Tags = Annotated[list[str] | None, typer.Option("--tag", help="Repeatable.")]
+Metadata = Annotated[list[str] | None, typer.Option("--metadata", "-m", help="KEY=VALUE or a JSON object. Repeatable.")]
+Stream = Annotated[str | None, typer.Option(help="The id of a stream or a swarm.")]
+Source = Annotated[str | None, typer.Option(help="Where it came from, such as slack or git.")]
+Author = Annotated[str | None, typer.Option(help="Who said or wrote it.")]
+Channel = Annotated[str | None, typer.Option(help="A channel within the source.")]
+Scope = Annotated[str | None, typer.Option(help="Whom it is about, such as an end user's id.")]
+Since = Annotated[str | None, typer.Option(help="At or after this time (ISO 8601).")]
+Until = Annotated[str | None, typer.Option(help="At or before this time (ISO 8601).")]
+
+
+def filters(
+    type: Types = None,
+    tags: Tags = None,
+    metadata: Metadata = None,
+    stream: Stream = None,
+    source: Source = None,
+    author: Author = None,
+    channel: Channel = None,
+    scope: Scope = None,
+    since: Since = None,
+    until: Until = None,
+) -> dict[str, Any]:
+    """The options that recall, list and forget share."""
+    given = locals() | {"metadata": _metadata(metadata)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _metadata(options: list[str] | None) -> dict[str, Any] | None:
+    if options is None:
+        return None
+    fields: dict[str, Any] = {}
+    for option in options:
+        if option.lstrip().startswith("{"):
+            fields |= _json(option, "--metadata")
+            continue
+        name, has_value, value = option.partition("=")
+        if not has_value:
+            raise InvalidError(f"--metadata {quoted(option)} must be KEY=VALUE or a JSON object")
+        # Only a number that reads back the same is taken for one: 1.10 is a version, and 007 a name.
+        try:
+            fields[name] = parsed if json.dumps(parsed := json.loads(value), allow_nan=False) == value else value
+        except (ValueError, RecursionError):
+            fields[name] = value
+    return fields
+
+
+def _json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidError(f"{what} is not valid JSON: {error}") from None
+
+
+def _dump(record: "Record") -> None:
+    print_json(record.model_dump(mode="json"))
+
+
+@command("remember", _PANEL)
+def remember(
+    target: Target,
+    content: Annotated[str, typer.Argument(help="The text to keep, or - to read it from standard input.")],
+    type: Annotated[str, typer.Option("--type", "-t", help=f"{_TYPES}.")] = "message",
+    tags: Tags = None,
+    metadata: Metadata = None,
+    key: Annotated[str | None, typer.Option(help="Replaces the last episode with this key in recall.")] = None,
+    timestamp: Annotated[str | None, typer.Option(help="When it happened (ISO 8601). Default: now.")] = None,
+    pinned: Annotated[bool, typer.Option("--pin", help="Exempt it from fading.")] = False,
+    stream: Stream = None,
+    source: Source = None,
+    author: Author = None,
+    channel: Channel = None,
+    scope: Scope = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store an episode and print its id."""
+    fields = filters(None, tags, metadata, stream, source, author, channel, scope)
+    fields |= {"type": type, "key": key, "timestamp": timestamp, "pinned": pinned}
+    with target.open() as memory:
+        episode_id = memory.remember(text_argument(content, memory.config.limits.request_bytes), **fields)
+        print_json({"ids": [episode_id]}) if as_json else say(episode_id)
+        wait_for_enrichment(memory)
+
+
+@command("recall", _PANEL, shared=filters)
+def recall(
+    target: Target,
+    where: dict[str, Any],
+    query: Annotated[list[str], typer.Argument(help="A question or keywords.")],
+    k: Annotated[int, typer.Option("-k", "--k", "--limit", help="The most hits to show.")] = 10,
+    max_tokens: Annotated[int | None, typer.Option(help="Keep the hits that fit in this many tokens.")] = None,
+    min_score: Annotated[float | None, typer.Option(help="Drop hits that score lower (0 to 1).")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search by meaning and keyword, best first."""
+    with target.open() as memory:
+        text = text_argument(" ".join(query), memory.config.limits.request_bytes)
+        hits = memory.recall(text, k, max_tokens=max_tokens, min_score=min_score, **where)
+    if as_json:
+        listed = [hit.model_dump(mode="json") for hit in hits]
+        print_json({"hits": listed, "omitted": hits.omitted, "notices": hits.notices})
+        return
+    for number, hit in enumerate(hits, 1):
+        show_record(hit, f"{number}. {hit.score:.2f}  ", hit.heading if hit.excerpt else None)
+    if hits.omitted:
+        say(f"{plural(hits.omitted, 'hit')} left out to fit --max-tokens.")
+    elif not hits:
+        say("No matches.")
+    for notice in hits.notices:
+        warn(f"note: {notice}")
+
+
+@command("get", _PANEL)
+def get(target: Target, id: Annotated[str, typer.Argument(help="A record's id.")], as_json: AsJson = False) -> None:
+    """Show one record whole."""
+    with target.open() as memory:
+        record = memory.get(id)
+    if as_json:
+        _dump(record)
+        return
+    for name, value in record.model_dump(mode="json", exclude={"content", "payload"}).items():
+        if value:
+            say(f"{name:12} {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
+    say(f"\n{record.content}")
+
+
+@command("list", _PANEL, shared=filters)
+def list_episodes(
+    target: Target,
+    where: dict[str, Any],
+    limit: Annotated[int, typer.Option(help="Episodes a page.")] = 100,
+    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List episodes in the order they were stored."""
+    with target.open() as memory:
+        page = memory.list(cursor=cursor, limit=limit, **where)
+    if as_json:
+        _dump(page)
+        return
+    for episode in page.episodes:
+        show_record(episode, "(replaced) " if episode.replaced_by else "")
+    if page.next_cursor:
+        say(f"More follow: add --cursor {page.next_cursor}")
+    elif not page.episodes:
+        say("No episodes.")
+
+
+@command("forget", _PANEL, shared=filters)
+def forget(
+    target: Target,
+    where: dict[str, Any],
+    id: Annotated[str | None, typer.Argument(help="A record's id. Or give filters and --confirm.")] = None,
+    confirm: Annotated[bool, typer.Option("--confirm", help="Erase all that pass the filters.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase episodes for good, with their older versions."""
+    with target.open() as memory:
+        result = memory.forget(id, confirm=confirm, **where)
+    _dump(result) if as_json else say(" ".join([f"Forgot {plural(result.forgotten, 'episode')}.", *result.notices]))
+
+
+@command("streams", _PANEL)
+def streams(
+    target: Target,
+    include_archived: Annotated[bool, typer.Option("--all", help="Include archived streams.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the streams."""
+    from erstwhile.tools import rendering
+
+    with target.open() as memory:
+        found = memory.streams(include_archived=include_archived)
+    if as_json:
+        print_json({"memories": [stream.model_dump(mode="json") for stream in found]})
+    else:
+        say("\n".join(map(rendering.stream, found)) or "No streams.")
+
+
+@command("tail", _PANEL)
+def tail(
+    target: Target,
+    stream: Annotated[str | None, typer.Argument(help="A stream's id. Default: every stream.")] = None,
+    swarm: Annotated[str | None, typer.Option(help="A swarm's id; it need not have any events yet.")] = None,
+    last: Annotated[int, typer.Option("--last", "-n", min=0, help="Start with this many earlier events.")] = 10,
+    cursor: Annotated[str | None, typer.Option(help="Start after the event with this cursor instead.")] = None,
+    event_type: Annotated[str | None, typer.Option(help="Only events of this type.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only events of this agent.")] = None,
+    team: Annotated[str | None, typer.Option(help="Only events of this team.")] = None,
+    tags: Tags = None,
+    scope: Scope = None,
+    idle_timeout: Annotated[float | None, typer.Option(help="Stop after this many seconds without an event.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print events as they are written, until Ctrl-C."""
+    from erstwhile.tools import rendering
+
+    query: dict[str, Any] = {"event_type": event_type, "emitting_agent_id": agent, "team_id": team, "tags": tags}
+    query |= {"cursor": cursor} if cursor else {"last_count": last or None}
+    with target.open() as memory:
+        for event in memory.follow(stream, swarm_id=swarm, scope=scope, idle_timeout=idle_timeout, **query):
+            _dump(event) if as_json else say(rendering.event(event))
+
+
+@command("call", _PANEL)
+def call(
+    target: Target,
+    tool: Annotated[str, typer.Argument(help="A tool's name; `erstwhile tools` lists them.")],
+    arguments: Annotated[str, typer.Argument(help="A JSON object, or - to read it from standard input.")] = "{}",
+    as_json: Annotated[bool, typer.Option("--json/--text", help="Print the reply, or only its llmContent.")] = True,
+) -> None:
+    """Run any tool: JSON in, JSON out."""
+    with target.open() as memory:
+        reply = memory.call(tool, _json(text_argument(arguments, memory.config.limits.request_bytes), "the argument"))
+    print_json(reply) if as_json else say(reply["llmContent"])
+    if "error" in reply:
+        raise typer.Exit(exit_code(reply["error"]["code"]))

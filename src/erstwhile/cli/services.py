@@ -1,0 +1,70 @@
+"""Commands that run until they are stopped, and the list of what they offer."""
+
+import logging
+import signal
+import threading
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from erstwhile.cli.app import AsJson, Target, app, command
+from erstwhile.cli.output import print_json, say, warn
+
+_PANEL = "Services"
+
+
+@command("mcp", _PANEL)
+def mcp(
+    target: Target,
+    groups: Annotated[
+        list[str] | None,
+        typer.Option("--tools", help="Groups or single tools, with commas, or all. Default: the groups for agents."),
+    ] = None,
+) -> None:
+    """Serve the tools to an MCP client over standard input and output."""
+    from erstwhile.mcp import serve_stdio
+    from erstwhile.memory import Memory
+    from erstwhile.tools import AGENT_GROUPS
+
+    names = [name.strip() for option in groups or AGENT_GROUPS for name in option.split(",")]
+    # A client starts us in whatever folder it has open, whose files must not choose our endpoints.
+    serve_stdio(lambda: Memory(target.store, target.workspace, target.settings(trust_folder=False)), names)
+
+
+@command("worker", _PANEL)
+def worker(target: Target) -> None:
+    """Enrich new episodes until stopped: those of every workspace, or of the one that --workspace names."""
+    from erstwhile.config import store_address
+    from erstwhile.local import Local
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    config = target.settings()
+    with closing(Local(store_address(target.store, config), config)) as local:
+        local.work_in_background(target.workspace)
+        warn(f"Working on {local.store.location}. Ctrl-C stops.")
+        while not stop.wait(0.5):
+            pass
+
+
+@app.command("tools", rich_help_panel=_PANEL)
+def tools(as_json: AsJson = False) -> None:
+    """List the tools by group; with --json, their schemas too."""
+    from erstwhile.tools import GROUPS
+
+    if as_json:
+        listed = [
+            {"name": one.name, "group": group, "permission": one.permission, "description": one.description}
+            | {"inputSchema": one.input_schema(), "outputSchema": one.output_schema()}
+            for group, operations in GROUPS.items()
+            for one in operations
+        ]
+        print_json({"tools": listed})
+        return
+    for group, operations in GROUPS.items():
+        say(group)
+        for one in operations:
+            say(f"  {one.name:27} {one.description.partition('. ')[0].rstrip('.')}")

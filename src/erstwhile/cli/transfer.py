@@ -1,0 +1,72 @@
+"""Commands that move data in and out."""
+
+import shutil
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from erstwhile.cli.app import AsJson, Target, command
+from erstwhile.cli.output import plural, print_json, progress, say, wait_for_enrichment
+
+if TYPE_CHECKING:
+    from erstwhile.model.transfer import ImportReport
+
+_PANEL = "Import and export"
+_UNUSED_SHOWN = 5
+
+
+@command("import", _PANEL)
+def import_paths(
+    target: Target,
+    paths: Annotated[
+        list[str], typer.Argument(help="Repositories, folders or files; - is JSON Lines on standard input.")
+    ],
+    format: Annotated[str | None, typer.Option(help="git, text or jsonl. Default: told from each path.")] = None,
+    scope: Annotated[str | None, typer.Option(help="The scope of episodes that name none.")] = None,
+    stream: Annotated[str | None, typer.Option(help="The stream of episodes that name none; made if new.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import a git history, a folder of Markdown or text, JSON Lines, or an export."""
+    with target.open() as memory, tempfile.TemporaryDirectory() as folder:
+        piped = Path(folder, "stdin.jsonl")
+        if "-" in paths:
+            with piped.open("wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+        with progress("Importing") as advance:
+            sources = [piped if path == "-" else path for path in paths]
+            report = memory.import_path(*sources, format=format, scope=scope, stream=stream, progress=advance)
+        print_json(report.model_dump(mode="json")) if as_json else _summarise(report)
+        wait_for_enrichment(memory)
+    if any(skipped.malformed for skipped in report.skipped):
+        raise typer.Exit(1)
+
+
+def _summarise(report: "ImportReport") -> None:
+    by_type = ", ".join(f"{count:,} {type}" for type, count in sorted(report.added.items()))
+    say(f"Added {plural(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
+    if report.unchanged:
+        say(f"Already there: {report.unchanged:,}.")
+    if report.forgotten:
+        say(f"Left out because they were forgotten here: {report.forgotten:,}.")
+    unused = defaultdict(list)
+    for skipped in report.skipped:
+        if skipped.malformed:
+            say(f"Skipped {skipped.place}: {skipped.reason}")
+        else:
+            unused[skipped.reason].append(skipped.place)
+    for reason, places in unused.items():
+        more = f" and {len(places) - _UNUSED_SHOWN:,} more (--json lists all)" if len(places) > _UNUSED_SHOWN else ""
+        say(f"Passed over ({reason}): {', '.join(places[:_UNUSED_SHOWN])}{more}")
+
+
+@command("export", _PANEL)
+def export(target: Target, as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False) -> None:
+    """Write everything in the workspace to standard output, as JSON Lines that `import` restores."""
+    with target.open() as memory, progress("Exporting") as advance:
+        for count, record in enumerate(memory.export(), 1):
+            print_json(record)
+            advance(count)

@@ -1,0 +1,60 @@
+"""Commands that look after a store."""
+
+import typer
+
+from erstwhile.cli.app import AsJson, Target, command
+from erstwhile.cli.output import plural, print_json, progress, say, wait_for_enrichment
+
+_PANEL = "Upkeep"
+
+
+@command("status", _PANEL)
+def status(target: Target, as_json: AsJson = False) -> None:
+    """Show the store's path, counts, backlog, failed jobs and model."""
+    with target.open() as memory:
+        now = memory.status()
+    if as_json:
+        print_json(now.model_dump(mode="json"))
+        return
+    by_type = ", ".join(f"{count:,} {type}" for type, count in now.types.items())
+    unused = f"{now.configured_model} (no vectors yet)" if now.configured_model else "none: keywords only"
+    rows = {
+        "store": f"{now.store} (format {now.format})",
+        "workspace": now.workspace,
+        "episodes": f"{now.episodes:,}{f' ({by_type})' if by_type else ''}",
+        "streams": f"{now.streams:,}",
+        "model": f"{now.model} ({now.dimensions} dimensions)" if now.model else unused,
+        "backlog": f"{now.pending:,} pending, {now.failed:,} failed",
+    }
+    for name, value in rows.items():
+        say(f"{name:10} {value}")
+    for job in now.failures:
+        say(f"{'failed':10} {job.episode}, after {plural(job.attempts, 'attempt')}: {job.error}")
+    for notice in now.notices:
+        say(f"{'note':10} {notice}")
+
+
+@command("flush", _PANEL)
+def flush(target: Target, as_json: AsJson = False) -> None:
+    """Enrich what is pending now, retrying failed jobs."""
+    _finish(target, as_json, reindex=False)
+
+
+@command("reindex", _PANEL)
+def reindex(target: Target, as_json: AsJson = False) -> None:
+    """Switch the workspace to the configured model, and rebuild its indexes from the log."""
+    _finish(target, as_json, reindex=True)
+
+
+def _finish(target: Target, as_json: bool, *, reindex: bool) -> None:
+    with target.open() as memory:
+        if reindex:
+            with progress("Rebuilding the keyword index"):
+                memory.reindex()
+        left = wait_for_enrichment(memory)
+    if as_json:
+        print_json(left.model_dump(mode="json"))
+    else:
+        say(f"{left.pending:,} pending, {left.failed:,} failed." if left.pending else "Everything is indexed.")
+    if left.failed or (left.pending and left.notices):
+        raise typer.Exit(1)

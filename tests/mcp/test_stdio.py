@@ -1,0 +1,145 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import anyio
+import pytest
+from mcp import Client, MCPError, StdioServerParameters
+
+from erstwhile import tools
+from tests.support import ERSTWHILE, run, sample_arguments
+
+pytestmark = pytest.mark.usefixtures("shell")
+
+
+def with_client(story, *options):
+    async def main():
+        server = StdioServerParameters(
+            command=ERSTWHILE[0], args=[*ERSTWHILE[1:], "mcp", *options], env=dict(os.environ)
+        )
+        async with Client(server) as client:
+            return await story(client)
+
+    return anyio.run(main)
+
+
+def test_the_official_client_calls_every_tool():
+    async def story(client):
+        listed = (await client.list_tools()).tools
+        stream = (await client.call_tool("episodic_create_memory", {"title": "Kiln"})).structured_content["id"]
+        episode = (await client.call_tool("memory_remember", {"content": "kiln"})).structured_content["ids"][0]
+        # The client checks each result against the tool's output schema.
+        return listed, {
+            name: await client.call_tool(name, args) for name, args in sample_arguments(stream, episode).items()
+        }
+
+    listed, results = with_client(story, "--tools", "all")
+    assert {tool.name for tool in listed} == results.keys()
+    for result in results.values():
+        assert not result.is_error
+        assert result.content[0].text == result.structured_content["llmContent"]
+    assert all(tool.output_schema and len(tool.description) > 40 for tool in listed)
+    hints = {tool.name: (tool.annotations.read_only_hint, tool.annotations.destructive_hint) for tool in listed}
+    assert [hints[f"memory_{verb}"] for verb in ("recall", "remember", "forget")] == [
+        (True, False),
+        (False, False),
+        (False, True),
+    ]
+
+
+def test_only_the_chosen_tools_are_offered():
+    async def story(client):
+        with pytest.raises(MCPError, match="unknown"):
+            await client.call_tool("memory_forget", {"id": "x"})
+        return {tool.name for tool in (await client.list_tools()).tools}
+
+    names = with_client(story, "--tools", "episodic,memory_recall")
+    assert names == {operation.name for operation in tools.GROUPS["episodic"]} | {"memory_recall"}
+    assert len(names) == 12
+
+
+def test_a_refusal_is_a_tool_error_and_a_write_from_elsewhere_is_seen():
+    async def story(client):
+        refused = await client.call_tool("memory_remember", {"content": "x", "type": "decison"})
+        before = await client.call_tool("memory_recall", {"query": "kiln", "k": "3"})
+        run("remember", "The kiln is in shed 4")
+        return refused, before, await client.call_tool("memory_recall", {"query": "kiln"})
+
+    refused, before, after = with_client(story)
+    assert (refused.is_error, refused.structured_content["error"]["code"]) == (True, "invalid")
+    assert before.structured_content["hits"] == []
+    assert "shed 4" in after.content[0].text
+
+
+@contextmanager
+def raw_session(command, **env):
+    """Speaks JSON-RPC by hand, so that any stray byte on stdout fails the test."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | env, **pipes) as server:
+
+        def send(**message):
+            server.stdin.write(json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode() + b"\n")
+            server.stdin.flush()
+            return json.loads(server.stdout.readline())["result"] if "id" in message else None
+
+        def call(name, **arguments):
+            return send(id=2, method="tools/call", params={"name": name, "arguments": arguments})["structuredContent"]
+
+        try:
+            hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+            assert send(id=1, method="initialize", params=hello)["serverInfo"]["name"] == "erstwhile"
+            send(method="notifications/initialized")
+            yield call
+            server.stdin.close()
+            assert server.wait(30) == 0
+            assert server.stdout.read() == b""
+        finally:
+            server.kill()
+
+
+def serving(embed):
+    script = f"""
+import os, time
+from erstwhile import Memory
+from erstwhile.mcp import serve_stdio
+from tests.support import WordEmbedder
+class Stub(WordEmbedder):
+    def embed(self, texts):
+        {embed}
+        return super().embed(texts)
+serve_stdio(lambda: Memory(embedder=Stub()), ["all"])
+"""
+    return [sys.executable, "-c", script]
+
+
+def test_a_noisy_embedder_never_reaches_stdout(keywords_only):
+    keywords_only.remember("pending from the start")
+    with raw_session(serving("os.write(1, b'noise'); print('more noise')")) as call:
+        call("memory_remember", content="kiln")
+        call("memory_flush")
+        assert call("memory_recall", query="kiln")["hits"][0]["why"]["meaning"] > 0
+
+
+def test_a_model_that_hangs_holds_up_neither_the_handshake_nor_the_exit(keywords_only):
+    keywords_only.remember("pending kiln")
+    with raw_session(serving("time.sleep(1000)")) as call:
+        assert len(call("memory_recall", query="kiln")["hits"]) == 1
+
+
+def test_text_survives_another_locale_and_the_server_leaves_nothing_behind(tmp_path):
+    text = "Łódź Đà Nẵng 🐝"
+    with raw_session([*ERSTWHILE, "mcp", "--store", "own.db"], PYTHONIOENCODING="cp1252") as call:
+        assert call("memory_get", id=call("memory_remember", content=text)["ids"][0])["content"] == text
+    assert [path.name for path in tmp_path.glob("own.db*")] == ["own.db"]
+
+
+def test_the_open_folder_does_not_configure_the_server(monkeypatch, tmp_path):
+    monkeypatch.delenv("ERSTWHILE_CONFIG")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
+    Path("erstwhile.yaml").write_text("workspace: hijacked")
+    assert "hijacked" in run("status").stdout
+    with raw_session([*ERSTWHILE, "mcp", "--tools", "maintenance"]) as call:
+        assert call("memory_status")["workspace"] == "default"
