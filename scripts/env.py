@@ -1,0 +1,50 @@
+"""Runs a command in the project's own virtual environment, which it first makes or updates.
+
+python3 scripts/env.py erstwhile demo
+python3 scripts/env.py --dev pytest
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+HOME = ROOT / ".venv"
+BIN = HOME / ("Scripts" if os.name == "nt" else "bin")
+
+
+def prepare(dev: bool) -> None:
+    recipe = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")) + bytes(ROOT)
+    stamp = hashlib.sha256(recipe).hexdigest()
+    marker = HOME / "installed.txt"
+    installed = marker.read_text() if marker.exists() else ""
+    if installed in (f"{stamp} dev", f"{stamp} {'dev' if dev else 'base'}"):
+        return
+    print(f"Installing into {HOME} ...", file=sys.stderr)
+    if not installed:
+        venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
+    pip = [str(BIN / "python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    if subprocess.call([*pip, "-c", "constraints.txt", "-e", ".[dev]" if dev else "."], cwd=ROOT, stdout=sys.stderr):
+        sys.exit("The installation failed; pip's message is above.")
+    marker.write_text(f"{stamp} {'dev' if dev else 'base'}")
+
+
+def main(arguments: "list[str]") -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036 - this script is what an older Python would run
+        sys.exit("Erstwhile needs Python 3.11 or later.")
+    dev = arguments[:1] == ["--dev"]
+    command = arguments[1:] if dev else arguments
+    if not command:
+        sys.exit(__doc__)
+    prepare(dev)
+    os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
+    if os.name != "nt":
+        os.execvp(command[0], command)
+    return subprocess.call(command)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,39 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from erstwhile.store.migrate import FORMAT
+from tests.promises.save_store import STORES
+
+FORMATS = range(1, FORMAT + 1)
+
+
+def assert_whole(memory, format):
+    """Every field of every record that the format's release exported is still there."""
+    saved = [json.loads(line) for line in (STORES / f"format-{format}.jsonl").read_text().splitlines()]
+    now = list(memory.export())
+    assert len(saved) > 20
+    for record in saved[1:]:
+        assert any(record.items() <= other.items() for other in now), record
+    assert memory.status().pending > 0
+    assert memory.flush().pending == 0
+    assert [hit.content for hit in memory.recall("blue glaze", k=1)] == ["The glaze is green."]
+    assert memory.recall("thermocouple")[0].type == "document"
+    assert len(memory.list(tags=["a"], metadata={"ticket_id": "KILN-7"}).episodes) == 7
+    assert [event.payload for event in memory.events(swarm_id="crew").events] == [{"n": 0}]
+    current = memory.remember("The glaze is green.", key="glaze", pinned=True)
+    assert memory.forget(current).forgotten == 2
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_store_of_each_format_opens_whole(open_memory, format):
+    Path("old.db").write_bytes(gzip.decompress((STORES / f"format-{format}.db.gz").read_bytes()))
+    assert_whole(open_memory("old.db", workspace="saved"), format)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_export_of_each_format_restores_whole(memory, format):
+    memory.import_path(STORES / f"format-{format}.jsonl")
+    assert_whole(memory, format)
