@@ -133,6 +133,7 @@ def test_an_import_does_not_bring_back_what_was_forgotten(memory, repository):
     memory.forget(type=["code", "document", "message"], confirm=True)
     report = memory.import_path(*sources)
     assert (report.added, report.forgotten) == ({}, 4)
+    assert sum(memory.import_path(*sources, include_forgotten=True).added.values()) == 4
 
 
 @pytest.mark.parametrize(
@@ -143,3 +144,24 @@ def test_an_unusable_path_is_an_error_before_any_write(memory, name, text, words
     with pytest.raises(InvalidError, match=f"{name}.*{words}"):
         memory.import_path(write("good.md", GUIDE), write(name, text) if text else name)
     assert memory.status().episodes == 0
+
+
+def test_a_renamed_file_that_then_changes_replaces_its_last_version(keywords_only):
+    keywords_only.import_path(write("docs/old.md", "kiln one").parent)
+    Path("docs/old.md").rename("docs/new.md")
+    assert keywords_only.import_path("docs").added == {}
+    keywords_only.import_path(write("docs/new.md", "kiln two").parent)
+    (hit,) = keywords_only.recall("kiln")
+    assert (hit.content, keywords_only.forget(hit.id).forgotten) == ("kiln two", 2)
+
+
+@pytest.mark.parametrize("edited", ["a.md", "b.md"])
+def test_editing_one_of_two_equal_files_keeps_the_other(keywords_only, edited):
+    write("docs/a.md", "kiln one"), write("docs/b.md", "kiln one")
+    assert keywords_only.import_path("docs").added == {"document": 1}
+    keywords_only.import_path(write(f"docs/{edited}", "kiln two").parent)
+    assert sorted(contents(keywords_only.recall("kiln"))) == ["kiln one", "kiln two"]
+
+
+def test_a_stray_nul_does_not_make_a_text_binary(memory):
+    assert memory.import_path(write("a.txt", "The kiln\0 is hot.")).added == {"document": 1}

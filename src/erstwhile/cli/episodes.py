@@ -36,6 +36,7 @@ def filters(
     author: Author = None,
     channel: Channel = None,
     scope: Scope = None,
+    key: Annotated[str | None, typer.Option(help="The key that it was stored under.")] = None,
     since: Since = None,
     until: Until = None,
 ) -> dict[str, Any]:
@@ -113,7 +114,12 @@ def recall(
     """Search by meaning and keyword, best first."""
     with target.open() as memory:
         text = text_argument(" ".join(query), memory.config.limits.request_bytes)
+        if not memory.is_remote:
+            # For someone who only runs short commands, this is where what earlier ones left behind gets done.
+            memory.flush(timeout=0)
         hits = memory.recall(text, k, max_tokens=max_tokens, min_score=min_score, **where)
+        if not hits and not (now := memory.status()).episodes:
+            hits.notices.append(f"The workspace {quoted(now.workspace)} of {now.store} is empty.")
     if as_json:
         listed = [hit.model_dump(mode="json") for hit in hits]
         print_json({"hits": listed, "omitted": hits.omitted, "notices": hits.notices})
@@ -198,7 +204,7 @@ def streams(
 @command("tail", _PANEL)
 def tail(
     target: Target,
-    stream: Annotated[str | None, typer.Argument(help="A stream's id. Default: every stream.")] = None,
+    stream: Annotated[str | None, typer.Argument(help="The id of a stream or a swarm. Default: every stream.")] = None,
     swarm: Annotated[str | None, typer.Option(help="A swarm's id; it need not have any events yet.")] = None,
     last: Annotated[int, typer.Option("--last", "-n", min=0, help="Start with this many earlier events.")] = 10,
     cursor: Annotated[str | None, typer.Option(help="Start after the event with this cursor instead.")] = None,

@@ -28,6 +28,9 @@ def import_paths(
     format: Annotated[str | None, typer.Option(help="git, text or jsonl. Default: told from each path.")] = None,
     scope: Annotated[str | None, typer.Option(help="The scope of episodes that name none.")] = None,
     stream: Annotated[str | None, typer.Option(help="The stream of episodes that name none; made if new.")] = None,
+    include_forgotten: Annotated[
+        bool, typer.Option("--include-forgotten", help="Bring back what was forgotten.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Import a git history, a folder of Markdown or text, JSON Lines, or an export."""
@@ -38,7 +41,14 @@ def import_paths(
                 shutil.copyfileobj(sys.stdin.buffer, file)
         with progress("Importing") as advance:
             sources = [piped if path == "-" else path for path in paths]
-            report = memory.import_path(*sources, format=format, scope=scope, stream=stream, progress=advance)
+            report = memory.import_path(
+                *sources,
+                format=format,
+                scope=scope,
+                stream=stream,
+                include_forgotten=include_forgotten,
+                progress=advance,
+            )
         print_json(report.model_dump(mode="json")) if as_json else _summarise(report)
         wait_for_enrichment(memory)
     if any(skipped.malformed for skipped in report.skipped):
@@ -51,7 +61,7 @@ def _summarise(report: "ImportReport") -> None:
     if report.unchanged:
         say(f"Already there: {report.unchanged:,}.")
     if report.forgotten:
-        say(f"Left out because they were forgotten here: {report.forgotten:,}.")
+        say(f"Left out because they were forgotten here: {report.forgotten:,} (see --include-forgotten).")
     unused = defaultdict(list)
     for skipped in report.skipped:
         if skipped.malformed:

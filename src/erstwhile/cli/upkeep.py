@@ -24,12 +24,14 @@ def status(target: Target, as_json: AsJson = False) -> None:
         "episodes": f"{now.episodes:,}{f' ({by_type})' if by_type else ''}",
         "streams": f"{now.streams:,}",
         "model": f"{now.model} ({now.dimensions} dimensions)" if now.model else unused,
-        "backlog": f"{now.pending:,} pending, {now.failed:,} failed",
+        "backlog": f"{now.pending:,} pending, of which {now.failed:,} failed",
     }
     for name, value in rows.items():
         say(f"{name:10} {value}")
-    for job in now.failures:
-        say(f"{'failed':10} {job.episode}, after {plural(job.attempts, 'attempt')}: {job.error}")
+    for error in dict.fromkeys(job.error for job in now.failures):
+        same = [job for job in now.failures if job.error == error]
+        others = " and others" if len(same) > 1 else ""
+        say(f"{'failed':10} {same[0].episode}{others}, after {plural(same[0].attempts, 'attempt')}: {error}")
     for notice in now.notices:
         say(f"{'note':10} {notice}")
 
@@ -55,6 +57,6 @@ def _finish(target: Target, as_json: bool, *, reindex: bool) -> None:
     if as_json:
         print_json(left.model_dump(mode="json"))
     else:
-        say(f"{left.pending:,} pending, {left.failed:,} failed." if left.pending else "Everything is indexed.")
+        say(f"{left.pending:,} pending, of which {left.failed:,} failed." if left.pending else "Everything is indexed.")
     if left.failed or (left.pending and left.notices):
         raise typer.Exit(1)

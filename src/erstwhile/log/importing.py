@@ -1,7 +1,7 @@
 """Taking records in: an export's, exactly as they were, and the items that importers find."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from erstwhile.errors import InvalidError, quoted
@@ -14,60 +14,73 @@ from erstwhile.model.transfer import EpisodeRecord, Imported, ItemRecord, Stream
 from erstwhile.store import Transaction, episodes, streams, tombstones
 
 
-def take_in(tx: Transaction, records: Sequence[TransferRecord], now: datetime) -> Imported:
+class Intake:
     """Adds what the workspace neither holds nor has forgotten."""
-    for record in records:
-        if isinstance(record, StreamRecord) and streams.find(tx, record.id) is None:
-            streams.add(tx, Stream(**record.model_dump(exclude={"record"})))
-    restored = [record for record in records if isinstance(record, EpisodeRecord)]
-    items = [record for record in records if isinstance(record, ItemRecord)]
-    tally = _Tally()
-    _restore(tx, restored, now, tally)
-    _add_items(tx, items, now, tally)
-    tombstones.add(tx, [record.digest for record in records if isinstance(record, TombstoneRecord)])
-    return Imported(added=dict(tally.added), unchanged=tally.unchanged, forgotten=tally.forgotten)
 
+    def __init__(self, tx: Transaction, now: datetime, include_forgotten: bool) -> None:
+        self._tx = tx
+        self._now = now
+        self._include_forgotten = include_forgotten
+        self._added: Counter[str] = Counter()
+        self._unchanged = self._forgotten = 0
 
-class _Tally:
-    def __init__(self) -> None:
-        self.added: Counter[str] = Counter()
-        self.unchanged = self.forgotten = 0
+    def take(self, records: Sequence[TransferRecord]) -> Imported:
+        for record in records:
+            if isinstance(record, StreamRecord) and streams.find(self._tx, record.id) is None:
+                streams.add(self._tx, Stream(**record.model_dump(exclude={"record"})))
+        self._restore([record for record in records if isinstance(record, EpisodeRecord)])
+        self._add_items([record for record in records if isinstance(record, ItemRecord)])
+        tombstones.add(self._tx, [record.digest for record in records if isinstance(record, TombstoneRecord)])
+        return Imported(added=dict(self._added), unchanged=self._unchanged, forgotten=self._forgotten)
 
+    def _buried(self, wanted: Iterable[list[str]]) -> set[str]:
+        return (
+            set() if self._include_forgotten else tombstones.among(self._tx, [mark for one in wanted for mark in one])
+        )
 
-def _restore(tx: Transaction, records: Sequence[EpisodeRecord], now: datetime, tally: _Tally) -> None:
-    for stream in {record.stream for record in records}:
-        if streams.find(tx, stream) is None:
-            raise InvalidError(f"an episode belongs to the stream {quoted(stream)}, which no earlier record declares")
-    held = set(episodes.with_ids(tx, [record.id for record in records]))
-    buried = tombstones.among(tx, [mark for record in records for mark in marks(record.id, record.identity)])
-    batch = Batch(tx, now, [(record.scope, record.key) for record in records])
-    for record in records:
-        if record.id in held:
-            tally.unchanged += 1
-        elif buried.intersection(marks(record.id, record.identity)):
-            tally.forgotten += 1
-        else:
-            held.add(batch.add(LogEntry.model_validate(vars(record))).id)
-            tally.added[record.type] += 1
-    batch.save(touch_streams=False)
+    def _restore(self, records: Sequence[EpisodeRecord]) -> None:
+        for stream in {record.stream for record in records}:
+            if streams.find(self._tx, stream) is None:
+                raise InvalidError(f"an episode is in the stream {quoted(stream)}, which no earlier record declares")
+        held = set(episodes.with_ids(self._tx, [record.id for record in records]))
+        buried = self._buried(marks(record.id, record.identity) for record in records)
+        batch = Batch(self._tx, self._now, [(record.scope, record.key) for record in records])
+        for record in records:
+            if record.id in held:
+                self._unchanged += 1
+            elif buried.intersection(marks(record.id, record.identity)):
+                self._forgotten += 1
+            else:
+                held.add(batch.add(LogEntry.model_validate(vars(record))).id)
+                self._added[record.type] += 1
+        batch.save(touch_streams=False)
 
+    def _add_items(self, items: Sequence[ItemRecord]) -> None:
+        for name in {item.stream for item in items if item.stream and item.stream != DEFAULT_STREAM}:
+            if not named_streams.by_either_id(self._tx, name):
+                named_streams.create(self._tx, name, self._now, id=name)
+        held = episodes.identities(self._tx, [item.identity for item in items])
+        buried = self._buried(marks(None, item.identity) for item in items)
+        batch = Batch(self._tx, self._now, [(item.scope, item.key) for item in items])
+        for item in items:
+            if item.identity in held and (not item.snapshot or self._is_current(item, batch)):
+                self._unchanged += 1
+            elif buried.intersection(marks(None, item.identity)):
+                self._forgotten += 1
+            elif batch.remember(item, "imported", item.identity)[1]:
+                held.add(item.identity)
+                self._added[item.type] += 1
+            else:
+                self._unchanged += 1
+        batch.save()
 
-def _add_items(tx: Transaction, items: Sequence[ItemRecord], now: datetime, tally: _Tally) -> None:
-    for name in {item.stream for item in items if item.stream and item.stream != DEFAULT_STREAM}:
-        if not named_streams.by_either_id(tx, name):
-            named_streams.create(tx, name, now, id=name)
-    is_current = episodes.identities(tx, [item.identity for item in items])
-    buried = tombstones.among(tx, [mark for item in items for mark in marks(None, item.identity)])
-    batch = Batch(tx, now, [(item.scope, item.key) for item in items])
-    for item in items:
-        # A file that was changed back is news; an old line of a log that is read again is not.
-        if item.identity in is_current and (is_current[item.identity] or not item.snapshot):
-            tally.unchanged += 1
-        elif buried.intersection(marks(None, item.identity)):
-            tally.forgotten += 1
-        elif batch.remember(item, "imported", item.identity)[1]:
-            is_current[item.identity] = True
-            tally.added[item.type] += 1
-        else:
-            tally.unchanged += 1
-    batch.save()
+    def _is_current(self, item: ItemRecord, batch: Batch) -> bool:
+        """Whether a file's text, which the log has seen before, is still current rather than changed back to."""
+        if latest := batch.latest(item.scope, item.key):
+            return latest.identity == item.identity
+        batch.save()
+        same = episodes.current_with_identity(self._tx, item.identity)
+        # The same text under a new name: the key follows the file, so that its next edit replaces this version.
+        if same and item.key:
+            batch.move_key(same, item.key)
+        return same is not None

@@ -32,6 +32,7 @@ def selection(tx: Transaction, filters: Filters, *, with_archived: bool = False)
         source=filters.source,
         author=filters.author,
         channel=filters.channel,
+        key=filters.key,
         tags=filters.tags or None,
         metadata=filters.metadata or None,
         since=filters.since,

@@ -30,7 +30,7 @@ class Batch:
         if new.stream not in self._streams:
             self._streams[new.stream] = named_streams.for_remembering(self._tx, new.stream, self._now).id
         stream = self._streams[new.stream]
-        latest = self._current.get((new.scope, new.key)) if new.key else None
+        latest = self.latest(new.scope, new.key)
         if latest and latest.stream == stream and _says_the_same(latest, new):
             return latest.id, False
         entry = LogEntry(
@@ -43,6 +43,16 @@ class Batch:
             **{name: getattr(new, name) for name in _STATED},
         )
         return self.add(entry).id, True
+
+    def latest(self, scope: str | None, key: str | None) -> LogEntry | None:
+        return self._current.get((scope, key)) if key else None
+
+    def move_key(self, saved: LogEntry, key: str) -> None:
+        """Puts a saved episode and its older versions under a key that has none."""
+        if saved.key:
+            episodes.move_key(self._tx, saved.scope, saved.key, key)
+            self._current.pop((saved.scope, saved.key), None)
+            self._current[saved.scope, key] = saved.model_copy(update={"key": key})
 
     def add(self, entry: LogEntry) -> LogEntry:
         """Gives an entry the next position; a restored one keeps its own if that is still free."""
@@ -71,6 +81,7 @@ class Batch:
         indexing.index(self._tx, [entry for entry in added if not entry.replaced_by])
         for stream, count in Counter(entry.stream for entry in added).items():
             streams.count_events(self._tx, stream, count, self._now if touch_streams else None)
+        self._added, self._replaced = {}, {}
 
 
 def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime) -> list[str]:

@@ -111,7 +111,7 @@ class OnnxModel:
                     return self._folder / name
             raise FileNotFoundError(f"{self._folder} has no {names[0]}")
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
         for name in names:
             cached = try_to_load_from_cache(self._model, name)
@@ -123,4 +123,6 @@ class OnnxModel:
                     return Path(hf_hub_download(self._model, name))
                 except RemoteEntryNotFoundError:
                     continue
+                except LocalEntryNotFoundError:
+                    raise FileNotFoundError(f"{name} is not in the cache, and the hub didn't deliver it") from None
         raise FileNotFoundError(f"it has none of {', '.join(names)}")

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -12,13 +13,16 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _SAMPLE = 4096
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
 def decode(data: bytes) -> str:
     """Text with `\\n` line ends from UTF-8, UTF-16, UTF-32 or Windows-1252. Raises ValueError for other data."""
     wide = _wide_encoding(data[:_SAMPLE])
     text = data.decode(wide, errors="replace") if wide else decode_narrow(data)
-    if "\0" in text[:_SAMPLE]:
+    sample = text[:_SAMPLE]
+    # A stray NUL doesn't make a text binary.
+    if "\0" in sample and len(_CONTROL.findall(sample)) > max(2, len(sample) / 100):
         raise ValueError("this is binary data, not text")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
