@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sqlalchemy import Engine, event
 
 from erstwhile import Memory
+from tests import citus, postgres
 from tests.support import NO_MODEL, Clock, WordEmbedder
 
 settings.register_profile(
@@ -27,11 +29,30 @@ def away_from_the_users_own_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def new_address(tmp_path):
-    """Gives the address of a store that doesn't exist yet."""
-    numbers = iter(range(1000))
-    return lambda: str(tmp_path / f"store-{next(numbers)}.db")
+@pytest.fixture(params=["sqlite", "postgres"])
+def new_address(request, tmp_path):
+    """Gives the address of a store that doesn't exist yet. Every test that uses a store runs on both engines."""
+    if request.param == "sqlite":
+        numbers = iter(range(1000))
+        yield lambda: str(tmp_path / f"store-{next(numbers)}.db")
+        return
+    postgres.server_url()
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(postgres.new_schema())
+
+
+@pytest.fixture(autouse=True)
+def statements_keep_to_the_rules_of_citus():
+    statements = set()
+
+    def note(connection, cursor, statement, *_):
+        if connection.dialect.name == "postgresql":
+            statements.add(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    yield statements
+    event.remove(Engine, "before_cursor_execute", note)
+    assert {statement: reason for statement in statements if (reason := citus.violation(statement))} == {}
 
 
 @pytest.fixture

@@ -19,6 +19,9 @@ ROOT = Path(__file__).parent.parent
 ERSTWHILE = [sys.executable, "-m", "erstwhile"]
 NO_MODEL = {"embedder": {"provider": "none"}}
 
+sqlite_only = pytest.mark.parametrize("new_address", ["sqlite"], indirect=True)
+postgres_only = pytest.mark.parametrize("new_address", ["postgres"], indirect=True)
+
 
 class Clock:
     def __init__(self):

@@ -77,3 +77,11 @@ def test_arguments_beat_variables_which_beat_the_config(monkeypatch):
     assert (store_address("a.db", config), workspace_name("a", config)) == ("a.db", "a")
     with pytest.raises(InvalidError, match="workspace"):
         workspace_name("", config)
+
+
+def test_paths_in_a_file_are_meant_from_its_folder(tmp_path):
+    write("settings/e.yaml", "store: s.db\nembedder: {model: ./mini}")
+    config = load_config("settings/e.yaml")
+    assert [Path(config.store), Path(config.embedder.model)] == [
+        tmp_path / "settings" / name for name in ("s.db", "mini")
+    ]

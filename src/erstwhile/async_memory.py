@@ -1,7 +1,6 @@
 """`Memory` for async programs: the same methods, run off the event loop."""
 
 import os
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from functools import partial, wraps
 from itertools import islice
@@ -11,7 +10,6 @@ import anyio
 from anyio import to_thread
 
 from erstwhile.config import ConfigSource
-from erstwhile.following import POLL_SECONDS, Follower
 from erstwhile.local import Clock
 from erstwhile.memory import Memory
 from erstwhile.model.episodes import NewEpisode
@@ -45,8 +43,9 @@ class AsyncMemory:
         config: ConfigSource = None,
         clock: Clock | None = None,
         embedder: Embedder | None = None,
+        api_key: str | None = None,
     ) -> None:
-        self.sync = Memory(store, workspace, config, clock, embedder)
+        self.sync = Memory(store, workspace, config, clock, embedder, api_key)
 
     async def __aenter__(self) -> Self:
         return self
@@ -72,7 +71,9 @@ class AsyncMemory:
         self, memory_id: str | None = None, *, idle_timeout: float | None = None, **query: Unpack[EventKeywords]
     ) -> AsyncGenerator[Event, None]:
         """As `Memory.follow`, for `async for`. The call itself does one short read, to fix where to start."""
-        return _events(self.sync.follow(memory_id, idle_timeout=idle_timeout, **query))
+        return (
+            event async for event in self.sync.follow(memory_id, idle_timeout=idle_timeout, **query).ticks() if event
+        )
 
     async def export(self) -> AsyncIterator[JsonObject]:
         """As `Memory.export`, for `async for`."""
@@ -80,6 +81,10 @@ class AsyncMemory:
         while some := await to_thread.run_sync(lambda: [*islice(records, 100)]):
             for record in some:
                 yield record
+
+    @property
+    def is_remote(self) -> bool:
+        return self.sync.is_remote
 
     close = _off_loop(Memory.close)
     call = _off_loop(Memory.call)
@@ -102,15 +107,3 @@ class AsyncMemory:
     status = _off_loop(Memory.status)
     reindex = _off_loop(Memory.reindex)
     import_path = _off_loop(Memory.import_path)
-
-
-async def _events(follower: Follower) -> AsyncGenerator[Event, None]:
-    idle_since = time.monotonic()
-    while not follower.closed:
-        if event := await to_thread.run_sync(follower.poll):
-            yield event
-            idle_since = time.monotonic()
-        elif follower.has_idled(idle_since):
-            return
-        else:
-            await anyio.sleep(POLL_SECONDS)

@@ -11,10 +11,11 @@ import platformdirs
 from pydantic import Field, SecretStr, model_validator
 
 from erstwhile.errors import InvalidError, quoted
-from erstwhile.model.fields import Arguments
+from erstwhile.model.fields import Arguments, Name, Tags
 from erstwhile.model.validation import Limits, parse
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+DEFAULT_WORKSPACE = "default"
 LONGEST_WORKSPACE = 100
 
 # Other programs keep their settings in this file too.
@@ -45,6 +46,15 @@ class EmbedderConfig(Arguments):
         return self
 
 
+class ServingConfig(Arguments):
+    host: Name = "127.0.0.1"
+    port: int = Field(8377, ge=0, le=65535)
+    allowed_hosts: Tags = Field(default_factory=list)
+    allowed_origins: Tags = Field(default_factory=list)
+    rate_limit: float = Field(200, ge=0, allow_inf_nan=False)
+    mcp_tools: Tags = Field(default_factory=list)
+
+
 class Config(Arguments):
     store: str | None = None
     workspace: str | None = None
@@ -52,6 +62,10 @@ class Config(Arguments):
     limits: Limits = Field(default_factory=Limits)
     background: bool = True
     vacuum_on_forget: bool = True
+    pool_size: int = Field(10, ge=1)
+    remote_timeout: float = Field(60, gt=0)
+    remote_retries: int = Field(4, ge=0, le=10)
+    serving: ServingConfig = Field(default_factory=ServingConfig)
 
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -74,7 +88,7 @@ def load_config(source: ConfigSource = None, *, trust_folder: bool = True) -> Co
     if path == _SHARED_FILE and not source:
         # Here these two common names are more likely another program's.
         settings = {name: value for name, value in settings.items() if name not in ("store", "workspace")}
-    return _parse(settings, str(path))
+    return _anchored(_parse(settings, str(path)), path.resolve().parent)
 
 
 def store_address(given: str | os.PathLike[str] | None, config: Config) -> str:
@@ -85,10 +99,22 @@ def store_address(given: str | os.PathLike[str] | None, config: Config) -> str:
 
 
 def workspace_name(given: str | None, config: Config) -> str:
-    name = given if given is not None else os.environ.get("ERSTWHILE_WORKSPACE") or config.workspace or "default"
+    name = (
+        given if given is not None else os.environ.get("ERSTWHILE_WORKSPACE") or config.workspace or DEFAULT_WORKSPACE
+    )
     if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= LONGEST_WORKSPACE):
         raise InvalidError(f"workspace {quoted(name)} must be 1 to {LONGEST_WORKSPACE} printable characters")
     return name
+
+
+def _anchored(config: Config, folder: Path) -> Config:
+    """A path in a file is meant from that file's folder, wherever the process was started."""
+    store, model = config.store, config.embedder.model
+    if store and "://" not in store:
+        store = str(folder / Path(store).expanduser())
+    if config.embedder.provider == "onnx" and (model.startswith(".") or (folder / model).is_dir()):
+        model = str(folder / model)
+    return config.model_copy(update={"store": store, "embedder": config.embedder.model_copy(update={"model": model})})
 
 
 def _default_file(trust_folder: bool) -> Path | None:

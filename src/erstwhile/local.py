@@ -21,14 +21,16 @@ Clock = Callable[[], datetime]
 class Local:
     """One store, one model and one worker, for any number of workspaces."""
 
+    poll_seconds = 0.1
+
     def __init__(
         self, address: str, config: Config, clock: Clock | None = None, embedder: Embedder | None = None
     ) -> None:
         self.config = config
         self._clock = clock or partial(datetime.now, UTC)
         self._model = embedding_model(config.embedder, embedder)
-        self.store = open_store(address)
-        self._worker = Worker(self.store, [Embedding(self._model)] if self._model else [])
+        self.store = open_store(address, config.pool_size)
+        self._worker = Worker(self.store, [Embedding(self.store, self._model)] if self._model else [])
         self._background: Background | None = None
         self._closed = False
 

@@ -5,11 +5,11 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from erstwhile import tools
-from erstwhile.config import ConfigSource, load_config, store_address, workspace_name
-from erstwhile.errors import ErstwhileError
+from erstwhile.config import DEFAULT_WORKSPACE, ConfigSource, load_config, store_address, workspace_name
+from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.following import Follower
 from erstwhile.local import Clock, Local
 from erstwhile.model.episodes import EpisodeDetail, EpisodePage, Forgotten, NewEpisode
@@ -18,11 +18,14 @@ from erstwhile.model.hits import Hits
 from erstwhile.model.keywords import EpisodeKeywords, EventKeywords, FilterKeywords
 from erstwhile.model.status import Backlog, Status
 from erstwhile.model.streams import Event, EventPage, Stream
-from erstwhile.model.transfer import ImportReport
+from erstwhile.model.transfer import Imported, ImportReport
 from erstwhile.providers.embedding import Embedder
 from erstwhile.tools import episodic, maintenance
 from erstwhile.tools import memory as memory_tools
 from erstwhile.tools.operation import In, Operation, Out
+
+if TYPE_CHECKING:
+    from erstwhile.remote import Remote
 
 _FLUSH_SLICE_SECONDS = 1.0
 
@@ -31,11 +34,13 @@ class Memory:
     """One workspace of a store. Threads may share it, and processes may each open their own.
 
     Args:
-        store: A file path. Default: `ERSTWHILE_STORE`, else a file in the user's data directory.
+        store: A file path, a `postgresql://` URL or a server's `http(s)://` URL.
+            Default: `ERSTWHILE_STORE`, else a file in the user's data directory.
         workspace: The tenant. Default: `ERSTWHILE_WORKSPACE`, else "default".
         config: A mapping, or the path of a YAML file.
         clock: Returns the current time as an aware `datetime`.
         embedder: An object with `name`, `dimensions` and `embed(texts)`, used in place of the configured model.
+        api_key: A server's key, which also chooses the workspace. Default: `ERSTWHILE_API_KEY`.
     """
 
     def __init__(
@@ -45,13 +50,29 @@ class Memory:
         config: ConfigSource = None,
         clock: Clock | None = None,
         embedder: Embedder | None = None,
+        api_key: str | None = None,
     ) -> None:
         self.config = load_config(config)
         self.workspace = workspace_name(workspace, self.config)
-        self._backend = Local(store_address(store, self.config), self.config, clock, embedder)
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
-        if self.config.background:
-            self._backend.work_in_background(self.workspace)
+        self._backend: Local | Remote
+        address = store_address(store, self.config)
+        if address.lower().startswith(("http://", "https://")):
+            from erstwhile import remote
+
+            if clock or embedder:
+                raise InvalidError("a server uses its own clock and embedder, so neither can be given with its URL")
+            self._backend = remote.Remote(address, api_key or os.environ.get("ERSTWHILE_API_KEY"), self.config)
+            if self.workspace == DEFAULT_WORKSPACE:
+                self.workspace = self._backend.workspace or DEFAULT_WORKSPACE
+        else:
+            self._backend = Local(address, self.config, clock, embedder)
+            if self.config.background:
+                self._backend.work_in_background(self.workspace)
+
+    @property
+    def is_remote(self) -> bool:
+        return not isinstance(self._backend, Local)
 
     def __enter__(self) -> Self:
         return self
@@ -191,7 +212,10 @@ class Memory:
         memory is closed, or after `idle_timeout` seconds without an event.
         """
         follower = Follower(
-            lambda page: self._run(maintenance.events, **page), {"memory_id": memory_id, **query}, idle_timeout
+            lambda page: self._run(maintenance.events, **page),
+            {"memory_id": memory_id, **query},
+            idle_timeout,
+            self._backend.poll_seconds,
         )
         self._followers.add(follower)
         return follower
@@ -231,10 +255,13 @@ class Memory:
         format: str | None = None,
         scope: str | None = None,
         stream: str | None = None,
+        include_forgotten: bool = False,
         progress: Callable[[int], None] | None = None,
     ) -> ImportReport:
         """Imports git histories, folders of text, JSON Lines and exports. Importing again adds only what is new."""
         from erstwhile.importers import Importer
 
-        importer = Importer(lambda records: self._run(maintenance.import_records, records=records), self.config.limits)
-        return importer.run(paths, format, scope, stream, progress)
+        def send(records: builtins.list[JsonObject]) -> Imported:
+            return self._run(maintenance.import_records, records=records, include_forgotten=include_forgotten)
+
+        return Importer(send, self.config.limits).run(paths, format, scope, stream, progress)

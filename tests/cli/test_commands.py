@@ -141,3 +141,16 @@ def test_the_demo_tells_its_story_and_leaves_no_store():
     assert "Thursdays" in answers["which day do we deploy?"]
     assert "No matches" in answers["German"]
     assert not Path("mine.db").exists()
+
+
+def test_recall_takes_up_what_an_earlier_command_left():
+    run("remember", "The puppy chewed my slippers.")
+    assert "puppy" in run("recall", "dog", "--config", "empty.yaml").stdout
+    assert "is empty" in run("recall", "dog", "-w", "defualt").stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_ends_an_export_with_a_message():
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*ERSTWHILE, "export"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "error: [Errno 28] No space left on device\n")

@@ -14,6 +14,7 @@ import erstwhile
 from erstwhile import tools
 from erstwhile.cli import app
 from erstwhile.config import Config
+from erstwhile.server import openapi
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
@@ -21,7 +22,18 @@ UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 
 
 def promises():
-    return {*python_names(), *tool_schemas(), *commands(app), *accepted("config", Config.model_json_schema())}
+    return {
+        *python_names(),
+        *tool_schemas(),
+        *commands(app),
+        *routes(),
+        *accepted("config", Config.model_json_schema()),
+    }
+
+
+def routes():
+    yield from (f"route {method} {path}" for path, methods in openapi.document()["paths"].items() for method in methods)
+    yield from ("route post /mcp", "route get /openapi.json")
 
 
 def python_names():

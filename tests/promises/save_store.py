@@ -3,9 +3,11 @@
 import gzip
 import json
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
-from erstwhile import Memory
+from erstwhile import Memory, access
+from erstwhile.store import open_store
 from erstwhile.store.migrate import FORMAT
 from tests.promises.everything import fill
 from tests.support import Clock, WordEmbedder
@@ -18,6 +20,8 @@ if __name__ == "__main__":
         with Memory(path, "saved", {"background": False}, Clock(), WordEmbedder()) as memory:
             fill(memory)
             exported = "".join(json.dumps(record) + "\n" for record in memory.export())
+        with closing(open_store(str(path))) as store:
+            access.create_key(store, "saved", "read", "saved key")
         # Exclusive creation: the store of a released format is never written again.
         with (STORES / f"format-{FORMAT}.db.gz").open("xb") as saved:
             saved.write(gzip.compress(path.read_bytes(), mtime=0))

@@ -1,11 +1,15 @@
 import gzip
 import json
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from erstwhile import access
+from erstwhile.store import open_store
 from erstwhile.store.migrate import FORMAT
 from tests.promises.save_store import STORES
+from tests.support import sqlite_only
 
 FORMATS = range(1, FORMAT + 1)
 
@@ -27,10 +31,13 @@ def assert_whole(memory, format):
     assert memory.forget(current).forgotten == 2
 
 
+@sqlite_only
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_store_of_each_format_opens_whole(open_memory, format):
     Path("old.db").write_bytes(gzip.decompress((STORES / f"format-{format}.db.gz").read_bytes()))
     assert_whole(open_memory("old.db", workspace="saved"), format)
+    with closing(open_store("old.db")) as store:
+        assert [(key.name, key.permission) for key in access.list_keys(store, "saved")] == [("saved key", "read")]
 
 
 @pytest.mark.parametrize("format", FORMATS)

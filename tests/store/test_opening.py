@@ -10,6 +10,7 @@ from erstwhile import InvalidError, Memory, UnavailableError
 from erstwhile.store import open_store, schema
 
 
+@pytest.mark.filterwarnings("ignore:Did not recognize type")
 def test_the_migrations_produce_the_declared_schema(address):
     def is_shared(item, name, kind, reflected, declared):
         return not (reflected and declared is None and kind in ("table", "index"))

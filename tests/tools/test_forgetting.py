@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from erstwhile import InvalidError, NotFoundError
-from tests.support import contents
+from tests.support import contents, sqlite_only
 
 
 def test_a_record_goes_with_its_older_versions(memory):
@@ -65,6 +65,7 @@ def stored_bytes(path):
     return b"".join(file.read_bytes() for file in path.parent.glob(f"{path.name}*")).lower()
 
 
+@sqlite_only
 def test_the_bytes_leave_a_sqlite_file(open_memory, tmp_path):
     path = tmp_path / "erased.db"
     memory = open_memory(path)
@@ -93,6 +94,7 @@ def test_the_bytes_leave_a_sqlite_file(open_memory, tmp_path):
         assert stored_bytes(path).count(f"zqs{turn}x".encode()) == 0
 
 
+@sqlite_only
 def test_the_reply_says_when_a_reader_keeps_the_bytes(open_memory, tmp_path):
     memory = open_memory(tmp_path / "held.db")
     id = memory.remember("private")

@@ -81,6 +81,7 @@ FILTERS = [
     {"source": "s"},
     {"author": "a"},
     {"channel": "c"},
+    {"key": "k"},
     {"tags": ["t", "u"]},
     {"metadata": {"n": 1.0, "deep": {"b": 2, "a": 1}}},
     {"since": "2030-01-01"},
@@ -102,6 +103,7 @@ def test_list_and_recall_filter_alike(memory, filters):
         stream="swarm",
         metadata={"n": 1, "deep": {"a": 1, "b": 2}, "more": 0},
         timestamp="2030-01-01T00:00:00Z",
+        key="k",
     )
     memory.flush()
     assert [episode.id for episode in memory.list(**filters).episodes] == [wanted]

@@ -4,11 +4,12 @@ import io
 import os
 import sys
 
-from erstwhile.cli import demo, episodes, services, transfer, upkeep
+from erstwhile.cli import demo, episodes, services, team, transfer, upkeep
 from erstwhile.cli.app import app
+from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
 
-__all__ = ["app", "demo", "episodes", "main", "services", "transfer", "upkeep"]
+__all__ = ["app", "demo", "episodes", "main", "services", "team", "transfer", "upkeep"]
 
 
 def main() -> None:
@@ -18,7 +19,10 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app([_readable(argument) for argument in sys.argv[1:]], prog_name="erstwhile")
-    except BrokenPipeError:
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            warn(f"error: {error}")
+        # Python would try to flush the same output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
 

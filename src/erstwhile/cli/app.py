@@ -14,13 +14,14 @@ from erstwhile.cli.output import print_json, warn
 from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError
 
 if TYPE_CHECKING:
+    from erstwhile import store as stores
     from erstwhile.config import Config
     from erstwhile.memory import Memory
 
 _PANEL = "Store"
 Store = Annotated[
     str | None,
-    typer.Option(help="A file path. Default: ERSTWHILE_STORE, else your data folder.", rich_help_panel=_PANEL),
+    typer.Option(help="A file, or a postgresql:// or server URL. Default: ERSTWHILE_STORE.", rich_help_panel=_PANEL),
 ]
 Workspace = Annotated[
     str | None,
@@ -59,6 +60,12 @@ class Target:
         from erstwhile.memory import Memory
 
         return Memory(self.store, self.workspace, self.settings().model_copy(update={"background": False}))
+
+    def open_store(self, *, must_exist: bool = False) -> "stores.Store":
+        from erstwhile.config import store_address
+        from erstwhile.store import open_store
+
+        return open_store(store_address(self.store, self.settings()), must_exist=must_exist)
 
 
 def _show_version(asked: bool) -> None:

@@ -53,16 +53,10 @@ def worker(target: Target) -> None:
 @app.command("tools", rich_help_panel=_PANEL)
 def tools(as_json: AsJson = False) -> None:
     """List the tools by group; with --json, their schemas too."""
-    from erstwhile.tools import GROUPS
+    from erstwhile.tools import GROUPS, catalogue
 
     if as_json:
-        listed = [
-            {"name": one.name, "group": group, "permission": one.permission, "description": one.description}
-            | {"inputSchema": one.input_schema(), "outputSchema": one.output_schema()}
-            for group, operations in GROUPS.items()
-            for one in operations
-        ]
-        print_json({"tools": listed})
+        print_json({"tools": catalogue()})
         return
     for group, operations in GROUPS.items():
         say(group)

@@ -73,4 +73,10 @@ class Background:
     def _report(self, error: Exception) -> None:
         if not self._stopped.is_set() and str(error) != self._last_problem:
             self._last_problem = str(error)
-            logger.warning("Enrichment is on hold: %s", error, exc_info=not isinstance(error, UnavailableError))
+            if isinstance(error, UnavailableError):
+                # What follows the colon is another program's message, which may quote stored text.
+                logger.warning(
+                    "Enrichment is on hold: %s. `erstwhile status` says more.", str(error).partition(": ")[0]
+                )
+            else:
+                logger.error("Enrichment met a fault.", exc_info=error)

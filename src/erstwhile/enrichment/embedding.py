@@ -7,7 +7,7 @@ from itertools import groupby
 from erstwhile.errors import ConflictError, UnavailableError
 from erstwhile.log.indexing import embedded_text
 from erstwhile.providers.embedding import EmbeddingModel, describe
-from erstwhile.store import Transaction, episodes, passages
+from erstwhile.store import Store, Transaction, episodes, passages
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
 from erstwhile.store.jobs import Kind
@@ -26,7 +26,8 @@ class Embedding:
     kind: Kind = "embed"
     batch_size = _PASSAGES_A_ROUND
 
-    def __init__(self, model: EmbeddingModel) -> None:
+    def __init__(self, store: Store, model: EmbeddingModel) -> None:
+        self._store = store
         self._model = model
 
     def obstacle(self, tx: Transaction) -> str | None:
@@ -44,6 +45,8 @@ class Embedding:
             for position, own in groupby(work, key=lambda item: item[0].position):
                 if error := self._attempt(list(own), done):
                     done.errors[position] = error
+        if done.vectors and self._model.dimensions:
+            self._store.expect_vectors(self._model.dimensions)
         return done
 
     def _attempt(self, work: list[tuple[Passage, str]], done: Embedded) -> str | None:

@@ -3,25 +3,33 @@
 from erstwhile.errors import UnavailableError
 from erstwhile.log import indexing
 from erstwhile.providers.embedding import EmbeddingModel, describe
-from erstwhile.store import Store, episodes, jobs, passages
+from erstwhile.store import Store, Transaction, episodes, jobs, passages
 from erstwhile.store.base import batches
 
 _EPISODES_A_STEP = 200
 
 
-def reindex(store: Store, workspace: str, model: EmbeddingModel | None) -> None:
-    """Rebuilds the keyword index and queues every episode. Recall and writes go on meanwhile."""
-    if model is not None:
-        try:
+def check(model: EmbeddingModel | None) -> None:
+    """Tries the model, before any vectors are given up for it."""
+    try:
+        if model is not None:
             model.documents(["probe"])
-        except Exception as error:
-            raise UnavailableError(f"nothing was changed, because the embedder fails: {describe(error)}") from error
+    except Exception as error:
+        raise UnavailableError(f"nothing was changed, because the embedder fails: {describe(error)}") from error
+
+
+def begin(tx: Transaction, model: EmbeddingModel | None) -> None:
     # The jobs go in with the switch, so that a reindex that is killed still ends with every vector in place.
-    with store.write(workspace) as tx:
-        passages.switch_model(tx, model.name if model else None, model.dimensions if model else None)
+    passages.switch_model(tx, model.name if model else None, model.dimensions if model else None)
+    positions = episodes.current_positions(tx)
+    jobs.remove(tx, positions)
+    jobs.add(tx, positions)
+
+
+def rebuild(store: Store, workspace: str) -> None:
+    """Rebuilds the keyword index in short steps, so that recall and writes go on meanwhile."""
+    with store.read(workspace) as tx:
         positions = episodes.current_positions(tx)
-        jobs.remove(tx, positions)
-        jobs.add(tx, positions)
     for some in batches(positions, _EPISODES_A_STEP):
         with store.write(workspace) as tx:
             indexing.unindex(tx, some)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from erstwhile.model.episodes import EpisodeType
+from erstwhile.model.episodes import EpisodeType, Key
 from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Scope, Tags, Time
 
 
@@ -18,6 +18,7 @@ class Filters(Arguments):
     source: Name | None = None
     author: Name | None = None
     channel: Name | None = None
+    key: Key | None = None
     tags: Tags | None = Field(None, description="Has all of these tags.")
     metadata: JsonObject | None = Field(None, description="Has each of these keys with an equal value.")
     since: Time | None = Field(None, description="Happened at or after this time (ISO 8601).")
@@ -35,6 +36,7 @@ class Selection:
     source: str | None = None
     author: str | None = None
     channel: str | None = None
+    key: str | None = None
     event_type: str | None = None
     team_id: str | None = None
     tags: list[str] | None = None

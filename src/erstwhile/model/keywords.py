@@ -36,6 +36,7 @@ class FilterKeywords(_Narrowing, total=False):
     source: str | None
     author: str | None
     channel: str | None
+    key: str | None
     metadata: Mapping[str, Any] | None
 
 

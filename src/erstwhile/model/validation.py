@@ -41,11 +41,16 @@ def byte_size(text: str) -> int:
 
 def parse_arguments(model: type[Model], given: object, limits: Limits) -> Model:
     """Arguments from a caller as a `model`, once they are known to be JSON within the limits."""
+    return parse(model, plain_arguments(model, given, limits))
+
+
+def plain_arguments(model: type[BaseModel], given: object, limits: Limits) -> dict[str, Any]:
+    """Arguments from a caller as plain JSON values."""
     if not isinstance(given, Mapping):
         raise InvalidError(f"the arguments must be a JSON object, not {type(given).__name__}")
     structured = _structured_fields(model)
     fields = {name: from_json_text(value) if name in structured else value for name, value in given.items()}
-    return parse(model, _Walk(limits).record(fields))
+    return _Walk(limits).record(fields)
 
 
 def parse(model: type[Model], given: object) -> Model:

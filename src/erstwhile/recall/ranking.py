@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
-
-_SATURATION = 1.2
-_LENGTH_EFFECT = 0.4
+from erstwhile.text.scoring import bm25
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +24,10 @@ def rank(
     """The best passage of each episode, best first; among equals, the newer."""
     best: dict[int, Scored] = {}
     for passage, vector in pool:
-        keywords = min(1.0, _bm25(passage, weights, usual_length) / (1.3 * sum(weights.values()) or 1))
+        keywords = min(
+            1.0,
+            bm25(passage.terms, passage.length / max(usual_length, 1), weights) / (1.3 * sum(weights.values()) or 1),
+        )
         why = {"keywords": keywords}
         if query is not None and vector is not None:
             why = {"keywords": keywords / 2, "meaning": max(0.0, float(vector @ query)) / 2}
@@ -34,9 +35,3 @@ def rank(
         if passage.position not in best or scored.score > best[passage.position].score:
             best[passage.position] = scored
     return sorted(best.values(), key=lambda one: (-one.score, -one.passage.position))
-
-
-def _bm25(passage: Passage, weights: Mapping[str, float], usual_length: float) -> float:
-    damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * passage.length / max(usual_length, 1))
-    counts = ((weight, passage.terms.count(term)) for term, weight in weights.items())
-    return sum(weight * count * (_SATURATION + 1) / (count + damping) for weight, count in counts)

@@ -15,7 +15,7 @@ from erstwhile.text.terms import query_terms
 
 _CANDIDATES = 100
 _MOST_CANDIDATES = 50_000
-_TERMS_READ = 1000
+_TERMS_READ = 256
 _TERMS_USED = 48
 _EMBEDDED_CHARACTERS = 4000
 # Anything but a document comes back whole up to this length.
@@ -65,7 +65,7 @@ def _backlog_notice(tx: Transaction) -> str | None:
     # Before the first vector, a failure most likely means that the model can't be had.
     failed = [] if tx.state.model else jobs.failures(tx, 1)
     if failed:
-        return f"Searched by keywords alone, because the embedder failed: {failed[0].error}"
+        return f"Searched by keywords alone until a flush or a retry succeeds; embedding failed: {failed[0].error}"
     return "Some episodes are not embedded yet, and were searched by keywords alone."
 
 

@@ -1,16 +1,29 @@
-"""All SQL. One module a table; only `sqlite` and `postgres` know which engine runs."""
+"""All SQL. One module a table; only `sqlite`, `postgres` and the column types know which engine runs."""
 
-from erstwhile.errors import InvalidError
+from importlib.util import find_spec
+from pathlib import Path
+
+from erstwhile.errors import InvalidError, UnavailableError, quoted
 from erstwhile.store.base import Store, Transaction
 
 __all__ = ["Store", "Transaction", "open_store"]
 
 
-def open_store(address: str) -> Store:
-    """The store at a file path, created or migrated as needed."""
-    scheme, is_url, _ = address.partition("://")
-    if is_url:
-        raise InvalidError(f'store must be a file path, not a "{scheme}" URL')
-    from erstwhile.store.sqlite import SqliteStore
+def open_store(address: str, connections: int = 10, *, must_exist: bool = False) -> Store:
+    """The store at a file path or a PostgreSQL URL, created or migrated as needed."""
+    scheme, is_url, rest = address.partition("://")
+    if not is_url:
+        from erstwhile.store.sqlite import SqliteStore
 
-    return SqliteStore(address)
+        if must_exist and not Path(address).expanduser().exists():
+            raise InvalidError(f"there is no store at {address}")
+        return SqliteStore(address)
+    if scheme.lower() in ("postgresql", "postgres", "postgresql+psycopg"):
+        if not find_spec("psycopg"):
+            raise UnavailableError('PostgreSQL needs the postgres extra: in the clone, run pip install ".[postgres]"')
+        from erstwhile.store.postgres import PostgresStore
+
+        return PostgresStore(f"postgresql://{rest}", connections)
+    if scheme.lower() in ("http", "https"):
+        raise InvalidError("this works on the store itself, not through a server: name its file or postgresql:// URL")
+    raise InvalidError(f"store must be a file path, or a postgresql:// or http(s):// URL, not a {quoted(scheme)} one")

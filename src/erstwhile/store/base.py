@@ -128,6 +128,14 @@ class Store(ABC):
         except PoolTimeoutError as error:
             raise UnavailableError(f"the store at {self.location} has no free connection") from error
 
+    def answers(self) -> bool:
+        try:
+            with self.read("") as tx:
+                tx.run(_STATE)
+        except UnavailableError:
+            return False
+        return True
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -147,6 +155,10 @@ class Store(ABC):
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None: ...
 
     @abstractmethod
+    def expect_vectors(self, dimensions: int) -> None:
+        """Called outside any transaction before vectors of this width are saved."""
+
+    @abstractmethod
     def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
         """For each term that occurs, the number of the workspace's passages that hold it."""
 
@@ -161,6 +173,10 @@ class Store(ABC):
     @abstractmethod
     def scrub(self, *, rewrite: bool) -> list[str]:
         """Removes what deleted rows left behind. Returns a notice for whatever had to stay."""
+
+    @abstractmethod
+    def back_up(self, destination: str) -> None:
+        """Writes a consistent copy of the whole store to a file, whole or not at all."""
 
 
 def batches(items: Sequence[Item], size: int = 5000) -> Iterator[Sequence[Item]]:

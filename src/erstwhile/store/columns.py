@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, Dialect, LargeBinary, Text, TypeDecorator
+from sqlalchemy import ARRAY, BigInteger, ColumnElement, Dialect, LargeBinary, Text, TypeDecorator, func
+from sqlalchemy.types import TypeEngine, UserDefinedType
 
 from erstwhile.text.flatten import compact_json
 
@@ -62,16 +63,34 @@ class Instant(TypeDecorator[datetime]):
 
 
 class Terms(TypeDecorator[list[str]]):
-    """A passage's search terms, with repeats."""
+    """A passage's search terms, with repeats: an array where the engine has arrays."""
 
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: list[str] | None, dialect: Dialect) -> str | None:
-        return None if value is None else " ".join(value)
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        return dialect.type_descriptor(ARRAY(Text, dimensions=1) if _is_postgres(dialect) else Text())
 
-    def process_result_value(self, value: str | None, dialect: Dialect) -> list[str] | None:
-        return None if value is None else value.split()
+    def process_bind_param(self, value: list[str] | None, dialect: Dialect) -> list[str] | str | None:
+        return value if value is None or _is_postgres(dialect) else " ".join(value)
+
+    def process_result_value(self, value: list[str] | str | None, dialect: Dialect) -> list[str] | None:
+        return value.split() if isinstance(value, str) else value
+
+
+class PgHalfVector(UserDefinedType[Any]):
+    """pgvector's `halfvec`, read in its binary form, which is many times quicker to decode than its text."""
+
+    cache_ok = True
+
+    def __init__(self, width: int | None = None) -> None:
+        self.width = width
+
+    def get_col_spec(self, **_: Any) -> str:
+        return f"halfvec({self.width})" if self.width else "halfvec"
+
+    def column_expression(self, column: ColumnElement[Any]) -> ColumnElement[Any]:
+        return func.halfvec_send(column, type_=column.type)
 
 
 class HalfVector(TypeDecorator[Vector]):
@@ -80,8 +99,24 @@ class HalfVector(TypeDecorator[Vector]):
     impl = LargeBinary
     cache_ok = True
 
-    def process_bind_param(self, value: Vector | None, dialect: Dialect) -> bytes | None:
-        return None if value is None else value.astype("<f2").tobytes()
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        return dialect.type_descriptor(PgHalfVector() if _is_postgres(dialect) else LargeBinary())
+
+    def process_bind_param(self, value: Vector | None, dialect: Dialect) -> bytes | str | None:
+        if value is None:
+            return None
+        halves = value.astype("<f2")
+        # Five digits tell any two 16-bit floats apart.
+        return (
+            f"[{('%.5g,' * len(halves) % tuple(halves.tolist()))[:-1]}]" if _is_postgres(dialect) else halves.tobytes()
+        )
 
     def process_result_value(self, value: bytes | None, dialect: Dialect) -> Vector | None:
-        return None if value is None else np.frombuffer(value, "<f2").astype(np.float32)
+        if value is None:
+            return None
+        halves = np.frombuffer(value, ">f2", offset=4) if _is_postgres(dialect) else np.frombuffer(value, "<f2")
+        return halves.astype(np.float32)
+
+
+def _is_postgres(dialect: Dialect) -> bool:
+    return dialect.name == "postgresql"

@@ -81,13 +81,21 @@ def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) ->
     return {(entry.scope, entry.key): entry for entry in found if entry.key}
 
 
-def identities(tx: Transaction, wanted: Sequence[str]) -> dict[str, bool]:
-    """For each identity that the log holds, whether an episode with it is still current."""
-    found: dict[str, bool] = {}
-    for some in batches(wanted):
-        for identity, replaced_by in tx.run(select(_c.identity, _c.replaced_by).where(_OWN, _c.identity.in_(some))):
-            found[identity] = found.get(identity, False) or replaced_by is None
-    return found
+def identities(tx: Transaction, wanted: Sequence[str]) -> set[str]:
+    """Those of the identities that the log holds."""
+    found = (tx.run(select(_c.identity).where(_OWN, _c.identity.in_(some))).scalars() for some in batches(wanted))
+    return {identity for some in found for identity in some}
+
+
+def current_with_identity(tx: Transaction, identity: str) -> LogEntry | None:
+    found = _entries(tx.run(_ENTRIES.where(_OWN, _c.identity == identity, _c.replaced_by.is_(None)).limit(1)))
+    return found[0] if found else None
+
+
+def move_key(tx: Transaction, scope: str | None, old: str, new: str) -> None:
+    tx.run(
+        update(episodes).where(_OWN, _c.key_hash == key_hash(scope, old)).values(key=new, key_hash=key_hash(scope, new))
+    )
 
 
 def positions(

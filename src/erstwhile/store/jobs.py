@@ -100,3 +100,10 @@ def failures(tx: Transaction, limit: int) -> list[FailedJob]:
 def workspaces_with_work(store: Store) -> list[str]:
     with store.connect(write=False) as connection:
         return list(connection.scalars(select(_c.workspace).where(_c.due <= _from_now()).distinct()))
+
+
+def count_everywhere(store: Store) -> tuple[int, int]:
+    """The jobs of all workspaces, and how many of them have failed."""
+    with store.connect(write=False) as connection:
+        pending, failed = connection.execute(select(func.count(), func.count().filter(_c.attempts > 0))).one()
+    return pending, failed

@@ -163,3 +163,16 @@ tombstones = Table(
     PrimaryKeyConstraint("workspace", "digest"),
     sqlite_with_rowid=False,
 )
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("name", AnyText),
+    Column("permission", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("revoked_at", Instant),
+    PrimaryKeyConstraint("workspace", "id"),
+)

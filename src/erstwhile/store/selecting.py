@@ -36,6 +36,8 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         (c.team_id, selection.team_id),
     )
     found = [c.workspace == WORKSPACE, *(column == value for column, value in equal if value is not None)]
+    if selection.key is not None:
+        found += [c.key_hash.is_not(None), c.key == selection.key]
     if selection.types:
         found.append(c.type.in_(selection.types))
     if selection.hidden_streams:

@@ -1,6 +1,8 @@
 """SQLite: one file, FTS5 for keywords, and vectors searched in memory."""
 
+import os
 import sqlite3
+import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -139,6 +141,9 @@ class SqliteStore(Store):
             tx.connection.execute(_INDEX, [_search_row(tx, passage) | {"search": "delete"} for passage in removed])
             tx.insert(insert(removals), [{"change": tx.state.last_change, "passage": one.id} for one in removed])
 
+    def expect_vectors(self, dimensions: int) -> None:
+        """The cache takes any width."""
+
     def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
         prefix = _prefix(tx)
         rows = tx.run(_FREQUENCIES, wanted=[prefix + term for term in terms])
@@ -178,6 +183,23 @@ class SqliteStore(Store):
             finally:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout={_WAIT_SECONDS * 1000}")
         return ["A reader held the store, so the erased bytes stay until every process has closed it."] * bool(held_up)
+
+    def back_up(self, destination: str) -> None:
+        target = Path(destination).expanduser().resolve()
+        # A log beside the target means that it is a store in use, and would be replayed over the copy.
+        if target == self.path or target.with_name(f"{target.name}-wal").exists():
+            raise InvalidError(f"{target} is a store that is in use; name another file")
+        try:
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".erstwhile-") as folder:
+                partial = Path(folder, "backup.db")
+                partial.touch(mode=0o600)
+                with self.translating_errors(), self.engine.connect() as connection:
+                    connection.exec_driver_sql("VACUUM INTO ?", (str(partial),))
+                with partial.open("rb+") as written:
+                    os.fsync(written.fileno())
+                partial.replace(target)
+        except OSError as error:
+            raise UnavailableError(f"can't write {target}: {error.strerror}") from None
 
 
 def _prefix(tx: Transaction) -> str:

@@ -32,3 +32,12 @@ def chosen(names: Iterable[str]) -> list[Operation[Any, Any]]:
             raise InvalidError(f"the group or tool {quoted(name)} is unknown; {suggestion(name, choices)}")
         found |= {operation.name: operation for operation in choices[name]}
     return list(found.values())
+
+
+def catalogue() -> list[dict[str, Any]]:
+    return [
+        {"name": one.name, "group": group, "permission": one.permission, "description": one.description}
+        | {"inputSchema": one.input_schema(), "outputSchema": one.output_schema()}
+        for group, operations in GROUPS.items()
+        for one in operations
+    ]

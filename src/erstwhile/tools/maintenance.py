@@ -1,17 +1,18 @@
 """Operations for programs and people rather than models: status, the queue, following, export and import."""
 
 from contextlib import suppress
+from datetime import datetime
 
 from pydantic import Field
 
 from erstwhile.enrichment import reindexing
 from erstwhile.errors import UnavailableError
 from erstwhile.log import exporting, importing, streams
-from erstwhile.model.fields import Arguments
+from erstwhile.model.fields import Arguments, JsonObject
 from erstwhile.model.status import Backlog, Flushed, Status
 from erstwhile.model.streams import EventPage
 from erstwhile.model.transfer import ExportPage, Imported, ItemRecord, TransferRecord
-from erstwhile.store import episodes, jobs, migrate
+from erstwhile.store import Transaction, episodes, jobs, migrate
 from erstwhile.store import streams as stream_rows
 from erstwhile.tools import rendering
 from erstwhile.tools.episodic import QueryEvents, events_page
@@ -40,6 +41,7 @@ class Export(Arguments):
 
 class Import(Write):
     records: list[TransferRecord]
+    include_forgotten: bool = False
 
 
 @operation("memory_status", "read", rendering.as_json)
@@ -74,7 +76,9 @@ def flush(session: Session, args: Flush) -> Flushed:
 @operation("memory_reindex", "admin", rendering.as_json)
 def reindex(session: Session, args: Reindex) -> Backlog:
     """Switch the workspace to the configured embedding model, rebuild its keyword index, and queue every episode."""
-    reindexing.reindex(session.store, session.workspace, session.model)
+    reindexing.check(session.model)
+    session.write(args, lambda tx, now: reindexing.begin(tx, session.model))
+    reindexing.rebuild(session.store, session.workspace)
     session.after_write()
     with session.read() as tx:
         return session.worker.backlog(tx)
@@ -85,7 +89,9 @@ def events(session: Session, args: QueryEvents) -> EventPage:
     """Read events as episodic_query_events does; with neither memoryId nor swarmId, from every active stream."""
     everywhere = args.memory_id is None and args.swarm_id is None
     with session.read() as tx:
-        stream = None if everywhere else streams.find(tx, args.memory_id, args.swarm_id)
+        stream = streams.by_either_id(tx, args.memory_id) if args.memory_id and not args.swarm_id else None
+        if not (stream or everywhere):
+            stream = streams.find(tx, args.memory_id, args.swarm_id)
         return events_page(tx, args, session.now(), stream and streams.active(stream), everywhere)
 
 
@@ -102,4 +108,8 @@ def import_records(session: Session, args: Import) -> Imported:
     for index, record in enumerate(args.records):
         if isinstance(record, ItemRecord):
             record.check_size(session.config.limits, f"records[{index}].")
-    return Imported(**session.write(args, lambda tx, now: importing.take_in(tx, args.records, now).model_dump()))
+
+    def take_in(tx: Transaction, now: datetime) -> JsonObject:
+        return importing.Intake(tx, now, args.include_forgotten).take(args.records).model_dump()
+
+    return Imported(**session.write(args, take_in))

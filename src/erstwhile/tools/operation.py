@@ -3,16 +3,29 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, get_type_hints
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from erstwhile.model.access import Permission
 from erstwhile.model.fields import Arguments, JsonObject, Record
 from erstwhile.tools.session import Session
 
 In = TypeVar("In", bound=Arguments)
 Out = TypeVar("Out", bound=Record)
-Permission = Literal["read", "write", "admin"]
+
+REFUSAL_SCHEMA: JsonObject = {
+    "type": "object",
+    "properties": {
+        "error": {
+            "type": "object",
+            "properties": {"code": {"type": "string"}, "message": {"type": "string"}},
+            "required": ["code", "message"],
+        },
+        "llmContent": {"type": "string"},
+    },
+    "required": ["error", "llmContent"],
+}
 
 
 @dataclass(frozen=True)

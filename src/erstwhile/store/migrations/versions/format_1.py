@@ -1,4 +1,4 @@
-"""Format 1: the log, its indexes and the queue."""
+"""Format 1: the log, its indexes, the queue and keys."""
 
 from typing import Any
 
@@ -28,7 +28,11 @@ def upgrade() -> None:
     _log()
     _indexes()
     _bookkeeping()
-    _sqlite_search()
+    if op.get_bind().dialect.name == "sqlite":
+        _sqlite_search()
+    else:
+        # Every search reads the list of pending entries, so it is kept short.
+        op.execute("CREATE INDEX passages_by_term ON passages USING gin (terms) WITH (gin_pending_list_limit = 256)")
 
 
 def _log() -> None:
@@ -93,6 +97,18 @@ def _bookkeeping() -> None:
     _table("receipts", ["request"], {"request": Text, "fingerprint": Text, "written_at": BigInteger, "result?": Text})
     _index("receipts_by_age", "written_at")
     _table("tombstones", ["digest"], {"digest": Text}, rowid=False)
+    _table(
+        "api_keys",
+        ["id"],
+        {
+            "id": Text,
+            "name?": Text,
+            "permission": Text,
+            "hash": Text,
+            "created_at": BigInteger,
+            "revoked_at?": BigInteger,
+        },
+    )
 
 
 def _sqlite_search() -> None:

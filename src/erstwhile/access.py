@@ -1,0 +1,54 @@
+"""Making, checking and revoking the keys that a server asks for."""
+
+import hashlib
+import hmac
+import secrets
+from datetime import UTC, datetime
+
+from erstwhile.errors import InvalidError, NotFoundError, UnauthenticatedError, quoted, suggestion
+from erstwhile.model.access import PERMISSIONS, ApiKey, read_key, write_key
+from erstwhile.store import Store, keys
+from erstwhile.text.masking import mask
+
+
+def create_key(store: Store, workspace: str, permission: str, name: str | None = None) -> tuple[str, ApiKey]:
+    """A new key, which can't be read back later, and its record."""
+    if permission not in PERMISSIONS:
+        raise InvalidError(f"permission {quoted(permission)} is unknown; {suggestion(permission, PERMISSIONS)}")
+    fields = {"workspace": workspace, "name": name, "permission": permission, "created_at": datetime.now(UTC)}
+    record = ApiKey.model_validate({"id": secrets.token_hex(6), **fields})
+    key = write_key(workspace, record.id, secrets.token_hex(24))
+    with store.write(workspace) as tx:
+        keys.add(tx, record, _hash(key))
+    return key, record
+
+
+def list_keys(store: Store, workspace: str | None) -> list[ApiKey]:
+    return [key for key in keys.of_every_workspace(store) if workspace in (None, key.workspace)]
+
+
+def revoke_key(store: Store, workspace: str | None, key_or_id: str) -> ApiKey:
+    key_id = claimed[1] if (claimed := read_key(key_or_id)) else key_or_id
+    for key in list_keys(store, workspace):
+        if key.id == key_id:
+            now = datetime.now(UTC)
+            with store.write(key.workspace) as tx:
+                keys.revoke(tx, key.id, now)
+            return key.model_copy(update={"revoked_at": key.revoked_at or now})
+    raise NotFoundError(f"no key has the id {quoted(mask(key_id))}; `erstwhile keys list` shows them")
+
+
+def authenticate(store: Store, key: str | None) -> ApiKey:
+    if not key:
+        raise UnauthenticatedError("send a key as `Authorization: Bearer KEY`; `erstwhile keys create` makes one")
+    if claimed := read_key(key):
+        with store.read(claimed[0]) as tx:
+            found = keys.find(tx, claimed[1])
+        if found and hmac.compare_digest(found[1], _hash(key)) and found[0].revoked_at is None:
+            return found[0]
+    raise UnauthenticatedError("the key is unknown or revoked")
+
+
+def _hash(key: str) -> str:
+    # A key has 192 random bits, so a fast hash is enough: there is no dictionary to try.
+    return hashlib.sha256(key.encode()).hexdigest()

@@ -1,0 +1,121 @@
+"""Commands for running a shared store: the server, its keys, sharding and backups."""
+
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from erstwhile.cli.app import AsJson, Target, app, command
+from erstwhile.cli.output import print_json, say, warn
+from erstwhile.errors import InvalidError, UnavailableError
+
+_PANEL = "For a team"
+
+keys = typer.Typer(help="Create, list and revoke the keys that a server asks for.", no_args_is_help=True)
+database = typer.Typer(help="Look after a PostgreSQL store.", no_args_is_help=True)
+app.add_typer(keys, name="keys", rich_help_panel=_PANEL)
+app.add_typer(database, name="db", rich_help_panel=_PANEL)
+
+
+@command("serve", _PANEL)
+def serve(
+    target: Target,
+    host: Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="Default: 8377. With 0, any free port.")] = None,
+    allowed_hosts: Annotated[
+        list[str] | None, typer.Option("--allow-host", help="A name by which clients reach the server. Repeatable.")
+    ] = None,
+    rate_limit: Annotated[float | None, typer.Option(help="Requests a second for each key; 0 for no limit.")] = None,
+) -> None:
+    """Serve REST, server-sent events and MCP over HTTP, and run the worker."""
+    if not (find_spec("fastapi") and find_spec("prometheus_client")):
+        raise UnavailableError('serving needs the server extra: in the clone, run pip install ".[server]"')
+    from erstwhile import server
+    from erstwhile.config import ServingConfig, store_address
+    from erstwhile.model.validation import parse
+
+    config = target.settings()
+    flags = {"host": host, "port": port, "allowed_hosts": allowed_hosts, "rate_limit": rate_limit}
+    serving = parse(ServingConfig, vars(config.serving) | ServingConfig.without_nulls(flags))
+    server.serve(store_address(target.store, config), config.model_copy(update={"serving": serving}))
+
+
+@command("create", group=keys)
+def create_key(
+    target: Target,
+    permission: Annotated[str, typer.Option(help="read, write or admin. Each includes those before it.")] = "write",
+    name: Annotated[str | None, typer.Option(help="A note of who holds it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a key for a workspace, and print it. It can't be shown again."""
+    from erstwhile import access
+    from erstwhile.config import workspace_name
+
+    with closing(target.open_store()) as store:
+        key, record = access.create_key(store, workspace_name(target.workspace, target.settings()), permission, name)
+    print_json({"key": key, **record.model_dump(mode="json")}) if as_json else say(key)
+    warn(f"Created key {record.id}, with {record.permission} permission in the workspace {record.workspace}.")
+
+
+@command("list", group=keys)
+def list_keys(target: Target, as_json: AsJson = False) -> None:
+    """List the keys of every workspace, or of the one that --workspace names."""
+    from erstwhile import access
+
+    with closing(target.open_store()) as store:
+        found = access.list_keys(store, target.workspace)
+    if as_json:
+        print_json({"keys": [key.model_dump(mode="json") for key in found]})
+        return
+    for key in found:
+        state = f"revoked {key.revoked_at:%Y-%m-%d}" if key.revoked_at else f"created {key.created_at:%Y-%m-%d}"
+        say(f"{key.id}  {key.permission:5}  {state}  {key.workspace}  {key.name or ''}".rstrip())
+    if not found:
+        say("No keys.")
+
+
+@command("revoke", group=keys)
+def revoke_key(
+    target: Target, key: Annotated[str, typer.Argument(help="The key's id, or the key.")], as_json: AsJson = False
+) -> None:
+    """Stop a key from working, on every server, at once."""
+    from erstwhile import access
+
+    with closing(target.open_store()) as store:
+        record = access.revoke_key(store, target.workspace, key)
+    print_json(record.model_dump(mode="json")) if as_json else say(f"Revoked key {record.id}.")
+
+
+@command("distribute", group=database)
+def distribute(
+    target: Target,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the SQL and change nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Shard the tables by workspace on a Citus cluster."""
+    from erstwhile.store import sharding
+
+    if dry_run:
+        statements = list(sharding.statements().values())
+        print_json({"statements": statements}) if as_json else say("\n".join(f"{one};" for one in statements))
+        return
+    with closing(target.open_store()) as store:
+        tables = sharding.distribute(store)
+    print_json({"distributed": tables}) if as_json else say(f"Distributed: {', '.join(tables) or 'nothing new'}.")
+
+
+@command("backup", "Upkeep")
+def backup(
+    target: Target,
+    destination: Annotated[Path, typer.Argument(help="The file to write.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a SQLite store, with all its workspaces and keys, while it is in use."""
+    if destination.exists() and not force:
+        raise InvalidError(f"{destination} exists; add --force to replace it")
+    with closing(target.open_store(must_exist=True)) as store:
+        store.back_up(str(destination))
+    print_json({"backup": str(destination)}) if as_json else say(f"Backed up {store.location} to {destination}.")

@@ -1,0 +1,66 @@
+"""The HTTP server: REST, server-sent events and MCP over one store. It holds no state of its own."""
+
+import logging
+import signal
+import socket
+from contextlib import closing
+from types import FrameType
+
+import uvicorn
+
+from erstwhile.config import Config
+from erstwhile.errors import UnavailableError
+from erstwhile.local import Local
+from erstwhile.server import logs
+from erstwhile.server.app import create_app
+from erstwhile.server.service import Service
+
+_DRAIN_SECONDS = 20
+# Longer than clients and proxies keep an idle connection, so that they are the ones to close it.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def serve(address: str, config: Config) -> None:
+    """Serves until SIGINT or SIGTERM, then finishes the requests in progress."""
+    with _listen(config.serving.host, config.serving.port) as listener, closing(Local(address, config)) as local:
+        logs.configure()
+        service = Service(local)
+
+        class Server(uvicorn.Server):
+            def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+                service.closing.set()
+                super().handle_exit(sig, frame)
+
+        server = Server(
+            uvicorn.Config(
+                create_app(service),
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                timeout_graceful_shutdown=_DRAIN_SECONDS,
+            )
+        )
+        # Uvicorn raises the signal again once it has stopped, which would kill us before the store is closed.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        if config.background:
+            local.work_in_background()
+        host, port = listener.getsockname()[:2]
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        logs.event(logging.INFO, "listening", url=url, store=local.store.location)
+        # Where the store is, is the operator's business and not a client's.
+        local.store.location = "this server"
+        server.run([listener])
+    logs.event(logging.INFO, "stopped")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise UnavailableError(f"can't listen on {host}:{port}: {error.strerror}") from None
+    # Connections inherit this. Without it, each small reply would wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

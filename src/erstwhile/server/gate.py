@@ -1,0 +1,103 @@
+"""What a request must pass before any route sees it: Host, Origin, key, rate and size."""
+
+import ipaddress
+import math
+import time
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
+
+from anyio import to_thread
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from erstwhile import access
+from erstwhile.errors import DeniedError, ErstwhileError, RateLimitedError, quoted
+from erstwhile.server.service import Service, Visit, refusal
+
+# Everything else needs a key, so a new route is closed until it is listed here.
+PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/openapi.json"})
+
+_BURST_SECONDS = 10
+
+
+class RateLimit:
+    """A token bucket for each key."""
+
+    def __init__(self, per_second: float) -> None:
+        self._rate = per_second
+        self._capacity = max(per_second * _BURST_SECONDS, 1)
+        self._buckets: dict[str, tuple[float, float]] = {}
+
+    def wait(self, key_id: str, now: float) -> int:
+        """0 if the key may make a request now, which is then counted; else the seconds until it may."""
+        if not self._rate:
+            return 0
+        tokens, counted_at = self._buckets.get(key_id, (self._capacity, now))
+        tokens = min(self._capacity, tokens + (now - counted_at) * self._rate)
+        self._buckets[key_id] = (tokens - 1 if tokens >= 1 else tokens, now)
+        return 0 if tokens >= 1 else math.ceil((1 - tokens) / self._rate)
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._local = service.local
+        self._serving = service.local.config.serving
+        self._rate_limit = RateLimit(self._serving.rate_limit)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        headers, visit, wait = Headers(scope=scope), Visit.of(scope), 1
+        try:
+            self._check_place(headers.get("host", ""), headers.get("origin"))
+            if scope["path"] not in PUBLIC_PATHS:
+                scheme, _, token = headers.get("authorization", "").partition(" ")
+                visit.token = token.strip() if scheme.lower() == "bearer" else None
+                visit.key = await to_thread.run_sync(access.authenticate, self._local.store, visit.token)
+                if wait := self._rate_limit.wait(visit.key.id, time.monotonic()):
+                    raise RateLimitedError(f"this key may make {self._serving.rate_limit:g} requests a second")
+                receive = await self._bounded(headers, receive)
+        except ErstwhileError as error:
+            await refusal(error, max(wait, 1))(scope, receive, send)
+            return
+        await self._app(scope, receive, send)
+
+    def _check_place(self, host: str, origin: str | None) -> None:
+        """Keeps out web pages: one that rebinds its own name to our address, and one that calls from another site."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+        except ValueError:
+            name = ""
+        allowed = ("localhost", self._serving.host, *self._serving.allowed_hosts)
+        if not _is_address(name) and not any(fnmatchcase(name, pattern.lower()) for pattern in allowed):
+            raise DeniedError(f"the host {quoted(name)} is not in this server's serving.allowed_hosts")
+        if origin is not None and origin not in (f"http://{host}", f"https://{host}", *self._serving.allowed_origins):
+            raise DeniedError(f"the origin {quoted(origin)} is not in this server's serving.allowed_origins")
+
+    async def _bounded(self, headers: Headers, receive: Receive) -> Receive:
+        """Reads the body, stopping at the limit, and returns a `receive` that gives it again."""
+        limits = self._local.config.limits
+        limits.check("request_bytes", int(headers.get("content-length", 0)), "the request")
+        body = bytearray()
+        while True:
+            message = await receive()
+            body += message.get("body", b"")
+            limits.check("request_bytes", len(body), "the request")
+            if not message.get("more_body"):
+                break
+        waiting = [{**message, "body": bytes(body)}]
+
+        async def again() -> Message:
+            return waiting.pop() if waiting else await receive()
+
+        return again
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
