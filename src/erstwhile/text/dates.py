@@ -1,0 +1,241 @@
+"""Finds the English phrases that point at a day or a period, and works out which days they mean."""
+
+import re
+import string
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from erstwhile.text.periods import SEASONS, Period, months, moved, part_of, shifted, yearly
+
+
+@dataclass(frozen=True)
+class DatePhrase:
+    """A phrase at `text[start:end]`, and the days from `first` to `last` inclusive."""
+
+    text: str
+    start: int
+    end: int
+    first: date
+    last: date
+    # True for "yesterday" or "Thursday", which count from the time of writing.
+    relative: bool
+    # False for "May 3" or "in June", whose year is a guess.
+    has_year: bool
+
+
+_MONTH = (
+    "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
+    "|nov(?:ember)?|dec(?:ember)?"
+)
+_MONTHS = [name[:3] for name in _MONTH.split("|") if name[:1] != "t"]
+_WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+_WEEKDAY = "(?:mon|tues|wednes|thurs|fri|satur|sun)day"
+_NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
+_VAGUE = {"few": (2, 5), "couple": (2, 3), "several": (3, 7)}
+_DAYS_AWAY = {"the day before yesterday": -2, "yesterday": -1, "last night": -1, "the day after tomorrow": 2}
+_STEPS = {"last": -1, "past": -1, "previous": -1, "this past": -1, "this": 0, "next": 1, "coming": 1}
+
+_M = rf"(?P<month>{_MONTH})"
+_D = r"(?P<day>[0-3]?[0-9])(?P<nth>st|nd|rd|th)?"
+_Y = r"(?P<year>(?:19|20)[0-9]{2})"
+_ON = rf"(?:(?:{_WEEKDAY}|{'|'.join(_WEEKDAYS)}),? )?"
+_SEASON = rf"(?P<season>{'|'.join(SEASONS)})"
+_UNIT = r"(?P<unit>day|night|weekend|week|month|quarter|year)s?"
+_COUNT = rf"(?P<count>[0-9]{{1,4}}|(?:a )?(?:few|couple(?: of)?)|several|an?|{'|'.join(_NUMBERS)})"
+_WHICH = r"(?P<which>this past|this coming|last|next|this)"
+_PART = (
+    r"(?:(?P<part>early|late|mid|(?:start|beginning|middle|end) of"
+    r"|(?:first|second|third|fourth|last|1st|2nd|3rd|4th) week(?:end)? (?:of|in))[ -])?"
+)
+
+_HINT = re.compile(
+    rf"day|night|week|month|year|tomorrow|[0-9]{{4}}|\b(?:{_MONTH}|last|next|this|{'|'.join(SEASONS)})\b"
+)
+_CUE = re.compile(r"\b(?:in|since|during|of|by|until|till|from|before|after|around|through|for|between) $")
+_DAY_CUE = re.compile(r"\b(?:on|by|since|until|till|from|before|after|due|for) (?:the )?$")
+_HABIT = re.compile(r"\b(?:every|each|per) (?:other )?$")
+_DETERMINER = re.compile(r"\b(?:the|my|our|his|her|their|your|its|a) $")
+_QUANTITY = re.compile(r" ?%| (?:ms|[kmg]i?b|px|(?!was\b|this\b|[a-z]*[siu]s\b|has\b|does\b|its\b)[a-z]{3,}s|people)\b")
+_PAST = re.compile(
+    r"\b(?:was|were|did|had|(?:was|were|did)n['’]?t|went|got|saw|met|took|made|came|said|told|ran|broke|left|sent|wrote"
+    r"|bought|found|gave|ate|won|lost|spoke|began|chose|spent|felt|built|paid|since|been"
+    r"|(?!(?:schedul|plann|book|expect|postpon|suppos|excit)ed)[a-z]{1,20}[a-df-z]ed)\b"
+)
+_FUTURE = re.compile(r"\b(?:will|shall|going to|gonna|let['’]?s|due|planning|upcoming)\b|['’]ll\b")
+_SENTENCE_END = re.compile(r"[.!?]\s|\n")
+# Unlike str.lower, this keeps every offset.
+_LOWER = str.maketrans(string.ascii_uppercase + "\xa0", string.ascii_lowercase + " ")
+_REACH = 120
+
+
+@dataclass(frozen=True)
+class _Found:
+    """A match of one rule, with its surroundings."""
+
+    match: re.Match[str]
+    original: str
+    today: date
+
+    def __getitem__(self, group: str) -> str:
+        return (self.match[group] or "") if group in self.match.re.groupindex else ""
+
+    def follows(self, cue: re.Pattern[str]) -> bool:
+        return bool(cue.search(self.match.string, max(0, self.match.start() - 16), self.match.start()))
+
+    def tense(self) -> int:
+        """-1 in a sentence about the past, 1 in one about the future, and otherwise 0."""
+        text, (start, end) = self.match.string, self.match.span()
+        before = _SENTENCE_END.split(text[max(0, start - _REACH) : start])[-1]
+        after = _SENTENCE_END.split(text[end : end + _REACH])[0]
+        for words in (before, after):
+            if _FUTURE.search(words):
+                return 1
+            if _PAST.search(words):
+                return -1
+        return 0
+
+    def month(self) -> int:
+        return int(self["month"]) if self["month"].isdigit() else _MONTHS.index(self["month"][:3]) + 1
+
+    def may_be_a_verb(self) -> bool:
+        return self["month"] in ("may", "march", "mar", "dec") and self.original[self.match.start("month")].islower()
+
+    def counts(self) -> tuple[int, int]:
+        word = self["count"].removeprefix("a ").removesuffix(" of")
+        count = int(word) if word.isdigit() else _NUMBERS.index(word) + 1 if word in _NUMBERS else 1
+        return _VAGUE.get(word, (count, count))
+
+
+def _calendar_day(found: _Found) -> Period | None:
+    month, day, today = found.month(), int(found["day"]), found.today
+    if found["year"]:
+        return shifted(date(int(found["year"]), month, day), "day", 0)
+    if found.may_be_a_verb() and not found["nth"] and not found.follows(_DAY_CUE):
+        return None
+    # 29 February may be four years away.
+    periods = [months(year, month) for year in range(today.year - 4, today.year + 5)]
+    days = [last.replace(day=day) for _, last in periods if day <= last.day]
+    tense = found.tense()
+    nearest = min((each for each in days if (each - today).days * tense >= 0), key=lambda each: abs(each - today))
+    return nearest, nearest
+
+
+def _month_or_season(found: _Found) -> Period | None:
+    first, count = (SEASONS[found["season"]], 3) if found["season"] else (found.month(), 1)
+    if found["year"]:
+        return months(int(found["year"]), first, count)
+    if found["of_year"]:
+        return months(found.today.year + _STEPS[found["of_year"]], first, count)
+    if found["which"]:
+        if found["which"] == "this" and found.may_be_a_verb():
+            return None
+        which = {"this past": "last", "this coming": "next"}.get(found["which"], found["which"])
+        return yearly(found.today, first, count, which)
+    if not found["part"] and (found["season"] or not found.follows(_CUE)):
+        return None
+    if not found["part"] and found.may_be_a_verb() and not found.follows(re.compile(r"\b(?:in|since|until) $")):
+        return None
+    coming = found.tense() > 0 and first != found.today.month
+    return yearly(found.today, first, count, "next" if coming else "latest")
+
+
+def _year(found: _Found) -> Period | None:
+    if found["quarter"]:
+        return months(int(found["year"]), 3 * int(found["quarter"]) - 2, 3)
+    counts_things = _QUANTITY.match(found.match.string, found.match.end())
+    return months(int(found["year"]), 1, 12) if (found["part"] or found.follows(_CUE)) and not counts_things else None
+
+
+def _named_day(found: _Found) -> Period:
+    name = found["name"]
+    return shifted(found.today, "day", _DAYS_AWAY.get(name, 1 if name == "tomorrow" else 0))
+
+
+def _weekday(found: _Found) -> Period | None:
+    if found.follows(_HABIT):
+        return None
+    ahead = _WEEKDAYS.index(found["weekday"][:3]) - found.today.weekday()
+    if found["of_week"]:
+        days = ahead + 7 * _STEPS[found["of_week"]]
+    elif found["which"] in ("last", "this past"):
+        days = ahead % 7 - 7
+    elif found["which"] == "next":
+        days = ahead % 7 or 7
+    else:
+        days = -(-ahead % 7) if found.tense() < 0 else ahead % 7
+    return shifted(found.today, "day", days)
+
+
+def _adjacent_unit(found: _Found) -> Period | None:
+    # "The last week of term" and "my last year" don't count from today.
+    if found.follows(_DETERMINER):
+        return None
+    steps = _STEPS.get(found["which"], 1 if found["unit"] != "weekend" else 0)
+    if (found["which"], found["unit"]) == ("this", "weekend") and found.today.weekday() < 5 and found.tense() < 0:
+        steps = -1
+    return shifted(found.today, found["unit"], steps)
+
+
+def _distance(found: _Found) -> Period | None:
+    sign = -1 if found["ago"] else 1
+    # "Built it in two days" tells how long it took.
+    if found["within"] and found.tense() < 0:
+        return None
+    periods = [shifted(found.today, found["unit"], sign * count) for count in found.counts()]
+    return min(periods)[0], max(periods)[1]
+
+
+def _stretch(found: _Found) -> Period:
+    step = _STEPS[found["which"]]
+    other = moved(found.today, found["unit"], step * found.counts()[1])
+    return min(found.today, other), max(found.today, other)
+
+
+_Resolver = Callable[[_Found], Period | None]
+# Each rule is a pattern, its resolver, and whether the phrase is relative. No phrase touches an id, path or version.
+_RULES: list[tuple[re.Pattern[str], _Resolver, bool]] = [
+    (re.compile(rf"(?<![\w/#@$=.-]){pattern}(?![\w@]|[-./:,][0-9]|[./][a-z]{{1,4}}\b)"), resolve, relative)
+    for pattern, resolve, relative in (
+        (r"(?P<year>[0-9]{4})([-/])(?P<month>[01][0-9])\2(?P<day>[0-3][0-9])(?:t[0-9:.+-]{4,30}(?<=[0-9])z?)?",
+         _calendar_day, False),
+        (rf"{_ON}{_D}(?: of |[ -]){_M}(?:\.?(?:, ?|[ -]){_Y})?", _calendar_day, False),
+        (rf"{_ON}{_M}\.? (?:the )?{_D}(?:(?:, ?| ){_Y})?", _calendar_day, False),
+        (rf"{_PART}(?:{_M}|{_SEASON})(?:,? (?:of )?(?:{_Y}|(?P<of_year>last|this|next) year))?",
+         _month_or_season, False),
+        (rf"{_PART}{_WHICH} (?:{_M}|{_SEASON})", _month_or_season, True),
+        (rf"{_PART}(?:q(?P<quarter>[1-4]) )?{_Y}", _year, False),
+        (r"(?P<name>the day (?:before yesterday|after tomorrow)|yesterday|tomorrow|today|tonight|last night"
+         r"|this (?:morning|afternoon|evening))", _named_day, True),
+        (rf"(?:{_WHICH} )?(?P<weekday>{_WEEKDAY})(?: (?:of )?(?P<of_week>last|this|next) week)?", _weekday, True),
+        (rf"(?P<which>last|next) (?P<weekday>{'|'.join(_WEEKDAYS)}|tues|weds|thurs?)", _weekday, True),
+        (rf"{_PART}{_WHICH} (?P<unit>weekend|week|month|quarter|year)", _adjacent_unit, True),
+        (rf"{_COUNT} {_UNIT} (?:(?P<ago>ago|back)|from now)", _distance, True),
+        (rf"(?P<within>in) {_COUNT} {_UNIT}", _distance, True),
+        (rf"(?:the )?(?P<which>past|last|previous|next|coming) {_COUNT} {_UNIT}(?! of\b)", _stretch, True),
+        (r"the (?P<which>past|last|coming) (?P<unit>week|month|quarter|year)(?! of\b)", _stretch, True),
+    )
+]  # fmt: skip
+
+
+def find_dates(text: str, at: datetime) -> list[DatePhrase]:
+    """The date phrases of a text written at `at`, in order and without overlaps."""
+    lowered = text.translate(_LOWER)
+    if not _HINT.search(lowered):
+        return []
+    matches = [(each, resolve, relative) for rule, resolve, relative in _RULES for each in rule.finditer(lowered)]
+    phrases: list[DatePhrase] = []
+    for match, resolve, relative in sorted(matches, key=lambda each: (each[0].start(), -each[0].end())):
+        start, end = match.span()
+        if phrases and start < phrases[-1].end:
+            continue
+        found = _Found(match, text, at.date())
+        try:
+            if period := resolve(found):
+                first, last = part_of(period, found["part"]) if found["part"] else period
+                counted = relative or bool(found["of_year"])
+                has_year = counted or bool(found["year"])
+                phrases.append(DatePhrase(text[start:end], start, end, first, last, counted, has_year))
+        except (ValueError, OverflowError):
+            continue  # The calendar has no such day.
+    return phrases
