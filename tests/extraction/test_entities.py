@@ -1,0 +1,90 @@
+from datetime import date
+
+import pytest
+
+from erstwhile.extraction.names import entity_key
+from erstwhile.model.extraction import Mention
+
+
+def listed(extraction):
+    return ", ".join(f"{each.name}:{each.kind}" for each in extraction.entities)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "Move the security review of the billing dashboard to Friday, the Twilio part is late.",
+            "security review:event, billing dashboard:feature, Friday:temporal, Twilio:technology",
+        ),
+        ("<@U12AB> see <https://example.com/a.py|OPS-12> :rocket: @here", "U12AB:person, OPS-12:ticket"),
+        ("priya said k8s is down, Kubernetes again", "priya:person, k8s:technology"),
+        ("`retry` in lib/net.py calls parse_url()", "retry:identifier, lib/net.py:file, parse_url:identifier"),
+        ("v2.3.1 closes #456 and CVE-2021-1234", "v2.3.1:version, #456:ticket, CVE-2021-1234:ticket"),
+        ("We rewrote it in Rust, not C++ or C#.", "Rust:language, C++:language, C#:language"),
+        ("Thanks, Oyelaran! We flew to Tromsø.", "Oyelaran:person, Tromsø:place"),
+        ("We swam in Lake Bled with Dr. Novak.", "Lake Bled:place, Novak:person"),
+        ("We got a puppy named Oscar.", "Oscar:other"),
+        ("Try this:\n```\nWhen Paris: load_all()\n```", "load_all:identifier"),
+    ],
+)
+def test_text_names_its_entities(extracted, text, expected):
+    assert listed(extracted(text)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Go mark the rust on the windows, then rest.",
+        "THIS IS REALLY BAD, PLEASE HELP",
+        "It took 2.5 hours and SHA-256 from 10.0.0.1, we're #1",
+        "mail bob@example.com or see https://example.com/redis/setup.py",
+        "Great customer service, and what a good game!",
+        "Signed-off-by: Laura Holt <laura@example.com>",
+    ],
+)
+def test_ordinary_words_and_addresses_are_not_entities(extracted, text):
+    assert listed(extracted(text)) == ""
+
+
+def test_dates_count_from_the_episode(extracted):
+    day = date(2024, 7, 16)
+    assert extracted("It rained yesterday").entities == [Mention("yesterday", "temporal", day, day)]
+
+
+def test_author_is_a_person_unless_the_event_was_appended(extracted):
+    assert listed(extracted("done", author="ola")) == "ola:person"
+    assert listed(extracted("done", author="cron", event_type="job.done")) == ""
+
+
+def test_metadata_names_entities(extracted):
+    metadata = {
+        "files_changed": ["app/main.go", {"path": "notes.md"}, None, [1]],
+        "pr_number": 7,
+        "assignee": {"login": "ola"},
+        "decided_by": True,
+        "sprint": 3,
+    }
+    assert listed(extracted("done", type="code", metadata=metadata)) == (
+        "#7:ticket, ola:person, Sprint 3:event, Go:language, app/main.go:file, notes.md:file"
+    )
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("@Zoë’s", "zoe"),
+        ("Postgres", "PostgreSQL"),
+        ("k8s", "Kubernetes"),
+        ("login_flow", "Login Flow", "login-flow"),
+        ("v1.2.3", "1.2.3"),
+        ("./src/a.py", "src\\a.py"),
+    ],
+)
+def test_spellings_of_one_thing_share_a_key(names):
+    assert len(set(map(entity_key, names))) == 1
+
+
+def test_different_things_keep_their_own_keys():
+    names = ["C", "C++", "C#", "a/b.py", "ab.py", "a_b.py", "1.2.3", "12.3", "CVE-2021-12", "CVE-202-112", "@", "-"]
+    assert len(set(map(entity_key, names))) == len(names)
