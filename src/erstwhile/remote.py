@@ -37,7 +37,7 @@ class Remote:
             url = httpx2.URL(address)
         except httpx2.InvalidURL:
             raise InvalidError("store is not a valid http(s) URL") from None
-        if url.userinfo or url.query or not url.host:
+        if url.userinfo or url.query or not url.host or url.path.rstrip("/").endswith(("/mcp", "/v1")):
             raise InvalidError("a server's URL is http(s)://host:port; the key goes in api_key or ERSTWHILE_API_KEY")
         self._address = str(url).rstrip("/")
         self._has_key = bool(key)

@@ -146,7 +146,7 @@ def test_the_demo_tells_its_story_and_leaves_no_store():
 def test_recall_takes_up_what_an_earlier_command_left():
     run("remember", "The puppy chewed my slippers.")
     assert "puppy" in run("recall", "dog", "--config", "empty.yaml").stdout
-    assert "is empty" in run("recall", "dog", "-w", "defualt").stderr
+    assert "is empty. Its other workspaces: default." in run("recall", "dog", "-w", "defualt").stderr
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -11,7 +12,7 @@ import typer
 
 from erstwhile import __version__
 from erstwhile.cli.output import print_json, warn
-from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError
+from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError, quoted
 
 if TYPE_CHECKING:
     from erstwhile import store as stores
@@ -60,6 +61,17 @@ class Target:
         from erstwhile.memory import Memory
 
         return Memory(self.store, self.workspace, self.settings().model_copy(update={"background": False}))
+
+    def note_if_empty(self, memory: "Memory") -> None:
+        """A mistyped store or workspace looks like an empty one, so say where we looked and what else is there."""
+        if (now := memory.status()).episodes:
+            return
+        others = []
+        if not memory.is_remote:
+            with closing(self.open_store()) as store:
+                others = [name for name in store.workspaces() if name != now.workspace]
+        rest = f" Its other workspaces: {', '.join(others)}." if others else ""
+        warn(f"note: the workspace {quoted(now.workspace)} of {now.store} is empty.{rest}")
 
     def open_store(self, *, must_exist: bool = False) -> "stores.Store":
         from erstwhile.config import store_address

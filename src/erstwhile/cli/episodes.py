@@ -118,8 +118,8 @@ def recall(
             # For someone who only runs short commands, this is where what earlier ones left behind gets done.
             memory.flush(timeout=0)
         hits = memory.recall(text, k, max_tokens=max_tokens, min_score=min_score, **where)
-        if not hits and not (now := memory.status()).episodes:
-            hits.notices.append(f"The workspace {quoted(now.workspace)} of {now.store} is empty.")
+        if not hits:
+            target.note_if_empty(memory)
     if as_json:
         listed = [hit.model_dump(mode="json") for hit in hits]
         print_json({"hits": listed, "omitted": hits.omitted, "notices": hits.notices})

@@ -64,7 +64,7 @@ def list_keys(target: Target, as_json: AsJson = False) -> None:
     """List the keys of every workspace, or of the one that --workspace names."""
     from erstwhile import access
 
-    with closing(target.open_store()) as store:
+    with closing(target.open_store(must_exist=target.store is not None)) as store:
         found = access.list_keys(store, target.workspace)
     if as_json:
         print_json({"keys": [key.model_dump(mode="json") for key in found]})

@@ -77,6 +77,7 @@ def _summarise(report: "ImportReport") -> None:
 def export(target: Target, as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False) -> None:
     """Write everything in the workspace to standard output, as JSON Lines that `import` restores."""
     with target.open() as memory, progress("Exporting") as advance:
+        target.note_if_empty(memory)
         for count, record in enumerate(memory.export(), 1):
             print_json(record)
             advance(count)

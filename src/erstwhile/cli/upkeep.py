@@ -13,6 +13,8 @@ def status(target: Target, as_json: AsJson = False) -> None:
     """Show the store's path, counts, backlog, failed jobs and model."""
     with target.open() as memory:
         now = memory.status()
+        if not now.episodes:
+            target.note_if_empty(memory)
     if as_json:
         print_json(now.model_dump(mode="json"))
         return

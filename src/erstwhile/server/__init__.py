@@ -49,8 +49,7 @@ def serve(address: str, config: Config) -> None:
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logs.event(logging.INFO, "listening", url=url, store=local.store.location)
-        # Where the store is, is the operator's business and not a client's.
-        local.store.location = "this server"
+        local.store.hide_location()
         server.run([listener])
     logs.event(logging.INFO, "stopped")
 

@@ -60,11 +60,11 @@ def create_app(service: Service) -> FastAPI:
     async def events(request: Request) -> Response:
         return await stream_events(service, request)
 
-    @app.get("/healthz")
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def health() -> Response:
         return JSONResponse({"status": "ok"})
 
-    @app.get("/readyz")
+    @app.api_route("/readyz", methods=["GET", "HEAD"])
     def readiness() -> Response:
         if service.closing.is_set() or not service.local.store.answers():
             raise UnavailableError("the server is stopping, or its store doesn't answer")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
 from erstwhile import access
-from erstwhile.errors import ErstwhileError
+from erstwhile.errors import ErstwhileError, UnavailableError
 from erstwhile.following import Follower
 from erstwhile.model.validation import parse_arguments
 from erstwhile.server.service import Service, Visit
@@ -47,7 +48,9 @@ async def _frames(service: Service, visit: Visit, follower: Follower) -> AsyncIt
             if service.closing.is_set():
                 return
             if time.monotonic() - checked >= _KEY_CHECK_SECONDS:
-                await to_thread.run_sync(access.authenticate, service.local.store, visit.token)
+                # An outage is waited out: while it lasts, there are no events to withhold either.
+                with suppress(UnavailableError):
+                    await to_thread.run_sync(access.authenticate, service.local.store, visit.token)
                 checked = time.monotonic()
             if event or time.monotonic() - sent >= _HEARTBEAT_SECONDS:
                 yield f"id: {event.cursor}\ndata: {_one_line(event.model_dump_json())}\n\n" if event else ":\n\n"

@@ -15,12 +15,12 @@ def event(level: int, name: str, error: BaseException | None = None, /, **fields
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        is_ours = record.name.startswith("erstwhile")
+        is_safe = record.name.startswith("erstwhile") or (record.name.startswith("uvicorn") and not record.args)
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             # A library may have put a request's contents in its message, so only the place that logged it is kept.
-            "event": record.getMessage() if is_ours else f"{record.name} at {record.funcName}:{record.lineno}",
+            "event": record.getMessage() if is_safe else f"{record.name} at {record.funcName}:{record.lineno}",
             **getattr(record, "fields", {}),
         }
         if record.exc_info and (error := record.exc_info[1]):

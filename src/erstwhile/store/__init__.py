@@ -1,5 +1,6 @@
 """All SQL. One module a table; only `sqlite`, `postgres` and the column types know which engine runs."""
 
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from erstwhile.store.base import Store, Transaction
 
 __all__ = ["Store", "Transaction", "open_store"]
 
+# A host with a port, or libpq's settings, which would otherwise name a new file.
+_NOT_A_PATH = re.compile(r"[\w.:@-]{2,}:\d+(?:/|$)|(?:host|hostaddr|dbname|user|port|password|service)=")
+
 
 def open_store(address: str, connections: int = 10, *, must_exist: bool = False) -> Store:
     """The store at a file path or a PostgreSQL URL, created or migrated as needed."""
@@ -15,6 +19,8 @@ def open_store(address: str, connections: int = 10, *, must_exist: bool = False)
     if not is_url:
         from erstwhile.store.sqlite import SqliteStore
 
+        if _NOT_A_PATH.match(address):
+            raise InvalidError("store looks like a server's address; write it as an http(s):// or postgresql:// URL")
         if must_exist and not Path(address).expanduser().exists():
             raise InvalidError(f"there is no store at {address}")
         return SqliteStore(address)

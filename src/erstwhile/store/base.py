@@ -1,5 +1,6 @@
 """A store and its transactions: what every engine shares, and the little that each must supply."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -14,6 +15,8 @@ from erstwhile.errors import UnavailableError
 from erstwhile.model.filters import Selection
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import workspaces
+
+logger = logging.getLogger("erstwhile")
 
 Item = TypeVar("Item")
 
@@ -98,6 +101,15 @@ class Store(ABC):
     def __init__(self, engine: Engine, location: str) -> None:
         self.engine = engine
         self.location = location
+        self._is_served = False
+
+    def hide_location(self) -> None:
+        """Keeps paths, hosts and the driver's messages out of what a server's clients are told."""
+        self.location, self._is_served = "this server", True
+
+    def workspaces(self) -> list[str]:
+        with self.connect(write=False) as connection:
+            return sorted(connection.scalars(select(workspaces.c.workspace)))
 
     @contextmanager
     def read(self, workspace: str) -> Iterator[Transaction]:
@@ -124,6 +136,9 @@ class Store(ABC):
             yield
         except DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]
+            if self._is_served:
+                logger.warning("The store failed with %s.", type(error.orig).__name__)
+                raise UnavailableError("the server can't use its store now") from error
             raise UnavailableError(f"the store at {self.location} can't be used: {cause}") from error
         except PoolTimeoutError as error:
             raise UnavailableError(f"the store at {self.location} has no free connection") from error
