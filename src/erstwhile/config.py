@@ -46,6 +46,21 @@ class EmbedderConfig(Arguments):
         return self
 
 
+class RerankerConfig(Arguments):
+    model: Name
+    file: str | None = None
+    candidates: int = Field(30, ge=1, le=1000)
+    threads: int | None = Field(None, ge=1)
+
+
+class LlmConfig(Arguments):
+    base_url: Name
+    model: Name
+    api_key: SecretStr | None = None
+    timeout: float = Field(60, gt=0)
+    extract: bool = True
+
+
 class ServingConfig(Arguments):
     host: Name = "127.0.0.1"
     port: int = Field(8377, ge=0, le=65535)
@@ -59,6 +74,8 @@ class Config(Arguments):
     store: str | None = None
     workspace: str | None = None
     embedder: EmbedderConfig = Field(default_factory=EmbedderConfig)
+    reranker: RerankerConfig | None = None
+    llm: LlmConfig | None = None
     limits: Limits = Field(default_factory=Limits)
     background: bool = True
     vacuum_on_forget: bool = True
@@ -86,8 +103,7 @@ def load_config(source: ConfigSource = None, *, trust_folder: bool = True) -> Co
     path = Path(path).expanduser()
     settings = _read(path)
     if path == _SHARED_FILE and not source:
-        # Here these two common names are more likely another program's.
-        settings = {name: value for name, value in settings.items() if name not in ("store", "workspace")}
+        settings = {name: value for name, value in settings.items() if _is_ours_in_a_shared_file(name, value)}
     return _anchored(_parse(settings, str(path)), path.resolve().parent)
 
 
@@ -107,14 +123,28 @@ def workspace_name(given: str | None, config: Config) -> str:
     return name
 
 
+def _is_ours_in_a_shared_file(name: object, value: object) -> bool:
+    """These names are so common that there they are more likely another program's."""
+    if name in ("llm", "reranker"):
+        ours = LlmConfig if name == "llm" else RerankerConfig
+        return (
+            isinstance(value, dict)
+            and ("base_url" if name == "llm" else "model") in value
+            and value.keys() <= ours.model_fields.keys()
+        )
+    return name not in ("store", "workspace")
+
+
 def _anchored(config: Config, folder: Path) -> Config:
     """A path in a file is meant from that file's folder, wherever the process was started."""
-    store, model = config.store, config.embedder.model
-    if store and "://" not in store:
-        store = str(folder / Path(store).expanduser())
-    if config.embedder.provider == "onnx" and (model.startswith(".") or (folder / model).is_dir()):
-        model = str(folder / model)
-    return config.model_copy(update={"store": store, "embedder": config.embedder.model_copy(update={"model": model})})
+    changes: dict[str, object] = {}
+    if config.store and "://" not in config.store:
+        changes["store"] = str(folder / Path(config.store).expanduser())
+    for name, section in (("embedder", config.embedder), ("reranker", config.reranker)):
+        is_local = section is not None and getattr(section, "provider", "onnx") == "onnx"
+        if section and is_local and (section.model.startswith(".") or (folder / section.model).is_dir()):
+            changes[name] = section.model_copy(update={"model": str(folder / section.model)})
+    return config.model_copy(update=changes)
 
 
 def _default_file(trust_folder: bool) -> Path | None:

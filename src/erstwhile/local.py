@@ -11,6 +11,7 @@ from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
 from erstwhile.model.validation import parse_arguments
 from erstwhile.providers.embedding import Embedder, embedding_model
+from erstwhile.providers.reranker import Reranker
 from erstwhile.store import jobs, open_store
 from erstwhile.tools.operation import In, Operation, Out
 from erstwhile.tools.session import Session
@@ -29,6 +30,7 @@ class Local:
         self.config = config
         self._clock = clock or partial(datetime.now, UTC)
         self._model = embedding_model(config.embedder, embedder)
+        self._reranker = Reranker(config.reranker) if config.reranker else None
         self.store = open_store(address, config.pool_size)
         self._worker = Worker(self.store, [Embedding(self.store, self._model)] if self._model else [])
         self._background: Background | None = None
@@ -44,7 +46,9 @@ class Local:
         if self._closed:
             raise UnavailableError("this memory is closed")
         parsed = parse_arguments(operation.input, arguments, self.config.limits)
-        session = Session(workspace, self.store, self.config, self._clock, self._model, self._worker, self._wake)
+        session = Session(
+            workspace, self.store, self.config, self._clock, self._model, self._reranker, self._worker, self._wake
+        )
         return operation.handler(session, parsed)
 
     def _wake(self) -> None:

@@ -62,7 +62,15 @@ def test_a_file_that_we_cannot_use_is_refused_untouched(tmp_path, spoil, error, 
 
 
 @pytest.mark.parametrize(
-    ("store", "words"), [(".", "folder"), ("", "empty"), (":memory:", "file"), ("redis://x", "redis"), ("127.0.0.1:8377", "URL"), ("host=db user=a", "URL")]
+    ("store", "words"),
+    [
+        (".", "folder"),
+        ("", "empty"),
+        (":memory:", "file"),
+        ("redis://x", "redis"),
+        ("127.0.0.1:8377", "URL"),
+        ("host=db user=a", "URL"),
+    ],
 )
 def test_a_bad_address_is_named(store, words):
     with pytest.raises(InvalidError, match=words):

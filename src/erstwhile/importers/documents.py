@@ -1,9 +1,11 @@
-"""Markdown and text files: one `document` a file, replaced when the file changes."""
+"""Markdown and text files: one `document` or `decision` a file, replaced when the file changes."""
 
 import re
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+from erstwhile.importers.decisions import decision_fields
 from erstwhile.importers.found import Found, Item
 from erstwhile.model.transfer import Skipped
 from erstwhile.model.validation import Limits
@@ -24,7 +26,7 @@ def read(path: Path, limits: Limits, shown: str | None = None) -> Found:
     if not text:
         yield Skipped(place=str(path), reason="the file is empty", malformed=False)
         return
-    fields = {
+    fields: dict[str, Any] = {
         "type": "document",
         "content": text,
         "source": "file",
@@ -32,6 +34,8 @@ def read(path: Path, limits: Limits, shown: str | None = None) -> Found:
         "key": f"file:{path.resolve()}",
         "metadata": {"title": _title(text) or path.stem, "path": shown or path.name},
     }
+    if decision := decision_fields(path, text) if len(text) <= limits.content_bytes // 4 else None:
+        fields |= decision | {"metadata": fields["metadata"] | decision["metadata"]}
     yield Item(str(path), fields, identity=("file", text), snapshot=True)
 
 

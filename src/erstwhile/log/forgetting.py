@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from erstwhile.log import indexing
-from erstwhile.store import Transaction, episodes, streams, tombstones
+from erstwhile.store import Transaction, episodes, streams, tasks, tombstones
 from erstwhile.store.base import batches
 from erstwhile.text.hashing import digest
 
@@ -23,5 +23,6 @@ def forget(tx: Transaction, positions: Sequence[int]) -> int:
         for stream, count in Counter(entry.stream for entry in entries).items():
             streams.count_events(tx, stream, -count, None)
         indexing.unindex(tx, some)
+        tasks.remove(tx, some)
         episodes.remove(tx, some)
     return len(doomed)

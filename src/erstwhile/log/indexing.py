@@ -1,23 +1,22 @@
 """What of an episode is searched, and keeping the keyword index and the queue in step with the log."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
+from erstwhile.log import describing
+from erstwhile.log.conversations import Conversations
 from erstwhile.model.episodes import LogEntry
 from erstwhile.store import Transaction, jobs, passages
 from erstwhile.store.base import Passage
-from erstwhile.text.flatten import leaves
 from erstwhile.text.passages import split_passages
 from erstwhile.text.terms import STOP_WORDS, index_terms
 
-_METADATA_VALUES = 2000
-_METADATA_CHARACTERS = 50_000
 _LONGEST_TITLE = 200
 
 
 def index(tx: Transaction, entries: Sequence[LogEntry]) -> None:
     """Makes episodes findable by keyword now, and queues the rest of their enrichment."""
-    passages.add(tx, [passage for entry in entries for passage in _passages(tx, entry)])
+    conversations = Conversations(tx)
+    passages.add(tx, [conversations.place(entry, passage) for entry in entries for passage in _passages(tx, entry)])
     jobs.add(tx, [entry.position for entry in entries])
 
 
@@ -29,7 +28,7 @@ def unindex(tx: Transaction, positions: Sequence[int]) -> None:
 def embedded_text(entry: LogEntry, passage: Passage) -> str:
     """A passage with the little that it needs to make sense alone."""
     text = entry.content[passage.start : passage.stop]
-    lead = entry.event_type or (entry.author if entry.type == "message" else None)
+    lead = entry.event_type
     above = _above(entry, passage.heading, text)
     return "".join([f"{above}\n" if above else "", f"{lead}: " if lead else "", text])
 
@@ -42,19 +41,17 @@ def _above(entry: LogEntry, heading: str, text: str) -> str:
 
 
 def _passages(tx: Transaction, entry: LogEntry) -> Iterator[Passage]:
+    shared, author = describing.episode_traits(entry), describing.author_markers(entry)
     for number, span in enumerate(split_passages(entry.content)):
         text = entry.content[span.start : span.end]
         terms = index_terms(f"{_above(entry, span.heading, text)}\n{text}")
         length = sum(term not in STOP_WORDS for term in terms)
-        if number == 0:
-            # An episode is found by its fields too, but they neither repeat a term nor make it count as longer.
-            known = set(terms)
-            terms += [term for term in dict.fromkeys(index_terms(_fields(entry))) if term not in known]
+        traits = shared.copy()
+        traits["body"] = len(terms)
+        describing.add_text_traits(traits, entry, text)
+        # An episode is found by its fields too, but they neither repeat a term nor make it count as longer.
+        fields = [*describing.field_terms(entry), *describing.link_markers(entry)] if number == 0 else []
+        known = set(terms)
+        terms += [term for term in dict.fromkeys([*fields, *author]) if term not in known]
         tx.state.last_passage += 1
-        yield Passage(tx.state.last_passage, entry.position, span.start, span.end, length, span.heading, terms)
-
-
-def _fields(entry: LogEntry) -> str:
-    values = (str(value) for _, value in islice(leaves(entry.metadata), _METADATA_VALUES) if type(value) in (str, int))
-    names = filter(None, [entry.author, entry.event_type, *entry.tags])
-    return "\n".join([*names, *values])[:_METADATA_CHARACTERS]
+        yield Passage(tx.state.last_passage, entry.position, span.start, span.end, length, span.heading, terms, traits)

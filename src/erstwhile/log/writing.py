@@ -7,7 +7,7 @@ from datetime import datetime
 from erstwhile.log import indexing
 from erstwhile.log import streams as named_streams
 from erstwhile.model.episodes import LogEntry, NewEpisode, Origin
-from erstwhile.store import Transaction, episodes, streams
+from erstwhile.store import Transaction, episodes, streams, tasks
 from erstwhile.text.hashing import digest, new_id
 
 _STATED = ("type", "content", "source", "author", "channel", "metadata", "tags", "key", "claims", "pinned", "scope")
@@ -78,6 +78,7 @@ class Batch:
             episodes.mark_replaced(self._tx, position, by)
         indexing.unindex(self._tx, list(self._replaced))
         episodes.add(self._tx, added)
+        tasks.add(self._tx, added)
         indexing.index(self._tx, [entry for entry in added if not entry.replaced_by])
         for stream, count in Counter(entry.stream for entry in added).items():
             streams.count_events(self._tx, stream, count, self._now if touch_streams else None)

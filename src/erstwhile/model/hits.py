@@ -14,10 +14,13 @@ class Hit(Record):
     content: str
     timestamp: datetime
     metadata: JsonObject
-    score: float
+    score: float = Field(description="Relevance from 0 to 1, on the same scale in every query.")
     why: dict[str, float] = Field(description="Each signal's share of the score.")
     excerpt: bool = Field(description="True when `content` is the best passage of a longer episode.")
     heading: str | None = Field(description="The headings above that passage.")
+    status: str | None = Field(description="A decision's status, or the current status of a task's ticket.")
+    synthetic: bool = Field(description="True for an observation: a conclusion, not something that happened.")
+    confidence: float | None
     source: str | None
     author: str | None
     channel: str | None

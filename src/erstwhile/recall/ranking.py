@@ -1,37 +1,95 @@
-"""Ordering candidates by keywords and meaning together."""
+"""The one ranker: weighted evidence, then the rules of each type, as a score from 0 to 1."""
 
-from collections.abc import Mapping, Sequence
+import json
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 
+import numpy as np
+
+from erstwhile.recall.signals import Evidence
 from erstwhile.store.base import Passage
-from erstwhile.store.columns import Vector
-from erstwhile.text.scoring import bm25
+
+# Fitted on conversations by `benchmarks.ranking`.
+WEIGHTS: dict[str, float] = json.loads(files(__package__).joinpath("weights.json").read_text("utf-8"))
+# Conversations have no titles to fit this on.
+SUBJECT_WEIGHT = 2.0
+
+# The total that scores 0.5, and how many more points take that to 0.73.
+_MIDDLE = 10.0
+_SPREAD = 3.0
+_ALIKE = 0.8
 
 
-@dataclass(frozen=True, slots=True)
-class Scored:
+@dataclass
+class Ranked:
+    """An episode, by its best passage, with the points that each signal gave it."""
+
     passage: Passage
-    score: float
-    why: dict[str, float]
+    points: dict[str, float]
+    cosine: float
+    # Which of the query's known terms any of its passages holds.
+    holds: list[bool]
+
+    @property
+    def total(self) -> float:
+        return sum(self.points.values())
+
+    @property
+    def score(self) -> float:
+        return 1 / (1 + math.exp(min((_MIDDLE - self.total) / _SPREAD, 50)))
+
+    def add(self, signal: str, points: float) -> None:
+        self.points[signal] = self.points.get(signal, 0) + points
+
+    def shares(self) -> dict[str, float]:
+        """The score, divided among the signals that raised it."""
+        raised = {signal: points for signal, points in self.points.items() if points > 0}
+        return {signal: self.score * points / sum(raised.values()) for signal, points in raised.items()}
 
 
-def rank(
-    pool: Sequence[tuple[Passage, Vector | None]],
-    weights: Mapping[str, float],
-    query: Vector | None,
-    usual_length: float,
-) -> list[Scored]:
-    """The best passage of each episode, best first; among equals, the newer."""
-    best: dict[int, Scored] = {}
-    for passage, vector in pool:
-        keywords = min(
-            1.0,
-            bm25(passage.terms, passage.length / max(usual_length, 1), weights) / (1.3 * sum(weights.values()) or 1),
-        )
-        why = {"keywords": keywords}
-        if query is not None and vector is not None:
-            why = {"keywords": keywords / 2, "meaning": max(0.0, float(vector @ query)) / 2}
-        scored = Scored(passage, sum(why.values()), why)
-        if passage.position not in best or scored.score > best[passage.position].score:
-            best[passage.position] = scored
-    return sorted(best.values(), key=lambda one: (-one.score, -one.passage.position))
+def by_evidence(evidence: Evidence) -> list[Ranked]:
+    weights = WEIGHTS | {"keywords.subject": SUBJECT_WEIGHT}
+    signals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(evidence.passages)))
+    for name, values in evidence.features.items():
+        signal = name.partition(".")[0]
+        if signal == "meaning":
+            signals["keywords"] += weights[name] * values * ~evidence.has_vector
+            values = values * evidence.has_vector
+        signals[signal] += weights[name] * values
+    table = np.array(list(signals.values())).T
+    best: dict[int, Ranked] = {}
+    for row in np.argsort(-table.sum(axis=1), kind="stable"):
+        passage, holds = evidence.passages[row], (evidence.holds[row] > 0).tolist()
+        if known := best.get(passage.position):
+            known.cosine = max(known.cosine, evidence.cosine[row])
+            known.holds = [one or other for one, other in zip(known.holds, holds, strict=True)]
+        else:
+            points = dict(zip(signals, table[row].tolist(), strict=True))
+            best[passage.position] = Ranked(passage, points, evidence.cosine[row], holds)
+    return in_order(list(best.values()))
+
+
+def in_order(ranked: Sequence[Ranked]) -> list[Ranked]:
+    """Best first; among equals, the newer."""
+    return sorted(ranked, key=lambda one: (-round(one.total, 6), -one.passage.position))
+
+
+def without_crowding(ranked: Sequence[Ranked], k: int) -> list[Ranked]:
+    """The best `k`, once each further copy of a text has lost more points than the one before."""
+    originals: list[tuple[frozenset[str], int]] = []
+    for one in ranked:
+        if len(originals) >= k:
+            break
+        # Tickets are distinct things however alike they read.
+        wording = frozenset() if "ticket" in one.passage.traits else one.passage.wording
+        for index, (original, copies) in enumerate(originals):
+            if wording and len(wording & original) >= _ALIKE * len(wording | original):
+                originals[index] = (original, copies + 1)
+                one.add("copies", -_SPREAD * min(copies, 4))
+                break
+        else:
+            originals.append((wording, 1))
+    return in_order(ranked)[:k]

@@ -13,6 +13,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from erstwhile.errors import UnavailableError
 from erstwhile.model.filters import Selection
+from erstwhile.model.traits import Traits
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import workspaces
 
@@ -59,6 +60,15 @@ class Passage:
     length: int
     heading: str
     terms: list[str]
+    traits: Traits
+    # Set for a turn of a conversation. The turns of one sitting have consecutive slots.
+    conversation: int | None = None
+    slot: int | None = None
+
+    @property
+    def wording(self) -> frozenset[str]:
+        """The words of its text. Copies of a text often differ in their numbers alone, so those are left out."""
+        return frozenset(filter(str.isalpha, self.terms[: self.traits["body"]]))
 
 
 class Transaction:

@@ -90,9 +90,11 @@ def count(tx: Transaction, kinds: Sequence[Kind]) -> tuple[int, int]:
     return row[0], row[1]
 
 
-def failures(tx: Transaction, limit: int) -> list[FailedJob]:
+def failures(tx: Transaction, limit: int, kinds: Sequence[Kind] = KINDS) -> list[FailedJob]:
     its_episode = (episodes.c.workspace == _c.workspace, episodes.c.position == _c.position)
-    statement = select(episodes.c.id, _c.attempts, _c.error).where(_OWN, *its_episode, _c.attempts > 0)
+    statement = select(episodes.c.id, _c.attempts, _c.error).where(
+        _OWN, *its_episode, _c.attempts > 0, _c.kind.in_(kinds)
+    )
     rows = tx.run(statement.order_by(_c.position).limit(limit))
     return [FailedJob(episode=episode, attempts=attempts, error=error) for episode, attempts, error in rows]
 

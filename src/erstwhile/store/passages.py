@@ -3,18 +3,27 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 
-from sqlalchemy import and_, delete, insert, select
+from sqlalchemy import Executable, and_, bindparam, delete, exists, insert, select
 
+from erstwhile.model.filters import Selection
 from erstwhile.store.base import WANTED, WORKSPACE, Passage, Transaction, batches
 from erstwhile.store.columns import Vector
-from erstwhile.store.schema import passages, vectors
+from erstwhile.store.schema import episodes, passages, vectors
+from erstwhile.store.selecting import EVERYTHING, conditions
 
 _c = passages.c
 _NAMES = [field.name for field in fields(Passage)]
 _ALL = select(*(_c[name] for name in _NAMES)).where(_c.workspace == WORKSPACE)
 _ITS_VECTOR = passages.outerjoin(vectors, and_(vectors.c.workspace == _c.workspace, vectors.c.passage == _c.id))
 _OF_EPISODES = _ALL.where(_c.position.in_(WANTED))
-_WITH_VECTORS = _ALL.add_columns(vectors.c.embedding).select_from(_ITS_VECTOR).where(_c.id.in_(WANTED))
+_WITH_VECTORS = _ALL.add_columns(vectors.c.embedding).select_from(_ITS_VECTOR)
+_WITH_IDS = _WITH_VECTORS.where(_c.id.in_(WANTED))
+_IN_SLOTS = _WITH_VECTORS.where(_c.slot.is_not(None), _c.slot.in_(WANTED))
+_TURNS = (
+    _ALL.where(_c.conversation == bindparam("talk"), _c.position < bindparam("before"))
+    .order_by(_c.position.desc(), _c.id.desc())
+    .limit(bindparam("most"))
+)
 _UNEMBEDDED = _OF_EPISODES.select_from(_ITS_VECTOR).where(vectors.c.passage.is_(None))
 _INSERT = insert(passages)
 
@@ -39,8 +48,28 @@ def remove(tx: Transaction, positions: Sequence[int]) -> None:
         tx.state.passage_length -= sum(passage.length for passage in removed)
 
 
+def _load(tx: Transaction, statement: Executable, wanted: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
+    return [(Passage(*row[:-1]), row[-1]) for some in batches(wanted) for row in tx.run(statement, wanted=some)]
+
+
 def with_vectors(tx: Transaction, ids: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
-    return [(Passage(*row[:-1]), row[-1]) for some in batches(ids) for row in tx.run(_WITH_VECTORS, wanted=some)]
+    return _load(tx, _WITH_IDS, ids)
+
+
+def of_episodes(tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
+    return _load(tx, _WITH_VECTORS.where(_c.position.in_(WANTED)), positions)
+
+
+def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> list[tuple[Passage, Vector | None]]:
+    if selection == EVERYTHING:
+        return _load(tx, _IN_SLOTS, slots)
+    its_episode = (episodes.c.workspace == _c.workspace, episodes.c.position == _c.position)
+    return _load(tx, _IN_SLOTS.where(exists().where(*its_episode, *conditions(selection))), slots)
+
+
+def turns_before(tx: Transaction, conversation: int, position: int, count: int) -> list[Passage]:
+    """The last turns of a conversation before a position, in order."""
+    return [Passage(*row) for row in tx.run(_TURNS, talk=conversation, before=position, most=count)][::-1]
 
 
 def unembedded(tx: Transaction, positions: Sequence[int], limit: int) -> list[Passage]:

@@ -111,9 +111,51 @@ passages = Table(
     Column("stop", Integer, nullable=False),
     Column("length", Integer, nullable=False),
     Column("heading", AnyText, nullable=False),
+    Column("conversation", BigInteger),
+    Column("slot", BigInteger),
+    Column("traits", Json, nullable=False),
     Column("terms", Terms, nullable=False),
     PrimaryKeyConstraint("workspace", "id"),
     Index("passages_by_episode", "workspace", "position", "id"),
+    _where_set("passages_by_conversation", "conversation", "position", "id"),
+    _where_set("passages_by_slot", "slot"),
+)
+
+task_updates = Table(
+    "task_updates",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("ticket", Text, nullable=False),
+    Column("ticket_id", AnyText, nullable=False),
+    Column("status", AnyText),
+    Column("assignee", AnyText),
+    PrimaryKeyConstraint("workspace", "position"),
+    Index("task_updates_by_ticket", "workspace", "ticket"),
+)
+
+# What the extractors found in an episode, as a whole; `mentions` indexes its entities.
+extractions = Table(
+    "extractions",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("found", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "position"),
+)
+
+mentions = Table(
+    "mentions",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    # Hashes: of the entity's normal form, and of what it is a part of, such as the folder of a file.
+    Column("entity", BigInteger, nullable=False),
+    Column("topic", BigInteger, nullable=False),
+    PrimaryKeyConstraint("workspace", "position", "entity"),
+    Index("mentions_by_entity", "workspace", "entity", "position"),
+    Index("mentions_by_topic", "workspace", "topic", "position"),
+    sqlite_with_rowid=False,
 )
 
 vectors = Table(

@@ -12,6 +12,12 @@ import Stemmer
 
 STOP_WORDS = frozenset(files(__package__).joinpath("stopwords.txt").read_text("utf-8").split())
 
+_BASE_FORMS = {
+    form: line.split()[0]
+    for line in files(__package__).joinpath("irregular.txt").read_text("utf-8").splitlines()
+    for form in line.split()
+}
+
 _LONGEST_TERM = 120
 _SHORT_HASH = 7
 
@@ -27,6 +33,11 @@ _CASE_CHANGE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{
 # Latin, Greek and Cyrillic accents, Hebrew and Arabic vowel points, and variation selectors.
 _ACCENTS = regex.compile(r"[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\ufe00-\ufe0f]")
 _HEX = regex.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]{8,64}")
+_EXACT = regex.compile(
+    r"_|::|\w[/\\]\w+[./\\]|\w\w\.[a-z]|\p{L}[-.]?\d[\w.]*[-.]\d|\p{L}-\d|\p{Ll}\p{Ll}\p{Lu}\p{Ll}|^(?=.*\d)(?=.*[a-f])[0-9a-f]{7,64}$|^\d+\.\d+\.\d"
+)
+# Brands such as YouTube have the shape of a class's name, but are asked about as ordinary words are.
+_NOT_EXACT = regex.compile(r"\p{Lu}\p{Ll}+\p{Lu}\p{Ll}+")
 # Letters whose stroke or ligature Unicode doesn't decompose.
 _PLAIN_LETTERS = str.maketrans({"ł": "l", "đ": "d", "ø": "o", "ı": "i", "ħ": "h", "ð": "d", "æ": "ae", "œ": "oe"})
 
@@ -67,6 +78,12 @@ def query_terms(text: str) -> list[str]:
     return [term for term in distinct if term not in STOP_WORDS] or distinct
 
 
+def exact_terms(text: str) -> list[str]:
+    """The terms of the ids, paths, identifiers and hashes in a text, each whole."""
+    names = [token for _, token, _ in _tokens(text) if _EXACT.search(token) and not _NOT_EXACT.fullmatch(token)]
+    return [_token_terms(name)[-1 if _HEX.fullmatch(name) else 0] for name in names if _token_terms(name)]
+
+
 def _tokens(text: str) -> list[tuple[str, str, str]]:
     return _TOKEN.findall(text if text.isascii() else unicodedata.normalize("NFKC", text))
 
@@ -99,6 +116,6 @@ def _stem(word: str) -> str:
     if word in STOP_WORDS:
         return word
     with _stemmer_lock:
-        stem: str = _stemmer.stemWord(word)
+        stem: str = _stemmer.stemWord(_BASE_FORMS.get(word, word))
     # "cans" and "owned" must not turn into stop words, which queries drop.
     return word if stem in STOP_WORDS else stem

@@ -70,6 +70,7 @@ def detail(one: EpisodeDetail) -> str:
 
 def hit(one: Hit) -> str:
     where = f"{' excerpt' if one.excerpt else ''}{_labels(under=one.heading if one.excerpt else None)}"
+    where = _labels(status=one.status, synthetic=one.synthetic, confidence=one.confidence) + where
     return f"{one.id} {one.type} {one.timestamp.date()}{_about(one)}{where}: {compact_json(one.content)}"
 
 

@@ -11,6 +11,7 @@ from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ConflictError, InvalidError, quoted
 from erstwhile.model.fields import Arguments, RequestId
 from erstwhile.providers.embedding import EmbeddingModel
+from erstwhile.providers.reranker import Reranker
 from erstwhile.store import Store, Transaction, receipts
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
@@ -31,6 +32,7 @@ class Session:
     config: Config
     clock: Callable[[], datetime]
     model: EmbeddingModel | None
+    reranker: Reranker | None
     worker: Worker
     after_write: Callable[[], None]
 

@@ -77,8 +77,20 @@ def _indexes() -> None:
         "passages",
         ["id"],
         {"id": BigInteger, "position": BigInteger, "start": Integer, "stop": Integer, "length": Integer}
-        | {"heading": Text, "terms": Terms},
+        | {"heading": Text, "conversation?": BigInteger, "slot?": BigInteger, "traits": Text, "terms": Terms},
     )
+    _index("passages_by_conversation", "conversation", "position", "id", partial=True)
+    _index("passages_by_slot", "slot", partial=True)
+    _table(
+        "task_updates",
+        ["position"],
+        {"position": BigInteger, "ticket": Text, "ticket_id": Text, "status?": Text, "assignee?": Text},
+    )
+    _index("task_updates_by_ticket", "ticket")
+    _table("extractions", ["position"], {"position": BigInteger, "found": Text})
+    _table("mentions", ["position", "entity"], dict.fromkeys(["position", "entity", "topic"], BigInteger), rowid=False)
+    _index("mentions_by_entity", "entity", "position")
+    _index("mentions_by_topic", "topic", "position")
     _index("passages_by_episode", "position", "id")
     _table(
         "vectors",

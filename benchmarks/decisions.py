@@ -1,0 +1,50 @@
+"""How often a "why" question finds its decision record, among chat, tasks and code."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks.locomo import load
+from erstwhile import Memory
+
+HERE = Path(__file__).parent
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="The folder of public data")
+    parser.add_argument("--questions", type=Path, default=HERE / "data" / "why_questions.jsonl")
+    parser.add_argument("--store", help="Default: a temporary SQLite file")
+    parser.add_argument("--config")
+    arguments = parser.parse_args()
+    questions = [json.loads(line) for line in arguments.questions.read_text("utf-8").splitlines()]
+    issues = json.loads((arguments.data / "imports/github-issues/issues.json").read_text("utf-8"))
+    issues += json.loads((arguments.data / "imports/github-issues/octokit-issues.json").read_text("utf-8"))
+    tasks = [
+        {
+            "content": f"{one['title']}\n{one['body'] or ''}",
+            "metadata": {"ticket_id": f"GH-{n}", "status": one["state"]},
+        }
+        for n, one in enumerate(issues, 1)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        store = arguments.store or Path(folder, "decisions.db")
+        with Memory(store, Path(folder).name, arguments.config or {}) as memory:
+            memory.import_path(arguments.data / "imports/adrs", HERE.parent)
+            memory.remember(tasks, type="task")
+            memory.remember(load(next((arguments.data / "locomo").glob("*.json")))[0].turns)
+            # The hardest chat for a question is the question itself.
+            memory.remember([one["question"] for one in questions], author="asker", channel="questions")
+            memory.flush()
+            print(memory.status().types)
+            ranks = []
+            for one in questions:
+                paths = [str(hit.metadata.get("path")).removeprefix("adrs/") for hit in memory.recall(one["question"])]
+                ranks.append(next((rank for rank, path in enumerate(paths, 1) if path in one["records"]), 99))
+    for k in (1, 3, 10):
+        print(f"In the top {k}: {sum(rank <= k for rank in ranks) / len(ranks):.3f} of {len(ranks)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Export a Hugging Face cross-encoder to ONNX: python export_reranker.py MODEL FOLDER."""
+
+import argparse
+import os
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Must be set before onnxruntime is imported.
+
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+
+
+def export(name: str, folder: Path) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForSequenceClassification.from_pretrained(name, attn_implementation="eager")
+    folder.mkdir(parents=True, exist_ok=True)
+    # Saved first: encoding the example below leaves its padding switched on.
+    tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    # Unequal lengths, so that the trace includes the masking of padding.
+    example = tokenizer(
+        ["why", "why was this chosen"],
+        ["it works", "it was the simplest option"],
+        padding=True,
+        return_token_type_ids=True,
+        return_tensors="pt",
+    )
+    torch.onnx.export(
+        model.eval(),
+        (),
+        folder / "model.onnx",
+        kwargs={key: example[key] for key in INPUTS},
+        input_names=INPUTS,
+        output_names=["logits"],
+        dynamic_axes={key: {0: "batch", 1: "length"} for key in INPUTS} | {"logits": {0: "batch"}},
+        opset_version=17,
+        dynamo=False,
+    )
+    quantize_dynamic(
+        folder / "model.onnx",
+        folder / "model_quantized.onnx",
+        weight_type=QuantType.QInt8,
+        per_channel=True,
+        reduce_range=True,  # Avoids saturation on x86 processors without VNNI.
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a Hugging Face model name or a local folder")
+    parser.add_argument("folder", type=Path, help="where to write the files")
+    args = parser.parse_args()
+    export(args.model, args.folder)

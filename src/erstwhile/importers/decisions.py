@@ -1,0 +1,68 @@
+"""Telling a decision record from any other Markdown, and reading its status, date and links."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from erstwhile.text.dates import find_dates
+from erstwhile.text.passages import headings
+
+_DECISION = re.compile(r"(?:the )?decisions?(?: outcome)?|outcome|chosen (?:option|solution)|proposal|resolution")
+_BACKGROUND = re.compile(
+    r"context.*|problem.*|background|issue|consequences|(?:considered )?(?:options|alternatives).*"
+)
+_NUMBER = re.compile(r"(?i)(?:adr|dr)?[ _#-]*(\d{1,5})(?![\d-]\d*-\d\d)\b")
+_FIELD = r"(?im)^[ \t>*|_-]{0,8}(?:%s)[*_]{0,2}[ \t]{0,8}[:|][*_ \t]{0,8}([^\n|]{1,300})"
+_LINKED = r"(?i)\b%s\b[:*_ ]{0,6}([^\n]{1,300})"
+_REFERENCE = re.compile(
+    r"\[[^\]]*\]\((?:[^)]*/)?(?:adr-?)?(\d{1,5})[^)/]*\)|(?:ADR|adr|#)[ _#-]*(\d{1,5})\b|^\W*(\d{1,5})\b"
+)
+_STATUS = re.compile(r"(?i)(?:(?:partly|partially) )?super[sc]eded|on hold|[a-z]+")
+_OPTION = re.compile(r"(?m)^[*-] +(?:\[([^\]\n]+)\]|([^\n]+))")
+
+
+def decision_fields(path: Path, text: str) -> dict[str, Any] | None:
+    """The episode's type, time and metadata, if the text is a decision record."""
+    found = headings(text[:200_000])
+    ends = [heading.start for heading in found[1:]] + [len(text)]
+    sections = {h.title.strip("*_: ").lower(): text[h.end : end].strip() for h, end in zip(found, ends, strict=False)}
+    top = text[: found[1].start if len(found) > 1 else 3000]
+    stated = sections.get("status") or _field(top, "status")
+    numbered = _NUMBER.match(path.stem.replace("_", "-")) or (found and _NUMBER.match(found[0].title))
+    signs = [any(map(_DECISION.fullmatch, sections)), any(map(_BACKGROUND.fullmatch, sections)), stated, numbered]
+    # A status and a date-stamped name alone are just as likely a report.
+    if not ((signs[0] and sum(map(bool, signs)) >= 3) or "decision outcome" in sections or all(signs[1:])):
+        return None
+    status = _STATUS.search(stated or "")
+    links = f"{top}\n{sections.get('status', '')}\n{sections.get('links', '')}\n{sections.get('context', '')}"
+    deciders = _field(top, "deciders|decision-makers|decided by") or ""
+    metadata = {
+        "decision_id": f"ADR-{int(numbered[1]):04}" if numbered else path.stem,
+        "series": path.resolve().parent.name,
+        "status": status and status[0].lower().replace("superceded", "superseded"),
+        "supersedes": _references(links, "(?:super[sc]edes|replaces)"),
+        "superseded_by": _references(links, r"(?:super[sc]eded|replaced)[ _-]by"),
+        "decided_by": [name for part in deciders.split(",") if (name := part.strip(" []\"'"))],
+        "alternatives_considered": [
+            (link or plain)[:200] for link, plain in _OPTION.findall(sections.get("considered options", ""))
+        ],
+    }
+    fields: dict[str, Any] = {
+        "type": "decision",
+        "metadata": {name: value for name, value in metadata.items() if value},
+    }
+    dates = find_dates(_field(top, "date") or sections.get("date", "")[:100], datetime.now(UTC))
+    if dates and dates[0].has_year and not dates[0].relative:
+        fields["timestamp"] = dates[0].first
+    return fields
+
+
+def _field(text: str, names: str) -> str | None:
+    match = re.search(_FIELD % names, text)
+    return match[1].strip() if match else None
+
+
+def _references(text: str, phrase: str) -> list[str]:
+    numbers = ("".join(groups) for line in re.findall(_LINKED % phrase, text) for groups in _REFERENCE.findall(line))
+    return list(dict.fromkeys(f"ADR-{int(number):04}" for number in numbers))

@@ -1,0 +1,140 @@
+"""Gathering the few hundred passages that are worth ranking."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, time
+
+from erstwhile.model.filters import Selection
+from erstwhile.model.tasks import TicketState
+from erstwhile.recall.question import Question
+from erstwhile.store import Transaction, passages, tasks
+from erstwhile.store.base import Passage
+from erstwhile.store.columns import Vector
+from erstwhile.text.terms import index_terms
+
+WINDOW = 2
+# What happened on a day is often told in the week after it.
+DAYS_AFTER = 7
+
+_SEEDS = 40
+_MOST_SEEDS = 50_000
+_TERMS_USED = 48
+_DATE_SPANS = 3
+_TASKS = 200
+
+
+@dataclass
+class Pool:
+    passages: dict[int, tuple[Passage, Vector | None]] = field(default_factory=dict)
+    tickets: dict[str, TicketState] = field(default_factory=dict)
+    # For a question about the state of work: the positions of the latest episodes of the tickets in that state.
+    in_state: set[int] = field(default_factory=set)
+
+    def add(self, found: list[tuple[Passage, Vector | None]]) -> None:
+        self.passages.update((passage.id, (passage, vector)) for passage, vector in found)
+
+    def fetch(self, tx: Transaction, ids: list[int]) -> None:
+        self.add(passages.with_vectors(tx, [id for id in dict.fromkeys(ids) if id not in self.passages]))
+
+    def __iter__(self) -> Iterator[Passage]:
+        return (passage for passage, _ in list(self.passages.values()))
+
+
+def gather(tx: Transaction, question: Question, vector: Vector | None, selection: Selection, k: int) -> Pool:
+    pool = Pool()
+    weights = {term: question.weights[term] for term in question.known[:_TERMS_USED]}
+    for author in question.authors[:1]:
+        weights |= dict.fromkeys(author.terms, 1.0)
+    limit = max(_SEEDS, 2 * k)
+    while True:
+        found = _search(tx, weights, vector, selection, limit)
+        pool.fetch(tx, [id for ids in found for id in ids])
+        # The passages of a few long documents, or copies of one text, can fill the lists.
+        if (
+            _distinct(pool) >= k
+            or max(map(len, found)) < limit
+            or limit >= (_MOST_SEEDS if _episodes(pool) < k else 1000)
+        ):
+            break
+        limit *= 4
+    extra = [tx.store.matching(tx, dict.fromkeys(question.exact, 1.0), selection, _SEEDS)] if question.exact else []
+    if question.asks_why and selection.types is None:
+        extra += _search(tx, weights, vector, replace(selection, types=["decision"]), _SEEDS)
+    for first, last in day_spans(question, {passage.traits["day"] for passage in pool})[:_DATE_SPANS]:
+        extra += _search(tx, weights, vector, _within(selection, first, last + DAYS_AFTER), _SEEDS // 2)
+    pool.fetch(tx, [id for ids in extra for id in ids])
+    _add_neighbours(tx, pool, selection)
+    _add_successors(tx, pool, selection)
+    _add_tasks(tx, pool, question, selection)
+    return pool
+
+
+def _search(
+    tx: Transaction, weights: dict[str, float], vector: Vector | None, selection: Selection, limit: int
+) -> list[list[int]]:
+    return [
+        tx.store.matching(tx, weights, selection, limit) if weights else [],
+        tx.store.nearest(tx, vector, selection, limit) if vector is not None else [],
+    ]
+
+
+def _episodes(pool: Pool) -> int:
+    return len({passage.position for passage in pool})
+
+
+def _distinct(pool: Pool) -> int:
+    return min(_episodes(pool), len({passage.wording for passage in pool}))
+
+
+def day_spans(question: Question, days: set[int]) -> list[tuple[int, int]]:
+    """The days that the query names. A date without a year stands for it in each year of `days`, latest first."""
+    years = sorted({date.fromordinal(day).year for day in days}, reverse=True)
+    spans = []
+    for phrase in question.dates:
+        for shift in [0] if phrase.has_year else [round((year - phrase.first.year) * 365.25) for year in years]:
+            spans.append((phrase.first.toordinal() + shift, phrase.last.toordinal() + shift))
+    return spans
+
+
+def _within(selection: Selection, first: int, last: int) -> Selection:
+    first, last = (min(max(day, 1), date.max.toordinal()) for day in (first, last))
+    since = datetime.combine(date.fromordinal(first), time.min, UTC)
+    until = datetime.combine(date.fromordinal(last), time.max, UTC)
+    return replace(selection, since=max(since, selection.since or since), until=min(until, selection.until or until))
+
+
+def _add_neighbours(tx: Transaction, pool: Pool, selection: Selection) -> None:
+    held = {passage.slot for passage in pool if passage.slot}
+    around = {slot + step for slot in held for step in range(-WINDOW, WINDOW + 1)} - held
+    pool.add(passages.in_slots(tx, sorted(around), selection))
+
+
+def _add_successors(tx: Transaction, pool: Pool, selection: Selection) -> None:
+    seen: set[str] = set()
+    while wanted := {marker for passage in pool for marker in passage.traits.get("successors", ())} - seen:
+        seen |= wanted
+        held = tx.store.frequencies(tx, sorted(wanted)[:1000])
+        if held:
+            pool.fetch(tx, tx.store.matching(tx, dict.fromkeys(held, 1.0), selection, _MOST_SEEDS))
+
+
+def _add_tasks(tx: Transaction, pool: Pool, question: Question, selection: Selection) -> None:
+    seen = {ticket for passage in pool if (ticket := passage.traits.get("ticket"))}
+    if not (seen or question.states):
+        return
+    pool.tickets = tasks.states(tx, selection, None if question.states else seen)
+    in_state = [state for state in pool.tickets.values() if state.now.status in question.states]
+    newest = sorted(in_state, key=lambda state: state.latest.timestamp, reverse=True)[:_TASKS]
+    wanted = [
+        state.latest.position for state in [*newest, *(pool.tickets[ticket] for ticket in seen & pool.tickets.keys())]
+    ]
+    latest = passages.of_episodes(tx, wanted)
+    pool.add([found for found in latest if found[0].traits["ticket"] in seen])
+    terms: dict[str, set[str]] = {}
+    for passage in [*pool, *(passage for passage, _ in latest)]:
+        terms.setdefault(passage.traits.get("ticket", ""), set()).update(passage.terms)
+    for state in in_state:
+        held = terms.get(state.latest.ticket, set()).union(index_terms(state.now.assignee or ""))
+        if 2 * sum(term in held for term in question.narrowing) >= len(question.narrowing):
+            pool.in_state.add(state.latest.position)
+    pool.add([found for found in latest if found[0].position in pool.in_state])

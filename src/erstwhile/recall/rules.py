@@ -1,0 +1,102 @@
+"""What exact names, decisions, tasks and observations do to the order, beyond their text's evidence."""
+
+from collections.abc import Sequence
+
+from erstwhile.recall.candidates import Pool
+from erstwhile.recall.question import Question
+from erstwhile.recall.ranking import Ranked, in_order
+
+_MARGIN = 0.5
+_DECISION_POINTS = 0.5
+_RETIRED_POINTS = -0.5
+_CONFIDENCE_POINTS = 3.0
+_UNSTATED_CONFIDENCE = 0.7
+# A decision is on a question's subject if it is this much about it, and nearly as much as the best statement is.
+_ON_SUBJECT = 0.25
+_OF_THE_BEST = 0.8
+_MOST_TERMS = 0.66
+
+
+def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
+    for one in ranked:
+        traits = one.passage.traits
+        if traits["type"] == "decision":
+            one.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS)
+        elif traits["type"] == "observation":
+            one.add(
+                "type", _CONFIDENCE_POINTS * (traits.get("confidence", _UNSTATED_CONFIDENCE) - _UNSTATED_CONFIDENCE)
+            )
+    exact = [index for index, term in enumerate(question.known) if term in question.exact]
+    _lift([one for one in ranked if any(one.holds[index] for index in exact)], ranked, "exact", all_above=True)
+    if question.asks_why:
+        _lift(_decisions_on_subject(ranked, question), ranked, "type")
+    if pool.in_state:
+        ranked = [one for one in ranked if "ticket" not in one.passage.traits or one.passage.position in pool.in_state]
+        _lift([one for one in ranked if one.passage.position in pool.in_state], ranked, "type", all_above=True)
+    _put_successors_first(ranked, pool)
+    return in_order(ranked)
+
+
+def _lift(chosen: Sequence[Ranked], ranked: Sequence[Ranked], signal: str, *, all_above: bool = False) -> None:
+    """Raises the chosen, keeping their order, until the best of them, or all, stand above the rest."""
+    if not chosen:
+        return
+    positions = {one.passage.position for one in chosen}
+    rest = max((one.total for one in ranked if one.passage.position not in positions), default=0)
+    needed = rest + _MARGIN - (min if all_above else max)(one.total for one in chosen)
+    for one in chosen:
+        one.add(signal, max(needed, 0) + _MARGIN)
+
+
+def _decisions_on_subject(ranked: Sequence[Ranked], question: Question) -> list[Ranked]:
+    weights = [question.weights[term] for term in question.known]
+    whole = sum(question.weights.values()) or 1
+
+    def covered(one: Ranked) -> float:
+        return sum(weight for weight, holds in zip(weights, one.holds, strict=True) if holds) / whole
+
+    def about(one: Ranked) -> float:
+        return 0.6 * one.cosine + 0.4 * covered(one)
+
+    def holds_most_terms(one: Ranked) -> bool:
+        # By count as well as by weight: one rare word in common doesn't make the subject the same.
+        held = {term for term, holds in zip(question.known, one.holds, strict=True) if holds}
+        return covered(one) >= _MOST_TERMS and len(held & question.subject) >= _MOST_TERMS * len(question.subject)
+
+    best = max((about(one) for one in ranked if not _only_asks(one)), default=0)
+    return [
+        one
+        for one in ranked
+        if one.passage.traits["type"] == "decision"
+        and about(one) >= _ON_SUBJECT
+        and (about(one) >= _OF_THE_BEST * best or holds_most_terms(one))
+    ]
+
+
+def _only_asks(one: Ranked) -> bool:
+    traits = one.passage.traits
+    return traits["type"] == "message" and (traits.get("question", 0) > 0.5 or "why" in one.passage.terms)
+
+
+def _put_successors_first(ranked: Sequence[Ranked], pool: Pool) -> None:
+    """A superseding decision, or a ticket's latest episode, takes the place that the earlier one earned."""
+    by_position = {one.passage.position: one for one in ranked}
+    by_marker: dict[str, set[int]] = {}
+    for passage in pool:
+        if passage.traits["type"] == "decision":
+            for term in passage.terms[passage.traits["body"] :]:
+                by_marker.setdefault(term, set()).add(passage.position)
+    pairs = []
+    for old in ranked:
+        traits = old.passage.traits
+        later = {position for marker in traits.get("successors", ()) for position in by_marker.get(marker, ())}
+        if state := pool.tickets.get(traits.get("ticket", "")):
+            later.add(state.latest.position)
+        pairs += [(old, by_position[position]) for position in later & by_position.keys() - {old.passage.position}]
+    # Each pass settles one more link of a chain; the bound ends a circle.
+    for _ in range(min(len(pairs), 20)):
+        if not (wrong := [(old, new) for old, new in pairs if new.total <= old.total]):
+            break
+        for old, new in wrong:
+            new.add("type", max(old.total - new.total, 0))
+            old.add("type", -_MARGIN / 10)
