@@ -24,6 +24,9 @@ _HOMES = {
     "following": ["Follower"],
     "memory": ["Memory"],
     "model.episodes": ["Claim", "Episode", "EpisodeDetail", "EpisodePage", "Forgotten", "NewEpisode"],
+    "model.chat": ["ChatModel", "ChatReply"],
+    "model.graph": ["EntityView", "Related"],
+    "model.tasks": ["Task"],
     "model.hits": ["Hit", "Hits"],
     "model.status": ["Backlog", "Status"],
     "model.streams": ["Event", "EventPage", "Stream"],
@@ -35,10 +38,13 @@ if TYPE_CHECKING:
     from erstwhile.async_memory import AsyncMemory
     from erstwhile.following import Follower
     from erstwhile.memory import Memory
+    from erstwhile.model.chat import ChatModel, ChatReply
     from erstwhile.model.episodes import Claim, Episode, EpisodeDetail, EpisodePage, Forgotten, NewEpisode
+    from erstwhile.model.graph import EntityView, Related
     from erstwhile.model.hits import Hit, Hits
     from erstwhile.model.status import Backlog, Status
     from erstwhile.model.streams import Event, EventPage, Stream
+    from erstwhile.model.tasks import Task
     from erstwhile.model.transfer import ImportReport
     from erstwhile.providers.embedding import Embedder
 else:
@@ -54,10 +60,13 @@ __all__ = [
     "ArchivedError",
     "AsyncMemory",
     "Backlog",
+    "ChatModel",
+    "ChatReply",
     "Claim",
     "ConflictError",
     "DeniedError",
     "Embedder",
+    "EntityView",
     "Episode",
     "EpisodeDetail",
     "EpisodePage",
@@ -74,8 +83,10 @@ __all__ = [
     "NewEpisode",
     "NotFoundError",
     "RateLimitedError",
+    "Related",
     "Status",
     "Stream",
+    "Task",
     "TooLargeError",
     "UnauthenticatedError",
     "UnavailableError",

@@ -12,6 +12,7 @@ from anyio import to_thread
 from erstwhile.config import ConfigSource
 from erstwhile.local import Clock
 from erstwhile.memory import Memory
+from erstwhile.model.chat import ChatModel
 from erstwhile.model.episodes import NewEpisode
 from erstwhile.model.fields import JsonObject
 from erstwhile.model.keywords import EpisodeKeywords, EventKeywords
@@ -44,8 +45,9 @@ class AsyncMemory:
         clock: Clock | None = None,
         embedder: Embedder | None = None,
         api_key: str | None = None,
+        llm: ChatModel | None = None,
     ) -> None:
-        self.sync = Memory(store, workspace, config, clock, embedder, api_key)
+        self.sync = Memory(store, workspace, config, clock, embedder, api_key, llm)
 
     async def __aenter__(self) -> Self:
         return self
@@ -92,6 +94,9 @@ class AsyncMemory:
     get = _off_loop(Memory.get)
     list = _off_loop(Memory.list)
     forget = _off_loop(Memory.forget)
+    tasks = _off_loop(Memory.tasks)
+    entity = _off_loop(Memory.entity)
+    related = _off_loop(Memory.related)
     create_stream = _off_loop(Memory.create_stream)
     streams = _off_loop(Memory.streams)
     stream = _off_loop(Memory.stream)

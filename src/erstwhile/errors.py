@@ -1,6 +1,6 @@
 """The errors that Erstwhile raises, the same on every engine and through every way in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, ClassVar
 
@@ -94,3 +94,9 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     near = get_close_matches(str(word)[:80].lower(), by_lower, n=1)
     guess = f'did you mean "{by_lower[near[0]]}"? ' if near else ""
     return f"{guess}Allowed: {', '.join(allowed) or 'none'}"
+
+
+def error_of(reply: Mapping[str, Any]) -> ErstwhileError:
+    """The error that a tool's refusal stands for."""
+    kinds = {kind.code: kind for kind in ErstwhileError.__subclasses__()}
+    return kinds[reply["error"]["code"]](reply["error"]["message"])

@@ -12,15 +12,18 @@ from erstwhile.config import DEFAULT_WORKSPACE, ConfigSource, load_config, store
 from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.following import Follower
 from erstwhile.local import Clock, Local
-from erstwhile.model.episodes import EpisodeDetail, EpisodePage, Forgotten, NewEpisode
+from erstwhile.model.chat import ChatModel
+from erstwhile.model.episodes import EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
 from erstwhile.model.fields import JsonObject
+from erstwhile.model.graph import EntityView, Related
 from erstwhile.model.hits import Hits
 from erstwhile.model.keywords import EpisodeKeywords, EventKeywords, FilterKeywords
 from erstwhile.model.status import Backlog, Status
 from erstwhile.model.streams import Event, EventPage, Stream
+from erstwhile.model.tasks import Task
 from erstwhile.model.transfer import Imported, ImportReport
 from erstwhile.providers.embedding import Embedder
-from erstwhile.tools import episodic, maintenance
+from erstwhile.tools import connections, episodic, maintenance
 from erstwhile.tools import memory as memory_tools
 from erstwhile.tools.operation import In, Operation, Out
 
@@ -41,6 +44,7 @@ class Memory:
         clock: Returns the current time as an aware `datetime`.
         embedder: An object with `name`, `dimensions` and `embed(texts)`, used in place of the configured model.
         api_key: A server's key, which also chooses the workspace. Default: `ERSTWHILE_API_KEY`.
+        llm: An object with `chat(messages, **options)`, used in place of the configured language model.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class Memory:
         clock: Clock | None = None,
         embedder: Embedder | None = None,
         api_key: str | None = None,
+        llm: ChatModel | None = None,
     ) -> None:
         self.config = load_config(config)
         self.workspace = workspace_name(workspace, self.config)
@@ -60,13 +65,13 @@ class Memory:
         if address.lower().startswith(("http://", "https://")):
             from erstwhile import remote
 
-            if clock or embedder:
-                raise InvalidError("a server uses its own clock and embedder, so neither can be given with its URL")
+            if clock or embedder or llm:
+                raise InvalidError("a server uses its own clock and models, so none can be given with its URL")
             self._backend = remote.Remote(address, api_key or os.environ.get("ERSTWHILE_API_KEY"), self.config)
             if self.workspace == DEFAULT_WORKSPACE:
                 self.workspace = self._backend.workspace or DEFAULT_WORKSPACE
         else:
-            self._backend = Local(address, self.config, clock, embedder)
+            self._backend = Local(address, self.config, clock, embedder, llm)
             if self.config.background:
                 self._backend.work_in_background(self.workspace)
 
@@ -145,6 +150,33 @@ class Memory:
     ) -> Forgotten:
         """Erases one record, or with `confirm` all that pass the filters, and their older versions."""
         return self._run(memory_tools.forget, id=id, confirm=confirm, request_id=request_id, **filters)
+
+    def tasks(
+        self,
+        status: str | Sequence[str] | None = None,
+        assignee: str | None = None,
+        *,
+        ticket_id: str | None = None,
+        scope: str | None = None,
+    ) -> builtins.list[Task]:
+        """Tickets with their current state and history, most recently changed first."""
+        return self._run(connections.tasks, status=status, assignee=assignee, ticket_id=ticket_id, scope=scope).tasks
+
+    def entity(self, name: str, *, limit: int | None = None, scope: str | None = None) -> EntityView:
+        """An entity's timeline, neighbours and relationships, under any of its spellings."""
+        return self._run(connections.entity, name=name, limit=limit, scope=scope)
+
+    def related(
+        self,
+        id: str,
+        k: int | None = None,
+        *,
+        hours: float | None = None,
+        type: EpisodeType | Sequence[EpisodeType] | None = None,
+        scope: str | None = None,
+    ) -> builtins.list[Related]:
+        """What happened near an episode and shares its entities, closest first."""
+        return self._run(connections.related, id=id, k=k, hours=hours, type=type, scope=scope).related
 
     def create_stream(self, title: str, *, request_id: str | None = None) -> Stream:
         return self._run(episodic.create_memory, title=title, request_id=request_id)

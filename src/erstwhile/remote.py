@@ -6,10 +6,17 @@ import time
 from typing import Any
 
 import httpx2
-from pydantic import ValidationError
 
 from erstwhile.config import Config
-from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, TooLargeError, UnavailableError, quoted
+from erstwhile.errors import (
+    DeniedError,
+    InvalidError,
+    TooLargeError,
+    UnauthenticatedError,
+    UnavailableError,
+    error_of,
+    quoted,
+)
 from erstwhile.model.access import read_key
 from erstwhile.model.status import Status
 from erstwhile.model.validation import Limits, plain_arguments
@@ -19,7 +26,6 @@ from erstwhile.tools.session import Write
 
 # The server's limits are the ones that count; these only keep a runaway value from being sent.
 _LOOSE_LIMITS = Limits(json_depth=200, tags=2**31, batch=2**31, request_bytes=2**31)
-_ERRORS = {kind.code: kind for kind in ErstwhileError.__subclasses__()}
 _WORTH_RETRYING = (429, 502, 503, 504)
 _LONGEST_WAIT_SECONDS = 30
 _CONNECT_SECONDS = 5
@@ -85,14 +91,14 @@ class Remote:
             reply = response.json()
             if response.is_success:
                 return operation.output.model_validate(reply)
-            kind, message = _ERRORS[reply["error"]["code"]], reply["error"]["message"]
-        except (ValueError, ValidationError, LookupError, TypeError):
+            error = error_of(reply)
+        except (ValueError, LookupError, TypeError):
             # A proxy answered, or something that isn't our server.
             kind = TooLargeError if response.status_code == TooLargeError.status else UnavailableError
-            message = f"{self._address} answered {response.status_code} {response.reason_phrase}, not as Erstwhile does"
-        if kind.code == "unauthenticated" and not self._has_key:
-            message = f"the server at {self._address} needs a key: pass api_key or set ERSTWHILE_API_KEY"
-        raise kind(message)
+            error = kind(f"{self._address} answered {response.status_code}, and not as Erstwhile does")
+        if isinstance(error, UnauthenticatedError) and not self._has_key:
+            error = UnauthenticatedError(f"{self._address} needs a key: pass api_key or set ERSTWHILE_API_KEY")
+        raise error
 
     def close(self) -> None:
         self._client.close()

@@ -14,7 +14,7 @@ def fill(memory):
             author="potter",
             channel="#studio",
             timestamp="2025-01-02T03:04:05.678901Z",
-            metadata={"ticket_id": "KILN-7", "nested": {"list": [1, 2.5, None]}},
+            metadata={"ticket_id": "KILN-7", "status": "On hold", "nested": {"list": [1, 2.5, None]}},
             tags=["b", "a"],
             scope="studio",
         )

@@ -3,10 +3,9 @@
 import atexit
 import logging
 import threading
-import time
 from collections.abc import Callable, Sequence
 
-from erstwhile.enrichment.worker import Worker
+from erstwhile.enrichment.worker import Job, Worker
 from erstwhile.errors import UnavailableError
 
 logger = logging.getLogger("erstwhile")
@@ -19,14 +18,16 @@ _EXIT_SECONDS = 3.0
 
 
 class Background:
-    def __init__(self, worker: Worker, workspaces: Callable[[], Sequence[str]]) -> None:
+    """A thread for one kind of job, so that a slow model holds up no other kind."""
+
+    def __init__(self, worker: Worker, job: Job, workspaces: Callable[[], Sequence[str]]) -> None:
         self._worker = worker
+        self._job = job
         self._workspaces = workspaces
         self._woken = threading.Event()
         self._stopped = threading.Event()
-        self._paused_until: dict[str, float] = {}
         self._last_problem = ""
-        self._thread = threading.Thread(target=self._run, name="erstwhile-worker", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"erstwhile-{job.kind}", daemon=True)
 
     def start(self) -> None:
         atexit.register(self._at_exit)
@@ -53,22 +54,14 @@ class Background:
                     pass
             except Exception as error:  # noqa: BLE001 - the thread must outlive whatever one round meets
                 self._report(error)
+                self._stopped.wait(_PAUSE_SECONDS)
             if not self._stopped.is_set():
                 self._woken.wait(_IDLE_SECONDS)
         atexit.unregister(self._at_exit)
 
     def _round(self) -> bool:
-        """One batch of each kind for each workspace, so that a large backlog starves no one."""
-        busy = False
-        for workspace in self._workspaces():
-            for job in self._worker.kinds:
-                if time.monotonic() >= self._paused_until.get(job.kind, 0):
-                    try:
-                        busy |= self._worker.step(workspace, job)
-                    except UnavailableError as error:
-                        self._paused_until[job.kind] = time.monotonic() + _PAUSE_SECONDS
-                        self._report(error)
-        return busy
+        """One batch for each workspace, so that a large backlog starves no one."""
+        return sum(self._worker.step(workspace, self._job) for workspace in self._workspaces()) > 0
 
     def _report(self, error: Exception) -> None:
         if not self._stopped.is_set() and str(error) != self._last_problem:

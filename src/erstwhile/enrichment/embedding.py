@@ -25,6 +25,7 @@ class Embedded:
 class Embedding:
     kind: Kind = "embed"
     batch_size = _PASSAGES_A_ROUND
+    lease_seconds: float | None = None
 
     def __init__(self, store: Store, model: EmbeddingModel) -> None:
         self._store = store

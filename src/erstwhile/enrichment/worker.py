@@ -19,6 +19,8 @@ class Job(Protocol):
 
     kind: jobs.Kind
     batch_size: int
+    # Set for work so slow that the usual lease is too short, and that a flush with no time to spare leaves alone.
+    lease_seconds: float | None
 
     def obstacle(self, tx: Transaction) -> str | None:
         """Why this process can't do such jobs for the workspace, if it can't."""
@@ -51,7 +53,7 @@ class Worker:
         holder = secrets.token_hex(8)
         with self._open(), self._store.write(workspace) as tx:
             positions = jobs.due(tx, job.kind, job.batch_size, through)
-            jobs.lease(tx, job.kind, positions, holder)
+            jobs.lease(tx, job.kind, positions, holder, job.lease_seconds)
             self._leases[holder] = (workspace, job.kind, positions)
         try:
             self._do(workspace, job, positions, holder)
@@ -95,8 +97,11 @@ class Worker:
         notices: list[str] = []
         settled = True
         for job in self.kinds:
+            if job.lease_seconds and not seconds:
+                settled = False
+                continue
             try:
-                settled = settled and self._drain(workspace, job, through, deadline)
+                settled &= self._drain(workspace, job, through, deadline)
             except UnavailableError as error:
                 notices.append(f"Enrichment is on hold and will catch up later: {error}")
         with self._open(), self._store.read(workspace) as tx:

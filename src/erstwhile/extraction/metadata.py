@@ -18,6 +18,8 @@ _FIELDS: dict[str, EntityKind] = {
     "repo": "other",
     "version": "version",
     "environment": "other",
+    "service": "other",
+    "component": "other",
     "sprint": "event",
     "alternatives_considered": "other",
 }

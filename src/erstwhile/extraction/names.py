@@ -3,6 +3,7 @@
 import re
 
 from erstwhile.extraction.lexicon import EXTENSIONS, NAMES
+from erstwhile.model.episodes import Claim
 from erstwhile.text.terms import fold
 
 _POSSESSIVE = re.compile(r"(?<=\w)'s$|(?<=s)'$")
@@ -24,3 +25,7 @@ def entity_key(name: str) -> str:
     if "/" in bare or "\\" in bare or ("." in bare and bare.rpartition(".")[2] in EXTENSIONS):
         return bare.replace("\\", "/").removeprefix("./") or bare
     return joined or plain
+
+
+def claim_key(claim: Claim) -> tuple[str, str, str]:
+    return entity_key(claim.subject), fold(claim.predicate), entity_key(claim.object)

@@ -11,7 +11,7 @@ from erstwhile.extraction.commits import commit_statements
 from erstwhile.extraction.markup import code_blocks, readable, without_code_blocks
 from erstwhile.extraction.mentions import find_mentions, find_symbols
 from erstwhile.extraction.metadata import changed_files, metadata_mentions
-from erstwhile.extraction.names import entity_key
+from erstwhile.extraction.names import claim_key, entity_key
 from erstwhile.extraction.tone import find_intent, find_sentiment
 from erstwhile.model.episodes import Claim, Episode
 from erstwhile.model.extraction import Extraction, Mention
@@ -74,7 +74,7 @@ def _distinct_claims(statements: Iterable[Statement]) -> list[Claim]:
             claim = Claim(**statement._asdict())
         except ValidationError:
             continue
-        distinct.setdefault((entity_key(claim.subject), claim.predicate, entity_key(claim.object)), claim)
+        distinct.setdefault(claim_key(claim), claim)
         if len(distinct) == MOST_CLAIMS:
             break
     return list(distinct.values())

@@ -7,6 +7,7 @@ from erstwhile.model import conventions
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.traits import Traits
 from erstwhile.text import markers
+from erstwhile.text.asking import ASKS_WHY
 from erstwhile.text.dates import find_dates
 from erstwhile.text.flatten import leaves
 from erstwhile.text.terms import STOP_WORDS, fold, index_terms
@@ -83,6 +84,8 @@ def add_text_traits(traits: Traits, entry: LogEntry, text: str) -> None:
     if "?" in text and (questions := [part for part in _SENTENCE_BREAK.split(text) if part.rstrip("! ").endswith("?")]):
         traits["question"] = round(sum(map(len, questions)) / len(text), 2)
         traits["asked"] = _content_terms(" ".join(questions))
+        if text.rstrip().endswith(questions[-1]) and ASKS_WHY.search(questions[-1]):
+            traits["ends_with_why"] = True
     if about := {fold(name) for name in _TALKED_ABOUT.findall(text)} - STOP_WORDS:
         traits["about"] = sorted(about)
 

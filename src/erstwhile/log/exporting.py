@@ -1,6 +1,5 @@
 """Everything in a workspace as records, in an order in which they can be restored."""
 
-from itertools import accumulate
 from typing import Any
 
 from erstwhile.errors import InvalidError, quoted
@@ -45,9 +44,7 @@ def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
     positions = episodes.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_A_PAGE)
     if not positions:
         return ExportPage(records=[], next_cursor="tombstones:")
-    sizes = episodes.sizes(tx, positions)
-    fitting = sum(total <= _BYTES_A_PAGE for total in accumulate(sizes[position] for position in positions))
-    entries = sorted(episodes.at(tx, positions[: max(fitting, 1)]).items())
+    entries = sorted(episodes.at(tx, episodes.fitting(tx, positions, _BYTES_A_PAGE)).items())
     records = [{"record": "episode", **entry.model_dump(mode="json", exclude_defaults=True)} for _, entry in entries]
     # A version written since the export began isn't in it, so the one that it replaced must stay current there.
     replacements = episodes.with_ids(tx, [entry.replaced_by for _, entry in entries if entry.replaced_by])

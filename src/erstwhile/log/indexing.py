@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from erstwhile.log import describing
 from erstwhile.log.conversations import Conversations
 from erstwhile.model.episodes import LogEntry
-from erstwhile.store import Transaction, jobs, passages
+from erstwhile.store import Transaction, extractions, jobs, passages
 from erstwhile.store.base import Passage
 from erstwhile.text.passages import split_passages
 from erstwhile.text.terms import STOP_WORDS, index_terms
@@ -22,6 +22,7 @@ def index(tx: Transaction, entries: Sequence[LogEntry]) -> None:
 
 def unindex(tx: Transaction, positions: Sequence[int]) -> None:
     passages.remove(tx, positions)
+    extractions.remove(tx, positions)
     jobs.remove(tx, positions)
 
 

@@ -1,6 +1,6 @@
 """Episodes: what callers write, and what the log holds."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -98,6 +98,8 @@ class LogEntry(Episode):
 class Entity(Record):
     name: str
     kind: str
+    first: date | None = Field(None, description="The first day that a temporal entity stands for.")
+    last: date | None = None
 
 
 class EpisodeDetail(Episode):
@@ -105,7 +107,13 @@ class EpisodeDetail(Episode):
 
     salience: float
     entities: list[Entity]
-    sources: list[str]
+    relationships: list[Claim] = Field(description="The claims that were stated with it or extracted from it.")
+    sentiment: str | None
+    intent: str | None
+    sources: list[str] = Field(description="The episodes that an observation is based on.")
+    synthetic: bool
+    confidence: float | None
+    superseded_by: list[str] = Field(description="The decisions that supersede this one.")
 
 
 class EpisodePage(Record):

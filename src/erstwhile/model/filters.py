@@ -46,3 +46,4 @@ class Selection:
     until: datetime | None = None
     scope: str | None = None
     with_unscoped: bool = True
+    only_unscoped: bool = False

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from erstwhile.model.chat import Usage
 from erstwhile.model.fields import Record
 
 
@@ -34,4 +35,5 @@ class Status(Backlog):
     model: str | None = Field(description="The model that made this workspace's vectors.")
     dimensions: int | None
     configured_model: str | None
+    llm_usage: Usage | None = Field(description="What this process has used of its language model, if it has one.")
     failures: list[FailedJob] = Field(description="The first of the failed jobs.")

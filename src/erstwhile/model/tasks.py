@@ -50,6 +50,19 @@ class TicketState:
     def now(self) -> Transition:
         return self.history[-1]
 
+    def as_task(self, content: str) -> Task:
+        now, latest = self.now, self.latest
+        return Task(
+            ticket_id=latest.ticket_id,
+            status=now.status,
+            assignee=now.assignee,
+            history=self.history,
+            id=latest.id,
+            content=content,
+            updated_at=latest.timestamp,
+            scope=latest.scope,
+        )
+
 
 def ticket_states(updates: Iterable[TaskUpdate]) -> dict[str, TicketState]:
     """Replays updates by the time they happened, whatever order they were stored in."""

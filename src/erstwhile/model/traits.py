@@ -21,6 +21,7 @@ class Traits(TypedDict):
     # The share of its characters that are in questions, and their terms.
     question: NotRequired[float]
     asked: NotRequired[list[str]]
+    ends_with_why: NotRequired[bool]
     # A turn: its Unix time, whether it follows another author, its share of new terms, and whom it talks about.
     at: NotRequired[int]
     reply: NotRequired[bool]

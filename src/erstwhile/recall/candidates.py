@@ -63,6 +63,9 @@ def gather(tx: Transaction, question: Question, vector: Vector | None, selection
     for first, last in day_spans(question, {passage.traits["day"] for passage in pool})[:_DATE_SPANS]:
         extra += _search(tx, weights, vector, _within(selection, first, last + DAYS_AFTER), _SEEDS // 2)
     pool.fetch(tx, [id for ids in extra for id in ids])
+    # A decision is judged as a whole, and its reasons are often in another section than its subject.
+    decisions = {passage.position for passage in pool if passage.traits["type"] == "decision" and question.asks_why}
+    pool.add(passages.of_episodes(tx, sorted(decisions)))
     _add_neighbours(tx, pool, selection)
     _add_successors(tx, pool, selection)
     _add_tasks(tx, pool, question, selection)

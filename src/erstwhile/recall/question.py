@@ -6,6 +6,7 @@ from datetime import datetime
 
 from erstwhile.store import Transaction
 from erstwhile.text import markers
+from erstwhile.text.asking import ASKS_NAME, ASKS_TIME, ASKS_WHY
 from erstwhile.text.dates import DatePhrase, find_dates
 from erstwhile.text.scoring import rarity
 from erstwhile.text.terms import STOP_WORDS, exact_terms, fold, index_terms, query_terms
@@ -15,11 +16,6 @@ _TERMS_READ = 200
 _WORDS_READ = 40
 
 _WORD = re.compile(r"(?P<at>@)?(?P<name>\w[\w.@-]*\w|\w)(?P<own>['’]s?\b)?")
-_ASKS_TIME = re.compile(r"(?i)^\W*when\b|\bhow long\b|\b(?:what|which) (?:year|month|day|date|time)\b")
-_ASKS_NAME = re.compile(r"(?i)\b(?:where|who|which|name)\b")
-_ASKS_WHY = re.compile(
-    r"(?i)\b(?:why|how come|rationale|reason(?:s|ing)? (?:for|behind|we|that|to)|what (?:made|led|drove|motivated) )"
-)
 # Every decision chooses or moves to something, so in a "why" question these words don't tell its subject.
 _DECIDING = frozenset(index_terms("choose decide decision pick move switch go adopt use opt reason rationale instead"))
 _DECIDING_WEIGHT = 0.25
@@ -87,7 +83,7 @@ def understand(tx: Transaction, query: str, now: datetime) -> Question:
     topic = query
     if named and set(query_terms(rest := query[: named[0][0]] + query[named[0][1] :])) - STOP_WORDS:
         topic, terms = rest, query_terms(rest)[:_TERMS_READ]
-    asks_why = bool(_ASKS_WHY.search(query))
+    asks_why = bool(ASKS_WHY.search(query))
     weights = {
         # A term that nothing holds counts as one that is rare, so a passage that lacks it covers less of the query.
         term: rarity(counts.get(term, 1), max(tx.state.passages, 1))
@@ -104,8 +100,8 @@ def understand(tx: Transaction, query: str, now: datetime) -> Question:
         exact=[term for term in exact_terms(topic) if term in counts],
         authors=[author for _, _, author in named],
         dates=find_dates(query, now),
-        asks_time=bool(_ASKS_TIME.search(query)),
-        asks_name=bool(_ASKS_NAME.search(query)),
+        asks_time=bool(ASKS_TIME.search(query)),
+        asks_name=bool(ASKS_NAME.search(query)),
         asks_why=asks_why,
         states=() if asks_why else states,
         narrowing=narrowing,

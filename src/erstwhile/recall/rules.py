@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from erstwhile.recall.candidates import Pool
 from erstwhile.recall.question import Question
 from erstwhile.recall.ranking import Ranked, in_order
+from erstwhile.text.terms import STOP_WORDS
 
 _MARGIN = 0.5
 _DECISION_POINTS = 0.5
 _RETIRED_POINTS = -0.5
+_ASKING_POINTS = -10.0
 _CONFIDENCE_POINTS = 3.0
 _UNSTATED_CONFIDENCE = 0.7
 # A decision is on a question's subject if it is this much about it, and nearly as much as the best statement is.
 _ON_SUBJECT = 0.25
-_OF_THE_BEST = 0.8
+_OF_THE_BEST = 0.75
 _MOST_TERMS = 0.66
+_FEW_WORDS = 3
 
 
 def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
@@ -27,23 +30,27 @@ def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
                 "type", _CONFIDENCE_POINTS * (traits.get("confidence", _UNSTATED_CONFIDENCE) - _UNSTATED_CONFIDENCE)
             )
     exact = [index for index, term in enumerate(question.known) if term in question.exact]
-    _lift([one for one in ranked if any(one.holds[index] for index in exact)], ranked, "exact", all_above=True)
-    if question.asks_why:
-        _lift(_decisions_on_subject(ranked, question), ranked, "type")
+    _lift([one for one in ranked if any(one.holds[index] for index in exact)], ranked, "exact")
+    if question.asks_why and (decisions := _decisions_on_subject(ranked, question)):
+        # With the answer on record, others asking the same are of little use.
+        for one in ranked:
+            if _only_asks(one, question):
+                one.add("type", _ASKING_POINTS)
+        _lift(decisions, ranked, "type")
     if pool.in_state:
         ranked = [one for one in ranked if "ticket" not in one.passage.traits or one.passage.position in pool.in_state]
-        _lift([one for one in ranked if one.passage.position in pool.in_state], ranked, "type", all_above=True)
+        _lift([one for one in ranked if one.passage.position in pool.in_state], ranked, "type")
     _put_successors_first(ranked, pool)
     return in_order(ranked)
 
 
-def _lift(chosen: Sequence[Ranked], ranked: Sequence[Ranked], signal: str, *, all_above: bool = False) -> None:
-    """Raises the chosen, keeping their order, until the best of them, or all, stand above the rest."""
+def _lift(chosen: Sequence[Ranked], ranked: Sequence[Ranked], signal: str) -> None:
+    """Raises the chosen, keeping their order, until all of them stand above the rest."""
     if not chosen:
         return
     positions = {one.passage.position for one in chosen}
     rest = max((one.total for one in ranked if one.passage.position not in positions), default=0)
-    needed = rest + _MARGIN - (min if all_above else max)(one.total for one in chosen)
+    needed = rest + _MARGIN - min(one.total for one in chosen)
     for one in chosen:
         one.add(signal, max(needed, 0) + _MARGIN)
 
@@ -63,7 +70,7 @@ def _decisions_on_subject(ranked: Sequence[Ranked], question: Question) -> list[
         held = {term for term, holds in zip(question.known, one.holds, strict=True) if holds}
         return covered(one) >= _MOST_TERMS and len(held & question.subject) >= _MOST_TERMS * len(question.subject)
 
-    best = max((about(one) for one in ranked if not _only_asks(one)), default=0)
+    best = max((about(one) for one in ranked if not _only_asks(one, question)), default=0)
     return [
         one
         for one in ranked
@@ -73,9 +80,14 @@ def _decisions_on_subject(ranked: Sequence[Ranked], question: Question) -> list[
     ]
 
 
-def _only_asks(one: Ranked) -> bool:
-    traits = one.passage.traits
-    return traits["type"] == "message" and (traits.get("question", 0) > 0.5 or "why" in one.passage.terms)
+def _only_asks(one: Ranked, question: Question) -> bool:
+    """Whether a message is a question, with its mark or without: a "why" that adds little to the query's words."""
+    passage = one.passage
+    if passage.traits["type"] != "message":
+        return False
+    added = passage.wording - STOP_WORDS - question.weights.keys()
+    is_marked = passage.traits.get("question", 0) > 0.5 or "ends_with_why" in passage.traits
+    return is_marked or ("why" in passage.terms and len(added) <= _FEW_WORDS)
 
 
 def _put_successors_first(ranked: Sequence[Ranked], pool: Pool) -> None:

@@ -24,6 +24,7 @@ _CREDIT = {-2: 0.6, -1: 0.8, 0: 1.0, 1: 0.6, 2: 0.4}
 # In a channel that never falls silent, a sitting is a stretch of this many turns.
 _SITTING_TURNS = 50
 _LONG_TURN = 60
+_SHORT_TEXT = 60
 # What stands alone has no turns to be compared with, so it gets the values of a typical informative turn.
 _USUAL_FRESHNESS = 0.8
 _USUAL_LENGTH = 0.75
@@ -71,9 +72,10 @@ def weigh(
     asked = table([one.get("asked", ()) for one in traits]) @ shares
     days = np.array([one["day"] for one in traits])
     spans = day_spans(question, set(days.tolist()))
+    window = np.max([around.at(holds, step) * credit for step, credit in _CREDIT.items()], 0) @ shares
     features = {
         "keywords.bm25": (counts * (SATURATION + 1) / (counts + damping[:, None])) @ shares,
-        "keywords.window": np.max([around.at(holds, step) * credit for step, credit in _CREDIT.items()], 0) @ shares,
+        "keywords.window": np.where(is_turn, window, _whole_episode(passages, counts) @ shares),
         "meaning.cosine": cosine,
         "context.window_cosine": np.max([around.at(cosine, step) for step in _CREDIT], 0),
         "context.sitting_cosine": around.best_of_sitting(cosine),
@@ -96,6 +98,17 @@ def weigh(
         "keywords.subject": table([one.get("subject", ()) for one in traits]) @ shares,
     }
     return Evidence(passages, features, has_vector, cosine, holds)
+
+
+def _whole_episode(passages: Sequence[Passage], counts: Values) -> Values:
+    """How strongly each passage's episode holds each term: 1 for one mention in a short text, more for many."""
+    is_first = np.diff([passage.position for passage in passages], prepend=0) != 0
+    starts, episode = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    totals = np.add.reduceat(counts, starts)
+    size = np.add.reduceat([passage.length for passage in passages], starts) / _SHORT_TEXT
+    damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * np.maximum(size, 1))
+    strength: Values = (totals * (SATURATION + 1) / (totals + damping[:, None]))[episode]
+    return strength
 
 
 class _Surroundings:

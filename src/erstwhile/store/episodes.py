@@ -1,6 +1,7 @@
 """The log's rows."""
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any
 
 from sqlalchemy import ColumnElement, Executable, bindparam, delete, func, insert, select, update
@@ -147,10 +148,11 @@ def with_older_versions(tx: Transaction, chosen: Sequence[int]) -> list[int]:
     return sorted(found)
 
 
-def sizes(tx: Transaction, wanted: Sequence[int]) -> dict[int, int]:
-    """Roughly how many bytes each episode takes."""
+def fitting(tx: Transaction, wanted: Sequence[int], room: int) -> Sequence[int]:
+    """The first of these positions whose episodes fit in about `room` bytes together, and at least one."""
     size = func.length(_c.content) + func.length(_c.metadata) + func.coalesce(func.length(_c.payload), 0)
-    return {row[0]: row[1] for row in tx.run(select(_c.position, size).where(_OWN, _c.position.in_(wanted)))}
+    sizes = {row[0]: row[1] for row in tx.run(select(_c.position, size).where(_OWN, _c.position.in_(wanted)))}
+    return wanted[: max(1, sum(total <= room for total in accumulate(sizes.get(position, 0) for position in wanted)))]
 
 
 def count_by_type(tx: Transaction) -> dict[str, int]:

@@ -13,8 +13,10 @@ from erstwhile.model.status import FailedJob
 from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
 from erstwhile.store.schema import episodes, jobs
 
-Kind = Literal["embed"]
+Kind = Literal["extract", "embed", "interpret"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+# A worker that has a language model queues the third.
+_OF_EVERY_EPISODE: tuple[Kind, ...] = ("extract", "embed")
 
 LEASE_SECONDS = 20.0
 _FIRST_RETRY_SECONDS = 5
@@ -34,7 +36,7 @@ def _these(kind: Kind, positions: Sequence[int]) -> tuple[ColumnElement[bool], .
     return _OWN, _c.kind == kind, _c.position.in_(positions)
 
 
-def add(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = KINDS) -> None:
+def add(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = _OF_EVERY_EPISODE) -> None:
     tx.insert(_INSERT, [{"kind": kind, "position": at, "due": 0, "attempts": 0} for kind in kinds for at in positions])
 
 
@@ -52,8 +54,12 @@ def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None) -> 
     return list(tx.run(statement.order_by(_c.position).limit(limit)).scalars())
 
 
-def lease(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str) -> None:
-    tx.run(update(jobs).where(*_these(kind, positions)).values(lease=holder, due=_from_now(LEASE_SECONDS)))
+def among(tx: Transaction, kind: Kind, positions: Sequence[int]) -> set[int]:
+    return set(tx.run(select(_c.position).where(*_these(kind, positions))).scalars())
+
+
+def lease(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str, seconds: float | None) -> None:
+    tx.run(update(jobs).where(*_these(kind, positions)).values(lease=holder, due=_from_now(seconds or LEASE_SECONDS)))
 
 
 def release(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str) -> None:
@@ -99,9 +105,9 @@ def failures(tx: Transaction, limit: int, kinds: Sequence[Kind] = KINDS) -> list
     return [FailedJob(episode=episode, attempts=attempts, error=error) for episode, attempts, error in rows]
 
 
-def workspaces_with_work(store: Store) -> list[str]:
+def workspaces_with_work(store: Store, kind: Kind) -> list[str]:
     with store.connect(write=False) as connection:
-        return list(connection.scalars(select(_c.workspace).where(_c.due <= _from_now()).distinct()))
+        return list(connection.scalars(select(_c.workspace).where(_c.kind == kind, _c.due <= _from_now()).distinct()))
 
 
 def count_everywhere(store: Store) -> tuple[int, int]:

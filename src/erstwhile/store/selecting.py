@@ -49,6 +49,8 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
     if selection.scope is not None:
         own = c.scope == selection.scope
         found.append(or_(own, c.scope.is_(None)) if selection.with_unscoped else own)
+    if selection.only_unscoped:
+        found.append(c.scope.is_(None))
     if selection.tags and selection.any_tag:
         found.append(_has_any(facets_of(selection.tags, None)))
     found += [_has_any([facet]) for facet in required_facets(selection)]

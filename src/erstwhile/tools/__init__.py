@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
-from erstwhile.tools import episodic, maintenance, memory
+from erstwhile.tools import connections, episodic, maintenance, memory
 from erstwhile.tools.operation import Operation
 
+_MODULES = {"memory": [memory, connections], "episodic": [episodic], "maintenance": [maintenance]}
 GROUPS: dict[str, list[Operation[Any, Any]]] = {
-    name: [value for value in vars(module).values() if isinstance(value, Operation)]
-    for name, module in {"memory": memory, "episodic": episodic, "maintenance": maintenance}.items()
+    name: [value for module in modules for value in vars(module).values() if isinstance(value, Operation)]
+    for name, modules in _MODULES.items()
 }
 OPERATIONS = {operation.name: operation for group in GROUPS.values() for operation in group}
 

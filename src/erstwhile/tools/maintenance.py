@@ -62,6 +62,7 @@ def status(session: Session, args: Nothing) -> Status:
             model=tx.state.model,
             dimensions=tx.state.dimensions,
             configured_model=configured,
+            llm_usage=session.llm.usage if session.llm else None,
             failures=jobs.failures(tx, _FAILURES_SHOWN),
             **vars(session.worker.backlog(tx)),
         )

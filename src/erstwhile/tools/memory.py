@@ -13,6 +13,7 @@ from erstwhile.model.fields import Arguments, Count, Name, Record, Scope, Text
 from erstwhile.model.filters import Filters
 from erstwhile.model.hits import Recalled
 from erstwhile.model.validation import byte_size
+from erstwhile.recall import graph
 from erstwhile.recall.search import Search
 from erstwhile.store import Transaction, episodes
 from erstwhile.tools import rendering
@@ -112,10 +113,10 @@ def recall(session: Session, args: Recall) -> Recalled:
 
 @operation("memory_get", "read", rendering.detail)
 def get(session: Session, args: Get) -> EpisodeDetail:
-    """Get one record whole by its id, such as the full document behind a hit that was an excerpt."""
+    """Get one record whole by its id, with its entities and sources, such as the full document behind a hit that
+    was an excerpt."""
     with session.read() as tx:
-        entry = reading.get(tx, args.id, args.scope)
-    return EpisodeDetail(**vars(entry), salience=1.0, entities=[], sources=[])
+        return graph.detail(tx, reading.get(tx, args.id, args.scope))
 
 
 @operation("memory_list", "read", rendering.episodes)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from erstwhile.model.episodes import Episode, EpisodeDetail, EpisodePage
 from erstwhile.model.fields import Record
+from erstwhile.model.graph import EntityView, Glimpse, Related
 from erstwhile.model.hits import Hit, Recalled
 from erstwhile.model.streams import Event, EventPage, Stream
+from erstwhile.model.tasks import Task
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.times import short_time
 from erstwhile.text.tokens import estimate_tokens
@@ -65,7 +67,38 @@ def episodes(page: EpisodePage) -> str:
 
 
 def detail(one: EpisodeDetail) -> str:
-    return compact_json({name: value for name, value in one.model_dump(mode="json").items() if value})
+    return compact_json(
+        {name: value for name, value in one.model_dump(mode="json", exclude_none=True).items() if value}
+    )
+
+
+def task(one: Task) -> str:
+    steps = " > ".join(f"{step.status or 'unknown'} {step.timestamp.date()}" for step in one.history)
+    labels = _labels(status=one.status, assignee=one.assignee, scope=one.scope, history=steps)
+    return f"{compact_json(one.ticket_id)}{labels} {one.id}: {compact_json(one.content)}"
+
+
+def _glimpse(one: Glimpse, more: str = "") -> str:
+    about = f"{short_time(one.timestamp)}{_labels(author=one.author)}{more}"
+    return f"{one.id} {one.type} {about}: {compact_json(one.content)}"
+
+
+def entity(one: EntityView) -> str:
+    neighbours = ", ".join(f"{compact_json(other.name)} ({other.kind}, {other.episodes})" for other in one.neighbours)
+    return "\n".join(
+        [
+            f"{compact_json(one.name)} ({one.kind}){_labels(scope=one.scope)}, spelt {compact_json(one.spellings)}",
+            f"Appears with: {neighbours or 'nothing else'}",
+            *(f"Stated: {compact_json([link.subject, link.predicate, link.object])}" for link in one.relationships),
+            f"The latest {len(one.timeline)} of {one.mentions} episodes, oldest first:",
+            *map(_glimpse, one.timeline),
+        ]
+    )
+
+
+def related(one: Related) -> str:
+    gap = f"{abs(one.seconds) / 3600:.1f} h {'before' if one.seconds < 0 else 'after'}"
+    return _glimpse(one, f" ({gap}){_labels(shared=one.shared)}")
 
 
 def hit(one: Hit) -> str:

@@ -11,6 +11,7 @@ from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ConflictError, InvalidError, quoted
 from erstwhile.model.fields import Arguments, RequestId
 from erstwhile.providers.embedding import EmbeddingModel
+from erstwhile.providers.llm import Llm
 from erstwhile.providers.reranker import Reranker
 from erstwhile.store import Store, Transaction, receipts
 from erstwhile.text.hashing import digest
@@ -33,6 +34,7 @@ class Session:
     clock: Callable[[], datetime]
     model: EmbeddingModel | None
     reranker: Reranker | None
+    llm: Llm | None
     worker: Worker
     after_write: Callable[[], None]
 

@@ -1,0 +1,57 @@
+"""Commands that show tasks, entities and related episodes."""
+
+from typing import Annotated
+
+import typer
+
+from erstwhile.cli.app import AsJson, Target, command
+from erstwhile.cli.episodes import Scope, Types
+from erstwhile.cli.output import print_json, say
+from erstwhile.errors import error_of
+
+_PANEL = "Remember and recall"
+
+
+@command("tasks", _PANEL)
+def tasks(
+    target: Target,
+    status: Annotated[list[str] | None, typer.Option(help="Such as in_progress or blocked. Repeatable.")] = None,
+    assignee: Annotated[str | None, typer.Option(help="Who has it now.")] = None,
+    scope: Scope = None,
+    as_json: AsJson = False,
+) -> None:
+    """List tickets with their current status and history."""
+    _show(target, "memory_tasks", as_json, status=status, assignee=assignee, scope=scope)
+
+
+@command("entity", _PANEL)
+def entity(
+    target: Target,
+    name: Annotated[str, typer.Argument(help="A person, technology, file, ticket or other name.")],
+    limit: Annotated[int | None, typer.Option(help="How many of the latest episodes to show.")] = None,
+    scope: Scope = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show an entity's timeline, neighbours and relationships."""
+    _show(target, "memory_entity", as_json, name=name, limit=limit, scope=scope)
+
+
+@command("related", _PANEL)
+def related(
+    target: Target,
+    id: Annotated[str, typer.Argument(help="An episode's id.")],
+    hours: Annotated[float | None, typer.Option(help="How far before and after it to look. Default: a week.")] = None,
+    k: Annotated[int | None, typer.Option("-k", help="The most episodes to show.")] = None,
+    type: Types = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what happened near an episode and shares its entities."""
+    _show(target, "memory_related", as_json, id=id, hours=hours, k=k, type=type)
+
+
+def _show(target: Target, tool: str, as_json: bool, **arguments: object) -> None:
+    with target.open() as memory:
+        reply = memory.call(tool, arguments)
+    if "error" in reply:
+        raise error_of(reply)
+    print_json(reply) if as_json else say(reply["llmContent"])

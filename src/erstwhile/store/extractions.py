@@ -1,0 +1,76 @@
+"""What was extracted from each episode, and the index of its entities."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Literal
+
+from pydantic import TypeAdapter
+from sqlalchemy import delete, func, insert, select
+
+from erstwhile.model.extraction import Extraction
+from erstwhile.model.filters import Selection
+from erstwhile.store.base import WORKSPACE, Transaction, batches
+from erstwhile.store.schema import episodes, extractions, mentions
+from erstwhile.store.selecting import conditions
+from erstwhile.text.hashing import digest
+
+By = Literal["entity", "topic"]
+
+_SHAPE = TypeAdapter(Extraction)
+_ITS_EPISODE = (mentions.c.workspace == episodes.c.workspace, mentions.c.position == episodes.c.position)
+
+
+def _number(key: str) -> int:
+    return int(digest(key)[:15], 16)
+
+
+def put(tx: Transaction, found: Mapping[int, tuple[Extraction, Mapping[str, str]]]) -> None:
+    """Replaces the extractions at these positions. Each comes with the topic of each of its entities' keys."""
+    remove(tx, list(found))
+    rows = [
+        {"position": at, "found": _SHAPE.dump_python(one, mode="json", exclude_none=True)}
+        for at, (one, _) in found.items()
+    ]
+    tx.insert(insert(extractions), rows)
+    tx.insert(
+        insert(mentions),
+        [
+            {"position": at, "entity": _number(key), "topic": _number(topic)}
+            for at, (_, topics) in found.items()
+            for key, topic in topics.items()
+        ],
+    )
+
+
+def remove(tx: Transaction, positions: Sequence[int]) -> None:
+    for table in (mentions, extractions):
+        for some in batches(positions):
+            tx.run(delete(table).where(table.c.workspace == WORKSPACE, table.c.position.in_(some)))
+
+
+def at(tx: Transaction, positions: Sequence[int]) -> dict[int, Extraction]:
+    own = select(extractions.c.position, extractions.c.found).where(extractions.c.workspace == WORKSPACE)
+    rows = (row for some in batches(positions) for row in tx.run(own.where(extractions.c.position.in_(some))))
+    return {position: _SHAPE.validate_python(found) for position, found in rows}
+
+
+def scopes_mentioning(tx: Transaction, key: str, selection: Selection) -> dict[str | None, int]:
+    statement = select(episodes.c.scope, func.count()).where(*_ITS_EPISODE, mentions.c.entity == _number(key))
+    return {row[0]: row[1] for row in tx.run(statement.where(*conditions(selection)).group_by(episodes.c.scope))}
+
+
+def latest_mentioning(
+    tx: Transaction, by: By, key: str, selection: Selection, limit: int, *, earliest: bool = False
+) -> dict[int, datetime]:
+    """The positions and times of the latest, or earliest, selected episodes with this entity or topic."""
+    statement = select(episodes.c.position, episodes.c.timestamp).where(*_ITS_EPISODE, mentions.c[by] == _number(key))
+    order = (episodes.c.timestamp, episodes.c.position)
+    statement = statement.where(*conditions(selection)).order_by(*(one if earliest else one.desc() for one in order))
+    return {row[0]: row[1] for row in tx.run(statement.limit(limit))}
+
+
+def frequencies(tx: Transaction, topics: Collection[str]) -> dict[str, int]:
+    by_number = {_number(topic): topic for topic in topics}
+    counted = select(mentions.c.topic, func.count(mentions.c.position.distinct())).group_by(mentions.c.topic)
+    rows = tx.run(counted.where(mentions.c.workspace == WORKSPACE, mentions.c.topic.in_(by_number)))
+    return {by_number[number]: count for number, count in rows}

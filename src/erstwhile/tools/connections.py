@@ -1,0 +1,92 @@
+"""The tools that follow what episodes have in common: a ticket, an entity, a moment."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from erstwhile.log import reading
+from erstwhile.model import conventions
+from erstwhile.model.episodes import EpisodeType
+from erstwhile.model.fields import Arguments, Name, OneOrMany, Record, Scope
+from erstwhile.model.filters import Filters
+from erstwhile.model.graph import EntityView, Related, preview
+from erstwhile.model.tasks import Task
+from erstwhile.recall import graph
+from erstwhile.store import episodes
+from erstwhile.store import tasks as task_rows
+from erstwhile.text.terms import fold
+from erstwhile.tools import rendering
+from erstwhile.tools.operation import operation
+from erstwhile.tools.session import Session
+
+
+class ListTasks(Arguments):
+    status: Annotated[list[Name], OneOrMany] | None = Field(
+        None, description="Any of todo, in_progress, in_review, blocked, done and cancelled, in any common spelling."
+    )
+    assignee: Name | None = None
+    ticket_id: Name | None = None
+    scope: Scope = None
+
+
+class Tasks(Record):
+    tasks: list[Task]
+
+
+class GetEntity(Arguments):
+    name: Name = Field(description="A person, technology, feature, file, ticket or other name, in any spelling.")
+    limit: int = Field(50, ge=1, le=1000, description="How many of the latest episodes the timeline holds.")
+    scope: Scope = None
+
+
+class FindRelated(Arguments):
+    id: Name = Field(description="An episode, such as an incident or a deployment.")
+    hours: float = Field(168, gt=0, description="How far before and after it to look.")
+    k: int = Field(10, ge=1, le=1000)
+    type: Annotated[list[EpisodeType], OneOrMany] | None = Field(None, description="Any of these types.")
+    scope: Scope = None
+
+
+class RelatedEpisodes(Record):
+    related: list[Related]
+
+
+@operation("memory_tasks", "read", lambda result: "\n".join(map(rendering.task, result.tasks)) or "No tasks.")
+def tasks(session: Session, args: ListTasks) -> Tasks:
+    """List tickets with their current status, assignee and history, most recently changed first. Use it for what is
+    in progress, blocked or done. To change one, remember a task with its ticket_id and new status in metadata."""
+    statuses = set(map(conventions.task_status, args.status or ()))
+    with session.read() as tx:
+        states = [
+            state
+            for state in task_rows.states(tx, reading.selection(tx, Filters(scope=args.scope))).values()
+            if (not statuses or state.now.status in statuses)
+            and _is(state.now.assignee, args.assignee)
+            and _is(state.latest.ticket_id, args.ticket_id)
+        ]
+        entries = episodes.at(tx, [state.latest.position for state in states])
+    states.sort(key=lambda state: (state.latest.timestamp, state.latest.position), reverse=True)
+    return Tasks(tasks=[state.as_task(preview(entries[state.latest.position].content)) for state in states])
+
+
+def _is(value: str | None, wanted: str | None) -> bool:
+    return wanted is None or fold(value or "").removeprefix("@") == fold(wanted).strip().removeprefix("@")
+
+
+@operation("memory_entity", "read", rendering.entity)
+def entity(session: Session, args: GetEntity) -> EntityView:
+    """Get what is known of one named thing: the episodes that mention it, in order, what it appears with, and what
+    has been stated of it."""
+    with session.read() as tx:
+        return graph.entity(tx, args.name, reading.selection(tx, Filters(scope=args.scope)), args.limit)
+
+
+@operation(
+    "memory_related", "read", lambda result: "\n".join(map(rendering.related, result.related)) or "Nothing related."
+)
+def related(session: Session, args: FindRelated) -> RelatedEpisodes:
+    """Find what happened near an episode and shares its entities, such as the change behind a deployment or the
+    deployment before an incident. Closest first."""
+    with session.read() as tx:
+        entry, selection = reading.get(tx, args.id, args.scope), reading.selection(tx, Filters(type=args.type))
+        return RelatedEpisodes(related=graph.related(tx, entry, selection, args.hours, args.k))
