@@ -25,7 +25,15 @@ def text_of(label: Label, data: Path) -> str:
     if label["source"] == "locomo":
         samples = json.loads(next((data / "locomo").glob("*.json")).read_text("utf-8"))
         talk = next(sample["conversation"] for sample in samples if sample["sample_id"] == place)
-        return str(next(turn["text"] for turns in talk.values() if isinstance(turns, list) for turn in turns if turn["dia_id"] == item))
+        return str(
+            next(
+                turn["text"]
+                for turns in talk.values()
+                if isinstance(turns, list)
+                for turn in turns
+                if turn["dia_id"] == item
+            )
+        )
     return str(label["text"])
 
 
@@ -70,7 +78,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Memory(Path(folder, "extraction.db"), config=settings) as memory:
         for label in map(json.loads, arguments.labels.read_text("utf-8").splitlines()):
             text = text_of(label, arguments.data)
-            record = memory.get(memory.remember(text, type="code" if label["source"] == "commit" else "message", author=AUTHOR))
+            record = memory.get(
+                memory.remember(text, type="code" if label["source"] == "commit" else "message", author=AUTHOR)
+            )
             # The author comes from a field, not from the text, so finding it earns nothing.
             entities = [vars(entity) for entity in record.entities if entity.name != AUTHOR]
             counts = {

@@ -139,6 +139,9 @@ def test_the_demo_tells_its_story_and_leaves_no_store():
     answers = {part.splitlines()[0]: part for part in story.split("\n? ")}
     assert "billed people twice" in answers["what caused the duplicate charges?"]
     assert "Thursdays" in answers["which day do we deploy?"]
+    assert "billed people twice" in answers["why did we stop using cron?"]
+    assert "in_progress > blocked" in answers["what is blocked?"]
+    assert "12 h before, by way of billing/tax_rules.py" in story
     assert "No matches" in answers["German"]
     assert not Path("mine.db").exists()
 

@@ -11,7 +11,7 @@ import typer.main
 from pydantic import BaseModel
 
 import erstwhile
-from erstwhile import tools
+from erstwhile import testing, tools
 from erstwhile.cli import app
 from erstwhile.config import Config
 from erstwhile.server import openapi
@@ -37,8 +37,8 @@ def routes():
 
 
 def python_names():
-    for name in erstwhile.__all__:
-        value = getattr(erstwhile, name)
+    public = {name: getattr(erstwhile, name) for name in erstwhile.__all__}
+    for name, value in (public | {"testing.ScriptedModel": testing.ScriptedModel}).items():
         yield f"python {name}"
         if issubclass(value, Exception):
             yield from (f"python {name} is {base.__name__}" for base in value.__mro__[1:-2])

@@ -27,6 +27,8 @@ def assert_whole(memory, format):
     assert memory.recall("thermocouple")[0].type == "document"
     assert len(memory.list(tags=["a"], metadata={"ticket_id": "KILN-7"}).episodes) == 7
     assert [event.payload for event in memory.events(swarm_id="crew").events] == [{"n": 0}]
+    assert [task.status for task in memory.tasks()] == ["blocked"]
+    assert memory.entity("potter").mentions == 7
     current = memory.remember("The glaze is green.", key="glaze", pinned=True)
     assert memory.forget(current).forgotten == 2
 

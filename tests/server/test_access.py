@@ -27,7 +27,9 @@ def furnish(server, workspace):
         event = memory.append(
             swarm_id="crew", event_type="heron", emitting_agent_id="heron", tags=["heron"], payload="kiln heron"
         )
-        episode = memory.remember("The kiln mascot is a heron.", stream="crew", key="mascot", scope="s", request_id="r")
+        episode = memory.remember(
+            "The kiln mascot is a heron, says Redis.", stream="crew", key="mascot", scope="s", request_id="r"
+        )
         memory.rename(event.memory_id, title="heron")
         memory.flush()
     samples = sample_arguments(event.memory_id, episode)

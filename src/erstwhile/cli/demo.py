@@ -59,12 +59,19 @@ def _first_run(memory: "Memory") -> None:
             "content": "Round tax per line item instead of per invoice.",
             "metadata": {"files_changed": ["billing/tax_rules.py"]},
         },
+        {"type": "event", "source": "pager", "content": "The billing service is a cent off on some totals."},
+        {
+            "type": "task",
+            "content": "Webhook retries wait for a sandbox account from the vendor.",
+            "metadata": {"ticket_id": "BILL-482", "status": "On Hold"},
+        },
+        {"content": "Why did we stop using cron?", "author": "review-agent"},
         {"content": "The staging database is wiped every Sunday night.", "author": "ops-agent"},
         {"content": "Deploys go out on Tuesdays.", "key": "deploy-day"},
         {"content": "Deploys go out on Thursdays.", "key": "deploy-day"},
         {"content": "Wants invoices in German.", "scope": "customer-17"},
     ]
-    memory.remember([note | {"timestamp": week_ago + timedelta(days=day)} for day, note in enumerate(notes)])
+    memory.remember([note | {"timestamp": week_ago + timedelta(hours=12 * step)} for step, note in enumerate(notes)])
     say(f"Stored {len(notes)} episodes in one SQLite file. The first use fetches a 23 MB embedding model.")
 
     _title("A swarm shares one log")
@@ -87,7 +94,17 @@ def _later_run(memory: "Memory") -> None:
     _ask(memory, "which day do we deploy?")
     _ask(memory, "has a cert ever run out on us?")
 
+    _title("Each type has its own part to play")
+    _ask(memory, "why did we stop using cron?")
+    _ask(memory, "what is blocked?")
+    (ticket,) = memory.tasks()
+    say(f"  {ticket.ticket_id}: {' > '.join(str(step.status) for step in ticket.history)}")
+    (incident,) = memory.list(type="event", source="pager").episodes
+    say(f"\n? what led to this: {incident.content}")
+    for near in memory.related(incident.id):
+        say(f"  {-near.seconds / 3600:.0f} h before, by way of {', '.join(near.shared)}: {near.content}")
+
     _title("Forgetting erases")
     _ask(memory, "invoices in German", scope="customer-17")
     say(f"\nForgot {plural(memory.forget(scope='customer-17', confirm=True).forgotten, 'episode')} about customer-17.")
-    _ask(memory, "German", scope="customer-17", min_score=0.3)
+    _ask(memory, "German", scope="customer-17", min_score=0.4)

@@ -14,7 +14,8 @@ _BACKGROUND = re.compile(
 )
 _NUMBER = re.compile(r"(?i)(?:adr|dr)?[ _#-]*(\d{1,5})(?![\d-]\d*-\d\d)\b")
 _FIELD = r"(?im)^[ \t>*|_-]{0,8}(?:%s)[*_]{0,2}[ \t]{0,8}[:|][*_ \t]{0,8}([^\n|]{1,300})"
-_LINKED = r"(?i)\b%s\b[:*_ ]{0,6}([^\n]{1,300})"
+# A record that is superseded in part still stands.
+_LINKED = r"(?i)(?<!in part )(?<!partly )(?<!partially )\b%s\b[:*_ ]{0,6}([^\n]{1,300})"
 _REFERENCE = re.compile(
     r"\[[^\]]*\]\((?:[^)]*/)?(?:adr-?)?(\d{1,5})[^)/]*\)|(?:ADR|adr|#)[ _#-]*(\d{1,5})\b|^\W*(\d{1,5})\b"
 )

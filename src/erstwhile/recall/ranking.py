@@ -15,7 +15,7 @@ from erstwhile.store.base import Passage
 # Fitted on conversations by `benchmarks.ranking`.
 WEIGHTS: dict[str, float] = json.loads(files(__package__).joinpath("weights.json").read_text("utf-8"))
 # Conversations have no titles to fit this on.
-SUBJECT_WEIGHT = 2.0
+SUBJECT_WEIGHT = 1.0
 
 # The total that scores 0.5, and how many more points take that to 0.73.
 _MIDDLE = 10.0

@@ -25,6 +25,7 @@ _CREDIT = {-2: 0.6, -1: 0.8, 0: 1.0, 1: 0.6, 2: 0.4}
 _SITTING_TURNS = 50
 _LONG_TURN = 60
 _SHORT_TEXT = 60
+_WHOLE_LENGTH_EFFECT = 0.75
 # What stands alone has no turns to be compared with, so it gets the values of a typical informative turn.
 _USUAL_FRESHNESS = 0.8
 _USUAL_LENGTH = 0.75
@@ -73,13 +74,14 @@ def weigh(
     days = np.array([one["day"] for one in traits])
     spans = day_spans(question, set(days.tolist()))
     window = np.max([around.at(holds, step) * credit for step, credit in _CREDIT.items()], 0) @ shares
+    whole = _whole_episode(passages, counts) @ shares
     features = {
         "keywords.bm25": (counts * (SATURATION + 1) / (counts + damping[:, None])) @ shares,
-        "keywords.window": np.where(is_turn, window, _whole_episode(passages, counts) @ shares),
+        "keywords.window": np.where(is_turn, window, whole),
         "meaning.cosine": cosine,
         "context.window_cosine": np.max([around.at(cosine, step) for step in _CREDIT], 0),
         "context.sitting_cosine": around.best_of_sitting(cosine),
-        "context.sitting_terms": around.best_of_sitting(holds) @ shares,
+        "context.sitting_terms": np.where(is_turn, around.best_of_sitting(holds) @ shares, whole),
         "context.answers_cosine": around.at(np.maximum(cosine - 0.25, 0) * (question_share > 0), -1) * replies,
         "context.answers_terms": around.at(asked, -1) * replies,
         "author.named": np.array([_author_credit(passage, question.authors) for passage in passages]),
@@ -106,7 +108,7 @@ def _whole_episode(passages: Sequence[Passage], counts: Values) -> Values:
     starts, episode = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     totals = np.add.reduceat(counts, starts)
     size = np.add.reduceat([passage.length for passage in passages], starts) / _SHORT_TEXT
-    damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * np.maximum(size, 1))
+    damping = SATURATION * (1 - _WHOLE_LENGTH_EFFECT + _WHOLE_LENGTH_EFFECT * np.maximum(size, 1))
     strength: Values = (totals * (SATURATION + 1) / (totals + damping[:, None]))[episode]
     return strength
 

@@ -1,0 +1,69 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from tests.support import public_data
+
+NYGARD = """# 4. Export with cron
+
+Date: 2021-06-03
+
+## Status
+
+Superceded by [9. A queue](0009-a-queue.md)
+
+## Context
+
+Exports run nightly.
+
+## Decision
+
+Use cron.
+"""
+MADR = """---
+status: "Accepted"
+date: 2022-01-05
+decision-makers: Mira, Theo
+---
+# A queue
+
+## Context and Problem Statement
+
+Runs overlap.
+
+## Considered Options
+
+* [Celery](https://example.com)
+* Locks
+
+## Decision Outcome
+
+Chosen option: Celery.
+"""
+BULLETS = (
+    "# ADR-012: Drop Celery\n\n- **Status:** Proposed\n- **Supersedes:** ADR-009\n\n## Context\n\nx\n\n## Decision\n\ny"
+)
+
+
+def test_decision_records_are_recognised_with_their_status_and_links(keywords_only):
+    files = {"0004-cron.md": NYGARD, "0009-a-queue.md": MADR, "drop.md": BULLETS}
+    files["2024-01-05-notes.md"] = "# Notes\n\n## Background\n\nChat.\n\n## Decisions\n\nNone today."
+    Path("adr").mkdir()
+    for name, text in files.items():
+        Path("adr", name).write_text(text)
+    assert keywords_only.import_path("adr").added == {"decision": 3, "document": 1}
+    cron, queue, drop = keywords_only.list(type="decision").episodes
+    assert (cron.metadata["status"], cron.metadata["superseded_by"]) == ("superseded", ["ADR-0009"])
+    assert (cron.timestamp, queue.timestamp.year) == (datetime(2021, 6, 3, tzinfo=UTC), 2022)
+    assert (queue.metadata["status"], queue.metadata["decided_by"]) == ("accepted", ["Mira", "Theo"])
+    assert queue.metadata["alternatives_considered"] == ["Celery", "Locks"]
+    assert (drop.metadata["decision_id"], drop.metadata["status"]) == ("ADR-0012", "proposed")
+    assert [hit.id for hit in keywords_only.recall("why cron?")] == [drop.id, queue.id, cron.id]
+
+
+@pytest.mark.parametrize(("folder", "count"), [("nygard-govuk", 38), ("madr", 19)])
+def test_real_records_are_all_recognised(keywords_only, folder, count):
+    assert keywords_only.import_path(public_data("imports/adrs") / folder).added == {"decision": count}
+    superseded = keywords_only.list(metadata={"status": "superseded"}).episodes
+    assert [one.metadata["superseded_by"] for one in superseded] == [["ADR-0015"]] * (folder != "madr")
