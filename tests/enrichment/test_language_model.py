@@ -9,7 +9,7 @@ from tests.support import endpoint
 
 TEXT = "Ida is allergic to sesame, and gave zorblax a try."
 FINDINGS = {
-    "entities": [{"name": "zorblax", "kind": "technology"}, {"name": "Invented Corp", "kind": "organization"}],
+    "entities": [{"name": "zorblax", "kind": "Tool"}, {"name": "Invented Corp", "kind": "organization"}],
     "claims": [
         {"subject": "Ida", "predicate": "Tried", "object": "zorblax"},
         {"subject": "Ida", "predicate": "owns", "object": "a yacht"},
@@ -45,7 +45,7 @@ def test_a_model_adds_to_the_rules_only_what_the_text_holds(open_memory, reply):
         UnavailableError("down"),
         {},
         "Here you go: {entities} and {claims}.",
-        {"entities": [{"name": "Ida", "kind": "wizard"}], "claims": []},
+        {"entities": [{"kind": "person"}], "claims": []},
         ChatReply(content=json.dumps(FINDINGS)[:90], finish_reason="length"),
     ],
     ids=lambda failure: repr(failure)[:25],

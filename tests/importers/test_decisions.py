@@ -67,3 +67,18 @@ def test_real_records_are_all_recognised(keywords_only, folder, count):
     assert keywords_only.import_path(public_data("imports/adrs") / folder).added == {"decision": count}
     superseded = keywords_only.list(metadata={"status": "superseded"}).episodes
     assert [one.metadata["superseded_by"] for one in superseded] == [["ADR-0015"]] * (folder != "madr")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "| Status | Date | Deciders |\n|---|---|---|\n| Accepted | 2024-06-01 | Ann |",
+        "| Field | Value |\n|---|---|\n| Status | Accepted |\n| Date | 1 June 2024 |\n| Deciders | Ann |",
+    ],
+    ids=["across", "down"],
+)
+def test_the_fields_may_stand_in_a_table(keywords_only, table):
+    Path("0002-x.md").write_text(f"# X\n\n{table}\n\n## Context\n\nx\n\n## Decision\n\ny")
+    keywords_only.import_path("0002-x.md")
+    (record,) = keywords_only.recall("ADR-2")
+    assert (record.status, record.timestamp.month, record.metadata["decided_by"]) == ("accepted", 6, ["Ann"])

@@ -25,7 +25,8 @@ def mixed(real):
     real.remember([{"author": author, "content": text} for author, text in CHAT])
     real.remember([DECISION, "Chose Tailwind for the marketing site, to ship pages faster."], type="decision")
     real.remember("Back off between tries.", type="code", metadata={"files_changed": ["src/payments/retry_logic.py"]})
-    real.remember("Rename settle_batch and parseLedgerRow for clarity.", type="code")
+    real.remember("Rename Ledger.settle_batch, HTTPClient and parseLedgerRow for clarity.", type="code")
+    real.remember("Which HTTP client? We settle the batch, then settle batch two with the http client.")
     real.remember(
         [
             task("PAY-7", "Blocked", 1, "Refund partial captures.", assignee="mira"),
@@ -56,18 +57,21 @@ def test_an_exact_id_path_or_identifier_ranks_first(mixed):
         ("who touched retry_logic.py in the payments processor", "Back off"),
         ("settle_batch", "Rename"),
         ("parseLedgerRow", "Rename"),
+        ("where is HTTPClient used", "Rename"),
+        ("PAY-008", "Upgrade the card"),
     ]:
         assert mixed.recall(query)[0].content.startswith(wanted), query
 
 
 def test_questions_about_work_are_answered_from_the_current_state(mixed):
     def tickets(query):
-        hits = mixed.recall(query)
+        hits = mixed.recall(query, min_score=0.6)
         assert hits[0].type == "task"
         return [(hit.metadata["ticket_id"], hit.status) for hit in hits if hit.type == "task"]
 
     assert tickets("what is blocked?") == tickets("what blockers exist") == [("PAY-8", "blocked")]
     assert tickets("what is the team working on") == tickets("What is Mira working on?") == [("PAY-7", "in_progress")]
+    assert {ticket for ticket, _ in tickets("what is not done?")} == {"PAY-7", "PAY-8"}
     assert mixed.recall("PAY-9")[0].metadata["status"] == "Done"
 
 

@@ -20,6 +20,7 @@ def test_a_tickets_history_follows_event_time_not_arrival(memory, key):
     update(memory, 4, assignee={"displayName": "theo"}, key=key)
     (task,) = memory.tasks()
     assert (task.ticket_id, task.status, task.assignee) == ("OPS-1", "done", "theo")
+    assert (task.title, task.content) == ("Work on day 1.", "Work on day 5.")
     assert [(step.timestamp.day, step.status, step.assignee) for step in task.history] == [
         (1, "todo", "mira"),
         (2, "in_progress", "mira"),
@@ -29,7 +30,7 @@ def test_a_tickets_history_follows_event_time_not_arrival(memory, key):
 
 
 def test_tasks_filter_by_their_current_state(memory):
-    update(memory, 1, "A", status="blocked", assignee="Mira")
+    update(memory, 1, "A", status="Blocked by vendor", assignee="Mira")
     unblocked = update(memory, 2, "A", status="in progress")
     update(memory, 3, "B", status="Waiting for Legal")
     update(memory, 4, "A", status="blocked", scope="other")
@@ -100,3 +101,9 @@ def test_related_finds_the_change_behind_a_deployment_and_the_deployment_before_
     assert "1.0 h before" in run("related", incident).stdout
     assert change in run("entity", "src/billing/tax.py").stdout
     assert "No tasks" in run("tasks").stdout
+
+
+def test_the_subject_of_a_stated_claim_is_an_entity(memory):
+    id = memory.remember("It fires hot.", claims=[{"subject": "big kiln", "predicate": "reaches", "object": "cone 10"}])
+    memory.flush()
+    assert [(one.object, one.sources) for one in memory.entity("Big Kiln").relationships] == [("cone 10", [id])]

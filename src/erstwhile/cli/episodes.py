@@ -116,7 +116,8 @@ def recall(
         text = text_argument(" ".join(query), memory.config.limits.request_bytes)
         if not memory.is_remote:
             # For someone who only runs short commands, this is where what earlier ones left behind gets done.
-            memory.flush(timeout=0)
+            # Giving `through` leaves failed jobs to their backoff, so a model that is down doesn't slow each recall.
+            memory.call("memory_flush", {"seconds": 0, "through": 2**53})
         hits = memory.recall(text, k, max_tokens=max_tokens, min_score=min_score, **where)
         if not hits:
             target.note_if_empty(memory)

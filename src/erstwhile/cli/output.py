@@ -79,7 +79,7 @@ def wait_for_enrichment(memory: "Memory") -> "Backlog":
     """Drains the queue with a progress bar, and says what had to stay in it."""
     # The first slice runs without our bar, so that a model's download can show its own.
     left = memory.flush(timeout=0)
-    if left.pending > left.failed and not left.notices:
+    if left.pending and not left.notices:
         total = left.pending
         with progress("Indexing", total) as advance:
             left = memory.flush(progress=lambda now: advance(max(0, total - now.pending)))

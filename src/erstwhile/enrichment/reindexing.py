@@ -2,8 +2,9 @@
 
 from erstwhile.errors import UnavailableError
 from erstwhile.log import indexing
+from erstwhile.model.filters import Selection
 from erstwhile.providers.embedding import EmbeddingModel, describe
-from erstwhile.store import Store, Transaction, episodes, jobs, passages
+from erstwhile.store import Store, Transaction, episodes, jobs, passages, tasks
 from erstwhile.store.base import batches
 
 _EPISODES_A_STEP = 200
@@ -29,8 +30,11 @@ def begin(tx: Transaction, model: EmbeddingModel | None) -> None:
 def rebuild(store: Store, workspace: str) -> None:
     """Rebuilds the keyword index in short steps, so that recall and writes go on meanwhile."""
     with store.read(workspace) as tx:
-        positions = episodes.current_positions(tx)
+        positions = episodes.positions(tx, Selection())
     for some in batches(positions, _EPISODES_A_STEP):
         with store.write(workspace) as tx:
+            entries = [entry for _, entry in sorted(episodes.at(tx, some).items())]
             indexing.unindex(tx, some)
-            indexing.index(tx, [entry for _, entry in sorted(episodes.at(tx, some).items()) if not entry.replaced_by])
+            indexing.index(tx, [entry for entry in entries if not entry.replaced_by])
+            tasks.remove(tx, some)
+            tasks.add(tx, entries)

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 from importlib.resources import files
+from typing import get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from erstwhile.extraction.names import claim_key, entity_key
 from erstwhile.extraction.rules import MOST_CLAIMS, MOST_ENTITIES
@@ -21,6 +22,11 @@ _CHARACTERS = 6000
 class FoundEntity(BaseModel):
     name: Name
     kind: EntityKind
+
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _known(cls, kind: object) -> object:
+        return name if (name := str(kind).lower()) in get_args(EntityKind) else "other"
 
 
 class FoundClaim(BaseModel):

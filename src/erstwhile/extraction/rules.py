@@ -38,6 +38,7 @@ def extract(episode: Episode) -> Extraction:
             mentions,
             changed_files(episode.metadata),
             find_symbols(readable(code_blocks(content))) if episode.type != "document" else [],
+            (Mention(claim.subject, "other") for claim in episode.claims),
         )
     )
     names = frozenset(fold(each.name) for each in chain(entities, mentions) if each.kind != "temporal")

@@ -20,6 +20,7 @@ _REFERENCE = re.compile(
     r"\[[^\]]*\]\((?:[^)]*/)?(?:adr-?)?(\d{1,5})[^)/]*\)|(?:ADR|adr|#)[ _#-]*(\d{1,5})\b|^\W*(\d{1,5})\b"
 )
 _STATUS = re.compile(r"(?i)(?:(?:partly|partially) )?super[sc]eded|on hold|[a-z]+")
+_TABLE = re.compile(r"(?m)^\|(.+\|.+)\|[ \t]*\n\|[ :|-]+\n\|(.+)\|")
 _OPTION = re.compile(r"(?m)^[*-] +(?:\[([^\]\n]+)\]|([^\n]+))")
 
 
@@ -28,7 +29,7 @@ def decision_fields(path: Path, text: str) -> dict[str, Any] | None:
     found = headings(text[:200_000])
     ends = [heading.start for heading in found[1:]] + [len(text)]
     sections = {h.title.strip("*_: ").lower(): text[h.end : end].strip() for h, end in zip(found, ends, strict=False)}
-    top = text[: found[1].start if len(found) > 1 else 3000]
+    top = _TABLE.sub(_as_fields, text[: min(found[1].start if len(found) > 1 else 3000, 3000)])
     stated = sections.get("status") or _field(top, "status")
     numbered = _NUMBER.match(path.stem.replace("_", "-")) or (found and _NUMBER.match(found[0].title))
     signs = [any(map(_DECISION.fullmatch, sections)), any(map(_BACKGROUND.fullmatch, sections)), stated, numbered]
@@ -53,10 +54,21 @@ def decision_fields(path: Path, text: str) -> dict[str, Any] | None:
         "type": "decision",
         "metadata": {name: value for name, value in metadata.items() if value},
     }
-    dates = find_dates(_field(top, "date") or sections.get("date", "")[:100], datetime.now(UTC))
+    dates = find_dates(_field(top, "date") or sections.get("date", "")[:100] or path.stem[:10], datetime.now(UTC))
     if dates and dates[0].has_year and not dates[0].relative:
         fields["timestamp"] = dates[0].first
     return fields
+
+
+def _as_fields(table: re.Match[str]) -> str:
+    """A table with the fields' names across its head, as a line for each."""
+    names, values = (row.split("|") for row in table.groups())
+    is_across = "status" in table[1].lower() and (len(names) > 2 or "date" in table[1].lower())
+    return (
+        "\n".join(f"{name.strip()}: {value}" for name, value in zip(names, values, strict=False))
+        if is_across
+        else table[0]
+    )
 
 
 def _field(text: str, names: str) -> str | None:

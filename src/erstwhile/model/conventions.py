@@ -7,7 +7,8 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
 
 _STATUS_SPELLINGS = {
-    "todo": "to do, todo, open, opened, new, backlog, created, reopened, not started, planned, pending, triage, ready",
+    "todo": "to do, todo, open, opened, new, backlog, created, reopened, re opened, "
+    "not started, planned, pending, triage, ready",
     "in_progress": "in progress, inprogress, doing, started, wip, active, ongoing, working, in development, in dev",
     "in_review": "in review, review, code review, under review, ready for review, testing, in testing, qa, in qa",
     "blocked": "blocked, blocker, on hold, waiting, stuck, impeded, stalled, paused",
@@ -37,6 +38,8 @@ def first_text(episode: Episode, field: str) -> str | None:
 def task_status(spelling: str) -> str:
     """One name for each state. A state that we don't know keeps its own, in snake_case."""
     words = re.findall(r"[^\W_]+", fold(spelling).replace("'", "").replace("’", ""))
+    if words[:1] == ["blocked"]:
+        return "blocked"
     return _STATUSES.get(" ".join(words)) or "_".join(words) or spelling
 
 

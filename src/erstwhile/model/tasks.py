@@ -1,12 +1,13 @@
 """Tasks: the current state of each ticket, and how it got there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import Field
 
 from erstwhile.model.fields import Record
+from erstwhile.model.graph import preview
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,7 @@ class Task(Record):
     status: str | None
     assignee: str | None
     history: list[Transition]
+    title: str = Field(description="The first line of the ticket's first episode.")
     id: str = Field(description="The ticket's latest episode.")
     content: str = Field(description="The start of that episode's text.")
     updated_at: datetime
@@ -43,6 +45,7 @@ class Task(Record):
 
 @dataclass(frozen=True, slots=True)
 class TicketState:
+    first: TaskUpdate
     latest: TaskUpdate
     history: list[Transition]
 
@@ -50,7 +53,8 @@ class TicketState:
     def now(self) -> Transition:
         return self.history[-1]
 
-    def as_task(self, content: str) -> Task:
+    def as_task(self, texts: Mapping[int, str]) -> Task:
+        """`texts` holds the content of the first and latest episodes, by position."""
         now, latest = self.now, self.latest
         return Task(
             ticket_id=latest.ticket_id,
@@ -58,7 +62,8 @@ class TicketState:
             assignee=now.assignee,
             history=self.history,
             id=latest.id,
-            content=content,
+            title=preview(texts[self.first.position].strip().partition("\n")[0]),
+            content=preview(texts[latest.position]),
             updated_at=latest.timestamp,
             scope=latest.scope,
         )
@@ -73,5 +78,7 @@ def ticket_states(updates: Iterable[TaskUpdate]) -> dict[str, TicketState]:
         status, assignee = update.status or before[0], before[1] if update.assignee is None else update.assignee or None
         if not history or (status, assignee) != before:
             history.append(Transition(id=update.id, status=status, assignee=assignee, timestamp=update.timestamp))
-        states[update.ticket] = TicketState(update, history)
+        states[update.ticket] = TicketState(
+            states[update.ticket].first if update.ticket in states else update, update, history
+        )
     return states

@@ -89,11 +89,8 @@ def entity(tx: Transaction, name: str, selection: Selection, limit: int) -> Enti
 
 def _usual(mentions: list[Mention]) -> dict[str, Any]:
     """An entity's most common spelling and kind. Any kind says more than "other"."""
-    kinds = Counter([mention.kind for mention in mentions if mention.kind != "other"] or [mentions[0].kind])
-    return {
-        "name": Counter(mention.name for mention in mentions).most_common(1)[0][0],
-        "kind": kinds.most_common(1)[0][0],
-    }
+    names, kinds = Counter(mention.name for mention in mentions), Counter(mention.kind for mention in mentions)
+    return {"name": names.most_common(1)[0][0], "kind": max(kinds, key=lambda kind: (kind != "other", kinds[kind]))}
 
 
 def _relationships(key: str, claims: list[tuple[str, list[Claim]]]) -> list[Relationship]:

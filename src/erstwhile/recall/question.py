@@ -31,7 +31,9 @@ _STATES = [
         ("done",),
     ),
     (
-        re.compile(r"(?i)\b(?:open t(?:ask|icket)s|(?:is|are) (?:still )?open)\b"),
+        re.compile(
+            r"(?i)\b(?:open t(?:ask|icket)s|not (?:yet )?(?:done|finished)|unfinished|(?:is|are) (?:still )?open)\b"
+        ),
         ("todo", "in_progress", "in_review", "blocked"),
     ),
 ]
@@ -62,7 +64,8 @@ class Question:
     subject: frozenset[str]
     # The terms that occur in the workspace, rarest first.
     known: list[str]
-    exact: list[str]
+    # The terms of exact names, and for each whether it is surely one.
+    exact: dict[str, bool]
     authors: list[Author]
     dates: list[DatePhrase]
     asks_time: bool
@@ -97,7 +100,7 @@ def understand(tx: Transaction, query: str, now: datetime) -> Question:
         weights=weights,
         subject=frozenset(terms) - _DECIDING,
         known=sorted((term for term in terms if term in counts), key=counts.__getitem__),
-        exact=[term for term in exact_terms(topic) if term in counts],
+        exact={term: is_sure for term, is_sure in exact_terms(topic).items() if term in counts},
         authors=[author for _, _, author in named],
         dates=find_dates(query, now),
         asks_time=bool(ASKS_TIME.search(query)),

@@ -8,6 +8,8 @@ from erstwhile.recall.ranking import Ranked, in_order
 from erstwhile.text.terms import STOP_WORDS
 
 _MARGIN = 0.5
+# An exact name or a ticket in the asked state is relevant whatever its text, and must not fall to `min_score`.
+_CERTAIN = 12.0
 _DECISION_POINTS = 0.5
 _RETIRED_POINTS = -0.5
 _ASKING_POINTS = -10.0
@@ -29,8 +31,7 @@ def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
             one.add(
                 "type", _CONFIDENCE_POINTS * (traits.get("confidence", _UNSTATED_CONFIDENCE) - _UNSTATED_CONFIDENCE)
             )
-    exact = [index for index, term in enumerate(question.known) if term in question.exact]
-    _lift([one for one in ranked if any(one.holds[index] for index in exact)], ranked, "exact")
+    _lift([one for one in ranked if _holds_exact_name(one, question)], ranked, "exact", _CERTAIN)
     if question.asks_why and (decisions := _decisions_on_subject(ranked, question)):
         # With the answer on record, others asking the same are of little use.
         for one in ranked:
@@ -39,20 +40,27 @@ def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
         _lift(decisions, ranked, "type")
     if pool.in_state:
         ranked = [one for one in ranked if "ticket" not in one.passage.traits or one.passage.position in pool.in_state]
-        _lift([one for one in ranked if one.passage.position in pool.in_state], ranked, "type")
+        _lift([one for one in ranked if one.passage.position in pool.in_state], ranked, "type", _CERTAIN)
     _put_successors_first(ranked, pool)
     return in_order(ranked)
 
 
-def _lift(chosen: Sequence[Ranked], ranked: Sequence[Ranked], signal: str) -> None:
-    """Raises the chosen, keeping their order, until all of them stand above the rest."""
+def _lift(chosen: Sequence[Ranked], ranked: Sequence[Ranked], signal: str, floor: float = 0) -> None:
+    """Raises the chosen, keeping their order, until all of them stand above the rest and the floor."""
     if not chosen:
         return
     positions = {one.passage.position for one in chosen}
     rest = max((one.total for one in ranked if one.passage.position not in positions), default=0)
-    needed = rest + _MARGIN - min(one.total for one in chosen)
+    needed = max(rest, floor) + _MARGIN - min(one.total for one in chosen)
     for one in chosen:
         one.add(signal, max(needed, 0) + _MARGIN)
+
+
+def _holds_exact_name(one: Ranked, question: Question) -> bool:
+    # What may be a brand counts in code, or as the whole query.
+    is_code = one.passage.traits["type"] == "code" or len(question.text.split()) == 1
+    held = (term for term, holds in zip(question.known, one.holds, strict=True) if holds and term in question.exact)
+    return any(question.exact[term] or is_code for term in held)
 
 
 def _decisions_on_subject(ranked: Sequence[Ranked], question: Question) -> list[Ranked]:

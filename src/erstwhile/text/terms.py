@@ -33,11 +33,14 @@ _CASE_CHANGE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{
 # Latin, Greek and Cyrillic accents, Hebrew and Arabic vowel points, and variation selectors.
 _ACCENTS = regex.compile(r"[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\ufe00-\ufe0f]")
 _HEX = regex.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]{8,64}")
-_EXACT = regex.compile(
-    r"_|::|\w[/\\]\w+[./\\]|\w\w\.[a-z]|\p{L}[-.]?\d[\w.]*[-.]\d|\p{L}-\d|\p{Ll}\p{Ll}\p{Lu}\p{Ll}|^(?=.*\d)(?=.*[a-f])[0-9a-f]{7,64}$|^\d+\.\d+\.\d"
+_CODE_NAME = regex.compile(
+    r"""_ | :: | \w[/\\]\w+[./\\] | \w\w\.[a-z]       # snake_case, a path or a file
+    | \p{L}-\d | \d\.\d+\.\d | ^v\d+\.\d              # a ticket or a version
+    | ^\p{Ll}{2,}\p{Lu} | ^(?=.*\d)(?=.*[a-f])[0-9a-f]{7,64}$  # camelCase or a hash""",
+    regex.VERBOSE,
 )
-# Brands such as YouTube have the shape of a class's name, but are asked about as ordinary words are.
-_NOT_EXACT = regex.compile(r"\p{Lu}\p{Ll}+\p{Lu}\p{Ll}+")
+_PADDING = regex.compile(r"(?<=^[a-z]+-)0+(?=\d+$)")
+_SEGMENT_BREAK = regex.compile(r"[/.:]+")
 # Letters whose stroke or ligature Unicode doesn't decompose.
 _PLAIN_LETTERS = str.maketrans({"ł": "l", "đ": "d", "ø": "o", "ı": "i", "ħ": "h", "ð": "d", "æ": "ae", "œ": "oe"})
 
@@ -78,10 +81,17 @@ def query_terms(text: str) -> list[str]:
     return [term for term in distinct if term not in STOP_WORDS] or distinct
 
 
-def exact_terms(text: str) -> list[str]:
-    """The terms of the ids, paths, identifiers and hashes in a text, each whole."""
-    names = [token for _, token, _ in _tokens(text) if _EXACT.search(token) and not _NOT_EXACT.fullmatch(token)]
-    return [_token_terms(name)[-1 if _HEX.fullmatch(name) else 0] for name in names if _token_terms(name)]
+def exact_terms(text: str) -> dict[str, bool]:
+    """The term of each id, path, identifier and hash in a text, and whether it is surely one.
+
+    A name such as `TaxCalculator` is not: brands are written that way too.
+    """
+    names = [token for _, token, _ in _tokens(text) if _CODE_NAME.search(token) or _CASE_CHANGE.search(token)]
+    return {
+        terms[-1 if _HEX.fullmatch(name) else 0]: bool(_CODE_NAME.search(name))
+        for name in names
+        if (terms := _token_terms(name))
+    }
 
 
 def _tokens(text: str) -> list[tuple[str, str, str]]:
@@ -97,12 +107,12 @@ def _pairs(run: str) -> Iterator[str]:
 def _token_terms(token: str) -> tuple[str, ...]:
     """A word gives its stem. An id, path or identifier gives itself whole, and its parts."""
     token = token[: 4 * _LONGEST_TERM].replace("\\", "/")
-    whole = fold(token)
+    whole = _PADDING.sub("", fold(token))
     terms: list[str] = []
     if _SEPARATOR.search(whole):
         folders = whole.split("/")
         terms += ["/".join(folders[start:]) for start in range(len(folders))]
-        terms += folders[:-1]
+        terms += [*folders[:-1], *_SEGMENT_BREAK.split(whole)]
         terms = [term for term in terms if _SEPARATOR.search(term)]
     for part in _SEPARATOR.split(token):
         words = _CASE_CHANGE.split(part)

@@ -9,7 +9,7 @@ from erstwhile.model import conventions
 from erstwhile.model.episodes import EpisodeType
 from erstwhile.model.fields import Arguments, Name, OneOrMany, Record, Scope
 from erstwhile.model.filters import Filters
-from erstwhile.model.graph import EntityView, Related, preview
+from erstwhile.model.graph import EntityView, Related
 from erstwhile.model.tasks import Task
 from erstwhile.recall import graph
 from erstwhile.store import episodes
@@ -64,9 +64,10 @@ def tasks(session: Session, args: ListTasks) -> Tasks:
             and _is(state.now.assignee, args.assignee)
             and _is(state.latest.ticket_id, args.ticket_id)
         ]
-        entries = episodes.at(tx, [state.latest.position for state in states])
+        entries = episodes.at(tx, {one.position for state in states for one in (state.first, state.latest)})
+    texts = {position: entry.content for position, entry in entries.items()}
     states.sort(key=lambda state: (state.latest.timestamp, state.latest.position), reverse=True)
-    return Tasks(tasks=[state.as_task(preview(entries[state.latest.position].content)) for state in states])
+    return Tasks(tasks=[state.as_task(texts) for state in states])
 
 
 def _is(value: str | None, wanted: str | None) -> bool:

@@ -74,7 +74,8 @@ def detail(one: EpisodeDetail) -> str:
 
 def task(one: Task) -> str:
     steps = " > ".join(f"{step.status or 'unknown'} {step.timestamp.date()}" for step in one.history)
-    labels = _labels(status=one.status, assignee=one.assignee, scope=one.scope, history=steps)
+    title = None if one.content.startswith(one.title) else one.title
+    labels = _labels(title=title, status=one.status, assignee=one.assignee, scope=one.scope, history=steps)
     return f"{compact_json(one.ticket_id)}{labels} {one.id}: {compact_json(one.content)}"
 
 
