@@ -97,7 +97,7 @@ def main() -> None:
             with weighted(fit(training)):
                 table.score("Erstwhile", conversation, through(memory, ids))
                 if arguments.reranker:
-                    config = {"reranker": {"model": arguments.reranker}}
+                    config = {"reranker": {"model": arguments.reranker, "threads": 1}}
                     with Memory(arguments.store or memory.status().store, memory.workspace, config) as reranking:
                         table.score("With the reranker", conversation, through(reranking, ids))
             if arguments.ablate:

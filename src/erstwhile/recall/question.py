@@ -16,6 +16,7 @@ _TERMS_READ = 200
 _WORDS_READ = 40
 
 _WORD = re.compile(r"(?P<at>@)?(?P<name>\w[\w.@-]*\w|\w)(?P<own>['’]s?\b)?")
+_WHY_OPENING = re.compile(r"(?i)^(?:why|how come)(?: (?:do|did|does|is|are|was|were))?(?: we)? (?=\w)")
 # Every decision chooses or moves to something, so in a "why" question these words don't tell its subject.
 _DECIDING = frozenset(index_terms("choose decide decision pick move switch go adopt use opt reason rationale instead"))
 _DECIDING_WEIGHT = 0.25
@@ -94,6 +95,8 @@ def understand(tx: Transaction, query: str, now: datetime) -> Question:
         for term in terms
     }
     states, narrowing = _states(query)
+    # An answer doesn't resemble the words that ask for it.
+    topic = _WHY_OPENING.sub("", topic)
     return Question(
         text=query,
         topic=topic,

@@ -1,5 +1,7 @@
 """What exact names, decisions, tasks and observations do to the order, beyond their text's evidence."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 
 from erstwhile.recall.candidates import Pool
@@ -11,6 +13,7 @@ _MARGIN = 0.5
 # An exact name or a ticket in the asked state is relevant whatever its text, and must not fall to `min_score`.
 _CERTAIN = 12.0
 _DECISION_POINTS = 0.5
+_POINTS_A_LOG_PASSAGE = -0.3
 _RETIRED_POINTS = -0.5
 _ASKING_POINTS = -10.0
 _CONFIDENCE_POINTS = 3.0
@@ -23,9 +26,12 @@ _FEW_WORDS = 3
 
 
 def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
+    sizes = Counter(passage.position for passage in pool)
     for one in ranked:
         traits = one.passage.traits
         if traits["type"] == "decision":
+            # The best of many passages is good by chance more often than the best of few.
+            one.add("context", _POINTS_A_LOG_PASSAGE * math.log(sizes[one.passage.position]))
             one.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS)
         elif traits["type"] == "observation":
             one.add(
