@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--questions", type=Path, default=HERE / "data" / "why_questions.jsonl")
     parser.add_argument("--store", help="Default: a temporary SQLite file")
     parser.add_argument("--config")
+    parser.add_argument("--no-repeats", action="store_true", help="Leave the questions themselves out of the chat")
     arguments = parser.parse_args()
     questions = [json.loads(line) for line in arguments.questions.read_text("utf-8").splitlines()]
     issues = json.loads((arguments.data / "imports/github-issues/issues.json").read_text("utf-8"))
@@ -35,7 +36,8 @@ def main() -> None:
             memory.remember(tasks, type="task")
             memory.remember(load(next((arguments.data / "locomo").glob("*.json")))[0].turns)
             # The hardest chat for a question is the question itself.
-            memory.remember([one["question"] for one in questions], author="asker", channel="questions")
+            repeats = [] if arguments.no_repeats else [one["question"] for one in questions]
+            memory.remember(repeats, author="asker", channel="questions")
             memory.flush()
             print(memory.status().types)
             ranks = []
