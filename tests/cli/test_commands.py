@@ -153,7 +153,8 @@ def test_recall_takes_up_what_an_earlier_command_left():
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-def test_a_full_disk_ends_an_export_with_a_message():
+def test_a_full_disk_ends_an_export_with_a_message(keywords_only):
+    keywords_only.remember("kiln")
     with Path("/dev/full").open("w") as full:
         done = subprocess.run([*ERSTWHILE, "export"], stdout=full, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr) == (1, "error: [Errno 28] No space left on device\n")

@@ -159,3 +159,12 @@ def test_a_date_in_the_query_counts(keywords_only):
     assert keywords_only.recall("kiln in May 2025")[0].id == ids[4]
     assert keywords_only.recall("kiln on 10 August")[0].id == ids[7]
     assert keywords_only.recall("what about the kiln yesterday?")[0].id == told_later
+
+
+def test_a_phrase_on_the_last_page_beats_notes_that_only_resemble_it(mixed):
+    pages = "".join(f"## Page {n}\n\n{'Staff should file their expenses monthly. ' * 18}\n\n" for n in range(40))
+    id = mixed.remember(f"{pages}## Annex\n\n{'File early. ' * 50}The terminal PIN is reset by Ops.", type="document")
+    mixed.flush()
+    hits = mixed.recall("terminal PIN reset")
+    assert (hits[0].id, hits[0].heading) == (id, "Annex")
+    assert [hit.id for hit in hits].count(id) == 1

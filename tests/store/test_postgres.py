@@ -51,6 +51,13 @@ def test_a_store_moves_from_sqlite_by_export_and_import(open_memory, address):
 
 
 @postgres_only
+def test_a_store_further_along_the_search_path_is_another_store(open_memory, address, new_address):
+    open_memory().remember("kiln")
+    behind = address.rpartition("%3D")[2]
+    assert open_memory(new_address().replace("%2Cpublic", f"%2C{behind}")).status().episodes == 0
+
+
+@postgres_only
 def test_a_newer_format_is_refused(address):
     Memory(address).close()
     postgres.execute(address, "UPDATE erstwhile_format SET version_num = '0999'")

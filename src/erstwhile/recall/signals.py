@@ -74,14 +74,16 @@ def weigh(
     days = np.array([one["day"] for one in traits])
     spans = day_spans(question, set(days.tolist()))
     window = np.max([around.at(holds, step) * credit for step, credit in _CREDIT.items()], 0) @ shares
+    # A decision has one subject and is judged whole. In any other long text, one passage may be all that matters.
+    is_decision = np.array([one["type"] == "decision" for one in traits])
     whole = _whole_episode(passages, counts) @ shares
     features = {
         "keywords.bm25": (counts * (SATURATION + 1) / (counts + damping[:, None])) @ shares,
-        "keywords.window": np.where(is_turn, window, whole),
+        "keywords.window": np.where(is_decision, whole, window),
         "meaning.cosine": cosine,
         "context.window_cosine": np.max([around.at(cosine, step) for step in _CREDIT], 0),
         "context.sitting_cosine": around.best_of_sitting(cosine),
-        "context.sitting_terms": np.where(is_turn, around.best_of_sitting(holds) @ shares, whole),
+        "context.sitting_terms": np.where(is_decision, whole, around.best_of_sitting(holds) @ shares),
         "context.answers_cosine": around.at(np.maximum(cosine - 0.25, 0) * (question_share > 0), -1) * replies,
         "context.answers_terms": around.at(asked, -1) * replies,
         "author.named": np.array([_author_credit(passage, question.authors) for passage in passages]),

@@ -16,7 +16,8 @@ _alembic_lock = threading.Lock()
 
 def stored_format(connection: Connection, location: str) -> int:
     """The store's format, or 0 if it holds nothing of ours. Raises if this release can't open it."""
-    if not inspect(connection).has_table(VERSION_TABLE):
+    # Only the first schema counts: another store may lie further along PostgreSQL's search path.
+    if not inspect(connection).has_table(VERSION_TABLE, connection.dialect.default_schema_name):
         return 0
     found = str(connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE))))
     if not found.isdigit() or int(found) > FORMAT:

@@ -126,7 +126,8 @@ class PostgresStore(Store):
         with self.connect(write=True) as connection:
             owned = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'vectors'::regclass"
             # Without the right to add the index, searches still work, by comparing with every vector.
-            if connection.scalar(select(func.to_regclass(name))) is None and connection.scalar(text(owned)):
+            existing = func.to_regclass(func.quote_ident(func.current_schema()).concat(f".{name}"))
+            if connection.scalar(select(existing)) is None and connection.scalar(text(owned)):
                 connection.execute(_SCHEMA_LOCK)
                 connection.exec_driver_sql(
                     f"CREATE INDEX IF NOT EXISTS {name} ON vectors "

@@ -4,5 +4,8 @@ from alembic import context
 
 from erstwhile.store.migrate import VERSION_TABLE
 
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+connection = context.config.attributes["connection"]
+context.configure(
+    connection=connection, version_table=VERSION_TABLE, version_table_schema=connection.dialect.default_schema_name
+)
 context.run_migrations()
