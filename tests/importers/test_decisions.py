@@ -82,3 +82,10 @@ def test_the_fields_may_stand_in_a_table(keywords_only, table):
     keywords_only.import_path("0002-x.md")
     (record,) = keywords_only.recall("ADR-2")
     assert (record.status, record.timestamp.month, record.metadata["decided_by"]) == ("accepted", 6, ["Ann"])
+
+
+def test_no_break_spaces_do_not_hide_a_records_structure(keywords_only):
+    Path("0004-cron.md").write_text(NYGARD.replace(" ", "\xa0"), "utf-8")
+    keywords_only.import_path("0004-cron.md")
+    (record,) = keywords_only.list(type="decision").episodes
+    assert (record.metadata["title"], record.metadata["superseded_by"]) == ("4. Export with cron", ["ADR-0009"])

@@ -26,15 +26,17 @@ def read(path: Path, limits: Limits, shown: str | None = None) -> Found:
     if not text:
         yield Skipped(place=str(path), reason="the file is empty", malformed=False)
         return
+    # Text pasted from a web page has no-break spaces, which are kept but must not hide its structure.
+    plain = text.replace("\xa0", " ")
     fields: dict[str, Any] = {
         "type": "document",
         "content": text,
         "source": "file",
         "timestamp": datetime.fromtimestamp(status.st_mtime, UTC),
         "key": f"file:{path.resolve()}",
-        "metadata": {"title": _title(text) or path.stem, "path": shown or path.name},
+        "metadata": {"title": _title(plain) or path.stem, "path": shown or path.name},
     }
-    if decision := decision_fields(path, text) if len(text) <= limits.content_bytes // 4 else None:
+    if decision := decision_fields(path, plain) if len(text) <= limits.content_bytes // 4 else None:
         fields |= decision | {"metadata": fields["metadata"] | decision["metadata"]}
     yield Item(str(path), fields, identity=("file", text), snapshot=True)
 

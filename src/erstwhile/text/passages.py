@@ -12,7 +12,7 @@ _LONGEST_HEADING = 200
 
 _STRUCTURE = re.compile(
     r"^ {0,3}(?P<fence>```|~~~)"
-    r"|^ {0,3}(?P<marks>#{1,6})[ \t]+(?P<title>\S[^\n]*)"
+    r"|^ {0,3}(?P<marks>#{1,6})[ \t\xa0]+(?P<title>\S[^\n]*)"
     r"|^(?P<underlined>\w[^\n]{0,200})\n(?P<line>={3,}|-{3,})[ \t\r]*$",
     re.MULTILINE,
 )
