@@ -8,7 +8,7 @@ from erstwhile.model.traits import TURN_BITS
 from erstwhile.store import Transaction, passages
 from erstwhile.store.base import Passage
 from erstwhile.text import markers
-from erstwhile.text.hashing import digest
+from erstwhile.text.hashing import digest_number
 from erstwhile.text.terms import STOP_WORDS
 
 # A longer silence ends a sitting. People answer chat within hours, not always within minutes.
@@ -28,7 +28,7 @@ class Conversations:
         if entry.type != "message" or not entry.author:
             return passage
         thread = [entry.metadata.get(field) for field in _THREAD_FIELDS]
-        conversation = int(digest(entry.stream, entry.scope, entry.source, entry.channel, thread)[:15], 16)
+        conversation = digest_number(entry.stream, entry.scope, entry.source, entry.channel, thread)
         if conversation not in self._recent:
             self._recent[conversation] = passages.turns_before(self._tx, conversation, entry.position, 2)
         recent, at = self._recent[conversation], int(entry.timestamp.timestamp())

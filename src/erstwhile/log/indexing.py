@@ -29,9 +29,8 @@ def unindex(tx: Transaction, positions: Sequence[int]) -> None:
 def embedded_text(entry: LogEntry, passage: Passage) -> str:
     """A passage with the little that it needs to make sense alone."""
     text = entry.content[passage.start : passage.stop]
-    lead = entry.event_type
     above = _above(entry, passage.heading, text)
-    return "".join([f"{above}\n" if above else "", f"{lead}: " if lead else "", text])
+    return "".join([f"{above}\n" if above else "", f"{entry.event_type}: " if entry.event_type else "", text])
 
 
 def _above(entry: LogEntry, heading: str, text: str) -> str:

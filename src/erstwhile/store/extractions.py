@@ -12,16 +12,12 @@ from erstwhile.model.filters import Selection
 from erstwhile.store.base import WORKSPACE, Transaction, batches
 from erstwhile.store.schema import episodes, extractions, mentions
 from erstwhile.store.selecting import conditions
-from erstwhile.text.hashing import digest
+from erstwhile.text.hashing import digest_number
 
 By = Literal["entity", "topic"]
 
 _SHAPE = TypeAdapter(Extraction)
 _ITS_EPISODE = (mentions.c.workspace == episodes.c.workspace, mentions.c.position == episodes.c.position)
-
-
-def _number(key: str) -> int:
-    return int(digest(key)[:15], 16)
 
 
 def put(tx: Transaction, found: Mapping[int, tuple[Extraction, Mapping[str, str]]]) -> None:
@@ -35,7 +31,7 @@ def put(tx: Transaction, found: Mapping[int, tuple[Extraction, Mapping[str, str]
     tx.insert(
         insert(mentions),
         [
-            {"position": at, "entity": _number(key), "topic": _number(topic)}
+            {"position": at, "entity": digest_number(key), "topic": digest_number(topic)}
             for at, (_, topics) in found.items()
             for key, topic in topics.items()
         ],
@@ -55,7 +51,7 @@ def at(tx: Transaction, positions: Sequence[int]) -> dict[int, Extraction]:
 
 
 def scopes_mentioning(tx: Transaction, key: str, selection: Selection) -> dict[str | None, int]:
-    statement = select(episodes.c.scope, func.count()).where(*_ITS_EPISODE, mentions.c.entity == _number(key))
+    statement = select(episodes.c.scope, func.count()).where(*_ITS_EPISODE, mentions.c.entity == digest_number(key))
     return {row[0]: row[1] for row in tx.run(statement.where(*conditions(selection)).group_by(episodes.c.scope))}
 
 
@@ -63,14 +59,16 @@ def latest_mentioning(
     tx: Transaction, by: By, key: str, selection: Selection, limit: int, *, earliest: bool = False
 ) -> dict[int, datetime]:
     """The positions and times of the latest, or earliest, selected episodes with this entity or topic."""
-    statement = select(episodes.c.position, episodes.c.timestamp).where(*_ITS_EPISODE, mentions.c[by] == _number(key))
+    statement = select(episodes.c.position, episodes.c.timestamp).where(
+        *_ITS_EPISODE, mentions.c[by] == digest_number(key)
+    )
     order = (episodes.c.timestamp, episodes.c.position)
     statement = statement.where(*conditions(selection)).order_by(*(one if earliest else one.desc() for one in order))
     return {row[0]: row[1] for row in tx.run(statement.limit(limit))}
 
 
 def frequencies(tx: Transaction, topics: Collection[str]) -> dict[str, int]:
-    by_number = {_number(topic): topic for topic in topics}
+    by_number = {digest_number(topic): topic for topic in topics}
     counted = select(mentions.c.topic, func.count(mentions.c.position.distinct())).group_by(mentions.c.topic)
     rows = tx.run(counted.where(mentions.c.workspace == WORKSPACE, mentions.c.topic.in_(by_number)))
     return {by_number[number]: count for number, count in rows}

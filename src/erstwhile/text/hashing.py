@@ -12,6 +12,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def digest_number(*parts: object) -> int:
+    """The same hash as 60 bits, for an integer column."""
+    return int(digest(*parts)[:15], 16)
+
+
 def new_id(prefix: str) -> str:
     """A unique id. The time leads, so that new ids land together in an index."""
     return f"{prefix}_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(6)}"
