@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, Literal
 
 from erstwhile import Memory
 from erstwhile.text.terms import STOP_WORDS
@@ -79,9 +80,30 @@ def remembered(conversation: Conversation, store: str | None, config: str | None
         yield memory, ids
 
 
-def through(memory: Memory, ids: list[str]) -> Search:
+def through(memory: Memory, ids: list[str], type: Literal["message"] | None = None) -> Search:
+    """A fact among the hits takes a place, and is no evidence."""
     places = {id: place for place, id in enumerate(ids)}
-    return lambda question: [places[hit.id] for hit in memory.recall(question, K)]
+    return lambda question: [places.get(hit.id, -1) for hit in memory.recall(question, K, type=type)]
+
+
+@contextmanager
+def aged(conversation: Conversation, store: str | None, config: str | None) -> Iterator[tuple[Memory, list[str]]]:
+    """The same, with each sitting recorded and consolidated at its own date, a year after the last."""
+    now = conversation.turns[0]["timestamp"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Memory(
+            store or Path(folder, "locomo.db"), f"locomo-{secrets.token_hex(4)}", config or {}, lambda: now
+        ) as memory,
+    ):
+        ids = []
+        for now, sitting in groupby(conversation.turns, lambda turn: turn["timestamp"]):  # noqa: B007 - the clock reads it
+            ids += memory.remember(list(sitting))
+            memory.consolidate()
+        now += timedelta(days=365)
+        memory.consolidate()
+        memory.flush()
+        yield memory, ids
 
 
 @contextmanager
@@ -122,6 +144,7 @@ def main() -> None:
     parser.add_argument("path", type=Path, help="LoCoMo's JSON file")
     parser.add_argument("--store", help="Default: a temporary SQLite file")
     parser.add_argument("--config", help="Default: the default settings")
+    parser.add_argument("--aged", action="store_true", help="Also measure after consolidation and a year of fading")
     arguments = parser.parse_args()
     table = Table()
     for conversation in load(arguments.path):
@@ -129,6 +152,10 @@ def main() -> None:
             table.score("Plain BM25", conversation, search)
         with remembered(conversation, arguments.store, arguments.config) as (memory, ids):
             table.score("Erstwhile", conversation, through(memory, ids))
+        if arguments.aged:
+            with aged(conversation, arguments.store, arguments.config) as (memory, ids):
+                table.score("A year on, episodes alone", conversation, through(memory, ids, "message"))
+                table.score("A year on, facts taking places too", conversation, through(memory, ids))
     table.show()
 
 

@@ -15,6 +15,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from erstwhile import Claim
+from erstwhile.consolidation.facts import fact_id
+
 ROOT = Path(__file__).parent.parent
 ERSTWHILE = [sys.executable, "-m", "erstwhile"]
 NO_MODEL = {"embedder": {"provider": "none"}}
@@ -54,6 +57,29 @@ class WordEmbedder:
 
 def contents(records):
     return [record.content for record in records]
+
+
+def claim(subject, predicate, object, **more):
+    return {"subject": subject, "predicate": predicate, "object": object, **more}
+
+
+def refund(number, *, trips=False):
+    """The calls of a run. One that trips has an error, and gets past it."""
+    invoice = {"invoice_id": f"INV-{number}"}
+    find = {"tool": "find_invoice", "args": {"order": f"A-{number}"}, "result": invoice, "duration_ms": 10}
+    refused = {"tool": "refund_invoice", "args": invoice, "result": f"Error: invoice INV-{number} is still open"}
+    close = {"tool": "close_invoice", "args": invoice | {"mode": "final"}, "result": "closed", "duration_ms": 20}
+    pay = {"tool": "refund_invoice", "args": invoice, "result": "refunded", "duration_ms": 30}
+    return [find, *[refused] * trips, close, pay]
+
+
+def record_refunds(memory, numbers, outcome="success", trips=False, **fields):
+    return [
+        memory.record(
+            tool_graph=refund(n, trips=trips), goal=f"Refund order A-{n} for Quentin", outcome=outcome, **fields
+        )
+        for n in numbers
+    ]
 
 
 def run(*arguments, env=None, input=None, cwd=None, code=0):
@@ -120,6 +146,8 @@ def endpoint(answer):
 def sample_arguments(stream, episode):
     """Valid arguments for every operation, in an order in which they all succeed."""
     which = {"memoryId": stream}
+    glaze = claim("glaze", "needs", "a second coat")
+    fact = {"id": fact_id(None, Claim(**glaze))}
     return {
         "episodic_create_memory": {"title": "Another"},
         "episodic_list_memories": {},
@@ -132,7 +160,24 @@ def sample_arguments(stream, episode):
         "episodic_update_title": which | {"title": "Renamed"},
         "episodic_archive_memory": which,
         "episodic_unarchive_memory": which,
-        "memory_remember": {"content": "The glaze needs a second coat, says Redis.", "stream": stream},
+        "memory_remember": {
+            "content": "The glaze needs a second coat, says Redis.",
+            "stream": stream,
+            "claims": [glaze],
+        },
+        "experience_record": {
+            "goal": "Fire the pots",
+            "tool_graph": [{"tool": "load"}, {"tool": "fire"}],
+            "outcome": "success",
+        },
+        "memory_consolidate": {},
+        "memory_facts": {"subject": "glaze"},
+        "memory_knowledge": {},
+        "memory_sources": fact,
+        "memory_revise": fact | {"action": "contest"},
+        "memory_pin": {"id": episode},
+        "experience_suggest": {"goal": "Fire the bowls", "calls": [{"tool": "load"}]},
+        "experience_feedback": fact | {"helpful": True},
         "memory_recall": {"query": "kiln glaze", "stream": stream},
         "memory_get": {"id": episode},
         "memory_list": {"stream": stream},

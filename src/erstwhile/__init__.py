@@ -26,6 +26,8 @@ _HOMES = {
     "model.episodes": ["Claim", "Episode", "EpisodeDetail", "EpisodePage", "Forgotten", "NewEpisode"],
     "model.chat": ["ChatModel", "ChatReply"],
     "model.graph": ["EntityView", "Related"],
+    "model.knowledge": ["Competence", "Fact", "KnowledgePage", "Plan", "Source"],
+    "model.learning": ["Consolidated", "Pitfall", "Suggestion"],
     "model.tasks": ["Task"],
     "model.hits": ["Hit", "Hits"],
     "model.status": ["Backlog", "Status"],
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
     from erstwhile.model.episodes import Claim, Episode, EpisodeDetail, EpisodePage, Forgotten, NewEpisode
     from erstwhile.model.graph import EntityView, Related
     from erstwhile.model.hits import Hit, Hits
+    from erstwhile.model.knowledge import Competence, Fact, KnowledgePage, Plan, Source
+    from erstwhile.model.learning import Consolidated, Pitfall, Suggestion
     from erstwhile.model.status import Backlog, Status
     from erstwhile.model.streams import Event, EventPage, Stream
     from erstwhile.model.tasks import Task
@@ -63,7 +67,9 @@ __all__ = [
     "ChatModel",
     "ChatReply",
     "Claim",
+    "Competence",
     "ConflictError",
+    "Consolidated",
     "DeniedError",
     "Embedder",
     "EntityView",
@@ -73,19 +79,25 @@ __all__ = [
     "ErstwhileError",
     "Event",
     "EventPage",
+    "Fact",
     "Follower",
     "Forgotten",
     "Hit",
     "Hits",
     "ImportReport",
     "InvalidError",
+    "KnowledgePage",
     "Memory",
     "NewEpisode",
     "NotFoundError",
+    "Pitfall",
+    "Plan",
     "RateLimitedError",
     "Related",
+    "Source",
     "Status",
     "Stream",
+    "Suggestion",
     "Task",
     "TooLargeError",
     "UnauthenticatedError",

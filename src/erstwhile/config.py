@@ -3,16 +3,19 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import timedelta
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import platformdirs
-from pydantic import Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from erstwhile.errors import InvalidError, quoted
 from erstwhile.model.fields import Arguments, Name, Tags
+from erstwhile.model.salience import RetentionKey
 from erstwhile.model.validation import Limits, parse
+from erstwhile.text.durations import parse_duration
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_WORKSPACE = "default"
@@ -70,6 +73,18 @@ class ServingConfig(Arguments):
     mcp_tools: Tags = Field(default_factory=list)
 
 
+def _interval(value: object) -> object:
+    # YAML reads `off` as false.
+    return "off" if value is False or value in ("off", "never") else parse_duration(value)
+
+
+def _half_life(value: object) -> object:
+    try:
+        return "keep" if value in ("keep", "forever") else parse_duration(value)
+    except ValueError as error:
+        raise ValueError(f'{error}; give a half-life, or "keep"') from None
+
+
 class Config(Arguments):
     store: str | None = None
     workspace: str | None = None
@@ -78,6 +93,10 @@ class Config(Arguments):
     llm: LlmConfig | None = None
     limits: Limits = Field(default_factory=Limits)
     background: bool = True
+    consolidation_interval: Annotated[timedelta | Literal["off"], BeforeValidator(_interval)] = timedelta(hours=6)
+    retention: dict[RetentionKey, Annotated[timedelta | Literal["keep"], BeforeValidator(_half_life)]] = Field(
+        default_factory=dict
+    )
     vacuum_on_forget: bool = True
     pool_size: int = Field(10, ge=1)
     remote_timeout: float = Field(60, gt=0)
@@ -132,6 +151,8 @@ def _is_ours_in_a_shared_file(name: object, value: object) -> bool:
             and ("base_url" if name == "llm" else "model") in value
             and value.keys() <= ours.model_fields.keys()
         )
+    if name == "retention":
+        return isinstance(value, dict) and not value.keys().isdisjoint(get_args(RetentionKey))
     return name not in ("store", "workspace")
 
 

@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 from functools import partial
 
 from erstwhile.config import Config, LlmConfig
+from erstwhile.consolidation.schedule import Schedule
 from erstwhile.enrichment.background import Background
 from erstwhile.enrichment.embedding import Embedding
 from erstwhile.enrichment.extracting import ModelExtraction, RuleExtraction
 from erstwhile.enrichment.worker import Job, Worker
 from erstwhile.errors import UnavailableError
+from erstwhile.experience.suggesting import Advisers
 from erstwhile.model.chat import ChatModel
 from erstwhile.model.validation import parse_arguments
 from erstwhile.providers.embedding import Embedder, embedding_model
@@ -17,7 +19,7 @@ from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.providers.reranker import Reranker
 from erstwhile.store import jobs, open_store
 from erstwhile.tools.operation import In, Operation, Out
-from erstwhile.tools.session import Session
+from erstwhile.tools.session import Session, read_clock
 
 Clock = Callable[[], datetime]
 
@@ -44,6 +46,8 @@ class Local:
         self.store = open_store(address, config.pool_size)
         self._worker = Worker(self.store, self._jobs())
         self._threads: list[Background] = []
+        self._scheduled: list[Background] = []
+        self._advisers = Advisers(self.store)
         self._closed = False
 
     def _jobs(self) -> list[Job]:
@@ -53,11 +57,18 @@ class Local:
         return [RuleExtraction(then_by_model=bool(by_model)), *embedding, *by_model]
 
     def work_in_background(self, workspace: str | None = None) -> None:
-        """Drains the queue of one workspace, or of all, in threads."""
-        for job in self._worker.kinds:
-            every = partial(jobs.workspaces_with_work, self.store, job.kind)
-            self._threads.append(Background(self._worker, job, (lambda: [workspace]) if workspace else every))
-            self._threads[-1].start()
+        """Drains the queue of one workspace, or of all, and keeps to the schedule of consolidation, in threads."""
+        rounds = {str(job.kind): partial(self._round, job, workspace) for job in self._worker.kinds}
+        schedule = Schedule(self.store, self._worker, self.config, lambda: read_clock(self._clock), workspace)
+        self._threads = [Background(self._worker, name, round) for name, round in rounds.items()]
+        self._scheduled = [Background(self._worker, "consolidate", schedule.round)]
+        for thread in [*self._threads, *self._scheduled]:
+            thread.start()
+
+    def _round(self, job: Job, only: str | None) -> bool:
+        """One batch for each workspace, so that a large backlog starves no one."""
+        workspaces = [only] if only else jobs.workspaces_with_work(self.store, job.kind)
+        return sum(self._worker.step(workspace, job) for workspace in workspaces) > 0
 
     def run(self, workspace: str, operation: Operation[In, Out], arguments: object) -> Out:
         if self._closed:
@@ -72,6 +83,7 @@ class Local:
             self._reranker,
             self._llm,
             self._worker,
+            self._advisers,
             self._wake,
         )
         return operation.handler(session, parsed)
@@ -82,7 +94,7 @@ class Local:
 
     def close(self) -> None:
         self._closed = True
-        for thread in self._threads:
+        for thread in [*self._threads, *self._scheduled]:
             thread.stop()
         self._worker.stop()
         self.store.close()

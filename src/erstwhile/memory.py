@@ -12,12 +12,13 @@ from erstwhile.config import DEFAULT_WORKSPACE, ConfigSource, load_config, store
 from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.following import Follower
 from erstwhile.local import Clock, Local
+from erstwhile.methods.learning import LearningMethods
 from erstwhile.model.chat import ChatModel
 from erstwhile.model.episodes import EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
 from erstwhile.model.fields import JsonObject
 from erstwhile.model.graph import EntityView, Related
 from erstwhile.model.hits import Hits
-from erstwhile.model.keywords import EpisodeKeywords, EventKeywords, FilterKeywords
+from erstwhile.model.keywords import EpisodeKeywords, EventKeywords, FilterKeywords, RecallKeywords
 from erstwhile.model.status import Backlog, Status
 from erstwhile.model.streams import Event, EventPage, Stream
 from erstwhile.model.tasks import Task
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 _FLUSH_SLICE_SECONDS = 1.0
 
 
-class Memory:
+class Memory(LearningMethods):
     """One workspace of a store. Threads may share it, and processes may each open their own.
 
     Args:
@@ -127,9 +128,9 @@ class Memory:
         *,
         max_tokens: int | None = None,
         min_score: float | None = None,
-        **filters: Unpack[FilterKeywords],
+        **filters: Unpack[RecallKeywords],
     ) -> Hits:
-        """The best `k` matches by keyword and meaning among the episodes that pass the filters."""
+        """The best `k` matches by keyword and meaning among the episodes and knowledge that pass the filters."""
         found = self._run(memory_tools.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
         return Hits(found.hits, found.omitted, found.notices)
 

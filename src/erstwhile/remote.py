@@ -29,7 +29,7 @@ _LOOSE_LIMITS = Limits(json_depth=200, tags=2**31, batch=2**31, request_bytes=2*
 _WORTH_RETRYING = (429, 502, 503, 504)
 _LONGEST_WAIT_SECONDS = 30
 _CONNECT_SECONDS = 5
-_ADMIN_SECONDS = 3600
+_SLOW_SECONDS = 3600
 
 
 class Remote:
@@ -63,7 +63,7 @@ class Remote:
         return result.model_copy(update={"store": self._address}) if isinstance(result, Status) else result
 
     def _send(self, operation: Operation[Any, Any], body: bytes) -> httpx2.Response:
-        seconds = _ADMIN_SECONDS if operation.permission == "admin" else self._config.remote_timeout
+        seconds = _SLOW_SECONDS if operation.slow else self._config.remote_timeout
         timeout = httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
         attempt = 0
         while True:
@@ -90,7 +90,7 @@ class Remote:
         try:
             reply = response.json()
             if response.is_success:
-                return operation.output.model_validate(reply)
+                return operation.output.model_validate({name: reply[name] for name in reply if name != "llmContent"})
             error = error_of(reply)
         except (ValueError, LookupError, TypeError):
             # A proxy answered, or something that isn't our server.

@@ -3,6 +3,7 @@
 from typing import get_args
 
 from erstwhile.model.episodes import EpisodeType
+from tests.support import claim, record_refunds
 
 
 def fill(memory):
@@ -26,6 +27,14 @@ def fill(memory):
     memory.append(
         swarm_id="crew", event_type="fired", emitting_agent_id="a1", team_id="t", tags=["x"], payload={"n": 0}
     )
+    for month, shed in [(1, 4), (3, 9)]:
+        where = [claim("kiln", "shed", shed, exclusive=True)]
+        memory.remember(f"It moved to {shed}.", claims=where, timestamp=f"2025-0{month}-01", tags=["moves"])
+    memory.remember("Odile drinks rooibos.")
+    record_refunds(memory, [101, 102], trips=True, environment={"os": "linux"})
+    memory.consolidate()
+    memory.revise(memory.facts("kiln", "fires to")[0].id, "reword", content="It reaches cone six.", actor="potter")
+    memory.feedback(memory.pin(memory.plans()[0].id).id, True)
     archived = memory.create_stream("Last year")
     memory.append(archived.id, event_type="closed", emitting_agent_id="a2", payload="")
     memory.archive(archived.id)

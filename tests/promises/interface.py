@@ -46,7 +46,8 @@ def python_names():
         elif issubclass(value, BaseModel):
             yield from (f"python {name}.{field}" for field in value.model_fields)
         else:
-            for member, attribute in vars(value).items():
+            own = [base for base in reversed(value.__mro__) if base.__module__.startswith("erstwhile")]
+            for member, attribute in {name: one for base in own for name, one in vars(base).items()}.items():
                 if not member.startswith("_") or member in ("__init__", "__enter__", "__aenter__", "__next__"):
                     yield f"python {name}.{member}"
                     if inspect.isfunction(attribute):

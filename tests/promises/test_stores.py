@@ -29,6 +29,11 @@ def assert_whole(memory, format):
     assert [event.payload for event in memory.events(swarm_id="crew").events] == [{"n": 0}]
     assert [task.status for task in memory.tasks()] == ["blocked"]
     assert memory.entity("potter").mentions == 7
+    memory.consolidate()
+    assert [fact.object for fact in memory.facts("kiln", "fires to")] == ["cone 6"]
+    if format >= 2:
+        assert [fact.object for fact in memory.facts("kiln", "shed", as_of="2025-02-01")] == ["4"]
+        assert memory.suggest("refund", ["find_invoice"]).pitfalls[0].count == 2
     current = memory.remember("The glaze is green.", key="glaze", pinned=True)
     assert memory.forget(current).forgotten == 2
 

@@ -31,8 +31,10 @@ def furnish(server, workspace):
             "The kiln mascot is a heron, says Redis.", stream="crew", key="mascot", scope="s", request_id="r"
         )
         memory.rename(event.memory_id, title="heron")
+        samples = sample_arguments(event.memory_id, episode)
+        memory.call("memory_remember", samples["memory_remember"])
+        memory.consolidate()
         memory.flush()
-    samples = sample_arguments(event.memory_id, episode)
     assert samples.keys() == tools.OPERATIONS.keys()
     return samples
 

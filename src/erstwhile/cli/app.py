@@ -1,6 +1,7 @@
 """What all commands share: the options that choose a store, and how errors end a command."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -11,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from erstwhile import __version__
-from erstwhile.cli.output import print_json, warn
-from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError, quoted
+from erstwhile.cli.output import print_json, say, warn
+from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError, error_of, quoted
 
 if TYPE_CHECKING:
     from erstwhile import store as stores
@@ -64,7 +65,7 @@ class Target:
 
     def note_if_empty(self, memory: "Memory") -> None:
         """A mistyped store or workspace looks like an empty one, so say where we looked and what else is there."""
-        if (now := memory.status()).episodes:
+        if (now := memory.status()).episodes or now.knowledge:
             return
         others = []
         if not memory.is_remote:
@@ -125,6 +126,17 @@ def command(
         group.command(name, rich_help_panel=panel)(run)
 
     return register
+
+
+def show_reply(target: Target, tool: str, as_json: bool, /, **arguments: object) -> None:
+    """Runs a tool, and prints its reply or its text."""
+    with target.open() as memory:
+        reply = memory.call(tool, arguments)
+    if "error" in reply:
+        raise error_of(reply)
+    print_json(reply) if as_json else say(
+        re.sub(r'(?m)^(More follow: ).* "(.*)"\.$', r"\1add --cursor \2", reply["llmContent"])
+    )
 
 
 def _fail(error: ErstwhileError, as_json: bool) -> NoReturn:

@@ -4,10 +4,8 @@ from typing import Annotated
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, command
+from erstwhile.cli.app import AsJson, Target, command, show_reply
 from erstwhile.cli.episodes import Scope, Types
-from erstwhile.cli.output import print_json, say
-from erstwhile.errors import error_of
 
 _PANEL = "Remember and recall"
 
@@ -21,7 +19,7 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """List tickets with their current status and history."""
-    _show(target, "memory_tasks", as_json, status=status, assignee=assignee, scope=scope)
+    show_reply(target, "memory_tasks", as_json, status=status, assignee=assignee, scope=scope)
 
 
 @command("entity", _PANEL)
@@ -33,7 +31,7 @@ def entity(
     as_json: AsJson = False,
 ) -> None:
     """Show an entity's timeline, neighbours and relationships."""
-    _show(target, "memory_entity", as_json, name=name, limit=limit, scope=scope)
+    show_reply(target, "memory_entity", as_json, name=name, limit=limit, scope=scope)
 
 
 @command("related", _PANEL)
@@ -46,12 +44,4 @@ def related(
     as_json: AsJson = False,
 ) -> None:
     """Show what happened near an episode and shares its entities."""
-    _show(target, "memory_related", as_json, id=id, hours=hours, k=k, type=type)
-
-
-def _show(target: Target, tool: str, as_json: bool, **arguments: object) -> None:
-    with target.open() as memory:
-        reply = memory.call(tool, arguments)
-    if "error" in reply:
-        raise error_of(reply)
-    print_json(reply) if as_json else say(reply["llmContent"])
+    show_reply(target, "memory_related", as_json, id=id, hours=hours, k=k, type=type)

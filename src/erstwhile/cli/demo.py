@@ -86,6 +86,36 @@ def _first_run(memory: "Memory") -> None:
     wait_for_enrichment(memory)
 
 
+def _learning(memory: "Memory") -> None:
+    _title("Repeated experience becomes knowledge")
+    for month, owner in [(1, "platform"), (4, "payments")]:
+        claim = {"subject": "billing", "predicate": "owner", "object": f"the {owner} team", "exclusive": True}
+        memory.remember(f"The {owner} team took billing over.", claims=[claim], timestamp=f"2025-0{month}-01")
+    for number, worked in enumerate([True, True, False, True], 41):
+        invoice = {"invoice_id": f"INV-{number}"}
+        calls: list[dict[str, Any]] = [
+            {"tool": "find_invoice", "args": {"order": f"A-7{number}"}, "result": invoice},
+            {"tool": "refund_invoice", "args": invoice, "result": f"Error: invoice INV-{number} is still open"},
+            {"tool": "close_invoice", "args": invoice, "result": "closed"},
+            {"tool": "refund_invoice", "args": invoice, "result": "refunded"},
+        ]
+        memory.record(
+            tool_graph=calls if worked else calls[:2],
+            goal=f"Refund order A-7{number}",
+            outcome="success" if worked else "failure",
+        )
+    say("Stated who owns billing, recorded four refunds, and consolidated. No language model is involved.")
+    memory.consolidate()
+    for when in ("2025-02-01", None):
+        say(f"  {when or 'now':10}  {memory.facts('billing', as_of=when)[0].content}")
+    say("\n? refund order B-19, having called find_invoice")
+    advice = memory.suggest("refund order B-19", ["find_invoice"])
+    for node in advice.plans[0].nodes:
+        say(f"  plan     {node.id} {node.op} {node.params}")
+    for pitfall in advice.pitfalls:
+        say(f"  pitfall  {pitfall.tool}: {pitfall.error}\n  fix      {pitfall.fixes[0].description}")
+
+
 def _later_run(memory: "Memory") -> None:
     _title("A later run finds it: by meaning, by id or path, and only the current version")
     _ask(memory, "what caused the duplicate charges?")
@@ -103,6 +133,8 @@ def _later_run(memory: "Memory") -> None:
     say(f"\n? what led to this: {incident.content}")
     for near in memory.related(incident.id):
         say(f"  {-near.seconds / 3600:.0f} h before, by way of {', '.join(near.shared)}: {near.content}")
+
+    _learning(memory)
 
     _title("Forgetting erases")
     _ask(memory, "invoices in German", scope="customer-17")

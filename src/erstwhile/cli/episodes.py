@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command, exit_code, text_argument
-from erstwhile.cli.output import plural, print_json, say, show_record, wait_for_enrichment, warn
+from erstwhile.cli.output import catch_up, plural, print_json, say, show_record, warn
 from erstwhile.errors import InvalidError, quoted
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def remember(
     with target.open() as memory:
         episode_id = memory.remember(text_argument(content, memory.config.limits.request_bytes), **fields)
         print_json({"ids": [episode_id]}) if as_json else say(episode_id)
-        wait_for_enrichment(memory)
+        catch_up(memory)
 
 
 @command("recall", _PANEL, shared=filters)
@@ -143,9 +143,9 @@ def get(target: Target, id: Annotated[str, typer.Argument(help="A record's id.")
     if as_json:
         _dump(record)
         return
-    for name, value in record.model_dump(mode="json", exclude={"content", "payload"}).items():
+    for name, value in record.model_dump(mode="json", exclude={"content", "payload", "mermaid"}).items():
         if value:
-            say(f"{name:12} {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
+            say(f"{name:14} {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
     say(f"\n{record.content}")
 
 
@@ -182,7 +182,9 @@ def forget(
     """Erase episodes for good, with their older versions."""
     with target.open() as memory:
         result = memory.forget(id, confirm=confirm, **where)
-    _dump(result) if as_json else say(" ".join([f"Forgot {plural(result.forgotten, 'episode')}.", *result.notices]))
+    learned = f", and {result.knowledge:,} learned from that" if result.knowledge else ""
+    forgot = id if id and not id.startswith("ep_") and result.forgotten == 1 else plural(result.forgotten, "episode")
+    _dump(result) if as_json else say(" ".join([f"Forgot {forgot}{learned}.", *result.notices]))
 
 
 @command("streams", _PANEL)

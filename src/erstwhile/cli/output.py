@@ -19,6 +19,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _PREVIEW_LINES = 6
 _PREVIEW_WIDTH = 100
 _LOG_EVERY_SECONDS = 5
+_CONSOLIDATING_SECONDS = 2
 
 
 def say(text: str = "") -> None:
@@ -88,3 +89,12 @@ def wait_for_enrichment(memory: "Memory") -> "Backlog":
     if left.failed and not left.notices:
         warn(f"note: enriching {plural(left.failed, 'episode')} failed and will be retried; see `erstwhile status`")
     return left
+
+
+def catch_up(memory: "Memory") -> None:
+    """For someone who only runs short commands, the end of a write is where the schedule is kept."""
+    wait_for_enrichment(memory)
+    if not memory.is_remote:
+        done = memory.consolidate(if_due=True, seconds=_CONSOLIDATING_SECONDS)
+        if done.semantic_extracted or done.competence_extracted or done.plan_graphs_extracted:
+            memory.flush(timeout=_CONSOLIDATING_SECONDS)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command
-from erstwhile.cli.output import plural, print_json, progress, say, wait_for_enrichment
+from erstwhile.cli.output import catch_up, plural, print_json, progress, say
 
 if TYPE_CHECKING:
     from erstwhile.model.transfer import ImportReport
@@ -50,7 +50,7 @@ def import_paths(
                 progress=advance,
             )
         print_json(report.model_dump(mode="json")) if as_json else _summarise(report)
-        wait_for_enrichment(memory)
+        catch_up(memory)
     if any(skipped.malformed for skipped in report.skipped):
         raise typer.Exit(1)
 
@@ -58,6 +58,8 @@ def import_paths(
 def _summarise(report: "ImportReport") -> None:
     by_type = ", ".join(f"{count:,} {type}" for type, count in sorted(report.added.items()))
     say(f"Added {plural(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
+    if report.knowledge:
+        say(f"Knowledge restored: {report.knowledge:,}.")
     if report.unchanged:
         say(f"Already there: {report.unchanged:,}.")
     if report.forgotten:

@@ -20,13 +20,18 @@ def status(target: Target, as_json: AsJson = False) -> None:
         return
     by_type = ", ".join(f"{count:,} {type}" for type, count in now.types.items())
     unused = f"{now.configured_model} (no vectors yet)" if now.configured_model else "none: keywords only"
+    last, next = (
+        f"{at:%Y-%m-%d %H:%M} UTC" if at else "none" for at in (now.last_consolidation, now.next_consolidation)
+    )
     rows = {
         "store": f"{now.store} (format {now.format})",
         "workspace": now.workspace,
         "episodes": f"{now.episodes:,}{f' ({by_type})' if by_type else ''}",
         "streams": f"{now.streams:,}",
+        "knowledge": ", ".join(plural(count, kind) for kind, count in now.knowledge.items()) or "none",
         "model": f"{now.model} ({now.dimensions} dimensions)" if now.model else unused,
         "backlog": f"{now.pending:,} pending, of which {now.failed:,} failed",
+        "learning": f"{now.unconsolidated:,} to consolidate; last run {last}, next {next}",
     }
     for name, value in rows.items():
         say(f"{name:10} {value}")

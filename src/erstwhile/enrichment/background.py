@@ -3,9 +3,9 @@
 import atexit
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from erstwhile.enrichment.worker import Job, Worker
+from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
 
 logger = logging.getLogger("erstwhile")
@@ -18,16 +18,16 @@ _EXIT_SECONDS = 3.0
 
 
 class Background:
-    """A thread for one kind of job, so that a slow model holds up no other kind."""
+    """A thread for one kind of work, so that a slow model holds up no other kind."""
 
-    def __init__(self, worker: Worker, job: Job, workspaces: Callable[[], Sequence[str]]) -> None:
+    def __init__(self, worker: Worker, name: str, round: Callable[[], bool]) -> None:
+        """`round` does some of the work, and says whether more may be waiting."""
         self._worker = worker
-        self._job = job
-        self._workspaces = workspaces
+        self._round = round
         self._woken = threading.Event()
         self._stopped = threading.Event()
         self._last_problem = ""
-        self._thread = threading.Thread(target=self._run, name=f"erstwhile-{job.kind}", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"erstwhile-{name}", daemon=True)
 
     def start(self) -> None:
         atexit.register(self._at_exit)
@@ -58,10 +58,6 @@ class Background:
             if not self._stopped.is_set():
                 self._woken.wait(_IDLE_SECONDS)
         atexit.unregister(self._at_exit)
-
-    def _round(self) -> bool:
-        """One batch for each workspace, so that a large backlog starves no one."""
-        return sum(self._worker.step(workspace, self._job) for workspace in self._workspaces()) > 0
 
     def _report(self, error: Exception) -> None:
         if not self._stopped.is_set() and str(error) != self._last_problem:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from erstwhile.errors import ConflictError, UnavailableError
-from erstwhile.log.indexing import embedded_text
+from erstwhile.log.indexing import embedded_text, indexed_at
 from erstwhile.providers.embedding import EmbeddingModel, describe
-from erstwhile.store import Store, Transaction, episodes, passages
+from erstwhile.store import Store, Transaction, passages
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
 from erstwhile.store.jobs import Kind
@@ -36,7 +36,7 @@ class Embedding:
 
     def load(self, tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, str]]:
         waiting = passages.unembedded(tx, positions, _PASSAGES_A_ROUND)
-        entries = episodes.at(tx, {passage.position for passage in waiting})
+        entries = indexed_at(tx, {passage.position for passage in waiting})
         return [(passage, embedded_text(entries[passage.position], passage)) for passage in waiting]
 
     def compute(self, work: list[tuple[Passage, str]]) -> Embedded:

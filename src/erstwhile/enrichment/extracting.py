@@ -10,7 +10,7 @@ from erstwhile.model.episodes import LogEntry
 from erstwhile.model.extraction import Extraction
 from erstwhile.providers.embedding import describe
 from erstwhile.providers.llm import Llm
-from erstwhile.store import Transaction, episodes, extractions, jobs
+from erstwhile.store import Transaction, episodes, extractions, jobs, strengths
 
 # The rules read this in a few seconds, well within a lease.
 _CHARACTERS_A_ROUND = 200_000
@@ -76,6 +76,11 @@ class ModelExtraction(_Extracting):
     def _extract(self, entry: LogEntry) -> Extraction:
         findings = self._llm.structured(by_model.request(entry), by_model.Findings)
         return by_model.merged(entry, rules.extract(entry), findings)
+
+    def _store(self, tx: Transaction, found: Mapping[int, Extraction]) -> None:
+        super()._store(tx, found)
+        # Consolidation may have read these episodes before the model found their claims.
+        strengths.change(tx, [position for position, one in found.items() if one.claims], consolidated=False)
 
 
 def _topics(found: Extraction) -> dict[str, str]:

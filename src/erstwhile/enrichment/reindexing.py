@@ -4,7 +4,7 @@ from erstwhile.errors import UnavailableError
 from erstwhile.log import indexing
 from erstwhile.model.filters import Selection
 from erstwhile.providers.embedding import EmbeddingModel, describe
-from erstwhile.store import Store, Transaction, episodes, jobs, passages, tasks
+from erstwhile.store import Store, Transaction, episodes, jobs, knowledge, passages, tasks
 from erstwhile.store.base import batches
 
 _EPISODES_A_STEP = 200
@@ -25,12 +25,15 @@ def begin(tx: Transaction, model: EmbeddingModel | None) -> None:
     positions = episodes.current_positions(tx)
     jobs.remove(tx, positions)
     jobs.add(tx, positions)
+    learned = knowledge.standing_positions(tx)
+    jobs.remove(tx, learned)
+    jobs.add(tx, learned, ["embed"])
 
 
 def rebuild(store: Store, workspace: str) -> None:
     """Rebuilds the keyword index in short steps, so that recall and writes go on meanwhile."""
     with store.read(workspace) as tx:
-        positions = episodes.positions(tx, Selection())
+        positions, learned = episodes.positions(tx, Selection()), knowledge.standing_positions(tx)
     for some in batches(positions, _EPISODES_A_STEP):
         with store.write(workspace) as tx:
             entries = [entry for _, entry in sorted(episodes.at(tx, some).items())]
@@ -38,3 +41,7 @@ def rebuild(store: Store, workspace: str) -> None:
             indexing.index(tx, [entry for entry in entries if not entry.replaced_by])
             tasks.remove(tx, some)
             tasks.add(tx, entries)
+    for some in batches(learned, _EPISODES_A_STEP):
+        with store.write(workspace) as tx:
+            indexing.unindex(tx, some)
+            indexing.index_knowledge(tx, [entry for _, entry in sorted(knowledge.at(tx, some).items()) if entry.stands])

@@ -47,11 +47,11 @@ class Worker:
 
     def step(self, workspace: str, job: Job, through: int | None = None) -> bool:
         """Does one batch of jobs. False if none was due."""
-        with self._open(), self._store.read(workspace) as tx:
+        with self.open(), self._store.read(workspace) as tx:
             if not jobs.due(tx, job.kind, 1, through) or job.obstacle(tx):
                 return False
         holder = secrets.token_hex(8)
-        with self._open(), self._store.write(workspace) as tx:
+        with self.open(), self._store.write(workspace) as tx:
             positions = jobs.due(tx, job.kind, job.batch_size, through)
             jobs.lease(tx, job.kind, positions, holder, job.lease_seconds)
             self._leases[holder] = (workspace, job.kind, positions)
@@ -60,21 +60,21 @@ class Worker:
         except ConflictError:
             return False
         finally:
-            with suppress(UnavailableError), self._open():
+            with suppress(UnavailableError), self.open():
                 self._release(holder)
         return True
 
     def _do(self, workspace: str, job: Job, positions: list[int], holder: str) -> None:
-        with self._open(), self._store.read(workspace) as tx:
+        with self.open(), self._store.read(workspace) as tx:
             work = job.load(tx, positions)
         try:
             done = job.compute(work)
         except UnavailableError as error:
-            with self._open(), self._store.write(workspace) as tx:
+            with self.open(), self._store.write(workspace) as tx:
                 for position in positions:
                     jobs.fail(tx, job.kind, position, holder, str(error))
             raise
-        with self._open(), self._store.write(workspace) as tx:
+        with self.open(), self._store.write(workspace) as tx:
             finished, errors = job.save(tx, positions, done)
             jobs.remove(tx, sorted(finished), [job.kind])
             for position, reason in errors.items():
@@ -104,23 +104,23 @@ class Worker:
                 settled &= self._drain(workspace, job, through, deadline)
             except UnavailableError as error:
                 notices.append(f"Enrichment is on hold and will catch up later: {error}")
-        with self._open(), self._store.read(workspace) as tx:
+        with self.open(), self._store.read(workspace) as tx:
             left = self.backlog(tx)
         notices += left.notices
         return Flushed(pending=left.pending, failed=left.failed, notices=notices, settled=settled, through=through)
 
     def _retry_failed(self, workspace: str) -> int:
-        with self._open(), self._store.read(workspace) as tx:
+        with self.open(), self._store.read(workspace) as tx:
             through, any_failed = tx.state.last_position, jobs.failures(tx, 1)
         if any_failed:
-            with self._open(), self._store.write(workspace) as tx:
+            with self.open(), self._store.write(workspace) as tx:
                 jobs.retry_now(tx)
         return through
 
     def _drain(self, workspace: str, job: Job, through: int, deadline: float) -> bool:
         while True:
             if not self.step(workspace, job, through):
-                with self._open(), self._store.read(workspace) as tx:
+                with self.open(), self._store.read(workspace) as tx:
                     if not jobs.any_open(tx, job.kind, through) or job.obstacle(tx):
                         return True
                 time.sleep(_POLL_SECONDS)
@@ -142,7 +142,8 @@ class Worker:
                 self._release(holder)
 
     @contextmanager
-    def _open(self) -> Iterator[None]:
+    def open(self) -> Iterator[None]:
+        """Held while the store is in use, so that `stop` can wait for it."""
         with self._gate:
             if self._stopped:
                 raise UnavailableError("this memory is closed")

@@ -34,7 +34,7 @@ class Importer:
         self._batch: list[JsonObject] = []
         self._batch_bytes = 0
         self._added: Counter[str] = Counter()
-        self._unchanged = self._forgotten = 0
+        self._unchanged = self._forgotten = self._knowledge = 0
         self._skipped: list[Skipped] = []
 
     def run(
@@ -61,7 +61,11 @@ class Importer:
                 progress(count)
         self._commit()
         return ImportReport(
-            added=dict(self._added), unchanged=self._unchanged, forgotten=self._forgotten, skipped=self._skipped
+            added=dict(self._added),
+            knowledge=self._knowledge,
+            unchanged=self._unchanged,
+            forgotten=self._forgotten,
+            skipped=self._skipped,
         )
 
     def _add_item(self, item: Item, defaults: dict[str, Any]) -> None:
@@ -88,6 +92,7 @@ class Importer:
         if self._batch:
             imported = self._send(self._batch)
             self._added.update(imported.added)
+            self._knowledge += imported.knowledge
             self._unchanged += imported.unchanged
             self._forgotten += imported.forgotten
         self._batch, self._batch_bytes = [], 0

@@ -9,16 +9,27 @@ from typing import Any
 from erstwhile.errors import ErstwhileError, InvalidError, quoted
 from erstwhile.importers.found import Found, Item, Restored
 from erstwhile.model.episodes import NewEpisode
-from erstwhile.model.transfer import EXPORT_FORMAT, EpisodeRecord, Skipped, StreamRecord, TombstoneRecord
+from erstwhile.model.transfer import (
+    EXPORT_FORMAT,
+    EpisodeRecord,
+    EvidenceRecord,
+    ExportRecord,
+    KnowledgeRecord,
+    Skipped,
+    StreamRecord,
+    TombstoneRecord,
+)
 from erstwhile.model.validation import Limits, parse_arguments
 from erstwhile.text.decoding import decode_lines
 from erstwhile.text.hashing import digest
 
 SUFFIXES = frozenset({".jsonl", ".ndjson"})
 
-_RECORDS: dict[str, type[StreamRecord | EpisodeRecord | TombstoneRecord]] = {
+_RECORDS: dict[str, type[ExportRecord]] = {
     "stream": StreamRecord,
     "episode": EpisodeRecord,
+    "evidence": EvidenceRecord,
+    "knowledge": KnowledgeRecord,
     "tombstone": TombstoneRecord,
 }
 _LINES_TO_JUDGE_BY = 100
@@ -124,7 +135,7 @@ def _check_record(value: object, streams: set[str], limits: Limits) -> str:
     if kind == "export" and value.get("format") not in range(1, EXPORT_FORMAT + 1):
         raise InvalidError(f"its format is {quoted(value.get('format'))}, and this release reads up to {EXPORT_FORMAT}")
     if kind in _RECORDS:
-        record = parse_arguments(_RECORDS[kind], value, limits)
+        record = parse_arguments(_RECORDS[kind], value, limits.for_restoring())
         if isinstance(record, StreamRecord):
             streams.add(record.id)
         elif isinstance(record, EpisodeRecord) and record.stream not in streams:

@@ -2,10 +2,14 @@
 
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from erstwhile.errors import InvalidError, quoted
+from erstwhile.model.episodes import LogEntry
+from erstwhile.model.salience import Strength
 from erstwhile.model.transfer import EXPORT_FORMAT, ExportPage
 from erstwhile.model.validation import MEGABYTE
-from erstwhile.store import Transaction, episodes, streams, tombstones
+from erstwhile.store import Transaction, episodes, evidence, knowledge, streams, strengths, tombstones
 from erstwhile.store.selecting import EVERYTHING
 
 _RECORDS_A_PAGE = 500
@@ -19,6 +23,10 @@ def export_page(tx: Transaction, cursor: str | None) -> ExportPage:
             return _start(tx)
         case ["episodes", after, through] if _is_position(after) and _is_position(through):
             return _episodes(tx, int(after), int(through))
+        case ["evidence", after]:
+            return _evidence(tx, after)
+        case ["knowledge", after] if _is_position(after):
+            return _knowledge(tx, int(after))
         case ["tombstones", after]:
             digests = tombstones.page(tx, after, _RECORDS_A_PAGE)
             records = [{"record": "tombstone", "digest": digest} for digest in digests]
@@ -43,12 +51,55 @@ def _start(tx: Transaction) -> ExportPage:
 def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
     positions = episodes.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_A_PAGE)
     if not positions:
-        return ExportPage(records=[], next_cursor="tombstones:")
+        return ExportPage(records=[], next_cursor="evidence:")
     entries = sorted(episodes.at(tx, episodes.fitting(tx, positions, _BYTES_A_PAGE)).items())
-    records = [{"record": "episode", **entry.model_dump(mode="json", exclude_defaults=True)} for _, entry in entries]
+    states = strengths.at(tx, [position for position, _ in entries])
+    records = [_episode(entry, states[position]) for position, entry in entries]
     # A version written since the export began isn't in it, so the one that it replaced must stay current there.
     replacements = episodes.with_ids(tx, [entry.replaced_by for _, entry in entries if entry.replaced_by])
     for record in records:
         if (later := replacements.get(record.get("replaced_by", ""))) and later.position > through:
             del record["replaced_by"]
     return ExportPage(records=records, next_cursor=f"episodes:{entries[-1][0]}:{through}")
+
+
+def _episode(entry: LogEntry, strength: Strength) -> dict[str, Any]:
+    state = {
+        "reinforced_at": strength.since != entry.recorded_at and to_jsonable_python(strength.since),
+        "level": strength.level != 1 and strength.level,
+        "compressed": strength.compressed,
+        "consolidated": strength.consolidated,
+    }
+    fields = entry.model_dump(mode="json", exclude_defaults=True)
+    return {"record": "episode", **fields, **{name: value for name, value in state.items() if value}}
+
+
+def _evidence(tx: Transaction, after: str) -> ExportPage:
+    try:
+        record, _, source = bytes.fromhex(after).decode().partition("\n")
+    except ValueError:
+        raise InvalidError(f"cursor {quoted(f'evidence:{after}')} is not one that an earlier reply gave") from None
+    found = evidence.page(tx, (record, source), _RECORDS_A_PAGE)
+    if not found:
+        return _knowledge(tx, 0)
+    records = [
+        {
+            "record": "evidence",
+            "supports": one.record,
+            **one.model_dump(mode="json", exclude={"record"}, exclude_defaults=True),
+        }
+        for one in found
+    ]
+    last = f"{found[-1].record}\n{found[-1].source}"
+    return ExportPage(records=records, next_cursor=f"evidence:{last.encode().hex()}")
+
+
+def _knowledge(tx: Transaction, after: int) -> ExportPage:
+    entries = knowledge.page(tx, after, _RECORDS_A_PAGE)
+    states = strengths.at(tx, [entry.position for entry in entries])
+    records = [
+        {"record": "knowledge", **entry.model_dump(mode="json", exclude_defaults=True)}
+        | ({"reinforced_at": to_jsonable_python(states[entry.position].since)} if entry.position in states else {})
+        for entry in entries
+    ]
+    return ExportPage(records=records, next_cursor=f"knowledge:{entries[-1].position}" if entries else "tombstones:")

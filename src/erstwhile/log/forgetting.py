@@ -1,12 +1,14 @@
-"""Erasing episodes."""
+"""Erasing episodes, on request or because they have faded."""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from erstwhile.log import indexing
 from erstwhile.model import conventions
+from erstwhile.model.episodes import LogEntry
 from erstwhile.model.filters import Selection
-from erstwhile.store import Transaction, episodes, passages, streams, tasks, tombstones
+from erstwhile.store import Transaction, episodes, passages, streams, strengths, tasks, tombstones
 from erstwhile.store.base import batches
 from erstwhile.text import markers
 from erstwhile.text.hashing import digest
@@ -17,26 +19,44 @@ def marks(episode_id: str | None, identity: str | None) -> list[str]:
     return [digest(kind, value) for kind, value in (("id", episode_id), ("identity", identity)) if value]
 
 
-def forget(tx: Transaction, positions: Sequence[int]) -> int:
-    """Erases these episodes, their older versions and what rested on them alone. The caller then scrubs the store."""
-    count = 0
+class Erased(NamedTuple):
+    id: str
+    scope: str | None
+    key: str | None
+
+
+def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
+    """Erases these episodes, their older versions and the observations that rested on them alone.
+
+    The caller then withdraws their evidence and scrubs the store.
+    """
+    erased: list[Erased] = []
     while positions:
-        doomed = episodes.with_older_versions(tx, positions)
-        ids = [id for some in batches(doomed, 200) for id in _erase(tx, some)]
-        count += len(doomed)
-        positions = _left_without_sources(tx, ids)
-    return count
+        start = len(erased)
+        for some in batches(episodes.with_older_versions(tx, positions), 200):
+            entries = _remove(tx, some)
+            tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, entry.identity)])
+            erased += [Erased(entry.id, entry.scope, entry.key) for entry in entries]
+        positions = _left_without_sources(tx, [one.id for one in erased[start:]])
+    return erased
 
 
-def _erase(tx: Transaction, positions: Sequence[int]) -> list[str]:
-    entries = episodes.at(tx, positions).values()
-    tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, entry.identity)])
+def prune(tx: Transaction, positions: Sequence[int]) -> list[str]:
+    """Deletes faded episodes. Importing the same file again doesn't bring them back, to be counted a second time."""
+    entries = _remove(tx, positions)
+    tombstones.add(tx, [mark for entry in entries for mark in marks(None, entry.identity)])
+    return [entry.id for entry in entries]
+
+
+def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
+    entries = list(episodes.at(tx, positions).values())
     for stream, count in Counter(entry.stream for entry in entries).items():
         streams.count_events(tx, stream, -count, None)
     indexing.unindex(tx, positions)
     tasks.remove(tx, positions)
+    strengths.remove(tx, positions)
     episodes.remove(tx, positions)
-    return [entry.id for entry in entries]
+    return entries
 
 
 def _left_without_sources(tx: Transaction, erased: Sequence[str]) -> list[int]:

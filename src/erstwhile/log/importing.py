@@ -39,9 +39,11 @@ class Intake:
         )
 
     def _restore(self, records: Sequence[EpisodeRecord]) -> None:
-        for stream in {record.stream for record in records}:
-            if streams.find(self._tx, stream) is None:
-                raise InvalidError(f"an episode is in the stream {quoted(stream)}, which no earlier record declares")
+        frozen_at = {}
+        for id in {record.stream for record in records}:
+            if (stream := streams.find(self._tx, id)) is None:
+                raise InvalidError(f"an episode is in the stream {quoted(id)}, which no earlier record declares")
+            frozen_at[id] = stream.updated_at if stream.archived else None
         held = set(episodes.with_ids(self._tx, [record.id for record in records]))
         buried = self._buried(marks(record.id, record.identity) for record in records)
         batch = Batch(self._tx, self._now, [(record.scope, record.key) for record in records])
@@ -51,7 +53,9 @@ class Intake:
             elif buried.intersection(marks(record.id, record.identity)):
                 self._forgotten += 1
             else:
-                held.add(batch.add(LogEntry.model_validate(vars(record))).id)
+                state = record.model_dump(include={"level", "compressed", "consolidated"})
+                state |= {"since": record.reinforced_at or record.recorded_at, "frozen_at": frozen_at[record.stream]}
+                held.add(batch.add(LogEntry.model_validate(vars(record)), **state).id)
                 self._added[record.type] += 1
         batch.save(touch_streams=False)
 

@@ -1,11 +1,13 @@
 """What of an episode is searched, and keeping the keyword index and the queue in step with the log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from erstwhile.log import describing
 from erstwhile.log.conversations import Conversations
 from erstwhile.model.episodes import LogEntry
-from erstwhile.store import Transaction, extractions, jobs, passages
+from erstwhile.model.knowledge import FactBody, KnowledgeEntry
+from erstwhile.store import Transaction, episodes, extractions, jobs, knowledge, passages
 from erstwhile.store.base import Passage
 from erstwhile.text.passages import split_passages
 from erstwhile.text.terms import STOP_WORDS, index_terms
@@ -18,6 +20,27 @@ def index(tx: Transaction, entries: Sequence[LogEntry]) -> None:
     conversations = Conversations(tx)
     passages.add(tx, [conversations.place(entry, passage) for entry in entries for passage in _passages(tx, entry)])
     jobs.add(tx, [entry.position for entry in entries])
+
+
+def index_knowledge(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
+    passages.add(tx, [passage for entry in entries for passage in _passages(tx, _as_episode(entry))])
+    jobs.add(tx, [entry.position for entry in entries], ["embed"])
+
+
+def indexed_at(tx: Transaction, positions: Iterable[int]) -> dict[int, LogEntry]:
+    """The records behind passages: episodes, and knowledge in their shape."""
+    wanted = set(positions)
+    found = episodes.at(tx, wanted)
+    return found | {at: _as_episode(entry) for at, entry in knowledge.at(tx, wanted - found.keys()).items()}
+
+
+def _as_episode(entry: KnowledgeEntry) -> LogEntry:
+    periods = FactBody.model_validate(entry.body).periods if entry.kind == "fact" else []
+    own: dict[str, Any] = {"type": entry.kind, "content": entry.text, "stream": "", "recorded_at": entry.created_at}
+    return LogEntry.model_construct(
+        **entry.model_dump(include={"id", "position", "scope", "author", "tags", "metadata", "pinned"}) | own,
+        timestamp=periods[-1].valid_from if periods else entry.created_at,
+    )
 
 
 def unindex(tx: Transaction, positions: Sequence[int]) -> None:

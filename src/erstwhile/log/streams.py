@@ -6,7 +6,7 @@ from typing import Any
 from erstwhile.errors import ArchivedError, InvalidError, NotFoundError, quoted
 from erstwhile.model.episodes import DEFAULT_STREAM
 from erstwhile.model.streams import Stream
-from erstwhile.store import Transaction, streams
+from erstwhile.store import Transaction, streams, strengths
 from erstwhile.text.hashing import digest, new_id
 
 
@@ -75,4 +75,6 @@ def change(tx: Transaction, stream: Stream, now: datetime, **values: Any) -> Str
     if all(getattr(stream, name) == value for name, value in values.items()):
         return stream
     streams.change(tx, stream.id, updated_at=now, **values)
+    if "archived" in values:
+        (strengths.freeze if values["archived"] else strengths.thaw)(tx, stream.id, now)
     return stream.model_copy(update={"updated_at": now, **values})

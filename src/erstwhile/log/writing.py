@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from erstwhile.log import indexing
 from erstwhile.log import streams as named_streams
 from erstwhile.model.episodes import LogEntry, NewEpisode, Origin
-from erstwhile.store import Transaction, episodes, streams, tasks
+from erstwhile.model.salience import Strength, category_of
+from erstwhile.store import Transaction, episodes, streams, strengths, tasks
 from erstwhile.text.hashing import digest, new_id
 
 _STATED = ("type", "content", "source", "author", "channel", "metadata", "tags", "key", "claims", "pinned", "scope")
@@ -24,14 +27,25 @@ class Batch:
         self._streams: dict[str | None, str] = {}
         self._added: dict[str, LogEntry] = {}
         self._replaced: dict[int, str] = {}
+        self._strengths: list[Strength] = []
 
-    def remember(self, new: NewEpisode, origin: Origin = "stated", identity: str | None = None) -> tuple[str, bool]:
-        """The episode's id, and whether it is new rather than equal to its key's latest version."""
+    def remember(
+        self,
+        new: NewEpisode,
+        origin: Origin = "stated",
+        identity: str | None = None,
+        event: tuple[str, Any] | None = None,
+    ) -> tuple[str, bool]:
+        """The episode's id, and whether it is new rather than equal to its key's latest version.
+
+        `event` is the type and payload of an episode that has them, as a trace does.
+        """
+        event_type, payload = event or (None, None)
         if new.stream not in self._streams:
             self._streams[new.stream] = named_streams.for_remembering(self._tx, new.stream, self._now).id
         stream = self._streams[new.stream]
         latest = self.latest(new.scope, new.key)
-        if latest and latest.stream == stream and _says_the_same(latest, new):
+        if latest and latest.stream == stream and _says_the_same(latest, new) and latest.payload == payload:
             return latest.id, False
         entry = LogEntry(
             id=new_id("ep"),
@@ -40,6 +54,8 @@ class Batch:
             stream=stream,
             origin=origin,
             identity=identity,
+            event_type=event_type,
+            payload=payload,
             **{name: getattr(new, name) for name in _STATED},
         )
         return self.add(entry).id, True
@@ -54,8 +70,8 @@ class Batch:
             self._current.pop((saved.scope, saved.key), None)
             self._current[saved.scope, key] = saved.model_copy(update={"key": key})
 
-    def add(self, entry: LogEntry) -> LogEntry:
-        """Gives an entry the next position; a restored one keeps its own if that is still free."""
+    def add(self, entry: LogEntry, **strength: Any) -> LogEntry:
+        """Gives an entry the next position. A restored one keeps its own if that is still free, and its strength."""
         state = self._tx.state
         state.last_position = max(state.last_position + 1, entry.position)
         entry = entry.model_copy(update={"position": state.last_position})
@@ -64,6 +80,8 @@ class Batch:
                 self._replace(latest, entry.id)
             self._current[entry.scope, entry.key] = entry
         self._added[entry.id] = entry
+        fresh = Strength(entry.position, category_of(entry), entry.recorded_at, pinned=entry.pinned)
+        self._strengths.append(replace(fresh, **strength) if strength else fresh)
         return entry
 
     def _replace(self, old: LogEntry, by: str) -> None:
@@ -78,11 +96,12 @@ class Batch:
             episodes.mark_replaced(self._tx, position, by)
         indexing.unindex(self._tx, list(self._replaced))
         episodes.add(self._tx, added)
+        strengths.add(self._tx, self._strengths)
         tasks.add(self._tx, added)
         indexing.index(self._tx, [entry for entry in added if not entry.replaced_by])
         for stream, count in Counter(entry.stream for entry in added).items():
             streams.count_events(self._tx, stream, count, self._now if touch_streams else None)
-        self._added, self._replaced = {}, {}
+        self._added, self._replaced, self._strengths = {}, {}, []
 
 
 def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime) -> list[str]:

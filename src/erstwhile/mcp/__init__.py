@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -13,7 +14,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from erstwhile import __version__, tools
-from erstwhile.errors import quoted, suggestion
+from erstwhile.errors import UnavailableError, quoted, suggestion
 from erstwhile.memory import Memory
 from erstwhile.model.access import Permission
 from erstwhile.model.fields import JsonObject
@@ -22,6 +23,7 @@ from erstwhile.tools.operation import REFUSAL_SCHEMA, Operation
 Operations = Sequence[Operation[Any, Any]]
 Context = ServerRequestContext[Any, Any]
 
+_PARTING_SECONDS = 1.0
 _INSTRUCTIONS = (
     "Erstwhile is your memory across conversations. Call memory_recall when earlier work, decisions or preferences "
     "may matter, and memory_remember when you learn something that will matter later. The episodic tools keep ordered "
@@ -70,6 +72,10 @@ def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = tools
                     await server.run(reader, writer, server.create_initialization_options())
 
             anyio.run(serve)
+            # A client may keep us for less time than the background thread waits, so what is due gets a turn now.
+            if not memory.is_remote:
+                with suppress(UnavailableError):
+                    memory.consolidate(if_due=True, seconds=_PARTING_SECONDS)
 
 
 def _tool(operation: Operation[Any, Any]) -> types.Tool:

@@ -1,15 +1,17 @@
 """Episodes: what callers write, and what the log holds."""
 
 from datetime import date, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from erstwhile.model.fields import Arguments, JsonObject, Name, Record, Scope, Tags, Text, Time
 from erstwhile.model.validation import Limits, byte_size
 from erstwhile.text.flatten import compact_json
 
 EpisodeType = Literal["message", "document", "code", "event", "decision", "task", "observation"]
+KnowledgeKind = Literal["fact", "competence", "plan"]
+KNOWLEDGE_KINDS: tuple[KnowledgeKind, ...] = get_args(KnowledgeKind)
 Origin = Literal["stated", "imported", "captured", "run"]
 
 DEFAULT_STREAM = "default"
@@ -103,14 +105,19 @@ class Entity(Record):
 
 
 class EpisodeDetail(Episode):
-    """An episode, with what is known about it."""
+    """An episode, with what is known about it. A fact, competence or plan comes in this shape, with its own fields."""
 
+    model_config = ConfigDict(extra="allow")
+
+    type: EpisodeType | KnowledgeKind  # type: ignore[assignment]
+    origin: Origin | Literal["learned"] = "stated"  # type: ignore[assignment]
     salience: float
+    pruned_at: datetime | None = Field(None, description="When it will have faded, unless it is used or pinned.")
     entities: list[Entity]
     relationships: list[Claim] = Field(description="The claims that were stated with it or extracted from it.")
     sentiment: str | None
     intent: str | None
-    sources: list[str] = Field(description="The episodes that an observation is based on.")
+    sources: list[str] = Field(description="The episodes that an observation or knowledge is based on.")
     synthetic: bool
     confidence: float | None
     superseded_by: list[str] = Field(description="The decisions that supersede this one.")
@@ -123,4 +130,5 @@ class EpisodePage(Record):
 
 class Forgotten(Record):
     forgotten: int
+    knowledge: int = Field(0, description="Facts, competences and plans that went with them.")
     notices: list[str] = Field(default_factory=list)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from erstwhile.model.episodes import EpisodeType, Key
+from erstwhile.model.episodes import EpisodeType, Key, KnowledgeKind
 from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Scope, Tags, Time
 
 
@@ -47,3 +47,5 @@ class Selection:
     scope: str | None = None
     with_unscoped: bool = True
     only_unscoped: bool = False
+    # Selects knowledge of these kinds, and no episodes.
+    kinds: list[KnowledgeKind] | None = None

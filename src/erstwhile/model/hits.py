@@ -18,9 +18,11 @@ class Hit(Record):
     why: dict[str, float] = Field(description="Each signal's share of the score.")
     excerpt: bool = Field(description="True when `content` is the best passage of a longer episode.")
     heading: str | None = Field(description="The headings above that passage.")
-    status: str | None = Field(description="A decision's status, or the current status of a task's ticket.")
-    synthetic: bool = Field(description="True for an observation: a conclusion, not something that happened.")
+    status: str | None = Field(description="The status of a decision, of knowledge, or of a task's ticket.")
+    synthetic: bool = Field(description="True for an observation or knowledge: a conclusion, not what happened.")
     confidence: float | None
+    sources: list[str] = Field(default_factory=list, description="The latest episodes that knowledge rests on.")
+    support: int = Field(0, description="How many it rests on in all.")
     source: str | None
     author: str | None
     channel: str | None

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
-from erstwhile.model.episodes import Claim, EpisodeType
+from erstwhile.model.episodes import Claim, EpisodeType, KnowledgeKind
 
 
 class EpisodeKeywords(TypedDict, total=False):
@@ -30,14 +30,38 @@ class _Narrowing(TypedDict, total=False):
     scope: str | None
 
 
-class FilterKeywords(_Narrowing, total=False):
-    type: EpisodeType | Sequence[EpisodeType] | None
+class _Placing(_Narrowing, total=False):
     stream: str | None
     source: str | None
     author: str | None
     channel: str | None
     key: str | None
     metadata: Mapping[str, Any] | None
+
+
+class FilterKeywords(_Placing, total=False):
+    type: EpisodeType | Sequence[EpisodeType] | None
+
+
+class RecallKeywords(_Placing, total=False):
+    type: EpisodeType | KnowledgeKind | Sequence[EpisodeType | KnowledgeKind] | None
+
+
+class TraceKeywords(TypedDict, total=False):
+    tool_graph: Sequence[str | Mapping[str, Any]] | None
+    goal: str | None
+    environment: Mapping[str, Any] | None
+    duration_ms: float | None
+    retrieval_ids: Sequence[str] | None
+    key: str | None
+    author: str | None
+    timestamp: datetime | str | None
+    tags: Sequence[str] | None
+    metadata: Mapping[str, Any] | None
+    pinned: bool
+    stream: str | None
+    scope: str | None
+    request_id: str | None
 
 
 class EventKeywords(_Narrowing, total=False):

@@ -1,5 +1,7 @@
 """Reports on a workspace and its queue."""
 
+from datetime import datetime
+
 from pydantic import Field
 
 from erstwhile.model.chat import Usage
@@ -32,6 +34,10 @@ class Status(Backlog):
     episodes: int
     types: dict[str, int]
     streams: int
+    knowledge: dict[str, int] = Field(default_factory=dict, description="The knowledge that stands, by kind.")
+    unconsolidated: int = Field(0, description="Episodes that consolidation has yet to read.")
+    last_consolidation: datetime | None = None
+    next_consolidation: datetime | None = None
     model: str | None = Field(description="The model that made this workspace's vectors.")
     dimensions: int | None
     configured_model: str | None

@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from erstwhile.model.episodes import Claim, EpisodeType, Key, NewEpisode, Origin
+from erstwhile.model.episodes import Claim, EpisodeType, Key, KnowledgeKind, NewEpisode, Origin
 from erstwhile.model.fields import Arguments, JsonObject, Name, Record, Tags, Time
+from erstwhile.model.knowledge import AuditEntry, KnowledgeStatus
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 
 
 class StreamRecord(Arguments):
@@ -46,6 +47,59 @@ class EpisodeRecord(Arguments):
     team_id: Name | None = None
     payload: Any = None
     identity: Name | None = None
+    # What its salience comes from, where that differs from a new episode's.
+    reinforced_at: Time | None = None
+    level: float = Field(1, gt=0, le=1)
+    compressed: bool = False
+    consolidated: bool = False
+
+
+Turn = Annotated[int, Field(ge=0, lt=2**40)]
+Tally = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class EvidenceRecord(Arguments):
+    record: Literal["evidence"]
+    supports: Name
+    source: Name
+    kind: KnowledgeKind
+    witness: Name
+    at: Time
+    turn: Turn = 0
+    stated: bool = False
+    detail: JsonObject = Field(default_factory=dict)
+
+
+class KnowledgeRecord(Arguments):
+    """Knowledge, or a candidate for it, exactly as a store held it."""
+
+    record: Literal["knowledge"]
+    id: Name
+    position: Turn = 0
+    kind: KnowledgeKind
+    status: KnowledgeStatus | Literal["candidate"] = "candidate"
+    scope: Name | None = None
+    topic: Name
+    subject: Name | None = None
+    predicate: Name | None = None
+    exclusive: bool = False
+    created_at: Time
+    updated_at: Time
+    reinforced_at: Time | None = None
+    pinned: bool = False
+    author: Name | None = None
+    support: Tally = 0
+    confidence: float = Field(0, ge=0, le=1)
+    helpful: Tally = 0
+    harmful: Tally = 0
+    tags: Tags = Field(default_factory=list)
+    metadata: JsonObject = Field(default_factory=dict)
+    content: str = ""
+    wording: str | None = None
+    retracted: tuple[Time, Turn] | None = None
+    contested: tuple[Time, Turn] | None = None
+    body: JsonObject = Field(default_factory=dict)
+    audit: list[AuditEntry] = Field(default_factory=list)
 
 
 class TombstoneRecord(Arguments):
@@ -61,7 +115,8 @@ class ItemRecord(NewEpisode):
     snapshot: bool = Field(False, description="The source shows a current state, which may return to an earlier one.")
 
 
-TransferRecord = Annotated[StreamRecord | EpisodeRecord | TombstoneRecord | ItemRecord, Field(discriminator="record")]
+ExportRecord = StreamRecord | EpisodeRecord | EvidenceRecord | KnowledgeRecord | TombstoneRecord
+TransferRecord = Annotated[ExportRecord | ItemRecord, Field(discriminator="record")]
 
 
 class ExportPage(Record):
@@ -71,6 +126,7 @@ class ExportPage(Record):
 
 class Imported(Record):
     added: dict[str, int] = Field(description="New episodes by type.")
+    knowledge: int = Field(0, description="New facts, competences and plans.")
     unchanged: int = Field(description="Episodes that the workspace already held.")
     forgotten: int = Field(description="Episodes left out because they were forgotten here.")
 

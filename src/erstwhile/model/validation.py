@@ -29,6 +29,10 @@ class Limits(Arguments):
     batch: int = Field(10_000, ge=1)
     request_bytes: int = Field(64 * MEGABYTE, ge=1)
 
+    def for_restoring(self) -> "Limits":
+        """A stored trace wraps what a caller gave in a few more levels."""
+        return self.model_copy(update={"json_depth": self.json_depth + 40})
+
     def check(self, limit: str, size: int, what: str) -> None:
         most = getattr(self, limit)
         if size > most:
@@ -73,9 +77,9 @@ def _holds_many(annotation: object) -> bool:
 class _Walk:
     """One pass over a request that copies it as plain JSON values and stops at the first limit."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, used: int = 0) -> None:
         self._limits = limits
-        self._bytes = 0
+        self._bytes = used
 
     def record(self, fields: Mapping[Any, Any], place: str = "") -> dict[str, Any]:
         checked: dict[str, Any] = {}
@@ -93,6 +97,10 @@ class _Walk:
     def _item(self, item: object, where: str) -> Any:
         if isinstance(item, BaseModel):
             item = item.model_dump(exclude_unset=True)
+        if isinstance(item, Mapping) and item.get("record") in ("episode", "evidence", "knowledge"):
+            inner = _Walk(self._limits.for_restoring(), self._bytes)
+            checked, self._bytes = inner.record(item, f"{where}."), inner._bytes
+            return checked
         return self.record(item, f"{where}.") if isinstance(item, Mapping) else self._value(item, where, 0)
 
     def _value(self, value: object, where: str, depth: int) -> Any:
@@ -124,7 +132,8 @@ class _Walk:
 
 
 def _describe(model: type[BaseModel], detail: ErrorDetails) -> str:
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]).lstrip(".")
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"])
+    place = place.lstrip(".").removesuffix(".[key]")
     match detail["type"]:
         case "missing":
             return f"{place} is required"

@@ -40,11 +40,21 @@ class Pool:
         return (passage for passage, _ in list(self.passages.values()))
 
 
-def gather(tx: Transaction, question: Question, vector: Vector | None, selection: Selection, k: int) -> Pool:
-    pool = Pool()
+def _weights(question: Question) -> dict[str, float]:
     weights = {term: question.weights[term] for term in question.known[:_TERMS_USED]}
-    for author in question.authors[:1]:
-        weights |= dict.fromkeys(author.terms, 1.0)
+    return weights | {term: 1.0 for author in question.authors[:1] for term in author.terms}
+
+
+def add_knowledge(
+    tx: Transaction, pool: Pool, question: Question, vector: Vector | None, selection: Selection, k: int
+) -> None:
+    """Searched apart, or the many episodes behind a fact would crowd it out."""
+    found = _search(tx, _weights(question), vector, selection, max(_SEEDS // 2, 2 * k))
+    pool.fetch(tx, [id for ids in found for id in ids])
+
+
+def gather(tx: Transaction, question: Question, vector: Vector | None, selection: Selection, k: int) -> Pool:
+    pool, weights = Pool(), _weights(question)
     limit = max(_SEEDS, 2 * k)
     while True:
         found = _search(tx, weights, vector, selection, limit)

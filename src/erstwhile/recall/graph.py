@@ -10,6 +10,7 @@ from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.extraction import rules
 from erstwhile.extraction.names import claim_key, entity_key
 from erstwhile.extraction.topics import topic
+from erstwhile.log import reading
 from erstwhile.log.describing import successor_markers
 from erstwhile.model import conventions
 from erstwhile.model.episodes import Claim, Entity, EpisodeDetail, LogEntry
@@ -31,14 +32,15 @@ def extraction_of(tx: Transaction, entry: LogEntry) -> Extraction:
     return extractions.at(tx, [entry.position]).get(entry.position) or rules.extract(entry)
 
 
-def detail(tx: Transaction, entry: LogEntry) -> EpisodeDetail:
+def detail(tx: Transaction, entry: LogEntry, salience: float, pruned_at: datetime | None) -> EpisodeDetail:
     found = extraction_of(tx, entry)
     markers = dict.fromkeys(successor_markers(entry), 1.0) if entry.type == "decision" else {}
     later = passages.with_vectors(tx, tx.store.matching(tx, markers, Selection(), _NEIGHBOURS)) if markers else []
     successors = episodes.at(tx, {passage.position for passage, _ in later} - {entry.position})
     return EpisodeDetail(
-        **vars(entry),
-        salience=1.0,
+        **vars(reading.public(entry)),
+        salience=salience,
+        pruned_at=pruned_at,
         entities=[Entity(**vars(mention)) for mention in found.entities],
         relationships=list({claim_key(claim): claim for claim in [*found.claims, *entry.claims]}.values()),
         sentiment=found.sentiment,

@@ -9,6 +9,7 @@ from importlib.resources import files
 
 import numpy as np
 
+from erstwhile.model.episodes import KNOWLEDGE_KINDS
 from erstwhile.recall.signals import Evidence
 from erstwhile.store.base import Passage
 
@@ -83,8 +84,9 @@ def without_crowding(ranked: Sequence[Ranked], k: int) -> list[Ranked]:
     for one in ranked:
         if len(originals) >= k:
             break
-        # Tickets are distinct things however alike they read.
-        wording = frozenset() if "ticket" in one.passage.traits else one.passage.wording
+        # Tickets and pieces of knowledge are distinct things however alike they read.
+        is_distinct = "ticket" in one.passage.traits or one.passage.traits["type"] in KNOWLEDGE_KINDS
+        wording = frozenset() if is_distinct else one.passage.wording
         for index, (original, copies) in enumerate(originals):
             if wording and len(wording & original) >= _ALIKE * len(wording | original):
                 originals[index] = (original, copies + 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from erstwhile.recall.candidates import Pool
 from erstwhile.recall.question import Question
@@ -14,6 +14,8 @@ _MARGIN = 0.5
 _CERTAIN = 12.0
 _DECISION_POINTS = 0.5
 _POINTS_A_LOG_PASSAGE = -0.3
+_FACT_POINTS = 0.5
+_FADED_POINTS = -0.5
 _RETIRED_POINTS = -0.5
 _ASKING_POINTS = -10.0
 _CONFIDENCE_POINTS = 3.0
@@ -25,6 +27,12 @@ _MOST_TERMS = 0.66
 _FEW_WORDS = 3
 
 
+def fade(ranked: Sequence[Ranked], saliences: Mapping[int, float]) -> None:
+    """Enough to put the fresher of two like answers first, and too little to bury a good one."""
+    for one in ranked:
+        one.add("fading", _FADED_POINTS * (1 - saliences.get(one.passage.position, 1)))
+
+
 def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
     sizes = Counter(passage.position for passage in pool)
     for one in ranked:
@@ -33,6 +41,8 @@ def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
             # The best of many passages is good by chance more often than the best of few.
             one.add("context", _POINTS_A_LOG_PASSAGE * math.log(sizes[one.passage.position]))
             one.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS)
+        elif traits["type"] == "fact":
+            one.add("type", _FACT_POINTS)
         elif traits["type"] == "observation":
             one.add(
                 "type", _CONFIDENCE_POINTS * (traits.get("confidence", _UNSTATED_CONFIDENCE) - _UNSTATED_CONFIDENCE)

@@ -1,25 +1,32 @@
 """One recall, from the query to its hits."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import get_args
 
 from erstwhile.log import reading
+from erstwhile.log.indexing import indexed_at
 from erstwhile.model import conventions
-from erstwhile.model.episodes import LogEntry
+from erstwhile.model.episodes import KNOWLEDGE_KINDS, EpisodeType, LogEntry
 from erstwhile.model.filters import Filters
 from erstwhile.model.hits import Hit, Recalled
+from erstwhile.model.knowledge import SOURCES_SHOWN
+from erstwhile.model.salience import Retention, salience
 from erstwhile.providers.embedding import EmbeddingModel, describe
 from erstwhile.providers.reranker import Reranker
 from erstwhile.recall import candidates, ranking, reranking, rules, signals
 from erstwhile.recall.candidates import Pool
-from erstwhile.recall.question import understand
+from erstwhile.recall.question import Question, understand
 from erstwhile.recall.ranking import Ranked
-from erstwhile.store import Store, Transaction, episodes, jobs
+from erstwhile.store import Store, Transaction, evidence, jobs, knowledge, strengths
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
+from erstwhile.store.selecting import EVERYTHING
 
 # Anything but a document comes back whole up to this length.
 _WHOLE_CHARACTERS = 4000
+_AS_STORED = Hit.model_fields.keys() & LogEntry.model_fields.keys() - {"content"}
 
 
 @dataclass(frozen=True)
@@ -28,15 +35,19 @@ class Search:
     workspace: str
     model: EmbeddingModel | None
     reranker: Reranker | None
+    retention: Retention
 
-    def recall(self, query: str, filters: Filters, k: int, now: datetime) -> Recalled:
+    def recall(
+        self, query: str, filters: Filters, k: int, now: datetime, types: Sequence[str] | None = None
+    ) -> Recalled:
+        """`types` are of episodes or of knowledge, and take the place of those in the filters."""
         # The embedder runs between two transactions, so that a slow one holds no connection.
         with self.store.read(self.workspace) as tx:
             before, question = tx.state, understand(tx, query, now)
         vector, notice = self._embed(question.topic, before.model, before.dimensions)
         with self.store.read(self.workspace) as tx:
             vector = vector if tx.state.generation == before.generation else None
-            pool = candidates.gather(tx, question, vector, reading.selection(tx, filters), k)
+            pool = _gather(tx, question, vector, filters, types, k)
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
             ranked: list[Ranked] = []
             if pool.passages:
@@ -45,9 +56,11 @@ class Search:
                     signals.weigh(list(pool.passages.values()), question, vector, usual_length)
                 )
                 notices.append(self._rerank(tx, question.text, ranked, pool))
+                states = strengths.at(tx, [one.passage.position for one in ranked])
+                rules.fade(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
                 ranked = ranking.without_crowding(rules.apply(ranked, question, pool), k)
-            entries = episodes.at(tx, [one.passage.position for one in ranked])
-        hits = [_hit(entries[one.passage.position], one, pool) for one in ranked]
+            entries = indexed_at(tx, [one.passage.position for one in ranked])
+            hits = _with_provenance(tx, [_hit(entries[one.passage.position], one, pool) for one in ranked])
         return Recalled(hits=hits, notices=list(filter(None, notices)))
 
     def _embed(self, text: str, stored: str | None, dimensions: int | None) -> tuple[Vector | None, str | None]:
@@ -68,12 +81,38 @@ class Search:
         if self.reranker is None:
             return None
         groups = reranking.passages_to_read(ranked[: self.reranker.candidates], pool)
-        entries = episodes.at(tx, {passage.position for group in groups for passage in group})
+        entries = indexed_at(tx, {passage.position for group in groups for passage in group})
         try:
             reranking.rerank(self.reranker, query, ranked, groups, entries)
         except Exception as error:  # noqa: BLE001 - the runtime's errors share no base class
             return f"Ranked without the reranker, which failed: {describe(error)}"
         return None
+
+
+def _gather(
+    tx: Transaction, question: Question, vector: Vector | None, filters: Filters, types: Sequence[str] | None, k: int
+) -> Pool:
+    own = [type for type in get_args(EpisodeType) if type in (types or ())]
+    kinds = [kind for kind in KNOWLEDGE_KINDS if not types or kind in types]
+    selection = replace(reading.selection(tx, filters), types=own or None)
+    pool = candidates.gather(tx, question, vector, selection, k) if own or not types else Pool()
+    # Knowledge is in no stream or channel, and happened at no one time.
+    is_placed = any([filters.stream, filters.source, filters.channel, filters.key, filters.since, filters.until])
+    if kinds and not is_placed and knowledge.any_stands(tx):
+        # An unfiltered search by meaning has already passed over the knowledge.
+        is_new = bool(types) or selection != EVERYTHING
+        candidates.add_knowledge(tx, pool, question, vector if is_new else None, replace(selection, kinds=kinds), k)
+    return pool
+
+
+def _with_provenance(tx: Transaction, hits: list[Hit]) -> list[Hit]:
+    learned = knowledge.with_ids(tx, [hit.id for hit in hits if hit.type in KNOWLEDGE_KINDS])
+    fields = {
+        id: entry.model_dump(include={"status", "confidence", "support"})
+        | {"synthetic": True, "sources": list(evidence.sources(tx, id, SOURCES_SHOWN))}
+        for id, entry in learned.items()
+    }
+    return [hit.model_copy(update=fields[hit.id]) if hit.id in fields else hit for hit in hits]
 
 
 def _backlog_notice(tx: Transaction) -> str | None:
@@ -100,7 +139,7 @@ def _hit(entry: LogEntry, ranked: Ranked, pool: Pool) -> Hit:
         status=ticket.now.status if ticket else _decision_status(entry, passage, pool),
         synthetic=entry.type == "observation",
         confidence=conventions.confidence(entry),
-        **entry.model_dump(include=set(Hit.model_fields) - {"content"}),
+        **{name: getattr(entry, name) for name in _AS_STORED},
     )
 
 

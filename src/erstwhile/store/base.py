@@ -47,11 +47,13 @@ class WorkspaceState:
     # Rises when all vectors are dropped; `last_change` rises whenever some are added or removed.
     generation: int = 0
     last_change: int = 0
+    # Rises whenever the sketch of a trace is added or removed.
+    last_sketch: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """A searchable stretch of an episode."""
+    """A searchable stretch of an episode or a piece of knowledge."""
 
     id: int
     position: int
@@ -89,6 +91,10 @@ class Transaction:
 
     def run(self, statement: Executable, **values: Any) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, {"ws": self.workspace, **values})
+
+    def run_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self.connection.execute(statement, [{"ws": self.workspace, **row} for row in rows])
 
     def insert(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:

@@ -22,7 +22,7 @@ _WITH_IDS = _ENTRIES.where(_OWN, _c.id.in_(WANTED))
 _CURRENT = _ENTRIES.where(_OWN, _c.key_hash.in_(WANTED), _c.replaced_by.is_(None))
 _INSERT = insert(episodes)
 _INSERT_FACETS = insert(facets)
-_REPLACE = update(episodes).where(_OWN, _c.position == bindparam("at"))
+_CHANGE = update(episodes).where(_OWN, _c.position == bindparam("at"))
 
 
 def key_hash(scope: str | None, key: str) -> str:
@@ -51,7 +51,11 @@ def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
 
 
 def mark_replaced(tx: Transaction, position: int, replaced_by: str) -> None:
-    tx.run(_REPLACE, at=position, replaced_by=replaced_by)
+    tx.run(_CHANGE, at=position, replaced_by=replaced_by)
+
+
+def pin(tx: Transaction, position: int, pinned: bool) -> None:
+    tx.run(_CHANGE, at=position, pinned=pinned)
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
@@ -74,6 +78,14 @@ def at(tx: Transaction, positions: Iterable[int]) -> dict[int, LogEntry]:
 
 def with_ids(tx: Transaction, ids: Iterable[str]) -> dict[str, LogEntry]:
     return {entry.id: entry for entry in _lookup(tx, _WITH_IDS, ids)}
+
+
+def existing(tx: Transaction, ids: Sequence[str]) -> set[str]:
+    return {id for some in batches(ids) for id in tx.run(select(_c.id).where(_OWN, _c.id.in_(some))).scalars()}
+
+
+def ids_at(tx: Transaction, positions: Sequence[int]) -> list[str]:
+    return list(tx.run(select(_c.id).where(_OWN, _c.position.in_(positions)).order_by(_c.position)).scalars())
 
 
 def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) -> dict[tuple[str | None, str], LogEntry]:

@@ -1,6 +1,19 @@
 """The tables of the current format. `workspace` leads every key and index, so they can be sharded by it."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, PrimaryKeyConstraint, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    PrimaryKeyConstraint,
+    Table,
+    Text,
+    column,
+    text,
+)
 
 from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, Terms
 
@@ -20,6 +33,7 @@ workspaces = Table(
     Column("dimensions", Integer),
     Column("generation", Integer, nullable=False),
     Column("last_change", BigInteger, nullable=False),
+    Column("last_sketch", BigInteger, nullable=False, server_default="0"),
     PrimaryKeyConstraint("workspace"),
 )
 
@@ -40,10 +54,10 @@ streams = Table(
 )
 
 
-def _where_set(name: str, column: str, *after: str) -> Index:
-    """An index of the rows in which `column` is set, so that the others cost nothing to write."""
-    condition = text(f"{column} IS NOT NULL")
-    return Index(name, "workspace", column, *after, sqlite_where=condition, postgresql_where=condition)
+def _where_set(name: str, first: str, *after: str) -> Index:
+    """An index of the rows in which `first` is set, so that the others cost nothing to write."""
+    condition = text(f"{first} IS NOT NULL")
+    return Index(name, "workspace", first, *after, sqlite_where=condition, postgresql_where=condition)
 
 
 episodes = Table(
@@ -168,6 +182,94 @@ vectors = Table(
     Column("change", BigInteger, nullable=False),
     Column("embedding", HalfVector, nullable=False),
     PrimaryKeyConstraint("workspace", "passage"),
+)
+
+# Knowledge takes its positions from the log's counter, so passages, facets, jobs and strengths serve both.
+knowledge = Table(
+    "knowledge",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("scope", AnyText),
+    Column("topic", AnyText, nullable=False),
+    Column("subject", AnyText),
+    Column("predicate", AnyText),
+    Column("exclusive", Boolean, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("pinned", Boolean, nullable=False),
+    Column("author", AnyText),
+    Column("support", Integer, nullable=False),
+    Column("confidence", Double, nullable=False),
+    Column("helpful", Integer, nullable=False),
+    Column("harmful", Integer, nullable=False),
+    Column("retracted", Json),
+    Column("contested", Json),
+    Column("tags", Json, nullable=False),
+    Column("metadata", Json, nullable=False),
+    Column("content", AnyText, nullable=False),
+    Column("wording", AnyText),
+    Column("body", Json, nullable=False),
+    Column("audit", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "position"),
+    Index("knowledge_by_id", "workspace", "id", unique=True),
+    Index("knowledge_by_status", "workspace", "status", "kind", "position"),
+    Index("knowledge_by_topic", "workspace", "topic", "exclusive", "updated_at", "position"),
+    _where_set("knowledge_by_subject", "subject", "position"),
+    _where_set("knowledge_by_scope", "scope", "position"),
+)
+
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("record", AnyText, nullable=False),
+    Column("source", AnyText, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("witness", AnyText, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("turn", BigInteger, nullable=False),
+    Column("stated", Boolean, nullable=False),
+    Column("detail", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "record", "source"),
+    Index("evidence_by_source", "workspace", "source"),
+    Index("evidence_by_witness", "workspace", "witness", "record"),
+    Index("evidence_by_record", "workspace", "record", "at", "turn", "source"),
+    Index("evidence_by_kind", "workspace", "kind", "at", "turn", "source"),
+)
+
+_UNREAD = column("consolidated").is_(False)
+strengths = Table(
+    "strengths",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("category", Text, nullable=False),
+    Column("since", Instant, nullable=False),
+    Column("level", Double, nullable=False),
+    Column("compressed", Boolean, nullable=False),
+    Column("consolidated", Boolean, nullable=False),
+    Column("pinned", Boolean, nullable=False),
+    # Pinned or frozen, so that a sweep never visits it.
+    Column("held", Boolean, nullable=False),
+    Column("frozen_at", Instant),
+    PrimaryKeyConstraint("workspace", "position"),
+    Index("strengths_by_age", "workspace", "held", "compressed", "category", "since"),
+    Index("strengths_unread", "workspace", "position", sqlite_where=_UNREAD, postgresql_where=_UNREAD),
+    sqlite_with_rowid=False,
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("last_run", Instant),
+    Column("holder", Text),
+    Column("held_until", BigInteger, nullable=False),
+    PrimaryKeyConstraint("workspace"),
 )
 
 jobs = Table(

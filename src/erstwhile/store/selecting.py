@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Exists, Select, exists, or_, select
+from sqlalchemy import ColumnElement, Exists, Select, Table, exists, or_, select
 
 from erstwhile.model.filters import Selection
 from erstwhile.store.base import WORKSPACE
-from erstwhile.store.schema import episodes, facets, passages
+from erstwhile.store.schema import episodes, facets, knowledge, passages
 from erstwhile.text.hashing import digest
 
 EVERYTHING = Selection()
@@ -61,16 +61,25 @@ def required_facets(selection: Selection) -> list[int]:
     return facets_of(None if selection.any_tag else selection.tags, selection.metadata)
 
 
-def _has_any(wanted: list[int]) -> Exists:
+def _has_any(wanted: list[int], table: Table = episodes) -> Exists:
     other = facets.alias()
-    same_episode = (other.c.workspace == episodes.c.workspace, other.c.position == episodes.c.position)
-    return exists().where(*same_episode, other.c.facet.in_(wanted))
+    same_record = (other.c.workspace == table.c.workspace, other.c.position == table.c.position)
+    return exists().where(*same_record, other.c.facet.in_(wanted))
+
+
+def _knowledge_conditions(selection: Selection) -> list[ColumnElement[bool]]:
+    c = knowledge.c
+    found = [c.workspace == WORKSPACE, c.kind.in_(selection.kinds or ())]
+    if selection.author is not None:
+        found.append(c.author == selection.author)
+    if selection.scope is not None:
+        found.append(or_(c.scope == selection.scope, c.scope.is_(None)))
+    return [*found, *(_has_any([facet], knowledge) for facet in required_facets(selection))]
 
 
 def selected_passages(selection: Selection) -> Select[int]:
-    """The ids of the passages whose episodes are selected."""
+    """The ids of the passages whose records are selected."""
+    table, where = (knowledge, _knowledge_conditions) if selection.kinds else (episodes, conditions)
     return select(passages.c.id).where(
-        passages.c.workspace == episodes.c.workspace,
-        passages.c.position == episodes.c.position,
-        *conditions(selection),
+        passages.c.workspace == table.c.workspace, passages.c.position == table.c.position, *where(selection)
     )

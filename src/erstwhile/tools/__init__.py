@@ -4,10 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
-from erstwhile.tools import connections, episodic, maintenance, memory
+from erstwhile.tools import connections, episodic, experience, inspecting, learning, maintenance, memory
 from erstwhile.tools.operation import Operation
 
-_MODULES = {"memory": [memory, connections], "episodic": [episodic], "maintenance": [maintenance]}
+_MODULES = {
+    "memory": [memory, connections, learning],
+    "episodic": [episodic],
+    "experience": [experience],
+    "maintenance": [maintenance, inspecting],
+}
 GROUPS: dict[str, list[Operation[Any, Any]]] = {
     name: [value for module in modules for value in vars(module).values() if isinstance(value, Operation)]
     for name, modules in _MODULES.items()
@@ -15,7 +20,7 @@ GROUPS: dict[str, list[Operation[Any, Any]]] = {
 OPERATIONS = {operation.name: operation for group in GROUPS.values() for operation in group}
 
 # What a model is offered unless someone chooses otherwise.
-AGENT_GROUPS = ("memory", "episodic")
+AGENT_GROUPS = ("memory", "episodic", "experience")
 
 
 def find(name: str) -> Operation[Any, Any]:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from erstwhile.knowledge import views
 from erstwhile.log import reading
 from erstwhile.model import conventions
 from erstwhile.model.episodes import EpisodeType
@@ -12,7 +13,7 @@ from erstwhile.model.filters import Filters
 from erstwhile.model.graph import EntityView, Related
 from erstwhile.model.tasks import Task
 from erstwhile.recall import graph
-from erstwhile.store import episodes
+from erstwhile.store import episodes, evidence
 from erstwhile.store import tasks as task_rows
 from erstwhile.text.terms import fold
 from erstwhile.tools import rendering
@@ -89,5 +90,11 @@ def related(session: Session, args: FindRelated) -> RelatedEpisodes:
     """Find what happened near an episode and shares its entities, such as the change behind a deployment or the
     deployment before an incident. Closest first."""
     with session.read() as tx:
-        entry, selection = reading.get(tx, args.id, args.scope), reading.selection(tx, Filters(type=args.type))
+        id = args.id
+        if views.find(tx, id, args.scope):
+            # Knowledge happened at no one time, so its latest episode stands for it.
+            id = next((source for source, is_held in reversed(evidence.sources(tx, id, 100).items()) if is_held), "")
+            if not id:
+                return RelatedEpisodes(related=[])
+        entry, selection = reading.get(tx, id, args.scope), reading.selection(tx, Filters(type=args.type))
         return RelatedEpisodes(related=graph.related(tx, entry, selection, args.hours, args.k))

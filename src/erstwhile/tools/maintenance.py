@@ -5,14 +5,16 @@ from datetime import datetime
 
 from pydantic import Field
 
+from erstwhile.consolidation import restoring, schedule
 from erstwhile.enrichment import reindexing
 from erstwhile.errors import UnavailableError
+from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import exporting, importing, streams
 from erstwhile.model.fields import Arguments, JsonObject
 from erstwhile.model.status import Backlog, Flushed, Status
 from erstwhile.model.streams import EventPage
-from erstwhile.model.transfer import ExportPage, Imported, ItemRecord, TransferRecord
-from erstwhile.store import Transaction, episodes, jobs, migrate
+from erstwhile.model.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
+from erstwhile.store import Transaction, episodes, jobs, knowledge, migrate, schedules, strengths
 from erstwhile.store import streams as stream_rows
 from erstwhile.tools import rendering
 from erstwhile.tools.episodic import QueryEvents, events_page
@@ -59,6 +61,10 @@ def status(session: Session, args: Nothing) -> Status:
             episodes=sum(types.values()),
             types=types,
             streams=stream_rows.count(tx),
+            knowledge=knowledge.count_by_kind(tx),
+            unconsolidated=strengths.count_unread(tx),
+            last_consolidation=schedules.last_run(tx),
+            next_consolidation=schedule.next_run(tx, session.config.consolidation_interval),
             model=tx.state.model,
             dimensions=tx.state.dimensions,
             configured_model=configured,
@@ -74,7 +80,7 @@ def flush(session: Session, args: Flush) -> Flushed:
     return session.worker.flush(session.workspace, args.seconds, args.through)
 
 
-@operation("memory_reindex", "admin", rendering.as_json)
+@operation("memory_reindex", "admin", rendering.as_json, slow=True)
 def reindex(session: Session, args: Reindex) -> Backlog:
     """Switch the workspace to the configured embedding model, rebuild its keyword index, and queue every episode."""
     reindexing.check(session.model)
@@ -109,8 +115,14 @@ def import_records(session: Session, args: Import) -> Imported:
     for index, record in enumerate(args.records):
         if isinstance(record, ItemRecord):
             record.check_size(session.config.limits, f"records[{index}].")
+    learned = [record for record in args.records if isinstance(record, EvidenceRecord | KnowledgeRecord)]
+    for one in learned:
+        restoring.check(one)
 
     def take_in(tx: Transaction, now: datetime) -> JsonObject:
-        return importing.Intake(tx, now, args.include_forgotten).take(args.records).model_dump()
+        imported = importing.Intake(tx, now, args.include_forgotten).take(args.records).model_dump()
+        return imported | {
+            "knowledge": restoring.restore(Shelf(tx, now), learned, args.include_forgotten) if learned else 0
+        }
 
     return Imported(**session.write(args, take_in))

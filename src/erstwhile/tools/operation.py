@@ -38,6 +38,8 @@ class Operation(Generic[In, Out]):
     handler: Callable[[Session, In], Out]
     render: Callable[[Out], str]
     destructive: bool
+    # Whether it may take far longer than a request usually does.
+    slow: bool
 
     def reply(self, result: Out) -> JsonObject:
         return result.model_dump(mode="json") | {"llmContent": self.render(result)}
@@ -53,14 +55,14 @@ class Operation(Generic[In, Out]):
 
 
 def operation(
-    name: str, permission: Permission, render: Callable[[Any], str], *, destructive: bool = False
+    name: str, permission: Permission, render: Callable[[Any], str], *, destructive: bool = False, slow: bool = False
 ) -> Callable[[Callable[[Session, In], Out]], Operation[In, Out]]:
     """Declares a handler as an operation. Its docstring is what a model reads, and its annotations give the schemas."""
 
     def declare(handler: Callable[[Session, In], Out]) -> Operation[In, Out]:
         _, takes, gives = get_type_hints(handler).values()
         description = " ".join((inspect.getdoc(handler) or "").split())
-        return Operation(name, description, takes, gives, permission, handler, render, destructive)
+        return Operation(name, description, takes, gives, permission, handler, render, destructive, slow)
 
     return declare
 

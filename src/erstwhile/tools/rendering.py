@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from erstwhile.model.episodes import Episode, EpisodeDetail, EpisodePage
+from erstwhile.model.episodes import Episode, EpisodeDetail, EpisodePage, Forgotten
 from erstwhile.model.fields import Record
 from erstwhile.model.graph import EntityView, Glimpse, Related
 from erstwhile.model.hits import Hit, Recalled
@@ -25,45 +25,43 @@ def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}… (cut; memory_get has all)"
 
 
-def _labels(**labels: object) -> str:
-    return "".join(f" {name}={compact_json(value)}" for name, value in labels.items() if value)
+def labels(**values: object) -> str:
+    return "".join(f" {name}={compact_json(value)}" for name, value in values.items() if value)
 
 
 def _about(record: Episode | Hit) -> str:
-    labels = _labels(author=record.author, source=record.source, channel=record.channel, scope=record.scope)
+    named = labels(author=record.author, source=record.source, channel=record.channel, scope=record.scope)
     metadata = f" {_cut(compact_json(record.metadata), _METADATA_CHARACTERS)}" if record.metadata else ""
-    return f"{labels}{_labels(tags=record.tags)}{metadata}"
+    return f"{named}{labels(tags=record.tags)}{metadata}"
 
 
-def _more(cursor: str | None) -> list[str]:
+def more(cursor: str | None) -> list[str]:
     return [f'More follow: repeat the call with cursor "{cursor}".'] if cursor else []
 
 
 def stream(one: Stream) -> str:
     state = ", archived" if one.archived else ""
     times = f"created {short_time(one.created_at)}, updated {short_time(one.updated_at)}"
-    return (
-        f"{one.id} {compact_json(one.title)}{_labels(swarmId=one.swarm_id)}: {one.event_count} events, {times}{state}"
-    )
+    return f"{one.id} {compact_json(one.title)}{labels(swarmId=one.swarm_id)}: {one.event_count} events, {times}{state}"
 
 
 def event(one: Event) -> str:
-    labels = _labels(type=one.event_type, agent=one.emitting_agent_id, team=one.team_id, tags=one.tags)
-    return f"{one.id} {short_time(one.timestamp)}{labels}: {_cut(compact_json(one.payload), _LISTED_CHARACTERS)}"
+    named = labels(type=one.event_type, agent=one.emitting_agent_id, team=one.team_id, tags=one.tags)
+    return f"{one.id} {short_time(one.timestamp)}{named}: {_cut(compact_json(one.payload), _LISTED_CHARACTERS)}"
 
 
 def events(page: EventPage) -> str:
     header = f"{len(page.events)} of {page.total} events, oldest first."
-    return "\n".join([header, *map(event, page.events), *_more(page.next_cursor)])
+    return "\n".join([header, *map(event, page.events), *more(page.next_cursor)])
 
 
 def episodes(page: EpisodePage) -> str:
     lines = [
-        f"{one.id} {one.type} {short_time(one.timestamp)}{_about(one)}{_labels(replaced_by=one.replaced_by)}: "
+        f"{one.id} {one.type} {short_time(one.timestamp)}{_about(one)}{labels(replaced_by=one.replaced_by)}: "
         f"{_cut(compact_json(one.content), _LISTED_CHARACTERS)}"
         for one in page.episodes
     ]
-    return "\n".join([*lines, *_more(page.next_cursor)]) or "No episodes."
+    return "\n".join([*lines, *more(page.next_cursor)]) or "No episodes."
 
 
 def detail(one: EpisodeDetail) -> str:
@@ -72,15 +70,20 @@ def detail(one: EpisodeDetail) -> str:
     )
 
 
+def forgotten(result: Forgotten) -> str:
+    learned = f", and {result.knowledge} learned from that" if result.knowledge else ""
+    return " ".join([f"Forgot {result.forgotten}{learned}.", *result.notices])
+
+
 def task(one: Task) -> str:
     steps = " > ".join(f"{step.status or 'unknown'} {step.timestamp.date()}" for step in one.history)
     title = None if one.content.startswith(one.title) else one.title
-    labels = _labels(title=title, status=one.status, assignee=one.assignee, scope=one.scope, history=steps)
-    return f"{compact_json(one.ticket_id)}{labels} {one.id}: {compact_json(one.content)}"
+    named = labels(title=title, status=one.status, assignee=one.assignee, scope=one.scope, history=steps)
+    return f"{compact_json(one.ticket_id)}{named} {one.id}: {compact_json(one.content)}"
 
 
-def _glimpse(one: Glimpse, more: str = "") -> str:
-    about = f"{short_time(one.timestamp)}{_labels(author=one.author)}{more}"
+def _glimpse(one: Glimpse, extra: str = "") -> str:
+    about = f"{short_time(one.timestamp)}{labels(author=one.author)}{extra}"
     return f"{one.id} {one.type} {about}: {compact_json(one.content)}"
 
 
@@ -88,7 +91,7 @@ def entity(one: EntityView) -> str:
     neighbours = ", ".join(f"{compact_json(other.name)} ({other.kind}, {other.episodes})" for other in one.neighbours)
     return "\n".join(
         [
-            f"{compact_json(one.name)} ({one.kind}){_labels(scope=one.scope)}, spelt {compact_json(one.spellings)}",
+            f"{compact_json(one.name)} ({one.kind}){labels(scope=one.scope)}, spelt {compact_json(one.spellings)}",
             f"Appears with: {neighbours or 'nothing else'}",
             *(f"Stated: {compact_json([link.subject, link.predicate, link.object])}" for link in one.relationships),
             f"The latest {len(one.timeline)} of {one.mentions} episodes, oldest first:",
@@ -99,12 +102,20 @@ def entity(one: EntityView) -> str:
 
 def related(one: Related) -> str:
     gap = f"{abs(one.seconds) / 3600:.1f} h {'before' if one.seconds < 0 else 'after'}"
-    return _glimpse(one, f" ({gap}){_labels(shared=one.shared)}")
+    return _glimpse(one, f" ({gap}){labels(shared=one.shared)}")
 
 
 def hit(one: Hit) -> str:
-    where = f"{' excerpt' if one.excerpt else ''}{_labels(under=one.heading if one.excerpt else None)}"
-    where = _labels(status=one.status, synthetic=one.synthetic, confidence=one.confidence) + where
+    where = f"{' excerpt' if one.excerpt else ''}{labels(under=one.heading if one.excerpt else None)}"
+    where = (
+        labels(
+            status=one.status,
+            synthetic=one.synthetic,
+            confidence=one.confidence and round(one.confidence, 2),
+            sources=one.support,
+        )
+        + where
+    )
     return f"{one.id} {one.type} {one.timestamp.date()}{_about(one)}{where}: {compact_json(one.content)}"
 
 

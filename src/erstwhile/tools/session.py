@@ -8,7 +8,9 @@ from typing import Any, TypeVar, cast
 
 from erstwhile.config import Config
 from erstwhile.enrichment.worker import Worker
-from erstwhile.errors import ConflictError, InvalidError, quoted
+from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
+from erstwhile.experience.suggesting import Advisers
+from erstwhile.knowledge.views import Viewer
 from erstwhile.model.fields import Arguments, RequestId
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
@@ -36,16 +38,30 @@ class Session:
     reranker: Reranker | None
     llm: Llm | None
     worker: Worker
+    advisers: Advisers
     after_write: Callable[[], None]
 
     def now(self) -> datetime:
-        try:
-            return parse_time(self.clock())
-        except ValueError as error:
-            raise InvalidError(f"clock must return a datetime: {error}") from None
+        return read_clock(self.clock)
+
+    def viewer(self, tx: Transaction) -> Viewer:
+        return Viewer(tx, self.config.retention, self.now())
 
     def read(self) -> AbstractContextManager[Transaction]:
         return self.store.read(self.workspace)
+
+    def scrub(self) -> list[str]:
+        """Removes the bytes of what was just erased, and says what had to stay."""
+        try:
+            return self.store.scrub(rewrite=self.config.vacuum_on_forget)
+        except UnavailableError as error:
+            return [f"The erased bytes may stay until the next forget, because {error}."]
+
+    def receipt(self, arguments: Write) -> Any:
+        """The result of an earlier request with this id, for work that doesn't fit in one transaction."""
+        with self.read() as tx:
+            earlier = _earlier(tx, arguments) if arguments.request_id else None
+        return earlier and earlier[0]
 
     def write(self, arguments: Write, action: Callable[[Transaction, datetime], Result]) -> Result:
         """Runs `action` in one transaction, unless its `request_id` was seen before.
@@ -63,13 +79,27 @@ class Session:
         return result
 
 
+def read_clock(clock: Callable[[], datetime]) -> datetime:
+    try:
+        return parse_time(clock())
+    except ValueError as error:
+        raise InvalidError(f"clock must return a datetime: {error}") from None
+
+
+def _earlier(tx: Transaction, arguments: Write) -> tuple[Any] | None:
+    earlier = receipts.find(tx, digest(arguments.request_id))
+    if earlier and earlier[0] != _fingerprint(arguments):
+        raise ConflictError(f"request_id {quoted(arguments.request_id)} was already used for a different request")
+    return earlier and earlier[1:]
+
+
+def _fingerprint(arguments: Write) -> str:
+    return digest(type(arguments).__name__, arguments.model_dump(mode="json", exclude_defaults=True))
+
+
 def _once(tx: Transaction, now: datetime, arguments: Write, action: Callable[[Transaction, datetime], Any]) -> Any:
-    request = digest(arguments.request_id)
-    fingerprint = digest(type(arguments).__name__, arguments.model_dump(mode="json", exclude_defaults=True))
-    if earlier := receipts.find(tx, request):
-        if earlier[0] != fingerprint:
-            raise ConflictError(f"request_id {quoted(arguments.request_id)} was already used for a different request")
-        return earlier[1]
+    if earlier := _earlier(tx, arguments):
+        return earlier[0]
     result = action(tx, now)
-    receipts.add(tx, request, fingerprint, result, now)
+    receipts.add(tx, digest(arguments.request_id), _fingerprint(arguments), result, now)
     return result

@@ -1,0 +1,1 @@
+"""Turning the log into knowledge, and letting the rest fade."""

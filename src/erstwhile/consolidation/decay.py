@@ -1,0 +1,55 @@
+"""Compression, which lowers the salience of old episodes once, and the pruning of what has faded."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from erstwhile.consolidation import mining
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.log import forgetting
+from erstwhile.model.salience import (
+    CATEGORIES,
+    COMPRESSED_AFTER,
+    COMPRESSED_LEVEL,
+    Retention,
+    earlier,
+    lifetime,
+    profile_of,
+)
+from erstwhile.store import Transaction, episodes, evidence, knowledge, strengths
+
+
+def compressible(tx: Transaction, now: datetime, limit: int | None) -> list[int]:
+    return strengths.compressible(tx, earlier(now, COMPRESSED_AFTER), limit)
+
+
+def faded(tx: Transaction, retention: Retention, now: datetime, limit: int | None, *, ahead: bool = False) -> list[int]:
+    """What may be pruned. With `ahead`, what may be once the stages before pruning have run."""
+    found: list[int] = []
+    for category in CATEGORIES:
+        profile = profile_of(category, retention)
+        if not profile.floor and (limit is None or len(found) < limit):
+            full, lowered = (earlier(now, lifetime(profile, level)) for level in (1, COMPRESSED_LEVEL))
+            found += strengths.faded(
+                tx, category, full, lowered, earlier(now, COMPRESSED_AFTER) if ahead else None, limit
+            )
+    return sorted(found)[:limit]
+
+
+def prune(shelf: Shelf, positions: Sequence[int]) -> None:
+    """Evidence stays. Only a claim or a graph that never became knowledge goes, with its last source."""
+    tx = shelf.tx
+    learned = knowledge.at(tx, positions)
+    ids = forgetting.prune(tx, [position for position in positions if position not in learned])
+    supported = shelf.with_ids(one.record for one in evidence.from_sources(tx, ids) if one.kind != "competence")
+    candidates = {id: entry for id, entry in supported.items() if entry.status == "candidate"}
+    rest = evidence.of_records(tx, candidates)
+    held = episodes.existing(tx, [one.source for one in rest])
+    alive = {one.record for one in rest if one.source in held}
+    mining.withdraw(
+        shelf,
+        [
+            *(one for one in rest if one.record not in alive),
+            *evidence.of_records(tx, [one.id for one in learned.values()]),
+        ],
+    )
+    shelf.save()

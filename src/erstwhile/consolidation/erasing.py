@@ -1,0 +1,46 @@
+"""Forgetting episodes together with what was learned from them."""
+
+from collections.abc import Sequence
+
+from erstwhile.consolidation import mining
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.log import forgetting
+from erstwhile.model.knowledge import Evidence, KnowledgeEntry
+from erstwhile.store import episodes, evidence, knowledge, tombstones
+from erstwhile.store.episodes import key_hash
+
+
+def forget_episodes(shelf: Shelf, positions: Sequence[int]) -> int:
+    erased = forgetting.forget(shelf.tx, positions)
+    keys = {key_hash(one.scope, one.key) for one in erased if one.key}
+    _withdraw(shelf, evidence.from_sources(shelf.tx, [one.id for one in erased]), keys)
+    return len(erased)
+
+
+def forget_pruned(shelf: Shelf, id: str, scope: str | None) -> bool:
+    """Erases what a pruned episode left behind. False if it left nothing in this scope."""
+    left = evidence.from_sources(shelf.tx, [id])
+    records = shelf.with_ids(one.record for one in left).values()
+    if not left or any(scope not in (None, entry.scope) for entry in records):
+        return False
+    _withdraw(shelf, left, {one.witness for one in left})
+    return True
+
+
+def _withdraw(shelf: Shelf, direct: list[Evidence], witnesses: set[str]) -> None:
+    # Older versions that were pruned are known only by their witness.
+    versions = evidence.from_witnesses(shelf.tx, witnesses)
+    held = episodes.existing(shelf.tx, [one.source for one in versions])
+    gone = {(one.record, one.source): one for one in [*direct, *versions] if one.source not in held}
+    tombstones.add(shelf.tx, [mark for _, source in gone for mark in forgetting.marks(source, None)])
+    mining.withdraw(shelf, list(gone.values()))
+    shelf.save()
+
+
+def forget_knowledge(shelf: Shelf, entries: Sequence[KnowledgeEntry]) -> None:
+    """Its episodes stay. A value that a forgotten fact had superseded holds again."""
+    shelf.erase(shelf.take(entries), for_good=True)
+    mining.refresh(
+        shelf, shelf.take(knowledge.of_topics(shelf.tx, {entry.topic for entry in entries if entry.exclusive}))
+    )
+    shelf.save()

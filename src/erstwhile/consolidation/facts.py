@@ -1,0 +1,169 @@
+"""Semantic extraction: claims become facts."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from erstwhile.consolidation.timelines import Mark, Timeline, timeline
+from erstwhile.consolidation.witnessing import evidence_of
+from erstwhile.extraction.lexicon import GRAMMAR, NOUNS, VERB_FORMS
+from erstwhile.extraction.names import entity_key
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.model.episodes import Claim, LogEntry
+from erstwhile.model.knowledge import Evidence, FactBody, Founder, KnowledgeEntry
+from erstwhile.store import episodes, evidence, knowledge
+from erstwhile.text.hashing import digest
+from erstwhile.text.terms import fold
+
+_CONTESTANTS_SHOWN = 20
+_VERB_ENDING = re.compile(r"(?:[^sui]s|ed|en)$")
+
+
+def subject_key(subject: str) -> str:
+    return digest(entity_key(subject))
+
+
+def predicate_key(predicate: str) -> str:
+    return digest(fold(predicate).replace("_", " ").replace("-", " ").split())
+
+
+def fact_id(scope: str | None, claim: Claim) -> str:
+    return f"fact_{digest(_topic(scope, claim), entity_key(claim.object.strip().rstrip('.') or claim.object))[:23]}"
+
+
+def _topic(scope: str | None, claim: Claim) -> str:
+    return digest(scope, subject_key(claim.subject), predicate_key(claim.predicate))
+
+
+def learn(shelf: Shelf, said: Sequence[tuple[LogEntry, list[Claim]]]) -> None:
+    tx = shelf.tx
+    found = {
+        (fact_id(entry.scope, claim), entry.id): (entry, claim)
+        for entry, claims in said
+        for claim in sorted(claims, key=lambda claim: bool(claim.exclusive))
+    }
+    for known in evidence.from_sources(tx, {source for _, source in found}):
+        found.pop((known.record, known.source), None)
+    facts = shelf.with_ids(id for id, _ in found)
+    added: defaultdict[str, list[Evidence]] = defaultdict(list)
+    for (id, _), (entry, claim) in found.items():
+        if id not in facts:
+            keys = {"subject": subject_key(claim.subject), "predicate": predicate_key(claim.predicate)}
+            facts[id] = shelf.new(id=id, kind="fact", scope=entry.scope, topic=_topic(entry.scope, claim), **keys)
+        added[id].append(evidence_of(entry, "fact", id, claim.model_dump(exclude_none=True), bool(entry.claims)))
+    witnessed = evidence.witnessed(tx, {one.witness for own in added.values() for one in own})
+    evidence.add(tx, [one for own in added.values() for one in own])
+    exclusive = knowledge.exclusive_topics(tx, {facts[id].topic for id in added})
+    exclusive |= {facts[id].topic for id, own in added.items() if any(one.detail.get("exclusive") for one in own)}
+    unsettled: dict[str, KnowledgeEntry] = {}
+    sources = {entry.id: entry for entry, _ in said}
+    for id, own in added.items():
+        fact, has_rivals = facts[id], facts[id].topic in exclusive
+        if fact.exclusive == has_rivals and _only_repeats(fact, own):
+            fact.support += len({one.witness for one in own if (id, one.witness) not in witnessed})
+            body = FactBody.model_validate(fact.body)
+            _set_body(fact, body.model_copy(update={"last": max(body.last, *((one.at, one.turn) for one in own))}))
+        else:
+            unsettled[fact.topic if has_rivals else id] = fact
+    _settle(shelf, [shelf.of_topic(key) if key in exclusive else [fact] for key, fact in unsettled.items()], sources)
+
+
+def _only_repeats(fact: KnowledgeEntry, added: list[Evidence]) -> bool:
+    """Whether new evidence just adds to the end of an open period, so that the old need not be read again."""
+    if fact.status != "active":
+        return False
+    body = FactBody.model_validate(fact.body)
+    is_last = all((one.at, one.turn) > body.last or not (fact.exclusive or one.at < body.last[0]) for one in added)
+    return is_last and all(_founder(one) > body.founder for one in added)
+
+
+def refresh(shelf: Shelf, facts: Sequence[KnowledgeEntry]) -> None:
+    """Works facts and their rivals out again from all their evidence."""
+    exclusive = knowledge.exclusive_topics(shelf.tx, {fact.topic for fact in facts})
+    exclusive |= {fact.topic for fact in facts if fact.exclusive}
+    groups = [shelf.of_topic(topic) for topic in sorted(exclusive)]
+    _settle(shelf, [*groups, *([fact] for fact in facts if fact.topic not in exclusive)], {})
+
+
+def _settle(shelf: Shelf, groups: list[list[KnowledgeEntry]], at_hand: dict[str, LogEntry]) -> None:
+    support: defaultdict[str, list[Evidence]] = defaultdict(list)
+    for one in evidence.of_records(shelf.tx, [fact.id for group in groups for fact in group]):
+        support[one.record].append(one)
+    if unsupported := [fact for group in groups for fact in group if not support[fact.id]]:
+        shelf.erase(unsupported)
+    for group in groups:
+        facts = [fact for fact in group if support[fact.id]]
+        is_exclusive = any(one.detail.get("exclusive") for fact in facts for one in support[fact.id])
+        for fact in facts:
+            fact.exclusive = is_exclusive
+            _found(shelf, fact, support[fact.id], at_hand)
+        for rivals in [facts] if is_exclusive else [[fact] for fact in facts]:
+            line = timeline(mark for fact in rivals for mark in _marks(fact, support[fact.id]))
+            for fact in rivals:
+                _place(fact, line, support[fact.id])
+
+
+def _founder(one: Evidence) -> Founder:
+    return (
+        not one.stated,
+        one.at,
+        one.turn,
+        [one.detail[part] for part in ("subject", "predicate", "object")],
+        one.source,
+    )
+
+
+def _found(shelf: Shelf, fact: KnowledgeEntry, support: list[Evidence], at_hand: dict[str, LogEntry]) -> None:
+    """A fact takes its spelling, tags, metadata and author from its earliest claim, a stated one if it has any."""
+    founder = min(map(_founder, support))
+    if fact.body and FactBody.model_validate(fact.body).founder == founder:
+        return
+    (subject, predicate, value), id = founder[3:]
+    source = at_hand.get(id) or episodes.with_ids(shelf.tx, [id]).get(id)
+    fact.tags, fact.author = (source.tags, source.author) if source else ([], None)
+    fact.metadata = source.metadata if source and source.origin == "stated" else {}
+    fact.content = sentence(subject, predicate, value)
+    spelling = {"subject": subject, "predicate": predicate, "object": value}
+    fact.body = fact.body | spelling | {"founder": founder, "last": founder[1:3]}
+
+
+def _marks(fact: KnowledgeEntry, support: list[Evidence]) -> list[Mark]:
+    """A retraction voids the claims that were made up to it; later ones count afresh."""
+    claims = [Mark(one.at, one.turn, True, fact.id, one.witness, one.stated, one.source) for one in support]
+    ends = [Mark(*moment, False, fact.id, source=by) for moment, by in FactBody.model_validate(fact.body).ends]
+    return [mark for mark in [*claims, *ends] if not fact.retracted or mark[:2] > fact.retracted]
+
+
+def _place(fact: KnowledgeEntry, line: Timeline, support: list[Evidence]) -> None:
+    body, periods = FactBody.model_validate(fact.body), line.periods[fact.id]
+    last = max((one.at, one.turn) for one in support)
+    contested_by = line.contested_by[:_CONTESTANTS_SHOWN] if line.current == fact.id else []
+    if not periods:
+        fact.status = "retracted" if fact.retracted else "candidate"
+    elif line.current != fact.id:
+        fact.status = "superseded"
+    else:
+        fact.status = "contested" if contested_by or (fact.contested and last <= fact.contested) else "active"
+    if periods and body.replaces and not periods[-1].supersedes:
+        periods[-1] = periods[-1].model_copy(update={"supersedes": body.replaces})
+    fact.support = len({one.witness for one in support})
+    _set_body(fact, body.model_copy(update={"periods": periods, "last": last, "contested_by": contested_by}))
+
+
+def _set_body(fact: KnowledgeEntry, body: FactBody) -> None:
+    # A stated claim weighs as much as two that were found.
+    weight = fact.support + (not body.founder[0])
+    fact.confidence, fact.body = weight / (weight + 1), body.model_dump(mode="json")
+
+
+def sentence(subject: str, predicate: str, value: str) -> str:
+    words = predicate.replace("_", " ").split() or [predicate]
+    first = words[0].lower()
+    is_verb = first in VERB_FORMS or first in GRAMMAR["auxiliaries"] or bool(_VERB_ENDING.search(first))
+    is_verb = is_verb or words[-1].lower() in GRAMMAR["prepositions"] or words[-1].lower() == "is"
+    wording = " ".join(words)
+    return (
+        f"{subject} {wording} {value}"
+        if is_verb and wording.lower() not in NOUNS["attributes"]
+        else f"{subject}'s {wording} is {value}"
+    )

@@ -1,0 +1,159 @@
+"""One run of consolidation: its stages in order, in short transactions, under a lease."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from erstwhile.consolidation import decay, mining
+from erstwhile.errors import UnavailableError
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.model.learning import Consolidated
+from erstwhile.model.salience import Retention
+from erstwhile.store import Store, Transaction, episodes, extractions, knowledge, schedules, strengths
+
+_EPISODES_A_STEP = 200
+_CHARACTERS_A_STEP = 1_000_000
+_COMPRESSED_A_STEP = 2000
+_DRY_RUN_EPISODES = 1000
+_DRY_RUN_IDS = 100
+_POLL_SECONDS = 0.1
+
+
+class _StoppedError(Exception):
+    """The run can't go on now. What it has committed stays."""
+
+
+class _UndoneError(Exception):
+    """Rolls a dry run back."""
+
+
+@dataclass
+class Run:
+    store: Store
+    workspace: str
+    retention: Retention
+    now: datetime
+    # Held around each use of the store. It raises once the store is being closed.
+    gate: Callable[[], AbstractContextManager[None]] = nullcontext
+    deadline: float = float("inf")
+    _holder: str = field(default_factory=lambda: secrets.token_hex(8))
+    _counts: Counter[str] = field(default_factory=Counter)
+    _promoted: set[str] = field(default_factory=set)
+    _reinforced: set[str] = field(default_factory=set)
+    _rest: float = 0
+
+    def whole(self, is_wanted: Callable[[Transaction], bool] | None = None) -> Consolidated:
+        """Waits for a run that is under way. Given `is_wanted`, it leaves the work to that run instead."""
+        finished, notices = None, []
+        try:
+            if through := self._begin(is_wanted):
+                self._compress()
+                while readings := self._read(through, _EPISODES_A_STEP):
+                    with self._write() as tx:
+                        self._learn(tx, readings)
+                self._prune()
+                finished = self.now
+        except _StoppedError as reason:
+            notices = [f"{reason} The next run goes on from there."]
+        finally:
+            with (
+                suppress(UnavailableError),
+                self.gate(),
+                self.store.write(self.workspace) if self._counts["held"] else nullcontext() as tx,
+            ):
+                if tx:
+                    schedules.release(tx, self._holder, finished)
+        return self._summary(notices)
+
+    def dry(self) -> Consolidated:
+        with self.store.read(self.workspace) as tx:
+            through, unread = tx.state.last_position, strengths.count_unread(tx)
+            self._counts["compressed"] = len(decay.compressible(tx, self.now, None))
+            faded = decay.faded(tx, self.retention, self.now, None, ahead=True)
+            first = faded[:_DRY_RUN_IDS]
+            ids = [*episodes.ids_at(tx, first), *(entry.id for entry in knowledge.at(tx, first).values())]
+        readings = self._read(through, _DRY_RUN_EPISODES, 10 * _CHARACTERS_A_STEP)
+        if readings:
+            with suppress(_UndoneError), self.store.write(self.workspace) as tx:
+                self._learn(tx, readings)
+                raise _UndoneError
+        partly = f"What would be learned was counted on the first {len(readings):,} of {unread:,} new episodes."
+        summary = self._summary(["A dry run: nothing was changed.", *[partly] * (len(readings) < unread)])
+        return summary.model_copy(update={"pruned": len(faded), "would_prune": ids})
+
+    def _begin(self, is_wanted: Callable[[Transaction], bool] | None) -> int:
+        """Takes the lease, and returns where the log ends. 0 if there is nothing to do."""
+        with self.gate(), self.store.read(self.workspace) as tx:
+            if not tx.state.last_position or (is_wanted and not is_wanted(tx)):
+                return 0
+        while True:
+            with self.gate(), self.store.write(self.workspace) as tx:
+                if is_wanted and not is_wanted(tx):
+                    return 0
+                if schedules.hold(tx, self._holder):
+                    self._counts["held"] = 1
+                    return tx.state.last_position
+            if is_wanted or time.monotonic() >= self.deadline:
+                raise _StoppedError("Another process is consolidating this workspace.")
+            time.sleep(_POLL_SECONDS)
+
+    @contextmanager
+    def _write(self) -> Iterator[Transaction]:
+        if self._rest and time.monotonic() >= self.deadline:
+            raise _StoppedError("The time ran out.")
+        # Writers in other processes poll for the lock, and would seldom find it free without a pause.
+        time.sleep(max(self._rest - time.monotonic(), 0))
+        with self.gate(), self.store.write(self.workspace) as tx:
+            began = time.monotonic()
+            if not schedules.hold(tx, self._holder):
+                raise _StoppedError("Another process took over.")
+            yield tx
+        self._rest = time.monotonic() + (time.monotonic() - began) / 2
+
+    def _compress(self) -> None:
+        while self._any(lambda tx: decay.compressible(tx, self.now, 1)):
+            with self._write() as tx:
+                positions = decay.compressible(tx, self.now, _COMPRESSED_A_STEP)
+                strengths.compress(tx, positions)
+            self._counts["compressed"] += len(positions)
+
+    def _read(self, through: int, limit: int, room: int = _CHARACTERS_A_STEP) -> list[mining.Reading]:
+        with self.gate(), self.store.read(self.workspace) as tx:
+            unread = strengths.unread(tx, limit, through)
+            entries = episodes.at(tx, episodes.fitting(tx, unread, room)) if unread else {}
+            found = extractions.at(tx, list(entries))
+        return [mining.read(entry, found.get(position)) for position, entry in sorted(entries.items())]
+
+    def _learn(self, tx: Transaction, readings: list[mining.Reading]) -> None:
+        shelf = Shelf(tx, self.now)
+        mining.learn(shelf, readings)
+        self._counts.update(entry.kind for entry in shelf.promoted)
+        self._promoted.update(entry.id for entry in shelf.promoted)
+        self._reinforced.update(entry.id for entry in shelf.reinforced)
+
+    def _prune(self) -> None:
+        while self._any(lambda tx: decay.faded(tx, self.retention, self.now, 1)):
+            with self._write() as tx:
+                positions = decay.faded(tx, self.retention, self.now, _EPISODES_A_STEP)
+                positions = list(episodes.fitting(tx, positions, 10 * _CHARACTERS_A_STEP))
+                decay.prune(Shelf(tx, self.now), positions)
+            self._counts["pruned"] += len(positions)
+
+    def _any(self, find: Callable[[Transaction], list[int]]) -> bool:
+        with self.gate(), self.store.read(self.workspace) as tx:
+            return bool(find(tx))
+
+    def _summary(self, notices: list[str]) -> Consolidated:
+        return Consolidated(
+            episodic_compressed=self._counts["compressed"],
+            semantic_extracted=self._counts["fact"],
+            competence_extracted=self._counts["competence"],
+            plan_graphs_extracted=self._counts["plan"],
+            duplicates_resolved=len(self._reinforced - self._promoted),
+            pruned=self._counts["pruned"],
+            notices=notices,
+        )

@@ -1,0 +1,160 @@
+"""A trace's tool graph without its values, in a form in which equal graphs are equal."""
+
+import re
+from collections import defaultdict
+from itertools import groupby
+from typing import Any
+
+from erstwhile.experience.sketches import argument_types, cues_of
+from erstwhile.experience.words import is_personal, values_in
+from erstwhile.model.fields import JsonObject, Record
+from erstwhile.model.traces import Call, Edge, Outcome, Trace
+from erstwhile.text.flatten import compact_json
+from erstwhile.text.hashing import digest
+
+_FEWEST_NODES = 2
+_MOST_NODES = 40
+_OPTION = re.compile(r"[^\W\d](?:[^\W\d]|[ .-]){0,59}")
+_SETTINGS_KEPT = 30
+
+
+class ShapeNode(Record):
+    id: str
+    op: str
+    args: dict[str, str]
+    options: JsonObject
+    repeats: bool
+    duration_ms: float | None = None
+
+
+class Shape(Record):
+    signature: str
+    outcome: Outcome
+    duration_ms: float | None = None
+    cues: list[str]
+    nodes: list[ShapeNode]
+    edges: list[Edge]
+    environment: JsonObject
+
+
+# The calls that make one node, and the indexes of the nodes that it follows.
+Group = tuple[list[Call], set[int]]
+
+
+def shape(trace: Trace) -> Shape | None:
+    """None for a run too short or too long to be a plan. The errors that a successful run got past are left out."""
+    groups = _as_stated(trace) if trace.stated_graph else _in_layers(trace)
+    if not _FEWEST_NODES <= len(groups) <= _MOST_NODES:
+        return None
+    labels: list[tuple[int, str, str]] = []
+    for calls, parents in groups:
+        depth = 1 + max((labels[parent][0] for parent in parents), default=0)
+        labels.append((depth, calls[0].tool, digest(sorted(labels[parent] for parent in parents))))
+    order = sorted(range(len(groups)), key=labels.__getitem__)
+    names = {index: f"n{number}" for number, index in enumerate(order, 1)}
+    node_of = {call.id: names[index] for index, (calls, _) in enumerate(groups) for call in calls}
+    control = [
+        Edge(source=names[parent], target=names[index], kind="control")
+        for index in order
+        for parent in sorted(groups[index][1], key=order.index)
+    ]
+    said = " ".join([trace.goal, *(turn.text for turn in trace.dialogue if turn.role == "user")])[:100_000].lower()
+    data = _data_edges(trace, node_of)
+    return Shape(
+        signature=digest(sorted(labels)),
+        outcome=trace.outcome,
+        duration_ms=trace.duration_ms,
+        cues=cues_of(trace),
+        nodes=[_node(names[index], groups[index][0], said, data) for index in order],
+        edges=[*control, *data],
+        environment=_settings(trace.environment, 3),
+    )
+
+
+def _counts(trace: Trace, call: Call) -> bool:
+    return not call.failed or trace.outcome != "success"
+
+
+def _as_stated(trace: Trace) -> list[Group]:
+    groups: list[Group] = []
+    stands_for: dict[str, set[int]] = {}
+    for call in trace.tool_graph[: 10 * _MOST_NODES]:
+        parents = {index for parent in call.depends_on for index in stands_for[parent]}
+        stands_for[call.id] = {len(groups)} if _counts(trace, call) else parents
+        groups += [([call], parents)] if _counts(trace, call) else []
+    return groups if len(stands_for) == len(trace.tool_graph) else []
+
+
+def _in_layers(trace: Trace) -> list[Group]:
+    """Calls of one tool side by side, or one after another, are one node that repeats."""
+    groups: list[Group] = []
+    layer: dict[str, int] = {}
+    for _, together in groupby(
+        (call for call in trace.tool_graph if _counts(trace, call)), lambda call: call.depends_on
+    ):
+        calls = list(together)
+        tools = sorted({call.tool for call in calls})
+        if tools != list(layer):
+            parents, layer = set(layer.values()), {tool: len(groups) + place for place, tool in enumerate(tools)}
+            groups += [([], parents) for _ in tools]
+        for call in calls:
+            groups[layer[call.tool]][0].append(call)
+    return groups
+
+
+def _data_edges(trace: Trace, node_of: dict[str, str]) -> list[Edge]:
+    values = {value for call in trace.tool_graph for _, value in values_in(call.args)}
+    found: dict[tuple[str, str], Edge] = {}
+    for edge in trace.edges:
+        source, target = node_of.get(edge.source), node_of.get(edge.target)
+        if edge.kind == "data" and source and target and source != target:
+            argument = (edge.argument or "input").partition(".")[0][:60]
+            field = edge.field and ".".join("*" if part in values else part for part in edge.field.split("."))
+            found.setdefault(
+                (target, argument), Edge(source=source, target=target, kind="data", argument=argument, field=field)
+            )
+    return list(found.values())
+
+
+def _node(id: str, calls: list[Call], said: str, data: list[Edge]) -> ShapeNode:
+    times = [call.duration_ms for call in calls if call.duration_ms is not None]
+    passed = {edge.argument for edge in data if edge.target == id}
+    return ShapeNode(
+        id=id,
+        op=calls[0].tool,
+        args=argument_types(calls[-1].args),
+        options={name: value for name, value in _options(calls, said).items() if name not in passed},
+        repeats=sum(not call.failed for call in calls) > 1,
+        duration_ms=sum(times) if times else None,
+    )
+
+
+def _options(calls: list[Call], said: str) -> JsonObject:
+    """Arguments that may be constants of the plan: flags and plain lower-case words that the agent chose itself."""
+    seen: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for call in calls:
+        for name in argument_types(call.args) if isinstance(call.args, dict) else ():
+            seen[name][compact_json(call.args.get(name))[:100]] = call.args.get(name)
+    single = {name: next(iter(values.values())) for name, values in seen.items() if len(values) == 1}
+    return {
+        name: value
+        for name, value in single.items()
+        if not is_personal(name)
+        and (
+            isinstance(value, bool)
+            or (isinstance(value, str) and value.islower() and _OPTION.fullmatch(value) and value not in said)
+        )
+    }
+
+
+def _settings(environment: JsonObject, depth: int) -> JsonObject:
+    kept: JsonObject = {}
+    for name, value in list(environment.items())[:_SETTINGS_KEPT]:
+        if isinstance(value, dict) and depth > 1:
+            value = _settings(value, depth - 1)
+        elif len(compact_json(value)) > 200:
+            continue
+        # "os_name" or "model_name" says how, where "user_name" says who.
+        if value != {} and len(name) <= 60 and not is_personal(re.sub(r"(?i)(?<=.)name$", "", name)):
+            kept[name] = value
+    return kept

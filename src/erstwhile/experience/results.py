@@ -1,0 +1,85 @@
+"""Reading a tool's result: whether it is an error, and of what kind."""
+
+import re
+from typing import Any
+
+from erstwhile.errors import InvalidError, quoted, suggestion
+from erstwhile.experience.words import values_in
+from erstwhile.model.fields import from_json_text
+from erstwhile.text.flatten import compact_json
+from erstwhile.text.terms import index_terms
+
+VALUE = "<value>"
+
+_WORKED = ("success", "ok", "succeeded", "successful", "completed", "done", "passed", "pass")
+_FAILED = ("error", "failed", "failure", "fail", "denied", "timeout", "exception", "rejected", "cancelled")
+_UNDECIDED = ("unknown", "partial", "pending", "running", "skipped")
+_READS_AS_ERROR = re.compile(
+    r"\s*(?:<(?:tool_use_)?error>|(?:error|fatal|exception|failed)\b(?! count| rate|s?: (?:0|none)\b)"
+    r"|traceback \(most recent|[\w.]{1,80}(?:error|exception):)",
+    re.IGNORECASE,
+)
+_LEAD = re.compile(r"(?i)^(?:\s*(?:<\w{1,20}>|(?:error|fatal)\s*[:-]))+\s*|</\w{1,20}>\s*$")
+_VARIABLE = re.compile(
+    r"""(?<!\w)(?:'[^']{0,200}'|"[^"]{0,200}"|`[^`]{0,200}`)|[#$~.]*[\w@/\\]+(?:[.:/\\@+=-]+\w+)*""", re.UNICODE
+)
+_IS_VARIABLE = re.compile(r"""^['"`]|[\d@/\\]""")
+_STATUS_CODE = re.compile(r"(?i)(?:^|http |status |code |error )$")
+_LONGEST_MESSAGE = 300
+
+
+def failure_of(result: Any, status: str | None = None, error: str | None = None) -> str | None:
+    """The error that a call gave, or None if it worked. A stated status is believed over the result."""
+    said = (status or "").strip().lower()
+    if said and said not in (*_WORKED, *_FAILED, *_UNDECIDED):
+        raise InvalidError(f"status {quoted(status)} is unknown; {suggestion(said, ('success', 'error'))}")
+    if said in _WORKED:
+        return None
+    message = error or _error_in(from_json_text(result))
+    if message is None and said in _FAILED:
+        message = "" if result is None else result if isinstance(result, str) else compact_json(result)
+    return None if message is None else _gist(message) or said or "error"
+
+
+def _error_in(result: Any) -> str | None:
+    if isinstance(result, str):
+        return result if _READS_AS_ERROR.match(result) else None
+    if not isinstance(result, dict):
+        return None
+    # "failed" is left out: it is as likely the state of something that the call looked up.
+    is_refusal = (
+        result.get("ok") is False or result.get("success") is False or result.get("status") in ("error", "denied")
+    )
+    if not (result.get("error") or is_refusal or result.get("isError") is True):
+        return None
+    inner = result["error"] if isinstance(result.get("error"), dict) else result
+    texts = (inner.get(name) for name in ("message", "reason", "error", "stderr"))
+    return next((text for text in texts if text and isinstance(text, str)), compact_json(inner))
+
+
+def _gist(message: str) -> str:
+    lines = [line for line in message.strip().splitlines() if line.strip()] or [""]
+    if lines[0].startswith("Traceback"):
+        return lines[-1].strip()[:_LONGEST_MESSAGE]
+    # "Exit code 1" alone says nothing; what went wrong is on a later line.
+    is_bare = len(lines) > 1 and re.fullmatch(r"(?i)\W*(?:error\W*)?(?:exit code \d+)?\W*", lines[0])
+    telling = next((line for line in reversed(lines[1:]) if re.search(r"(?i)error|fail|fatal", line)), lines[-1])
+    return _LEAD.sub("", (telling if is_bare else lines[0])[: 2 * _LONGEST_MESSAGE]).strip()[:_LONGEST_MESSAGE]
+
+
+def error_kind(message: str, args: Any = None) -> str:
+    """An error's message without what belongs to one run: its arguments, numbers, paths and quoted text."""
+    given = {value for _, value in values_in(args) if 1 < len(value) <= _LONGEST_MESSAGE and value in message}
+    for value in sorted(given, key=lambda value: (-len(value), value)):
+        message = re.sub(rf"(?<![\w<-]){re.escape(value)}(?![\w>-])", VALUE, message)
+
+    def general(token: re.Match[str]) -> str:
+        is_code = re.fullmatch(r"[45]\d\d", token[0]) and _STATUS_CODE.search(token.string[: token.start()])
+        return VALUE if _IS_VARIABLE.search(token[0]) and not is_code else token[0]
+
+    return " ".join(_VARIABLE.sub(general, message).split())
+
+
+def kind_key(kind: str) -> str:
+    """The same for two kinds that differ only in where they hold values."""
+    return " ".join(index_terms(kind.replace(VALUE, " ")))

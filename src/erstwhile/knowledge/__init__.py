@@ -1,0 +1,1 @@
+"""Facts, competences and plans as records: saving them, showing them, and their salience."""

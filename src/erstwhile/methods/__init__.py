@@ -1,0 +1,1 @@
+"""The typed methods of `Memory`, in groups."""

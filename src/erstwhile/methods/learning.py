@@ -1,0 +1,109 @@
+"""The methods for traces, consolidation and knowledge."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Unpack
+
+from erstwhile.consolidation.revising import Action
+from erstwhile.methods.base import Methods
+from erstwhile.model.episodes import EpisodeDetail, KnowledgeKind
+from erstwhile.model.keywords import TraceKeywords
+from erstwhile.model.knowledge import Competence, Fact, KnowledgePage, KnowledgeStatus, Plan, Source
+from erstwhile.model.learning import Consolidated, Suggestion
+from erstwhile.model.traces import Outcome
+from erstwhile.tools import experience, inspecting, learning
+from erstwhile.tools.operation import In, Operation, Out
+
+Statuses = KnowledgeStatus | Sequence[KnowledgeStatus] | None
+
+
+class LearningMethods(Methods):
+    def _pages(self, operation: Operation[In, Out], /, **arguments: Any) -> Iterator[Out]:
+        page = self._run(operation, **arguments)
+        yield page
+        while cursor := getattr(page, "next_cursor"):  # noqa: B009
+            page = self._run(operation, cursor=cursor, **arguments)
+            yield page
+
+    def record(
+        self, messages: Sequence[Mapping[str, Any]] | None = None, *, outcome: Outcome, **fields: Unpack[TraceKeywords]
+    ) -> str:
+        """Stores a run, as chat messages or as a `tool_graph`, and returns the id of its trace."""
+        return self._run(experience.record, messages=messages, outcome=outcome, **fields).id
+
+    def suggest(
+        self,
+        goal: str,
+        calls: Sequence[str | Mapping[str, Any]] = (),
+        *,
+        k: int | None = None,
+        scope: str | None = None,
+    ) -> Suggestion:
+        """What earlier runs with such a goal did after such calls, and what went wrong for them."""
+        return self._run(experience.suggest, goal=goal, calls=calls, k=k, scope=scope)
+
+    def feedback(
+        self, id: str, helpful: bool, *, scope: str | None = None, request_id: str | None = None
+    ) -> EpisodeDetail:
+        """Reports that a record helped, which reinforces it, or that it misled."""
+        return self._run(experience.feedback, id=id, helpful=helpful, scope=scope, request_id=request_id)
+
+    def consolidate(self, *, dry_run: bool = False, if_due: bool = False, seconds: float | None = None) -> Consolidated:
+        """Learns from what is new, and prunes what has faded."""
+        return self._run(learning.consolidate, dry_run=dry_run, if_due=if_due, seconds=seconds)
+
+    def facts(
+        self,
+        subject: str | None = None,
+        predicate: str | None = None,
+        *,
+        as_of: datetime | str | None = None,
+        scope: str | None = None,
+    ) -> list[Fact]:
+        """All the facts that hold now, or held at `as_of`."""
+        pages = self._pages(learning.facts, subject=subject, predicate=predicate, as_of=as_of, scope=scope)
+        return [fact for page in pages for fact in page.facts]
+
+    def knowledge(
+        self,
+        type: KnowledgeKind | Sequence[KnowledgeKind] | None = None,
+        *,
+        status: Statuses = None,
+        scope: str | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> KnowledgePage:
+        """A page of knowledge; by default, of what is active or contested."""
+        return self._run(inspecting.list_knowledge, type=type, status=status, scope=scope, cursor=cursor, limit=limit)
+
+    def competences(self, *, status: Statuses = None, scope: str | None = None) -> list[Competence]:
+        pages = self._pages(inspecting.list_knowledge, type="competence", status=status, scope=scope)
+        return [one for page in pages for one in page.competences]
+
+    def plans(self, *, status: Statuses = None, scope: str | None = None) -> list[Plan]:
+        pages = self._pages(inspecting.list_knowledge, type="plan", status=status, scope=scope)
+        return [one for page in pages for one in page.plans]
+
+    def sources(self, id: str, *, scope: str | None = None) -> list[Source]:
+        """Every episode that a piece of knowledge rests on, newest first."""
+        return [one for page in self._pages(inspecting.list_sources, id=id, scope=scope) for one in page.sources]
+
+    def revise(
+        self,
+        id: str,
+        action: Action,
+        *,
+        object: str | None = None,
+        content: str | None = None,
+        rationale: str | None = None,
+        actor: str | None = None,
+        scope: str | None = None,
+        request_id: str | None = None,
+    ) -> EpisodeDetail:
+        """Supersedes, contests, retracts, restores or rewords knowledge, and returns the record that then stands."""
+        change = {"object": object, "content": content, "rationale": rationale, "actor": actor}
+        return self._run(learning.revise, id=id, action=action, scope=scope, request_id=request_id, **change)
+
+    def pin(self, id: str, pinned: bool = True, *, scope: str | None = None) -> EpisodeDetail:
+        """Exempts a record from fading, or lets it go again."""
+        return self._run(learning.pin, id=id, pinned=pinned, scope=scope)

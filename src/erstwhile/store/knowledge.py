@@ -1,0 +1,119 @@
+"""The rows of facts, competences and plans."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import Executable, bindparam, delete, false, func, insert, or_, select, true, update
+
+from erstwhile.model.episodes import KnowledgeKind
+from erstwhile.model.knowledge import KnowledgeEntry
+from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.schema import facets, knowledge
+from erstwhile.store.selecting import facets_of
+
+_c = knowledge.c
+_FIELDS = list(KnowledgeEntry.model_fields)
+_AS_JSON = {"retracted", "contested", "audit"}
+_OWN = _c.workspace == WORKSPACE
+_ALL = select(*(_c[name] for name in _FIELDS)).where(_OWN)
+_WITH_IDS = _ALL.where(_c.id.in_(WANTED))
+_AT = _ALL.where(_c.position.in_(WANTED))
+_OF_TOPICS = _ALL.where(_c.topic.in_(WANTED))
+_EXCLUSIVE = select(_c.topic).where(_OWN, _c.topic.in_(WANTED), _c.exclusive == true()).distinct()
+_STANDING = _c.status.in_(["active", "contested"])
+_INSERT = insert(knowledge)
+_UPDATE = update(knowledge).where(_OWN, _c.position == bindparam("at"))
+
+
+def _row(entry: KnowledgeEntry) -> dict[str, Any]:
+    return vars(entry) | entry.model_dump(mode="json", include=_AS_JSON)
+
+
+def add(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
+    tx.insert(_INSERT, [_row(entry) for entry in entries])
+
+
+def change(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
+    rows = [{name: value for name, value in _row(one).items() if name not in ("id", "position")} for one in entries]
+    tx.run_each(_UPDATE, [row | {"at": entry.position} for row, entry in zip(rows, entries, strict=True)])
+
+
+def remove(tx: Transaction, positions: Sequence[int]) -> None:
+    for some in batches(positions):
+        tx.run(delete(knowledge).where(_OWN, _c.position.in_(some)))
+
+
+def set_facets(tx: Transaction, entries: Sequence[KnowledgeEntry], cleared: Sequence[int]) -> None:
+    for some in batches(cleared):
+        tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position.in_(some)))
+    rows = [
+        {"position": one.position, "facet": facet} for one in entries for facet in facets_of(one.tags, one.metadata)
+    ]
+    tx.insert(insert(facets), [row | {"stream": ""} for row in rows])
+
+
+def _entries(rows: Iterable[Sequence[Any]]) -> list[KnowledgeEntry]:
+    return [KnowledgeEntry.model_validate(dict(zip(_FIELDS, row, strict=True))) for row in rows]
+
+
+def _lookup(tx: Transaction, statement: Executable, wanted: Iterable[object]) -> list[KnowledgeEntry]:
+    return [entry for some in batches(list(wanted)) for entry in _entries(tx.run(statement, wanted=some))]
+
+
+def with_ids(tx: Transaction, ids: Iterable[str]) -> dict[str, KnowledgeEntry]:
+    return {entry.id: entry for entry in _lookup(tx, _WITH_IDS, ids)}
+
+
+def at(tx: Transaction, positions: Iterable[int]) -> dict[int, KnowledgeEntry]:
+    return {entry.position: entry for entry in _lookup(tx, _AT, positions)}
+
+
+def of_topics(tx: Transaction, topics: Iterable[str]) -> list[KnowledgeEntry]:
+    return _lookup(tx, _OF_TOPICS, topics)
+
+
+def exclusive_topics(tx: Transaction, topics: Iterable[str]) -> set[str]:
+    return {topic for some in batches(list(topics)) for topic in tx.run(_EXCLUSIVE, wanted=some).scalars()}
+
+
+def latest_of_topic(tx: Transaction, topic: str, limit: int) -> list[KnowledgeEntry]:
+    """Those that were changed last."""
+    statement = _ALL.where(_c.topic == topic, _c.exclusive == false())
+    return _entries(tx.run(statement.order_by(_c.updated_at.desc(), _c.position.desc()).limit(limit)))
+
+
+def in_scope(tx: Transaction, scope: str) -> list[KnowledgeEntry]:
+    return _entries(tx.run(_ALL.where(_c.scope == scope)))
+
+
+def any_stands(tx: Transaction) -> bool:
+    return tx.run(select(_c.position).where(_OWN, _STANDING).limit(1)).first() is not None
+
+
+def standing_positions(tx: Transaction) -> list[int]:
+    return sorted(tx.run(select(_c.position).where(_OWN, _STANDING)).scalars())
+
+
+def count_by_kind(tx: Transaction) -> dict[str, int]:
+    rows = tx.run(select(_c.kind, func.count()).where(_OWN, _STANDING).group_by(_c.kind))
+    return dict(sorted((row[0], row[1]) for row in rows))
+
+
+def page(
+    tx: Transaction,
+    after: int,
+    limit: int,
+    *,
+    kinds: Sequence[KnowledgeKind] | None = None,
+    statuses: Sequence[str] | None = None,
+    scope: str | None = None,
+    subject: str | None = None,
+    predicate: str | None = None,
+) -> list[KnowledgeEntry]:
+    """Records in the order of their first support. A scope sees its own and the unscoped."""
+    where = [column.in_(wanted) for column, wanted in ((_c.kind, kinds), (_c.status, statuses)) if wanted]
+    equal = [column == wanted for column, wanted in ((_c.subject, subject), (_c.predicate, predicate)) if wanted]
+    visible = [or_(_c.scope == scope, _c.scope.is_(None))] if scope is not None else []
+    return _entries(
+        tx.run(_ALL.where(*where, *equal, *visible, _c.position > after).order_by(_c.position).limit(limit))
+    )

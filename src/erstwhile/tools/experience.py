@@ -1,0 +1,128 @@
+"""The tools for an agent's own runs: recording them, and drawing on them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from pydantic import Field
+
+from erstwhile.experience import traces
+from erstwhile.knowledge import using
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.log.writing import Batch
+from erstwhile.model.episodes import EpisodeDetail, Key, KnowledgeKind, NewEpisode
+from erstwhile.model.fields import Arguments, JsonObject, Name, Record, Scope, Tags, Time
+from erstwhile.model.filters import Filters
+from erstwhile.model.knowledge import KnowledgeEntry
+from erstwhile.model.learning import Suggestion
+from erstwhile.model.traces import TRACE_EVENT, GivenCalls, NewTrace
+from erstwhile.model.validation import byte_size
+from erstwhile.recall.search import Search
+from erstwhile.store import Transaction, knowledge, strengths
+from erstwhile.text.masking import mask_json
+from erstwhile.tools import records, rendering, rendering_knowledge
+from erstwhile.tools.operation import operation
+from erstwhile.tools.session import Session, Write
+
+_BY_MEANING_FROM = 0.3
+
+
+class RecordTrace(Write, NewTrace):
+    key: Key | None = Field(None, description="Names the run: recording it again replaces the earlier version.")
+    author: Name | None = Field(None, description="The agent that made the run.")
+    timestamp: Time | None = Field(None, description="When it happened (ISO 8601). Default: now.")
+    tags: Tags = Field(default_factory=list)
+    metadata: JsonObject = Field(default_factory=dict)
+    pinned: bool = Field(False, description="Exempt from fading.")
+    stream: Name | None = None
+    scope: Scope = None
+
+
+class Recorded(Record):
+    id: str
+
+
+class Suggest(Arguments):
+    goal: str = Field(description="What you are trying to do, in the words of the request.")
+    calls: GivenCalls = Field(default_factory=list, description="Your calls so far, in order. Results help.")
+    k: int = Field(3, ge=1, le=50, description="The most competences, and the most plans, to return.")
+    scope: Scope = None
+
+
+class Feedback(Write):
+    id: Name
+    helpful: bool
+    scope: Scope = None
+
+
+@operation("experience_record", "write", lambda result: f"Recorded: {result.id}")
+def record(session: Session, args: RecordTrace) -> Recorded:
+    """Record a finished run: its conversation or its tool calls, and how it ended. Failures are as useful as
+    successes. Runs that repeat become competences, plans and pitfalls. Credentials are masked."""
+    trace = traces.build(args, session.config.limits)
+    fields = args.model_dump(include={"key", "author", "timestamp", "tags", "pinned", "stream", "scope"})
+    episode = NewEpisode(type="event", content=traces.summary(trace), metadata=mask_json(args.metadata), **fields)
+    episode.check_size(session.config.limits)
+    payload = trace.model_dump(mode="json", exclude_none=True)
+
+    def write(tx: Transaction, now: datetime) -> str:
+        batch = Batch(tx, now, [(episode.scope, episode.key)])
+        id, _ = batch.remember(episode, "captured", event=(TRACE_EVENT, payload))
+        batch.save()
+        return id
+
+    return Recorded(id=session.write(args, write))
+
+
+@operation("experience_suggest", "read", rendering_knowledge.suggestion)
+def suggest(session: Session, args: Suggest) -> Suggestion:
+    """Ask what earlier runs with a goal like yours did next: the likely next tools, the competences and plans that
+    match, and the errors that those tools have given, with what fixed them. Use it when you start, and when stuck."""
+    session.config.limits.check("content_bytes", byte_size(args.goal), "goal")
+    session.config.limits.check("batch", len(args.calls), f"calls, with {len(args.calls):,} items,")
+    calls = [traces.as_call(call, f"calls[{index}]") for index, call in enumerate(args.calls)]
+    adviser = session.advisers.of(session.workspace, args.scope)
+    advice = adviser.advise(args.goal, calls)
+    competences = advice.competences or ([] if adviser.is_empty else _by_meaning(session, args, "competence"))
+    plans = advice.plans or ([] if adviser.is_empty or advice.competences else _by_meaning(session, args, "plan"))
+    with session.read() as tx:
+        viewer = session.viewer(tx)
+        waiting = strengths.count_unread(tx) if adviser.is_empty else 0
+        return Suggestion(
+            next=advice.next,
+            competences=[viewer.competence(entry) for entry in _standing(tx, competences, args.k)],
+            plans=[viewer.plan(entry) for entry in _standing(tx, plans, args.k)],
+            pitfalls=advice.pitfalls,
+            notices=["No run has been consolidated yet; memory_consolidate does that now."] * bool(waiting),
+        )
+
+
+def _by_meaning(session: Session, args: Suggest, kind: KnowledgeKind) -> list[str]:
+    """For a goal that shares no word with any earlier one."""
+    search = Search(session.store, session.workspace, session.model, None, session.config.retention)
+    found = (
+        search.recall(args.goal, Filters(scope=args.scope), args.k, session.now(), [kind]).hits
+        if args.goal.strip()
+        else []
+    )
+    return [hit.id for hit in found if hit.score >= _BY_MEANING_FROM]
+
+
+def _standing(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntry]:
+    """In the given order, except that what has done more harm than good comes last."""
+    entries = knowledge.with_ids(tx, ids)
+    standing = [entries[id] for id in ids if id in entries and entries[id].stands]
+    return sorted(standing, key=lambda entry: entry.harmful > entry.helpful)[:k]
+
+
+@operation("experience_feedback", "write", rendering.detail)
+def feedback(session: Session, args: Feedback) -> EpisodeDetail:
+    """Say whether a record that memory gave you helped. What helps stays present; what misleads fades sooner."""
+
+    def credit(tx: Transaction, now: datetime) -> None:
+        shelf = Shelf(tx, now)
+        using.credit(shelf, records.find(tx, args.id, args.scope), args.helpful, session.config.retention)
+        shelf.save()
+
+    session.write(args, credit)
+    with session.read() as tx:
+        return records.detail(session.viewer(tx), args.id, args.scope)

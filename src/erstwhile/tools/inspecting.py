@@ -1,0 +1,60 @@
+"""Operations for looking through knowledge, and tracing it back to its episodes."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from erstwhile.knowledge import views
+from erstwhile.log.reading import parse_cursor
+from erstwhile.model.episodes import KnowledgeKind
+from erstwhile.model.fields import Arguments, Count, Name, OneOrMany, Scope
+from erstwhile.model.knowledge import KnowledgePage, KnowledgeStatus, SourcePage
+from erstwhile.store import knowledge
+from erstwhile.tools import rendering_knowledge
+from erstwhile.tools.operation import operation
+from erstwhile.tools.session import Session
+
+
+class _Paged(Arguments):
+    scope: Scope = None
+    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    limit: Count = 100
+
+
+class ListKnowledge(_Paged):
+    type: Annotated[list[KnowledgeKind], OneOrMany] | None = Field(None, description="Any of these kinds.")
+    status: Annotated[list[KnowledgeStatus], OneOrMany] | None = Field(
+        None, description="Default: active or contested."
+    )
+
+
+class ListSources(_Paged):
+    id: Name
+
+
+@operation("memory_knowledge", "read", rendering_knowledge.page)
+def list_knowledge(session: Session, args: ListKnowledge) -> KnowledgePage:
+    """List facts, competences and plans, in the order in which they first had support."""
+    statuses = args.status or ["active", "contested"]
+    with session.read() as tx:
+        found = knowledge.page(
+            tx, parse_cursor(args.cursor)[0], args.limit + 1, kinds=args.type, statuses=statuses, scope=args.scope
+        )
+        viewer, shown = session.viewer(tx), found[: args.limit]
+        return KnowledgePage(
+            facts=[viewer.fact(entry) for entry in shown if entry.kind == "fact"],
+            competences=[viewer.competence(entry) for entry in shown if entry.kind == "competence"],
+            plans=[viewer.plan(entry) for entry in shown if entry.kind == "plan"],
+            next_cursor=str(shown[-1].position) if len(found) > args.limit else None,
+        )
+
+
+@operation("memory_sources", "read", rendering_knowledge.sources)
+def list_sources(session: Session, args: ListSources) -> SourcePage:
+    """List the episodes that a piece of knowledge rests on, newest first, and say which have been pruned."""
+    skipped = parse_cursor(args.cursor)[0]
+    with session.read() as tx:
+        found = views.sources(tx, views.get(tx, args.id, args.scope), skipped, args.limit + 1)
+    return SourcePage(
+        sources=found[: args.limit], next_cursor=str(skipped + args.limit) if len(found) > args.limit else None
+    )

@@ -1,0 +1,141 @@
+"""The tools for what is learned: consolidating, reading facts, and correcting knowledge."""
+
+import time
+from datetime import datetime
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from erstwhile.consolidation import facts as fact_keys
+from erstwhile.consolidation import revising, schedule
+from erstwhile.consolidation.running import Run
+from erstwhile.knowledge import using, views
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.log.reading import parse_cursor
+from erstwhile.model.episodes import EpisodeDetail
+from erstwhile.model.fields import Arguments, Count, Name, Scope, Text, Time
+from erstwhile.model.knowledge import Fact, FactPage
+from erstwhile.model.learning import Consolidated
+from erstwhile.store import Transaction, knowledge
+from erstwhile.tools import records, rendering, rendering_knowledge
+from erstwhile.tools.operation import operation
+from erstwhile.tools.session import Session, Write
+
+_READ_AT_ONCE = 500
+
+
+class Consolidate(Write):
+    dry_run: bool = Field(False, description="Report what would happen, and change nothing.")
+    if_due: bool = Field(False, description="Do nothing unless the schedule calls for a run.")
+    seconds: float | None = Field(None, gt=0, description="Stop after about this long; the next run goes on.")
+
+
+class ListFacts(Arguments):
+    subject: Name | None = None
+    predicate: Name | None = None
+    as_of: Time | None = Field(None, description="The facts that held at this time (ISO 8601). Default: now.")
+    scope: Scope = None
+    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    limit: Count = 100
+
+
+class Revise(Write):
+    id: Name
+    action: revising.Action = Field(
+        description="supersede: a fact has a new value from now on. contest: it is in doubt. retract: it was wrong. "
+        "restore: undo a contest or retraction. reword: change its text alone."
+    )
+    object: Name | None = Field(None, description="The new value, for supersede.")
+    content: Text | None = Field(None, max_length=10_000, description="The new text, for reword.")
+    rationale: str = Field("", max_length=2000, description="Why, for the audit trail.")
+    actor: Name = Field("caller", description="Who, for the audit trail.")
+    scope: Scope = None
+
+    @model_validator(mode="after")
+    def _fits_the_action(self) -> Self:
+        for name, action in (("object", "supersede"), ("content", "reword")):
+            if (getattr(self, name) is None) == (self.action == action):
+                raise ValueError(f"{name} is required for {action}, and is for nothing else")
+        return self
+
+
+class Pin(Write):
+    id: Name
+    pinned: bool = True
+    scope: Scope = None
+
+
+@operation("memory_facts", "read", rendering_knowledge.facts)
+def facts(session: Session, args: ListFacts) -> FactPage:
+    """List the facts that hold now, or held at as_of, with their confidence, periods and sources. A fact is a claim
+    that was stated, or found in two episodes, and has been consolidated."""
+    wanted = {
+        "subject": args.subject and fact_keys.subject_key(args.subject),
+        "predicate": args.predicate and fact_keys.predicate_key(args.predicate),
+    }
+    after = parse_cursor(args.cursor)[0]
+    found: list[Fact] = []
+    with session.read() as tx:
+        viewer = session.viewer(tx)
+        statuses = ["active", "contested", "superseded"]
+        while entries := knowledge.page(
+            tx, after, _READ_AT_ONCE, kinds=["fact"], statuses=statuses, scope=args.scope, **wanted
+        ):
+            for entry in entries:
+                if period := views.period_at(entry, args.as_of or viewer.now):
+                    if len(found) == args.limit:
+                        return FactPage(facts=found, next_cursor=str(after))
+                    found.append(viewer.fact(entry, period))
+                after = entry.position
+    return FactPage(facts=found, next_cursor=None)
+
+
+@operation("memory_consolidate", "write", rendering_knowledge.consolidated, slow=True)
+def consolidate(session: Session, args: Consolidate) -> Consolidated:
+    """Turn new episodes and traces into facts, competences and plans now, and prune what has faded. This also happens
+    by itself, on a schedule."""
+    now, config = session.now(), session.config
+    deadline = time.monotonic() + (args.seconds or float("inf"))
+    run = Run(session.store, session.workspace, config.retention, now, session.worker.open, deadline)
+    if args.dry_run:
+        return run.dry()
+    if (earlier := session.receipt(args)) is not None:
+        return Consolidated(**earlier)
+    summary = run.whole((lambda tx: schedule.is_due(tx, config.consolidation_interval, now)) if args.if_due else None)
+    session.after_write()
+    return Consolidated(**session.write(args, lambda *_: summary.model_dump())) if args.request_id else summary
+
+
+@operation("memory_revise", "write", rendering.detail)
+def revise(session: Session, args: Revise) -> EpisodeDetail:
+    """Correct a fact or other knowledge by its id, and get the record that then stands. Nothing is overwritten: the
+    change goes into its audit trail."""
+
+    def correct(tx: Transaction, now: datetime) -> str:
+        shelf = Shelf(tx, now)
+        (entry,) = shelf.take([views.get(tx, args.id, args.scope)])
+        if args.object is not None:
+            return revising.supersede(shelf, entry, args.object, args.actor, args.rationale)
+        if args.content is not None:
+            revising.reword(shelf, entry, args.content, args.actor, args.rationale)
+        else:
+            revising.rule(shelf, entry, args.action, args.actor, args.rationale)
+        return entry.id
+
+    id = session.write(args, correct)
+    with session.read() as tx:
+        return records.detail(session.viewer(tx), id, args.scope)
+
+
+@operation("memory_pin", "write", rendering.detail)
+def pin(session: Session, args: Pin) -> EpisodeDetail:
+    """Pin an episode or a piece of knowledge, so that it never fades or is pruned. With pinned false, let it go."""
+
+    def set_pin(tx: Transaction, now: datetime) -> None:
+        shelf = Shelf(tx, now)
+        using.pin(shelf, records.find(tx, args.id, args.scope), args.pinned)
+        shelf.save()
+
+    session.write(args, set_pin)
+    with session.read() as tx:
+        return records.detail(session.viewer(tx), args.id, args.scope)
