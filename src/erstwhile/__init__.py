@@ -26,8 +26,9 @@ _HOMES = {
     "model.episodes": ["Claim", "Episode", "EpisodeDetail", "EpisodePage", "Forgotten", "NewEpisode"],
     "model.chat": ["ChatModel", "ChatReply"],
     "model.graph": ["EntityView", "Related"],
-    "model.knowledge": ["Competence", "Fact", "KnowledgePage", "Plan", "Source"],
-    "model.learning": ["Consolidated", "Pitfall", "Suggestion"],
+    "model.knowledge": ["Competence", "Fact", "Plan", "Source"],
+    "model.learning": ["Consolidated", "KnowledgePage", "Pitfall", "Suggestion"],
+    "model.lessons": ["Cleared", "Learned", "Lesson", "Retrieved"],
     "model.tasks": ["Task"],
     "model.hits": ["Hit", "Hits"],
     "model.status": ["Backlog", "Status"],
@@ -44,8 +45,9 @@ if TYPE_CHECKING:
     from erstwhile.model.episodes import Claim, Episode, EpisodeDetail, EpisodePage, Forgotten, NewEpisode
     from erstwhile.model.graph import EntityView, Related
     from erstwhile.model.hits import Hit, Hits
-    from erstwhile.model.knowledge import Competence, Fact, KnowledgePage, Plan, Source
-    from erstwhile.model.learning import Consolidated, Pitfall, Suggestion
+    from erstwhile.model.knowledge import Competence, Fact, Plan, Source
+    from erstwhile.model.learning import Consolidated, KnowledgePage, Pitfall, Suggestion
+    from erstwhile.model.lessons import Cleared, Learned, Lesson, Retrieved
     from erstwhile.model.status import Backlog, Status
     from erstwhile.model.streams import Event, EventPage, Stream
     from erstwhile.model.tasks import Task
@@ -67,6 +69,7 @@ __all__ = [
     "ChatModel",
     "ChatReply",
     "Claim",
+    "Cleared",
     "Competence",
     "ConflictError",
     "Consolidated",
@@ -87,6 +90,8 @@ __all__ = [
     "ImportReport",
     "InvalidError",
     "KnowledgePage",
+    "Learned",
+    "Lesson",
     "Memory",
     "NewEpisode",
     "NotFoundError",
@@ -94,6 +99,7 @@ __all__ = [
     "Plan",
     "RateLimitedError",
     "Related",
+    "Retrieved",
     "Source",
     "Status",
     "Stream",

@@ -123,3 +123,7 @@ class AsyncMemory:
     sources = _off_loop(Memory.sources)
     revise = _off_loop(Memory.revise)
     pin = _off_loop(Memory.pin)
+    retrieve = _off_loop(Memory.retrieve)
+    learn = _off_loop(Memory.learn)
+    lessons = _off_loop(Memory.lessons)
+    clear_lessons = _off_loop(Memory.clear_lessons)

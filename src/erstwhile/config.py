@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from erstwhile.errors import InvalidError, quoted
 from erstwhile.model.fields import Arguments, Name, Tags
+from erstwhile.model.lessons import Algorithm
 from erstwhile.model.salience import RetentionKey
 from erstwhile.model.validation import Limits, parse
 from erstwhile.text.durations import parse_duration
@@ -73,6 +74,24 @@ class ServingConfig(Arguments):
     mcp_tools: Tags = Field(default_factory=list)
 
 
+def _false_is_none(value: object) -> object:
+    return None if value is False else value
+
+
+class TaskMemoryConfig(Arguments):
+    enabled: bool = True
+    retrieval_algo: Algorithm = "ACE"
+    summary_algo: Algorithm = "ACE"
+    llm_model: Name | None = None
+    embedding_model: Name | None = None
+    api_key: SecretStr | None = None
+    api_base: Name | None = None
+    data_file: Annotated[str | None, BeforeValidator(_false_is_none)] = "workspace/agent/task-data.json"
+    service_url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = None
+    service_key: SecretStr | None = None
+    timeout: float = Field(3, gt=0, le=600)
+
+
 def _interval(value: object) -> object:
     # YAML reads `off` as false.
     return "off" if value is False or value in ("off", "never") else parse_duration(value)
@@ -101,6 +120,8 @@ class Config(Arguments):
     pool_size: int = Field(10, ge=1)
     remote_timeout: float = Field(60, gt=0)
     remote_retries: int = Field(4, ge=0, le=10)
+    # Only a config that has the block gets the file.
+    task_memory: TaskMemoryConfig = Field(default_factory=lambda: TaskMemoryConfig.model_validate({"data_file": False}))
     serving: ServingConfig = Field(default_factory=ServingConfig)
 
 
@@ -165,6 +186,12 @@ def _anchored(config: Config, folder: Path) -> Config:
         is_local = section is not None and getattr(section, "provider", "onnx") == "onnx"
         if section and is_local and (section.model.startswith(".") or (folder / section.model).is_dir()):
             changes[name] = section.model_copy(update={"model": str(folder / section.model)})
+    if data_file := config.task_memory.data_file:
+        # A project keeps config/config.yaml beside its workspace folder.
+        project = folder.parent if folder.name == _SHARED_FILE.parent.name else folder
+        changes["task_memory"] = config.task_memory.model_copy(
+            update={"data_file": str(project / Path(data_file).expanduser())}
+        )
     return config.model_copy(update=changes)
 
 

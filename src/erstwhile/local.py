@@ -4,14 +4,16 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
-from erstwhile.config import Config, LlmConfig
+from erstwhile import tools
+from erstwhile.config import Config, LlmConfig, workspace_name
 from erstwhile.consolidation.schedule import Schedule
 from erstwhile.enrichment.background import Background
 from erstwhile.enrichment.embedding import Embedding
 from erstwhile.enrichment.extracting import ModelExtraction, RuleExtraction
 from erstwhile.enrichment.worker import Job, Worker
-from erstwhile.errors import UnavailableError
+from erstwhile.errors import NotFoundError, UnavailableError
 from erstwhile.experience.suggesting import Advisers
+from erstwhile.lessons.service import TaskMemory
 from erstwhile.model.chat import ChatModel
 from erstwhile.model.validation import parse_arguments
 from erstwhile.providers.embedding import Embedder, embedding_model
@@ -36,7 +38,9 @@ class Local:
         clock: Clock | None = None,
         embedder: Embedder | None = None,
         llm: ChatModel | None = None,
+        home: str | None = None,
     ) -> None:
+        """`home` is the workspace that task memory's file and shared server are for."""
         self.config = config
         self._clock = clock or partial(datetime.now, UTC)
         self._model = embedding_model(config.embedder, embedder)
@@ -44,6 +48,9 @@ class Local:
         chat = llm or (RemoteChatModel(config.llm) if config.llm else None)
         self._llm = Llm(chat) if chat else None
         self.store = open_store(address, config.pool_size)
+        self._now = partial(read_clock, self._clock)
+        own = (self._model, self._llm if llm else None, self._llm)
+        self._task_memory = TaskMemory(self.store, config, workspace_name(home, config), self._now, *own)
         self._worker = Worker(self.store, self._jobs())
         self._threads: list[Background] = []
         self._scheduled: list[Background] = []
@@ -54,14 +61,21 @@ class Local:
         settings = self.config.llm or LlmConfig.model_construct(base_url="", model="")
         by_model: list[Job] = [ModelExtraction(self._llm, settings.timeout)] if self._llm and settings.extract else []
         embedding: list[Job] = [Embedding(self.store, self._model)] if self._model else []
-        return [RuleExtraction(then_by_model=bool(by_model)), *embedding, *by_model]
+        return [
+            RuleExtraction(then_by_model=bool(by_model)),
+            *embedding,
+            *by_model,
+            *filter(None, [self._task_memory.job]),
+        ]
 
     def work_in_background(self, workspace: str | None = None) -> None:
         """Drains the queue of one workspace, or of all, and keeps to the schedule of consolidation, in threads."""
         rounds = {str(job.kind): partial(self._round, job, workspace) for job in self._worker.kinds}
-        schedule = Schedule(self.store, self._worker, self.config, lambda: read_clock(self._clock), workspace)
+        schedule = Schedule(self.store, self._worker, self.config, self._now, workspace)
         self._threads = [Background(self._worker, name, round) for name, round in rounds.items()]
         self._scheduled = [Background(self._worker, "consolidate", schedule.round)]
+        if self._task_memory.has_copies:
+            self._scheduled.append(Background(self._worker, "lessons", partial(self._task_memory.round, self._worker)))
         for thread in [*self._threads, *self._scheduled]:
             thread.start()
 
@@ -73,6 +87,8 @@ class Local:
     def run(self, workspace: str, operation: Operation[In, Out], arguments: object) -> Out:
         if self._closed:
             raise UnavailableError("this memory is closed")
+        if not tools.is_offered(operation, self.config):
+            raise NotFoundError(f"the tool {operation.name} is off, because task_memory.enabled is false")
         parsed = parse_arguments(operation.input, arguments, self.config.limits)
         session = Session(
             workspace,
@@ -84,6 +100,7 @@ class Local:
             self._llm,
             self._worker,
             self._advisers,
+            self._task_memory,
             self._wake,
         )
         return operation.handler(session, parsed)
@@ -97,4 +114,5 @@ class Local:
         for thread in [*self._threads, *self._scheduled]:
             thread.stop()
         self._worker.stop()
+        self._task_memory.close()
         self.store.close()

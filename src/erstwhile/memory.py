@@ -12,7 +12,7 @@ from erstwhile.config import DEFAULT_WORKSPACE, ConfigSource, load_config, store
 from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.following import Follower
 from erstwhile.local import Clock, Local
-from erstwhile.methods.learning import LearningMethods
+from erstwhile.methods.lessons import LessonMethods
 from erstwhile.model.chat import ChatModel
 from erstwhile.model.episodes import EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
 from erstwhile.model.fields import JsonObject
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _FLUSH_SLICE_SECONDS = 1.0
 
 
-class Memory(LearningMethods):
+class Memory(LessonMethods):
     """One workspace of a store. Threads may share it, and processes may each open their own.
 
     Args:
@@ -72,7 +72,7 @@ class Memory(LearningMethods):
             if self.workspace == DEFAULT_WORKSPACE:
                 self.workspace = self._backend.workspace or DEFAULT_WORKSPACE
         else:
-            self._backend = Local(address, self.config, clock, embedder, llm)
+            self._backend = Local(address, self.config, clock, embedder, llm, self.workspace)
             if self.config.background:
                 self._backend.work_in_background(self.workspace)
 

@@ -124,7 +124,7 @@ def test_learning_survives_export_and_import(open_memory, clock):
     memory.revise(memory.pin(memory.facts()[0].id).id, "contest")
     save(memory)
     clock.advance(days=1)
-    assert [copy.import_path("saved.jsonl").knowledge for _ in range(2)] == [4, 0]
+    assert [copy.import_path("saved.jsonl").knowledge for _ in range(2)] == [5, 0]
     assert list(copy.export()) == list(memory.export())
     assert copy.consolidate() == Consolidated()
     assert (copy.suggest("refund"), copy.facts()) == (memory.suggest("refund"), memory.facts())

@@ -223,3 +223,41 @@ def test_a_long_list_of_facts_comes_in_pages(memory):
     first = memory.call("memory_facts", {})
     assert (len(first["facts"]), len(memory.facts())) == (100, 130)
     assert first["nextCursor"] in first["llmContent"]
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
+@pytest.mark.parametrize("undo", ["retract", "forget"])
+def test_a_mistaken_supersession_can_be_undone(memory, exclusive, undo):
+    memory.remember("x", claims=[claim("api", "uses", "REST", exclusive=exclusive)], timestamp="2026-01-01")
+    memory.consolidate()
+    typo = memory.revise(memory.facts()[0].id, "supersede", object="gRCP").id
+    memory.revise(typo, "retract") if undo == "retract" else memory.forget(typo)
+    assert values(memory) == ["REST"]
+
+
+def test_a_scope_cannot_change_what_all_scopes_see(memory):
+    desk(memory, 12, 1)
+    memory.consolidate()
+    with pytest.raises(NotFoundError, match="not in the scope"):
+        memory.revise(memory.facts(scope="ann")[0].id, "supersede", object="13", scope="ann")
+
+
+def test_pruning_a_newer_value_does_not_revive_the_older(open_memory, clock):
+    memory = open_memory(config={"retention": {"fact": "1d"}})
+    desk(memory, 5, 1)
+    desk(memory, "-5", 3)
+    memory.consolidate()
+    memory.pin(memory.facts(as_of="2026-02-01")[0].id)
+    clock.advance(days=30)
+    assert memory.consolidate().pruned == 1
+    assert (values(memory), values(memory, as_of="2026-02-01")) == ([], ["5"])
+
+
+@pytest.mark.parametrize("pause", [True, False])
+def test_what_a_key_no_longer_says_is_no_longer_a_fact(memory, pause):
+    for day in ("Tuesday", "Thursday"):
+        memory.remember(day, key="day", claims=[claim("deploys", "go out on", day)])
+        if pause:
+            memory.consolidate()
+    memory.consolidate()
+    assert values(memory) == ["Thursday"]

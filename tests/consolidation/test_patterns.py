@@ -1,6 +1,7 @@
 import json
+from pathlib import Path
 
-from tests.support import record_refunds, refund
+from tests.support import record_refunds, refund, sqlite_only
 
 
 def test_similar_runs_make_one_competence_that_counts_failures_too(memory):
@@ -64,7 +65,7 @@ def test_equal_graphs_merge_into_a_plan_without_their_values(memory, clock):
         0.3333,
     )
     assert 'n1 -. "invoice_id" .-> n3' in plan.mermaid
-    assert {hit.type for hit in memory.recall("refund an invoice")} == {"event", "competence", "plan"}
+    assert {hit.type for hit in memory.recall("refund an invoice")} == {"event", "competence", "plan", "lesson"}
     clock.advance(days=100)
     memory.consolidate()
     left = json.dumps(list(memory.export())).lower()
@@ -112,3 +113,19 @@ def test_a_retracted_competence_is_no_longer_offered(memory):
     memory.consolidate()
     assert memory.suggest("refund").competences == memory.recall("refund", type="competence") == []
     assert [one.support for one in memory.competences(status="retracted")] == [3]
+
+
+def test_errors_that_differ_in_a_name_are_one_kind(memory):
+    for name in ("Marguerite Smithers", "Åsa Öberg"):
+        memory.record(tool_graph=[{"tool": "pay", "error": f"{name} is Not Found at 12 Elm Street"}], outcome="failure")
+    memory.consolidate()
+    assert [(one.error, one.count) for one in memory.suggest("").pitfalls] == [("<value> is Not Found at <value>", 2)]
+
+
+@sqlite_only
+def test_forgetting_a_scope_erases_the_bytes_that_pruned_traces_left(memory, address, clock):
+    memory.record(tool_graph=[{"tool": "pay", "error": "zanzibar is closed"}], outcome="failure", scope="ann")
+    clock.advance(days=100)
+    memory.consolidate()
+    memory.forget(scope="ann", confirm=True)
+    assert not any(b"zanzibar" in path.read_bytes() for path in Path(address).parent.glob("store-*"))

@@ -32,6 +32,9 @@ def fill(memory):
         memory.remember(f"It moved to {shed}.", claims=where, timestamp=f"2025-0{month}-01", tags=["moves"])
     memory.remember("Odile drinks rooibos.")
     record_refunds(memory, [101, 102], trips=True, environment={"os": "linux"})
+    memory.learn(
+        "Candle the kiln overnight.", when_to_use="Thick pots", tools_used=[{"tool": "fire", "error": "cracked"}]
+    )
     memory.consolidate()
     memory.revise(memory.facts("kiln", "fires to")[0].id, "reword", content="It reaches cone six.", actor="potter")
     memory.feedback(memory.pin(memory.plans()[0].id).id, True)

@@ -35,7 +35,7 @@ def test_a_server_answers_as_the_library_does(server, open_memory):
         ]
         # Evidence is exported in the order of ids, which are random.
         exported = [record for record in memory.export() if record["record"] != "evidence"]
-        return re.sub(r"(ep|mem|comp)_\w+|\b[0-9a-f]{32}\b", "id", json.dumps([replies, exported]))
+        return re.sub(r"(ep|mem|comp|ret)_\w+|\b[0-9a-f]{32}\b", "id", json.dumps([replies, exported]))
 
     with server.memory() as remote:
         assert transcript(remote) == transcript(open_memory(workspace="local"))

@@ -45,7 +45,7 @@ def test_vectors_come_back_the_same_from_either_engine(open_memory, address):
 def test_a_store_moves_from_sqlite_by_export_and_import(open_memory, address):
     old = open_memory("old.db")
     fill(old)
-    Path("keywords.yaml").write_text("embedder: {provider: none}")
+    Path("keywords.yaml").write_text("embedder: {provider: none}\nconsolidation_interval: off")
     run("import", "-", "--store", address, "--config", "keywords.yaml", input=run("export", "--store", "old.db").stdout)
     assert list(open_memory().export()) == list(old.export())
 

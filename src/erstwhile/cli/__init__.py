@@ -4,12 +4,24 @@ import io
 import os
 import sys
 
-from erstwhile.cli import connections, demo, episodes, learning, services, team, transfer, upkeep
+from erstwhile.cli import connections, demo, episodes, learning, lessons, services, team, transfer, upkeep
 from erstwhile.cli.app import app
 from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
 
-__all__ = ["app", "connections", "demo", "episodes", "learning", "main", "services", "team", "transfer", "upkeep"]
+__all__ = [
+    "app",
+    "connections",
+    "demo",
+    "episodes",
+    "learning",
+    "lessons",
+    "main",
+    "services",
+    "team",
+    "transfer",
+    "upkeep",
+]
 
 
 def main() -> None:

@@ -16,7 +16,10 @@ Id = Annotated[str, typer.Argument(help="A record's id.")]
 Limit = Annotated[int | None, typer.Option(help="Records a page.")]
 Cursor = Annotated[str | None, typer.Option(help="Go on from an earlier page.")]
 Everything = Annotated[bool, typer.Option("--all", help="Include what was superseded or retracted.")]
-_STATUSES = ["active", "contested", "superseded", "retracted"]
+
+
+def statuses(everything: bool) -> list[str] | None:
+    return ["active", "contested", "superseded", "retracted"] if everything else None
 
 
 class Action(StrEnum):
@@ -70,7 +73,7 @@ def facts(
     elif subject or predicate or as_of:
         raise InvalidError("--all lists every fact, so it takes no subject, --predicate or --as-of")
     else:
-        show_reply(target, "memory_knowledge", as_json, type="fact", status=_STATUSES, **page)
+        show_reply(target, "memory_knowledge", as_json, type="fact", status=statuses(True), **page)
 
 
 @command("competences", PANEL)
@@ -84,7 +87,7 @@ def competences(
 ) -> None:
     """List the patterns of tool use that have worked."""
     page = {"scope": scope, "limit": limit, "cursor": cursor}
-    show_reply(target, "memory_knowledge", as_json, type="competence", status=_STATUSES if everything else None, **page)
+    show_reply(target, "memory_knowledge", as_json, type="competence", status=statuses(everything), **page)
 
 
 @command("plans", PANEL)
@@ -98,7 +101,7 @@ def plans(
 ) -> None:
     """List the plans, with their steps and where each argument comes from."""
     page = {"scope": scope, "limit": limit, "cursor": cursor}
-    show_reply(target, "memory_knowledge", as_json, type="plan", status=_STATUSES if everything else None, **page)
+    show_reply(target, "memory_knowledge", as_json, type="plan", status=statuses(everything), **page)
 
 
 @command("mermaid", PANEL)

@@ -4,11 +4,12 @@ import logging
 import signal
 import threading
 from contextlib import closing
+from itertools import groupby
 from typing import Annotated
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, app, command
+from erstwhile.cli.app import AsJson, Target, command
 from erstwhile.cli.output import print_json, say, warn
 
 _PANEL = "Services"
@@ -43,22 +44,23 @@ def worker(target: Target) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     config = target.settings()
-    with closing(Local(store_address(target.store, config), config)) as local:
+    with closing(Local(store_address(target.store, config), config, home=target.workspace)) as local:
         local.work_in_background(target.workspace)
         warn(f"Working on {local.store.location}. Ctrl-C stops.")
         while not stop.wait(0.5):
             pass
 
 
-@app.command("tools", rich_help_panel=_PANEL)
-def tools(as_json: AsJson = False) -> None:
+@command("tools", _PANEL)
+def tools(target: Target, as_json: AsJson = False) -> None:
     """List the tools by group; with --json, their schemas too."""
-    from erstwhile.tools import GROUPS, catalogue
+    from erstwhile.tools import catalogue
 
+    listed = catalogue(target.settings())
     if as_json:
-        print_json({"tools": catalogue()})
+        print_json({"tools": listed})
         return
-    for group, operations in GROUPS.items():
+    for group, operations in groupby(listed, lambda one: one["group"]):
         say(group)
         for one in operations:
-            say(f"  {one.name:27} {one.description.partition('. ')[0].rstrip('.')}")
+            say(f"  {one['name']:27} {one['description'].partition('. ')[0].rstrip('.')}")

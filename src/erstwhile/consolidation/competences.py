@@ -6,10 +6,10 @@ from statistics import mean
 
 from erstwhile.consolidation import patterns
 from erstwhile.consolidation.patterns import SAMPLE, SUCCESSES_NEEDED, Tally
-from erstwhile.consolidation.witnessing import evidence_of
 from erstwhile.experience.sketches import Sketch
-from erstwhile.experience.words import name_parts, only_looks
+from erstwhile.experience.words import in_words, only_looks, purpose
 from erstwhile.knowledge.shelf import Shelf
+from erstwhile.knowledge.witnesses import evidence_of
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.knowledge import Evidence, KnowledgeEntry, Performance, RecipeStep, Skill
 from erstwhile.store import evidence, knowledge
@@ -107,7 +107,7 @@ def _skill(worked: list[Sketch], sample: Sequence[Evidence], performance: Perfor
     required = [tool for tool, share in shares.items() if share >= 0.9 * top]
     recipe = [
         RecipeStep(
-            step=_in_words(tool),
+            step=in_words(tool),
             tool=tool,
             args_schema=next(one.tools[tool].args for one in worked if tool in one.tools),
             optional=tool not in required,
@@ -126,14 +126,3 @@ def _skill(worked: list[Sketch], sample: Sequence[Evidence], performance: Perfor
         performance=performance,
     )
     return skill, core
-
-
-def purpose(tools: Sequence[str]) -> str:
-    """A name for a pattern: what it changes, or else what it looks up last."""
-    acting = list(dict.fromkeys(tool for tool in tools if not only_looks(tool))) or tools[-1:]
-    more = f" and {len(acting) - 4} more" if len(acting) > 4 else ""
-    return (", ".join(map(_in_words, acting[:4])) + more).capitalize()
-
-
-def _in_words(tool: str) -> str:
-    return " ".join(name_parts(tool)) or tool

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from erstwhile.consolidation import mining
+from erstwhile.consolidation import facts, mining
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import forgetting
 from erstwhile.model.salience import (
@@ -39,6 +39,7 @@ def prune(shelf: Shelf, positions: Sequence[int]) -> None:
     """Evidence stays. Only a claim or a graph that never became knowledge goes, with its last source."""
     tx = shelf.tx
     learned = knowledge.at(tx, positions)
+    facts.seal(shelf, [entry for entry in learned.values() if entry.kind == "fact"])
     ids = forgetting.prune(tx, [position for position in positions if position not in learned])
     supported = shelf.with_ids(one.record for one in evidence.from_sources(tx, ids) if one.kind != "competence")
     candidates = {id: entry for id, entry in supported.items() if entry.status == "candidate"}

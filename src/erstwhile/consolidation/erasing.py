@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 
-from erstwhile.consolidation import mining
+from erstwhile.consolidation import facts, mining
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import forgetting
+from erstwhile.log.forgetting import Erased
 from erstwhile.model.knowledge import Evidence, KnowledgeEntry
 from erstwhile.store import episodes, evidence, knowledge, tombstones
 from erstwhile.store.episodes import key_hash
 
 
-def forget_episodes(shelf: Shelf, positions: Sequence[int]) -> int:
+def forget_episodes(shelf: Shelf, positions: Sequence[int]) -> list[Erased]:
     erased = forgetting.forget(shelf.tx, positions)
     keys = {key_hash(one.scope, one.key) for one in erased if one.key}
     _withdraw(shelf, evidence.from_sources(shelf.tx, [one.id for one in erased]), keys)
-    return len(erased)
+    return erased
 
 
 def forget_pruned(shelf: Shelf, id: str, scope: str | None) -> bool:
@@ -40,6 +41,7 @@ def _withdraw(shelf: Shelf, direct: list[Evidence], witnesses: set[str]) -> None
 def forget_knowledge(shelf: Shelf, entries: Sequence[KnowledgeEntry]) -> None:
     """Its episodes stay. A value that a forgotten fact had superseded holds again."""
     shelf.erase(shelf.take(entries), for_good=True)
+    mining.refresh(shelf, shelf.with_ids(facts.replaced(entries)).values())
     mining.refresh(
         shelf, shelf.take(knowledge.of_topics(shelf.tx, {entry.topic for entry in entries if entry.exclusive}))
     )

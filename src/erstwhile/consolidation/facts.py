@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
 
 from erstwhile.consolidation.timelines import Mark, Timeline, timeline
-from erstwhile.consolidation.witnessing import evidence_of
 from erstwhile.extraction.lexicon import GRAMMAR, NOUNS, VERB_FORMS
 from erstwhile.extraction.names import entity_key
 from erstwhile.knowledge.shelf import Shelf
+from erstwhile.knowledge.witnesses import evidence_of
 from erstwhile.model.episodes import Claim, LogEntry
 from erstwhile.model.knowledge import Evidence, FactBody, Founder, KnowledgeEntry
 from erstwhile.store import episodes, evidence, knowledge
@@ -16,6 +18,8 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
 
 _CONTESTANTS_SHOWN = 20
+_NEVER = (datetime.min.replace(tzinfo=UTC), 0)
+_SIGNED = re.compile(r"-[\d.,]+ ?\S*")
 _VERB_ENDING = re.compile(r"(?:[^sui]s|ed|en)$")
 
 
@@ -28,7 +32,8 @@ def predicate_key(predicate: str) -> str:
 
 
 def fact_id(scope: str | None, claim: Claim) -> str:
-    return f"fact_{digest(_topic(scope, claim), entity_key(claim.object.strip().rstrip('.') or claim.object))[:23]}"
+    value = claim.object.strip().rstrip(".") or claim.object
+    return f"fact_{digest(_topic(scope, claim), value if _SIGNED.fullmatch(value) else entity_key(value))[:23]}"
 
 
 def _topic(scope: str | None, claim: Claim) -> str:
@@ -48,7 +53,7 @@ def learn(shelf: Shelf, said: Sequence[tuple[LogEntry, list[Claim]]]) -> None:
     added: defaultdict[str, list[Evidence]] = defaultdict(list)
     for (id, _), (entry, claim) in found.items():
         if id not in facts:
-            keys = {"subject": subject_key(claim.subject), "predicate": predicate_key(claim.predicate)}
+            keys: dict[str, Any] = {"subject": subject_key(claim.subject), "predicate": predicate_key(claim.predicate)}
             facts[id] = shelf.new(id=id, kind="fact", scope=entry.scope, topic=_topic(entry.scope, claim), **keys)
         added[id].append(evidence_of(entry, "fact", id, claim.model_dump(exclude_none=True), bool(entry.claims)))
     witnessed = evidence.witnessed(tx, {one.witness for own in added.values() for one in own})
@@ -78,11 +83,28 @@ def _only_repeats(fact: KnowledgeEntry, added: list[Evidence]) -> bool:
 
 
 def refresh(shelf: Shelf, facts: Sequence[KnowledgeEntry]) -> None:
-    """Works facts and their rivals out again from all their evidence."""
+    """Works facts, their rivals and those that they replaced out again from all their evidence."""
+    facts = list((shelf.with_ids(replaced(facts)) | {fact.id: fact for fact in facts}).values())
     exclusive = knowledge.exclusive_topics(shelf.tx, {fact.topic for fact in facts})
     exclusive |= {fact.topic for fact in facts if fact.exclusive}
     groups = [shelf.of_topic(topic) for topic in sorted(exclusive)]
     _settle(shelf, [*groups, *([fact] for fact in facts if fact.topic not in exclusive)], {})
+
+
+def replaced(facts: Sequence[KnowledgeEntry]) -> list[str]:
+    return [fact.body["replaces"] for fact in facts if fact.body.get("replaces")]
+
+
+def seal(shelf: Shelf, fading: Sequence[KnowledgeEntry]) -> None:
+    """Keeps the periods that these facts closed from opening again once they are pruned."""
+    ids = {fact.id for fact in fading}
+    for fact in (
+        one for topic in {fact.topic for fact in fading} for one in shelf.of_topic(topic) if one.id not in ids
+    ):
+        body = FactBody.model_validate(fact.body)
+        closed = [((one.valid_to, 0), "") for one in body.periods if one.valid_to and one.superseded_by in ids]
+        ends = [(moment, "" if by in ids else by) for moment, by in body.ends]
+        fact.body = body.model_copy(update={"ends": [*ends, *closed]}).model_dump(mode="json")
 
 
 def _settle(shelf: Shelf, groups: list[list[KnowledgeEntry]], at_hand: dict[str, LogEntry]) -> None:
@@ -98,7 +120,7 @@ def _settle(shelf: Shelf, groups: list[list[KnowledgeEntry]], at_hand: dict[str,
             fact.exclusive = is_exclusive
             _found(shelf, fact, support[fact.id], at_hand)
         for rivals in [facts] if is_exclusive else [[fact] for fact in facts]:
-            line = timeline(mark for fact in rivals for mark in _marks(fact, support[fact.id]))
+            line = timeline(mark for fact in rivals for mark in _marks(shelf, fact, support[fact.id]))
             for fact in rivals:
                 _place(fact, line, support[fact.id])
 
@@ -127,10 +149,17 @@ def _found(shelf: Shelf, fact: KnowledgeEntry, support: list[Evidence], at_hand:
     fact.body = fact.body | spelling | {"founder": founder, "last": founder[1:3]}
 
 
-def _marks(fact: KnowledgeEntry, support: list[Evidence]) -> list[Mark]:
+def _marks(shelf: Shelf, fact: KnowledgeEntry, support: list[Evidence]) -> list[Mark]:
     """A retraction voids the claims that were made up to it; later ones count afresh."""
     claims = [Mark(one.at, one.turn, True, fact.id, one.witness, one.stated, one.source) for one in support]
-    ends = [Mark(*moment, False, fact.id, source=by) for moment, by in FactBody.model_validate(fact.body).ends]
+    revisions = FactBody.model_validate(fact.body).ends
+    successors = shelf.with_ids(by for _, by in revisions if by)
+    # A revision falls with the fact that it brought in.
+    ends = [
+        Mark(*moment, False, fact.id, source=by)
+        for moment, by in revisions
+        if not by or (by in successors and (successors[by].retracted or _NEVER) < moment)
+    ]
     return [mark for mark in [*claims, *ends] if not fact.retracted or mark[:2] > fact.retracted]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from erstwhile.experience.words import stem
+from erstwhile.knowledge.witnesses import newest_first
 from erstwhile.model.fields import Record
 from erstwhile.model.knowledge import Evidence, KnowledgeEntry, Trigger
 
@@ -58,8 +59,7 @@ def judge(entry: KnowledgeEntry, tally: Tally, is_proven: bool) -> None:
 
 def successes(runs: Iterable[Evidence]) -> list[Evidence]:
     """The latest of them, newest first."""
-    ordered = sorted(runs, key=lambda run: (run.at, run.turn, run.source), reverse=True)
-    return [run for run in ordered if run.detail["outcome"] == "success"][:SAMPLE]
+    return [run for run in newest_first(list(runs)) if run.detail["outcome"] == "success"][:SAMPLE]
 
 
 def triggers(cues: Sequence[list[str]]) -> list[Trigger]:

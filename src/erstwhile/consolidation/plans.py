@@ -7,11 +7,11 @@ from statistics import mean
 from typing import Any
 
 from erstwhile.consolidation import patterns
-from erstwhile.consolidation.competences import purpose
 from erstwhile.consolidation.patterns import SAMPLE, SUCCESSES_NEEDED, Tally
 from erstwhile.consolidation.shapes import Shape, ShapeNode
-from erstwhile.consolidation.witnessing import evidence_of
+from erstwhile.experience.words import purpose
 from erstwhile.knowledge.shelf import Shelf
+from erstwhile.knowledge.witnesses import evidence_of
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.fields import JsonObject
 from erstwhile.model.knowledge import Evidence, KnowledgeEntry, PlanGraph, PlanMetrics, PlanNode

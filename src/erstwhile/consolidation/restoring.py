@@ -14,11 +14,12 @@ from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log.forgetting import marks
 from erstwhile.model.episodes import Claim
 from erstwhile.model.knowledge import Evidence, FactBody, KnowledgeEntry, PlanGraph, Skill
+from erstwhile.model.lessons import Draft, LessonBody
 from erstwhile.model.transfer import EvidenceRecord, KnowledgeRecord
 from erstwhile.store import evidence, knowledge, strengths, tombstones
 
-_DETAILS: dict[str, type[BaseModel]] = {"fact": Claim, "competence": Sketch, "plan": Shape}
-_BODIES: dict[str, type[BaseModel]] = {"fact": FactBody, "competence": Skill, "plan": PlanGraph}
+_DETAILS: dict[str, type[BaseModel]] = {"fact": Claim, "competence": Sketch, "plan": Shape, "lesson": Draft}
+_BODIES: dict[str, type[BaseModel]] = {"fact": FactBody, "competence": Skill, "plan": PlanGraph, "lesson": LessonBody}
 _RULINGS = ("created_at", "pinned", "helpful", "harmful", "wording", "retracted", "contested", "audit")
 
 

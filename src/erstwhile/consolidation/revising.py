@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from erstwhile.consolidation import facts, mining
+from erstwhile.consolidation import facts
 from erstwhile.errors import ConflictError, InvalidError
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import writing
 from erstwhile.model.episodes import Claim, NewEpisode
 from erstwhile.model.knowledge import FactBody, KnowledgeEntry, Moment
-from erstwhile.store import episodes
+from erstwhile.store import episodes, strengths
 
 Action = Literal["supersede", "contest", "retract", "restore", "reword"]
 
@@ -58,12 +58,12 @@ def supersede(shelf: Shelf, old: KnowledgeEntry, value: str, actor: str, reason:
     ends = [*body.ends, ((entry.timestamp, entry.position), new_id)]
     old.body = body.model_copy(update={"ends": ends}).model_dump(mode="json")
     shelf.note(old, "supersede", f"{reason} Its place is taken by {new_id}.".strip(), actor)
-    facts.refresh(shelf, [old])
-    mining.learn(shelf, [mining.read(entry, None)])
+    facts.learn(shelf, [(entry, [claim])])
     new = shelf.with_ids([new_id])[new_id]
     new.body = new.body | {"replaces": old.id}
     facts.refresh(shelf, [new])
     shelf.save()
+    strengths.change(shelf.tx, [entry.position], consolidated=True)
     return new_id
 
 

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,6 +14,7 @@ from erstwhile.knowledge.shelf import Shelf
 from erstwhile.model.learning import Consolidated
 from erstwhile.model.salience import Retention
 from erstwhile.store import Store, Transaction, episodes, extractions, knowledge, schedules, strengths
+from erstwhile.store.base import batches
 
 _EPISODES_A_STEP = 200
 _CHARACTERS_A_STEP = 1_000_000
@@ -79,7 +80,8 @@ class Run:
         readings = self._read(through, _DRY_RUN_EPISODES, 10 * _CHARACTERS_A_STEP)
         if readings:
             with suppress(_UndoneError), self.store.write(self.workspace) as tx:
-                self._learn(tx, readings)
+                for some in batches(readings, _EPISODES_A_STEP):
+                    self._learn(tx, some)
                 raise _UndoneError
         partly = f"What would be learned was counted on the first {len(readings):,} of {unread:,} new episodes."
         summary = self._summary(["A dry run: nothing was changed.", *[partly] * (len(readings) < unread)])
@@ -128,7 +130,7 @@ class Run:
             found = extractions.at(tx, list(entries))
         return [mining.read(entry, found.get(position)) for position, entry in sorted(entries.items())]
 
-    def _learn(self, tx: Transaction, readings: list[mining.Reading]) -> None:
+    def _learn(self, tx: Transaction, readings: Sequence[mining.Reading]) -> None:
         shelf = Shelf(tx, self.now)
         mining.learn(shelf, readings)
         self._counts.update(entry.kind for entry in shelf.promoted)

@@ -11,6 +11,7 @@ from erstwhile.model.fields import JsonObject, Record
 from erstwhile.model.traces import Call, Edge, Outcome, Trace
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.hashing import digest
+from erstwhile.text.terms import STOP_WORDS
 
 _FEWEST_NODES = 2
 _MOST_NODES = 40
@@ -142,7 +143,12 @@ def _options(calls: list[Call], said: str) -> JsonObject:
         if not is_personal(name)
         and (
             isinstance(value, bool)
-            or (isinstance(value, str) and value.islower() and _OPTION.fullmatch(value) and value not in said)
+            or (
+                isinstance(value, str)
+                and value.islower()
+                and _OPTION.fullmatch(value)
+                and not any(word in said for word in value.split() if word not in STOP_WORDS)
+            )
         )
     }
 

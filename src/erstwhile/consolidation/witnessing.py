@@ -1,15 +1,12 @@
-"""Which of an episode's claims count as evidence, and the evidence that an episode gives."""
+"""Which of an episode's claims count as evidence."""
 
 import re
-from typing import Any
 
 from erstwhile.extraction import rules
 from erstwhile.extraction.names import claim_key
-from erstwhile.model.episodes import Claim, KnowledgeKind, LogEntry
+from erstwhile.model.episodes import Claim, LogEntry
 from erstwhile.model.extraction import Extraction
-from erstwhile.model.knowledge import Evidence
 from erstwhile.model.traces import is_trace
-from erstwhile.store.episodes import key_hash
 
 _NEVER_A_WITNESS = ("system", "developer", "tool")
 # What a program put into a conversation: our own hits, blocks of context, and the turns of a system or a model.
@@ -22,26 +19,6 @@ _ECHO = re.compile(
     r".*(?:\n(?!\W{0,4}(?:user|human)\W|[ \t]*$).*)*",
     re.IGNORECASE | re.MULTILINE,
 )
-
-
-def witness(entry: LogEntry) -> str:
-    return key_hash(entry.scope, entry.key) if entry.key else entry.identity or entry.id
-
-
-def evidence_of(
-    entry: LogEntry, kind: KnowledgeKind, record: str, detail: dict[str, Any], stated: bool = False
-) -> Evidence:
-    turn = entry.position if entry.timestamp == entry.recorded_at else 0
-    return Evidence(
-        record=record,
-        source=entry.id,
-        kind=kind,
-        witness=witness(entry),
-        at=entry.timestamp,
-        turn=turn,
-        stated=stated,
-        detail=detail,
-    )
 
 
 def claims_of(entry: LogEntry, found: Extraction | None) -> list[Claim]:

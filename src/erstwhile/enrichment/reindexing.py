@@ -23,7 +23,7 @@ def begin(tx: Transaction, model: EmbeddingModel | None) -> None:
     # The jobs go in with the switch, so that a reindex that is killed still ends with every vector in place.
     passages.switch_model(tx, model.name if model else None, model.dimensions if model else None)
     positions = episodes.current_positions(tx)
-    jobs.remove(tx, positions)
+    jobs.remove(tx, positions, jobs.INDEXING)
     jobs.add(tx, positions)
     learned = knowledge.standing_positions(tx)
     jobs.remove(tx, learned)

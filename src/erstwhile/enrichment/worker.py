@@ -45,14 +45,15 @@ class Worker:
         self._gate = threading.Condition()
         self._in_store = 0
 
-    def step(self, workspace: str, job: Job, through: int | None = None) -> bool:
-        """Does one batch of jobs. False if none was due."""
+    def step(self, workspace: str, job: Job, through: int | None = None, *, only: bool = False) -> bool:
+        """Does one batch of jobs; with `only`, just the one at `through`. False if none was due."""
+        after = through - 1 if only and through else 0
         with self.open(), self._store.read(workspace) as tx:
-            if not jobs.due(tx, job.kind, 1, through) or job.obstacle(tx):
+            if not jobs.due(tx, job.kind, 1, through, after) or job.obstacle(tx):
                 return False
         holder = secrets.token_hex(8)
         with self.open(), self._store.write(workspace) as tx:
-            positions = jobs.due(tx, job.kind, job.batch_size, through)
+            positions = jobs.due(tx, job.kind, job.batch_size, through, after)
             jobs.lease(tx, job.kind, positions, holder, job.lease_seconds)
             self._leases[holder] = (workspace, job.kind, positions)
         try:
@@ -104,6 +105,13 @@ class Worker:
                 settled &= self._drain(workspace, job, through, deadline)
             except UnavailableError as error:
                 notices.append(f"Enrichment is on hold and will catch up later: {error}")
+        with self.open(), self._store.read(workspace) as tx:
+            end = tx.state.last_position
+        if settled and end > through and any(job.kind == "reflect" for job in self.kinds):
+            # The lessons that a model has just written are part of the work.
+            for job in (job for job in self.kinds if job.kind == "embed"):
+                with suppress(UnavailableError):
+                    settled = self._drain(workspace, job, end, deadline)
         with self.open(), self._store.read(workspace) as tx:
             left = self.backlog(tx)
         notices += left.notices

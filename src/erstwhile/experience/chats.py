@@ -1,6 +1,7 @@
 """The tool calls in a conversation, in OpenAI's or Anthropic's format."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,8 @@ from erstwhile.text.times import parse_time
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 # The items of OpenAI's Responses API that stand beside its messages.
 _ITEMS = ("function_call", "function_call_output", "reasoning")
+# What a host adds to a turn is a system prompt by another name.
+_INJECTED = re.compile(r"<(system-reminder|erstwhile-memory)>.*?(?:</\1>|\Z)", re.DOTALL)
 
 
 class Chat:
@@ -57,7 +60,7 @@ class Chat:
         for block in blocks:
             if block.get("type") == "tool_result":
                 self._answer(block.get("tool_use_id"), block.get("content"), block, at)
-        if role in ("user", "assistant") and (text := _text(message.get("content")).strip()):
+        if role in ("user", "assistant") and (text := _INJECTED.sub("", _text(message.get("content"))).strip()):
             self.dialogue.append(Turn(role=role, text=text, after=len(self.calls)))
             self._was_answered |= role == "user"
         for block in blocks:
@@ -98,13 +101,19 @@ class Chat:
         waiting.remove(index)
         call = self.calls[index]
         result = _text(content) if any("type" in block for block in _objects(content)) and _text(content) else content
-        error = failure_of(result, "error" if fields.get("is_error") or fields.get("status") == "error" else None)
+        error = failure_of(result, _status(fields))
         took = fields.get("duration_ms")
         if not (type(took) in (int, float) and 0 <= float(took or 0) <= 1e12):
             took = max((at - call.timestamp).total_seconds() * 1000, 0) if at and call.timestamp else None
         self.calls[index] = call.model_copy(
             update={"result": result, "failed": error is not None, "error": error, "duration_ms": took}
         )
+
+
+def _status(fields: JsonObject) -> str | None:
+    if isinstance(fields.get("is_error"), bool):
+        return "error" if fields["is_error"] else "success"
+    return "error" if fields.get("status") == "error" else None
 
 
 def _objects(content: Any) -> Iterator[JsonObject]:

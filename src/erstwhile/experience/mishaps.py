@@ -35,6 +35,7 @@ class Mishap:
     kind: str
     # The later call that worked, and how it came about.
     recovery: Call | None
+    between: list[Call]
     remedy: Remedy | None
 
 
@@ -49,7 +50,7 @@ def mishaps(trace: Trace) -> Iterator[Mishap]:
         recovery = next((one for one in worked if one.tool == call.tool), None)
         if recovery is None and trace.outcome != "failure":
             recovery = next((one for one in worked[:3] if _stands_in(one, call)), None)
-        remedy = None
+        remedy, between = None, []
         if recovery:
             is_retry = recovery.tool == call.tool
             between = worked[: next(place for place, one in enumerate(worked) if one is recovery)]
@@ -58,7 +59,7 @@ def mishaps(trace: Trace) -> Iterator[Mishap]:
                 called_first=tuple(dict.fromkeys(one.tool for one in between))[-3:],
                 instead=None if is_retry else recovery.tool,
             )
-        yield Mishap(call, error_kind(call.error or "error", call.args), recovery, remedy)
+        yield Mishap(call, error_kind(call.error or "error", call.args), recovery, between, remedy)
 
 
 def _stands_in(other: Call, failed: Call) -> bool:

@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
+import regex
+
 from erstwhile.errors import InvalidError, quoted, suggestion
-from erstwhile.experience.words import values_in
+from erstwhile.experience.words import ERROR_WORDS, values_in
 from erstwhile.model.fields import from_json_text
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.terms import index_terms
@@ -15,7 +17,7 @@ _WORKED = ("success", "ok", "succeeded", "successful", "completed", "done", "pas
 _FAILED = ("error", "failed", "failure", "fail", "denied", "timeout", "exception", "rejected", "cancelled")
 _UNDECIDED = ("unknown", "partial", "pending", "running", "skipped")
 _READS_AS_ERROR = re.compile(
-    r"\s*(?:<(?:tool_use_)?error>|(?:error|fatal|exception|failed)\b(?! count| rate|s?: (?:0|none)\b)"
+    r"\s*(?:<(?:tool_use_)?error>|(?:error|fatal|exception|failed)\b(?! count| rate| handl|s?: (?:0|none)\b)"
     r"|traceback \(most recent|[\w.]{1,80}(?:error|exception):)",
     re.IGNORECASE,
 )
@@ -24,6 +26,7 @@ _VARIABLE = re.compile(
     r"""(?<!\w)(?:'[^']{0,200}'|"[^"]{0,200}"|`[^`]{0,200}`)|[#$~.]*[\w@/\\]+(?:[.:/\\@+=-]+\w+)*""", re.UNICODE
 )
 _IS_VARIABLE = re.compile(r"""^['"`]|[\d@/\\]""")
+_CAPITALISED = regex.compile(r"\b\p{Lu}\p{Ll}+(?: \p{Lu}\p{Ll}+)*\b(?!-)")
 _STATUS_CODE = re.compile(r"(?i)(?:^|http |status |code |error )$")
 _LONGEST_MESSAGE = 300
 
@@ -50,6 +53,9 @@ def _error_in(result: Any) -> str | None:
     is_refusal = (
         result.get("ok") is False or result.get("success") is False or result.get("status") in ("error", "denied")
     )
+    is_refusal |= any(
+        type(result.get(name)) is int and result[name] != 0 for name in ("exit_code", "exitCode", "returncode")
+    )
     if not (result.get("error") or is_refusal or result.get("isError") is True):
         return None
     inner = result["error"] if isinstance(result.get("error"), dict) else result
@@ -68,7 +74,7 @@ def _gist(message: str) -> str:
 
 
 def error_kind(message: str, args: Any = None) -> str:
-    """An error's message without what belongs to one run: its arguments, numbers, paths and quoted text."""
+    """An error's message without what belongs to one run: its arguments, numbers, names, paths and quotes."""
     given = {value for _, value in values_in(args) if 1 < len(value) <= _LONGEST_MESSAGE and value in message}
     for value in sorted(given, key=lambda value: (-len(value), value)):
         message = re.sub(rf"(?<![\w<-]){re.escape(value)}(?![\w>-])", VALUE, message)
@@ -77,7 +83,15 @@ def error_kind(message: str, args: Any = None) -> str:
         is_code = re.fullmatch(r"[45]\d\d", token[0]) and _STATUS_CODE.search(token.string[: token.start()])
         return VALUE if _IS_VARIABLE.search(token[0]) and not is_code else token[0]
 
-    return " ".join(_VARIABLE.sub(general, message).split())
+    def nameless(run: regex.Match[str]) -> str:
+        words = run[0].split()
+        odd = [word.lower() not in ERROR_WORDS for word in words]
+        # A sentence's first word has its capital anyway, unless a surname follows.
+        odd[0] &= run.string[: run.start()].rstrip()[-1:] not in ("", ".", ":", "!", "?") or odd[1:2] == [True]
+        return " ".join(VALUE if is_odd else word for word, is_odd in zip(words, odd, strict=True))
+
+    plain = _CAPITALISED.sub(nameless, _VARIABLE.sub(general, message))
+    return re.sub(rf"{VALUE}(?: {VALUE})+", VALUE, " ".join(plain.split()))
 
 
 def kind_key(kind: str) -> str:

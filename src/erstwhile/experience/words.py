@@ -1,6 +1,7 @@
 """Telling the words that recur across runs from the values that belong to one."""
 
 import re
+from collections.abc import Sequence
 from importlib.resources import files
 from itertools import islice
 from typing import Any
@@ -14,6 +15,7 @@ def _listed(name: str) -> frozenset[str]:
 
 
 _LOOKING, _ACTING, _FILLER = _listed("looking"), _listed("acting"), _listed("filler")
+ERROR_WORDS = _listed("errors") | STOP_WORDS
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")
 _PERSONAL = re.compile(
     r"(?:id|ids|uuid|name|user|username|login|owner|author|customer|client|account|tenant|email|mail|phone|address"
@@ -62,3 +64,14 @@ def cues(text: str, private: frozenset[str] = frozenset()) -> list[str]:
 
 def stem(word: str) -> str:
     return next(iter(index_terms(word)), word)
+
+
+def purpose(tools: Sequence[str]) -> str:
+    """A name for a pattern: what it changes, or else what it looks up last."""
+    acting = list(dict.fromkeys(tool for tool in tools if not only_looks(tool))) or tools[-1:]
+    more = f" and {len(acting) - 4} more" if len(acting) > 4 else ""
+    return (", ".join(map(in_words, acting[:4])) + more).capitalize()
+
+
+def in_words(tool: str) -> str:
+    return " ".join(name_parts(tool)) or tool

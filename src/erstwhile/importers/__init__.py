@@ -70,13 +70,15 @@ class Importer:
 
     def _add_item(self, item: Item, defaults: dict[str, Any]) -> None:
         try:
-            episode = parse_arguments(NewEpisode, defaults | _valid_unicode(item.fields), self._limits)
+            fields = defaults | _valid_unicode(item.fields)
+            event = {name: fields.pop(name) for name in ("event_type", "payload") if name in fields}
+            episode = parse_arguments(NewEpisode, fields, self._limits)
             episode.check_size(self._limits)
         except (InvalidError, TooLargeError, RecursionError) as error:
             reason = "nested too deeply" if isinstance(error, RecursionError) else str(error)
             self._skipped.append(Skipped(place=_valid_unicode(item.place), reason=reason))
             return
-        record = episode.model_dump(mode="json", exclude_defaults=True)
+        record = episode.model_dump(mode="json", exclude_defaults=True) | event
         record |= {name: mask_json(record[name]) for name in ("content", "metadata", "claims") if name in record}
         record |= {"record": "item", "identity": digest(episode.scope, *item.identity), "snapshot": item.snapshot}
         self._add(record, byte_size(compact_json(record)))

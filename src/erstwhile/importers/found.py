@@ -9,7 +9,7 @@ from erstwhile.model.transfer import Skipped
 
 @dataclass(frozen=True)
 class Item:
-    """A would-be episode, not yet checked or masked."""
+    """A would-be episode, not yet checked or masked. The payload of a trace or a learn is both already."""
 
     place: str
     fields: dict[str, Any]

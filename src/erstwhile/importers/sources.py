@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from erstwhile.errors import ErstwhileError, InvalidError, quoted, suggestion
-from erstwhile.importers import documents, git, json_lines
+from erstwhile.importers import documents, git, json_lines, task_data
 from erstwhile.importers.found import Found
 from erstwhile.model.transfer import Skipped
 from erstwhile.model.validation import Limits
 
-FORMATS = ("git", "text", "jsonl")
+FORMATS = ("git", "text", "jsonl", "task-data")
 
 _NOT_OURS = frozenset({"node_modules", "__pycache__", "site-packages"})
 _KINDS = "Markdown, text or JSON Lines"
@@ -32,7 +32,7 @@ def open_source(path: Path, format: str | None, limits: Limits) -> Callable[[], 
     if not path.is_file():
         raise InvalidError(f"{path} is not a regular file; to read a pipe, give - as the path")
     try:
-        format = format or _by_suffix(path) or ("jsonl" if json_lines.looks_like(path, limits) else None)
+        format = format or _by_suffix(path) or _by_content(path, limits)
     except OSError as error:
         raise InvalidError(f"{path}: {_reason(error)}") from None
     if format is None and path.suffix:
@@ -45,13 +45,20 @@ def _by_suffix(path: Path) -> str | None:
     return "text" if suffix in documents.SUFFIXES else "jsonl" if suffix in json_lines.SUFFIXES else None
 
 
+def _by_content(path: Path, limits: Limits) -> str | None:
+    return "jsonl" if json_lines.looks_like(path, limits) else "task-data" if task_data.looks_like(path) else None
+
+
 def _reason(error: Exception) -> str:
     return (error.strerror if isinstance(error, OSError) else None) or str(error)
 
 
 def _file(path: Path, format: str, limits: Limits, shown: str | None = None) -> Found:
     try:
-        yield from json_lines.read(path, limits) if format == "jsonl" else documents.read(path, limits, shown)
+        if format == "text":
+            yield from documents.read(path, limits, shown)
+        else:
+            yield from (json_lines if format == "jsonl" else task_data).read(path, limits)
     except (ErstwhileError, OSError, ValueError) as error:
         if shown is None:
             kind = type(error) if isinstance(error, ErstwhileError) else InvalidError

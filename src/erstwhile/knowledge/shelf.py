@@ -21,7 +21,8 @@ class Shelf:
         self.now = now
         self.promoted: list[KnowledgeEntry] = []
         self.reinforced: list[KnowledgeEntry] = []
-        self.erased = 0
+        # How many stopped being knowledge, and how many rows went, those of candidates included.
+        self.erased = self.removed = 0
         self._entries: dict[str, KnowledgeEntry] = {}
         self._saved: dict[str, KnowledgeEntry] = {}
 
@@ -67,6 +68,8 @@ class Shelf:
         knowledge.remove(tx, positions)
         if for_good:
             tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, None)])
+        tx.state.last_lesson += any(entry.kind == "lesson" for entry in entries)
+        self.removed += len(entries)
         for entry in entries:
             self._entries.pop(entry.id, None)
             self.erased += self._saved.pop(entry.id, entry).status != "candidate"
@@ -80,6 +83,7 @@ class Shelf:
         knowledge.add(self.tx, [entry for before, entry in changed if before is None])
         knowledge.change(self.tx, [entry for before, entry in changed if before])
         self._keep_strengths(changed)
+        self.tx.state.last_lesson += any(entry.kind == "lesson" for _, entry in changed)
         moved = [(before, entry) for before, entry in changed if _indexed(before) != _indexed(entry)]
         stale, fresh = [one.position for one, _ in moved if one and one.stands], [one for _, one in moved if one.stands]
         indexing.unindex(self.tx, stale)
@@ -125,7 +129,7 @@ class Shelf:
 
 
 def _indexed(entry: KnowledgeEntry | None) -> object:
-    return (entry.text, entry.tags, entry.metadata, entry.author) if entry and entry.stands else None
+    return (entry.indexed_text, entry.tags, entry.metadata, entry.author) if entry and entry.stands else None
 
 
 def _reason(entry: KnowledgeEntry) -> str:

@@ -1,6 +1,7 @@
 """Knowledge as callers see it."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -21,6 +22,7 @@ from erstwhile.model.knowledge import (
     Revision,
     Source,
 )
+from erstwhile.model.lessons import Lesson
 from erstwhile.model.salience import Retention, pruned_at, salience
 from erstwhile.store import Transaction, episodes, evidence, knowledge, strengths
 
@@ -88,14 +90,12 @@ class Viewer:
         drawn = mermaid(PlanGraph.model_validate(entry.body))
         return Plan.model_validate(entry.body | self._common(entry) | {"mermaid": drawn})
 
+    def lesson(self, entry: KnowledgeEntry) -> Lesson:
+        return Lesson.model_validate(entry.body | self._common(entry))
+
     def any(self, entry: KnowledgeEntry) -> Knowledge:
-        return (
-            self.fact(entry)
-            if entry.kind == "fact"
-            else self.plan(entry)
-            if entry.kind == "plan"
-            else self.competence(entry)
-        )
+        view: Callable[[KnowledgeEntry], Knowledge] = getattr(self, entry.kind)
+        return view(entry)
 
     def detail(self, entry: KnowledgeEntry) -> EpisodeDetail:
         """In the shape of an episode, so that whatever recall finds, `get` can fetch."""

@@ -8,7 +8,8 @@ from erstwhile.log import indexing
 from erstwhile.model import conventions
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.filters import Selection
-from erstwhile.store import Transaction, episodes, passages, streams, strengths, tasks, tombstones
+from erstwhile.model.lessons import is_learn
+from erstwhile.store import Transaction, episodes, jobs, passages, streams, strengths, tasks, tombstones
 from erstwhile.store.base import batches
 from erstwhile.text import markers
 from erstwhile.text.hashing import digest
@@ -23,6 +24,7 @@ class Erased(NamedTuple):
     id: str
     scope: str | None
     key: str | None
+    was_learn: bool
 
 
 def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
@@ -36,7 +38,7 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
         for some in batches(episodes.with_older_versions(tx, positions), 200):
             entries = _remove(tx, some)
             tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, entry.identity)])
-            erased += [Erased(entry.id, entry.scope, entry.key) for entry in entries]
+            erased += [Erased(entry.id, entry.scope, entry.key, is_learn(entry)) for entry in entries]
         positions = _left_without_sources(tx, [one.id for one in erased[start:]])
     return erased
 
@@ -53,6 +55,7 @@ def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
     for stream, count in Counter(entry.stream for entry in entries).items():
         streams.count_events(tx, stream, -count, None)
     indexing.unindex(tx, positions)
+    jobs.remove(tx, positions, ["reflect"])
     tasks.remove(tx, positions)
     strengths.remove(tx, positions)
     episodes.remove(tx, positions)

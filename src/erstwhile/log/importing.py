@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 from erstwhile.errors import InvalidError, quoted
 from erstwhile.log import streams as named_streams
@@ -23,6 +24,8 @@ class Intake:
         self._include_forgotten = include_forgotten
         self._added: Counter[str] = Counter()
         self._unchanged = self._forgotten = 0
+        # The new items that are traces or learns, from which the caller draws lessons.
+        self.events: list[LogEntry] = []
 
     def take(self, records: Sequence[TransferRecord]) -> Imported:
         for record in records:
@@ -66,17 +69,20 @@ class Intake:
         held = episodes.identities(self._tx, [item.identity for item in items])
         buried = self._buried(marks(None, item.identity) for item in items)
         batch = Batch(self._tx, self._now, [(item.scope, item.key) for item in items])
+        with_events: list[str] = []
         for item in items:
             if item.identity in held and (not item.snapshot or self._is_current(item, batch)):
                 self._unchanged += 1
             elif buried.intersection(marks(None, item.identity)):
                 self._forgotten += 1
-            elif batch.remember(item, "imported", item.identity)[1]:
+            elif (written := batch.remember(item, "imported", item.identity, _event(item)))[1]:
+                with_events += [written[0]] if item.event_type else []
                 held.add(item.identity)
                 self._added[item.type] += 1
             else:
                 self._unchanged += 1
         batch.save()
+        self.events += sorted(episodes.with_ids(self._tx, with_events).values(), key=lambda entry: entry.position)
 
     def _is_current(self, item: ItemRecord, batch: Batch) -> bool:
         """Whether a file's text, which the log has seen before, is still current rather than changed back to."""
@@ -88,3 +94,7 @@ class Intake:
         if same and item.key:
             batch.move_key(same, item.key)
         return same is not None
+
+
+def _event(item: ItemRecord) -> tuple[str, Any] | None:
+    return (item.event_type, item.payload) if item.event_type else None

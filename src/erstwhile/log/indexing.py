@@ -7,6 +7,7 @@ from erstwhile.log import describing
 from erstwhile.log.conversations import Conversations
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.knowledge import FactBody, KnowledgeEntry
+from erstwhile.model.lessons import is_learn
 from erstwhile.store import Transaction, episodes, extractions, jobs, knowledge, passages
 from erstwhile.store.base import Passage
 from erstwhile.text.passages import split_passages
@@ -17,6 +18,8 @@ _LONGEST_TITLE = 200
 
 def index(tx: Transaction, entries: Sequence[LogEntry]) -> None:
     """Makes episodes findable by keyword now, and queues the rest of their enrichment."""
+    # A learn is found as the lesson that it became, which may since have been reworded or retracted.
+    entries = [entry for entry in entries if not is_learn(entry)]
     conversations = Conversations(tx)
     passages.add(tx, [conversations.place(entry, passage) for entry in entries for passage in _passages(tx, entry)])
     jobs.add(tx, [entry.position for entry in entries])
@@ -36,7 +39,12 @@ def indexed_at(tx: Transaction, positions: Iterable[int]) -> dict[int, LogEntry]
 
 def _as_episode(entry: KnowledgeEntry) -> LogEntry:
     periods = FactBody.model_validate(entry.body).periods if entry.kind == "fact" else []
-    own: dict[str, Any] = {"type": entry.kind, "content": entry.text, "stream": "", "recorded_at": entry.created_at}
+    own: dict[str, Any] = {
+        "type": entry.kind,
+        "content": entry.indexed_text,
+        "stream": "",
+        "recorded_at": entry.created_at,
+    }
     return LogEntry.model_construct(
         **entry.model_dump(include={"id", "position", "scope", "author", "tags", "metadata", "pinned"}) | own,
         timestamp=periods[-1].valid_from if periods else entry.created_at,
@@ -46,7 +54,7 @@ def _as_episode(entry: KnowledgeEntry) -> LogEntry:
 def unindex(tx: Transaction, positions: Sequence[int]) -> None:
     passages.remove(tx, positions)
     extractions.remove(tx, positions)
-    jobs.remove(tx, positions)
+    jobs.remove(tx, positions, jobs.INDEXING)
 
 
 def embedded_text(entry: LogEntry, passage: Passage) -> str:

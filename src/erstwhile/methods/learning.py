@@ -8,8 +8,8 @@ from erstwhile.consolidation.revising import Action
 from erstwhile.methods.base import Methods
 from erstwhile.model.episodes import EpisodeDetail, KnowledgeKind
 from erstwhile.model.keywords import TraceKeywords
-from erstwhile.model.knowledge import Competence, Fact, KnowledgePage, KnowledgeStatus, Plan, Source
-from erstwhile.model.learning import Consolidated, Suggestion
+from erstwhile.model.knowledge import Competence, Fact, KnowledgeStatus, Plan, Source
+from erstwhile.model.learning import Consolidated, KnowledgePage, Suggestion
 from erstwhile.model.traces import Outcome
 from erstwhile.tools import experience, inspecting, learning
 from erstwhile.tools.operation import In, Operation, Out

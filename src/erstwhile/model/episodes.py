@@ -10,7 +10,7 @@ from erstwhile.model.validation import Limits, byte_size
 from erstwhile.text.flatten import compact_json
 
 EpisodeType = Literal["message", "document", "code", "event", "decision", "task", "observation"]
-KnowledgeKind = Literal["fact", "competence", "plan"]
+KnowledgeKind = Literal["fact", "competence", "plan", "lesson"]
 KNOWLEDGE_KINDS: tuple[KnowledgeKind, ...] = get_args(KnowledgeKind)
 Origin = Literal["stated", "imported", "captured", "run"]
 
@@ -105,7 +105,7 @@ class Entity(Record):
 
 
 class EpisodeDetail(Episode):
-    """An episode, with what is known about it. A fact, competence or plan comes in this shape, with its own fields."""
+    """An episode, with what is known about it. Knowledge comes in this shape, with its own fields."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -130,5 +130,5 @@ class EpisodePage(Record):
 
 class Forgotten(Record):
     forgotten: int
-    knowledge: int = Field(0, description="Facts, competences and plans that went with them.")
+    knowledge: int = Field(0, description="Pieces of knowledge that went with them.")
     notices: list[str] = Field(default_factory=list)

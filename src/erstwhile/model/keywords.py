@@ -64,6 +64,26 @@ class TraceKeywords(TypedDict, total=False):
     request_id: str | None
 
 
+class ScopeKeyword(TypedDict, total=False):
+    scope: str
+
+
+class LessonKeywords(TypedDict, total=False):
+    section: str | None
+    when_to_use: str | None
+    title: str | None
+    description: str | None
+    query: str | None
+    label: str | None
+    tools_used: Sequence[str | Mapping[str, Any]] | None
+    key: str | None
+    author: str | None
+    tags: Sequence[str] | None
+    metadata: Mapping[str, Any] | None
+    scope: str | None
+    request_id: str | None
+
+
 class EventKeywords(_Narrowing, total=False):
     swarm_id: str | None
     event_type: str | None

@@ -61,6 +61,19 @@ class KnowledgeEntry(BaseModel):
         return self.wording or self.content
 
     @property
+    def indexed_text(self) -> str:
+        """A lesson is also found by its title, its occasion and the tasks that it came from."""
+        more = (
+            [self.body.get(name) for name in ("title", "when_to_use", "description", "error")]
+            if self.kind == "lesson"
+            else []
+        )
+        parts = [self.text, *more, *self.body.get("tasks", ())]
+        return "\n".join(
+            part for index, part in enumerate(parts) if part and (not index or part.rstrip("…") not in self.text)
+        )
+
+    @property
     def ruled_status(self) -> KnowledgeStatus:
         return "retracted" if self.retracted else "contested" if self.contested else "active"
 
@@ -214,12 +227,8 @@ class Plan(PlanGraph, Knowledge):
 
 class FactPage(Record):
     facts: list[Fact]
+    notices: list[str] = Field(default_factory=list)
     next_cursor: str | None = Field(alias="nextCursor")
-
-
-class KnowledgePage(FactPage):
-    competences: list[Competence]
-    plans: list[Plan]
 
 
 class Source(Record):

@@ -1,9 +1,10 @@
-"""What consolidation reports, and what experience suggests."""
+"""What consolidation reports, what it has made, and what experience suggests."""
 
 from pydantic import Field
 
 from erstwhile.model.fields import Record
-from erstwhile.model.knowledge import Competence, Plan
+from erstwhile.model.knowledge import Competence, FactPage, Plan
+from erstwhile.model.lessons import Lesson
 
 
 class Consolidated(Record):
@@ -15,6 +16,12 @@ class Consolidated(Record):
     pruned: int = 0
     would_prune: list[str] = Field(default_factory=list, description="In a dry run, the first of the ids.")
     notices: list[str] = Field(default_factory=list)
+
+
+class KnowledgePage(FactPage):
+    competences: list[Competence]
+    plans: list[Plan]
+    lessons: list[Lesson]
 
 
 class NextTool(Record):

@@ -112,6 +112,8 @@ class ItemRecord(NewEpisode):
 
     record: Literal["item"]
     identity: Name = Field(description="The same for this item whenever and wherever it is read.")
+    event_type: Name | None = Field(None, description="With payload, for a trace or a learn.")
+    payload: Any = None
     snapshot: bool = Field(False, description="The source shows a current state, which may return to an earlier one.")
 
 
@@ -126,7 +128,7 @@ class ExportPage(Record):
 
 class Imported(Record):
     added: dict[str, int] = Field(description="New episodes by type.")
-    knowledge: int = Field(0, description="New facts, competences and plans.")
+    knowledge: int = Field(0, description="New pieces of knowledge.")
     unchanged: int = Field(description="Episodes that the workspace already held.")
     forgotten: int = Field(description="Episodes left out because they were forgotten here.")
 

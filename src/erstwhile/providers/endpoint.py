@@ -62,6 +62,18 @@ class Endpoint:
                 time.sleep(wait)
         raise UnavailableError(f"{mask(url)} {problem}")
 
+    def reach(self, path: str) -> None:
+        """Raises unless the server answers. Not all have this path, so only a fault or a refused key counts."""
+        import httpx2
+
+        url = f"{self._base_url}/{path}"
+        try:
+            status = self._connect().get(url).status_code
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise UnavailableError(f"{mask(url)} can't be reached ({type(error).__name__})") from None
+        if status in (401, *_PASSING):
+            raise UnavailableError(f"{mask(url)} answered {status}")
+
     def _without_key(self, text: str) -> str:
         return mask(text.replace(self._key, "[masked]") if self._key else text)
 

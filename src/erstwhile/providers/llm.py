@@ -4,13 +4,14 @@ import json
 import re
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from erstwhile.config import LlmConfig
-from erstwhile.errors import InvalidError
+from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.model.chat import ChatModel, ChatReply, Usage
 from erstwhile.providers.endpoint import Endpoint
 
@@ -24,6 +25,9 @@ class RemoteChatModel:
     def __init__(self, config: LlmConfig) -> None:
         self._endpoint = Endpoint(config.base_url, config.api_key, config.timeout)
         self._model = config.model
+
+    def check(self) -> None:
+        self._endpoint.reach("models")
 
     def chat(self, messages: Messages, /, **options: Any) -> ChatReply:
         reply = self._endpoint.post("chat/completions", {"model": self._model, "messages": list(messages), **options})
@@ -48,12 +52,29 @@ class Llm:
         self._lock = threading.Lock()
         self._takes_schemas = True
         self.usage = Usage()
+        self.is_down = False
 
     def chat(self, messages: Messages, /, **options: Any) -> ChatReply:
-        reply = self._model.chat(messages, **options)
+        try:
+            reply = self._model.chat(messages, **options)
+        except UnavailableError:
+            self.is_down = True
+            raise
         with self._lock:
             self.usage += reply.usage
+            self.is_down = False
         return reply
+
+    def check(self) -> None:
+        """Raises if an endpoint can't be used now. It costs a token only when it hasn't been seen to work."""
+        if not isinstance(self._model, RemoteChatModel):
+            return
+        if self.usage.requests and not self.is_down:
+            self._model.check()
+            return
+        # A refusal of so odd a request still shows that the model is there.
+        with suppress(InvalidError):
+            self.chat([{"role": "user", "content": "Say OK."}], max_tokens=1)
 
     def structured(self, messages: Messages, shape: type[Shape]) -> Shape:
         """The reply as a `shape`. The prompt must describe it too, because not every server enforces a schema."""

@@ -109,7 +109,12 @@ def _with_provenance(tx: Transaction, hits: list[Hit]) -> list[Hit]:
     learned = knowledge.with_ids(tx, [hit.id for hit in hits if hit.type in KNOWLEDGE_KINDS])
     fields = {
         id: entry.model_dump(include={"status", "confidence", "support"})
-        | {"synthetic": True, "sources": list(evidence.sources(tx, id, SOURCES_SHOWN))}
+        | {
+            "content": entry.text,
+            "excerpt": False,
+            "synthetic": True,
+            "sources": list(evidence.sources(tx, id, SOURCES_SHOWN)),
+        }
         for id, entry in learned.items()
     }
     return [hit.model_copy(update=fields[hit.id]) if hit.id in fields else hit for hit in hits]

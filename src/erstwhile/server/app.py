@@ -54,7 +54,13 @@ def create_app(service: Service) -> FastAPI:
     @app.get("/v1/tools")
     def listing(request: Request) -> Response:
         key = Visit.of(request.scope).key
-        return JSONResponse({"tools": [tool for tool in tools.catalogue() if key and key.permits(tool["permission"])]})
+        return JSONResponse(
+            {
+                "tools": [
+                    tool for tool in tools.catalogue(service.local.config) if key and key.permits(tool["permission"])
+                ]
+            }
+        )
 
     @app.get("/v1/events")
     async def events(request: Request) -> Response:
@@ -101,7 +107,10 @@ def _json(body: bytes) -> object:
 
 
 def _mcp_sessions(service: Service) -> StreamableHTTPSessionManager:
-    offered = tools.chosen(service.local.config.serving.mcp_tools or tools.AGENT_GROUPS)
+    config = service.local.config
+    offered = [
+        one for one in tools.chosen(config.serving.mcp_tools or tools.AGENT_GROUPS) if tools.is_offered(one, config)
+    ]
 
     def visit(context: Context) -> Visit:
         assert context.request is not None
@@ -118,5 +127,5 @@ def _mcp_sessions(service: Service) -> StreamableHTTPSessionManager:
         offered, call, lambda context, needed: bool((key := visit(context).key) and key.permits(needed))
     )
     # Without sessions, any server behind a load balancer can take any request.
-    limit = service.local.config.limits.request_bytes
+    limit = config.limits.request_bytes
     return StreamableHTTPSessionManager(server, json_response=True, stateless=True, max_request_body_size=limit)

@@ -47,8 +47,10 @@ class WorkspaceState:
     # Rises when all vectors are dropped; `last_change` rises whenever some are added or removed.
     generation: int = 0
     last_change: int = 0
-    # Rises whenever the sketch of a trace is added or removed.
+    # These rise whenever the sketch of a trace is added or removed, a lesson changes, and a call joins the outbox.
     last_sketch: int = 0
+    last_lesson: int = 0
+    last_sent: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,9 +13,10 @@ from erstwhile.model.status import FailedJob
 from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
 from erstwhile.store.schema import episodes, jobs
 
-Kind = Literal["extract", "embed", "interpret"]
+Kind = Literal["extract", "embed", "interpret", "reflect"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-# A worker that has a language model queues the third.
+INDEXING: tuple[Kind, ...] = ("extract", "embed", "interpret")
+# A worker that has a language model queues the others.
 _OF_EVERY_EPISODE: tuple[Kind, ...] = ("extract", "embed")
 
 LEASE_SECONDS = 20.0
@@ -46,12 +47,22 @@ def remove(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = KI
             tx.run(delete(jobs).where(*_these(kind, some)))
 
 
-def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None) -> list[int]:
+def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None, after: int = 0) -> list[int]:
     """Jobs that may be started: new, ready for a retry, or held by a worker whose lease ran out."""
-    statement = select(_c.position).where(_OWN, _c.kind == kind, _c.due <= _from_now())
+    statement = select(_c.position).where(_OWN, _c.kind == kind, _c.due <= _from_now(), _c.position > after)
     if through is not None:
         statement = statement.where(_c.position <= through)
     return list(tx.run(statement.order_by(_c.position).limit(limit)).scalars())
+
+
+def positions(tx: Transaction, kind: Kind) -> set[int]:
+    return set(tx.run(select(_c.position).where(_OWN, _c.kind == kind)).scalars())
+
+
+def state(tx: Transaction, kind: Kind, position: int) -> tuple[bool, str | None]:
+    """Whether a job is still to be done, and the error of its last attempt."""
+    row = tx.run(select(_c.error).where(*_these(kind, [position]))).first()
+    return row is not None, row[0] if row else None
 
 
 def among(tx: Transaction, kind: Kind, positions: Sequence[int]) -> set[int]:

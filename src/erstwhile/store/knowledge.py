@@ -1,9 +1,9 @@
-"""The rows of facts, competences and plans."""
+"""The rows of facts, competences, plans and lessons."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, false, func, insert, or_, select, true, update
+from sqlalchemy import ColumnElement, Executable, bindparam, delete, false, func, insert, or_, select, true, update
 
 from erstwhile.model.episodes import KnowledgeKind
 from erstwhile.model.knowledge import KnowledgeEntry
@@ -68,6 +68,23 @@ def at(tx: Transaction, positions: Iterable[int]) -> dict[int, KnowledgeEntry]:
     return {entry.position: entry for entry in _lookup(tx, _AT, positions)}
 
 
+def with_id_starting(tx: Transaction, start: str) -> list[KnowledgeEntry]:
+    # Ids end in hexadecimal digits, which sort before "g" in every collation.
+    return [
+        one for one in _entries(tx.run(_ALL.where(_c.id >= start, _c.id < f"{start}g"))) if one.id.startswith(start)
+    ]
+
+
+def about(tx: Transaction, subjects: Iterable[str], scope: str | None, limit: int) -> list[KnowledgeEntry]:
+    """The best supported of those that stand."""
+    statement = _ALL.where(_c.subject.is_not(None), _c.subject.in_(list(subjects)), _STANDING, *_visible(scope))
+    return _entries(tx.run(statement.order_by(_c.support.desc(), _c.position).limit(limit)))
+
+
+def _visible(scope: str | None) -> list[ColumnElement[bool]]:
+    return [or_(_c.scope == scope, _c.scope.is_(None))] if scope is not None else []
+
+
 def of_topics(tx: Transaction, topics: Iterable[str]) -> list[KnowledgeEntry]:
     return _lookup(tx, _OF_TOPICS, topics)
 
@@ -113,7 +130,6 @@ def page(
     """Records in the order of their first support. A scope sees its own and the unscoped."""
     where = [column.in_(wanted) for column, wanted in ((_c.kind, kinds), (_c.status, statuses)) if wanted]
     equal = [column == wanted for column, wanted in ((_c.subject, subject), (_c.predicate, predicate)) if wanted]
-    visible = [or_(_c.scope == scope, _c.scope.is_(None))] if scope is not None else []
     return _entries(
-        tx.run(_ALL.where(*where, *equal, *visible, _c.position > after).order_by(_c.position).limit(limit))
+        tx.run(_ALL.where(*where, *equal, *_visible(scope), _c.position > after).order_by(_c.position).limit(limit))
     )

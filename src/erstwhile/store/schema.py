@@ -34,6 +34,8 @@ workspaces = Table(
     Column("generation", Integer, nullable=False),
     Column("last_change", BigInteger, nullable=False),
     Column("last_sketch", BigInteger, nullable=False, server_default="0"),
+    Column("last_lesson", BigInteger, nullable=False, server_default="0"),
+    Column("last_sent", BigInteger, nullable=False, server_default="0"),
     PrimaryKeyConstraint("workspace"),
 )
 
@@ -270,6 +272,16 @@ schedules = Table(
     Column("holder", Text),
     Column("held_until", BigInteger, nullable=False),
     PrimaryKeyConstraint("workspace"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("arguments", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "number"),
 )
 
 jobs = Table(

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
+from erstwhile.config import Config
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
-from erstwhile.tools import connections, episodic, experience, inspecting, learning, maintenance, memory
+from erstwhile.tools import connections, episodic, experience, inspecting, learning, maintenance, memory, task_memory
 from erstwhile.tools.operation import Operation
 
 _MODULES = {
     "memory": [memory, connections, learning],
     "episodic": [episodic],
-    "experience": [experience],
+    "experience": [task_memory, experience],
     "maintenance": [maintenance, inspecting],
 }
 GROUPS: dict[str, list[Operation[Any, Any]]] = {
@@ -21,6 +22,10 @@ OPERATIONS = {operation.name: operation for group in GROUPS.values() for operati
 
 # What a model is offered unless someone chooses otherwise.
 AGENT_GROUPS = ("memory", "episodic", "experience")
+
+
+def is_offered(operation: Operation[Any, Any], config: Config) -> bool:
+    return config.task_memory.enabled or operation.handler.__module__ != task_memory.__name__
 
 
 def find(name: str) -> Operation[Any, Any]:
@@ -40,10 +45,11 @@ def chosen(names: Iterable[str]) -> list[Operation[Any, Any]]:
     return list(found.values())
 
 
-def catalogue() -> list[dict[str, Any]]:
+def catalogue(config: Config | None = None) -> list[dict[str, Any]]:
     return [
         {"name": one.name, "group": group, "permission": one.permission, "description": one.description}
         | {"inputSchema": one.input_schema(), "outputSchema": one.output_schema()}
         for group, operations in GROUPS.items()
         for one in operations
+        if config is None or is_offered(one, config)
     ]

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
+from erstwhile.errors import NotFoundError, quoted
 from erstwhile.experience import traces
-from erstwhile.knowledge import using
+from erstwhile.knowledge import using, views
 from erstwhile.knowledge.shelf import Shelf
+from erstwhile.lessons import crediting, sharing
 from erstwhile.log.writing import Batch
 from erstwhile.model.episodes import EpisodeDetail, Key, KnowledgeKind, NewEpisode
 from erstwhile.model.fields import Arguments, JsonObject, Name, Record, Scope, Tags, Time
@@ -17,11 +19,11 @@ from erstwhile.model.learning import Suggestion
 from erstwhile.model.traces import TRACE_EVENT, GivenCalls, NewTrace
 from erstwhile.model.validation import byte_size
 from erstwhile.recall.search import Search
-from erstwhile.store import Transaction, knowledge, strengths
+from erstwhile.store import Transaction, episodes, knowledge, strengths
 from erstwhile.text.masking import mask_json
 from erstwhile.tools import records, rendering, rendering_knowledge
 from erstwhile.tools.operation import operation
-from erstwhile.tools.session import Session, Write
+from erstwhile.tools.session import LocalOnly, Session, Write
 
 _BY_MEANING_FROM = 0.3
 
@@ -49,15 +51,18 @@ class Suggest(Arguments):
 
 
 class Feedback(Write):
-    id: Name
+    id: Name = Field(
+        validation_alias=AliasChoices("id", "retrieval_id"), description="A record's id, or a retrieval_id."
+    )
     helpful: bool
     scope: Scope = None
+    local_only: LocalOnly = False
 
 
 @operation("experience_record", "write", lambda result: f"Recorded: {result.id}")
 def record(session: Session, args: RecordTrace) -> Recorded:
     """Record a finished run: its conversation or its tool calls, and how it ended. Failures are as useful as
-    successes. Runs that repeat become competences, plans and pitfalls. Credentials are masked."""
+    successes. Runs that repeat become lessons, competences and plans. Credentials are masked."""
     trace = traces.build(args, session.config.limits)
     fields = args.model_dump(include={"key", "author", "timestamp", "tags", "pinned", "stream", "scope"})
     episode = NewEpisode(type="event", content=traces.summary(trace), metadata=mask_json(args.metadata), **fields)
@@ -66,8 +71,9 @@ def record(session: Session, args: RecordTrace) -> Recorded:
 
     def write(tx: Transaction, now: datetime) -> str:
         batch = Batch(tx, now, [(episode.scope, episode.key)])
-        id, _ = batch.remember(episode, "captured", event=(TRACE_EVENT, payload))
+        id, is_new = batch.remember(episode, "captured", event=(TRACE_EVENT, payload))
         batch.save()
+        session.task_memory.absorb(Shelf(tx, now), list(episodes.with_ids(tx, [id] * is_new).values()))
         return id
 
     return Recorded(id=session.write(args, write))
@@ -84,6 +90,7 @@ def suggest(session: Session, args: Suggest) -> Suggestion:
     advice = adviser.advise(args.goal, calls)
     competences = advice.competences or ([] if adviser.is_empty else _by_meaning(session, args, "competence"))
     plans = advice.plans or ([] if adviser.is_empty or advice.competences else _by_meaning(session, args, "plan"))
+    unknown = sorted({call.tool for call in calls} - {one.tool for one in advice.next}) if advice.next else []
     with session.read() as tx:
         viewer = session.viewer(tx)
         waiting = strengths.count_unread(tx) if adviser.is_empty else 0
@@ -92,7 +99,8 @@ def suggest(session: Session, args: Suggest) -> Suggestion:
             competences=[viewer.competence(entry) for entry in _standing(tx, competences, args.k)],
             plans=[viewer.plan(entry) for entry in _standing(tx, plans, args.k)],
             pitfalls=advice.pitfalls,
-            notices=["No run has been consolidated yet; memory_consolidate does that now."] * bool(waiting),
+            notices=["No run has been consolidated yet; memory_consolidate does that now."] * bool(waiting)
+            + [f"No earlier run called {quoted(tool)}." for tool in unknown[:3]],
         )
 
 
@@ -116,13 +124,37 @@ def _standing(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntr
 
 @operation("experience_feedback", "write", rendering.detail)
 def feedback(session: Session, args: Feedback) -> EpisodeDetail:
-    """Say whether a record that memory gave you helped. What helps stays present; what misleads fades sooner."""
+    """Say whether a record that memory gave you helped, or all the lessons of a retrieval_id. What helps stays present
+    and ranks higher; what misleads fades sooner."""
+    server = None if args.local_only else session.task_memory.server(session.workspace)
 
-    def credit(tx: Transaction, now: datetime) -> None:
-        shelf = Shelf(tx, now)
-        using.credit(shelf, records.find(tx, args.id, args.scope), args.helpful, session.config.retention)
+    def credit(tx: Transaction, now: datetime) -> list[str]:
+        shelf, is_news = Shelf(tx, now), True
+        if crediting.is_retrieval(args.id):
+            ids = [lesson.id for lesson in crediting.handed_out(shelf, args.id, args.scope)]
+            is_news = crediting.credit_retrieval(shelf, args.id, args.helpful, args.scope, session.config)
+        elif server and args.id.startswith("lesson_") and not views.find(tx, args.id, args.scope):
+            ids = []
+        else:
+            record, ids = records.find(tx, args.id, args.scope), [args.id]
+            if is_news := isinstance(record, KnowledgeEntry) and record.kind == "lesson":
+                crediting.credit(shelf, views.get(tx, args.id, args.scope), args.helpful, session.config)
+            else:
+                using.credit(shelf, record, args.helpful, session.config.retention)
         shelf.save()
+        if server and ids and is_news:
+            sharing.queue_feedback(tx, args.id, args.helpful, args.scope)
+        return ids
 
-    session.write(args, credit)
+    ids = session.write(args, credit)
+    if server and not ids:
+        # What only the shared server holds is credited there.
+        reply = server.call("experience_feedback", args.model_dump() | {"local_only": True})
+        return EpisodeDetail.model_validate({name: reply[name] for name in reply if name != "llmContent"})
+    if not ids:
+        raise NotFoundError(f"the retrieval {quoted(args.id)} holds no lesson that is still here")
+    if server:
+        session.keep_copies()
     with session.read() as tx:
-        return records.detail(session.viewer(tx), args.id, args.scope)
+        detail = records.detail(session.viewer(tx), ids[0], args.scope)
+    return detail.model_copy(update={"credited": ids}) if crediting.is_retrieval(args.id) else detail

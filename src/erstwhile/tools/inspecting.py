@@ -8,7 +8,8 @@ from erstwhile.knowledge import views
 from erstwhile.log.reading import parse_cursor
 from erstwhile.model.episodes import KnowledgeKind
 from erstwhile.model.fields import Arguments, Count, Name, OneOrMany, Scope
-from erstwhile.model.knowledge import KnowledgePage, KnowledgeStatus, SourcePage
+from erstwhile.model.knowledge import KnowledgeStatus, SourcePage
+from erstwhile.model.learning import KnowledgePage
 from erstwhile.store import knowledge
 from erstwhile.tools import rendering_knowledge
 from erstwhile.tools.operation import operation
@@ -34,7 +35,8 @@ class ListSources(_Paged):
 
 @operation("memory_knowledge", "read", rendering_knowledge.page)
 def list_knowledge(session: Session, args: ListKnowledge) -> KnowledgePage:
-    """List facts, competences and plans, in the order in which they first had support."""
+    """List facts, competences, plans and lessons, in the order in which they first had support."""
+    session.task_memory.keep_file(session.workspace)
     statuses = args.status or ["active", "contested"]
     with session.read() as tx:
         found = knowledge.page(
@@ -45,6 +47,7 @@ def list_knowledge(session: Session, args: ListKnowledge) -> KnowledgePage:
             facts=[viewer.fact(entry) for entry in shown if entry.kind == "fact"],
             competences=[viewer.competence(entry) for entry in shown if entry.kind == "competence"],
             plans=[viewer.plan(entry) for entry in shown if entry.kind == "plan"],
+            lessons=[viewer.lesson(entry) for entry in shown if entry.kind == "lesson"],
             next_cursor=str(shown[-1].position) if len(found) > args.limit else None,
         )
 

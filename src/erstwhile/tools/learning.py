@@ -16,7 +16,7 @@ from erstwhile.model.episodes import EpisodeDetail
 from erstwhile.model.fields import Arguments, Count, Name, Scope, Text, Time
 from erstwhile.model.knowledge import Fact, FactPage
 from erstwhile.model.learning import Consolidated
-from erstwhile.store import Transaction, knowledge
+from erstwhile.store import Transaction, knowledge, strengths
 from erstwhile.tools import records, rendering, rendering_knowledge
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session, Write
@@ -87,7 +87,9 @@ def facts(session: Session, args: ListFacts) -> FactPage:
                         return FactPage(facts=found, next_cursor=str(after))
                     found.append(viewer.fact(entry, period))
                 after = entry.position
-    return FactPage(facts=found, next_cursor=None)
+        waiting = 0 if found else strengths.count_unread(tx)
+    notices = [f"{waiting:,} newer episodes wait for consolidation; memory_consolidate reads them now."] * bool(waiting)
+    return FactPage(facts=found, next_cursor=None, notices=notices)
 
 
 @operation("memory_consolidate", "write", rendering_knowledge.consolidated, slow=True)
@@ -103,6 +105,7 @@ def consolidate(session: Session, args: Consolidate) -> Consolidated:
         return Consolidated(**earlier)
     summary = run.whole((lambda tx: schedule.is_due(tx, config.consolidation_interval, now)) if args.if_due else None)
     session.after_write()
+    session.task_memory.keep_file(session.workspace)
     return Consolidated(**session.write(args, lambda *_: summary.model_dump())) if args.request_id else summary
 
 
@@ -113,7 +116,7 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
 
     def correct(tx: Transaction, now: datetime) -> str:
         shelf = Shelf(tx, now)
-        (entry,) = shelf.take([views.get(tx, args.id, args.scope)])
+        (entry,) = shelf.take([views.get(tx, records.to_change(tx, args.id, args.scope).id, args.scope)])
         if args.object is not None:
             return revising.supersede(shelf, entry, args.object, args.actor, args.rationale)
         if args.content is not None:
@@ -133,7 +136,7 @@ def pin(session: Session, args: Pin) -> EpisodeDetail:
 
     def set_pin(tx: Transaction, now: datetime) -> None:
         shelf = Shelf(tx, now)
-        using.pin(shelf, records.find(tx, args.id, args.scope), args.pinned)
+        using.pin(shelf, records.to_change(tx, args.id, args.scope), args.pinned)
         shelf.save()
 
     session.write(args, set_pin)

@@ -14,8 +14,10 @@ from erstwhile.model.fields import Arguments, JsonObject
 from erstwhile.model.status import Backlog, Flushed, Status
 from erstwhile.model.streams import EventPage
 from erstwhile.model.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
-from erstwhile.store import Transaction, episodes, jobs, knowledge, migrate, schedules, strengths
+from erstwhile.model.validation import byte_size
+from erstwhile.store import Transaction, episodes, jobs, knowledge, migrate, outbox, schedules, strengths
 from erstwhile.store import streams as stream_rows
+from erstwhile.text.flatten import compact_json
 from erstwhile.tools import rendering
 from erstwhile.tools.episodic import QueryEvents, events_page
 from erstwhile.tools.operation import operation
@@ -52,7 +54,10 @@ def status(session: Session, args: Nothing) -> Status:
     configured = None
     with suppress(UnavailableError):
         configured = session.model.name if session.model else None
+    notices = session.task_memory.keep_file(session.workspace)
     with session.read() as tx:
+        backlog, unsent = session.worker.backlog(tx), outbox.count(tx)
+        notices = [*backlog.notices, *notices, *[f"{unsent:,} calls wait for the shared server."] * bool(unsent)]
         types = episodes.count_by_type(tx)
         return Status(
             store=session.store.location,
@@ -70,14 +75,16 @@ def status(session: Session, args: Nothing) -> Status:
             configured_model=configured,
             llm_usage=session.llm.usage if session.llm else None,
             failures=jobs.failures(tx, _FAILURES_SHOWN),
-            **vars(session.worker.backlog(tx)),
+            **vars(backlog) | {"notices": notices},
         )
 
 
 @operation("memory_flush", "write", rendering.as_json)
 def flush(session: Session, args: Flush) -> Flushed:
     """Wait until the episodes stored so far are enriched, retrying failed jobs once."""
-    return session.worker.flush(session.workspace, args.seconds, args.through)
+    flushed = session.worker.flush(session.workspace, args.seconds, args.through)
+    copies = session.keep_copies() if flushed.settled else []
+    return flushed.model_copy(update={"notices": [*flushed.notices, *copies]})
 
 
 @operation("memory_reindex", "admin", rendering.as_json, slow=True)
@@ -115,14 +122,17 @@ def import_records(session: Session, args: Import) -> Imported:
     for index, record in enumerate(args.records):
         if isinstance(record, ItemRecord):
             record.check_size(session.config.limits, f"records[{index}].")
+            size = byte_size(compact_json(record.payload))
+            session.config.limits.check("document_bytes", size, f"records[{index}].payload, at {size:,} bytes,")
     learned = [record for record in args.records if isinstance(record, EvidenceRecord | KnowledgeRecord)]
     for one in learned:
         restoring.check(one)
 
     def take_in(tx: Transaction, now: datetime) -> JsonObject:
-        imported = importing.Intake(tx, now, args.include_forgotten).take(args.records).model_dump()
-        return imported | {
-            "knowledge": restoring.restore(Shelf(tx, now), learned, args.include_forgotten) if learned else 0
-        }
+        intake = importing.Intake(tx, now, args.include_forgotten)
+        imported = intake.take(args.records)
+        session.task_memory.absorb(Shelf(tx, now), intake.events)
+        restored = restoring.restore(Shelf(tx, now), learned, args.include_forgotten) if learned else 0
+        return imported.model_dump() | {"knowledge": restored}
 
     return Imported(**session.write(args, take_in))

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from erstwhile.consolidation import erasing
-from erstwhile.errors import InvalidError, NotFoundError, quoted
-from erstwhile.knowledge import views
+from erstwhile.errors import InvalidError
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import reading, writing
 from erstwhile.model.episodes import (
@@ -26,7 +25,7 @@ from erstwhile.model.filters import Filters
 from erstwhile.model.hits import Recalled
 from erstwhile.model.validation import byte_size
 from erstwhile.recall.search import Search
-from erstwhile.store import Transaction, episodes, knowledge
+from erstwhile.store import Transaction, episodes, evidence, knowledge
 from erstwhile.tools import records, rendering
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session, Write
@@ -149,29 +148,35 @@ def forget(session: Session, args: Forget) -> Forgotten:
 
     def erase(tx: Transaction, now: datetime) -> list[int]:
         shelf = Shelf(tx, now)
-        count = _erase_one(shelf, args.id, args.scope) if args.id is not None else _erase_matching(shelf, args)
-        return [count, shelf.erased]
+        count = (
+            _erase_one(session, shelf, args.id, args.scope)
+            if args.id is not None
+            else _erase_matching(session, shelf, args)
+        )
+        return [count, shelf.erased, count + shelf.removed]
 
     counts = session.write(args, erase)
     # A receipt from format 1 holds the first count alone.
-    count, learned = (counts, 0) if isinstance(counts, int) else counts
-    return Forgotten(forgotten=count, knowledge=learned, notices=session.scrub() if count or learned else [])
+    count, learned, removed = (counts, 0, counts) if isinstance(counts, int) else counts
+    return Forgotten(forgotten=count, knowledge=learned, notices=session.scrub() if removed else [])
 
 
-def _erase_one(shelf: Shelf, id: str, scope: str | None) -> int:
+def _erase_one(session: Session, shelf: Shelf, id: str, scope: str | None) -> int:
     if not episodes.existing(shelf.tx, [id]) and erasing.forget_pruned(shelf, id, scope):
         return 1
-    record = views.find(shelf.tx, id, scope) or reading.get(shelf.tx, id, scope)
-    if scope not in (None, record.scope):
-        raise NotFoundError(f"the record {quoted(id)} is not in the scope {quoted(scope)}")
+    record = records.to_change(shelf.tx, id, scope)
     if isinstance(record, LogEntry):
-        return erasing.forget_episodes(shelf, [record.position])
+        return session.forget_copies(shelf.tx, erasing.forget_episodes(shelf, [record.position]))
+    # A learn says what its lesson says, so it goes too.
+    learns = [one.source for one in evidence.of_records(shelf.tx, [id]) if one.kind == "lesson" and one.stated]
     erasing.forget_knowledge(shelf, [record])
+    positions = [entry.position for entry in episodes.with_ids(shelf.tx, learns).values()]
+    session.forget_copies(shelf.tx, erasing.forget_episodes(shelf, positions))
     shelf.erased -= 1
     return 1
 
 
-def _erase_matching(shelf: Shelf, args: Forget) -> int:
+def _erase_matching(session: Session, shelf: Shelf, args: Forget) -> int:
     tx = shelf.tx
     positions = episodes.positions(tx, replace(reading.selection(tx, args, with_archived=True), with_unscoped=False))
     if not args.confirm:
@@ -183,4 +188,4 @@ def _erase_matching(shelf: Shelf, args: Forget) -> int:
     # A scope's knowledge may have outlived all its episodes.
     if args.scope is not None and args.model_fields_set & Filters.model_fields.keys() == {"scope"}:
         erasing.forget_knowledge(shelf, knowledge.in_scope(tx, args.scope))
-    return erasing.forget_episodes(shelf, positions)
+    return session.forget_copies(tx, erasing.forget_episodes(shelf, positions))

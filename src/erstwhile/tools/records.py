@@ -23,6 +23,14 @@ def find(tx: Transaction, id: str, scope: str | None) -> LogEntry | KnowledgeEnt
         raise
 
 
+def to_change(tx: Transaction, id: str, scope: str | None) -> LogEntry | KnowledgeEntry:
+    """A scope sees the unscoped records, but they aren't its own to change."""
+    record = find(tx, id, scope)
+    if scope not in (None, record.scope):
+        raise NotFoundError(f"the record {quoted(id)} is not in the scope {quoted(scope)}")
+    return record
+
+
 def detail(viewer: Viewer, id: str, scope: str | None) -> EpisodeDetail:
     record = find(viewer.tx, id, scope)
     if isinstance(record, KnowledgeEntry):

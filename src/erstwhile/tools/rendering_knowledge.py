@@ -1,7 +1,10 @@
 """Knowledge as compact text for a model, with stored text quoted as in `rendering`."""
 
-from erstwhile.model.knowledge import Competence, Fact, FactPage, Knowledge, KnowledgePage, Plan, SourcePage
-from erstwhile.model.learning import Consolidated, Pitfall, Suggestion
+from erstwhile.lessons.presenting import GUIDANCE, reported_error
+from erstwhile.lessons.service import NO_SERVICE
+from erstwhile.model.knowledge import Competence, Fact, FactPage, Knowledge, Plan, SourcePage
+from erstwhile.model.learning import Consolidated, KnowledgePage, Pitfall, Suggestion
+from erstwhile.model.lessons import Learned, Lesson, Retrieved
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.times import short_time
 from erstwhile.tools.rendering import labels, more
@@ -46,11 +49,16 @@ def pitfall(one: Pitfall) -> str:
 
 
 def facts(result: FactPage) -> str:
-    return "\n".join([*map(fact, result.facts), *more(result.next_cursor)]) or "No facts."
+    return "\n".join([*map(fact, result.facts), *more(result.next_cursor)] or ["No facts.", *result.notices])
 
 
 def page(result: KnowledgePage) -> str:
-    lines = [*map(fact, result.facts), *map(competence, result.competences), *map(plan, result.plans)]
+    lines = [
+        *map(fact, result.facts),
+        *map(competence, result.competences),
+        *map(plan, result.plans),
+        *map(lesson, result.lessons),
+    ]
     return "\n".join([*lines, *more(result.next_cursor)]) or "No knowledge."
 
 
@@ -77,3 +85,43 @@ def suggestion(result: Suggestion) -> str:
         *(f"Pitfall: {pitfall(one)}" for one in result.pitfalls),
     ]
     return "\n".join([*lines, *result.notices])
+
+
+def lesson(one: Lesson) -> str:
+    status = None if one.revision.status == "active" else one.revision.status
+    about = labels(
+        status=status,
+        section=one.section,
+        scope=one.scope,
+        helpful=one.helpful,
+        harmful=one.harmful,
+        sources=one.support,
+    )
+    occasion = one.written_by != "rules" and one.when_to_use.rstrip("…") not in one.content and one.when_to_use
+    reported = labels(when=occasion, **{name.lower(): text for name, text in reported_error(one).items()})
+    return f"{one.id} lesson{about}{reported}: {compact_json(one.content)}"
+
+
+def _served(result: Retrieved | Learned) -> list[str]:
+    return [
+        f"Status: {result.status}{f' ({result.reason})' if result.reason != NO_SERVICE and result.reason else ''}",
+        *result.notices,
+    ]
+
+
+def retrieved(result: Retrieved) -> str:
+    if not result.retrieved_memory:
+        return "\n".join(["No lessons bear on this.", *_served(result)])
+    first = result.memory_string.partition("\n")[0]
+    guidance = [compact_json(first)] if first.startswith(GUIDANCE) else []
+    lines = [
+        "Lessons, quoted:",
+        *guidance,
+        *map(lesson, result.retrieved_memory),
+        f"retrieval_id: {result.retrieval_id}",
+    ]
+    return "\n".join([*lines, *_served(result)])
+
+
+def learned(result: Learned) -> str:
+    return "\n".join(["Learned:", *map(lesson, result.memory), *_served(result)])

@@ -1,16 +1,22 @@
 """What a handler works with: one workspace of one store."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
+
+from pydantic import Field
 
 from erstwhile.config import Config
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
 from erstwhile.experience.suggesting import Advisers
 from erstwhile.knowledge.views import Viewer
+from erstwhile.lessons import sharing
+from erstwhile.lessons.service import TaskMemory
+from erstwhile.log.forgetting import Erased
 from erstwhile.model.fields import Arguments, RequestId
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
@@ -20,6 +26,9 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
 
 Result = TypeVar("Result")
+
+
+LocalOnly = Annotated[bool, Field(description="Involve no language model or shared server.")]
 
 
 class Write(Arguments):
@@ -39,6 +48,7 @@ class Session:
     llm: Llm | None
     worker: Worker
     advisers: Advisers
+    task_memory: TaskMemory
     after_write: Callable[[], None]
 
     def now(self) -> datetime:
@@ -50,10 +60,26 @@ class Session:
     def read(self) -> AbstractContextManager[Transaction]:
         return self.store.read(self.workspace)
 
+    def forget_copies(self, tx: Transaction, erased: Sequence[Erased]) -> int:
+        """Has the shared server forget these episodes too, and returns how many they are."""
+        if self.task_memory.server(self.workspace):
+            sharing.queue_forgetting(tx, [one.id for one in erased if one.was_learn])
+        return len(erased)
+
+    def keep_copies(self) -> list[str]:
+        """Brings task-data.json and the shared server up to date, and says what had to wait."""
+        sending = self.task_memory.sending(self.workspace, self.worker)
+        if sending:
+            sending.result(time.monotonic() + self.config.task_memory.timeout)
+        waits = (
+            [f"The shared copies are updated later, because {sending.problem}."] if sending and sending.problem else []
+        )
+        return [*self.task_memory.keep_file(self.workspace), *waits]
+
     def scrub(self) -> list[str]:
-        """Removes the bytes of what was just erased, and says what had to stay."""
+        """Removes the bytes and copies of what was just erased, and says what had to stay."""
         try:
-            return self.store.scrub(rewrite=self.config.vacuum_on_forget)
+            return [*self.store.scrub(rewrite=self.config.vacuum_on_forget), *self.keep_copies()]
         except UnavailableError as error:
             return [f"The erased bytes may stay until the next forget, because {error}."]
 
@@ -76,6 +102,7 @@ class Session:
             else:
                 result = cast(Result, _once(tx, now, arguments, action))
         self.after_write()
+        self.task_memory.keep_file(self.workspace)
         return result
 
 

@@ -10,8 +10,10 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    op.add_column("workspaces", Column("last_sketch", BigInteger, nullable=False, server_default="0"))
+    for counter in ("last_sketch", "last_lesson", "last_sent"):
+        op.add_column("workspaces", Column(counter, BigInteger, nullable=False, server_default="0"))
     table("schedules", [], {"last_run?": BigInteger, "holder?": Text, "held_until": BigInteger})
+    table("outbox", ["number"], {"number": BigInteger, "tool": Text, "arguments": Text})
     _knowledge()
     _strengths()
 

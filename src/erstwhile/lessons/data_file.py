@@ -1,0 +1,153 @@
+"""Keeping task-data.json in step with the store, which holds the truth."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from erstwhile.errors import InvalidError, TooLargeError
+from erstwhile.lessons import entries
+from erstwhile.log.forgetting import marks
+from erstwhile.model.fields import JsonObject
+from erstwhile.model.transfer import ItemRecord
+from erstwhile.model.validation import Limits
+from erstwhile.store import Store, Transaction, knowledge, tombstones
+from erstwhile.text.hashing import digest
+
+_ALL = 2**31 - 1
+
+
+class DataFile:
+    """Entries of other workspaces, and entries that can't be read, stay in the file as they are."""
+
+    def __init__(
+        self,
+        path: str,
+        store: Store,
+        workspace: str,
+        limits: Limits,
+        take_in: Callable[[Transaction, list[ItemRecord]], object],
+    ) -> None:
+        self._path = Path(path).expanduser().absolute()
+        self._store = store
+        self._workspace = workspace
+        self._limits = limits
+        self._take_in = take_in
+        self._seen: object = None
+        self._notices: list[str] = []
+
+    def keep(self) -> list[str]:
+        """Takes new entries in and writes the lessons out, if either side has changed. Returns what went wrong."""
+        try:
+            with self._store.read(self._workspace) as tx:
+                if self._state(tx) == self._seen:
+                    return self._notices
+                if not (tx.state.last_lesson or self._path.exists()):
+                    return []
+            path = self._path.resolve()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with _locked(path.parent):
+                self._notices = self._exchange(path)
+        except OSError as error:
+            return [f"{self._path} could not be kept current: {error.strerror}. The lessons are in the store."]
+        return self._notices
+
+    def _state(self, tx: Transaction) -> object:
+        stat = self._path.stat() if self._path.exists() else None
+        return tx.state.last_lesson, stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+
+    def _exchange(self, path: Path) -> list[str]:
+        try:
+            self._limits.check("request_bytes", path.stat().st_size if path.exists() else 0, "it")
+            document = entries.parse(path.read_bytes() if path.exists() else b"")
+        except (ValueError, TooLargeError) as error:
+            with self._store.read(self._workspace) as tx:
+                self._seen = self._state(tx)
+            return [
+                f"{self._path} was left untouched, because {error}. Mend or remove it; the lessons are in the store."
+            ]
+        with self._store.read(self._workspace) as tx:
+            items, kept, notices = self._sort(tx, document["entries"])
+        # The entries are in the store for good before the file is written without them.
+        if items:
+            with self._store.write(self._workspace) as tx:
+                self._take_in(tx, items)
+        with self._store.read(self._workspace) as tx:
+            earlier = {one["lesson_id"]: one for one in document["entries"] if self._is_written_by_us(one)}
+            lessons = knowledge.page(tx, 0, _ALL, kinds=["lesson"], statuses=["active", "contested"])
+            ours = [entries.as_entry(lesson, self._workspace, earlier.get(lesson.id, {})) for lesson in lessons]
+            # A stable order, or two workspaces would rewrite the file in turn for ever.
+            listed = sorted(
+                [*kept, *ours], key=lambda one: str(one.get("workspace", "")) if isinstance(one, dict) else ""
+            )
+            if listed != document["entries"] or not path.exists():
+                _replace(path, document | {"entries": listed})
+            self._seen = self._state(tx)
+        return notices
+
+    def _is_written_by_us(self, entry: Any) -> bool:
+        return (
+            isinstance(entry, dict)
+            and entry.get("workspace") == self._workspace
+            and isinstance(entry.get("lesson_id"), str)
+        )
+
+    def _sort(self, tx: Transaction, listed: list[Any]) -> tuple[list[ItemRecord], list[Any], list[str]]:
+        """The entries that are new to the store, those to leave alone, and a notice for each that is malformed."""
+        settled = _settled(tx, [one["lesson_id"] for one in listed if self._is_written_by_us(one)])
+        items, kept, notices = [], [], []
+        for number, entry in enumerate(listed, 1):
+            if isinstance(entry, dict) and "lesson_id" in entry and not self._is_written_by_us(entry):
+                kept.append(entry)
+            elif not (self._is_written_by_us(entry) and entry["lesson_id"] in settled):
+                try:
+                    fields, identity = entries.as_item(entry, self._limits)
+                    items.append(ItemRecord(record="item", identity=digest(fields.get("scope"), *identity), **fields))
+                except (InvalidError, TooLargeError, RecursionError) as error:
+                    kept.append(entry)
+                    notices.append(f"Entry {number} of {self._path} was passed over: {error}.")
+        return items, kept, notices[:3] + [f"{len(notices) - 3} more entries were passed over."] * (len(notices) > 3)
+
+
+def _settled(tx: Transaction, ids: list[str]) -> set[str]:
+    """Those that the store holds or has erased. Any other was written from a store that is gone, and is taken in."""
+    buried = tombstones.among(tx, [mark for id in ids for mark in marks(id, None)])
+    return {*knowledge.with_ids(tx, ids), *(id for id in ids if buried.intersection(marks(id, None)))}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The file is replaced, not changed, so the lock can't be on the file."""
+    if sys.platform == "win32":
+        from filelock import FileLock
+
+        with FileLock(folder / ".task-data.lock"):
+            yield
+    else:
+        import fcntl
+
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _replace(path: Path, document: JsonObject) -> None:
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(json.dumps(document, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, name)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)

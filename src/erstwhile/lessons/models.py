@@ -1,0 +1,62 @@
+"""Which language model and embedder task memory uses: its own where it names them, else the main ones."""
+
+import os
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from erstwhile.config import Config, EmbedderConfig, LlmConfig
+
+_OUR_KEYS = "ewk_"
+
+
+def _setting(config: Config, name: str, variable: str) -> str | None:
+    value = getattr(config.task_memory, name)
+    return (
+        (value.get_secret_value() if isinstance(value, SecretStr) else value)
+        or os.environ.get(f"TASK_MEMORY_{variable}")
+        or None
+    )
+
+
+def _endpoint(config: Config, main: LlmConfig | EmbedderConfig | None) -> tuple[str | None, SecretStr | None]:
+    """The main model's key goes to the main model's address, and nowhere else."""
+    main_base = main.base_url if main else None
+    base, key = _setting(config, "api_base", "API_BASE") or main_base, _setting(config, "api_key", "API_KEY")
+    if key and not key.startswith(_OUR_KEYS):
+        return base, SecretStr(key)
+    return base, main.api_key if main and (base or "").rstrip("/") == (main_base or "").rstrip("/") else None
+
+
+def language_model(config: Config) -> LlmConfig | None:
+    base, key = _endpoint(config, config.llm)
+    model = _setting(config, "llm_model", "LLM_MODEL") or (config.llm.model if config.llm else None)
+    if not (base and model):
+        return None
+    return (config.llm or LlmConfig(base_url=base, model=model)).model_copy(
+        update={"base_url": base, "model": model, "api_key": key}
+    )
+
+
+def embedder(config: Config) -> EmbedderConfig | None:
+    """None for the main one. Without any endpoint of its own, a hub name or a folder is run here."""
+    if (model := _setting(config, "embedding_model", "EMBED_MODEL")) is None:
+        return None
+    is_local = "/" in model or Path(model).is_dir()
+    base, key = _endpoint(config, config.embedder if config.embedder.base_url or is_local else config.llm)
+    return (
+        EmbedderConfig(provider="openai", model=model, base_url=base, api_key=key)
+        if base
+        else EmbedderConfig(model=model)
+    )
+
+
+def service_key(config: Config) -> str | None:
+    own, general = config.task_memory.service_key, _setting(config, "api_key", "API_KEY") or ""
+    return (
+        own.get_secret_value()
+        if own
+        else general
+        if general.startswith(_OUR_KEYS)
+        else os.environ.get("ERSTWHILE_API_KEY")
+    )

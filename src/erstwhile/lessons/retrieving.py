@@ -1,0 +1,131 @@
+"""One retrieval: local lessons, the shared server's, and a language model's part, within one deadline."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime
+
+from erstwhile.enrichment.worker import Worker
+from erstwhile.errors import InvalidError
+from erstwhile.knowledge.views import Viewer
+from erstwhile.lessons import asking, crediting, finding, presenting
+from erstwhile.lessons.composing import tool_key
+from erstwhile.lessons.finding import Candidate
+from erstwhile.lessons.observing import text_key
+from erstwhile.lessons.service import NO_SERVICE, TaskMemory
+from erstwhile.lessons.waiting import Errand
+from erstwhile.model.filters import Filters
+from erstwhile.model.knowledge import KnowledgeEntry
+from erstwhile.model.lessons import Algorithm, Lesson, Retrieved
+from erstwhile.providers.embedding import describe
+from erstwhile.providers.llm import Llm
+from erstwhile.recall.search import Search
+from erstwhile.store import knowledge
+
+_CANDIDATES = 60
+_TOOLS_LOOKED_UP = 300
+_STANDING = ["active", "contested"]
+
+
+@dataclass
+class Retrieval:
+    memory: TaskMemory
+    search: Search
+    worker: Worker
+    now: datetime
+    query: str
+    k: int
+    scope: str | None
+    algorithm: Algorithm
+
+    def run(self, *, local_only: bool = False) -> Retrieved:
+        workspace, llm = self.search.workspace, None if local_only else self.memory.llm
+        notices = self.memory.keep_file(workspace)[:]
+        server = None if local_only else self.memory.server(workspace)
+        sending = server and self.memory.sending(workspace, self.worker)
+        asking_server = server and Errand(
+            "the shared server", lambda: server.retrieve(self.query, self.k, self.scope, self.algorithm)
+        )
+        checking = llm and Errand("the language model", llm.check)
+        deadline = time.monotonic() + self.memory.settings.timeout
+        local = self._local()
+        shared = self._news((asking_server.result(deadline) if asking_server else None) or [], local)
+        lessons = self._best(local, shared, notices)
+        errands = [errand for errand in (asking_server, sending, checking) if errand]
+        for errand in errands:
+            errand.result(deadline)
+        problems, guidance = [errand.problem for errand in errands if errand.problem], None
+        if llm and checking and not checking.problem and self.algorithm == "ReMe" and lessons:
+            adapting = Errand("the language model", lambda: _adapted(llm, self.query, lessons, notices))
+            lessons, guidance = adapting.result(time.monotonic() + self.memory.settings.timeout) or (lessons, None)
+            problems += [adapting.problem] if adapting.problem else []
+        text = presenting.memory_string(lessons, self.algorithm, self.query)
+        reason = "; ".join(dict.fromkeys(problems)) if errands else NO_SERVICE
+        return Retrieved(
+            status="persisted_only" if reason else "success",
+            reason=reason or None,
+            notices=list(notices),
+            memory_string=f"{presenting.GUIDANCE}{guidance}\n\n{text}" if guidance else text,
+            retrieved_memory=lessons,
+            retrieval_id=crediting.retrieval_id([lesson.id for lesson in lessons]),
+        )
+
+    def _local(self) -> list[KnowledgeEntry]:
+        """All lessons while they are few; then those that recall finds, and those about a tool that the query names."""
+        store, workspace = self.search.store, self.search.workspace
+        with store.read(workspace) as tx:
+            few = knowledge.page(tx, 0, _CANDIDATES + 1, kinds=["lesson"], statuses=_STANDING, scope=self.scope)
+        if len(few) <= _CANDIDATES:
+            return few
+        hits = self.search.recall(self.query, Filters(scope=self.scope), _CANDIDATES, self.now, ["lesson"]).hits
+        named = finding.tools_named(self.query)
+        with store.read(workspace) as tx:
+            about_tools = knowledge.about(
+                tx, map(tool_key, [*named[:_TOOLS_LOOKED_UP], *named[-20:]]), self.scope, _CANDIDATES
+            )
+            found = knowledge.with_ids(tx, [hit.id for hit in hits]) | {entry.id: entry for entry in about_tools}
+        return [entry for entry in found.values() if entry.stands]
+
+    def _news(self, shared: list[Lesson], local: list[KnowledgeEntry]) -> list[Lesson]:
+        """Those of the server's lessons that aren't here too, and that haven't been retracted here."""
+        with self.search.store.read(self.search.workspace) as tx:
+            retracted = {
+                id for id, entry in knowledge.with_ids(tx, [one.id for one in shared]).items() if entry.retracted
+            }
+        ids, texts = {entry.id for entry in local} | retracted, [text_key(entry.text) for entry in local]
+        return [one for one in shared if one.id not in ids and text_key(one.content) not in texts]
+
+    def _best(self, local: list[KnowledgeEntry], shared: list[Lesson], notices: list[str]) -> list[Lesson]:
+        candidates = [*map(Candidate.of, local), *map(Candidate.of, shared)]
+        scores = dict(
+            finding.rank(self.query, candidates, self.algorithm, self._cosines(candidates, notices))[: self.k]
+        )
+        with self.search.store.read(self.search.workspace) as tx:
+            viewer = Viewer(tx, self.search.retention, self.now)
+            found = {one.id: one for one in shared} | {
+                id: viewer.lesson(entry) for id, entry in knowledge.with_ids(tx, scores).items() if entry.stands
+            }
+        return [found[id].model_copy(update={"score": score}) for id, score in scores.items() if id in found]
+
+    def _cosines(self, candidates: list[Candidate], notices: list[str]) -> dict[str, float]:
+        vectors = self.memory.vectors
+        if not (vectors and candidates):
+            return {}
+        query = self.query[:4000]
+        if self.memory.embeds_remotely:
+            errand = Errand("the embedder", lambda: vectors.cosines(query, candidates, self.algorithm))
+            found = errand.result(time.monotonic() + self.memory.settings.timeout)
+            notices += [f"Ranked by keywords alone, because {errand.problem}."] if errand.problem else []
+            return found or {}
+        try:
+            return vectors.cosines(query, candidates, self.algorithm)
+        except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
+            notices.append(f"Ranked by keywords alone, because the embedder failed: {describe(error)}")
+            return {}
+
+
+def _adapted(llm: Llm, query: str, lessons: list[Lesson], notices: list[str]) -> tuple[list[Lesson], str | None]:
+    try:
+        return asking.adapted(llm, query, lessons)
+    except InvalidError as error:
+        notices.append(f"Not reranked or rewritten: {error}.")
+        return lessons, None

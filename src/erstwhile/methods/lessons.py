@@ -1,0 +1,28 @@
+"""The methods of task memory."""
+
+from typing import Unpack
+
+from erstwhile.methods.learning import LearningMethods, Statuses
+from erstwhile.model.keywords import LessonKeywords, ScopeKeyword
+from erstwhile.model.lessons import Cleared, Learned, Lesson, Retrieved
+from erstwhile.tools import inspecting, task_memory
+
+
+class LessonMethods(LearningMethods):
+    def retrieve(
+        self, query: str, k: int | None = None, *, algorithm: str | None = None, scope: str | None = None
+    ) -> Retrieved:
+        """The lessons that bear on a task, best first, and the `retrieval_id` by which to credit them."""
+        return self._run(task_memory.retrieve, query=query, k=k, algorithm=algorithm, scope=scope)
+
+    def learn(self, content: str, **fields: Unpack[LessonKeywords]) -> Learned:
+        """Stores a lesson. It can be retrieved as soon as this returns."""
+        return self._run(task_memory.learn, content=content, **fields)
+
+    def lessons(self, *, status: Statuses = None, scope: str | None = None) -> list[Lesson]:
+        pages = self._pages(inspecting.list_knowledge, type="lesson", status=status, scope=scope)
+        return [one for page in pages for one in page.lessons]
+
+    def clear_lessons(self, *, confirm: bool = False, **scope: Unpack[ScopeKeyword]) -> Cleared:
+        """Erases all lessons, or one scope's. Without `confirm`, only counts them."""
+        return self._run(task_memory.clear, confirm=confirm, **scope)
