@@ -53,9 +53,8 @@ def has_failed(call: dict[str, Any]) -> bool:
 
 def error_words(message: str) -> str:
     """The benchmark's own idea of an error's kind: the words of its message that hold no digit, `_` or placeholder."""
-    return " ".join(
-        word for word in re.sub(r"<value>|^Error:", " ", message).lower().split() if not re.search(r"[\d_]", word)
-    ).replace(",", "")
+    words = re.findall(r"\w+", re.sub(r"<value>|^Error:", " ", message).lower())
+    return " ".join(word for word in words if word.isalpha())
 
 
 def folds(runs: list[Run]) -> Iterator[tuple[list[Run], list[Run]]]:
