@@ -18,7 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 def decode(data: bytes) -> str:
     """Text with `\\n` line ends from UTF-8, UTF-16, UTF-32 or Windows-1252. Raises ValueError for other data."""
-    wide = _wide_encoding(data[:_SAMPLE])
+    wide = wide_encoding(data[:_SAMPLE])
     text = data.decode(wide, errors="replace") if wide else decode_narrow(data)
     sample = text[:_SAMPLE]
     # A stray NUL doesn't make a text binary.
@@ -29,7 +29,7 @@ def decode(data: bytes) -> str:
 
 def decode_lines(file: BinaryIO, longest: int) -> Iterator[str]:
     """The lines of a file of any size. Raises ValueError at a line of more than `longest` characters."""
-    wide = _wide_encoding(file.read(_SAMPLE))
+    wide = wide_encoding(file.read(_SAMPLE))
     file.seek(0)
     # Latin-1 keeps the bytes as they are, so that each line can be judged on its own.
     text = io.TextIOWrapper(file, wide or "latin-1", errors="replace")
@@ -39,7 +39,8 @@ def decode_lines(file: BinaryIO, longest: int) -> Iterator[str]:
         yield (line if wide else decode_narrow(line.encode("latin-1"))).removeprefix("\ufeff")
 
 
-def _wide_encoding(start: bytes) -> str | None:
+def wide_encoding(start: bytes) -> str | None:
+    """UTF-16 or UTF-32, if the first bytes of a file show one of them."""
     for mark, encoding in _MARKS:
         if start.startswith(mark):
             return encoding

@@ -1,0 +1,106 @@
+"""Which paths an agent may read and write."""
+
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from erstwhile.errors import InvalidError, NotFoundError, quoted
+from erstwhile.folder.disk import OWN_FOLDER, explained, status_of
+from erstwhile.folder.patterns import Patterns
+
+
+class Denial(Exception):
+    """A guardrail's refusal. `rule` is `outside_workspace` or `protected_path`."""
+
+    def __init__(self, reason: str, rule: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.rule = rule
+
+    def reply(self) -> dict[str, str]:
+        """This refusal as the result of a call."""
+        return {"status": "denied", "reason": self.reason, "rule": self.rule}
+
+
+class Bounds:
+    """A root folder, with patterns for what can't be written (`protected`) or even read (`unreadable`).
+
+    A path is what a caller gives. A name is a path in its normal form: relative, POSIX, and empty for the root.
+    """
+
+    def __init__(self, root: Path, protected: Sequence[str] = (), unreadable: Sequence[str] = ()) -> None:
+        self.root = Path(os.path.realpath(root))
+        if not self.root.is_dir():
+            raise NotFoundError(f"the workspace {quoted(root, 200)} is not a folder")
+        self._root_as_given = Path(os.path.normpath(Path(root).absolute()))
+        self._protected = Patterns(protected, any_case=True)
+        self._unreadable = Patterns(unreadable, any_case=True)
+
+    def for_reading(self, path: str | Path) -> Path:
+        """Where the file or folder really is, whether or not it exists."""
+        real = self._resolved(path)
+        with explained(path):
+            found = status_of(real)
+        is_folder = found is not None and stat.S_ISDIR(found.st_mode)
+        if any(self.hides(name, is_folder) for name in self._names(path, real)):
+            raise Denial(f"{quoted(path)} is protected from reading and writing", "protected_path")
+        if found and not is_folder and not stat.S_ISREG(found.st_mode):
+            raise InvalidError(f"{quoted(path)} is not a regular file")
+        return real
+
+    def for_writing(self, path: str | Path) -> Path:
+        """Where the file really is, or would be."""
+        real = self.for_reading(path)
+        if any(self.protects(name, real.is_dir()) for name in self._names(path, real)):
+            raise Denial(f"{quoted(path)} is protected from writing", "protected_path")
+        if real.is_dir() or str(path).endswith("/"):
+            raise InvalidError(f"{quoted(path)} names a folder, not a file")
+        return real
+
+    def name_of(self, path: str | Path) -> str:
+        """The name that a path spells, whatever links lie on it now."""
+        name = self._spelled(path)
+        return self.name_of(self._resolved(path)) if name is None else name
+
+    def hides(self, name: str, is_folder: bool = False) -> bool:
+        return self._unreadable.cover(name, is_folder)
+
+    def protects(self, name: str, is_folder: bool = False) -> bool:
+        return is_internal(name) or self._protected.cover(name, is_folder) or self.hides(name, is_folder)
+
+    def _names(self, path: str | Path, real: Path) -> set[str]:
+        return {self.name_of(path), self.name_of(real)}
+
+    def _spelled(self, path: str | Path) -> str | None:
+        whole = Path(os.path.normpath(self.root / _checked(path)))
+        for root in (self.root, self._root_as_given):
+            if whole.is_relative_to(root):
+                return "/".join(whole.relative_to(root).parts)
+        return None
+
+    def _resolved(self, path: str | Path) -> Path:
+        real = Path(os.path.realpath(self.root / _checked(path)))
+        # At a loop, realpath gives up and leaves the links after it unresolved.
+        if Path(os.path.realpath(real)) != real:
+            raise InvalidError(f"{quoted(path)} leads through a loop of links")
+        if not real.is_relative_to(self.root):
+            raise Denial(f"{quoted(path)} leads outside the workspace", "outside_workspace")
+        return real
+
+
+def is_internal(name: str) -> bool:
+    """Whether the name lies in git's folder or in ours, at any depth."""
+    # Windows drops dots and spaces from the end of a name.
+    return any(part.rstrip(". ") in (".git", OWN_FOLDER) for part in name.casefold().split("/"))
+
+
+def _checked(path: object) -> str | Path:
+    if not isinstance(path, str | Path) or path == "":
+        raise InvalidError("a path must be a string that is not empty")
+    try:
+        if b"\0" not in os.fsencode(path):
+            return path
+    except UnicodeEncodeError:
+        pass
+    raise InvalidError(f"{quoted(path)} holds a character that no path can")

@@ -1,0 +1,132 @@
+"""Reading without hanging, replacing without tearing, and the lock that writers share."""
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from erstwhile.errors import DeniedError, InvalidError, NotFoundError, TooLargeError, UnavailableError, quoted
+
+OWN_FOLDER = ".erstwhile"
+DRAFT_PREFIX = ".erstwhile-draft-"
+_LOCK_SECONDS = 300
+_BINARY = getattr(os, "O_BINARY", 0)
+_CAUTIOUS = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+_BAD_PATH = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL)
+
+
+@contextmanager
+def explained(path: str | Path) -> Iterator[None]:
+    """Turns the system's errors into ours, naming the path as the caller gave it."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise NotFoundError(f"{quoted(path)} doesn't exist") from None
+    except PermissionError:
+        raise DeniedError(f"the system denies access to {quoted(path)}") from None
+    except OSError as error:
+        kind = InvalidError if error.errno in _BAD_PATH else UnavailableError
+        raise kind(f"{quoted(path)} can't be used: {error.strerror}") from None
+
+
+def status_of(path: Path) -> os.stat_result | None:
+    """The status of whatever is there, following links."""
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def shown(name: str) -> str:
+    """A name that JSON can carry, even if its bytes are not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BufferedReader]:
+    """A regular file, open for reading. Anything else, a link too, raises OSError."""
+    descriptor = os.open(path, _CAUTIOUS)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "it is not a regular file")
+        with os.fdopen(descriptor, "rb", closefd=False) as file:
+            yield file
+    finally:
+        os.close(descriptor)
+
+
+def read_bytes(path: Path, most: int) -> bytes:
+    with opened(path) as file:
+        if os.fstat(file.fileno()).st_size <= most and len(data := file.read()) <= most:
+            return data
+    raise TooLargeError(f"{quoted(path.name)} is past the limit of {most:,} bytes")
+
+
+def replace(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Puts a whole file in place at once. With no `mode`, a file that is there keeps its own."""
+    before = None if path.is_symlink() else status_of(path)
+    if mode is None and before:
+        mode = before.st_mode
+    with _draft_of(path) as draft:
+        # A private file's text must not be open to others even while it is a draft.
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY, 0o666 if mode is None else 0o600)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            if before and hasattr(os, "fchown"):
+                with suppress(OSError):
+                    os.fchown(descriptor, before.st_uid, before.st_gid)
+            if mode is not None:
+                draft.chmod(mode & 0o777)
+            os.fsync(descriptor)
+
+
+def replace_with_link(path: Path, target: str) -> None:
+    with _draft_of(path) as draft:
+        draft.symlink_to(target)
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(DRAFT_PREFIX + secrets.token_hex(8))
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    # The new name is durable only once its folder is, and not every system can flush a folder.
+    with suppress(OSError):
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """Holds off every other write, checkpoint and restore of this folder, in any thread or process."""
+    own = root / OWN_FOLDER
+    if own.is_symlink():
+        raise InvalidError(f"{OWN_FOLDER} is a link; it must be a real folder of the workspace")
+    lock = FileLock(own / "folder.lock")
+    with explained(OWN_FOLDER):
+        own.mkdir(exist_ok=True)
+        try:
+            lock.acquire(timeout=_LOCK_SECONDS, poll_interval=0.01)
+        except Timeout:
+            raise UnavailableError(f"another run has kept the workspace locked for {_LOCK_SECONDS} s") from None
+    try:
+        with explained(OWN_FOLDER):
+            if not os.path.lexists(own / ".gitignore"):
+                replace(own / ".gitignore", b"*\n")
+        yield
+    finally:
+        lock.release()
