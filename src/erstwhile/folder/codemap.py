@@ -1,0 +1,84 @@
+"""A map of the workspace's source files and their symbols."""
+
+import time
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from erstwhile.errors import InvalidError, NotFoundError, TooLargeError, quoted
+from erstwhile.folder.bounds import Bounds
+from erstwhile.folder.disk import read_bytes, shown
+from erstwhile.folder.encoding import text_of
+from erstwhile.folder.languages import BY_SUFFIX, Language
+from erstwhile.folder.listing import list_files
+from erstwhile.folder.symbols import Symbol, parser_for, symbols_in
+from erstwhile.model.fields import JsonObject
+
+LARGEST_FILE = 1 << 20
+MOST_FILES = 2_000
+MOST_SYMBOLS = 20_000
+_MOST_NOTICES = 20
+_SETTLED_NS = 2 * 10**9
+_NEEDS_EXTRA = "symbols need the extra named code: pip install 'erstwhile[code]'"
+
+
+def codemap(bounds: Bounds, path: str | None = None) -> JsonObject:
+    """The source files of the workspace, of one folder, or the one file that `path` names."""
+    files: list[JsonObject] = []
+    notices: list[str] = []
+    room, truncated = MOST_SYMBOLS, False
+    for name in _names(bounds, path or "."):
+        if (language := _language(name)) is None:
+            continue
+        if len(files) == MOST_FILES or room <= 0:
+            truncated = True
+            break
+        symbols, notice = _symbols(bounds.root / name, name, language)
+        if notice and notice not in notices and len(notices) < _MOST_NOTICES:
+            notices.append(notice)
+        files.append({"path": shown(name), "language": language.name, "symbols": list(map(_plain, symbols[:room]))})
+        room -= len(symbols)
+    if truncated := truncated or room < 0:
+        notices.append(f"the map stops at {MOST_FILES:,} files or {MOST_SYMBOLS:,} symbols; ask for one folder")
+    return {"files": files, "truncated": truncated, "notices": notices}
+
+
+def _names(bounds: Bounds, path: str) -> Iterable[str]:
+    real = bounds.for_reading(path)
+    name = bounds.name_of(real)
+    if real.is_dir():
+        return list_files(bounds, name)
+    if not real.exists():
+        raise NotFoundError(f"{quoted(path)} doesn't exist")
+    if _language(name) is None:
+        raise InvalidError(f"{quoted(path)} is in no language of the code map. Known: {', '.join(BY_SUFFIX)}")
+    return [name]
+
+
+def _language(name: str) -> Language | None:
+    return BY_SUFFIX.get(PurePosixPath(name).suffix.lower())
+
+
+def _symbols(file: Path, name: str, language: Language) -> tuple[tuple[Symbol, ...], str | None]:
+    try:
+        found = file.stat()
+        # A file that changes twice in one tick of the file system's clock would look unchanged.
+        parse = _parsed if time.time_ns() - found.st_mtime_ns > _SETTLED_NS else _parsed.__wrapped__
+        return parse(file, language, (found.st_mtime_ns, found.st_ctime_ns, found.st_size)), None
+    except ImportError:
+        return (), _NEEDS_EXTRA
+    except TooLargeError:
+        return (), f"{quoted(name, 200)} is past the limit of {LARGEST_FILE:,} bytes, so its symbols are left out"
+    except (OSError, InvalidError):
+        return (), f"{quoted(name, 200)} can't be read as text, so its symbols are left out"
+
+
+@lru_cache(maxsize=2 * MOST_FILES)
+def _parsed(file: Path, language: Language, version: tuple[int, ...]) -> tuple[Symbol, ...]:
+    """`version` is here only as part of the cache's key."""
+    parser = parser_for(language)
+    return symbols_in(text_of(read_bytes(file, LARGEST_FILE), file)[0], language, parser)
+
+
+def _plain(symbol: Symbol) -> JsonObject:
+    return {key: value for key, value in symbol._asdict().items() if value is not None}
