@@ -20,6 +20,7 @@ from erstwhile.consolidation.facts import fact_id
 
 ROOT = Path(__file__).parent.parent
 ERSTWHILE = [sys.executable, "-m", "erstwhile"]
+RUN = f"run_{0:023}"
 NO_MODEL = {"embedder": {"provider": "none"}}
 
 sqlite_only = pytest.mark.parametrize("new_address", ["sqlite"], indirect=True)
@@ -193,5 +194,34 @@ def sample_arguments(stream, episode):
         "memory_events": which,
         "memory_export": {},
         "memory_import": {"records": [{"record": "item", "identity": "one", "content": "An imported note."}]},
+        "context_assemble": {"task": "Fire the glaze", "budget": 500},
+        "kv_set": {"key": "cone", "value": 6},
+        "kv_get": {"key": "cone"},
+        "kv_list": {},
+        "kv_delete": {"key": "cone"},
+        "json_save": {"id": "pot", "document": {"glazed": False}},
+        "json_get": {"id": "pot"},
+        "json_update": {"id": "pot", "patch": {"glazed": True}},
+        "json_query": {"where": {"glazed": True}},
+        "json_delete": {"id": "pot"},
+        "markdown_write": {"text": "Slowly.", "section": "Cooling"},
+        "markdown_read": {},
+        "markdown_list": {},
+        "markdown_delete": {},
+        "narrative_add": {"thread": "firing", "text": "Lit it.", "episodes": [episode]},
+        "narrative_get": {"thread": "firing"},
+        "narrative_list": {},
+        "kg_add": claim("kiln", "fires", "glaze"),
+        "kg_neighbours": {"name": "glaze"},
+        "kg_paths": {"start": "kiln", "end": "a second coat"},
+        "vector_add": {"text": "Stoneware."},
+        "vector_search": {"query": "Stoneware."},
+        "vector_embed": {"texts": ["clay"]},
+        "runs_start": {"id": RUN, "agent": "potter"},
+        "runs_record": {"id": RUN, "steps": [{"number": 1, "method": "log", "digest": "d"}]},
+        "runs_emit": {"id": RUN, "event_type": "lit"},
+        "runs_finish": {"id": RUN, "status": "completed"},
+        "runs_list": {},
+        "runs_get": {"id": RUN},
         "memory_forget": {"id": episode},
     }

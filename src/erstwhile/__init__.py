@@ -29,6 +29,8 @@ _HOMES = {
     "model.knowledge": ["Competence", "Fact", "Plan", "Source"],
     "model.learning": ["Consolidated", "KnowledgePage", "Pitfall", "Suggestion"],
     "model.lessons": ["Cleared", "Learned", "Lesson", "Retrieved"],
+    "model.contexts": ["Assembled"],
+    "model.runs": ["Run", "RunDetail", "RunPage"],
     "model.tasks": ["Task"],
     "model.hits": ["Hit", "Hits"],
     "model.status": ["Backlog", "Status"],
@@ -42,12 +44,14 @@ if TYPE_CHECKING:
     from erstwhile.following import Follower
     from erstwhile.memory import Memory
     from erstwhile.model.chat import ChatModel, ChatReply
+    from erstwhile.model.contexts import Assembled
     from erstwhile.model.episodes import Claim, Episode, EpisodeDetail, EpisodePage, Forgotten, NewEpisode
     from erstwhile.model.graph import EntityView, Related
     from erstwhile.model.hits import Hit, Hits
     from erstwhile.model.knowledge import Competence, Fact, Plan, Source
     from erstwhile.model.learning import Consolidated, KnowledgePage, Pitfall, Suggestion
     from erstwhile.model.lessons import Cleared, Learned, Lesson, Retrieved
+    from erstwhile.model.runs import Run, RunDetail, RunPage
     from erstwhile.model.status import Backlog, Status
     from erstwhile.model.streams import Event, EventPage, Stream
     from erstwhile.model.tasks import Task
@@ -64,6 +68,7 @@ else:
 
 __all__ = [
     "ArchivedError",
+    "Assembled",
     "AsyncMemory",
     "Backlog",
     "ChatModel",
@@ -100,6 +105,9 @@ __all__ = [
     "RateLimitedError",
     "Related",
     "Retrieved",
+    "Run",
+    "RunDetail",
+    "RunPage",
     "Source",
     "Status",
     "Stream",

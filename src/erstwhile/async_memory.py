@@ -127,3 +127,6 @@ class AsyncMemory:
     learn = _off_loop(Memory.learn)
     lessons = _off_loop(Memory.lessons)
     clear_lessons = _off_loop(Memory.clear_lessons)
+    assemble = _off_loop(Memory.assemble)
+    runs = _off_loop(Memory.runs)
+    get_run = _off_loop(Memory.get_run)

@@ -12,7 +12,7 @@ import platformdirs
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from erstwhile.errors import InvalidError, quoted
-from erstwhile.model.fields import Arguments, Name, Tags
+from erstwhile.model.fields import Arguments, Name, Tags, Text
 from erstwhile.model.lessons import Algorithm
 from erstwhile.model.salience import RetentionKey
 from erstwhile.model.validation import Limits, parse
@@ -72,6 +72,21 @@ class ServingConfig(Arguments):
     allowed_origins: Tags = Field(default_factory=list)
     rate_limit: float = Field(200, ge=0, allow_inf_nan=False)
     mcp_tools: Tags = Field(default_factory=list)
+    folders: dict[Name, Text] = Field(default_factory=dict)
+    agents: Text | None = None
+
+
+class Hook(Arguments):
+    events: Tags
+    agent: Name = "*"
+    command: Text | list[str] | None = None
+    call: Name | None = None
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if bool(self.command) == bool(self.call):
+            raise ValueError("needs a command, or a call such as module:function")
+        return self
 
 
 def _false_is_none(value: object) -> object:
@@ -122,6 +137,7 @@ class Config(Arguments):
     remote_retries: int = Field(4, ge=0, le=10)
     # Only a config that has the block gets the file.
     task_memory: TaskMemoryConfig = Field(default_factory=lambda: TaskMemoryConfig.model_validate({"data_file": False}))
+    hooks: list[Hook] = Field(default_factory=list)
     serving: ServingConfig = Field(default_factory=ServingConfig)
 
 
@@ -141,7 +157,7 @@ def load_config(source: ConfigSource = None, *, trust_folder: bool = True) -> Co
     if path is None:
         return Config()
     path = Path(path).expanduser()
-    settings = _read(path)
+    settings = read_yaml(path)
     if path == _SHARED_FILE and not source:
         settings = {name: value for name, value in settings.items() if _is_ours_in_a_shared_file(name, value)}
     return _anchored(_parse(settings, str(path)), path.resolve().parent)
@@ -174,6 +190,8 @@ def _is_ours_in_a_shared_file(name: object, value: object) -> bool:
         )
     if name == "retention":
         return isinstance(value, dict) and not value.keys().isdisjoint(get_args(RetentionKey))
+    if name == "hooks":
+        return isinstance(value, list) and any(isinstance(one, dict) and "events" in one for one in value)
     return name not in ("store", "workspace")
 
 
@@ -186,6 +204,10 @@ def _anchored(config: Config, folder: Path) -> Config:
         is_local = section is not None and getattr(section, "provider", "onnx") == "onnx"
         if section and is_local and (section.model.startswith(".") or (folder / section.model).is_dir()):
             changes[name] = section.model_copy(update={"model": str(folder / section.model)})
+    folders = {name: str(folder / Path(path).expanduser()) for name, path in config.serving.folders.items()}
+    agents = config.serving.agents and str(folder / Path(config.serving.agents).expanduser())
+    if folders or agents:
+        changes["serving"] = config.serving.model_copy(update={"folders": folders, "agents": agents})
     if data_file := config.task_memory.data_file:
         # A project keeps config/config.yaml beside its workspace folder.
         project = folder.parent if folder.name == _SHARED_FILE.parent.name else folder
@@ -201,7 +223,7 @@ def _default_file(trust_folder: bool) -> Path | None:
     return next((path for path in [*relative, own / "config.yaml", own / "erstwhile.yaml"] if path.is_file()), None)
 
 
-def _read(path: Path) -> Mapping[str, Any]:
+def read_yaml(path: Path) -> Mapping[str, Any]:
     import yaml
 
     from erstwhile.text.decoding import decode
@@ -225,20 +247,22 @@ def _parse(settings: Mapping[str, Any], place: str) -> Config:
     ours = list(Config.model_fields)
     # A name close to one of ours is taken for a slip, and so gets its error; any other belongs to another program.
     kept = {name: value for name, value in settings.items() if get_close_matches(str(name).lower(), ours, 1, 0.8)}
+    # Many programs have hooks, and only ours are a list.
+    kept = {name: value for name, value in kept.items() if name != "hooks" or isinstance(value, list)}
     try:
-        return parse(Config, _expand(kept))
+        return parse(Config, expand(kept))
     except InvalidError as error:
         raise InvalidError(f"{place}: {error}") from None
 
 
-def _expand(value: Any, depth: int = 0) -> Any:
+def expand(value: Any, depth: int = 0) -> Any:
     """Fills in `${VAR}` and `${VAR:-default}`. A value that comes out empty counts as not given."""
     if depth > 8:
         raise InvalidError("the settings are nested too deeply")
     if isinstance(value, Mapping):
-        return {name: _expand(item, depth + 1) for name, item in value.items()}
+        return {name: expand(item, depth + 1) for name, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, depth + 1) for item in value]
+        return [expand(item, depth + 1) for item in value]
     if isinstance(value, str | os.PathLike):
         return _VARIABLE.sub(lambda m: os.environ.get(m[1]) or m[2] or "", os.fspath(value)) or None
     return value

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 from erstwhile import tools
 from erstwhile.config import Config, LlmConfig, workspace_name
@@ -46,10 +47,12 @@ class Local:
         self._model = embedding_model(config.embedder, embedder)
         self._reranker = Reranker(config.reranker) if config.reranker else None
         chat = llm or (RemoteChatModel(config.llm) if config.llm else None)
-        self._llm = Llm(chat) if chat else None
+        self.llm = Llm(chat) if chat else None
         self.store = open_store(address, config.pool_size)
+        # Closing any other descriptor of a SQLite file would drop this process's locks on it.
+        self.files = [] if "://" in address else [Path(self.store.location)]
         self._now = partial(read_clock, self._clock)
-        own = (self._model, self._llm if llm else None, self._llm)
+        own = (self._model, self.llm if llm else None, self.llm)
         self._task_memory = TaskMemory(self.store, config, workspace_name(home, config), self._now, *own)
         self._worker = Worker(self.store, self._jobs())
         self._threads: list[Background] = []
@@ -59,7 +62,7 @@ class Local:
 
     def _jobs(self) -> list[Job]:
         settings = self.config.llm or LlmConfig.model_construct(base_url="", model="")
-        by_model: list[Job] = [ModelExtraction(self._llm, settings.timeout)] if self._llm and settings.extract else []
+        by_model: list[Job] = [ModelExtraction(self.llm, settings.timeout)] if self.llm and settings.extract else []
         embedding: list[Job] = [Embedding(self.store, self._model)] if self._model else []
         return [
             RuleExtraction(then_by_model=bool(by_model)),
@@ -97,7 +100,7 @@ class Local:
             self._clock,
             self._model,
             self._reranker,
-            self._llm,
+            self.llm,
             self._worker,
             self._advisers,
             self._task_memory,

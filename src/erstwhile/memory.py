@@ -12,7 +12,7 @@ from erstwhile.config import DEFAULT_WORKSPACE, ConfigSource, load_config, store
 from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.following import Follower
 from erstwhile.local import Clock, Local
-from erstwhile.methods.lessons import LessonMethods
+from erstwhile.methods.runs import RunMethods
 from erstwhile.model.chat import ChatModel
 from erstwhile.model.episodes import EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
 from erstwhile.model.fields import JsonObject
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _FLUSH_SLICE_SECONDS = 1.0
 
 
-class Memory(LessonMethods):
+class Memory(RunMethods):
     """One workspace of a store. Threads may share it, and processes may each open their own.
 
     Args:

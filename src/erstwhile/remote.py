@@ -3,6 +3,7 @@
 import json
 import secrets
 import time
+from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -21,6 +22,7 @@ from erstwhile.model.access import read_key
 from erstwhile.model.status import Status
 from erstwhile.model.validation import Limits, plain_arguments
 from erstwhile.providers.endpoint import wait_before_retry
+from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.tools.operation import In, Operation, Out
 from erstwhile.tools.session import Write
 
@@ -50,6 +52,9 @@ class Remote:
         self._config = config
         self.workspace = claimed[0] if (claimed := read_key(key)) else None
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        # For agents that run here, with their memory there.
+        self.llm = Llm(RemoteChatModel(config.llm)) if config.llm else None
+        self.files: list[Path] = []
         self._client = httpx2.Client(headers=headers)
 
     def run(self, workspace: str, operation: Operation[In, Out], arguments: object) -> Out:

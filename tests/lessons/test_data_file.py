@@ -136,3 +136,14 @@ def test_import_reads_one(memory):
     assert [(one.section, one.added_at.year, one.extra["reviewer"]) for one in memory.lessons()] == [
         ("data", 2025, {"team": "data"})
     ]
+
+
+def test_an_edited_copy_of_an_entry_is_a_new_lesson_and_counts_carry_over(open_memory):
+    write({"entries": [OLD | {"helpful": 7}]})
+    memory = open_memory(config=WITH_FILE)
+    memory.lessons()
+    write({"entries": [*entries(), entries()[0] | {"content": "Use pnpm.", "helpful": 0}]})
+    assert [(one.content, one.helpful, one.support) for one in memory.lessons()] == [
+        (OLD["content"], 7, 1),
+        ("Use pnpm.", 0, 1),
+    ]

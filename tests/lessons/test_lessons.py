@@ -146,7 +146,9 @@ def test_reme_merges_near_copies_and_never_opposites(open_memory):
     rule = "run the schema migration against the staging database replica first"
     for text in (rule, f"Just {rule}, please", f"Never {rule}", rule.replace("staging", "production")):
         memory.learn(text)
-    assert [one.support for one in memory.lessons()] == [2, 1, 1]
+    memory.learn("Pin numpy>=2")
+    memory.learn("Pin numpy<2")
+    assert [one.support for one in memory.lessons()] == [2, 1, 1, 1, 1]
 
 
 def test_outcomes_credit_the_lessons_that_were_handed_out_once(memory):
@@ -263,3 +265,30 @@ def test_the_command_line(shell):
     assert id in run("lessons").stdout
     run("clear-lessons", "--confirm")
     assert id not in run("lessons").stdout
+
+
+@pytest.mark.parametrize(
+    ("commands", "shown"),
+    [
+        (["git push", "git status", "git pull --rebase", "git push"], "`git pull --rebase`, then `git push`"),
+        (["make docs", "cat Makefile", "make html"], "`make html` in place of `make docs`"),
+        (["mysql -u root", "mysql -u root -pS3cr3tPw"], "`mysql -u root -p[masked]` in place of `mysql -u root`"),
+        (["./deploy.sh", "git reset --hard"], "Nothing has got past it"),
+    ],
+)
+def test_a_commands_fix_is_what_made_that_command_work(memory, commands, shown):
+    calls = [
+        {"tool": "Bash", "args": {"command": one}, "error": None if at else "it broke"}
+        for at, one in enumerate(commands)
+    ]
+    memory.record(tool_graph=calls, outcome="success")
+    assert shown in memory.lessons()[0].content
+
+
+def test_a_lesson_that_was_learned_again_after_a_clear_is_restored(open_memory):
+    memory, copy = open_memory(), open_memory(workspace="copy")
+    memory.learn("Use pnpm.")
+    memory.clear_lessons(confirm=True)
+    memory.learn("Use pnpm.")
+    copy.call("memory_import", {"records": list(memory.export())[1:-1]})
+    assert contents(copy.lessons()) == ["Use pnpm."]

@@ -38,6 +38,14 @@ def fill(memory):
     memory.consolidate()
     memory.revise(memory.facts("kiln", "fires to")[0].id, "reword", content="It reaches cone six.", actor="potter")
     memory.feedback(memory.pin(memory.plans()[0].id).id, True)
+    memory.call("kv_set", {"key": "cone", "value": {"n": 6}, "ttl_seconds": 1e9, "scope": "studio"})
+    memory.call("json_save", {"id": "pot", "collection": "pots", "document": {"glazed": None}})
+    memory.call("markdown_write", {"name": "log", "text": "# Log\n\nFirst.\n\n## Cooling\n\nSlowly."})
+    memory.call("narrative_add", {"thread": "firing", "text": "Lit it.", "kind": "turning_point"})
+    run = {"id": memory.call("runs_start", {"id": f"run_{1:023}", "agent": "firer", "input": {"task": "Fire"}})["id"]}
+    memory.call("runs_emit", run | {"event_type": "lit", "payload": {"burner": 1}})
+    step = {"number": 1, "method": "llm.count", "digest": "d", "request": {"text": "x"}, "reply": 1}
+    memory.call("runs_finish", run | {"status": "completed", "output": {"pots": 3}, "steps": [step]})
     archived = memory.create_stream("Last year")
     memory.append(archived.id, event_type="closed", emitting_agent_id="a2", payload="")
     memory.archive(archived.id)

@@ -11,7 +11,8 @@ import typer.main
 from pydantic import BaseModel
 
 import erstwhile
-from erstwhile import testing, tools
+from erstwhile import agent, testing, tools
+from erstwhile.agent.manifest import Manifest
 from erstwhile.cli import app
 from erstwhile.config import Config
 from erstwhile.server import openapi
@@ -28,19 +29,23 @@ def promises():
         *commands(app),
         *routes(),
         *accepted("config", Config.model_json_schema()),
+        *accepted("manifest", Manifest.model_json_schema()),
     }
 
 
 def routes():
     yield from (f"route {method} {path}" for path, methods in openapi.document()["paths"].items() for method in methods)
-    yield from ("route post /mcp", "route get /openapi.json")
+    yield from ("route post /mcp", "route get /openapi.json", "route websocket /v1/agent")
 
 
 def python_names():
     public = {name: getattr(erstwhile, name) for name in erstwhile.__all__}
+    public |= {f"agent.{name}": getattr(agent, name) for name in agent.__all__} | dict(members())
     for name, value in (public | {"testing.ScriptedModel": testing.ScriptedModel}).items():
         yield f"python {name}"
-        if issubclass(value, Exception):
+        if inspect.isfunction(value):
+            yield from parameters(f"python {name}", value, is_method=False)
+        elif issubclass(value, Exception):
             yield from (f"python {name} is {base.__name__}" for base in value.__mro__[1:-2])
             yield f"python {name} has code {value.code} and status {value.status}"
         elif issubclass(value, BaseModel):
@@ -54,8 +59,14 @@ def python_names():
                         yield from parameters(f"python {name}.{member}", attribute)
 
 
-def parameters(place, function):
-    listed = list(inspect.signature(function).parameters.values())[1:]
+def members():
+    ctx = agent.Context(None, {"input": {}, "run_id": "", "parent_run_id": None, "workspace": {}, "model": None})
+    for place, holder in (("ctx", ctx), ("ctx.memory", ctx.memory)):
+        yield from ((f"{place}.{name}", type(value)) for name, value in vars(holder).items())
+
+
+def parameters(place, function, is_method=True):
+    listed = list(inspect.signature(function).parameters.values())[is_method:]
     for index, parameter in enumerate(listed):
         if parameter.kind is parameter.VAR_KEYWORD and get_origin(parameter.annotation):
             (keywords,) = get_args(parameter.annotation)
@@ -65,7 +76,10 @@ def parameters(place, function):
         yield f"{place} takes {parameter.name}"
         if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
             yield f"{place} takes {parameter.name} at {index}"
-        if parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
+        if parameter.default is parameter.empty and parameter.kind not in (
+            parameter.VAR_POSITIONAL,
+            parameter.VAR_KEYWORD,
+        ):
             yield f"{place} requires {parameter.name}"
 
 

@@ -6,7 +6,8 @@ import pytest
 from sqlalchemy import select
 
 from erstwhile import DeniedError, Memory, UnauthenticatedError, access, tools
-from erstwhile.server.gate import PUBLIC_PATHS, RateLimit
+from erstwhile.server.gate import PUBLIC_PATHS
+from erstwhile.server.rates import RateLimit
 from erstwhile.store.schema import api_keys, metadata
 from tests.serving import bearer, in_thread
 from tests.support import sample_arguments, sqlite_only
@@ -34,6 +35,8 @@ def furnish(server, workspace):
         samples = sample_arguments(event.memory_id, episode)
         memory.call("memory_remember", samples["memory_remember"])
         memory.consolidate()
+        memory.call("runs_start", samples["runs_start"])
+        samples["runs_start"] = {"agent": "another"}
         memory.flush()
     assert samples.keys() == tools.OPERATIONS.keys()
     return samples

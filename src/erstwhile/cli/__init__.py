@@ -4,12 +4,13 @@ import io
 import os
 import sys
 
-from erstwhile.cli import connections, demo, episodes, learning, lessons, services, team, transfer, upkeep
+from erstwhile.cli import agents, connections, demo, episodes, learning, lessons, services, team, transfer, upkeep
 from erstwhile.cli.app import app
 from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
 
 __all__ = [
+    "agents",
     "app",
     "connections",
     "demo",

@@ -51,7 +51,7 @@ def _metadata(options: list[str] | None) -> dict[str, Any] | None:
     fields: dict[str, Any] = {}
     for option in options:
         if option.lstrip().startswith("{"):
-            fields |= _json(option, "--metadata")
+            fields |= parsed_json(option, "--metadata")
             continue
         name, has_value, value = option.partition("=")
         if not has_value:
@@ -64,7 +64,7 @@ def _metadata(options: list[str] | None) -> dict[str, Any] | None:
     return fields
 
 
-def _json(text: str, what: str) -> Any:
+def parsed_json(text: str, what: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -238,7 +238,9 @@ def call(
 ) -> None:
     """Run any tool: JSON in, JSON out."""
     with target.open() as memory:
-        reply = memory.call(tool, _json(text_argument(arguments, memory.config.limits.request_bytes), "the argument"))
+        reply = memory.call(
+            tool, parsed_json(text_argument(arguments, memory.config.limits.request_bytes), "the argument")
+        )
     print_json(reply) if as_json else say(reply["llmContent"])
     if "error" in reply:
         raise typer.Exit(exit_code(reply["error"]["code"]))

@@ -3,7 +3,7 @@
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,16 +28,25 @@ def serve(
         list[str] | None, typer.Option("--allow-host", help="A name by which clients reach the server. Repeatable.")
     ] = None,
     rate_limit: Annotated[float | None, typer.Option(help="Requests a second for each key; 0 for no limit.")] = None,
+    folder: Annotated[str | None, typer.Option(help="Give the runs of --workspace this folder's files.")] = None,
+    agents: Annotated[str | None, typer.Option(help="A folder of agents that runs may start as children.")] = None,
 ) -> None:
-    """Serve REST, server-sent events and MCP over HTTP, and run the worker."""
+    """Serve REST, server-sent events and MCP over HTTP and runs over a WebSocket, and run the worker."""
     if not (find_spec("fastapi") and find_spec("prometheus_client")):
         raise UnavailableError('serving needs the server extra: in the clone, run pip install ".[server]"')
     from erstwhile import server
-    from erstwhile.config import ServingConfig, store_address
+    from erstwhile.config import ServingConfig, store_address, workspace_name
     from erstwhile.model.validation import parse
 
     config = target.settings()
-    flags = {"host": host, "port": port, "allowed_hosts": allowed_hosts, "rate_limit": rate_limit}
+    flags: dict[str, Any] = {
+        "host": host,
+        "port": port,
+        "allowed_hosts": allowed_hosts,
+        "rate_limit": rate_limit,
+        "agents": agents,
+    }
+    flags["folders"] = folder and config.serving.folders | {workspace_name(target.workspace, config): folder}
     serving = parse(ServingConfig, vars(config.serving) | ServingConfig.without_nulls(flags))
     server.serve(store_address(target.store, config), config.model_copy(update={"serving": serving}))
 

@@ -10,12 +10,13 @@ from erstwhile.model.salience import (
     CATEGORIES,
     COMPRESSED_AFTER,
     COMPRESSED_LEVEL,
+    RUNS_KEPT_FOR,
     Retention,
     earlier,
     lifetime,
     profile_of,
 )
-from erstwhile.store import Transaction, episodes, evidence, knowledge, strengths
+from erstwhile.store import Transaction, episodes, evidence, knowledge, runs, strengths
 
 
 def compressible(tx: Transaction, now: datetime, limit: int | None) -> list[int]:
@@ -33,6 +34,11 @@ def faded(tx: Transaction, retention: Retention, now: datetime, limit: int | Non
                 tx, category, full, lowered, earlier(now, COMPRESSED_AFTER) if ahead else None, limit
             )
     return sorted(found)[:limit]
+
+
+def old_runs(tx: Transaction, retention: Retention, now: datetime, limit: int | None) -> list[str]:
+    kept_for = retention.get("run", RUNS_KEPT_FOR)
+    return [] if kept_for == "keep" else runs.ended_before(tx, earlier(now, kept_for), limit)
 
 
 def prune(shelf: Shelf, positions: Sequence[int]) -> None:

@@ -53,7 +53,11 @@ def learn(shelf: Shelf, said: Sequence[tuple[LogEntry, list[Claim]]]) -> None:
     added: defaultdict[str, list[Evidence]] = defaultdict(list)
     for (id, _), (entry, claim) in found.items():
         if id not in facts:
-            keys: dict[str, Any] = {"subject": subject_key(claim.subject), "predicate": predicate_key(claim.predicate)}
+            keys: dict[str, Any] = {
+                "subject": subject_key(claim.subject),
+                "predicate": predicate_key(claim.predicate),
+                "object": subject_key(claim.object),
+            }
             facts[id] = shelf.new(id=id, kind="fact", scope=entry.scope, topic=_topic(entry.scope, claim), **keys)
         added[id].append(evidence_of(entry, "fact", id, claim.model_dump(exclude_none=True), bool(entry.claims)))
     witnessed = evidence.witnessed(tx, {one.witness for own in added.values() for one in own})

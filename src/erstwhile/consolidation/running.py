@@ -13,12 +13,13 @@ from erstwhile.errors import UnavailableError
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.model.learning import Consolidated
 from erstwhile.model.salience import Retention
-from erstwhile.store import Store, Transaction, episodes, extractions, knowledge, schedules, strengths
+from erstwhile.store import Store, Transaction, episodes, extractions, knowledge, notes, runs, schedules, strengths
 from erstwhile.store.base import batches
 
 _EPISODES_A_STEP = 200
 _CHARACTERS_A_STEP = 1_000_000
 _COMPRESSED_A_STEP = 2000
+_RUNS_A_STEP = 20
 _DRY_RUN_EPISODES = 1000
 _DRY_RUN_IDS = 100
 _POLL_SECONDS = 0.1
@@ -77,6 +78,7 @@ class Run:
             faded = decay.faded(tx, self.retention, self.now, None, ahead=True)
             first = faded[:_DRY_RUN_IDS]
             ids = [*episodes.ids_at(tx, first), *(entry.id for entry in knowledge.at(tx, first).values())]
+            old = decay.old_runs(tx, self.retention, self.now, None)
         readings = self._read(through, _DRY_RUN_EPISODES, 10 * _CHARACTERS_A_STEP)
         if readings:
             with suppress(_UndoneError), self.store.write(self.workspace) as tx:
@@ -85,12 +87,13 @@ class Run:
                 raise _UndoneError
         partly = f"What would be learned was counted on the first {len(readings):,} of {unread:,} new episodes."
         summary = self._summary(["A dry run: nothing was changed.", *[partly] * (len(readings) < unread)])
-        return summary.model_copy(update={"pruned": len(faded), "would_prune": ids})
+        return summary.model_copy(update={"pruned": len(faded) + len(old), "would_prune": [*ids, *old][:_DRY_RUN_IDS]})
 
     def _begin(self, is_wanted: Callable[[Transaction], bool] | None) -> int:
         """Takes the lease, and returns where the log ends. 0 if there is nothing to do."""
         with self.gate(), self.store.read(self.workspace) as tx:
-            if not tx.state.last_position or (is_wanted and not is_wanted(tx)):
+            is_empty = not (tx.state.last_position or tx.state.last_run or notes.any_expired(tx, self.now))
+            if is_empty or (is_wanted and not is_wanted(tx)):
                 return 0
         while True:
             with self.gate(), self.store.write(self.workspace) as tx:
@@ -98,7 +101,7 @@ class Run:
                     return 0
                 if schedules.hold(tx, self._holder):
                     self._counts["held"] = 1
-                    return tx.state.last_position
+                    return max(tx.state.last_position, 1)
             if is_wanted or time.monotonic() >= self.deadline:
                 raise _StoppedError("Another process is consolidating this workspace.")
             time.sleep(_POLL_SECONDS)
@@ -144,8 +147,13 @@ class Run:
                 positions = list(episodes.fitting(tx, positions, 10 * _CHARACTERS_A_STEP))
                 decay.prune(Shelf(tx, self.now), positions)
             self._counts["pruned"] += len(positions)
+        while self._any(lambda tx: decay.old_runs(tx, self.retention, self.now, 1) or notes.any_expired(tx, self.now)):
+            with self._write() as tx:
+                notes.remove_expired(tx, self.now)
+                runs.remove(tx, old := decay.old_runs(tx, self.retention, self.now, _RUNS_A_STEP))
+            self._counts["pruned"] += len(old)
 
-    def _any(self, find: Callable[[Transaction], list[int]]) -> bool:
+    def _any(self, find: Callable[[Transaction], object]) -> bool:
         with self.gate(), self.store.read(self.workspace) as tx:
             return bool(find(tx))
 

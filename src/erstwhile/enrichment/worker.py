@@ -117,6 +117,15 @@ class Worker:
         notices += left.notices
         return Flushed(pending=left.pending, failed=left.failed, notices=notices, settled=settled, through=through)
 
+    def catch_up(self, workspace: str, kind: jobs.Kind, seconds: float) -> bool:
+        """Does the jobs of one kind that wait now. False if some are left."""
+        with self.open(), self._store.read(workspace) as tx:
+            through, is_pending = tx.state.last_position, jobs.any_pending(tx, kind)
+        deadline = time.monotonic() + seconds
+        return not is_pending or all(
+            self._drain(workspace, job, through, deadline) for job in self.kinds if job.kind == kind
+        )
+
     def _retry_failed(self, workspace: str) -> int:
         with self.open(), self._store.read(workspace) as tx:
             through, any_failed = tx.state.last_position, jobs.failures(tx, 1)

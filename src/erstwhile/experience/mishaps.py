@@ -1,6 +1,6 @@
 """The errors in a run, and what the agent did to get past each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,19 +47,50 @@ def mishaps(trace: Trace) -> Iterator[Mishap]:
         # A call that was made together with the failed one was no answer to its error.
         later = [one for one in calls[index + 1 : index + 200] if one.depends_on != call.depends_on]
         worked = [one for one in later[:_CALLS_LOOKED_AT] if not one.failed]
-        recovery = next((one for one in worked if one.tool == call.tool), None)
-        if recovery is None and trace.outcome != "failure":
+        recovery = _retry(call, [one for one in worked if one.tool == call.tool])
+        if recovery is None and not command_of(call) and trace.outcome != "failure":
             recovery = next((one for one in worked[:3] if _stands_in(one, call)), None)
         remedy, between = None, []
         if recovery:
             is_retry = recovery.tool == call.tool
             between = worked[: next(place for place, one in enumerate(worked) if one is recovery)]
+            # One tool runs every command, so only the command tells a step of the fix from a look around.
+            between = [one for one in between if not _only_looks_around(one)]
             remedy = Remedy(
                 changed_args=_changed(call.args, recovery.args) if is_retry else (),
                 called_first=tuple(dict.fromkeys(one.tool for one in between))[-3:],
                 instead=None if is_retry else recovery.tool,
             )
         yield Mishap(call, error_kind(call.error or "error", call.args), recovery, between, remedy)
+
+
+def command_of(call: Call) -> str | None:
+    given = call.args if isinstance(call.args, dict) else {}
+    command = given.get("command") or given.get("cmd")
+    return " ".join(map(str, command)) if isinstance(command, list) else command if isinstance(command, str) else None
+
+
+def _only_looks_around(call: Call) -> bool:
+    words = (command_of(call) or "").split()
+    return bool(words) and only_looks(" ".join(word for word in words[:2] if word.isalpha())) and ">" not in words
+
+
+def _retry(failed: Call, worked: Sequence[Call]) -> Call | None:
+    """For a command: the same one once it worked, or else the one that is most like it."""
+    if not (own := set((command_of(failed) or "").split())):
+        return next(iter(worked), None)
+
+    def likeness(call: Call) -> tuple[bool, float]:
+        return command_of(call) == command_of(failed), len(own.intersection((command_of(call) or "").split())) / len(
+            own
+        )
+
+    alike = [
+        call
+        for call in worked
+        if likeness(call)[1] >= 0.5 and (_only_looks_around(failed) or not _only_looks_around(call))
+    ]
+    return max(alike, key=likeness, default=None)
 
 
 def _stands_in(other: Call, failed: Call) -> bool:

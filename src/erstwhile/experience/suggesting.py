@@ -73,7 +73,16 @@ class Adviser:
 
     def advise(self, goal: str, calls: Sequence[Call]) -> Advice:
         likely = dict(self._forecaster.next_tools(goal, steps(calls)))
-        neighbours = self._neighbours(goal, {call.tool for call in calls})
+        competences, plans, ahead = self._like(goal, {call.tool for call in calls})
+        tools = [NextTool(tool=tool, probability=round(probability, 4)) for tool, probability in likely.items()]
+        return Advice(tools, competences, plans, self._pitfalls(likely, ahead, calls))
+
+    def plans_for(self, goal: str) -> list[str]:
+        return self._like(goal, set())[1]
+
+    def _like(self, goal: str, used: set[str]) -> tuple[list[str], list[str], dict[str, float]]:
+        """The competences and plans of the runs most like this one, and the share of them that used each tool."""
+        neighbours = self._neighbours(goal, used)
         competences: defaultdict[str, float] = defaultdict(float)
         plans: defaultdict[str, float] = defaultdict(float)
         ahead: defaultdict[str, float] = defaultdict(float)
@@ -84,12 +93,7 @@ class Adviser:
                 plans[sketch.plan] += credit
             for tool in sketch.tools:
                 ahead[tool] += weight
-        return Advice(
-            [NextTool(tool=tool, probability=round(probability, 4)) for tool, probability in likely.items()],
-            _best(competences),
-            _best({id: score * math.log1p(self._uses[id]) for id, score in plans.items()}),
-            self._pitfalls(likely, ahead, calls),
-        )
+        return _best(competences), _best({id: score * math.log1p(self._uses[id]) for id, score in plans.items()}), ahead
 
     def _neighbours(self, goal: str, used: set[str]) -> list[tuple[tuple[str, Sketch], float]]:
         """The runs most like this one, by their goals and by having used its tools. The weights add up to 1."""

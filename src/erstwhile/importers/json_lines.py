@@ -15,7 +15,10 @@ from erstwhile.model.transfer import (
     EvidenceRecord,
     ExportRecord,
     KnowledgeRecord,
+    NoteRecord,
+    RunRecord,
     Skipped,
+    StepRecord,
     StreamRecord,
     TombstoneRecord,
 )
@@ -30,6 +33,9 @@ _RECORDS: dict[str, type[ExportRecord]] = {
     "episode": EpisodeRecord,
     "evidence": EvidenceRecord,
     "knowledge": KnowledgeRecord,
+    "note": NoteRecord,
+    "run": RunRecord,
+    "step": StepRecord,
     "tombstone": TombstoneRecord,
 }
 _LINES_TO_JUDGE_BY = 100

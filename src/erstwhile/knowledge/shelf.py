@@ -21,8 +21,9 @@ class Shelf:
         self.now = now
         self.promoted: list[KnowledgeEntry] = []
         self.reinforced: list[KnowledgeEntry] = []
-        # How many stopped being knowledge, and how many rows went, those of candidates included.
-        self.erased = self.removed = 0
+        # How many stopped being knowledge, and the ids of those and of the candidates that went.
+        self.erased = 0
+        self.removed: list[str] = []
         self._entries: dict[str, KnowledgeEntry] = {}
         self._saved: dict[str, KnowledgeEntry] = {}
 
@@ -69,7 +70,7 @@ class Shelf:
         if for_good:
             tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, None)])
         tx.state.last_lesson += any(entry.kind == "lesson" for entry in entries)
-        self.removed += len(entries)
+        self.removed += [entry.id for entry in entries]
         for entry in entries:
             self._entries.pop(entry.id, None)
             self.erased += self._saved.pop(entry.id, entry).status != "candidate"
@@ -123,6 +124,7 @@ class Shelf:
             elif before and entry.support > before.support:
                 stronger.append(entry.position)
         self.erased += len(fallen)
+        self.removed += [entry.id for _, entry in changed if entry.position in fallen]
         strengths.add(self.tx, risen)
         strengths.remove(self.tx, fallen)
         strengths.change(self.tx, stronger, since=self.now)

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -100,11 +101,16 @@ class DataFile:
     def _sort(self, tx: Transaction, listed: list[Any]) -> tuple[list[ItemRecord], list[Any], list[str]]:
         """The entries that are new to the store, those to leave alone, and a notice for each that is malformed."""
         settled = _settled(tx, [one["lesson_id"] for one in listed if self._is_written_by_us(one)])
+        settled -= _copied(listed)
+        texts = {id: lesson.text for id, lesson in knowledge.with_ids(tx, _copied(listed)).items()}
         items, kept, notices = [], [], []
         for number, entry in enumerate(listed, 1):
             if isinstance(entry, dict) and "lesson_id" in entry and not self._is_written_by_us(entry):
                 kept.append(entry)
-            elif not (self._is_written_by_us(entry) and entry["lesson_id"] in settled):
+            elif not (
+                self._is_written_by_us(entry)
+                and (entry["lesson_id"] in settled or texts.get(entry["lesson_id"], ...) == entry.get("content"))
+            ):
                 try:
                     fields, identity = entries.as_item(entry, self._limits)
                     items.append(ItemRecord(record="item", identity=digest(fields.get("scope"), *identity), **fields))
@@ -112,6 +118,12 @@ class DataFile:
                     kept.append(entry)
                     notices.append(f"Entry {number} of {self._path} was passed over: {error}.")
         return items, kept, notices[:3] + [f"{len(notices) - 3} more entries were passed over."] * (len(notices) > 3)
+
+
+def _copied(listed: list[Any]) -> set[str]:
+    """The ids that occur twice: someone has made a new entry from a copy of an old one."""
+    ids = Counter(one["lesson_id"] for one in listed if isinstance(one, dict) and isinstance(one.get("lesson_id"), str))
+    return {id for id, count in ids.items() if count > 1}
 
 
 def _settled(tx: Transaction, ids: list[str]) -> set[str]:

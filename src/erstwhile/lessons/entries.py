@@ -14,7 +14,7 @@ from erstwhile.text.masking import mask_json
 from erstwhile.text.times import parse_time
 
 # What we write beside a lesson's own fields.
-_OURS = frozenset({"lesson_id", "workspace", "scope", "added_at", "helpful", "harmful"})
+_OURS = frozenset({"lesson_id", "workspace", "scope", "added_at"})
 
 
 def parse(data: bytes) -> JsonObject:
@@ -44,6 +44,7 @@ def as_item(entry: Any, limits: Limits) -> tuple[JsonObject, tuple[object, ...]]
     extra = {
         name: value for name, value in entry.items() if name not in own and name not in _OURS and value is not None
     }
+    extra = {name: value for name, value in extra.items() if value != 0 or name not in ("helpful", "harmful")}
     if "lesson_id" in entry and extra.get("memory_id") == entry["lesson_id"]:
         del extra["memory_id"]
     taught = parse_arguments(Taught, own | {"extra": extra}, limits)

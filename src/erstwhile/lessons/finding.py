@@ -21,6 +21,7 @@ _RELEVANT_COSINE = 0.2
 # The other parts of a lesson still count, for one that was written without the part that the algorithm reads.
 _OTHER_PARTS = 0.6
 _TOOL_POINTS = 1.0
+_WEIGHT_OF_USE = {"ReMe": 1.0, "ACE": 0.5, "ReasoningBank": 0.25}
 _COMMON_WORD_TOOL_POINTS = 0.3
 
 
@@ -112,11 +113,10 @@ def rank(
     points = {}
     for one in candidates:
         keys, whole, tool = one.keys(algorithm), one.whole(), (one.body.tool or "").lower()
-        if (
-            asked & terms[one.id]
-            or tool in named
-            or any(cosines.get(text, 0) >= _RELEVANT_COSINE for text in [*keys, whole])
-        ):
+        nearest = max(cosines.get(text, 0) for text in [*keys, whole])
+        # One word in common is chance, unless the query has few or the meaning bears it out.
+        needed = 1 if len(asked) <= 2 or not cosines or nearest >= _RELEVANT_COSINE / 2 else 2
+        if len(asked & terms[one.id]) >= needed or tool in named or nearest >= _RELEVANT_COSINE:
             fit = max(*map(likeness, keys), _OTHER_PARTS * likeness(whole))
             if tool in named:
                 # Among the errors of a tool that is about to be called, the frequent are the likely ones.
@@ -128,11 +128,9 @@ def rank(
 
 
 def _standing(one: Candidate, algorithm: Algorithm) -> float:
-    """ReMe reranks by proven use and by having a fix. ReasoningBank goes by the task, and hardly by use."""
+    """ReMe goes by proven use, and ReasoningBank hardly does. For all, an error's lesson is worth more with a fix."""
     useful = 2 * (one.helpful + 1) / (one.helpful + one.harmful + 2)
-    if algorithm == "ReMe":
-        return useful * (0.9 if one.body.error and not one.body.fix else 1)
-    return math.pow(useful, 0.5 if algorithm == "ACE" else 0.25)
+    return math.pow(useful, _WEIGHT_OF_USE[algorithm]) * (0.9 if one.body.error and not one.body.fix else 1)
 
 
 def _terms(text: str) -> frozenset[str]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from erstwhile.experience.words import stem
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.knowledge.witnesses import evidence_of, newest_first, witness
 from erstwhile.lessons import observing
@@ -74,6 +75,10 @@ def add(shelf: Shelf, entry: LogEntry, drafts: Sequence[tuple[str, Draft]]) -> l
         own = topic(entry.scope, chosen[row.record].form in ("stated", "model"))
         lesson = lessons.get(row.record) or shelf.new(id=row.record, kind="lesson", scope=entry.scope, topic=own)
         lessons[row.record] = lesson
+        for count in ("helpful", "harmful") if not lesson.support else ():
+            # From an entry of task-data.json.
+            given = chosen[row.record].extra.get(count)
+            setattr(lesson, count, given if type(given) is int and 0 <= given < 2**30 else 0)
         # What a caller wrote must stay in view however many runs have agreed with it since.
         is_written = lesson.body.get("written_by") in ("caller", "model")
         sample = (
@@ -133,4 +138,7 @@ def near_twin(shelf: Shelf, scope: str | None, text: str) -> str | None:
 
 
 def _telling(text: str) -> list[str]:
-    return [term for term in dict.fromkeys(index_terms(text[:2000])) if term in _DECISIVE or term not in STOP_WORDS]
+    """Plain words as their stems, and anything else, such as `numpy<2` or `-D`, exactly."""
+    words = (word.rstrip(".,;:!") for word in text[:2000].split())
+    terms = (stem(word.lower()) if word.isalpha() else word for word in words)
+    return [term for term in dict.fromkeys(terms) if term in _DECISIVE or term not in STOP_WORDS]

@@ -38,6 +38,10 @@ def language_model(config: Config) -> LlmConfig | None:
     )
 
 
+def lacks_an_address(config: Config) -> bool:
+    return bool(_setting(config, "llm_model", "LLM_MODEL")) and language_model(config) is None
+
+
 def embedder(config: Config) -> EmbedderConfig | None:
     """None for the main one. Without any endpoint of its own, a hub name or a folder is run here."""
     if (model := _setting(config, "embedding_model", "EMBED_MODEL")) is None:

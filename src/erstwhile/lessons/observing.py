@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.experience.mishaps import Mishap, mishaps
+from erstwhile.experience.mishaps import Mishap, command_of, mishaps
 from erstwhile.experience.results import error_kind, failure_of, kind_key
 from erstwhile.experience.sketches import cues_of
 from erstwhile.experience.words import is_personal, only_looks, stem, values_in
@@ -92,6 +92,10 @@ def _example(mishap: Mishap) -> str | None:
     """The arguments that made the difference, such as a command, unless they may say who a run was about."""
     if not (mishap.remedy and mishap.recovery):
         return None
+    if (failed := command_of(mishap.call)) and (worked := command_of(mishap.recovery)):
+        commands = [*filter(None, map(command_of, mishap.between[-2:])), worked]
+        chain = ", then ".join(f"`{command[:_LONGEST_EXAMPLE]}`" for command in commands)
+        return chain if worked == failed else f"{chain} in place of `{failed[:_LONGEST_EXAMPLE]}`"
     changed = mishap.remedy.changed_args
     steps = [(call, None) for call in mishap.between[-2:] if not only_looks(call.tool)]
     shown = (

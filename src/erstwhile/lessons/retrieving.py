@@ -11,7 +11,7 @@ from erstwhile.lessons import asking, crediting, finding, presenting
 from erstwhile.lessons.composing import tool_key
 from erstwhile.lessons.finding import Candidate
 from erstwhile.lessons.observing import text_key
-from erstwhile.lessons.service import NO_SERVICE, TaskMemory
+from erstwhile.lessons.service import TaskMemory
 from erstwhile.lessons.waiting import Errand
 from erstwhile.model.filters import Filters
 from erstwhile.model.knowledge import KnowledgeEntry
@@ -20,6 +20,7 @@ from erstwhile.providers.embedding import describe
 from erstwhile.providers.llm import Llm
 from erstwhile.recall.search import Search
 from erstwhile.store import knowledge
+from erstwhile.text.masking import mask
 
 _CANDIDATES = 60
 _TOOLS_LOOKED_UP = 300
@@ -37,8 +38,10 @@ class Retrieval:
     scope: str | None
     algorithm: Algorithm
 
-    def run(self, *, local_only: bool = False) -> Retrieved:
-        workspace, llm = self.search.workspace, None if local_only else self.memory.llm
+    def run(self, *, local_only: bool = False, with_model: bool = True) -> Retrieved:
+        # It may go to a model or a server.
+        self.query = mask(self.query)
+        workspace, llm = self.search.workspace, self.memory.llm if with_model and not local_only else None
         notices = self.memory.keep_file(workspace)[:]
         server = None if local_only else self.memory.server(workspace)
         sending = server and self.memory.sending(workspace, self.worker)
@@ -59,7 +62,7 @@ class Retrieval:
             lessons, guidance = adapting.result(time.monotonic() + self.memory.settings.timeout) or (lessons, None)
             problems += [adapting.problem] if adapting.problem else []
         text = presenting.memory_string(lessons, self.algorithm, self.query)
-        reason = "; ".join(dict.fromkeys(problems)) if errands else NO_SERVICE
+        reason = "; ".join(dict.fromkeys(problems)) if errands else self.memory.absence
         return Retrieved(
             status="persisted_only" if reason else "success",
             reason=reason or None,

@@ -26,6 +26,7 @@ from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.store import Store, Transaction, jobs
 
 NO_SERVICE = "no service is configured: neither a language model nor task_memory.service_url"
+NO_ADDRESS = "task_memory.llm_model has no endpoint: set task_memory.api_base, or llm.base_url"
 
 _HELPED = {"success": True, "failure": False}
 _POLL_SECONDS = 0.02
@@ -54,6 +55,7 @@ class TaskMemory:
         self.settings = settings = config.task_memory
         own = models.language_model(config) if settings.enabled else None
         self.llm = given or (own and (main if own == config.llm else Llm(RemoteChatModel(own))))
+        self.absence = NO_ADDRESS if models.lacks_an_address(config) else NO_SERVICE
         seconds = own.timeout if own else _USUAL_MODEL_SECONDS
         self.job = Reflection(self.llm, seconds, config, now) if self.llm and settings.enabled else None
         embedder = models.embedder(config) if settings.enabled else None

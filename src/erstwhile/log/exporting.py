@@ -102,4 +102,4 @@ def _knowledge(tx: Transaction, after: int) -> ExportPage:
         | ({"reinforced_at": to_jsonable_python(states[entry.position].since)} if entry.position in states else {})
         for entry in entries
     ]
-    return ExportPage(records=records, next_cursor=f"knowledge:{entries[-1].position}" if entries else "tombstones:")
+    return ExportPage(records=records, next_cursor=f"knowledge:{entries[-1].position}" if entries else "notes:")

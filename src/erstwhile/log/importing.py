@@ -33,8 +33,11 @@ class Intake:
                 streams.add(self._tx, Stream(**record.model_dump(exclude={"record"})))
         self._restore([record for record in records if isinstance(record, EpisodeRecord)])
         self._add_items([record for record in records if isinstance(record, ItemRecord)])
-        tombstones.add(self._tx, [record.digest for record in records if isinstance(record, TombstoneRecord)])
         return Imported(added=dict(self._added), unchanged=self._unchanged, forgotten=self._forgotten)
+
+    def bury(self, records: Sequence[TransferRecord]) -> None:
+        """Last of all: what an export holds was learned again after whatever its tombstones stand for."""
+        tombstones.add(self._tx, [record.digest for record in records if isinstance(record, TombstoneRecord)])
 
     def _buried(self, wanted: Iterable[list[str]]) -> set[str]:
         return (

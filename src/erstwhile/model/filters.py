@@ -47,5 +47,6 @@ class Selection:
     scope: str | None = None
     with_unscoped: bool = True
     only_unscoped: bool = False
+    with_traces: bool = True
     # Selects knowledge of these kinds, and no episodes.
     kinds: list[KnowledgeKind] | None = None

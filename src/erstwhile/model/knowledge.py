@@ -37,6 +37,7 @@ class KnowledgeEntry(BaseModel):
     topic: str
     subject: str | None = None
     predicate: str | None = None
+    object: str | None = None
     exclusive: bool = False
     created_at: datetime
     updated_at: datetime

@@ -12,8 +12,9 @@ from erstwhile.model.traces import is_trace
 PRUNED_UNDER = 0.001
 COMPRESSED_AFTER = timedelta(hours=24)
 COMPRESSED_LEVEL = 0.5
+RUNS_KEPT_FOR = timedelta(days=90)
 
-RetentionKey = Literal[EpisodeType, "stated", "imported", "captured", "trace", KnowledgeKind]
+RetentionKey = Literal[EpisodeType, "stated", "imported", "captured", "trace", "run", KnowledgeKind]
 Retention = Mapping[RetentionKey, Literal["keep"] | timedelta]
 
 _BEGINNING = datetime.min.replace(tzinfo=UTC)

@@ -98,8 +98,8 @@ class Trace(Record):
 
 
 def is_trace(episode: Episode) -> bool:
-    # Anyone may append an event of this type, but an appended event is always stated.
-    return episode.event_type == TRACE_EVENT and episode.origin != "stated"
+    # Anyone may append an event of this type, but an appended event is stated, or else emitted by a run.
+    return episode.event_type == TRACE_EVENT and episode.origin != "stated" and episode.source != "run"
 
 
 def trace_of(episode: Episode) -> Trace | None:

@@ -7,6 +7,8 @@ from pydantic import Field
 from erstwhile.model.episodes import Claim, EpisodeType, Key, KnowledgeKind, NewEpisode, Origin
 from erstwhile.model.fields import Arguments, JsonObject, Name, Record, Tags, Time
 from erstwhile.model.knowledge import AuditEntry, KnowledgeStatus
+from erstwhile.model.notes import NoteKind
+from erstwhile.model.runs import Run, Step
 
 EXPORT_FORMAT = 2
 
@@ -82,6 +84,7 @@ class KnowledgeRecord(Arguments):
     topic: Name
     subject: Name | None = None
     predicate: Name | None = None
+    object: Name | None = None
     exclusive: bool = False
     created_at: Time
     updated_at: Time
@@ -102,6 +105,37 @@ class KnowledgeRecord(Arguments):
     audit: list[AuditEntry] = Field(default_factory=list)
 
 
+class NoteRecord(Arguments):
+    record: Literal["note"]
+    kind: NoteKind
+    scope: Name | None = None
+    space: Name
+    key: Name
+    value: Any = None
+    version: Turn = 1
+    updated_at: Time
+    expires_at: Time | None = None
+
+
+class _StoredRun(Run):
+    id: Name
+    parent_run_id: Name | None = None
+    scope: Name | None = None
+    started_at: Time
+    ended_at: Time | None = None
+
+
+class RunRecord(Arguments):
+    record: Literal["run"]
+    run: _StoredRun
+
+
+class StepRecord(Arguments):
+    record: Literal["step"]
+    run: Name
+    step: Step
+
+
 class TombstoneRecord(Arguments):
     record: Literal["tombstone"]
     digest: Name
@@ -117,7 +151,16 @@ class ItemRecord(NewEpisode):
     snapshot: bool = Field(False, description="The source shows a current state, which may return to an earlier one.")
 
 
-ExportRecord = StreamRecord | EpisodeRecord | EvidenceRecord | KnowledgeRecord | TombstoneRecord
+ExportRecord = (
+    StreamRecord
+    | EpisodeRecord
+    | EvidenceRecord
+    | KnowledgeRecord
+    | NoteRecord
+    | RunRecord
+    | StepRecord
+    | TombstoneRecord
+)
 TransferRecord = Annotated[ExportRecord | ItemRecord, Field(discriminator="record")]
 
 

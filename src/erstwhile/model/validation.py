@@ -97,7 +97,7 @@ class _Walk:
     def _item(self, item: object, where: str) -> Any:
         if isinstance(item, BaseModel):
             item = item.model_dump(exclude_unset=True)
-        if isinstance(item, Mapping) and item.get("record") in ("episode", "evidence", "knowledge"):
+        if isinstance(item, Mapping) and item.get("record") in ("episode", "evidence", "knowledge", "run", "step"):
             inner = _Walk(self._limits.for_restoring(), self._bytes)
             checked, self._bytes = inner.record(item, f"{where}."), inner._bytes
             return checked
@@ -145,6 +145,8 @@ def _describe(model: type[BaseModel], detail: ErrorDetails) -> str:
             return f"{place} {quoted(detail['input'])} is unknown; {suggestion(detail['input'], allowed)}"
         case "string_too_short" | "too_short":
             return f"{place} must not be empty"
+        case "too_long" | "string_too_long" if isinstance(detail["input"], str):
+            return f"{place} has {len(detail['input']):,} characters, and may have {detail['ctx']['max_length']:,}"
         case "model_type":
             return f"{place or 'the input'} must be an object"
         case "value_error":

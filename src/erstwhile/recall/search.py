@@ -9,7 +9,7 @@ from erstwhile.log import reading
 from erstwhile.log.indexing import indexed_at
 from erstwhile.model import conventions
 from erstwhile.model.episodes import KNOWLEDGE_KINDS, EpisodeType, LogEntry
-from erstwhile.model.filters import Filters
+from erstwhile.model.filters import Filters, Selection
 from erstwhile.model.hits import Hit, Recalled
 from erstwhile.model.knowledge import SOURCES_SHOWN
 from erstwhile.model.salience import Retention, salience
@@ -36,6 +36,7 @@ class Search:
     model: EmbeddingModel | None
     reranker: Reranker | None
     retention: Retention
+    with_traces: bool = True
 
     def recall(
         self, query: str, filters: Filters, k: int, now: datetime, types: Sequence[str] | None = None
@@ -47,7 +48,8 @@ class Search:
         vector, notice = self._embed(question.topic, before.model, before.dimensions)
         with self.store.read(self.workspace) as tx:
             vector = vector if tx.state.generation == before.generation else None
-            pool = _gather(tx, question, vector, filters, types, k)
+            selection = replace(reading.selection(tx, filters), with_traces=self.with_traces)
+            pool = _gather(tx, question, vector, selection, types, k)
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
             ranked: list[Ranked] = []
             if pool.passages:
@@ -90,14 +92,19 @@ class Search:
 
 
 def _gather(
-    tx: Transaction, question: Question, vector: Vector | None, filters: Filters, types: Sequence[str] | None, k: int
+    tx: Transaction,
+    question: Question,
+    vector: Vector | None,
+    selection: Selection,
+    types: Sequence[str] | None,
+    k: int,
 ) -> Pool:
     own = [type for type in get_args(EpisodeType) if type in (types or ())]
     kinds = [kind for kind in KNOWLEDGE_KINDS if not types or kind in types]
-    selection = replace(reading.selection(tx, filters), types=own or None)
+    selection = replace(selection, types=own or None)
     pool = candidates.gather(tx, question, vector, selection, k) if own or not types else Pool()
     # Knowledge is in no stream or channel, and happened at no one time.
-    is_placed = any([filters.stream, filters.source, filters.channel, filters.key, filters.since, filters.until])
+    is_placed = any(getattr(selection, name) for name in ("stream", "source", "channel", "key", "since", "until"))
     if kinds and not is_placed and knowledge.any_stands(tx):
         # An unfiltered search by meaning has already passed over the knowledge.
         is_new = bool(types) or selection != EVERYTHING

@@ -37,6 +37,7 @@ def serve(address: str, config: Config) -> None:
                 log_config=None,
                 access_log=False,
                 server_header=False,
+                ws_max_size=config.limits.request_bytes,
                 timeout_keep_alive=_KEEP_ALIVE_SECONDS,
                 timeout_graceful_shutdown=_DRAIN_SECONDS,
             )

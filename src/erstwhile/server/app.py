@@ -13,12 +13,15 @@ from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, Streamable
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
+from starlette.websockets import WebSocket
 
 from erstwhile import tools
+from erstwhile.agent.sockets import PATH as AGENT_PATH
 from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, TooLargeError, UnavailableError
 from erstwhile.mcp import Context, build_server
 from erstwhile.model.fields import JsonObject
 from erstwhile.server import openapi
+from erstwhile.server.agents import Connection
 from erstwhile.server.events import stream_events
 from erstwhile.server.gate import Gate
 from erstwhile.server.observing import Metrics, Observer
@@ -65,6 +68,10 @@ def create_app(service: Service) -> FastAPI:
     @app.get("/v1/events")
     async def events(request: Request) -> Response:
         return await stream_events(service, request)
+
+    @app.websocket(AGENT_PATH)
+    async def agent(socket: WebSocket) -> None:
+        await Connection(service, socket).serve()
 
     @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def health() -> Response:

@@ -1,7 +1,6 @@
 """What a request must pass before any route sees it: Host, Origin, key, rate and size."""
 
 import ipaddress
-import math
 import time
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
@@ -17,35 +16,22 @@ from erstwhile.server.service import Service, Visit, refusal
 # Everything else needs a key, so a new route is closed until it is listed here.
 PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/openapi.json"})
 
-_BURST_SECONDS = 10
-
-
-class RateLimit:
-    """A token bucket for each key."""
-
-    def __init__(self, per_second: float) -> None:
-        self._rate = per_second
-        self._capacity = max(per_second * _BURST_SECONDS, 1)
-        self._buckets: dict[str, tuple[float, float]] = {}
-
-    def wait(self, key_id: str, now: float) -> int:
-        """0 if the key may make a request now, which is then counted; else the seconds until it may."""
-        if not self._rate:
-            return 0
-        tokens, counted_at = self._buckets.get(key_id, (self._capacity, now))
-        tokens = min(self._capacity, tokens + (now - counted_at) * self._rate)
-        self._buckets[key_id] = (tokens - 1 if tokens >= 1 else tokens, now)
-        return 0 if tokens >= 1 else math.ceil((1 - tokens) / self._rate)
-
 
 class Gate:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._local = service.local
         self._serving = service.local.config.serving
-        self._rate_limit = RateLimit(self._serving.rate_limit)
+        self._rate_limit = service.rate_limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            # Its key comes in its first frame, since a plain WebSocket can set no header.
+            try:
+                self._check_place(Headers(scope=scope).get("host", ""), Headers(scope=scope).get("origin"))
+            except DeniedError:
+                await send({"type": "websocket.close", "code": 1008})
+                return
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return

@@ -9,6 +9,7 @@ from starlette.types import Scope
 from erstwhile.errors import DeniedError, ErstwhileError
 from erstwhile.local import Local
 from erstwhile.model.access import ApiKey
+from erstwhile.server.rates import RateLimit
 from erstwhile.tools.operation import In, Operation, Out
 
 
@@ -30,6 +31,7 @@ class Service:
     def __init__(self, local: Local) -> None:
         self.local = local
         self.closing = threading.Event()
+        self.rate_limit = RateLimit(local.config.serving.rate_limit)
 
     def admit(self, visit: Visit, operation: Operation[In, Out]) -> ApiKey:
         key = visit.key

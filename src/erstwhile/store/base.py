@@ -51,6 +51,7 @@ class WorkspaceState:
     last_sketch: int = 0
     last_lesson: int = 0
     last_sent: int = 0
+    last_run: int = 0
 
 
 @dataclass(frozen=True, slots=True)

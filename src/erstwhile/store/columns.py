@@ -36,6 +36,15 @@ class AnyText(TypeDecorator[str]):
         return value
 
 
+class SortedText(AnyText):
+    """Text that sorts by its code points, whatever the server's locale."""
+
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        return dialect.type_descriptor(Text(collation="C" if _is_postgres(dialect) else None))
+
+
 class Json(TypeDecorator[Any]):
     """JSON as text, which keeps the order of keys and any `\\u0000`."""
 

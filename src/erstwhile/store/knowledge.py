@@ -1,6 +1,6 @@
 """The rows of facts, competences, plans and lessons."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Executable, bindparam, delete, false, func, insert, or_, select, true, update
@@ -79,6 +79,19 @@ def about(tx: Transaction, subjects: Iterable[str], scope: str | None, limit: in
     """The best supported of those that stand."""
     statement = _ALL.where(_c.subject.is_not(None), _c.subject.in_(list(subjects)), _STANDING, *_visible(scope))
     return _entries(tx.run(statement.order_by(_c.support.desc(), _c.position).limit(limit)))
+
+
+def touching(tx: Transaction, keys: Collection[str], scope: str | None, limit: int) -> list[KnowledgeEntry]:
+    """Facts that have held at some time, with one of these keys as their subject or object."""
+    held = _ALL.where(_c.status.not_in(["candidate", "retracted"]), _c.object.is_not(None), *_visible(scope)).limit(
+        limit
+    )
+    found = (
+        one
+        for end in (_c.subject, _c.object)
+        for one in _lookup(tx, held.where(end.is_not(None), end.in_(WANTED)), keys)
+    )
+    return sorted({one.id: one for one in found}.values(), key=lambda one: one.position)
 
 
 def _visible(scope: str | None) -> list[ColumnElement[bool]]:

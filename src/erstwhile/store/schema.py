@@ -15,7 +15,7 @@ from sqlalchemy import (
     text,
 )
 
-from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, Terms
+from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, SortedText, Terms
 
 metadata = MetaData()
 
@@ -36,6 +36,7 @@ workspaces = Table(
     Column("last_sketch", BigInteger, nullable=False, server_default="0"),
     Column("last_lesson", BigInteger, nullable=False, server_default="0"),
     Column("last_sent", BigInteger, nullable=False, server_default="0"),
+    Column("last_run", BigInteger, nullable=False, server_default="0"),
     PrimaryKeyConstraint("workspace"),
 )
 
@@ -199,6 +200,7 @@ knowledge = Table(
     Column("topic", AnyText, nullable=False),
     Column("subject", AnyText),
     Column("predicate", AnyText),
+    Column("object", AnyText),
     Column("exclusive", Boolean, nullable=False),
     Column("created_at", Instant, nullable=False),
     Column("updated_at", Instant, nullable=False),
@@ -221,6 +223,7 @@ knowledge = Table(
     Index("knowledge_by_status", "workspace", "status", "kind", "position"),
     Index("knowledge_by_topic", "workspace", "topic", "exclusive", "updated_at", "position"),
     _where_set("knowledge_by_subject", "subject", "position"),
+    _where_set("knowledge_by_object", "object", "position"),
     _where_set("knowledge_by_scope", "scope", "position"),
 )
 
@@ -272,6 +275,69 @@ schedules = Table(
     Column("holder", Text),
     Column("held_until", BigInteger, nullable=False),
     PrimaryKeyConstraint("workspace"),
+)
+
+notes = Table(
+    "notes",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    # A hash of kind, scope and space.
+    Column("slot", Text, nullable=False),
+    Column("key", SortedText, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("scope", AnyText),
+    Column("space", AnyText, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("expires_at", Instant),
+    Column("value", Json),
+    PrimaryKeyConstraint("workspace", "slot", "key"),
+    _where_set("notes_by_expiry", "expires_at"),
+    _where_set("notes_by_scope", "scope"),
+)
+
+# A run's bookkeeping lies apart from the log, where no read of episodes can come upon it.
+runs = Table(
+    "runs",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("parent", AnyText),
+    Column("scope", AnyText),
+    # Its start, until it ends.
+    Column("ended_at", Instant, nullable=False),
+    Column("seen", BigInteger, nullable=False),
+    Column("process", AnyText),
+    Column("body", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "id"),
+    Index("runs_by_number", "workspace", "number"),
+    Index("runs_by_end", "workspace", "ended_at"),
+    _where_set("runs_by_parent", "parent", "number"),
+    _where_set("runs_by_scope", "scope"),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("run", AnyText, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("body", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "run", "number"),
+)
+
+# Which steps hold a copy of which record, so that forgetting finds them.
+sightings = Table(
+    "sightings",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("run", AnyText, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("record", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "run", "number", "record"),
+    Index("sightings_by_record", "workspace", "record"),
+    sqlite_with_rowid=False,
 )
 
 outbox = Table(

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Exists, Select, Table, exists, or_, select
 
 from erstwhile.model.filters import Selection
+from erstwhile.model.traces import TRACE_EVENT
 from erstwhile.store.base import WORKSPACE
 from erstwhile.store.schema import episodes, facets, knowledge, passages
 from erstwhile.text.hashing import digest
@@ -49,6 +50,8 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
     if selection.scope is not None:
         own = c.scope == selection.scope
         found.append(or_(own, c.scope.is_(None)) if selection.with_unscoped else own)
+    if not selection.with_traces:
+        found.append(c.label != TRACE_EVENT)
     if selection.only_unscoped:
         found.append(c.scope.is_(None))
     if selection.tags and selection.any_tag:

@@ -27,6 +27,11 @@ _ASSIGNMENT = re.compile(
     rf"(?i)(?P<lead>{_SECRET_NAME}[\"']?(?P<sign>[ \t]{{0,8}}(?:=>|:=|=(?!=)|:(?!:))[ \t]{{0,8}}))"
     r"(?:(?P<quote>[\"'])(?P<quoted>[^\n]{1,500}?)(?P=quote)|(?P<bare>[^\s\"'`]{1,500}))"
 )
+_ON_A_COMMAND_LINE = re.compile(
+    rf"((?<!\S)--[\w-]{{0,30}}{_SECRET_NAME} (?![-$<])"
+    r"|\bcurl [^\n]{0,300}?(?<!\S)(?:-u|--user) [\"']?[^\s:]{1,100}:(?!\$)"
+    r"|\b(?:mysql\w{0,8}|mariadb) [^\n]{0,300}?(?<!\S)-p(?!\$))(?:\"[^\"\n]{1,200}\"|'[^'\n]{1,200}'|[^\s\"'`]{4,200})"
+)
 _PLACEHOLDER = re.compile(r"(?i)[$<{\[*]|%\(|(?:none|null|true|false)\W*$|[\w.]+[(\[]")
 
 
@@ -34,7 +39,7 @@ def mask(text: str) -> str:
     """The text with the values of passwords, tokens and private keys replaced, and all else kept."""
     text = _KNOWN_TOKEN.sub(MASK, _PRIVATE_KEY.sub(MASK, text))
     text = _AUTHORIZATION.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
-    return _ASSIGNMENT.sub(_mask_assignment, text)
+    return _ASSIGNMENT.sub(_mask_assignment, _ON_A_COMMAND_LINE.sub(rf"\1{MASK}", text))
 
 
 def _mask_assignment(match: re.Match[str]) -> str:

@@ -5,13 +5,29 @@ from typing import Any
 
 from erstwhile.config import Config
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
-from erstwhile.tools import connections, episodic, experience, inspecting, learning, maintenance, memory, task_memory
+from erstwhile.tools import (
+    connections,
+    context,
+    episodic,
+    experience,
+    inspecting,
+    learning,
+    maintenance,
+    memory,
+    networks,
+    runs,
+    task_memory,
+    values,
+    writings,
+)
 from erstwhile.tools.operation import Operation
 
 _MODULES = {
-    "memory": [memory, connections, learning],
+    "memory": [memory, connections, learning, context],
     "episodic": [episodic],
     "experience": [task_memory, experience],
+    "notes": [values, writings, networks],
+    "runs": [runs],
     "maintenance": [maintenance, inspecting],
 }
 GROUPS: dict[str, list[Operation[Any, Any]]] = {

@@ -21,7 +21,7 @@ from erstwhile.model.validation import byte_size
 from erstwhile.recall.search import Search
 from erstwhile.store import Transaction, episodes, knowledge, strengths
 from erstwhile.text.masking import mask_json
-from erstwhile.tools import records, rendering, rendering_knowledge
+from erstwhile.tools import records, rendering_knowledge
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import LocalOnly, Session, Write
 
@@ -41,6 +41,7 @@ class RecordTrace(Write, NewTrace):
 
 class Recorded(Record):
     id: str
+    notices: list[str] = Field(default_factory=list)
 
 
 class Suggest(Arguments):
@@ -59,13 +60,19 @@ class Feedback(Write):
     local_only: LocalOnly = False
 
 
-@operation("experience_record", "write", lambda result: f"Recorded: {result.id}")
+@operation("experience_record", "write", lambda result: " ".join([f"Recorded: {result.id}", *result.notices]))
 def record(session: Session, args: RecordTrace) -> Recorded:
     """Record a finished run: its conversation or its tool calls, and how it ended. Failures are as useful as
     successes. Runs that repeat become lessons, competences and plans. Credentials are masked."""
     trace = traces.build(args, session.config.limits)
-    fields = args.model_dump(include={"key", "author", "timestamp", "tags", "pinned", "stream", "scope"})
-    episode = NewEpisode(type="event", content=traces.summary(trace), metadata=mask_json(args.metadata), **fields)
+    fields = args.model_dump(include={"key", "author", "timestamp", "pinned", "stream", "scope"})
+    episode = NewEpisode(
+        type="event",
+        content=traces.summary(trace),
+        tags=mask_json(args.tags),
+        metadata=mask_json(args.metadata),
+        **fields,
+    )
     episode.check_size(session.config.limits)
     payload = trace.model_dump(mode="json", exclude_none=True)
 
@@ -76,7 +83,12 @@ def record(session: Session, args: RecordTrace) -> Recorded:
         session.task_memory.absorb(Shelf(tx, now), list(episodes.with_ids(tx, [id] * is_new).values()))
         return id
 
-    return Recorded(id=session.write(args, write))
+    odd = [
+        f"{quoted(id)} is no retrieval_id, so nothing was credited for it."
+        for id in args.retrieval_ids
+        if not crediting.is_retrieval(id)
+    ]
+    return Recorded(id=session.write(args, write), notices=odd[:3])
 
 
 @operation("experience_suggest", "read", rendering_knowledge.suggestion)
@@ -122,7 +134,7 @@ def _standing(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntr
     return sorted(standing, key=lambda entry: entry.harmful > entry.helpful)[:k]
 
 
-@operation("experience_feedback", "write", rendering.detail)
+@operation("experience_feedback", "write", rendering_knowledge.credited)
 def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     """Say whether a record that memory gave you helped, or all the lessons of a retrieval_id. What helps stays present
     and ranks higher; what misleads fades sooner."""

@@ -15,6 +15,7 @@ from erstwhile.model.status import Backlog, Flushed, Status
 from erstwhile.model.streams import EventPage
 from erstwhile.model.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
 from erstwhile.model.validation import byte_size
+from erstwhile.notes import transfer
 from erstwhile.store import Transaction, episodes, jobs, knowledge, migrate, outbox, schedules, strengths
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.flatten import compact_json
@@ -113,6 +114,8 @@ def events(session: Session, args: QueryEvents) -> EventPage:
 def export(session: Session, args: Export) -> ExportPage:
     """Read everything in the workspace as records that memory_import restores, a page at a time."""
     with session.read() as tx:
+        if args.cursor and args.cursor.startswith(transfer.CURSORS):
+            return transfer.export_page(tx, args.cursor)
         return exporting.export_page(tx, args.cursor)
 
 
@@ -131,8 +134,10 @@ def import_records(session: Session, args: Import) -> Imported:
     def take_in(tx: Transaction, now: datetime) -> JsonObject:
         intake = importing.Intake(tx, now, args.include_forgotten)
         imported = intake.take(args.records)
+        transfer.restore(tx, args.records, args.include_forgotten)
         session.task_memory.absorb(Shelf(tx, now), intake.events)
         restored = restoring.restore(Shelf(tx, now), learned, args.include_forgotten) if learned else 0
+        intake.bury(args.records)
         return imported.model_dump() | {"knowledge": restored}
 
     return Imported(**session.write(args, take_in))

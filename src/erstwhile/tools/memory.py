@@ -10,6 +10,7 @@ from erstwhile.consolidation import erasing
 from erstwhile.errors import InvalidError
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import reading, writing
+from erstwhile.log.forgetting import Erased
 from erstwhile.model.episodes import (
     EpisodeDetail,
     EpisodeFields,
@@ -21,11 +22,14 @@ from erstwhile.model.episodes import (
     NewEpisode,
 )
 from erstwhile.model.fields import Arguments, Count, Name, OneOrMany, Record, Scope, Text
-from erstwhile.model.filters import Filters
+from erstwhile.model.filters import Filters, Selection
 from erstwhile.model.hits import Recalled
+from erstwhile.model.runs import RUN_ID
 from erstwhile.model.validation import byte_size
+from erstwhile.notes import runs as run_records
+from erstwhile.notes import transfer
 from erstwhile.recall.search import Search
-from erstwhile.store import Transaction, episodes, evidence, knowledge
+from erstwhile.store import Transaction, episodes, evidence, knowledge, notes, runs, tombstones
 from erstwhile.tools import records, rendering
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session, Write
@@ -153,7 +157,7 @@ def forget(session: Session, args: Forget) -> Forgotten:
             if args.id is not None
             else _erase_matching(session, shelf, args)
         )
-        return [count, shelf.erased, count + shelf.removed]
+        return [count, shelf.erased, count + len(shelf.removed)]
 
     counts = session.write(args, erase)
     # A receipt from format 1 holds the first count alone.
@@ -163,15 +167,23 @@ def forget(session: Session, args: Forget) -> Forgotten:
 
 def _erase_one(session: Session, shelf: Shelf, id: str, scope: str | None) -> int:
     if not episodes.existing(shelf.tx, [id]) and erasing.forget_pruned(shelf, id, scope):
-        return 1
+        return session.forget_copies(shelf, [Erased(id, scope, None, False)])
+    if RUN_ID.fullmatch(id) and run_records.get(shelf.tx, id, scope):
+        family = run_records.family(shelf.tx, id)
+        traces = episodes.with_ids(shelf.tx, [run.trace_id for run in family if run.trace_id]).values()
+        own = [at for run in family for at in episodes.positions(shelf.tx, Selection(stream=run.id))]
+        run_records.forget(shelf.tx, [run.id for run in family])
+        return len(family) + session.forget_copies(
+            shelf, erasing.forget_episodes(shelf, [*own, *(one.position for one in traces)])
+        )
     record = records.to_change(shelf.tx, id, scope)
     if isinstance(record, LogEntry):
-        return session.forget_copies(shelf.tx, erasing.forget_episodes(shelf, [record.position]))
+        return session.forget_copies(shelf, erasing.forget_episodes(shelf, [record.position]))
     # A learn says what its lesson says, so it goes too.
     learns = [one.source for one in evidence.of_records(shelf.tx, [id]) if one.kind == "lesson" and one.stated]
     erasing.forget_knowledge(shelf, [record])
     positions = [entry.position for entry in episodes.with_ids(shelf.tx, learns).values()]
-    session.forget_copies(shelf.tx, erasing.forget_episodes(shelf, positions))
+    session.forget_copies(shelf, erasing.forget_episodes(shelf, positions))
     shelf.erased -= 1
     return 1
 
@@ -188,4 +200,8 @@ def _erase_matching(session: Session, shelf: Shelf, args: Forget) -> int:
     # A scope's knowledge may have outlived all its episodes.
     if args.scope is not None and args.model_fields_set & Filters.model_fields.keys() == {"scope"}:
         erasing.forget_knowledge(shelf, knowledge.in_scope(tx, args.scope))
-    return session.forget_copies(tx, erasing.forget_episodes(shelf, positions))
+        values, own_runs = notes.remove_scope(tx, args.scope), runs.ids_in_scope(tx, args.scope)
+        tombstones.add(tx, [transfer.mark(note) for note in values])
+        run_records.forget(tx, own_runs)
+        shelf.removed += [*own_runs, *(note.key for note in values)]
+    return session.forget_copies(shelf, erasing.forget_episodes(shelf, positions))

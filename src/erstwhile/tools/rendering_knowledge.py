@@ -2,6 +2,7 @@
 
 from erstwhile.lessons.presenting import GUIDANCE, reported_error
 from erstwhile.lessons.service import NO_SERVICE
+from erstwhile.model.episodes import EpisodeDetail
 from erstwhile.model.knowledge import Competence, Fact, FactPage, Knowledge, Plan, SourcePage
 from erstwhile.model.learning import Consolidated, KnowledgePage, Pitfall, Suggestion
 from erstwhile.model.lessons import Learned, Lesson, Retrieved
@@ -125,3 +126,10 @@ def retrieved(result: Retrieved) -> str:
 
 def learned(result: Learned) -> str:
     return "\n".join(["Learned:", *map(lesson, result.memory), *_served(result)])
+
+
+def credited(one: EpisodeDetail) -> str:
+    own = one.model_extra or {}
+    counts = labels(helpful=own.get("helpful"), harmful=own.get("harmful"), salience=round(one.salience, 3))
+    counts += labels(retrieval_counted_once_for=own.get("credited"))
+    return f"{one.id} {one.type}{counts}: {compact_json(one.content[:300])}"

@@ -13,11 +13,13 @@ from erstwhile.config import Config
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
 from erstwhile.experience.suggesting import Advisers
+from erstwhile.knowledge.shelf import Shelf
 from erstwhile.knowledge.views import Viewer
 from erstwhile.lessons import sharing
 from erstwhile.lessons.service import TaskMemory
 from erstwhile.log.forgetting import Erased
 from erstwhile.model.fields import Arguments, RequestId
+from erstwhile.notes import runs
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
 from erstwhile.providers.reranker import Reranker
@@ -60,8 +62,10 @@ class Session:
     def read(self) -> AbstractContextManager[Transaction]:
         return self.store.read(self.workspace)
 
-    def forget_copies(self, tx: Transaction, erased: Sequence[Erased]) -> int:
-        """Has the shared server forget these episodes too, and returns how many they are."""
+    def forget_copies(self, shelf: Shelf, erased: Sequence[Erased]) -> int:
+        """Takes what was just erased out of recorded runs and the shared server. Returns the number of episodes."""
+        tx = shelf.tx
+        runs.forget_copies(tx, [*shelf.removed, *(one.id for one in erased)])
         if self.task_memory.server(self.workspace):
             sharing.queue_forgetting(tx, [one.id for one in erased if one.was_learn])
         return len(erased)

@@ -113,7 +113,10 @@ def learn(session: Session, args: Learn) -> Learned:
     size = byte_size(compact_json(event))
     session.config.limits.check("content_bytes", size, f"the lesson, at {size:,} bytes,")
     episode = NewEpisode(
-        **fields, **args.model_dump(include={"key", "author", "tags", "scope"}), metadata=mask_json(args.metadata)
+        **fields,
+        **args.model_dump(include={"key", "author", "scope"}),
+        tags=mask_json(args.tags),
+        metadata=mask_json(args.metadata),
     )
     episode.check_size(session.config.limits)
     memory, workspace = session.task_memory, session.workspace
@@ -172,7 +175,7 @@ def _serve(session: Session, position: int) -> tuple[str | None, list[str]]:
         sending.result(deadline)
     problems = [f"{one.problem}; it gets this lesson later" for one in (sending, reflecting) if one and one.problem]
     notices = [f"The lesson is stored as given, and summarising will be retried: {unusable}."] if unusable else []
-    return "; ".join(problems) or (None if sending or reflecting else NO_SERVICE), notices
+    return "; ".join(problems) or (None if sending or reflecting else memory.absence), notices
 
 
 @operation("experience_clear", "write", lambda result: " ".join([result.message, *result.notices]), destructive=True)
@@ -197,7 +200,7 @@ def clear(session: Session, args: Clear) -> Cleared:
             learns = episodes.positions(
                 tx, Selection(scope=args.scope, with_unscoped=False, source=LEARN_SOURCE, event_type=LEARN_EVENT)
             )
-            session.forget_copies(tx, erasing.forget_episodes(shelf, learns))
+            session.forget_copies(shelf, erasing.forget_episodes(shelf, learns))
         return sum(one.status != "candidate" for one in lessons)
 
     if not args.confirm:

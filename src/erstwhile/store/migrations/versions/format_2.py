@@ -1,8 +1,9 @@
-"""Format 2: knowledge and its evidence, salience, and the schedule of consolidation."""
+"""Format 2: knowledge and its evidence, salience, the schedule, the outbox, agent state and runs."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, column
 
+from erstwhile.store.columns import SortedText
 from erstwhile.store.migrations.building import index, table
 
 revision = "0002"
@@ -10,12 +11,13 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    for counter in ("last_sketch", "last_lesson", "last_sent"):
+    for counter in ("last_sketch", "last_lesson", "last_sent", "last_run"):
         op.add_column("workspaces", Column(counter, BigInteger, nullable=False, server_default="0"))
     table("schedules", [], {"last_run?": BigInteger, "holder?": Text, "held_until": BigInteger})
     table("outbox", ["number"], {"number": BigInteger, "tool": Text, "arguments": Text})
     _knowledge()
     _strengths()
+    _agents()
 
 
 def _knowledge() -> None:
@@ -23,7 +25,7 @@ def _knowledge() -> None:
         "knowledge",
         ["position"],
         {"position": BigInteger}
-        | dict.fromkeys(["id", "kind", "status", "scope?", "topic", "subject?", "predicate?"], Text)
+        | dict.fromkeys(["id", "kind", "status", "scope?", "topic", "subject?", "predicate?", "object?"], Text)
         | {"exclusive": Boolean, "created_at": BigInteger, "updated_at": BigInteger, "pinned": Boolean}
         | {"author?": Text, "support": Integer, "confidence": Double, "helpful": Integer, "harmful": Integer}
         | dict.fromkeys(["retracted?", "contested?", "tags", "metadata", "content", "wording?", "body", "audit"], Text),
@@ -32,6 +34,7 @@ def _knowledge() -> None:
     index("knowledge_by_status", "status", "kind", "position")
     index("knowledge_by_topic", "topic", "exclusive", "updated_at", "position")
     index("knowledge_by_subject", "subject", "position", partial=True)
+    index("knowledge_by_object", "object", "position", partial=True)
     index("knowledge_by_scope", "scope", "position", partial=True)
     table(
         "evidence",
@@ -66,3 +69,27 @@ def _strengths() -> None:
     op.create_index(
         "strengths_unread", "strengths", ["workspace", "position"], sqlite_where=unread, postgresql_where=unread
     )
+
+
+def _agents() -> None:
+    table(
+        "notes",
+        ["slot", "key"],
+        {"slot": Text, "key": SortedText, "kind": Text, "scope?": Text, "space": Text}
+        | {"version": BigInteger, "updated_at": BigInteger, "expires_at?": BigInteger, "value?": Text},
+    )
+    index("notes_by_expiry", "expires_at", partial=True)
+    index("notes_by_scope", "scope", partial=True)
+    table(
+        "runs",
+        ["id"],
+        {"id": Text, "number": BigInteger, "parent?": Text, "scope?": Text}
+        | {"ended_at": BigInteger, "seen": BigInteger, "process?": Text, "body": Text},
+    )
+    index("runs_by_number", "number")
+    index("runs_by_end", "ended_at")
+    index("runs_by_parent", "parent", "number", partial=True)
+    index("runs_by_scope", "scope", partial=True)
+    table("steps", ["run", "number"], {"run": Text, "number": BigInteger, "body": Text})
+    table("sightings", ["run", "number", "record"], {"run": Text, "number": BigInteger, "record": Text}, rowid=False)
+    index("sightings_by_record", "record")

@@ -1,0 +1,34 @@
+"""A tool-using coding agent. It holds no memory code, and still learns from the errors of its earlier runs."""
+
+import subprocess
+import sys
+from typing import Any
+
+from erstwhile.agent import Context, tool
+
+
+@tool
+def run_tests(path: str = ".") -> str:
+    """Run pytest on a file or folder, and get the end of its output."""
+    command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--", path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    if done.returncode:
+        raise RuntimeError((done.stderr or done.stdout).strip()[-2000:])
+    return done.stdout[-2000:]
+
+
+async def run(ctx: Context, input: dict[str, Any]) -> dict[str, Any]:
+    start = await ctx.checkpoint.create("before the task")
+    history: list[dict[str, Any]] = []
+    while True:
+        context = await ctx.context.assemble(input["task"], history, budget=16_000)
+        reply = await ctx.llm.chat(context.messages, tools=context.tools)
+        if not reply.tool_calls:
+            break
+        history += [reply.message, *[await ctx.tools.answer(call) for call in reply.tool_calls]]
+
+    passed = isinstance(await ctx.tools.call("run_tests"), str)
+    if not passed:
+        ctx.log.warn("The tests fail, so the changes are undone.")
+        await ctx.checkpoint.rollback(start)
+    return {"summary": reply.content, "passed": passed}

@@ -1,0 +1,98 @@
+"""Level 2: a ctx that you construct, for a program that owns its loop."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Self
+
+from erstwhile.agent import driving
+from erstwhile.agent.context import Context
+from erstwhile.agent.loading import AgentSource, as_agent
+from erstwhile.agent.running import AnyMemory, Folder, host_of, opened
+from erstwhile.agent.sockets import Socket
+from erstwhile.agent.values import as_json, described
+from erstwhile.errors import DeniedError, ErstwhileError, InvalidError
+from erstwhile.model.runs import Run, RunStatus
+
+
+class Client(Context):
+    """Within `async with`, this is the ctx of a run. Leaving the block ends the run, unless `finish` has.
+
+    Args:
+        memory: A memory; or a server's URL, and then the run's tools, model and files are the server's.
+        agent: A mapping with the keys of agent.yaml, an `Agent`, or an agent's folder.
+        api_key: For a server. Default: `ERSTWHILE_API_KEY`.
+    """
+
+    def __init__(
+        self,
+        memory: AnyMemory | str = None,
+        agent: AgentSource | None = None,
+        input: Mapping[str, Any] | None = None,
+        *,
+        folder: Folder = None,
+        scope: str | None = None,
+        api_key: str | None = None,
+    ) -> None:
+        self._memory, self._agent, self._input = memory, as_agent(agent or {}), input
+        self._folder, self._scope, self._key = folder, scope, api_key or os.environ.get("ERSTWHILE_API_KEY")
+        self._stack = AsyncExitStack()
+        self._session: driving.Sitting | Socket
+        self.run: Run | None = None
+
+    async def __aenter__(self) -> Self:
+        try:
+            await (self._open_there(self._memory) if isinstance(self._memory, str) else self._open_here(self._memory))
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def _open_here(self, memory: AnyMemory) -> None:
+        host = host_of(self._stack.enter_context(opened(memory)), self._folder)
+        self._session = sitting = driving.Sitting(await driving.begin(host, self._agent, self._input, self._scope))
+        try:
+            super().__init__(sitting.dispatcher, await sitting.open())
+        except BaseException as error:
+            await sitting.end("failed", described(error))
+            raise
+
+    async def _open_there(self, url: str) -> None:
+        if not url.startswith(("http://", "https://", "ws://", "wss://")):
+            raise InvalidError("a Client takes a Memory, or a server's http(s):// URL")
+        if self._folder or self._agent.functions:
+            raise InvalidError("a run on a server has the server's folder and tools; report your own with tools.report")
+        self._session = socket = Socket(url)
+        await socket.connect()
+        self._stack.push_async_callback(socket.close)
+        manifest = self._agent.manifest.model_dump(mode="json", exclude_defaults=True)
+        start = {"key": self._key, "agent": manifest, "input": as_json(self._input, "input"), "scope": self._scope}
+        super().__init__(socket, await socket.call("run.start", start))
+
+    async def finish(self, output: Any = None) -> Run:
+        """Ends the run with its output, and gives its record. An output that doesn't match fails the run."""
+        return await self._end(output, None, "completed")
+
+    async def _end(self, output: Any, error: str | None, status: RunStatus) -> Run:
+        session = self._session
+        if self.run is None and isinstance(session, Socket):
+            with suppress(DeniedError):
+                ending = {"output": as_json(output, "the output"), "error": error, "cancelled": status == "cancelled"}
+                session.record = Run.model_validate(await session.call("run.finish", ending))
+            self.run = session.record
+        elif self.run is None and isinstance(session, driving.Sitting):
+            self.run = await (session.end(status, error) if error else session.complete(output))
+        if self.run is None:
+            raise DeniedError("the server no longer takes this run's calls")
+        return self.run
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        was_interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
+        async with self._stack:
+            if error is None:
+                await self.finish()
+                return
+            # The block's own error is the one to raise.
+            with suppress(ErstwhileError):
+                await self._end(None, described(error), "cancelled" if was_interrupted else "failed")

@@ -1,0 +1,199 @@
+"""A run while it lasts: its limits, its watcher, and its end."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from erstwhile.agent.hooks import Hooks
+from erstwhile.agent.host import Host
+from erstwhile.agent.journal import Journal
+from erstwhile.agent.loading import Agent
+from erstwhile.agent.manifest import Manifest
+from erstwhile.errors import DeniedError, ErstwhileError, UnavailableError
+from erstwhile.model.fields import JsonObject
+from erstwhile.model.runs import HEARTBEAT_SECONDS, Run, RunStatus
+from erstwhile.notes.runs import this_process
+from erstwhile.text.hashing import new_id
+from erstwhile.tools import experience, runs
+
+logger = logging.getLogger("erstwhile")
+
+GRACE_SECONDS = 2.0
+
+_TICK_SECONDS = 0.05
+_OUTCOMES = {"completed": "success", "failed": "failure", "killed": "failure", "cancelled": "unknown"}
+
+
+class LiveRun:
+    def __init__(
+        self, host: Host, agent: Agent, input: JsonObject, scope: str | None, parent: "LiveRun | None"
+    ) -> None:
+        self.id = new_id("run")
+        self.host = host
+        self.agent = agent
+        self.input = input
+        self.scope = scope
+        self.parent = parent
+        self.children: dict[str, LiveRun] = {}
+        self.journal = Journal(input)
+        self.used: Counter[str] = Counter()
+        self.hooks: Hooks | None = None
+        # Why it was told to stop, and its record once it has ended.
+        self.halt: tuple[RunStatus, str] | None = None
+        self.halted = asyncio.Event()
+        self.record: Run | None = None
+        self._loop = asyncio.get_running_loop()
+        self._halted_at = self._deadline = float("inf")
+        self._ending = threading.Lock()
+        self._saving = threading.Lock()
+
+    def ancestry(self) -> Iterator["LiveRun"]:
+        """Itself, then its parent, and so on."""
+        yield self
+        yield from self.parent.ancestry() if self.parent else ()
+
+    @property
+    def lineage(self) -> list[Manifest]:
+        return [one.agent.manifest for one in self.ancestry()][::-1]
+
+    @property
+    def setting(self) -> JsonObject:
+        manifest, llm, folder = self.agent.manifest, self.host.config.llm, self.host.folder
+        path = str(folder) if folder and not self.host.is_served else None
+        workspace = {"name": self.host.workspace, "path": path, "scope": self.scope, "metadata": manifest.metadata}
+        return {"workspace": workspace, "model": manifest.default_model or (llm.model if llm else None)}
+
+    def begin(self) -> None:
+        """Blocks, as `save` and `end` do."""
+        folder = str(self.agent.folder) if self.agent.folder and not self.host.is_served else None
+        about = {
+            "agent": self.agent.manifest.name,
+            "parent_run_id": self.parent and self.parent.id,
+            "scope": self.scope,
+        }
+        own = {"id": self.id, "input": self.input, "folder": folder, "setting": self.setting, "process": this_process()}
+        self.host.run(runs.start_run, about | own)
+        self.hooks = Hooks(self.host.config.hooks, about | {"run_id": self.id, "workspace": self.host.workspace})
+        self.tell("run.started", input=self.input)
+        threading.Thread(target=self._watch, name="erstwhile-watcher", daemon=True).start()
+
+    def start_the_clock(self) -> None:
+        self._deadline = time.monotonic() + self.agent.manifest.limits.max_wall_time_seconds
+
+    def tell(self, event: str, **fields: object) -> None:
+        if self.hooks:
+            self.hooks.tell(event, **fields)
+
+    def stop(self, status: RunStatus, reason: str) -> None:
+        """From any thread. The first reason stands, whatever the handler does next."""
+        if self.halt is None and self.record is None:
+            self.halt, self._halted_at = (status, reason), time.monotonic()
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self.halted.set)
+        for child in list(self.children.values()):
+            child.stop("cancelled", "its parent ended")
+
+    def check(self) -> None:
+        if time.monotonic() > self._deadline:
+            self._pass_limit("max_wall_time_seconds")
+        if self.halt or self.record:
+            raise DeniedError(f"this run has ended{f': {self.halt[1]}' if self.halt else ''}")
+
+    def spend(self, what: str, amount: int, *, only_ask: bool = False) -> None:
+        """What a child uses counts against its ancestors too. Past a limit, the run that set it is killed."""
+        owners = list(self.ancestry())
+        over = [
+            one
+            for one in owners
+            if (most := getattr(one.agent.manifest.limits, f"max_{what}", None)) is not None
+            and one.used[what] + amount > most
+        ]
+        # Tokens are known only once they are spent.
+        if not only_ask and (not over or what == "tokens"):
+            for one in owners:
+                one.used[what] += amount
+        for one in over:
+            one._pass_limit(f"max_{what}")
+        self.check()
+
+    def _pass_limit(self, name: str) -> None:
+        self.stop("killed", f"it reached its limit of {getattr(self.agent.manifest.limits, name):g} (limits.{name})")
+
+    def save(self, *, even_nothing: bool = False) -> None:
+        with self._saving:
+            while self.record is None and ((steps := self.journal.unsaved()) or even_nothing):
+                even_nothing = False
+                try:
+                    self.host.run(runs.record_steps, {"id": self.id, "steps": steps})
+                except UnavailableError:
+                    self.journal.put_back(steps)
+                    return
+                except ErstwhileError as error:
+                    logger.warning("%d steps of %s could not be recorded: %s", len(steps), self.id, error)
+
+    def _watch(self) -> None:
+        """In a thread, so that a handler which blocks the event loop is neither taken for dead nor above its limits."""
+        beat = time.monotonic()
+        while self.record is None:
+            time.sleep(_TICK_SECONDS)
+            if time.monotonic() > self._deadline:
+                self._pass_limit("max_wall_time_seconds")
+            if self.halt and time.monotonic() - self._halted_at > 2 * GRACE_SECONDS:
+                with suppress(ErstwhileError):
+                    self.end(*self.halt)
+                self.host.when_stuck() if self.parent is None else None
+                return
+            if time.monotonic() - beat >= HEARTBEAT_SECONDS:
+                beat = time.monotonic()
+                self.save(even_nothing=True)
+
+    def end(self, status: RunStatus, error: str | None, output: Any = None) -> Run:
+        """The first call settles it. Its children have ended by the time that its record says so."""
+        with self._ending:
+            if self.record:
+                return self.record
+            if self.halt:
+                (status, error), output = self.halt, None
+            for child in list(self.children.values()):
+                child.stop("cancelled", "its parent ended")
+                child.end("cancelled", "its parent ended")
+            self.save()
+            ending = {
+                "id": self.id,
+                "status": status,
+                "error": error,
+                "usage": dict(self.used),
+                "trace_id": self._trace(status),
+            }
+            try:
+                record: Run = self.host.run(
+                    runs.finish_run, ending | {"output": output, "steps": self.journal.unsaved()}
+                )
+            except ErstwhileError as problem:
+                logger.warning("The end of %s could not be recorded: %s", self.id, problem)
+                record = Run.model_validate(ending | {"agent": self.agent.manifest.name, "started_at": time.time()})
+            # The caller gets the output as it was; only the stored copy is masked.
+            self.record = record.model_copy(update={"output": output})
+        self.tell(f"run.{status}", output=output, error=error, usage=dict(self.used))
+        if self.hooks:
+            self.hooks.close()
+        return self.record
+
+    def _trace(self, status: RunStatus) -> str | None:
+        trace, name = self.journal.trace(), self.agent.manifest.name
+        if not (trace.get("messages") or trace["retrieval_ids"]):
+            return None
+        own = {"outcome": _OUTCOMES[status], "author": name, "scope": self.scope, "metadata": {"run_id": self.id}}
+        try:
+            id: str = self.host.run(
+                experience.record, trace | own | {"goal": trace["goal"] or name, "environment": {"agent": name}}
+            ).id
+        except ErstwhileError as error:
+            logger.warning("The trace of %s could not be recorded: %s", self.id, error)
+            return None
+        return id

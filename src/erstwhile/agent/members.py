@@ -1,0 +1,250 @@
+"""The members of ctx, but for its memories. Each is a thin, typed way to call the dispatcher."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from os import PathLike
+from typing import Any, Protocol
+
+from erstwhile.agent.values import Reply, as_json, status_of
+from erstwhile.model.fields import JsonObject
+from erstwhile.text.flatten import compact_json
+
+
+class Channel(Protocol):
+    """Where the calls go: to a dispatcher here, to one on a server, or to the record of an earlier run."""
+
+    async def call(self, method: str, params: JsonObject) -> Any: ...
+
+    def log(self, params: JsonObject) -> None: ...
+
+
+class Member:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    async def _call(self, method: str, /, **params: Any) -> Any:
+        given = as_json(
+            {name: value for name, value in params.items() if value is not None}, f"an argument of {method}"
+        )
+        return self._wrapped(await self._channel.call(method, given))
+
+    @staticmethod
+    def _wrapped(reply: Any) -> Any:
+        if isinstance(reply, list):
+            return [Reply(one) if isinstance(one, dict) else one for one in reply]
+        return Reply(reply) if isinstance(reply, dict) else reply
+
+
+Request = Mapping[str, Any]
+
+
+class Llm(Member):
+    async def chat(self, messages: str | Sequence[Request] | Request | None = None, **options: Any) -> Any:
+        """Gives `content`, `tool_calls`, `usage`, and the `message` to add to a history. Takes a whole request too."""
+        listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        if isinstance(listed, Reply) and "included" in listed:
+            listed = {"messages": listed["messages"], "tools": listed["tools"]}
+        return await self._call(
+            "llm.chat", **(dict(listed) if isinstance(listed, Mapping) else {"messages": listed}) | options
+        )
+
+    async def embed(self, text: str) -> Any:
+        """A unit vector, as a list."""
+        return await self._call("llm.embed", text=text)
+
+    async def count(self, text: str) -> Any:
+        """Tokens, by the estimate that budgets use, which errs high."""
+        return await self._call("llm.count", text=text)
+
+
+class Tools(Member):
+    async def call(self, tool: str | Request, args: Request | str | None = None, **named: Any) -> Any:
+        """By name, as `{"tool", "args"}`, or as one of a model's `tool_calls`. A denial or a failure is returned."""
+        if isinstance(tool, Mapping):
+            inner = tool.get("function", tool)
+            return await self._call(
+                "tools.call", tool=inner.get("tool", inner.get("name")), args=inner.get("args", inner.get("arguments"))
+            )
+        given = args if isinstance(args, str) else {**(args or {}), **named}
+        return await self._call("tools.call", tool=tool, args=given)
+
+    async def answer(self, tool_call: Request) -> JsonObject:
+        """Makes one of a model's `tool_calls`, and gives the message that answers it."""
+        result = await self.call(tool_call)
+        is_text = isinstance(result, dict) and "llmContent" in result
+        text = result["llmContent"] if is_text else result if isinstance(result, str) else compact_json(result)
+        return {"role": "tool", "tool_call_id": tool_call.get("id"), "content": text}
+
+    async def report(
+        self, tool: str, args: Request | None = None, result: Any = None, *, error: str | None = None
+    ) -> None:
+        """Records a call that you made yourself, so that the run learns from it."""
+        await self._call("tools.report", tool=tool, args=args, result=result, error=error)
+
+    async def available(self) -> Any:
+        """The names of the tools that this run may call."""
+        return await self._call("tools.available")
+
+    async def schema(self, name: str) -> Any:
+        """As OpenAI's chat completions take it."""
+        return await self._call("tools.schema", tool=name)
+
+
+class Contexts(Member):
+    async def assemble(
+        self, task: str | Request, history: Sequence[Request] | None = None, budget: int | Request | None = None
+    ) -> Any:
+        """Gives `messages` and `tools` within the budget, and what was `included` and `dropped`."""
+        given = dict(task) if isinstance(task, Mapping) else {"task": task}
+        return await self._call("context.assemble", **{"history": history, "budget": budget} | given)
+
+    async def rules(self) -> Any:
+        return await self._call("context.rules")
+
+
+class State:
+    """Working values of any type, lost when the run ends."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._values.get(key, default)
+
+    def set(self, key: str, value: Any) -> None:
+        self._values[key] = value
+
+    def delete(self, key: str) -> None:
+        self._values.pop(key, None)
+
+    def all(self) -> dict[str, Any]:
+        return dict(self._values)
+
+
+class Files(Member):
+    async def read(self, path: str | PathLike[str]) -> Any:
+        return await self._call("files.read", path=path)
+
+    async def write(self, path: str | PathLike[str], content: str) -> Any:
+        """Atomic. Its `status` is ok, denied, or conflict if the file has changed since this run read it."""
+        return await self._call("files.write", path=path, content=content)
+
+    async def search(
+        self, query: str, *, regex: bool | None = None, glob: str | None = None, limit: int | None = None
+    ) -> Any:
+        """Gives `matches`, each with `path`, `line` and `text`, and whether they were `truncated`."""
+        return await self._call("files.search", query=query, regex=regex, glob=glob, limit=limit)
+
+    async def codemap(self, path: str | None = None) -> Any:
+        """Gives `files`, each with its `symbols`."""
+        return await self._call("files.codemap", path=path)
+
+
+class Git(Member):
+    async def status(self) -> Any:
+        return await self._call("git.status")
+
+    async def diff(self, ref: str | None = None) -> Any:
+        return await self._call("git.diff", ref=ref)
+
+
+class ShadowGit(Member):
+    """The files alone, in a repository beside the user's."""
+
+    async def checkpoint(self, label: str | None = None) -> Any:
+        return await self._call("shadow_git.checkpoint", label=label)
+
+    async def checkpoints(self) -> Any:
+        return await self._call("shadow_git.checkpoints")
+
+    async def diff(self, id: str, other: str | None = None) -> Any:
+        return await self._call("shadow_git.diff", id=id, other=other)
+
+    async def read_file(self, id: str, path: str) -> Any:
+        return await self._call("shadow_git.read_file", id=id, path=path)
+
+    async def restore(self, id: str, path: str | None = None) -> Any:
+        return await self._call("shadow_git.restore", id=id, path=path)
+
+
+class Checkpoints(Member):
+    """The files and `ctx.state`. The state's copies stay on this side, since they need not be JSON."""
+
+    def __init__(self, channel: Channel, state: State) -> None:
+        super().__init__(channel)
+        self._state = state
+        self._kept: dict[str, dict[str, Any]] = {}
+
+    async def create(self, label: str | None = None, *, reason: str | None = None) -> Any:
+        state = _copied(self._state.all())
+        id = await self._call("checkpoint.create", label=label or reason)
+        if isinstance(id, str):
+            self._kept[id] = state
+        return id
+
+    async def rollback(self, id: str) -> Any:
+        """Gives what was `restored` and `removed`. Rolling back to `replaced` undoes it."""
+        result = await self._call("checkpoint.rollback", id=id)
+        if status_of(result) == "ok":
+            self._kept[result["replaced"]] = _copied(self._state.all())
+            self._state._values = _copied(self._kept.get(id, self._state.all()))
+            del result["state"]
+        return result
+
+
+def _copied(values: dict[str, Any]) -> dict[str, Any]:
+    """A value that can't be copied, such as an open file, is shared."""
+    copies = dict(values)
+    for key, value in values.items():
+        with suppress(TypeError, copy.Error):
+            copies[key] = copy.deepcopy(value)
+    return copies
+
+
+class Children(Member):
+    async def start(
+        self, agent: str | PathLike[str] | Request, input: Request | None = None, *, wait: bool | None = None
+    ) -> Any:
+        """Gives the child's run id at once, or with `wait` when it has ended. Takes a whole spec too."""
+        given = dict(agent) if isinstance(agent, Mapping) else {"agent": agent}
+        return await self._call("children.start", **{"input": input, "wait": wait} | given)
+
+    async def wait(self, run_id: str) -> Any:
+        """The child's output; a failure if it has none; or the denial that `start` gave."""
+        return run_id if status_of(run_id) != "ok" else await self._call("children.wait", run_id=run_id)
+
+    async def cancel(self, run_id: str) -> Any:
+        return await self._call("children.cancel", run_id=run_id)
+
+    async def list(self) -> Any:
+        return await self._call("children.list")
+
+
+class Events(Member):
+    async def emit(self, type: str, payload: Any = None) -> Any:
+        return await self._call("events.emit", type=type, payload=payload)
+
+
+class Log:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def _write(self, level: str, parts: Sequence[object], data: JsonObject) -> None:
+        message = " ".join(map(str, parts))[:10_000].encode(errors="replace").decode()
+        own = {name: as_json(value, "a log line", or_repr=True) for name, value in data.items()}
+        self._channel.log({"level": level, "message": message} | ({"data": own} if own else {}))
+
+    def debug(self, *message: object, **data: Any) -> None:
+        self._write("debug", message, data)
+
+    def info(self, *message: object, **data: Any) -> None:
+        self._write("info", message, data)
+
+    def warn(self, *message: object, **data: Any) -> None:
+        self._write("warn", message, data)
+
+    def error(self, *message: object, **data: Any) -> None:
+        self._write("error", message, data)
+
+    warning = warn

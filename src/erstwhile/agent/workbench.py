@@ -1,0 +1,153 @@
+"""A run's files, git and checkpoints, within the bounds that it and its ancestors set."""
+
+import glob
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from erstwhile.agent.live import LiveRun
+from erstwhile.agent.manifest import FILE_NAMES
+from erstwhile.folder import git, searching
+from erstwhile.folder.bounds import Bounds, Denial
+from erstwhile.folder.codemap import codemap
+from erstwhile.folder.files import Files
+from erstwhile.folder.shadow import Shadow
+from erstwhile.model.fields import Arguments, JsonObject, Name, Text
+
+# Whoever can write these chooses a later run's endpoints and hooks.
+_SETTINGS = ("/erstwhile.yaml", "/config/config.yaml")
+
+
+class Read(Arguments):
+    """Read a text file of the workspace."""
+
+    path: Text
+
+
+class Write(Read):
+    """Replace or create a text file. If it has changed since you read it, you get a conflict: read it again."""
+
+    content: str
+
+
+class Search(Arguments):
+    """Find the lines that hold a text in the workspace's files."""
+
+    query: Text
+    regex: bool = False
+    glob: Text | None = Field(None, description="Such as *.py")
+    limit: int = Field(200, ge=1, le=10_000)
+
+
+class Codemap(Arguments):
+    """List the workspace's files with their classes and functions."""
+
+    path: Text | None = Field(None, description="Only this file or folder.")
+
+
+class Status(Arguments):
+    """Show the git branch and the changed files."""
+
+
+class Diff(Arguments):
+    """Show the changes to tracked files since a commit."""
+
+    ref: Name | None = Field(None, description="Default: HEAD.")
+
+
+class Label(Arguments):
+    label: Name | None = None
+
+
+class Nothing(Arguments):
+    pass
+
+
+class Compare(Arguments):
+    id: Name
+    other: Name | None = None
+
+
+class Restore(Arguments):
+    id: Name
+    path: Text | None = None
+
+
+class ReadThen(Read):
+    id: Name
+
+
+class Workbench:
+    """Every method blocks."""
+
+    def __init__(self, run: LiveRun) -> None:
+        self._run = run
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        host = self._run.host
+        if host.folder is None:
+            raise Denial("this server was given no folder for this workspace (serving.folders)", "no_folder")
+        root = host.folder.resolve()
+        guardrails = [manifest.guardrails for manifest in self._run.lineage]
+
+        def anchored(path: Path | None, ending: str = "") -> list[str]:
+            inside = path is not None and path.resolve().is_relative_to(root) and path.resolve() != root
+            return [f"/{glob.escape(path.resolve().relative_to(root).as_posix())}{ending}"] if path and inside else []
+
+        # An agent that could write its own code, or that of one which it may start, could give itself any right.
+        agents = [one.agent for one in self._run.ancestry() if one.agent.folder]
+        code = [
+            path
+            for one in agents
+            if one.folder
+            for path in (
+                one.folder,
+                *(
+                    one.folder / name
+                    for name in (*FILE_NAMES, one.manifest.entrypoint.partition(":")[0], *one.manifest.agents.values())
+                ),
+            )
+        ]
+        ours = [*_SETTINGS, *(pattern for path in [*code, host.agents] for pattern in anchored(path))]
+        private = [
+            pattern
+            for path in host.private
+            for ending in ("", "-wal", "-shm", "-journal")
+            for pattern in anchored(path, ending)
+        ]
+        # A child's patterns come first, so that a `!` among them can't lift what a parent or we have set.
+        protected = [pattern for one in reversed(guardrails) for pattern in one.protected_paths]
+        hidden = [pattern for one in reversed(guardrails) for pattern in one.hidden_paths]
+        return Bounds(root, [*protected, *ours], [*hidden, *private])
+
+    @cached_property
+    def files(self) -> Files:
+        return Files(self.bounds, self._run.host.config.limits.document_bytes)
+
+    @cached_property
+    def shadow(self) -> Shadow:
+        return Shadow(self.bounds, self._run.host.private)
+
+    def restore(self, args: Restore) -> JsonObject:
+        restored = self.shadow.restore(args.id, args.path)
+        self.files.forget_reads()
+        return restored
+
+    def methods(self) -> dict[str, tuple[type[Arguments], Callable[[Any], Any]]]:
+        return {
+            "files.read": (Read, lambda args: self.files.read(args.path)),
+            "files.write": (Write, lambda args: self.files.write(args.path, args.content)),
+            "files.search": (Search, lambda args: searching.search(self.bounds, **vars(args))),
+            "files.codemap": (Codemap, lambda args: codemap(self.bounds, args.path)),
+            "git.status": (Status, lambda _: git.status(self.bounds)),
+            "git.diff": (Diff, lambda args: git.diff(self.bounds, args.ref)),
+            "shadow_git.checkpoint": (Label, lambda args: self.shadow.checkpoint(args.label)),
+            "shadow_git.checkpoints": (Nothing, lambda _: self.shadow.checkpoints()),
+            "shadow_git.diff": (Compare, lambda args: self.shadow.diff(args.id, args.other)),
+            "shadow_git.read_file": (ReadThen, lambda args: self.shadow.read_file(args.id, args.path)),
+            "shadow_git.restore": (Restore, self.restore),
+        }

@@ -1,0 +1,159 @@
+"""Commands that make, run and look into agents."""
+
+import json
+import logging
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+import typer
+
+from erstwhile.cli.app import AsJson, Target, app, command, show_reply, text_argument
+from erstwhile.cli.episodes import Scope, parsed_json
+from erstwhile.cli.learning import Cursor, Limit
+from erstwhile.cli.output import print_json, say, warn
+
+if TYPE_CHECKING:
+    from erstwhile.memory import Memory
+    from erstwhile.model.runs import Run
+
+_PANEL = "Agents"
+_INTERRUPTED = 130
+
+runs = typer.Typer(help="List, show and replay runs.", no_args_is_help=True)
+app.add_typer(runs, name="runs", rich_help_panel=_PANEL)
+RunId = Annotated[str, typer.Argument(help="A run's id.")]
+
+
+@command("new", _PANEL)
+def new(
+    target: Target, folder: Annotated[str, typer.Argument(help="The folder to make.")], as_json: AsJson = False
+) -> None:
+    """Make an agent that runs as it is."""
+    from erstwhile import agent
+
+    path = agent.new(folder)
+    print_json({"folder": str(path)}) if as_json else say(f"Made {path}. Try: erstwhile run {shlex.quote(folder)}")
+
+
+@contextmanager
+def _output_kept_apart() -> Iterator[TextIO]:
+    """Whatever an agent or its subprocesses print goes to standard error."""
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w", encoding="utf-8") as results:
+        os.dup2(2, 1)
+        try:
+            yield results
+        finally:
+            sys.stdout.flush()
+            os.dup2(results.fileno(), 1)
+
+
+@command("run", _PANEL)
+def run(
+    target: Target,
+    agent: Annotated[str, typer.Argument(help="A folder with an agent.yaml.")],
+    input: Annotated[
+        str, typer.Option("--input", "-i", help="A JSON object, or - to read it from standard input.")
+    ] = "{}",
+    folder: Annotated[str | None, typer.Option(help="Where its files are. Default: the current folder.")] = None,
+    scope: Scope = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show debug lines and tracebacks.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Also print a refusal as JSON.")] = False,
+) -> None:
+    """Run an agent, and print its output as JSON."""
+    import asyncio
+
+    from erstwhile.memory import Memory
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("erstwhile.agent").setLevel(logging.DEBUG if verbose else logging.INFO)
+    with Memory(target.store, target.workspace, target.settings()) as memory, _output_kept_apart() as results:
+        given = parsed_json(text_argument(input, memory.config.limits.request_bytes), "--input")
+        # Not asyncio.run, which at its end would wait for a task that ignores being cancelled.
+        record = asyncio.new_event_loop().run_until_complete(_drive(memory, agent, given, folder, scope))
+        if record.status == "completed":
+            print(json.dumps(record.output, ensure_ascii=False), file=results, flush=True)
+        _report(record)
+        if record.status != "cancelled" and not memory.is_remote:
+            memory.consolidate(if_due=True, seconds=2)
+    raise typer.Exit(_exit_code(record))
+
+
+async def _drive(memory: "Memory", source: str, input: Any, folder: str | None, scope: str | None) -> "Run":
+    from erstwhile.agent import Agent, driving
+    from erstwhile.agent.running import host_of
+
+    def leave() -> None:
+        # The handler blocks, so nothing but the end of the process stops it.
+        if live.record:
+            _report(live.record)
+            os._exit(_exit_code(live.record))
+
+    live = await driving.begin(host_of(memory, folder, leave), Agent.load(source), input, scope)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: live.stop("cancelled", "it was interrupted"))
+    try:
+        return await driving.drive(live)
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _report(record: "Run") -> None:
+    warn(
+        f"{record.id} completed."
+        if record.status == "completed"
+        else f"error: {record.id} {record.status}: {record.error}"
+    )
+
+
+def _exit_code(record: "Run") -> int:
+    return {"completed": 0, "cancelled": _INTERRUPTED}.get(record.status, 1)
+
+
+@command("list", group=runs)
+def list_runs(
+    target: Target,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    status: Annotated[str | None, typer.Option(help="running, completed, failed, killed or cancelled.")] = None,
+    scope: Scope = None,
+    limit: Limit = None,
+    cursor: Cursor = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    show_reply(target, "runs_list", as_json, agent=agent, status=status, scope=scope, limit=limit, cursor=cursor)
+
+
+@command("show", group=runs)
+def show_run(target: Target, id: RunId, limit: Limit = None, cursor: Cursor = None, as_json: AsJson = False) -> None:
+    """Show a run with its children and its calls."""
+    show_reply(target, "runs_get", as_json, id=id, limit=limit, cursor=cursor)
+
+
+@command("replay", group=runs)
+def replay_run(
+    target: Target,
+    id: RunId,
+    agent: Annotated[str | None, typer.Option(help="An agent's folder. Default: the run's own.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the handler again on the recorded replies, with no side effects, and say where it diverges."""
+    from erstwhile.agent import replay
+
+    with target.open() as memory, _output_kept_apart():
+        result = replay(id, agent, memory=memory)
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    elif found := result.divergence:
+        say(f"It diverges {f'at step {found.step}' if found.step else 'at the end'}: {found.reason}.")
+        for name in ("recorded", "replayed"):
+            say(f"  {name}  {json.dumps(getattr(found, name), ensure_ascii=False)[:1000]}")
+    else:
+        say(f"It matches: {result.steps} calls, and the output {json.dumps(result.output, ensure_ascii=False)[:1000]}")
+    raise typer.Exit(0 if result.matches else 1)

@@ -1,0 +1,1 @@
+"""Assembling the context of a model call within a budget."""

@@ -1,0 +1,43 @@
+"""The methods for contexts and for the record of runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from erstwhile.methods.lessons import LessonMethods
+from erstwhile.model.contexts import Assembled
+from erstwhile.model.runs import RunDetail, RunPage, RunStatus
+from erstwhile.tools import context, runs
+
+
+class RunMethods(LessonMethods):
+    def assemble(
+        self,
+        task: str,
+        history: Sequence[Mapping[str, Any]] = (),
+        budget: int | None = None,
+        *,
+        tools: Sequence[Mapping[str, Any]] = (),
+        rules: Sequence[str] = (),
+        scope: str | None = None,
+    ) -> Assembled:
+        """The messages and tools for a model call, with what memory holds on the task, within a budget of tokens."""
+        return self._run(
+            context.context_assemble, task=task, history=history, budget=budget, tools=tools, rules=rules, scope=scope
+        )
+
+    def runs(
+        self,
+        *,
+        agent: str | None = None,
+        status: RunStatus | None = None,
+        scope: str | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> RunPage:
+        """A page of runs, newest first."""
+        return self._run(runs.list_runs, agent=agent, status=status, scope=scope, cursor=cursor, limit=limit)
+
+    def get_run(self, id: str) -> RunDetail:
+        """A run with its children and all its steps."""
+        pages = list(self._pages(runs.get_run, id=id))
+        return pages[-1].model_copy(update={"steps": [step for page in pages for step in page.steps]})

@@ -1,0 +1,185 @@
+"""The tools that see memory as a graph of facts, or as vectors."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from erstwhile.consolidation import facts, mining
+from erstwhile.errors import InvalidError, NotFoundError, UnavailableError
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.log import reading, writing
+from erstwhile.model.episodes import Claim, Key, NewEpisode
+from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Scope, Text, Time
+from erstwhile.model.filters import Filters
+from erstwhile.model.notes import Adjacent, Embeddings, Match, Matches, Neighbours, Paths, Saved
+from erstwhile.model.validation import byte_size
+from erstwhile.notes.links import Graph
+from erstwhile.providers.embedding import EmbeddingModel, Vectors, describe
+from erstwhile.recall import graph
+from erstwhile.store import Transaction, episodes, passages
+from erstwhile.tools.operation import operation
+from erstwhile.tools.rendering import as_json
+from erstwhile.tools.session import Session, Write
+
+_TOGETHER = "is mentioned with"
+_CATCH_UP_SECONDS = 5
+_MATCH_CHARACTERS = 4000
+
+
+class AddFact(Write, Claim):
+    timestamp: Time | None = Field(None, description="From when it holds. Default: now.")
+    author: Name | None = None
+    scope: Scope = None
+
+
+class _InGraph(Arguments):
+    as_of: Time | None = Field(None, description="By the facts that held then. Default: now.")
+    limit: int = Field(50, ge=1, le=1000)
+    scope: Scope = None
+
+
+class FindNeighbours(_InGraph):
+    name: Name
+    predicate: Name | None = Field(None, description="Only links with this predicate.")
+
+
+class FindPaths(_InGraph):
+    start: Name
+    end: Name
+    max_hops: int = Field(4, ge=1, le=8)
+
+
+class AddVector(Write):
+    text: Text
+    metadata: JsonObject = Field(default_factory=dict)
+    collection: Name | None = None
+    key: Key | None = Field(None, description="Replaces the text that was added with this key.")
+    scope: Scope = None
+
+
+class SearchVectors(Arguments):
+    query: Text
+    k: int = Field(10, ge=1, le=200)
+    collection: Name | None = Field(None, description="Default: all of memory.")
+    metadata: JsonObject | None = Field(None, description="Has each of these keys with an equal value.")
+    scope: Scope = None
+
+
+class Embed(Arguments):
+    texts: Annotated[list[Text], OneOrMany, Field(min_length=1, max_length=256)]
+
+
+@operation("kg_add", "write", as_json)
+def add_fact(session: Session, args: AddFact) -> Saved:
+    """State a subject, a predicate and an object as a fact that holds at once, and get the fact's id."""
+    claim = Claim(**args.model_dump(include=set(Claim.model_fields)))
+    text = facts.sentence(claim.subject, claim.predicate, claim.object)
+    episode = NewEpisode(
+        content=text, source="kg", claims=[claim], **args.model_dump(include={"timestamp", "author", "scope"})
+    )
+
+    def add(tx: Transaction, now: datetime) -> str:
+        (entry,) = episodes.with_ids(tx, writing.remember(tx, [episode], now)).values()
+        mining.learn(Shelf(tx, now), [mining.read(entry, None)])
+        return facts.fact_id(args.scope, claim)
+
+    return Saved(id=session.write(args, add))
+
+
+@operation("kg_neighbours", "read", as_json)
+def neighbours(session: Session, args: FindNeighbours) -> Neighbours:
+    """List what a name is linked to: by facts in either direction, then by being mentioned together."""
+    key = facts.subject_key(args.name)
+    with session.read() as tx:
+        links = Graph(tx, args.scope, args.as_of or session.now())
+        found = [
+            Adjacent(name=link.object if facts.subject_key(link.subject) == key else link.subject, **vars(link))
+            for _, _, link, _ in links.around([key])
+        ]
+        linked = {facts.subject_key(one.name) for one in found}
+        with suppress(NotFoundError, InvalidError):
+            entity = graph.entity(tx, args.name, reading.selection(tx, Filters(scope=args.scope, until=args.as_of)), 1)
+            others = [
+                one.name for one in entity.neighbours if facts.subject_key(one.name) not in linked and not args.as_of
+            ]
+            found += [
+                Adjacent(name=name, subject=entity.name, predicate=_TOGETHER, object=name, fact=None) for name in others
+            ]
+    if args.predicate:
+        found = [one for one in found if facts.predicate_key(one.predicate) == facts.predicate_key(args.predicate)]
+    return Neighbours(neighbours=found[: args.limit], truncated=links.truncated or len(found) > args.limit)
+
+
+@operation("kg_paths", "read", as_json)
+def paths(session: Session, args: FindPaths) -> Paths:
+    """Find the chains of facts that join two names, shortest first. A fact may be followed in either direction."""
+    with session.read() as tx:
+        links = Graph(tx, args.scope, args.as_of or session.now())
+        found = links.paths(args.start, args.end, args.max_hops, args.limit)
+    return Paths(paths=found, truncated=links.truncated)
+
+
+@operation("vector_add", "write", as_json)
+def add_vector(session: Session, args: AddVector) -> Saved:
+    """Store a text to be found by its meaning, in an optional collection, and get its id."""
+    key = args.key and f"vector:{args.collection or ''}:{args.key}"[:4096]
+    episode = NewEpisode(
+        type="document",
+        source="vector",
+        content=args.text,
+        channel=args.collection,
+        metadata=args.metadata,
+        key=key,
+        scope=args.scope,
+    )
+    episode.check_size(session.config.limits)
+    return Saved(id=session.write(args, lambda tx, now: writing.remember(tx, [episode], now)[0]))
+
+
+@operation("vector_search", "read", as_json)
+def search_vectors(session: Session, args: SearchVectors) -> Matches:
+    """Find the episodes nearest in meaning to a text, by cosine alone. For most questions, memory_recall is better."""
+    vector = _embedded(session, [args.query], EmbeddingModel.queries)[0]
+    is_current = session.worker.catch_up(session.workspace, "embed", _CATCH_UP_SECONDS)
+    filters = Filters(
+        source="vector" if args.collection else None, channel=args.collection, metadata=args.metadata, scope=args.scope
+    )
+    with session.read() as tx:
+        if obstacle := session.model and session.model.obstacle(tx.state.model, tx.state.dimensions):
+            raise UnavailableError(obstacle)
+        ids = tx.store.nearest(tx, vector, reading.selection(tx, filters), 4 * args.k) if tx.state.model else []
+        scored = sorted(
+            ((float(own @ vector), one) for one, own in passages.with_vectors(tx, ids) if own is not None),
+            key=lambda pair: pair[0],
+        )
+        best = {passage.position: (score, passage) for score, passage in scored}
+        entries = episodes.at(tx, best)
+    matches = []
+    for position, entry in entries.items():
+        score, passage = best[position]
+        text = entry.content if len(entry.content) <= _MATCH_CHARACTERS else entry.content[passage.start : passage.stop]
+        matches.append(Match(id=entry.id, content=text, metadata=entry.metadata, score=round(score, 4)))
+    matches.sort(key=lambda match: (-match.score, match.id))
+    return Matches(matches=matches[: args.k], notices=[] if is_current else ["Some episodes are not embedded yet."])
+
+
+@operation(
+    "vector_embed", "read", lambda result: f"{len(result.vectors)} vectors of {result.model}: {as_json(result)[:2000]}"
+)
+def embed(session: Session, args: Embed) -> Embeddings:
+    """Turn texts into unit vectors with the workspace's embedding model."""
+    vectors = _embedded(session, args.texts, EmbeddingModel.documents)
+    return Embeddings(model=session.model.name if session.model else "", vectors=vectors.tolist())
+
+
+def _embedded(session: Session, texts: list[str], way: Callable[[EmbeddingModel, list[str]], Vectors]) -> Vectors:
+    session.config.limits.check("content_bytes", sum(map(byte_size, texts)), "the text to embed")
+    if session.model is None:
+        raise UnavailableError('this needs an embedding model, and embedder.provider is "none"')
+    try:
+        return way(session.model, texts)
+    except Exception as error:
+        raise UnavailableError(f"the embedder failed: {describe(error)}") from error

@@ -1,0 +1,168 @@
+"""The tools for what an agent writes up: Markdown notebooks, and the threads of a narrative."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.log import reading, streams, writing
+from erstwhile.model import conventions
+from erstwhile.model.episodes import NewEpisode
+from erstwhile.model.fields import Count, Name, OneOrMany, Text
+from erstwhile.model.filters import Selection
+from erstwhile.model.notes import Beat, BeatKind, Deleted, Names, Notebook, Saved, Thread
+from erstwhile.model.validation import byte_size
+from erstwhile.notes import notebooks
+from erstwhile.store import Transaction
+from erstwhile.store import streams as stream_rows
+from erstwhile.text.hashing import digest
+from erstwhile.tools import records
+from erstwhile.tools.operation import operation
+from erstwhile.tools.rendering import as_json
+from erstwhile.tools.session import Session, Write
+from erstwhile.tools.values import Owned
+
+Ids = Annotated[list[Name], OneOrMany, Field(max_length=100)]
+
+
+class ReadNotebook(Owned):
+    name: Name = Field("notes", description="The notebook.")
+    section: Name | None = Field(None, description="The text of a heading. Default: the whole notebook.")
+
+
+class DeleteNotebook(Write, ReadNotebook):
+    pass
+
+
+class WriteNotebook(DeleteNotebook):
+    text: Text
+    append: bool = Field(False, description="Add to the end, rather than replace.")
+
+
+class AddBeat(Write, Owned):
+    thread: Name
+    text: Text
+    kind: BeatKind = Field("beat", description="turning_point for a decision that changed the course.")
+    episodes: Ids = Field(default_factory=list, description="The records that it tells of.")
+    caused_by: Ids = Field(default_factory=list, description="Earlier beats, of any thread.")
+    author: Name | None = None
+
+
+class ReadThread(Owned):
+    thread: Name
+    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    limit: Count = 100
+
+
+class ListNames(Owned):
+    pass
+
+
+@operation("markdown_write", "write", as_json)
+def write_notebook(session: Session, args: WriteNotebook) -> Names:
+    """Write a Markdown notebook, or one section of it, and get its sections. memory_recall finds what it says."""
+
+    def write(tx: Transaction, now: datetime) -> None:
+        sections = notebooks.edited(
+            notebooks.read(tx, args.scope, args.name), args.section, args.text, append=args.append
+        )
+        size = sum(byte_size(one.text) for one in sections)
+        session.config.limits.check("content_bytes", size, f"the notebook, at {size:,} bytes,")
+        session.config.limits.check("batch", len(sections), f"a notebook of {len(sections):,} sections")
+        notebooks.write(Shelf(tx, now), args.scope, args.name, sections)
+
+    session.write(args, write)
+    return Names(names=read_notebook.handler(session, args).sections)
+
+
+@operation("markdown_read", "read", as_json)
+def read_notebook(session: Session, args: ReadNotebook) -> Notebook:
+    """Read a Markdown notebook, or one section of it, with the titles of all its sections."""
+    with session.read() as tx:
+        sections = notebooks.read(tx, args.scope, args.name)
+    text = "".join(one.text for one in sections) or None
+    if args.section:
+        text = next((one.body for one in sections if one.is_called(args.section)), None)
+    return Notebook(name=args.name, text=text, sections=[one.title for one in sections if one.title])
+
+
+@operation("markdown_list", "read", as_json)
+def list_notebooks(session: Session, args: ListNames) -> Names:
+    """List the names of the Markdown notebooks, for markdown_read."""
+    with session.read() as tx:
+        return Names(
+            names=sorted({str(one.metadata.get("notebook")) for one in notebooks.entries(tx, args.scope, None)})
+        )
+
+
+@operation("markdown_delete", "write", as_json, destructive=True)
+def delete_notebook(session: Session, args: DeleteNotebook) -> Deleted:
+    """Remove a Markdown notebook, or one section of it, and say whether it was there."""
+
+    def delete(tx: Transaction, now: datetime) -> bool:
+        before = notebooks.read(tx, args.scope, args.name)
+        kept = [one for one in before if args.section and not one.is_called(args.section)]
+        notebooks.write(Shelf(tx, now), args.scope, args.name, kept)
+        return len(kept) < len(before)
+
+    return Deleted(deleted=session.write(args, delete))
+
+
+def _threads_of(scope: str | None) -> str:
+    return f"thread_{digest(scope)[:12]}"
+
+
+def _stream(scope: str | None, thread: str) -> str:
+    return _threads_of(scope) + digest(thread)[:12]
+
+
+@operation("narrative_add", "write", as_json)
+def add_beat(session: Session, args: AddBeat) -> Saved:
+    """Add a beat or a turning point to a named thread of the story, linked to the episodes that it tells of."""
+    links = {"beat": args.kind, "episodes": args.episodes, "caused_by": args.caused_by}
+    stream = _stream(args.scope, args.thread)
+    own = {"content": args.text, "author": args.author, "scope": args.scope, "channel": args.thread, "stream": stream}
+    beat = NewEpisode.model_validate(
+        own
+        | {"type": "decision" if args.kind == "turning_point" else "event", "source": "narrative", "metadata": links}
+    )
+    beat.check_size(session.config.limits)
+
+    def add(tx: Transaction, now: datetime) -> str:
+        for id in [*args.episodes, *args.caused_by]:
+            records.find(tx, id, args.scope)
+        if stream_rows.find(tx, stream) is None:
+            # A stream has no scope, so its title must not tell what a scope's thread is about.
+            streams.create(tx, "A thread" if args.scope else args.thread, now, id=stream)
+        return writing.remember(tx, [beat], now)[0]
+
+    return Saved(id=session.write(args, add))
+
+
+@operation("narrative_get", "read", as_json)
+def read_thread(session: Session, args: ReadThread) -> Thread:
+    """Read a thread's beats and turning points in order, with their links."""
+    with session.read() as tx:
+        page = reading.page(tx, Selection(stream=_stream(args.scope, args.thread)), args.cursor, args.limit)
+    beats = [
+        Beat(
+            kind="turning_point" if one.metadata.get("beat") == "turning_point" else "beat",
+            text=one.content,
+            **one.model_dump(include={"id", "timestamp", "author"}),
+            **{name: conventions.texts(one.metadata.get(name)) for name in ("episodes", "caused_by")},
+        )
+        for one in page.entries
+    ]
+    return Thread(thread=args.thread, beats=beats, next_cursor=page.next_cursor)
+
+
+@operation("narrative_list", "read", as_json)
+def list_threads(session: Session, args: ListNames) -> Names:
+    """List the names of the narrative's threads, oldest first."""
+    with session.read() as tx:
+        own = [
+            one.id for one in stream_rows.listing(tx, with_archived=False) if one.id.startswith(_threads_of(args.scope))
+        ]
+        firsts = (entry for id in own for entry in reading.page(tx, Selection(stream=id), None, 1).entries)
+        return Names(names=[entry.channel for entry in firsts if entry.channel])

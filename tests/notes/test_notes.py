@@ -1,0 +1,116 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import contents
+
+
+def do(memory, tool, **arguments):
+    reply = memory.call(tool, arguments)
+    assert "error" not in reply, reply
+    return reply
+
+
+def test_values_expire_and_keep_to_their_scope(memory, clock):
+    for key, value in [("é", None), ("a/2", "[1]"), ("a/1", False), ("B", {"n": 1})]:
+        do(memory, "kv_set", key=key, value=value)
+    do(memory, "kv_set", key="a/3", value=1, ttl_seconds=60)
+    do(memory, "kv_set", key="a/4", value=1, scope="ann")
+    assert [one["key"] for one in do(memory, "kv_list")["items"]] == ["B", "a/1", "a/2", "a/3", "é"]
+    clock.advance(seconds=60)
+    first = do(memory, "kv_list", prefix="a/", limit=1)
+    rest = do(memory, "kv_list", prefix="a/", cursor=first["nextCursor"])
+    assert [one["value"] for one in first["items"] + rest["items"]] == [False, "[1]"]
+    assert [do(memory, "kv_set", key="a/1", value=2, expected=old)["stored"] for old in (0, None, False)] == [
+        False,
+        False,
+        True,
+    ]
+    memory.consolidate()
+    assert "a/3" not in str(list(memory.export()))
+
+
+def test_compare_and_set_loses_no_update(open_memory):
+    def count(memory):
+        for _ in range(15):
+            old = do(memory, "kv_get", key="n")["value"]
+            while not do(memory, "kv_set", key="n", value=(old or 0) + 1, expected=old)["stored"]:
+                old = do(memory, "kv_get", key="n")["value"]
+
+    memories = [open_memory() for _ in range(3)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(count, memories))
+    assert do(memories[0], "kv_get", key="n")["value"] == 45
+
+
+@pytest.mark.parametrize(
+    ("query", "ids"),
+    [
+        ({"where": {"n": 1}}, "a"),
+        ({"where": {"n": {"$gte": 1, "$lt": 9}}}, "ab"),
+        ({"where": {"tags": {"$contains": "x"}, "in.deep": {"$in": [5, 6]}}}, "b"),
+        ({"where": {"tags": {"$exists": False}}, "order_by": "-n"}, "dac"),
+        ({"order_by": "n", "offset": 1, "limit": 2}, "ab"),
+    ],
+)
+def test_documents_are_found_by_their_fields(memory, query, ids):
+    for id, document in {
+        "a": {"n": 1},
+        "b": {"n": 2.5, "tags": ["x"], "in": {"deep": 5}},
+        "c": {"n": True},
+        "d": {"n": "3"},
+    }.items():
+        do(memory, "json_save", id=id, document=document)
+    assert "".join(one["id"] for one in do(memory, "json_query", **query)["documents"]) == ids
+
+
+def test_a_patch_merges_and_a_bad_operator_is_named(memory):
+    do(memory, "json_save", id="a", document={"in": {"x": 1, "y": 2}, "kept": None})
+    assert do(memory, "json_update", id="a", patch={"in": {"x": None, "z": 3}})["document"] == {
+        "in": {"y": 2, "z": 3},
+        "kept": None,
+    }
+    assert '"$gte"' in memory.call("json_query", {"where": {"n": {"$gtee": 1}}})["error"]["message"]
+
+
+def test_a_notebook_is_edited_by_section_and_recalled_as_it_now_is(memory):
+    text = "Intro.\n\n# Kiln\r\n\r\nIt is in shed 4.\n```\n# no heading\n```\n\n## Glaze\nBlue.\n"
+    assert do(memory, "markdown_write", text=text)["names"] == ["Kiln", "Glaze"]
+    assert do(memory, "markdown_read")["text"] == text
+    do(memory, "markdown_write", section="kiln", text="It is in the barn.\n# Inner")
+    do(memory, "markdown_write", section="Glaze", text="Or green.", append=True)
+    assert (
+        do(memory, "markdown_read")["text"]
+        == "Intro.\n\n# Kiln\n\nIt is in the barn.\n### Inner\n\n## Glaze\nBlue.\n\nOr green."
+    )
+    assert ("barn" in memory.recall("kiln shed")[0].content, "shed" in str(list(memory.export()))) == (True, False)
+    do(memory, "markdown_delete", section="Kiln")
+    assert (do(memory, "markdown_read", section="Glaze")["text"], do(memory, "markdown_list")["names"]) == (
+        "Blue.\n\nOr green.",
+        ["notes"],
+    )
+    do(memory, "markdown_delete")
+    assert contents(memory.list().episodes) == []
+
+
+def test_the_graph_follows_facts_that_hold_and_never_joins_scopes(memory, clock):
+    do(memory, "kg_add", subject="shop", predicate="runs on", object="host-1", exclusive=True)
+    clock.advance(days=1)
+    do(memory, "kg_add", subject="Shop", predicate="runs on", object="host-2", exclusive=True)
+    for scope, subject in [("ann", "ann"), ("ben", "ben")]:
+        do(memory, "kg_add", subject=subject, predicate="owns", object="host-2", scope=scope)
+    assert [one["name"] for one in do(memory, "kg_neighbours", name="shop", predicate="runs_on")["neighbours"]] == [
+        "host-2"
+    ]
+    assert [
+        one["name"] for one in do(memory, "kg_neighbours", name="shop", as_of="2026-03-15T12:00")["neighbours"]
+    ] == ["host-1"]
+    assert [len(do(memory, "kg_paths", start=start, end="ben")["paths"]) for start in ("shop", "ann")] == [1, 0]
+
+
+def test_a_beat_must_link_to_something_real(memory):
+    assert (
+        memory.call("narrative_add", {"thread": "t", "text": "x", "episodes": ["ep_none"]})["error"]["code"]
+        == "not_found"
+    )
+    assert do(memory, "narrative_list")["names"] == []
