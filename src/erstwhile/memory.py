@@ -5,16 +5,17 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from erstwhile import tools
 from erstwhile.config import DEFAULT_WORKSPACE, ConfigSource, load_config, store_address, workspace_name
-from erstwhile.errors import ErstwhileError, InvalidError
+from erstwhile.errors import DeniedError, ErstwhileError, InvalidError
 from erstwhile.following import Follower
 from erstwhile.local import Clock, Local
 from erstwhile.methods.runs import RunMethods
 from erstwhile.model.chat import ChatModel
-from erstwhile.model.episodes import EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
+from erstwhile.model.episodes import Episode, EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
 from erstwhile.model.fields import JsonObject
 from erstwhile.model.graph import EntityView, Related
 from erstwhile.model.hits import Hits
@@ -290,11 +291,29 @@ class Memory(RunMethods):
         stream: str | None = None,
         include_forgotten: bool = False,
         progress: Callable[[int], None] | None = None,
+        dry_run: bool = False,
+        date_order: str | None = None,
     ) -> ImportReport:
-        """Imports git histories, folders of text, JSON Lines and exports. Importing again adds only what is new."""
+        """Imports files, folders, zips and git histories. Importing again adds only what is new or changed.
+
+        `date_order` is `dmy`, `mdy` or `ymd`, for a file whose dates could be read either way round.
+        """
         from erstwhile.importers import Importer
 
-        def send(records: builtins.list[JsonObject]) -> Imported:
-            return self._run(maintenance.import_records, records=records, include_forgotten=include_forgotten)
+        options = {"include_forgotten": include_forgotten} | ({"dry_run": True} if dry_run else {})
 
-        return Importer(send, self.config.limits).run(paths, format, scope, stream, progress)
+        def send(records: builtins.list[JsonObject]) -> Imported:
+            return self._run(maintenance.import_records, records=records, **options)
+
+        def stored_files() -> Iterator[Episode]:
+            cursor = None
+            # A key that may write and not read can still import; it just can't follow renames.
+            with suppress(DeniedError):
+                while True:
+                    page = self.list(source="file", scope=scope, cursor=cursor)
+                    yield from page.episodes
+                    if not (cursor := page.next_cursor):
+                        return
+
+        importer = Importer(send, self.config.limits, stored_files, dry_run)
+        return importer.run(paths, format, scope, stream, progress, date_order)

@@ -17,23 +17,26 @@ if TYPE_CHECKING:
 
 _PANEL = "Import and export"
 _UNUSED_SHOWN = 5
+_FORMATS = (
+    "slack, chatgpt, text, html, pdf, git, github, jira, claude-code, openai, otel, csv, json, jsonl, mem0 or task-data"
+)
 
 
 @command("import", _PANEL)
 def import_paths(
     target: Target,
-    paths: Annotated[
-        list[str], typer.Argument(help="Repositories, folders or files; - is JSON Lines on standard input.")
-    ],
-    format: Annotated[str | None, typer.Option(help="git, text or jsonl. Default: told from each path.")] = None,
+    paths: Annotated[list[str], typer.Argument(help="Files, folders, zips or repositories; - is standard input.")],
+    format: Annotated[str | None, typer.Option(help=f"{_FORMATS}. Default: told from the content.")] = None,
     scope: Annotated[str | None, typer.Option(help="The scope of episodes that name none.")] = None,
     stream: Annotated[str | None, typer.Option(help="The stream of episodes that name none; made if new.")] = None,
     include_forgotten: Annotated[
         bool, typer.Option("--include-forgotten", help="Bring back what was forgotten.")
     ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report what would be added, and store nothing.")] = False,
+    date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd: how to read a date like 01/02/03.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Import a git history, a folder of Markdown or text, JSON Lines, or an export."""
+    """Import chats, documents, git history, tickets, agents' runs, episodes, or an export."""
     with target.open() as memory, tempfile.TemporaryDirectory() as folder:
         piped = Path(folder, "stdin.jsonl")
         if "-" in paths:
@@ -48,18 +51,22 @@ def import_paths(
                 stream=stream,
                 include_forgotten=include_forgotten,
                 progress=advance,
+                dry_run=dry_run,
+                date_order=date_order,
             )
-        print_json(report.model_dump(mode="json")) if as_json else _summarise(report)
-        catch_up(memory)
+        print_json(report.model_dump(mode="json")) if as_json else _summarise(report, dry_run)
+        if not dry_run:
+            catch_up(memory)
     if any(skipped.malformed for skipped in report.skipped):
         raise typer.Exit(1)
 
 
-def _summarise(report: "ImportReport") -> None:
+def _summarise(report: "ImportReport", dry_run: bool) -> None:
     by_type = ", ".join(f"{count:,} {type}" for type, count in sorted(report.added.items()))
-    say(f"Added {plural(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
+    verb = "Would add" if dry_run else "Added"
+    say(f"{verb} {plural(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
     if report.knowledge:
-        say(f"Knowledge restored: {report.knowledge:,}.")
+        say(f"Knowledge {'to restore' if dry_run else 'restored'}: {report.knowledge:,}.")
     if report.unchanged:
         say(f"Already there: {report.unchanged:,}.")
     if report.forgotten:

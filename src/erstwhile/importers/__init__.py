@@ -2,35 +2,48 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.importers.found import Item, Restored
-from erstwhile.importers.sources import open_source
-from erstwhile.model.episodes import NewEpisode
+from erstwhile.importers.found import Item, Restored, Source, valid_unicode
+from erstwhile.importers.renames import Renames
+from erstwhile.model.episodes import Episode, NewEpisode
 from erstwhile.model.fields import Arguments, JsonObject, Name
 from erstwhile.model.transfer import Imported, ImportReport, Skipped
-from erstwhile.model.validation import LONE_SURROGATE, Limits, byte_size, parse_arguments
+from erstwhile.model.validation import Limits, byte_size, parse_arguments, plain_arguments
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.hashing import digest
 from erstwhile.text.masking import mask_json
+from erstwhile.text.written_times import DateOrder
 
 _RECORDS_A_BATCH = 500
+_MASKED = ("content", "metadata", "claims", "channel", "tags")
 
 
-class _Destination(Arguments):
+class _Options(Arguments):
     scope: Name | None = None
     stream: Name | None = None
+    date_order: DateOrder | None = None
 
 
 class Importer:
     """One import. It commits in batches, and running it again after a failure adds only what is missing."""
 
-    def __init__(self, send: Callable[[list[JsonObject]], Imported], limits: Limits) -> None:
+    def __init__(
+        self,
+        send: Callable[[list[JsonObject]], Imported],
+        limits: Limits,
+        stored_files: Callable[[], Iterable[Episode]] = tuple,
+        dry_run: bool = False,
+    ) -> None:
         self._send = send
         self._limits = limits
+        self._stored_files = stored_files
+        self._renames = Renames(tuple, [], None)
+        # A dry run stores nothing, so the store can't tell it what an earlier batch held.
+        self._sent: set[str] | None = set() if dry_run else None
         self._batch: list[JsonObject] = []
         self._batch_bytes = 0
         self._added: Counter[str] = Counter()
@@ -44,11 +57,31 @@ class Importer:
         scope: str | None,
         stream: str | None,
         progress: Callable[[int], None] | None,
+        date_order: str | None = None,
     ) -> ImportReport:
-        destination = parse_arguments(_Destination, {"scope": scope, "stream": stream}, self._limits)
-        defaults = destination.model_dump(exclude_none=True)
-        sources = [open_source(Path(path).expanduser(), format, self._limits) for path in paths]
-        for count, found in enumerate((found for read in sources for found in read()), 1):
+        # A hook needs one reader, and has no time to load them all.
+        from erstwhile.importers.sources import Opener
+
+        options = parse_arguments(_Options, {"scope": scope, "stream": stream, "date_order": date_order}, self._limits)
+        named = [Path(path).expanduser() for path in paths]
+        self._renames = Renames(self._stored_files, named, options.scope)
+        opener = Opener(format, self._renames.holds)
+        readers = [
+            opener.open(Source(path, valid_unicode(str(path)), str(path.resolve()), self._limits, options.date_order))
+            for path in named
+        ]
+        return self.take((found for read in readers for found in read()), options.scope, options.stream, progress)
+
+    def take(
+        self,
+        all_found: Iterable[Item | Restored | Skipped],
+        scope: str | None = None,
+        stream: str | None = None,
+        progress: Callable[[int], None] | None = None,
+    ) -> ImportReport:
+        """Stores what a reader found."""
+        defaults = {name: value for name, value in (("scope", scope), ("stream", stream)) if value}
+        for count, found in enumerate(all_found, 1):
             if isinstance(found, Item):
                 self._add_item(found, defaults)
             elif isinstance(found, Restored):
@@ -56,7 +89,7 @@ class Importer:
                     raise InvalidError("an export is restored as it was, so it takes no scope or stream")
                 self._add(found.record, 4 * found.size)
             else:
-                self._skipped.append(Skipped.model_validate(_valid_unicode(vars(found))))
+                self._skip(found.place, found.reason, found.malformed)
             if progress:
                 progress(count)
         self._commit()
@@ -68,24 +101,43 @@ class Importer:
             skipped=self._skipped,
         )
 
+    def _skip(self, place: str, reason: str, malformed: bool = True) -> None:
+        self._skipped.append(Skipped(place=valid_unicode(place), reason=valid_unicode(reason), malformed=malformed))
+
     def _add_item(self, item: Item, defaults: dict[str, Any]) -> None:
         try:
-            fields = defaults | _valid_unicode(item.fields)
-            event = {name: fields.pop(name) for name in ("event_type", "payload") if name in fields}
-            episode = parse_arguments(NewEpisode, fields, self._limits)
-            episode.check_size(self._limits)
+            record = self._record(item, defaults)
         except (InvalidError, TooLargeError, RecursionError) as error:
-            reason = "nested too deeply" if isinstance(error, RecursionError) else str(error)
-            self._skipped.append(Skipped(place=_valid_unicode(item.place), reason=reason))
+            self._skip(item.place, "nested too deeply" if isinstance(error, RecursionError) else str(error))
             return
-        record = episode.model_dump(mode="json", exclude_defaults=True) | event
-        record |= {name: mask_json(record[name]) for name in ("content", "metadata", "claims") if name in record}
-        record |= {"record": "item", "identity": digest(episode.scope, *item.identity), "snapshot": item.snapshot}
+        is_a_file = item.snapshot and record.get("source") == "file" and "key" in record
+        if is_a_file and (old := self._renames.old_key(record["key"], record["content"])):
+            record["moved_from"] = old
+        if self._sent is not None:
+            if record["identity"] in self._sent:
+                self._unchanged += 1
+                return
+            self._sent.add(record["identity"])
         self._add(record, byte_size(compact_json(record)))
+
+    def _record(self, item: Item, defaults: dict[str, Any]) -> JsonObject:
+        fields = defaults | valid_unicode(item.fields)
+        event = {name: fields.pop(name) for name in ("event_type", "payload") if name in fields}
+        episode = parse_arguments(NewEpisode, fields, self._limits)
+        record = episode.model_dump(mode="json", exclude_defaults=True)
+        record |= {name: mask_json(record[name]) for name in _MASKED if name in record}
+        # One item past a limit would have its whole batch refused.
+        parse_arguments(NewEpisode, record, self._limits).check_size(self._limits)
+        if event:
+            self._limits.check("document_bytes", byte_size(compact_json(event)), "its payload")
+            record |= plain_arguments(NewEpisode, event, self._limits)
+        record |= {"record": "item", "identity": digest(episode.scope, *item.identity), "snapshot": item.snapshot}
+        record |= {"alias": digest(episode.scope, *item.alias)} if item.alias else {}
+        return record | ({"dated": True} if item.dated else {})
 
     def _add(self, record: JsonObject, size: int) -> None:
         is_full = len(self._batch) >= min(_RECORDS_A_BATCH, self._limits.batch)
-        if is_full or self._batch_bytes + size > self._limits.request_bytes // 8:
+        if is_full or self._batch_bytes + size > self._limits.request_bytes // 16:
             self._commit()
         self._batch.append(record)
         self._batch_bytes += size
@@ -98,14 +150,3 @@ class Importer:
             self._unchanged += imported.unchanged
             self._forgotten += imported.forgotten
         self._batch, self._batch_bytes = [], 0
-
-
-def _valid_unicode(value: Any) -> Any:
-    """Half an emoji in a file, or an undecodable byte in its name, is no reason to lose the rest."""
-    if isinstance(value, str):
-        return value if value.isascii() else LONE_SURROGATE.sub("\ufffd", value)
-    if isinstance(value, list):
-        return [_valid_unicode(item) for item in value]
-    if isinstance(value, dict):
-        return {_valid_unicode(name): _valid_unicode(item) for name, item in value.items()}
-    return value

@@ -1,10 +1,30 @@
-"""What a reader finds in a user's files."""
+"""What a reader is given, and what it finds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from erstwhile.errors import InvalidError, TooLargeError
 from erstwhile.model.transfer import Skipped
+from erstwhile.model.validation import LONE_SURROGATE, Limits
+from erstwhile.text.hashing import digest
+from erstwhile.text.written_times import DateOrder
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or folder to read. That of an archive's member is a temporary copy."""
+
+    path: Path
+    # What reports call it.
+    place: str
+    # Where it lasts, as an absolute path.
+    home: str
+    limits: Limits
+    date_order: DateOrder | None = None
+    # Its path from the folder that the user named.
+    shown: str | None = None
 
 
 @dataclass(frozen=True)
@@ -16,6 +36,10 @@ class Item:
     # JSON values that are the same whenever this item is read, and differ for any other.
     identity: tuple[object, ...]
     snapshot: bool = False
+    # Its `metadata.updated_at` decides between it and the stored version of its key.
+    dated: bool = False
+    # Its identity when the same file is read as plain episodes, which it may have been.
+    alias: tuple[object, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -26,4 +50,56 @@ class Restored:
     size: int
 
 
+class UnknownShapeError(InvalidError):
+    """A file is in none of our formats."""
+
+
+class AmbiguousDateError(InvalidError):
+    """Stops a whole file, because half of its dates could be wrong."""
+
+
 Found = Iterator[Item | Restored | Skipped]
+# Places, each with its JSON value, its row, or the error that reading it gave.
+Records = Iterable[tuple[str, Any]]
+
+
+def each(records: Records, read: Callable[[str, Any], Iterable[Item | Skipped]]) -> Iterator[Item | Skipped]:
+    """What `read` makes of each record. A bad record is skipped whole, and costs no other."""
+    for place, value in records:
+        try:
+            if isinstance(value, InvalidError):
+                raise value
+            found = list(read(place, value))
+        except AmbiguousDateError:
+            raise
+        except (InvalidError, TooLargeError, ValueError) as error:
+            found = [Skipped(place=place, reason=valid_unicode(str(error)))]
+        except KeyError as error:
+            found = [Skipped(place=place, reason=valid_unicode(f"it has no {error}"))]
+        except (TypeError, AttributeError, IndexError, OverflowError, RecursionError):
+            found = [Skipped(place=place, reason="it doesn't have the shape that this format gives it")]
+        yield from found
+
+
+def passed_over(place: str, reason: str) -> Skipped:
+    return Skipped(place=valid_unicode(place), reason=reason, malformed=False)
+
+
+def present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+
+def version(place: str, key: str, fields: dict[str, Any]) -> Item:
+    """The state of something that changes at its source, such as a ticket."""
+    return Item(place, fields | {"key": key}, identity=(key, digest(fields)), dated=True)
+
+
+def valid_unicode(value: Any) -> Any:
+    """Half an emoji in a file, or an undecodable byte in its name, is no reason to lose the rest."""
+    if isinstance(value, str):
+        return value if value.isascii() else LONE_SURROGATE.sub("\ufffd", value)
+    if isinstance(value, list):
+        return [valid_unicode(item) for item in value]
+    if isinstance(value, dict):
+        return {valid_unicode(name): valid_unicode(item) for name, item in value.items()}
+    return value

@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.importers.found import Found, Item
+from erstwhile.importers.found import Found, Item, Source
 from erstwhile.lessons import entries
 from erstwhile.model.transfer import Skipped
-from erstwhile.model.validation import Limits
 from erstwhile.text.decoding import decode
 
 _START_BYTES = 65_536
@@ -22,13 +21,14 @@ def looks_like(path: Path) -> bool:
     return path.suffix.lower() == ".json" and text.startswith("{") and '"entries"' in text
 
 
-def read(path: Path, limits: Limits) -> Found:
+def read(source: Source) -> Found:
+    path, limits = source.path, source.limits
     limits.check("request_bytes", path.stat().st_size, "the file")
     listed = entries.parse(path.read_bytes())["entries"]
     if listed and not any(isinstance(entry, dict) and "content" in entry for entry in listed):
         raise InvalidError('its "entries" have no "content", so it is not a task-data.json')
     for number, entry in enumerate(listed, 1):
         try:
-            yield Item(f"{path}, entry {number}", *entries.as_item(entry, limits))
+            yield Item(f"{source.place}, entry {number}", *entries.as_item(entry, limits))
         except (InvalidError, TooLargeError, RecursionError) as error:
-            yield Skipped(place=f"{path}, entry {number}", reason=str(error))
+            yield Skipped(place=f"{source.place}, entry {number}", reason=str(error))

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from erstwhile.errors import InvalidError, quoted
+from erstwhile.log import indexing
 from erstwhile.log import streams as named_streams
 from erstwhile.log.forgetting import marks
 from erstwhile.log.writing import Batch
@@ -13,6 +14,7 @@ from erstwhile.model.episodes import DEFAULT_STREAM, LogEntry
 from erstwhile.model.streams import Stream
 from erstwhile.model.transfer import EpisodeRecord, Imported, ItemRecord, StreamRecord, TombstoneRecord, TransferRecord
 from erstwhile.store import Transaction, episodes, streams, tombstones
+from erstwhile.text.times import short_time
 
 
 class Intake:
@@ -38,6 +40,26 @@ class Intake:
     def bury(self, records: Sequence[TransferRecord]) -> None:
         """Last of all: what an export holds was learned again after whatever its tombstones stand for."""
         tombstones.add(self._tx, [record.digest for record in records if isinstance(record, TombstoneRecord)])
+
+    def preview(self, records: Sequence[TransferRecord]) -> Imported:
+        """What `take` would report. Nothing is written."""
+        items = [record for record in records if isinstance(record, ItemRecord)]
+        restored = [record for record in records if isinstance(record, EpisodeRecord)]
+        held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
+        ids = episodes.existing(self._tx, [record.id for record in restored])
+        current = episodes.current_versions(self._tx, [(item.scope, item.key) for item in items if item.key])
+        judged = [(one.type, one.id in ids, marks(one.id, one.identity)) for one in restored]
+        for item in items:
+            latest = current.get((item.scope, item.key or ""))
+            is_held = bool(held.intersection(_names(item)))
+            if is_held and item.snapshot:
+                latest = latest or episodes.current_with_identity(self._tx, item.identity)
+                is_held = latest is not None and latest.identity == item.identity
+            judged.append((item.type, is_held or _is_outdated(item, latest), _marks(item)))
+        buried = self._buried(own for _, _, own in judged)
+        new = [(type, bool(buried.intersection(own))) for type, is_held, own in judged if not is_held]
+        added = Counter(type for type, is_buried in new if not is_buried)
+        return Imported(added=dict(added), unchanged=len(judged) - len(new), forgotten=len(new) - added.total())
 
     def _buried(self, wanted: Iterable[list[str]]) -> set[str]:
         return (
@@ -69,15 +91,20 @@ class Intake:
         for name in {item.stream for item in items if item.stream and item.stream != DEFAULT_STREAM}:
             if not named_streams.by_either_id(self._tx, name):
                 named_streams.create(self._tx, name, self._now, id=name)
-        held = episodes.identities(self._tx, [item.identity for item in items])
-        buried = self._buried(marks(None, item.identity) for item in items)
-        batch = Batch(self._tx, self._now, [(item.scope, item.key) for item in items])
+        held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
+        buried = self._buried(_marks(item) for item in items)
+        keys = [(item.scope, key) for item in items for key in (item.key, item.moved_from)]
+        batch = Batch(self._tx, self._now, keys)
         with_events: list[str] = []
         for item in items:
-            if item.identity in held and (not item.snapshot or self._is_current(item, batch)):
+            if item.moved_from and not buried.intersection(_marks(item)):
+                self._follow(item, batch)
+            if held.intersection(_names(item)) and (not item.snapshot or self._is_current(item, batch)):
                 self._unchanged += 1
-            elif buried.intersection(marks(None, item.identity)):
+            elif buried.intersection(_marks(item)):
                 self._forgotten += 1
+            elif _is_outdated(item, batch.latest(item.scope, item.key)):
+                self._unchanged += 1
             elif (written := batch.remember(item, "imported", item.identity, _event(item)))[1]:
                 with_events += [written[0]] if item.event_type else []
                 held.add(item.identity)
@@ -86,6 +113,19 @@ class Intake:
                 self._unchanged += 1
         batch.save()
         self.events += sorted(episodes.with_ids(self._tx, with_events).values(), key=lambda entry: entry.position)
+
+    def _follow(self, item: ItemRecord, batch: Batch) -> None:
+        """Gives a renamed file's versions its new key, and its new path too if its text is the same."""
+        old = batch.latest(item.scope, item.moved_from)
+        if old is None or item.key is None or batch.latest(item.scope, item.key):
+            return
+        batch.save()
+        batch.move_key(old, item.key)
+        if old.identity == item.identity and old.metadata != item.metadata:
+            moved = old.model_copy(update={"key": item.key, "metadata": item.metadata})
+            indexing.unindex(self._tx, [moved.position])
+            episodes.set_metadata(self._tx, moved)
+            indexing.index(self._tx, [moved])
 
     def _is_current(self, item: ItemRecord, batch: Batch) -> bool:
         """Whether a file's text, which the log has seen before, is still current rather than changed back to."""
@@ -97,6 +137,21 @@ class Intake:
         if same and item.key:
             batch.move_key(same, item.key)
         return same is not None
+
+
+def _names(item: ItemRecord) -> list[str]:
+    return [item.identity, item.alias] if item.alias else [item.identity]
+
+
+def _marks(item: ItemRecord) -> list[str]:
+    return [mark for name in _names(item) for mark in marks(None, name)]
+
+
+def _is_outdated(item: ItemRecord, latest: LogEntry | None) -> bool:
+    """Whether an older export is being imported after a newer one. These times are ISO 8601 in UTC."""
+    stored = latest.metadata.get("updated_at") if latest and item.dated else None
+    own = item.metadata.get("updated_at") or (item.timestamp and short_time(item.timestamp))
+    return isinstance(stored, str) and isinstance(own, str) and own < stored
 
 
 def _event(item: ItemRecord) -> tuple[str, Any] | None:

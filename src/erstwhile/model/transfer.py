@@ -149,6 +149,9 @@ class ItemRecord(NewEpisode):
     event_type: Name | None = Field(None, description="With payload, for a trace or a learn.")
     payload: Any = None
     snapshot: bool = Field(False, description="The source shows a current state, which may return to an earlier one.")
+    dated: bool = Field(False, description="Left out if its key's version has a later metadata.updated_at.")
+    alias: Name | None = Field(None, description="Another identity under which it may be held.")
+    moved_from: Key | None = Field(None, description="The key that it had before its file was renamed.")
 
 
 ExportRecord = (

@@ -111,6 +111,13 @@ def move_key(tx: Transaction, scope: str | None, old: str, new: str) -> None:
     )
 
 
+def set_metadata(tx: Transaction, entry: LogEntry) -> None:
+    tx.run(update(episodes).where(_OWN, _c.position == entry.position).values(metadata=entry.metadata))
+    tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position == entry.position))
+    own = facets_of(entry.tags, entry.metadata)
+    tx.insert(_INSERT_FACETS, [{"position": entry.position, "facet": facet, "stream": entry.stream} for facet in own])
+
+
 def positions(
     tx: Transaction,
     selection: Selection,

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import BinaryIO
 
 _MARKS = (
@@ -13,6 +13,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _SAMPLE = 4096
+# The bytes of a UTF-8 character that may go on in the next block.
+_LAST_CHARACTER = re.compile(r"[\xc0-\xff][\x80-\xbf]*\Z")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
@@ -27,7 +29,7 @@ def decode(data: bytes) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def decode_lines(file: BinaryIO, longest: int) -> Iterator[str]:
+def decode_lines(file: BinaryIO, longest: int) -> Generator[str, None, None]:
     """The lines of a file of any size. Raises ValueError at a line of more than `longest` characters."""
     wide = wide_encoding(file.read(_SAMPLE))
     file.seek(0)
@@ -61,3 +63,20 @@ def decode_narrow(data: bytes) -> str:
         # UTF-8 with a stray byte still has more sound non-ASCII characters than damaged ones.
         sound = len(text) - len(text.encode("ascii", errors="ignore")) - damaged
         return text if sound > damaged else data.decode("cp1252", errors="replace")
+
+
+def decode_blocks(file: BinaryIO, size: int = 1 << 18) -> Iterator[str]:
+    """The text of a file of any size, in pieces that need not end with a line."""
+    wide = _wide_encoding(file.read(_SAMPLE))
+    file.seek(0)
+    text = io.TextIOWrapper(file, wide or "latin-1", errors="replace")
+    is_first, rest = True, ""
+    while block := text.read(size):
+        if not wide:
+            block, rest = rest + block, ""
+            if cut := _LAST_CHARACTER.search(block[-4:]):
+                block, rest = block[: -len(cut[0])], cut[0]
+            block = decode_narrow(block.encode("latin-1"))
+        yield block.removeprefix("\ufeff") if is_first else block
+        is_first = False
+    yield decode_narrow(rest.encode("latin-1"))

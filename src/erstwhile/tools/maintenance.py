@@ -47,6 +47,7 @@ class Export(Arguments):
 class Import(Write):
     records: list[TransferRecord]
     include_forgotten: bool = False
+    dry_run: bool = Field(False, description="Count what would be added, and store nothing.")
 
 
 @operation("memory_status", "read", rendering.as_json)
@@ -130,6 +131,11 @@ def import_records(session: Session, args: Import) -> Imported:
     learned = [record for record in args.records if isinstance(record, EvidenceRecord | KnowledgeRecord)]
     for one in learned:
         restoring.check(one)
+    if args.dry_run:
+        ids = {one.id for one in learned if isinstance(one, KnowledgeRecord) and one.status != "candidate"}
+        with session.read() as tx:
+            counted = importing.Intake(tx, session.now(), args.include_forgotten).preview(args.records)
+            return counted.model_copy(update={"knowledge": len(ids - knowledge.with_ids(tx, list(ids)).keys())})
 
     def take_in(tx: Transaction, now: datetime) -> JsonObject:
         intake = importing.Intake(tx, now, args.include_forgotten)

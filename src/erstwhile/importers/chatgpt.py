@@ -1,0 +1,86 @@
+"""A ChatGPT export: the messages that each conversation shows, on the branch that was kept."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present
+from erstwhile.model.transfer import Skipped
+
+_ENTITY = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"[^\ue201]{0,500}\ue201')
+_CITATION = re.compile(" ?\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]|【\\d[^【】]{0,80}†[^【】]{0,200}】")
+_SAID = ("text", "multimodal_text", "code")
+
+
+def matches(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("mapping"), dict) and _is_tree(value["mapping"])
+
+
+def _is_tree(mapping: dict[str, Any]) -> bool:
+    return any(isinstance(node, dict) and "message" in node for node in mapping.values())
+
+
+def read(source: Source, records: Callable[[], Records]) -> Found:
+    return each(records(), _conversation)
+
+
+def _conversation(place: str, conversation: dict[str, Any]) -> Iterator[Item | Skipped]:
+    nodes, title, at = conversation["mapping"], conversation.get("title"), conversation.get("create_time")
+    id = conversation.get("conversation_id") or conversation.get("id") or f"{title} {at}"
+    kept = _kept_branch(nodes, conversation.get("current_node"))
+    for name, node in nodes.items():
+        if name not in kept and _text(node.get("message")):
+            yield passed_over(f"{place}, message {name}", "on a branch that was not kept")
+    unsaid = 0
+    for name, message in kept.items():
+        if not (text := _text(message)):
+            unsaid += bool(message)
+            continue
+        role, at = message["author"]["role"], message.get("create_time") or at
+        model = (message.get("metadata") or {}).get("model_slug")
+        fields = present(
+            type="message",
+            content=text,
+            source="chatgpt",
+            author=role,
+            channel=title and title.strip()[:200],
+            timestamp=at,
+            key=f"chatgpt:{id}:{name}",
+            metadata=present(role=role, conversation_id=id, model=model),
+        )
+        yield Item(f"{place}, message {name}", fields, identity=("chatgpt", id, name, text))
+    if unsaid:
+        yield passed_over(f"{place} ({unsaid} of its messages)", "system prompts, reasoning and tool use")
+
+
+def _kept_branch(nodes: dict[str, Any], last: str | None) -> dict[str, Any]:
+    """The messages from the root to the last node, by their nodes' names."""
+    if last not in nodes:
+        parents = {node.get("parent") for node in nodes.values()}
+        leaves = [name for name in reversed(nodes) if name not in parents]
+        last = max(leaves, key=lambda name: (nodes[name].get("message") or {}).get("create_time") or 0, default=None)
+    branch: dict[str, Any] = {}
+    while last is not None and last in nodes and last not in branch:
+        branch[last] = nodes[last].get("message")
+        last = nodes[last].get("parent")
+    return dict(reversed(branch.items()))
+
+
+def _text(message: dict[str, Any] | None) -> str:
+    """What one party said to the other, if anything."""
+    if not message or message["author"]["role"] not in ("user", "assistant"):
+        return ""
+    content, metadata = message.get("content") or {}, message.get("metadata") or {}
+    is_hidden = metadata.get("is_visually_hidden_from_conversation") or message.get("recipient") not in (None, "all")
+    if is_hidden or content.get("content_type", "text") not in _SAID:
+        return ""
+    parts = [_part(part) for part in content.get("parts") or [content.get("text")]]
+    parts += [f"[file: {file['name']}]" for file in metadata.get("attachments") or () if file.get("name")]
+    return _CITATION.sub("", _ENTITY.sub(r"\1", "\n".join(filter(None, parts)))).strip()
+
+
+def _part(part: object) -> str:
+    if isinstance(part, dict):
+        # Speech comes with its transcription as text.
+        return part.get("text") or ("[image]" if part.get("content_type") == "image_asset_pointer" else "")
+    return part if isinstance(part, str) else ""

@@ -1,0 +1,36 @@
+"""What mem0's `get_all` returns: an episode a memory, in the scope of its user."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, get_args
+
+from erstwhile.importers.found import Found, Item, Records, Source, each, present, version
+from erstwhile.importers.times import iso
+from erstwhile.model.episodes import EpisodeType
+
+
+def matches(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("memory"), str) and "id" in value
+
+
+def read(source: Source, records: Callable[[], Records]) -> Found:
+    return each(records(), _memory)
+
+
+def _memory(place: str, memory: dict[str, Any]) -> Iterator[Item]:
+    metadata = memory.get("metadata") or {}
+    created, updated = (iso(memory.get(f"{name}_at") or memory.get(f"{name}At")) for name in ("created", "updated"))
+    ids = {
+        f"{name}_id": memory.get(f"{name}_id") or memory.get(f"{name}Id") for name in ("user", "agent", "run", "app")
+    }
+    fields = present(
+        # A model concluded it; nobody said it in these words.
+        type=metadata["type"] if metadata.get("type") in get_args(EpisodeType) else "observation",
+        content=memory["memory"],
+        source="mem0",
+        author=memory.get("actor_id"),
+        scope=ids["user_id"],
+        timestamp=updated or created,
+        tags=memory.get("categories"),
+        metadata=metadata | present(role=memory.get("role"), created_at=created, updated_at=updated or created, **ids),
+    )
+    yield version(place, f"mem0:{memory['id']}", fields)

@@ -1,0 +1,152 @@
+"""Logs of runs in OpenAI's format: a run, a request with its response, or one message a record."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Any
+
+from erstwhile.errors import InvalidError
+from erstwhile.importers import episodes
+from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present
+from erstwhile.importers.runs import message_fields, said, trace_item
+from erstwhile.model.episodes import NewEpisode
+from erstwhile.model.transfer import Skipped
+from erstwhile.model.validation import Limits
+from erstwhile.text.hashing import digest
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_ITEMS = ("function_call", "function_call_output", "reasoning")
+_IDS = ("run_id", "conversation_id", "session_id", "thread_id")
+_TIMES = ("timestamp", "created_at", "create_time", "created", "start_time")
+_OUTCOMES = {"success": "success", "succeeded": "success", "failure": "failure", "failed": "failure"}
+_OUTCOMES |= {"partial": "partial", "true": "success", "false": "failure"}
+_OF_AN_EPISODE = NewEpisode.model_fields.keys() - {"content", "timestamp", "type"}
+_LONGEST_RUN = 2000
+
+
+def is_message(value: object) -> bool:
+    """A record with a field that only an episode has is an episode, even if it has a role."""
+    if not isinstance(value, dict) or _OF_AN_EPISODE & {name.lower() for name in value}:
+        return False
+    return value.get("type") in _ITEMS or (value.get("role") in _ROLES and value.get("type", "message") == "message")
+
+
+def matches(value: object) -> bool:
+    return is_message(value) or (not episodes.matches(value) and bool(_messages(value)))
+
+
+def _messages(run: Any) -> list[Any]:
+    if isinstance(run, dict):
+        request = run["request"] if isinstance(run.get("request"), dict) else run
+        reply = run["response"] if isinstance(run.get("response"), dict) else run
+        asked = request.get("messages") or request.get("input")
+        answers = reply.get("choices") or reply.get("output")
+        answers = [one for one in answers if isinstance(one, dict)] if isinstance(answers, list) else []
+        asked = [{"role": "user", "content": asked}] if isinstance(asked, str) and answers else asked
+        answers = [answers[0].get("message")] if answers and "choices" in reply else answers
+        run = [*asked, *filter(None, answers)] if isinstance(asked, list) else None
+    is_chat = isinstance(run, list) and any(isinstance(one, dict) and one.get("role") in _ROLES for one in run[:5])
+    return run if is_chat else []
+
+
+def read(source: Source, records: Callable[[], Records]) -> Found:
+    return each(_runs(records()), _Log(source.limits).run)
+
+
+def _runs(records: Records) -> Records:
+    """Gathers single messages into runs, which a system prompt or another id begins."""
+    start, lines = "", list[dict[str, Any]]()
+    for place, value in records:
+        if not (isinstance(value, dict) and ("role" in value or is_message(value))):
+            yield place, value
+            continue
+        role = value.get("role")
+        is_next = lines and (
+            (role == "system" and lines[-1].get("role") != "system")
+            or _first(value, _IDS) not in (None, _first(lines[0], _IDS))
+            or (role == "user" and len(lines) >= _LONGEST_RUN)
+        )
+        if is_next:
+            yield start, _Lines(lines)
+            lines = []
+        start = start if lines else place
+        lines.append(value)
+    if lines:
+        yield start, _Lines(lines)
+
+
+class _Lines(list[dict[str, Any]]):
+    """Messages that were each a record of the file."""
+
+
+def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
+    return next(filter(None, map(fields.get, names)), None)
+
+
+class _Log:
+    """A run is known by its id and its opening, and a message by all that led up to it."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._openings: Counter[str] = Counter()
+        self._ends: dict[str, str] = {}
+        self._as_lines = episodes.Identities()
+
+    def run(self, place: str, value: Any) -> Iterator[Item | Skipped]:
+        messages = value if isinstance(value, _Lines) else _messages(value)
+        if not messages:
+            raise InvalidError('it has no "messages" with roles')
+        about = value if isinstance(value, dict) else present(run_id=_first(messages[0], _IDS))
+        # A completion's id names one request, not the run.
+        id = _first(about, _IDS) or (None if "choices" in about or "request" in about else about.get("id"))
+        steps = list(accumulate(map(_essence, messages), digest, initial=digest(id)))[1:]
+        name = self._name(messages, steps)
+        began = at = _first(about, _TIMES) or _first(about.get("response") or {}, _TIMES)
+        metadata = present(conversation_id=id or name, model=about.get("model"))
+        whence = present(source="openai", scope=about.get("scope"), channel=about.get("channel") or about.get("title"))
+        any_said = False
+        for number, (message, step) in enumerate(zip(messages, steps, strict=True), 1):
+            alias = self._as_lines.of(episodes.fields_of(message)) if isinstance(value, _Lines) else None
+            at = _first(message, _TIMES) or at
+            began = began or at
+            if message.get("role") in ("user", "assistant") and (text := said(message.get("content"))):
+                author = message.get("name") or message.get("author")
+                fields = message_fields(message["role"], text, metadata, author=author, timestamp=at, **whence)
+                any_said = True
+                yield Item(f"{place}, message {number}", fields, identity=("openai", name, step), alias=alias)
+        first_call = next((step for one, step in zip(messages, steps, strict=True) if _calls_a_tool(one)), None)
+        if first_call:
+            outcome = _OUTCOMES.get(str(about.get("outcome", about.get("success"))).lower(), "unknown")
+            known = [one for one in messages if "role" in one or one.get("type") in _ITEMS]
+            run = present(messages=known, outcome=outcome, goal=about.get("goal"))
+            run |= {"environment": about["environment"]} if isinstance(about.get("environment"), dict) else {}
+            fields = whence | present(timestamp=began, metadata=metadata)
+            yield trace_item(place, f"openai:{name}:{first_call}", [steps[-1], outcome], run, fields, self._limits)
+        elif not any_said:
+            yield passed_over(place, "a run with no text and no tool calls")
+
+    def _name(self, messages: list[Any], steps: list[str]) -> str:
+        """A request that repeats an earlier one and goes on is the same run. Any other is new, however it opens."""
+        name = next((self._ends.pop(step) for step in reversed(steps[:-1]) if step in self._ends), None)
+        if name is None:
+            opening = next((s for one, s in zip(messages, steps, strict=True) if one.get("role") == "user"), steps[0])
+            self._openings[opening] += 1
+            name = digest(opening, self._openings[opening])
+        self._ends[steps[-1]] = name
+        return name
+
+
+def _essence(message: dict[str, Any]) -> list[object]:
+    """What stays the same when a response is sent back as part of the next request."""
+    names = ("role", "content", "tool_calls", "function_call", "call_id", "arguments", "output", "timestamp")
+    return [message.get(name) or None for name in names]
+
+
+def _calls_a_tool(message: dict[str, Any]) -> bool:
+    blocks = message["content"] if isinstance(message.get("content"), list) else []
+    kinds = [one.get("type") for one in [message, *blocks] if isinstance(one, dict)]
+    return (
+        bool(message.get("tool_calls") or message.get("function_call"))
+        or "function_call" in kinds
+        or "tool_use" in kinds
+    )

@@ -1,0 +1,70 @@
+"""The rows of a CSV file, whatever its delimiter and whatever stands above its header."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from erstwhile.errors import InvalidError
+from erstwhile.importers.found import Source
+from erstwhile.text.decoding import decode_lines
+
+SUFFIXES = frozenset({".csv", ".tsv"})
+
+_DELIMITERS = ",;\t|"
+_LINES_ABOVE_A_HEADER = 30
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    titles: list[str]
+
+
+# Titles as they are written, each with its cell. A title can repeat.
+Row = list[tuple[str, str]]
+
+
+def column(title: str) -> str:
+    """One spelling for "Issue key", "ISSUE_KEY" and "issueKey"."""
+    return re.sub(r"[\W_]+", "", title).lower()
+
+
+def find_header(source: Source, fits: Callable[[set[str]], bool]) -> Header | None:
+    with source.path.open("rb") as file:
+        start = list(islice(decode_lines(file, source.limits.content_bytes), _LINES_ABOVE_A_HEADER))
+    found = [
+        Header(number, delimiter, [title.strip() for title in titles])
+        for number, line in enumerate(start, 1)
+        for delimiter in _DELIMITERS
+        for titles in csv.reader([line[:100_000].rstrip("\n")], delimiter=delimiter, skipinitialspace=True)
+        if fits(set(map(column, titles)))
+    ]
+    # A title above the table may be the name of one of its columns.
+    return next((one for one in found if sum(map(bool, one.titles)) > 1), found[0] if found else None)
+
+
+def rows(source: Source, header: Header) -> Iterator[tuple[str, Row | InvalidError]]:
+    csv.field_size_limit(max(csv.field_size_limit(), min(source.limits.document_bytes, 2**31 - 1)))
+    width = len(header.titles)
+    with source.path.open("rb") as file:
+        text = islice(decode_lines(file, source.limits.request_bytes), header.line, None)
+        reader = csv.reader(text, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+        while True:
+            first = header.line + reader.line_num + 1
+            place = f"{source.place}:{first}"
+            try:
+                cells = [cell.strip() for cell in next(reader)]
+            except StopIteration:
+                return
+            except csv.Error as error:
+                yield place, InvalidError(f"a quote is out of place by line {header.line + reader.line_num} ({error})")
+                continue
+            if any(cells[width:]):
+                yield place, InvalidError(f"it has {len(cells)} cells, and the header {width}")
+            elif len(cells) == 1 and cells[0] and width > 2:
+                yield place, InvalidError(f"it has one cell, and the header {width}")
+            elif any(cells) and cells != header.titles:
+                yield place, list(zip(header.titles, cells, strict=False))
