@@ -1,4 +1,3 @@
-import json
 import os
 from datetime import UTC, datetime
 from pathlib import Path
@@ -6,20 +5,10 @@ from pathlib import Path
 import pytest
 
 from erstwhile import InvalidError
+from tests.importers.files import current, lines, write
 from tests.support import contents, git
 
 GUIDE = "# Café guide\n\nThe kiln’s door sticks.\n"
-
-
-def write(path, text, encoding="utf-8", newline="\n"):
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding, newline=newline)
-    return path
-
-
-def lines(*values):
-    return "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
 
 
 @pytest.fixture
@@ -165,3 +154,32 @@ def test_editing_one_of_two_equal_files_keeps_the_other(keywords_only, edited):
 
 def test_a_stray_nul_does_not_make_a_text_binary(memory):
     assert memory.import_path(write("a.txt", "The kiln\0 is hot.")).added == {"document": 1}
+
+
+def test_a_renamed_file_shows_its_new_path(keywords_only):
+    keywords_only.import_path(write("docs/old.md", GUIDE).parent)
+    Path("docs/old.md").rename("docs/new.md")
+    assert keywords_only.import_path("docs").added == {}
+    assert [hit.metadata["path"] for hit in keywords_only.recall("kiln")] == ["docs/new.md"]
+    assert len(current(keywords_only, metadata={"path": "docs/new.md"})) == 1
+
+
+def test_a_file_both_renamed_and_edited_replaces_its_last_version_and_no_other(keywords_only):
+    steps = " ".join(f"Fire shelf {number} of the kiln slowly." for number in range(30))
+    write("docs/old.md", steps), write("docs/gone.md", "A kiln needs a vent, and the vent needs cleaning.")
+    keywords_only.import_path("docs")
+    Path("docs/old.md").unlink(), Path("docs/gone.md").unlink()
+    write("docs/new.md", f"{steps} Then wait."), write("docs/other.md", "Glaze is bought by the bucket.")
+    keywords_only.import_path("docs")
+    assert {Path(one.metadata["path"]).stem for one in current(keywords_only)} == {"gone", "new", "other"}
+
+
+def test_a_dry_run_counts_as_the_import_does_and_stores_nothing(open_memory):
+    memory = open_memory(config={"limits": {"batch": 2}})
+    write("in/a.md", GUIDE), write("in/z.md", GUIDE), write("in/b.jsonl", lines({"content": "private"}))
+    memory.import_path("in/b.jsonl", write("in/c.jsonl", lines({"content": "kept", "type": "task"})))
+    memory.forget(type="message", confirm=True)
+    counted = memory.import_path("in", dry_run=True)
+    assert (counted.added, counted.unchanged, counted.forgotten) == ({"document": 1}, 2, 1)
+    assert memory.status().episodes == 1
+    assert memory.import_path("in") == counted

@@ -90,6 +90,9 @@ def _by_content(source: Source, suffix: str, start: str) -> Reader:
         try:
             return _json(source, None)
         except InvalidError as error:
+            # A project's settings are often JSON with comments, and no reason to fail its folder.
+            if source.shown and suffix == ".json" and start[0] == "{" and not isinstance(error, UnknownShapeError):
+                raise UnknownShapeError("not valid JSON") from None
             # Notes may open with a bracket. JSON with no suffix is still JSON.
             if suffix not in ("", ".txt", *tables.SUFFIXES) or (not suffix and isinstance(error, UnknownShapeError)):
                 raise

@@ -79,7 +79,7 @@ def _listed(value: Any, role: str) -> Iterator[Message]:
         value = value if "role" in value or "tool_calls" in value else inner
     for one in value if isinstance(value, list) else [value] if value else []:
         is_whole = isinstance(one, dict) and one.keys() & {"role", "parts", "content", "tool_calls"}
-        yield _message(one if is_whole else {"content": [one]}, role)
+        yield _message(one if is_whole else {"content": [one] if isinstance(one, dict) else one}, role)
 
 
 def _indexed(attributes: dict[str, Any], side: str, role: str) -> Iterator[Message]:
@@ -100,7 +100,7 @@ def _message(fields: dict[str, Any], role: str) -> Message:
         return Message(role, "", answers=[{"id": fields.get("tool_call_id") or fields.get("id"), "result": content}])
     parts = from_json_text(content)
     if not (isinstance(parts, list) and all(isinstance(part, str | dict) for part in parts) and _are_parts(parts)):
-        parts = [content]
+        parts = content if isinstance(content, list) else [content]
     message, texts = Message(_ROLES.get(role, role), ""), []
     listed = from_json_text(fields.get("tool_calls"))
     for part in [*parts, *(call | {"type": "tool_call"} for call in (listed if isinstance(listed, list) else ()))]:

@@ -16,6 +16,7 @@ from erstwhile.text.hashing import digest
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ITEMS = ("function_call", "function_call_output", "reasoning")
+_CALLS = ("tool_calls", "function_call")
 _IDS = ("run_id", "conversation_id", "session_id", "thread_id")
 _TIMES = ("timestamp", "created_at", "create_time", "created", "start_time")
 _OUTCOMES = {"success": "success", "succeeded": "success", "failure": "failure", "failed": "failure"}
@@ -57,7 +58,7 @@ def _runs(records: Records) -> Records:
     """Gathers single messages into runs, which a system prompt or another id begins."""
     start, lines = "", list[dict[str, Any]]()
     for place, value in records:
-        if not (isinstance(value, dict) and ("role" in value or is_message(value))):
+        if not is_message(value):
             yield place, value
             continue
         role = value.get("role")
@@ -94,6 +95,10 @@ class _Log:
 
     def run(self, place: str, value: Any) -> Iterator[Item | Skipped]:
         messages = value if isinstance(value, _Lines) else _messages(value)
+        if not messages and episodes.matches(value):
+            fields = episodes.fields_of(value)
+            yield Item(place, fields, self._as_lines.of(fields))
+            return
         if not messages:
             raise InvalidError('it has no "messages" with roles')
         about = value if isinstance(value, dict) else present(run_id=_first(messages[0], _IDS))
@@ -106,12 +111,14 @@ class _Log:
         whence = present(source="openai", scope=about.get("scope"), channel=about.get("channel") or about.get("title"))
         any_said = False
         for number, (message, step) in enumerate(zip(messages, steps, strict=True), 1):
-            alias = self._as_lines.of(episodes.fields_of(message)) if isinstance(value, _Lines) else None
+            line = episodes.fields_of(message) if isinstance(value, _Lines) else {}
+            alias = self._as_lines.of(line) if line else None
             at = _first(message, _TIMES) or at
             began = began or at
             if message.get("role") in ("user", "assistant") and (text := said(message.get("content"))):
                 author = message.get("name") or message.get("author")
-                fields = message_fields(message["role"], text, metadata, author=author, timestamp=at, **whence)
+                own = {field: item for field, item in line.get("metadata", {}).items() if field not in _CALLS}
+                fields = message_fields(message["role"], text, own | metadata, author=author, timestamp=at, **whence)
                 any_said = True
                 yield Item(f"{place}, message {number}", fields, identity=("openai", name, step), alias=alias)
         first_call = next((step for one, step in zip(messages, steps, strict=True) if _calls_a_tool(one)), None)
@@ -145,8 +152,4 @@ def _essence(message: dict[str, Any]) -> list[object]:
 def _calls_a_tool(message: dict[str, Any]) -> bool:
     blocks = message["content"] if isinstance(message.get("content"), list) else []
     kinds = [one.get("type") for one in [message, *blocks] if isinstance(one, dict)]
-    return (
-        bool(message.get("tool_calls") or message.get("function_call"))
-        or "function_call" in kinds
-        or "tool_use" in kinds
-    )
+    return any(map(message.get, _CALLS)) or "function_call" in kinds or "tool_use" in kinds

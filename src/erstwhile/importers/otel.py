@@ -58,7 +58,7 @@ def _trace(limits: Limits, place: str, parts: list[Span]) -> Iterator[Item | Ski
     conversation = _attribute(spans, "gen_ai.conversation.id") or _attribute(spans, "session.id") or first.trace
     model = _attribute(spans, "gen_ai.request.model")
     metadata = present(conversation_id=conversation, trace_id=first.trace, model=model)
-    whence = present(source="otel", channel=first.service)
+    whence = present(source="otel", channel=next((span.service for span in spans if any(_turn(span))), first.service))
     for (role, text), at in texts.items():
         author = agent if role == "assistant" else None
         fields = message_fields(role, text, metadata, author=author, timestamp=at or None, **whence)

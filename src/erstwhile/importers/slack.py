@@ -37,6 +37,8 @@ class _Workspace:
     def _add(self, one: dict[str, Any], is_person: bool) -> None:
         if is_person:
             self.names[one["id"]] = _person(one) or _person(one.get("profile")) or one.get("name") or one["id"]
+            if bot := (one.get("profile") or {}).get("bot_id"):
+                self.names[bot] = self.names[one["id"]]
             return
         members = (self.names.get(str(member), str(member)) for member in one.get("members") or ())
         self.names[one["id"]] = one.get("name") or f"DM: {', '.join(sorted(members))}"
@@ -76,6 +78,7 @@ def _message(names: dict[str, str], channel: str, place: str, message: dict[str,
         return
     user = message.get("user") or (message.get("comment") or {}).get("user")
     bot = message.get("username") or (message.get("bot_profile") or {}).get("name")
+    bot = bot or names.get(message.get("bot_id") or "")
     key, thread = f"slack:{channel}:{message['ts']}", message.get("thread_ts")
     fields = present(
         type="message",

@@ -1,0 +1,37 @@
+"""Writing the files that the tests import."""
+
+import json
+from pathlib import Path
+
+
+def write(path, text, encoding="utf-8", newline="\n"):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding, newline=newline)
+    return path
+
+
+def lines(*values):
+    return "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
+
+
+def dump(path, value):
+    return write(path, json.dumps(value, indent=1))
+
+
+def current(memory, **filters):
+    return [one for one in memory.list(limit=1000, **filters).episodes if not one.replaced_by]
+
+
+def spoken(memory):
+    return [(one.author, one.content) for one in current(memory, type="message")]
+
+
+def conversation(id, *turns):
+    """A ChatGPT conversation. A turn is a role, a text or a whole content, and maybe more of the message's fields."""
+    nodes, last = {"root": {"message": None, "parent": None}}, "root"
+    for number, (role, content, *more) in enumerate(turns):
+        content = {"content_type": "text", "parts": [content]} if isinstance(content, str) else content
+        message = {"author": {"role": role}, "content": content, "create_time": 1_700_000_000 + number}
+        nodes[f"n{number}"], last = {"message": message | dict(*more), "parent": last}, f"n{number}"
+    return {"id": id, "title": f"About {id}", "mapping": nodes, "current_node": last}

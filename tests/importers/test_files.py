@@ -1,0 +1,159 @@
+import io
+import json
+import sys
+import tracemalloc
+import zipfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from erstwhile import InvalidError, TooLargeError, UnavailableError
+from erstwhile.text.decoding import decode_blocks
+from erstwhile.text.written_times import read_time
+from tests.importers.files import conversation, current, dump, write
+from tests.support import contents, run, sqlite_only
+
+TABLE = 'content,type,timestamp,ticket_id\n"Zoë’s kiln,\nagain",task,2026-03-15T10:30:00Z,K-1\n'
+
+
+def test_a_table_saved_in_any_way_is_the_same_table(memory):
+    memory.import_path(write("clean.csv", TABLE))
+    assert [(one.content, one.metadata) for one in current(memory)] == [("Zoë’s kiln,\nagain", {"ticket_id": "K-1"})]
+    typed = 'Content\n\nCONTENT; Type;Timestamp;Ticket ID\n;;;\n"Zoë’s kiln,\nagain";Task;15.03.2026 10:30;K-1\n\n'
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+        report = memory.import_path(write("typed.csv", typed, encoding, "\r\n"))
+        assert (report.added, report.unchanged, report.skipped) == ({}, 1, [])
+
+
+def test_each_bad_row_is_reported_with_its_line(memory):
+    report = memory.import_path(write("a.csv", TABLE + 'a,task,soon,\nb,task,,K-2,more\nfine,,,\n"open,task,,\n'))
+    assert [one.place for one in report.skipped] == ["a.csv:4", "a.csv:5", "a.csv:7"]
+    assert sum(report.added.values()) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("15/Mar/26 10:30 AM", "3/15/26 10:30", "March 15, 2026 at 10:30", "2026/03/15 10:30", "46096.4375"),
+        *("Sun, 15 Mar 2026 12:30:00 +0200", "15-03-2026 12:30 GMT+2", "Mar 15 2026 3:30\u202fAM PDT"),
+    ],
+)
+def test_a_time_is_read_however_it_is_spelt(text):
+    assert read_time(text) == datetime(2026, 3, 15, 10, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("text", ["March 15", "10:30", "2026", "15 Mar 2026 10:30 IST", "31/31/2026"])
+def test_a_time_that_would_need_a_guess_is_refused(text):
+    with pytest.raises(ValueError, match="not a date"):
+        read_time(text)
+
+
+def test_an_ambiguous_date_is_settled_by_a_flag_or_by_another_date(memory):
+    with pytest.raises(InvalidError, match=r"a\.csv:2.*01/02/2026.*--date-order"):
+        memory.import_path(write("a.csv", "content,date\none,01/02/2026\n"))
+    memory.import_path("a.csv", date_order="mdy")
+    memory.import_path(write("b.csv", "content,date\ntwo,01/02/2026\nthree,25/02/2026\n"))
+    assert [f"{one.timestamp:%d %b}" for one in current(memory)] == ["02 Jan", "01 Feb", "25 Feb"]
+
+
+def test_a_page_gives_its_text_under_its_headings(memory):
+    page = "<!DOCTYPE html><meta charset=koi8-r><title>Kiln</title>"
+    page += "<nav>Home</nav><script>x</script><h2>Дверь</h2><p>a &amp; b"
+    memory.import_path(write("saved", page, "koi8-r"))
+    assert [(one.metadata["title"], one.content) for one in current(memory)] == [("Kiln", "## Дверь\n\na & b")]
+
+
+def pdf(text):
+    from pypdf import PdfWriter
+    from pypdf.generic import DictionaryObject, NameObject, StreamObject
+
+    def named(**fields):
+        return DictionaryObject({NameObject(f"/{name}"): value for name, value in fields.items()})
+
+    writer, drawing = PdfWriter(), StreamObject()
+    drawing.set_data(f"BT /F 12 Tf ({text}) Tj ET".encode())
+    page = writer.add_blank_page(100, 100)
+    page.update(
+        named(Resources=named(Font=named(F=named(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Courier")))))
+    )
+    page.replace_contents(drawing)
+    writer.write("manual.pdf")
+    return "manual.pdf"
+
+
+def test_a_pdf_gives_its_text_or_says_why_not(memory, monkeypatch):
+    memory.import_path(pdf("The door sticks."))
+    assert contents(current(memory)) == ["The door sticks."]
+    assert "OCR" in memory.import_path(pdf("")).skipped[0].reason
+    with pytest.raises(InvalidError, match="can't be read"):
+        memory.import_path(write("cut.pdf", "%PDF-1.7"))
+    monkeypatch.setitem(sys.modules, "pypdf", None)
+    with pytest.raises(UnavailableError, match=r"erstwhile\[pdf\]"):
+        memory.import_path("manual.pdf")
+
+
+def archive(members):
+    with zipfile.ZipFile("export.zip", "w", zipfile.ZIP_DEFLATED) as file:
+        for name, data in members.items():
+            file.writestr(name, data)
+    return "export.zip"
+
+
+def test_a_zip_is_read_as_its_folder_would_be(memory):
+    chats = json.dumps([conversation("a", ("user", "Hi"))])
+    for note in ("one", "two"):
+        report = memory.import_path(archive({"conversations.json": chats, "chat.html": "<p>Hi", "docs/a.md": note}))
+    assert contents(current(memory)) == ["Hi", "two"]
+    assert [Path(one.place) for one in report.skipped] == [Path("export.zip/chat.html")]
+
+
+def test_a_zip_cannot_write_outside_its_folder(memory, tmp_path, monkeypatch):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
+    names = ["../../out.md", "..\\..\\out.md", str(tmp_path / "out.md"), "C:/out.md"]
+    report = memory.import_path(archive(dict.fromkeys(names, "out") | {"in.md": "in"}))
+    assert [one.reason for one in report.skipped] == ["its path leads out of the archive"] * 4
+    assert (contents(current(memory)), list(tmp_path.rglob("out.md"))) == (["in"], [])
+
+
+def test_a_zip_cannot_expand_without_bound(memory):
+    with pytest.raises(TooLargeError, match="would expand"):
+        memory.import_path(archive({"zeros.txt": bytes(70 << 20)}))
+
+
+def test_a_list_that_is_cut_short_keeps_its_whole_records_and_says_so(memory):
+    report = memory.import_path(write("a.json", '[{"content": "cut \\ud83d"},\n{"content": "b"},\n{"conte'))
+    assert contents(current(memory)) == ["cut \ufffd", "b"]
+    assert [(one.place, "cut short" in one.reason) for one in report.skipped] == [("a.json:3", True)]
+
+
+def test_no_character_is_lost_between_blocks():
+    text = "aé’🙂" * 50
+    assert {"".join(decode_blocks(io.BytesIO(text.encode("utf-8-sig")), size)) for size in range(4, 12)} == {text}
+
+
+@sqlite_only
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_large_file_is_never_held_whole(keywords_only, wrapped):
+    chats = [conversation(str(n), ("user", "Hi"), ("tool", "x" * 500_000)) for n in range(100)]
+    write("large.json", json.dumps({"count": 100, "conversations": chats} if wrapped else chats))
+    tracemalloc.start()
+    added = keywords_only.import_path("large.json").added
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert added == {"message": 100}
+    assert peak < 35e6
+
+
+def test_a_format_overrides_the_content(memory):
+    dump("a.json", [conversation("a", ("user", "Hi"))])
+    assert memory.import_path("a.json", format="text").added == {"document": 1}
+    assert memory.import_path(write("b.md", "content\nHi\n"), format="csv").added == {"message": 1}
+
+
+@sqlite_only
+def test_the_command_takes_a_dry_run_and_a_date_order(shell, keywords_only):
+    write("a.csv", "content,date\none,01/02/2026\n")
+    assert "Would add 1 episode (1 message)." in run("import", "a.csv", "--dry-run", "--date-order", "dmy").stdout
+    assert keywords_only.status().episodes == 0

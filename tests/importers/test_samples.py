@@ -1,0 +1,34 @@
+from collections import Counter
+
+import pytest
+
+from tests.importers.files import current
+from tests.support import public_data, sqlite_only
+
+# One of GitHub's 15 listed issues is the pull request, and two of Jira's replies hold the same issue.
+COUNTS = {
+    "slack-export": {"message": 158},
+    "chatgpt": {"message": 26},
+    "jira": {"task": 26, "message": 17},
+    "github-issues": {"task": 14, "code": 1, "message": 3},
+    "claude-code": {"message": 53, "event": 13},
+    "otel-genai": {"message": 4, "event": 2},
+}
+CALLS = {"claude-code": 99, "otel-genai": 2}
+
+
+@sqlite_only
+@pytest.mark.parametrize("name", COUNTS)
+def test_a_public_sample_imports_whole_and_once(keywords_only, name):
+    folder = public_data(f"imports/{name}")
+    assert [one for one in keywords_only.import_path(folder).skipped if one.malformed] == []
+    held = current(keywords_only)
+    assert Counter(one.type for one in held) == COUNTS[name]
+    assert sum(len(one.payload["tool_graph"]) for one in held if one.payload) == CALLS.get(name, 0)
+    assert keywords_only.import_path(folder).added == {}
+
+
+@sqlite_only
+def test_the_public_jira_csv_has_its_statuses(keywords_only):
+    keywords_only.import_path(public_data("imports/jira/Jira.csv"))
+    assert Counter(one.status for one in keywords_only.tasks()) == {"done": 10, "todo": 9, "in_progress": 3}
