@@ -26,6 +26,12 @@ def test_a_table_saved_in_any_way_is_the_same_table(memory):
         assert (report.added, report.unchanged, report.skipped) == ({}, 1, [])
 
 
+def test_a_row_of_totals_and_a_projects_settings_are_passed_over(memory):
+    write("in/a.csv", "content,hours\nFired,2\nTotal,2\n"), write("in/settings.json", '{"a": 1, // why\n}')
+    report = memory.import_path("in")
+    assert (report.added, [one.malformed for one in report.skipped]) == ({"message": 1}, [False, False])
+
+
 def test_each_bad_row_is_reported_with_its_line(memory):
     report = memory.import_path(write("a.csv", TABLE + 'a,task,soon,\nb,task,,K-2,more\nfine,,,\n"open,task,,\n'))
     assert [one.place for one in report.skipped] == ["a.csv:4", "a.csv:5", "a.csv:7"]

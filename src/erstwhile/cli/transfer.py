@@ -38,8 +38,9 @@ def import_paths(
 ) -> None:
     """Import chats, documents, git history, tickets, agents' runs, episodes, or an export."""
     with target.open() as memory, tempfile.TemporaryDirectory() as folder:
-        piped = Path(folder, "stdin.jsonl")
+        piped = Path(folder, "stdin", "stdin.jsonl")
         if "-" in paths:
+            piped.parent.mkdir()
             with piped.open("wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
         with progress("Importing") as advance:

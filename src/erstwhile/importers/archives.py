@@ -44,7 +44,7 @@ def check(source: Source) -> None:
 def unpack(source: Source, folder: Path) -> Iterator[Skipped]:
     with zipfile.ZipFile(source.path) as archive:
         for member in (member for member in archive.infolist() if not member.is_dir()):
-            place, name = valid_unicode(f"{source.place}/{member.filename}"), PureWindowsPath(member.filename)
+            place, name = valid_unicode(f"{source.place}/{_name(member)}"), PureWindowsPath(_name(member))
             if name.anchor or not name.parts or any(not part.strip(". ") for part in name.parts):
                 yield Skipped(place=place, reason="its path leads out of the archive")
             elif stat.S_ISLNK(member.external_attr >> 16):
@@ -57,6 +57,13 @@ def unpack(source: Source, folder: Path) -> Iterator[Skipped]:
                 problem := _copy(archive, member, folder, folder.joinpath(*name.parts))
             ):
                 yield Skipped(place=place, reason=problem)
+
+
+def _name(member: zipfile.ZipInfo) -> str:
+    """Many programs write names in UTF-8 without the flag that says so."""
+    with suppress(UnicodeError):
+        return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def _copy(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, target: Path) -> str | None:

@@ -28,12 +28,14 @@ class Identities:
     """Two equal lines are two episodes; the same file read twice is not."""
 
     def __init__(self) -> None:
-        self._seen: Counter[str] = Counter()
+        self._seen: Counter[int] = Counter()
 
     def of(self, fields: dict[str, Any]) -> tuple[object, ...]:
         same = digest(fields)
-        self._seen[same] += 1
-        return "line", same, self._seen[same]
+        # A file can have millions of lines, and a number takes less room than its text.
+        short = int(same[:15], 16)
+        self._seen[short] += 1
+        return "line", same, self._seen[short]
 
 
 def read(source: Source, records: Callable[[], Records]) -> Found:

@@ -77,6 +77,8 @@ def reader(source: Source, format: str | None = None) -> Reader:
     except ValueError:
         is_ours = suffix in documents.SUFFIXES | json_values.LINE_SUFFIXES | tables.SUFFIXES
         raise (InvalidError if is_ours else UnknownShapeError)(f"{UNKNOWN}: this is binary data") from None
+    if not text and len(start) < 4096 and suffix not in ("", ".txt", *markup.HTML_SUFFIXES):
+        raise UnknownShapeError("the file is empty")
     if format:
         is_table = format == "csv" or (format == "jira" and not text.startswith(("{", "[")))
         return _table(source, format) if is_table else _json(source, format)
@@ -89,12 +91,9 @@ def _by_content(source: Source, suffix: str, start: str) -> Reader:
     if re.match(r'\{\s*["}]|\[\s*(?:[{\[\]"]|$)', start):
         try:
             return _json(source, None)
-        except InvalidError as error:
-            # A project's settings are often JSON with comments, and no reason to fail its folder.
-            if source.shown and suffix == ".json" and start[0] == "{" and not isinstance(error, UnknownShapeError):
-                raise UnknownShapeError("not valid JSON") from None
+        except InvalidError:
             # Notes may open with a bracket. JSON with no suffix is still JSON.
-            if suffix not in ("", ".txt", *tables.SUFFIXES) or (not suffix and isinstance(error, UnknownShapeError)):
+            if suffix not in ("", ".txt", *tables.SUFFIXES) or (not suffix and re.match(r"\[?\s*\{", start)):
                 raise
     if suffix in ("", ".txt", *tables.SUFFIXES) or source.shown is None:
         try:
@@ -147,11 +146,19 @@ def _json(source: Source, format: str | None) -> Reader:
     if format is None and task_data.looks_like(source.path):
         return reader(source, "task-data")
     if damage and not named:
-        is_named_so = format or source.path.suffix.lower() in ("", ".txt", ".json", *json_values.LINE_SUFFIXES)
-        raise damage if is_named_so else UnknownShapeError(UNKNOWN)
-    if not named and source.path.stat().st_size:
+        raise damage if format or _should_be_json(source) else UnknownShapeError(UNKNOWN)
+    if not named:
         return Reader("json", lambda: iter([passed_over(source.place, "it lists nothing")]))
     raise UnknownShapeError(f'{UNKNOWN}: its JSON has an unknown shape, and an episode needs a "content" field')
+
+
+def _should_be_json(source: Source) -> bool:
+    suffix = source.path.suffix.lower()
+    if source.shown and suffix not in json_values.LINE_SUFFIXES:
+        # A project's settings are often JSON with comments, and no reason to fail its folder. Exports are lists.
+        with source.path.open("rb") as file:
+            return suffix == ".json" and decode(file.read(4096)).lstrip().startswith("[")
+    return suffix in ("", ".json", *json_values.LINE_SUFFIXES)
 
 
 def _shape_of(value: object) -> str | None:

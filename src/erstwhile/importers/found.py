@@ -54,6 +54,10 @@ class UnknownShapeError(InvalidError):
     """A file is in none of our formats."""
 
 
+class NotDataError(InvalidError):
+    """A record is in order, but of no use."""
+
+
 class AmbiguousDateError(InvalidError):
     """Stops a whole file, because half of its dates could be wrong."""
 
@@ -72,6 +76,8 @@ def each(records: Records, read: Callable[[str, Any], Iterable[Item | Skipped]])
             found = list(read(place, value))
         except AmbiguousDateError:
             raise
+        except NotDataError as error:
+            found = [passed_over(place, str(error))]
         except (InvalidError, TooLargeError, ValueError) as error:
             found = [Skipped(place=place, reason=valid_unicode(str(error)))]
         except KeyError as error:

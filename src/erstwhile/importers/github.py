@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from erstwhile.errors import InvalidError
 from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present, version
 from erstwhile.importers.times import iso
 from erstwhile.model.transfer import Skipped
@@ -14,13 +15,16 @@ _OF_A_PULL = (
     *("is_draft", "is_pull_request", "additions", "files", "reviews", "review_decision", "mergeable"),
 )
 _SIGNS = {"state", "url", "html_url", "body", "labels", "author", "user", "createdAt", "mergedAt", "headRefName"}
+_NUMBER = re.compile(r"(\d+)(?:\.0)?")
 _FILES_KEPT = 500
 
 
 def matches(value: object) -> bool:
     if not isinstance(value, dict) or "content" in value:
         return False
-    is_numbered = type(value.get("number")) is int and "title" in value and (len(value) == 2 or _SIGNS & value.keys())
+    is_numbered = (
+        _NUMBER.fullmatch(str(value.get("number"))) and "title" in value and (len(value) == 2 or _SIGNS & value.keys())
+    )
     return bool(is_numbered) or _is_comment(value)
 
 
@@ -42,10 +46,14 @@ def _record(place: str, value: dict[str, Any]) -> Iterator[Item | Skipped]:
     urls = (one.get(name) or "" for name in ("html_url", "issue_url", "pull_request_url", "url"))
     address = next(filter(None, map(_ADDRESS.search, urls)), None)
     repo = address[1] if address else (one.get("repository") or {}).get("nameWithOwner")
-    ticket = f"{repo or ''}#{one.get('number') or (address[3] if address else one['number'])}"
+    number = _NUMBER.fullmatch(str(one.get("number") or (address and address[3])))
+    if number is None:
+        raise InvalidError("it has no number")
+    one["number"], ticket = int(number[1]), f"{repo or ''}#{number[1]}"
     if _is_comment(one):
         yield _comment(place, ticket, repo, one) or passed_over(place, "a comment with no text")
         return
+    one["title"] = one.get("title") or ticket
     is_pull = any(one.get(name) is not None for name in _OF_A_PULL) and one.get("is_pull_request") is not False
     is_pull = is_pull or bool(address and address[2] != "issues") or one.get("state") == "MERGED" or "merged_at" in one
     created, updated = iso(one.get("created_at")), iso(one.get("updated_at"))

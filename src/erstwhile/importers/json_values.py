@@ -138,7 +138,8 @@ class _Stream:
                     raise TooLargeError(f"a record is past the limit of {longest:,} (limits.request_bytes)") from None
                 if not (may_go_on and self._fill()):
                     self.line += self._text.count("\n", self._at, error.pos)
-                    raise InvalidError(f"not valid JSON ({'it is cut short' if may_go_on else error.msg})") from None
+                    is_cut = may_go_on and not self._text.rstrip().endswith(("}", "]"))
+                    raise InvalidError(f"not valid JSON ({'it is cut short' if is_cut else error.msg})") from None
             except (ValueError, RecursionError):
                 raise InvalidError("not valid JSON (too deep or too long)") from None
             else:

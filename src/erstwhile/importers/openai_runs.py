@@ -101,6 +101,7 @@ class _Log:
             return
         if not messages:
             raise InvalidError('it has no "messages" with roles')
+        messages = [one | {"role": str(one["role"]).strip().lower()} if "role" in one else one for one in messages]
         about = value if isinstance(value, dict) else present(run_id=_first(messages[0], _IDS))
         # A completion's id names one request, not the run.
         id = _first(about, _IDS) or (None if "choices" in about or "request" in about else about.get("id"))

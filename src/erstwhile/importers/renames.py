@@ -29,7 +29,8 @@ class Renames:
     def holds(self, key: str) -> bool:
         if self._stored:
             for episode in self._stored():
-                if episode.key and episode.key.startswith("file:") and episode.scope == self._scope:
+                is_current = episode.scope == self._scope and not episode.replaced_by
+                if is_current and episode.key and episode.key.startswith("file:"):
                     self._note(episode.key, episode.content)
             self._stored = None
         return key in self._keys

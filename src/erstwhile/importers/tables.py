@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from itertools import islice
 
 from erstwhile.errors import InvalidError
-from erstwhile.importers.found import Source
+from erstwhile.importers.found import NotDataError, Source
 from erstwhile.text.decoding import decode_lines
 
 SUFFIXES = frozenset({".csv", ".tsv"})
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_A_HEADER = 30
+_SUM = re.compile(r"-?[\d.,\s]+")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ def find_header(source: Source, fits: Callable[[set[str]], bool]) -> Header | No
     return next((one for one in found if sum(map(bool, one.titles)) > 1), found[0] if found else None)
 
 
+def _is_a_total(cells: list[str]) -> bool:
+    label, *sums = [cell for cell in cells if cell] or [""]
+    return bool(sums) and column(label) in ("total", "totals", "grandtotal", "sum") and all(map(_SUM.fullmatch, sums))
+
+
 def rows(source: Source, header: Header) -> Iterator[tuple[str, Row | InvalidError]]:
     csv.field_size_limit(max(csv.field_size_limit(), min(source.limits.document_bytes, 2**31 - 1)))
     width = len(header.titles)
@@ -64,6 +70,8 @@ def rows(source: Source, header: Header) -> Iterator[tuple[str, Row | InvalidErr
                 continue
             if any(cells[width:]):
                 yield place, InvalidError(f"it has {len(cells)} cells, and the header {width}")
+            elif _is_a_total(cells):
+                yield place, NotDataError("a row of totals")
             elif len(cells) == 1 and cells[0] and width > 2:
                 yield place, InvalidError(f"it has one cell, and the header {width}")
             elif any(cells) and cells != header.titles:
