@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from erstwhile import InvalidError
-from tests.importers.files import conversation, current, dump, spoken
+from tests.importers.files import conversation, current, dump, spoken, write
 
 
 def slack(folder, *messages):
@@ -46,6 +46,13 @@ def test_an_edited_slack_message_stands_whichever_export_comes_first(memory, ord
     for message in [{"text": "cone 5"}, {"text": "cone 6", "edited": {"ts": "1700000500.000000"}}][::order]:
         memory.import_path(slack("kiln", {"user": "U1"} | message))
     assert spoken(memory) == [("Ada", "cone 6")]
+
+
+def test_a_days_file_away_from_its_export_is_not_doubled(memory):
+    export = slack("kiln", {"user": "U1", "text": "cone 6"})
+    day = (export / "kiln" / "2023-11-14.json").read_text()
+    report = memory.import_path(write("a/day.json", day), write("b/copy.json", day), export)
+    assert (report.added, report.unchanged) == ({"message": 1}, 2)
 
 
 def test_two_conversations_import_with_speakers_and_times_and_an_unknown_shape_is_an_error(memory):

@@ -38,7 +38,7 @@ class Item:
     snapshot: bool = False
     # Its `metadata.updated_at` decides between it and the stored version of its key.
     dated: bool = False
-    # Its identity when the same file is read as plain episodes, which it may have been.
+    # The identity that an earlier import gave it, if that read it as a plain episode or away from its export.
     alias: tuple[object, ...] | None = None
 
 

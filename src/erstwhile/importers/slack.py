@@ -95,7 +95,10 @@ def _message(names: dict[str, str], channel: str, place: str, message: dict[str,
             updated_at=iso(changed) if changed != message["ts"] else None,
         ),
     )
-    yield Item(place, fields, identity=(key, text, thread), dated=True)
+    # Away from its export, a day's file has only its folder's name for a channel, and may be moved.
+    anywhere = ("slack", message["ts"], user or message.get("bot_id"), text, thread)
+    identity, alias = ((key, text, thread), anywhere) if channel in names else (anywhere, None)
+    yield Item(place, fields, identity, dated=True, alias=alias)
 
 
 def _texts(message: dict[str, Any]) -> Iterator[str]:
