@@ -157,15 +157,13 @@ def test_a_rollback_leaves_the_log_whole(open_memory, output, folder):
 
 
 def test_a_child_has_no_more_rights_than_its_parent(memory, write_agent, tmp_path):
-    body = "calls = [('kv_set', {'key': 'a', 'value': 1}), ('memory_recall', {'query': 'a'}), ('kv_delete', {'key': 'a'})]\n"
-    body += "tried = [await ctx.tools.call(*call) for call in calls]\n"
-    body += "tried += [await ctx.memory.kv.set('a', 1)]\n"
-    body += "return tried + [await ctx.files.write(path, '') for path in ('keep.txt', 'agents/parent/agent.yaml')]"
+    body = """
+calls = [('kv_set', {'key': 'a', 'value': 1}), ('memory_recall', {'query': 'a'}), ('kv_delete', {'key': 'a'})]
+tried = [await ctx.tools.call(*call) for call in calls] + [await ctx.memory.kv.set('a', 1)]
+return tried + [await ctx.files.write(path, '') for path in ('keep.txt', 'agents/parent/agent.yaml')]"""
     write_agent("child", body, "tools: {allow: ['*', kv_delete]}\nguardrails: {protected_paths: ['!keep.txt']}")
-    manifest = (
-        "agents: [child]\ntools: {allow: [agent_*, kv_*], deny: [kv_set]}\n"
+    manifest = "agents: [child]\ntools: {allow: [agent_*, kv_*], deny: [kv_set]}\n"
     manifest += "guardrails: {protected_paths: [keep.txt]}"
-    )
     parent = write_agent("parent", "return await ctx.tools.call('agent_child')", manifest)
     expected = ["tools.deny", "tools.allow", "destructive", "tools.deny", "protected_path", "protected_path"]
     assert rules(agent.run(parent, memory=memory, folder=tmp_path).output) == expected

@@ -11,6 +11,9 @@ from erstwhile.model.transfer import (
     EvidenceRecord,
     ExportRecord,
     KnowledgeRecord,
+    NoteRecord,
+    RunRecord,
+    StepRecord,
     StreamRecord,
     TombstoneRecord,
 )
@@ -21,6 +24,9 @@ _RECORDS: dict[str, type[ExportRecord]] = {
     "episode": EpisodeRecord,
     "evidence": EvidenceRecord,
     "knowledge": KnowledgeRecord,
+    "note": NoteRecord,
+    "run": RunRecord,
+    "step": StepRecord,
     "tombstone": TombstoneRecord,
 }
 
