@@ -67,7 +67,7 @@ def decode_narrow(data: bytes) -> str:
 
 def decode_blocks(file: BinaryIO, size: int = 1 << 18) -> Iterator[str]:
     """The text of a file of any size, in pieces that need not end with a line."""
-    wide = _wide_encoding(file.read(_SAMPLE))
+    wide = wide_encoding(file.read(_SAMPLE))
     file.seek(0)
     text = io.TextIOWrapper(file, wide or "latin-1", errors="replace")
     is_first, rest = True, ""
