@@ -147,11 +147,14 @@ def test_a_rollback_leaves_the_log_whole(open_memory, output, folder):
         start = await ctx.checkpoint.create()
         await ctx.memory.persistent.remember("Written since.")
         await ctx.files.write("new.txt", "x")
-        return (await ctx.checkpoint.rollback(start)).removed
+        await ctx.files.write("ignored.txt", "x")
+        undone = await ctx.checkpoint.rollback(start)
+        return [undone.removed, undone.skipped]
 
+    (folder / ".gitignore").write_text("ignored.txt")
     memory = open_memory(folder / "own.db")
     assert (output(handler, memory=memory), memory.recall("written since")[0].content) == (
-        ["new.txt"],
+        [["new.txt"], ["ignored.txt"]],
         "Written since.",
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from erstwhile import ChatReply, DeniedError, UnauthenticatedError, access, agent
+from erstwhile import ChatReply, DeniedError, UnauthenticatedError, access, agent, tools
 from erstwhile.testing import ScriptedModel
 from tests.serving import in_thread
 from tests.support import ROOT, eventually, sqlite_only
@@ -157,3 +157,42 @@ def test_a_remote_run_needs_a_write_key_and_gets_no_files_or_programs(address):
     with in_thread(address) as server, server.memory() as memory:
         asyncio.run(story(server, server.key()))
         eventually(lambda: [one.status for one in memory.runs().runs] == ["killed", "killed", "completed"])
+
+
+@pytest.mark.parametrize("limit", [0.3, 100])
+def test_a_call_that_was_given_up_is_on_record_and_replays(run, memory, limit):
+    async def hang():
+        await asyncio.sleep(999)
+
+    async def handler(ctx, input):
+        try:
+            await asyncio.wait_for(ctx.tools.call("hang"), 0.1 if limit > 1 else 999)
+        except TimeoutError:
+            return "gave up"
+
+    record = run(handler, functions=[hang], limits={"max_wall_time_seconds": limit})
+    assert [step.status for step in memory.get_run(record.id).steps] == ["unfinished"]
+    assert agent.replay(record.id, agent.Agent.of(handler), memory=memory).matches
+
+
+def test_a_small_budget_holds_the_default_tools(output):
+    async def handler(ctx, input):
+        return [tool["function"]["name"] for tool in (await ctx.context.assemble("x", [], 4000)).tools]
+
+    assert {"files_read", "memory_recall", "memory_remember", "experience_learn"} <= set(output(handler))
+
+
+def test_no_result_can_be_taken_for_a_refusal(run, memory):
+    async def handler(ctx, input):
+        await ctx.tools.call("nope")
+        raise ValueError
+
+    replies = [
+        memory.call("runs_get", {"id": run(handler).id}),
+        memory.call("memory_get", {"id": memory.lessons()[0].id}),
+    ]
+    assert [("error" in reply, reply.get("reason", reply.get("tool_error"))[:8]) for reply in replies] == [
+        (False, "ValueErr"),
+        (False, "the tool"),
+    ]
+    assert [name for name, one in tools.OPERATIONS.items() if "error" in one.output_schema()["properties"]] == []

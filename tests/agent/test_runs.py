@@ -66,6 +66,9 @@ def test_an_output_that_does_not_match_fails_the_run_and_names_the_field(run, me
     [
         ("limts: {}", 'did you mean "limits"'),
         ("inputs: {a: strng}", 'did you mean "string"'),
+        ("inputs: {a: {requried: true}}", 'did you mean "required"'),
+        ("inputs: {a: {type: integer, default: b}}", "input.a must be"),
+        ("inputs: {type: object, properties: {a: {}}, required: [a]}", "input.a is required"),
         ("entrypoint: none.py", "does not exist"),
         ("a: [", "not valid YAML"),
     ],

@@ -12,7 +12,7 @@ class Context:
     """Everything but `state`, `log` and the plain attributes is awaited."""
 
     def __init__(self, channel: members.Channel, opening: JsonObject) -> None:
-        self.input: JsonObject = deepcopy(opening["input"])
+        self.input: JsonObject = Reply(deepcopy(opening["input"]))
         self.run_id: str = opening["run_id"]
         self.parent_run_id: str | None = opening["parent_run_id"]
         self.workspace = Reply(deepcopy(opening["workspace"]))

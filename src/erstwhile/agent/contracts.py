@@ -1,10 +1,12 @@
 """An agent's declared inputs and outputs, as JSON Schema."""
 
+from difflib import get_close_matches
 from typing import Any
 
 from erstwhile.errors import InvalidError, quoted, suggestion
 from erstwhile.model.fields import JsonObject
 
+_USUAL = ("type", "required", "default", "description", "items", "enum", "properties")
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 
 
@@ -14,6 +16,13 @@ def declared(fields: object) -> JsonObject:
 
     if not isinstance(fields, dict):
         raise ValueError("must map each field's name to its type")
+    if fields.get("type") == "object" and isinstance(fields.get("properties"), dict):
+        # A whole schema says by itself which fields are required.
+        needed = fields.get("required") or []
+        fields = {
+            name: _plain(one) | {"required": name in needed} if isinstance(one, dict | str) else one
+            for name, one in fields["properties"].items()
+        }
     checked = {}
     for name, given in fields.items():
         field = {"type": given} if isinstance(given, str) else given or {}
@@ -21,6 +30,14 @@ def declared(fields: object) -> JsonObject:
             raise ValueError(f"{quoted(name)} must have a type, as in {{type: string}}")
         if isinstance(type := field.get("type"), str) and type not in _TYPES:
             raise ValueError(f"{name}.type {quoted(type)} is unknown; {suggestion(type, _TYPES)}")
+        if slips := [
+            key
+            for key in field
+            if key not in _USUAL
+            and get_close_matches(str(key), _USUAL, 1, 0.8)
+            and key not in Draft202012Validator.VALIDATORS
+        ]:
+            raise ValueError(f"{name}.{slips[0]} is unknown; {suggestion(slips[0], _USUAL)}")
         try:
             Draft202012Validator.check_schema(_plain(field))
         except SchemaError as error:
@@ -89,8 +106,15 @@ def checked_input(given: Any, fields: JsonObject | None) -> JsonObject:
     unknown = [name for name in given if name not in fields] if fields is not None and isinstance(given, dict) else []
     if unknown:
         raise InvalidError(f"input {quoted(unknown[0])} is unknown; {suggestion(unknown[0], fields or ())}")
-    check(given, schema(fields), "input")
-    return {name: one["default"] for name, one in (fields or {}).items() if "default" in one} | dict(given)
+    defaults = {name: one["default"] for name, one in (fields or {}).items() if "default" in one}
+    check(
+        {name: value for name, value in defaults.items() if value is not None} | given
+        if isinstance(given, dict)
+        else given,
+        schema(fields),
+        "input",
+    )
+    return defaults | dict(given)
 
 
 def check_output(output: Any, fields: JsonObject | None) -> None:

@@ -1,5 +1,6 @@
 """The one dispatcher. A handler's ctx, a client and the WebSocket all call a run's methods here, in JSON."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -151,7 +152,10 @@ class Dispatcher:
         except Denial as denial:
             reply = denial.reply()
         except ErstwhileError as error:
-            journal.add(method, params, started, error.reply()["error"], raised=True)
+            journal.add(method, params, started, error.reply()["error"], status="raised")
+            raise
+        except asyncio.CancelledError:
+            journal.add(method, params, started, None, status="unfinished")
             raise
         journal.add(method, params, started, reply)
         await in_thread(self.run.save)
@@ -220,7 +224,7 @@ class Dispatcher:
         return id
 
     async def _checkpoint(self, args: _Checkpoint) -> str:
-        id = await in_thread(lambda: self._workbench.shadow.checkpoint(args.label))
+        id = await in_thread(partial(self._workbench.checkpoint, args))
         self._states[id] = args.state
         return id
 

@@ -69,7 +69,9 @@ class Journal:
     def elapsed_ms(self) -> float:
         return round((time.monotonic() - self._began) * 1000, 2)
 
-    def add(self, method: str, request: JsonObject, started_ms: float, reply: Any, *, raised: bool = False) -> None:
+    def add(
+        self, method: str, request: JsonObject, started_ms: float, reply: Any, *, status: str | None = None
+    ) -> None:
         masked = mask_json(reply)
         fits = _fits(masked, _LARGEST_REPLY)
         fields = {
@@ -80,7 +82,7 @@ class Journal:
         fields |= {
             "digest": fingerprint(method, request),
             "masked": masked != reply,
-            "status": "raised" if raised else status_of(reply),
+            "status": status or status_of(reply),
         }
         with self._lock:
             self._count += 1

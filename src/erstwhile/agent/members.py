@@ -66,7 +66,13 @@ class Tools(Member):
             return await self._call(
                 "tools.call", tool=inner.get("tool", inner.get("name")), args=inner.get("args", inner.get("arguments"))
             )
-        given = args if isinstance(args, str) else {**(args or {}), **named}
+        given = (
+            named | {"args": args}
+            if named and not isinstance(args, Mapping | None)
+            else args
+            if isinstance(args, str)
+            else {**(args or {}), **named}
+        )
         return await self._call("tools.call", tool=tool, args=given)
 
     async def answer(self, tool_call: Request) -> JsonObject:

@@ -20,7 +20,7 @@ from erstwhile.text.masking import MASK, mask_json
 _LOST = {"forgotten": "its reply held a record that has been forgotten", "too_large": "its reply was too large to keep"}
 
 
-class _Diverged(BaseException):
+class _EndOfRecord(BaseException):
     """Not an Exception, so that a handler's own `except` lets it pass."""
 
 
@@ -30,6 +30,7 @@ class Recording:
     def __init__(self, run: Run, steps: Sequence[Step]) -> None:
         self.left = {step.number: step for step in steps if step.method != "log"}
         self.served = 0
+        self._was_stopped = run.status in ("killed", "cancelled")
         self.divergence: Divergence | None = None
         self.was_masked = MASK in compact_json(run.input)
         self._by_digest: defaultdict[str, deque[Step]] = defaultdict(deque)
@@ -57,6 +58,8 @@ class Recording:
             self._by_digest[fingerprint(method, params)],
             {"method": method, "request": kept_of(method, params)},
         )
+        if self._was_stopped and not self.left:
+            raise _EndOfRecord
         if not same or self.divergence:
             step = next(
                 (one for one in self.left.values() if one.method == method), next(iter(self.left.values()), None)
@@ -69,12 +72,19 @@ class Recording:
                 else f"it called {method} where the run called {step.method}"
             )
             self.diverge(step, reason, step and _as_asked(step), asked)
-            raise _Diverged
+            raise _EndOfRecord
         step = self.left.pop(same.popleft().number)
+        if step.status == "unfinished":
+            # The handler gave this call up, or was stopped during it.
+            if not self._was_stopped or self.left:
+                await asyncio.sleep(step.duration_ms / 1000 + 1)
+            if not self._was_stopped:
+                self.diverge(step, f"it went on waiting for {method}, which the run gave up", _as_asked(step), asked)
+            raise _EndOfRecord
         if step.lost:
             self.was_masked = False
             self.diverge(step, f"{method} can't be answered: {_LOST[step.lost]}", None, asked)
-            raise _Diverged
+            raise _EndOfRecord
         self.served, self.was_masked = self.served + 1, self.was_masked or step.masked
         if step.status == "raised":
             raise error_of({"error": step.reply})
@@ -96,7 +106,7 @@ async def replay(run: Run, steps: Sequence[Step], agent: Agent) -> Replay:
         async with asyncio.timeout(agent.manifest.limits.max_wall_time_seconds):
             output = mask_json(as_json(await agent.handler(ctx, ctx.input), "the output"))
         contracts.check_output(output, agent.manifest.outputs)
-    except (Exception, SystemExit, _Diverged, BaseExceptionGroup) as problem:  # noqa: BLE001 - the user's own code
+    except (Exception, SystemExit, _EndOfRecord, BaseExceptionGroup) as problem:  # noqa: BLE001 - the user's own code
         output, error = None, described(problem)
     if step := next(iter(recording.left.values()), None):
         ending = f"it failed with {error}" if error else "it returned"

@@ -87,7 +87,7 @@ async def replay_async(run_id: str, agent: AgentSource | None = None, *, memory:
         is_remote = own.is_remote
     # A record is data. One from a server, which others write to, must not choose what code runs here.
     if agent is None and (record.folder is None or is_remote):
-        raise InvalidError(f"name the agent that {quoted(run_id)} is to be replayed with")
+        raise InvalidError(f"name the agent that {quoted(run_id)} is to be replayed with (--agent FOLDER)")
     return await replaying.replay(record, record.steps, as_agent(agent or record.folder or ""))
 
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,8 +24,17 @@ from erstwhile.tools.operation import Operation
 logger = logging.getLogger("erstwhile")
 
 _GROUPS = (*operations.AGENT_GROUPS, "notes")
-# With no allow list, these are the only tools of ours that a context offers, since each schema costs tokens.
-_OFFERED_UNASKED = ("memory_recall", "memory_remember", "experience_learn")
+# With no allow list, a context offers only these of our tools and their arguments, since schemas cost tokens.
+_OFFERED_UNASKED = {
+    "memory_recall": ("query", "k"),
+    "memory_remember": ("content", "type", "key"),
+    "experience_learn": ("content", "when_to_use"),
+}
+
+
+def _only(tool: Tool, fields: Sequence[str]) -> JsonObject:
+    known = tool.parameters()["properties"]
+    return {"type": "object", "properties": {name: known[name] for name in fields}, "required": list(fields[:1])}
 
 
 class Toolbox:
@@ -97,8 +107,18 @@ class Toolbox:
         ]
 
     def offered(self) -> list[Tool]:
-        has_list = self._run.agent.manifest.tools.allow is not None
-        return [tool for tool in self.available() if has_list or tool.kind != "memory" or tool.name in _OFFERED_UNASKED]
+        if self._run.agent.manifest.tools.allow is not None:
+            return sorted(
+                self.available(),
+                key=lambda tool: (tool.kind == "memory", tool.name != "memory_recall" and tool.kind == "memory"),
+            )
+        ours = {tool.name: tool for tool in self.available() if tool.kind == "memory"}
+        brief = [
+            replace(ours[name], parameters=partial(_only, ours[name], fields))
+            for name, fields in _OFFERED_UNASKED.items()
+            if name in ours
+        ]
+        return [*(tool for tool in self.available() if tool.kind != "memory"), *brief]
 
     def _refusal(self, tool: Tool) -> Denial | None:
         return rights.refusal(tool.name, self._run.lineage, destructive=tool.destructive)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from erstwhile.agent.live import LiveRun
 from erstwhile.agent.manifest import FILE_NAMES
+from erstwhile.errors import ErstwhileError, NotFoundError
 from erstwhile.folder import git, searching
 from erstwhile.folder.bounds import Bounds, Denial
 from erstwhile.folder.codemap import codemap
@@ -85,6 +86,9 @@ class Workbench:
 
     def __init__(self, run: LiveRun) -> None:
         self._run = run
+        self._written: list[str] = []
+        # How many files had been written when each checkpoint was made.
+        self._marks: dict[str, int] = {}
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -132,20 +136,42 @@ class Workbench:
     def shadow(self) -> Shadow:
         return Shadow(self.bounds, self._run.host.private)
 
+    def write(self, args: Write) -> JsonObject:
+        written = self.files.write(args.path, args.content)
+        self._written.append(written["path"])
+        return written
+
+    def checkpoint(self, args: Label) -> str:
+        id = self.shadow.checkpoint(args.label)
+        self._marks[id] = len(self._written)
+        return id
+
     def restore(self, args: Restore) -> JsonObject:
-        restored = self.shadow.restore(args.id, args.path)
+        """What the run wrote and no checkpoint holds, such as an ignored file, is reported as skipped."""
+        result = self.shadow.restore(args.id, args.path)
         self.files.forget_reads()
-        return restored
+        since = set() if args.path else set(self._written[self._marks.get(args.id, 0) :])
+        left = [
+            path for path in since.difference(result["restored"], result["removed"]) if self._is_unknown(args.id, path)
+        ]
+        return result | {"skipped": sorted({*result["skipped"], *left})}
+
+    def _is_unknown(self, id: str, path: str) -> bool:
+        try:
+            self.shadow.read_file(id, path)
+        except ErstwhileError as error:
+            return isinstance(error, NotFoundError) and (self.bounds.root / path).exists()
+        return False
 
     def methods(self) -> dict[str, tuple[type[Arguments], Callable[[Any], Any]]]:
         return {
             "files.read": (Read, lambda args: self.files.read(args.path)),
-            "files.write": (Write, lambda args: self.files.write(args.path, args.content)),
+            "files.write": (Write, self.write),
             "files.search": (Search, lambda args: searching.search(self.bounds, **vars(args))),
             "files.codemap": (Codemap, lambda args: codemap(self.bounds, args.path)),
             "git.status": (Status, lambda _: git.status(self.bounds)),
             "git.diff": (Diff, lambda args: git.diff(self.bounds, args.ref)),
-            "shadow_git.checkpoint": (Label, lambda args: self.shadow.checkpoint(args.label)),
+            "shadow_git.checkpoint": (Label, self.checkpoint),
             "shadow_git.checkpoints": (Nothing, lambda _: self.shadow.checkpoints()),
             "shadow_git.diff": (Compare, lambda args: self.shadow.diff(args.id, args.other)),
             "shadow_git.read_file": (ReadThen, lambda args: self.shadow.read_file(args.id, args.path)),

@@ -96,7 +96,8 @@ def _retry(failed: Call, worked: Sequence[Call]) -> Call | None:
 def _stands_in(other: Call, failed: Call) -> bool:
     """Whether another tool did the failed one's job: one of its sort, with its target or nearly its name."""
     given = {value for _, value in values_in(failed.args)}
-    same_target = 2 * len(given.intersection(value for _, value in values_in(other.args))) >= len(given)
+    others = {value for _, value in values_in(other.args)}
+    same_target = 2 * len(given & others) >= len(given) if given else not others
     is_namesake = len(set(name_parts(failed.tool)) & set(name_parts(other.tool))) >= _PARTS_IN_COMMON
     return only_looks(other.tool) == only_looks(failed.tool) and (same_target or is_namesake)
 

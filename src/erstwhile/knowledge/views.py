@@ -100,6 +100,8 @@ class Viewer:
     def detail(self, entry: KnowledgeEntry) -> EpisodeDetail:
         """In the shape of an episode, so that whatever recall finds, `get` can fetch."""
         fields = self.any(entry).model_dump(mode="json")
+        # In a reply, `error` marks a refusal.
+        fields |= {"tool_error": fields.pop("error")} if "error" in fields else {}
         is_fact = entry.kind == "fact"
         return EpisodeDetail.model_validate(
             fields

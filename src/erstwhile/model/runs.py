@@ -34,7 +34,8 @@ class Run(Record):
     ended_at: datetime | None = None
     input: JsonObject = Field(default_factory=dict)
     output: Any = None
-    error: str | None = None
+    # In a reply, `error` marks a refusal.
+    error: str | None = Field(None, alias="reason", description="Why it didn't complete.")
     usage: RunUsage = Field(default_factory=RunUsage)
     trace_id: str | None = None
     folder: str | None = Field(None, description="Where its agent lies, for a replay.")
@@ -48,7 +49,7 @@ class Step(Arguments):
     method: Name
     started_ms: float = Field(0, ge=0, description="From the start of the run.")
     duration_ms: float = Field(0, ge=0)
-    status: Literal["ok", "error", "denied", "conflict", "raised"] = "ok"
+    status: Literal["ok", "error", "denied", "conflict", "raised", "unfinished"] = "ok"
     digest: Name = Field(description="A hash of the whole request, by which a replay knows it.")
     request: Any = None
     reply: Any = None
