@@ -38,8 +38,9 @@ def test_the_official_client_calls_every_tool():
 
     listed, results = with_client(story, "--tools", "all")
     assert {tool.name for tool in listed} == results.keys()
-    for result in results.values():
-        assert not result.is_error
+    for name, result in results.items():
+        # This process has no embedding model.
+        assert result.is_error == (name in ("vector_search", "vector_embed"))
         assert result.content[0].text == result.structured_content["llmContent"]
     assert all(tool.output_schema and len(tool.description) > 40 for tool in listed)
     hints = {tool.name: (tool.annotations.read_only_hint, tool.annotations.destructive_hint) for tool in listed}

@@ -1,15 +1,16 @@
 import gzip
 import json
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from erstwhile import access
-from erstwhile.store import open_store
+from erstwhile.store import migrate, open_store
 from erstwhile.store.migrate import FORMAT
 from tests.promises.save_store import STORES
-from tests.support import sqlite_only
+from tests.support import postgres_only, sqlite_only
 
 FORMATS = range(1, FORMAT + 1)
 
@@ -51,3 +52,21 @@ def test_a_store_of_each_format_opens_whole(open_memory, format):
 def test_an_export_of_each_format_restores_whole(memory, format):
     memory.import_path(STORES / f"format-{format}.jsonl")
     assert_whole(memory, format)
+
+
+@postgres_only
+def test_a_postgres_store_of_format_1_is_migrated(open_memory, address, monkeypatch):
+    Path("old.db").write_bytes(gzip.decompress((STORES / "format-1.db.gz").read_bytes()))
+    with monkeypatch.context() as patch, closing(sqlite3.connect("old.db")) as old:
+        patch.setattr(migrate, "FORMAT", 1)
+        with closing(open_store(address)) as store, store.connect(write=True) as connection:
+            for table in ("workspaces", "streams", "episodes"):
+                rows = old.execute(f"SELECT * FROM {table}")
+                names = [column[0] for column in rows.description]
+                values = ", ".join("%s::int::bool" if name in ("archived", "pinned") else "%s" for name in names)
+                connection.exec_driver_sql(
+                    f"INSERT INTO {table} ({', '.join(names)}) VALUES ({values})", rows.fetchall()
+                )
+    memory = open_memory(workspace="saved")
+    assert memory.status().unconsolidated == memory.status().episodes > 10
+    assert memory.consolidate().semantic_extracted == 1

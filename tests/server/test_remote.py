@@ -29,7 +29,9 @@ def test_a_server_answers_as_the_library_does(server, open_memory):
     def transcript(memory):
         fill(memory)
         samples = sample_arguments(memory.create_stream("Kiln").id, memory.remember("kiln"))
-        replies = [memory.call(name, arguments) for name, arguments in samples.items() if name != "memory_status"]
+        # A context's count of tokens depends on its random ids.
+        varying = ("memory_status", "context_assemble")
+        replies = [memory.call(name, arguments) for name, arguments in samples.items() if name not in varying]
         replies += [
             memory.call("memory_remember", bad) for bad in ({}, {"content": "x", "type": "y"}, {"content": "\ud800"})
         ]
