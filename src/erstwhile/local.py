@@ -71,9 +71,13 @@ class Local:
             *filter(None, [self._task_memory.job]),
         ]
 
-    def work_in_background(self, workspace: str | None = None) -> None:
+    def work_in_background(self, workspace: str | None = None, *, with_language_model: bool = True) -> None:
         """Drains the queue of one workspace, or of all, and keeps to the schedule of consolidation, in threads."""
-        rounds = {str(job.kind): partial(self._round, job, workspace) for job in self._worker.kinds}
+        rounds = {
+            str(job.kind): partial(self._round, job, workspace)
+            for job in self._worker.kinds
+            if with_language_model or not job.lease_seconds
+        }
         schedule = Schedule(self.store, self._worker, self.config, self._now, workspace)
         self._threads = [Background(self._worker, name, round) for name, round in rounds.items()]
         self._scheduled = [Background(self._worker, "consolidate", schedule.round)]

@@ -11,7 +11,9 @@ from erstwhile.agent import driving, replaying
 from erstwhile.agent.host import Host, in_thread
 from erstwhile.agent.loading import AgentSource, as_agent
 from erstwhile.async_memory import AsyncMemory
+from erstwhile.config import ConfigSource, load_config
 from erstwhile.errors import InvalidError, quoted
+from erstwhile.local import Local
 from erstwhile.memory import Memory
 from erstwhile.model.runs import Replay, Run
 
@@ -19,10 +21,21 @@ Folder = str | os.PathLike[str] | None
 AnyMemory = Memory | AsyncMemory | None
 
 
+def memory_for_a_run(store: str | None = None, workspace: str | None = None, config: ConfigSource = None) -> Memory:
+    """It leaves the language model to the run: a queued request would be outside its limits, and cut off at its end."""
+    settings = load_config(config)
+    memory = Memory(store, workspace, settings.model_copy(update={"background": False}))
+    if settings.background and isinstance(memory._backend, Local):
+        memory._backend.work_in_background(memory.workspace, with_language_model=False)
+    return memory
+
+
 @contextmanager
 def opened(memory: AnyMemory) -> Iterator[Memory]:
     """The caller's memory, or else the default one for as long as it is needed."""
-    with nullcontext(memory.sync if isinstance(memory, AsyncMemory) else memory) if memory else Memory() as own:
+    with (
+        nullcontext(memory.sync if isinstance(memory, AsyncMemory) else memory) if memory else memory_for_a_run() as own
+    ):
         yield own
 
 

@@ -1,7 +1,7 @@
 """A run's files, git and checkpoints, within the bounds that it and its ancestors set."""
 
 import glob
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from erstwhile.agent.live import LiveRun
+from erstwhile.agent.loading import Agent
 from erstwhile.agent.manifest import FILE_NAMES
 from erstwhile.errors import ErstwhileError, NotFoundError
 from erstwhile.folder import git, searching
@@ -20,6 +21,7 @@ from erstwhile.model.fields import Arguments, JsonObject, Name, Text
 
 # Whoever can write these chooses a later run's endpoints and hooks.
 _SETTINGS = ("/erstwhile.yaml", "/config/config.yaml")
+_SIDE_FILES = ("", "-wal", "-shm", "-journal")
 
 
 class Read(Arguments):
@@ -81,6 +83,18 @@ class ReadThen(Read):
     id: Name
 
 
+def _code_of(agent: Agent) -> list[Path]:
+    """The files are named too, for an agent whose folder is the workspace itself."""
+    names = [".", *FILE_NAMES, agent.manifest.entrypoint.partition(":")[0], *agent.manifest.agents.values()]
+    return [agent.folder / name for name in names] if agent.folder else []
+
+
+def _anchored(root: Path, paths: Iterable[Path]) -> list[str]:
+    """A pattern for each of the paths that lies within the root."""
+    inside = (real for path in paths if root in (real := path.resolve()).parents)
+    return [f"/{glob.escape(real.relative_to(root).as_posix())}" for real in inside]
+
+
 class Workbench:
     """Every method blocks."""
 
@@ -96,33 +110,11 @@ class Workbench:
         if host.folder is None:
             raise Denial("this server was given no folder for this workspace (serving.folders)", "no_folder")
         root = host.folder.resolve()
-        guardrails = [manifest.guardrails for manifest in self._run.lineage]
-
-        def anchored(path: Path | None, ending: str = "") -> list[str]:
-            inside = path is not None and path.resolve().is_relative_to(root) and path.resolve() != root
-            return [f"/{glob.escape(path.resolve().relative_to(root).as_posix())}{ending}"] if path and inside else []
-
         # An agent that could write its own code, or that of one which it may start, could give itself any right.
-        agents = [one.agent for one in self._run.ancestry() if one.agent.folder]
-        code = [
-            path
-            for one in agents
-            if one.folder
-            for path in (
-                one.folder,
-                *(
-                    one.folder / name
-                    for name in (*FILE_NAMES, one.manifest.entrypoint.partition(":")[0], *one.manifest.agents.values())
-                ),
-            )
-        ]
-        ours = [*_SETTINGS, *(pattern for path in [*code, host.agents] for pattern in anchored(path))]
-        private = [
-            pattern
-            for path in host.private
-            for ending in ("", "-wal", "-shm", "-journal")
-            for pattern in anchored(path, ending)
-        ]
+        code = [*filter(None, [host.agents]), *(path for one in self._run.ancestry() for path in _code_of(one.agent))]
+        ours = [*_SETTINGS, *_anchored(root, code)]
+        private = [pattern + ending for pattern in _anchored(root, host.private) for ending in _SIDE_FILES]
+        guardrails = [manifest.guardrails for manifest in self._run.lineage]
         # A child's patterns come first, so that a `!` among them can't lift what a parent or we have set.
         protected = [pattern for one in reversed(guardrails) for pattern in one.protected_paths]
         hidden = [pattern for one in reversed(guardrails) for pattern in one.hidden_paths]

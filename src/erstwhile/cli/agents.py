@@ -68,11 +68,11 @@ def run(
     """Run an agent, and print its output as JSON."""
     import asyncio
 
-    from erstwhile.memory import Memory
+    from erstwhile.agent.running import memory_for_a_run
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("erstwhile.agent").setLevel(logging.DEBUG if verbose else logging.INFO)
-    with Memory(target.store, target.workspace, target.settings()) as memory, _output_kept_apart() as results:
+    with memory_for_a_run(target.store, target.workspace, target.settings()) as memory, _output_kept_apart() as results:
         given = parsed_json(text_argument(input, memory.config.limits.request_bytes), "--input")
         # Not asyncio.run, which at its end would wait for a task that ignores being cancelled.
         record = asyncio.new_event_loop().run_until_complete(_drive(memory, agent, given, folder, scope))

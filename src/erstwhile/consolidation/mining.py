@@ -1,5 +1,6 @@
 """Reading episodes into knowledge, and taking back what an episode gave."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from erstwhile.model.knowledge import Evidence, KnowledgeEntry
 from erstwhile.model.traces import trace_of
 from erstwhile.store import evidence, strengths
 
+logger = logging.getLogger("erstwhile")
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -32,6 +35,15 @@ class Reading:
 
 def read(entry: LogEntry, found: Extraction | None) -> Reading:
     """The slow part, which needs no transaction."""
+    try:
+        return _read(entry, found)
+    except Exception:
+        # One odd episode must not stop its workspace from ever being consolidated.
+        logger.exception("Nothing was learned from %s.", entry.id)
+        return Reading(entry, [])
+
+
+def _read(entry: LogEntry, found: Extraction | None) -> Reading:
     trace = None if entry.replaced_by else trace_of(entry)
     if trace is None or not trace.tool_graph:
         # What a key no longer says is history only if it gave way to another value.

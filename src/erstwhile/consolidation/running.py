@@ -46,6 +46,8 @@ class Run:
     _counts: Counter[str] = field(default_factory=Counter)
     _promoted: set[str] = field(default_factory=set)
     _reinforced: set[str] = field(default_factory=set)
+    _has_lease: bool = False
+    # Until when it leaves the store to other writers.
     _rest: float = 0
 
     def whole(self, is_wanted: Callable[[Transaction], bool] | None = None) -> Consolidated:
@@ -62,12 +64,9 @@ class Run:
         except _StoppedError as reason:
             notices = [f"{reason} The next run goes on from there."]
         finally:
-            with (
-                suppress(UnavailableError),
-                self.gate(),
-                self.store.write(self.workspace) if self._counts["held"] else nullcontext() as tx,
-            ):
-                if tx:
+            if self._has_lease:
+                # If the store is out of reach, the lease runs out by itself.
+                with suppress(UnavailableError), self.gate(), self.store.write(self.workspace) as tx:
                     schedules.release(tx, self._holder, finished)
         return self._summary(notices)
 
@@ -100,7 +99,7 @@ class Run:
                 if is_wanted and not is_wanted(tx):
                     return 0
                 if schedules.hold(tx, self._holder):
-                    self._counts["held"] = 1
+                    self._has_lease = True
                     return max(tx.state.last_position, 1)
             if is_wanted or time.monotonic() >= self.deadline:
                 raise _StoppedError("Another process is consolidating this workspace.")

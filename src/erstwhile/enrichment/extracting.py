@@ -8,6 +8,7 @@ from erstwhile.extraction.names import entity_key
 from erstwhile.extraction.topics import topic
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.extraction import Extraction
+from erstwhile.model.traces import is_trace
 from erstwhile.providers.embedding import describe
 from erstwhile.providers.llm import Llm
 from erstwhile.store import Transaction, episodes, extractions, jobs, strengths
@@ -74,6 +75,9 @@ class ModelExtraction(_Extracting):
         self.lease_seconds: float | None = jobs.LEASE_SECONDS + 2 * timeout
 
     def _extract(self, entry: LogEntry) -> Extraction:
+        # A trace's text is a summary of our own, and gives no claims.
+        if is_trace(entry):
+            return rules.extract(entry)
         findings = self._llm.structured(by_model.request(entry), by_model.Findings)
         return by_model.merged(entry, rules.extract(entry), findings)
 
