@@ -54,7 +54,7 @@ class TaskMemory:
         self._next_send = 0.0
         self.settings = settings = config.task_memory
         own = models.language_model(config) if settings.enabled else None
-        self.llm = given or (own and (main if own == config.llm else Llm(RemoteChatModel(own))))
+        self.llm = given or (None if own is None else main if own == config.llm else Llm(RemoteChatModel(own)))
         self.absence = NO_ADDRESS if models.lacks_an_address(config) else NO_SERVICE
         seconds = own.timeout if own else _USUAL_MODEL_SECONDS
         self.job = Reflection(self.llm, seconds, config, now) if self.llm and settings.enabled else None
