@@ -1,16 +1,15 @@
 """Settings: where they are read from, and what they may say."""
 
 import os
-import re
 from collections.abc import Mapping
 from datetime import timedelta
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-import platformdirs
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
+from erstwhile.config_files import SHARED_FILE, anchored_store, chosen_store, expand, find_file, read_yaml
 from erstwhile.errors import InvalidError, quoted
 from erstwhile.model.fields import Arguments, Name, Tags, Text
 from erstwhile.model.lessons import Algorithm
@@ -21,10 +20,6 @@ from erstwhile.text.durations import parse_duration
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_WORKSPACE = "default"
 LONGEST_WORKSPACE = 100
-
-# Other programs keep their settings in this file too.
-_SHARED_FILE = Path("config/config.yaml")
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
 class EmbedderConfig(Arguments):
@@ -153,21 +148,17 @@ def load_config(source: ConfigSource = None, *, trust_folder: bool = True) -> Co
         return source
     if isinstance(source, Mapping):
         return _parse(source, "config")
-    path = source or os.environ.get("ERSTWHILE_CONFIG") or _default_file(trust_folder)
+    path = find_file(source, trust_folder=trust_folder)
     if path is None:
         return Config()
-    path = Path(path).expanduser()
     settings = read_yaml(path)
-    if path == _SHARED_FILE and not source:
+    if path == SHARED_FILE and not source:
         settings = {name: value for name, value in settings.items() if _is_ours_in_a_shared_file(name, value)}
     return _anchored(_parse(settings, str(path)), path.resolve().parent)
 
 
 def store_address(given: str | os.PathLike[str] | None, config: Config) -> str:
-    if given is not None and not os.fspath(given).strip():
-        raise InvalidError("store must not be empty")
-    default = platformdirs.user_data_path("erstwhile", appauthor=False) / "memory.db"
-    return os.fspath(given or os.environ.get("ERSTWHILE_STORE") or config.store or default)
+    return chosen_store(given, config.store)
 
 
 def workspace_name(given: str | None, config: Config) -> str:
@@ -198,8 +189,8 @@ def _is_ours_in_a_shared_file(name: object, value: object) -> bool:
 def _anchored(config: Config, folder: Path) -> Config:
     """A path in a file is meant from that file's folder, wherever the process was started."""
     changes: dict[str, object] = {}
-    if config.store and "://" not in config.store:
-        changes["store"] = str(folder / Path(config.store).expanduser())
+    if config.store:
+        changes["store"] = anchored_store(config.store, folder)
     for name, section in (("embedder", config.embedder), ("reranker", config.reranker)):
         is_local = section is not None and getattr(section, "provider", "onnx") == "onnx"
         if section and is_local and (section.model.startswith(".") or (folder / section.model).is_dir()):
@@ -210,37 +201,11 @@ def _anchored(config: Config, folder: Path) -> Config:
         changes["serving"] = config.serving.model_copy(update={"folders": folders, "agents": agents})
     if data_file := config.task_memory.data_file:
         # A project keeps config/config.yaml beside its workspace folder.
-        project = folder.parent if folder.name == _SHARED_FILE.parent.name else folder
+        project = folder.parent if folder.name == SHARED_FILE.parent.name else folder
         changes["task_memory"] = config.task_memory.model_copy(
             update={"data_file": str(project / Path(data_file).expanduser())}
         )
     return config.model_copy(update=changes)
-
-
-def _default_file(trust_folder: bool) -> Path | None:
-    relative = [Path("erstwhile.yaml"), _SHARED_FILE] if trust_folder else []
-    own = platformdirs.user_config_path("erstwhile", appauthor=False)
-    return next((path for path in [*relative, own / "config.yaml", own / "erstwhile.yaml"] if path.is_file()), None)
-
-
-def read_yaml(path: Path) -> Mapping[str, Any]:
-    import yaml
-
-    from erstwhile.text.decoding import decode
-
-    class Loader(yaml.SafeLoader):
-        """Reads past the custom tags in other programs' sections."""
-
-    Loader.add_multi_constructor("", lambda *_: None)
-    try:
-        settings = yaml.load(decode(path.read_bytes()), Loader) or {}
-    except OSError as error:
-        raise InvalidError(f"can't read the config file {path}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InvalidError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(settings, dict):
-        raise InvalidError(f"{path} must hold a mapping of settings")
-    return settings
 
 
 def _parse(settings: Mapping[str, Any], place: str) -> Config:
@@ -253,16 +218,3 @@ def _parse(settings: Mapping[str, Any], place: str) -> Config:
         return parse(Config, expand(kept))
     except InvalidError as error:
         raise InvalidError(f"{place}: {error}") from None
-
-
-def expand(value: Any, depth: int = 0) -> Any:
-    """Fills in `${VAR}` and `${VAR:-default}`. A value that comes out empty counts as not given."""
-    if depth > 8:
-        raise InvalidError("the settings are nested too deeply")
-    if isinstance(value, Mapping):
-        return {name: expand(item, depth + 1) for name, item in value.items()}
-    if isinstance(value, list):
-        return [expand(item, depth + 1) for item in value]
-    if isinstance(value, str | os.PathLike):
-        return _VARIABLE.sub(lambda m: os.environ.get(m[1]) or m[2] or "", os.fspath(value)) or None
-    return value

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from erstwhile.agent import contracts
-from erstwhile.config import expand, read_yaml
+from erstwhile.config_files import expand, read_yaml
 from erstwhile.errors import InvalidError, NotFoundError
 from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Tags, Text
 from erstwhile.model.validation import parse

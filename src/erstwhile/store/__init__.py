@@ -3,9 +3,22 @@
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from erstwhile.errors import InvalidError, UnavailableError, quoted
-from erstwhile.store.base import Store, Transaction
+
+# Imported on first use, so that `glance` can do without SQLAlchemy.
+if TYPE_CHECKING:
+    from erstwhile.store.base import Store, Transaction
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("Store", "Transaction"):
+            raise AttributeError(f"module 'erstwhile.store' has no attribute {name!r}")
+        from erstwhile.store import base
+
+        return getattr(base, name)
+
 
 __all__ = ["Store", "Transaction", "open_store"]
 
@@ -13,7 +26,7 @@ __all__ = ["Store", "Transaction", "open_store"]
 _NOT_A_PATH = re.compile(r"[\w.:@-]{2,}:\d+(?:/|$)|(?:host|hostaddr|dbname|user|port|password|service)=")
 
 
-def open_store(address: str, connections: int = 10, *, must_exist: bool = False) -> Store:
+def open_store(address: str, connections: int = 10, *, must_exist: bool = False) -> "Store":
     """The store at a file path or a PostgreSQL URL, created or migrated as needed."""
     scheme, is_url, rest = address.partition("://")
     if not is_url:
