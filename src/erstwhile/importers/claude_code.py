@@ -53,35 +53,44 @@ def read(source: Source, records: Callable[[], Records]) -> Found:
         yield passed_over(f"{source.place} ({others:,} of its lines)", "summaries, meta lines and bookkeeping")
 
 
-def last_turn(path: Path, limits: Limits) -> list[Item]:
-    """The messages and trace of the final turn, exactly as an import of the whole transcript gives them."""
+def last_turn(path: Path, limits: Limits, since: int | None = None) -> list[Item]:
+    """The messages and trace of the final turn, exactly as an import of the whole transcript gives them.
+
+    With `since`, it starts at the turn that was the final one when the file had that many bytes.
+    """
     turn: list[Line] = []
-    for text in _lines_backwards(path, limits.request_bytes):
+    later: list[Item] = []
+    for start, text in _lines_backwards(path, limits.request_bytes):
         # The last line may still be being written.
         with suppress(ValueError, RecursionError):
             if line := _spoken(json.loads(text)):
                 turn.append(line)
                 if _is_prompt(line):
-                    return _items(path, turn[::-1], limits)
-    return _items(path, turn[::-1], limits)
+                    later, turn = _items(path, turn[::-1], limits) + later, []
+                    if since is None or start < since:
+                        return later
+    return _items(path, turn[::-1], limits) + later
 
 
 def _items(path: Path, turn: list[Line], limits: Limits) -> list[Item]:
     return [one for one in each([(str(path), turn)], partial(_turn, limits)) if isinstance(one, Item)]
 
 
-def _lines_backwards(path: Path, most: int) -> Iterator[bytes]:
+def _lines_backwards(path: Path, most: int) -> Iterator[tuple[int, bytes]]:
+    """Each line, with the offset at which it starts."""
     with path.open("rb") as file:
         end = at = file.seek(0, os.SEEK_END)
-        rest = b""
+        rest, start = b"", end + 1
         while at:
             if end - at > most:
                 raise InvalidError(f"the last turn of {path} is past the limit of {most:,} (limits.request_bytes)")
             size = min(at, max(_BLOCK_BYTES, len(rest)))
             at = file.seek(at - size)
             rest, *whole = (file.read(size) + rest).split(b"\n")
-            yield from reversed(whole)
-        yield rest
+            for line in reversed(whole):
+                start -= len(line) + 1
+                yield start, line
+        yield 0, rest
 
 
 def _spoken(line: Any) -> Line | None:

@@ -105,7 +105,7 @@ class Intake:
                 self._forgotten += 1
             elif _is_outdated(item, batch.latest(item.scope, item.key)):
                 self._unchanged += 1
-            elif (written := batch.remember(item, "imported", item.identity, _event(item)))[1]:
+            elif (written := batch.remember(item, item.origin, item.identity, _event(item)))[1]:
                 with_events += [written[0]] if item.event_type else []
                 held.add(item.identity)
                 self._added[item.type] += 1

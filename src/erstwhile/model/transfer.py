@@ -152,6 +152,7 @@ class ItemRecord(NewEpisode):
     dated: bool = Field(False, description="Left out if its key's version has a later metadata.updated_at.")
     alias: Name | None = Field(None, description="Another identity under which it may be held.")
     moved_from: Key | None = Field(None, description="The key that it had before its file was renamed.")
+    origin: Literal["imported", "captured"] = Field("imported", description="What was captured fades.")
 
 
 ExportRecord = (
