@@ -15,6 +15,7 @@ from erstwhile import agent, testing, tools
 from erstwhile.agent.manifest import Manifest
 from erstwhile.cli import app
 from erstwhile.config import Config
+from erstwhile.integrations import langgraph, openai_agents, toolkit
 from erstwhile.server import openapi
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
@@ -41,6 +42,9 @@ def routes():
 def python_names():
     public = {name: getattr(erstwhile, name) for name in erstwhile.__all__}
     public |= {f"agent.{name}": getattr(agent, name) for name in agent.__all__} | dict(members())
+    for module in (langgraph, openai_agents, toolkit):
+        place = module.__name__.removeprefix("erstwhile.")
+        public |= {f"{place}.{name}": getattr(module, name) for name in module.__all__}
     for name, value in (public | {"testing.ScriptedModel": testing.ScriptedModel}).items():
         yield f"python {name}"
         if inspect.isfunction(value):

@@ -1,0 +1,1 @@
+"""Ways in from other programs. Each module imports only what it needs, because hooks load this package."""

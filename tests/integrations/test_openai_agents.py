@@ -1,0 +1,77 @@
+import asyncio
+import json
+
+from agents import Agent, RunConfig, Runner, SessionSettings, SQLiteSession, function_tool
+from agents.testing import ScriptedModel, assistant_message, function_call
+
+from erstwhile.integrations.openai_agents import ErstwhileSession
+from tests.support import sqlite_only
+
+
+def said(*texts):
+    return [{"role": "user", "content": text} for text in texts]
+
+
+@function_tool
+def stock(item: str) -> str:
+    return f"3 of {item}"
+
+
+async def converse(open_session):
+    """What the model was sent, and what the session then holds."""
+    steps = [function_call("stock", {"item": "thé"}, call_id="c1"), assistant_message("3."), assistant_message("Yes.")]
+    model = ScriptedModel([[step] for step in steps])
+    agent = Agent(name="shop", model=model, tools=[stock])
+    for prompt in ("How much tea?", "Sure?"):
+        await Runner.run(agent, prompt, session=open_session(), run_config=RunConfig(tracing_disabled=True))
+    return [call.input for call in model.calls], await open_session().get_items()
+
+
+@sqlite_only
+def test_the_runner_sees_the_same_history_on_a_server_as_with_the_sdks_own_session(server):
+    theirs = SQLiteSession("chat")
+    with server.memory() as memory:
+        sent, held = asyncio.run(converse(lambda: ErstwhileSession("chat", memory)))
+    assert (sent, held) == asyncio.run(converse(lambda: theirs)) and len(held) == 6
+    theirs.close()
+
+
+def test_items_come_back_exactly_whatever_their_size(memory):
+    items = [*said("\0\ud800 é\\", '"' * 700_000), {"z": None, "a": [1.0, 2**70, {}], "password": "hunter2"}]
+    session = ErstwhileSession("chat", memory)
+    asyncio.run(session.add_items(items))
+    assert json.dumps(asyncio.run(session.get_items())) == json.dumps(items)
+
+
+def test_limits_pops_and_clearing_reach_one_session_alone(memory):
+    async def story():
+        session = ErstwhileSession("chat", memory)
+        others = [ErstwhileSession("chat2", memory), ErstwhileSession("chat", memory, scope="ada")]
+        for one in (session, *others):
+            for batch in ("ab", "", "cde"):
+                await one.add_items(said(*batch))
+        for limit, texts in ((0, ""), (2, "de"), (4, "bcde"), (9, "abcde")):
+            assert await session.get_items(limit) == said(*texts)
+        assert await ErstwhileSession("chat", memory, session_settings=SessionSettings(limit=1)).get_items() == said(
+            "e"
+        )
+        assert [await session.pop_item() for _ in range(4)] == said(*"edcb")
+        await session.clear_session()
+        assert (await session.get_items(), await session.pop_item()) == ([], None)
+        assert [await one.get_items() for one in others] == [said(*"abcde")] * 2
+        await others[0].clear_session()
+
+    asyncio.run(story())
+    assert [item["value"] for item in memory.call("kv_list", {"namespace": "openai-agents"})["items"]] == [[], []]
+
+
+def test_writers_at_once_lose_nothing_and_never_interleave(open_memory):
+    async def story():
+        sessions = [ErstwhileSession("chat", open_memory()) for _ in range(4)]
+        await asyncio.gather(*(one.add_items(said(n, n)) for n, one in enumerate(sessions)))
+        held = [item["content"] for item in await sessions[0].get_items()]
+        assert held[::2] == held[1::2] and sorted(held[::2]) == [0, 1, 2, 3]
+        popped = await asyncio.gather(*(one.pop_item() for one in sessions * 2))
+        assert sorted(item["content"] for item in popped) == sorted(held)
+
+    asyncio.run(story())
