@@ -1,3 +1,18 @@
-from erstwhile.cli import main
+"""The entry point."""
 
-main()
+import sys
+
+
+def main() -> None:
+    # A hook runs before every prompt, and has no time to load the other commands.
+    if sys.argv[1:2] == ["hook"] and {"-h", "--help"}.isdisjoint(sys.argv):
+        from erstwhile.integrations import hooks
+
+        hooks.run(sys.argv[2:])
+    from erstwhile import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -4,7 +4,19 @@ import io
 import os
 import sys
 
-from erstwhile.cli import agents, connections, demo, episodes, learning, lessons, services, team, transfer, upkeep
+from erstwhile.cli import (
+    agents,
+    connections,
+    demo,
+    episodes,
+    integrations,
+    learning,
+    lessons,
+    services,
+    team,
+    transfer,
+    upkeep,
+)
 from erstwhile.cli.app import app
 from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
@@ -15,6 +27,7 @@ __all__ = [
     "connections",
     "demo",
     "episodes",
+    "integrations",
     "learning",
     "lessons",
     "main",

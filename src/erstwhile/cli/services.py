@@ -22,15 +22,26 @@ def mcp(
         list[str] | None,
         typer.Option("--tools", help="Groups or single tools, with commas, or all. Default: the groups for agents."),
     ] = None,
+    project: Annotated[
+        str | None,
+        typer.Option(help="Use the workspace of this folder's project; . is the one that the client has open."),
+    ] = None,
 ) -> None:
     """Serve the tools to an MCP client over standard input and output."""
+    from erstwhile.config import store_address
+    from erstwhile.integrations import projects
     from erstwhile.mcp import serve_stdio
     from erstwhile.memory import Memory
     from erstwhile.tools import AGENT_GROUPS
 
     names = [name.strip() for option in groups or AGENT_GROUPS for name in option.split(",")]
     # A client starts us in whatever folder it has open, whose files must not choose our endpoints.
-    serve_stdio(lambda: Memory(target.store, target.workspace, target.settings(trust_folder=False)), names)
+    config, workspace = target.settings(trust_folder=False), target.workspace
+    if project is not None:
+        workspace = projects.workspace_for(
+            projects.named_folder(project), store_address(target.store, config), workspace
+        )
+    serve_stdio(lambda: Memory(target.store, workspace, config), names)
 
 
 @command("worker", _PANEL)

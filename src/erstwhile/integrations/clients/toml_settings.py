@@ -1,0 +1,73 @@
+"""Our entry in Codex's TOML file, with its comments and layout kept."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from erstwhile.integrations.clients.json_settings import NAME
+
+_SERVERS = "mcp_servers"
+_OUR_HEADER = re.compile(rf"""\s*\[\s*["']?{_SERVERS}["']?\s*\.\s*["']?{NAME}["']?\s*[.\]]""")
+
+
+def with_server(text: str, server: dict[str, Any] | None) -> str:
+    """Adds the server, keeping what the user has added to its entry; or with None, removes it."""
+    before = tomllib.loads(text)
+    servers = before.get(_SERVERS, {})
+    if not (isinstance(servers, dict) and isinstance(servers.get(NAME, {}), dict)):
+        raise ValueError(f"{_SERVERS}.{NAME} is not a table")
+    old = servers.get(NAME)
+    if old and "url" in old:
+        if server is None:
+            return text
+        raise ValueError(f'it already has a server named "{NAME}" at a URL; remove or rename that one')
+    entry = None if server is None else (old or {}) | server
+    if entry == old:
+        return text
+    others = {name: one for name, one in servers.items() if name != NAME}
+    wanted = before | {_SERVERS: others | ({NAME: entry} if entry else {})}
+    is_crlf = 0 < text.count("\r\n") == text.count("\n")
+    for edited in _edits(text.replace("\r\n", "\n") if is_crlf else text, server, is_new=old is None):
+        with suppress(tomllib.TOMLDecodeError):
+            if {_SERVERS: {}} | tomllib.loads(edited) == wanted:
+                return edited.replace("\n", "\r\n") if is_crlf else edited
+    raise ValueError(f"{_SERVERS} is laid out in a way that can't be edited safely; change it by hand")
+
+
+def _edits(text: str, server: dict[str, Any] | None, *, is_new: bool) -> Iterator[str]:
+    """Ways to make the change, gentlest first.
+
+    To tomlkit, a comment above a table is the end of the table before. It would put a new table between the two, and
+    delete the comment along with ours. So whole tables are added at the end, and removed by the line.
+    """
+    if server is None:
+        yield _without_our_table(text)
+    elif is_new:
+        yield text + "\n" * bool(text) + tomlkit.dumps({_SERVERS: {NAME: server}})
+    with suppress(TOMLKitError):
+        document: Any = tomlkit.parse(text)
+        if server is None:
+            del document[_SERVERS][NAME]
+        elif is_new:
+            document[_SERVERS][NAME] = server
+        else:
+            document[_SERVERS][NAME].update(server)
+        yield tomlkit.dumps(document)
+
+
+def _without_our_table(text: str) -> str:
+    kept: list[str] = []
+    is_ours = False
+    for line in text.splitlines(keepends=True):
+        if line.lstrip().startswith("["):
+            is_ours = bool(_OUR_HEADER.match(line))
+            if is_ours and kept[-1:] == ["\n"]:
+                kept.pop()
+        if not is_ours or line.lstrip()[:1] in ("", "#"):
+            kept.append(line)
+    return "".join(kept)

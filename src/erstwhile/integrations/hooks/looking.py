@@ -1,0 +1,146 @@
+"""Finding what bears on a prompt, or with no prompt what a new conversation should know, before time runs out."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from erstwhile.errors import UnavailableError, error_of
+from erstwhile.integrations.hooks.setting import Setting, report
+from erstwhile.integrations.projects import is_server
+from erstwhile.store.glance import Glimpse, glance
+
+Call = Callable[[str, dict[str, Any]], dict[str, Any]]
+Source = Callable[[], Iterator[Glimpse]]
+
+_WAIT_SECONDS = 0.3
+_OPENING_SECONDS = 4
+_QUERY_CHARACTERS = 2000
+_LESSONS, _HITS, _LISTED = 3, 12, 200
+_RELEVANT_FROM = 0.35
+_RECENT = timedelta(days=30)
+
+
+def look(setting: Setting, prompt: str | None) -> list[Glimpse]:
+    seconds = float(os.environ.get("ERSTWHILE_HOOK_SECONDS") or _WAIT_SECONDS)
+    query = prompt and prompt[:_QUERY_CHARACTERS].encode(errors="replace").decode().strip()
+    if query == "":
+        return []
+    if is_server(setting.store):
+        return _within(seconds, _by_tools(_server(setting.store), query, setting.with_lessons))
+    if "://" not in setting.store and (found := _by_glance(setting, query, seconds)) is not None:
+        return found
+    return _within(seconds + _OPENING_SECONDS, [partial(_by_library, setting, query)])
+
+
+def _within(seconds: float, sources: list[Source]) -> list[Glimpse]:
+    """What the sources, working side by side, have given when the time is up."""
+    results: list[list[Glimpse]] = [[] for _ in sources]
+
+    def drain(source: Source, into: list[Glimpse]) -> None:
+        try:
+            into.extend(source())
+        except Exception as error:  # noqa: BLE001 - what the other sources found is still of use
+            report(error)
+
+    threads = [threading.Thread(target=drain, args=pair, daemon=True) for pair in zip(sources, results, strict=True)]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+    if any(thread.is_alive() for thread in threads):
+        report(UnavailableError(f"the store took over {seconds:g} s; ERSTWHILE_HOOK_SECONDS gives it longer"))
+    return [one for result in results for one in result]
+
+
+def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Glimpse] | None:
+    """None if only the library can read this store."""
+    path, terms = Path(setting.store).expanduser(), []
+    if query is not None:
+        from erstwhile.text.terms import STOP_WORDS, query_terms
+
+        terms = [term for term in query_terms(query) if term not in STOP_WORDS]
+    if not path.exists():
+        return []
+    is_foreign = threading.Event()
+
+    def source() -> Iterator[Glimpse]:
+        with glance(path, setting.workspace or "") as store:
+            if store is None:
+                is_foreign.set()
+                return
+            found = [*store.best_lessons(_LESSONS), *store.latest(_HITS)] if query is None else store.matching(terms)
+        yield from [one for one in found if one.type == "lesson" and setting.with_lessons][:_LESSONS]
+        yield from (one for one in found if one.type != "lesson")
+
+    found = _within(seconds, [source])
+    return None if is_foreign.is_set() else found
+
+
+def _by_library(setting: Setting, query: str | None) -> Iterator[Glimpse]:
+    from erstwhile.config import EmbedderConfig, load_config
+    from erstwhile.memory import Memory
+
+    config = load_config(setting.config, trust_folder=False)
+    plain = {"background": False, "embedder": EmbedderConfig(provider="none"), "reranker": None, "llm": None}
+    with Memory(setting.store, setting.workspace, config.model_copy(update=plain)) as memory:
+        for source in _by_tools(memory.call, query, setting.with_lessons):
+            yield from source()
+
+
+def _server(address: str) -> Call:
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
+    def call(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        request = Request(f"{address.rstrip('/')}/v1/tools/{tool}", json.dumps(arguments).encode())
+        request.add_header("Content-Type", "application/json")
+        key = os.environ.get("ERSTWHILE_API_KEY", "").strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise UnavailableError("a server needs a valid key in ERSTWHILE_API_KEY")
+        request.add_unredirected_header("Authorization", f"Bearer {key}")
+        try:
+            with urlopen(request) as response:
+                return dict(json.load(response))
+        except HTTPError as refusal:
+            return dict(json.load(refusal))
+
+    return call
+
+
+def _by_tools(call: Call, query: str | None, with_lessons: bool) -> list[Source]:
+    def listed(field: str, tool: str, **arguments: object) -> list[dict[str, Any]]:
+        if "error" in (reply := call(tool, arguments)):
+            raise error_of(reply)
+        return list(reply[field])
+
+    def lessons() -> Iterator[Glimpse]:
+        if query:
+            found = listed("retrieved_memory", "experience_retrieve", query=query, k=_LESSONS, local_only=True)
+        else:
+            found = listed("lessons", "memory_knowledge", type="lesson", limit=_LISTED)
+            found = sorted(found, key=lambda one: (one["pinned"], one["helpful"] - one["harmful"]))[::-1][:_LESSONS]
+        return (_glimpse(one | {"type": "lesson", "timestamp": one["updated_at"]}) for one in found)
+
+    def memories() -> Iterator[Glimpse]:
+        if query:
+            found = listed("hits", "memory_recall", query=query, k=_HITS, min_score=_RELEVANT_FROM)
+            # A trace is of use as the lessons drawn from it.
+            found = [one for one in found if (one["type"], one["source"]) != ("event", "claude-code")]
+        else:
+            since = (datetime.now(UTC) - _RECENT).isoformat()
+            found = listed("episodes", "memory_list", type="decision", since=since, limit=_LISTED)[::-1]
+        return (_glimpse(one) for one in found if one["type"] != "lesson" and not one.get("replaced_by"))
+
+    return [lessons, memories] if with_lessons else [memories]
+
+
+def _glimpse(one: dict[str, Any]) -> Glimpse:
+    conversation = one["metadata"].get("conversation_id")
+    return Glimpse(one["id"], one["type"], one["timestamp"][:10], one.get("author"), conversation, one["content"])
