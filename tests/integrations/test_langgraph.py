@@ -126,3 +126,14 @@ def test_an_update_keeps_the_time_of_creation_and_odd_values_are_refused_or_pass
     assert store.search((), filter={"n": {"$gt": 0}}) == []
     with pytest.raises(InvalidError, match="JSON"):
         store.put(("a",), "k", {"n": object()})
+
+
+@sqlite_only
+def test_each_operator_draws_its_line_where_the_in_memory_store_does(memory):
+    stores = ErstwhileStore(memory), InMemoryStore()
+    for store in stores:
+        for n in (0, 1, "1", 1.5):
+            store.put(("a",), repr(n), {"n": n})
+    for name in ("$eq", "$ne", "$gt", "$gte", "$lt", "$lte"):
+        ours, theirs = (plain(store.search((), filter={"n": {name: 1}})) for store in stores)
+        assert ours == theirs
