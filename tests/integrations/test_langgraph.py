@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.graph import START, StateGraph
+from langgraph.store import memory as in_memory
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
@@ -56,8 +57,11 @@ def plain(result):
     return [plain(one) for one in result] if isinstance(result, list) else result
 
 
-def test_it_behaves_as_the_in_memory_store_does(memory):
+def test_it_behaves_as_the_in_memory_store_does(memory, monkeypatch):
     scopes = count()
+    # Its cosines for equal texts differ in the last bit, which would order ties by chance.
+    cosines = in_memory._cosine_similarity
+    monkeypatch.setattr(in_memory, "_cosine_similarity", lambda *given: [round(one, 9) for one in cosines(*given)])
 
     @settings(max_examples=25)
     @given(st.lists(PUT, min_size=4, max_size=8), st.lists(st.tuples(STEPS, st.booleans()), min_size=8, max_size=16))
