@@ -109,7 +109,7 @@ def main() -> None:
             measure_reading("server", url, args.runs)
         if args.postgres:
             fill(args.postgres, args.served_episodes)
-            measure_reading("PostgreSQL", args.postgres, few)
+            measure_reading("PostgreSQL", args.postgres, args.runs)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,27 @@
-"""A quick, read-only look into a SQLite store by keyword, for a hook that has no time to import SQLAlchemy.
+"""A quick, read-only look into a store by keyword, for a hook that has no time to import SQLAlchemy.
 
 It knows one format, and weighs terms by their rarity alone. Everything else goes through recall.
 """
 
 import json
 import math
+import re
 import sqlite3
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from erstwhile.errors import UnavailableError
 
+if TYPE_CHECKING:
+    import psycopg
+
 _FORMAT = "0002"
+_CONNECT_SECONDS = 2
 _WAIT_SECONDS = 0.1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TERMS_WEIGHED, _TERMS_SEARCHED, _CANDIDATES = 200, 16, 60
@@ -23,12 +30,25 @@ _PRIOR_PASSAGES = 50
 # A word that occurs once weighs 1. A passage must hold this share of the query's weight, or that much in all.
 _SHARE_NEEDED, _ALWAYS_ENOUGH, _UNKNOWN_WORD = 0.3, 1.5, 0.5
 
-_MATCHES = """
-    SELECT r.id, {shown}, p.terms FROM search
-    CROSS JOIN passages p ON p.workspace = :workspace AND p.id = search.rowid & 0xffffffffff
-    CROSS JOIN {table} r ON r.workspace = p.workspace AND r.position = p.position
-    WHERE search MATCH :query AND {where} ORDER BY bm25(search), search.rowid DESC LIMIT :most
+_ITS_RECORD = "{table} r ON r.workspace = p.workspace AND r.position = p.position"
+_SQLITE_MATCHES = f"""
+    SELECT r.id, {{shown}}, p.terms FROM search
+    CROSS JOIN passages p ON p.workspace = :workspace AND p.id = search.rowid & 0xffffffffff CROSS JOIN {_ITS_RECORD}
+    WHERE search MATCH :query AND {{where}} ORDER BY bm25(search), search.rowid DESC LIMIT :most
 """
+_POSTGRES_MATCHES = f"""
+    SELECT r.id, {{shown}}, array_to_string(p.terms, ' ') FROM passages p JOIN {_ITS_RECORD}
+    WHERE p.workspace = :workspace AND p.terms && CAST(:terms AS text[]) AND {{where}}
+    ORDER BY (
+        SELECT sum(weight) FROM unnest(CAST(:terms AS text[]), CAST(:weights AS float8[])) AS asked(term, weight)
+        WHERE term = ANY(p.terms)
+    ) DESC, p.id DESC LIMIT :most
+"""
+_POSTGRES_COUNTS = """
+    SELECT term, (SELECT count(*) FROM passages p WHERE p.workspace = :workspace AND p.terms @> ARRAY[term])
+    FROM unnest(CAST(:terms AS text[])) AS term
+"""
+_VERSION = "SELECT version_num FROM erstwhile_format"
 _KNOWLEDGE = "r.kind, r.updated_at, r.author, '{}', coalesce(r.wording, r.content)"
 _STANDS = "r.status IN ('active', 'contested')"
 _EPISODE = "r.type, r.timestamp, r.author, r.metadata"
@@ -45,13 +65,19 @@ class Glimpse(NamedTuple):
     text: str
 
 
-class Glance:
-    def __init__(self, connection: sqlite3.Connection, workspace: str) -> None:
-        self._connection = connection
+class Glance(ABC):
+    def __init__(self, workspace: str) -> None:
         self._workspace = workspace
 
-    def _rows(self, statement: str, **values: object) -> list[Any]:
-        return self._connection.execute(statement, {"workspace": self._workspace, **values}).fetchall()
+    @abstractmethod
+    def _rows(self, statement: str, **values: object) -> list[Any]: ...
+
+    @abstractmethod
+    def _counts(self, number: int, terms: Sequence[str]) -> dict[str, int]:
+        """How many passages hold each term that occurs."""
+
+    @abstractmethod
+    def _matches(self, number: int, weights: dict[str, float], **parts: str) -> list[Any]: ...
 
     def best_lessons(self, most: int) -> list[Glimpse]:
         statement = f"""SELECT r.id, {_KNOWLEDGE} FROM knowledge r
@@ -71,24 +97,54 @@ class Glance:
         state = self._rows("SELECT number, passages FROM workspaces WHERE workspace = :workspace")
         if not state:
             return []
-        prefix, passages = f"{state[0][0]}_", state[0][1] + _PRIOR_PASSAGES
-        asked = terms[:_TERMS_WEIGHED]
-        weights = {
-            term: math.log(passages / count) / math.log(passages)
-            for term in asked
-            for (count,) in self._rows("SELECT doc FROM search_terms WHERE term = :term", term=prefix + term)
-        }
+        number, passages, asked = state[0][0], state[0][1] + _PRIOR_PASSAGES, terms[:_TERMS_WEIGHED]
+        counts = self._counts(number, asked)
+        weights = {term: math.log(passages / count) / math.log(passages) for term, count in counts.items()}
         if not weights:
             return []
         needed = min(_ALWAYS_ENOUGH, _SHARE_NEEDED * sum(weights.get(term, _UNKNOWN_WORD) for term in asked))
-        query = " OR ".join(f'"{prefix}{term}"' for term in sorted(weights, key=weights.__getitem__)[-_TERMS_SEARCHED:])
+        rarest = dict(sorted(weights.items(), key=lambda pair: pair[1])[-_TERMS_SEARCHED:])
         passage = f"{_EPISODE}, substr(r.content, p.start + 1, p.stop - p.start)"
         scored = [
             (sum(weights[term] for term in weights.keys() & row[-1].split()), row)
             for shown, table, where in ((_KNOWLEDGE, "knowledge", _STANDS), (passage, "episodes", _IN_PLAY))
-            for row in self._rows(_MATCHES.format(shown=shown, table=table, where=where), query=query, most=_CANDIDATES)
+            for row in self._matches(number, rarest, shown=shown, table=table, where=where)
         ]
         return [_glimpse(row) for score, row in sorted(scored, key=lambda pair: -pair[0]) if score >= needed]
+
+
+class _SqliteGlance(Glance):
+    def __init__(self, connection: sqlite3.Connection, workspace: str) -> None:
+        super().__init__(workspace)
+        self._connection = connection
+
+    def _rows(self, statement: str, **values: object) -> list[Any]:
+        return self._connection.execute(statement, {"workspace": self._workspace, **values}).fetchall()
+
+    def _counts(self, number: int, terms: Sequence[str]) -> dict[str, int]:
+        statement = "SELECT doc FROM search_terms WHERE term = :term"
+        return {term: count for term in terms for (count,) in self._rows(statement, term=f"{number}_{term}")}
+
+    def _matches(self, number: int, weights: dict[str, float], **parts: str) -> list[Any]:
+        query = " OR ".join(f'"{number}_{term}"' for term in weights)
+        return self._rows(_SQLITE_MATCHES.format(**parts), query=query, most=_CANDIDATES)
+
+
+class _PostgresGlance(Glance):
+    def __init__(self, connection: "psycopg.Connection[Any]", workspace: str) -> None:
+        super().__init__(workspace)
+        self._connection = connection
+
+    def _rows(self, statement: str, **values: object) -> list[Any]:
+        named = re.sub(r":(\w+)", r"%(\1)s", statement)
+        return self._connection.execute(named, {"workspace": self._workspace, **values}).fetchall()
+
+    def _counts(self, number: int, terms: Sequence[str]) -> dict[str, int]:
+        return {term: count for term, count in self._rows(_POSTGRES_COUNTS, terms=list(terms)) if count}
+
+    def _matches(self, number: int, weights: dict[str, float], **parts: str) -> list[Any]:
+        asked = {"terms": list(weights), "weights": list(weights.values())}
+        return self._rows(_POSTGRES_MATCHES.format(**parts), most=_CANDIDATES, **asked)
 
 
 def _glimpse(row: Sequence[Any]) -> Glimpse:
@@ -97,15 +153,37 @@ def _glimpse(row: Sequence[Any]) -> Glimpse:
     return Glimpse(id, type, day, author, json.loads(metadata).get("conversation_id"), text)
 
 
+def glance(address: str, workspace: str) -> AbstractContextManager[Glance | None]:
+    """Gives None for a store of another format. The driver is loaded now, and the store opened by `with`."""
+    if "://" not in address:
+        return _into_sqlite(Path(address).expanduser(), workspace)
+    import_module("psycopg")
+    return _into_postgres(f"postgresql://{address.partition('://')[2]}", workspace)
+
+
 @contextmanager
-def glance(path: Path, workspace: str) -> Iterator[Glance | None]:
-    """None for a store of another format."""
+def _into_postgres(url: str, workspace: str) -> Iterator[Glance | None]:
+    import psycopg
+
+    try:
+        with psycopg.connect(url, connect_timeout=_CONNECT_SECONDS, client_encoding="UTF8") as connection:
+            connection.read_only = True
+            connection.execute("SET LOCAL jit = off; SET LOCAL statement_timeout = '5s'")
+            found = connection.execute(_VERSION).fetchone()
+            yield _PostgresGlance(connection, workspace) if found == (_FORMAT,) else None
+    except psycopg.Error as error:
+        # The driver's own message may repeat the password.
+        raise UnavailableError(f"the PostgreSQL store can't be used ({type(error).__name__})") from None
+
+
+@contextmanager
+def _into_sqlite(path: Path, workspace: str) -> Iterator[Glance | None]:
     try:
         # A read-only connection would leave the write-ahead log's files behind.
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", _WAIT_SECONDS, uri=True)) as connection:
             connection.execute("PRAGMA query_only=ON")
             connection.execute("BEGIN")
-            found = connection.execute("SELECT version_num FROM erstwhile_format").fetchone()
-            yield Glance(connection, workspace) if found == (_FORMAT,) else None
+            found = connection.execute(_VERSION).fetchone()
+            yield _SqliteGlance(connection, workspace) if found == (_FORMAT,) else None
     except sqlite3.Error as error:
         raise UnavailableError(f"the store at {path} can't be used: {error}") from None

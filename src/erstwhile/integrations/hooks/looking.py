@@ -33,7 +33,7 @@ def look(setting: Setting, prompt: str | None) -> list[Glimpse]:
         return []
     if is_server(setting.store):
         return _within(seconds, _by_tools(_server(setting.store), query, setting.with_lessons))
-    if "://" not in setting.store and (found := _by_glance(setting, query, seconds)) is not None:
+    if (found := _by_glance(setting, query, seconds)) is not None:
         return found
     return _within(seconds + _OPENING_SECONDS, [partial(_by_library, setting, query)])
 
@@ -61,17 +61,17 @@ def _within(seconds: float, sources: list[Source]) -> list[Glimpse]:
 
 def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Glimpse] | None:
     """None if only the library can read this store."""
-    path, terms = Path(setting.store).expanduser(), []
+    terms = []
     if query is not None:
         from erstwhile.text.terms import STOP_WORDS, query_terms
 
         terms = [term for term in query_terms(query) if term not in STOP_WORDS]
-    if not path.exists():
+    if "://" not in setting.store and not Path(setting.store).expanduser().exists():
         return []
-    is_foreign = threading.Event()
+    opening, is_foreign = glance(setting.store, setting.workspace or ""), threading.Event()
 
     def source() -> Iterator[Glimpse]:
-        with glance(path, setting.workspace or "") as store:
+        with opening as store:
             if store is None:
                 is_foreign.set()
                 return
