@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import sys
 import tracemalloc
 import zipfile
@@ -163,3 +164,25 @@ def test_the_command_takes_a_dry_run_and_a_date_order(shell, keywords_only):
     write("a.csv", "content,date\none,01/02/2026\n")
     assert "Would add 1 episode (1 message)." in run("import", "a.csv", "--dry-run", "--date-order", "dmy").stdout
     assert keywords_only.status().episodes == 0
+
+
+def test_a_page_reads_the_same_without_its_optional_end_tags(memory):
+    page = (
+        "<p>Up to 10<sup>3</sup> pods</p><ol><li>pear<ul><li>ripe</li><li>green</li></ul></li><li>plum</li></ol>"
+        "<table><tr><th>Env</th><th>Port</th></tr><tr><td>prod</td><td>443</td></tr></table>"
+    )
+    memory.import_path(write("closed.html", page))
+    memory.import_path(write("open.html", re.sub("</(li|tr|th|td)>", "", page) + "<p>End"))
+    closed, opened = contents(current(memory))
+    assert opened == f"{closed}\n\nEnd" and all(part in closed for part in ("10^3^", "2. plum", "| prod | 443 |"))
+
+
+@pytest.mark.parametrize("table", ["content,Time\na,2026-01-07 15:45", "content,Date,Time\na,2026-01-07,3:45 PM"])
+def test_a_time_column_gives_the_time(memory, table):
+    memory.import_path(write("a.csv", table))
+    assert current(memory)[0].timestamp == datetime(2026, 1, 7, 15, 45, tzinfo=UTC)
+
+
+def test_an_open_quote_says_which_lines_it_took(memory):
+    [skipped] = memory.import_path(write("a.csv", 'content,author\nok,a\n"open,b\nlost,c\n')).skipped
+    assert "lines 3 to 4 were not read" in skipped.reason

@@ -55,3 +55,10 @@ def test_gh_output_keeps_files_reviews_and_assignees(memory):
     code = current(memory, type="code")[0].metadata
     assert (code["pr_number"], code["files_changed"], code["status"]) == (2, ["door.py"], "merged")
     assert (spoken(memory), memory.tasks("todo")[0].assignee) == ([("bo", "Good")], "ada")
+
+
+def test_issues_that_name_no_repository_are_kept_apart(memory):
+    for title, state in [("Login fails", "OPEN"), ("Invoice typo", "CLOSED"), ("Login fails", "CLOSED")]:
+        memory.import_path(write("issues.json", json.dumps([{"number": 1, "title": title, "state": state}])))
+    histories = {one.title: [step.status for step in one.history] for one in memory.tasks()}
+    assert histories == {"Login fails": ["todo", "done"], "Invoice typo": ["done"]}

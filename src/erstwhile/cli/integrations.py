@@ -25,12 +25,15 @@ def connect(
     """Add the MCP server to a client's settings, and for Claude Code the hooks too."""
     from erstwhile.integrations import clients
 
-    changes = clients.connect(client, [] if undo else _options(target), undo=undo)
+    options = [] if undo else _options(target)
+    changes = clients.connect(client, options, undo=undo)
     if as_json:
         print_json({"files": [{"path": str(one.path), "changed": one.is_needed} for one in changes]})
         return
     for one in changes:
         say(f"{('Removed from' if undo else 'Added to') if one.is_needed else 'Nothing to change in'} {one.path}")
+    if not undo:
+        say(f"It runs with {' '.join(options) or 'the default store and settings'}.")
     if any(one.is_needed for one in changes):
         say("Restart the client for this to take effect.")
 

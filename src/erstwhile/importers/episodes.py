@@ -1,6 +1,7 @@
 """Episodes as their fields are typed: in JSON, JSON Lines or CSV."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +15,9 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
 
 _TIME_COLUMNS = ("timestamp", "createdat", "created", "datetime", "date")
+# A column called "time" may also hold a duration, so its cells decide.
+_DAY = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}")
+_CLOCK = re.compile(r"(?i)(?:[01]?\d|2[0-3])(?::[0-5]\d){1,2}(?: ?[ap]m)?")
 
 
 def matches(value: object) -> bool:
@@ -83,6 +87,11 @@ def _cells(row: Row) -> dict[str, Any]:
         own = "timestamp" if name == time else name if name in NewEpisode.model_fields else spelt
         if cell:
             cells[f"{own}_{number}" if own in cells else own] = cell
+    day, clock = cells.get("timestamp"), cells.get("time", "")
+    if day is None and _DAY.match(clock):
+        cells["timestamp"] = cells.pop("time")
+    elif day and _DAY.fullmatch(day) and _CLOCK.fullmatch(clock):
+        cells["timestamp"] = f"{day} {cells.pop('time')}"
     return cells
 
 

@@ -8,6 +8,7 @@ from erstwhile.errors import InvalidError
 from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present, version
 from erstwhile.importers.times import iso
 from erstwhile.model.transfer import Skipped
+from erstwhile.text.hashing import digest
 
 _ADDRESS = re.compile(r"([\w.-]+/[\w.-]+)/(issues|pulls?)/(\d+)(?:$|[#/?])")
 _OF_A_PULL = (
@@ -50,6 +51,9 @@ def _record(place: str, value: dict[str, Any]) -> Iterator[Item | Skipped]:
     if number is None:
         raise InvalidError("it has no number")
     one["number"], ticket = int(number[1]), f"{repo or ''}#{number[1]}"
+    if not repo:
+        # The same number may be another repository's.
+        ticket += f"@{digest(iso(one.get('created_at')) or one.get('title'))[:6]}"
     if _is_comment(one):
         yield _comment(place, ticket, repo, one) or passed_over(place, "a comment with no text")
         return
@@ -77,8 +81,7 @@ def _record(place: str, value: dict[str, Any]) -> Iterator[Item | Skipped]:
         else (updated or iso(_real(one.get("closed_at"))) or created),
         metadata=metadata | (_pull(one, merged) if is_pull else _issue(one, ticket)),
     )
-    # With no repository to go by, the same number may be another repository's.
-    yield version(place, f"github:{ticket}" if repo else f"github:{ticket}:{created or one['title'][:200]}", fields)
+    yield version(place, f"github:{ticket}", fields)
     for comment in [*_listed(one.get("comments")), *_listed(one.get("reviews"))]:
         if item := _comment(place, ticket, repo, _snake_case(comment)):
             yield item

@@ -19,17 +19,20 @@ _READ_ALREADY = re.compile(r"(?i)utf|(?:us-)?ascii|iso-8859-1$|latin-?1$")
 
 def from_html(data: bytes) -> tuple[str | None, str]:
     """As Markdown, so that the page's headings divide its passages."""
-    from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
+    from erstwhile.importers.html_tree import Page
+
     with warnings.catch_warnings(action="ignore"):
-        page = BeautifulSoup(_html_text(data), "html.parser")
+        page = Page(_html_text(data), "html.parser")
     title = " ".join(page.title.get_text().split()) if page.title else None
     for element in [*page.find_all(_NOT_TEXT), *page.select("[hidden]")]:
         element.extract()
     for image in page.find_all("img"):
         image.replace_with(str(image.get("alt") or ""))
-    converter = MarkdownConverter(heading_style="atx", strip=["a"], escape_underscores=False, escape_asterisks=False)
+    converter = MarkdownConverter(
+        heading_style="atx", strip=["a"], escape_underscores=False, escape_asterisks=False, sup_symbol="^"
+    )
     try:
         text = converter.convert_soup(page)
     except RecursionError:

@@ -66,7 +66,9 @@ def rows(source: Source, header: Header) -> Iterator[tuple[str, Row | InvalidErr
             except StopIteration:
                 return
             except csv.Error as error:
-                yield place, InvalidError(f"a quote is out of place by line {header.line + reader.line_num} ({error})")
+                last = header.line + reader.line_num
+                lost = f", so lines {first} to {last} were not read" if last > first else ""
+                yield place, InvalidError(f"a quote is out of place ({error}){lost}")
                 continue
             if any(cells[width:]):
                 yield place, InvalidError(f"it has {len(cells)} cells, and the header {width}")
