@@ -17,6 +17,7 @@ from erstwhile.config import load_config
 from erstwhile.local import Local
 from erstwhile.server.app import create_app
 from erstwhile.server.service import Service
+from erstwhile.web import create_page
 from tests.support import ERSTWHILE, WordEmbedder, eventually
 
 
@@ -48,7 +49,7 @@ def in_thread(address, config=None, clock=None):
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         service = Service(local)
-        server = uvicorn.Server(uvicorn.Config(create_app(service), log_config=None))
+        server = uvicorn.Server(uvicorn.Config(create_app(service, create_page(service)), log_config=None))
         thread = threading.Thread(target=server.run, args=([listener],))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread.start()

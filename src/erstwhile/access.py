@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 import secrets
 from datetime import UTC, datetime
 
@@ -9,6 +10,8 @@ from erstwhile.errors import InvalidError, NotFoundError, UnauthenticatedError, 
 from erstwhile.model.access import PERMISSIONS, ApiKey, read_key, write_key
 from erstwhile.store import Store, keys
 from erstwhile.text.masking import mask
+
+_SESSION = re.compile(r"([0-9]{1,12}-[0-9a-f]{16})\.(.+\.)([0-9a-f]{48})")
 
 
 def create_key(store: Store, workspace: str, permission: str, name: str | None = None) -> tuple[str, ApiKey]:
@@ -47,6 +50,34 @@ def authenticate(store: Store, key: str | None) -> ApiKey:
         if found and hmac.compare_digest(found[1], _hash(key)) and found[0].revoked_at is None:
             return found[0]
     raise UnauthenticatedError("the key is unknown or revoked")
+
+
+def open_session(store: Store, key: str, until: float) -> str:
+    """What a browser holds in place of a key, until a time by the wall clock. Any server on the store can check it.
+
+    It is the key with its secret encrypted under the stored hash. So whoever has a session alone can't use the REST
+    routes or prolong it, and whoever has the store alone can't make one.
+    """
+    authenticate(store, key)
+    claim, _, secret = key.rpartition(".")
+    stamp = f"{int(until)}-{secrets.token_hex(8)}"
+    return f"{stamp}.{claim}.{_masked(secret, _hash(key), stamp)}"
+
+
+def resume_session(store: Store, session: str, now: float) -> ApiKey:
+    if (match := _SESSION.fullmatch(session)) and (claimed := read_key(match[2])):
+        stamp, claim, secret = match.groups()
+        with store.read(claimed[0]) as tx:
+            found = keys.find(tx, claimed[1])
+        if found and now < int(stamp.partition("-")[0]):
+            return authenticate(store, claim + _masked(secret, found[1], stamp))
+    raise UnauthenticatedError("the session has ended")
+
+
+def _masked(secret: str, hash: str, stamp: str) -> str:
+    """Its own inverse."""
+    pad = hmac.digest(hash.encode(), stamp.encode(), "sha256")
+    return bytes(byte ^ mask for byte, mask in zip(bytes.fromhex(secret), pad, strict=False)).hex()
 
 
 def _hash(key: str) -> str:

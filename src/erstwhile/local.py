@@ -51,9 +51,9 @@ class Local:
         self.store = open_store(address, config.pool_size)
         # Closing any other descriptor of a SQLite file would drop this process's locks on it.
         self.files = [] if "://" in address else [Path(self.store.location)]
-        self._now = partial(read_clock, self._clock)
+        self.now = partial(read_clock, self._clock)
         own = (self._model, self.llm if llm else None, self.llm)
-        self._task_memory = TaskMemory(self.store, config, workspace_name(home, config), self._now, *own)
+        self._task_memory = TaskMemory(self.store, config, workspace_name(home, config), self.now, *own)
         self._worker = Worker(self.store, self._jobs())
         self._threads: list[Background] = []
         self._scheduled: list[Background] = []
@@ -74,7 +74,7 @@ class Local:
     def work_in_background(self, workspace: str | None = None) -> None:
         """Drains the queue of one workspace, or of all, and keeps to the schedule of consolidation, in threads."""
         rounds = {str(job.kind): partial(self._round, job, workspace) for job in self._worker.kinds}
-        schedule = Schedule(self.store, self._worker, self.config, self._now, workspace)
+        schedule = Schedule(self.store, self._worker, self.config, self.now, workspace)
         self._threads = [Background(self._worker, name, round) for name, round in rounds.items()]
         self._scheduled = [Background(self._worker, "consolidate", schedule.round)]
         if self._task_memory.has_copies:

@@ -31,10 +31,9 @@ def serve(
     folder: Annotated[str | None, typer.Option(help="Give the runs of --workspace this folder's files.")] = None,
     agents: Annotated[str | None, typer.Option(help="A folder of agents that runs may start as children.")] = None,
 ) -> None:
-    """Serve REST, server-sent events and MCP over HTTP and runs over a WebSocket, and run the worker."""
-    if not (find_spec("fastapi") and find_spec("prometheus_client")):
-        raise UnavailableError('serving needs the server extra: in the clone, run pip install ".[server]"')
-    from erstwhile import server
+    """Serve the web page, REST, server-sent events, MCP and runs over a WebSocket, and run the worker."""
+    _need_the_server_extra()
+    from erstwhile import server, web
     from erstwhile.config import ServingConfig, store_address, workspace_name
     from erstwhile.model.validation import parse
 
@@ -48,7 +47,43 @@ def serve(
     }
     flags["folders"] = folder and config.serving.folders | {workspace_name(target.workspace, config): folder}
     serving = parse(ServingConfig, vars(config.serving) | ServingConfig.without_nulls(flags))
-    server.serve(store_address(target.store, config), config.model_copy(update={"serving": serving}))
+    server.serve(store_address(target.store, config), config.model_copy(update={"serving": serving}), web.create_page)
+
+
+@command("ui", "Remember and recall")
+def ui(
+    target: Target,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free port.", show_default=False)] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the link in a browser, as well as printing it.")] = True,
+) -> None:
+    """Look through the memory in a browser, and correct it. The link that it prints signs one browser in."""
+    _need_the_server_extra()
+    import threading
+    import webbrowser
+
+    from erstwhile import server, web
+    from erstwhile.config import ServingConfig, store_address, workspace_name
+    from erstwhile.web.doors import LinkDoor
+
+    config = target.settings().model_copy(update={"serving": ServingConfig(port=port)})
+    address, workspace = store_address(target.store, config), workspace_name(target.workspace, config)
+    if address.lower().startswith(("http://", "https://")):
+        raise InvalidError("a server has the page already: open its URL in a browser, and sign in with your key")
+    door = LinkDoor(workspace)
+
+    def announce(url: str) -> None:
+        print(url + door.link, flush=True)
+        warn(f"This link opens the workspace {workspace}, once. Ctrl-C stops the page.")
+        if browser:
+            # A browser in the terminal would otherwise block the server that it waits for.
+            threading.Thread(target=webbrowser.open, args=(url + door.link,), daemon=True).start()
+
+    server.serve(address, config, lambda service: web.create_page(service, door), announce, workspace)
+
+
+def _need_the_server_extra() -> None:
+    if not all(map(find_spec, ("fastapi", "jinja2", "prometheus_client"))):
+        raise UnavailableError('serving needs the server extra: in the clone, run pip install ".[server]"')
 
 
 @command("create", group=keys)

@@ -13,6 +13,7 @@ from erstwhile.store.episodes import key_hash
 
 def forget_episodes(shelf: Shelf, positions: Sequence[int]) -> list[Erased]:
     erased = forgetting.forget(shelf.tx, positions)
+    shelf.forgotten += [one.id for one in erased]
     keys = {key_hash(one.scope, one.key) for one in erased if one.key}
     _withdraw(shelf, evidence.from_sources(shelf.tx, [one.id for one in erased]), keys)
     return erased

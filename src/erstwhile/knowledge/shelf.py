@@ -24,6 +24,8 @@ class Shelf:
         # How many stopped being knowledge, and the ids of those and of the candidates that went.
         self.erased = 0
         self.removed: list[str] = []
+        # The ids of the episodes that were forgotten.
+        self.forgotten: list[str] = []
         self._entries: dict[str, KnowledgeEntry] = {}
         self._saved: dict[str, KnowledgeEntry] = {}
 

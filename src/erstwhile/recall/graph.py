@@ -52,7 +52,7 @@ def detail(tx: Transaction, entry: LogEntry, salience: float, pruned_at: datetim
     )
 
 
-def entity(tx: Transaction, name: str, selection: Selection, limit: int) -> EntityView:
+def entity(tx: Transaction, name: str, selection: Selection, limit: int, sample: int = _EPISODES_READ) -> EntityView:
     key = entity_key(name)
     counts = extractions.scopes_mentioning(tx, key, selection)
     if not counts:
@@ -66,7 +66,7 @@ def entity(tx: Transaction, name: str, selection: Selection, limit: int) -> Enti
         raise InvalidError(
             f"{quoted(name)} is mentioned in {len(counts):,} scopes, which are never merged; give a scope"
         )
-    positions = list(extractions.latest_mentioning(tx, "entity", key, selection, max(limit, _EPISODES_READ)))
+    positions = list(extractions.latest_mentioning(tx, "entity", key, selection, max(limit, sample)))
     found = extractions.at(tx, positions)
     seen: defaultdict[str, list[Mention]] = defaultdict(list)
     for position in positions:

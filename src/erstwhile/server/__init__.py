@@ -3,10 +3,12 @@
 import logging
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import closing
 from types import FrameType
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from erstwhile.config import Config
 from erstwhile.errors import UnavailableError
@@ -20,10 +22,22 @@ _DRAIN_SECONDS = 20
 _KEEP_ALIVE_SECONDS = 75
 
 
-def serve(address: str, config: Config) -> None:
-    """Serves until SIGINT or SIGTERM, then finishes the requests in progress."""
-    with _listen(config.serving.host, config.serving.port) as listener, closing(Local(address, config)) as local:
-        logs.configure()
+def serve(
+    address: str,
+    config: Config,
+    page: Callable[[Service], ASGIApp] | None = None,
+    announce: Callable[[str], None] | None = None,
+    home: str | None = None,
+) -> None:
+    """Serves until SIGINT or SIGTERM, then finishes the requests in progress.
+
+    For one person at a terminal, `announce` takes the URL in place of a log, and `home` is the workspace to work on.
+    """
+    with (
+        _listen(config.serving.host, config.serving.port) as listener,
+        closing(Local(address, config, home=home)) as local,
+    ):
+        logs.configure(logging.WARNING if announce else logging.INFO)
         service = Service(local)
 
         class Server(uvicorn.Server):
@@ -33,7 +47,7 @@ def serve(address: str, config: Config) -> None:
 
         server = Server(
             uvicorn.Config(
-                create_app(service),
+                create_app(service, page(service) if page else None),
                 log_config=None,
                 access_log=False,
                 server_header=False,
@@ -46,11 +60,14 @@ def serve(address: str, config: Config) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         if config.background:
-            local.work_in_background()
+            local.work_in_background(home)
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logs.event(logging.INFO, "listening", url=url, store=local.store.location)
-        local.store.hide_location()
+        if announce:
+            announce(url)
+        else:
+            local.store.hide_location()
         server.run([listener])
     logs.event(logging.INFO, "stopped")
 

@@ -13,6 +13,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, Streamable
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
+from starlette.types import ASGIApp
 from starlette.websockets import WebSocket
 
 from erstwhile import tools
@@ -31,7 +32,7 @@ from erstwhile.server.service import Service, Visit, refusal
 _THREADS = 128
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
     mcp = _mcp_sessions(service)
     metrics = Metrics(service.local.store)
 
@@ -97,7 +98,7 @@ def create_app(service: Service) -> FastAPI:
         reply = kind(f"{error.detail}; tools are at POST /v1/tools/NAME, and /openapi.json lists all routes").reply()
         return JSONResponse(reply, error.status_code, error.headers)
 
-    app.add_middleware(Gate, service)
+    app.add_middleware(Gate, service, page)
     if origins := service.local.config.serving.allowed_origins:
         app.add_middleware(CORSMiddleware, origins, ["GET", "POST"], ["*"], expose_headers=["Retry-After"])
     app.add_middleware(Observer, metrics)

@@ -17,9 +17,14 @@ from erstwhile.server.service import Service, Visit, refusal
 PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/openapi.json"})
 
 
+def is_page(path: str) -> bool:
+    return path == "/" or path.startswith("/ui/")
+
+
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
+    def __init__(self, app: ASGIApp, service: Service, page: ASGIApp | None = None) -> None:
         self._app = app
+        self._page = page
         self._local = service.local
         self._serving = service.local.config.serving
         self._rate_limit = service.rate_limit
@@ -36,9 +41,11 @@ class Gate:
             await self._app(scope, receive, send)
             return
         headers, visit, wait = Headers(scope=scope), Visit.of(scope), 1
+        # The web page asks for a session of its own, which opens no other route.
+        page = self._page if is_page(scope["path"]) else None
         try:
             self._check_place(headers.get("host", ""), headers.get("origin"))
-            if scope["path"] not in PUBLIC_PATHS:
+            if page is None and scope["path"] not in PUBLIC_PATHS:
                 scheme, _, token = headers.get("authorization", "").partition(" ")
                 visit.token = token.strip() if scheme.lower() == "bearer" else None
                 visit.key = await to_thread.run_sync(access.authenticate, self._local.store, visit.token)
@@ -48,7 +55,7 @@ class Gate:
         except ErstwhileError as error:
             await refusal(error, max(wait, 1))(scope, receive, send)
             return
-        await self._app(scope, receive, send)
+        await (page or self._app)(scope, receive, send)
 
     def _check_place(self, host: str, origin: str | None) -> None:
         """Keeps out web pages: one that rebinds its own name to our address, and one that calls from another site."""

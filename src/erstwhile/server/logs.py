@@ -30,9 +30,9 @@ class _JsonLines(logging.Formatter):
         return json.dumps(line)
 
 
-def configure() -> None:
+def configure(level: int = logging.INFO) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("erstwhile").setLevel(logging.INFO)
+    logging.getLogger("erstwhile").setLevel(level)
     logging.captureWarnings(True)

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from erstwhile.errors import UnavailableError
 from erstwhile.server import logs
-from erstwhile.server.gate import PUBLIC_PATHS
+from erstwhile.server.gate import PUBLIC_PATHS, is_page
 from erstwhile.server.service import Visit
 from erstwhile.store import Store, jobs
 
@@ -69,6 +69,7 @@ class Observer:
     def _record(self, path: str, visit: Visit, status: int, seconds: float) -> None:
         # A path is the client's text, so only the routes that we know are named.
         route = "/v1/tools" if path.startswith("/v1/tools/") else path if path in _ROUTES else "other"
+        route = "/ui" if is_page(path) else route
         self._metrics.requests.labels(route, visit.tool or "", status).inc()
         if route != "/v1/events":
             self._metrics.seconds.labels(route, visit.tool or "").observe(seconds)

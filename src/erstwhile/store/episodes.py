@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Executable, bindparam, delete, func, inser
 
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.filters import Selection
+from erstwhile.store import tallies
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
 from erstwhile.store.schema import episodes, facets
 from erstwhile.store.selecting import conditions, facets_of, required_facets
@@ -40,6 +41,7 @@ def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
         for entry in entries
     ]
     tx.insert(_INSERT, rows)
+    tallies.count(tx, ((entry.timestamp, entry.type) for entry in entries), 1)
     tx.insert(
         _INSERT_FACETS,
         [
@@ -59,6 +61,9 @@ def pin(tx: Transaction, position: int, pinned: bool) -> None:
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
+    for some in batches(positions):
+        going = tx.run(select(_c.timestamp, _c.type).where(_OWN, _c.position.in_(some)))
+        tallies.count(tx, [(row[0], row[1]) for row in going], -1)
     for table in (facets, episodes):
         for some in batches(positions):
             tx.run(delete(table).where(table.c.workspace == WORKSPACE, table.c.position.in_(some)))
@@ -172,10 +177,6 @@ def fitting(tx: Transaction, wanted: Sequence[int], room: int) -> Sequence[int]:
     size = func.length(_c.content) + func.length(_c.metadata) + func.coalesce(func.length(_c.payload), 0)
     sizes = {row[0]: row[1] for row in tx.run(select(_c.position, size).where(_OWN, _c.position.in_(wanted)))}
     return wanted[: max(1, sum(total <= room for total in accumulate(sizes.get(position, 0) for position in wanted)))]
-
-
-def count_by_type(tx: Transaction) -> dict[str, int]:
-    return dict(sorted((row[0], row[1]) for row in tx.run(select(_c.type, func.count()).where(_OWN).group_by(_c.type))))
 
 
 def event_types(tx: Transaction, selection: Selection) -> list[str]:

@@ -146,3 +146,21 @@ def page(
     return _entries(
         tx.run(_ALL.where(*where, *equal, *_visible(scope), _c.position > after).order_by(_c.position).limit(limit))
     )
+
+
+def newest(
+    tx: Transaction,
+    before: int | None,
+    limit: int,
+    *,
+    kinds: Sequence[KnowledgeKind],
+    statuses: Sequence[str],
+    scope: str | None = None,
+) -> list[KnowledgeEntry]:
+    """As `page`, from the other end."""
+    where = [_OWN, *_visible(scope), *([_c.position < before] if before else [])]
+    # One walk down the index for each status and kind: asked for all at once, an engine sorts every match.
+    walk = select(_c.position).where(*where, _c.status == bindparam("state"), _c.kind == bindparam("sort"))
+    walk = walk.order_by(_c.position.desc()).limit(limit)
+    found = {one for state in statuses for sort in kinds for one in tx.run(walk, state=state, sort=sort).scalars()}
+    return [entry for _, entry in sorted(at(tx, sorted(found)[-limit:]).items(), reverse=True)]

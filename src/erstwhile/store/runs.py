@@ -119,11 +119,16 @@ def change_step(tx: Transaction, run: str, step: Step) -> None:
     tx.run(_CHANGE_STEP, of=run, at=step.number, body=step.model_dump(mode="json", exclude_defaults=True))
 
 
+def sightings_of(tx: Transaction, ids: Sequence[str]) -> set[tuple[str, int]]:
+    """The steps that show any of these records."""
+    c = sightings.c
+    own = select(c.run, c.number).where(c.workspace == WORKSPACE)
+    return {(row[0], row[1]) for some in batches(ids) for row in tx.run(own.where(c.record.in_(some)))}
+
+
 def take_sightings(tx: Transaction, ids: Sequence[str]) -> set[tuple[str, int]]:
     """The steps that show any of these records. They are no longer listed afterwards."""
-    c, found = sightings.c, set()
+    found = sightings_of(tx, ids)
     for some in batches(ids):
-        where = (c.workspace == WORKSPACE, c.record.in_(some))
-        found |= {(row[0], row[1]) for row in tx.run(select(c.run, c.number).where(*where))}
-        tx.run(delete(sightings).where(*where))
+        tx.run(delete(sightings).where(sightings.c.workspace == WORKSPACE, sightings.c.record.in_(some)))
     return found

@@ -151,6 +151,31 @@ task_updates = Table(
     Index("task_updates_by_ticket", "workspace", "ticket"),
 )
 
+# Where each ticket stands, as its updates leave it. The status is empty if none gave one.
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("ticket", Text, nullable=False),
+    Column("status", AnyText, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("stream", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "ticket"),
+    Index("tickets_by_status", "workspace", "status", "updated_at", "ticket"),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    # The ordinal of a date in UTC.
+    Column("day", Integer, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("episodes", BigInteger, nullable=False),
+    PrimaryKeyConstraint("workspace", "day", "type"),
+    sqlite_with_rowid=False,
+)
+
 # What the extractors found in an episode, as a whole; `mentions` indexes its entities.
 extractions = Table(
     "extractions",

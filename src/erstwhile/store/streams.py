@@ -35,6 +35,12 @@ def listing(tx: Transaction, *, with_archived: bool) -> list[Stream]:
     return [Stream.model_validate(dict(row)) for row in tx.run(statement.order_by(_c.number)).mappings()]
 
 
+def latest(tx: Transaction, archived: bool, skipped: int, limit: int) -> list[Stream]:
+    """Those that changed last."""
+    statement = _ALL.where(_c.archived.is_(archived)).order_by(_c.updated_at.desc(), _c.number.desc())
+    return [Stream.model_validate(dict(row)) for row in tx.run(statement.limit(limit).offset(skipped)).mappings()]
+
+
 def count(tx: Transaction) -> int:
     total: int = tx.run(select(func.count()).where(_OWN)).scalar_one()
     return total

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import ColumnElement, delete, func, insert, select
 
 from erstwhile.model import conventions
 from erstwhile.model.episodes import LogEntry
@@ -10,9 +10,10 @@ from erstwhile.model.filters import Selection
 from erstwhile.model.tasks import TaskUpdate, TicketState, ticket_states
 from erstwhile.store.base import WORKSPACE, Transaction, batches
 from erstwhile.store.schema import episodes, task_updates
+from erstwhile.store.schema import tickets as standings
 from erstwhile.store.selecting import conditions
 
-_c = task_updates.c
+_c, _s = task_updates.c, standings.c
 _INSERT = insert(task_updates)
 _UPDATES = select(
     _c.position, _c.ticket, _c.ticket_id, _c.status, _c.assignee, episodes.c.id, episodes.c.timestamp, episodes.c.scope
@@ -20,7 +21,9 @@ _UPDATES = select(
 
 
 def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
-    tx.insert(_INSERT, [_row(entry) for entry in entries if entry.type == "task"])
+    rows = [_row(entry) for entry in entries if entry.type == "task"]
+    tx.insert(_INSERT, rows)
+    _settle(tx, {str(row["ticket"]) for row in rows})
 
 
 def _row(entry: LogEntry) -> dict[str, object]:
@@ -36,7 +39,43 @@ def _row(entry: LogEntry) -> dict[str, object]:
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
     for some in batches(positions):
-        tx.run(delete(task_updates).where(_c.workspace == WORKSPACE, _c.position.in_(some)))
+        these = (_c.workspace == WORKSPACE, _c.position.in_(some))
+        if changed := set(tx.run(select(_c.ticket).where(*these)).scalars()):
+            tx.run(delete(task_updates).where(*these))
+            _settle(tx, changed)
+
+
+def _settle(tx: Transaction, tickets: Collection[str]) -> None:
+    """Writes down where these tickets stand now."""
+    for some in batches(list(tickets)):
+        found = states(tx, Selection(), some)
+        latest = episodes.c.position.in_([state.latest.position for state in found.values()])
+        own = select(episodes.c.position, episodes.c.stream).where(episodes.c.workspace == WORKSPACE, latest)
+        streams = {row[0]: row[1] for row in tx.run(own)}
+        tx.run(delete(standings).where(_s.workspace == WORKSPACE, _s.ticket.in_(some)))
+        rows = [
+            {"ticket": ticket, "status": state.now.status or ""}
+            | {"updated_at": state.latest.timestamp, "stream": streams[state.latest.position]}
+            for ticket, state in found.items()
+        ]
+        tx.insert(insert(standings), rows)
+
+
+def _shown(hidden_streams: Sequence[str]) -> list[ColumnElement[bool]]:
+    return [_s.workspace == WORKSPACE, *([_s.stream.not_in(hidden_streams)] if hidden_streams else [])]
+
+
+def count_by_status(tx: Transaction, hidden_streams: Sequence[str]) -> dict[str, int]:
+    counted = select(_s.status, func.count()).where(*_shown(hidden_streams)).group_by(_s.status)
+    return {row[0]: row[1] for row in tx.run(counted)}
+
+
+def latest_in_status(
+    tx: Transaction, status: str, hidden_streams: Sequence[str], skipped: int, limit: int
+) -> list[str]:
+    statement = select(_s.ticket).where(*_shown(hidden_streams), _s.status == status)
+    newest = statement.order_by(_s.updated_at.desc(), _s.ticket.desc())
+    return list(tx.run(newest.limit(limit).offset(skipped)).scalars())
 
 
 def states(tx: Transaction, selection: Selection, tickets: Collection[str] | None = None) -> dict[str, TicketState]:

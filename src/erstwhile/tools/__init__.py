@@ -6,10 +6,12 @@ from typing import Any
 from erstwhile.config import Config
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.tools import (
+    browsing,
     connections,
     context,
     episodic,
     experience,
+    foreseeing,
     inspecting,
     learning,
     maintenance,
@@ -28,7 +30,7 @@ _MODULES = {
     "experience": [task_memory, experience],
     "notes": [values, writings, networks],
     "runs": [runs],
-    "maintenance": [maintenance, inspecting],
+    "maintenance": [maintenance, inspecting, browsing, foreseeing],
 }
 GROUPS: dict[str, list[Operation[Any, Any]]] = {
     name: [value for module in modules for value in vars(module).values() if isinstance(value, Operation)]

@@ -37,6 +37,7 @@ class Tasks(Record):
 class GetEntity(Arguments):
     name: Name = Field(description="A person, technology, feature, file, ticket or other name, in any spelling.")
     limit: int = Field(50, ge=1, le=1000, description="How many of the latest episodes the timeline holds.")
+    sample: int = Field(1000, ge=1, le=1000, description="Neighbours come from at least so many of the latest.")
     scope: Scope = None
 
 
@@ -80,7 +81,7 @@ def entity(session: Session, args: GetEntity) -> EntityView:
     """Get what is known of one named thing: the episodes that mention it, in order, what it appears with, and what
     has been stated of it."""
     with session.read() as tx:
-        return graph.entity(tx, args.name, reading.selection(tx, Filters(scope=args.scope)), args.limit)
+        return graph.entity(tx, args.name, reading.selection(tx, Filters(scope=args.scope)), args.limit, args.sample)
 
 
 @operation(

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from erstwhile.knowledge import views
 from erstwhile.log.reading import parse_cursor
-from erstwhile.model.episodes import KnowledgeKind
+from erstwhile.model.episodes import KNOWLEDGE_KINDS, KnowledgeKind
 from erstwhile.model.fields import Arguments, Count, Name, OneOrMany, Scope
 from erstwhile.model.knowledge import KnowledgeStatus, SourcePage
 from erstwhile.model.learning import KnowledgePage
@@ -27,6 +27,7 @@ class ListKnowledge(_Paged):
     status: Annotated[list[KnowledgeStatus], OneOrMany] | None = Field(
         None, description="Default: active or contested."
     )
+    newest: bool = Field(False, description="Start from the newest instead of the oldest.")
 
 
 class ListSources(_Paged):
@@ -39,8 +40,11 @@ def list_knowledge(session: Session, args: ListKnowledge) -> KnowledgePage:
     session.task_memory.keep_file(session.workspace)
     statuses = args.status or ["active", "contested"]
     with session.read() as tx:
-        found = knowledge.page(
-            tx, parse_cursor(args.cursor)[0], args.limit + 1, kinds=args.type, statuses=statuses, scope=args.scope
+        at, kinds = parse_cursor(args.cursor)[0], args.type
+        found = (
+            knowledge.newest(tx, at, args.limit + 1, kinds=kinds or KNOWLEDGE_KINDS, statuses=statuses, scope=args.scope)
+            if args.newest
+            else knowledge.page(tx, at, args.limit + 1, kinds=kinds, statuses=statuses, scope=args.scope)
         )
         viewer, shown = session.viewer(tx), found[: args.limit]
         return KnowledgePage(

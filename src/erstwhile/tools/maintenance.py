@@ -16,7 +16,7 @@ from erstwhile.model.streams import EventPage
 from erstwhile.model.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
 from erstwhile.model.validation import byte_size
 from erstwhile.notes import transfer
-from erstwhile.store import Transaction, episodes, jobs, knowledge, migrate, outbox, schedules, strengths
+from erstwhile.store import Transaction, jobs, knowledge, migrate, outbox, schedules, strengths, tallies
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.flatten import compact_json
 from erstwhile.tools import rendering
@@ -60,7 +60,7 @@ def status(session: Session, args: Nothing) -> Status:
     with session.read() as tx:
         backlog, unsent = session.worker.backlog(tx), outbox.count(tx)
         notices = [*backlog.notices, *notices, *[f"{unsent:,} calls wait for the shared server."] * bool(unsent)]
-        types = episodes.count_by_type(tx)
+        types = tallies.by_type(tx)
         return Status(
             store=session.store.location,
             workspace=session.workspace,

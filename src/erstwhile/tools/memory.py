@@ -153,7 +153,7 @@ def forget(session: Session, args: Forget) -> Forgotten:
     def erase(tx: Transaction, now: datetime) -> list[int]:
         shelf = Shelf(tx, now)
         count = (
-            _erase_one(session, shelf, args.id, args.scope)
+            erase_one(session, shelf, args.id, args.scope)
             if args.id is not None
             else _erase_matching(session, shelf, args)
         )
@@ -165,7 +165,7 @@ def forget(session: Session, args: Forget) -> Forgotten:
     return Forgotten(forgotten=count, knowledge=learned, notices=session.scrub() if removed else [])
 
 
-def _erase_one(session: Session, shelf: Shelf, id: str, scope: str | None) -> int:
+def erase_one(session: Session, shelf: Shelf, id: str, scope: str | None) -> int:
     if not episodes.existing(shelf.tx, [id]) and erasing.forget_pruned(shelf, id, scope):
         return session.forget_copies(shelf, [Erased(id, scope, None, False)])
     if RUN_ID.fullmatch(id) and run_records.get(shelf.tx, id, scope):

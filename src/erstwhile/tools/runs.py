@@ -116,7 +116,7 @@ def list_runs(session: Session, args: ListRuns) -> RunPage:
     """List the runs of agents, newest first, with how each ended."""
     before, found = parse_cursor(args.cursor)[0], list[Run]()
     with session.read() as tx:
-        while rows := runs.latest(tx, before, _READ_AT_ONCE):
+        while rows := runs.latest(tx, before, _READ_AT_ONCE if before else args.limit + 1):
             for row in rows:
                 run = run_records.as_it_is(row)
                 if (

@@ -1,4 +1,4 @@
-"""Format 2: knowledge and its evidence, salience, the schedule, the outbox, agent state and runs."""
+"""Format 2: knowledge and its evidence, salience, the schedule, the outbox, agent state, runs and summaries."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, column
@@ -18,6 +18,7 @@ def upgrade() -> None:
     _knowledge()
     _strengths()
     _agents()
+    _summaries()
 
 
 def _knowledge() -> None:
@@ -93,3 +94,25 @@ def _agents() -> None:
     table("steps", ["run", "number"], {"run": Text, "number": BigInteger, "body": Text})
     table("sightings", ["run", "number", "record"], {"run": Text, "number": BigInteger, "record": Text}, rowid=False)
     index("sightings_by_record", "record")
+
+
+def _summaries() -> None:
+    table("tallies", ["day", "type"], {"day": Integer, "type": Text, "episodes": BigInteger}, rowid=False)
+    # The sum is never negative, so the division rounds down. 1970 began on day 719,163.
+    op.execute(
+        """INSERT INTO tallies (workspace, day, type, episodes)
+        SELECT workspace, (episodes.timestamp + 719163 * 86400000000) / 86400000000, type, count(*)
+        FROM episodes GROUP BY 1, 2, 3"""
+    )
+    table("tickets", ["ticket"], {"ticket": Text, "status": Text, "updated_at": BigInteger, "stream": Text})
+    index("tickets_by_status", "status", "updated_at", "ticket")
+    op.execute(
+        """INSERT INTO tickets (workspace, ticket, status, updated_at, stream)
+        SELECT workspace, ticket, status, updated_at, stream FROM (
+            SELECT t.workspace, t.ticket, e.timestamp AS updated_at, e.stream,
+            first_value(coalesce(t.status, '')) OVER (PARTITION BY t.workspace, t.ticket
+                ORDER BY coalesce(t.status, '') = '', e.timestamp DESC, e.position DESC) AS status,
+            row_number() OVER (PARTITION BY t.workspace, t.ticket ORDER BY e.timestamp DESC, e.position DESC) AS place
+            FROM task_updates t JOIN episodes e ON e.workspace = t.workspace AND e.position = t.position
+        ) ranked WHERE place = 1"""
+    )

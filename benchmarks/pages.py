@@ -1,0 +1,142 @@
+"""How long each web page takes in a small store and a large one: `python -m benchmarks.pages`."""
+
+import argparse
+import random
+import tempfile
+import time
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from statistics import median
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from erstwhile import Memory
+from erstwhile.config import load_config
+from erstwhile.local import Local
+
+ROUNDS = 15
+_BATCH = 1000
+_SETTINGS = {"background": False, "serving": {"rate_limit": 0}}
+_TOOLS = [f"{verb}_{thing}" for verb in ("get", "list", "update", "cancel") for thing in ("order", "user", "plan")]
+_STATUSES = ["todo", "in_progress", "blocked", "done"]
+_WORDS = [f"{a}{b}{c}" for a in ("ba", "ko", "mi", "su", "te") for b in "dfglmnprstvz" for c in ("an", "el", "ix", "or")]
+
+
+class Scatter:
+    """Vectors as wide as the default model's, at no cost. A search scans them as it would real ones."""
+
+    name, dimensions = "scatter", 384
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        return np.array([np.random.default_rng(zlib.crc32(text.encode())).standard_normal(384) for text in texts])
+
+
+def episode(number: int, swarm: str, chance: random.Random) -> dict[str, Any]:
+    """Of every 20: 2 ticket updates, 2 claims, 8 events of one swarm and 8 notes, over one year."""
+    service, place = f"SVC-{chance.randrange(50)}", number % 20
+    one: dict[str, Any] = {
+        "content": f"{' '.join(chance.sample(_WORDS, 8))} on {service}.",
+        "timestamp": datetime.now(UTC) - timedelta(days=365 * chance.random()),
+    }
+    if place < 2:
+        return one | {"type": "task", "metadata": {"ticket_id": f"T-{number // 20}", "status": chance.choice(_STATUSES)}}
+    if place < 4:
+        return one | {"claims": [{"subject": f"job-{number}", "predicate": "belongs to", "object": service}]}
+    if place < 12:
+        agent = chance.randrange(6)
+        return one | {"type": "event", "stream": swarm, "author": f"agent-{agent}", "tags": [f"tag-{agent % 3}"]}
+    return one | {"type": chance.choice(["message", "observation", "code", "document"])}
+
+
+def fill(memory: Memory, size: int) -> None:
+    """Every thousand episodes come with 5 traces, 20 runs and 2 streams."""
+    chance, swarm = random.Random(1), memory.create_stream("swarm").id
+    for start in range(0, size, _BATCH):
+        memory.remember([episode(number, swarm, chance) for number in range(start, start + _BATCH - 5)])
+        for number in range(5):
+            calls = [{"tool": tool, "args": {"id": number}} for tool in _TOOLS[number % 2 :: 3]]
+            memory.record(tool_graph=calls, goal=f"Look after order {start + number}", outcome="success")
+        for number in range(20):
+            run = memory.call("runs_start", {"agent": f"agent-{number % 6}"})["id"]
+            steps = [{"number": n, "method": "tools.call", "digest": "d", "started_ms": n} for n in range(1, 11)]
+            memory.call("runs_finish", {"id": run, "status": "completed", "steps": steps})
+        for number in range(2):
+            memory.create_stream(f"Stream {start + number}")
+    memory.flush()
+    memory.consolidate()
+    memory.flush()
+
+
+def addresses(memory: Memory) -> dict[str, str]:
+    def first(tool: str, field: str, **arguments: Any) -> str:
+        return quote(memory.call(tool, arguments | {"limit": 1})[field][0]["id"])
+
+    swarm = next(one["id"] for one in memory.call("episodic_list_memories", {})["memories"] if one["title"] == "swarm")
+    note = first("memory_latest", "episodes", type="message")
+    return {
+        "Overview": "/",
+        "Overview, all time": "/?range=all",
+        "Search, no query": "/ui/search",
+        "Search": f"/ui/search?q={_WORDS[3]}+{_WORDS[90]}",
+        "Search, by type": f"/ui/search?q={_WORDS[3]}+{_WORDS[90]}&type=code",
+        "Streams": "/ui/streams",
+        "A stream": f"/ui/streams/{swarm}",
+        "A stream, filtered": f"/ui/streams/{swarm}?agent=agent-1&tag=tag-1",
+        "Facts": "/ui/knowledge",
+        "Plans": "/ui/knowledge?kind=plan",
+        "A fact": f"/ui/records/{first('memory_knowledge', 'facts', type='fact')}",
+        "A plan": f"/ui/records/{first('memory_knowledge', 'plans', type='plan')}",
+        "An episode": f"/ui/records/{note}",
+        "An entity": "/ui/entity?name=SVC-7",
+        "Tasks": "/ui/tasks",
+        "Runs": "/ui/runs",
+        "A run": f"/ui/runs/{first('runs_list', 'runs')}",
+        "Forget preview": f"/ui/forget/{note}",
+    }
+
+
+def main() -> None:
+    from starlette.testclient import TestClient
+
+    from erstwhile.server.service import Service
+    from erstwhile.web import create_page
+    from erstwhile.web.doors import LinkDoor
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs=2, default=[1000, 100_000])
+    parser.add_argument("--folder", help="Keep the stores here, and use them again. Default: a temporary folder")
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        folder, sites = arguments.folder or stack.enter_context(tempfile.TemporaryDirectory()), []
+        for size in arguments.sizes:
+            path = Path(folder, f"{size}.db")
+            with Memory(path, "default", _SETTINGS, embedder=Scatter()) as memory:
+                if not memory.status().episodes:
+                    fill(memory, size)
+                pages = addresses(memory)
+            local = stack.enter_context(closing(Local(str(path), load_config(_SETTINGS), embedder=Scatter())))
+            door = LinkDoor("default")
+            client = stack.enter_context(TestClient(create_page(Service(local), door)))
+            client.get(door.link)
+            sites.append((client, pages))
+        print(f"| Page | {arguments.sizes[0]:,} (ms) | {arguments.sizes[1]:,} (ms) | Ratio |\n|---|---|---|---|")
+        for name in sites[0][1]:
+            times: list[list[float]] = [[], []]
+            # Turn about, so that whatever else the machine does falls on both alike.
+            for _ in range(ROUNDS):
+                for own, (client, pages) in zip(times, sites, strict=True):
+                    began = time.perf_counter()
+                    client.get(pages[name], follow_redirects=False).raise_for_status()
+                    own.append(1000 * (time.perf_counter() - began))
+            small, large = map(median, times)
+            print(f"| {name} | {small:.1f} | {large:.1f} | {large / small:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A module for each part of the site: it runs operations, and hands their results to a template."""
