@@ -25,7 +25,9 @@ _BATCH = 1000
 _SETTINGS = {"background": False, "serving": {"rate_limit": 0}}
 _TOOLS = [f"{verb}_{thing}" for verb in ("get", "list", "update", "cancel") for thing in ("order", "user", "plan")]
 _STATUSES = ["todo", "in_progress", "blocked", "done"]
-_WORDS = [f"{a}{b}{c}" for a in ("ba", "ko", "mi", "su", "te") for b in "dfglmnprstvz" for c in ("an", "el", "ix", "or")]
+_WORDS = [
+    f"{a}{b}{c}" for a in ("ba", "ko", "mi", "su", "te") for b in "dfglmnprstvz" for c in ("an", "el", "ix", "or")
+]
 
 
 class Scatter:
@@ -45,7 +47,10 @@ def episode(number: int, swarm: str, chance: random.Random) -> dict[str, Any]:
         "timestamp": datetime.now(UTC) - timedelta(days=365 * chance.random()),
     }
     if place < 2:
-        return one | {"type": "task", "metadata": {"ticket_id": f"T-{number // 20}", "status": chance.choice(_STATUSES)}}
+        return one | {
+            "type": "task",
+            "metadata": {"ticket_id": f"T-{number // 20}", "status": chance.choice(_STATUSES)},
+        }
     if place < 4:
         return one | {"claims": [{"subject": f"job-{number}", "predicate": "belongs to", "object": service}]}
     if place < 12:

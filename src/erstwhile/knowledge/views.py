@@ -114,7 +114,7 @@ class Viewer:
                 if is_fact
                 else [],
                 "sentiment": None,
-                "intent": None,
+                "intent": fields.get("intent"),
                 "synthetic": True,
                 "superseded_by": list(filter(None, [fields["revision"]["superseded_by"]])),
             }

@@ -288,7 +288,8 @@ strengths = Table(
     Column("frozen_at", Instant),
     PrimaryKeyConstraint("workspace", "position"),
     Index("strengths_by_age", "workspace", "held", "compressed", "category", "since"),
-    Index("strengths_unread", "workspace", "position", sqlite_where=_UNREAD, postgresql_where=_UNREAD),
+    # With `consolidated` among its columns, or SQLite would rather walk the whole table.
+    Index("strengths_unread", "workspace", "consolidated", "position", sqlite_where=_UNREAD, postgresql_where=_UNREAD),
     sqlite_with_rowid=False,
 )
 

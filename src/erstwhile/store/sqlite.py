@@ -55,6 +55,7 @@ _MATCHES = (
 )
 _FREQUENCIES = select(_vocabulary).where(_vocabulary.c.term.in_(WANTED))
 _INDEX = insert(_search)
+_LONGEST_SHORT_LIST = 5000
 
 
 class SqliteStore(Store):
@@ -162,10 +163,14 @@ class SqliteStore(Store):
             return best(ids, scores, limit)
         # Most filters pass most rows, so a short list is tried before all selected ids are read.
         selected = selected_passages(selection)
-        likely = best(ids, scores, min(4 * limit, 5000))
-        passed = set(tx.run(selected.where(passages.c.id.in_(likely))).scalars())
-        if len(passed) >= limit or len(likely) == len(ids):
-            return [id for id in likely if id in passed][:limit]
+        length = min(4 * limit, _LONGEST_SHORT_LIST)
+        while length <= _LONGEST_SHORT_LIST:
+            likely = best(ids, scores, length)
+            passed = set(tx.run(selected.where(passages.c.id.in_(likely))).scalars())
+            if len(passed) >= limit or len(likely) == len(ids):
+                return [id for id in likely if id in passed][:limit]
+            # Half as long again as the share that passed calls for.
+            length = 3 * length * limit // (2 * max(len(passed), 1))
         allowed = np.isin(ids, list(tx.run(selected).scalars()))
         return best(ids[allowed], scores[allowed], limit)
 

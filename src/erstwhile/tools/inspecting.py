@@ -42,7 +42,9 @@ def list_knowledge(session: Session, args: ListKnowledge) -> KnowledgePage:
     with session.read() as tx:
         at, kinds = parse_cursor(args.cursor)[0], args.type
         found = (
-            knowledge.newest(tx, at, args.limit + 1, kinds=kinds or KNOWLEDGE_KINDS, statuses=statuses, scope=args.scope)
+            knowledge.newest(
+                tx, at, args.limit + 1, kinds=kinds or KNOWLEDGE_KINDS, statuses=statuses, scope=args.scope
+            )
             if args.newest
             else knowledge.page(tx, at, args.limit + 1, kinds=kinds, statuses=statuses, scope=args.scope)
         )

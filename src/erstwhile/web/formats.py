@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from erstwhile.text.terms import index_terms, query_terms
 
 _UNITS = [(365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute")]
+_HEADING = re.compile(r"^#{1,6} +(.+)$", re.MULTILINE)
 _WORD = re.compile(r"\w+")
 # Scripts that put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
@@ -45,6 +46,11 @@ def cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
 
 
+def flowing(text: str) -> str:
+    """For a line or two of preview: Markdown's headings become run-in, and its bold marks go."""
+    return _HEADING.sub(r"\1 · ", text).replace("**", "").strip().removesuffix("·")
+
+
 def pretty(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
     rest = len(text) - _JSON_CHARACTERS
@@ -70,6 +76,8 @@ def highlighted(text: str, query: str) -> Markup:
         first = max(spans[:200], key=lambda one: len({text[a:b] for a, b in spans if 0 <= a - one[0] < reach}))[0]
         start = text.find(" ", first - _LEAD_CHARACTERS, first) + 1 or first if first > _LEAD_CHARACTERS else 0
     stop, at, parts = start + _PASSAGE_CHARACTERS, start, [escape("… " * (start > 0))]
+    if stop < len(text):
+        stop = max(text.rfind(" ", stop - 30, stop), 0) or stop
     for left, right in spans:
         if at <= left and right <= stop:
             parts += [escape(text[at:left]), Markup("<mark>{}</mark>").format(text[left:right])]

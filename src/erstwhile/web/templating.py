@@ -19,6 +19,7 @@ TEMPLATES.filters |= {
     "cut": formats.cut,
     "day": formats.day,
     "duration": formats.duration,
+    "flowing": formats.flowing,
     "highlighted": formats.highlighted,
     "pretty": formats.pretty,
     "relative": formats.relative,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-_TICKS = 4
+TICKS = 4
 _LABELS = [
     (timedelta(seconds=5), "%H:%M:%S.%f"),
     (timedelta(minutes=10), "%H:%M:%S"),
@@ -32,7 +32,9 @@ class Axis:
     def ticks(self) -> list[str]:
         """Labels at even steps, from one end to the other."""
         span = self.end - self.start
-        pattern = next(pattern for longest, pattern in _LABELS if span <= longest)
-        steps = range(_TICKS + 1) if span else [0]
-        labels = [(self.start + span * step / _TICKS).strftime(pattern) for step in steps]
-        return [label[:-4] if "%f" in pattern else label for label in labels]
+        return [self.label(self.start + span // TICKS * step) for step in range(TICKS + 1 if span else 1)]
+
+    def label(self, moment: datetime) -> str:
+        span = self.end - self.start
+        pattern = next(pattern for longest, pattern in _LABELS if span <= longest) if span else "%d %b %H:%M"
+        return moment.strftime(pattern)[: -4 if "%f" in pattern else None]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from erstwhile.model.graph import Neighbour
 from erstwhile.model.knowledge import PlanGraph, PlanNode
 
-_WIDTH, _HEIGHT, _ACROSS, _DOWN = 250, 40, 24, 36
+_WIDTH, _HEIGHT, _ACROSS, _DOWN = 270, 40, 24, 36
 _FIRST_LANE, _LANE = 30, 16
-_LABEL_ROOM = 190
+_LABEL_ROOM = 245
 
 
 @dataclass(frozen=True)

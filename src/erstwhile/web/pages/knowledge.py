@@ -42,7 +42,7 @@ def entity(visitor: Visitor) -> Response:
     name, scope = visitor.asked("name"), visitor.asked("scope")
     if name is None:
         return visitor.go("/ui/knowledge")
-    found = visitor.run(connections.entity, name=name, scope=scope, limit=15, sample=100)
+    found = visitor.run(connections.entity, name=name, scope=scope, limit=15, sample=50)
     facts = visitor.run(learning.facts, subject=found.name, scope=found.scope, limit=_SHOWN)
     near = found.neighbours[:_NEIGHBOURS]
     down = 20 + 9 * len(near)

@@ -5,7 +5,7 @@ from starlette.responses import Response
 from erstwhile.model.browsing import Brief
 from erstwhile.text.hashing import digest
 from erstwhile.tools import browsing, episodic
-from erstwhile.web.drawing.axes import Axis
+from erstwhile.web.drawing.timeline import timeline
 from erstwhile.web.visitor import Visitor
 
 _EVENTS = 60
@@ -44,5 +44,7 @@ def show(visitor: Visitor) -> Response:
         "team": sorted({event.team_id for event in events if event.team_id}),
         "tag": sorted({tag for event in events for tag in event.tags}),
     }
-    axis = Axis.over(event.timestamp for event in events) if events else None
-    return visitor.show("stream", stream=stream, page=page, lanes=lanes, axis=axis, choices=choices, version=version)
+    by_time = visitor.asked("spacing") == "time"
+    places, ticks = timeline(events[::-1], by_time) if events else ({}, [])
+    drawn = {"lanes": lanes, "places": places, "ticks": ticks, "by_time": by_time}
+    return visitor.show("stream", stream=stream, page=page, choices=choices, version=version, **drawn)

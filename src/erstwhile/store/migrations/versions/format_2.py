@@ -68,7 +68,11 @@ def _strengths() -> None:
     index("strengths_by_age", "held", "compressed", "category", "since")
     unread = column("consolidated").is_(False)
     op.create_index(
-        "strengths_unread", "strengths", ["workspace", "position"], sqlite_where=unread, postgresql_where=unread
+        "strengths_unread",
+        "strengths",
+        ["workspace", "consolidated", "position"],
+        sqlite_where=unread,
+        postgresql_where=unread,
     )
 
 

@@ -1,0 +1,221 @@
+"""Each page and each correction, in Chromium."""
+
+import re
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from erstwhile.errors import NotFoundError
+from tests.support import ERSTWHILE, claim, sqlite_only
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_the_overview_shows_activity_and_knowledge_and_consolidates_on_request(page, team):
+    team.remember("The kiln is gas fired.", claims=[claim("kiln", "burns", "gas")])
+    team.flush()
+    page.goto("/")
+    expect(page.get_by_role("link", name="decision 1")).to_be_visible()
+    expect(page.locator(".activity rect.is-task")).to_have_count(1)
+    press(page, "Run now")
+    expect(page.get_by_role("status")).to_contain_text("1 new fact")
+    expect(page.get_by_role("link", name="kiln burns gas")).to_be_visible()
+
+
+def test_the_overview_shows_a_failed_job_and_retries_it(page, team, site, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("tests.support.WordEmbedder.embed", lambda *_: 1 / 0)
+        team.remember("Never embedded.")
+        team.flush()
+    page.goto("/")
+    expect(page.locator(".notice.bad")).to_contain_text("division by zero")
+    press(page, "Retry")
+    expect(page.get_by_text("up to date")).to_be_visible()
+
+
+def test_an_empty_workspace_says_how_to_fill_it_and_shows_nothing_of_another(sign_in, site, ids):
+    page = sign_in(site.key("other"))
+    page.goto("/")
+    expect(page.get_by_text("erstwhile import .")).to_be_visible()
+    for path in ids.pages:
+        reply = page.request.get(path)
+        assert reply.status in (200, 404) and "invoice" not in reply.text(), path
+
+
+def test_search_by_keyboard_marks_words_explains_scores_and_has_a_url_to_share(page):
+    page.goto("/ui/tasks")
+    page.keyboard.press("Tab")
+    expect(page.get_by_text("Skip to the content")).to_be_focused()
+    page.keyboard.press("/")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    page.keyboard.type("invoices queue\n")
+    expect(page.locator(".hits li").first.locator("mark")).to_have_text(["invoice", "queue"])
+    expect(page.locator(".hits li").first.locator("rect.is-keywords")).to_be_visible()
+    page.get_by_label("Type").select_option("task")
+    press(page, "Search")
+    page.goto(page.url)
+    expect(page.locator(".hits .about .kind").first).to_have_text("task")
+    expect(page.locator(".hits .is-decision")).to_have_count(0)
+
+
+def test_a_stream_has_a_lane_for_each_agent_follows_new_events_and_filters(page, team):
+    page.goto("/ui/streams")
+    page.get_by_role("link", name="release").click()
+    expect(page.locator(".lanes > a")).to_have_text(["builder", "planner"])
+    team.append(swarm_id="release", event_type="passed", emitting_agent_id="tester", payload="All green.")
+    expect(page.locator(".lanes > a")).to_have_text(["builder", "planner", "tester"], timeout=15_000)
+    for label, value in {"Type": "error", "Agent": "builder", "Team": "ship", "Tag": "ci"}.items():
+        page.get_by_label(label, exact=True).fill(value)
+        press(page, "Filter")
+        expect(page.locator(".events .text")).to_have_text(["builder spoke"])
+        page.get_by_role("link", name="Clear").click()
+    page.get_by_role("link", name="To scale").click()
+    expect(page.locator(".lane circle")).to_have_count(3)
+
+
+def test_a_stream_is_renamed_archived_and_brought_back(page, ids):
+    page.goto(f"/ui/streams/{ids.swarm}")
+    page.get_by_text("Rename").click()
+    page.get_by_label("Title").fill("Release 5")
+    press(page, "Save")
+    press(page, "Archive")
+    page.goto("/ui/streams?archived=1")
+    page.get_by_role("link", name="Release 5").click()
+    press(page, "Unarchive")
+    expect(page.locator(".events li")).to_have_count(2)
+
+
+def test_facts_lie_on_a_time_axis_and_lead_to_their_episodes(page, ids):
+    page.goto("/ui/knowledge")
+    assert page.locator(".periods .closed").get_attribute("x2") == page.locator(".periods .open").get_attribute("x1")
+    page.get_by_role("link", name="payments").click()
+    expect(page.get_by_role("img", name="Salience over time")).to_be_visible()
+    expect(page.get_by_text("Never pruned")).to_be_visible()
+    page.get_by_role("link", name="The payments team took billing.").click()
+    expect(page).to_have_url(re.compile(ids.owner))
+
+
+def test_competences_plans_and_lessons_lead_to_traces_that_say_when_they_go(page):
+    for kind, part, count in [("Competences", ".history code", 3), ("Lessons", ".counts b", 3), ("Plans", ".node", 3)]:
+        page.goto("/ui/knowledge")
+        page.get_by_role("link", name=kind).click()
+        page.locator(".records .text").first.click()
+        expect(page.locator(part)).to_have_count(count)
+    expect(page.locator(".edge.control")).to_have_count(2)
+    expect(page.locator(".edge.data")).to_have_count(2)
+    page.get_by_role("link", name="Refund order A-41").click()
+    expect(page.get_by_text("It would be pruned from 17 May 2026")).to_be_visible()
+
+
+def test_an_entity_is_drawn_with_neighbours_that_can_be_followed(page):
+    page.goto("/ui/entity?name=postgres")
+    page.locator(".orbit text", has_text="Redis").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Redis")
+
+
+def test_tasks_stand_under_their_status_with_their_history(page):
+    page.goto("/ui/tasks")
+    page.get_by_text("2 changes").click()
+    expect(page.locator(".board h2")).to_have_text(["blocked 1"])
+    expect(page.locator(".history a")).to_have_text(["blocked", "todo"])
+
+
+def test_a_run_shows_its_tree_its_waterfall_denials_and_contexts(page):
+    page.goto("/ui/runs?status=completed")
+    page.get_by_role("link", name="planner").click()
+    expect(page.locator(".tree a")).to_have_text(["planner", "researcher", "reader"])
+    expect(page.locator("rect.is-model")).to_have_attribute("width", "60.00%")
+    expect(page.get_by_text("files.write was denied")).to_be_visible()
+    expect(page.locator(".context .parts").first).to_contain_text("fact_")
+    expect(page.locator(".context .parts").last).to_contain_text("big.log past the budget")
+
+
+def test_a_record_is_pinned_judged_retracted_and_restored(page, team, ids):
+    page.goto(f"/ui/records/{ids.fact}")
+    for button, field, value in [("Pin", "pinned", True), ("Unpin", "pinned", False), ("Helpful", "helpful", 1)]:
+        press(page, button)
+        assert getattr(team.get(ids.fact), field) == value
+    press(page, "Harmful")
+    expect(page.get_by_text("1 helpful, 1 harmful")).to_be_visible()
+    page.locator("summary", has_text="Retract").press("Enter")
+    expect(page.get_by_label("Why is it wrong?")).to_be_focused()
+    page.keyboard.type("It never moved.\n")
+    expect(page.locator(".history")).to_contain_text("It never moved.")
+    assert team.get(ids.fact).revision["status"] == "retracted"
+    press(page, "Restore")
+    assert team.get(ids.fact).revision["status"] == "active"
+
+
+def test_forgetting_first_shows_what_would_go(page, team, ids):
+    page.goto(f"/ui/records/{ids.owner}")
+    page.get_by_role("link", name="Forget").click()
+    expect(page.locator(".card", has_text="Knowledge that would be erased")).to_contain_text("payments")
+    expect(page.get_by_text("Copies in 1 recorded call")).to_be_visible()
+    assert team.get(ids.fact)
+    press(page, "Forget for good")
+    expect(page.get_by_role("status")).to_contain_text("Forgot 1 record")
+    for id in (ids.owner, ids.fact):
+        with pytest.raises(NotFoundError):
+            team.get(id)
+
+
+def test_stored_markup_stays_text(page, team, site):
+    text = '"><script>window.ran=1</script><img src=x onerror=window.ran=1> [go](javascript:window.ran=1) marker'
+    said = {"author": text, "tags": [text], "claims": [claim(text, "is", text)]}
+    task = team.remember(text, type="task", metadata={"ticket_id": text, "status": text}, **said)
+    swarm = team.append(swarm_id=text, event_type=text, emitting_agent_id=text, team_id=text, payload=text).memory_id
+    run = team.call("runs_start", {"agent": text, "input": {"task": text}})["id"]
+    team.flush()
+    team.consolidate()
+    lists = ["/", "/ui/search?q=marker script", "/ui/streams", "/ui/knowledge", "/ui/tasks", "/ui/runs"]
+    for path in [*lists, f"/ui/records/{task}", f"/ui/forget/{task}", f"/ui/streams/{swarm}", f"/ui/runs/{run}"]:
+        policy = page.goto(path).headers["content-security-policy"]
+        assert "default-src 'none'" in policy and "unsafe" not in policy
+        expect(page.locator("main")).to_contain_text("<script>")
+        assert page.locator("main script, main img, [onerror], [href^=javascript], [style]").count() == 0, path
+        assert page.evaluate("window.ran") is None
+
+
+def test_a_read_key_sees_every_page_at_phone_width_and_no_control(sign_in, site, ids):
+    page = sign_in(site.key(permission="read"), viewport={"width": 360, "height": 740})
+    for path in ids.pages:
+        assert page.goto(path).status == 200, path
+        assert page.locator("main [method=post], main .menu, [href*='/ui/forget']").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(sign_in):
+    page = sign_in(color_scheme="dark")
+    page.goto("/")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(18, 20, 21)")
+    press(page, "Switch between light and dark")
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(247, 246, 243)")
+
+
+def test_signing_in_leads_to_the_shared_url_and_signing_out_ends_it(page, site):
+    page.context.clear_cookies()
+    page.goto("/ui/search?q=billing")
+    for key in ("wrong", site.key()):
+        page.get_by_label("Key").fill(key)
+        press(page, "Sign in")
+    expect(page.get_by_role("searchbox")).to_have_value("billing")
+    press(page, "Sign out")
+    assert page.goto("/ui/tasks").status == 401
+
+
+@sqlite_only
+def test_the_ui_command_prints_a_link_that_works_once(browser, shell):
+    with subprocess.Popen([*ERSTWHILE, "ui", "--no-browser"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            link = process.stdout.readline().strip()
+            for heading in ("Nothing is remembered yet", "Sign in"):
+                with browser.new_page() as page:
+                    page.goto(link)
+                    expect(page.get_by_role("heading", level=1)).to_have_text(heading)
+        finally:
+            process.terminate()
+    assert process.returncode == 0

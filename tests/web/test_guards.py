@@ -1,0 +1,91 @@
+"""What the page refuses, whatever a browser sends."""
+
+import re
+import time
+
+import httpx2
+import pytest
+
+from erstwhile import access
+from erstwhile.errors import UnauthenticatedError
+from tests.serving import bearer, in_thread
+
+ACTIONS = "pin unpin helpful harmful retract restore forget rename archive unarchive retry consolidate".split()  # noqa: SIM905
+
+
+def enter(site, key):
+    """Signs the site's client in, and returns the token of its forms."""
+    assert site.http.post("/ui/sign-in", data={"key": key}).status_code == 303
+    return re.search(r'name="csrf" value="(\w+)"', site.http.get("/ui/tasks").text)[1]
+
+
+def test_a_read_key_can_change_nothing(site, team, ids):
+    csrf, before = enter(site, site.key(permission="read")), team.call("memory_export", {})
+    for action in ACTIONS:
+        assert site.http.post(f"/ui/do/{action}", data={"csrf": csrf, "id": ids.fact}).status_code == 403, action
+    assert site.http.get(f"/ui/forget/{ids.fact}").status_code == 403
+    assert team.call("memory_export", {}) == before
+
+
+def test_a_change_needs_the_sessions_token_and_the_sites_own_origin(site, team, ids):
+    stale, csrf = enter(site, site.key()), enter(site, site.key())
+    elsewhere = [{"Origin": "http://elsewhere.test"}, {"Sec-Fetch-Site": "same-site"}]
+    for token, headers in [("", {}), ("é", {}), (stale, {}), *((csrf, one) for one in elsewhere)]:
+        assert site.http.post("/ui/do/pin", data={"csrf": token, "id": ids.fact}, headers=headers).status_code == 403
+    assert site.http.get("/ui/do/pin", params={"csrf": csrf, "id": ids.fact}).status_code == 404
+    assert not team.get(ids.fact).pinned
+
+
+def test_a_session_opens_no_rest_route_and_does_not_hold_the_key(site):
+    enter(site, key := site.key())
+    session = site.http.cookies["erstwhile"]
+    assert key.rpartition(".")[2] not in session
+    for token in ("", session, session.partition(".")[2]):
+        assert site.http.post("/v1/tools/memory_status", headers=bearer(token or "none")).status_code == 401
+
+
+def test_a_session_holds_on_another_server_until_its_key_is_revoked(site, tmp_path):
+    enter(site, key := site.key())
+    with in_thread(str(tmp_path / "site.db")) as other:
+        cookie = {"Cookie": f"erstwhile={site.http.cookies['erstwhile']}"}
+        assert other.http.get("/", headers=cookie).status_code == 200
+        access.revoke_key(site.local.store, None, key)
+        assert other.http.get("/", headers=cookie).status_code == 401
+
+
+def test_a_session_ends_on_time_and_cannot_be_prolonged(site):
+    store, until = site.local.store, int(time.time()) + 10
+    session = access.open_session(store, site.key(), until)
+    assert access.resume_session(store, session, until - 1).workspace == "team"
+    for changed in (session, session.replace(str(until), str(until + 999)), "", "a.b.c.d"):
+        with pytest.raises(UnauthenticatedError):
+            access.resume_session(store, changed, until)
+
+
+def test_a_key_in_a_url_signs_no_one_in(site):
+    assert site.http.get(f"/ui/enter/{site.key()}").status_code == 401
+
+
+@pytest.mark.parametrize("back", ["//elsewhere.test", "/\\elsewhere.test", "https://elsewhere.test", "/ui/\r\nX: y"])
+def test_a_form_leads_back_only_to_the_page(site, back):
+    reply = site.http.post("/ui/sign-in", data={"key": site.key(), "back": back})
+    assert reply.headers["location"] == "/"
+
+
+def test_nonsense_in_a_url_is_refused_or_ignored(site, ids):
+    enter(site, site.key())
+    names = ["cursor", "range", "q", "k", "type", "kind", "status", "since", "tags", "tag", "stream", "name", "agent"]
+    for path in [*ids.pages, "/ui/records/none", "/ui/forget/none", "/ui/streams/none", "/ui/runs/none", "/ui/none"]:
+        for params in [dict.fromkeys(names, "\0<é"), {"cursor": "9" * 15}]:
+            reply = site.http.get(httpx2.URL(path).copy_merge_params(params))
+            assert reply.status_code in (200, 400, 404) and "text/html" in reply.headers["content-type"], path
+
+
+def test_the_ends_of_time_can_be_drawn(site, team):
+    enter(site, site.key())
+    for year in ("0001-01-01", "9999-12-31T23:59:59"):
+        id = team.remember("Far off.", timestamp=year, claims=[{"subject": year, "predicate": "is", "object": "far"}])
+    team.flush()
+    team.consolidate()
+    for path in ("/?range=all", "/ui/knowledge", "/ui/streams/default?spacing=time", f"/ui/records/{id}"):
+        assert site.http.get(path).status_code == 200, path
