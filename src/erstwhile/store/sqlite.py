@@ -151,10 +151,16 @@ class SqliteStore(Store):
         return {term.removeprefix(prefix): count for term, count in rows}
 
     def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
+        query = " OR ".join(f'"{_prefix(tx)}{term}"' for term in weights)
+        if selection.types and selection.scope is None and not selection.kinds and 16 * limit <= _LONGEST_SHORT_LIST:
+            # Checking a match costs more than ranking it, and one of seven types is seldom rare among the best.
+            likely = self.matching(tx, weights, EVERYTHING, 16 * limit)
+            passed = set(tx.run(selected_passages(selection).where(passages.c.id.in_(likely))).scalars())
+            if len(passed) >= limit or len(likely) < 16 * limit:
+                return [id for id in likely if id in passed][:limit]
         statement = _MATCHES
         if selection != EVERYTHING:
             statement = statement.where(selected_passages(selection).where(passages.c.id == _PASSAGE_ID).exists())
-        query = " OR ".join(f'"{_prefix(tx)}{term}"' for term in weights)
         return list(tx.run(statement, query=query, most=limit).scalars())
 
     def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:

@@ -83,7 +83,7 @@ def count_unread(tx: Transaction) -> int:
 
 
 def first_unread_since(tx: Transaction) -> datetime | None:
-    return tx.run(select(_c.since).where(*_UNREAD).order_by(_c.position).limit(1)).scalar()
+    return next((one.since for one in at(tx, unread(tx, 1, tx.state.last_position)).values()), None)
 
 
 def _older(category: str, compressed: bool, before: datetime | BindParameter[Any]) -> Select[int]:

@@ -11,6 +11,7 @@ from erstwhile.text.terms import index_terms, query_terms
 
 _UNITS = [(365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute")]
 _HEADING = re.compile(r"^#{1,6} +(.+)$", re.MULTILINE)
+_BOLD = re.compile(r"(?<!\S)\*\*(\w[^*\n]{0,200})(?<! )\*\*(?!\w)")
 _WORD = re.compile(r"\w+")
 # Scripts that put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
@@ -48,7 +49,7 @@ def cut(text: str, most: int) -> str:
 
 def flowing(text: str) -> str:
     """For a line or two of preview: Markdown's headings become run-in, and its bold marks go."""
-    return _HEADING.sub(r"\1 · ", text).replace("**", "").strip().removesuffix("·")
+    return _BOLD.sub(r"\1", _HEADING.sub(r"· \1:", text)).removeprefix("· ")
 
 
 def pretty(value: object) -> str:
