@@ -44,7 +44,7 @@ def fill(memory):
     ids.fact, ids.competence, ids.plan, ids.lesson = (
         known[kind][0]["id"] for kind in ("facts", "competences", "plans", "lessons")
     )
-    context = memory.call("context_assemble", {"task": "Who owns billing?", "budget": 4000})
+    context = memory.call("context_assemble", {"task": "billing's owner is payments", "budget": 4000})
     context["dropped"] = [{"kind": "file", "id": "big.log", "tokens": 9000, "reason": "past the budget"}]
     steps = [
         {"method": "context.assemble", "duration_ms": 20, "reply": context},

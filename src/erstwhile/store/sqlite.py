@@ -32,7 +32,7 @@ from sqlalchemy.exc import OperationalError
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.model.filters import Selection
 from erstwhile.store import migrate
-from erstwhile.store.base import WANTED, Passage, Store, Transaction, WorkspaceState
+from erstwhile.store.base import WANTED, WORKSPACE, Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import passages, workspaces
 from erstwhile.store.selecting import EVERYTHING, selected_passages
@@ -155,7 +155,7 @@ class SqliteStore(Store):
         if selection.types and selection.scope is None and not selection.kinds and 16 * limit <= _LONGEST_SHORT_LIST:
             # Checking a match costs more than ranking it, and one of seven types is seldom rare among the best.
             likely = self.matching(tx, weights, EVERYTHING, 16 * limit)
-            passed = set(tx.run(selected_passages(selection).where(passages.c.id.in_(likely))).scalars())
+            passed = _selected_among(tx, selection, likely)
             if len(passed) >= limit or len(likely) < 16 * limit:
                 return [id for id in likely if id in passed][:limit]
         statement = _MATCHES
@@ -168,16 +168,15 @@ class SqliteStore(Store):
         if selection == EVERYTHING:
             return best(ids, scores, limit)
         # Most filters pass most rows, so a short list is tried before all selected ids are read.
-        selected = selected_passages(selection)
         length = min(4 * limit, _LONGEST_SHORT_LIST)
         while length <= _LONGEST_SHORT_LIST:
             likely = best(ids, scores, length)
-            passed = set(tx.run(selected.where(passages.c.id.in_(likely))).scalars())
+            passed = _selected_among(tx, selection, likely)
             if len(passed) >= limit or len(likely) == len(ids):
                 return [id for id in likely if id in passed][:limit]
             # Half as long again as the share that passed calls for.
             length = 3 * length * limit // (2 * max(len(passed), 1))
-        allowed = np.isin(ids, list(tx.run(selected).scalars()))
+        allowed = np.isin(ids, list(tx.run(selected_passages(selection)).scalars()))
         return best(ids[allowed], scores[allowed], limit)
 
     def scrub(self, *, rewrite: bool) -> list[str]:
@@ -211,6 +210,13 @@ class SqliteStore(Store):
                 partial.replace(target)
         except OSError as error:
             raise UnavailableError(f"can't write {target}: {error.strerror}") from None
+
+
+def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> set[int]:
+    # Asked as a plain join, SQLite walks every passage rather than look these up.
+    own = passages.alias("own")
+    is_selected = selected_passages(selection).where(passages.c.id == own.c.id).exists()
+    return set(tx.run(select(own.c.id).where(own.c.workspace == WORKSPACE, own.c.id.in_(ids), is_selected)).scalars())
 
 
 def _prefix(tx: Transaction) -> str:
