@@ -1,7 +1,7 @@
 """A run's files, git and checkpoints, within the bounds that it and its ancestors set."""
 
 import glob
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,9 @@ from typing import Any
 from pydantic import Field
 
 from erstwhile.agent.live import LiveRun
+from erstwhile.agent.loading import Agent
 from erstwhile.agent.manifest import FILE_NAMES
+from erstwhile.errors import ErstwhileError, NotFoundError
 from erstwhile.folder import git, searching
 from erstwhile.folder.bounds import Bounds, Denial
 from erstwhile.folder.codemap import codemap
@@ -19,6 +21,7 @@ from erstwhile.model.fields import Arguments, JsonObject, Name, Text
 
 # Whoever can write these chooses a later run's endpoints and hooks.
 _SETTINGS = ("/erstwhile.yaml", "/config/config.yaml")
+_SIDE_FILES = ("", "-wal", "-shm", "-journal")
 
 
 class Read(Arguments):
@@ -80,11 +83,26 @@ class ReadThen(Read):
     id: Name
 
 
+def _code_of(agent: Agent) -> list[Path]:
+    """The files are named too, for an agent whose folder is the workspace itself."""
+    names = [".", *FILE_NAMES, agent.manifest.entrypoint.partition(":")[0], *agent.manifest.agents.values()]
+    return [agent.folder / name for name in names] if agent.folder else []
+
+
+def _anchored(root: Path, paths: Iterable[Path]) -> list[str]:
+    """A pattern for each of the paths that lies within the root."""
+    inside = (real for path in paths if root in (real := path.resolve()).parents)
+    return [f"/{glob.escape(real.relative_to(root).as_posix())}" for real in inside]
+
+
 class Workbench:
     """Every method blocks."""
 
     def __init__(self, run: LiveRun) -> None:
         self._run = run
+        self._written: list[str] = []
+        # How many files had been written when each checkpoint was made.
+        self._marks: dict[str, int] = {}
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -92,33 +110,11 @@ class Workbench:
         if host.folder is None:
             raise Denial("this server was given no folder for this workspace (serving.folders)", "no_folder")
         root = host.folder.resolve()
-        guardrails = [manifest.guardrails for manifest in self._run.lineage]
-
-        def anchored(path: Path | None, ending: str = "") -> list[str]:
-            inside = path is not None and path.resolve().is_relative_to(root) and path.resolve() != root
-            return [f"/{glob.escape(path.resolve().relative_to(root).as_posix())}{ending}"] if path and inside else []
-
         # An agent that could write its own code, or that of one which it may start, could give itself any right.
-        agents = [one.agent for one in self._run.ancestry() if one.agent.folder]
-        code = [
-            path
-            for one in agents
-            if one.folder
-            for path in (
-                one.folder,
-                *(
-                    one.folder / name
-                    for name in (*FILE_NAMES, one.manifest.entrypoint.partition(":")[0], *one.manifest.agents.values())
-                ),
-            )
-        ]
-        ours = [*_SETTINGS, *(pattern for path in [*code, host.agents] for pattern in anchored(path))]
-        private = [
-            pattern
-            for path in host.private
-            for ending in ("", "-wal", "-shm", "-journal")
-            for pattern in anchored(path, ending)
-        ]
+        code = [*filter(None, [host.agents]), *(path for one in self._run.ancestry() for path in _code_of(one.agent))]
+        ours = [*_SETTINGS, *_anchored(root, code)]
+        private = [pattern + ending for pattern in _anchored(root, host.private) for ending in _SIDE_FILES]
+        guardrails = [manifest.guardrails for manifest in self._run.lineage]
         # A child's patterns come first, so that a `!` among them can't lift what a parent or we have set.
         protected = [pattern for one in reversed(guardrails) for pattern in one.protected_paths]
         hidden = [pattern for one in reversed(guardrails) for pattern in one.hidden_paths]
@@ -132,20 +128,42 @@ class Workbench:
     def shadow(self) -> Shadow:
         return Shadow(self.bounds, self._run.host.private)
 
+    def write(self, args: Write) -> JsonObject:
+        written = self.files.write(args.path, args.content)
+        self._written.append(written["path"])
+        return written
+
+    def checkpoint(self, args: Label) -> str:
+        id = self.shadow.checkpoint(args.label)
+        self._marks[id] = len(self._written)
+        return id
+
     def restore(self, args: Restore) -> JsonObject:
-        restored = self.shadow.restore(args.id, args.path)
+        """What the run wrote and no checkpoint holds, such as an ignored file, is reported as skipped."""
+        result = self.shadow.restore(args.id, args.path)
         self.files.forget_reads()
-        return restored
+        since = set() if args.path else set(self._written[self._marks.get(args.id, 0) :])
+        left = [
+            path for path in since.difference(result["restored"], result["removed"]) if self._is_unknown(args.id, path)
+        ]
+        return result | {"skipped": sorted({*result["skipped"], *left})}
+
+    def _is_unknown(self, id: str, path: str) -> bool:
+        try:
+            self.shadow.read_file(id, path)
+        except ErstwhileError as error:
+            return isinstance(error, NotFoundError) and (self.bounds.root / path).exists()
+        return False
 
     def methods(self) -> dict[str, tuple[type[Arguments], Callable[[Any], Any]]]:
         return {
             "files.read": (Read, lambda args: self.files.read(args.path)),
-            "files.write": (Write, lambda args: self.files.write(args.path, args.content)),
+            "files.write": (Write, self.write),
             "files.search": (Search, lambda args: searching.search(self.bounds, **vars(args))),
             "files.codemap": (Codemap, lambda args: codemap(self.bounds, args.path)),
             "git.status": (Status, lambda _: git.status(self.bounds)),
             "git.diff": (Diff, lambda args: git.diff(self.bounds, args.ref)),
-            "shadow_git.checkpoint": (Label, lambda args: self.shadow.checkpoint(args.label)),
+            "shadow_git.checkpoint": (Label, self.checkpoint),
             "shadow_git.checkpoints": (Nothing, lambda _: self.shadow.checkpoints()),
             "shadow_git.diff": (Compare, lambda args: self.shadow.diff(args.id, args.other)),
             "shadow_git.read_file": (ReadThen, lambda args: self.shadow.read_file(args.id, args.path)),
