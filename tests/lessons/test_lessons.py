@@ -79,7 +79,7 @@ def test_each_algorithm_reads_its_own_part_of_a_lesson(real):
     assert found(real, "photograph a heron") == []
 
 
-@pytest.mark.parametrize(("retrieval", "summary"), product(ALGORITHMS, repeat=2))
+@pytest.mark.parametrize(("retrieval", "summary"), list(product(ALGORITHMS, repeat=2)))
 def test_twelve_copies_of_a_failure_become_one_lesson_with_its_fix(open_memory, retrieval, summary):
     memory = open_memory(config=using(retrieval, summary))
     record_refunds(memory, range(12), trips=True)
