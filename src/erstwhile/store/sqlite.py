@@ -1,5 +1,6 @@
 """SQLite: one file, FTS5 for keywords, and vectors searched in memory."""
 
+import json
 import os
 import sqlite3
 import tempfile
@@ -30,9 +31,10 @@ from sqlalchemy import (
 from sqlalchemy.exc import OperationalError
 
 from erstwhile.errors import InvalidError, UnavailableError
+from erstwhile.model.episodes import KNOWLEDGE_KINDS
 from erstwhile.model.filters import Selection
 from erstwhile.store import migrate
-from erstwhile.store.base import WANTED, WORKSPACE, Passage, Store, Transaction, WorkspaceState
+from erstwhile.store.base import WANTED, Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import passages, workspaces
 from erstwhile.store.selecting import EVERYTHING, selected_passages
@@ -53,6 +55,7 @@ _MATCHES = (
     .order_by(func.bm25(literal_column("search")), _search.c.rowid.desc())
     .limit(bindparam("most"))
 )
+_listed = func.json_each(bindparam("ids", type_=Text)).table_valued("value")
 _FREQUENCIES = select(_vocabulary).where(_vocabulary.c.term.in_(WANTED))
 _INDEX = insert(_search)
 _LONGEST_SHORT_LIST = 5000
@@ -158,10 +161,12 @@ class SqliteStore(Store):
             passed = _selected_among(tx, selection, likely)
             if len(passed) >= limit or len(likely) < 16 * limit:
                 return [id for id in likely if id in passed][:limit]
+        if selection.kinds:
+            query = f'({query}) AND "{_learned(tx)}"'
         statement = _MATCHES
         if selection != EVERYTHING:
             statement = statement.where(selected_passages(selection).where(passages.c.id == _PASSAGE_ID).exists())
-        return list(tx.run(statement, query=query, most=limit).scalars())
+        return list(tx.run(statement, query=query, most=limit).scalars().all())
 
     def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
         ids, scores = self._caches[tx.workspace].scores(tx, query)
@@ -214,16 +219,22 @@ class SqliteStore(Store):
 
 def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> set[int]:
     # Asked as a plain join, SQLite walks every passage rather than look these up.
-    own = passages.alias("own")
-    is_selected = selected_passages(selection).where(passages.c.id == own.c.id).exists()
-    return set(tx.run(select(own.c.id).where(own.c.workspace == WORKSPACE, own.c.id.in_(ids), is_selected)).scalars())
+    is_selected = selected_passages(selection).where(passages.c.id == _listed.c.value).exists()
+    return set(tx.run(select(_listed.c.value).where(is_selected), ids=json.dumps(ids)).scalars().all())
 
 
 def _prefix(tx: Transaction) -> str:
     return f"{tx.state.number}_"
 
 
+def _learned(tx: Transaction) -> str:
+    """A term that only knowledge holds, so that the index can pass over the episodes."""
+    return f"{tx.state.number}+learned"
+
+
 def _search_row(tx: Transaction, passage: Passage) -> dict[str, object]:
     prefix = _prefix(tx)
     terms = " ".join([prefix + term for term in passage.terms])
+    if passage.traits["type"] in KNOWLEDGE_KINDS:
+        terms += f" {_learned(tx)}"
     return {"rowid": tx.state.number << _PASSAGE_BITS | passage.id, "terms": terms}
