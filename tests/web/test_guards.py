@@ -89,3 +89,9 @@ def test_the_ends_of_time_can_be_drawn(site, team):
     team.consolidate()
     for path in ("/?range=all", "/ui/knowledge", "/ui/streams/default?spacing=time", f"/ui/records/{id}"):
         assert site.http.get(path).status_code == 200, path
+
+
+def test_a_trimmed_address_leads_home_and_a_correction_names_its_key(site, team, ids):
+    assert [site.http.get(path).headers["location"] for path in ("/ui", "/ui/")] == ["/", "/"]
+    site.http.post("/ui/do/retract", data={"csrf": enter(site, site.key()), "id": ids.fact})
+    assert re.search(r"by key \w+", site.http.get(f"/ui/records/{ids.fact}").text)

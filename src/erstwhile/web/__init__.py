@@ -35,6 +35,7 @@ def create_page(service: Service, door: Door | None = None) -> ASGIApp:
         Route("/ui/sign-in", site.endpoint(signing.with_key, public=True), methods=["POST"]),
         Route("/ui/enter/{secret}", site.endpoint(signing.with_link, public=True)),
         Route("/ui/sign-out", site.endpoint(signing.out), methods=["POST"]),
+        *(Route(path, site.endpoint(lambda visitor: visitor.go("/"), public=True)) for path in ("/ui", "/ui/")),
         Mount("/ui/static", StaticFiles(packages=[(__name__, "static")])),
         Route("/ui/{rest:path}", site.endpoint(signing.nowhere)),
     ]

@@ -25,9 +25,10 @@ def _run(visitor: Visitor, action: str) -> str:
             return "Pinned. It won't fade." if action == "pin" else "Unpinned."
         case "helpful" | "harmful":
             visitor.run(experience.feedback, id=id, helpful=action == "helpful")
-            return "Marked helpful. It stays present." if action == "helpful" else "Marked harmful. It fades sooner."
+            return "Marked helpful. It fades later." if action == "helpful" else "Marked harmful. It fades sooner."
         case "retract" | "restore":
-            why = {"rationale": visitor.form.get("rationale"), "actor": (key and key.name) or "web page"}
+            actor = (key.name or f"key {key.id}") if key and visitor.door.takes_keys else "web page"
+            why = {"rationale": visitor.form.get("rationale"), "actor": actor}
             visitor.run(learning.revise, id=id, action=action, **why)
             return "Retracted. Agents no longer recall it." if action == "retract" else "Restored."
         case "forget":

@@ -15,5 +15,5 @@ addEventListener("keydown", (event) => {
 if (location.hash === "#ask") document.querySelector("[data-search]")?.focus();
 
 for (const menu of document.querySelectorAll(".menu")) {
-  menu.addEventListener("toggle", () => menu.open && menu.querySelector("label input").focus());
+  menu.addEventListener("toggle", () => menu.open && menu.querySelector("label input, button").focus());
 }
