@@ -76,32 +76,26 @@ def facts(
         show_reply(target, "memory_knowledge", as_json, type="fact", status=statuses(True), **page)
 
 
-@command("competences", PANEL)
-def competences(
-    target: Target,
-    everything: Everything = False,
-    scope: Scope = None,
-    limit: Limit = None,
-    cursor: Cursor = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the patterns of tool use that have worked."""
-    page = {"scope": scope, "limit": limit, "cursor": cursor}
-    show_reply(target, "memory_knowledge", as_json, type="competence", status=statuses(everything), **page)
+def add_listing(kind: str, help: str) -> None:
+    """Adds the command that lists one kind of knowledge."""
+
+    def listing(
+        target: Target,
+        everything: Everything = False,
+        scope: Scope = None,
+        limit: Limit = None,
+        cursor: Cursor = None,
+        as_json: AsJson = False,
+    ) -> None:
+        page = {"scope": scope, "limit": limit, "cursor": cursor}
+        show_reply(target, "memory_knowledge", as_json, type=kind, status=statuses(everything), **page)
+
+    listing.__doc__ = help
+    command(f"{kind}s", PANEL)(listing)
 
 
-@command("plans", PANEL)
-def plans(
-    target: Target,
-    everything: Everything = False,
-    scope: Scope = None,
-    limit: Limit = None,
-    cursor: Cursor = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the plans, with their steps and where each argument comes from."""
-    page = {"scope": scope, "limit": limit, "cursor": cursor}
-    show_reply(target, "memory_knowledge", as_json, type="plan", status=statuses(everything), **page)
+add_listing("competence", "List the patterns of tool use that have worked.")
+add_listing("plan", "List the plans, with their steps and where each argument comes from.")
 
 
 @command("mermaid", PANEL)

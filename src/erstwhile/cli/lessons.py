@@ -6,7 +6,7 @@ import typer
 
 from erstwhile.cli.app import AsJson, Target, command, show_reply, text_argument
 from erstwhile.cli.episodes import Scope, Tags
-from erstwhile.cli.learning import PANEL, Cursor, Everything, Limit, statuses
+from erstwhile.cli.learning import PANEL, add_listing
 from erstwhile.cli.output import catch_up, print_json, say, warn
 
 
@@ -47,18 +47,7 @@ def retrieve(
     show_reply(target, "experience_retrieve", as_json, query=" ".join(query), k=k, algorithm=algorithm, scope=scope)
 
 
-@command("lessons", PANEL)
-def lessons(
-    target: Target,
-    everything: Everything = False,
-    scope: Scope = None,
-    limit: Limit = None,
-    cursor: Cursor = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the lessons, with how often each helped and harmed."""
-    page = {"scope": scope, "limit": limit, "cursor": cursor}
-    show_reply(target, "memory_knowledge", as_json, type="lesson", status=statuses(everything), **page)
+add_listing("lesson", "List the lessons, with how often each helped and harmed.")
 
 
 @command("clear-lessons", PANEL)
