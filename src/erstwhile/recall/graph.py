@@ -81,7 +81,7 @@ def entity(tx: Transaction, name: str, selection: Selection, limit: int, sample:
         scope=next(filter(None, counts), None),
         spellings=list(dict.fromkeys(mention.name for mention in own)),
         mentions=sum(counts.values()),
-        timeline=[_glimpse(entries[position]) for position in reversed(positions[:limit])],
+        timeline=[glimpse(entries[position]) for position in reversed(positions[:limit])],
         neighbours=[Neighbour(**_usual(mentions), episodes=len(mentions)) for mentions in closest],
         relationships=_relationships(
             key, [(entry.id, [*entry.claims, *found[at].claims]) for at, entry in sorted(entries.items())]
@@ -124,7 +124,7 @@ def related(tx: Transaction, entry: LogEntry, selection: Selection, hours: float
     entries, found = episodes.at(tx, best), extractions.at(tx, list(best))
     return [
         Related(
-            **vars(_glimpse(entries[position])),
+            **vars(glimpse(entries[position])),
             shared=[one.name for one in found[position].entities if one.kind != "temporal" and topic(one) in own],
             seconds=(entries[position].timestamp - entry.timestamp).total_seconds(),
             score=round(score, 4),
@@ -140,7 +140,7 @@ def _moved(moment: datetime, hours: float) -> datetime:
         return (datetime.max if hours > 0 else datetime.min).replace(tzinfo=UTC)  # noqa: DTZ901
 
 
-def _glimpse(entry: LogEntry) -> Glimpse:
+def glimpse(entry: LogEntry) -> Glimpse:
     return Glimpse(
         id=entry.id, type=entry.type, content=preview(entry.content), timestamp=entry.timestamp, author=entry.author
     )

@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.model.browsing import Curve, Loss, Point
-from erstwhile.model.episodes import LogEntry
 from erstwhile.model.graph import Glimpse, preview
 from erstwhile.model.knowledge import KnowledgeEntry
 from erstwhile.model.runs import RUN_ID
 from erstwhile.model.salience import COMPRESSED_AFTER, COMPRESSED_LEVEL, profile_of, pruned_at, salience
 from erstwhile.notes import runs as run_records
+from erstwhile.recall.graph import glimpse
 from erstwhile.store import episodes, evidence, knowledge, runs, strengths
 from erstwhile.tools import memory, records, rendering
 from erstwhile.tools.operation import operation
@@ -69,7 +69,7 @@ def forget_preview(session: Session, args: memory.Get) -> Loss:
         steps = runs.sightings_of(tx, [*shelf.removed, *shelf.forgotten])
         return Loss(
             episode_count=len(shelf.forgotten),
-            episodes=[_glimpse(one) for one in episodes.with_ids(tx, shelf.forgotten[:_SHOWN]).values()],
+            episodes=[glimpse(one) for one in episodes.with_ids(tx, shelf.forgotten[:_SHOWN]).values()],
             knowledge_count=len(gone),
             knowledge=gone[:_SHOWN],
             weakened_count=len(weakened),
@@ -77,10 +77,6 @@ def forget_preview(session: Session, args: memory.Get) -> Loss:
             runs=len(family),
             steps=sum(run not in family for run, _ in steps),
         )
-
-
-def _glimpse(one: LogEntry) -> Glimpse:
-    return Glimpse(id=one.id, type=one.type, content=preview(one.content), timestamp=one.timestamp, author=one.author)
 
 
 def _known(entries: Iterable[KnowledgeEntry]) -> list[Glimpse]:
