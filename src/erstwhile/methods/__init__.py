@@ -1,1 +1,1 @@
-"""The typed methods of `Memory`, in groups."""
+"""The typed methods of `Memory`, in groups. Each runs an operation, here or on a server."""

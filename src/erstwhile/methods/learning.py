@@ -1,6 +1,6 @@
 """The methods for traces, consolidation and knowledge."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Unpack
 
@@ -12,19 +12,11 @@ from erstwhile.model.knowledge import Competence, Fact, KnowledgeStatus, Plan, S
 from erstwhile.model.learning import Consolidated, KnowledgePage, Suggestion
 from erstwhile.model.traces import Outcome
 from erstwhile.tools import experience, inspecting, learning
-from erstwhile.tools.operation import In, Operation, Out
 
 Statuses = KnowledgeStatus | Sequence[KnowledgeStatus] | None
 
 
 class LearningMethods(Methods):
-    def _pages(self, operation: Operation[In, Out], /, **arguments: Any) -> Iterator[Out]:
-        page = self._run(operation, **arguments)
-        yield page
-        while cursor := getattr(page, "next_cursor"):  # noqa: B009
-            page = self._run(operation, cursor=cursor, **arguments)
-            yield page
-
     def record(
         self, messages: Sequence[Mapping[str, Any]] | None = None, *, outcome: Outcome, **fields: Unpack[TraceKeywords]
     ) -> str:

@@ -2,13 +2,14 @@
 
 from typing import Unpack
 
-from erstwhile.methods.learning import LearningMethods, Statuses
+from erstwhile.methods.base import Methods
+from erstwhile.methods.learning import Statuses
 from erstwhile.model.keywords import LessonKeywords, ScopeKeyword
 from erstwhile.model.lessons import Cleared, Learned, Lesson, Retrieved
 from erstwhile.tools import inspecting, task_memory
 
 
-class LessonMethods(LearningMethods):
+class LessonMethods(Methods):
     def retrieve(
         self, query: str, k: int | None = None, *, algorithm: str | None = None, scope: str | None = None
     ) -> Retrieved:

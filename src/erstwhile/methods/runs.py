@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from erstwhile.methods.lessons import LessonMethods
+from erstwhile.methods.base import Methods
 from erstwhile.model.contexts import Assembled
 from erstwhile.model.runs import RunDetail, RunPage, RunStatus
 from erstwhile.tools import context, runs
 
 
-class RunMethods(LessonMethods):
+class RunMethods(Methods):
     def assemble(
         self,
         task: str,

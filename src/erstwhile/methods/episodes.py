@@ -1,0 +1,92 @@
+"""The methods that remember, find and forget episodes."""
+
+import builtins
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack, overload
+
+from erstwhile.methods.base import Methods
+from erstwhile.model.episodes import EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
+from erstwhile.model.graph import EntityView, Related
+from erstwhile.model.hits import Hits
+from erstwhile.model.keywords import EpisodeKeywords, FilterKeywords, RecallKeywords
+from erstwhile.model.tasks import Task
+from erstwhile.tools import connections
+from erstwhile.tools import memory as memory_tools
+
+
+class EpisodeMethods(Methods):
+    @overload
+    def remember(self, content: str, **fields: Unpack[EpisodeKeywords]) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def remember(
+        self, content: Sequence[str | Mapping[str, Any] | NewEpisode], **fields: Unpack[EpisodeKeywords]
+    ) -> builtins.list[str]: ...
+
+    def remember(self, content: object, **fields: Unpack[EpisodeKeywords]) -> str | builtins.list[str]:
+        """Stores an episode durably and returns its id.
+
+        Given a list, stores all or none and returns their ids; the keyword arguments are then defaults for each.
+        """
+        if isinstance(content, list | tuple):
+            batch = [{"content": item} if isinstance(item, str) else item for item in content]
+            return self._run(memory_tools.remember, episodes=batch, **fields).ids
+        return self._run(memory_tools.remember, content=content, **fields).ids[0]
+
+    def recall(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        max_tokens: int | None = None,
+        min_score: float | None = None,
+        **filters: Unpack[RecallKeywords],
+    ) -> Hits:
+        """The best `k` matches by keyword and meaning among the episodes and knowledge that pass the filters."""
+        found = self._run(memory_tools.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
+        return Hits(found.hits, found.omitted, found.notices)
+
+    def get(self, id: str, *, scope: str | None = None) -> EpisodeDetail:
+        return self._run(memory_tools.get, id=id, scope=scope)
+
+    def list(self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[FilterKeywords]) -> EpisodePage:
+        """A page of episodes in the order they were stored."""
+        return self._run(memory_tools.list_episodes, cursor=cursor, limit=limit, **filters)
+
+    def forget(
+        self,
+        id: str | None = None,
+        *,
+        confirm: bool = False,
+        request_id: str | None = None,
+        **filters: Unpack[FilterKeywords],
+    ) -> Forgotten:
+        """Erases one record, or with `confirm` all that pass the filters, and their older versions."""
+        return self._run(memory_tools.forget, id=id, confirm=confirm, request_id=request_id, **filters)
+
+    def tasks(
+        self,
+        status: str | Sequence[str] | None = None,
+        assignee: str | None = None,
+        *,
+        ticket_id: str | None = None,
+        scope: str | None = None,
+    ) -> builtins.list[Task]:
+        """Tickets with their current state and history, most recently changed first."""
+        return self._run(connections.tasks, status=status, assignee=assignee, ticket_id=ticket_id, scope=scope).tasks
+
+    def entity(self, name: str, *, limit: int | None = None, scope: str | None = None) -> EntityView:
+        """An entity's timeline, neighbours and relationships, under any of its spellings."""
+        return self._run(connections.entity, name=name, limit=limit, scope=scope)
+
+    def related(
+        self,
+        id: str,
+        k: int | None = None,
+        *,
+        hours: float | None = None,
+        type: EpisodeType | Sequence[EpisodeType] | None = None,
+        scope: str | None = None,
+    ) -> builtins.list[Related]:
+        """What happened near an episode and shares its entities, closest first."""
+        return self._run(connections.related, id=id, k=k, hours=hours, type=type, scope=scope).related

@@ -1,0 +1,51 @@
+"""The methods that move records in and out."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from erstwhile.errors import DeniedError
+from erstwhile.methods.base import Methods
+from erstwhile.model.episodes import Episode
+from erstwhile.model.fields import JsonObject
+from erstwhile.model.transfer import Imported, ImportReport
+from erstwhile.tools import maintenance
+from erstwhile.tools import memory as memory_tools
+
+
+class TransferMethods(Methods):
+    def export(self) -> Iterator[JsonObject]:
+        """Everything in the workspace. Saved as JSON Lines, it is a file that `import_path` restores."""
+        for page in self._pages(maintenance.export):
+            yield from page.records
+
+    def import_path(
+        self,
+        *paths: str | os.PathLike[str],
+        format: str | None = None,
+        scope: str | None = None,
+        stream: str | None = None,
+        include_forgotten: bool = False,
+        progress: Callable[[int], None] | None = None,
+        dry_run: bool = False,
+        date_order: str | None = None,
+    ) -> ImportReport:
+        """Imports files, folders, zips and git histories. Importing again adds only what is new or changed.
+
+        `date_order` is `dmy`, `mdy` or `ymd`, for a file whose dates could be read either way round.
+        """
+        from erstwhile.importers import Importer
+
+        options = {"include_forgotten": include_forgotten} | ({"dry_run": True} if dry_run else {})
+
+        def send(records: list[JsonObject]) -> Imported:
+            return self._run(maintenance.import_records, records=records, **options)
+
+        def stored_files() -> Iterator[Episode]:
+            # A key that may write and not read can still import; it just can't follow renames.
+            with suppress(DeniedError):
+                for page in self._pages(memory_tools.list_episodes, source="file", scope=scope):
+                    yield from page.episodes
+
+        importer = Importer(send, self.config.limits, stored_files, dry_run)
+        return importer.run(paths, format, scope, stream, progress, date_order)
