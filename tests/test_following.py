@@ -38,6 +38,13 @@ def test_a_follower_can_reach_back_and_resume(memory):
     assert payloads(memory.follow(swarm_id="s", cursor="0", idle_timeout=0)) == list(range(8))
 
 
+def test_a_slow_follower_of_the_last_minutes_misses_nothing(memory, clock):
+    follower = memory.follow(swarm_id="s", last_minutes=5, idle_timeout=0)
+    note(memory, 1)
+    clock.advance(hours=1)
+    assert payloads(follower) == [1]
+
+
 def test_following_an_unknown_stream_fails_at_once(memory):
     with pytest.raises(NotFoundError):
         memory.follow("mem_unknown")

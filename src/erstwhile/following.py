@@ -41,7 +41,9 @@ class Follower:
             page = read(self._query | {"cursor": self.cursor})
             self._waiting.extend(page.events)
         self._read_to = page.resume_cursor
-        self._query.pop("last_count", None)
+        # These only say where to start. A window that moved on would pass over what a slow reader has yet to read.
+        for name in ("last_count", "last_minutes"):
+            self._query.pop(name, None)
         self._start_waiting()
 
     def close(self) -> None:
