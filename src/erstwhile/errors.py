@@ -1,4 +1,4 @@
-"""The errors that Erstwhile raises, the same on every engine and through every way in."""
+"""The errors that Erstwhile raises, the same on every engine and way in, and the wording that messages share."""
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -80,6 +80,14 @@ class UnavailableError(ErstwhileError):
     """The store, a server or a model can't be used now."""
 
 
+# Listed now, before a program derives errors of its own that share our codes.
+ERRORS = {kind.code: kind for kind in ErstwhileError.__subclasses__()}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def quoted(value: object, most: int = 80) -> str:
     """A caller's value as it appears in a message: short, and safe to print whatever it holds."""
     text = str(value)
@@ -98,5 +106,4 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
 
 def error_of(reply: Mapping[str, Any]) -> ErstwhileError:
     """The error that a tool's refusal stands for."""
-    kinds = {kind.code: kind for kind in ErstwhileError.__subclasses__()}
-    return kinds[reply["error"]["code"]](reply["error"]["message"])
+    return ERRORS[reply["error"]["code"]](reply["error"]["message"])

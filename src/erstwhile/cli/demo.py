@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from erstwhile.cli.app import app
-from erstwhile.cli.output import plural, say, show_record, wait_for_enrichment
+from erstwhile.cli.output import say, show_record, wait_for_enrichment
+from erstwhile.errors import counted
 
 if TYPE_CHECKING:
     from erstwhile.memory import Memory
@@ -138,5 +139,5 @@ def _later_run(memory: "Memory") -> None:
 
     _title("Forgetting erases")
     _ask(memory, "invoices in German", scope="customer-17")
-    say(f"\nForgot {plural(memory.forget(scope='customer-17', confirm=True).forgotten, 'episode')} about customer-17.")
+    say(f"\nForgot {counted(memory.forget(scope='customer-17', confirm=True).forgotten, 'episode')} about customer-17.")
     _ask(memory, "German", scope="customer-17", min_score=0.4)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command, exit_code, text_argument
-from erstwhile.cli.output import catch_up, plural, print_json, say, show_record, warn
-from erstwhile.errors import InvalidError, quoted
+from erstwhile.cli.output import catch_up, print_json, say, show_record, warn
+from erstwhile.errors import InvalidError, counted, quoted
 
 if TYPE_CHECKING:
     from erstwhile.model.fields import Record
@@ -128,7 +128,7 @@ def recall(
     for number, hit in enumerate(hits, 1):
         show_record(hit, f"{number}. {hit.score:.2f}  ", hit.heading if hit.excerpt else None)
     if hits.omitted:
-        say(f"{plural(hits.omitted, 'hit')} left out to fit --max-tokens.")
+        say(f"{counted(hits.omitted, 'hit')} left out to fit --max-tokens.")
     elif not hits:
         say("No matches.")
     for notice in hits.notices:
@@ -183,7 +183,7 @@ def forget(
     with target.open() as memory:
         result = memory.forget(id, confirm=confirm, **where)
     learned = f", and {result.knowledge:,} learned from that" if result.knowledge else ""
-    forgot = id if id and not id.startswith("ep_") and result.forgotten == 1 else plural(result.forgotten, "episode")
+    forgot = id if id and not id.startswith("ep_") and result.forgotten == 1 else counted(result.forgotten, "episode")
     _dump(result) if as_json else say(" ".join([f"Forgot {forgot}{learned}.", *result.notices]))
 
 

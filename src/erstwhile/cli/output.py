@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from erstwhile.errors import counted
+
 if TYPE_CHECKING:
     from erstwhile.memory import Memory
     from erstwhile.model.episodes import Episode
@@ -36,10 +38,6 @@ def _harmless(text: str) -> str:
 
 def print_json(value: object) -> None:
     say(json.dumps(value, ensure_ascii=False))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def show_record(record: "Episode | Hit", lead: str = "", heading: str | None = None) -> None:
@@ -87,7 +85,7 @@ def wait_for_enrichment(memory: "Memory") -> "Backlog":
     for notice in left.notices:
         warn(f"note: {notice}")
     if left.failed and not left.notices:
-        warn(f"note: enriching {plural(left.failed, 'episode')} failed and will be retried; see `erstwhile status`")
+        warn(f"note: enriching {counted(left.failed, 'episode')} failed and will be retried; see `erstwhile status`")
     return left
 
 

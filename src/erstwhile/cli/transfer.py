@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command
-from erstwhile.cli.output import catch_up, plural, print_json, progress, say
+from erstwhile.cli.output import catch_up, print_json, progress, say
+from erstwhile.errors import counted
 
 if TYPE_CHECKING:
     from erstwhile.model.transfer import ImportReport
@@ -65,7 +66,7 @@ def import_paths(
 def _summarise(report: "ImportReport", dry_run: bool) -> None:
     by_type = ", ".join(f"{count:,} {type}" for type, count in sorted(report.added.items()))
     verb = "Would add" if dry_run else "Added"
-    say(f"{verb} {plural(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
+    say(f"{verb} {counted(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
     if report.knowledge:
         say(f"Knowledge {'to restore' if dry_run else 'restored'}: {report.knowledge:,}.")
     if report.unchanged:

@@ -3,7 +3,8 @@
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command
-from erstwhile.cli.output import plural, print_json, progress, say, wait_for_enrichment
+from erstwhile.cli.output import print_json, progress, say, wait_for_enrichment
+from erstwhile.errors import counted
 
 _PANEL = "Upkeep"
 
@@ -28,7 +29,7 @@ def status(target: Target, as_json: AsJson = False) -> None:
         "workspace": now.workspace,
         "episodes": f"{now.episodes:,}{f' ({by_type})' if by_type else ''}",
         "streams": f"{now.streams:,}",
-        "knowledge": ", ".join(plural(count, kind) for kind, count in now.knowledge.items()) or "none",
+        "knowledge": ", ".join(counted(count, kind) for kind, count in now.knowledge.items()) or "none",
         "model": f"{now.model} ({now.dimensions} dimensions)" if now.model else unused,
         "backlog": f"{now.pending:,} pending, of which {now.failed:,} failed",
         "learning": f"{now.unconsolidated:,} to consolidate; last run {last}, next {next}",
@@ -38,7 +39,7 @@ def status(target: Target, as_json: AsJson = False) -> None:
     for error in dict.fromkeys(job.error for job in now.failures):
         same = [job for job in now.failures if job.error == error]
         others = " and others" if len(same) > 1 else ""
-        say(f"{'failed':10} {same[0].episode}{others}, after {plural(same[0].attempts, 'attempt')}: {error}")
+        say(f"{'failed':10} {same[0].episode}{others}, after {counted(same[0].attempts, 'attempt')}: {error}")
     for notice in now.notices:
         say(f"{'note':10} {notice}")
 

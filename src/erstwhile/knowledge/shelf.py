@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from erstwhile.errors import counted
 from erstwhile.log import indexing
 from erstwhile.log.forgetting import marks
 from erstwhile.model.knowledge import AuditEntry, KnowledgeEntry
@@ -98,7 +99,7 @@ class Shelf:
         entry.updated_at = self.now
         if entry.status == "candidate":
             return
-        rests = f"It rests on {entry.support:,} episode{'s' * (entry.support != 1)}."
+        rests = f"It rests on {counted(entry.support, 'episode')}."
         if before is None or before.status == "candidate":
             entry.created_at = entry.created_at if entry.audit else self.now
             self.promoted.append(entry)

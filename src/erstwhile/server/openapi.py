@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from erstwhile import __version__, tools
-from erstwhile.errors import ErstwhileError
+from erstwhile.errors import ERRORS
 from erstwhile.model.fields import JsonObject
 from erstwhile.tools import maintenance
 from erstwhile.tools.operation import REFUSAL_SCHEMA
@@ -52,7 +52,7 @@ def _json(description: str, schema: JsonObject) -> JsonObject:
 
 def _refusals() -> JsonObject:
     reasons: dict[int, list[str]] = {}
-    for kind in ErstwhileError.__subclasses__():
+    for kind in ERRORS.values():
         reasons.setdefault(kind.status, []).append(kind.__doc__ or "")
     return {str(status): _json(" ".join(texts), _reference("Refusal")) for status, texts in reasons.items()}
 

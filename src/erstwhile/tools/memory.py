@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from erstwhile.consolidation import erasing
-from erstwhile.errors import InvalidError
+from erstwhile.errors import InvalidError, counted
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import reading, writing
 from erstwhile.log.forgetting import Erased
@@ -194,7 +194,7 @@ def _erase_matching(session: Session, shelf: Shelf, args: Forget) -> int:
     if not args.confirm:
         count = len(episodes.with_older_versions(tx, positions))
         raise InvalidError(
-            f"this would erase {count:,} episode{'s' * (count != 1)} for good, with what was learned from "
+            f"this would erase {counted(count, 'episode')} for good, with what was learned from "
             f"{'it' if count == 1 else 'them'} alone; repeat it with confirm"
         )
     # A scope's knowledge may have outlived all its episodes.

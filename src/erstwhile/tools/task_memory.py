@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from erstwhile.consolidation import erasing
-from erstwhile.errors import UnavailableError
+from erstwhile.errors import UnavailableError, counted
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.lessons import entries, sharing
 from erstwhile.lessons.retrieving import Retrieval
@@ -206,12 +206,12 @@ def clear(session: Session, args: Clear) -> Cleared:
     if not args.confirm:
         with session.read() as tx:
             count = erase(tx, session.now())
-        message = f"Nothing was cleared. This would erase {count:,} lesson{'s' * (count != 1)}; repeat it with confirm."
+        message = f"Nothing was cleared. This would erase {counted(count, 'lesson')}; repeat it with confirm."
         return Cleared(status="confirmation_required", lessons=count, message=message, notices=notices)
     count = session.write(args, erase)
     return Cleared(
         status="success",
         lessons=count,
-        message=f"Cleared {count:,} lesson{'s' * (count != 1)}.",
+        message=f"Cleared {counted(count, 'lesson')}.",
         notices=session.scrub(),
     )

@@ -2,9 +2,8 @@
 
 from starlette.responses import Response
 
-from erstwhile.errors import NotFoundError, quoted
+from erstwhile.errors import NotFoundError, counted, quoted
 from erstwhile.tools import episodic, experience, learning, maintenance, memory
-from erstwhile.web.formats import counted
 from erstwhile.web.visitor import Visitor
 
 # Well under the minute after which proxies commonly give up.

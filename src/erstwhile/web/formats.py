@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 
 from markupsafe import Markup, escape
 
+from erstwhile.errors import counted
 from erstwhile.text.terms import index_terms, query_terms
 
 _UNITS = [(365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute")]
@@ -18,10 +19,6 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
 _PASSAGE_CHARACTERS = 420
 _LEAD_CHARACTERS = 80
 _JSON_CHARACTERS = 20_000
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def relative(moment: datetime, now: datetime) -> str:

@@ -2,6 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from erstwhile.errors import counted
 from erstwhile.web import formats
 
 TEMPLATES = Environment(
@@ -15,7 +16,7 @@ TEMPLATES = Environment(
 TEMPLATES.globals["url"] = formats.url
 TEMPLATES.filters |= {
     "address": formats.address,
-    "counted": formats.counted,
+    "counted": counted,
     "cut": formats.cut,
     "day": formats.day,
     "duration": formats.duration,

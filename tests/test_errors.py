@@ -1,0 +1,9 @@
+from erstwhile import ErstwhileError, UnavailableError
+from erstwhile.errors import error_of
+
+
+def test_a_programs_own_error_does_not_take_the_place_of_ours():
+    class OwnError(ErstwhileError):
+        pass
+
+    assert type(error_of(OwnError("down").reply())) is UnavailableError
