@@ -53,6 +53,8 @@ def test_other_programs_sections_are_left_alone():
         ("limits: {tags: many}", "limits.tags"),
         ("limits: [", "not valid YAML"),
         ("- a list", "mapping"),
+        ("limits: {tags: 5}\npool_size: 2\nlimits: {batch: 5}", '"limits" is given twice, on lines 1 and 3'),
+        ("hooks:\n- events: a\n  call: m:f\n  events: b", '"events" is given twice, on lines 2 and 4'),
         ("limits: &a {tags: *a}", "nested"),
     ],
 )
@@ -60,6 +62,14 @@ def test_a_mistake_names_the_file_and_the_key(text, words):
     write("erstwhile.yaml", text)
     with pytest.raises(InvalidError, match=f"erstwhile.yaml.*{words}"):
         load_config()
+
+
+def test_a_merged_key_may_be_overridden_and_another_program_may_repeat_its_own():
+    write(
+        "erstwhile.yaml", "theirs: &base {tags: 5, batch: 6}\nweb: {a: 1, a: 2}\nweb: 1\nlimits: {<<: *base, tags: 7}"
+    )
+    limits = load_config().limits
+    assert (limits.tags, limits.batch) == (7, 6)
 
 
 def test_a_named_file_must_exist():

@@ -147,13 +147,11 @@ def load_config(source: ConfigSource = None, *, trust_folder: bool = True) -> Co
     if isinstance(source, Config):
         return source
     if isinstance(source, Mapping):
-        return _parse(source, "config")
+        return _parse({name: value for name, value in source.items() if _is_ours(name, value)}, "config")
     path = find_file(source, trust_folder=trust_folder)
     if path is None:
         return Config()
-    settings = read_yaml(path)
-    if path == SHARED_FILE and not source:
-        settings = {name: value for name, value in settings.items() if _is_ours_in_a_shared_file(name, value)}
+    settings = read_yaml(path, _is_ours_in_a_shared_file if path == SHARED_FILE and not source else _is_ours)
     return _anchored(_parse(settings, str(path)), path.resolve().parent)
 
 
@@ -170,6 +168,14 @@ def workspace_name(given: str | None, config: Config) -> str:
     return name
 
 
+def _is_ours(name: object, value: object) -> bool:
+    """A name close to one of ours is taken for a slip, and so gets its error; any other belongs to another program."""
+    # Many programs have hooks, and only ours are a list.
+    if name == "hooks":
+        return isinstance(value, list)
+    return bool(get_close_matches(str(name).lower(), list(Config.model_fields), 1, 0.8))
+
+
 def _is_ours_in_a_shared_file(name: object, value: object) -> bool:
     """These names are so common that there they are more likely another program's."""
     if name in ("llm", "reranker"):
@@ -183,7 +189,7 @@ def _is_ours_in_a_shared_file(name: object, value: object) -> bool:
         return isinstance(value, dict) and not value.keys().isdisjoint(get_args(RetentionKey))
     if name == "hooks":
         return isinstance(value, list) and any(isinstance(one, dict) and "events" in one for one in value)
-    return name not in ("store", "workspace")
+    return name not in ("store", "workspace") and _is_ours(name, value)
 
 
 def _anchored(config: Config, folder: Path) -> Config:
@@ -209,12 +215,7 @@ def _anchored(config: Config, folder: Path) -> Config:
 
 
 def _parse(settings: Mapping[str, Any], place: str) -> Config:
-    ours = list(Config.model_fields)
-    # A name close to one of ours is taken for a slip, and so gets its error; any other belongs to another program.
-    kept = {name: value for name, value in settings.items() if get_close_matches(str(name).lower(), ours, 1, 0.8)}
-    # Many programs have hooks, and only ours are a list.
-    kept = {name: value for name, value in kept.items() if name != "hooks" or isinstance(value, list)}
     try:
-        return parse(Config, expand(kept))
+        return parse(Config, expand(settings))
     except InvalidError as error:
         raise InvalidError(f"{place}: {error}") from None

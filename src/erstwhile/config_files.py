@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import platformdirs
 
-from erstwhile.errors import InvalidError
+from erstwhile.errors import InvalidError, quoted
 
 # Other programs keep their settings in this file too.
 SHARED_FILE = Path("config/config.yaml")
@@ -31,6 +31,10 @@ def anchored_store(store: str, folder: Path) -> str:
     return store if "://" in store else str(folder / Path(store).expanduser())
 
 
+def is_server(address: str) -> bool:
+    return address.lower().startswith(("http://", "https://"))
+
+
 def chosen_store(given: str | os.PathLike[str] | None, configured: str | None) -> str:
     if given is not None and not os.fspath(given).strip():
         raise InvalidError("store must not be empty")
@@ -38,7 +42,8 @@ def chosen_store(given: str | os.PathLike[str] | None, configured: str | None) -
     return os.fspath(given or os.environ.get("ERSTWHILE_STORE") or configured or default)
 
 
-def read_yaml(path: Path) -> Mapping[str, Any]:
+def read_yaml(path: Path, is_ours: Callable[[Any, Any], bool] = lambda name, value: True) -> dict[str, Any]:
+    """The top-level sections that are ours. In those, a repeated key is an error: YAML would keep the last alone."""
     import yaml
 
     from erstwhile.text.decoding import decode
@@ -48,14 +53,36 @@ def read_yaml(path: Path) -> Mapping[str, Any]:
 
     Loader.add_multi_constructor("", lambda *_: None)
     try:
-        settings = yaml.load(decode(path.read_bytes()), Loader) or {}
+        text = decode(path.read_bytes())
+        settings = yaml.load(text, Loader) or {}
     except OSError as error:
         raise InvalidError(f"can't read the config file {path}: {error.strerror}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InvalidError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(settings, dict):
         raise InvalidError(f"{path} must hold a mapping of settings")
-    return settings
+    ours = {name: value for name, value in settings.items() if is_ours(name, value)}
+    if ours:
+        sections = cast(yaml.MappingNode, yaml.compose(text, Loader)).value
+        _refuse_repeats(path, [(name, node) for name, node in sections if name.value in list(ours)])
+    return ours
+
+
+def _refuse_repeats(path: Path, sections: list[tuple[Any, Any]]) -> None:
+    mappings, nodes, seen = [sections], [node for _, node in sections], set()
+    for node in nodes:
+        # An alias may lead back to its own anchor.
+        if node not in seen and node.id != "scalar":
+            seen.add(node)
+            mappings += [node.value] if node.id == "mapping" else []
+            nodes += [value for _, value in node.value] if node.id == "mapping" else node.value
+    for pairs in mappings:
+        lines: dict[object, int] = {}
+        for key in (key for key, _ in pairs if key.id == "scalar" and key.value != "<<"):
+            line = key.start_mark.line + 1
+            if (name := (key.tag, key.value)) in lines:
+                raise InvalidError(f"{path}: {quoted(key.value)} is given twice, on lines {lines[name]} and {line}")
+            lines[name] = line
 
 
 def expand(value: Any, depth: int = 0) -> Any:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from erstwhile import tools
 from erstwhile.config import DEFAULT_WORKSPACE, ConfigSource, load_config, store_address, workspace_name
+from erstwhile.config_files import is_server
 from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.following import Follower
 from erstwhile.local import Clock, Local
@@ -57,7 +58,7 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._backend: Local | Remote
         address = store_address(store, self.config)
-        if address.lower().startswith(("http://", "https://")):
+        if is_server(address):
             from erstwhile import remote
 
             if clock or embedder or llm:

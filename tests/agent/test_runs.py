@@ -228,3 +228,9 @@ def test_the_command_line_makes_runs_shows_and_replays(shell, open_memory, write
     )
     assert command("run", noisy, "--input", '{"n": 1}').stdout == '{"n": 1}\n'
     assert "output.n" in command("run", noisy, "--input", '{"n": "1"}', code=1).stderr
+
+
+def test_a_second_list_of_denied_tools_is_refused_rather_than_lose_the_first(write_agent):
+    folder = write_agent("twice", "pass", "tools:\n  deny: [files_write]\n  deny: [git_diff]")
+    with pytest.raises(InvalidError, match='"deny" is given twice'):
+        agent.Agent.load(folder)

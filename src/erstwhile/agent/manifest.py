@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
@@ -134,7 +134,7 @@ def read_manifest(folder: Path) -> Manifest:
     path = next((folder / name for name in FILE_NAMES if (folder / name).is_file()), None)
     if path is None:
         raise NotFoundError(f"{folder} holds no agent.yaml; `erstwhile new` makes an agent")
-    given: dict[str, Any] = dict(read_yaml(path))
+    given = read_yaml(path)
     try:
         expanded = {
             key: expand(given[key]) for key in ("mcp_servers", "mcpServers", "default_model", "model") if key in given

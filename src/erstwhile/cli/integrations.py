@@ -41,7 +41,7 @@ def connect(
 def _options(target: Target) -> list[str]:
     """The store and settings that are in force here, spelt out: a client often lacks this shell's variables."""
     from erstwhile.config import store_address, workspace_name
-    from erstwhile.integrations.projects import is_server
+    from erstwhile.config_files import is_server
 
     settings = target.settings(trust_folder=False)
     store = target.store or os.environ.get("ERSTWHILE_STORE")

@@ -63,11 +63,12 @@ def ui(
 
     from erstwhile import server, web
     from erstwhile.config import ServingConfig, store_address, workspace_name
+    from erstwhile.config_files import is_server
     from erstwhile.web.doors import LinkDoor
 
     config = target.settings().model_copy(update={"serving": ServingConfig(port=port)})
     address, workspace = store_address(target.store, config), workspace_name(target.workspace, config)
-    if address.lower().startswith(("http://", "https://")):
+    if is_server(address):
         raise InvalidError("a server has the page already: open its URL in a browser, and sign in with your key")
     door = LinkDoor(workspace)
 

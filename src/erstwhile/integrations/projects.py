@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from erstwhile.config_files import own_folder
+from erstwhile.config_files import is_server, own_folder
 from erstwhile.errors import InvalidError
 from erstwhile.text.hashing import digest
 
@@ -49,10 +49,6 @@ def root_of(folder: Path) -> Path:
 def _followed(pointer: Path, label: str = "") -> Path:
     with pointer.open("rb") as file:
         return (pointer.parent / os.fsdecode(file.readline(8192)).removeprefix(label).strip()).resolve()
-
-
-def is_server(address: str) -> bool:
-    return address.lower().startswith(("http://", "https://"))
 
 
 def workspace_for(folder: Path, address: str, given: str | None = None) -> str | None:

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from erstwhile.config_files import is_server
 from erstwhile.errors import UnavailableError, error_of
 from erstwhile.integrations.hooks.setting import Setting, report
-from erstwhile.integrations.projects import is_server
 from erstwhile.store.glance import Glimpse, glance
 
 Call = Callable[[str, dict[str, Any]], dict[str, Any]]

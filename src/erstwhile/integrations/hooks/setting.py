@@ -36,7 +36,7 @@ class Setting(NamedTuple):
 
         # The open folder's files must not choose where its user's text is sent.
         path = config_files.find_file(options.get("config"), trust_folder=False)
-        settings = config_files.read_yaml(path) if path else {}
+        settings = config_files.read_yaml(path, lambda name, _: name in ("store", "task_memory")) if path else {}
         configured = config_files.expand(settings.get("store"))
         anchored = config_files.anchored_store(configured, path.resolve().parent) if path and configured else None
         store = config_files.chosen_store(options.get("store"), anchored)
