@@ -128,7 +128,7 @@ def revoke_key(
     """Stop a key from working, on every server, at once."""
     from erstwhile import access
 
-    with closing(target.open_store()) as store:
+    with closing(target.open_store(must_exist=True)) as store:
         record = access.revoke_key(store, target.workspace, key)
     print_json(record.model_dump(mode="json")) if as_json else say(f"Revoked key {record.id}.")
 

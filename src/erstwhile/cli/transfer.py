@@ -4,13 +4,14 @@ import shutil
 import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command
-from erstwhile.cli.output import catch_up, print_json, progress, say
+from erstwhile.cli.output import catch_up, print_json, progress, say, warn
 from erstwhile.errors import counted
 
 if TYPE_CHECKING:
@@ -38,7 +39,10 @@ def import_paths(
     as_json: AsJson = False,
 ) -> None:
     """Import chats, documents, git history, tickets, agents' runs, episodes, or an export."""
-    with target.open() as memory, tempfile.TemporaryDirectory() as folder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        (_for_a_dry_run(target, folder) if dry_run else target).open() as memory,
+    ):
         piped = Path(folder, "stdin", "stdin.jsonl")
         if "-" in paths:
             piped.parent.mkdir()
@@ -61,6 +65,17 @@ def import_paths(
             catch_up(memory)
     if any(skipped.malformed for skipped in report.skipped):
         raise typer.Exit(1)
+
+
+def _for_a_dry_run(target: Target, folder: str) -> Target:
+    """Opening a file that isn't there would create it, so an empty store in a temporary folder stands in."""
+    from erstwhile.config import store_address
+
+    address = store_address(target.store, target.settings())
+    if "://" in address or Path(address).expanduser().exists():
+        return target
+    warn(f"note: there is no store at {address} yet.")
+    return replace(target, store=str(Path(folder, "empty.db")))
 
 
 def _summarise(report: "ImportReport", dry_run: bool) -> None:

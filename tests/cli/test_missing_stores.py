@@ -1,0 +1,18 @@
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from erstwhile.cli import app
+
+
+def test_a_dry_run_leaves_no_store_behind():
+    Path("notes.md").write_text("The kiln is electric.")
+    done = CliRunner().invoke(app, ["import", "notes.md", "--dry-run", "--store", "new/memory.db"])
+    assert (done.exit_code, done.stdout) == (0, "Would add 1 episode (1 document).\n")
+    assert not Path("new").exists()
+
+
+def test_revoking_a_key_in_a_mistyped_store_says_so():
+    done = CliRunner().invoke(app, ["keys", "revoke", "0123", "--store", "typo.db"])
+    assert "there is no store at typo.db" in done.stderr
+    assert not Path("typo.db").exists()
