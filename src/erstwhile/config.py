@@ -52,12 +52,23 @@ class RerankerConfig(Arguments):
     threads: int | None = Field(None, ge=1)
 
 
+class Price(Arguments):
+    """Dollars for a million tokens."""
+
+    input: float = Field(ge=0, allow_inf_nan=False)
+    output: float = Field(ge=0, allow_inf_nan=False)
+
+    def of(self, input_tokens: int, output_tokens: int) -> float:
+        return (input_tokens * self.input + output_tokens * self.output) / 1_000_000
+
+
 class LlmConfig(Arguments):
     base_url: Name
     model: Name
     api_key: SecretStr | None = None
     timeout: float = Field(60, gt=0)
     extract: bool = True
+    prices: dict[Name, Price] = Field(default_factory=dict)
 
 
 class ServingConfig(Arguments):

@@ -181,7 +181,7 @@ class Dispatcher:
 
     async def _report(self, args: _Report) -> None:
         """For a client that runs a tool itself, so that the run still learns from it."""
-        self.run.spend("tool_calls", 1)
+        self.run.spend(tool_calls=1)
         await self._toolbox.traced(
             args.tool,
             args.args,

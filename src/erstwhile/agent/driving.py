@@ -28,8 +28,6 @@ async def begin(host: Host, agent: Agent, input: Any, scope: str | None) -> Live
     checked = contracts.checked_input(as_json({} if input is None else input, "input"), agent.manifest.inputs)
     run = LiveRun(host, agent, checked, scope, None)
     await in_thread(run.begin)
-    if agent.manifest.limits.max_cost_usd is not None:
-        logger.warning("limits.max_cost_usd is not enforced, because no prices are known; set limits.max_tokens.")
     return run
 
 

@@ -54,13 +54,13 @@ class Family:
     def _reserve(self) -> None:
         for generations, one in enumerate(self._run.ancestry(), 1):
             limits = one.agent.manifest.limits
-            for rule, count in (("max_depth", generations), ("max_children", one.used["children"] + 1)):
+            for rule, count in (("max_depth", generations), ("max_children", one.used.get("children", 0) + 1)):
                 if count > getattr(limits, rule):
                     raise Denial(
                         f"{quoted(one.agent.manifest.name)} has a limit of {getattr(limits, rule)} (limits.{rule})",
                         rule,
                     )
-        self._run.spend("children", 1)
+        self._run.spend(children=1)
 
     async def start(self, name: str, input: Any) -> str:
         parent, folder = self._run, self._folder(name)

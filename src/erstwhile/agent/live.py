@@ -4,7 +4,6 @@ import asyncio
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -41,7 +40,9 @@ class LiveRun:
         self.parent = parent
         self.children: dict[str, LiveRun] = {}
         self.journal = Journal(input)
-        self.used: Counter[str] = Counter()
+        self.used: dict[str, float] = {}
+        # The models without a price that it has warned of.
+        self.unpriced: set[str] = set()
         self.hooks: Hooks | None = None
         # Why it was told to stop, and its record once it has ended.
         self.halt: tuple[RunStatus, str] | None = None
@@ -104,22 +105,30 @@ class LiveRun:
         if self.halt or self.record:
             raise DeniedError(f"this run has ended{f': {self.halt[1]}' if self.halt else ''}")
 
-    def spend(self, what: str, amount: int, *, only_ask: bool = False) -> None:
-        """What a child uses counts against its ancestors too. Past a limit, the run that set it is killed."""
-        owners = list(self.ancestry())
-        over = [
-            one
-            for one in owners
-            if (most := getattr(one.agent.manifest.limits, f"max_{what}", None)) is not None
-            and one.used[what] + amount > most
-        ]
-        # Tokens are known only once they are spent.
-        if not only_ask and (not over or what == "tokens"):
-            for one in owners:
-                one.used[what] += amount
-        for one in over:
-            one._pass_limit(f"max_{what}")
+    def afford(self, **amounts: float) -> None:
+        """Raises if these amounts would pass a limit, and kills the run that set it: this one, or an ancestor."""
+        for one in self.ancestry():
+            for what, amount in amounts.items():
+                most = getattr(one.agent.manifest.limits, f"max_{what}", None)
+                if most is not None and one.used.get(what, 0) + amount > most:
+                    one._pass_limit(f"max_{what}")
         self.check()
+
+    def spend(self, **amounts: float) -> None:
+        """For what is about to be used, and can still be refused."""
+        self.afford(**amounts)
+        self._count(amounts)
+
+    def spent(self, **amounts: float) -> None:
+        """For what is known only once it has been used."""
+        try:
+            self.afford(**amounts)
+        finally:
+            self._count(amounts)
+
+    def _count(self, amounts: dict[str, float]) -> None:
+        for one in self.ancestry():
+            one.used |= {what: one.used.get(what, 0) + amount for what, amount in amounts.items()}
 
     def _pass_limit(self, name: str) -> None:
         self.stop("killed", f"it reached its limit of {getattr(self.agent.manifest.limits, name):g} (limits.{name})")
@@ -146,7 +155,8 @@ class LiveRun:
             if self.halt and time.monotonic() - self._halted_at > 2 * GRACE_SECONDS:
                 with suppress(ErstwhileError):
                     self.end(*self.halt)
-                self.host.when_stuck() if self.parent is None else None
+                if self.parent is None:
+                    self.host.when_stuck()
                 return
             if time.monotonic() - beat >= HEARTBEAT_SECONDS:
                 beat = time.monotonic()

@@ -1,6 +1,7 @@
 """A run's calls to its language model, and the contexts that it assembles for them."""
 
 import json
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -10,13 +11,16 @@ from erstwhile.agent.host import in_thread
 from erstwhile.agent.live import LiveRun
 from erstwhile.agent.toolbox import Toolbox
 from erstwhile.agent.workbench import Workbench
-from erstwhile.errors import ErstwhileError, UnavailableError
+from erstwhile.config import Price
+from erstwhile.errors import ErstwhileError, UnavailableError, quoted
 from erstwhile.folder.bounds import Denial
 from erstwhile.folder.codemap import codemap
 from erstwhile.folder.files import Files
 from erstwhile.folder.patterns import Patterns
 from erstwhile.model.fields import Arguments, JsonObject, Text
 from erstwhile.text.tokens import estimate_tokens
+
+logger = logging.getLogger("erstwhile.agent")
 
 _SYMBOLS_A_FILE = 25
 
@@ -49,17 +53,36 @@ async def chat(run: LiveRun, request: Chat) -> JsonObject:
         name: value for name, value in (defaults | (request.model_extra or {})).items() if value not in (None, [])
     }
     asked = estimate_tokens(json.dumps([request.messages, options.get("tools", [])], ensure_ascii=False))
+    price = _price(run, str(options.get("model", run.setting["model"])))
     # The estimate errs high, so a call is refused beforehand only if it is far past what is left.
-    run.spend("tokens", max(asked // 4, 1), only_ask=True)
-    run.spend("model_calls", 1)
+    run.afford(**_amounts(max(asked // 4, 1), 0, price))
+    run.spend(model_calls=1)
     reply = await in_thread(lambda: llm.chat(request.messages, **options))
-    counted = reply.usage.input_tokens + reply.usage.output_tokens
     run.tell("llm.completed", usage=reply.usage.model_dump())
-    run.spend("tokens", counted or asked + estimate_tokens(reply.content + json.dumps(reply.tool_calls)))
+    if reply.usage.input_tokens or reply.usage.output_tokens:
+        run.spent(**_amounts(reply.usage.input_tokens, reply.usage.output_tokens, price))
+    else:
+        run.spent(**_amounts(asked, estimate_tokens(reply.content + json.dumps(reply.tool_calls)), price))
     message = {"role": "assistant", "content": reply.content} | (
         {"tool_calls": reply.tool_calls} if reply.tool_calls else {}
     )
     return reply.model_dump(mode="json") | {"message": message}
+
+
+def _price(run: LiveRun, model: str) -> Price | None:
+    settings = run.host.config.llm
+    price = settings.prices.get(model) if settings else None
+    if price is None and model not in run.unpriced and any(one.limits.max_cost_usd is not None for one in run.lineage):
+        run.unpriced.add(model)
+        logger.warning(
+            "limits.max_cost_usd is not enforced for the model %s, which is not in llm.prices.", quoted(model)
+        )
+    return price
+
+
+def _amounts(input_tokens: int, output_tokens: int, price: Price | None) -> dict[str, float]:
+    cost = {"cost_usd": price.of(input_tokens, output_tokens)} if price else {}
+    return {"tokens": input_tokens + output_tokens, **cost}
 
 
 class Assembler:

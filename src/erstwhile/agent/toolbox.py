@@ -143,7 +143,7 @@ class Toolbox:
 
     async def call(self, name: str, arguments: Any) -> Any:
         """A denial or a failure is returned, not raised."""
-        self._run.spend("tool_calls", 1)
+        self._run.spend(tool_calls=1)
 
         async def attempt() -> Any:
             try:
