@@ -15,10 +15,10 @@ from erstwhile.agent.host import in_thread
 from erstwhile.agent.live import LiveRun
 from erstwhile.agent.toolbox import Toolbox
 from erstwhile.agent.values import failure
-from erstwhile.agent.workbench import Label, Nothing, Restore, Workbench
+from erstwhile.agent.workbench import Label, Restore, Workbench
 from erstwhile.errors import ConflictError, ErstwhileError, NotFoundError, quoted, suggestion
 from erstwhile.folder.bounds import Denial
-from erstwhile.model.fields import Arguments, JsonObject, Name, from_json_text
+from erstwhile.model.fields import Arguments, JsonObject, Name, Nothing, from_json_text
 from erstwhile.model.runs import Run
 from erstwhile.model.validation import parse
 from erstwhile.text.masking import mask

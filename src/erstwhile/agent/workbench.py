@@ -15,13 +15,13 @@ from erstwhile.errors import ErstwhileError, NotFoundError
 from erstwhile.folder import git, searching
 from erstwhile.folder.bounds import Bounds, Denial
 from erstwhile.folder.codemap import codemap
+from erstwhile.folder.disk import SQLITE_SUFFIXES
 from erstwhile.folder.files import Files
 from erstwhile.folder.shadow import Shadow
-from erstwhile.model.fields import Arguments, JsonObject, Name, Text
+from erstwhile.model.fields import Arguments, JsonObject, Name, Nothing, Text
 
 # Whoever can write these chooses a later run's endpoints and hooks.
 _SETTINGS = ("/erstwhile.yaml", "/config/config.yaml")
-_SIDE_FILES = ("", "-wal", "-shm", "-journal")
 
 
 class Read(Arguments):
@@ -63,10 +63,6 @@ class Diff(Arguments):
 
 class Label(Arguments):
     label: Name | None = None
-
-
-class Nothing(Arguments):
-    pass
 
 
 class Compare(Arguments):
@@ -113,7 +109,7 @@ class Workbench:
         # An agent that could write its own code, or that of one which it may start, could give itself any right.
         code = [*filter(None, [host.agents]), *(path for one in self._run.ancestry() for path in _code_of(one.agent))]
         ours = [*_SETTINGS, *_anchored(root, code)]
-        private = [pattern + ending for pattern in _anchored(root, host.private) for ending in _SIDE_FILES]
+        private = [pattern + ending for pattern in _anchored(root, host.private) for ending in SQLITE_SUFFIXES]
         guardrails = [manifest.guardrails for manifest in self._run.lineage]
         # A child's patterns come first, so that a `!` among them can't lift what a parent or we have set.
         protected = [pattern for one in reversed(guardrails) for pattern in one.protected_paths]

@@ -15,11 +15,11 @@ from erstwhile.model.traces import Call, Turn
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.times import parse_time
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 # The items of OpenAI's Responses API that stand beside its messages.
-_ITEMS = ("function_call", "function_call_output", "reasoning")
-# What a host adds to a turn is a system prompt by another name.
-_INJECTED = re.compile(r"<(system-reminder|erstwhile-memory)>.*?(?:</\1>|\Z)", re.DOTALL)
+ITEMS = ("function_call", "function_call_output", "reasoning")
+# What a host adds to a turn was said by neither party, and recalled text must not return as evidence.
+INJECTED = re.compile(r"<(system-reminder|erstwhile-memory)>.*?(?:</\1>|\Z)", re.DOTALL)
 
 
 class Chat:
@@ -43,15 +43,15 @@ class Chat:
     def _read(self, message: JsonObject) -> None:
         role, at = message.get("role"), _time(message)
         self.times += [at] if at else []
-        if role is None and message.get("type") in _ITEMS:
+        if role is None and message.get("type") in ITEMS:
             if message["type"] == "function_call":
                 self._call(message.get("call_id"), message.get("name"), message.get("arguments"), at)
             elif message["type"] == "function_call_output":
                 self._answer(message.get("call_id"), message.get("output"), message, at)
             return
-        if role not in _ROLES:
+        if role not in ROLES:
             raise InvalidError(
-                "role is required" if role is None else f"role {quoted(role)} is unknown; {suggestion(role, _ROLES)}"
+                "role is required" if role is None else f"role {quoted(role)} is unknown; {suggestion(role, ROLES)}"
             )
         if role in ("tool", "function"):
             self._answer(message.get("tool_call_id") or message.get("name"), message.get("content"), message, at)
@@ -60,7 +60,7 @@ class Chat:
         for block in blocks:
             if block.get("type") == "tool_result":
                 self._answer(block.get("tool_use_id"), block.get("content"), block, at)
-        if role in ("user", "assistant") and (text := _INJECTED.sub("", _text(message.get("content"))).strip()):
+        if role in ("user", "assistant") and (text := INJECTED.sub("", _text(message.get("content"))).strip()):
             self.dialogue.append(Turn(role=role, text=text, after=len(self.calls)))
             self._was_answered |= role == "user"
         for block in blocks:

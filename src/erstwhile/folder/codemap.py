@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from erstwhile.errors import InvalidError, NotFoundError, TooLargeError, quoted
 from erstwhile.folder.bounds import Bounds
-from erstwhile.folder.disk import read_bytes, shown
+from erstwhile.folder.disk import SETTLED_NS, read_bytes, shown
 from erstwhile.folder.encoding import text_of
 from erstwhile.folder.languages import BY_SUFFIX, Language
 from erstwhile.folder.listing import list_files
@@ -18,7 +18,6 @@ LARGEST_FILE = 1 << 20
 MOST_FILES = 2_000
 MOST_SYMBOLS = 20_000
 _MOST_NOTICES = 20
-_SETTLED_NS = 2 * 10**9
 _NEEDS_EXTRA = "symbols need the extra named code: pip install 'erstwhile[code]'"
 
 
@@ -62,8 +61,7 @@ def _language(name: str) -> Language | None:
 def _symbols(file: Path, name: str, language: Language) -> tuple[tuple[Symbol, ...], str | None]:
     try:
         found = file.stat()
-        # A file that changes twice in one tick of the file system's clock would look unchanged.
-        parse = _parsed if time.time_ns() - found.st_mtime_ns > _SETTLED_NS else _parsed.__wrapped__
+        parse = _parsed if time.time_ns() - found.st_mtime_ns > SETTLED_NS else _parsed.__wrapped__
         return parse(file, language, (found.st_mtime_ns, found.st_ctime_ns, found.st_size)), None
     except ImportError:
         return (), _NEEDS_EXTRA

@@ -9,12 +9,14 @@ from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from erstwhile.errors import DeniedError, InvalidError, NotFoundError, TooLargeError, UnavailableError, quoted
 
 OWN_FOLDER = ".erstwhile"
 DRAFT_PREFIX = ".erstwhile-draft-"
+# A store's file, and those that SQLite keeps beside it.
+SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
+# A file that changes twice in one tick of the file system's clock would look unchanged, so a newer one is read again.
+SETTLED_NS = 2 * 10**9
 _LOCK_SECONDS = 300
 _BINARY = getattr(os, "O_BINARY", 0)
 _CAUTIOUS = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
@@ -113,6 +115,9 @@ def _draft_of(path: Path) -> Iterator[Path]:
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
     """Holds off every other write, checkpoint and restore of this folder, in any thread or process."""
+    # It is slow to import, and task memory needs this module without it.
+    from filelock import FileLock, Timeout
+
     own = root / OWN_FOLDER
     if own.is_symlink():
         raise InvalidError(f"{OWN_FOLDER} is a link; it must be a real folder of the workspace")

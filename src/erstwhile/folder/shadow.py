@@ -7,7 +7,7 @@ from pathlib import Path
 from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.folder import restoring
 from erstwhile.folder.bounds import Bounds, Denial, is_internal
-from erstwhile.folder.disk import OWN_FOLDER, explained, locked
+from erstwhile.folder.disk import OWN_FOLDER, SQLITE_SUFFIXES, explained, locked
 from erstwhile.folder.encoding import text_of
 from erstwhile.folder.history import History
 from erstwhile.folder.patches import visible_part
@@ -16,7 +16,6 @@ from erstwhile.folder.snapshots import Camera, Snapshot
 from erstwhile.model.fields import LONGEST_NAME, JsonObject
 
 _REPOSITORY = f"{OWN_FOLDER}/shadow-git"
-_SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
 
 
 class Shadow:
@@ -24,7 +23,7 @@ class Shadow:
 
     def __init__(self, bounds: Bounds, leave_out: Sequence[Path] = ()) -> None:
         self._bounds = bounds
-        self._left_out = {name + suffix for name in _names_inside(bounds, leave_out) for suffix in _SQLITE_SUFFIXES}
+        self._left_out = {name + suffix for name in _names_inside(bounds, leave_out) for suffix in SQLITE_SUFFIXES}
         self._camera = Camera(bounds, self._is_left_out)
         self._history = History(bounds.root / _REPOSITORY)
 

@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from erstwhile.errors import TooLargeError
 from erstwhile.folder.bounds import Bounds
-from erstwhile.folder.disk import read_bytes
+from erstwhile.folder.disk import SETTLED_NS, read_bytes
 from erstwhile.folder.ignoring import Ignores
 from erstwhile.folder.listing import walk
 from erstwhile.folder.patterns import descent
 
 LARGEST_FILE = 100 << 20
 LINK = stat.S_IFLNK
-_SETTLED_NS = 2 * 10**9
 
 
 class Entry(NamedTuple):
@@ -80,8 +79,7 @@ class Camera:
         entry = Entry(mode, blob_id(data))
         if entry.blob not in stored:
             store(data)
-        # A file that changes twice in one tick of the file system's clock would look unchanged.
-        if started - max(found.st_mtime_ns, found.st_ctime_ns) > _SETTLED_NS:
+        if started - max(found.st_mtime_ns, found.st_ctime_ns) > SETTLED_NS:
             self._last[name] = version, entry
         return entry
 

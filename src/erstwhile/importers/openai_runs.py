@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from erstwhile.errors import InvalidError
+from erstwhile.experience.chats import ITEMS, ROLES
 from erstwhile.importers import episodes
 from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present
 from erstwhile.importers.runs import message_fields, said, trace_item
@@ -14,8 +15,6 @@ from erstwhile.model.transfer import Skipped
 from erstwhile.model.validation import Limits
 from erstwhile.text.hashing import digest
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_ITEMS = ("function_call", "function_call_output", "reasoning")
 _CALLS = ("tool_calls", "function_call")
 _IDS = ("run_id", "conversation_id", "session_id", "thread_id")
 _TIMES = ("timestamp", "created_at", "create_time", "created", "start_time")
@@ -29,7 +28,7 @@ def is_message(value: object) -> bool:
     """A record with a field that only an episode has is an episode, even if it has a role."""
     if not isinstance(value, dict) or _OF_AN_EPISODE & {name.lower() for name in value}:
         return False
-    return value.get("type") in _ITEMS or (value.get("role") in _ROLES and value.get("type", "message") == "message")
+    return value.get("type") in ITEMS or (value.get("role") in ROLES and value.get("type", "message") == "message")
 
 
 def matches(value: object) -> bool:
@@ -46,7 +45,7 @@ def _messages(run: Any) -> list[Any]:
         asked = [{"role": "user", "content": asked}] if isinstance(asked, str) and answers else asked
         answers = [answers[0].get("message")] if answers and "choices" in reply else answers
         run = [*asked, *filter(None, answers)] if isinstance(asked, list) else None
-    is_chat = isinstance(run, list) and any(isinstance(one, dict) and one.get("role") in _ROLES for one in run[:5])
+    is_chat = isinstance(run, list) and any(isinstance(one, dict) and one.get("role") in ROLES for one in run[:5])
     return run if is_chat else []
 
 
@@ -125,7 +124,7 @@ class _Log:
         first_call = next((step for one, step in zip(messages, steps, strict=True) if _calls_a_tool(one)), None)
         if first_call:
             outcome = _OUTCOMES.get(str(about.get("outcome", about.get("success"))).lower(), "unknown")
-            known = [one for one in messages if "role" in one or one.get("type") in _ITEMS]
+            known = [one for one in messages if "role" in one or one.get("type") in ITEMS]
             run = present(messages=known, outcome=outcome, goal=about.get("goal"))
             run |= {"environment": about["environment"]} if isinstance(about.get("environment"), dict) else {}
             fields = whence | present(timestamp=began, metadata=metadata)

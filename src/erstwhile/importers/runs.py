@@ -1,24 +1,21 @@
 """What the readers of agents' runs share: a run's messages and its trace, as items."""
 
-import re
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
 from erstwhile.experience import traces
+from erstwhile.experience.chats import INJECTED
 from erstwhile.importers.found import Item, present, valid_unicode
 from erstwhile.model.traces import TRACE_EVENT, NewTrace
 from erstwhile.model.transfer import Skipped
 from erstwhile.model.validation import Limits, parse_arguments
-
-# What a host adds to a turn was said by neither party, and recalled text must not return as evidence.
-_INJECTED = re.compile(r"<(system-reminder|erstwhile-memory)>.*?(?:</\1>|\Z)", re.DOTALL)
 
 
 def said(content: object) -> str:
     """The text of a message's content, without its reasoning, pictures and tool calls."""
     blocks = content if isinstance(content, list) else [content]
     texts = (block.get("text") if isinstance(block, dict) else block for block in blocks)
-    return _INJECTED.sub("", "\n".join(text for text in texts if isinstance(text, str))).strip()
+    return INJECTED.sub("", "\n".join(text for text in texts if isinstance(text, str))).strip()
 
 
 def message_fields(role: str, text: str, metadata: dict[str, Any], **fields: Any) -> dict[str, Any]:

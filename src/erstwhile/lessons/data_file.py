@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
+from erstwhile.folder import disk
 from erstwhile.lessons import entries
 from erstwhile.log.forgetting import marks
 from erstwhile.model.fields import JsonObject
@@ -152,14 +151,5 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _replace(path: Path, document: JsonObject) -> None:
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(json.dumps(document, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, name)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
+    data = json.dumps(document, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n"
+    disk.replace(path, data, None if path.exists() else 0o600)

@@ -6,8 +6,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from erstwhile.config import Config, EmbedderConfig, LlmConfig
-
-_OUR_KEYS = "ewk_"
+from erstwhile.model.access import KEY_PREFIX
 
 
 def _setting(config: Config, name: str, variable: str) -> str | None:
@@ -23,7 +22,7 @@ def _endpoint(config: Config, main: LlmConfig | EmbedderConfig | None) -> tuple[
     """The main model's key goes to the main model's address, and nowhere else."""
     main_base = main.base_url if main else None
     base, key = _setting(config, "api_base", "API_BASE") or main_base, _setting(config, "api_key", "API_KEY")
-    if key and not key.startswith(_OUR_KEYS):
+    if key and not key.startswith(KEY_PREFIX):
         return base, SecretStr(key)
     return base, main.api_key if main and (base or "").rstrip("/") == (main_base or "").rstrip("/") else None
 
@@ -61,6 +60,6 @@ def service_key(config: Config) -> str | None:
         own.get_secret_value()
         if own
         else general
-        if general.startswith(_OUR_KEYS)
+        if general.startswith(KEY_PREFIX)
         else os.environ.get("ERSTWHILE_API_KEY")
     )

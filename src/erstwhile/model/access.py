@@ -11,7 +11,7 @@ from erstwhile.model.fields import Record
 Permission = Literal["read", "write", "admin"]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
 
-_PREFIX = "ewk_"
+KEY_PREFIX = "ewk_"
 
 
 class ApiKey(Record):
@@ -30,13 +30,13 @@ class ApiKey(Record):
 
 def write_key(workspace: str, key_id: str, secret: str) -> str:
     """A key carries its workspace, so that checking it reads one shard."""
-    return f"{_PREFIX}{key_id}.{base64.urlsafe_b64encode(workspace.encode()).decode().rstrip('=')}.{secret}"
+    return f"{KEY_PREFIX}{key_id}.{base64.urlsafe_b64encode(workspace.encode()).decode().rstrip('=')}.{secret}"
 
 
 def read_key(key: str) -> tuple[str, str] | None:
     """The workspace and id that a key claims to have."""
     try:
-        key_id, encoded, _ = key.removeprefix(_PREFIX).split(".")
+        key_id, encoded, _ = key.removeprefix(KEY_PREFIX).split(".")
         workspace = base64.urlsafe_b64decode(f"{encoded}==").decode()
     except (ValueError, binascii.Error):
         return None

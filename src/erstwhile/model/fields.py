@@ -36,6 +36,10 @@ class Arguments(BaseModel):
         return {name: value for name, value in given.items() if value is not None}
 
 
+class Nothing(Arguments):
+    pass
+
+
 def _not_blank(text: str) -> str:
     if not text or text.isspace():
         raise ValueError("must not be empty")
@@ -87,3 +91,4 @@ Scope = Annotated[
 RequestId = Annotated[
     Name | None, Field(description="Any unique string. Repeating a request with the same one writes nothing twice.")
 ]
+Cursor = Annotated[Name | None, Field(description="nextCursor from an earlier reply.")]

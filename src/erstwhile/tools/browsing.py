@@ -9,7 +9,7 @@ from erstwhile.log import reading
 from erstwhile.log.reading import parse_cursor
 from erstwhile.model import conventions
 from erstwhile.model.browsing import Activity, Board, Brief, BriefPage, Column, Day, StreamPage
-from erstwhile.model.fields import Arguments, Count, Name
+from erstwhile.model.fields import Arguments, Count, Cursor, Name
 from erstwhile.model.filters import Filters
 from erstwhile.model.graph import preview
 from erstwhile.store import episodes, streams, tallies, tasks
@@ -22,7 +22,7 @@ _USUAL_ORDER = ["todo", "in_progress", "in_review", "blocked", "done", "cancelle
 
 
 class _Paged(Arguments):
-    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    cursor: Cursor = None
     limit: Count = 50
 
 

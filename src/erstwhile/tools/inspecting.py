@@ -7,7 +7,7 @@ from pydantic import Field
 from erstwhile.knowledge import views
 from erstwhile.log.reading import parse_cursor
 from erstwhile.model.episodes import KNOWLEDGE_KINDS, KnowledgeKind
-from erstwhile.model.fields import Arguments, Count, Name, OneOrMany, Scope
+from erstwhile.model.fields import Arguments, Count, Cursor, Name, OneOrMany, Scope
 from erstwhile.model.knowledge import KnowledgeStatus, SourcePage
 from erstwhile.model.learning import KnowledgePage
 from erstwhile.store import knowledge
@@ -18,7 +18,7 @@ from erstwhile.tools.session import Session
 
 class _Paged(Arguments):
     scope: Scope = None
-    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    cursor: Cursor = None
     limit: Count = 100
 
 

@@ -13,7 +13,7 @@ from erstwhile.knowledge import using, views
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log.reading import parse_cursor
 from erstwhile.model.episodes import EpisodeDetail
-from erstwhile.model.fields import Arguments, Count, Name, Scope, Text, Time
+from erstwhile.model.fields import Arguments, Count, Cursor, Name, Scope, Text, Time
 from erstwhile.model.knowledge import Fact, FactPage
 from erstwhile.model.learning import Consolidated
 from erstwhile.store import Transaction, knowledge, strengths
@@ -35,7 +35,7 @@ class ListFacts(Arguments):
     predicate: Name | None = None
     as_of: Time | None = Field(None, description="The facts that held at this time (ISO 8601). Default: now.")
     scope: Scope = None
-    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    cursor: Cursor = None
     limit: Count = 100
 
 

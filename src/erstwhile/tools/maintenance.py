@@ -10,7 +10,7 @@ from erstwhile.enrichment import reindexing
 from erstwhile.errors import UnavailableError
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import exporting, importing, streams
-from erstwhile.model.fields import Arguments, JsonObject
+from erstwhile.model.fields import Arguments, JsonObject, Nothing
 from erstwhile.model.status import Backlog, Flushed, Status
 from erstwhile.model.streams import EventPage
 from erstwhile.model.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
@@ -25,10 +25,6 @@ from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session, Write
 
 _FAILURES_SHOWN = 10
-
-
-class Nothing(Arguments):
-    pass
 
 
 class Flush(Arguments):

@@ -21,7 +21,7 @@ from erstwhile.model.episodes import (
     LogEntry,
     NewEpisode,
 )
-from erstwhile.model.fields import Arguments, Count, Name, OneOrMany, Record, Scope, Text
+from erstwhile.model.fields import Arguments, Count, Cursor, Name, OneOrMany, Record, Scope, Text
 from erstwhile.model.filters import Filters, Selection
 from erstwhile.model.hits import Recalled
 from erstwhile.model.runs import RUN_ID
@@ -80,7 +80,7 @@ class Get(Arguments):
 
 
 class ListEpisodes(Filters):
-    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    cursor: Cursor = None
     limit: Count = 100
 
 

@@ -9,7 +9,7 @@ from erstwhile.errors import ConflictError, quoted
 from erstwhile.log import streams, writing
 from erstwhile.log.reading import parse_cursor
 from erstwhile.model.episodes import LogEntry
-from erstwhile.model.fields import Arguments, Count, JsonObject, Name, Record, Scope
+from erstwhile.model.fields import Arguments, Count, Cursor, JsonObject, Name, Record, Scope
 from erstwhile.model.notes import Saved
 from erstwhile.model.runs import RUN_ID, Run, RunDetail, RunPage, RunStatus, RunUsage, Step
 from erstwhile.model.validation import byte_size
@@ -61,14 +61,14 @@ class ListRuns(Arguments):
     agent: Name | None = None
     status: RunStatus | None = None
     scope: Name | None = None
-    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    cursor: Cursor = None
     limit: Count = 50
 
 
 class GetRun(Arguments):
     id: Name
     scope: Name | None = None
-    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    cursor: Cursor = None
     limit: Count = 200
 
 

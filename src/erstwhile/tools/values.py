@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from erstwhile.errors import NotFoundError, quoted
-from erstwhile.model.fields import Arguments, Count, JsonObject, Name
+from erstwhile.model.fields import Arguments, Count, Cursor, JsonObject, Name
 from erstwhile.model.notes import Deleted, Document, Documents, Item, Items, Note, NoteKind, Saved, Stored
 from erstwhile.model.validation import byte_size
 from erstwhile.notes import documents
@@ -47,7 +47,7 @@ class SetValue(DeleteValue):
 
 class ListValues(_InNamespace):
     prefix: str = Field("", max_length=500)
-    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    cursor: Cursor = None
     limit: Count = 100
 
 

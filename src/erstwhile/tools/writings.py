@@ -9,7 +9,7 @@ from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import reading, streams, writing
 from erstwhile.model import conventions
 from erstwhile.model.episodes import NewEpisode
-from erstwhile.model.fields import Count, Name, OneOrMany, Text
+from erstwhile.model.fields import Count, Cursor, Name, OneOrMany, Text
 from erstwhile.model.filters import Selection
 from erstwhile.model.notes import Beat, BeatKind, Deleted, Names, Notebook, Saved, Thread
 from erstwhile.model.validation import byte_size
@@ -51,7 +51,7 @@ class AddBeat(Write, Owned):
 
 class ReadThread(Owned):
     thread: Name
-    cursor: Name | None = Field(None, description="nextCursor from an earlier reply.")
+    cursor: Cursor = None
     limit: Count = 100
 
 
