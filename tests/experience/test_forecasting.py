@@ -4,23 +4,23 @@ from typing import Any
 
 import pytest
 
-from erstwhile.experience.footprints import Step, footprint
+from erstwhile.experience.footprints import Move, footprint
 from erstwhile.experience.forecasting import Forecaster
 
 
-def call(tool: str, args: Any = None, result: Any = None, *, failed: bool = False) -> Step:
-    return Step(tool, args, result, failed)
+def call(tool: str, args: Any = None, result: Any = None, *, failed: bool = False) -> Move:
+    return Move(tool, args, result, failed)
 
 
-def steps(*calls: str | Step) -> list[Step]:
+def steps(*calls: str | Move) -> list[Move]:
     return [call(each) if isinstance(each, str) else each for each in calls]
 
 
-def run(goal: str, *calls: str | Step, outcome: str = "success") -> tuple[dict[str, Any], str]:
+def run(goal: str, *calls: str | Move, outcome: str = "success") -> tuple[dict[str, Any], str]:
     return json.loads(json.dumps(footprint(goal, steps(*calls)))), outcome
 
 
-def best(runs: list[tuple[dict[str, Any], str]], goal: str, *calls: str | Step) -> str:
+def best(runs: list[tuple[dict[str, Any], str]], goal: str, *calls: str | Move) -> str:
     return Forecaster(runs).next_tools(goal, steps(*calls))[0][0]
 
 
@@ -79,7 +79,7 @@ def test_the_result_picks_between_paths(one: Any, other: Any) -> None:
 
 
 def test_a_list_is_worked_through_to_its_end() -> None:
-    def reading(count: int) -> list[Step]:
+    def reading(count: int) -> list[Move]:
         ids = [f"T-{count}00{n}" for n in range(count)]
         return [call("list", result=ids), *(call("read", {"id": each}) for each in ids)]
 

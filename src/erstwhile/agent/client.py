@@ -38,7 +38,7 @@ class Client(Context):
         self._memory, self._agent, self._input = memory, as_agent(agent or {}), input
         self._folder, self._scope, self._key = folder, scope, api_key or os.environ.get("ERSTWHILE_API_KEY")
         self._stack = AsyncExitStack()
-        self._session: driving.Sitting | Socket
+        self._session: driving.Driver | Socket
         self.run: Run | None = None
 
     async def __aenter__(self) -> Self:
@@ -51,11 +51,11 @@ class Client(Context):
 
     async def _open_here(self, memory: AnyMemory) -> None:
         host = host_of(self._stack.enter_context(opened(memory)), self._folder)
-        self._session = sitting = driving.Sitting(await driving.begin(host, self._agent, self._input, self._scope))
+        self._session = driver = driving.Driver(await driving.begin(host, self._agent, self._input, self._scope))
         try:
-            super().__init__(sitting.dispatcher, await sitting.open())
+            super().__init__(driver.dispatcher, await driver.open())
         except BaseException as error:
-            await sitting.end("failed", described(error))
+            await driver.end("failed", described(error))
             raise
 
     async def _open_there(self, url: str) -> None:
@@ -81,7 +81,7 @@ class Client(Context):
                 ending = {"output": as_json(output, "the output"), "error": error, "cancelled": status == "cancelled"}
                 session.record = Run.model_validate(await session.call("run.finish", ending))
             self.run = session.record
-        elif self.run is None and isinstance(session, driving.Sitting):
+        elif self.run is None and isinstance(session, driving.Driver):
             self.run = await (session.end(status, error) if error else session.complete(output))
         if self.run is None:
             raise DeniedError("the server no longer takes this run's calls")

@@ -31,8 +31,8 @@ async def begin(host: Host, agent: Agent, input: Any, scope: str | None) -> Live
     return run
 
 
-class Sitting:
-    """A run that has begun, for whoever drives it: a handler, a client in this process, or a WebSocket."""
+class Driver:
+    """Opens and ends a run that has begun, on behalf of a handler, a client in this process, or a WebSocket."""
 
     def __init__(self, run: LiveRun) -> None:
         self.run = run
@@ -76,42 +76,42 @@ class Sitting:
 
 async def drive(run: LiveRun) -> Run:
     """Calls the handler, and cancels it when the run is stopped."""
-    sitting, handler = Sitting(run), run.agent.handler
+    driver, handler = Driver(run), run.agent.handler
     assert handler
-    work = asyncio.create_task(_handled(sitting, handler))
+    work = asyncio.create_task(_handled(driver, handler))
     halted = asyncio.create_task(run.halted.wait())
     try:
         await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
     except asyncio.CancelledError:
         run.stop("cancelled", "it was interrupted")
-        await _wound_up(sitting, work)
+        await _wound_up(driver, work)
         raise
     finally:
         halted.cancel()
-    return await _wound_up(sitting, work)
+    return await _wound_up(driver, work)
 
 
-async def _handled(sitting: Sitting, handler: Handler) -> tuple[Any, BaseException | None]:
+async def _handled(driver: Driver, handler: Handler) -> tuple[Any, BaseException | None]:
     try:
-        ctx = Context(sitting.dispatcher, await sitting.open())
+        ctx = Context(driver.dispatcher, await driver.open())
         return await handler(ctx, ctx.input), None
     except (Exception, SystemExit) as error:  # noqa: BLE001 - the handler is the user's own code
         return None, error
 
 
-async def _wound_up(sitting: Sitting, work: asyncio.Task[tuple[Any, BaseException | None]]) -> Run:
+async def _wound_up(driver: Driver, work: asyncio.Task[tuple[Any, BaseException | None]]) -> Run:
     if not work.done():
         work.cancel()
         await asyncio.wait([work], timeout=GRACE_SECONDS)
     if not work.done() or work.cancelled():
-        return await sitting.end("cancelled", "its handler was cancelled")
+        return await driver.end("cancelled", "its handler was cancelled")
     output, error = work.result()
     if error is None:
-        return await sitting.complete(output)
-    if not (sitting.run.halt or sitting.run.host.is_served):
-        logger.debug("%s failed.", sitting.run.agent.manifest.name, exc_info=error)
-    return await sitting.end(
-        "failed", str(error) if isinstance(error, Denial) else described(error) + _place(error, sitting.run)
+        return await driver.complete(output)
+    if not (driver.run.halt or driver.run.host.is_served):
+        logger.debug("%s failed.", driver.run.agent.manifest.name, exc_info=error)
+    return await driver.end(
+        "failed", str(error) if isinstance(error, Denial) else described(error) + _place(error, driver.run)
     )
 
 

@@ -34,7 +34,7 @@ class _UndoneError(Exception):
 
 
 @dataclass
-class Run:
+class Consolidation:
     store: Store
     workspace: str
     retention: Retention

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from erstwhile.config import Config
-from erstwhile.consolidation.running import Run
+from erstwhile.consolidation.running import Consolidation
 from erstwhile.enrichment.worker import Worker
 from erstwhile.store import Store, Transaction, schedules, strengths
 
@@ -64,7 +64,7 @@ class Schedule:
 
     def _run(self, workspace: str, interval: timedelta) -> None:
         now = self._now()
-        run = Run(
+        run = Consolidation(
             self._store, workspace, self._config.retention, now, self._worker.open, time.monotonic() + _TURN_SECONDS
         )
         run.whole(lambda tx: is_due(tx, interval, now))

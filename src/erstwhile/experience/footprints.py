@@ -26,7 +26,7 @@ _SERIAL = re.compile(r"\d{4}|@")
 _WORD = re.compile(r"\w(?:[\w@./-]*\w)?")
 
 
-class Step(NamedTuple):
+class Move(NamedTuple):
     """One call. `args` and `result` are None where they are not known."""
 
     tool: str
@@ -35,7 +35,7 @@ class Step(NamedTuple):
     failed: bool
 
 
-def footprint(goal: str, steps: Sequence[Step]) -> dict[str, Any]:
+def footprint(goal: str, steps: Sequence[Move]) -> dict[str, Any]:
     """The first `MOST_STEPS` calls of a run as plain JSON, with no text but the names of their tools.
 
     Each step has marks for what it `saw` in its result and for the `flow` of values between calls.
@@ -72,7 +72,7 @@ class _Flow:
         self._used: set[str] = set()
         self._offered = {"goal": set(_identifiers(goal))}
 
-    def follow(self, step: Step, result: list[tuple[str, str]]) -> list[str]:
+    def follow(self, step: Move, result: list[tuple[str, str]]) -> list[str]:
         passed = {word for _, value in _leaves(step.args) for word in _identifiers(value)}
         traits = [f"again {passed <= self._used}"] if passed else []
         self._used |= passed

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from erstwhile.experience.footprints import MARK_BITS, MOST_STEPS, Step, footprint, mark
+from erstwhile.experience.footprints import MARK_BITS, MOST_STEPS, Move, footprint, mark
 
 _TRUST = {"success": 1.0, "unknown": 0.8, "partial": 0.6, "failure": 0.35}
 # The share of each view of a moment in its likeness to another, in the order that `_moments` gives them.
@@ -47,7 +47,7 @@ class Forecaster:
         self._values = self._weigh(self._features, sizes)
         self._bounds = np.concatenate([[0], sizes.reshape(-1, len(_VIEWS)).sum(axis=1).cumsum()])
 
-    def next_tools(self, goal: str, steps: Sequence[Step]) -> list[tuple[str, float]]:
+    def next_tools(self, goal: str, steps: Sequence[Move]) -> list[tuple[str, float]]:
         """Every known tool with the probability that it is called next, best first."""
         if not self._tools:
             return []

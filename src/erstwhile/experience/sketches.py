@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from erstwhile.experience.footprints import Step, footprint
+from erstwhile.experience.footprints import Move, footprint
 from erstwhile.experience.mishaps import Remedy, mishaps
 from erstwhile.experience.words import cues, is_personal, values_in
 from erstwhile.model.fields import JsonObject, Record
@@ -59,9 +59,9 @@ def sketch(trace: Trace, plan: str | None) -> Sketch:
     )
 
 
-def steps(calls: Sequence[Call]) -> list[Step]:
+def steps(calls: Sequence[Call]) -> list[Move]:
     return [
-        Step(call.tool, call.args, call.error if call.result is None else call.result, call.failed) for call in calls
+        Move(call.tool, call.args, call.error if call.result is None else call.result, call.failed) for call in calls
     ]
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.importers.found import Found, Item
-from erstwhile.model.validation import Limits
 from erstwhile.text.decoding import decode_narrow
 
 _FILES_KEPT = 500
@@ -25,7 +24,7 @@ def is_repository(path: Path) -> bool:
     return (path / ".git").exists() or ((path / "HEAD").is_file() and (path / "objects").is_dir())
 
 
-def read(path: Path, limits: Limits) -> Found:
+def read(path: Path) -> Found:
     repo = path.resolve().name.removesuffix(".git")
     fields = _log(path)
     commit = next(fields, None)

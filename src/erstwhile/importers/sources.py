@@ -36,7 +36,7 @@ class Opener:
             raise InvalidError(f"{path} is not the top folder of a git repository")
         if path.is_dir():
             if self._format in (None, "git") and git.is_repository(path):
-                return partial(git.read, path, source.limits)
+                return partial(git.read, path)
             return partial(self._folder, source)
         if not path.is_file():
             raise InvalidError(f"{path} is not a regular file; to read a pipe, give - as the path")

@@ -1,1 +1,1 @@
-"""Facts, competences and plans as records: saving them, showing them, and their salience."""
+"""Facts, competences, plans and lessons as records: saving them, showing them, and what use does to them."""

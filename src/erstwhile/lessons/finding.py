@@ -65,7 +65,7 @@ class Candidate:
         )
 
 
-class Vectors:
+class Similarity:
     """A model, with the vectors of the texts that it embedded last."""
 
     def __init__(self, model: EmbeddingModel) -> None:

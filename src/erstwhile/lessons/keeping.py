@@ -45,20 +45,19 @@ def topic(scope: str | None, is_written: bool) -> str:
     return digest("lesson", scope, is_written)
 
 
-def learn(shelf: Shelf, entry: LogEntry, drafts: Iterable[Keyed]) -> list[KnowledgeEntry]:
-    """Adds a new episode's drafts, in place of those of its older versions. Returns the lessons that it supports."""
+def learn(shelf: Shelf, entry: LogEntry, drafts: Iterable[Keyed]) -> None:
+    """Adds a new episode's drafts, in place of those of its older versions."""
     older = (
         [one for one in evidence.from_witnesses(shelf.tx, [witness(entry)]) if one.kind == "lesson"]
         if entry.key
         else []
     )
     evidence.remove(shelf.tx, older)
-    touched = add(shelf, entry, [(_home(shelf, entry.scope, key, draft), draft) for key, draft in drafts])
+    add(shelf, entry, [(_home(shelf, entry.scope, key, draft), draft) for key, draft in drafts])
     refresh(shelf, list(shelf.with_ids(one.record for one in older).values()))
-    return touched
 
 
-def add(shelf: Shelf, entry: LogEntry, drafts: Sequence[tuple[str, Draft]]) -> list[KnowledgeEntry]:
+def add(shelf: Shelf, entry: LogEntry, drafts: Sequence[tuple[str, Draft]]) -> None:
     """Each draft comes with the id of its lesson. An episode supports a lesson once: with a fix, if it has one."""
     chosen = dict(sorted(drafts, key=lambda pair: bool(pair[1].fix)))
     held = {one.record for one in evidence.from_sources(shelf.tx, [entry.id])} if chosen else set()
@@ -87,7 +86,6 @@ def add(shelf: Shelf, entry: LogEntry, drafts: Sequence[tuple[str, Draft]]) -> l
         if row.stated and lesson.retracted and (row.at, row.turn) > lesson.retracted:
             lesson.retracted, lesson.helpful, lesson.harmful = None, 0, 0
         _describe(lesson, sample, lesson.support + 1)
-    return [lessons[id] for id in ids]
 
 
 def refresh(shelf: Shelf, lessons: Sequence[KnowledgeEntry]) -> None:

@@ -110,17 +110,17 @@ class Retrieval:
         return [found[id].model_copy(update={"score": score}) for id, score in scores.items() if id in found]
 
     def _cosines(self, candidates: list[Candidate], notices: list[str]) -> dict[str, float]:
-        vectors = self.memory.vectors
-        if not (vectors and candidates):
+        similarity = self.memory.similarity
+        if not (similarity and candidates):
             return {}
         query = self.query[:4000]
         if self.memory.embeds_remotely:
-            errand = Errand("the embedder", lambda: vectors.cosines(query, candidates, self.algorithm))
+            errand = Errand("the embedder", lambda: similarity.cosines(query, candidates, self.algorithm))
             found = errand.result(time.monotonic() + self.memory.settings.timeout)
             notices += [f"Ranked by keywords alone, because {errand.problem}."] if errand.problem else []
             return found or {}
         try:
-            return vectors.cosines(query, candidates, self.algorithm)
+            return similarity.cosines(query, candidates, self.algorithm)
         except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
             notices.append(f"Ranked by keywords alone, because the embedder failed: {describe(error)}")
             return {}

@@ -11,13 +11,12 @@ from erstwhile.errors import ErstwhileError
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.lessons import crediting, keeping, models, sharing
 from erstwhile.lessons.data_file import DataFile
-from erstwhile.lessons.finding import Vectors
+from erstwhile.lessons.finding import Similarity
 from erstwhile.lessons.reflecting import Reflection
 from erstwhile.lessons.sharing import SharedServer
 from erstwhile.lessons.waiting import Errand
 from erstwhile.log.importing import Intake
 from erstwhile.model.episodes import LogEntry
-from erstwhile.model.knowledge import KnowledgeEntry
 from erstwhile.model.lessons import is_learn
 from erstwhile.model.traces import trace_of
 from erstwhile.model.transfer import ItemRecord
@@ -60,7 +59,7 @@ class TaskMemory:
         self.job = Reflection(self.llm, seconds, config, now) if self.llm and settings.enabled else None
         embedder = models.embedder(config) if settings.enabled else None
         model = embedding_model(embedder) if embedder else model
-        self.vectors = Vectors(model) if model else None
+        self.similarity = Similarity(model) if model else None
         self.embeds_remotely = (embedder or config.embedder).provider == "openai"
         url, path = (settings.service_url, settings.data_file) if settings.enabled else (None, None)
         self._server = SharedServer(url, models.service_key(config), settings.timeout) if url else None
@@ -76,9 +75,9 @@ class TaskMemory:
     def keep_file(self, workspace: str) -> list[str]:
         return self._file.keep() if self._file and workspace == self._home else []
 
-    def absorb(self, shelf: Shelf, entries: Sequence[LogEntry], *, share: bool = True) -> list[KnowledgeEntry]:
-        """Draws lessons from new learns and traces by rules, and queues the rest. Returns the lessons of the last."""
-        tx, touched = shelf.tx, []
+    def absorb(self, shelf: Shelf, entries: Sequence[LogEntry], *, share: bool = True) -> None:
+        """Draws lessons from new learns and traces by rules, and queues the rest."""
+        tx = shelf.tx
         server = self.server(tx.workspace) if share else None
         for entry in entries:
             trace = trace_of(entry) if self.settings.enabled else None
@@ -92,14 +91,13 @@ class TaskMemory:
                     and helpful is not None
                 ):
                     sharing.queue_feedback(tx, retrieval, helpful, entry.scope)
-            touched = keeping.learn(shelf, entry, keeping.drafts_of(entry, self.settings.summary_algo))
+            keeping.learn(shelf, entry, keeping.drafts_of(entry, self.settings.summary_algo))
             shelf.save()
             # An entry of a file was summarised by whatever wrote it.
             if self.job and (trace.tool_graph if trace else entry.origin == "stated"):
                 jobs.add(tx, [entry.position], ["reflect"])
             if server and not trace:
                 sharing.queue_learns(tx, [entry.id])
-        return touched
 
     def _take_in(self, tx: Transaction, items: list[ItemRecord]) -> None:
         intake = Intake(tx, self._now(), include_forgotten=False)

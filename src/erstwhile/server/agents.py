@@ -60,8 +60,8 @@ class Connection:
     async def serve(self) -> None:
         await self._socket.accept()
         with suppress(WebSocketDisconnect, TimeoutError):
-            if sitting := await self._start():
-                await self._attend(sitting)
+            if driver := await self._start():
+                await self._attend(driver)
         with suppress(WebSocketDisconnect, RuntimeError):
             await self._socket.close()
 
@@ -87,8 +87,8 @@ class Connection:
         if service.rate_limit.wait(visit.key.id, time.monotonic()):
             raise RateLimitedError(f"this key may make {service.local.config.serving.rate_limit:g} requests a second")
 
-    async def _start(self) -> driving.Sitting | None:
-        id, sitting = None, None
+    async def _start(self) -> driving.Driver | None:
+        id, driver = None, None
         try:
             frame = await asyncio.wait_for(self._receive(), _START_SECONDS)
             id = frame.id
@@ -97,15 +97,15 @@ class Connection:
             start = parse(_Start, frame.params)
             self._visit.token = start.key or self._socket.headers.get("authorization", "").partition(" ")[2].strip()
             await self._admit()
-            sitting = driving.Sitting(await driving.begin(self._host(), _agent(start.agent), start.input, start.scope))
-            await self._send({"id": id, "result": await sitting.open()})
+            driver = driving.Driver(await driving.begin(self._host(), _agent(start.agent), start.input, start.scope))
+            await self._send({"id": id, "result": await driver.open()})
         except (ErstwhileError, Denial) as problem:
             error = DeniedError(str(problem)) if isinstance(problem, Denial) else problem
-            if sitting:
-                await sitting.end("failed", described(error))
+            if driver:
+                await driver.end("failed", described(error))
             await self._send({"id": id, "error": error.reply()["error"]})
             return None
-        return sitting
+        return driver
 
     def _host(self) -> Host:
         local, visit = self._service.local, self._visit
@@ -125,18 +125,18 @@ class Connection:
             agents,
         )
 
-    async def _attend(self, sitting: driving.Sitting) -> None:
-        reading = asyncio.create_task(self._read(sitting))
-        halted = asyncio.create_task(sitting.run.halted.wait())
+    async def _attend(self, driver: driving.Driver) -> None:
+        reading = asyncio.create_task(self._read(driver))
+        halted = asyncio.create_task(driver.run.halted.wait())
         try:
             await asyncio.wait([reading, halted], return_when=asyncio.FIRST_COMPLETED)
         finally:
             for task in (reading, halted, *self._calls):
                 task.cancel()
-            record: Run = await sitting.end("killed", "its client went away without finishing it")
+            record: Run = await driver.end("killed", "its client went away without finishing it")
         await self._send({"event": "run.ended", "run": record.model_dump(mode="json")})
 
-    async def _read(self, sitting: driving.Sitting) -> None:
+    async def _read(self, driver: driving.Driver) -> None:
         with suppress(WebSocketDisconnect):
             while True:
                 id = None
@@ -145,20 +145,20 @@ class Connection:
                     id = frame.id
                     await self._admit()
                     if frame.method == "run.finish":
-                        await self._send({"id": id, "result": await _finished(sitting, parse(_Finish, frame.params))})
+                        await self._send({"id": id, "result": await _finished(driver, parse(_Finish, frame.params))})
                         return
                     if len(self._calls) >= _MOST_UNDER_WAY:
                         raise RateLimitedError(f"a run may have {_MOST_UNDER_WAY} calls under way")
-                    self._calls.add(task := asyncio.create_task(self._answer(sitting, frame)))
+                    self._calls.add(task := asyncio.create_task(self._answer(driver, frame)))
                     task.add_done_callback(self._calls.discard)
                 except ErstwhileError as error:
                     await self._send({"id": id, "error": error.reply()["error"]})
                     if isinstance(error, UnauthenticatedError):
-                        sitting.run.stop("killed", "its key was revoked")
+                        driver.run.stop("killed", "its key was revoked")
 
-    async def _answer(self, sitting: driving.Sitting, frame: _Frame) -> None:
+    async def _answer(self, driver: driving.Driver, frame: _Frame) -> None:
         try:
-            answer = {"result": await sitting.dispatcher.call(frame.method, frame.params)}
+            answer = {"result": await driver.dispatcher.call(frame.method, frame.params)}
         except ErstwhileError as error:
             answer = {"error": error.reply()["error"]}
         except Exception:
@@ -175,10 +175,10 @@ def _agent(given: JsonObject | str) -> Agent:
     return Agent(manifest)
 
 
-async def _finished(sitting: driving.Sitting, args: _Finish) -> JsonObject:
+async def _finished(driver: driving.Driver, args: _Finish) -> JsonObject:
     failing = (
-        sitting.end("cancelled" if args.cancelled else "failed", (args.error or "")[:4000])
+        driver.end("cancelled" if args.cancelled else "failed", (args.error or "")[:4000])
         if args.error or args.cancelled
         else None
     )
-    return (await (failing or sitting.complete(args.output))).model_dump(mode="json")
+    return (await (failing or driver.complete(args.output))).model_dump(mode="json")

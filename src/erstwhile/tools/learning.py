@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from erstwhile.consolidation import facts as fact_keys
 from erstwhile.consolidation import revising, schedule
-from erstwhile.consolidation.running import Run
+from erstwhile.consolidation.running import Consolidation
 from erstwhile.knowledge import using, views
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log.reading import parse_cursor
@@ -98,7 +98,7 @@ def consolidate(session: Session, args: Consolidate) -> Consolidated:
     by itself, on a schedule."""
     now, config = session.now(), session.config
     deadline = time.monotonic() + (args.seconds or float("inf"))
-    run = Run(session.store, session.workspace, config.retention, now, session.worker.open, deadline)
+    run = Consolidation(session.store, session.workspace, config.retention, now, session.worker.open, deadline)
     if args.dry_run:
         return run.dry()
     if (earlier := session.receipt(args)) is not None:
