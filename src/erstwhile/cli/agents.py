@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, app, command, show_reply, text_argument
-from erstwhile.cli.episodes import Scope, parsed_json
-from erstwhile.cli.learning import Cursor, Limit
+from erstwhile.cli.app import AsJson, Target, app, command, show_reply
+from erstwhile.cli.options import Cursor, Limit, Scope, parsed_json, text_argument
 from erstwhile.cli.output import print_json, say, warn
 
 if TYPE_CHECKING:

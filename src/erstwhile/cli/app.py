@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import typer
 
 from erstwhile import __version__
 from erstwhile.cli.output import print_json, say, warn
-from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError, error_of, quoted
+from erstwhile.errors import ErstwhileError, error_of, quoted
 
 if TYPE_CHECKING:
     from erstwhile import store as stores
@@ -148,18 +147,3 @@ def _fail(error: ErstwhileError, as_json: bool) -> NoReturn:
 
 def exit_code(error_code: str) -> int:
     return 2 if error_code in ("invalid", "too_large") else 1
-
-
-def text_argument(text: str, most_bytes: int) -> str:
-    """The argument, or standard input for `-`."""
-    from erstwhile.text.decoding import decode
-
-    if text != "-":
-        return text
-    data = sys.stdin.buffer.read(most_bytes + 1)
-    if len(data) > most_bytes:
-        raise TooLargeError(f"standard input is past the limit of {most_bytes:,} (limits.request_bytes)")
-    try:
-        return decode(data).rstrip("\n")
-    except ValueError as error:
-        raise InvalidError(f"standard input: {error}") from None

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command, show_reply
-from erstwhile.cli.episodes import Scope, Types
+from erstwhile.cli.options import Scope, Types
 
 _PANEL = "Remember and recall"
 

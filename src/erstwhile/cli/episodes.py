@@ -5,70 +5,29 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, command, exit_code, text_argument
+from erstwhile.cli.app import AsJson, Target, command, exit_code
+from erstwhile.cli.options import (
+    TYPES,
+    Author,
+    Channel,
+    Cursor,
+    Id,
+    Metadata,
+    Scope,
+    Source,
+    Stream,
+    Tags,
+    filters,
+    parsed_json,
+    text_argument,
+)
 from erstwhile.cli.output import catch_up, print_json, say, show_record, warn
-from erstwhile.errors import InvalidError, counted, quoted
+from erstwhile.errors import counted
 
 if TYPE_CHECKING:
     from erstwhile.model.fields import Record
 
 _PANEL = "Remember and recall"
-_TYPES = "message, document, code, event, decision, task or observation"
-
-Types = Annotated[list[str] | None, typer.Option("--type", "-t", help=f"{_TYPES}. Repeatable.")]
-Tags = Annotated[list[str] | None, typer.Option("--tag", help="Repeatable.")]
-Metadata = Annotated[list[str] | None, typer.Option("--metadata", "-m", help="KEY=VALUE or a JSON object. Repeatable.")]
-Stream = Annotated[str | None, typer.Option(help="The id of a stream or a swarm.")]
-Source = Annotated[str | None, typer.Option(help="Where it came from, such as slack or git.")]
-Author = Annotated[str | None, typer.Option(help="Who said or wrote it.")]
-Channel = Annotated[str | None, typer.Option(help="A channel within the source.")]
-Scope = Annotated[str | None, typer.Option(help="Whom it is about, such as an end user's id.")]
-Since = Annotated[str | None, typer.Option(help="At or after this time (ISO 8601).")]
-Until = Annotated[str | None, typer.Option(help="At or before this time (ISO 8601).")]
-
-
-def filters(
-    type: Types = None,
-    tags: Tags = None,
-    metadata: Metadata = None,
-    stream: Stream = None,
-    source: Source = None,
-    author: Author = None,
-    channel: Channel = None,
-    scope: Scope = None,
-    key: Annotated[str | None, typer.Option(help="The key that it was stored under.")] = None,
-    since: Since = None,
-    until: Until = None,
-) -> dict[str, Any]:
-    """The options that recall, list and forget share."""
-    given = locals() | {"metadata": _metadata(metadata)}
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def _metadata(options: list[str] | None) -> dict[str, Any] | None:
-    if options is None:
-        return None
-    fields: dict[str, Any] = {}
-    for option in options:
-        if option.lstrip().startswith("{"):
-            fields |= parsed_json(option, "--metadata")
-            continue
-        name, has_value, value = option.partition("=")
-        if not has_value:
-            raise InvalidError(f"--metadata {quoted(option)} must be KEY=VALUE or a JSON object")
-        # Only a number that reads back the same is taken for one: 1.10 is a version, and 007 a name.
-        try:
-            fields[name] = parsed if json.dumps(parsed := json.loads(value), allow_nan=False) == value else value
-        except (ValueError, RecursionError):
-            fields[name] = value
-    return fields
-
-
-def parsed_json(text: str, what: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InvalidError(f"{what} is not valid JSON: {error}") from None
 
 
 def _dump(record: "Record") -> None:
@@ -79,7 +38,7 @@ def _dump(record: "Record") -> None:
 def remember(
     target: Target,
     content: Annotated[str, typer.Argument(help="The text to keep, or - to read it from standard input.")],
-    type: Annotated[str, typer.Option("--type", "-t", help=f"{_TYPES}.")] = "message",
+    type: Annotated[str, typer.Option("--type", "-t", help=f"{TYPES}.")] = "message",
     tags: Tags = None,
     metadata: Metadata = None,
     key: Annotated[str | None, typer.Option(help="Replaces the last episode with this key in recall.")] = None,
@@ -136,7 +95,7 @@ def recall(
 
 
 @command("get", _PANEL)
-def get(target: Target, id: Annotated[str, typer.Argument(help="A record's id.")], as_json: AsJson = False) -> None:
+def get(target: Target, id: Id, as_json: AsJson = False) -> None:
     """Show one record whole."""
     with target.open() as memory:
         record = memory.get(id)
@@ -154,7 +113,7 @@ def list_episodes(
     target: Target,
     where: dict[str, Any],
     limit: Annotated[int, typer.Option(help="Episodes a page.")] = 100,
-    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    cursor: Cursor = None,
     as_json: AsJson = False,
 ) -> None:
     """List episodes in the order they were stored."""

@@ -6,15 +6,12 @@ from typing import Annotated
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command, show_reply
-from erstwhile.cli.episodes import Scope
+from erstwhile.cli.options import Cursor, Id, Limit, Scope
 from erstwhile.cli.output import print_json, progress, say, wait_for_enrichment, warn
 from erstwhile.errors import InvalidError
 
 PANEL = "Learn"
 
-Id = Annotated[str, typer.Argument(help="A record's id.")]
-Limit = Annotated[int | None, typer.Option(help="Records a page.")]
-Cursor = Annotated[str | None, typer.Option(help="Go on from an earlier page.")]
 Everything = Annotated[bool, typer.Option("--all", help="Include what was superseded or retracted.")]
 
 

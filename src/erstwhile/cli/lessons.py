@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, command, show_reply, text_argument
-from erstwhile.cli.episodes import Scope, Tags
+from erstwhile.cli.app import AsJson, Target, command, show_reply
 from erstwhile.cli.learning import PANEL, add_listing
+from erstwhile.cli.options import Scope, Tags, text_argument
 from erstwhile.cli.output import catch_up, print_json, say, warn
 
 
