@@ -90,4 +90,4 @@ def test_without_the_extra_files_are_listed_with_a_notice(bounds, root, monkeypa
     plant(root, {"a.go": "func F() {}", "b.py": "def f(): ..."})
     found = codemap(bounds)
     assert [file["symbols"] for file in found["files"]] == [[], []]
-    assert ["erstwhile[code]" in notice for notice in found["notices"]] == [True]
+    assert [".[code]" in notice for notice in found["notices"]] == [True]

@@ -18,7 +18,7 @@ LARGEST_FILE = 1 << 20
 MOST_FILES = 2_000
 MOST_SYMBOLS = 20_000
 _MOST_NOTICES = 20
-_NEEDS_EXTRA = "symbols need the extra named code: pip install 'erstwhile[code]'"
+_NEEDS_EXTRA = 'symbols need the code extra: in the clone, run pip install ".[code]"'
 
 
 def codemap(bounds: Bounds, path: str | None = None) -> JsonObject:

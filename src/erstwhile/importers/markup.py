@@ -55,7 +55,7 @@ def from_pdf(path: Path, limits: Limits) -> tuple[str | None, str]:
     try:
         import pypdf
     except ImportError:
-        raise UnavailableError("reading a PDF needs an extra: pip install 'erstwhile[pdf]'") from None
+        raise UnavailableError('reading a PDF needs the pdf extra: in the clone, run pip install ".[pdf]"') from None
     logging.getLogger("pypdf").setLevel(logging.ERROR)
     pages, size = [], 0
     try:
