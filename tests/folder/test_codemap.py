@@ -71,7 +71,7 @@ def test_the_map_leaves_out_what_is_ignored_or_unreadable(bounds, root):
 
 
 def test_a_changed_file_is_parsed_again_even_if_broken(bounds, root, monkeypatch):
-    monkeypatch.setattr(module, "_SETTLED_NS", -(10**12))
+    monkeypatch.setattr(module, "SETTLED_NS", -(10**12))
     plant(root, {"a.py": "def f(): ..."})
     assert outline(bounds, "a.py") == "function f"
     plant(root, {"a.py": "def g(): ...\n)(\n"})

@@ -164,7 +164,7 @@ def test_an_edit_that_keeps_size_and_time_is_seen(shadow, root):
 
 
 def test_checkpoints_go_on_after_a_crash_or_a_clean(shadow, root, monkeypatch):
-    monkeypatch.setattr(snapshots, "_SETTLED_NS", -(10**12))
+    monkeypatch.setattr(snapshots, "SETTLED_NS", -(10**12))
     plant(root, {"a": "1"})
     shadow.checkpoint()
     plant(root, {".erstwhile/shadow-git/refs/heads/checkpoints.lock": ""})
