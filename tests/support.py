@@ -191,6 +191,7 @@ def sample_arguments(stream, episode):
         "memory_entity": {"name": "Redis"},
         "memory_related": {"id": episode},
         "memory_reindex": {},
+        "memory_check": {},
         "memory_events": which,
         "memory_activity": {"days": 7},
         "memory_latest": {"stream": stream},

@@ -33,7 +33,7 @@ _HOMES = {
     "model.runs": ["Run", "RunDetail", "RunPage"],
     "model.tasks": ["Task"],
     "model.hits": ["Hit", "Hits"],
-    "model.status": ["Backlog", "Status"],
+    "model.status": ["Backlog", "Checked", "Problem", "Status"],
     "model.streams": ["Event", "EventPage", "Stream"],
     "model.transfer": ["ImportReport"],
     "providers.embedding": ["Embedder"],
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from erstwhile.model.learning import Consolidated, KnowledgePage, Pitfall, Suggestion
     from erstwhile.model.lessons import Cleared, Learned, Lesson, Retrieved
     from erstwhile.model.runs import Run, RunDetail, RunPage
-    from erstwhile.model.status import Backlog, Status
+    from erstwhile.model.status import Backlog, Checked, Problem, Status
     from erstwhile.model.streams import Event, EventPage, Stream
     from erstwhile.model.tasks import Task
     from erstwhile.model.transfer import ImportReport
@@ -73,6 +73,7 @@ __all__ = [
     "Backlog",
     "ChatModel",
     "ChatReply",
+    "Checked",
     "Claim",
     "Cleared",
     "Competence",
@@ -102,6 +103,7 @@ __all__ = [
     "NotFoundError",
     "Pitfall",
     "Plan",
+    "Problem",
     "RateLimitedError",
     "Related",
     "Retrieved",

@@ -111,6 +111,7 @@ class AsyncMemory:
     flush = _off_loop(Memory.flush)
     status = _off_loop(Memory.status)
     reindex = _off_loop(Memory.reindex)
+    check = _off_loop(Memory.check)
     import_path = _off_loop(Memory.import_path)
     record = _off_loop(Memory.record)
     suggest = _off_loop(Memory.suggest)

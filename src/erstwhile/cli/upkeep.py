@@ -3,7 +3,7 @@
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command
-from erstwhile.cli.output import print_json, progress, say, wait_for_enrichment
+from erstwhile.cli.output import print_json, progress, say, wait_for_enrichment, warn
 from erstwhile.errors import counted
 
 _PANEL = "Upkeep"
@@ -42,6 +42,28 @@ def status(target: Target, as_json: AsJson = False) -> None:
         say(f"{'failed':10} {same[0].episode}{others}, after {counted(same[0].attempts, 'attempt')}: {error}")
     for notice in now.notices:
         say(f"{'note':10} {notice}")
+
+
+@command("check", _PANEL)
+def check(target: Target, as_json: AsJson = False) -> None:
+    """Check the store's integrity, and the workspace's indexes against its log."""
+    with target.open() as memory:
+        with progress("Checking"):
+            checked = memory.check()
+        if checked.ok and not checked.records:
+            target.note_if_empty(memory)
+    if as_json:
+        print_json(checked.model_dump(mode="json"))
+    else:
+        for problem in checked.problems:
+            examples = f": {'; '.join(problem.examples)}" if problem.examples else ""
+            say(f"{problem.message} ({problem.count:,}){examples}\n    {problem.remedy}.")
+        for notice in checked.notices:
+            warn(f"note: {notice}")
+        if checked.ok:
+            say(f"No problems in {counted(checked.records, 'record')}.")
+    if not checked.ok:
+        raise typer.Exit(1)
 
 
 @command("flush", _PANEL)

@@ -49,7 +49,7 @@ class _Extracting:
         return wanted, done[1]
 
     def _store(self, tx: Transaction, found: Mapping[int, Extraction]) -> None:
-        extractions.put(tx, {position: (one, _topics(one)) for position, one in found.items()})
+        extractions.put(tx, {position: (one, topics_of(one)) for position, one in found.items()})
 
 
 class RuleExtraction(_Extracting):
@@ -87,6 +87,6 @@ class ModelExtraction(_Extracting):
         strengths.change(tx, [position for position, one in found.items() if one.claims], consolidated=False)
 
 
-def _topics(found: Extraction) -> dict[str, str]:
+def topics_of(found: Extraction) -> dict[str, str]:
     # "Tomorrow" is another day each time, so it ties nothing together.
     return {entity_key(mention.name): topic(mention) for mention in found.entities if mention.kind != "temporal"}

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from erstwhile.methods.base import Methods
-from erstwhile.model.status import Backlog, Status
+from erstwhile.model.status import Backlog, Checked, Status
 from erstwhile.tools import maintenance
 
 _FLUSH_SLICE_SECONDS = 1.0
@@ -30,3 +30,7 @@ class UpkeepMethods(Methods):
     def reindex(self) -> Backlog:
         """Switches the workspace to this process's model and rebuilds its indexes. `flush` waits for the vectors."""
         return self._run(maintenance.reindex)
+
+    def check(self) -> Checked:
+        """Checks the store's integrity, and the workspace's indexes against its log. It changes nothing."""
+        return self._run(maintenance.check)

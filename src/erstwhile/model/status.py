@@ -43,3 +43,20 @@ class Status(Backlog):
     configured_model: str | None
     llm_usage: Usage | None = Field(description="What this process has used of its language model, if it has one.")
     failures: list[FailedJob] = Field(description="The first of the failed jobs.")
+
+
+class Problem(Record):
+    """One kind of fault that a check found."""
+
+    kind: str
+    message: str
+    count: int
+    examples: list[str] = Field(description="The first few: ids of records, where the fault is in records.")
+    remedy: str
+
+
+class Checked(Record):
+    ok: bool
+    records: int = Field(description="How many episodes and pieces of knowledge were held against their indexes.")
+    problems: list[Problem]
+    notices: list[str] = Field(default_factory=list)

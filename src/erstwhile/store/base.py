@@ -15,6 +15,7 @@ from erstwhile.errors import UnavailableError
 from erstwhile.model.filters import Selection
 from erstwhile.model.traits import Traits
 from erstwhile.store.columns import Vector
+from erstwhile.store.failures import explained
 from erstwhile.store.schema import workspaces
 
 logger = logging.getLogger("erstwhile")
@@ -154,11 +155,10 @@ class Store(ABC):
         try:
             yield
         except DBAPIError as error:
-            cause = str(error.orig).strip().partition("\n")[0]
             if self._is_served:
                 logger.warning("The store failed with %s.", type(error.orig).__name__)
                 raise UnavailableError("the server can't use its store now") from error
-            raise UnavailableError(f"the store at {self.location} can't be used: {cause}") from error
+            raise explained(error.orig, self.location) from error
         except PoolTimeoutError as error:
             raise UnavailableError(f"the store at {self.location} has no free connection") from error
 

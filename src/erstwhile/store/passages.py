@@ -1,6 +1,6 @@
 """The searchable stretches of episodes, and their vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 
 from sqlalchemy import Executable, and_, bindparam, delete, exists, insert, select
@@ -58,6 +58,14 @@ def with_vectors(tx: Transaction, ids: Sequence[int]) -> list[tuple[Passage, Vec
 
 def of_episodes(tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
     return _load(tx, _WITH_VECTORS.where(_c.position.in_(WANTED)), positions)
+
+
+def in_batches(tx: Transaction) -> Iterator[list[Passage]]:
+    """All of them, a thousand at a time."""
+    after = 0
+    while some := [Passage(*row) for row in tx.run(_ALL.where(_c.id > after).order_by(_c.id).limit(1000))]:
+        yield some
+        after = some[-1].id
 
 
 def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> list[tuple[Passage, Vector | None]]:

@@ -138,11 +138,11 @@ class SqliteStore(Store):
 
     def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
         if added:
-            tx.connection.execute(_INDEX, [_search_row(tx, passage) for passage in added])
+            tx.connection.execute(_INDEX, [search_row(tx, passage) for passage in added])
 
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
         if removed:
-            tx.connection.execute(_INDEX, [_search_row(tx, passage) | {"search": "delete"} for passage in removed])
+            tx.connection.execute(_INDEX, [search_row(tx, passage) | {"search": "delete"} for passage in removed])
             tx.insert(insert(removals), [{"change": tx.state.last_change, "passage": one.id} for one in removed])
 
     def expect_vectors(self, dimensions: int) -> None:
@@ -232,7 +232,7 @@ def _learned(tx: Transaction) -> str:
     return f"{tx.state.number}+learned"
 
 
-def _search_row(tx: Transaction, passage: Passage) -> dict[str, object]:
+def search_row(tx: Transaction, passage: Passage) -> dict[str, object]:
     prefix = _prefix(tx)
     terms = " ".join([prefix + term for term in passage.terms])
     if passage.traits["type"] in KNOWLEDGE_KINDS:

@@ -21,12 +21,12 @@ _UPDATES = select(
 
 
 def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
-    rows = [_row(entry) for entry in entries if entry.type == "task"]
+    rows = [update_of(entry) for entry in entries if entry.type == "task"]
     tx.insert(_INSERT, rows)
     _settle(tx, {str(row["ticket"]) for row in rows})
 
 
-def _row(entry: LogEntry) -> dict[str, object]:
+def update_of(entry: LogEntry) -> dict[str, object]:
     status = conventions.first_text(entry, "status")
     return {
         "position": entry.position,

@@ -6,12 +6,12 @@ from datetime import datetime
 from pydantic import Field
 
 from erstwhile.consolidation import restoring, schedule
-from erstwhile.enrichment import reindexing
+from erstwhile.enrichment import checking, mending, reindexing
 from erstwhile.errors import UnavailableError
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import exporting, importing, streams
 from erstwhile.model.fields import Arguments, JsonObject, Nothing
-from erstwhile.model.status import Backlog, Flushed, Status
+from erstwhile.model.status import Backlog, Checked, Flushed, Status
 from erstwhile.model.streams import EventPage
 from erstwhile.model.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
 from erstwhile.model.validation import byte_size
@@ -89,11 +89,18 @@ def flush(session: Session, args: Flush) -> Flushed:
 def reindex(session: Session, args: Reindex) -> Backlog:
     """Switch the workspace to the configured embedding model, rebuild its keyword index, and queue every episode."""
     reindexing.check(session.model)
+    mending.mend(session.store, session.workspace, session.now())
     session.write(args, lambda tx, now: reindexing.begin(tx, session.model))
     reindexing.rebuild(session.store, session.workspace)
     session.after_write()
     with session.read() as tx:
         return session.worker.backlog(tx)
+
+
+@operation("memory_check", "admin", rendering.as_json, slow=True)
+def check(session: Session, args: Nothing) -> Checked:
+    """Check the store's integrity, and the workspace's indexes against its log. Nothing is changed."""
+    return checking.check(session.store, session.workspace)
 
 
 @operation("memory_events", "read", rendering.events)

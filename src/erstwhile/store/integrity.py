@@ -1,0 +1,77 @@
+"""Each engine's own check of its files, and SQLite's keyword index held against the passages."""
+
+import zlib
+from collections.abc import Iterator
+
+from sqlalchemy import select, text
+
+from erstwhile.store import passages, schema
+from erstwhile.store.base import Store, Transaction
+
+_MOST_FAULTS = 10
+_NO_AMCHECK = "PostgreSQL's indexes were not verified: that takes CREATE EXTENSION amcheck, and the right to run it."
+_AMCHECK = text(
+    "SELECT pronamespace::regnamespace::text FROM pg_proc"
+    " WHERE proname = 'bt_index_check' AND has_function_privilege(oid, 'EXECUTE')"
+)
+_BTREES = text(
+    "SELECT i.indexrelid::regclass::text FROM pg_index i"
+    " JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am a ON a.oid = c.relam JOIN pg_class t ON t.oid = i.indrelid"
+    " WHERE a.amname = 'btree' AND t.relname = ANY(:names) AND pg_table_is_visible(t.oid) ORDER BY 1"
+)
+# A temporary table, so that the store itself isn't written.
+_OPEN_POSTINGS = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.postings USING fts5vocab(main, search, instance)"
+_POSTINGS = text(
+    "SELECT term, count(DISTINCT doc), sum(DISTINCT doc % :modulus) FROM temp.postings"
+    " WHERE term >= :first AND term < :last GROUP BY term"
+)
+_MODULUS = 2**31 - 1
+
+
+def engine_faults(store: Store) -> tuple[list[str], list[str]]:
+    """What the engine finds wrong with the whole store, and a notice of what it couldn't look at."""
+    with store.connect(write=False) as connection:
+        if connection.dialect.name == "sqlite":
+            found = connection.exec_driver_sql(f"PRAGMA integrity_check({_MOST_FAULTS})").scalars()
+            lines = [line for fault in found for line in fault.splitlines()]
+            return [line for line in lines if line != "ok" and not line.startswith("***")], []
+        if (home := connection.scalar(_AMCHECK)) is None:
+            return [], [_NO_AMCHECK]
+        for index in connection.scalars(_BTREES, {"names": list(schema.metadata.tables)}).all():
+            # It raises at the first fault.
+            connection.execute(text(f"SELECT {home}.bt_index_check(CAST(:name AS regclass), true)"), {"name": index})
+    return [], []
+
+
+def _search_rows(tx: Transaction) -> Iterator[tuple[int, str]]:
+    from erstwhile.store.sqlite import search_row
+
+    for some in passages.in_batches(tx):
+        for row in (search_row(tx, passage) for passage in some):
+            yield int(str(row["rowid"])), str(row["terms"])
+
+
+def keywords_agree(tx: Transaction) -> bool:
+    """Whether the keyword index holds each term of each passage and nothing else, by a checksum of both."""
+    if tx.connection.dialect.name != "sqlite":
+        # PostgreSQL indexes the passages' own column.
+        return True
+    balance = 0
+    for rowid, terms in _search_rows(tx):
+        balance += sum(map(zlib.crc32, set(terms.encode().split()))) * (_MODULUS + rowid % _MODULUS)
+    tx.connection.exec_driver_sql(_OPEN_POSTINGS)
+    # A workspace's terms start with its number, and then one of these signs.
+    for sign in "_+":
+        span = {"first": f"{tx.state.number}{sign}", "last": f"{tx.state.number}{chr(ord(sign) + 1)}"}
+        for term, rows, total in tx.connection.execute(_POSTINGS, span | {"modulus": _MODULUS}):
+            balance -= zlib.crc32(term.encode()) * (_MODULUS * rows + total)
+    return balance == 0
+
+
+def rebuild_keywords(tx: Transaction) -> None:
+    """For every workspace of a SQLite store: FTS5 can remove a row only by the very terms that it was given."""
+    tx.connection.exec_driver_sql("INSERT INTO search (search) VALUES ('delete-all')")
+    for name in tx.connection.scalars(select(schema.workspaces.c.workspace)).all():
+        own = Transaction(tx.store, tx.connection, name)
+        for some in passages.in_batches(own):
+            tx.store.index(own, some)

@@ -1,0 +1,68 @@
+"""The counts that writers keep, worked out again from the rows that they count."""
+
+from datetime import date, datetime
+
+from sqlalchemy import BigInteger, Column, delete, func, insert, literal_column, select, type_coerce
+
+from erstwhile.model.streams import Stream
+from erstwhile.store import schema, streams
+from erstwhile.store.base import WORKSPACE, Transaction
+from erstwhile.store.schema import episodes, passages, tallies
+
+# The columns whose values each counter hands out.
+_HANDED_OUT = {
+    "last_position": [episodes.c.position, schema.knowledge.c.position],
+    "last_passage": [passages.c.id],
+    "last_stream": [schema.streams.c.number],
+    "last_change": [schema.vectors.c.change],
+    "last_run": [schema.runs.c.number],
+    "last_sent": [schema.outbox.c.number],
+}
+_DAY = 86_400_000_000
+# Counted from the year 1, so that the division never meets a negative number.
+_SINCE_YEAR_ONE = type_coerce(episodes.c.timestamp, BigInteger) + date(1970, 1, 1).toordinal() * _DAY
+_ORDINAL = _SINCE_YEAR_ONE.self_group().op("/")(_DAY).label("ordinal")
+
+
+def _highest(tx: Transaction, column: Column[int]) -> int:
+    return tx.run(select(func.max(column)).where(column.table.c.workspace == WORKSPACE)).scalar() or 0
+
+
+def wrong_counters(tx: Transaction) -> dict[str, int]:
+    """The right value of each of the workspace's counters that is wrong."""
+    state = vars(tx.state)
+    right = {name: max(state[name], *(_highest(tx, one) for one in own)) for name, own in _HANDED_OUT.items()}
+    sums = select(func.count(), func.sum(passages.c.length)).where(passages.c.workspace == WORKSPACE)
+    count, length = tx.run(sums).one()
+    right |= {"passages": count, "passage_length": int(length or 0)}
+    return {name: value for name, value in right.items() if value != state[name]}
+
+
+def wrong_tallies(tx: Transaction) -> dict[tuple[int, str], int]:
+    """The right count for each day and type whose tally is wrong."""
+    counted = select(_ORDINAL, episodes.c.type, func.count()).where(episodes.c.workspace == WORKSPACE)
+    right = {(day, type): n for day, type, n in tx.run(counted.group_by(literal_column("ordinal"), episodes.c.type))}
+    kept = select(tallies.c.day, tallies.c.type, tallies.c.episodes).where(tallies.c.workspace == WORKSPACE)
+    stored = {(day, type): n for day, type, n in tx.run(kept)}
+    return {key: right.get(key, 0) for key in sorted(right.keys() | stored) if right.get(key) != stored.get(key)}
+
+
+def wrong_streams(tx: Transaction) -> dict[str, int]:
+    """The right count for each stream whose count is wrong, or whose row is gone."""
+    c = schema.streams.c
+    held = select(func.count()).where(episodes.c.workspace == c.workspace, episodes.c.stream == c.id).scalar_subquery()
+    miscounted = select(c.id, held).where(c.workspace == WORKSPACE, c.event_count != held)
+    its_stream = select(c.id).where(c.workspace == episodes.c.workspace, c.id == episodes.c.stream).exists()
+    gone = select(episodes.c.stream, func.count()).where(episodes.c.workspace == WORKSPACE, ~its_stream)
+    return {row[0]: row[1] for statement in (miscounted, gone.group_by(episodes.c.stream)) for row in tx.run(statement)}
+
+
+def mend(tx: Transaction, now: datetime) -> None:
+    vars(tx.state).update(wrong_counters(tx))
+    for (day, type), count in wrong_tallies(tx).items():
+        tx.run(delete(tallies).where(tallies.c.workspace == WORKSPACE, tallies.c.day == day, tallies.c.type == type))
+        tx.insert(insert(tallies), [{"day": day, "type": type, "episodes": count}] if count else [])
+    for id, count in wrong_streams(tx).items():
+        if streams.find(tx, id) is None:
+            streams.add(tx, Stream(id=id, title=id, created_at=now, updated_at=now))
+        streams.change(tx, id, event_count=count)
