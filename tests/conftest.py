@@ -1,20 +1,83 @@
+import gc
 import json
 import os
 from contextlib import ExitStack
-from pathlib import Path
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
+from jsonschema import Draft202012Validator
 from sqlalchemy import Engine, event
+from sqlalchemy.util import LRUCache
 
 from erstwhile import Memory
-from tests import citus, postgres
-from tests.support import NO_MODEL, Clock, WordEmbedder
+from tests import citus, forking, postgres, templates
+from tests.support import NO_MODEL, ROOT, Clock, WordEmbedder
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers():
+    # One more than the cores, because some tests wait for a disk, a lease or another process.
+    return None if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from walking the imported modules again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment_of_new_processes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        # For the projects whose tests an agent runs. Loading our plugins would take them seconds.
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        forking.parent()
+        yield
+
+
+class CompiledStatements(LRUCache):
+    """A cache for all engines. SQLAlchemy keeps one for each, so every test would compile its statements again."""
+
+    def get(self, key, default=None):
+        return super().get((key[0].name, *key[1:]), default)
+
+    def __setitem__(self, key, value):
+        super().__setitem__((key[0].name, *key[1:]), value)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def statements_are_compiled_once():
+    compiled = CompiledStatements(3000)
+    event.listen(Engine, "engine_connect", lambda connection: connection.execution_options(compiled_cache=compiled))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def schemas_are_checked_once():
+    """The MCP client checks each tool's schema with all its definitions, most of which the tools share."""
+    check = Draft202012Validator.check_schema
+    check_part = cache(lambda text: check(json.loads(text)))
+
+    def check_by_parts(schema, **options):
+        if options or not isinstance(schema, dict) or not isinstance(schema.get("$defs"), dict):
+            return check(schema, **options)
+        for part in [schema | {"$defs": {}}, *schema["$defs"].values()]:
+            check_part(json.dumps(part))
+        return None
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Draft202012Validator, "check_schema", staticmethod(check_by_parts))
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +88,6 @@ def away_from_the_users_own_files(tmp_path, monkeypatch):
     (tmp_path / "empty.yaml").touch()
     monkeypatch.setenv("ERSTWHILE_CONFIG", str(tmp_path / "empty.yaml"))
     monkeypatch.setenv("ERSTWHILE_STORE", str(tmp_path / "unnamed.db"))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
 
 
@@ -75,6 +137,8 @@ def open_memory(address, clock):
                 "clock": clock,
                 "embedder": None if "embedder" in (config or {}) else WordEmbedder(),
             } | arguments
+            if store == address:
+                templates.furnish(address)
             return stack.enter_context(Memory(store, config={"background": False} | (config or {}), **arguments))
 
         yield open_

@@ -1,5 +1,6 @@
 """A real PostgreSQL for the tests: the one that ERSTWHILE_TEST_POSTGRES names, or a private one to restart."""
 
+import atexit
 import os
 import secrets
 import shutil
@@ -7,11 +8,30 @@ import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
 import psycopg
 import pytest
+
+from erstwhile.store import open_store
+from erstwhile.store.migrate import FORMAT, VERSION_TABLE
+
+# Everything in a schema, with whatever a test could have changed about it, the planner's statistics included.
+_SHAPE = """
+    SELECT objid, relname, relnatts, relchecks, relhastriggers, relrowsecurity, relacl::text, reloptions::text,
+        relowner, pg_stat_get_analyze_count(objid) + pg_stat_get_autoanalyze_count(objid),
+        ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = objid ORDER BY 1)::text,
+        ARRAY(SELECT (attname, atttypid, attnotnull) FROM pg_attribute WHERE attrelid = objid AND attnum > 0)::text
+    FROM pg_depend LEFT JOIN pg_class ON oid = objid
+    WHERE refclassid = 'pg_namespace'::regclass AND refobjid = %(schema)s::text::regnamespace
+"""
+_IN_SCHEMA = "SELECT oid::regclass::text FROM pg_class WHERE relnamespace = %s::text::regnamespace"
+_VECTOR_INDEXES = f"{_IN_SCHEMA} AND starts_with(relname, 'vectors_of_')"
+_USED_TABLES = f"{_IN_SCHEMA} AND relkind = 'r' AND relname != %s AND pg_relation_size(oid) > 0"
+
+_names, _furnished, _spares = {}, {}, []
 
 
 def required(variable, what):
@@ -32,16 +52,72 @@ def execute(url, statement):
         return cursor.fetchall() if cursor.description else None
 
 
+@cache
+def _keeper():
+    """The connection that makes and drops this process's schemas."""
+    connection = psycopg.connect(server_url(), autocommit=True)
+    connection.execute("SELECT pg_advisory_xact_lock(1); CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
+
+    @atexit.register
+    def close():
+        with connection:
+            for spare in _spares:
+                connection.execute(f"DROP SCHEMA {spare} CASCADE")
+
+    return connection
+
+
+def _new_name():
+    return f"test_{secrets.token_hex(6)}"
+
+
 @contextmanager
 def new_schema():
     """The address of an empty store: a schema of its own in the tests' database."""
-    url, name = server_url(), f"test_{secrets.token_hex(6)}"
-    setup = "SELECT pg_advisory_xact_lock(1); CREATE EXTENSION IF NOT EXISTS vector SCHEMA public"
-    execute(url, f"{setup}; CREATE SCHEMA {name}")
+    url, name = server_url(), _new_name()
+    address = f"{url}{'&' if '?' in url else '?'}options={quote(f'-csearch_path={name},public')}"
+    _keeper().execute(f"CREATE SCHEMA {name}")
+    _names[address] = name
     try:
-        yield f"{url}{'&' if '?' in url else '?'}options={quote(f'-csearch_path={name},public')}"
+        yield address
     finally:
-        execute(url, f"DROP SCHEMA {name} CASCADE")
+        del _names[address]
+        if name in _furnished and _emptied(name, _furnished.pop(name)):
+            # Under a new name it is out of the reach of whatever the test left running.
+            _keeper().execute(f"ALTER SCHEMA {name} RENAME TO {(spare := _new_name())}")
+            _spares.append(spare)
+        else:
+            _keeper().execute(f"DROP SCHEMA {name} CASCADE")
+
+
+def furnish(address):
+    """Gives a schema that is still bare the tables of a store: an earlier test's, emptied, if there are any."""
+    name = _names.get(address)
+    if name is None or name in _furnished or _shape(name):
+        return
+    if _spares:
+        _keeper().execute(f"DROP SCHEMA {name}; ALTER SCHEMA {_spares.pop()} RENAME TO {name}")
+    else:
+        open_store(address).close()
+    _furnished[name] = _shape(name)
+
+
+def _shape(name):
+    return set(_keeper().execute(_SHAPE, {"schema": name}))
+
+
+def _emptied(name, shape):
+    """Takes a store back to how it was made. False if the test changed more than its rows."""
+    keeper = _keeper()
+    for (index,) in keeper.execute(_VECTOR_INDEXES, [name]).fetchall():
+        keeper.execute(f"DROP INDEX {index}")
+    if _shape(name) != shape:
+        return False
+    if keeper.execute(f"SELECT version_num FROM {name}.{VERSION_TABLE}").fetchall() != [(f"{FORMAT:04}",)]:
+        return False
+    if used := [table for (table,) in keeper.execute(_USED_TABLES, [name, VERSION_TABLE])]:
+        keeper.execute(f"TRUNCATE {', '.join(used)} RESTART IDENTITY CASCADE")
+    return True
 
 
 def free_port():

@@ -18,6 +18,7 @@ from erstwhile.local import Local
 from erstwhile.server.app import create_app
 from erstwhile.server.service import Service
 from erstwhile.web import create_page
+from tests import templates
 from tests.support import ERSTWHILE, WordEmbedder, eventually
 
 
@@ -43,6 +44,7 @@ class Served:
 
 @contextmanager
 def in_thread(address, config=None, clock=None):
+    templates.furnish(address)
     with (
         closing(Local(address, load_config(config or {}), clock, WordEmbedder())) as local,
         socket.create_server(("127.0.0.1", 0)) as listener,

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,6 +17,7 @@ import pytest
 
 from erstwhile import Claim
 from erstwhile.consolidation.facts import fact_id
+from tests import forking
 
 ROOT = Path(__file__).parent.parent
 ERSTWHILE = [sys.executable, "-m", "erstwhile"]
@@ -85,9 +86,12 @@ def record_refunds(memory, numbers, outcome="success", trips=False, **fields):
 
 def run(*arguments, env=None, input=None, cwd=None, code=0):
     """Runs the command in a new process, and checks how it ended."""
-    done = subprocess.run(
-        [*ERSTWHILE, *map(str, arguments)],
-        env=os.environ | (env or {}),
+    arguments, env = list(map(str, arguments)), os.environ | (env or {})
+    # Input comes through a real pipe.
+    forked = None if input else forking.run(arguments, env, cwd, 200)
+    done = forked or subprocess.run(
+        [*ERSTWHILE, *arguments],
+        env=env,
         input=input,
         cwd=cwd,
         capture_output=True,
@@ -131,7 +135,9 @@ def endpoint(answer):
             for name, value in ({"Content-Length": len(data)} | dict(*headers)).items():
                 self.send_header(name, str(value))
             self.end_headers()
-            self.wfile.write(data)
+            # A client that timed out has gone.
+            with suppress(ConnectionError):
+                self.wfile.write(data)
 
         def log_message(self, *_):
             pass

@@ -1,0 +1,87 @@
+"""Runs the command in a fork of a process that has already imported it, which saves a second a call."""
+
+import atexit
+import gc
+import json
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+# What nearly every command imports, in the order in which it would.
+_LOADED = ["erstwhile.cli", "erstwhile.memory", "erstwhile.local", "erstwhile.store.sqlite", "erstwhile.store.postgres"]
+_turn = threading.Lock()
+
+
+def _read_at_start(env):
+    return {name: value for name, value in env.items() if name.startswith(("PYTHON", "LC_", "LANG", "TZ"))}
+
+
+@cache
+def parent():
+    """The process that forks, and its environment. Call this before any test has changed that."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    process = subprocess.Popen([sys.executable, "-P", __file__], text=True, **pipes)
+    atexit.register(process.communicate)
+    return process, dict(os.environ)
+
+
+def run(arguments, env, cwd, seconds):
+    """How the command ended, or None if only a new interpreter will do."""
+    process, its_env = parent()
+    if sys.platform != "linux" or process.poll() is not None or _read_at_start(env) != _read_at_start(its_env):
+        return None
+    # Calls from several threads mean to overlap.
+    if not _turn.acquire(blocking=False):
+        return None
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = [Path(folder, name) for name in ("stdout", "stderr")]
+            request = [arguments, env, Path(cwd or ".").resolve(), outputs, seconds]
+            print(json.dumps(request, default=os.fspath), file=process.stdin, flush=True)
+            code = int(process.stdout.readline())
+            return subprocess.CompletedProcess(arguments, code, *(path.read_text("utf-8") for path in outputs))
+    except BaseException:
+        # The next call would read the answer to this one.
+        process.kill()
+        process.wait()
+        raise
+    finally:
+        _turn.release()
+
+
+def _serve():
+    """Returns in each child, with its request."""
+    with os.fdopen(os.dup(0), "rb") as requests:
+        for line in requests:
+            # Only the first request pays for these.
+            for name in _LOADED:
+                import_module(name)
+            gc.freeze()
+            if not (child := os.fork()):
+                return json.loads(line)
+            os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    sys.exit()
+
+
+def _become(arguments, env, cwd, outputs, seconds):
+    for number, path in enumerate([os.devnull, *outputs]):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT)
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(cwd)
+    signal.alarm(seconds)
+    sys.argv[1:] = arguments
+    runpy.run_module("erstwhile", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    _become(*_serve())
