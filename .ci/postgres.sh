@@ -1,4 +1,4 @@
-# Sourced by .ci/run: installs PostgreSQL with pgvector, and runs it on loopback until the shell exits.
+# Sourced by .ci/run: installs PostgreSQL with pgvector, and has functions that run it on loopback.
 
 # Outside the clone, because under root the server runs as nobody, who must be able to read it.
 postgres_home=${TMPDIR:-/tmp}/erstwhile-postgres-18-$(id -u)
@@ -9,23 +9,29 @@ if [ ! -f "$postgres_home/installed" ]; then
   touch "$postgres_home/installed"
 fi
 
-postgres_data=$(mktemp -d)
-postgres_port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 postgres_user=(env)
-if [ "$(id -u)" = 0 ]; then
-  chown nobody "$postgres_data"
-  postgres_user=(runuser -u nobody --)
-fi
+[ "$(id -u)" != 0 ] || postgres_user=(runuser -u nobody --)
 
 postgres_run() {
   (cd "$postgres_data" && "${postgres_user[@]}" "$postgres_home/bin/$1" -D "$postgres_data/data" "${@:2}" >/dev/null)
 }
 
-trap 'postgres_run pg_ctl stop -m immediate || true; rm -rf "$postgres_data"' EXIT
-postgres_run initdb --no-sync -U postgres -A trust -E UTF8 --locale=C
-postgres_run pg_ctl start -w -l "$postgres_data/log" \
-  -o "-p $postgres_port -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c max_connections=200"
+start_postgres() {
+  local port
+  port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+  postgres_data=$(mktemp -d)
+  [ "$(id -u)" != 0 ] || chown nobody "$postgres_data"
+  postgres_run initdb --no-sync -U postgres -A trust -E UTF8 --locale=C
+  # Nothing here has to survive a crash. A test that crashes a server starts its own.
+  postgres_run pg_ctl start -w -l "$postgres_data/log" -o "-p $port -c listen_addresses=127.0.0.1 \
+    -c unix_socket_directories='' -c max_connections=200 -c fsync=off -c full_page_writes=off"
 
-export ERSTWHILE_TEST_POSTGRES=postgresql://postgres@127.0.0.1:$postgres_port/postgres
-export ERSTWHILE_TEST_POSTGRES_BIN=$postgres_home/bin
-export ERSTWHILE_TEST_REQUIRE_POSTGRES=1
+  export ERSTWHILE_TEST_POSTGRES=postgresql://postgres@127.0.0.1:$port/postgres
+  export ERSTWHILE_TEST_POSTGRES_BIN=$postgres_home/bin
+  export ERSTWHILE_TEST_REQUIRE_POSTGRES=1
+}
+
+stop_postgres() {
+  postgres_run pg_ctl stop -m immediate || true
+  rm -rf "$postgres_data"
+}

@@ -2,6 +2,9 @@
 
 python3 scripts/env.py erstwhile demo
 python3 scripts/env.py --dev pytest
+
+--dev adds every extra and the tools for development.
+--newest installs the newest dependencies that pyproject.toml allows, in place of those that constraints.txt pins.
 """
 
 import hashlib
@@ -9,6 +12,7 @@ import os
 import subprocess
 import sys
 import venv
+from itertools import takewhile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -16,9 +20,9 @@ HOME = ROOT / ".venv"
 BIN = HOME / ("Scripts" if os.name == "nt" else "bin")
 
 
-def prepare(dev: bool) -> None:
+def prepare(dev: bool, newest: bool) -> None:
     recipe = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")) + bytes(ROOT)
-    stamp = hashlib.sha256(recipe).hexdigest()
+    stamp = hashlib.sha256(recipe).hexdigest() + " newest" * newest
     marker = HOME / "installed.txt"
     installed = marker.read_text() if marker.exists() else ""
     if installed in (f"{stamp} dev", f"{stamp} {'dev' if dev else 'base'}"):
@@ -27,7 +31,10 @@ def prepare(dev: bool) -> None:
     if not installed:
         venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
     pip = [str(BIN / "python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    if subprocess.call([*pip, "-c", "constraints.txt", "-e", ".[dev]" if dev else "."], cwd=ROOT, stdout=sys.stderr):
+    versions = ["--upgrade", "--upgrade-strategy=eager"] if newest else ["-c", "constraints.txt"]
+    # Compiling would double the time, and the tests import a small part of what they need installed.
+    project = ["--no-compile", "-e", ".[dev]"] if dev else ["-e", "."]
+    if subprocess.call([*pip, *versions, *project], cwd=ROOT, stdout=sys.stderr):
         sys.exit("The installation failed; pip's message is above.")
     marker.write_text(f"{stamp} {'dev' if dev else 'base'}")
 
@@ -35,11 +42,14 @@ def prepare(dev: bool) -> None:
 def main(arguments: "list[str]") -> int:
     if sys.version_info < (3, 11):  # noqa: UP036 - this script is what an older Python would run
         sys.exit("Erstwhile needs Python 3.11 or later.")
-    dev = arguments[:1] == ["--dev"]
-    command = arguments[1:] if dev else arguments
-    if not command:
+    options = list(takewhile(lambda argument: argument.startswith("-"), arguments))
+    command = arguments[len(options) :]
+    if not command or set(options) - {"--dev", "--newest"}:
         sys.exit(__doc__)
-    prepare(dev)
+    prepare("--dev" in options, "--newest" in options)
+    if "--dev" in options:
+        # The tests start many processes, which would each compile all that they import.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
     if os.name != "nt":
         os.execvp(command[0], command)
