@@ -19,6 +19,7 @@ from erstwhile.model.chat import ChatModel
 from erstwhile.model.validation import parse_arguments
 from erstwhile.providers.embedding import Embedder, embedding_model
 from erstwhile.providers.llm import Llm, RemoteChatModel
+from erstwhile.providers.patience import BoundedChatModel
 from erstwhile.providers.reranker import Reranker
 from erstwhile.store import jobs, open_store
 from erstwhile.tools.operation import In, Operation, Out
@@ -46,7 +47,8 @@ class Local:
         self._clock = clock or partial(datetime.now, UTC)
         self._model = embedding_model(config.embedder, embedder)
         self._reranker = Reranker(config.reranker) if config.reranker else None
-        chat = llm or (RemoteChatModel(config.llm) if config.llm else None)
+        given = BoundedChatModel(llm, config.llm.timeout if config.llm else None) if llm else None
+        chat = given or (RemoteChatModel(config.llm) if config.llm else None)
         self.llm = Llm(chat) if chat else None
         self.store = open_store(address, config.pool_size)
         # Closing any other descriptor of a SQLite file would drop this process's locks on it.

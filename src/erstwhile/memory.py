@@ -3,13 +3,15 @@
 import os
 import weakref
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from erstwhile import tools
-from erstwhile.config import DEFAULT_WORKSPACE, ConfigSource, load_config, store_address, workspace_name
+from erstwhile.config import DEFAULT_WORKSPACE, Config, ConfigSource, load_config, store_address, workspace_name
 from erstwhile.config_files import is_server
 from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.following import Follower
+from erstwhile.forking import PerProcess
 from erstwhile.local import Clock, Local
 from erstwhile.methods.episodes import EpisodeMethods
 from erstwhile.methods.learning import LearningMethods
@@ -29,8 +31,17 @@ if TYPE_CHECKING:
     from erstwhile.remote import Remote
 
 
+def _open_local(
+    config: Config, workspace: str, clock: Clock | None, embedder: Embedder | None, llm: ChatModel | None, address: str
+) -> Local:
+    local = Local(address, config, clock, embedder, llm, workspace)
+    if config.background:
+        local.work_in_background(workspace)
+    return local
+
+
 class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunMethods, TransferMethods, UpkeepMethods):
-    """One workspace of a store. Threads may share it, and processes may each open their own.
+    """One workspace of a store. Threads may share it, and a forked child may go on using it.
 
     Args:
         store: A file path, a `postgresql://` URL or a server's `http(s)://` URL.
@@ -56,20 +67,26 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
         self.config = load_config(config)
         self.workspace = workspace_name(workspace, self.config)
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
-        self._backend: Local | Remote
+        self._backends: PerProcess[Local | Remote]
         address = store_address(store, self.config)
         if is_server(address):
             from erstwhile import remote
 
             if clock or embedder or llm:
                 raise InvalidError("a server uses its own clock and models, so none can be given with its URL")
-            self._backend = remote.Remote(address, api_key or os.environ.get("ERSTWHILE_API_KEY"), self.config)
+            connect = partial(remote.Remote, address, api_key or os.environ.get("ERSTWHILE_API_KEY"), self.config)
+            self._backends = PerProcess(server := connect(), connect)
             if self.workspace == DEFAULT_WORKSPACE:
-                self.workspace = self._backend.workspace or DEFAULT_WORKSPACE
+                self.workspace = server.workspace or DEFAULT_WORKSPACE
         else:
-            self._backend = Local(address, self.config, clock, embedder, llm, self.workspace)
-            if self.config.background:
-                self._backend.work_in_background(self.workspace)
+            open_at = partial(_open_local, self.config, self.workspace, clock, embedder, llm)
+            local = open_at(address)
+            # A child may have another working folder.
+            self._backends = PerProcess(local, partial(open_at, str(local.files[0]) if local.files else address))
+
+    @property
+    def _backend(self) -> "Local | Remote":
+        return self._backends.get()
 
     @property
     def is_remote(self) -> bool:
@@ -85,7 +102,7 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
         """Lets go of the store without waiting for enrichment, which any later process takes up."""
         for follower in list(self._followers):
             follower.close()
-        self._backend.close()
+        self._backends.close()
 
     def _run(self, operation: Operation[In, Out], /, **arguments: Any) -> Out:
         return self._backend.run(self.workspace, operation, arguments)

@@ -41,6 +41,9 @@ class Background:
         self._woken.set()
 
     def _at_exit(self) -> None:
+        if not self._thread.is_alive():
+            # After a fork the thread, its worker and its leases are the parent's.
+            return
         # A thread that returns from native code into an interpreter that is shutting down can abort the process.
         self.stop()
         self._worker.stop()
@@ -60,7 +63,7 @@ class Background:
         atexit.unregister(self._at_exit)
 
     def _report(self, error: Exception) -> None:
-        if not self._stopped.is_set() and str(error) != self._last_problem:
+        if not self._worker.is_stopped and not self._stopped.is_set() and str(error) != self._last_problem:
             self._last_problem = str(error)
             if isinstance(error, UnavailableError):
                 # What follows the colon is another program's message, which may quote stored text.

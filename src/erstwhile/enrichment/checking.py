@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from datetime import date
 from itertools import islice
 
+from pydantic import ValidationError
+
 from erstwhile.enrichment import comparing
 from erstwhile.model.status import Checked, Problem
 from erstwhile.store import Store, Transaction, integrity, recounting, strays
@@ -59,6 +61,8 @@ class _Findings:
             yield
         except DamagedError as error:
             self.note("engine", 1, [error.cause])
+        except (ValidationError, OverflowError):
+            self.note("engine", 1, ["a row holds a value that no release writes"])
 
 
 def check(store: Store, workspace: str) -> Checked:

@@ -40,7 +40,7 @@ class Worker:
     def __init__(self, store: Store, kinds: Sequence[Job]) -> None:
         self._store = store
         self.kinds = kinds
-        self._stopped = False
+        self.is_stopped = False
         self._leases: dict[str, tuple[str, jobs.Kind, list[int]]] = {}
         self._gate = threading.Condition()
         self._in_store = 0
@@ -151,7 +151,7 @@ class Worker:
     def stop(self) -> None:
         """Hands back the jobs in progress without waiting for a model. The store is not touched after this."""
         with self._gate:
-            self._stopped = True
+            self.is_stopped = True
             self._gate.wait_for(lambda: not self._in_store)
         for holder in list(self._leases):
             # If the store is out of reach, the lease runs out by itself.
@@ -162,7 +162,7 @@ class Worker:
     def open(self) -> Iterator[None]:
         """Held while the store is in use, so that `stop` can wait for it."""
         with self._gate:
-            if self._stopped:
+            if self.is_stopped:
                 raise UnavailableError("this memory is closed")
             self._in_store += 1
         try:

@@ -11,6 +11,10 @@ from erstwhile.tools.operation import In, Operation, Out
 class Methods(ABC):
     config: Config
 
+    @property
+    @abstractmethod
+    def is_remote(self) -> bool: ...
+
     @abstractmethod
     def _run(self, operation: Operation[In, Out], /, **arguments: Any) -> Out: ...
 

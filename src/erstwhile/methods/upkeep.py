@@ -2,12 +2,17 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from erstwhile.methods.base import Methods
 from erstwhile.model.status import Backlog, Checked, Status
+from erstwhile.providers.patience import OverdueError, within
 from erstwhile.tools import maintenance
 
 _FLUSH_SLICE_SECONDS = 1.0
+# How long past its timeout a flush waits for the batch that it has begun.
+_GRACE_SECONDS = 2.0
+_STILL_AT_WORK = "The time ran out while a model was at work. Its batch is saved if it answers."
 
 
 class UpkeepMethods(Methods):
@@ -17,7 +22,13 @@ class UpkeepMethods(Methods):
         through = None
         while True:
             seconds = max(0.0, min(_FLUSH_SLICE_SECONDS, deadline - time.monotonic()))
-            left = self._run(maintenance.flush, seconds=seconds, through=through)
+            work = partial(self._run, maintenance.flush, seconds=seconds, through=through)
+            try:
+                patience = deadline - time.monotonic() + _GRACE_SECONDS
+                left = within(patience, work, _STILL_AT_WORK) if timeout and not self.is_remote else work()
+            except OverdueError as error:
+                now = self.status()
+                return Backlog(pending=now.pending, failed=now.failed, notices=[error.message])
             if progress:
                 progress(left)
             if left.settled or time.monotonic() >= deadline:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from erstwhile.config import EmbedderConfig
 from erstwhile.errors import ErstwhileError, InvalidError, UnavailableError
+from erstwhile.providers.patience import BoundedEmbedder
 
 Vectors = NDArray[np.float32]
 
@@ -79,7 +80,7 @@ def embedding_model(config: EmbedderConfig, given: Embedder | None = None) -> Em
     if given is not None:
         if not all(hasattr(given, part) for part in ("name", "dimensions", "embed")):
             raise InvalidError("embedder must have name, dimensions and embed(texts)")
-        return EmbeddingModel(given)
+        return EmbeddingModel(BoundedEmbedder(given, config.timeout))
     if config.provider == "none":
         return None
     from erstwhile.providers.onnx_embedder import OnnxEmbedder

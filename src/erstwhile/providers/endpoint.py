@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import SecretStr
 
 from erstwhile.errors import InvalidError, UnavailableError
+from erstwhile.forking import Undisturbed
 from erstwhile.text.masking import mask
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ class Endpoint:
 
     def post(self, path: str, body: dict[str, Any]) -> Any:
         """The reply's JSON. Raises InvalidError if the endpoint refuses this request, else UnavailableError."""
-        import httpx2
+        # A child that is forked during an import can never import that module.
+        with Undisturbed():
+            import httpx2
 
         url = f"{self._base_url}/{path}"
         problem = ""
@@ -80,7 +83,7 @@ class Endpoint:
     def _connect(self) -> "httpx2.Client":
         import httpx2
 
-        with self._lock:
+        with Undisturbed(), self._lock:
             if self._client is None:
                 headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
                 self._client = httpx2.Client(headers=headers, timeout=self._timeout)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from erstwhile.errors import UnavailableError
+from erstwhile.forking import Undisturbed
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer, Encoding
@@ -78,7 +79,9 @@ class OnnxModel:
                 if time.monotonic() < retry_at:
                     raise UnavailableError(reason)
                 try:
-                    self._loaded = self._open()
+                    # A child that is forked during an import can never import that module.
+                    with Undisturbed():
+                        self._loaded = self._open()
                 # The hub, the runtime and the tokenizer share no base class narrower than this.
                 except Exception as error:
                     reason = f"the model {self._model} can't be loaded: {' '.join(str(error).split())[:300]}"

@@ -11,6 +11,7 @@ from sqlalchemy import BindParameter, Connection, CursorResult, Engine, Executab
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
+from erstwhile import forking
 from erstwhile.errors import UnavailableError
 from erstwhile.model.filters import Selection
 from erstwhile.model.traits import Traits
@@ -122,6 +123,8 @@ class Store(ABC):
         self.engine = engine
         self.location = location
         self._is_served = False
+        self._name = location
+        forking.close_before_each_fork(self)
 
     def hide_location(self) -> None:
         """Keeps paths, hosts and the driver's messages out of what a server's clients are told."""
@@ -146,14 +149,16 @@ class Store(ABC):
 
     @contextmanager
     def connect(self, *, write: bool) -> Iterator[Connection]:
-        with self.translating_errors(), self.begin(write=write) as connection:
+        with self.in_use(), self.begin(write=write) as connection:
             yield connection
             connection.commit()
 
     @contextmanager
-    def translating_errors(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
+        """Around every use of a connection: it holds off a fork, and makes the driver's errors ours."""
         try:
-            yield
+            with forking.Undisturbed(self._name):
+                yield
         except DBAPIError as error:
             if self._is_served:
                 logger.warning("The store failed with %s.", type(error.orig).__name__)
@@ -171,6 +176,7 @@ class Store(ABC):
         return True
 
     def close(self) -> None:
+        """Closes the idle connections. A later use opens new ones."""
         self.engine.dispose()
 
     @abstractmethod

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Dialect, LargeBinary, Text, TypeDecorator, func
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
+from erstwhile.store.failures import DamagedError
 from erstwhile.text.flatten import compact_json
 
 Vector = NDArray[np.float32]
@@ -55,7 +56,10 @@ class Json(TypeDecorator[Any]):
         return None if value is None else compact_json(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else json.loads(value)
+        try:
+            return None if value is None else json.loads(value)
+        except ValueError:
+            raise DamagedError("a value is not JSON") from None
 
 
 class Instant(TypeDecorator[datetime]):

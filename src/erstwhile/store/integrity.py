@@ -2,8 +2,9 @@
 
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 
-from sqlalchemy import select, text
+from sqlalchemy import Connection, select, text
 
 from erstwhile.store import passages, schema
 from erstwhile.store.base import Store, Transaction
@@ -32,15 +33,25 @@ def engine_faults(store: Store) -> tuple[list[str], list[str]]:
     """What the engine finds wrong with the whole store, and a notice of what it couldn't look at."""
     with store.connect(write=False) as connection:
         if connection.dialect.name == "sqlite":
-            found = connection.exec_driver_sql(f"PRAGMA integrity_check({_MOST_FAULTS})").scalars()
-            lines = [line for fault in found for line in fault.splitlines()]
-            return [line for line in lines if line != "ok" and not line.startswith("***")], []
+            return _sqlite_faults(connection), []
         if (home := connection.scalar(_AMCHECK)) is None:
             return [], [_NO_AMCHECK]
         for index in connection.scalars(_BTREES, {"names": list(schema.metadata.tables)}).all():
             # It raises at the first fault.
             connection.execute(text(f"SELECT {home}.bt_index_check(CAST(:name AS regclass), true)"), {"name": index})
     return [], []
+
+
+def _sqlite_faults(connection: Connection) -> list[str]:
+    found = connection.exec_driver_sql(f"PRAGMA integrity_check({_MOST_FAULTS})").scalars()
+    lines = [line for fault in found for line in fault.splitlines()]
+    faults = [line for line in lines if line != "ok" and not line.startswith("***")]
+    # SQLite reads the missing end of a last page as zeros. While its log holds pages, they may yet complete the file.
+    file = Path(connection.exec_driver_sql("PRAGMA database_list").all()[0][2])
+    log, page = Path(f"{file}-wal"), connection.exec_driver_sql("PRAGMA page_size").scalar_one()
+    if file.stat().st_size % page and not (log.exists() and log.stat().st_size):
+        faults.append("the file ends in the middle of a page")
+    return faults
 
 
 def _search_rows(tx: Transaction) -> Iterator[tuple[int, str]]:

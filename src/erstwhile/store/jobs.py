@@ -33,6 +33,14 @@ def _from_now(seconds: float = 0) -> int:
     return int((time.time() + seconds) * 1000)
 
 
+def _is_due(kind: Kind) -> ColumnElement[bool]:
+    """A time further off than any lease or retry was set before the wall clock was put back, and counts as past."""
+    is_overlong = _c.due > _from_now(2 * _LONGEST_RETRY_SECONDS)
+    if kind in _OF_EVERY_EPISODE:
+        is_overlong |= _c.lease.is_not(None) & (_c.due > _from_now(2 * LEASE_SECONDS))
+    return (_c.due <= _from_now()) | is_overlong
+
+
 def _these(kind: Kind, positions: Sequence[int]) -> tuple[ColumnElement[bool], ...]:
     return _OWN, _c.kind == kind, _c.position.in_(positions)
 
@@ -49,7 +57,7 @@ def remove(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = KI
 
 def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None, after: int = 0) -> list[int]:
     """Jobs that may be started: new, ready for a retry, or held by a worker whose lease ran out."""
-    statement = select(_c.position).where(_OWN, _c.kind == kind, _c.due <= _from_now(), _c.position > after)
+    statement = select(_c.position).where(_OWN, _c.kind == kind, _is_due(kind), _c.position > after)
     if through is not None:
         statement = statement.where(_c.position <= through)
     return list(tx.run(statement.order_by(_c.position).limit(limit)).scalars())
@@ -118,7 +126,7 @@ def failures(tx: Transaction, limit: int, kinds: Sequence[Kind] = KINDS) -> list
 
 def workspaces_with_work(store: Store, kind: Kind) -> list[str]:
     with store.connect(write=False) as connection:
-        return list(connection.scalars(select(_c.workspace).where(_c.kind == kind, _c.due <= _from_now()).distinct()))
+        return list(connection.scalars(select(_c.workspace).where(_c.kind == kind, _is_due(kind)).distinct()))
 
 
 def count_everywhere(store: Store) -> tuple[int, int]:

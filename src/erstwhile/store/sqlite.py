@@ -16,6 +16,7 @@ from sqlalchemy import (
     URL,
     BigInteger,
     Connection,
+    NullPool,
     QueuePool,
     Text,
     bindparam,
@@ -30,10 +31,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import OperationalError
 
+from erstwhile import forking
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.model.episodes import KNOWLEDGE_KINDS
 from erstwhile.model.filters import Selection
-from erstwhile.store import migrate
+from erstwhile.store import migrate, read_only
 from erstwhile.store.base import WANTED, Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import passages, workspaces
@@ -66,9 +68,14 @@ class SqliteStore(Store):
         if address == ":memory:":
             raise InvalidError("store must be a file; for one that doesn't last, use a temporary folder")
         self.path = Path(address).expanduser().resolve()
-        engine = create_engine(
-            URL.create("sqlite"), creator=self._connect, poolclass=QueuePool, max_overflow=-1, hide_parameters=True
-        )
+        if str(self.path) in forking.torn:
+            raise UnavailableError(
+                f"this process was forked while a thread was using the store at {self.path}, so SQLite can't open it "
+                "here; fork at another moment, or start the process with spawn"
+            )
+        self._is_read_only = read_only.applies(self.path)
+        pool = {"poolclass": NullPool} if self._is_read_only else {"poolclass": QueuePool, "max_overflow": -1}
+        engine = create_engine(URL.create("sqlite"), creator=self._connect, hide_parameters=True, **pool)
         super().__init__(engine, str(self.path))
         # Threads queue here rather than poll SQLite's lock, which sleeps between tries.
         self._writer = threading.Lock()
@@ -93,6 +100,8 @@ class SqliteStore(Store):
                 raise UnavailableError(f"can't create the store at {self.path}: {error.strerror}") from None
 
     def _connect(self) -> sqlite3.Connection:
+        if self._is_read_only:
+            return read_only.connect(self.path, _WAIT_SECONDS)
         connection = sqlite3.connect(self.path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             for setting in ("synchronous=FULL", "fullfsync=ON", "secure_delete=ON", "cache_size=-32768"):
@@ -107,8 +116,9 @@ class SqliteStore(Store):
             found = migrate.stored_format(connection, self.location)
             if not found and inspect(connection).get_table_names():
                 raise InvalidError(f"{self.path} is another program's database; it was left untouched")
-        with self.translating_errors():
-            self._use_wal()
+        if not self._is_read_only:
+            with self.in_use():
+                self._use_wal()
         if found < migrate.FORMAT:
             with self.connect(write=True) as connection:
                 migrate.upgrade(connection, self.location)
@@ -128,7 +138,8 @@ class SqliteStore(Store):
 
     @contextmanager
     def begin(self, *, write: bool) -> Iterator[Connection]:
-        with self._writer if write else nullcontext(), self.engine.connect() as connection:
+        guard = read_only.guard(self.path, self.location, write=write) if self._is_read_only else nullcontext()
+        with guard, self._writer if write else nullcontext(), self.engine.connect() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
 
@@ -188,7 +199,7 @@ class SqliteStore(Store):
         # A deleted term stays in FTS5's segments until they are merged, and a deleted row in the write-ahead log.
         with self.connect(write=True) as connection:
             connection.execute(_INDEX, {"search": "optimize"})
-        with self.translating_errors(), self._writer, self.engine.connect() as connection:
+        with self.in_use(), self._writer, self.engine.connect() as connection:
             if rewrite:
                 # `secure_delete` zeroes a deleted row, but not the stale copies left when pages were rebalanced.
                 connection.exec_driver_sql("VACUUM")
@@ -208,7 +219,7 @@ class SqliteStore(Store):
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=".erstwhile-") as folder:
                 partial = Path(folder, "backup.db")
                 partial.touch(mode=0o600)
-                with self.translating_errors(), self.engine.connect() as connection:
+                with self.in_use(), self.engine.connect() as connection:
                     connection.exec_driver_sql("VACUUM INTO ?", (str(partial),))
                 with partial.open("rb+") as written:
                     os.fsync(written.fileno())

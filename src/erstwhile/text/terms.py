@@ -1,5 +1,6 @@
 """Text to search terms. Analysing it here, once, gives every engine the same terms."""
 
+import os
 import threading
 import unicodedata
 from collections.abc import Iterator
@@ -46,6 +47,9 @@ _PLAIN_LETTERS = str.maketrans({"ł": "l", "đ": "d", "ø": "o", "ı": "i", "ħ"
 
 _stemmer = Stemmer.Stemmer("english", 0)
 _stemmer_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    # The thread that held it may not be in the child.
+    os.register_at_fork(after_in_child=lambda: globals().update(_stemmer_lock=threading.Lock()))
 
 
 def fold(text: str) -> str:

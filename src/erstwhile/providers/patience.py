@@ -1,0 +1,105 @@
+"""Waiting only so long for a caller's own model, which has no timeout of its own."""
+
+import atexit
+import contextvars
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from erstwhile.errors import UnavailableError
+from erstwhile.model.chat import ChatModel, ChatReply
+
+if TYPE_CHECKING:
+    from erstwhile.providers.embedding import Embedder
+
+Result = TypeVar("Result")
+
+# Where no `llm` section gives a timeout. A model in this process may well be slow.
+CHAT_SECONDS = 600.0
+_TEXTS_A_TIMEOUT = 16
+_THREAD_NAME = "erstwhile-awaited"
+_EXIT_SECONDS = 3.0
+
+
+class OverdueError(UnavailableError):
+    """The work goes on, but no one waits for it any more."""
+
+    def __init__(self, message: str, thread: threading.Thread) -> None:
+        super().__init__(message)
+        self.thread = thread
+
+
+def within(seconds: float, work: Callable[[], Result], otherwise: str) -> Result:
+    """Does the work in a thread that can be left behind. Raises OverdueError, saying `otherwise`, if it has to be."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - the waiting thread raises it
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), name=_THREAD_NAME, daemon=True)
+    thread.start()
+    try:
+        outcome.exception(min(seconds, threading.TIMEOUT_MAX))
+    except TimeoutError:
+        raise OverdueError(otherwise, thread) from None
+    return outcome.result()
+
+
+@atexit.register
+def _let_them_finish() -> None:
+    # A thread that returns from native code into an interpreter that is shutting down can abort the process.
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME and thread.is_alive():
+            thread.join(max(deadline - time.monotonic(), 0))
+
+
+class _Patience:
+    """While one call is overdue, others fail at once for a time, so that callers and threads don't pile up."""
+
+    def __init__(self, what: str, seconds: float, setting: str) -> None:
+        self._seconds = seconds
+        self._complaint = f"{what} did not answer in time ({setting})"
+        self._overdue: tuple[threading.Thread, float] | None = None
+
+    def wait_for(self, work: Callable[[], Result], shares: int = 1) -> Result:
+        if (overdue := self._overdue) and overdue[0].is_alive() and time.monotonic() < overdue[1]:
+            raise UnavailableError(self._complaint)
+        try:
+            return within(self._seconds * shares, work, self._complaint)
+        except OverdueError as error:
+            self._overdue = (error.thread, time.monotonic() + 2 * self._seconds)
+            raise UnavailableError(self._complaint) from None
+
+
+class BoundedEmbedder:
+    def __init__(self, embedder: "Embedder", seconds: float) -> None:
+        self._embedder = embedder
+        self._patience = _Patience("the embedder", seconds, "embedder.timeout")
+
+    @property
+    def name(self) -> str:
+        return self._embedder.name
+
+    @property
+    def dimensions(self) -> int | None:
+        return self._embedder.dimensions
+
+    def embed(self, texts: list[str], /) -> Any:
+        shares = max(math.ceil(len(texts) / _TEXTS_A_TIMEOUT), 1)
+        return self._patience.wait_for(lambda: self._embedder.embed(texts), shares)
+
+
+class BoundedChatModel:
+    def __init__(self, model: ChatModel, seconds: float | None) -> None:
+        self._model = model
+        self._patience = _Patience("the language model", seconds or CHAT_SECONDS, "llm.timeout")
+
+    def chat(self, messages: Sequence[Mapping[str, Any]], /, **options: Any) -> ChatReply:
+        return self._patience.wait_for(lambda: self._model.chat(messages, **options))
