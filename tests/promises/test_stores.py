@@ -1,16 +1,13 @@
-import gzip
 import json
-import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-from erstwhile import access
-from erstwhile.store import migrate, open_store
-from erstwhile.store.migrate import FORMAT
+from erstwhile import UnavailableError, access
+from erstwhile.store import open_store
+from erstwhile.store.migrate import FORMAT, VERSION_TABLE
+from tests.promises.old_stores import put_back
 from tests.promises.save_store import STORES
-from tests.support import postgres_only, sqlite_only
 
 FORMATS = range(1, FORMAT + 1)
 
@@ -39,12 +36,13 @@ def assert_whole(memory, format):
     assert memory.forget(current).forgotten == 2
 
 
-@sqlite_only
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_store_of_each_format_opens_whole(open_memory, format):
-    Path("old.db").write_bytes(gzip.decompress((STORES / f"format-{format}.db.gz").read_bytes()))
-    assert_whole(open_memory("old.db", workspace="saved"), format)
-    with closing(open_store("old.db")) as store:
+def test_a_store_of_each_format_opens_whole(open_memory, address, tmp_path, format):
+    put_back(format, address, tmp_path)
+    memory = open_memory(workspace="saved")
+    assert memory.check().problems == []
+    assert_whole(memory, format)
+    with closing(open_store(address)) as store:
         assert [(key.name, key.permission) for key in access.list_keys(store, "saved")] == [("saved key", "read")]
 
 
@@ -54,19 +52,15 @@ def test_an_export_of_each_format_restores_whole(memory, format):
     assert_whole(memory, format)
 
 
-@postgres_only
-def test_a_postgres_store_of_format_1_is_migrated(open_memory, address, monkeypatch):
-    Path("old.db").write_bytes(gzip.decompress((STORES / "format-1.db.gz").read_bytes()))
-    with monkeypatch.context() as patch, closing(sqlite3.connect("old.db")) as old:
-        patch.setattr(migrate, "FORMAT", 1)
-        with closing(open_store(address)) as store, store.connect(write=True) as connection:
-            for table in ("workspaces", "streams", "episodes"):
-                rows = old.execute(f"SELECT * FROM {table}")
-                names = [column[0] for column in rows.description]
-                values = ", ".join("%s::int::bool" if name in ("archived", "pinned") else "%s" for name in names)
-                connection.exec_driver_sql(
-                    f"INSERT INTO {table} ({', '.join(names)}) VALUES ({values})", rows.fetchall()
-                )
-    memory = open_memory(workspace="saved")
-    assert memory.status().unconsolidated == memory.status().episodes > 10
-    assert memory.consolidate().semantic_extracted == 1
+def test_a_store_of_a_future_format_is_refused_untouched(open_memory, address):
+    with open_memory() as memory:
+        id = memory.remember("kiln")
+    with closing(open_store(address)) as store:
+        with store.connect(write=True) as connection:
+            connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '0999'")
+        with pytest.raises(UnavailableError, match=r"format 999.*upgrade"):
+            open_memory()
+        with store.connect(write=True) as connection:
+            undo = f"UPDATE {VERSION_TABLE} SET version_num = '{FORMAT:04}' WHERE version_num = '0999'"
+            assert connection.exec_driver_sql(undo).rowcount == 1
+    assert open_memory().get(id).content == "kiln"
