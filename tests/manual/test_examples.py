@@ -1,0 +1,120 @@
+import json
+import os
+import shlex
+import zipfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from erstwhile import Memory, tools
+from erstwhile.agent.manifest import read_manifest
+from erstwhile.config import Config, load_config
+from erstwhile.importers import formats
+from tests import postgres
+from tests.manual import shell
+from tests.manual.pages import DOCS, PAGES, blocks, fenced
+from tests.support import NO_MODEL, git
+
+# The lines of shell that can't run here, by how they begin. test_names.py still checks our commands within them.
+NOT_RUN = {
+    "pip ": "it would change the tests' own environment",
+    "python3 scripts/env.py ": "it installs an environment, and is how these tests are started",
+    "python -m benchmarks.": "it takes minutes, and most need data that the repository doesn't hold",
+    "python -m tests.": "it rewrites a file of the repository, which another test compares",
+    "uv ": "it asks a package index",
+    "docker ": "it needs a container engine",
+    "export POSTGRES_PASSWORD=": "only docker reads it",
+    "claude ": "it is another program, with the user's settings",
+    "gh ": "it needs a GitHub account",
+}
+LANGUAGES_NOT_RUN = {"sql": "it makes a role and a database, as a superuser in psql", "text": "it is a drawing"}
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda one: one.name)
+
+
+def runnable(page):
+    return [line for line in shell.lines(page) if not line.startswith(tuple(NOT_RUN))]
+
+
+def test_every_block_is_run_or_excused():
+    languages = {language for page in PAGES for language, _ in fenced(page)}
+    assert languages == {"python", "sh", "json", "yaml", *LANGUAGES_NOT_RUN}
+    lines = [line for page in PAGES for line in shell.lines(page)]
+    assert [start for start in NOT_RUN if not any(line.startswith(start) for line in lines)] == []
+
+
+@pages_with("python")
+def test_a_pages_python_runs_in_order(page):
+    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A user's home and repository, with the files that the examples name. Gives a port for the server."""
+    port = postgres.free_port()
+    Path("settings.yaml").write_text(json.dumps(NO_MODEL | {"serving": {"port": port}}))
+    for name in [name for name in os.environ if name.startswith(("XDG_", "CLAUDE_", "CODEX_"))]:
+        monkeypatch.delenv(name)
+    for name, value in {"HOME": tmp_path, "ERSTWHILE_CONFIG": tmp_path / "settings.yaml", "BROWSER": "true"}.items():
+        monkeypatch.setenv(name, str(value))
+    turn = {"type": "user", "uuid": "u1", "sessionId": "s1", "message": {"content": "Why not cron?"}}
+    for name, text in {
+        ".claude/projects/shop/s1.jsonl": json.dumps(turn),
+        "shop/docs/kiln.md": "The kiln is electric.",
+        "shop/Jira.csv": "Issue key,Summary\nOPS-1,Renew the certificate\n",
+    }.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.chdir("shop")
+    with zipfile.ZipFile("slack-export.zip", "w") as export:
+        export.writestr("ops/2026-03-01.json", '[{"type": "message", "ts": "1772355600.0", "text": "Deployed."}]')
+    git(Path(), "init")
+    git(Path(), "commit", "--allow-empty", "-m", "Move exports from cron to a queue")
+    return port
+
+
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
+def test_a_pages_commands_run_in_order(page, project, monkeypatch):
+    script = "\n".join(runnable(page)).replace("8377", str(project)).replace("0.0.0.0", "127.0.0.1")
+    with ExitStack() as stack:
+        if (url := "postgresql://erstwhile:PASSWORD@db.internal/erstwhile") in script:
+            script = script.replace(url, shlex.quote(stack.enter_context(postgres.new_schema())))
+        user = shell.Shell(monkeypatch, stack)
+        for line in script.splitlines():
+            user.run(line)
+
+
+@pages_with("yaml")
+def test_a_pages_settings_and_manifests_load(page):
+    for example in blocks(page, "yaml"):
+        Path("agent.yaml").write_text(example)
+        if example.startswith("# agent.yaml"):
+            assert read_manifest(Path.cwd()).model_dump(exclude_defaults=True).keys() > {"name"}
+        else:
+            assert load_config("agent.yaml") != Config()
+
+
+@pages_with("json")
+def test_a_pages_json_is_taken_by_what_it_is_meant_for(page):
+    with Memory(config=NO_MODEL | {"background": False}) as memory:
+        for example in blocks(page, "json"):
+            if servers := json.loads(example).get("mcpServers"):
+                assert shell.run(*servers["erstwhile"]["args"], input="").stdout == ""
+            else:
+                Path("example.json").write_text(example)
+                report = memory.import_path("example.json")
+                assert (sum(report.added.values()), report.skipped) == (1, [])
+
+
+def test_the_new_tool_and_importer_work_once_they_are_listed(monkeypatch):
+    added = {}
+    exec("\n".join(blocks(DOCS / "architecture.md", "python")), added)
+    monkeypatch.setitem(tools.OPERATIONS, "memory_authors", added["authors"])
+    monkeypatch.setitem(formats._SHAPES, "bookmarks", type("Reader", (), added))
+    Path("saved.json").write_text('[{"href": "https://example.com/kilns", "note": "On kilns", "user": "ada"}]')
+    with Memory(config=NO_MODEL | {"background": False}) as memory:
+        assert [memory.import_path("saved.json").added for _ in range(2)] == [{"document": 1}, {}]
+        assert memory.call("memory_authors") == {"authors": ["ada"], "llmContent": '{"authors":["ada"]}'}
