@@ -22,8 +22,13 @@ _ENDLESS = {
     "erstwhile worker": "Working on",
     "curl -N": "retry:",
 }
-_CURL = ["curl", "--fail", "--silent", "--show-error", "--noproxy", "*"]
-SUBSTITUTION = re.compile(r"\$\((.*?)\)")
+_PROGRAMS = {
+    "erstwhile": ERSTWHILE,
+    "curl": ["curl", "--fail", "--silent", "--show-error", "--noproxy", "*"],
+    "echo": ["echo"],
+    "awk": ["awk"],
+}
+_SUBSTITUTION = re.compile(r"\$\((.*?)\)")
 
 
 def lines(page):
@@ -43,7 +48,7 @@ class Shell:
         self._stack = stack
 
     def run(self, line):
-        line = SUBSTITUTION.sub(lambda inner: self.run(inner[1]).strip(), line)
+        line = _SUBSTITUTION.sub(lambda inner: self.run(inner[1]).strip(), line)
         output = ""
         for pipeline in parted(shlex.split(line, comments=True), "&&", "&"):
             output = ""
@@ -62,7 +67,8 @@ class Shell:
         if words[-2:-1] == [">"]:
             Path(words[-1]).write_text(self._command(words[:-2], input), "utf-8")
             return ""
-        program = {"erstwhile": ERSTWHILE, "curl": _CURL}.get(words[0], words[:1])
+        assert words[0] in _PROGRAMS, "add this line to NOT_RUN in test_examples.py, or its program to _PROGRAMS"
+        program = _PROGRAMS[words[0]]
         if ready := _ENDLESS.get(" ".join(words[:2])):
             return self._start([*program, *words[1:]], ready)
         if words[0] != "erstwhile":

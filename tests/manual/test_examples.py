@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,9 +20,9 @@ from tests.support import NO_MODEL, git
 # The lines of shell that can't run here, by how they begin. test_names.py still checks our commands within them.
 NOT_RUN = {
     "pip ": "it would change the tests' own environment",
-    "python3 scripts/env.py ": "it installs an environment, and is how these tests are started",
+    "python3 scripts/": "it installs an environment, and may start these very tests",
     "python -m benchmarks.": "it takes minutes, and most need data that the repository doesn't hold",
-    "python -m tests.": "it rewrites a file of the repository, which another test compares",
+    "python -m tests.": "it is a part of the tests, and may rewrite a file of the repository",
     "uv ": "it asks a package index",
     "docker ": "it needs a container engine",
     "export POSTGRES_PASSWORD=": "only docker reads it",
@@ -79,6 +80,8 @@ def project(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_a_pages_commands_run_in_order(page, project, monkeypatch):
     script = "\n".join(runnable(page)).replace("8377", str(project)).replace("0.0.0.0", "127.0.0.1")
+    if "curl " in script and not shutil.which("curl"):
+        pytest.skip("needs curl")
     with ExitStack() as stack:
         if (url := "postgresql://erstwhile:PASSWORD@db.internal/erstwhile") in script:
             script = script.replace(url, shlex.quote(stack.enter_context(postgres.new_schema())))
