@@ -99,7 +99,7 @@ def run(*arguments, env=None, input=None, cwd=None, code=0):
         timeout=200,
     )
     assert done.returncode == code, done.stderr
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     return done
 
 
