@@ -1,5 +1,6 @@
 """The HTTP server: REST, server-sent events and MCP over one store. It holds no state of its own."""
 
+import gc
 import logging
 import signal
 import socket
@@ -68,6 +69,8 @@ def serve(
             announce(url)
         else:
             local.store.hide_location()
+        # A full collection stops every request, and most of what it would walk is the modules.
+        gc.freeze()
         server.run([listener])
     logs.event(logging.INFO, "stopped")
 

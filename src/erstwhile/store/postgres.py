@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -19,22 +19,17 @@ from erstwhile.store.base import WORKSPACE, Passage, Store, Transaction, Workspa
 from erstwhile.store.columns import HalfVector, PgHalfVector, Vector
 from erstwhile.store.schema import passages, vectors, workspaces
 from erstwhile.store.selecting import EVERYTHING, selected_passages
+from erstwhile.store.turns import Turns
 from erstwhile.text.scoring import LENGTH_EFFECT, SATURATION
 
 # Up to this many passages, comparing with each is about as quick as the index, and exact.
 EXACT_UP_TO = 4000
+CONNECTION_WAIT_SECONDS = 30.0
 _WIDEST_INDEXED = 4000
 _SCHEMA_LOCK = text(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'erstwhil')})")
 _CONNECTION_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
 # A client that freezes mid-write must not hold its workspace for ever.
 _SESSION = "SET lock_timeout = '120s'; SET idle_in_transaction_session_timeout = '120s'; SET jit = off"
-
-
-class _Turn:
-    """A lock that a weak dictionary can hold."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
 
 
 class PostgresStore(Store):
@@ -61,7 +56,8 @@ class PostgresStore(Store):
         port = f":{given['port']}" if "port" in given else ""
         super().__init__(engine, f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}")
         self._reader = engine.execution_options(isolation_level="REPEATABLE READ")
-        self._turns: WeakValueDictionary[str, _Turn] = WeakValueDictionary()
+        self._connections = Turns(connections, CONNECTION_WAIT_SECONDS)
+        self._turns: WeakValueDictionary[str, Turns] = WeakValueDictionary()
         self._turns_lock = threading.Lock()
         self._widths: set[int] = set()
         try:
@@ -98,16 +94,20 @@ class PostgresStore(Store):
         if [int(part) for part in version.split(".")[:2]] < [0, 8]:
             raise UnavailableError(f"{needs}, and has {version}")
 
-    def begin(self, *, write: bool) -> AbstractContextManager[Connection]:
-        return (self.engine if write else self._reader).connect()
+    @contextmanager
+    def begin(self, *, write: bool) -> Iterator[Connection]:
+        with self._connections, (self.engine if write else self._reader).connect() as connection:
+            yield connection
 
     @contextmanager
     def write(self, workspace: str) -> Iterator[Transaction]:
-        # Threads wait for their workspace here, so that one busy workspace can't take up the whole pool.
-        with self._turns_lock:
-            turn = self._turns.setdefault(workspace, _Turn())
-        with turn.lock, super().write(workspace) as tx:
-            yield tx
+        # The wait counts as use, or a fork's child could inherit a turn whose thread is gone.
+        with self.in_use():
+            # Threads wait for their workspace here, so that one busy workspace can't take up the whole pool.
+            with self._turns_lock:
+                turns = self._turns.setdefault(workspace, Turns())
+            with turns, super().write(workspace) as tx:
+                yield tx
 
     def add_workspace(self, tx: Transaction) -> None:
         tx.insert(insert(workspaces).on_conflict_do_nothing(), [vars(WorkspaceState())])
