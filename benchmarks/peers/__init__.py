@@ -1,0 +1,1 @@
+"""Erstwhile beside mem0, LangGraph's SqliteStore and Chroma."""
