@@ -7,7 +7,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from itertools import count, islice
 from pathlib import Path
 from statistics import median
@@ -36,7 +36,12 @@ def events(corpus: Corpus) -> Iterator[Event]:
     chance = random.Random(3)
     for turn in corpus.turns(seed=3):
         tags = [f"area-{chance.randrange(10)}", f"step-{chance.randrange(10)}"]
-        yield {"type": chance.choice(_TYPES), "agent": f"agent-{chance.randrange(8)}", "tags": tags, "text": turn["content"]}
+        yield {
+            "type": chance.choice(_TYPES),
+            "agent": f"agent-{chance.randrange(8)}",
+            "tags": tags,
+            "text": turn["content"],
+        }
 
 
 @contextmanager
@@ -79,7 +84,10 @@ def _same_indexes(path: Path) -> Iterator[Write]:
                     "INSERT INTO episodes (workspace, position, id, stream, type, origin, author, label, timestamp, "
                     "recorded_at, pinned, tags, claims, metadata, content) "
                     "VALUES ('default', ?, ?, 'events', 'event', 'stated', ?, ?, ?, ?, 0, ?, '[]', '{}', ?)",
-                    [(r["at"], r["id"], r["agent"], r["type"], now, now, json.dumps(r["tags"]), r["text"]) for r in rows],
+                    [
+                        (r["at"], r["id"], r["agent"], r["type"], now, now, json.dumps(r["tags"]), r["text"])
+                        for r in rows
+                    ],
                 )
                 connection.executemany(
                     "INSERT INTO facets VALUES ('default', ?, ?, 'events')",
@@ -89,7 +97,9 @@ def _same_indexes(path: Path) -> Iterator[Write]:
                     "INSERT INTO passages VALUES ('default', :at, :at, 0, 0, 0, '', NULL, NULL, '{}', :text)", rows
                 )
                 connection.executemany("INSERT INTO search (rowid, terms) VALUES (:at, :text)", rows)
-                connection.executemany("INSERT INTO strengths VALUES ('default', :at, 'stated', :now, 1, 0, 0, 0, 0, NULL)", rows)
+                connection.executemany(
+                    "INSERT INTO strengths VALUES ('default', :at, 'stated', :now, 1, 0, 0, 0, 0, NULL)", rows
+                )
                 connection.executemany(
                     "INSERT INTO jobs VALUES ('default', ?, ?, 0, NULL, 0, NULL)",
                     [(kind, row["at"]) for kind in ("extract", "embed") for row in rows],
@@ -112,18 +122,26 @@ def _plain_log(path: Path) -> Iterator[Write]:
                     "INSERT INTO events VALUES (?, ?, 'events', ?, ?, ?, ?)",
                     [(at, id, one["type"], one["agent"], time.time(), one["text"]) for at, id, one in rows],
                 )
-                connection.executemany("INSERT INTO tags VALUES (?, ?)", [(tag, at) for at, _, one in rows for tag in one["tags"]])
+                connection.executemany(
+                    "INSERT INTO tags VALUES (?, ?)", [(tag, at) for at, _, one in rows for tag in one["tags"]]
+                )
 
         yield write
 
 
 def _rates(folder: Path, source: Iterator[Event], size: int, writes: int) -> list[float]:
-    rates: dict[Any, list[float]] = {_through_memory: [], _same_indexes: [], _plain_log: []}
+    rates: dict[Callable[[Path], AbstractContextManager[Write]], list[float]] = {
+        _through_memory: [],
+        _same_indexes: [],
+        _plain_log: [],
+    }
     for _ in range(_ROUNDS):
         batches = [list(islice(source, size)) for _ in range(writes)]
         for writer, own in rates.items():
             with ExitStack() as stack:
-                write = stack.enter_context(writer(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)), "log.db")))
+                write = stack.enter_context(
+                    writer(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)), "log.db"))
+                )
                 began = time.perf_counter()
                 for batch in batches:
                     write(batch)

@@ -31,7 +31,10 @@ def bulk(launcher: Launcher, corpus: Corpus) -> None:
     for _ in range(_BULK_ROUNDS):
         first, rest = list(islice(turns, _WARM_UP)), list(islice(turns, _BULK))
         for name, own in rates.items():
-            with tempfile.TemporaryDirectory(dir=launcher.folder) as store, launcher.start(name, Path(store)) as process:
+            with (
+                tempfile.TemporaryDirectory(dir=launcher.folder) as store,
+                launcher.start(name, Path(store)) as process,
+            ):
                 _add(process, first)
                 own.append(_BULK / _add(process, rest))
     ours, other = map(median, rates.values())
@@ -81,4 +84,6 @@ def cold_start(launcher: Launcher, corpus: Corpus) -> None:
                 _search(process, query)
                 times[name].append(time.perf_counter() - began)
     ours, other = (median(own[1:]) for own in times.values())
-    targets.row("A new process's first recall, times faster", f"{ours:.2f} s", f"mem0 {other:.2f} s", other / ours, least=2)
+    targets.row(
+        "A new process's first recall, times faster", f"{ours:.2f} s", f"mem0 {other:.2f} s", other / ours, least=2
+    )

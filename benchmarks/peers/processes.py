@@ -67,5 +67,7 @@ class Launcher:
         environment = os.environ | _QUIET | {"MEM0_DIR": str(self.folder / "mem0-home")}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         pipe = subprocess.PIPE
-        with subprocess.Popen(list(map(str, command)), stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=environment) as child:
+        with subprocess.Popen(
+            list(map(str, command)), stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=environment
+        ) as child:
             yield Process(child)

@@ -101,7 +101,7 @@ def _counts(tx: Transaction, found: _Findings) -> None:
     found.note_each("counters", list(recounting.wrong_counters(tx)))
     days = [(min(max(day, 1), date.max.toordinal()), type) for day, type in recounting.wrong_tallies(tx)]
     found.note_each("tallies", [f"{date.fromordinal(day)} {type}" for day, type in days])
-    found.note_each("streams", list(recounting.wrong_streams(tx)))
+    found.note_each("streams", list({*recounting.wrong_streams(tx), *recounting.wrong_lags(tx)}))
 
 
 _WHOLE: list[Callable[[Transaction, _Findings], None]] = [_strays, _keywords, _counts]

@@ -4,7 +4,7 @@ from erstwhile.errors import UnavailableError
 from erstwhile.log import indexing
 from erstwhile.model.filters import Selection
 from erstwhile.providers.embedding import EmbeddingModel, describe
-from erstwhile.store import Store, Transaction, episodes, jobs, knowledge, passages, tasks
+from erstwhile.store import Store, Transaction, episodes, jobs, knowledge, passages, tasks, walking
 from erstwhile.store.base import batches
 
 _EPISODES_A_STEP = 200
@@ -33,7 +33,7 @@ def begin(tx: Transaction, model: EmbeddingModel | None) -> None:
 def rebuild(store: Store, workspace: str) -> None:
     """Rebuilds the keyword index in short steps, so that recall and writes go on meanwhile."""
     with store.read(workspace) as tx:
-        positions, learned = episodes.positions(tx, Selection()), knowledge.standing_positions(tx)
+        positions, learned = walking.positions(tx, Selection()), knowledge.standing_positions(tx)
     for some in batches(positions, _EPISODES_A_STEP):
         with store.write(workspace) as tx:
             entries = [entry for _, entry in sorted(episodes.at(tx, some).items())]

@@ -9,7 +9,7 @@ from erstwhile.model.episodes import LogEntry
 from erstwhile.model.salience import Strength
 from erstwhile.model.transfer import EXPORT_FORMAT, ExportPage
 from erstwhile.model.validation import MEGABYTE
-from erstwhile.store import Transaction, episodes, evidence, knowledge, streams, strengths, tombstones
+from erstwhile.store import Transaction, episodes, evidence, knowledge, streams, strengths, tombstones, walking
 from erstwhile.store.selecting import EVERYTHING
 
 _RECORDS_A_PAGE = 500
@@ -49,7 +49,7 @@ def _start(tx: Transaction) -> ExportPage:
 
 
 def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
-    positions = episodes.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_A_PAGE)
+    positions = walking.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_A_PAGE)
     if not positions:
         return ExportPage(records=[], next_cursor="evidence:")
     entries = sorted(episodes.at(tx, episodes.fitting(tx, positions, _BYTES_A_PAGE)).items())

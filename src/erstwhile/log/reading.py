@@ -7,7 +7,7 @@ from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.log import streams as named_streams
 from erstwhile.model.episodes import Episode, LogEntry
 from erstwhile.model.filters import Filters, Selection
-from erstwhile.store import Transaction, episodes, streams
+from erstwhile.store import Transaction, episodes, streams, walking
 
 # A position to read after, and for the later pages of "the last N", the position at which those N ended.
 _CURSOR = re.compile(r"([0-9]{1,15})(?:-([0-9]{1,15}))?")
@@ -52,10 +52,10 @@ def page(tx: Transaction, selected: Selection, cursor: str | None, limit: int, l
     """Up to `limit` entries after the cursor, oldest first; with `last`, out of only the last so many."""
     after, through = parse_cursor(cursor)
     if last and through is None:
-        found = episodes.positions(tx, selected, after=after, limit=last, from_end=True)
+        found = walking.positions(tx, selected, after=after, limit=last, from_end=True)
         through = found[-1] if found else None
     else:
-        found = episodes.positions(tx, selected, after=after, through=through, limit=limit + 1)
+        found = walking.positions(tx, selected, after=after, through=through, limit=limit + 1)
     shown = found[:limit]
     entries = episodes.at(tx, shown)
     if len(found) > limit:

@@ -1,6 +1,6 @@
 """Appending to the log."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -99,8 +99,11 @@ class Batch:
         strengths.add(self._tx, self._strengths)
         tasks.add(self._tx, added)
         indexing.index(self._tx, [entry for entry in added if not entry.replaced_by])
-        for stream, count in Counter(entry.stream for entry in added).items():
-            streams.count_events(self._tx, stream, count, self._now if touch_streams else None)
+        times: defaultdict[str, list[datetime]] = defaultdict(list)
+        for entry in added:
+            times[entry.stream].append(entry.timestamp)
+        for stream, own in times.items():
+            streams.count_added(self._tx, stream, own, self._now if touch_streams else None)
         self._added, self._replaced, self._strengths = {}, {}, []
 
 

@@ -11,7 +11,7 @@ from erstwhile.knowledge.witnesses import witness
 from erstwhile.log import forgetting, writing
 from erstwhile.model.episodes import LogEntry, NewEpisode
 from erstwhile.model.filters import Selection
-from erstwhile.store import Transaction, episodes, evidence
+from erstwhile.store import Transaction, episodes, evidence, walking
 from erstwhile.text.hashing import digest
 
 SOURCE = "notebook"
@@ -79,7 +79,7 @@ def entries(tx: Transaction, scope: str | None, name: str | None) -> list[LogEnt
     )
     found = [
         one
-        for one in episodes.at(tx, episodes.positions(tx, own)).values()
+        for one in episodes.at(tx, walking.positions(tx, own)).values()
         if one.key and isinstance(one.metadata.get("order"), int) and not one.replaced_by
     ]
     return sorted(found, key=lambda one: one.metadata["order"])

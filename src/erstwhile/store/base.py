@@ -2,12 +2,26 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import BindParameter, Connection, CursorResult, Engine, Executable, bindparam, select, update
+from sqlalchemy import (
+    BindParameter,
+    Connection,
+    CursorResult,
+    Delete,
+    Engine,
+    Executable,
+    Select,
+    TableClause,
+    Update,
+    bindparam,
+    insert,
+    select,
+    update,
+)
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -85,14 +99,23 @@ class Transaction:
         self.store = store
         self.connection = connection
         self.workspace = workspace
+        self.writes = False
+        self.memo: dict[Hashable, Any] = {}
         self._state: WorkspaceState | None = None
 
     @property
     def state(self) -> WorkspaceState:
         if self._state is None:
-            row = self.run(_STATE).first()
-            self._state = WorkspaceState(*row or ())
+            rows = self.fetch(_STATE)
+            self._state = WorkspaceState(*rows[0] if rows else ())
         return self._state
+
+    def once(self, key: Hashable, work: Callable[[], Item]) -> Item:
+        """What `work` gave for this key earlier in the snapshot. A writer's view changes, so it keeps nothing."""
+        result: Item = self.memo[key] if key in self.memo else work()
+        if not self.writes:
+            self.memo[key] = result
+        return result
 
     def run(self, statement: Executable, **values: Any) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, {"ws": self.workspace, **values})
@@ -101,23 +124,39 @@ class Transaction:
         if rows:
             self.connection.execute(statement, [{"ws": self.workspace, **row} for row in rows])
 
-    def insert(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+    def fetch(self, statement: Select[*tuple[Any, ...]], **values: Any) -> Sequence[Sequence[Any]]:
+        """The rows of a statement that is built once and run often, for which an engine may have a quicker way."""
+        return self.run(statement, **values).all()
+
+    def fetch_among(self, statement: Select[*tuple[Any, ...]], wanted: Iterable[object]) -> list[Sequence[Any]]:
+        """As `fetch`, for a statement that takes `WANTED`, of any length."""
+        return [row for some in batches(list(wanted)) for row in self.fetch(statement, wanted=some)]
+
+    def change(self, statement: Update | Delete, **values: Any) -> int:
+        """As `fetch`. Returns the number of rows changed."""
+        return self.run(statement, **values).rowcount
+
+    def insert(self, table: TableClause, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            self.connection.execute(statement, [{"workspace": self.workspace, **row} for row in rows])
+            self.connection.execute(insert(table), [{"workspace": self.workspace, **row} for row in rows])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Holds the workspace's row, and saves its counters at the end."""
-        while (row := self.run(_LOCKED_STATE).first()) is None:
+        self.writes = True
+        while not (rows := self.fetch(_LOCKED_STATE)):
             self.store.add_workspace(self)
-        self._state = WorkspaceState(*row)
+        self._state = WorkspaceState(*rows[0])
         yield
-        if self._state != WorkspaceState(*row):
-            self.run(_SAVE_STATE, **vars(self._state))
+        if self._state != WorkspaceState(*rows[0]):
+            self.change(_SAVE_STATE, **vars(self._state))
 
 
 class Store(ABC):
     """A database that holds any number of workspaces. Safe to share between threads."""
+
+    _transaction = Transaction
+    _driver_errors: tuple[type[Exception], ...] = (DBAPIError,)
 
     def __init__(self, engine: Engine, location: str) -> None:
         self.engine = engine
@@ -137,13 +176,13 @@ class Store(ABC):
     @contextmanager
     def read(self, workspace: str) -> Iterator[Transaction]:
         with self.connect(write=False) as connection:
-            yield Transaction(self, connection, workspace)
+            yield self._transaction(self, connection, workspace)
 
     @contextmanager
     def write(self, workspace: str) -> Iterator[Transaction]:
         """A transaction that is on disk when the block ends, or has changed nothing."""
         with self.connect(write=True) as connection:
-            transaction = Transaction(self, connection, workspace)
+            transaction = self._transaction(self, connection, workspace)
             with transaction.locked():
                 yield transaction
 
@@ -159,11 +198,12 @@ class Store(ABC):
         try:
             with forking.Undisturbed(self._name):
                 yield
-        except DBAPIError as error:
+        except self._driver_errors as error:
+            original = getattr(error, "orig", error)
             if self._is_served:
-                logger.warning("The store failed with %s.", type(error.orig).__name__)
+                logger.warning("The store failed with %s.", type(original).__name__)
                 raise UnavailableError("the server can't use its store now") from error
-            raise explained(error.orig, self.location) from error
+            raise explained(original, self.location) from error
         except PoolTimeoutError as error:
             raise UnavailableError(f"the store at {self.location} has no free connection") from error
 

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, bindparam, delete, func, insert, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.filters import Selection
 from erstwhile.store import tallies
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
 from erstwhile.store.schema import episodes, facets
-from erstwhile.store.selecting import conditions, facets_of, required_facets
+from erstwhile.store.selecting import conditions, facets_of
 from erstwhile.text.hashing import digest
 
 _c = episodes.c
@@ -21,8 +21,6 @@ _ENTRIES = select(*(_c[name] for name in _FIELDS))
 _AT = _ENTRIES.where(_OWN, _c.position.in_(WANTED))
 _WITH_IDS = _ENTRIES.where(_OWN, _c.id.in_(WANTED))
 _CURRENT = _ENTRIES.where(_OWN, _c.key_hash.in_(WANTED), _c.replaced_by.is_(None))
-_INSERT = insert(episodes)
-_INSERT_FACETS = insert(facets)
 _CHANGE = update(episodes).where(_OWN, _c.position == bindparam("at"))
 
 
@@ -40,10 +38,10 @@ def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
         }
         for entry in entries
     ]
-    tx.insert(_INSERT, rows)
+    tx.insert(episodes, rows)
     tallies.count(tx, ((entry.timestamp, entry.type) for entry in entries), 1)
     tx.insert(
-        _INSERT_FACETS,
+        facets,
         [
             {"position": entry.position, "facet": facet, "stream": entry.stream}
             for entry in entries
@@ -73,16 +71,12 @@ def _entries(rows: Iterable[Sequence[Any]]) -> list[LogEntry]:
     return [LogEntry.model_validate(dict(zip(_FIELDS, row, strict=True))) for row in rows]
 
 
-def _lookup(tx: Transaction, statement: Executable, wanted: Iterable[object]) -> list[LogEntry]:
-    return [entry for some in batches(list(wanted)) for entry in _entries(tx.run(statement, wanted=some))]
-
-
 def at(tx: Transaction, positions: Iterable[int]) -> dict[int, LogEntry]:
-    return {entry.position: entry for entry in _lookup(tx, _AT, positions)}
+    return {entry.position: entry for entry in _entries(tx.fetch_among(_AT, positions))}
 
 
 def with_ids(tx: Transaction, ids: Iterable[str]) -> dict[str, LogEntry]:
-    return {entry.id: entry for entry in _lookup(tx, _WITH_IDS, ids)}
+    return {entry.id: entry for entry in _entries(tx.fetch_among(_WITH_IDS, ids))}
 
 
 def existing(tx: Transaction, ids: Sequence[str]) -> set[str]:
@@ -95,7 +89,7 @@ def ids_at(tx: Transaction, positions: Sequence[int]) -> list[str]:
 
 def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) -> dict[tuple[str | None, str], LogEntry]:
     """The latest version of each (scope, key) that has one."""
-    found = _lookup(tx, _CURRENT, {key_hash(*key) for key in keys})
+    found = _entries(tx.fetch_among(_CURRENT, {key_hash(*key) for key in keys}))
     return {(entry.scope, entry.key): entry for entry in found if entry.key}
 
 
@@ -120,36 +114,7 @@ def set_metadata(tx: Transaction, entry: LogEntry) -> None:
     tx.run(update(episodes).where(_OWN, _c.position == entry.position).values(metadata=entry.metadata))
     tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position == entry.position))
     own = facets_of(entry.tags, entry.metadata)
-    tx.insert(_INSERT_FACETS, [{"position": entry.position, "facet": facet, "stream": entry.stream} for facet in own])
-
-
-def positions(
-    tx: Transaction,
-    selection: Selection,
-    *,
-    after: int = 0,
-    through: int | None = None,
-    limit: int | None = None,
-    from_end: bool = False,
-) -> list[int]:
-    """The first, or last, `limit` selected positions, in rising order."""
-    where = conditions(selection)
-    position: ColumnElement[int] = _c.position
-    if required := required_facets(selection):
-        # Reading from the facet's index visits only the episodes that have it.
-        first = (facets.c.workspace == WORKSPACE, facets.c.facet == required[0])
-        if selection.stream:
-            position = facets.c.position
-            where += [*first, facets.c.stream == selection.stream]
-            where += [_c.workspace == facets.c.workspace, _c.position == position]
-        else:
-            where.append(position.in_(select(facets.c.position).where(*first)))
-    if after:
-        where.append(position > after)
-    if through is not None:
-        where.append(position <= through)
-    statement = select(position).where(*where).order_by(position.desc() if from_end else position).limit(limit)
-    return sorted(tx.run(statement).scalars())
+    tx.insert(facets, [{"position": entry.position, "facet": facet, "stream": entry.stream} for facet in own])
 
 
 def current_positions(tx: Transaction) -> list[int]:

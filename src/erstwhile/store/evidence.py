@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, exists, insert, or_, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, delete, exists, or_, select, tuple_
 
 from erstwhile.model.episodes import KnowledgeKind
 from erstwhile.model.knowledge import Evidence
@@ -19,7 +19,6 @@ _OF_RECORD = _c.record == bindparam("wanted")
 _LATEST = _ALL.where(_OF_RECORD).order_by(*_NEWEST_FIRST).limit(bindparam("most")).offset(bindparam("skipped"))
 _IS_HELD = exists().where(episodes.c.workspace == _c.workspace, episodes.c.id == _c.source)
 _SOURCES = select(_c.source, _IS_HELD).where(_OWN, _OF_RECORD).order_by(*_NEWEST_FIRST).limit(bindparam("most"))
-_INSERT = insert(evidence)
 _DELETE = delete(evidence).where(_OWN, _c.record == bindparam("of"), _c.source == bindparam("by"))
 
 
@@ -37,7 +36,7 @@ def _note_change(tx: Transaction, changed: Sequence[Evidence]) -> None:
 
 
 def add(tx: Transaction, added: Sequence[Evidence]) -> None:
-    tx.insert(_INSERT, [vars(one) for one in added])
+    tx.insert(evidence, [vars(one) for one in added])
     _note_change(tx, added)
 
 

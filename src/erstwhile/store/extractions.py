@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from pydantic import TypeAdapter
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import delete, func, select
 
 from erstwhile.model.extraction import Extraction
 from erstwhile.model.filters import Selection
@@ -27,9 +27,9 @@ def put(tx: Transaction, found: Mapping[int, tuple[Extraction, Mapping[str, str]
         {"position": at, "found": _SHAPE.dump_python(one, mode="json", exclude_none=True)}
         for at, (one, _) in found.items()
     ]
-    tx.insert(insert(extractions), rows)
+    tx.insert(extractions, rows)
     tx.insert(
-        insert(mentions),
+        mentions,
         [
             {"position": at, "entity": digest_number(key), "topic": digest_number(topic)}
             for at, (_, topics) in found.items()

@@ -20,7 +20,7 @@ from erstwhile.errors import UnavailableError
 if TYPE_CHECKING:
     import psycopg
 
-_FORMAT = "0002"
+_FORMAT = "0003"
 _CONNECT_SECONDS = 2
 _WAIT_SECONDS = 0.1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -43,7 +43,7 @@ def mentions_at(tx: Transaction, positions: Sequence[int]) -> Rows:
 def replace_facets(tx: Transaction, wanted: Mapping[int, set[tuple[int, str]]]) -> None:
     tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position.in_(wanted)))
     rows = [{"position": at, "facet": facet, "stream": stream} for at, own in wanted.items() for facet, stream in own]
-    tx.insert(insert(facets), rows)
+    tx.insert(facets, rows)
 
 
 def wrong_tasks(tx: Transaction, entries: Sequence[LogEntry]) -> list[int]:

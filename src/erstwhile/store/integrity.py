@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select, text
 
-from erstwhile.store import passages, schema
+from erstwhile.store import fts, passages, schema
 from erstwhile.store.base import Store, Transaction
 
 _MOST_FAULTS = 10
@@ -20,10 +20,8 @@ _BTREES = text(
     " JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am a ON a.oid = c.relam JOIN pg_class t ON t.oid = i.indrelid"
     " WHERE a.amname = 'btree' AND t.relname = ANY(:names) AND pg_table_is_visible(t.oid) ORDER BY 1"
 )
-# A temporary table, so that the store itself isn't written.
-_OPEN_POSTINGS = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.postings USING fts5vocab(main, search, instance)"
 _POSTINGS = text(
-    "SELECT term, count(DISTINCT doc), sum(DISTINCT doc % :modulus) FROM temp.postings"
+    "SELECT term, count(DISTINCT doc), sum(DISTINCT doc % :modulus) FROM search_instances"
     " WHERE term >= :first AND term < :last GROUP BY term"
 )
 _MODULUS = 2**31 - 1
@@ -55,10 +53,8 @@ def _sqlite_faults(connection: Connection) -> list[str]:
 
 
 def _search_rows(tx: Transaction) -> Iterator[tuple[int, str]]:
-    from erstwhile.store.sqlite import search_row
-
     for some in passages.in_batches(tx):
-        for row in (search_row(tx, passage) for passage in some):
+        for row in (fts.row(tx, passage) for passage in some):
             yield int(str(row["rowid"])), str(row["terms"])
 
 
@@ -70,7 +66,6 @@ def keywords_agree(tx: Transaction) -> bool:
     balance = 0
     for rowid, terms in _search_rows(tx):
         balance += sum(map(zlib.crc32, set(terms.encode().split()))) * (_MODULUS + rowid % _MODULUS)
-    tx.connection.exec_driver_sql(_OPEN_POSTINGS)
     # A workspace's terms start with its number, and then one of these signs.
     for sign in "_+":
         span = {"first": f"{tx.state.number}{sign}", "last": f"{tx.state.number}{chr(ord(sign) + 1)}"}

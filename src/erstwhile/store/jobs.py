@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
 
 from erstwhile.model.status import FailedJob
 from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
@@ -25,8 +25,7 @@ _LONGEST_RETRY_SECONDS = 3600
 
 _c = jobs.c
 _OWN = _c.workspace == WORKSPACE
-_INSERT = insert(jobs)
-_ANY = select(_c.position).where(_OWN, _c.kind == bindparam("wanted")).limit(1)
+_ANY = select(_c.position).where(_OWN, _c.kind == bindparam("sort")).limit(1)
 
 
 def _from_now(seconds: float = 0) -> int:
@@ -46,7 +45,7 @@ def _these(kind: Kind, positions: Sequence[int]) -> tuple[ColumnElement[bool], .
 
 
 def add(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = _OF_EVERY_EPISODE) -> None:
-    tx.insert(_INSERT, [{"kind": kind, "position": at, "due": 0, "attempts": 0} for kind in kinds for at in positions])
+    tx.insert(jobs, [{"kind": kind, "position": at, "due": 0, "attempts": 0} for kind in kinds for at in positions])
 
 
 def remove(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = KINDS) -> None:
@@ -105,7 +104,7 @@ def any_open(tx: Transaction, kind: Kind, through: int) -> bool:
 
 
 def any_pending(tx: Transaction, kind: Kind) -> bool:
-    return tx.run(_ANY, wanted=kind).first() is not None
+    return bool(tx.fetch(_ANY, sort=kind))
 
 
 def count(tx: Transaction, kinds: Sequence[Kind]) -> tuple[int, int]:

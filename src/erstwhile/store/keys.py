@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, select, update
 
 from erstwhile.model.access import ApiKey
 from erstwhile.store.base import WORKSPACE, Store, Transaction
@@ -15,7 +15,7 @@ _ONE = _ALL.add_columns(_c.hash).where(*_THIS)
 
 
 def add(tx: Transaction, key: ApiKey, hash: str) -> None:
-    tx.insert(insert(api_keys), [vars(key) | {"hash": hash}])
+    tx.insert(api_keys, [vars(key) | {"hash": hash}])
 
 
 def find(tx: Transaction, key_id: str) -> tuple[ApiKey, str] | None:

@@ -3,7 +3,18 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, bindparam, delete, false, func, insert, or_, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    bindparam,
+    delete,
+    false,
+    func,
+    literal,
+    or_,
+    select,
+    true,
+    update,
+)
 
 from erstwhile.model.episodes import KnowledgeKind
 from erstwhile.model.knowledge import KnowledgeEntry
@@ -20,8 +31,8 @@ _WITH_IDS = _ALL.where(_c.id.in_(WANTED))
 _AT = _ALL.where(_c.position.in_(WANTED))
 _OF_TOPICS = _ALL.where(_c.topic.in_(WANTED))
 _EXCLUSIVE = select(_c.topic).where(_OWN, _c.topic.in_(WANTED), _c.exclusive == true()).distinct()
-_STANDING = _c.status.in_(["active", "contested"])
-_INSERT = insert(knowledge)
+_STANDING = _c.status.in_([literal("active"), literal("contested")])
+_ANY_STANDING = select(_c.position).where(_OWN, _STANDING).limit(1)
 _UPDATE = update(knowledge).where(_OWN, _c.position == bindparam("at"))
 
 
@@ -30,7 +41,7 @@ def _row(entry: KnowledgeEntry) -> dict[str, Any]:
 
 
 def add(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
-    tx.insert(_INSERT, [_row(entry) for entry in entries])
+    tx.insert(knowledge, [_row(entry) for entry in entries])
 
 
 def change(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
@@ -49,23 +60,19 @@ def set_facets(tx: Transaction, entries: Sequence[KnowledgeEntry], cleared: Sequ
     rows = [
         {"position": one.position, "facet": facet} for one in entries for facet in facets_of(one.tags, one.metadata)
     ]
-    tx.insert(insert(facets), [row | {"stream": ""} for row in rows])
+    tx.insert(facets, [row | {"stream": ""} for row in rows])
 
 
 def _entries(rows: Iterable[Sequence[Any]]) -> list[KnowledgeEntry]:
     return [KnowledgeEntry.model_validate(dict(zip(_FIELDS, row, strict=True))) for row in rows]
 
 
-def _lookup(tx: Transaction, statement: Executable, wanted: Iterable[object]) -> list[KnowledgeEntry]:
-    return [entry for some in batches(list(wanted)) for entry in _entries(tx.run(statement, wanted=some))]
-
-
 def with_ids(tx: Transaction, ids: Iterable[str]) -> dict[str, KnowledgeEntry]:
-    return {entry.id: entry for entry in _lookup(tx, _WITH_IDS, ids)}
+    return {entry.id: entry for entry in _entries(tx.fetch_among(_WITH_IDS, ids))}
 
 
 def at(tx: Transaction, positions: Iterable[int]) -> dict[int, KnowledgeEntry]:
-    return {entry.position: entry for entry in _lookup(tx, _AT, positions)}
+    return {entry.position: entry for entry in _entries(tx.fetch_among(_AT, positions))}
 
 
 def with_id_starting(tx: Transaction, start: str) -> list[KnowledgeEntry]:
@@ -83,14 +90,9 @@ def about(tx: Transaction, subjects: Iterable[str], scope: str | None, limit: in
 
 def touching(tx: Transaction, keys: Collection[str], scope: str | None, limit: int) -> list[KnowledgeEntry]:
     """Facts that have held at some time, with one of these keys as their subject or object."""
-    held = _ALL.where(_c.status.not_in(["candidate", "retracted"]), _c.object.is_not(None), *_visible(scope)).limit(
-        limit
-    )
-    found = (
-        one
-        for end in (_c.subject, _c.object)
-        for one in _lookup(tx, held.where(end.is_not(None), end.in_(WANTED)), keys)
-    )
+    held = _ALL.where(_c.status.not_in(["candidate", "retracted"]), _c.object.is_not(None), *_visible(scope))
+    ends = (end.is_not(None) & end.in_(some) for end in (_c.subject, _c.object) for some in batches(list(keys)))
+    found = (one for end in ends for one in _entries(tx.run(held.where(end).limit(limit))))
     return sorted({one.id: one for one in found}.values(), key=lambda one: one.position)
 
 
@@ -99,7 +101,7 @@ def _visible(scope: str | None) -> list[ColumnElement[bool]]:
 
 
 def of_topics(tx: Transaction, topics: Iterable[str]) -> list[KnowledgeEntry]:
-    return _lookup(tx, _OF_TOPICS, topics)
+    return _entries(tx.fetch_among(_OF_TOPICS, topics))
 
 
 def exclusive_topics(tx: Transaction, topics: Iterable[str]) -> set[str]:
@@ -117,7 +119,7 @@ def in_scope(tx: Transaction, scope: str) -> list[KnowledgeEntry]:
 
 
 def any_stands(tx: Transaction) -> bool:
-    return tx.run(select(_c.position).where(_OWN, _STANDING).limit(1)).first() is not None
+    return bool(tx.fetch(_ANY_STANDING))
 
 
 def standing_positions(tx: Transaction) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, insert, select, tuple_
+from sqlalchemy import ColumnElement, delete, select, tuple_
 
 from erstwhile.model.notes import Note, NoteKind
 from erstwhile.store.base import WORKSPACE, Transaction
@@ -34,7 +34,7 @@ def find(tx: Transaction, slot: str, key: str) -> Note | None:
 def put(tx: Transaction, note: Note) -> None:
     own = slot(note.kind, note.scope, note.space)
     remove(tx, own, note.key)
-    tx.insert(insert(notes), [vars(note) | {"slot": own}])
+    tx.insert(notes, [vars(note) | {"slot": own}])
 
 
 def _remove(tx: Transaction, *where: ColumnElement[bool]) -> int:

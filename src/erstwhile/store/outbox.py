@@ -1,6 +1,6 @@
 """Calls that a shared server has yet to be sent, in order."""
 
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import delete, func, select
 
 from erstwhile.model.fields import JsonObject
 from erstwhile.store.base import WORKSPACE, Transaction
@@ -13,9 +13,7 @@ _OWN = _c.workspace == WORKSPACE
 def add(tx: Transaction, tool: str, calls: list[JsonObject]) -> None:
     # From a counter that never goes back, so that a slow sender can't remove a later call by its number.
     first, tx.state.last_sent = tx.state.last_sent + 1, tx.state.last_sent + len(calls)
-    tx.insert(
-        insert(outbox), [{"number": number, "tool": tool, "arguments": one} for number, one in enumerate(calls, first)]
-    )
+    tx.insert(outbox, [{"number": number, "tool": tool, "arguments": one} for number, one in enumerate(calls, first)])
 
 
 def first(tx: Transaction) -> tuple[int, str, JsonObject] | None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
+from typing import Any
 
-from sqlalchemy import Executable, and_, bindparam, delete, exists, insert, select
+from sqlalchemy import Select, and_, bindparam, delete, exists, select
 
 from erstwhile.model.filters import Selection
 from erstwhile.store.base import WANTED, WORKSPACE, Passage, Transaction, batches
@@ -18,6 +19,7 @@ _ITS_VECTOR = passages.outerjoin(vectors, and_(vectors.c.workspace == _c.workspa
 _OF_EPISODES = _ALL.where(_c.position.in_(WANTED))
 _WITH_VECTORS = _ALL.add_columns(vectors.c.embedding).select_from(_ITS_VECTOR)
 _WITH_IDS = _WITH_VECTORS.where(_c.id.in_(WANTED))
+_OF_EPISODES_WITH_VECTORS = _WITH_VECTORS.where(_c.position.in_(WANTED))
 _IN_SLOTS = _WITH_VECTORS.where(_c.slot.is_not(None), _c.slot.in_(WANTED))
 _TURNS = (
     _ALL.where(_c.conversation == bindparam("talk"), _c.position < bindparam("before"))
@@ -25,11 +27,10 @@ _TURNS = (
     .limit(bindparam("most"))
 )
 _UNEMBEDDED = _OF_EPISODES.select_from(_ITS_VECTOR).where(vectors.c.passage.is_(None))
-_INSERT = insert(passages)
 
 
 def add(tx: Transaction, added: Sequence[Passage]) -> None:
-    tx.insert(_INSERT, [{name: getattr(passage, name) for name in _NAMES} for passage in added])
+    tx.insert(passages, [{name: getattr(passage, name) for name in _NAMES} for passage in added])
     tx.store.index(tx, added)
     tx.state.passages += len(added)
     tx.state.passage_length += sum(passage.length for passage in added)
@@ -48,8 +49,10 @@ def remove(tx: Transaction, positions: Sequence[int]) -> None:
         tx.state.passage_length -= sum(passage.length for passage in removed)
 
 
-def _load(tx: Transaction, statement: Executable, wanted: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
-    return [(Passage(*row[:-1]), row[-1]) for some in batches(wanted) for row in tx.run(statement, wanted=some)]
+def _load(
+    tx: Transaction, statement: Select[*tuple[Any, ...]], wanted: Sequence[int]
+) -> list[tuple[Passage, Vector | None]]:
+    return [(Passage(*row[:-1]), row[-1]) for row in tx.fetch_among(statement, wanted)]
 
 
 def with_vectors(tx: Transaction, ids: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
@@ -57,7 +60,7 @@ def with_vectors(tx: Transaction, ids: Sequence[int]) -> list[tuple[Passage, Vec
 
 
 def of_episodes(tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
-    return _load(tx, _WITH_VECTORS.where(_c.position.in_(WANTED)), positions)
+    return _load(tx, _OF_EPISODES_WITH_VECTORS, positions)
 
 
 def in_batches(tx: Transaction) -> Iterator[list[Passage]]:
@@ -72,12 +75,13 @@ def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> lis
     if selection == EVERYTHING:
         return _load(tx, _IN_SLOTS, slots)
     its_episode = (episodes.c.workspace == _c.workspace, episodes.c.position == _c.position)
-    return _load(tx, _IN_SLOTS.where(exists().where(*its_episode, *conditions(selection))), slots)
+    statement = _IN_SLOTS.where(exists().where(*its_episode, *conditions(selection)))
+    return [(Passage(*row[:-1]), row[-1]) for some in batches(slots) for row in tx.run(statement, wanted=some)]
 
 
 def turns_before(tx: Transaction, conversation: int, position: int, count: int) -> list[Passage]:
     """The last turns of a conversation before a position, in order."""
-    return [Passage(*row) for row in tx.run(_TURNS, talk=conversation, before=position, most=count)][::-1]
+    return [Passage(*row) for row in tx.fetch(_TURNS, talk=conversation, before=position, most=count)][::-1]
 
 
 def unembedded(tx: Transaction, positions: Sequence[int], limit: int) -> list[Passage]:
@@ -95,7 +99,7 @@ def add_vectors(tx: Transaction, embeddings: Mapping[int, Vector]) -> None:
     state = tx.state
     state.last_change += 1
     shared = {"model": state.model, "dimensions": state.dimensions, "change": state.last_change}
-    tx.insert(insert(vectors), [{"passage": id, "embedding": vector, **shared} for id, vector in embeddings.items()])
+    tx.insert(vectors, [{"passage": id, "embedding": vector, **shared} for id, vector in embeddings.items()])
 
 
 def switch_model(tx: Transaction, model: str | None, dimensions: int | None) -> None:

@@ -110,7 +110,9 @@ class PostgresStore(Store):
                 yield tx
 
     def add_workspace(self, tx: Transaction) -> None:
-        tx.insert(insert(workspaces).on_conflict_do_nothing(), [vars(WorkspaceState())])
+        tx.connection.execute(
+            insert(workspaces).on_conflict_do_nothing(), {"workspace": tx.workspace, **vars(WorkspaceState())}
+        )
 
     def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
         """The GIN index follows the table."""

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import bindparam, delete, select
 
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.schema import receipts
@@ -11,17 +11,16 @@ from erstwhile.store.schema import receipts
 KEPT_FOR = timedelta(days=7)
 
 _c = receipts.c
-_FIND = select(_c.fingerprint, _c.result).where(_c.workspace == WORKSPACE, _c.request == bindparam("wanted"))
+_FIND = select(_c.fingerprint, _c.result).where(_c.workspace == WORKSPACE, _c.request == bindparam("digest"))
 _EXPIRE = delete(receipts).where(_c.workspace == WORKSPACE, _c.written_at < bindparam("before"))
-_INSERT = insert(receipts)
 
 
 def find(tx: Transaction, request: str) -> tuple[str, Any] | None:
     """The fingerprint and result of an earlier request."""
-    row = tx.run(_FIND, wanted=request).first()
-    return (row[0], row[1]) if row else None
+    rows = tx.fetch(_FIND, digest=request)
+    return (rows[0][0], rows[0][1]) if rows else None
 
 
 def add(tx: Transaction, request: str, fingerprint: str, result: Any, now: datetime) -> None:
-    tx.run(_EXPIRE, before=now - KEPT_FOR)
-    tx.insert(_INSERT, [{"request": request, "fingerprint": fingerprint, "result": result, "written_at": now}])
+    tx.change(_EXPIRE, before=now - KEPT_FOR)
+    tx.insert(receipts, [{"request": request, "fingerprint": fingerprint, "result": result, "written_at": now}])

@@ -57,12 +57,28 @@ def wrong_streams(tx: Transaction) -> dict[str, int]:
     return {row[0]: row[1] for statement in (miscounted, gone.group_by(episodes.c.stream)) for row in tx.run(statement)}
 
 
+def wrong_lags(tx: Transaction) -> dict[str, tuple[datetime, int]]:
+    """The latest time and the lag of each stream that understates either. Erasing may leave them overstated."""
+    c, time = schema.streams.c, type_coerce(episodes.c.timestamp, BigInteger)
+    behind = func.max(time).over(partition_by=episodes.c.stream, order_by=episodes.c.position) - time
+    each = select(episodes.c.stream, episodes.c.timestamp, behind.label("behind")).where(episodes.c.workspace == WORKSPACE).subquery()
+    right = select(each.c.stream, func.max(each.c.timestamp), func.max(each.c.behind)).group_by(each.c.stream)
+    kept = {row[0]: row[1:] for row in tx.run(select(c.id, c.latest, c.lag).where(c.workspace == WORKSPACE))}
+    return {
+        id: (latest, lag)
+        for id, latest, lag in tx.run(right)
+        if id in kept and (kept[id][0] is None or kept[id][0] < latest or kept[id][1] < lag)
+    }
+
+
 def mend(tx: Transaction, now: datetime) -> None:
     vars(tx.state).update(wrong_counters(tx))
     for (day, type), count in wrong_tallies(tx).items():
         tx.run(delete(tallies).where(tallies.c.workspace == WORKSPACE, tallies.c.day == day, tallies.c.type == type))
-        tx.insert(insert(tallies), [{"day": day, "type": type, "episodes": count}] if count else [])
+        tx.insert(tallies, [{"day": day, "type": type, "episodes": count}] if count else [])
     for id, count in wrong_streams(tx).items():
         if streams.find(tx, id) is None:
             streams.add(tx, Stream(id=id, title=id, created_at=now, updated_at=now))
         streams.change(tx, id, event_count=count)
+    for id, (latest, lag) in wrong_lags(tx).items():
+        streams.change(tx, id, latest=latest, lag=lag)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, select, update
 
 from erstwhile.model.fields import JsonObject
 from erstwhile.model.runs import Run, Step
@@ -37,9 +37,7 @@ def _columns(run: Run) -> JsonObject:
 def add(tx: Transaction, run: Run, process: str | None) -> None:
     tx.state.last_run += 1
     keys = {"id": run.id, "number": tx.state.last_run, "parent": run.parent_run_id, "scope": run.scope}
-    tx.insert(
-        insert(runs), [keys | _columns(run) | {"seen": int(time.time() * 1000) if process else 0, "process": process}]
-    )
+    tx.insert(runs, [keys | _columns(run) | {"seen": int(time.time() * 1000) if process else 0, "process": process}])
 
 
 def change(tx: Transaction, run: Run) -> None:
@@ -99,15 +97,13 @@ def add_steps(tx: Transaction, run: str, added: Sequence[Step], shown: Mapping[i
     }
     fresh = {step.number: step for step in added if step.number not in held}
     tx.insert(
-        insert(steps),
+        steps,
         [
             {"run": run, "number": number, "body": step.model_dump(mode="json", exclude_defaults=True)}
             for number, step in fresh.items()
         ],
     )
-    tx.insert(
-        insert(sightings), [{"record": id, "run": run, "number": number} for number in fresh for id in shown[number]]
-    )
+    tx.insert(sightings, [{"record": id, "run": run, "number": number} for number in fresh for id in shown[number]])
 
 
 def steps_of(tx: Transaction, run: str, after: int, limit: int) -> list[Step]:

@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import select, update
 
 from erstwhile.store.base import WORKSPACE, Store, Transaction
 from erstwhile.store.schema import schedules, workspaces
@@ -31,7 +31,7 @@ def hold(tx: Transaction, holder: str) -> bool:
     values = {"holder": holder, "held_until": now + int(LEASE_SECONDS * 1000)}
     row = tx.run(select(_c.holder, _c.held_until).where(_OWN)).first()
     if row is None:
-        tx.insert(insert(schedules), [values])
+        tx.insert(schedules, [values])
     # A lease that ends implausibly late was taken before the wall clock was set back.
     elif row.holder not in (None, holder) and now < row.held_until <= now + 10_000 * LEASE_SECONDS:
         return False

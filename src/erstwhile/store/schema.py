@@ -52,6 +52,9 @@ streams = Table(
     Column("updated_at", Instant, nullable=False),
     Column("archived", Boolean, nullable=False),
     Column("event_count", BigInteger, nullable=False),
+    # The latest time of any episode, and the most microseconds by which one lies before an earlier-stored one.
+    Column("latest", Instant),
+    Column("lag", BigInteger, nullable=False, server_default="0"),
     PrimaryKeyConstraint("workspace", "id"),
     Index("streams_by_state", "workspace", "archived"),
 )
@@ -63,6 +66,7 @@ def _where_set(name: str, first: str, *after: str) -> Index:
     return Index(name, "workspace", first, *after, sqlite_where=condition, postgresql_where=condition)
 
 
+_DECIDED = column("type") == "decision"
 episodes = Table(
     "episodes",
     metadata,
@@ -98,6 +102,8 @@ episodes = Table(
     Index("episodes_by_stream", "workspace", "stream", "position"),
     Index("episodes_by_label", "workspace", "stream", "label", "position"),
     Index("episodes_by_time", "workspace", "stream", "timestamp"),
+    Index("episodes_by_audience", "workspace", "stream", "scope", "position"),
+    Index("episodes_decided", "workspace", "type", "position", sqlite_where=_DECIDED, postgresql_where=_DECIDED),
     _where_set("episodes_by_author", "author", "stream", "position"),
     _where_set("episodes_by_team", "team_id", "stream", "position"),
     _where_set("episodes_by_scope", "scope", "position"),

@@ -40,7 +40,8 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
     if selection.key is not None:
         found += [c.key_hash.is_not(None), c.key == selection.key]
     if selection.types:
-        found.append(c.type.in_(selection.types))
+        # An equality, so that the index of decisions is used.
+        found.append(c.type.in_(selection.types) if len(selection.types) > 1 else c.type == selection.types[0])
     if selection.hidden_streams:
         found.append(c.stream.not_in(selection.hidden_streams))
     if selection.since:

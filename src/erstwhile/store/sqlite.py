@@ -1,6 +1,5 @@
-"""SQLite: one file, FTS5 for keywords, and vectors searched in memory."""
+"""SQLite: one file, FTS5 for keywords, and both searches scored in memory."""
 
-import json
 import os
 import sqlite3
 import tempfile
@@ -11,59 +10,38 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-import numpy as np
 from sqlalchemy import (
     URL,
-    BigInteger,
     Connection,
     NullPool,
     QueuePool,
-    Text,
-    bindparam,
-    column,
     create_engine,
     func,
-    insert,
     inspect,
-    literal_column,
     select,
-    table,
 )
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from erstwhile import forking
 from erstwhile.errors import InvalidError, UnavailableError
-from erstwhile.model.episodes import KNOWLEDGE_KINDS
 from erstwhile.model.filters import Selection
-from erstwhile.store import migrate, read_only
-from erstwhile.store.base import WANTED, Passage, Store, Transaction, WorkspaceState
+from erstwhile.store import fts, migrate, read_only
+from erstwhile.store.base import Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.columns import Vector
-from erstwhile.store.schema import passages, workspaces
-from erstwhile.store.selecting import EVERYTHING, selected_passages
-from erstwhile.store.vector_cache import VectorCache, best, removals
+from erstwhile.store.postings import PostingCache
+from erstwhile.store.prepared import PreparedTransaction, driver_of
+from erstwhile.store.schema import workspaces
+from erstwhile.store.shortlists import Ids, best_selected, removals
+from erstwhile.store.vector_cache import VectorCache
 
 _WAIT_SECONDS = 120
 _CHECKPOINT_WAIT_SECONDS = 2
 
-# All workspaces share one FTS5 table. A row's id holds the workspace's number above the passage's id, and each term
-# starts with that number, so that a search reads, and counts, the postings of one workspace alone.
-_PASSAGE_BITS = 40
-_search = table("search", column("rowid", BigInteger), column("terms", Text), column("search", Text))
-_vocabulary = table("search_terms", column("term", Text), column("doc", BigInteger))
-_PASSAGE_ID = _search.c.rowid.bitwise_and(2**_PASSAGE_BITS - 1)
-_MATCHES = (
-    select(_PASSAGE_ID)
-    .where(_search.c.search.op("MATCH")(bindparam("query")))
-    .order_by(func.bm25(literal_column("search")), _search.c.rowid.desc())
-    .limit(bindparam("most"))
-)
-_listed = func.json_each(bindparam("ids", type_=Text)).table_valued("value")
-_FREQUENCIES = select(_vocabulary).where(_vocabulary.c.term.in_(WANTED))
-_INDEX = insert(_search)
-_LONGEST_SHORT_LIST = 5000
-
 
 class SqliteStore(Store):
+    _transaction = PreparedTransaction
+    _driver_errors = (DBAPIError, sqlite3.Error)
+
     def __init__(self, address: str) -> None:
         if address == ":memory:":
             raise InvalidError("store must be a file; for one that doesn't last, use a temporary folder")
@@ -79,7 +57,8 @@ class SqliteStore(Store):
         super().__init__(engine, str(self.path))
         # Threads queue here rather than poll SQLite's lock, which sleeps between tries.
         self._writer = threading.Lock()
-        self._caches: defaultdict[str, VectorCache] = defaultdict(VectorCache)
+        self._vectors: defaultdict[str, VectorCache] = defaultdict(VectorCache)
+        self._postings: defaultdict[str, PostingCache] = defaultdict(PostingCache)
         try:
             self._create_file()
             self._prepare()
@@ -140,65 +119,46 @@ class SqliteStore(Store):
     def begin(self, *, write: bool) -> Iterator[Connection]:
         guard = read_only.guard(self.path, self.location, write=write) if self._is_read_only else nullcontext()
         with guard, self._writer if write else nullcontext(), self.engine.connect() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            connection.begin()
+            driver_of(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
 
     def add_workspace(self, tx: Transaction) -> None:
         last = tx.run(select(func.max(workspaces.c.number))).scalar() or 0
-        tx.insert(insert(workspaces), [vars(WorkspaceState(number=last + 1))])
+        tx.insert(workspaces, [vars(WorkspaceState(number=last + 1))])
 
     def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
-        if added:
-            tx.connection.execute(_INDEX, [search_row(tx, passage) for passage in added])
+        fts.add(tx, added)
 
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
-        if removed:
-            tx.connection.execute(_INDEX, [search_row(tx, passage) | {"search": "delete"} for passage in removed])
-            tx.insert(insert(removals), [{"change": tx.state.last_change, "passage": one.id} for one in removed])
+        fts.remove(tx, removed)
+        tx.insert(removals, [{"change": tx.state.last_change, "passage": one.id} for one in removed])
 
     def expect_vectors(self, dimensions: int) -> None:
         """The cache takes any width."""
 
     def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
-        prefix = _prefix(tx)
-        rows = tx.run(_FREQUENCIES, wanted=[prefix + term for term in terms])
-        return {term.removeprefix(prefix): count for term, count in rows}
+        return {term: len(found.ids) for term, found in self._postings[tx.workspace].postings(tx, terms).items()}
 
     def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
-        query = " OR ".join(f'"{_prefix(tx)}{term}"' for term in weights)
-        if selection.types and selection.scope is None and not selection.kinds and 16 * limit <= _LONGEST_SHORT_LIST:
-            # Checking a match costs more than ranking it, and one of seven types is seldom rare among the best.
-            likely = self.matching(tx, weights, EVERYTHING, 16 * limit)
-            passed = _selected_among(tx, selection, likely)
-            if len(passed) >= limit or len(likely) < 16 * limit:
-                return [id for id in likely if id in passed][:limit]
-        if selection.kinds:
-            query = f'({query}) AND "{_learned(tx)}"'
-        statement = _MATCHES
-        if selection != EVERYTHING:
-            statement = statement.where(selected_passages(selection).where(passages.c.id == _PASSAGE_ID).exists())
-        return list(tx.run(statement, query=query, most=limit).scalars().all())
+        ranking = tx.once(tuple(weights.items()), lambda: self._postings[tx.workspace].scores(tx, weights))
+        return best_selected(tx, ranking, selection, limit, self._learned(tx, selection))
 
     def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
-        ids, scores = self._caches[tx.workspace].scores(tx, query)
-        if selection == EVERYTHING:
-            return best(ids, scores, limit)
-        # Most filters pass most rows, so a short list is tried before all selected ids are read.
-        length = min(4 * limit, _LONGEST_SHORT_LIST)
-        while length <= _LONGEST_SHORT_LIST:
-            likely = best(ids, scores, length)
-            passed = _selected_among(tx, selection, likely)
-            if len(passed) >= limit or len(likely) == len(ids):
-                return [id for id in likely if id in passed][:limit]
-            # Half as long again as the share that passed calls for.
-            length = 3 * length * limit // (2 * max(len(passed), 1))
-        allowed = np.isin(ids, list(tx.run(selected_passages(selection)).scalars()))
-        return best(ids[allowed], scores[allowed], limit)
+        ranking = tx.once(query.tobytes(), lambda: self._vectors[tx.workspace].nearness(tx, query))
+        return best_selected(tx, ranking, selection, limit, self._learned(tx, selection))
+
+    def _learned(self, tx: Transaction, selection: Selection) -> Ids | None:
+        """For a search of knowledge, its passages."""
+        if not selection.kinds:
+            return None
+        found = self._postings[tx.workspace].postings(tx, [fts.LEARNED])
+        return found[fts.LEARNED].ids if found else fts.numbers(None)
 
     def scrub(self, *, rewrite: bool) -> list[str]:
-        # A deleted term stays in FTS5's segments until they are merged, and a deleted row in the write-ahead log.
         with self.connect(write=True) as connection:
-            connection.execute(_INDEX, {"search": "optimize"})
+            fts.merge(connection)
+        # A deleted row stays in the write-ahead log until a checkpoint.
         with self.in_use(), self._writer, self.engine.connect() as connection:
             if rewrite:
                 # `secure_delete` zeroes a deleted row, but not the stale copies left when pages were rebalanced.
@@ -226,26 +186,3 @@ class SqliteStore(Store):
                 partial.replace(target)
         except OSError as error:
             raise UnavailableError(f"can't write {target}: {error.strerror}") from None
-
-
-def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> set[int]:
-    # Asked as a plain join, SQLite walks every passage rather than look these up.
-    is_selected = selected_passages(selection).where(passages.c.id == _listed.c.value).exists()
-    return set(tx.run(select(_listed.c.value).where(is_selected), ids=json.dumps(ids)).scalars().all())
-
-
-def _prefix(tx: Transaction) -> str:
-    return f"{tx.state.number}_"
-
-
-def _learned(tx: Transaction) -> str:
-    """A term that only knowledge holds, so that the index can pass over the episodes."""
-    return f"{tx.state.number}+learned"
-
-
-def search_row(tx: Transaction, passage: Passage) -> dict[str, object]:
-    prefix = _prefix(tx)
-    terms = " ".join([prefix + term for term in passage.terms])
-    if passage.traits["type"] in KNOWLEDGE_KINDS:
-        terms += f" {_learned(tx)}"
-    return {"rowid": tx.state.number << _PASSAGE_BITS | passage.id, "terms": terms}

@@ -13,7 +13,6 @@ from sqlalchemy import (
     delete,
     false,
     func,
-    insert,
     literal,
     select,
     true,
@@ -29,13 +28,12 @@ from erstwhile.store.schema import episodes, strengths
 _c = strengths.c
 _OWN = _c.workspace == WORKSPACE
 _AT = select(*(_c[field.name] for field in fields(Strength))).where(_OWN, _c.position.in_(WANTED))
-_INSERT = insert(strengths)
 # Written as the partial index has it, so that the index is used.
 _UNREAD = (_OWN, _c.consolidated.is_(False))
 
 
 def add(tx: Transaction, added: Iterable[Strength]) -> None:
-    tx.insert(_INSERT, [vars(one) | {"held": one.pinned or one.frozen_at is not None} for one in added])
+    tx.insert(strengths, [vars(one) | {"held": one.pinned or one.frozen_at is not None} for one in added])
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
@@ -44,7 +42,7 @@ def remove(tx: Transaction, positions: Sequence[int]) -> None:
 
 
 def at(tx: Transaction, positions: Iterable[int]) -> dict[int, Strength]:
-    return {row[0]: Strength(*row) for some in batches(list(positions)) for row in tx.run(_AT, wanted=some)}
+    return {row[0]: Strength(*row) for row in tx.fetch_among(_AT, positions)}
 
 
 def change(tx: Transaction, positions: Sequence[int], **values: Any) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
 
-from sqlalchemy import bindparam, delete, func, insert, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.schema import tallies
@@ -14,15 +14,14 @@ _OWN = _c.workspace == WORKSPACE
 _THIS = (_OWN, _c.day == bindparam("on"), _c.type == bindparam("of"))
 _ADD = update(tallies).where(*_THIS).values(episodes=_c.episodes + bindparam("added"))
 _DROP_EMPTY = delete(tallies).where(*_THIS, _c.episodes <= 0)
-_INSERT = insert(tallies)
 
 
 def count(tx: Transaction, happened: Iterable[tuple[datetime, str]], sign: int) -> None:
     """Adds episodes, given by their times and types, or with a `sign` of -1 takes them away."""
     for (day, type), number in Counter((at.astimezone(UTC).toordinal(), type) for at, type in happened).items():
         # The writer holds the workspace's lock, so no one else can insert the row in between.
-        if not tx.run(_ADD, on=day, of=type, added=sign * number).rowcount:
-            tx.insert(_INSERT, [{"day": day, "type": type, "episodes": sign * number}])
+        if not tx.change(_ADD, on=day, of=type, added=sign * number):
+            tx.insert(tallies, [{"day": day, "type": type, "episodes": sign * number}])
         if sign < 0:
             tx.run(_DROP_EMPTY, on=day, of=type)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, delete, func, insert, select
+from sqlalchemy import ColumnElement, delete, func, select
 
 from erstwhile.model import conventions
 from erstwhile.model.episodes import LogEntry
@@ -14,7 +14,6 @@ from erstwhile.store.schema import tickets as standings
 from erstwhile.store.selecting import conditions
 
 _c, _s = task_updates.c, standings.c
-_INSERT = insert(task_updates)
 _UPDATES = select(
     _c.position, _c.ticket, _c.ticket_id, _c.status, _c.assignee, episodes.c.id, episodes.c.timestamp, episodes.c.scope
 ).where(_c.workspace == episodes.c.workspace, _c.position == episodes.c.position)
@@ -22,7 +21,7 @@ _UPDATES = select(
 
 def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
     rows = [update_of(entry) for entry in entries if entry.type == "task"]
-    tx.insert(_INSERT, rows)
+    tx.insert(task_updates, rows)
     _settle(tx, {str(row["ticket"]) for row in rows})
 
 
@@ -58,7 +57,7 @@ def _settle(tx: Transaction, tickets: Collection[str]) -> None:
             | {"updated_at": state.latest.timestamp, "stream": streams[state.latest.position]}
             for ticket, state in found.items()
         ]
-        tx.insert(insert(standings), rows)
+        tx.insert(standings, rows)
 
 
 def _shown(hidden_streams: Sequence[str]) -> list[ColumnElement[bool]]:

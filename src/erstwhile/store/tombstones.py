@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import insert, select
+from sqlalchemy import select
 
 from erstwhile.store.base import WORKSPACE, Transaction, batches
 from erstwhile.store.schema import tombstones
@@ -16,7 +16,7 @@ def among(tx: Transaction, digests: Collection[str]) -> set[str]:
 
 
 def add(tx: Transaction, digests: Collection[str]) -> None:
-    tx.insert(insert(tombstones), [{"digest": digest} for digest in set(digests) - among(tx, digests)])
+    tx.insert(tombstones, [{"digest": digest} for digest in set(digests) - among(tx, digests)])
 
 
 def page(tx: Transaction, after: str, limit: int) -> list[str]:

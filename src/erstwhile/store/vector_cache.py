@@ -2,28 +2,104 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, LargeBinary, bindparam, column, select, table, type_coerce
+from sqlalchemy import BigInteger, LargeBinary, bindparam, select, type_coerce
 
+from erstwhile.store import signs
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import vectors
+from erstwhile.store.shortlists import Ids, Scored, removed_since, rows_among
 
-removals = table("vector_removals", column("workspace"), column("change", BigInteger), column("passage", BigInteger))
+# Up to this many vectors, comparing with each is about as quick as sifting them by their signs.
+EXACT_UP_TO = 5000
 
-_SINCE = bindparam("since", type_=BigInteger)
 _ADDED = select(vectors.c.passage, type_coerce(vectors.c.embedding, LargeBinary)).where(
-    vectors.c.workspace == WORKSPACE, vectors.c.change > _SINCE
+    vectors.c.workspace == WORKSPACE, vectors.c.change > bindparam("since", type_=BigInteger)
 )
-_REMOVED = select(removals.c.passage).where(removals.c.workspace == WORKSPACE, removals.c.change > _SINCE)
 # Small enough that a block stays in the processor's cache while it is widened and multiplied.
-_BLOCK = 512
+_BLOCK = 256
+_FIRST_LOOK = 1000
+_SAMPLED = 5000
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Row by row: a passage's id, or 0 once it is removed, and its vector as `codes` times a scale."""
+
+    ids: Ids
+    scales: Vector
+    codes: NDArray[np.int8]
+    signs: NDArray[np.uint64]
+
+    @classmethod
+    def empty(cls, capacity: int, dimensions: int) -> "_Rows":
+        codes, bits = np.empty((capacity, dimensions), np.int8), np.empty((signs.WORDS, capacity), np.uint64)
+        return cls(np.empty(capacity, np.int64), np.empty(capacity, np.float32), codes, bits)
+
+    def __getitem__(self, rows: slice) -> "_Rows":
+        return _Rows(self.ids[rows], self.scales[rows], self.codes[rows], self.signs[:, rows])
+
+    def copy_to(self, target: "_Rows", rows: Ids) -> None:
+        for start in range(0, len(rows), 4096):
+            some = rows[start : start + 4096]
+            part = target[start : start + len(some)]
+            part.ids[:], part.scales[:] = self.ids[some], self.scales[some]
+            part.codes[:], part.signs[:] = self.codes[some], self.signs[:, some]
+
+
+class Nearness:
+    """The vectors ranked by their cosines with a query. These are approximate; the ranker rescores from disk."""
+
+    def __init__(self, rows: _Rows, query: Vector) -> None:
+        self._rows = rows
+        self._query = query
+
+    @cached_property
+    def _differences(self) -> NDArray[np.uint16]:
+        return signs.differences(self._rows.signs, self._query)
+
+    def best(self, limit: int, among: Ids | None = None) -> list[int]:
+        rows = None if among is None else rows_among(self._rows.ids, among)
+        size = len(self._rows.ids if rows is None else rows)
+        if size > max(EXACT_UP_TO, 16 * limit):
+            return self._sifted(rows, limit).best(limit)
+        return self._scored(np.arange(size) if rows is None else rows).best(limit)
+
+    def _sifted(self, rows: Ids | None, limit: int) -> Scored:
+        """Scores those whose signs are nearest, then any others that could well beat the best quarter of the list."""
+        differences = self._differences if rows is None else self._differences.take(rows)
+
+        def scored(chosen: NDArray[np.bool_]) -> Scored:
+            return self._scored(np.flatnonzero(chosen) if rows is None else rows[chosen])
+
+        sample = differences[:: max(len(differences) // _SAMPLED, 1)]
+        place = max(_FIRST_LOOK, 8 * limit) * len(sample) // len(differences)
+        near = np.partition(sample, place)[place]
+        first, rank = scored(differences <= near), (limit + 3) // 4
+        far = signs.reach(float(np.partition(first.scores, -rank)[-rank]) if len(first.ids) >= limit else -1)
+        if far <= near:
+            return first
+        second = scored((differences > near) & (differences <= far))
+        return Scored(np.concatenate([first.ids, second.ids]), np.concatenate([first.scores, second.scores]))
+
+    def _scored(self, rows: Ids) -> Scored:
+        ids = self._rows.ids.take(rows)
+        if not ids.all():
+            rows, ids = rows[ids > 0], ids[ids > 0]
+        products = np.empty(len(rows), np.float32)
+        for start in range(0, len(rows), _BLOCK):
+            codes = self._rows.codes.take(rows[start : start + _BLOCK], axis=0)
+            np.matmul(codes.astype(np.float32), self._query, out=products[start : start + _BLOCK])
+        return Scored(ids, products * self._rows.scales.take(rows))
 
 
 class VectorCache:
-    """Follows the store by its change counter. Scores are approximate; the ranker rescores from disk."""
+    """Follows the store by its change counter."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -31,64 +107,52 @@ class VectorCache:
 
     def _reset(self, generation: int, dimensions: int) -> None:
         self._generation = generation
-        self._change = self._size = 0
-        self._ids = np.empty(0, np.int64)
-        self._scales = np.empty(0, np.float32)
-        self._codes = np.empty((0, dimensions), np.int8)
+        self._change = self._size = self._signed = 0
+        self._rows = _Rows.empty(0, dimensions)
 
-    def scores(self, tx: Transaction, query: Vector) -> tuple[NDArray[np.int64], Vector]:
-        """Every passage's id, and its cosine with the query."""
+    def nearness(self, tx: Transaction, query: Vector) -> Nearness:
         with self._lock:
             self._refresh(tx)
-            ids, scales, codes = self._ids[: self._size], self._scales[: self._size], self._codes[: self._size]
-        products = np.empty(len(ids), np.float32)
-        for start in range(0, len(ids), _BLOCK):
-            products[start : start + _BLOCK] = codes[start : start + _BLOCK].astype(np.float32) @ query
-        return ids, products * scales
+            return Nearness(self._rows[: self._size], query)
 
     def _refresh(self, tx: Transaction) -> None:
         state = tx.state
         if state.generation != self._generation:
             self._reset(state.generation, state.dimensions or 0)
-        if state.last_change <= self._change:
-            return
-        if self._size and (gone := list(tx.run(_REMOVED, since=self._change).scalars())):
-            self._keep(~np.isin(self._ids[: self._size], gone))
-        size = self._size
-        try:
-            for rows in tx.run(_ADDED, since=self._change).partitions(4096):
-                self._append([row[0] for row in rows], b"".join(row[1] for row in rows), state.passages)
-        except BaseException:
-            self._size = size
-            raise
-        self._change = state.last_change
+        if state.last_change > self._change:
+            if self._size:
+                self._remove(removed_since(tx, self._change))
+            added = 0
+            for rows in tx.run(_ADDED, since=self._change).partitions(512):
+                self._put(added, [row[0] for row in rows], b"".join([row[1] for row in rows]), state.passages)
+                added += len(rows)
+            self._size, self._change = self._size + added, state.last_change
+        while self._size > max(self._signed, EXACT_UP_TO):
+            some = self._rows[self._signed : min(self._signed + 1024, self._size)]
+            some.signs[:] = signs.of(some.codes.astype(np.float32))
+            self._signed += len(some.ids)
 
-    def _keep(self, kept: NDArray[np.bool_]) -> None:
-        # New arrays, because another thread may be scanning the old ones.
-        if not kept.all():
-            rows = np.flatnonzero(kept)
-            self._ids, self._scales, self._codes = self._ids[rows], self._scales[rows], self._codes[rows]
-            self._size = len(rows)
+    def _remove(self, gone: Ids) -> None:
+        if len(gone):
+            ids = self._rows.ids[: self._size]
+            ids[rows_among(ids, gone)] = 0
+            kept = np.flatnonzero(ids)
+            if len(kept) < self._size * 3 // 4:
+                self._move(kept, len(kept))
+                self._size, self._signed = len(kept), int(np.searchsorted(kept, self._signed))
 
-    def _append(self, ids: Sequence[int], halves: bytes, expected: int) -> None:
-        start, stop = self._size, self._size + len(ids)
-        if stop > len(self._ids):
-            self._grow(max(stop, expected) * 5 // 4)
+    def _move(self, kept: Ids, size: int) -> None:
+        # To new arrays, because another thread may be scanning the old ones.
+        moved = _Rows.empty(size * 5 // 4, self._rows.codes.shape[1])
+        self._rows.copy_to(moved, kept)
+        self._rows = moved
+
+    def _put(self, after: int, ids: Sequence[int], halves: bytes, expected: int) -> None:
+        """Writes rows past the end, which count only once all have been read."""
+        start = self._size + after
+        if start + len(ids) > len(self._rows.ids):
+            self._move(np.arange(start), max(start + len(ids), expected))
         added = np.frombuffer(halves, "<f2").reshape(len(ids), -1).astype(np.float32)
-        scales = np.maximum(np.abs(added).max(axis=1), 1e-9) / 127
-        self._ids[start:stop], self._scales[start:stop] = ids, scales
-        self._codes[start:stop] = np.rint(added / scales[:, None])
-        self._size = stop
-
-    def _grow(self, capacity: int) -> None:
-        ids, scales, codes = self._ids[: self._size], self._scales[: self._size], self._codes[: self._size]
-        self._ids, self._scales = np.empty(capacity, np.int64), np.empty(capacity, np.float32)
-        self._codes = np.empty((capacity, codes.shape[1]), np.int8)
-        self._ids[: self._size], self._scales[: self._size], self._codes[: self._size] = ids, scales, codes
-
-
-def best(ids: NDArray[np.int64], scores: Vector, limit: int) -> list[int]:
-    """The ids with the highest scores, best first."""
-    top = np.argpartition(-scores, limit)[:limit] if len(ids) > limit else np.arange(len(ids))
-    ranked: list[int] = ids[top[np.argsort(-scores[top], kind="stable")]].tolist()
-    return ranked
+        part = self._rows[start : start + len(ids)]
+        part.ids[:], part.scales[:] = ids, np.maximum(np.abs(added).max(axis=1), 1e-9) / 127
+        part.codes[:] = np.rint(added / part.scales[:, None])

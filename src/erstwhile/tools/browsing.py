@@ -12,7 +12,7 @@ from erstwhile.model.browsing import Activity, Board, Brief, BriefPage, Column, 
 from erstwhile.model.fields import Arguments, Count, Cursor, Name
 from erstwhile.model.filters import Filters
 from erstwhile.model.graph import preview
-from erstwhile.store import episodes, streams, tallies, tasks
+from erstwhile.store import episodes, streams, tallies, tasks, walking
 from erstwhile.tools import rendering
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session
@@ -58,7 +58,7 @@ def latest(session: Session, args: ListLatest) -> BriefPage:
     through = parse_cursor(args.cursor)[0] if args.cursor else None
     with session.read() as tx:
         selection = replace(reading.selection(tx, args), event_type=args.event_type, team_id=args.team_id)
-        found = episodes.positions(tx, selection, through=through, limit=args.limit + 1, from_end=True)[::-1]
+        found = walking.positions(tx, selection, through=through, limit=args.limit + 1, from_end=True)[::-1]
         entries = episodes.at(tx, found[: args.limit])
     return BriefPage(
         episodes=[

@@ -29,7 +29,7 @@ from erstwhile.model.validation import byte_size
 from erstwhile.notes import runs as run_records
 from erstwhile.notes import transfer
 from erstwhile.recall.search import Search
-from erstwhile.store import Transaction, episodes, evidence, knowledge, notes, runs, tombstones
+from erstwhile.store import Transaction, episodes, evidence, knowledge, notes, runs, tombstones, walking
 from erstwhile.tools import records, rendering
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session, Write
@@ -171,7 +171,7 @@ def erase_one(session: Session, shelf: Shelf, id: str, scope: str | None) -> int
     if RUN_ID.fullmatch(id) and run_records.get(shelf.tx, id, scope):
         family = run_records.family(shelf.tx, id)
         traces = episodes.with_ids(shelf.tx, [run.trace_id for run in family if run.trace_id]).values()
-        own = [at for run in family for at in episodes.positions(shelf.tx, Selection(stream=run.id))]
+        own = [at for run in family for at in walking.positions(shelf.tx, Selection(stream=run.id))]
         run_records.forget(shelf.tx, [run.id for run in family])
         return len(family) + session.forget_copies(
             shelf, erasing.forget_episodes(shelf, [*own, *(one.position for one in traces)])
@@ -190,7 +190,7 @@ def erase_one(session: Session, shelf: Shelf, id: str, scope: str | None) -> int
 
 def _erase_matching(session: Session, shelf: Shelf, args: Forget) -> int:
     tx = shelf.tx
-    positions = episodes.positions(tx, replace(reading.selection(tx, args, with_archived=True), with_unscoped=False))
+    positions = walking.positions(tx, replace(reading.selection(tx, args, with_archived=True), with_unscoped=False))
     if not args.confirm:
         count = len(episodes.with_older_versions(tx, positions))
         raise InvalidError(

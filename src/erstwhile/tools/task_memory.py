@@ -31,7 +31,7 @@ from erstwhile.model.lessons import (
 )
 from erstwhile.model.validation import byte_size
 from erstwhile.recall.search import Search
-from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge
+from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge, walking
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.masking import mask_json
 from erstwhile.tools import rendering_knowledge
@@ -194,10 +194,10 @@ def clear(session: Session, args: Clear) -> Cleared:
         if args.confirm:
             own = Selection(scope=args.scope, with_unscoped=False)
             waiting = jobs.positions(tx, "reflect")
-            jobs.remove(tx, sorted(waiting & set(episodes.positions(tx, own)) if args.scope else waiting), ["reflect"])
+            jobs.remove(tx, sorted(waiting & set(walking.positions(tx, own)) if args.scope else waiting), ["reflect"])
             shelf = Shelf(tx, now)
             erasing.forget_knowledge(shelf, lessons)
-            learns = episodes.positions(
+            learns = walking.positions(
                 tx, Selection(scope=args.scope, with_unscoped=False, source=LEARN_SOURCE, event_type=LEARN_EVENT)
             )
             session.forget_copies(shelf, erasing.forget_episodes(shelf, learns))

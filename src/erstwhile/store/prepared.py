@@ -1,0 +1,107 @@
+"""Statements compiled once and handed straight to SQLite's driver.
+
+SQLAlchemy spends about 100 microseconds on a statement, many times what SQLite needs for a short one.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, cast
+
+from sqlalchemy import ClauseElement, Connection, Delete, Select, TableClause, Update, insert
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from erstwhile.store.base import Store, Transaction
+
+Convert = Callable[[Any], Any] | None
+Values = Mapping[str, Any]
+
+_DIALECT = sqlite.dialect(dbapi=cast(Any, sqlite3))
+_LISTED = "wanted"
+
+
+class Prepared:
+    """The only list that it can take is the one named `wanted`."""
+
+    def __init__(self, statement: ClauseElement, names: tuple[str, ...]) -> None:
+        self._compiled = cast(SQLCompiler, statement.compile(dialect=_DIALECT, column_keys=list(names)))
+        binds = self._compiled.binds
+        self._order = list(self._compiled.positiontup or ())
+        self._fixed: dict[str, Any] = {name: binds[name].value for name in self._order if name not in names}
+        self._to_driver = [binds[name].type.dialect_impl(_DIALECT).bind_processor(_DIALECT) for name in self._order]
+        selected = statement.selected_columns if isinstance(statement, Select) else ()
+        self._from_driver = [one.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None) for one in selected]
+        self._by_length: dict[int, str] = {}
+
+    def execute(self, driver: sqlite3.Connection, values: Values) -> sqlite3.Cursor:
+        given, sql = {**self._fixed, **values}, self._compiled.string
+        parameters: list[Any] = []
+        for name, convert in zip(self._order, self._to_driver, strict=True):
+            if name == _LISTED:
+                items = _converted(given[name], convert)
+                # Padded with nulls, which equal nothing, so that the driver sees few distinct statements.
+                length = 1 << (len(items) - 1).bit_length()
+                parameters += [*items, *[None] * (length - len(items))]
+                sql = self._by_length.get(length) or self._expanded(length, given)
+            else:
+                parameters.append(convert(given[name]) if convert else given[name])
+        return driver.execute(sql, parameters)
+
+    def _expanded(self, length: int, given: Values) -> str:
+        self._by_length[length] = self._compiled.construct_expanded_state({**given, _LISTED: [None] * length}).statement
+        return self._by_length[length]
+
+    def fetch(self, driver: sqlite3.Connection, values: Values) -> list[tuple[Any, ...]]:
+        rows = self.execute(driver, values).fetchall()
+        if not rows or not any(self._from_driver):
+            return rows
+        return list(zip(*map(_converted, zip(*rows, strict=True), self._from_driver), strict=True))
+
+    def execute_each(self, driver: sqlite3.Connection, shared: Values, rows: Sequence[Values]) -> None:
+        if len(rows) == 1:
+            self.execute(driver, {**shared, **rows[0]})
+            return
+        columns = [
+            _converted([shared[name]], convert) * len(rows)
+            if name in shared
+            else _converted(map(itemgetter(name), rows), convert)
+            for name, convert in zip(self._order, self._to_driver, strict=True)
+        ]
+        driver.executemany(self._compiled.string, zip(*columns, strict=True))
+
+
+prepared = lru_cache(maxsize=512)(Prepared)
+
+
+def _converted(values: Iterable[Any], convert: Convert) -> list[Any]:
+    return [None if value is None else convert(value) for value in values] if convert else list(values)
+
+
+class PreparedTransaction(Transaction):
+    def __init__(self, store: Store, connection: Connection, workspace: str) -> None:
+        super().__init__(store, connection, workspace)
+        self._driver = driver_of(connection)
+
+    def fetch(self, statement: Select[*tuple[Any, ...]], **values: Any) -> Sequence[Sequence[Any]]:
+        values["ws"] = self.workspace
+        return prepared(statement, tuple(values)).fetch(self._driver, values)
+
+    def change(self, statement: Update | Delete, **values: Any) -> int:
+        values["ws"] = self.workspace
+        return prepared(statement, tuple(values)).execute(self._driver, values).rowcount
+
+    def insert(self, table: TableClause, rows: Sequence[Values]) -> None:
+        if rows:
+            shared = {"workspace": self.workspace} if "workspace" in table.c else {}
+            _inserting(table, (*shared, *rows[0])).execute_each(self._driver, shared, rows)
+
+
+@lru_cache(maxsize=512)
+def _inserting(table: TableClause, names: tuple[str, ...]) -> Prepared:
+    return Prepared(insert(table), names)
+
+
+def driver_of(connection: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
