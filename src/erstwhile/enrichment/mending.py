@@ -9,7 +9,15 @@ from erstwhile.store import Store, Transaction, index_rows, integrity, recountin
 
 def mend(store: Store, workspace: str, now: datetime) -> None:
     with store.read(workspace) as tx:
-        is_miscounted = any(wrong(tx) for wrong in (recounting.wrong_counters, recounting.wrong_tallies, recounting.wrong_streams, recounting.wrong_lags))
+        is_miscounted = any(
+            wrong(tx)
+            for wrong in (
+                recounting.wrong_counters,
+                recounting.wrong_tallies,
+                recounting.wrong_streams,
+                recounting.wrong_lags,
+            )
+        )
         is_sound = not (is_miscounted or strays.by_table(tx)) and integrity.keywords_agree(tx)
         through = tx.state.last_position
     if not is_sound:

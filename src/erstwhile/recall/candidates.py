@@ -1,8 +1,11 @@
-"""Gathering the few hundred passages that are worth ranking."""
+"""Gathering the hundred or so passages that are worth ranking."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
+
+import numpy as np
+from numpy.typing import NDArray
 
 from erstwhile.model.filters import Selection
 from erstwhile.model.tasks import TicketState
@@ -17,6 +20,10 @@ WINDOW = 2
 DAYS_AFTER = 7
 
 _SEEDS = 40
+_FIRST_SEEDS = 30
+# How many turns are read with their surroundings: of all, and of each search for a name, a decision or a date.
+_SURROUNDED, _SURROUNDED_EXTRA = 16, 5
+_COSINE_OVER_TERMS = 1.5
 _MOST_SEEDS = 50_000
 _TERMS_USED = 48
 _DATE_SPANS = 3
@@ -37,7 +44,16 @@ class Pool:
         self.add(passages.with_vectors(tx, [id for id in dict.fromkeys(ids) if id not in self.passages]))
 
     def __iter__(self) -> Iterator[Passage]:
-        return (passage for passage, _ in list(self.passages.values()))
+        return iter([passage for passage, _ in self.passages.values()])
+
+
+def cosines(vectors: Sequence[Vector | None], query: Vector | None) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+    """Which vectors can be compared with the query, and their cosines with it, none under 0."""
+    has_vector = np.array([query is not None and vector is not None for vector in vectors], np.bool_)
+    found = np.zeros(len(vectors))
+    if query is not None and (held := [vector for vector in vectors if vector is not None]):
+        found[has_vector] = np.maximum(np.concatenate(held).astype(np.float32).reshape(len(held), -1) @ query, 0)
+    return has_vector, found
 
 
 def _weights(question: Question) -> dict[str, float]:
@@ -55,13 +71,13 @@ def add_knowledge(
 
 def gather(tx: Transaction, question: Question, vector: Vector | None, selection: Selection, k: int) -> Pool:
     pool, weights = Pool(), _weights(question)
-    limit = max(_SEEDS, 2 * k)
+    limit = max(_FIRST_SEEDS, 2 * k)
     while True:
         found = _search(tx, weights, vector, selection, limit)
         pool.fetch(tx, [id for ids in found for id in ids])
         # The passages of a few long documents, or copies of one text, can fill the lists.
         if (
-            _distinct(pool) >= k
+            _holds_distinct(pool, k)
             or max(map(len, found)) < limit
             or limit >= (_MOST_SEEDS if _episodes(pool) < k else 1000)
         ):
@@ -76,7 +92,8 @@ def gather(tx: Transaction, question: Question, vector: Vector | None, selection
     # A decision is judged as a whole, and its reasons are often in another section than its subject.
     decisions = {passage.position for passage in pool if passage.traits["type"] == "decision" and question.asks_why}
     pool.add(passages.of_episodes(tx, sorted(decisions)))
-    _add_neighbours(tx, pool, selection)
+    promising = _most_promising(pool, question, vector, max(_SURROUNDED, 3 * k // 2))
+    _add_neighbours(tx, pool, selection, [*promising, *(id for ids in extra for id in ids[:_SURROUNDED_EXTRA])])
     _add_successors(tx, pool, selection)
     _add_tasks(tx, pool, question, selection)
     return pool
@@ -95,8 +112,13 @@ def _episodes(pool: Pool) -> int:
     return len({passage.position for passage in pool})
 
 
-def _distinct(pool: Pool) -> int:
-    return min(_episodes(pool), len({passage.wording for passage in pool}))
+def _holds_distinct(pool: Pool, k: int) -> bool:
+    wordings: set[frozenset[str]] = set()
+    for passage in pool:
+        wordings.add(passage.wording)
+        if len(wordings) >= k:
+            return _episodes(pool) >= k
+    return False
 
 
 def day_spans(question: Question, days: set[int]) -> list[tuple[int, int]]:
@@ -116,10 +138,20 @@ def _within(selection: Selection, first: int, last: int) -> Selection:
     return replace(selection, since=max(since, selection.since or since), until=min(until, selection.until or until))
 
 
-def _add_neighbours(tx: Transaction, pool: Pool, selection: Selection) -> None:
-    held = {passage.slot for passage in pool if passage.slot}
-    around = {slot + step for slot in held for step in range(-WINDOW, WINDOW + 1)} - held
-    pool.add(passages.in_slots(tx, sorted(around), selection))
+def _most_promising(pool: Pool, question: Question, vector: Vector | None, most: int) -> list[int]:
+    """The turns whose surroundings are worth reading: reading those of every one costs double, and finds no more."""
+    turns = [found for found in pool.passages.values() if found[0].slot]
+    whole = sum(question.weights.values()) or 1
+    shares = [(term, question.weights[term] / whole) for term in question.known]
+    covered = [sum([share for term, share in shares if term in turn.terms]) for turn, _ in turns]
+    promise = _COSINE_OVER_TERMS * cosines([own for _, own in turns], vector)[1] + covered
+    return [turns[row][0].id for row in np.argsort(-promise, kind="stable")[:most]]
+
+
+def _add_neighbours(tx: Transaction, pool: Pool, selection: Selection, ids: Iterable[int]) -> None:
+    slots = {pool.passages[id][0].slot for id in ids if id in pool.passages}
+    around = {slot + step for slot in slots if slot for step in range(-WINDOW, WINDOW + 1)}
+    pool.add(passages.in_slots(tx, sorted(around - {passage.slot for passage in pool}), selection))
 
 
 def _add_successors(tx: Transaction, pool: Pool, selection: Selection) -> None:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -33,10 +33,7 @@ class Ranked:
     cosine: float
     # Which of the query's known terms any of its passages holds.
     holds: list[bool]
-
-    @property
-    def total(self) -> float:
-        return sum(self.points.values())
+    total: float
 
     @property
     def score(self) -> float:
@@ -44,6 +41,7 @@ class Ranked:
 
     def add(self, signal: str, points: float) -> None:
         self.points[signal] = self.points.get(signal, 0) + points
+        self.total += points
 
     def shares(self) -> dict[str, float]:
         """The score, divided among the signals that raised it."""
@@ -51,26 +49,44 @@ class Ranked:
         return {signal: self.score * points / sum(raised.values()) for signal, points in raised.items()}
 
 
-def by_evidence(evidence: Evidence) -> list[Ranked]:
-    weights = WEIGHTS | {"keywords.subject": SUBJECT_WEIGHT}
-    signals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(evidence.passages)))
-    for name, values in evidence.features.items():
-        signal = name.partition(".")[0]
-        if signal == "meaning":
-            signals["keywords"] += weights[name] * values * ~evidence.has_vector
-            values = values * evidence.has_vector
-        signals[signal] += weights[name] * values
-    table = np.array(list(signals.values())).T
-    best: dict[int, Ranked] = {}
-    for row in np.argsort(-table.sum(axis=1), kind="stable"):
-        passage, holds = evidence.passages[row], (evidence.holds[row] > 0).tolist()
-        if known := best.get(passage.position):
-            known.cosine = max(known.cosine, evidence.cosine[row])
-            known.holds = [one or other for one, other in zip(known.holds, holds, strict=True)]
-        else:
-            points = dict(zip(signals, table[row].tolist(), strict=True))
-            best[passage.position] = Ranked(passage, points, evidence.cosine[row], holds)
-    return in_order(list(best.values()))
+class Standings:
+    """The candidates' episodes, in the order that their evidence gives."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        weights = WEIGHTS | {"keywords.subject": SUBJECT_WEIGHT}
+        signals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(evidence.passages)))
+        for name, values in evidence.features.items():
+            signal = name.partition(".")[0]
+            if signal == "meaning":
+                signals["keywords"] += weights[name] * values * ~evidence.has_vector
+                values = values * evidence.has_vector
+            signals[signal] += weights[name] * values
+        self._signals, self._points = list(signals), np.array(list(signals.values())).T
+        self._totals = self._points.sum(axis=1)
+        self._rows: dict[int, list[int]] = {}
+        for row in np.argsort(-self._totals, kind="stable").tolist():
+            self._rows.setdefault(evidence.passages[row].position, []).append(row)
+
+    def leaders(self, most: int | None, may_rise: Callable[[Passage], bool]) -> tuple[list[Ranked], float]:
+        """Those that a rule may raise and the best `most` of the others, and the best total of those left out."""
+        chosen: list[Ranked] = []
+        others, left_out = 0, -math.inf
+        for rows in self._rows.values():
+            if not any(may_rise(self._evidence.passages[row]) for row in rows):
+                others += 1
+                if most is not None and others > most:
+                    left_out = max(left_out, self._totals[rows[0]])
+                    continue
+            chosen.append(self._ranked(rows))
+        return in_order(chosen), left_out
+
+    def _ranked(self, rows: list[int]) -> Ranked:
+        evidence, best = self._evidence, rows[0]
+        holds = evidence.holds[best] if len(rows) == 1 else evidence.holds[rows].max(axis=0)
+        points = dict(zip(self._signals, self._points[best].tolist(), strict=True))
+        cosine = max(float(evidence.cosine[row]) for row in rows)
+        return Ranked(evidence.passages[best], points, cosine, [held > 0 for held in holds.tolist()], sum(points.values()))
 
 
 def in_order(ranked: Sequence[Ranked]) -> list[Ranked]:
@@ -88,7 +104,7 @@ def without_crowding(ranked: Sequence[Ranked], k: int) -> list[Ranked]:
         is_distinct = "ticket" in one.passage.traits or one.passage.traits["type"] in KNOWLEDGE_KINDS
         wording = frozenset() if is_distinct else one.passage.wording
         for index, (original, copies) in enumerate(originals):
-            if wording and len(wording & original) >= _ALIKE * len(wording | original):
+            if wording and (shared := len(wording & original)) >= _ALIKE * (len(wording) + len(original) - shared):
                 originals[index] = (original, copies + 1)
                 one.add("copies", -_SPREAD * min(copies, 4))
                 break

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from erstwhile.recall.candidates import Pool
 from erstwhile.recall.question import Question
 from erstwhile.recall.ranking import Ranked, in_order
+from erstwhile.store.base import Passage
 from erstwhile.text.terms import STOP_WORDS
 
 _MARGIN = 0.5
@@ -25,6 +26,7 @@ _ON_SUBJECT = 0.25
 _OF_THE_BEST = 0.75
 _MOST_TERMS = 0.66
 _FEW_WORDS = 3
+_RULED_TYPES = frozenset({"decision", "task", "observation", "fact"})
 
 
 def fade(ranked: Sequence[Ranked], saliences: Mapping[int, float]) -> None:
@@ -33,8 +35,16 @@ def fade(ranked: Sequence[Ranked], saliences: Mapping[int, float]) -> None:
         one.add("fading", _FADED_POINTS * (1 - saliences.get(one.passage.position, 1)))
 
 
+def may_raise(question: Question, pool: Pool) -> Callable[[Passage], bool]:
+    """Tells the passages whose place `apply` can improve, or that it needs to see."""
+    if question.asks_why and any(passage.traits["type"] == "decision" for passage in pool):
+        return lambda _: True
+    exact = question.exact.keys()
+    return lambda passage: passage.traits["type"] in _RULED_TYPES or bool(exact and not exact.isdisjoint(passage.terms))
+
+
 def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
-    sizes = Counter(passage.position for passage in pool)
+    sizes = Counter(passage.position for passage in pool if passage.traits["type"] == "decision")
     for one in ranked:
         traits = one.passage.traits
         if traits["type"] == "decision":
@@ -47,7 +57,8 @@ def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
             one.add(
                 "type", _CONFIDENCE_POINTS * (traits.get("confidence", _UNSTATED_CONFIDENCE) - _UNSTATED_CONFIDENCE)
             )
-    _lift([one for one in ranked if _holds_exact_name(one, question)], ranked, "exact", _CERTAIN)
+    if question.exact:
+        _lift([one for one in ranked if _holds_exact_name(one, question)], ranked, "exact", _CERTAIN)
     if question.asks_why and (decisions := _decisions_on_subject(ranked, question)):
         # With the answer on record, others asking the same are of little use.
         for one in ranked:
@@ -57,7 +68,8 @@ def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
     if pool.in_state:
         ranked = [one for one in ranked if "ticket" not in one.passage.traits or one.passage.position in pool.in_state]
         _lift([one for one in ranked if one.passage.position in pool.in_state], ranked, "type", _CERTAIN)
-    _put_successors_first(ranked, pool)
+    if any(one.passage.traits["type"] in ("decision", "task") for one in ranked):
+        _put_successors_first(ranked, pool)
     return in_order(ranked)
 
 

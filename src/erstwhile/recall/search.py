@@ -1,5 +1,6 @@
 """One recall, from the query to its hits."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -26,6 +27,7 @@ from erstwhile.store.selecting import EVERYTHING
 
 # Anything but a document comes back whole up to this length.
 _WHOLE_CHARACTERS = 4000
+_TIE = 1e-6
 _AS_STORED = Hit.model_fields.keys() & LogEntry.model_fields.keys() - {"content"}
 
 
@@ -53,17 +55,27 @@ class Search:
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
             ranked: list[Ranked] = []
             if pool.passages:
-                usual_length = tx.state.passage_length / max(tx.state.passages, 1)
-                ranked = ranking.by_evidence(
-                    signals.weigh(list(pool.passages.values()), question, vector, usual_length)
-                )
-                notices.append(self._rerank(tx, question.text, ranked, pool))
-                states = strengths.at(tx, [one.passage.position for one in ranked])
-                rules.fade(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
-                ranked = ranking.without_crowding(rules.apply(ranked, question, pool), k)
+                ranked, notice = self._rank(tx, question, vector, pool, k, now)
+                notices.append(notice)
             entries = indexed_at(tx, [one.passage.position for one in ranked])
             hits = _with_provenance(tx, [_hit(entries[one.passage.position], one, pool) for one in ranked])
         return Recalled(hits=hits, notices=list(filter(None, notices)))
+
+    def _rank(
+        self, tx: Transaction, question: Question, vector: Vector | None, pool: Pool, k: int, now: datetime
+    ) -> tuple[list[Ranked], str | None]:
+        usual_length = tx.state.passage_length / max(tx.state.passages, 1)
+        standings = ranking.Standings(signals.weigh(list(pool.passages.values()), question, vector, usual_length))
+        # Most candidates can only lose points from here on, so the rest are looked at only if the leaders fall behind.
+        for most in [None] if self.reranker else [2 * k, None]:
+            ranked, left_out = standings.leaders(most, rules.may_raise(question, pool))
+            notice = self._rerank(tx, question.text, ranked, pool)
+            states = strengths.at(tx, [one.passage.position for one in ranked])
+            rules.fade(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
+            ranked = ranking.without_crowding(rules.apply(ranked, question, pool), k)
+            if len(ranked) == k and ranked[-1].total > left_out + _TIE or left_out == -math.inf:
+                break
+        return ranked, notice
 
     def _embed(self, text: str, stored: str | None, dimensions: int | None) -> tuple[Vector | None, str | None]:
         """The query's vector, or a notice of why there is none."""

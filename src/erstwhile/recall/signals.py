@@ -4,14 +4,14 @@ None is scaled by the other candidates, so a value means the same in every query
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from erstwhile.model.traits import TURN_BITS
-from erstwhile.recall.candidates import DAYS_AFTER, day_spans
+from erstwhile.recall.candidates import DAYS_AFTER, cosines, day_spans
 from erstwhile.recall.question import Author, Question
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
@@ -20,7 +20,7 @@ from erstwhile.text.scoring import LENGTH_EFFECT, SATURATION
 Values = NDArray[np.float64]
 
 # The credit for a query's term that is found this many turns before or after.
-_CREDIT = {-2: 0.6, -1: 0.8, 0: 1.0, 1: 0.6, 2: 0.4}
+_STEPS, _CREDIT = np.array([-2, -1, 0, 1, 2]), np.array([0.6, 0.8, 1.0, 0.6, 0.4])
 # In a channel that never falls silent, a sitting is a stretch of this many turns.
 _SITTING_TURNS = 50
 _LONG_TURN = 60
@@ -52,17 +52,15 @@ def weigh(
     terms = question.known
     shares = np.array([question.weights[term] for term in terms]) / (sum(question.weights.values()) or 1)
 
-    def table(lists: Sequence[Sequence[str]]) -> Values:
-        return np.array([[own.count(term) for term in terms] for own in lists], float).reshape(len(lists), len(terms))
+    def table(lists: Iterable[Sequence[str]]) -> Values:
+        rows = [own.count(term) for own in lists for term in terms]
+        return np.array(rows, float).reshape(len(passages), len(terms))
 
     counts = table([passage.terms for passage in passages])
     holds = np.minimum(counts, 1)
     lengths = np.array([passage.length for passage in passages], float)
     damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * lengths / max(usual_length, 1))
-    has_vector = np.array([query is not None and vector is not None for _, vector in found])
-    cosine = np.array(
-        [0 if query is None or vector is None else max(float(vector @ query), 0) for _, vector in found], float
-    )
+    has_vector, cosine = cosines([vector for _, vector in found], query)
     # A passage without a vector is given the cosine that its keywords suggest, so that it can compete.
     cosine = np.where(has_vector, cosine, 0.65 * np.sqrt(holds @ shares))
 
@@ -73,33 +71,32 @@ def weigh(
     asked = table([one.get("asked", ()) for one in traits]) @ shares
     days = np.array([one["day"] for one in traits])
     spans = day_spans(question, set(days.tolist()))
-    window = np.max([around.at(holds, step) * credit for step, credit in _CREDIT.items()], 0) @ shares
+    window = (around.each(holds) * _CREDIT[:, None, None]).max(axis=0) @ shares
+    nothing = np.zeros(len(passages))
     # A decision has one subject and is judged whole. In any other long text, one passage may be all that matters.
     is_decision = np.array([one["type"] == "decision" for one in traits])
-    whole = _whole_episode(passages, counts) @ shares
+    whole = _whole_episode(passages, counts) @ shares if is_decision.any() else nothing
+    subjects = [one.get("subject", ()) for one in traits]
     features = {
         "keywords.bm25": (counts * (SATURATION + 1) / (counts + damping[:, None])) @ shares,
         "keywords.window": np.where(is_decision, whole, window),
         "meaning.cosine": cosine,
-        "context.window_cosine": np.max([around.at(cosine, step) for step in _CREDIT], 0),
+        "context.window_cosine": around.each(cosine).max(axis=0),
         "context.sitting_cosine": around.best_of_sitting(cosine),
         "context.sitting_terms": np.where(is_decision, whole, around.best_of_sitting(holds) @ shares),
-        "context.answers_cosine": around.at(np.maximum(cosine - 0.25, 0) * (question_share > 0), -1) * replies,
-        "context.answers_terms": around.at(asked, -1) * replies,
-        "author.named": np.array([_author_credit(passage, question.authors) for passage in passages]),
+        "context.answers_cosine": around.before(np.maximum(cosine - 0.25, 0) * (question_share > 0)) * replies,
+        "context.answers_terms": around.before(asked) * replies,
+        "author.named": np.array([_author_credit(passage, question.authors) for passage in passages]) if question.authors else nothing,
         "time.near": np.max([days * 0.0, *(_nearness(days, first, last) for first, last in spans)], 0),
-        "time.refers": np.array(
-            [any(a <= last and first <= b for a, b in one.get("days", ()) for first, last in spans) for one in traits],
-            float,
-        ),
-        "answer.time": np.array([question.asks_time and "tells_time" in one for one in traits], float),
-        "answer.name": np.array([question.asks_name and "tells_name" in one for one in traits], float),
+        "time.refers": np.array([_refers(one.get("days", ()), spans) for one in traits], float) if spans else nothing,
+        "answer.time": np.array(["tells_time" in one for one in traits], float) if question.asks_time else nothing,
+        "answer.name": np.array(["tells_name" in one for one in traits], float) if question.asks_name else nothing,
         "substance.length": np.where(
             is_turn, np.log1p(np.minimum(lengths, _LONG_TURN)) / math.log1p(_LONG_TURN), _USUAL_LENGTH
         ),
         "substance.statement": 1 - question_share,
         "substance.fresh": np.array([one.get("fresh", _USUAL_FRESHNESS) for one in traits]),
-        "keywords.subject": table([one.get("subject", ()) for one in traits]) @ shares,
+        "keywords.subject": table(subjects) @ shares if any(subjects) else nothing,
     }
     return Evidence(passages, features, has_vector, cosine, holds)
 
@@ -128,14 +125,18 @@ class _Surroundings:
         self._slots = np.array(slots, np.int64)
         sittings = (self._slots >> TURN_BITS << TURN_BITS) + self._slots % 2**TURN_BITS // _SITTING_TURNS
         is_first = np.diff(sittings, prepend=-1) != 0
+        wanted = self._slots + _STEPS[:, None]
+        self._rows = np.minimum(np.searchsorted(self._slots, wanted), len(slots) - 1)
+        self._is_there = self._slots[self._rows] == wanted
         self._starts, self._sitting = np.flatnonzero(is_first), np.cumsum(is_first) - 1
 
-    def at(self, values: Values, step: int) -> Values:
-        """The values of the passages `step` places on, or 0 where the pool has none."""
-        if step == 0:
-            return values
-        rows = np.minimum(np.searchsorted(self._slots, self._slots + step), len(self._slots) - 1)
-        shifted: Values = (values[rows].T * (self._slots[rows] == self._slots + step)).T
+    def each(self, values: Values) -> Values:
+        """For each of the steps, the values of the passages that many places on, or 0 where the pool has none."""
+        shifted: Values = (values[self._rows].T * self._is_there.T).T
+        return shifted
+
+    def before(self, values: Values) -> Values:
+        shifted: Values = self.each(values)[_STEPS == -1][0]
         return shifted
 
     def best_of_sitting(self, values: Values) -> Values:
@@ -154,6 +155,10 @@ def _author_credit(passage: Passage, authors: Sequence[Author]) -> float:
         if is_about or not author.markers.isdisjoint(passage.terms):
             return 0.5 if index else 1.0
     return 0.0
+
+
+def _refers(days: Iterable[tuple[int, int]], spans: Sequence[tuple[int, int]]) -> bool:
+    return any(start <= last and first <= end for start, end in days for first, last in spans)
 
 
 def _nearness(days: NDArray[np.int64], first: int, last: int) -> Values:

@@ -70,7 +70,8 @@ class WorkspaceState:
     last_run: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would make it five times slower to build.
+@dataclass(slots=True)
 class Passage:
     """A searchable stretch of an episode or a piece of knowledge."""
 

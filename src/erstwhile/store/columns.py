@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic_core import from_json
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Dialect, LargeBinary, Text, TypeDecorator, func
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
@@ -15,6 +17,7 @@ from erstwhile.text.flatten import compact_json
 
 Vector = NDArray[np.float32]
 
+_HALF, _BIG_HALF = np.dtype("<f2"), np.dtype(">f2")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 # A Unicode noncharacter: reserved for a program's internal use, so hardly ever in real text.
@@ -29,7 +32,9 @@ class AnyText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0")
+        if not value or (_ESCAPE not in value and "\0" not in value):
+            return value
+        return value.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0")
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
         if value and _ESCAPE in value:
@@ -60,6 +65,15 @@ class Json(TypeDecorator[Any]):
             return None if value is None else json.loads(value)
         except ValueError:
             raise DamagedError("a value is not JSON") from None
+
+
+class ShallowJson(Json):
+    """JSON of our own making, which a parser with a limit on nesting can read, several times faster."""
+
+    cache_ok = True
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any]:
+        return from_json
 
 
 class Instant(TypeDecorator[datetime]):
@@ -118,7 +132,7 @@ class HalfVector(TypeDecorator[Vector]):
     def process_bind_param(self, value: Vector | None, dialect: Dialect) -> bytes | str | None:
         if value is None:
             return None
-        halves = value.astype("<f2")
+        halves = value.astype(_HALF)
         # Five digits tell any two 16-bit floats apart.
         return (
             f"[{('%.5g,' * len(halves) % tuple(halves.tolist()))[:-1]}]" if _is_postgres(dialect) else halves.tobytes()
@@ -127,8 +141,8 @@ class HalfVector(TypeDecorator[Vector]):
     def process_result_value(self, value: bytes | None, dialect: Dialect) -> Vector | None:
         if value is None:
             return None
-        halves = np.frombuffer(value, ">f2", offset=4) if _is_postgres(dialect) else np.frombuffer(value, "<f2")
-        return halves.astype(np.float32)
+        # Left in 16 bits, because widening many vectors at once is far quicker.
+        return np.frombuffer(value, _BIG_HALF, offset=4) if _is_postgres(dialect) else np.frombuffer(value, _HALF)
 
 
 def _is_postgres(dialect: Dialect) -> bool:

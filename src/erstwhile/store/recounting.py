@@ -2,7 +2,7 @@
 
 from datetime import date, datetime
 
-from sqlalchemy import BigInteger, Column, delete, func, insert, literal_column, select, type_coerce
+from sqlalchemy import BigInteger, Column, delete, func, literal_column, select, type_coerce
 
 from erstwhile.model.streams import Stream
 from erstwhile.store import schema, streams
@@ -61,7 +61,11 @@ def wrong_lags(tx: Transaction) -> dict[str, tuple[datetime, int]]:
     """The latest time and the lag of each stream that understates either. Erasing may leave them overstated."""
     c, time = schema.streams.c, type_coerce(episodes.c.timestamp, BigInteger)
     behind = func.max(time).over(partition_by=episodes.c.stream, order_by=episodes.c.position) - time
-    each = select(episodes.c.stream, episodes.c.timestamp, behind.label("behind")).where(episodes.c.workspace == WORKSPACE).subquery()
+    each = (
+        select(episodes.c.stream, episodes.c.timestamp, behind.label("behind"))
+        .where(episodes.c.workspace == WORKSPACE)
+        .subquery()
+    )
     right = select(each.c.stream, func.max(each.c.timestamp), func.max(each.c.behind)).group_by(each.c.stream)
     kept = {row[0]: row[1:] for row in tx.run(select(c.id, c.latest, c.lag).where(c.workspace == WORKSPACE))}
     return {

@@ -15,7 +15,7 @@ from sqlalchemy import (
     text,
 )
 
-from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, SortedText, Terms
+from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, ShallowJson, SortedText, Terms
 
 metadata = MetaData()
 
@@ -136,7 +136,7 @@ passages = Table(
     Column("heading", AnyText, nullable=False),
     Column("conversation", BigInteger),
     Column("slot", BigInteger),
-    Column("traits", Json, nullable=False),
+    Column("traits", ShallowJson, nullable=False),
     Column("terms", Terms, nullable=False),
     PrimaryKeyConstraint("workspace", "id"),
     Index("passages_by_episode", "workspace", "position", "id"),
