@@ -78,7 +78,9 @@ def _same_indexes(path: Path) -> Iterator[Write]:
 
         def write(some: list[Event]) -> None:
             now = time.time_ns() // 1000
-            rows: list[Event] = [one | {"at": next(positions), "now": now, "id": f"{now:x}{secrets.token_hex(6)}"} for one in some]
+            rows: list[Event] = [
+                one | {"at": next(positions), "now": now, "id": f"{now:x}{secrets.token_hex(6)}"} for one in some
+            ]
             with connection:
                 connection.executemany(
                     "INSERT INTO episodes (workspace, position, id, stream, type, origin, author, label, timestamp, "

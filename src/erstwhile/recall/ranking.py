@@ -86,7 +86,9 @@ class Standings:
         holds = evidence.holds[best] if len(rows) == 1 else evidence.holds[rows].max(axis=0)
         points = dict(zip(self._signals, self._points[best].tolist(), strict=True))
         cosine = max(float(evidence.cosine[row]) for row in rows)
-        return Ranked(evidence.passages[best], points, cosine, [held > 0 for held in holds.tolist()], sum(points.values()))
+        return Ranked(
+            evidence.passages[best], points, cosine, [held > 0 for held in holds.tolist()], sum(points.values())
+        )
 
 
 def in_order(ranked: Sequence[Ranked]) -> list[Ranked]:

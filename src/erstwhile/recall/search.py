@@ -73,7 +73,7 @@ class Search:
             states = strengths.at(tx, [one.passage.position for one in ranked])
             rules.fade(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
             ranked = ranking.without_crowding(rules.apply(ranked, question, pool), k)
-            if len(ranked) == k and ranked[-1].total > left_out + _TIE or left_out == -math.inf:
+            if (len(ranked) == k and ranked[-1].total > left_out + _TIE) or left_out == -math.inf:
                 break
         return ranked, notice
 

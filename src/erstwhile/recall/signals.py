@@ -86,7 +86,9 @@ def weigh(
         "context.sitting_terms": np.where(is_decision, whole, around.best_of_sitting(holds) @ shares),
         "context.answers_cosine": around.before(np.maximum(cosine - 0.25, 0) * (question_share > 0)) * replies,
         "context.answers_terms": around.before(asked) * replies,
-        "author.named": np.array([_author_credit(passage, question.authors) for passage in passages]) if question.authors else nothing,
+        "author.named": np.array([_author_credit(passage, question.authors) for passage in passages])
+        if question.authors
+        else nothing,
         "time.near": np.max([days * 0.0, *(_nearness(days, first, last) for first, last in spans)], 0),
         "time.refers": np.array([_refers(one.get("days", ()), spans) for one in traits], float) if spans else nothing,
         "answer.time": np.array(["tells_time" in one for one in traits], float) if question.asks_time else nothing,
