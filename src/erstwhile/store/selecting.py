@@ -81,9 +81,13 @@ def _knowledge_conditions(selection: Selection) -> list[ColumnElement[bool]]:
     return [*found, *(_has_any([facet], knowledge) for facet in required_facets(selection))]
 
 
+def selected_positions(selection: Selection) -> Select[int]:
+    table, where = (knowledge, _knowledge_conditions) if selection.kinds else (episodes, conditions)
+    return select(table.c.position).where(*where(selection))
+
+
 def selected_passages(selection: Selection) -> Select[int]:
     """The ids of the passages whose records are selected."""
-    table, where = (knowledge, _knowledge_conditions) if selection.kinds else (episodes, conditions)
-    return select(passages.c.id).where(
-        passages.c.workspace == table.c.workspace, passages.c.position == table.c.position, *where(selection)
-    )
+    record = knowledge.c if selection.kinds else episodes.c
+    its_record = (passages.c.workspace == record.workspace, passages.c.position == record.position)
+    return selected_positions(selection).with_only_columns(passages.c.id).where(*its_record)

@@ -13,7 +13,7 @@ from erstwhile.store import fts
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import episodes, passages, streams
-from erstwhile.store.selecting import EVERYTHING, selected_passages
+from erstwhile.store.selecting import EVERYTHING, selected_passages, selected_positions
 
 Ids = NDArray[np.int64]
 
@@ -21,6 +21,7 @@ removals = table("vector_removals", column("workspace"), column("change", BigInt
 
 _REMOVED = select(removals.c.passage).where(removals.c.workspace == WORKSPACE, removals.c.change > bindparam("since"))
 _EVERY_STREAM = select(streams.c.id).where(streams.c.workspace == WORKSPACE)
+_ALL_IDS = select(func.group_concat(passages.c.id, type_=Text)).where(passages.c.workspace == WORKSPACE)
 _listed = func.json_each(bindparam("ids", type_=Text)).table_valued("value")
 _LONGEST_SHORT_LIST = 5000
 
@@ -85,8 +86,8 @@ def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> se
 
 
 def _all_selected(tx: Transaction, selection: Selection) -> Ids:
-    statement = selected_passages(selection)
+    records = selected_positions(selection)
     if selection.since and selection.until and not selection.stream:
         # Times are indexed within each stream.
-        statement = statement.where(episodes.c.stream.in_(_EVERY_STREAM))
-    return fts.numbers(tx.run(statement.with_only_columns(func.group_concat(passages.c.id, type_=Text))).scalar())
+        records = records.where(episodes.c.stream.in_(_EVERY_STREAM))
+    return fts.numbers(tx.run(_ALL_IDS.where(passages.c.position.in_(records))).scalar())

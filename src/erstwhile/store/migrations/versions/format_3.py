@@ -1,25 +1,28 @@
 """Format 3: what keeps a stream's filters and the keyword search quick in a large store."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, column
+from sqlalchemy import BigInteger, Column, column, text
 
 from erstwhile.store.migrations.building import index
 
 revision = "0003"
 down_revision = "0002"
 
+_LAGS = text(
+    """SELECT workspace AS ws, stream, max(happened) AS latest, max(behind) AS lag FROM (
+        SELECT workspace, stream, episodes.timestamp AS happened,
+        max(episodes.timestamp) OVER (PARTITION BY workspace, stream ORDER BY position) - episodes.timestamp AS behind
+        FROM episodes
+    ) each_episode GROUP BY workspace, stream"""
+)
+_SET_LAG = text("UPDATE streams SET latest = :latest, lag = :lag WHERE streams.workspace = :ws AND id = :stream")
+
 
 def upgrade() -> None:
     op.add_column("streams", Column("latest", BigInteger))
     op.add_column("streams", Column("lag", BigInteger, nullable=False, server_default="0"))
-    own = "FROM episodes e WHERE e.workspace = streams.workspace AND e.stream = streams.id"
-    op.execute(
-        f"""UPDATE streams SET latest = (SELECT max(e.timestamp) {own}), lag = (
-            SELECT coalesce(max(behind), 0) FROM (
-                SELECT max(e.timestamp) OVER (ORDER BY e.position) - e.timestamp AS behind {own}
-            ) each_episode
-        )"""
-    )
+    if lags := [dict(row) for row in op.get_bind().execute(_LAGS).mappings()]:
+        op.get_bind().execute(_SET_LAG, lags)
     index("episodes_by_audience", "stream", "scope", "position")
     decided = column("type") == "decision"
     op.create_index(
