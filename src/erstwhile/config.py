@@ -163,7 +163,11 @@ def load_config(source: ConfigSource = None, *, trust_folder: bool = True) -> Co
     if path is None:
         return Config()
     settings = read_yaml(path, _is_ours_in_a_shared_file if path == SHARED_FILE and not source else _is_ours)
-    return _anchored(_parse(settings, str(path)), path.resolve().parent)
+    config = _parse(settings, str(path))
+    try:
+        return _anchored(config, path.resolve().parent)
+    except (RuntimeError, OSError):
+        raise InvalidError(f"{path} holds a path that is too long, or that starts with ~ and no user's name") from None
 
 
 def store_address(given: str | os.PathLike[str] | None, config: Config) -> str:

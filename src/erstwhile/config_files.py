@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from erstwhile.errors import InvalidError, quoted
 
 # Other programs keep their settings in this file too.
 SHARED_FILE = Path("config/config.yaml")
+_MOST_VALUES = 100_000
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -59,6 +61,8 @@ def read_yaml(path: Path, is_ours: Callable[[Any, Any], bool] = lambda name, val
         raise InvalidError(f"can't read the config file {path}: {error.strerror}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InvalidError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    except (LookupError, AttributeError, TypeError):
+        raise InvalidError(f"{path} is not valid YAML: a value doesn't fit its !! tag") from None
     if not isinstance(settings, dict):
         raise InvalidError(f"{path} must hold a mapping of settings")
     ours = {name: value for name, value in settings.items() if is_ours(name, value)}
@@ -85,14 +89,21 @@ def _refuse_repeats(path: Path, sections: list[tuple[Any, Any]]) -> None:
             lines[name] = line
 
 
-def expand(value: Any, depth: int = 0) -> Any:
+def expand(value: Any) -> Any:
     """Fills in `${VAR}` and `${VAR:-default}`. A value that comes out empty counts as not given."""
+    return _expanded(value, 0, count())
+
+
+def _expanded(value: Any, depth: int, visited: Iterator[int]) -> Any:
     if depth > 8:
         raise InvalidError("the settings are nested too deeply")
+    # A few lines of YAML aliases can stand for billions of values.
+    if next(visited) > _MOST_VALUES:
+        raise InvalidError(f"the settings hold too many values; they may have {_MOST_VALUES:,}")
     if isinstance(value, Mapping):
-        return {name: expand(item, depth + 1) for name, item in value.items()}
+        return {name: _expanded(item, depth + 1, visited) for name, item in value.items()}
     if isinstance(value, list):
-        return [expand(item, depth + 1) for item in value]
+        return [_expanded(item, depth + 1, visited) for item in value]
     if isinstance(value, str | os.PathLike):
         return _VARIABLE.sub(lambda m: os.environ.get(m[1]) or m[2] or "", os.fspath(value)) or None
     return value

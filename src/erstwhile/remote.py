@@ -27,7 +27,7 @@ from erstwhile.tools.operation import In, Operation, Out
 from erstwhile.tools.session import Write
 
 # The server's limits are the ones that count; these only keep a runaway value from being sent.
-_LOOSE_LIMITS = Limits(json_depth=200, tags=2**31, batch=2**31, request_bytes=2**31)
+_LOOSE_LIMITS = Limits(content_bytes=2**31, json_depth=200, tags=2**31, batch=2**31, request_bytes=2**31)
 _WORTH_RETRYING = (429, 502, 503, 504)
 _LONGEST_WAIT_SECONDS = 30
 _CONNECT_SECONDS = 5

@@ -11,6 +11,7 @@ from erstwhile.errors import InvalidError, quoted
 # pathspec lets a pattern match any folder above a path, so that `!*/` would bring back every file.
 # A mark that no name can hold, at the end of both pattern and path, ties the match to the entry itself.
 _FILE, _FOLDER, _EITHER = "\0f", "\0d", "\0?"
+_ESCAPE_OR_CLASS = re.compile(r"\\.|(?P<class>\[\^?\]?(?:\\.|[^]\\])*\])", re.DOTALL)
 
 
 class Patterns:
@@ -25,6 +26,9 @@ class Patterns:
             except (ValueError, re.error):
                 if not lenient:
                     raise InvalidError(f"{quoted(line)} is not a pattern in the style of .gitignore") from None
+        for pattern in compiled:
+            if pattern.regex:
+                pattern.regex = re.compile(_ESCAPE_OR_CLASS.sub(_within_a_name, pattern.regex.pattern))
         self._spec = GitIgnoreSpec(compiled, backend="simple") if compiled else None
 
     def verdict(self, name: str, is_folder: bool) -> bool | None:
@@ -48,6 +52,11 @@ def descent(name: str, is_folder: bool = False) -> Iterator[tuple[str, bool]]:
     parts = name.split("/") if name else []
     for depth in range(1, len(parts) + 1):
         yield "/".join(parts[:depth]), is_folder or depth < len(parts)
+
+
+def _within_a_name(match: re.Match[str]) -> str:
+    """pathspec lets a class such as `[!a]` match a slash, and git doesn't."""
+    return f"(?!/){match[0]}" if match["class"] and match[0] != "[^/]" else match[0]
 
 
 def _marked(line: str) -> str:

@@ -130,7 +130,9 @@ class Importer:
         parse_arguments(NewEpisode, record, self._limits).check_size(self._limits)
         if event:
             self._limits.check("document_bytes", byte_size(compact_json(event)), "its payload")
-            record |= plain_arguments(NewEpisode, event, self._limits)
+            record |= plain_arguments(
+                NewEpisode, event, self._limits.model_copy(update={"content_bytes": self._limits.document_bytes})
+            )
         record |= {"record": "item", "identity": digest(episode.scope, *item.identity), "snapshot": item.snapshot}
         record |= {"alias": digest(episode.scope, *item.alias)} if item.alias else {}
         return record | ({"dated": True} if item.dated else {})

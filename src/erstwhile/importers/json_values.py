@@ -66,8 +66,12 @@ def _is_lines(source: Source) -> bool:
 def _later_lines(source: Source) -> Iterator[str]:
     with source.path.open("rb") as file:
         blocks = decode_blocks(file)
-        yield next((block.partition("\n")[2] for block in blocks if "\n" in block), "")
-        yield next(blocks, "")
+        read = 0
+        for block in blocks:
+            if "\n" in block:
+                yield from (block.partition("\n")[2], next(blocks, ""))
+            if "\n" in block or (read := read + len(block)) > source.limits.request_bytes:
+                return
 
 
 class _Stream:

@@ -19,12 +19,17 @@ _READ_ALREADY = re.compile(r"(?i)utf|(?:us-)?ascii|iso-8859-1$|latin-?1$")
 
 def from_html(data: bytes) -> tuple[str | None, str]:
     """As Markdown, so that the page's headings divide its passages."""
+    from bs4 import ParserRejectedMarkup
     from markdownify import MarkdownConverter
 
     from erstwhile.importers.html_tree import Page
 
     with warnings.catch_warnings(action="ignore"):
-        page = Page(_html_text(data), "html.parser")
+        try:
+            page = Page(html := _html_text(data), "html.parser")
+        except ParserRejectedMarkup:
+            # Python's parser gives up at a marked section that it doesn't know.
+            page = Page(html.replace("<![", "&lt;!["), "html.parser")
     title = " ".join(page.title.get_text().split()) if page.title else None
     for element in [*page.find_all(_NOT_TEXT), *page.select("[hidden]")]:
         element.extract()

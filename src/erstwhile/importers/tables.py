@@ -35,7 +35,7 @@ def column(title: str) -> str:
 
 def find_header(source: Source, fits: Callable[[set[str]], bool]) -> Header | None:
     with source.path.open("rb") as file:
-        start = list(islice(decode_lines(file, source.limits.content_bytes), _LINES_ABOVE_A_HEADER))
+        start = list(islice(decode_lines(file, source.limits.content_bytes, "content_bytes"), _LINES_ABOVE_A_HEADER))
     found = [
         Header(number, delimiter, [title.strip() for title in titles])
         for number, line in enumerate(start, 1)

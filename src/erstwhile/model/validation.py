@@ -19,6 +19,8 @@ MEGABYTE = 1024 * 1024
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 # The items of these lists are records, so the nesting limit counts from each item's own fields.
 _BATCHES = ("episodes", "records")
+# These are held to `content_bytes` once they are parsed. An imported item's payload may be a whole trace.
+_SMALL_FIELDS = frozenset({"metadata", "payload", "value", "document"})
 
 
 class Limits(Arguments):
@@ -30,8 +32,8 @@ class Limits(Arguments):
     request_bytes: int = Field(64 * MEGABYTE, ge=1)
 
     def for_restoring(self) -> "Limits":
-        """A stored trace wraps what a caller gave in a few more levels."""
-        return self.model_copy(update={"json_depth": self.json_depth + 40})
+        """A stored trace wraps what a caller gave in a few more levels, and is a payload as large as a document."""
+        return self.model_copy(update={"json_depth": self.json_depth + 40, "content_bytes": self.request_bytes})
 
     def check(self, limit: str, size: int, what: str) -> None:
         most = getattr(self, limit)
@@ -80,6 +82,7 @@ class _Walk:
     def __init__(self, limits: Limits, used: int = 0) -> None:
         self._limits = limits
         self._bytes = used
+        self._ceiling = limits.request_bytes
 
     def record(self, fields: Mapping[Any, Any], place: str = "") -> dict[str, Any]:
         checked: dict[str, Any] = {}
@@ -90,14 +93,30 @@ class _Walk:
             if name in _BATCHES and not place and isinstance(value, list | tuple):
                 self._limits.check("batch", len(value), f"a batch of {len(value):,}")
                 checked[name] = [self._item(item, f"{name}[{index}]") for index, item in enumerate(value)]
+            elif name in _SMALL_FIELDS and not (place and name == "payload"):
+                checked[name] = self._small(value, where)
             else:
                 checked[name] = self._value(value, where, 0)
+        return checked
+
+    def _small(self, value: object, where: str) -> Any:
+        """Stops far short of a whole request. Twice the limit, because the count here is rough."""
+        self._ceiling = min(self._bytes + 2 * self._limits.content_bytes + 2, self._limits.request_bytes)
+        checked = self._value(value, where, 0)
+        self._ceiling = self._limits.request_bytes
         return checked
 
     def _item(self, item: object, where: str) -> Any:
         if isinstance(item, BaseModel):
             item = item.model_dump(exclude_unset=True)
-        if isinstance(item, Mapping) and item.get("record") in ("episode", "evidence", "knowledge", "run", "step"):
+        if isinstance(item, Mapping) and item.get("record") in (
+            "episode",
+            "evidence",
+            "knowledge",
+            "note",
+            "run",
+            "step",
+        ):
             inner = _Walk(self._limits.for_restoring(), self._bytes)
             checked, self._bytes = inner.record(item, f"{where}."), inner._bytes
             return checked
@@ -105,8 +124,9 @@ class _Walk:
 
     def _value(self, value: object, where: str, depth: int) -> Any:
         self._bytes += byte_size(value) + 2 if isinstance(value, str) else 2
-        if self._bytes > self._limits.request_bytes:
+        if self._bytes > self._ceiling:
             self._limits.check("request_bytes", self._bytes, "the request")
+            self._limits.check("content_bytes", self._bytes, where)
         if isinstance(value, str):
             if not value.isascii() and (found := LONE_SURROGATE.search(value)):
                 raise InvalidError(f"{where} holds a lone surrogate (U+{ord(found[0]):X}), which is not valid Unicode")

@@ -29,7 +29,7 @@ def decode(data: bytes) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def decode_lines(file: BinaryIO, longest: int) -> Generator[str, None, None]:
+def decode_lines(file: BinaryIO, longest: int, limit: str = "request_bytes") -> Generator[str, None, None]:
     """The lines of a file of any size. Raises ValueError at a line of more than `longest` characters."""
     wide = wide_encoding(file.read(_SAMPLE))
     file.seek(0)
@@ -37,7 +37,7 @@ def decode_lines(file: BinaryIO, longest: int) -> Generator[str, None, None]:
     text = io.TextIOWrapper(file, wide or "latin-1", errors="replace")
     while line := text.readline(longest + 1):
         if len(line) > longest:
-            raise ValueError(f"a line is past the limit of {longest:,} (limits.request_bytes)")
+            raise ValueError(f"a line is past the limit of {longest:,} (limits.{limit})")
         yield (line if wide else decode_narrow(line.encode("latin-1"))).removeprefix("\ufeff")
 
 
@@ -78,5 +78,6 @@ def decode_blocks(file: BinaryIO, size: int = 1 << 18) -> Iterator[str]:
                 block, rest = block[: -len(cut[0])], cut[0]
             block = decode_narrow(block.encode("latin-1"))
         yield block.removeprefix("\ufeff") if is_first else block
-        is_first = False
-    yield decode_narrow(rest.encode("latin-1"))
+        is_first = is_first and not block
+    last = decode_narrow(rest.encode("latin-1"))
+    yield last.removeprefix("\ufeff") if is_first else last

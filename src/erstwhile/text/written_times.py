@@ -46,7 +46,7 @@ def read_time(value: object, order: DateOrder | None = None) -> datetime:
     text = _NUMERIC.sub(lambda match: _year_first(match, order), text, count=1)
     # dateutil reads GMT+2 as POSIX does, with the sign turned round.
     text = re.sub(r"(?:GMT|UTC) ?(?=[+-]\d)| \([A-Za-z ]+\)$", "", text)
-    with suppress(ValueError, OverflowError, KeyError):
+    with suppress(ValueError, ArithmeticError, KeyError):
         first, second = (parser.parse(text[:100], default=default, tzinfos=_offset) for default in _DEFAULTS)
         if first == second and not text.isdigit():
             return parse_time(first)

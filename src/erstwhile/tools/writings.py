@@ -62,6 +62,7 @@ class ListNames(Owned):
 @operation("markdown_write", "write", as_json)
 def write_notebook(session: Session, args: WriteNotebook) -> Names:
     """Write a Markdown notebook, or one section of it, and get its sections. memory_recall finds what it says."""
+    session.config.limits.check("content_bytes", byte_size(args.text), "text")
 
     def write(tx: Transaction, now: datetime) -> None:
         sections = notebooks.edited(
