@@ -96,7 +96,7 @@ def test_a_pdf_gives_its_text_or_says_why_not(memory, monkeypatch):
     with pytest.raises(InvalidError, match="can't be read"):
         memory.import_path(write("cut.pdf", "%PDF-1.7"))
     monkeypatch.setitem(sys.modules, "pypdf", None)
-    with pytest.raises(UnavailableError, match=r"erstwhile\[pdf\]"):
+    with pytest.raises(UnavailableError, match=r"\.\[pdf\]"):
         memory.import_path("manual.pdf")
 
 

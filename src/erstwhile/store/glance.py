@@ -180,7 +180,9 @@ def _into_postgres(url: str, workspace: str) -> Iterator[Glance | None]:
 def _into_sqlite(path: Path, workspace: str) -> Iterator[Glance | None]:
     try:
         # A read-only connection would leave the write-ahead log's files behind.
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", _WAIT_SECONDS, uri=True)) as connection:
+        with closing(
+            sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", timeout=_WAIT_SECONDS, uri=True)
+        ) as connection:
             connection.execute("PRAGMA query_only=ON")
             connection.execute("BEGIN")
             found = connection.execute(_VERSION).fetchone()

@@ -24,7 +24,7 @@ def applies(path: Path) -> bool:
 def connect(path: Path, wait: float) -> sqlite3.Connection:
     """Good for one transaction, since a writer may come later."""
     address = f"{path.as_uri()}?mode=ro{'' if _has_log(path) else '&immutable=1'}"
-    return sqlite3.connect(address, wait, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(address, timeout=wait, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def _version(path: Path) -> tuple[int, int] | None:

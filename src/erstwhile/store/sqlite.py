@@ -81,7 +81,7 @@ class SqliteStore(Store):
     def _connect(self) -> sqlite3.Connection:
         if self._is_read_only:
             return read_only.connect(self.path, _WAIT_SECONDS)
-        connection = sqlite3.connect(self.path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self.path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             for setting in ("synchronous=FULL", "fullfsync=ON", "secure_delete=ON", "cache_size=-32768"):
                 connection.execute(f"PRAGMA {setting}")
