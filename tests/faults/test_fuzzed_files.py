@@ -149,6 +149,7 @@ def test_a_file_with_odd_bytes_is_imported_skipped_or_refused(memory, name):
     @settings(max_examples=20 * SCALE)
     @given(st.lists(st.tuples(st.integers(0, len(BYTES[name])), st.integers(0, 2), SPLINTERS), min_size=1, max_size=3))
     @example([(0, 0, b"<![")])
+    @example([(BYTES["notes.zip"].rindex(b"notes/"), 1, b"\0")])
     def check(edits):
         data = bytearray(BYTES[name])
         for start, length, splinter in edits:

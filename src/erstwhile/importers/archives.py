@@ -43,7 +43,7 @@ def check(source: Source) -> None:
 
 def unpack(source: Source, folder: Path) -> Iterator[Skipped]:
     with zipfile.ZipFile(source.path) as archive:
-        for member in (member for member in archive.infolist() if not member.is_dir()):
+        for member in (member for member in archive.infolist() if not member.filename.endswith("/")):
             place, name = valid_unicode(f"{source.place}/{_name(member)}"), PureWindowsPath(_name(member))
             if name.anchor or not name.parts or any(not part.strip(". ") for part in name.parts):
                 yield Skipped(place=place, reason="its path leads out of the archive")
