@@ -2,11 +2,9 @@ import gc
 import json
 import os
 from contextlib import ExitStack
-from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
-from jsonschema import Draft202012Validator
 from sqlalchemy import Engine, event
 from sqlalchemy.util import LRUCache
 
@@ -60,24 +58,6 @@ class CompiledStatements(LRUCache):
 def statements_are_compiled_once():
     compiled = CompiledStatements(3000)
     event.listen(Engine, "engine_connect", lambda connection: connection.execution_options(compiled_cache=compiled))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def schemas_are_checked_once():
-    """The MCP client checks each tool's schema with all its definitions, most of which the tools share."""
-    check = Draft202012Validator.check_schema
-    check_part = cache(lambda text: check(json.loads(text)))
-
-    def check_by_parts(schema, **options):
-        if options or not isinstance(schema, dict) or not isinstance(schema.get("$defs"), dict):
-            return check(schema, **options)
-        for part in [schema | {"$defs": {}}, *schema["$defs"].values()]:
-            check_part(json.dumps(part))
-        return None
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Draft202012Validator, "check_schema", staticmethod(check_by_parts))
-        yield
 
 
 @pytest.fixture(autouse=True)

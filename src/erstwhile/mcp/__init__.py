@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import anyio
@@ -40,8 +41,13 @@ def build_server(
     """A server for any transport. `call` blocks, so it runs in a thread. Only `permitted` tools are listed."""
     names = [operation.name for operation in offered]
 
+    # Over HTTP the library lists the tools before every call, and building their schemas would stall the server.
+    @cache
+    def described() -> list[tuple[Permission, types.Tool]]:
+        return [(one.permission, _tool(one)) for one in offered]
+
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_tool(one) for one in offered if permitted(context, one.permission)])
+        return types.ListToolsResult(tools=[tool for needed, tool in described() if permitted(context, needed)])
 
     async def call_tool(context: Context, request: types.CallToolRequestParams) -> types.CallToolResult:
         if request.name not in names:
