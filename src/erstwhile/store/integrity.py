@@ -41,6 +41,9 @@ def engine_faults(store: Store) -> tuple[list[str], list[str]]:
 
 
 def _sqlite_faults(connection: Connection) -> list[str]:
+    # FTS5's check trusts the segments that this connection last saw, which another may have merged away since.
+    # A query makes it look again.
+    connection.exec_driver_sql("SELECT 1 FROM search WHERE search MATCH 'x' LIMIT 1").all()
     found = connection.exec_driver_sql(f"PRAGMA integrity_check({_MOST_FAULTS})").scalars()
     lines = [line for fault in found for line in fault.splitlines()]
     faults = [line for line in lines if line != "ok" and not line.startswith("***")]
