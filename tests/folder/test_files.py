@@ -55,18 +55,25 @@ def test_unreadable_paths_are_neither_read_nor_written(files, root, path):
     assert rule(files.read, path) == rule(files.write, path, "x") == "protected_path"
 
 
-@pytest.mark.parametrize(
-    "path", ["", "a\0b", "\ud800", "fifo", "folder", ".", "loop", "loop/../out/a.txt", "x" * 300, 5]
-)
-def test_what_is_no_file_is_invalid(files, root, outside, path):
+@pytest.mark.parametrize("path", ["", "a\0b", "\ud800", "fifo", "folder", ".", "loop", "x" * 300, 5])
+def test_what_is_no_file_is_invalid(files, root, path):
     os.mkfifo(root / "fifo")
     (root / "folder").mkdir()
     (root / "loop").symlink_to("loop")
-    (root / "out").symlink_to(outside)
     with pytest.raises(InvalidError):
         files.read(path)
     with pytest.raises(InvalidError):
         files.write(path, "x")
+
+
+def test_a_loop_of_links_hides_no_way_out(files, root, outside):
+    (root / "loop").symlink_to("loop")
+    (root / "out").symlink_to(outside)
+    # Some Pythons stop resolving at the loop, and others go on to the link that leads out.
+    with pytest.raises((InvalidError, Denial), match=r"a loop of links|outside the workspace"):
+        files.read("loop/../out/a.txt")
+    with pytest.raises((InvalidError, Denial), match=r"a loop of links|outside the workspace"):
+        files.write("loop/../out/a.txt", "x")
 
 
 def test_a_malformed_pattern_is_refused(root):
