@@ -22,7 +22,7 @@ from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.providers.patience import BoundedChatModel
 from erstwhile.providers.reranker import Reranker
 from erstwhile.store import jobs, open_store
-from erstwhile.store.turns import going_first
+from erstwhile.store.turns import going_ahead
 from erstwhile.tools.operation import In, Operation, Out
 from erstwhile.tools.session import Session, read_clock
 
@@ -91,7 +91,7 @@ class Local:
 
     def _round(self, job: Job, only: str | None) -> bool:
         """One batch for each workspace, so that a large backlog starves no one."""
-        with going_first():
+        with going_ahead():
             workspaces = [only] if only else jobs.workspaces_with_work(self.store, job.kind)
             return sum(self._worker.step(workspace, job) for workspace in workspaces) > 0
 

@@ -7,15 +7,15 @@ import pytest
 from erstwhile import UnavailableError
 from erstwhile.store import open_store
 from erstwhile.store import postgres as engine
-from erstwhile.store.turns import Turns, going_first
-from tests.support import eventually, postgres_only
+from erstwhile.store.turns import Turns, going_ahead
+from tests.support import NO_MODEL, eventually, postgres_only
 
 
-def test_threads_go_in_order_of_arrival_after_those_that_go_first():
+def test_threads_go_in_order_of_arrival_but_for_one_that_goes_ahead():
     turns, order = Turns(), []
 
     def go(name):
-        with going_first() if name == "worker" else nullcontext(), turns:
+        with going_ahead() if name == "worker" else nullcontext(), turns:
             order.append(name)
 
     with ThreadPoolExecutor(4) as pool:
@@ -24,7 +24,7 @@ def test_threads_go_in_order_of_arrival_after_those_that_go_first():
                 pool.submit(go, name)
                 eventually(lambda number=number: turns.waiting == number)
         go("newcomer")
-    assert order == ["worker", "a", "b", "c", "newcomer"]
+    assert order == ["a", "worker", "b", "c", "newcomer"]
 
 
 @postgres_only
@@ -37,8 +37,9 @@ def test_a_wait_for_a_connection_ends_and_costs_no_place(address, monkeypatch):
 
 
 @postgres_only
-def test_enrichment_goes_ahead_of_waiting_writers(open_memory):
-    memory = open_memory(config={"embedder": {"provider": "none"}})
+def test_enrichment_goes_ahead_of_waiting_writers(open_memory, monkeypatch):
+    monkeypatch.setattr(engine, "WRITES_BEFORE_A_WORKER", 0)
+    memory = open_memory(config=NO_MODEL | {"consolidation_interval": "off"})
     memory.remember("The first.")
     local, order = memory._backend, []
     done = threading.Event()
@@ -55,7 +56,7 @@ def test_enrichment_goes_ahead_of_waiting_writers(open_memory):
                 pool.submit(write)
                 eventually(lambda: turns.waiting == 1)
                 local.work_in_background("default")
-                eventually(lambda: turns.waiting >= 2 and turns._first)
+                eventually(lambda: turns.waiting >= 2)
             eventually(lambda: order)
             # The writer still holds the workspace, so the worker had its turn before.
             assert local._worker._leases

@@ -25,6 +25,8 @@ from erstwhile.text.scoring import LENGTH_EFFECT, SATURATION
 # Up to this many passages, comparing with each is about as quick as the index, and exact.
 EXACT_UP_TO = 4000
 CONNECTION_WAIT_SECONDS = 30.0
+# At the very front, a worker would take two turns for every write or two. This lets a batch gather.
+WRITES_BEFORE_A_WORKER = 12
 _WIDEST_INDEXED = 4000
 _SCHEMA_LOCK = text(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'erstwhil')})")
 _CONNECTION_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
@@ -105,7 +107,7 @@ class PostgresStore(Store):
         with self.in_use():
             # Threads wait for their workspace here, so that one busy workspace can't take up the whole pool.
             with self._turns_lock:
-                turns = self._turns.setdefault(workspace, Turns())
+                turns = self._turns.setdefault(workspace, Turns(lead=WRITES_BEFORE_A_WORKER))
             with turns, super().write(workspace) as tx:
                 yield tx
 

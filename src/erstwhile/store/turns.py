@@ -11,48 +11,48 @@ from contextvars import ContextVar
 
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-_goes_first = ContextVar("goes_first", default=False)
+_goes_ahead = ContextVar("goes_ahead", default=False)
 
 
 @contextmanager
-def going_first() -> Iterator[None]:
+def going_ahead() -> Iterator[None]:
     """For one thread that works on behalf of many, and would fall behind them if it queued as one of them."""
-    token = _goes_first.set(True)
+    token = _goes_ahead.set(True)
     try:
         yield
     finally:
-        _goes_first.reset(token)
+        _goes_ahead.reset(token)
 
 
 class Turns:
-    """Lets so many threads into a block at once."""
+    """Lets so many threads into a block at once. One that goes ahead joins the line behind at most `lead` others."""
 
-    def __init__(self, places: int = 1, seconds: float | None = None) -> None:
+    def __init__(self, places: int = 1, seconds: float | None = None, lead: int = 1) -> None:
+        self._lead = lead
         self._free = places
         self._seconds = -1 if seconds is None else seconds
         self._lock = threading.Lock()
-        self._first: deque[threading.Lock] = deque()
-        self._others: deque[threading.Lock] = deque()
+        self._line: deque[threading.Lock] = deque()
 
     @property
     def waiting(self) -> int:
-        return len(self._first) + len(self._others)
+        return len(self._line)
 
     def __enter__(self) -> None:
         with self._lock:
             if self._free:
                 self._free -= 1
                 return
-            line, ticket = self._first if _goes_first.get() else self._others, threading.Lock()
+            ticket = threading.Lock()
             ticket.acquire()
-            line.append(ticket)
+            self._line.insert(self._lead if _goes_ahead.get() else len(self._line), ticket)
         try:
             if not ticket.acquire(timeout=self._seconds):
                 raise PoolTimeoutError
         except BaseException:
             with self._lock:
-                if ticket in line:
-                    line.remove(ticket)
+                if ticket in self._line:
+                    self._line.remove(ticket)
                 else:
                     self._pass_on()
             raise
@@ -62,7 +62,7 @@ class Turns:
             self._pass_on()
 
     def _pass_on(self) -> None:
-        if self.waiting:
-            (self._first or self._others).popleft().release()
+        if self._line:
+            self._line.popleft().release()
         else:
             self._free += 1
