@@ -33,7 +33,8 @@ def test_a_git_history_becomes_code_episodes(memory, repository):
     assert first.timestamp == datetime(2024, 5, 1, 10, tzinfo=UTC)
     assert first.metadata["files_changed"] == ["logo.bin", "src/tax rüles.py"]
     assert (first.metadata["repo"], first.metadata["diff_summary"]) == ("shop", "+2 -0 across 2 files")
-    assert memory.recall(empty.metadata["commit"][:8])[0].id == empty.id
+    # Not eight characters: one time in forty those are all digits, which read as a number.
+    assert [memory.recall(empty.metadata["commit"][:length])[0].id for length in (7, 24)] == [empty.id] * 2
 
 
 def test_importing_a_history_again_adds_only_new_commits(memory, repository):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,7 @@ def test_four_processes_keep_one_file(address):
     writers = [subprocess.Popen([sys.executable, "-c", program, str(number)]) for number in range(4)]
     while any(writer.poll() is None for writer in writers):
         assert not FILE.exists() or entries() is not None
+        time.sleep(0.002)
     with Memory(address, config=settings) as memory:
         assert len(entries()) == len(memory.lessons()) == memory.status().episodes == 40
 

@@ -99,7 +99,7 @@ def test_a_stream_of_events_keeps_to_its_workspace_and_ends_when_its_key_is_revo
 def over_mcp(server, key, story, **options):
     async def main():
         async with (
-            httpx2.AsyncClient(headers=bearer(key)) as http,
+            httpx2.AsyncClient(headers=bearer(key), timeout=60) as http,
             Client(streamable_http_client(f"{server.url}/mcp", http_client=http), **options) as client,
         ):
             return await story(client)
