@@ -1,8 +1,10 @@
 """Any amount of varied chat: walks of a word chain that is learned from LoCoMo's turns."""
 
 import random
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count, pairwise
 from pathlib import Path
@@ -48,3 +50,14 @@ class Corpus:
             while word := chance.choice(self._next[word]):
                 words.append(word)
         return " ".join(words[:80]) + (f" See REF-{chance.randrange(10**6)}." if chance.random() < _WITH_AN_ID else "")
+
+
+@contextmanager
+def kept(path: Path) -> Iterator[tuple[Path, Path | None]]:
+    """A store that later runs use again, and where to fill it if it isn't there yet."""
+    if path.exists():
+        yield path, None
+        return
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        yield path, Path(folder, path.name)
+        Path(folder, path.name).rename(path)

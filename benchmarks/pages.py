@@ -4,8 +4,6 @@ import argparse
 import random
 import tempfile
 import time
-import zlib
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,9 +11,7 @@ from statistics import median
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
-from numpy.typing import NDArray
-
+from benchmarks.scale import Scatter
 from erstwhile import Memory
 from erstwhile.config import load_config
 from erstwhile.local import Local
@@ -28,15 +24,6 @@ _STATUSES = ["todo", "in_progress", "blocked", "done"]
 _WORDS = [
     f"{a}{b}{c}" for a in ("ba", "ko", "mi", "su", "te") for b in "dfglmnprstvz" for c in ("an", "el", "ix", "or")
 ]
-
-
-class Scatter:
-    """Vectors as wide as the default model's, at no cost. A search scans them as it would real ones."""
-
-    name, dimensions = "scatter", 384
-
-    def embed(self, texts: Sequence[str]) -> NDArray[np.float64]:
-        return np.array([np.random.default_rng(zlib.crc32(text.encode())).standard_normal(384) for text in texts])
 
 
 def episode(number: int, swarm: str, chance: random.Random) -> dict[str, Any]:

@@ -44,6 +44,7 @@ _TOOL_VERB = re.compile(r" (?:depends on|is built (?:on|with)|is written in|is h
 _USED = _after(r"using|via|install|installed|written in")
 _TOOL_NOUN = re.compile(r" (?:integration|sdk|api|cluster|library|framework|database|plugin|webhook)s?\b", re.I)
 _PRODUCT = re.compile(r"[A-Z][a-z]{2,}(?:DB|JS|SQL|MQ|CI|OS|AI|ML|Kit|Hub)")
+_FIRST_WORDS = frozenset(name.partition(" ")[0] for name in NAMES)
 _LIBRARY = re.compile(r"lib(?!er|ra|ya|id|el|s$)[a-zX][a-zA-Z0-9-]{1,20}")
 
 
@@ -53,6 +54,9 @@ def find_names(text: str, words: list[Word], in_code: bool) -> Iterator[Span]:
     technical = in_code or any(word.folded in _TECHNICAL for word in words)
     index = 0
     while index < len(words):
+        if not _may_start_a_name(words[index]):
+            index += 1
+            continue
         known, run = _known_length(words, index), _run_length(words, index)
         length, kind = known, None
         if run > known and (kind := _run_kind(text, words[index : index + run], in_code, known)):
@@ -69,6 +73,10 @@ def find_names(text: str, words: list[Word], in_code: bool) -> Iterator[Span]:
                 kind = "other"
             yield Span(start, words[index + length - 1].end, kind)
         index += length if kind else 1
+
+
+def _may_start_a_name(word: Word) -> bool:
+    return word.folded in _FIRST_WORDS or word.text[0].isupper() or word.text.startswith("lib")
 
 
 def _before(text: str, start: int) -> str:

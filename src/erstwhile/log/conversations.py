@@ -1,6 +1,5 @@
 """Placing each message in its conversation, so that recall can read it with the turns around it."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 from erstwhile.model.episodes import LogEntry
@@ -42,10 +41,10 @@ class Conversations:
         else:
             slot, recent = entry.position << TURN_BITS, []
         own = set(passage.terms[: passage.traits["body"]]) - STOP_WORDS
-        traits = passage.traits.copy()
+        traits = passage.traits
         traits["at"] = at
         traits["fresh"] = round(len(own.difference(*(turn.terms for turn in recent))) / (len(own) + 1), 2)
         traits["reply"] = bool(recent) and markers.by(entry.author) not in recent[-1].terms
-        placed = replace(passage, conversation=conversation, slot=slot, traits=traits)
-        self._recent[conversation] = [*recent[-1:], placed]
-        return placed
+        passage.conversation, passage.slot = conversation, slot
+        self._recent[conversation] = [*recent[-1:], passage]
+        return passage

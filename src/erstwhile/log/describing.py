@@ -25,14 +25,16 @@ _DURATION = re.compile(
     r"(?i)\b(?:ago|recently|the other day|(?:19|20)\d\d"
     r"|(?:\d{1,4}|a|few|two|three|four|five|six|seven|eight|nine|ten) (?:day|week|month|year)s?)\b"
 )
-_NAME = re.compile(r"(?<=[a-z] )[\"']?[A-Z][a-z]")
+_DURATION_CUES = ("ago", "recently", "19", "20", "day", "week", "month", "year")
+_NAME = re.compile(r" (?<=[a-z] )[\"']?[A-Z][a-z]")
 # A name that a verb or a possessive follows is talked about; any other may only be addressed.
 _TALKED_ABOUT = re.compile(r"\b([A-Z][a-z]{1,20})(?:['’]s [a-z]| (?:is|was|has|had|will|said|[a-z]{2,15}(?:s|ed))\b)")
 
 
 def field_terms(entry: LogEntry) -> list[str]:
     """The terms of an episode's metadata, tags and author."""
-    values = (str(value) for _, value in islice(leaves(entry.metadata), _METADATA_VALUES) if type(value) in (str, int))
+    fields = islice(leaves(entry.metadata), _METADATA_VALUES) if entry.metadata else ()
+    values = [str(value) for _, value in fields if type(value) in (str, int)]
     names = filter(None, [entry.author, entry.event_type, *entry.tags])
     return index_terms("\n".join([*names, *values])[:_METADATA_CHARACTERS])
 
@@ -58,14 +60,19 @@ def successor_markers(entry: LogEntry) -> list[str]:
 
 def episode_traits(entry: LogEntry) -> Traits:
     traits = Traits(type=entry.type, day=entry.timestamp.toordinal(), body=0)
-    named = [text for field in _SUBJECT_FIELDS for text in conventions.texts(entry.metadata.get(field))]
-    if subject := _content_terms("\n".join(named[:_SUBJECT_TERMS])):
+    named = [
+        text
+        for field in _SUBJECT_FIELDS
+        if field in entry.metadata
+        for text in conventions.texts(entry.metadata[field])
+    ]
+    if named and (subject := _content_terms("\n".join(named[:_SUBJECT_TERMS]))):
         traits["subject"] = subject[:_SUBJECT_TERMS]
     if entry.type == "decision":
         traits["retired"], traits["successors"] = conventions.is_retired(entry), successor_markers(entry)
     elif entry.type == "task":
         traits["ticket"] = conventions.ticket_group(entry)
-    elif (confidence := conventions.confidence(entry)) is not None:
+    elif entry.type == "observation" and (confidence := conventions.confidence(entry)) is not None:
         traits["confidence"] = confidence
     return traits
 
@@ -75,7 +82,7 @@ def add_text_traits(traits: Traits, entry: LogEntry, text: str) -> None:
         dates = find_dates(text, entry.timestamp)
         if dates:
             traits["days"] = [(phrase.first.toordinal(), phrase.last.toordinal()) for phrase in dates]
-        if dates or _DURATION.search(text):
+        if dates or _tells_duration(text):
             traits["tells_time"] = True
     if _NAME.search(text):
         traits["tells_name"] = True
@@ -88,6 +95,11 @@ def add_text_traits(traits: Traits, entry: LogEntry, text: str) -> None:
             traits["ends_with_why"] = True
     if about := {fold(name) for name in _TALKED_ABOUT.findall(text)} - STOP_WORDS:
         traits["about"] = sorted(about)
+
+
+def _tells_duration(text: str) -> bool:
+    lowered = text.lower()
+    return (not text.isascii() or any(map(lowered.__contains__, _DURATION_CUES))) and bool(_DURATION.search(text))
 
 
 def _content_terms(text: str) -> list[str]:

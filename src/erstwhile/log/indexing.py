@@ -67,6 +67,8 @@ def embedded_text(entry: LogEntry, passage: Passage) -> str:
 def _above(entry: LogEntry, heading: str, text: str) -> str:
     """The title and headings that a passage stands under and doesn't itself show."""
     title = entry.metadata.get("title")
+    if not (title or heading):
+        return ""
     titles = [title[:_LONGEST_TITLE]] if isinstance(title, str) else []
     return " > ".join(part for part in dict.fromkeys([*titles, *heading.split(" > ")]) if part not in text)
 
@@ -76,7 +78,7 @@ def _passages(tx: Transaction, entry: LogEntry) -> Iterator[Passage]:
     for number, span in enumerate(split_passages(entry.content)):
         text = entry.content[span.start : span.end]
         terms = index_terms(f"{_above(entry, span.heading, text)}\n{text}")
-        length = sum(term not in STOP_WORDS for term in terms)
+        length = len(terms) - sum(map(STOP_WORDS.__contains__, terms))
         traits = shared.copy()
         traits["body"] = len(terms)
         describing.add_text_traits(traits, entry, text)

@@ -56,6 +56,7 @@ class Batch:
             identity=identity,
             event_type=event_type,
             payload=payload,
+            position=self._tx.state.last_position + 1,
             **{name: getattr(new, name) for name in _STATED},
         )
         return self.add(entry).id, True
@@ -74,7 +75,8 @@ class Batch:
         """Gives an entry the next position. A restored one keeps its own if that is still free, and its strength."""
         state = self._tx.state
         state.last_position = max(state.last_position + 1, entry.position)
-        entry = entry.model_copy(update={"position": state.last_position})
+        if entry.position != state.last_position:
+            entry = entry.model_copy(update={"position": state.last_position})
         if entry.key and not entry.replaced_by:
             if latest := self._current.get((entry.scope, entry.key)):
                 self._replace(latest, entry.id)

@@ -87,6 +87,11 @@ class _Walk:
     def record(self, fields: Mapping[Any, Any], place: str = "") -> dict[str, Any]:
         checked: dict[str, Any] = {}
         for name, value in fields.items():
+            if type(name) is type(value) is str and name.isascii() and value.isascii():
+                # The usual field, which needs no check but that of its size.
+                self._count(len(name) + len(value) + 4, name)
+                checked[name] = value
+                continue
             where = f"{place}{self._value(str(name), 'a field name', 0)[:80]}"
             if name == "tags" and isinstance(value, list | tuple | set):
                 self._limits.check("tags", len(value), f"{where}, with {len(value):,} items,")
@@ -122,11 +127,16 @@ class _Walk:
             return checked
         return self.record(item, f"{where}.") if isinstance(item, Mapping) else self._value(item, where, 0)
 
-    def _value(self, value: object, where: str, depth: int) -> Any:
-        self._bytes += byte_size(value) + 2 if isinstance(value, str) else 2
+    def _count(self, size: int, where: str) -> None:
+        self._bytes += size
         if self._bytes > self._ceiling:
             self._limits.check("request_bytes", self._bytes, "the request")
             self._limits.check("content_bytes", self._bytes, where)
+
+    def _value(self, value: object, where: str, depth: int) -> Any:
+        self._count(byte_size(value) + 2 if isinstance(value, str) else 2, where)
+        if value is None:
+            return None
         if isinstance(value, str):
             if not value.isascii() and (found := LONE_SURROGATE.search(value)):
                 raise InvalidError(f"{where} holds a lone surrogate (U+{ord(found[0]):X}), which is not valid Unicode")
@@ -135,7 +145,7 @@ class _Walk:
             raise InvalidError(f"{where} holds {value}, which JSON can't express")
         if isinstance(value, int) and value.bit_length() > 4096:
             raise InvalidError(f"{where} holds a number with too many digits")
-        if value is None or isinstance(value, int | float):
+        if isinstance(value, int | float):
             return value
         if isinstance(value, date):
             return value.isoformat()

@@ -18,9 +18,10 @@ from erstwhile.text.terms import index_terms
 WINDOW = 2
 # What happened on a day is often told in the week after it.
 DAYS_AFTER = 7
+# How many passages the keywords and the vector each bring.
+FIRST_SEEDS = 30
 
 _SEEDS = 40
-_FIRST_SEEDS = 30
 # How many turns are read with their surroundings: of all, and of each search for a name, a decision or a date.
 _SURROUNDED, _SURROUNDED_EXTRA = 16, 5
 _COSINE_OVER_TERMS = 1.5
@@ -71,7 +72,7 @@ def add_knowledge(
 
 def gather(tx: Transaction, question: Question, vector: Vector | None, selection: Selection, k: int) -> Pool:
     pool, weights = Pool(), _weights(question)
-    limit = max(_FIRST_SEEDS, 2 * k)
+    limit = max(FIRST_SEEDS, 2 * k)
     while True:
         found = _search(tx, weights, vector, selection, limit)
         pool.fetch(tx, [id for ids in found for id in ids])

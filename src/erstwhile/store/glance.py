@@ -52,7 +52,8 @@ _VERSION = "SELECT version_num FROM erstwhile_format"
 _KNOWLEDGE = "r.kind, r.updated_at, r.author, '{}', coalesce(r.wording, r.content)"
 _STANDS = "r.status IN ('active', 'contested')"
 _EPISODE = "r.type, r.timestamp, r.author, r.metadata"
-_IN_PLAY = """r.replaced_by IS NULL AND r.origin != 'run' AND r.label NOT IN ('trace', 'learn')
+_IN_PLAY = """r.replaced_by IS NULL AND r.origin != 'run' AND (r.label != 'trace' OR r.origin = 'stated')
+    AND (r.label != 'learn' OR r.source IS NULL)
     AND r.stream NOT IN (SELECT id FROM streams WHERE workspace = :workspace AND archived)"""
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Select, and_, bindparam, delete, exists, select
@@ -14,6 +15,7 @@ from erstwhile.store.selecting import EVERYTHING, conditions
 
 _c = passages.c
 _NAMES = [field.name for field in fields(Passage)]
+_VALUES = attrgetter(*_NAMES)
 _ALL = select(*(_c[name] for name in _NAMES)).where(_c.workspace == WORKSPACE)
 _ITS_VECTOR = passages.outerjoin(vectors, and_(vectors.c.workspace == _c.workspace, vectors.c.passage == _c.id))
 _OF_EPISODES = _ALL.where(_c.position.in_(WANTED))
@@ -30,7 +32,7 @@ _UNEMBEDDED = _OF_EPISODES.select_from(_ITS_VECTOR).where(vectors.c.passage.is_(
 
 
 def add(tx: Transaction, added: Sequence[Passage]) -> None:
-    tx.insert(passages, [{name: getattr(passage, name) for name in _NAMES} for passage in added])
+    tx.insert(passages, [dict(zip(_NAMES, _VALUES(passage), strict=True)) for passage in added])
     tx.store.index(tx, added)
     tx.state.passages += len(added)
     tx.state.passage_length += sum(passage.length for passage in added)

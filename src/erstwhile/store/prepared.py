@@ -6,7 +6,8 @@ SQLAlchemy spends about 100 microseconds on a statement, many times what SQLite 
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from operator import itemgetter
+from itertools import repeat
+from operator import is_, itemgetter
 from typing import Any, cast
 
 from sqlalchemy import ClauseElement, Connection, Delete, Select, TableClause, Update, insert
@@ -66,7 +67,7 @@ class Prepared:
         columns = [
             _converted([shared[name]], convert) * len(rows)
             if name in shared
-            else _converted(map(itemgetter(name), rows), convert)
+            else _converted_once_each(list(map(itemgetter(name), rows)), convert)
             for name, convert in zip(self._order, self._to_driver, strict=True)
         ]
         driver.executemany(self._compiled.string, zip(*columns, strict=True))
@@ -77,6 +78,13 @@ prepared = lru_cache(maxsize=512)(Prepared)
 
 def _converted(values: Iterable[Any], convert: Convert) -> list[Any]:
     return [None if value is None else convert(value) for value in values] if convert else list(values)
+
+
+def _converted_once_each(values: list[Any], convert: Convert) -> list[Any]:
+    """Many a column holds one value throughout a batch."""
+    if convert and all(map(is_, values, repeat(values[0]))):
+        return _converted(values[:1], convert) * len(values)
+    return _converted(values, convert)
 
 
 class PreparedTransaction(Transaction):

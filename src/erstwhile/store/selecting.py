@@ -1,6 +1,7 @@
 """A `Selection` as SQL conditions."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Exists, Select, Table, exists, or_, select
@@ -16,8 +17,15 @@ EVERYTHING = Selection()
 
 def facets_of(tags: Sequence[str] | None, metadata: Mapping[str, Any] | None) -> list[int]:
     """A 63-bit hash for each tag and each metadata field."""
-    fields = ((name, _plain(value)) for name, value in (metadata or {}).items())
-    return list(dict.fromkeys(int(digest(facet)[:16], 16) >> 1 for facet in [*(tags or ()), *fields]))
+    fields = [_facet((name, _plain(value))) for name, value in metadata.items()] if metadata else ()
+    return list(dict.fromkeys([*map(_facet_of_tag, tags or ()), *fields]))
+
+
+def _facet(tag_or_field: object) -> int:
+    return int(digest(tag_or_field)[:16], 16) >> 1
+
+
+_facet_of_tag = lru_cache(maxsize=1000)(_facet)
 
 
 def _plain(value: Any) -> Any:
@@ -52,7 +60,8 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         own = c.scope == selection.scope
         found.append(or_(own, c.scope.is_(None)) if selection.with_unscoped else own)
     if not selection.with_traces:
-        found.append(c.label != TRACE_EVENT)
+        # As `is_trace` has it: anyone may append an event of that type.
+        found.append(or_(c.label != TRACE_EVENT, c.origin == "stated", c.source == "run"))
     if selection.only_unscoped:
         found.append(c.scope.is_(None))
     if selection.tags and selection.any_tag:

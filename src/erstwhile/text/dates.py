@@ -193,37 +193,52 @@ def _stretch(found: _Found) -> Period:
 
 
 _Resolver = Callable[[_Found], Period | None]
-# Each rule is a pattern, its resolver, and whether the phrase is relative. No phrase touches an id, path or version.
-_RULES: list[tuple[re.Pattern[str], _Resolver, bool]] = [
-    (re.compile(rf"(?<![\w/#@$=.-]){pattern}(?![\w@]|[-./:,][0-9]|[./][a-z]{{1,4}}\b)"), resolve, relative)
-    for pattern, resolve, relative in (
+_NAMES = (*_MONTHS, *SEASONS)
+_UNITS = ("day", "night", "week", "month", "quarter", "year")
+_LAST_OR_NEXT = ("last ", "next ")
+# Each rule is a pattern, its resolver, whether the phrase is relative, and the cues of which every match holds one.
+# Looking for those first saves most of the searches. No phrase touches an id, path or version.
+_RULES: list[tuple[re.Pattern[str], _Resolver, bool, set[str]]] = [
+    (re.compile(rf"(?<![\w/#@$=.-]){pattern}(?![\w@]|[-./:,][0-9]|[./][a-z]{{1,4}}\b)"), resolve, relative, {*cues})
+    for pattern, resolve, relative, cues in (
         (r"(?P<year>[0-9]{4})([-/])(?P<month>[01][0-9])\2(?P<day>[0-3][0-9])(?:t[0-9:.+-]{4,30}(?<=[0-9])z?)?",
-         _calendar_day, False),
-        (rf"{_ON}{_D}(?: of |[ -]){_M}(?:\.?(?:, ?|[ -]){_Y})?", _calendar_day, False),
-        (rf"{_ON}{_M}\.? (?:the )?{_D}(?:(?:, ?| ){_Y})?", _calendar_day, False),
+         _calendar_day, False, ("-0", "-1", "/0", "/1")),
+        (rf"{_ON}{_D}(?: of |[ -]){_M}(?:\.?(?:, ?|[ -]){_Y})?", _calendar_day, False, _MONTHS),
+        (rf"{_ON}{_M}\.? (?:the )?{_D}(?:(?:, ?| ){_Y})?", _calendar_day, False, _MONTHS),
         (rf"{_PART}(?:{_M}|{_SEASON})(?:,? (?:of )?(?:{_Y}|(?P<of_year>last|this|next) year))?",
-         _month_or_season, False),
-        (rf"{_PART}{_WHICH} (?:{_M}|{_SEASON})", _month_or_season, True),
-        (rf"{_PART}(?:q(?P<quarter>[1-4]) )?{_Y}", _year, False),
+         _month_or_season, False, _NAMES),
+        (rf"{_PART}{_WHICH} (?:{_M}|{_SEASON})", _month_or_season, True, _NAMES),
+        (rf"{_PART}(?:q(?P<quarter>[1-4]) )?{_Y}", _year, False, ("19", "20")),
         (r"(?P<name>the day (?:before yesterday|after tomorrow)|yesterday|tomorrow|today|tonight|last night"
-         r"|this (?:morning|afternoon|evening))", _named_day, True),
-        (rf"(?:{_WHICH} )?(?P<weekday>{_WEEKDAY})(?: (?:of )?(?P<of_week>last|this|next) week)?", _weekday, True),
-        (rf"(?P<which>last|next) (?P<weekday>{'|'.join(_WEEKDAYS)}|tues|weds|thurs?)", _weekday, True),
-        (rf"{_PART}{_WHICH} (?P<unit>weekend|week|month|quarter|year)", _adjacent_unit, True),
-        (rf"{_COUNT} {_UNIT} (?:(?P<ago>ago|back)|from now)", _distance, True),
-        (rf"(?P<within>in) {_COUNT} {_UNIT}", _distance, True),
-        (rf"(?:the )?(?P<which>past|last|previous|next|coming) {_COUNT} {_UNIT}(?! of\b)", _stretch, True),
-        (r"the (?P<which>past|last|coming) (?P<unit>week|month|quarter|year)(?! of\b)", _stretch, True),
+         r"|this (?:morning|afternoon|evening))", _named_day, True,
+         ("yesterday", "tomorrow", "today", "night", "morning", "afternoon", "evening")),
+        (rf"(?:{_WHICH} )?(?P<weekday>{_WEEKDAY})(?: (?:of )?(?P<of_week>last|this|next) week)?", _weekday, True,
+         ("nday", "sday", "iday", "urday")),
+        (rf"(?P<which>last|next) (?P<weekday>{'|'.join(_WEEKDAYS)}|tues|weds|thurs?)", _weekday, True, _LAST_OR_NEXT),
+        (rf"{_PART}{_WHICH} (?P<unit>weekend|week|month|quarter|year)", _adjacent_unit, True, _UNITS[2:]),
+        (rf"{_COUNT} {_UNIT} (?:(?P<ago>ago|back)|from now)", _distance, True, (" ago", " back", " from now")),
+        (rf"(?P<within>in) {_COUNT} {_UNIT}", _distance, True, _UNITS),
+        (rf"(?:the )?(?P<which>past|last|previous|next|coming) {_COUNT} {_UNIT}(?! of\b)", _stretch, True,
+         (*_LAST_OR_NEXT, "past ", "previous ", "coming ")),
+        (r"the (?P<which>past|last|coming) (?P<unit>week|month|quarter|year)(?! of\b)", _stretch, True,
+         ("the past", "the last", "the coming")),
     )
 ]  # fmt: skip
+_CUES = frozenset().union(*(cues for *_, cues in _RULES))
 
 
 def find_dates(text: str, at: datetime) -> list[DatePhrase]:
     """The date phrases of a text written at `at`, in order and without overlaps."""
-    lowered = text.translate(_LOWER)
-    if not _HINT.search(lowered):
+    lowered = text.lower() if text.isascii() else text.translate(_LOWER)
+    held = [cue for cue in _CUES if cue in lowered]
+    if not held or not _HINT.search(lowered):
         return []
-    matches = [(each, resolve, relative) for rule, resolve, relative in _RULES for each in rule.finditer(lowered)]
+    matches = [
+        (each, resolve, relative)
+        for rule, resolve, relative, cues in _RULES
+        if not cues.isdisjoint(held)
+        for each in rule.finditer(lowered)
+    ]
     phrases: list[DatePhrase] = []
     for match, resolve, relative in sorted(matches, key=lambda each: (each[0].start(), -each[0].end())):
         start, end = match.span()

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+
 
 def leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
     """Each scalar in a JSON value, with the keys that lead to it."""
@@ -17,7 +19,8 @@ def leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
 
 
 def compact_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    # Most stored lists and objects are empty, and the encoder is slow to start.
+    return "[]" if value == [] else "{}" if value == {} else _COMPACT.encode(value)
 
 
 def as_text(value: object) -> str:

@@ -5,11 +5,12 @@ import json
 import secrets
 import time
 
+_SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+
 
 def digest(*parts: object) -> str:
     """A hash of JSON values that ignores the order of an object's keys."""
-    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(_SORTED.encode(parts).encode()).hexdigest()[:32]
 
 
 def digest_number(*parts: object) -> int:

@@ -1,5 +1,7 @@
 """Terms that stand for an episode's author or links. They start with `@`, which no word's term does."""
 
+from functools import lru_cache
+
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
 
@@ -8,10 +10,12 @@ def _marker(kind: str, value: str) -> str:
     return f"@{kind}:{digest(value)[:12]}"
 
 
+@lru_cache(maxsize=1000)
 def by(author: str) -> str:
     return _marker("by", fold(author).strip().removeprefix("@"))
 
 
+@lru_cache(maxsize=1000)
 def by_part(word: str) -> str:
     """For one word of a longer name."""
     return _marker("part", fold(word))

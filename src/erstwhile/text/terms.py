@@ -1,12 +1,13 @@
 """Text to search terms. Analysing it here, once, gives every engine the same terms."""
 
 import os
+import re
 import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from importlib.resources import files
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import regex
 import Stemmer
@@ -28,6 +29,10 @@ _TOKEN = regex.compile(
     rf"(?V1)([{UNSPACED_SCRIPTS}]+)"
     rf"|({_WORD}(?:(?:_+|::|[-./:@\\]){_WORD})*(?:(?:\+\+|#)(?!\w))?)(?:['’](?i:s|t|d|m|re|ve|ll)\b)?"
     r"|(\p{Emoji_Presentation})"
+)
+# The same for ASCII, where the standard library is quicker.
+_ASCII_TOKEN = re.compile(
+    r"([a-zA-Z0-9]+(?:(?:_+|::|[-./:@\\])[a-zA-Z0-9]+)*(?:(?:\+\+|#)(?!\w))?)(?:'(?i:s|t|d|m|re|ve|ll)\b)?"
 )
 _SEPARATOR = regex.compile(r"[-_./:@+#]+")
 _CASE_CHANGE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
@@ -62,6 +67,8 @@ def fold(text: str) -> str:
 
 def index_terms(text: str) -> list[str]:
     """The terms under which a text is found, with repeats."""
+    if text.isascii():
+        return list(chain.from_iterable(map(_token_terms, _ASCII_TOKEN.findall(text))))
     terms: list[str] = []
     for run, token, symbol in _tokens(text):
         if token:

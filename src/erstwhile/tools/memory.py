@@ -55,7 +55,9 @@ class Remember(Write, EpisodeFields):
         if self.episodes is None:
             return [NewEpisode.model_construct(**given)]
         return [
-            one.model_copy(update={name: value for name, value in given.items() if name not in one.model_fields_set})
+            one.model_copy(update={name: given[name] for name in lacking})
+            if (lacking := given.keys() - one.model_fields_set)
+            else one
             for one in self.episodes
         ]
 
