@@ -16,6 +16,7 @@ from typing import Any
 from benchmarks import targets
 from benchmarks.corpus import Corpus
 from erstwhile import Memory
+from erstwhile.enrichment import bursts
 
 Event = dict[str, Any]
 Write = Callable[[list[Event]], object]
@@ -131,7 +132,8 @@ def _plain_log(path: Path) -> Iterator[Write]:
         yield write
 
 
-def _rates(folder: Path, source: Iterator[Event], size: int, writes: int) -> list[float]:
+def _rates(folder: Path, source: Iterator[Event], size: int, writes: int, lead: float) -> list[float]:
+    """`lead` is the number of seconds for which we write before the clock starts."""
     rates: dict[Callable[[Path], AbstractContextManager[Write]], list[float]] = {
         _through_memory: [],
         _same_indexes: [],
@@ -145,6 +147,9 @@ def _rates(folder: Path, source: Iterator[Event], size: int, writes: int) -> lis
                     writer(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)), "log.db"))
                 )
                 began = time.perf_counter()
+                while writer is _through_memory and time.perf_counter() < began + lead:
+                    write(list(islice(source, size)))
+                began = time.perf_counter()
                 for batch in batches:
                     write(batch)
                 own.append(size * writes / (time.perf_counter() - began))
@@ -154,6 +159,10 @@ def _rates(folder: Path, source: Iterator[Event], size: int, writes: int) -> lis
 def compare(folder: Path, corpus: Corpus) -> None:
     source = events(corpus)
     for work, size, writes, least in (("singly", 1, _SINGLES, 0.4), ("in batches", _BATCH, _BATCHES, 0.2)):
-        ours, same, plain = _rates(folder, source, size, writes)
+        ours, same, plain = _rates(folder, source, size, writes, 0)
         targets.row(f"Append {work}", f"{ours:,.0f}/s", f"the same indexes {same:,.0f}/s", ours / same, least=least)
         targets.row(f"Append {work}", f"{ours:,.0f}/s", f"a plain log {plain:,.0f}/s", ours / plain)
+        ours, same, _ = _rates(folder, source, size, writes, bursts.LONGEST_SECONDS)
+        targets.row(
+            f"Append {work}, beside enrichment", f"{ours:,.0f}/s", f"the same indexes {same:,.0f}/s", ours / same
+        )

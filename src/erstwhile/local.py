@@ -9,6 +9,7 @@ from erstwhile import tools
 from erstwhile.config import Config, LlmConfig, workspace_name
 from erstwhile.consolidation.schedule import Schedule
 from erstwhile.enrichment.background import Background
+from erstwhile.enrichment.bursts import Bursts
 from erstwhile.enrichment.embedding import Embedding
 from erstwhile.enrichment.extracting import ModelExtraction, RuleExtraction
 from erstwhile.enrichment.worker import Job, Worker
@@ -58,6 +59,7 @@ class Local:
         own = (self._model, self.llm if llm else None, self.llm)
         self._task_memory = TaskMemory(self.store, config, workspace_name(home, config), self.now, *own)
         self._worker = Worker(self.store, self._jobs())
+        self._bursts = Bursts()
         self._threads: list[Background] = []
         self._scheduled: list[Background] = []
         self._advisers = Advisers(self.store)
@@ -81,8 +83,10 @@ class Local:
             for job in self._worker.kinds
             if with_language_model or not job.lease_seconds
         }
+        # A server's writes are many clients', and hardly ever pause.
+        bursts = self._bursts if workspace else None
         schedule = Schedule(self.store, self._worker, self.config, self.now, workspace)
-        self._threads = [Background(self._worker, name, round) for name, round in rounds.items()]
+        self._threads = [Background(self._worker, name, round, bursts) for name, round in rounds.items()]
         self._scheduled = [Background(self._worker, "consolidate", schedule.round)]
         if self._task_memory.has_copies:
             self._scheduled.append(Background(self._worker, "lessons", partial(self._task_memory.round, self._worker)))
@@ -112,6 +116,7 @@ class Local:
             self._worker,
             self._advisers,
             self._task_memory,
+            self._bursts,
             self._wake,
         )
         return operation.handler(session, parsed)

@@ -33,6 +33,7 @@ DAMAGE = {
     f"UPDATE strengths SET category = 'captured/event' WHERE {OWN} AND position = {ODILE}": {"strengths"},
     f"UPDATE tallies SET day = day + 1000 WHERE {OWN} AND type = 'task'": {"tallies"},
     f"UPDATE streams SET event_count = 99 WHERE {OWN}": {"streams"},
+    f"UPDATE streams SET latest = 0 WHERE {OWN}": {"streams"},
     f"DELETE FROM streams WHERE {OWN} AND swarm_id = 'crew'": {"streams"},
     f"UPDATE workspaces SET last_position = 1, last_passage = 1, passage_length = 0 WHERE {OWN}": {"counters"},
     f"UPDATE task_updates SET assignee = 'no one' WHERE {OWN}": {"tasks"},

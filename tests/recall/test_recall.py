@@ -143,3 +143,8 @@ def test_a_why_question_finds_its_real_decision_record(real):
     real.import_path(public_data("imports/adrs"))
     real.flush()
     assert "0018-use-rds" in real.recall("why did we move to RDS")[0].metadata["path"]
+
+
+def test_an_appended_event_named_trace_is_assembled_like_any_other(memory):
+    stored = memory.append(swarm_id="ops", event_type="trace", emitting_agent_id="probe", payload="The kiln is slow.")
+    assert stored.id in memory.call("context_assemble", {"task": "why is the kiln slow?"})["llmContent"]

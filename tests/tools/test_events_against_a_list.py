@@ -15,11 +15,17 @@ NAMES = st.sampled_from(["a", "b"])
 TAGS = st.lists(st.sampled_from(["x", "y", "x y", "%"]), max_size=2, unique=True)
 MINUTES = st.integers(0, 8)
 EVENTS = st.fixed_dictionaries(
-    {"event_type": NAMES, "emitting_agent_id": NAMES, "team_id": st.none() | NAMES, "tags": TAGS}
+    {
+        "event_type": NAMES,
+        "emitting_agent_id": NAMES,
+        "team_id": st.none() | NAMES,
+        "tags": TAGS,
+        "scope": st.none() | NAMES,
+    }
 )
 QUERIES = st.lists(
     st.one_of(
-        st.tuples(st.sampled_from(["event_type", "emitting_agent_id", "team_id"]), NAMES),
+        st.tuples(st.sampled_from(["event_type", "emitting_agent_id", "team_id", "scope"]), NAMES),
         st.tuples(st.just("tags"), TAGS),
         st.tuples(st.just("tag_mode"), st.just("any")),
         st.tuples(st.sampled_from(["since", "until"]), MINUTES),
@@ -35,6 +41,7 @@ def expected(events, query, now):
         event
         for event in events
         if all(event[name] == query.get(name, event[name]) for name in ("event_type", "emitting_agent_id", "team_id"))
+        and event["scope"] in (None, query.get("scope", event["scope"]))
         and (not query.get("tags") or combine(tag in event["tags"] for tag in query["tags"]))
         and query.get("since", event["at"]) <= event["at"] <= query.get("until", event["at"])
         and now - event["at"] <= timedelta(minutes=query.get("last_minutes", 10**6))

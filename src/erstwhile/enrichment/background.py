@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable
 
+from erstwhile.enrichment.bursts import Bursts
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
 
@@ -20,8 +21,9 @@ _EXIT_SECONDS = 3.0
 class Background:
     """A thread for one kind of work, so that a slow model holds up no other kind."""
 
-    def __init__(self, worker: Worker, name: str, round: Callable[[], bool]) -> None:
-        """`round` does some of the work, and says whether more may be waiting."""
+    def __init__(self, worker: Worker, name: str, round: Callable[[], bool], bursts: Bursts | None = None) -> None:
+        """`round` does some of the work, and says whether more may be waiting. It gives way to `bursts`."""
+        self._bursts = bursts or Bursts()
         self._worker = worker
         self._round = round
         self._woken = threading.Event()
@@ -34,7 +36,8 @@ class Background:
         self._thread.start()
 
     def wake(self) -> None:
-        self._woken.set()
+        if not self._woken.is_set():
+            self._woken.set()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -53,7 +56,7 @@ class Background:
         while not self._stopped.wait(_GATHER_SECONDS):
             self._woken.clear()
             try:
-                while not self._stopped.is_set() and self._round():
+                while self._has_its_turn() and self._round():
                     pass
             except Exception as error:  # noqa: BLE001 - the thread must outlive whatever one round meets
                 self._report(error)
@@ -61,6 +64,12 @@ class Background:
             if not self._stopped.is_set():
                 self._woken.wait(_IDLE_SECONDS)
         atexit.unregister(self._at_exit)
+
+    def _has_its_turn(self) -> bool:
+        """Waits for it. False once the thread is told to stop."""
+        while self._bursts.go_first() and not self._stopped.wait(_GATHER_SECONDS):
+            pass
+        return not self._stopped.is_set()
 
     def _report(self, error: Exception) -> None:
         if not self._worker.is_stopped and not self._stopped.is_set() and str(error) != self._last_problem:

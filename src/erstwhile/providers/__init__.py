@@ -1,1 +1,1 @@
-"""Models: embedders, local or behind an endpoint."""
+"""The models: the embedder, the reranker and the language model."""

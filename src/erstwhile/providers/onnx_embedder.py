@@ -24,11 +24,13 @@ class OnnxEmbedder:
         tokenizer, window = self._model.tokenizer, self._config.window
         owners: list[int] = []
         pieces: list[str] = []
-        for owner, (text, whole) in enumerate(zip(texts, tokenizer.encode_batch(texts), strict=True)):
+        encodings = tokenizer.encode_batch(texts)
+        for owner, (text, whole) in enumerate(zip(texts, encodings, strict=True)):
             cut = self._pieces(text, len(whole))
             owners += [owner] * len(cut)
             pieces += cut
-        encodings = tokenizer.encode_batch(pieces, truncation=Truncation(window))
+        if any(len(whole) > window for whole in encodings):
+            encodings = tokenizer.encode_batch(pieces, truncation=Truncation(window))
         sums = None
         for batch, output, mask in self._model.run(encodings):
             if output.ndim == 3:

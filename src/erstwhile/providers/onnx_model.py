@@ -113,6 +113,8 @@ class OnnxModel:
                 if (self._folder / name).is_file():
                     return self._folder / name
             raise FileNotFoundError(f"{self._folder} has no {names[0]}")
+        if (usual := _in_the_cache(self._model, names[0])) is not None:
+            return usual
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
         from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
@@ -129,3 +131,15 @@ class OnnxModel:
                 except LocalEntryNotFoundError:
                     raise FileNotFoundError(f"{name} is not in the cache, and the hub didn't deliver it") from None
         raise FileNotFoundError(f"it has none of {', '.join(names)}")
+
+
+def _in_the_cache(model: str, name: str) -> Path | None:
+    """By the cache's documented layout. Importing the hub's own lookup takes a fifth of a first recall's time."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    home = Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
+    try:
+        path = home / "snapshots" / (home / "refs" / "main").read_text() / name
+        return path if path.is_file() else None
+    except (OSError, ValueError):
+        return None

@@ -32,22 +32,28 @@ class Prepared:
         self._order = list(self._compiled.positiontup or ())
         self._fixed: dict[str, Any] = {name: binds[name].value for name in self._order if name not in names}
         self._to_driver = [binds[name].type.dialect_impl(_DIALECT).bind_processor(_DIALECT) for name in self._order]
+        self._conversions = [(place, convert) for place, convert in enumerate(self._to_driver) if convert]
         selected = statement.selected_columns if isinstance(statement, Select) else ()
         self._from_driver = [one.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None) for one in selected]
         self._by_length: dict[int, str] = {}
 
     def execute(self, driver: sqlite3.Connection, values: Values) -> sqlite3.Cursor:
         given, sql = {**self._fixed, **values}, self._compiled.string
+        if _LISTED not in given:
+            plain = [given[name] for name in self._order]
+            for place, convert in self._conversions:
+                plain[place] = None if plain[place] is None else convert(plain[place])
+            return driver.execute(sql, plain)
         parameters: list[Any] = []
-        for name, convert in zip(self._order, self._to_driver, strict=True):
+        for name, to_driver in zip(self._order, self._to_driver, strict=True):
             if name == _LISTED:
-                items = _converted(given[name], convert)
+                items = _converted(given[name], to_driver)
                 # Padded with nulls, which equal nothing, so that the driver sees few distinct statements.
                 length = 1 << (len(items) - 1).bit_length()
                 parameters += [*items, *[None] * (length - len(items))]
                 sql = self._by_length.get(length) or self._expanded(length, given)
             else:
-                parameters.append(convert(given[name]) if convert else given[name])
+                parameters += _converted([given[name]], to_driver)
         return driver.execute(sql, parameters)
 
     def _expanded(self, length: int, given: Values) -> str:
@@ -58,6 +64,9 @@ class Prepared:
         rows = self.execute(driver, values).fetchall()
         if not rows or not any(self._from_driver):
             return rows
+        if len(rows) == 1:
+            pairs = zip(rows[0], self._from_driver, strict=True)
+            return [tuple([value if value is None or not convert else convert(value) for value, convert in pairs])]
         return list(zip(*map(_converted, zip(*rows, strict=True), self._from_driver), strict=True))
 
     def execute_each(self, driver: sqlite3.Connection, shared: Values, rows: Sequence[Values]) -> None:

@@ -1,6 +1,7 @@
 """A `Selection` as SQL conditions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -68,6 +69,19 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         found.append(_has_any(facets_of(selection.tags, None)))
     found += [_has_any([facet]) for facet in required_facets(selection)]
     return found
+
+
+def alternatives(selection: Selection) -> Iterator[Selection]:
+    """The sides of an "or", each of which has an index."""
+    if selection.kinds:
+        yield selection
+    elif selection.any_tag and selection.tags:
+        yield from (replace(selection, tags=[tag], any_tag=False) for tag in selection.tags)
+    elif selection.scope is not None and selection.with_unscoped and not selection.only_unscoped:
+        yield replace(selection, with_unscoped=False)
+        yield replace(selection, scope=None, only_unscoped=True)
+    else:
+        yield selection
 
 
 def required_facets(selection: Selection) -> list[int]:

@@ -13,7 +13,7 @@ from erstwhile.store import fts
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import episodes, passages, streams
-from erstwhile.store.selecting import EVERYTHING, selected_passages, selected_positions
+from erstwhile.store.selecting import EVERYTHING, alternatives, selected_passages, selected_positions
 
 Ids = NDArray[np.int64]
 
@@ -86,8 +86,13 @@ def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> se
 
 
 def _all_selected(tx: Transaction, selection: Selection) -> Ids:
-    records = selected_positions(selection)
-    if selection.since and selection.until and not selection.stream:
-        # Times are indexed within each stream.
-        records = records.where(episodes.c.stream.in_(_EVERY_STREAM))
-    return fts.numbers(tx.run(_ALL_IDS.where(passages.c.position.in_(records))).scalar())
+    found = []
+    for part in alternatives(selection):
+        records = selected_positions(part)
+        if not (part.stream or part.kinds) and (
+            part.only_unscoped or (part.since and part.until and part.scope is None)
+        ):
+            # These are indexed within each stream.
+            records = records.where(episodes.c.stream.in_(_EVERY_STREAM))
+        found.append(fts.numbers(tx.run(_ALL_IDS.where(passages.c.position.in_(records))).scalar()))
+    return np.concatenate(found)

@@ -78,7 +78,7 @@ class Nearness:
             return self._scored(np.flatnonzero(chosen) if rows is None else rows[chosen])
 
         sample = differences[:: max(len(differences) // _SAMPLED, 1)]
-        place = max(_FIRST_LOOK, 8 * limit) * len(sample) // len(differences)
+        place = min(max(_FIRST_LOOK, 8 * limit) * len(sample) // len(differences), len(sample) - 1)
         near = np.partition(sample, place)[place]
         first, rank = scored(differences <= near), (limit + 3) // 4
         far = signs.reach(float(np.partition(first.scores, -rank)[-rank]) if len(first.ids) >= limit else -1)

@@ -2,20 +2,45 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import BigInteger, ColumnElement, bindparam, select, type_coerce
 
 from erstwhile.model.filters import Selection
 from erstwhile.store import streams
 from erstwhile.store.base import WORKSPACE, Transaction
+from erstwhile.store.columns import Instant
 from erstwhile.store.schema import episodes, facets
-from erstwhile.store.selecting import conditions, required_facets
+from erstwhile.store.selecting import alternatives, conditions, required_facets
 
 _c = episodes.c
 _ONE_OF_STREAM = select(_c.position).where(_c.workspace == WORKSPACE, _c.stream == bindparam("stream")).limit(1)
 _JUST_BEFORE = _ONE_OF_STREAM.where(_c.timestamp < bindparam("at")).order_by(_c.timestamp.desc())
 _JUST_AFTER = _ONE_OF_STREAM.where(_c.timestamp > bindparam("at")).order_by(_c.timestamp)
+# Hidden from the index of times, through which an engine would read every match and sort them.
+_UNINDEXED_TIME = type_coerce(type_coerce(_c.timestamp, BigInteger) + 0, Instant)
+_FEW_TO_SORT = 1000
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The positions to walk, and the times to check on the way."""
+
+    after: int
+    through: int | None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def conditions(self, position: ColumnElement[int]) -> Iterator[ColumnElement[bool]]:
+        if self.after:
+            yield position > self.after
+        if self.through is not None:
+            yield position <= self.through
+        if self.since:
+            yield self.since <= _UNINDEXED_TIME
+        if self.until:
+            yield self.until >= _UNINDEXED_TIME
 
 
 def positions(
@@ -29,41 +54,36 @@ def positions(
 ) -> list[int]:
     """The first, or last, `limit` selected positions, in rising order."""
     if limit is None or not selection.stream:
-        return sorted(_walk(tx, selection, after, through, limit, from_end))
+        return sorted(_walk(tx, selection, _Stretch(after, through), limit, from_end))
+    stretch = _Stretch(after, through)
     if selection.since or selection.until:
-        after, through = _within_times(tx, selection, selection.stream, after, through)
-    found = sorted({at for part in _alternatives(selection) for at in _walk(tx, part, after, through, limit, from_end)})
+        lag = streams.lag(tx, selection.stream)
+        stretch = _within_times(tx, selection, lag, stretch)
+        if not lag or _many_in_time(tx, selection):
+            stretch = replace(stretch, since=selection.since, until=selection.until)
+            selection = replace(selection, since=None, until=None)
+    found = sorted({at for part in alternatives(selection) for at in _walk(tx, part, stretch, limit, from_end)})
     return found[-limit:] if from_end else found[:limit]
 
 
-def _within_times(
-    tx: Transaction, selection: Selection, stream: str, after: int, through: int | None
-) -> tuple[int, int | None]:
-    """Narrower bounds: an episode that is outside the times by more than its stream's lag has no match beyond it."""
-    lag = streams.lag(tx, stream)
+def _many_in_time(tx: Transaction, selection: Selection) -> bool:
+    times = Selection(stream=selection.stream, since=selection.since, until=selection.until)
+    return tx.run(select(_c.timestamp).where(*conditions(times)).offset(_FEW_TO_SORT).limit(1)).first() is not None
+
+
+def _within_times(tx: Transaction, selection: Selection, lag: timedelta, stretch: _Stretch) -> _Stretch:
+    """An episode that is outside the times by more than its stream's lag has no match beyond it."""
+    stream, after, through = selection.stream, stretch.after, stretch.through
     with suppress(OverflowError):
         if selection.since and (rows := tx.fetch(_JUST_BEFORE, stream=stream, at=selection.since - lag)):
             after = max(after, rows[0][0])
     with suppress(OverflowError):
         if selection.until and (rows := tx.fetch(_JUST_AFTER, stream=stream, at=selection.until + lag)):
             through = rows[0][0] if through is None else min(through, rows[0][0])
-    return after, through
+    return _Stretch(after, through)
 
 
-def _alternatives(selection: Selection) -> Iterator[Selection]:
-    """The sides of an "or", each of which one index gives in order."""
-    if selection.any_tag and selection.tags:
-        yield from (replace(selection, tags=[tag], any_tag=False) for tag in selection.tags)
-    elif selection.scope is not None and selection.with_unscoped and not selection.only_unscoped:
-        yield replace(selection, with_unscoped=False)
-        yield replace(selection, scope=None, only_unscoped=True)
-    else:
-        yield selection
-
-
-def _walk(
-    tx: Transaction, selection: Selection, after: int, through: int | None, limit: int | None, from_end: bool
-) -> list[int]:
+def _walk(tx: Transaction, selection: Selection, stretch: _Stretch, limit: int | None, from_end: bool) -> list[int]:
     where = conditions(selection)
     position: ColumnElement[int] = _c.position
     if required := required_facets(selection):
@@ -75,9 +95,6 @@ def _walk(
             where += [_c.workspace == facets.c.workspace, _c.position == position]
         else:
             where.append(position.in_(select(facets.c.position).where(*first)))
-    if after:
-        where.append(position > after)
-    if through is not None:
-        where.append(position <= through)
+    where += stretch.conditions(position)
     statement = select(position).where(*where).order_by(position.desc() if from_end else position).limit(limit)
     return list(tx.run(statement).scalars())

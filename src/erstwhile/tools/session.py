@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar, cast
 from pydantic import Field
 
 from erstwhile.config import Config
+from erstwhile.enrichment.bursts import Bursts
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
 from erstwhile.experience.suggesting import Advisers
@@ -51,6 +52,7 @@ class Session:
     worker: Worker
     advisers: Advisers
     task_memory: TaskMemory
+    bursts: Bursts
     after_write: Callable[[], None]
 
     def now(self) -> datetime:
@@ -98,7 +100,7 @@ class Session:
 
         The result is kept as the receipt, so it must be JSON and hold nothing that may later be forgotten.
         """
-        with self.store.write(self.workspace) as tx:
+        with self.bursts.writing(), self.store.write(self.workspace) as tx:
             # Read under the lock, so that times rise with positions.
             now = self.now()
             if arguments.request_id is None:
