@@ -79,12 +79,10 @@ def test_a_sound_workspace_is_clean_and_left_as_it_was(memory, monkeypatch):
     assert list(memory.export()) == before
 
 
-def test_each_kind_of_damage_is_named_and_a_reindex_mends_it(memory, open_memory, address):
+@sqlite_only
+def test_each_kind_of_damage_is_named_and_a_reindex_mends_it(memory, address):
     fill(memory)
-    neighbour = open_memory(workspace="neighbour")
-    neighbour.remember("Next door has a kiln too.", tags=["a"])
-    is_sqlite = "://" not in address
-    for statement, expected in ((SQLITE_DAMAGE if is_sqlite else {}) | DAMAGE).items():
+    for statement, expected in (SQLITE_DAMAGE | DAMAGE).items():
         memory.flush()
         plant(address, statement)
         problems = {problem.kind: problem for problem in memory.check().problems}
@@ -92,6 +90,21 @@ def test_each_kind_of_damage_is_named_and_a_reindex_mends_it(memory, open_memory
         assert all("erstwhile reindex" in problem.remedy for problem in problems.values())
         memory.reindex()
         assert kinds(memory) == set(), statement
+
+
+def test_all_damage_at_once_is_mended_and_spares_the_next_workspace(memory, open_memory, address):
+    fill(memory)
+    neighbour = open_memory(workspace="neighbour")
+    neighbour.remember("Next door has a kiln too.", tags=["a"])
+    memory.flush()
+    with closing(open_store(address)) as store, store.connect(write=True) as connection:
+        for statement in DAMAGE:
+            connection.connection.driver_connection.execute(statement)
+        connection.connection.commit()
+    # Vectors and tasks that are gone can't be wrong as well.
+    assert kinds(memory) - {"keywords"} == set().union(*DAMAGE.values()) - {"models", "tasks"}
+    assert kinds(neighbour) == set()
+    memory.reindex()
     assert (memory.flush().pending, kinds(memory), kinds(neighbour)) == (0, set(), set())
     assert len(memory.list(tags=["a"]).episodes) == 6
     assert memory.recall("thermocouple")[0].type == "document"

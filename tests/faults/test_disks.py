@@ -223,8 +223,13 @@ def refusals(path):
 
 @pytest.mark.parametrize(
     ("stored", "spoilt"),
-    [(b'{"ticket_id":"KILN-7"', b'{"ticket_id"?"KILN-7"'), (b"Odile drinks rooibos.", b"Odile drinks \xff\xfeoibos.")],
-    ids=["json", "utf-8"],
+    [
+        (b'{"ticket_id":"KILN-7"', b'{"ticket_id"?"KILN-7"'),
+        (b"Odile drinks rooibos.", b"Odile drinks \xff\xfeoibos."),
+        (b'"body":', b'"body"?'),
+        (b"CREATE TABLE tallies", b"CREATE \xffABLE tallies"),
+    ],
+    ids=["json", "utf-8", "traits", "schema"],
 )
 def test_damage_inside_a_value_is_found_too(sound, tmp_path, stored, spoilt):
     (path := tmp_path / "memory.db").write_bytes(sound.replace(stored, spoilt))

@@ -12,7 +12,6 @@ import pytest
 
 from erstwhile import Memory, UnavailableError, forking
 from erstwhile.store import open_store
-from tests import serving
 from tests.faults.children import in_child, needs_fork, opened
 from tests.support import contents, eventually, sqlite_only
 
@@ -133,6 +132,9 @@ def share_a_server(url, key):
 
 
 def test_children_do_not_share_a_connection_to_a_server(tmp_path):
+    # Here, because every child imports this module.
+    from tests import serving
+
     with serving.in_thread(str(tmp_path / "served.db")) as server:
         in_child(share_a_server, server.url, server.key())
 

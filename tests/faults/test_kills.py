@@ -6,13 +6,14 @@ import multiprocessing
 import os
 import random
 import signal
+import sqlite3
 import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 
 import pytest
-from sqlalchemy import Engine, event
+from sqlalchemy import Engine, Pool, event
 
 from erstwhile.consolidation import running
 from erstwhile.enrichment.embedding import Embedding
@@ -46,6 +47,11 @@ def victim(pipe, workload, cue, writing):
         statements += 1
         if statements == cue:
             tell("cue", None)
+
+    @event.listens_for(Pool, "connect")
+    def count_past_sqlalchemy(connection, _):
+        if isinstance(connection, sqlite3.Connection):
+            connection.set_trace_callback(count)
 
     @contextmanager
     def watched(store, *, write):

@@ -61,7 +61,7 @@ class _Findings:
             yield
         except DamagedError as error:
             self.note("engine", 1, [error.cause])
-        except (ValidationError, OverflowError):
+        except ValidationError:
             self.note("engine", 1, ["a row holds a value that no release writes"])
 
 

@@ -73,7 +73,14 @@ class ShallowJson(Json):
     cache_ok = True
 
     def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any]:
-        return from_json
+        return _shallow
+
+
+def _shallow(value: str) -> Any:
+    try:
+        return from_json(value)
+    except ValueError:
+        raise DamagedError("a value is not JSON") from None
 
 
 class Instant(TypeDecorator[datetime]):
@@ -86,7 +93,10 @@ class Instant(TypeDecorator[datetime]):
         return None if value is None else (value - _EPOCH) // _MICROSECOND
 
     def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
-        return None if value is None else _EPOCH + value * _MICROSECOND
+        try:
+            return None if value is None else _EPOCH + value * _MICROSECOND
+        except OverflowError:
+            raise DamagedError("a time is out of range") from None
 
 
 class Terms(TypeDecorator[list[str]]):

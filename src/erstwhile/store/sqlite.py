@@ -28,6 +28,7 @@ from erstwhile.model.filters import Selection
 from erstwhile.store import fts, migrate, read_only
 from erstwhile.store.base import Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.columns import Vector
+from erstwhile.store.failures import DamagedError
 from erstwhile.store.postings import PostingCache
 from erstwhile.store.prepared import PreparedTransaction, driver_of
 from erstwhile.store.schema import workspaces
@@ -80,14 +81,21 @@ class SqliteStore(Store):
 
     def _connect(self) -> sqlite3.Connection:
         if self._is_read_only:
-            return read_only.connect(self.path, _WAIT_SECONDS)
-        connection = sqlite3.connect(self.path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+            connection = read_only.connect(self.path, _WAIT_SECONDS)
+        else:
+            connection = sqlite3.connect(
+                self.path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
         try:
             for setting in ("synchronous=FULL", "fullfsync=ON", "secure_delete=ON", "cache_size=-32768"):
                 connection.execute(f"PRAGMA {setting}")
         except sqlite3.Error:
             connection.close()
             raise
+        except UnicodeDecodeError:
+            # SQLite's complaint quotes the damage, and the driver can't decode that.
+            connection.close()
+            raise DamagedError("its schema is garbled", f"the store at {self.location}") from None
         return connection
 
     def _prepare(self) -> None:
