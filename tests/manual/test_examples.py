@@ -23,6 +23,7 @@ NOT_RUN = {
     "python3 scripts/": "it installs an environment, and may start these very tests",
     "python -m benchmarks.": "it takes minutes, and most need data that the repository doesn't hold",
     "python -m tests.": "it is a part of the tests, and may rewrite a file of the repository",
+    "ERSTWHILE_TEST_": "it is a longer form of these tests",
     "uv ": "it asks a package index",
     "docker ": "it needs a container engine",
     "export POSTGRES_PASSWORD=": "only docker reads it",
