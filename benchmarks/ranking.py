@@ -31,10 +31,10 @@ class Case:
 
 
 def cases(memory: Memory, conversation: Conversation) -> Iterator[Case]:
-    seen: list[signals.Evidence] = []
+    seen: list[signals.Weighed] = []
     weigh = signals.weigh
 
-    def watched(*arguments: Any) -> signals.Evidence:
+    def watched(*arguments: Any) -> signals.Weighed:
         seen.append(weigh(*arguments))
         return seen[-1]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NOUNS, VERB_FORMS
-from erstwhile.extraction.words import Span, Word
+from erstwhile.extraction.words import Named, Word
 from erstwhile.model.extraction import EntityKind
 
 _MOST_MODIFIERS = 2
@@ -18,7 +18,7 @@ _DEFINITE = frozenset({"the", "our", "this", "that", "their", "your", "my", "his
 _ENDS_PHRASE = FUNCTION_WORDS | VERB_FORMS | GRAMMAR["adjectives"]
 
 
-def find_phrases(words: list[Word], in_code: bool) -> Iterator[Span]:
+def find_phrases(words: list[Word], in_code: bool) -> Iterator[Named]:
     for index, head in enumerate(words):
         kind = _HEADS.get(head.folded)
         if not kind or (in_code and kind != "feature") or _continues(words[index + 1 : index + 2]):
@@ -26,7 +26,7 @@ def find_phrases(words: list[Word], in_code: bool) -> Iterator[Span]:
         first = _first_modifier(words, index)
         modifiers = [word.folded for word in words[first:index]]
         if _names_something(head.folded, kind, modifiers, _introducer(words, first)):
-            yield Span(words[first].start, head.end, kind)
+            yield Named(words[first].start, head.end, kind)
 
 
 def _continues(following: list[Word]) -> bool:

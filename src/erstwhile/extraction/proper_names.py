@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NAMES, NOUNS, ORDINARY_WORDS
-from erstwhile.extraction.words import Span, Word
+from erstwhile.extraction.words import Named, Word
 from erstwhile.model.extraction import EntityKind
 
 _LONGEST_KNOWN = 3
@@ -48,7 +48,7 @@ _FIRST_WORDS = frozenset(name.partition(" ")[0] for name in NAMES)
 _LIBRARY = re.compile(r"lib(?!er|ra|ya|id|el|s$)[a-zX][a-zA-Z0-9-]{1,20}")
 
 
-def find_names(text: str, words: list[Word], in_code: bool) -> Iterator[Span]:
+def find_names(text: str, words: list[Word], in_code: bool) -> Iterator[Named]:
     """`in_code` says that the text is about source code, where capitals are a weaker sign of a name."""
     about_pets = bool(_PET.search(text))
     technical = in_code or any(word.folded in _TECHNICAL for word in words)
@@ -71,7 +71,7 @@ def find_names(text: str, words: list[Word], in_code: bool) -> Iterator[Span]:
             start = words[index].start
             if kind == "person" and about_pets and _NAMED.search(_before(text, start)):
                 kind = "other"
-            yield Span(start, words[index + length - 1].end, kind)
+            yield Named(start, words[index + length - 1].end, kind)
         index += length if kind else 1
 
 

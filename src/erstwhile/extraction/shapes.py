@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from erstwhile.extraction.lexicon import EXTENSIONS, FUNCTION_WORDS, GRAMMAR, NAMES
-from erstwhile.extraction.words import Span
+from erstwhile.extraction.words import Named
 from erstwhile.model.extraction import EntityKind
 
 _TOKEN = re.compile(r"(?:--|~/|\.{1,2}/|[@#./])?\w(?:[\w./+#-]|::|(?<=\w)\\(?=\w))*(?<![./-])")
@@ -26,7 +26,7 @@ _HUMP = re.compile(r"[A-Z][a-z]+")
 _CLASS_ENDING = re.compile(r"[a-z](?:Error|Exception|Service|Controller|Handler|Factory|Client|Manager|Config|Test)$")
 
 
-def find_shapes(text: str, in_code: bool) -> Iterator[Span]:
+def find_shapes(text: str, in_code: bool) -> Iterator[Named]:
     """`in_code` says that the text is about source code, where a word with two humps is a symbol."""
     for match in _TOKEN.finditer(text):
         token, (start, end) = match[0], match.span()
@@ -40,7 +40,7 @@ def find_shapes(text: str, in_code: bool) -> Iterator[Span]:
         if not kind and _is_symbol(token, quoted or called, in_code):
             kind = "identifier"
         if kind:
-            yield Span(start, end, kind)
+            yield Named(start, end, kind)
 
 
 def _by_punctuation(token: str) -> EntityKind | None:

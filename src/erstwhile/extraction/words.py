@@ -7,7 +7,7 @@ from erstwhile.model.extraction import EntityKind
 from erstwhile.text.terms import fold
 
 
-class Span(NamedTuple):
+class Named(NamedTuple):
     start: int
     end: int
     kind: EntityKind

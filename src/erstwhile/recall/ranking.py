@@ -10,7 +10,7 @@ from importlib.resources import files
 import numpy as np
 
 from erstwhile.model.episodes import KNOWLEDGE_KINDS
-from erstwhile.recall.signals import Evidence
+from erstwhile.recall.signals import Weighed
 from erstwhile.store.base import Passage
 
 # Fitted on conversations by `benchmarks.ranking`.
@@ -52,28 +52,28 @@ class Ranked:
 class Standings:
     """The candidates' episodes, in the order that their evidence gives."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+    def __init__(self, weighed: Weighed) -> None:
+        self._weighed = weighed
         weights = WEIGHTS | {"keywords.subject": SUBJECT_WEIGHT}
-        signals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(evidence.passages)))
-        for name, values in evidence.features.items():
+        signals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(weighed.passages)))
+        for name, values in weighed.features.items():
             signal = name.partition(".")[0]
             if signal == "meaning":
-                signals["keywords"] += weights[name] * values * ~evidence.has_vector
-                values = values * evidence.has_vector
+                signals["keywords"] += weights[name] * values * ~weighed.has_vector
+                values = values * weighed.has_vector
             signals[signal] += weights[name] * values
         self._signals, self._points = list(signals), np.array(list(signals.values())).T
         self._totals = self._points.sum(axis=1)
         self._rows: dict[int, list[int]] = {}
         for row in np.argsort(-self._totals, kind="stable").tolist():
-            self._rows.setdefault(evidence.passages[row].position, []).append(row)
+            self._rows.setdefault(weighed.passages[row].position, []).append(row)
 
     def leaders(self, most: int | None, may_rise: Callable[[Passage], bool]) -> tuple[list[Ranked], float]:
         """Those that a rule may raise and the best `most` of the others, and the best total of those left out."""
         chosen: list[Ranked] = []
         others, left_out = 0, -math.inf
         for rows in self._rows.values():
-            if not any(may_rise(self._evidence.passages[row]) for row in rows):
+            if not any(may_rise(self._weighed.passages[row]) for row in rows):
                 others += 1
                 if most is not None and others > most:
                     left_out = max(left_out, self._totals[rows[0]])
@@ -82,12 +82,12 @@ class Standings:
         return in_order(chosen), left_out
 
     def _ranked(self, rows: list[int]) -> Ranked:
-        evidence, best = self._evidence, rows[0]
-        holds = evidence.holds[best] if len(rows) == 1 else evidence.holds[rows].max(axis=0)
+        weighed, best = self._weighed, rows[0]
+        holds = weighed.holds[best] if len(rows) == 1 else weighed.holds[rows].max(axis=0)
         points = dict(zip(self._signals, self._points[best].tolist(), strict=True))
-        cosine = max(float(evidence.cosine[row]) for row in rows)
+        cosine = max(float(weighed.cosine[row]) for row in rows)
         return Ranked(
-            evidence.passages[best], points, cosine, [held > 0 for held in holds.tolist()], sum(points.values())
+            weighed.passages[best], points, cosine, [held > 0 for held in holds.tolist()], sum(points.values())
         )
 
 

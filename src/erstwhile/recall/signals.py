@@ -32,7 +32,7 @@ _USUAL_LENGTH = 0.75
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Weighed:
     """One value for each passage. A feature's name is its signal, a dot, and its own name."""
 
     passages: list[Passage]
@@ -45,7 +45,7 @@ class Evidence:
 
 def weigh(
     found: Sequence[tuple[Passage, Vector | None]], question: Question, query: Vector | None, usual_length: float
-) -> Evidence:
+) -> Weighed:
     found = sorted(found, key=lambda item: (item[0].slot or item[0].position << TURN_BITS, item[0].id))
     passages = [passage for passage, _ in found]
     traits = [passage.traits for passage in passages]
@@ -100,7 +100,7 @@ def weigh(
         "substance.fresh": np.array([one.get("fresh", _USUAL_FRESHNESS) for one in traits]),
         "keywords.subject": table(subjects) @ shares if any(subjects) else nothing,
     }
-    return Evidence(passages, features, has_vector, cosine, holds)
+    return Weighed(passages, features, has_vector, cosine, holds)
 
 
 def _whole_episode(passages: Sequence[Passage], counts: Values) -> Values:

@@ -57,7 +57,7 @@ _IN_PLAY = """r.replaced_by IS NULL AND r.origin != 'run' AND (r.label != 'trace
     AND r.stream NOT IN (SELECT id FROM streams WHERE workspace = :workspace AND archived)"""
 
 
-class Glimpse(NamedTuple):
+class Excerpt(NamedTuple):
     id: str
     type: str
     day: str
@@ -80,20 +80,20 @@ class Glance(ABC):
     @abstractmethod
     def _matches(self, number: int, weights: dict[str, float], **parts: str) -> list[Any]: ...
 
-    def best_lessons(self, most: int) -> list[Glimpse]:
+    def best_lessons(self, most: int) -> list[Excerpt]:
         statement = f"""SELECT r.id, {_KNOWLEDGE} FROM knowledge r
             WHERE r.workspace = :workspace AND {_STANDS} AND r.kind = 'lesson'
             ORDER BY r.pinned DESC, r.helpful - r.harmful DESC, r.position DESC LIMIT :most"""
-        return [_glimpse(row) for row in self._rows(statement, most=most)]
+        return [_excerpt(row) for row in self._rows(statement, most=most)]
 
-    def latest(self, most: int) -> list[Glimpse]:
+    def latest(self, most: int) -> list[Excerpt]:
         """The newest decisions, and whatever else was stored on purpose."""
         statement = f"""SELECT r.id, {_EPISODE}, substr(r.content, 1, 2000) FROM episodes r
             WHERE r.workspace = :workspace AND (r.type = 'decision' OR r.origin = 'stated' AND r.type != 'event')
             AND {_IN_PLAY} ORDER BY r.position DESC LIMIT :most"""
-        return [_glimpse(row) for row in self._rows(statement, most=most)]
+        return [_excerpt(row) for row in self._rows(statement, most=most)]
 
-    def matching(self, terms: Sequence[str]) -> list[Glimpse]:
+    def matching(self, terms: Sequence[str]) -> list[Excerpt]:
         """The knowledge and passages that hold enough of the terms, best first."""
         state = self._rows("SELECT number, passages FROM workspaces WHERE workspace = :workspace")
         if not state:
@@ -111,7 +111,7 @@ class Glance(ABC):
             for shown, table, where in ((_KNOWLEDGE, "knowledge", _STANDS), (passage, "episodes", _IN_PLAY))
             for row in self._matches(number, rarest, shown=shown, table=table, where=where)
         ]
-        return [_glimpse(row) for score, row in sorted(scored, key=lambda pair: -pair[0]) if score >= needed]
+        return [_excerpt(row) for score, row in sorted(scored, key=lambda pair: -pair[0]) if score >= needed]
 
 
 class _SqliteGlance(Glance):
@@ -148,10 +148,10 @@ class _PostgresGlance(Glance):
         return self._rows(_POSTGRES_MATCHES.format(**parts), most=_CANDIDATES, **asked)
 
 
-def _glimpse(row: Sequence[Any]) -> Glimpse:
+def _excerpt(row: Sequence[Any]) -> Excerpt:
     id, type, microseconds, author, metadata, text = row[:6]
     day = (_EPOCH + timedelta(microseconds=microseconds)).date().isoformat()
-    return Glimpse(id, type, day, author, json.loads(metadata).get("conversation_id"), text)
+    return Excerpt(id, type, day, author, json.loads(metadata).get("conversation_id"), text)
 
 
 def glance(address: str, workspace: str) -> AbstractContextManager[Glance | None]:

@@ -13,10 +13,10 @@ from typing import Any
 from erstwhile.config_files import is_server
 from erstwhile.errors import UnavailableError, error_of
 from erstwhile.integrations.hooks.setting import Setting, report
-from erstwhile.store.glance import Glimpse, glance
+from erstwhile.store.glance import Excerpt, glance
 
 Call = Callable[[str, dict[str, Any]], dict[str, Any]]
-Source = Callable[[], Iterator[Glimpse]]
+Source = Callable[[], Iterator[Excerpt]]
 
 _WAIT_SECONDS = 0.3
 _OPENING_SECONDS = 4
@@ -26,7 +26,7 @@ _RELEVANT_FROM = 0.35
 _RECENT = timedelta(days=30)
 
 
-def look(setting: Setting, prompt: str | None) -> list[Glimpse]:
+def look(setting: Setting, prompt: str | None) -> list[Excerpt]:
     seconds = float(os.environ.get("ERSTWHILE_HOOK_SECONDS") or _WAIT_SECONDS)
     query = prompt and prompt[:_QUERY_CHARACTERS].encode(errors="replace").decode().strip()
     if query == "":
@@ -38,11 +38,11 @@ def look(setting: Setting, prompt: str | None) -> list[Glimpse]:
     return _within(seconds + _OPENING_SECONDS, [partial(_by_library, setting, query)])
 
 
-def _within(seconds: float, sources: list[Source]) -> list[Glimpse]:
+def _within(seconds: float, sources: list[Source]) -> list[Excerpt]:
     """What the sources, working side by side, have given when the time is up."""
-    results: list[list[Glimpse]] = [[] for _ in sources]
+    results: list[list[Excerpt]] = [[] for _ in sources]
 
-    def drain(source: Source, into: list[Glimpse]) -> None:
+    def drain(source: Source, into: list[Excerpt]) -> None:
         try:
             into.extend(source())
         except Exception as error:  # noqa: BLE001 - what the other sources found is still of use
@@ -59,7 +59,7 @@ def _within(seconds: float, sources: list[Source]) -> list[Glimpse]:
     return [one for result in results for one in result]
 
 
-def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Glimpse] | None:
+def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Excerpt] | None:
     """None if only the library can read this store."""
     terms = []
     if query is not None:
@@ -70,7 +70,7 @@ def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Glim
         return []
     opening, is_foreign = glance(setting.store, setting.workspace or ""), threading.Event()
 
-    def source() -> Iterator[Glimpse]:
+    def source() -> Iterator[Excerpt]:
         with opening as store:
             if store is None:
                 is_foreign.set()
@@ -83,7 +83,7 @@ def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Glim
     return None if is_foreign.is_set() else found
 
 
-def _by_library(setting: Setting, query: str | None) -> Iterator[Glimpse]:
+def _by_library(setting: Setting, query: str | None) -> Iterator[Excerpt]:
     from erstwhile.config import EmbedderConfig, load_config
     from erstwhile.memory import Memory
 
@@ -120,15 +120,15 @@ def _by_tools(call: Call, query: str | None, with_lessons: bool) -> list[Source]
             raise error_of(reply)
         return list(reply[field])
 
-    def lessons() -> Iterator[Glimpse]:
+    def lessons() -> Iterator[Excerpt]:
         if query:
             found = listed("retrieved_memory", "experience_retrieve", query=query, k=_LESSONS, local_only=True)
         else:
             found = listed("lessons", "memory_knowledge", type="lesson", limit=_LISTED)
             found = sorted(found, key=lambda one: (one["pinned"], one["helpful"] - one["harmful"]))[::-1][:_LESSONS]
-        return (_glimpse(one | {"type": "lesson", "timestamp": one["updated_at"]}) for one in found)
+        return (_excerpt(one | {"type": "lesson", "timestamp": one["updated_at"]}) for one in found)
 
-    def memories() -> Iterator[Glimpse]:
+    def memories() -> Iterator[Excerpt]:
         if query:
             found = listed("hits", "memory_recall", query=query, k=_HITS, min_score=_RELEVANT_FROM)
             # A trace is of use as the lessons drawn from it.
@@ -136,11 +136,11 @@ def _by_tools(call: Call, query: str | None, with_lessons: bool) -> list[Source]
         else:
             since = (datetime.now(UTC) - _RECENT).isoformat()
             found = listed("episodes", "memory_list", type="decision", since=since, limit=_LISTED)[::-1]
-        return (_glimpse(one) for one in found if one["type"] != "lesson" and not one.get("replaced_by"))
+        return (_excerpt(one) for one in found if one["type"] != "lesson" and not one.get("replaced_by"))
 
     return [lessons, memories] if with_lessons else [memories]
 
 
-def _glimpse(one: dict[str, Any]) -> Glimpse:
+def _excerpt(one: dict[str, Any]) -> Excerpt:
     conversation = one["metadata"].get("conversation_id")
-    return Glimpse(one["id"], one["type"], one["timestamp"][:10], one.get("author"), conversation, one["content"])
+    return Excerpt(one["id"], one["type"], one["timestamp"][:10], one.get("author"), conversation, one["content"])

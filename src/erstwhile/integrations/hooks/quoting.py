@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from erstwhile.store.glance import Glimpse
+from erstwhile.store.glance import Excerpt
 
 # In bytes, which follow tokens in every script better than characters do.
 _BUDGET_BYTES = 3000
@@ -17,7 +17,7 @@ _OPENING = (
 _CLOSING = "</erstwhile-memory>"
 
 
-def block(found: Iterable[Glimpse]) -> str | None:
+def block(found: Iterable[Excerpt]) -> str | None:
     room = _BUDGET_BYTES - len(f"{_OPENING}\n{_CLOSING}")
     lines: list[str] = []
     seen: set[str] = set()
@@ -31,7 +31,7 @@ def block(found: Iterable[Glimpse]) -> str | None:
     return "\n".join([_OPENING, *lines, _CLOSING]) if lines else None
 
 
-def _line(one: Glimpse) -> str:
+def _line(one: Excerpt) -> str:
     text = one.text.encode()[:_TEXT_BYTES].decode(errors="ignore")
     author = f" author={_quoted(one.author[:80])}" if one.author else ""
     # An id that came from an export can hold anything.
