@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,22 +22,26 @@ class MiniLm:
         tokenizer.padding = tokenizer.truncation = None
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.intra_op_num_threads = 1
+        self._threads = ThreadPoolExecutor(threads)
         self._session = onnxruntime.InferenceSession(str(folder / "onnx" / "model_quantized.onnx"), options)
 
     def __call__(self, texts: Sequence[str]) -> list[list[float]]:
-        encodings = self._tokenizer.encode_batch(list(texts))
-        order = sorted(range(len(texts)), key=lambda index: -len(encodings[index]))
-        vectors = np.empty((len(texts), DIMENSIONS), np.float32)
+        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch(list(texts))]
+        order, batches = sorted(range(len(texts)), key=lambda index: -len(tokens[index])), []
         while order:
-            width = len(encodings[order[0]])
-            size = max(1, 1024 // width)
-            batch, order = order[:size], order[size:]
-            ids, types, mask = np.zeros((3, len(batch), width), np.int64)
+            size = max(1, 256 // len(tokens[order[0]]))
+            batches.append(order[:size])
+            del order[:size]
+        vectors = np.empty((len(texts), DIMENSIONS), np.float32)
+
+        def run(batch: list[int]) -> None:
+            ids, types, mask = np.zeros((3, len(batch), len(tokens[batch[0]])), np.int64)
             for row, index in enumerate(batch):
-                ids[row, : len(encodings[index])], mask[row, : len(encodings[index])] = encodings[index].ids, 1
+                ids[row, : len(tokens[index])], mask[row, : len(tokens[index])] = tokens[index], 1
             output = self._session.run(None, {"input_ids": ids, "token_type_ids": types, "attention_mask": mask})[0]
-            vectors[batch] = np.einsum("btd,bt->bd", output, mask.astype(np.float32))
+            vectors[batch] = (mask[:, None].astype(np.float32) @ output)[:, 0]
+
+        list(self._threads.map(run, batches) if len(batches) > 1 else map(run, batches))
         unit: list[list[float]] = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).tolist()
         return unit

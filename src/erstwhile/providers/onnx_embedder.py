@@ -22,25 +22,25 @@ class OnnxEmbedder:
         from tokenizers import Truncation
 
         tokenizer, window = self._model.tokenizer, self._config.window
-        owners: list[int] = []
+        starts: list[int] = []
         pieces: list[str] = []
         encodings = tokenizer.encode_batch(texts)
-        for owner, (text, whole) in enumerate(zip(texts, encodings, strict=True)):
-            cut = self._pieces(text, len(whole))
-            owners += [owner] * len(cut)
-            pieces += cut
+        for text, whole in zip(texts, encodings, strict=True):
+            starts.append(len(pieces))
+            pieces += self._pieces(text, len(whole))
         if any(len(whole) > window for whole in encodings):
             encodings = tokenizer.encode_batch(pieces, truncation=Truncation(window))
-        sums = None
-        for batch, output, mask in self._model.run(encodings):
-            if output.ndim == 3:
-                is_mean = self._config.pooling == "mean"
-                output = np.einsum("btd,bt->bd", output, mask.astype(np.float32)) if is_mean else output[:, 0]
-            if sums is None:
-                sums = np.zeros((len(texts), output.shape[1]), np.float32)
-                self.dimensions = output.shape[1]
-            np.add.at(sums, [owners[index] for index in batch], output)
-        return np.zeros((0, self.dimensions or 0), np.float32) if sums is None else sums
+        if not pieces:
+            return np.zeros((0, self.dimensions or 0), np.float32)
+        pooled = self._model.run(encodings, self._pool)
+        self.dimensions = pooled.shape[1]
+        sums: NDArray[np.float32] = np.add.reduceat(pooled, starts)
+        return sums
+
+    def _pool(self, output: NDArray[np.float32], mask: NDArray[np.int64]) -> NDArray[np.float32]:
+        if output.ndim < 3:
+            return output
+        return (mask[:, None].astype(np.float32) @ output if self._config.pooling == "mean" else output)[:, 0]
 
     def _pieces(self, text: str, tokens: int) -> list[str]:
         if tokens <= self._config.window or len(text) < 2:

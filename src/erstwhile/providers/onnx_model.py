@@ -4,7 +4,9 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,14 +22,17 @@ if TYPE_CHECKING:
 
 _USUAL_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _RETRY_SECONDS = 60
-_TOKENS_A_BATCH = 1024
+# Few enough that a layer's values stay in the processor's cache.
+_TOKENS_A_BATCH = 256
+
+Reduce = Callable[[NDArray[np.float32], NDArray[np.int64]], NDArray[np.float32]]
 
 
 class OnnxModel:
     def __init__(self, model: str, file: str | None, threads: int | None) -> None:
         self._model = model
         self._file = file
-        self._threads = threads
+        self._threads = threads or min(os.cpu_count() or 1, 4)
         folder = Path(model).expanduser()
         self._folder = folder.resolve() if folder.is_dir() or folder.is_absolute() or model[0] == "." else None
         self._lock = threading.Lock()
@@ -53,24 +58,24 @@ class OnnxModel:
     def tokenizer(self) -> "CompiledTokenizer":
         return self._load()[1]
 
-    def run(
-        self, encodings: Sequence["Encoding"]
-    ) -> Iterator[tuple[list[int], NDArray[np.float32], NDArray[np.int64]]]:
-        """For batches of similar length: their indexes, the model's first output, and the attention mask."""
+    def run(self, encodings: Sequence["Encoding"], reduce: Reduce) -> NDArray[np.float32]:
+        """A row for each encoding: what `reduce` makes of the model's first output and the attention mask."""
         session = self._load()[0]
         wanted = {entry.name for entry in session.get_inputs()}
-        order = sorted(range(len(encodings)), key=lambda index: -len(encodings[index]))
-        while order:
-            width = len(encodings[order[0]])
-            size = max(1, _TOKENS_A_BATCH // max(width, 1))
-            batch, order = order[:size], order[size:]
-            ids, types, mask = np.zeros((3, len(batch), width), np.int64)
+        rows: dict[int, NDArray[np.float32]] = {}
+
+        def run_batch(batch: list[int]) -> None:
+            ids, types, mask = np.zeros((3, len(batch), len(encodings[batch[0]])), np.int64)
             for row, index in enumerate(batch):
                 length = len(encodings[index])
                 ids[row, :length], types[row, :length] = encodings[index].ids, encodings[index].type_ids
                 mask[row, :length] = 1
             inputs = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
-            yield batch, session.run(None, {name: inputs[name] for name in wanted})[0], mask
+            output = session.run(None, {name: inputs[name] for name in wanted})[0]
+            rows.update(zip(batch, reduce(output, mask), strict=True))
+
+        _share_out(run_batch, list(_batches([len(one) for one in encodings])), self._threads)
+        return np.array([rows[index] for index in range(len(encodings))], np.float32)
 
     def _load(self) -> tuple[Any, "CompiledTokenizer"]:
         with self._lock:
@@ -99,10 +104,9 @@ class OnnxModel:
         # Tokenizer files often pad and cut to a length of their own.
         tokenizer.padding = tokenizer.truncation = None
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads or min(os.cpu_count() or 1, 4)
+        # A batch a thread. Threads that share one small batch lose more in waking each other than they gain.
+        options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        # Idle threads would otherwise spin, and starve the program that we run inside.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = onnxruntime.InferenceSession(str(self._find(self._weights)), options, ["CPUExecutionProvider"])
         return session, tokenizer.compile()
 
@@ -131,6 +135,48 @@ class OnnxModel:
                 except LocalEntryNotFoundError:
                     raise FileNotFoundError(f"{name} is not in the cache, and the hub didn't deliver it") from None
         raise FileNotFoundError(f"it has none of {', '.join(names)}")
+
+
+def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """The indexes in batches of similar length, the longest first in each."""
+    order, start = sorted(range(len(lengths)), key=lambda index: -lengths[index]), 0
+    while start < len(order):
+        size = max(1, _TOKENS_A_BATCH // max(lengths[order[start]], 1))
+        yield order[start : start + size]
+        start += size
+
+
+def _share_out(work: Callable[[list[int]], None], batches: list[list[int]], threads: int) -> None:
+    """Among this thread and some more. An executor would refuse work as the interpreter exits, and fail the job."""
+    waiting, errors = deque(batches), []
+
+    def drain() -> None:
+        while True:
+            try:
+                batch = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                work(batch)
+            except Exception as error:  # noqa: BLE001 - raised below, in the caller's thread
+                errors.append(error)
+                waiting.clear()
+
+    helpers = [threading.Thread(target=drain, daemon=True) for _ in range(min(threads, len(batches)) - 1)]
+    started = []
+    try:
+        # Python starts no thread once it has begun to exit.
+        with suppress(RuntimeError):
+            for helper in helpers:
+                helper.start()
+                started.append(helper)
+        drain()
+    finally:
+        waiting.clear()
+        for helper in started:
+            helper.join()
+    if errors:
+        raise errors[0]
 
 
 def _in_the_cache(model: str, name: str) -> Path | None:

@@ -17,11 +17,6 @@ class Reranker:
         """The model's logit for each text: over 0 when it finds the text relevant."""
         from tokenizers import Truncation
 
-        pairs = [(query, text) for text in texts]
-        scores = [0.0] * len(texts)
-        for batch, logits, _ in self._model.run(
-            self._model.tokenizer.encode_batch(pairs, truncation=Truncation(_WINDOW))
-        ):
-            for index, row in zip(batch, logits.reshape(len(batch), -1), strict=True):
-                scores[index] = float(row[-1])
+        pairs = self._model.tokenizer.encode_batch([(query, text) for text in texts], truncation=Truncation(_WINDOW))
+        scores: list[float] = self._model.run(pairs, lambda logits, _: logits.reshape(len(logits), -1)[:, -1]).tolist()
         return scores

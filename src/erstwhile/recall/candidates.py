@@ -124,6 +124,8 @@ def _holds_distinct(pool: Pool, k: int) -> bool:
 
 def day_spans(question: Question, days: set[int]) -> list[tuple[int, int]]:
     """The days that the query names. A date without a year stands for it in each year of `days`, latest first."""
+    if not question.dates:
+        return []
     years = sorted({date.fromordinal(day).year for day in days}, reverse=True)
     spans = []
     for phrase in question.dates:

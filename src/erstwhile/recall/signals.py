@@ -68,7 +68,8 @@ def weigh(
     is_turn = np.array([passage.slot is not None for passage in passages])
     question_share = np.array([one.get("question", 0) for one in traits], float)
     replies = np.array([one.get("reply", False) for one in traits])
-    asked = table([one.get("asked", ()) for one in traits]) @ shares
+    share_of = dict(zip(terms, shares.tolist(), strict=True))
+    asked = np.array([sum([share_of.get(term, 0) for term in one["asked"]]) if "asked" in one else 0 for one in traits], float)
     days = np.array([one["day"] for one in traits])
     spans = day_spans(question, set(days.tolist()))
     window = (around.each(holds) * _CREDIT[:, None, None]).max(axis=0) @ shares
@@ -89,7 +90,7 @@ def weigh(
         "author.named": np.array([_author_credit(passage, question.authors) for passage in passages])
         if question.authors
         else nothing,
-        "time.near": np.max([days * 0.0, *(_nearness(days, first, last) for first, last in spans)], 0),
+        "time.near": np.max([_nearness(days, first, last) for first, last in spans], 0) if spans else nothing,
         "time.refers": np.array([_refers(one.get("days", ()), spans) for one in traits], float) if spans else nothing,
         "answer.time": np.array(["tells_time" in one for one in traits], float) if question.asks_time else nothing,
         "answer.name": np.array(["tells_name" in one for one in traits], float) if question.asks_name else nothing,
@@ -126,7 +127,7 @@ class _Surroundings:
         ]
         self._slots = np.array(slots, np.int64)
         sittings = (self._slots >> TURN_BITS << TURN_BITS) + self._slots % 2**TURN_BITS // _SITTING_TURNS
-        is_first = np.diff(sittings, prepend=-1) != 0
+        is_first = np.concatenate([[True], sittings[1:] != sittings[:-1]])
         wanted = self._slots + _STEPS[:, None]
         self._rows = np.minimum(np.searchsorted(self._slots, wanted), len(slots) - 1)
         self._is_there = self._slots[self._rows] == wanted

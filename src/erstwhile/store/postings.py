@@ -34,10 +34,17 @@ class Postings:
     counts: Vector
 
 
+_NONE = Postings(np.empty(0, np.int64), np.empty(0, np.float32))
+
+
 def read(tx: Transaction, term: str) -> Postings:
     instances = fts.instances(tx, term)
-    starts = np.flatnonzero(np.diff(instances, prepend=0))
-    return Postings(instances[starts], np.diff(starts, append=len(instances)).astype(np.float32))
+    if not len(instances):
+        return _NONE
+    is_edge = np.ones(len(instances) + 1, np.bool_)
+    np.not_equal(instances[1:], instances[:-1], out=is_edge[1:-1])
+    edges = np.flatnonzero(is_edge)
+    return Postings(instances.take(edges[:-1]), (edges[1:] - edges[:-1]).astype(np.float32))
 
 
 class PostingCache:
