@@ -14,6 +14,7 @@ from erstwhile.log import writing
 from erstwhile.model.episodes import NewEpisode
 from erstwhile.model.filters import Selection
 from erstwhile.store import open_store, passages, postings, vector_cache
+from erstwhile.store.columns import widened
 from erstwhile.store.selecting import EVERYTHING
 from erstwhile.text.scoring import LENGTH_EFFECT, SATURATION
 from tests.support import NO_MODEL, Clock, WordEmbedder
@@ -184,3 +185,10 @@ def test_the_last_events_take_no_more_steps_in_a_longer_stream(path):
             assert min(short) > 0
     finally:
         event.remove(Engine, "connect", count)
+
+
+@pytest.mark.parametrize("order", ["<", ">"])
+def test_every_finite_half_is_widened_exactly(order):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)].astype(f"{order}f2")
+    assert np.array_equal(widened(halves), halves.astype(np.float32))

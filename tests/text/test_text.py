@@ -75,3 +75,8 @@ def test_ordinary_text_is_not_masked(text):
 
 def test_a_json_value_under_a_secret_name_is_masked():
     assert mask_json({"a": [{"apiKey": "x y"}], "tokens": "12"}) == {"a": [{"apiKey": "[masked]"}], "tokens": "12"}
+
+
+@given(st.text("aZ09 _-./:@\\+#'sStdmrevl\n", max_size=30))
+def test_ascii_has_the_same_terms_beside_other_scripts(text):
+    assert index_terms(f"{text} é") == [*index_terms(text), "e"]

@@ -12,18 +12,18 @@ from erstwhile.model.tasks import TicketState
 from erstwhile.recall.question import Question
 from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
-from erstwhile.store.columns import Vector
+from erstwhile.store.columns import Vector, widened
 from erstwhile.text.terms import index_terms
 
 WINDOW = 2
 # What happened on a day is often told in the week after it.
 DAYS_AFTER = 7
 # How many passages the keywords and the vector each bring.
-FIRST_SEEDS = 30
+FIRST_SEEDS = 26
 
 _SEEDS = 40
 # How many turns are read with their surroundings: of all, and of each search for a name, a decision or a date.
-_SURROUNDED, _SURROUNDED_EXTRA = 16, 5
+_SURROUNDED, _SURROUNDED_EXTRA = 14, 5
 _COSINE_OVER_TERMS = 1.5
 _MOST_SEEDS = 50_000
 _TERMS_USED = 48
@@ -53,7 +53,7 @@ def cosines(vectors: Sequence[Vector | None], query: Vector | None) -> tuple[NDA
     has_vector = np.array([query is not None and vector is not None for vector in vectors], np.bool_)
     found = np.zeros(len(vectors))
     if query is not None and (held := [vector for vector in vectors if vector is not None]):
-        found[has_vector] = np.maximum(np.concatenate(held).astype(np.float32).reshape(len(held), -1) @ query, 0)
+        found[has_vector] = np.maximum(widened(np.concatenate(held)).reshape(len(held), -1) @ query, 0)
     return has_vector, found
 
 
@@ -93,7 +93,7 @@ def gather(tx: Transaction, question: Question, vector: Vector | None, selection
     # A decision is judged as a whole, and its reasons are often in another section than its subject.
     decisions = {passage.position for passage in pool if passage.traits["type"] == "decision" and question.asks_why}
     pool.add(passages.of_episodes(tx, sorted(decisions)))
-    promising = _most_promising(pool, question, vector, max(_SURROUNDED, 3 * k // 2))
+    promising = _most_promising(pool, question, vector, max(_SURROUNDED, 7 * k // 5))
     _add_neighbours(tx, pool, selection, [*promising, *(id for ids in extra for id in ids[:_SURROUNDED_EXTRA])])
     _add_successors(tx, pool, selection)
     _add_tasks(tx, pool, question, selection)

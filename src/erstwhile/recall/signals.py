@@ -69,7 +69,9 @@ def weigh(
     question_share = np.array([one.get("question", 0) for one in traits], float)
     replies = np.array([one.get("reply", False) for one in traits])
     share_of = dict(zip(terms, shares.tolist(), strict=True))
-    asked = np.array([sum([share_of.get(term, 0) for term in one["asked"]]) if "asked" in one else 0 for one in traits], float)
+    asked = np.array(
+        [sum([share_of.get(term, 0) for term in one["asked"]]) if "asked" in one else 0 for one in traits], float
+    )
     days = np.array([one["day"] for one in traits])
     spans = day_spans(question, set(days.tolist()))
     window = (around.each(holds) * _CREDIT[:, None, None]).max(axis=0) @ shares
@@ -155,7 +157,7 @@ def _author_credit(passage: Passage, authors: Sequence[Author]) -> float:
             if passage.slot
             else author.terms.issubset(passage.terms)
         )
-        if is_about or not author.markers.isdisjoint(passage.terms):
+        if is_about or not author.markers.isdisjoint(passage.terms[passage.traits["body"] :]):
             return 0.5 if index else 1.0
     return 0.0
 

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, LargeBinary, bindparam, select, type_coerce
 
 from erstwhile.store import signs
 from erstwhile.store.base import WORKSPACE, Transaction
-from erstwhile.store.columns import Vector
+from erstwhile.store.columns import Vector, widened
 from erstwhile.store.schema import vectors
 from erstwhile.store.shortlists import Ids, Scored, removed_since, rows_among
 
@@ -23,8 +23,8 @@ _ADDED = select(vectors.c.passage, type_coerce(vectors.c.embedding, LargeBinary)
 )
 # Small enough that a block stays in the processor's cache while it is widened and multiplied.
 _BLOCK = 256
-_FIRST_LOOK = 1000
-_SAMPLED = 5000
+_FIRST_LOOK = 500
+_SAMPLED = 4000
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class VectorCache:
         start = self._size + after
         if start + len(ids) > len(self._rows.ids):
             self._move(np.arange(start), max(start + len(ids), expected))
-        added = np.frombuffer(halves, "<f2").reshape(len(ids), -1).astype(np.float32)
+        added = widened(np.frombuffer(halves, "<f2")).reshape(len(ids), -1)
         part = self._rows[start : start + len(ids)]
         part.ids[:], part.scales[:] = ids, np.maximum(np.abs(added).max(axis=1), 1e-9) / 127
         part.codes[:] = np.rint(added / part.scales[:, None])

@@ -106,7 +106,9 @@ def exact_terms(text: str) -> dict[str, bool]:
 
 
 def _tokens(text: str) -> list[tuple[str, str, str]]:
-    return _TOKEN.findall(text if text.isascii() else unicodedata.normalize("NFKC", text))
+    if text.isascii():
+        return [("", token, "") for token in _ASCII_TOKEN.findall(text)]
+    return _TOKEN.findall(unicodedata.normalize("NFKC", text))
 
 
 def _pairs(run: str) -> Iterator[str]:
