@@ -1,7 +1,7 @@
 """`Memory` for async programs: the same methods, run off the event loop."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import partial, wraps
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
@@ -79,7 +79,14 @@ class AsyncMemory:
 
     async def export(self) -> AsyncIterator[JsonObject]:
         """As `Memory.export`, for `async for`."""
-        records = self.sync.export()
+        async for record in self._each(self.sync.export()):
+            yield record
+
+    def salvage(self, lost: Callable[[str], None]) -> AsyncIterator[JsonObject]:
+        """As `Memory.salvage`, for `async for`."""
+        return self._each(self.sync.salvage(lost))
+
+    async def _each(self, records: Iterator[JsonObject]) -> AsyncIterator[JsonObject]:
         while some := await to_thread.run_sync(lambda: [*islice(records, 100)]):
             for record in some:
                 yield record

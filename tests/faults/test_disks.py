@@ -1,5 +1,6 @@
 """A disk that is full, a store that may not be written, and a file that is damaged."""
 
+import json
 import random
 import shutil
 import sqlite3
@@ -18,7 +19,7 @@ from tests.faults.confinement import obey_permissions, small_disk, small_files
 from tests.faults.scale import SCALE
 from tests.promises.everything import fill
 from tests.promises.old_stores import put_back
-from tests.support import contents, postgres_only
+from tests.support import contents, postgres_only, run
 
 
 def fill_up_and_recover(address, make_room):
@@ -235,3 +236,33 @@ def test_damage_inside_a_value_is_found_too(sound, tmp_path, stored, spoilt):
     (path := tmp_path / "memory.db").write_bytes(sound.replace(stored, spoilt))
     assert "Restore a backup" in verdict(path)
     assert refusals(path) == {"unavailable"}
+
+
+def test_a_salvage_keeps_every_episode_but_those_on_the_damaged_page(tmp_path):
+    path, texts = tmp_path / "memory.db", [f"Firing number {n} of the kiln went well." for n in range(700)]
+    with opened(path) as memory:
+        memory.remember(texts)
+        memory.call("kv_set", {"key": "oven", "value": "unreadable"})
+    held = path.read_bytes()
+    pages = [held[start : start + 4096] for start in range(0, len(held), 4096)]
+    ruined = [page for page in pages if page[0] == 13 and (texts[300].encode() in page or b'"unreadable"' in page)]
+    path.write_bytes(b"".join(b"\xff" * 4096 if page in ruined else page for page in pages))
+    lost = []
+    with opened(path) as memory:
+        with pytest.raises(UnavailableError, match="--salvage"):
+            list(memory.export())
+        (tmp_path / "rest.jsonl").write_text("".join(f"{json.dumps(one)}\n" for one in memory.salvage(lost.append)))
+    with opened(tmp_path / "new.db") as memory:
+        memory.import_path(tmp_path / "rest.jsonl")
+        kept = contents(memory.list(limit=1000).episodes)
+        assert memory.check().ok
+    assert kept == [text for text in texts if not any(text.encode() in page for page in ruined)]
+    assert 600 < len(kept) < 700
+    assert sum(int(notice.split()[2]) for notice in lost[:-1]) == 700 - len(kept)
+    assert lost[-1] == "The rest of the notes could not be read."
+
+
+def test_checking_a_file_that_is_not_there_fails_and_makes_none(tmp_path):
+    ended = run("check", "--store", tmp_path / "typo.db", code=2)
+    assert "there is no store" in ended.stderr
+    assert not (tmp_path / "typo.db").exists()

@@ -56,11 +56,15 @@ class Target:
 
         return load_config(self.config, trust_folder=trust_folder)
 
-    def open(self) -> "Memory":
+    def open(self, *, must_exist: bool = False) -> "Memory":
         """A memory with no background thread, which a short command would only abandon."""
+        from erstwhile.config import store_address
         from erstwhile.memory import Memory
 
-        return Memory(self.store, self.workspace, self.settings().model_copy(update={"background": False}))
+        settings = self.settings()
+        if must_exist and "://" not in store_address(self.store, settings):
+            self.open_store(must_exist=True).close()
+        return Memory(self.store, self.workspace, settings.model_copy(update={"background": False}))
 
     def note_if_empty(self, memory: "Memory") -> None:
         """A mistyped store or workspace looks like an empty one, so say where we looked and what else is there."""

@@ -100,10 +100,17 @@ def _summarise(report: "ImportReport", dry_run: bool) -> None:
 
 
 @command("export", _PANEL)
-def export(target: Target, as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False) -> None:
+def export(
+    target: Target,
+    salvage: Annotated[
+        bool, typer.Option("--salvage", help="Pass over what is damaged, and say what was lost.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+) -> None:
     """Write everything in the workspace to standard output, as JSON Lines that `import` restores."""
     with target.open() as memory, progress("Exporting") as advance:
-        target.note_if_empty(memory)
-        for count, record in enumerate(memory.export(), 1):
+        if not salvage:
+            target.note_if_empty(memory)
+        for count, record in enumerate(memory.salvage(warn) if salvage else memory.export(), 1):
             print_json(record)
             advance(count)

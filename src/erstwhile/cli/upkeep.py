@@ -47,7 +47,7 @@ def status(target: Target, as_json: AsJson = False) -> None:
 @command("check", _PANEL)
 def check(target: Target, as_json: AsJson = False) -> None:
     """Check the store's integrity, and the workspace's indexes against its log."""
-    with target.open() as memory:
+    with target.open(must_exist=True) as memory:
         with progress("Checking"):
             checked = memory.check()
         if checked.ok and not checked.records:

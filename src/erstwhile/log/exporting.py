@@ -54,7 +54,7 @@ def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
         return ExportPage(records=[], next_cursor="evidence:")
     entries = sorted(episodes.at(tx, episodes.fitting(tx, positions, _BYTES_A_PAGE)).items())
     states = strengths.at(tx, [position for position, _ in entries])
-    records = [_episode(entry, states[position]) for position, entry in entries]
+    records = [episode_record(entry, states[position]) for position, entry in entries]
     # A version written since the export began isn't in it, so the one that it replaced must stay current there.
     replacements = episodes.with_ids(tx, [entry.replaced_by for _, entry in entries if entry.replaced_by])
     for record in records:
@@ -63,7 +63,7 @@ def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
     return ExportPage(records=records, next_cursor=f"episodes:{entries[-1][0]}:{through}")
 
 
-def _episode(entry: LogEntry, strength: Strength) -> dict[str, Any]:
+def episode_record(entry: LogEntry, strength: Strength) -> dict[str, Any]:
     state = {
         "reinforced_at": strength.since != entry.recorded_at and to_jsonable_python(strength.since),
         "level": strength.level != 1 and strength.level,

@@ -19,6 +19,13 @@ class TransferMethods(Methods):
         for page in self._pages(maintenance.export):
             yield from page.records
 
+    def salvage(self, lost: Callable[[str], None]) -> Iterator[JsonObject]:
+        """As `export`, from a damaged store. `lost` is told of whatever has to be left out."""
+        for page in self._pages(maintenance.export, salvage=True):
+            for notice in page.notices:
+                lost(notice)
+            yield from page.records
+
     def import_path(
         self,
         *paths: str | os.PathLike[str],

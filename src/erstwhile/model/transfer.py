@@ -171,6 +171,7 @@ TransferRecord = Annotated[ExportRecord | ItemRecord, Field(discriminator="recor
 class ExportPage(Record):
     records: list[JsonObject]
     next_cursor: str | None = Field(alias="nextCursor")
+    notices: list[str] = Field(default_factory=list, description="What a salvage had to leave out.")
 
 
 class Imported(Record):

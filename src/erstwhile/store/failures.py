@@ -2,7 +2,7 @@
 
 from erstwhile.errors import UnavailableError
 
-RESTORE = "Restore a backup; or `erstwhile export` what can still be read, and import that into a new store"
+RESTORE = "Restore a backup; or `erstwhile export --salvage` what can still be read, and import that into a new store"
 _MAKE_ROOM = "Free some space and try again; what was stored before is safe"
 
 # By the start of SQLite's name for the error, or of PostgreSQL's SQLSTATE.

@@ -9,7 +9,7 @@ from erstwhile.consolidation import restoring, schedule
 from erstwhile.enrichment import checking, mending, reindexing
 from erstwhile.errors import UnavailableError
 from erstwhile.knowledge.shelf import Shelf
-from erstwhile.log import exporting, importing, streams
+from erstwhile.log import exporting, importing, salvaging, streams
 from erstwhile.model.fields import Arguments, JsonObject, Nothing
 from erstwhile.model.status import Backlog, Checked, Flushed, Status
 from erstwhile.model.streams import EventPage
@@ -38,6 +38,7 @@ class Reindex(Write):
 
 class Export(Arguments):
     cursor: str | None = Field(None, description="nextCursor from an earlier reply.")
+    salvage: bool = Field(False, description="Pass over what is damaged, rather than stop there.")
 
 
 class Import(Write):
@@ -117,10 +118,14 @@ def events(session: Session, args: QueryEvents) -> EventPage:
 @operation("memory_export", "read", lambda page: f"{len(page.records)} records; nextCursor {page.next_cursor}")
 def export(session: Session, args: Export) -> ExportPage:
     """Read everything in the workspace as records that memory_import restores, a page at a time."""
-    with session.read() as tx:
-        if args.cursor and args.cursor.startswith(transfer.CURSORS):
-            return transfer.export_page(tx, args.cursor)
-        return exporting.export_page(tx, args.cursor)
+
+    def page() -> ExportPage:
+        with session.read() as tx:
+            if args.cursor and args.cursor.startswith(transfer.CURSORS):
+                return transfer.export_page(tx, args.cursor)
+            return exporting.export_page(tx, args.cursor)
+
+    return salvaging.page(session.read, page, args.cursor) if args.salvage else page()
 
 
 @operation("memory_import", "write", rendering.as_json)
