@@ -12,6 +12,8 @@ from benchmarks import targets
 from benchmarks.corpus import Corpus
 from benchmarks.peers.processes import PEERS, Launcher, Process
 from benchmarks.peers.systems import K, Turns
+from erstwhile.config import EmbedderConfig
+from erstwhile.providers.onnx_embedder import OnnxEmbedder
 
 SIZE = 20_000
 _BATCH = 1000
@@ -39,6 +41,12 @@ def bulk(launcher: Launcher, corpus: Corpus) -> None:
                 own.append(_BULK / _add(process, rest))
     ours, other = map(median, rates.values())
     targets.row("Bulk remember until enriched", f"{ours:,.0f}/s", f"mem0 {other:,.0f}/s", ours / other, least=4)
+    model = OnnxEmbedder(EmbedderConfig(threads=launcher.threads))
+    model.embed([turn["content"] for turn in first])
+    began = time.perf_counter()
+    model.embed([turn["content"] for turn in rest])
+    most = _BULK / (time.perf_counter() - began)
+    targets.row("The model alone, storing nothing", f"{most:,.0f}/s", f"mem0 {other:,.0f}/s", most / other)
 
 
 def _filled(launcher: Launcher, corpus: Corpus, name: str) -> Path:
