@@ -53,7 +53,7 @@ def prune(tx: Transaction, positions: Sequence[int]) -> list[str]:
 def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
     entries = list(episodes.at(tx, positions).values())
     for stream, count in Counter(entry.stream for entry in entries).items():
-        streams.count_events(tx, stream, -count, None)
+        streams.count_removed(tx, stream, count)
     indexing.unindex(tx, positions)
     jobs.remove(tx, positions, ["reflect"])
     tasks.remove(tx, positions)

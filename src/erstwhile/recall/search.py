@@ -64,7 +64,7 @@ class Search:
     def _rank(
         self, tx: Transaction, question: Question, vector: Vector | None, pool: Pool, k: int, now: datetime
     ) -> tuple[list[Ranked], str | None]:
-        usual_length = tx.state.passage_length / max(tx.state.passages, 1)
+        usual_length = tx.state.usual_length
         standings = ranking.Standings(signals.weigh(list(pool.passages.values()), question, vector, usual_length))
         # Most candidates can only lose points from here on, so the rest are looked at only if the leaders fall behind.
         for most in [None] if self.reranker else [2 * k, None]:

@@ -59,7 +59,7 @@ def weigh(
     counts = table([passage.terms for passage in passages])
     holds = np.minimum(counts, 1)
     lengths = np.array([passage.length for passage in passages], float)
-    damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * lengths / max(usual_length, 1))
+    damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * lengths / usual_length)
     has_vector, cosine = cosines([vector for _, vector in found], query)
     # A passage without a vector is given the cosine that its keywords suggest, so that it can compete.
     cosine = np.where(has_vector, cosine, 0.65 * np.sqrt(holds @ shares))

@@ -69,6 +69,11 @@ class WorkspaceState:
     last_sent: int = 0
     last_run: int = 0
 
+    @property
+    def usual_length(self) -> float:
+        """The mean length of a passage, and at least 1, so that BM25 can divide by it."""
+        return max(self.passage_length / max(self.passages, 1), 1)
+
 
 # Not frozen, which would make it five times slower to build.
 @dataclass(slots=True)

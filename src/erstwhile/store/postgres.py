@@ -145,7 +145,7 @@ class PostgresStore(Store):
         return {term: count for term, count in zip(terms, row, strict=True) if count}
 
     def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
-        usual_length = max(tx.state.passage_length / max(tx.state.passages, 1), 1)
+        usual_length = tx.state.usual_length
         damping = SATURATION * (1 - LENGTH_EFFECT) + SATURATION * LENGTH_EFFECT / usual_length * passages.c.length
         # BM25's count / (count + damping), rearranged so that each term is counted once: the least loss is the best.
         losses = [

@@ -64,7 +64,7 @@ class PostingCache:
 
     def scores(self, tx: Transaction, weights: Mapping[str, float]) -> Scored:
         found, state = self.postings(tx, weights), tx.state
-        usual_length = max(state.passage_length / max(state.passages, 1), 1)
+        usual_length = state.usual_length
         total = np.zeros(max((postings.ids[-1] + 1 for postings in found.values()), default=0), np.float32)
         for term, postings in found.items():
             # A writer sees rows that may yet be rolled back, so it keeps clear of the cache and its lengths.

@@ -32,28 +32,26 @@ class Prepared:
         self._order = list(self._compiled.positiontup or ())
         self._fixed: dict[str, Any] = {name: binds[name].value for name in self._order if name not in names}
         self._to_driver = [binds[name].type.dialect_impl(_DIALECT).bind_processor(_DIALECT) for name in self._order]
-        self._conversions = [(place, convert) for place, convert in enumerate(self._to_driver) if convert]
+        # From the last, so that expanding one moves none that is still to come.
+        self._lists = [place for place, name in enumerate(self._order) if name == _LISTED][::-1]
+        self._conversions = [
+            (at, convert) for at, convert in enumerate(self._to_driver) if convert and at not in self._lists
+        ]
         selected = statement.selected_columns if isinstance(statement, Select) else ()
         self._from_driver = [one.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None) for one in selected]
         self._by_length: dict[int, str] = {}
 
     def execute(self, driver: sqlite3.Connection, values: Values) -> sqlite3.Cursor:
         given, sql = {**self._fixed, **values}, self._compiled.string
-        if _LISTED not in given:
-            plain = [given[name] for name in self._order]
-            for place, convert in self._conversions:
-                plain[place] = None if plain[place] is None else convert(plain[place])
-            return driver.execute(sql, plain)
-        parameters: list[Any] = []
-        for name, to_driver in zip(self._order, self._to_driver, strict=True):
-            if name == _LISTED:
-                items = _converted(given[name], to_driver)
-                # Padded with nulls, which equal nothing, so that the driver sees few distinct statements.
-                length = 1 << (len(items) - 1).bit_length()
-                parameters += [*items, *[None] * (length - len(items))]
-                sql = self._by_length.get(length) or self._expanded(length, given)
-            else:
-                parameters += _converted([given[name]], to_driver)
+        parameters = [given[name] for name in self._order]
+        for place, convert in self._conversions:
+            parameters[place] = None if parameters[place] is None else convert(parameters[place])
+        for place in self._lists:
+            items = _converted(parameters[place], self._to_driver[place])
+            # Padded with nulls, which equal nothing, so that the driver sees few distinct statements.
+            length = 1 << (len(items) - 1).bit_length()
+            parameters[place : place + 1] = [*items, *[None] * (length - len(items))]
+            sql = self._by_length.get(length) or self._expanded(length, given)
         return driver.execute(sql, parameters)
 
     def _expanded(self, length: int, given: Values) -> str:

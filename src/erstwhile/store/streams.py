@@ -58,8 +58,8 @@ def change(tx: Transaction, stream_id: str, **values: Any) -> None:
     tx.run(_CHANGE, stream=stream_id, **values)
 
 
-def count_events(tx: Transaction, stream_id: str, added: int, now: datetime | None) -> None:
-    tx.run(_COUNT, stream=stream_id, added=added, **({"updated_at": now} if now else {}))
+def count_removed(tx: Transaction, stream_id: str, removed: int) -> None:
+    tx.run(_COUNT, stream=stream_id, added=-removed)
 
 
 def count_added(tx: Transaction, stream_id: str, times: Sequence[datetime], now: datetime | None) -> None:
