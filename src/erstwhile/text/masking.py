@@ -65,3 +65,16 @@ def mask_json(value: Any) -> Any:
             for key, item in value.items()
         }
     return value
+
+
+def count_masked(before: Any, after: Any) -> int:
+    """How many secrets were replaced between a text or JSON value and its masked form."""
+    return max(0, _markers(after) - _markers(before))
+
+
+def _markers(value: Any) -> int:
+    if isinstance(value, str):
+        return value.count(MASK)
+    if isinstance(value, dict):
+        return sum(_markers(key) + _markers(item) for key, item in value.items())
+    return sum(map(_markers, value)) if isinstance(value, list | tuple) else 0
