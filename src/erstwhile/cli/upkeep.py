@@ -9,41 +9,6 @@ from erstwhile.errors import counted
 _PANEL = "Upkeep"
 
 
-@command("status", _PANEL)
-def status(target: Target, as_json: AsJson = False) -> None:
-    """Show the store's path, counts, backlog, failed jobs and model."""
-    with target.open() as memory:
-        now = memory.status()
-        if not now.episodes:
-            target.note_if_empty(memory)
-    if as_json:
-        print_json(now.model_dump(mode="json"))
-        return
-    by_type = ", ".join(f"{count:,} {type}" for type, count in now.types.items())
-    unused = f"{now.configured_model} (no vectors yet)" if now.configured_model else "none: keywords only"
-    last, next = (
-        f"{at:%Y-%m-%d %H:%M} UTC" if at else "none" for at in (now.last_consolidation, now.next_consolidation)
-    )
-    rows = {
-        "store": f"{now.store} (format {now.format})",
-        "workspace": now.workspace,
-        "episodes": f"{now.episodes:,}{f' ({by_type})' if by_type else ''}",
-        "streams": f"{now.streams:,}",
-        "knowledge": ", ".join(counted(count, kind) for kind, count in now.knowledge.items()) or "none",
-        "model": f"{now.model} ({now.dimensions} dimensions)" if now.model else unused,
-        "backlog": f"{now.pending:,} pending, of which {now.failed:,} failed",
-        "learning": f"{now.unconsolidated:,} to consolidate; last run {last}, next {next}",
-    }
-    for name, value in rows.items():
-        say(f"{name:10} {value}")
-    for error in dict.fromkeys(job.error for job in now.failures):
-        same = [job for job in now.failures if job.error == error]
-        others = " and others" if len(same) > 1 else ""
-        say(f"{'failed':10} {same[0].episode}{others}, after {counted(same[0].attempts, 'attempt')}: {error}")
-    for notice in now.notices:
-        say(f"{'note':10} {notice}")
-
-
 @command("check", _PANEL)
 def check(target: Target, as_json: AsJson = False) -> None:
     """Check the store's integrity, and the workspace's indexes against its log."""
