@@ -48,6 +48,7 @@ class Shell:
         self._stack = stack
 
     def run(self, line):
+        """The output of the line's last command."""
         line = _SUBSTITUTION.sub(lambda inner: self.run(inner[1]).strip(), line)
         output = ""
         for pipeline in parted(shlex.split(line, comments=True), "&&", "&"):
@@ -63,10 +64,10 @@ class Shell:
     def _command(self, words, input):
         if assigned := re.fullmatch(r"(?:export )?(\w+)=(\S+)", " ".join(words)):
             self._monkeypatch.setenv(*assigned.groups())
-            return ""
+            return assigned[2]
         if words[-2:-1] == [">"]:
-            Path(words[-1]).write_text(self._command(words[:-2], input), "utf-8")
-            return ""
+            Path(words[-1]).write_text(output := self._command(words[:-2], input), "utf-8")
+            return output
         assert words[0] in _PROGRAMS, "add this line to NOT_RUN in test_examples.py, or its program to _PROGRAMS"
         program = _PROGRAMS[words[0]]
         if ready := _ENDLESS.get(" ".join(words[:2])):
@@ -88,4 +89,4 @@ class Shell:
         self._stack.callback(process.kill)
         eventually(lambda: process.poll() is not None or ready in log.read_text())
         assert ready in log.read_text()
-        return ""
+        return log.read_text()

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import zipfile
@@ -13,7 +14,7 @@ from erstwhile.agent.manifest import read_manifest
 from erstwhile.config import Config, load_config
 from erstwhile.importers import formats
 from tests import postgres
-from tests.manual import shell
+from tests.manual import expected, shell
 from tests.manual.pages import DOCS, PAGES, blocks, fenced
 from tests.support import NO_MODEL, git
 
@@ -62,12 +63,9 @@ def project(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in {"HOME": tmp_path, "ERSTWHILE_CONFIG": tmp_path / "settings.yaml", "BROWSER": "true"}.items():
         monkeypatch.setenv(name, str(value))
-    turn = {"type": "user", "uuid": "u1", "sessionId": "s1", "message": {"content": "Why not cron?"}}
-    for name, text in {
-        ".claude/projects/shop/s1.jsonl": json.dumps(turn),
-        "shop/docs/kiln.md": "The kiln is electric.",
-        "shop/Jira.csv": "Issue key,Summary\nOPS-1,Renew the certificate\n",
-    }.items():
+    monkeypatch.delenv("ERSTWHILE_STORE")
+    monkeypatch.setenv("ERSTWHILE_HOOK_SECONDS", "6")
+    for name, text in expected.FILES.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
     monkeypatch.chdir("shop")
@@ -78,8 +76,20 @@ def project(tmp_path, monkeypatch):
     return port
 
 
+def expectation_for(page, line):
+    """The key of the line's entry in `expected.OUTPUT`."""
+    starts = [start for start in expected.OUTPUT.get(page.name, ()) if line.startswith(start)]
+    assert starts, f"say in tests/manual/expected.py what this line of {page.name} prints: {line}"
+    return max(starts, key=len)
+
+
+def test_every_expected_output_belongs_to_an_example():
+    used = {(page.name, expectation_for(page, line)) for page in PAGES for line in runnable(page)}
+    assert used == {(name, start) for name, starts in expected.OUTPUT.items() for start in starts}
+
+
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
-def test_a_pages_commands_run_in_order(page, project, monkeypatch):
+def test_a_pages_commands_run_in_order_and_print_what_they_should(page, project, monkeypatch):
     script = "\n".join(runnable(page)).replace("8377", str(project)).replace("0.0.0.0", "127.0.0.1")
     if "curl " in script and not shutil.which("curl"):
         pytest.skip("needs curl")
@@ -87,8 +97,11 @@ def test_a_pages_commands_run_in_order(page, project, monkeypatch):
         if (url := "postgresql://erstwhile:PASSWORD@db.internal/erstwhile") in script:
             script = script.replace(url, shlex.quote(stack.enter_context(postgres.new_schema())))
         user = shell.Shell(monkeypatch, stack)
-        for line in script.splitlines():
+        for line in expected.SETUP.get(page.name, ()):
             user.run(line)
+        for written, line in zip(runnable(page), script.splitlines(), strict=True):
+            pattern, output = expected.OUTPUT[page.name][expectation_for(page, written)], user.run(line)
+            assert re.search(pattern, output, re.MULTILINE), f"{written} printed: {output}"
 
 
 @pages_with("yaml")

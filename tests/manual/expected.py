@@ -1,0 +1,78 @@
+"""What the manual's shell examples start with, and what each must print."""
+
+import json
+
+_TURN = {"type": "user", "uuid": "u1", "sessionId": "s1", "message": {"content": "Why not cron?"}}
+
+# Relative to the home folder. Each page's examples run in order in `shop`, a git repository, with the default store.
+FILES = {
+    ".claude/projects/shop/s1.jsonl": json.dumps(_TURN),
+    "shop/docs/kiln.md": "The kiln is electric.",
+    "shop/Jira.csv": "Issue key,Summary\nOPS-1,Renew the certificate\n",
+}
+
+# Commands that run before a page's examples, for a page that assumes earlier steps.
+SETUP = {
+    "deployment.md": ['erstwhile remember "The kiln is electric." --store memory.db --workspace shop'],
+    "hooks.md": ['erstwhile remember "Chose the job queue over cron: runs overlapped." -w "$(erstwhile project)"'],
+    "importing.md": ['erstwhile remember "The kiln is electric."'],
+}
+
+# For each page: how a line begins (the longest match counts), and a regular expression to find in its standard output.
+# The output of an assignment is the value, of a redirection the file, and of a server its log.
+OUTPUT = {
+    "README.md": {
+        "erstwhile import": r"Added 1 episode \(1 code\)",
+        "erstwhile remember": r"^ep_\w+$",
+        "erstwhile recall": r"^1\. .* decision .*\n +Chose the job queue over cron",
+        "erstwhile connect": r"Added to .*\.claude\.json",
+    },
+    "agents.md": {
+        "erstwhile new": r"^Made .*helper",
+        "erstwhile run ": r"^\{.*\}$",
+        "erstwhile runs list": r"^run_\w+ .*completed",
+        "latest=": r"^run_\w+$",
+        "erstwhile runs show": r"^run_\w+ .*completed",
+        "erstwhile runs replay": r"^It matches",
+    },
+    "clients.md": {
+        "erstwhile connect": r"Added to .*\.claude\.json",
+        "erstwhile import": r"Added 1 episode \(1 code\)",
+    },
+    "deployment.md": {
+        "export ERSTWHILE_STORE": r"^postgresql://",
+        "erstwhile keys create": r"^ewk_\S+$",
+        "erstwhile serve": r'"listening"',
+        "erstwhile worker": r"^Working on postgresql://",
+        "erstwhile export": r"Added 1 episode \(1 message\)",
+    },
+    "faults.md": {
+        "erstwhile remember": r"^ep_\w+$",
+        "erstwhile check": r"^No problems in 1 record\.",
+    },
+    "hooks.md": {
+        "echo": r"additionalContext.*Chose the job queue over cron",
+    },
+    "importing.md": {
+        "erstwhile import slack-export.zip": r"Would add 3 episodes \(2 message, 1 task\)",
+        "erstwhile export": r"The kiln is electric\.",
+        "erstwhile import backup.jsonl": r"Added 1 episode \(1 message\)",
+    },
+    "server.md": {
+        "export ERSTWHILE_API_KEY": r"^ewk_\S+$",
+        "erstwhile serve": r'"listening"',
+        "curl http": r'"ids": ?\["ep_',
+        "erstwhile recall": r"The warehouse closes at six\.",
+        "curl -N": r"^retry:",
+    },
+    "tools.md": {
+        "erstwhile call memory_remember": r'"ids": \["ep_',
+        "erstwhile call memory_recall": r"The kiln is electric\.",
+        # Standard output carries the protocol alone, and no client has spoken.
+        "erstwhile mcp": r"\A\Z",
+    },
+    "web.md": {
+        "erstwhile ui": r"^http://127\.0\.0\.1:\d+/ui/enter/",
+        "erstwhile serve": r'"listening"',
+    },
+}
