@@ -1,7 +1,10 @@
 """Writing the files that the tests import."""
 
 import json
+import shutil
 from pathlib import Path
+
+from tests.support import git
 
 
 def write(path, text, encoding="utf-8", newline="\n"):
@@ -9,6 +12,19 @@ def write(path, text, encoding="utf-8", newline="\n"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding, newline=newline)
     return path
+
+
+def repository(folder, files=None, message="Start"):
+    """A git repository with the files in its one commit."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, text in (files or {}).items():
+        write(Path(folder, name), text)
+    git(folder, "init"), git(folder, "add", "."), git(folder, "commit", "--allow-empty", "-m", message)
+    return Path(folder)
+
+
+def zipped(folder):
+    return shutil.make_archive(str(folder), "zip", folder)
 
 
 def lines(*values):

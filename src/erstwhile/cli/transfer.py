@@ -36,6 +36,10 @@ def import_paths(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report what would be added, and store nothing.")] = False,
     date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd: how to read a date like 01/02/03.")] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Leave out a folder's files that match, as in .gitignore. Repeatable."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Import chats, documents, git history, tickets, agents' runs, episodes, or an export."""
@@ -59,6 +63,7 @@ def import_paths(
                 progress=advance,
                 dry_run=dry_run,
                 date_order=date_order,
+                exclude=exclude or (),
             )
         print_json(report.model_dump(mode="json")) if as_json else _summarise(report, dry_run)
         if not dry_run:
@@ -88,6 +93,10 @@ def _summarise(report: "ImportReport", dry_run: bool) -> None:
         say(f"Already there: {report.unchanged:,}.")
     if report.forgotten:
         say(f"Left out because they were forgotten here: {report.forgotten:,} (see --include-forgotten).")
+    if report.masked:
+        say(f"{'Would mask' if dry_run else 'Masked'} {counted(report.masked, 'secret')}.")
+    if report.ignored:
+        say(f"Files and folders left out as ignored or excluded: {report.ignored:,}.")
     unused = defaultdict(list)
     for skipped in report.skipped:
         if skipped.malformed:

@@ -15,7 +15,7 @@ from erstwhile.model.transfer import Imported, ImportReport, Skipped
 from erstwhile.model.validation import Limits, byte_size, parse_arguments, plain_arguments
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.hashing import digest
-from erstwhile.text.masking import mask_json
+from erstwhile.text.masking import count_masked, mask_json
 from erstwhile.text.written_times import DateOrder
 
 _RECORDS_A_BATCH = 500
@@ -47,7 +47,7 @@ class Importer:
         self._batch: list[JsonObject] = []
         self._batch_bytes = 0
         self._added: Counter[str] = Counter()
-        self._unchanged = self._forgotten = self._knowledge = 0
+        self._unchanged = self._forgotten = self._knowledge = self._masked = 0
         self._skipped: list[Skipped] = []
 
     def run(
@@ -58,6 +58,7 @@ class Importer:
         stream: str | None,
         progress: Callable[[int], None] | None,
         date_order: str | None = None,
+        exclude: Iterable[str] = (),
     ) -> ImportReport:
         # A hook needs one reader, and has no time to load them all.
         from erstwhile.importers.sources import Opener
@@ -65,12 +66,13 @@ class Importer:
         options = parse_arguments(_Options, {"scope": scope, "stream": stream, "date_order": date_order}, self._limits)
         named = [Path(path).expanduser() for path in paths]
         self._renames = Renames(self._stored_files, named, options.scope)
-        opener = Opener(format, self._renames.holds)
+        opener = Opener(format, exclude, self._renames.holds)
         readers = [
             opener.open(Source(path, valid_unicode(str(path)), str(path.resolve()), self._limits, options.date_order))
             for path in named
         ]
-        return self.take((found for read in readers for found in read()), options.scope, options.stream, progress)
+        report = self.take((found for read in readers for found in read()), options.scope, options.stream, progress)
+        return report.model_copy(update={"ignored": opener.ignored})
 
     def take(
         self,
@@ -98,6 +100,7 @@ class Importer:
             knowledge=self._knowledge,
             unchanged=self._unchanged,
             forgotten=self._forgotten,
+            masked=self._masked,
             skipped=self._skipped,
         )
 
@@ -125,7 +128,8 @@ class Importer:
         event = {name: fields.pop(name) for name in ("event_type", "payload") if name in fields}
         episode = parse_arguments(NewEpisode, fields, self._limits)
         record = episode.model_dump(mode="json", exclude_defaults=True)
-        record |= {name: mask_json(record[name]) for name in _MASKED if name in record}
+        unmasked = {name: record[name] for name in _MASKED if name in record}
+        record |= {name: mask_json(value) for name, value in unmasked.items()}
         # One item past a limit would have its whole batch refused.
         parse_arguments(NewEpisode, record, self._limits).check_size(self._limits)
         if event:
@@ -133,6 +137,7 @@ class Importer:
             record |= plain_arguments(
                 NewEpisode, event, self._limits.model_copy(update={"content_bytes": self._limits.document_bytes})
             )
+        self._masked += item.masked + _count_secrets(unmasked, record)
         record |= {"record": "item", "identity": digest(episode.scope, *item.identity), "snapshot": item.snapshot}
         record |= {"alias": digest(episode.scope, *item.alias)} if item.alias else {}
         return record | ({"dated": True} if item.dated else {})
@@ -152,3 +157,11 @@ class Importer:
             self._unchanged += imported.unchanged
             self._forgotten += imported.forgotten
         self._batch, self._batch_bytes = [], 0
+
+
+def _count_secrets(before: JsonObject, after: JsonObject) -> int:
+    count = count_masked(before, {name: after[name] for name in before})
+    title = before.get("metadata", {}).get("title")
+    # A title that was taken from the content repeats a secret that is already counted.
+    is_repeated = count and isinstance(title, str) and title in before["content"]
+    return count - (count_masked(title, after["metadata"]["title"]) if is_repeated else 0)

@@ -53,10 +53,13 @@ def unpack(source: Source, folder: Path) -> Iterator[Skipped]:
                 yield passed_over(place, "an archive inside an archive; unpack the outer one first")
             elif name.suffix.lower() in _MEDIA:
                 yield passed_over(place, "a picture, sound or video")
-            elif not any(part.startswith(".") or part == "__MACOSX" for part in name.parts) and (
-                problem := _copy(archive, member, folder, folder.joinpath(*name.parts))
-            ):
+            elif _is_needed(name) and (problem := _copy(archive, member, folder, folder.joinpath(*name.parts))):
                 yield Skipped(place=place, reason=problem)
+
+
+def _is_needed(name: PureWindowsPath) -> bool:
+    parts = name.parts[:-1] if name.name == ".gitignore" else name.parts
+    return not any(part.startswith(".") or part == "__MACOSX" for part in parts)
 
 
 def _name(member: zipfile.ZipInfo) -> str:

@@ -158,7 +158,8 @@ def _trace(place: str, chain: list[Line], limits: Limits) -> Item | Skipped:
         updated_at=iso(last.get("timestamp")), subagent=first.get("isSidechain") or None
     )
     fields = _whence(first) | {"author": "claude-code", "metadata": metadata}
-    return trace_item(place, f"claude-code:{first['uuid']}", last["uuid"], run, fields, limits)
+    key = f"claude-code:{first['uuid']}"
+    return trace_item(place, key, last["uuid"], run, fields, limits, has_messages=not first.get("isSidechain"))
 
 
 def _whence(line: Line) -> dict[str, Any]:

@@ -40,6 +40,8 @@ class Item:
     dated: bool = False
     # The identity that an earlier import gave it, if that read it as a plain episode or away from its export.
     alias: tuple[object, ...] | None = None
+    # How many secrets its reader masked in the payload.
+    masked: int = 0
 
 
 @dataclass(frozen=True)

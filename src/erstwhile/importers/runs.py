@@ -4,11 +4,12 @@ from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
 from erstwhile.experience import traces
-from erstwhile.experience.chats import INJECTED
+from erstwhile.experience.chats import INJECTED, Chat
 from erstwhile.importers.found import Item, present, valid_unicode
-from erstwhile.model.traces import TRACE_EVENT, NewTrace
+from erstwhile.model.traces import TRACE_EVENT, NewTrace, Trace
 from erstwhile.model.transfer import Skipped
 from erstwhile.model.validation import Limits, parse_arguments
+from erstwhile.text.masking import count_masked
 
 
 def said(content: object) -> str:
@@ -25,13 +26,38 @@ def message_fields(role: str, text: str, metadata: dict[str, Any], **fields: Any
 
 
 def trace_item(
-    place: str, key: str, state: object, run: dict[str, Any], fields: dict[str, Any], limits: Limits
+    place: str,
+    key: str,
+    state: object,
+    run: dict[str, Any],
+    fields: dict[str, Any],
+    limits: Limits,
+    has_messages: bool = True,
 ) -> Item | Skipped:
-    """`run` holds the arguments of a `NewTrace`, and `state` changes when the run grows."""
+    """`run` holds the arguments of a `NewTrace`, and `state` changes when the run grows.
+
+    `has_messages` says that the run's dialogue is also imported as messages.
+    """
     try:
-        trace = traces.build(parse_arguments(NewTrace, {"outcome": "unknown"} | valid_unicode(run), limits), limits)
+        given = parse_arguments(NewTrace, {"outcome": "unknown"} | valid_unicode(run), limits)
+        trace = traces.build(given, limits)
     except (InvalidError, TooLargeError) as error:
         return Skipped(place=valid_unicode(place), reason=f"its trace was left out: {error}")
     event = {"event_type": TRACE_EVENT, "payload": trace.model_dump(mode="json", exclude_none=True)}
     own = {"type": "event", "content": traces.summary(trace), "key": key}
-    return Item(place, fields | own | event, identity=(key, state), dated=True)
+    masked = _count_secrets(given, trace, has_messages) if count_masked(None, event) else 0
+    return Item(place, fields | own | event, identity=(key, state), dated=True, masked=masked)
+
+
+def _count_secrets(given: NewTrace, trace: Trace, has_messages: bool) -> int:
+    """Counts each secret once, though a trace repeats its first message as the goal, and a result as the error."""
+    chat = Chat(given.messages or [])
+    calls = chat.calls if given.tool_graph is None else traces.from_graph(given.tool_graph, "tool_graph")
+    count = count_masked(given.environment, trace.environment)
+    for before, after in zip(calls, trace.tool_graph, strict=True):
+        count += count_masked(before.args, after.args)
+        count += max(count_masked(before.result, after.result), count_masked(before.error, after.error))
+    dialogue = [turn.text for turn in chat.dialogue]
+    if given.goal and given.goal not in dialogue:
+        count += count_masked(given.goal, trace.goal)
+    return count if has_messages else count + count_masked(dialogue, [turn.text for turn in trace.dialogue])

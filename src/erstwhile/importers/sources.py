@@ -1,31 +1,35 @@
 """Opening what the user named: a file, a repository, a folder or an archive."""
 
-import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from erstwhile.errors import ErstwhileError, InvalidError, quoted, suggestion
-from erstwhile.importers import archives, documents, formats, git, json_values, slack, tables
+from erstwhile.folder.patterns import Patterns
+from erstwhile.importers import archives, documents, formats, git, json_values, screening, slack, tables, traversal
 from erstwhile.importers.found import Found, Source, UnknownShapeError, passed_over, valid_unicode
+from erstwhile.importers.repositories import archive_root, repository_root
 from erstwhile.model.transfer import Skipped
 
-_NOT_OURS = frozenset({"node_modules", "__pycache__", "site-packages"})
+_NOT_PROSE = "data or settings, not prose; name the file to import it"
 # In a folder, these formats choose files by name.
 _SUFFIXES = {"text": documents.SUFFIXES, "jsonl": json_values.LINE_SUFFIXES, "csv": tables.SUFFIXES, "json": {".json"}}
 _FAILURES = (ErstwhileError, OSError, ValueError)
 
 
 class Opener:
-    def __init__(self, format: str | None, is_document: Callable[[str], bool]) -> None:
+    def __init__(self, format: str | None, exclude: Iterable[str], is_document: Callable[[str], bool]) -> None:
         """`is_document` says whether the store holds a document under a key."""
         if format not in (None, *formats.FORMATS):
             raise InvalidError(f"format {quoted(format)} is unknown; {suggestion(format, formats.FORMATS)}")
         self._format = format
+        self._exclude = Patterns(exclude)
         self._is_document = is_document
+        # How many files and folders the ignore rules and `exclude` have left out so far.
+        self.ignored = 0
 
     def open(self, source: Source) -> Callable[[], Found]:
         """A function that reads the path. Whatever is wrong with the path itself is raised now, before any write."""
@@ -65,28 +69,30 @@ class Opener:
             yield from self._folder(replace(source, path=folder, home=f"{source.home}!"), is_unpacked=True)
 
     def _folder(self, root: Source, is_unpacked: bool = False) -> Found:
-        unreadable: list[OSError] = []
-        any_read = False
         top = root.path.resolve()
-        for path in _files(root.path, unreadable):
-            inner = path.relative_to(root.path)
-            home = f"{root.home}/{inner.as_posix()}" if is_unpacked else str(path.resolve())
-            place = valid_unicode(str(Path(root.place, inner)))
-            source = replace(root, path=path, place=place, home=home, shown=Path(top.name, inner).as_posix())
-            if not path.resolve().is_relative_to(top):
-                yield passed_over(place, "a link to outside the folder")
+        # A repository with no documents, or a folder whose files are all left out on purpose, is not a mistake.
+        is_usable = not is_unpacked and repository_root(top) is not None
+        for entry in traversal.entries(top, self._exclude, is_unpacked):
+            place = valid_unicode(str(Path(root.place, entry.name)))
+            if entry.left_out:
+                is_ignored = entry.left_out in (traversal.IGNORED, traversal.EXCLUDED)
+                is_usable |= is_ignored
+                self.ignored += is_ignored
+                yield Skipped(place=place, reason=entry.left_out, malformed=entry.unreadable)
                 continue
+            path = root.path / entry.name
+            home = f"{root.home}/{entry.name}" if is_unpacked else str(path.resolve())
+            source = replace(root, path=path, place=place, home=home, shown=Path(top.name, entry.name).as_posix())
             try:
                 read = self._member(source)
-                any_read = True
+                is_usable = True
                 yield from read()
             except UnknownShapeError as error:
                 yield passed_over(place, str(error).partition(":")[0])
             except _FAILURES as error:
-                any_read = True
+                is_usable = True
                 yield Skipped(place=place, reason=valid_unicode(_reason(error)))
-        yield from (Skipped(place=valid_unicode(str(error.filename)), reason=_reason(error)) for error in unreadable)
-        if not any_read:
+        if not is_usable:
             kinds = f"{self._format} files" if self._format else "Markdown, text, HTML, PDF or known export"
             raise UnknownShapeError(f"{root.place} is not a git repository, and holds no {kinds}")
 
@@ -101,19 +107,36 @@ class Opener:
         if path.suffix.lower() == ".zip" and wanted != "text":
             archives.check(source)
             return partial(self._archive, source)
-        if wanted in _SUFFIXES and path.suffix.lower() in _SUFFIXES[wanted]:
-            return formats.reader(source, wanted).read
-        reader = None if wanted in _SUFFIXES else self._reader(source, None)
+        if wanted in _SUFFIXES and path.suffix.lower() not in _SUFFIXES[wanted]:
+            raise UnknownShapeError(f"not {wanted}")
+        if path.suffix.lower() == ".txt" and _in_repository(source) and screening.read_sample(path) is None:
+            raise UnknownShapeError(_NOT_PROSE)
+        reader = formats.reader(source, wanted) if wanted in _SUFFIXES else self._reader(source, None)
         # A file with no suffix, such as a Makefile, is a document only if the user names it.
-        if reader is None or wanted not in (None, reader.format) or (reader.format == "text" and not path.suffix):
+        if wanted not in (None, *_SUFFIXES, reader.format) or (reader.format == "text" and not path.suffix):
             raise UnknownShapeError(f"not {wanted}" if wanted else formats.UNKNOWN)
+        if reader.format == "text":
+            self._screen(source)
         return reader.read
 
+    def _screen(self, source: Source) -> None:
+        """Raises UnknownShapeError for a folder's text file that is not a document."""
+        text = screening.read_sample(source.path) or ""
+        if screening.is_credentials(source.path, text):
+            raise UnknownShapeError("a private key or environment variables")
+        if source.path.suffix.lower() != ".txt":
+            return
+        # Among source code, `.txt` is also the suffix of word lists and fixtures. Elsewhere a list is someone's note.
+        is_data = screening.is_tool_input(source.path, text) or (
+            _in_repository(source) and screening.is_project_data(Path(source.shown or ""), text)
+        )
+        # A file that is already stored is kept up to date.
+        if is_data and not self._is_document(documents.key_of(source)):
+            raise UnknownShapeError(_NOT_PROSE)
 
-def _files(root: Path, unreadable: list[OSError]) -> Iterator[Path]:
-    for folder, folders, names in os.walk(root, onerror=unreadable.append):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_OURS)
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+
+def _in_repository(source: Source) -> bool:
+    return archive_root(Path(source.home)) is None and repository_root(Path(source.home)) is not None
 
 
 def _named_file(source: Source, reader: formats.Reader) -> Found:

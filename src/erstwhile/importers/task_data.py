@@ -7,6 +7,7 @@ from erstwhile.importers.found import Found, Item, Source
 from erstwhile.lessons import entries
 from erstwhile.model.transfer import Skipped
 from erstwhile.text.decoding import decode
+from erstwhile.text.masking import count_masked, mask_json
 
 _START_BYTES = 65_536
 
@@ -29,6 +30,7 @@ def read(source: Source) -> Found:
         raise InvalidError('its "entries" have no "content", so it is not a task-data.json')
     for number, entry in enumerate(listed, 1):
         try:
-            yield Item(f"{source.place}, entry {number}", *entries.as_item(entry, limits))
+            masked = count_masked(entry, mask_json(entry))
+            yield Item(f"{source.place}, entry {number}", *entries.as_item(entry, limits), masked=masked)
         except (InvalidError, TooLargeError, RecursionError) as error:
             yield Skipped(place=f"{source.place}, entry {number}", reason=str(error))

@@ -1,7 +1,7 @@
 """The methods that move records in and out."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from erstwhile.errors import DeniedError
@@ -36,10 +36,12 @@ class TransferMethods(Methods):
         progress: Callable[[int], None] | None = None,
         dry_run: bool = False,
         date_order: str | None = None,
+        exclude: Iterable[str] = (),
     ) -> ImportReport:
         """Imports files, folders, zips and git histories. Importing again adds only what is new or changed.
 
         `date_order` is `dmy`, `mdy` or `ymd`, for a file whose dates could be read either way round.
+        `exclude` holds patterns, written as in `.gitignore`, for what to leave out of a folder or zip.
         """
         from erstwhile.importers import Importer
 
@@ -55,4 +57,4 @@ class TransferMethods(Methods):
                     yield from page.episodes
 
         importer = Importer(send, self.config.limits, stored_files, dry_run)
-        return importer.run(paths, format, scope, stream, progress, date_order)
+        return importer.run(paths, format, scope, stream, progress, date_order, exclude or ())

@@ -188,4 +188,6 @@ class Skipped(Record):
 
 
 class ImportReport(Imported):
+    masked: int = Field(0, description="Secrets masked in what was read, whether or not it was new.")
+    ignored: int = Field(0, description="Files and folders left out by ignore rules or exclude; skipped lists them.")
     skipped: list[Skipped]
