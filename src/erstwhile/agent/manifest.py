@@ -25,6 +25,7 @@ class ToolRights(Arguments):
 class Guardrails(Arguments):
     protected_paths: Texts = Field(default_factory=list)
     hidden_paths: Texts = Field(default_factory=list)
+    exposed_paths: Texts = Field(default_factory=list)
 
 
 class RunLimits(Arguments):

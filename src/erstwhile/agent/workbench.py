@@ -110,11 +110,10 @@ class Workbench:
         code = [*filter(None, [host.agents]), *(path for one in self._run.ancestry() for path in _code_of(one.agent))]
         ours = [*_SETTINGS, *_anchored(root, code)]
         private = [pattern + ending for pattern in _anchored(root, host.private) for ending in SQLITE_SUFFIXES]
-        guardrails = [manifest.guardrails for manifest in self._run.lineage]
-        # A child's patterns come first, so that a `!` among them can't lift what a parent or we have set.
-        protected = [pattern for one in reversed(guardrails) for pattern in one.protected_paths]
-        hidden = [pattern for one in reversed(guardrails) for pattern in one.hidden_paths]
-        return Bounds(root, [*protected, *ours], [*hidden, *private])
+        bounds = Bounds(root, ours, private, ["*"])
+        for rails in (manifest.guardrails for manifest in self._run.lineage):
+            bounds = Bounds(root, rails.protected_paths, rails.hidden_paths, rails.exposed_paths, bounds)
+        return bounds
 
     @cached_property
     def files(self) -> Files:

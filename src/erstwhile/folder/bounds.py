@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted
+from erstwhile.folder import private_files
 from erstwhile.folder.disk import OWN_FOLDER, explained, status_of
 from erstwhile.folder.patterns import Patterns
 
@@ -26,19 +27,31 @@ class Denial(Exception):
 class Bounds:
     """A root folder, with patterns for what can't be written (`protected`) or even read (`unreadable`).
 
+    Private files can be neither, unless `exposed` matches them. Bounds never allow more than their `parent` does.
+
     A path is what a caller gives. A name is a path in its normal form: relative, POSIX, and empty for the root.
     """
 
-    def __init__(self, root: Path, protected: Sequence[str] = (), unreadable: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        root: Path,
+        protected: Sequence[str] = (),
+        unreadable: Sequence[str] = (),
+        exposed: Sequence[str] = (),
+        parent: "Bounds | None" = None,
+    ) -> None:
         self.root = Path(os.path.realpath(root))
         if not self.root.is_dir():
             raise NotFoundError(f"the workspace {quoted(root, 200)} is not a folder")
         self._root_as_given = Path(os.path.normpath(Path(root).absolute()))
         self._protected = Patterns(protected, any_case=True)
-        self._unreadable = Patterns(unreadable, any_case=True)
+        # Our own folder holds saved copies of files, whatever their names were.
+        self._unreadable = Patterns([*unreadable, OWN_FOLDER], any_case=True)
+        self._exposed = Patterns(exposed, any_case=True)
+        self._lineage: list[Bounds] = [self, *(parent._lineage if parent else ())]
 
     def for_reading(self, path: str | Path) -> Path:
-        """Where the file or folder really is, whether or not it exists."""
+        """Where the file or folder really is, whether or not it exists. What is read must pass `check_content`."""
         real = self._resolved(path)
         with explained(path):
             found = status_of(real)
@@ -50,13 +63,20 @@ class Bounds:
         return real
 
     def for_writing(self, path: str | Path) -> Path:
-        """Where the file really is, or would be."""
+        """Where the file really is, or would be. What is replaced must pass `check_content`."""
         real = self.for_reading(path)
-        if any(self.protects(name, real.is_dir()) for name in self._names(path, real)):
+        names = self._names(path, real)
+        if any(self.is_private_name(name) for name in names):
+            raise private_file_denial(path)
+        if any(self.protects(name, real.is_dir()) for name in names):
             raise Denial(f"{quoted(path)} is protected from writing", "protected_path")
         if real.is_dir() or str(path).endswith("/"):
             raise InvalidError(f"{quoted(path)} names a folder, not a file")
         return real
+
+    def check_content(self, path: str | Path, real: Path, data: bytes) -> None:
+        if any(self.is_private(name, data) for name in self._names(path, real)):
+            raise private_file_denial(path)
 
     def name_of(self, path: str | Path) -> str:
         """The name that a path spells, whatever links lie on it now."""
@@ -64,10 +84,24 @@ class Bounds:
         return self.name_of(self._resolved(path)) if name is None else name
 
     def hides(self, name: str, is_folder: bool = False) -> bool:
-        return self._unreadable.cover(name, is_folder)
+        return any(bounds._unreadable.cover(name, is_folder) for bounds in self._lineage)
 
     def protects(self, name: str, is_folder: bool = False) -> bool:
-        return is_internal(name) or self._protected.cover(name, is_folder) or self.hides(name, is_folder)
+        return (
+            is_internal(name)
+            or any(bounds._protected.cover(name, is_folder) for bounds in self._lineage)
+            or self.hides(name, is_folder)
+            or self.is_private_name(name, is_folder)
+        )
+
+    def is_private_name(self, name: str, is_folder: bool = False) -> bool:
+        return private_files.has_private_name(name, is_folder) and not self.exposes(name, is_folder)
+
+    def is_private(self, name: str, data: bytes) -> bool:
+        return private_files.is_private(name, data) and not self.exposes(name)
+
+    def exposes(self, name: str, is_folder: bool = False) -> bool:
+        return all(bounds._exposed.cover(name, is_folder) for bounds in self._lineage)
 
     def _names(self, path: str | Path, real: Path) -> set[str]:
         return {self.name_of(path), self.name_of(real)}
@@ -87,6 +121,14 @@ class Bounds:
         if not real.is_relative_to(self.root):
             raise Denial(f"{quoted(path)} leads outside the workspace", "outside_workspace")
         return real
+
+
+def private_file_denial(path: str | Path) -> Denial:
+    return Denial(
+        f"{quoted(path)} may hold credentials or a private key, so it can't be read or written unless "
+        "guardrails.exposed_paths names it in the agent.yaml of this agent and of each of its parents",
+        "protected_path",
+    )
 
 
 def is_internal(name: str) -> bool:

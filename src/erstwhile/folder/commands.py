@@ -4,10 +4,11 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
 
 from erstwhile.errors import UnavailableError
@@ -67,6 +68,19 @@ class Git:
             return os.fsdecode(self.run(*arguments)).removesuffix("\n")
         except GitError:
             return None
+
+    def blobs(self, ids: Sequence[str], scratch: Path | None = None) -> Iterator[bytes | None]:
+        """Many blobs from one run of git, with only one in memory at a time. A missing one is None."""
+        if not ids:
+            return
+        with TemporaryFile(dir=scratch) as asked, TemporaryFile(dir=scratch) as answer:
+            asked.write("".join(f"{id}\n" for id in ids).encode())
+            asked.seek(0)
+            self.run("cat-file", "--batch", source=asked, sink=answer)
+            answer.seek(0)
+            for _ in ids:
+                size = answer.readline().split()[-1]
+                yield answer.read(int(size) + 1)[:-1] if size.isdigit() else None
 
     def _environment(self) -> dict[str, str]:
         environment = _inherited()

@@ -36,6 +36,7 @@ class Files:
                 # Two runs that both found nothing there must not both create the file.
                 self._remember(path, real, _Seen(None))
                 raise NotFoundError(f"{quoted(path)} doesn't exist") from None
+        self._bounds.check_content(path, real, data)
         text, encoding = text_of(data, path)
         self._remember(path, real, _Seen(hashlib.sha256(data).digest(), encoding))
         return text

@@ -7,7 +7,7 @@ from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.folder.bounds import Bounds, is_internal
 from erstwhile.folder.commands import Git, GitError
 from erstwhile.folder.disk import shown
-from erstwhile.folder.patches import PATCH_OPTIONS, visible_part
+from erstwhile.folder.patches import PATCH_OPTIONS, private_names, visible_part
 from erstwhile.model.fields import JsonObject
 
 _STATUSES = {"A": "added", "D": "deleted", "M": "modified", "T": "modified"}
@@ -44,7 +44,8 @@ def diff(bounds: Bounds, ref: str | None = None) -> str:
         base = git.run("hash-object", "-t", "tree", "--stdin").decode().strip()
     # `git diff` rewrites the index even with optional locks off. This command never does.
     patch = git.run("diff-index", *PATCH_OPTIONS, _NO_SUBMODULES, "--relative", base, "--", ".")
-    return visible_part(patch, lambda name: _is_hidden(bounds, name))
+    private = private_names(patch, git, bounds, ends_on_disk=True)
+    return visible_part(patch, lambda name: name in private or _is_hidden(bounds, name))
 
 
 def _repository(bounds: Bounds) -> tuple[Git, str]:

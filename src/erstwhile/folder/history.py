@@ -8,16 +8,17 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from erstwhile.errors import InvalidError, NotFoundError, UnavailableError, quoted
+from erstwhile.folder.bounds import Bounds
 from erstwhile.folder.commands import Git
 from erstwhile.folder.disk import OWN_FOLDER
 from erstwhile.folder.ignoring import Ignores
-from erstwhile.folder.patches import PATCH_OPTIONS
+from erstwhile.folder.patches import PATCH_OPTIONS, private_names, visible_part
 from erstwhile.folder.snapshots import LINK, Camera, Entry, Snapshot
 from erstwhile.model.fields import JsonObject
 
@@ -91,21 +92,15 @@ class History:
         return self._git.run("cat-file", "blob", id)
 
     def blobs(self, ids: Sequence[str]) -> Iterator[bytes]:
-        """Many blobs from one run of git, with only one in memory at a time."""
-        with TemporaryFile(dir=self._folder) as asked, TemporaryFile(dir=self._folder) as answer:
-            asked.write("".join(f"{id}\n" for id in ids).encode())
-            asked.seek(0)
-            self._git.run("cat-file", "--batch", source=asked, sink=answer)
-            answer.seek(0)
-            for id in ids:
-                size = answer.readline().split()[-1]
-                if not size.isdigit():
-                    raise UnavailableError(f"the repository of checkpoints is damaged: it lacks the object {id}")
-                yield answer.read(int(size))
-                answer.read(1)
+        for id, data in zip(ids, self._git.blobs(ids, self._folder), strict=True):
+            if data is None:
+                raise UnavailableError(f"the repository of checkpoints is damaged: it lacks the object {id}")
+            yield data
 
-    def patch(self, old: str, new: str) -> bytes:
-        return self._git.run("diff-tree", "-r", *PATCH_OPTIONS, old, new)
+    def patch(self, old: str, new: str, bounds: Bounds, is_hidden: Callable[[str], bool]) -> str:
+        patch = self._git.run("diff-tree", "-r", *PATCH_OPTIONS, old, new)
+        private = private_names(patch, self._git, bounds)
+        return visible_part(patch, lambda name: name in private or is_hidden(name))
 
     def _exists(self) -> bool:
         if self._folder.is_symlink() or self._folder.parent.is_symlink():

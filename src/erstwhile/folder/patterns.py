@@ -11,6 +11,7 @@ from erstwhile.errors import InvalidError, quoted
 # pathspec lets a pattern match any folder above a path, so that `!*/` would bring back every file.
 # A mark that no name can hold, at the end of both pattern and path, ties the match to the entry itself.
 _FILE, _FOLDER, _EITHER = "\0f", "\0d", "\0?"
+_ANY_FOLDER = "^(?:.+/)?"
 _ESCAPE_OR_CLASS = re.compile(r"\\.|(?P<class>\[\^?\]?(?:\\.|[^]\\])*\])", re.DOTALL)
 
 
@@ -30,6 +31,7 @@ class Patterns:
             if pattern.regex:
                 pattern.regex = re.compile(_ESCAPE_OR_CLASS.sub(_within_a_name, pattern.regex.pattern))
         self._spec = GitIgnoreSpec(compiled, backend="simple") if compiled else None
+        self._any = _union(pattern.regex.pattern for pattern in compiled if pattern.regex)
 
     def verdict(self, name: str, is_folder: bool) -> bool | None:
         """Whether this very entry is matched (True), excepted by `!` (False) or not mentioned (None)."""
@@ -37,7 +39,7 @@ class Patterns:
             return None
         # pathspec's `**` stops at a line break.
         marked = self._folded(name).replace("\n", "\1") + (_FOLDER if is_folder else _FILE)
-        return self._spec.check_file(marked).include
+        return self._spec.check_file(marked).include if self._any.search(marked) else None
 
     def cover(self, name: str, is_folder: bool = False) -> bool:
         """Whether the entry, or a folder above it, is matched."""
@@ -52,6 +54,14 @@ def descent(name: str, is_folder: bool = False) -> Iterator[tuple[str, bool]]:
     parts = name.split("/") if name else []
     for depth in range(1, len(parts) + 1):
         yield "/".join(parts[:depth]), is_folder or depth < len(parts)
+
+
+def _union(sources: Iterable[str]) -> re.Pattern[str]:
+    """One expression that rules out most names many times faster than trying each pattern in turn."""
+    anonymous = [source.replace("(?P<ps_d>", "(?:") for source in sources]
+    anywhere = [source.removeprefix(_ANY_FOLDER) for source in anonymous if source.startswith(_ANY_FOLDER)]
+    others = [source for source in anonymous if not source.startswith(_ANY_FOLDER)]
+    return re.compile("|".join([f"{_ANY_FOLDER}(?:{'|'.join(anywhere) or '(?!)'})", *others]))
 
 
 def _within_a_name(match: re.Match[str]) -> str:

@@ -37,13 +37,14 @@ def search(bounds: Bounds, query: str, *, regex: bool = False, glob: str | None 
     matches: list[JsonObject] = []
     for name in _chosen(bounds, glob):
         try:
-            text = text_of(read_bytes(bounds.root / name, LARGEST_FILE), name)[0]
+            data = read_bytes(bounds.root / name, LARGEST_FILE)
+            text = text_of(data, name)[0]
         except (OSError, InvalidError, TooLargeError):
             continue
         if time.monotonic() > deadline:
             return {"matches": matches, "truncated": True}
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if not _may_match(pattern, text):
+        if not _may_match(pattern, text) or bounds.is_private(name, data):
             continue
         for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
             found = _found(pattern, line)

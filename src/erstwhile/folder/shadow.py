@@ -6,11 +6,10 @@ from pathlib import Path
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.folder import restoring
-from erstwhile.folder.bounds import Bounds, Denial, is_internal
+from erstwhile.folder.bounds import Bounds, Denial, is_internal, private_file_denial
 from erstwhile.folder.disk import OWN_FOLDER, SQLITE_SUFFIXES, explained, locked
 from erstwhile.folder.encoding import text_of
 from erstwhile.folder.history import History
-from erstwhile.folder.patches import visible_part
 from erstwhile.folder.patterns import descent
 from erstwhile.folder.snapshots import Camera, Snapshot
 from erstwhile.model.fields import LONGEST_NAME, JsonObject
@@ -51,7 +50,7 @@ class Shadow:
             # A file that only one side could see was neither created nor deleted.
             return self._is_hidden(name) or then.knows_nothing_of(name) or now.knows_nothing_of(name)
 
-        return visible_part(self._history.patch(id, other), is_hidden)
+        return self._history.patch(id, other, self._bounds, is_hidden)
 
     def read_file(self, id: str, path: str) -> str:
         """A file's text at a checkpoint. That of a link is its target's path."""
@@ -59,9 +58,12 @@ class Shadow:
         if self._bounds.hides(name):
             raise Denial(f"{quoted(path)} is protected from reading and writing", "protected_path")
         entry = self._history.snapshot(id).entries.get(name)
+        data = self._history.blob(entry.blob) if entry else b""
+        if self._bounds.is_private(name, data):
+            raise private_file_denial(path)
         if entry is None or self._is_left_out(name):
             raise NotFoundError(f"the checkpoint {id} holds no file {quoted(path)}")
-        return text_of(self._history.blob(entry.blob), path)[0]
+        return text_of(data, path)[0]
 
     def restore(self, id: str, path: str | None = None) -> JsonObject:
         """Brings back the workspace, or one file or folder. Restoring `replaced` undoes that."""

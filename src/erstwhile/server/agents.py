@@ -172,6 +172,8 @@ def _agent(given: JsonObject | str) -> Agent:
     manifest = manifest_of({"name": given} if isinstance(given, str) else given)
     if manifest.mcp_servers:
         raise DeniedError("a client can't have the server start programs or call addresses, so it takes no mcp_servers")
+    if manifest.guardrails.exposed_paths:
+        raise DeniedError("a client can't open the server's private files to itself; remove guardrails.exposed_paths")
     return Agent(manifest)
 
 
