@@ -68,12 +68,12 @@ def _is_ignored_whole(folder: Path) -> bool:
 def _without_git(folder: Path) -> IsIgnored:
     """For when git is missing or rejects the repository. The index is not read, so a tracked file can be ignored."""
     local = Ignores.of(folder)
-    path = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git", "ignore")
+    path = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
     with suppress(UnavailableError):
         path = Path(_git(folder).ask("config", "--path", "core.excludesFile") or path)
     lines: list[str] = []
-    with suppress(OSError):
-        lines = path.read_text("utf-8-sig", errors="surrogateescape").splitlines()
+    with suppress(OSError, RuntimeError):
+        lines = path.expanduser().read_text("utf-8-sig", errors="surrogateescape").splitlines()
     global_rules = Patterns(lines, lenient=True)
     return lambda name, is_folder: (
         local.match(name, is_folder) or bool(global_rules.verdict(local.prefix + name, is_folder))

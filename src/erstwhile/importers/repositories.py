@@ -15,7 +15,7 @@ def repository_root(folder: Path) -> Path | None:
 
 def archive_root(path: Path) -> Path | None:
     """The start of a member's path, such as `/data/docs.zip!`, if the path leads into an archive."""
-    return next((part for part in (path, *path.parents) if part.name.endswith("!") and not os.path.isdir(part)), None)
+    return next((part for part in (path, *path.parents) if part.name.endswith("!") and not os.path.lexists(part)), None)
 
 
 def container(path: Path) -> Path | None:
@@ -40,6 +40,6 @@ def repository_names(top: Path) -> set[str]:
         common = git.ask("rev-parse", "--git-common-dir")
         origin = git.ask("config", "--local", "remote.origin.url")
         for address in filter(None, (common, origin)):
-            resolved = str((top / address).resolve()) if os.path.exists(top / address) else address
+            resolved = str((top / address).resolve()) if os.path.lexists(top / address) else address
             names.add(resolved.rstrip("/").removesuffix(".git").rstrip("/\\"))
     return names

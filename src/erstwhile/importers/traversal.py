@@ -41,15 +41,19 @@ def entries(root: Path, exclude: Patterns, is_unpacked: bool) -> Iterator[Entry]
     while pending:
         folder = pending.pop()
         try:
-            names = sorted(name for name in os.listdir(root / folder.prefix) if not name.startswith("."))
+            with os.scandir(root / folder.prefix) as listing:
+                children = sorted(
+                    (child.name, child.is_symlink(), child.is_dir(follow_symlinks=False))
+                    for child in listing
+                    if not child.name.startswith(".")
+                )
         except OSError as error:
             yield Entry(folder.prefix, error.strerror or str(error), unreadable=True)
             continue
         subfolders = []
-        for name in (folder.prefix + name for name in names):
+        for base_name, is_link, is_folder in children:
+            name = folder.prefix + base_name
             path = root / name
-            is_link = os.path.islink(path)
-            is_folder = not is_link and os.path.isdir(path)
             if reason := _reason_to_skip(path, name, is_folder, folder, exclude):
                 yield Entry(name + "/" * is_folder, reason)
             elif is_link:
@@ -67,8 +71,8 @@ def entries(root: Path, exclude: Patterns, is_unpacked: bool) -> Iterator[Entry]
         target = Path(os.path.realpath(root / name))
         if not target.is_relative_to(root):
             yield Entry(name, "a link to outside the folder")
-        elif not os.path.isdir(target):
-            yield Entry(name, None if target in files else "a link to a file that is left out")
+        else:
+            yield Entry(name, None if target in files else "a link to a folder, or to a file that is left out")
 
 
 def _reason_to_skip(path: Path, name: str, is_folder: bool, parent: _Folder, exclude: Patterns) -> str | None:
