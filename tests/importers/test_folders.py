@@ -9,7 +9,7 @@ from erstwhile import InvalidError
 from tests.importers.files import current, repository, write, zipped
 from tests.support import git, run, sqlite_only
 
-KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "b3BlbnNzaC1rZXktdjEAAAAABG5vbmU\n" * 3
+KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + f"{'b3BlbnNzaC1rZXkt' * 4}\n" * 3
 KEY += "-----END OPENSSH PRIVATE KEY-----\n"
 
 

@@ -103,6 +103,22 @@ def test_runs_that_open_alike_stay_apart_and_keep_their_outcomes(memory):
     assert [outcome for _, outcome, _ in traces(memory)] == ["success", "failure"]
 
 
+@pytest.mark.parametrize("together", [True, False])
+def test_runs_in_different_files_that_open_alike_stay_apart(memory, together):
+    other = [*RUN[:3], RUN[3] | {"content": "cold"}, RUN[4]]
+    paths = [write("a.jsonl", lines({"messages": RUN})), write("b.jsonl", lines({"messages": other}))]
+    for named in [paths] if together else [paths[:1], paths[1:]]:
+        memory.import_path(*named)
+    assert (spoken(memory), [calls[0][2] for _, _, calls in traces(memory)]) == (SAID * 2, ["hot", "cold"])
+    assert len({episode.metadata["conversation_id"] for episode in current(memory)}) == 2
+    assert memory.import_path(*reversed(paths)).added == {}
+    grown = write("renamed.jsonl", lines({"messages": [*other, {"role": "user", "content": "Thanks"}]}))
+    memory.import_path(grown)
+    assert (spoken(memory), len(traces(memory))) == ([*SAID, *SAID, ("user", "Thanks")], 2)
+    memory.forget(source="openai", confirm=True)
+    assert memory.import_path(grown).added == memory.import_path(*paths).added == {}
+
+
 def test_messages_that_were_imported_as_episodes_are_not_doubled(memory):
     memory.import_path(write("log.jsonl", lines(RUN[1], RUN[4])), format="jsonl")
     assert memory.import_path("log.jsonl").added == {}

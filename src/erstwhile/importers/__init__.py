@@ -8,7 +8,7 @@ from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
 from erstwhile.importers.found import Item, Restored, Source, valid_unicode
-from erstwhile.importers.renames import Renames
+from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.model.episodes import Episode, NewEpisode
 from erstwhile.model.fields import Arguments, JsonObject, Name
 from erstwhile.model.transfer import Imported, ImportReport, Skipped
@@ -35,15 +35,17 @@ class Importer:
         self,
         send: Callable[[list[JsonObject]], Imported],
         limits: Limits,
-        stored_files: Callable[[], Iterable[Episode]] = tuple,
+        list_stored: Callable[..., Iterable[Episode]] = lambda **filters: (),
         dry_run: bool = False,
     ) -> None:
+        """`list_stored` takes the filters of `Memory.list`, and gives the current episodes of exactly that scope."""
         self._send = send
         self._limits = limits
-        self._stored_files = stored_files
-        self._renames = Renames(tuple, [], None)
+        self._list_stored = list_stored
+        self._dry_run = dry_run
+        self._place_file: Callable[[Source, JsonObject], JsonObject | None] = lambda source, record: {}
         # A dry run stores nothing, so the store can't tell it what an earlier batch held.
-        self._sent: set[str] | None = set() if dry_run else None
+        self._sent: set[str] = set()
         self._batch: list[JsonObject] = []
         self._batch_bytes = 0
         self._added: Counter[str] = Counter()
@@ -61,14 +63,37 @@ class Importer:
         exclude: Iterable[str] = (),
     ) -> ImportReport:
         # A hook needs one reader, and has no time to load them all.
+        from erstwhile.importers.renames import Renames
+        from erstwhile.importers.series import Series
         from erstwhile.importers.sources import Opener
+        from erstwhile.importers.stored_files import StoredFiles
 
         options = parse_arguments(_Options, {"scope": scope, "stream": stream, "date_order": date_order}, self._limits)
         named = [Path(path).expanduser() for path in paths]
-        self._renames = Renames(self._stored_files, named, options.scope)
-        opener = Opener(format, exclude, self._renames.holds)
+        stored = StoredFiles(lambda: self._list_stored(source="file", scope=options.scope))
+        renames, series = Renames(stored, named), Series(stored)
+        runs = StoredRuns(self._list_stored, options.scope)
+
+        def place_file(source: Source, record: JsonObject) -> JsonObject | None:
+            if record["type"] == "decision":
+                record["metadata"]["series"], renamed = series.assign(source)
+                for episode in () if self._dry_run else renamed:
+                    self._save_metadata(episode)
+            return renames.placement(source, record)
+
+        self._place_file = place_file
+        opener = Opener(format, exclude, stored.holds)
         readers = [
-            opener.open(Source(path, valid_unicode(str(path)), str(path.resolve()), self._limits, options.date_order))
+            opener.open(
+                Source(
+                    path,
+                    valid_unicode(str(path)),
+                    str(path.resolve()),
+                    self._limits,
+                    options.date_order,
+                    stored_runs=runs,
+                )
+            )
             for path in named
         ]
         report = self.take((found for read in readers for found in read()), options.scope, options.stream, progress)
@@ -113,15 +138,19 @@ class Importer:
         except (InvalidError, TooLargeError, RecursionError) as error:
             self._skip(item.place, "nested too deeply" if isinstance(error, RecursionError) else str(error))
             return
-        is_a_file = item.snapshot and record.get("source") == "file" and "key" in record
-        if is_a_file and (old := self._renames.old_key(record["key"], record["content"])):
-            record["moved_from"] = old
-        if self._sent is not None:
-            if record["identity"] in self._sent:
-                self._unchanged += 1
-                return
+        placement = self._place_file(item.file, record) if item.file else {}
+        if placement is None or (record["identity"] in self._sent and "distinct" not in placement):
+            self._unchanged += 1
+            return
+        if self._dry_run:
             self._sent.add(record["identity"])
-        self._add(record, byte_size(compact_json(record)))
+        self._add(record | placement, byte_size(compact_json(record)))
+
+    def _save_metadata(self, episode: Episode) -> None:
+        self._commit()
+        record = episode.model_dump(mode="json", include=set(NewEpisode.model_fields), exclude_none=True)
+        identity = digest(episode.scope, "file", episode.content)
+        self._send([record | {"record": "item", "identity": identity, "snapshot": True, "moved_from": episode.key}])
 
     def _record(self, item: Item, defaults: dict[str, Any]) -> JsonObject:
         fields = defaults | valid_unicode(item.fields)

@@ -24,6 +24,12 @@ _TABLE = re.compile(r"(?m)^\|(.+\|.+)\|[ \t]*\n\|[ :|-]+\n\|(.+)\|")
 _OPTION = re.compile(r"(?m)^[*-] +(?:\[([^\]\n]+)\]|([^\n]+))")
 
 
+def record_number(name: str) -> int | None:
+    """The number that a file's name or a title starts with."""
+    match = _NUMBER.match(name.replace("_", "-"))
+    return int(match[1]) if match else None
+
+
 def decision_fields(path: Path, text: str) -> dict[str, Any] | None:
     """The episode's type, time and metadata, if the text is a decision record."""
     found = headings(text[:200_000])
@@ -31,7 +37,9 @@ def decision_fields(path: Path, text: str) -> dict[str, Any] | None:
     sections = {h.title.strip("*_: ").lower(): text[h.end : end].strip() for h, end in zip(found, ends, strict=False)}
     top = _TABLE.sub(_as_fields, text[: min(found[1].start if len(found) > 1 else 3000, 3000)])
     stated = sections.get("status") or _field(top, "status")
-    numbered = _NUMBER.match(path.stem.replace("_", "-")) or (found and _NUMBER.match(found[0].title))
+    number = record_number(path.stem)
+    number = record_number(found[0].title) if number is None and found else number
+    numbered = number is not None
     signs = [any(map(_DECISION.fullmatch, sections)), any(map(_BACKGROUND.fullmatch, sections)), stated, numbered]
     # A status and a date-stamped name alone are just as likely a report.
     if not ((signs[0] and sum(map(bool, signs)) >= 3) or "decision outcome" in sections or all(signs[1:])):
@@ -40,8 +48,7 @@ def decision_fields(path: Path, text: str) -> dict[str, Any] | None:
     links = f"{top}\n{sections.get('status', '')}\n{sections.get('links', '')}\n{sections.get('context', '')}"
     deciders = _field(top, "deciders|decision-makers|decided by") or ""
     metadata = {
-        "decision_id": f"ADR-{int(numbered[1]):04}" if numbered else path.stem,
-        "series": path.resolve().parent.name,
+        "decision_id": f"ADR-{number:04}" if numbered else path.stem,
         "status": status and status[0].lower().replace("superceded", "superseded"),
         "supersedes": _references(links, "(?:super[sc]edes|replaces)"),
         "superseded_by": _references(links, r"(?:super[sc]eded|replaced)[ _-]by"),

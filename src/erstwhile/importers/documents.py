@@ -7,6 +7,7 @@ from typing import Any
 from erstwhile.importers import markup
 from erstwhile.importers.decisions import decision_fields
 from erstwhile.importers.found import Found, Item, Source, valid_unicode
+from erstwhile.importers.stored_files import KEY_PREFIX
 from erstwhile.model.transfer import Skipped
 from erstwhile.text.decoding import decode
 from erstwhile.text.passages import headings
@@ -18,7 +19,7 @@ _TITLE = re.compile(r"^title:[ \t]*[\"']?(.+?)[\"']?[ \t]*$", re.MULTILINE | re.
 
 
 def key_of(source: Source) -> str:
-    return f"file:{source.home}"
+    return KEY_PREFIX + source.home
 
 
 def read(source: Source, format: str) -> Found:
@@ -46,7 +47,7 @@ def read(source: Source, format: str) -> Found:
     }
     if decision := decision_fields(path, plain) if len(text) <= limits.content_bytes // 4 else None:
         fields |= decision | {"metadata": fields["metadata"] | decision["metadata"]}
-    yield Item(source.place, fields, identity=("file", text), snapshot=True)
+    yield Item(source.place, fields, identity=("file", text), snapshot=True, file=source)
 
 
 def _title(text: str) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
+from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.model.transfer import Skipped
 from erstwhile.model.validation import LONE_SURROGATE, Limits
 from erstwhile.text.hashing import digest
@@ -25,6 +26,7 @@ class Source:
     date_order: DateOrder | None = None
     # Its path from the folder that the user named.
     shown: str | None = None
+    stored_runs: StoredRuns | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Item:
     alias: tuple[object, ...] | None = None
     # How many secrets its reader masked in the payload.
     masked: int = 0
+    # For a document, the file that it was read from.
+    file: Source | None = None
 
 
 @dataclass(frozen=True)

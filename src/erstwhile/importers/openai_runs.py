@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, takewhile
 from typing import Any
 
 from erstwhile.errors import InvalidError
 from erstwhile.experience.chats import ITEMS, ROLES
 from erstwhile.importers import episodes
-from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present
+from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present, valid_unicode
 from erstwhile.importers.runs import message_fields, said, trace_item
+from erstwhile.importers.stored_runs import StoredRuns, call_fingerprints, message_fingerprint
 from erstwhile.model.episodes import NewEpisode
 from erstwhile.model.transfer import Skipped
 from erstwhile.model.validation import Limits
@@ -50,7 +52,7 @@ def _messages(run: Any) -> list[Any]:
 
 
 def read(source: Source, records: Callable[[], Records]) -> Found:
-    return each(_runs(records()), _Log(source.limits).run)
+    return each(_runs(records()), _Log(source.limits, source.stored_runs).run)
 
 
 def _runs(records: Records) -> Records:
@@ -86,7 +88,8 @@ def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
 class _Log:
     """A run is known by its id and its opening, and a message by all that led up to it."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, stored: StoredRuns | None) -> None:
+        self._stored = stored
         self._limits = limits
         self._openings: Counter[str] = Counter()
         self._ends: dict[str, str] = {}
@@ -109,18 +112,19 @@ class _Log:
         began = at = _first(about, _TIMES) or _first(about.get("response") or {}, _TIMES)
         metadata = present(conversation_id=id or name, model=about.get("model"))
         whence = present(source="openai", scope=about.get("scope"), channel=about.get("channel") or about.get("title"))
-        any_said = False
+        items: list[Item | Skipped] = []
+        leading = None
         for number, (message, step) in enumerate(zip(messages, steps, strict=True), 1):
             line = episodes.fields_of(message) if isinstance(value, _Lines) else {}
             alias = self._as_lines.of(line) if line else None
             at = _first(message, _TIMES) or at
             began = began or at
+            leading = len(items) if leading is None and _calls_a_tool(message) else leading
             if message.get("role") in ("user", "assistant") and (text := said(message.get("content"))):
                 author = message.get("name") or message.get("author")
                 own = {field: item for field, item in line.get("metadata", {}).items() if field not in _CALLS}
                 fields = message_fields(message["role"], text, own | metadata, author=author, timestamp=at, **whence)
-                any_said = True
-                yield Item(f"{place}, message {number}", fields, identity=("openai", name, step), alias=alias)
+                items.append(Item(f"{place}, message {number}", fields, identity=("openai", name, step), alias=alias))
         first_call = next((step for one, step in zip(messages, steps, strict=True) if _calls_a_tool(one)), None)
         if first_call:
             outcome = _OUTCOMES.get(str(about.get("outcome", about.get("success"))).lower(), "unknown")
@@ -128,9 +132,36 @@ class _Log:
             run = present(messages=known, outcome=outcome, goal=about.get("goal"))
             run |= {"environment": about["environment"]} if isinstance(about.get("environment"), dict) else {}
             fields = whence | present(timestamp=began, metadata=metadata)
-            yield trace_item(place, f"openai:{name}:{first_call}", [steps[-1], outcome], run, fields, self._limits)
-        elif not any_said:
+            key = f"openai:{name}:{first_call}"
+            items.append(trace_item(place, key, [steps[-1], outcome], run, fields, self._limits))
+        if not items:
             yield passed_over(place, "a run with no text and no tool calls")
+        yield from items if id else self._kept_apart(items, leading, name, digest(name, steps[-1]))
+
+    def _kept_apart(
+        self, items: list[Item | Skipped], leading: int | None, opening: str, spare_name: str
+    ) -> list[Item | Skipped]:
+        """Gives a run its own name if another file's run opens the same way and then goes on differently.
+
+        `leading` counts the messages before the first tool call.
+        """
+        valid = [item for item in items if isinstance(item, Item)]
+        if self._stored is None or not valid:
+            return items
+        fingerprints = set[int]().union(*map(_fingerprints, valid))
+        name, shared = self._stored.match(valid[0].fields.get("scope"), opening, fingerprints, spare_name)
+        if name == opening:
+            return items
+        renamed: list[Item | Skipped] = [item for item in items if isinstance(item, Skipped)]
+        repeated = len(list(takewhile(lambda item: _fingerprints(item) <= shared, valid[:leading])))
+        for index, item in enumerate(valid):
+            fields = item.fields | {"metadata": item.fields["metadata"] | {"conversation_id": name, "opening": opening}}
+            if "key" in fields:
+                fields["key"] = fields["key"].replace(opening, name)
+            # An item that only this run has keeps its identity, so that it stays forgotten whatever the run is named.
+            identity, alias = ((name, *item.identity), None) if index < repeated else (item.identity, item.alias)
+            renamed.append(replace(item, fields=fields, identity=identity, alias=alias))
+        return renamed
 
     def _name(self, messages: list[Any], steps: list[str]) -> str:
         """A request that repeats an earlier one and goes on is the same run. Any other is new, however it opens."""
@@ -141,6 +172,13 @@ class _Log:
             name = digest(opening, self._openings[opening])
         self._ends[steps[-1]] = name
         return name
+
+
+def _fingerprints(item: Item) -> set[int]:
+    fields = valid_unicode(item.fields)
+    if "payload" in fields:
+        return call_fingerprints(fields["payload"])
+    return {message_fingerprint(fields["metadata"]["role"], fields["content"])}
 
 
 def _essence(message: dict[str, Any]) -> list[object]:

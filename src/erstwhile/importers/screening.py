@@ -4,14 +4,15 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from erstwhile.folder.private_files import has_private_name, holds_private_key
 from erstwhile.text.decoding import decode
 from erstwhile.text.terms import STOP_WORDS
 
 _SAMPLE_BYTES = 1 << 16
 _MOST_LINES = 0.8
 
-_KEY_START = re.compile(r"-+ ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1")
-_KEY_MATERIAL = re.compile(r"-{4,5} ?(?:BEGIN|END) .*|[A-Za-z0-9+/=]{16,}")
+# Armour, base64 and headers: the lines that a key file is made of.
+_KEY_LINE = re.compile(r"-{4,5} ?(?:BEGIN|END) .*|[\w-]+: .*|\S{16,}|\S+=")
 _VARIABLE = re.compile(r"(?:export |set |\$env:)?(?:[A-Za-z_][\w.]*=(?!=)|[A-Z][A-Z0-9_]+ ?= ).*|\[[\w .-]+\]")
 _NAMES_VARIABLES = re.compile(r"(?i)(?<![a-z])(?:dot)?env(?![a-z])")
 
@@ -39,12 +40,14 @@ def read_sample(path: Path) -> str | None:
 
 def is_credentials(path: Path, text: str) -> bool:
     """Whether a text is a private key or a list of variables. Prose that quotes either is masked instead."""
-    lines = _significant_lines(text)
-    if any(map(_KEY_START.match, lines[:1])) or (
-        any(map(_KEY_START.match, lines)) and _mostly(lines, _KEY_MATERIAL.fullmatch)
-    ):
+    is_txt = path.suffix.lower() == ".txt"
+    if is_txt and has_private_name(path.stem):
         return True
-    may_be_variables = _NAMES_VARIABLES.search(path.name) or (path.suffix.lower() == ".txt" and len(lines) > 1)
+    lines = _significant_lines(text)
+    if holds_private_key(text.encode(errors="replace")):
+        # A key that is saved as plain text often has a line that says what it is for.
+        return sum(not _KEY_LINE.fullmatch(line) for line in lines) <= is_txt
+    may_be_variables = _NAMES_VARIABLES.search(path.name) or (is_txt and len(lines) > 1)
     return bool(may_be_variables) and "=" in text and _mostly(lines, _VARIABLE.fullmatch)
 
 

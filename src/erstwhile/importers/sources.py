@@ -9,11 +9,13 @@ from pathlib import Path
 
 from erstwhile.errors import ErstwhileError, InvalidError, quoted, suggestion
 from erstwhile.folder.patterns import Patterns
+from erstwhile.folder.private_files import has_private_name
 from erstwhile.importers import archives, documents, formats, git, json_values, screening, slack, tables, traversal
 from erstwhile.importers.found import Found, Source, UnknownShapeError, passed_over, valid_unicode
 from erstwhile.importers.repositories import archive_root, repository_root
 from erstwhile.model.transfer import Skipped
 
+_CREDENTIALS = "a private key or environment file"
 _NOT_PROSE = "data or settings, not prose; name the file to import it"
 # In a folder, these formats choose files by name.
 _SUFFIXES = {"text": documents.SUFFIXES, "jsonl": json_values.LINE_SUFFIXES, "csv": tables.SUFFIXES, "json": {".json"}}
@@ -100,6 +102,8 @@ class Opener:
         path, wanted = source.path, self._format
         if not path.is_file():
             raise UnknownShapeError("not a regular file")
+        if has_private_name(path.name) and path.suffix.lower() not in documents.SUFFIXES:
+            raise UnknownShapeError(_CREDENTIALS)
         if path.name == "chat.html" and any(path.parent.glob("conversations*.json")):
             raise UnknownShapeError("a copy of the conversations beside it")
         if path.name in slack.LISTINGS and any(path.parent.glob("*/????-??-??.json")):
@@ -123,7 +127,7 @@ class Opener:
         """Raises UnknownShapeError for a folder's text file that is not a document."""
         text = screening.read_sample(source.path) or ""
         if screening.is_credentials(source.path, text):
-            raise UnknownShapeError("a private key or environment variables")
+            raise UnknownShapeError(_CREDENTIALS)
         if source.path.suffix.lower() != ".txt":
             return
         # Among source code, `.txt` is also the suffix of word lists and fixtures. Elsewhere a list is someone's note.

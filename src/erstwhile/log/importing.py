@@ -53,7 +53,8 @@ class Intake:
             latest = current.get((item.scope, item.key or ""))
             is_held = bool(held.intersection(_names(item)))
             if is_held and item.snapshot:
-                latest = latest or episodes.current_with_identity(self._tx, item.identity)
+                if not item.distinct or item.moved_from:
+                    latest = latest or episodes.current_with_identity(self._tx, item.identity)
                 is_held = latest is not None and latest.identity == item.identity
             judged.append((item.type, is_held or _is_outdated(item, latest), _marks(item)))
         buried = self._buried(own for _, _, own in judged)
@@ -117,20 +118,22 @@ class Intake:
     def _follow(self, item: ItemRecord, batch: Batch) -> None:
         """Gives a renamed file's versions its new key, and its new path too if its text is the same."""
         old = batch.latest(item.scope, item.moved_from)
-        if old is None or item.key is None or batch.latest(item.scope, item.key):
+        if old is None or item.key is None or (item.key != old.key and batch.latest(item.scope, item.key)):
             return
         batch.save()
+        if old.content == item.content and old.metadata != item.metadata:
+            old = old.model_copy(update={"metadata": item.metadata})
+            indexing.unindex(self._tx, [old.position])
+            episodes.set_metadata(self._tx, old)
+            indexing.index(self._tx, [old])
         batch.move_key(old, item.key)
-        if old.identity == item.identity and old.metadata != item.metadata:
-            moved = old.model_copy(update={"key": item.key, "metadata": item.metadata})
-            indexing.unindex(self._tx, [moved.position])
-            episodes.set_metadata(self._tx, moved)
-            indexing.index(self._tx, [moved])
 
     def _is_current(self, item: ItemRecord, batch: Batch) -> bool:
         """Whether a file's text, which the log has seen before, is still current rather than changed back to."""
         if latest := batch.latest(item.scope, item.key):
             return latest.identity == item.identity
+        if item.distinct:
+            return False
         batch.save()
         same = episodes.current_with_identity(self._tx, item.identity)
         # The same text under a new name: the key follows the file, so that its next edit replaces this version.

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from erstwhile.errors import DeniedError
 from erstwhile.methods.base import Methods
@@ -50,11 +51,13 @@ class TransferMethods(Methods):
         def send(records: list[JsonObject]) -> Imported:
             return self._run(maintenance.import_records, records=records, **options)
 
-        def stored_files() -> Iterator[Episode]:
+        def list_stored(scope: str | None, **filters: Any) -> Iterator[Episode]:
             # A key that may write and not read can still import; it just can't follow renames.
             with suppress(DeniedError):
-                for page in self._pages(memory_tools.list_episodes, source="file", scope=scope):
-                    yield from page.episodes
+                for page in self._pages(memory_tools.list_episodes, scope=scope, **filters):
+                    yield from (
+                        episode for episode in page.episodes if episode.scope == scope and not episode.replaced_by
+                    )
 
-        importer = Importer(send, self.config.limits, stored_files, dry_run)
+        importer = Importer(send, self.config.limits, list_stored, dry_run)
         return importer.run(paths, format, scope, stream, progress, date_order, exclude or ())

@@ -151,7 +151,8 @@ class ItemRecord(NewEpisode):
     snapshot: bool = Field(False, description="The source shows a current state, which may return to an earlier one.")
     dated: bool = Field(False, description="Left out if its key's version has a later metadata.updated_at.")
     alias: Name | None = Field(None, description="Another identity under which it may be held.")
-    moved_from: Key | None = Field(None, description="The key that it had before its file was renamed.")
+    moved_from: Key | None = Field(None, description="The key that it had before. Its own key updates its metadata.")
+    distinct: bool = Field(False, description="Not a copy, even if another key holds the same identity.")
     origin: Literal["imported", "captured"] = Field("imported", description="What was captured fades.")
 
 

@@ -1,0 +1,66 @@
+"""Telling runs without an id apart, when they open with the same messages."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from erstwhile.model.episodes import Episode
+from erstwhile.model.fields import JsonObject
+from erstwhile.text.hashing import digest_number
+from erstwhile.text.masking import mask_json
+
+
+class Match(NamedTuple):
+    name: str
+    # The fingerprints of the other runs that open the same way.
+    others: set[int]
+
+
+class StoredRuns:
+    """The runs in the store and those read so far, each as the fingerprints of its messages and tool calls."""
+
+    def __init__(self, list_episodes: Callable[..., Iterable[Episode]], default_scope: str | None) -> None:
+        self._list_episodes = list_episodes
+        self._default_scope = default_scope
+        self._by_opening: dict[tuple[str | None, str], dict[str, set[int]]] = {}
+
+    def match(self, scope: str | None, opening: str, fingerprints: set[int], spare_name: str) -> Match:
+        """The run that these fingerprints repeat or continue. A run that departs from all others gets `spare_name`."""
+        scope = scope or self._default_scope
+        if (scope, opening) not in self._by_opening:
+            self._by_opening[scope, opening] = self._load(scope, opening)
+        runs = self._by_opening[scope, opening]
+        repeated = (name for name, known in runs.items() if fingerprints <= known)
+        continued = sorted((name for name in runs if runs[name] <= fingerprints), key=lambda name: -len(runs[name]))
+        name = next(repeated, None) or next(iter(continued), spare_name if opening in runs else opening)
+        runs[name] = runs.get(name, set()) | fingerprints
+        others = (fingerprints & known for other, known in runs.items() if other != name)
+        return Match(name, set().union(*others))
+
+    def _load(self, scope: str | None, opening: str) -> dict[str, set[int]]:
+        runs: defaultdict[str, set[int]] = defaultdict(set)
+        for field in ("conversation_id", "opening"):
+            for episode in self._list_episodes(source="openai", scope=scope, metadata={field: opening}):
+                known = runs[str(episode.metadata["conversation_id"])]
+                if episode.payload:
+                    known |= call_fingerprints(episode.payload)
+                else:
+                    known.add(message_fingerprint(episode.metadata.get("role"), episode.content))
+        return dict(runs)
+
+
+def message_fingerprint(role: object, text: str) -> int:
+    return _fingerprint(role, text)
+
+
+def call_fingerprints(trace: JsonObject) -> set[int]:
+    """A call and its result count separately, because a run that has grown may have gained the result."""
+    calls = list(enumerate(trace.get("tool_graph", ())))
+    fingerprints = {_fingerprint(index, call["id"], call["tool"], call.get("args")) for index, call in calls}
+    fingerprints |= {_fingerprint(index, call["result"]) for index, call in calls if call.get("result") is not None}
+    return fingerprints
+
+
+def _fingerprint(*parts: Any) -> int:
+    # What is stored was masked, perhaps by an earlier release's rules.
+    return digest_number(mask_json(list(parts)))
