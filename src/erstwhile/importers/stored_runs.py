@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from erstwhile.model.episodes import Episode
 from erstwhile.model.fields import JsonObject
 from erstwhile.text.hashing import digest_number
-from erstwhile.text.masking import mask_json
+from erstwhile.text.masking import mask, mask_json
 
 
 class Match(NamedTuple):
@@ -43,24 +43,20 @@ class StoredRuns:
             for episode in self._list_episodes(source="openai", scope=scope, metadata={field: opening}):
                 known = runs[str(episode.metadata["conversation_id"])]
                 if episode.payload:
-                    known |= call_fingerprints(episode.payload)
+                    # An earlier release may have masked less than this one does.
+                    known |= call_fingerprints({"tool_graph": mask_json(episode.payload.get("tool_graph", []))})
                 else:
                     known.add(message_fingerprint(episode.metadata.get("role"), episode.content))
         return dict(runs)
 
 
 def message_fingerprint(role: object, text: str) -> int:
-    return _fingerprint(role, text)
+    return digest_number(role, mask(text))
 
 
 def call_fingerprints(trace: JsonObject) -> set[int]:
     """A call and its result count separately, because a run that has grown may have gained the result."""
     calls = list(enumerate(trace.get("tool_graph", ())))
-    fingerprints = {_fingerprint(index, call["id"], call["tool"], call.get("args")) for index, call in calls}
-    fingerprints |= {_fingerprint(index, call["result"]) for index, call in calls if call.get("result") is not None}
+    fingerprints = {digest_number(index, call["id"], call["tool"], call.get("args")) for index, call in calls}
+    fingerprints |= {digest_number(index, call["result"]) for index, call in calls if call.get("result") is not None}
     return fingerprints
-
-
-def _fingerprint(*parts: Any) -> int:
-    # What is stored was masked, perhaps by an earlier release's rules.
-    return digest_number(mask_json(list(parts)))
