@@ -1,9 +1,14 @@
+import asyncio
+import threading
+from collections import deque
+
 import pytest
 
-from erstwhile import ChatReply
+from erstwhile import ChatReply, DeniedError, agent
 from erstwhile.model.chat import Usage
 from erstwhile.testing import ScriptedModel
-from tests.support import sqlite_only
+from tests.serving import in_thread
+from tests.support import endpoint, sqlite_only
 
 pytestmark = sqlite_only
 
@@ -49,6 +54,71 @@ def test_a_childs_cost_counts_against_its_parent(run, priced, model, write_agent
     assert (record.status, len(model.requests)) == ("killed", 2)
 
 
-def test_a_model_without_a_price_is_warned_of_once(run, priced, caplog):
-    record = run(chatter, {"model": "other"}, memory=priced, limits={"max_cost_usd": 1})
-    assert (record.status, caplog.text.count('not enforced for the model "other"')) == ("completed", 1)
+@pytest.mark.parametrize(
+    ("options", "manifest"), [({"model": "other"}, {}), ({}, {"model": "other"}), ({"model": ["large"]}, {})]
+)
+def test_a_model_without_a_price_is_not_called_under_a_cap(run, priced, model, options, manifest):
+    record = run(chatter, options, memory=priced, limits={"max_cost_usd": 1}, **manifest)
+    assert (record.status, model.requests, record.usage.model_calls) == ("failed", [], 0)
+    assert "llm.prices" in record.error
+    assert run(chatter, options, memory=priced, **manifest).status == "completed"
+
+
+def test_your_own_model_has_no_price_unless_the_config_gives_one(run, open_memory, model):
+    record = run(chatter, memory=open_memory(llm=model), limits={"max_cost_usd": 0.01})
+    assert (model.requests, "add an llm section" in record.error) == ([], True)
+
+
+def test_an_ancestors_cap_needs_the_price_of_a_childs_model(output, priced, model, write_agent):
+    child = write_agent("talker", "await ctx.llm.chat('Hi')", "model: other")
+
+    async def parent(ctx, input):
+        return await ctx.children.wait(await ctx.children.start(child))
+
+    assert '"parent" sets limits.max_cost_usd' in output(parent, memory=priced, limits={"max_cost_usd": 1})["reason"]
+    assert model.requests == []
+
+
+def test_a_server_refuses_a_capped_run_whose_model_it_has_no_price_for(address):
+    requests = []
+
+    async def client(server):
+        async with agent.Client(server.url, {"limits": {"max_cost_usd": 0.01}}, api_key=server.key()) as ctx:
+            await ctx.llm.chat("Hi")
+
+    with (
+        endpoint(lambda path, body, headers: requests.append(body) or (500, {})) as url,
+        in_thread(address, {"llm": {"base_url": url, "model": "large", "extract": False}}) as server,
+        pytest.raises(DeniedError, match=r"llm\.prices in the server's config"),
+    ):
+        asyncio.run(client(server))
+    assert requests == []
+
+
+@pytest.mark.parametrize("usage", [Usage(), Usage(input_tokens=1), Usage(input_tokens=-9, output_tokens=-9)])
+@pytest.mark.parametrize("limits", [{"max_tokens": 1500}, {"max_cost_usd": 0.015}])
+@pytest.mark.parametrize("reply", [{"content": "word " * 1000}, {"finish_reason": "length"}], ids=["long", "cut off"])
+def test_a_reply_without_usage_figures_counts_by_an_estimate(run, priced, model, usage, limits, reply):
+    model.replies = deque([ChatReply(usage=usage, **reply)] * 10)
+    assert run(chatter, {"max_tokens": 1000}, memory=priced, limits=limits).status == "killed"
+    assert len(model.requests) <= 2
+
+
+def test_a_call_that_its_caller_gave_up_still_counts(run, priced, model):
+    asked, given_up, answer = threading.Event(), threading.Event(), model.chat
+
+    def slow(messages, **options):
+        asked.set()
+        given_up.wait(60)
+        return answer(messages, **options)
+
+    async def impatient(ctx, input):
+        call = asyncio.create_task(ctx.llm.chat("Hi"))
+        await asyncio.to_thread(asked.wait, 60)
+        call.cancel()
+        await asyncio.wait([call])
+        given_up.set()
+        await asyncio.sleep(60)
+
+    model.chat = slow
+    assert "max_cost_usd" in run(impatient, memory=priced, limits={"max_cost_usd": 0.1}).error

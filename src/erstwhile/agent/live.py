@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from erstwhile.agent.hooks import Hooks
 from erstwhile.agent.host import Host
@@ -19,6 +19,9 @@ from erstwhile.model.runs import HEARTBEAT_SECONDS, Run, RunStatus
 from erstwhile.notes.runs import this_process
 from erstwhile.text.hashing import new_id
 from erstwhile.tools import experience, runs
+
+if TYPE_CHECKING:
+    from erstwhile.agent.workbench import Workbench
 
 logger = logging.getLogger("erstwhile")
 
@@ -41,8 +44,7 @@ class LiveRun:
         self.children: dict[str, LiveRun] = {}
         self.journal = Journal(input)
         self.used: dict[str, float] = {}
-        # The models without a price that it has warned of.
-        self.unpriced: set[str] = set()
+        self.workbench: Workbench | None = None
         self.hooks: Hooks | None = None
         # Why it was told to stop, and its record once it has ended.
         self.halt: tuple[RunStatus, str] | None = None
@@ -52,6 +54,8 @@ class LiveRun:
         self._halted_at = self._deadline = float("inf")
         self._ending = threading.Lock()
         self._saving = threading.Lock()
+        # A family's amounts are counted from several threads.
+        self._counting: threading.Lock = parent._counting if parent else threading.Lock()
 
     def ancestry(self) -> Iterator["LiveRun"]:
         """Itself, then its parent, and so on."""
@@ -116,15 +120,17 @@ class LiveRun:
 
     def spend(self, **amounts: float) -> None:
         """For what is about to be used, and can still be refused."""
-        self.afford(**amounts)
-        self._count(amounts)
+        with self._counting:
+            self.afford(**amounts)
+            self._count(amounts)
 
     def spent(self, **amounts: float) -> None:
         """For what is known only once it has been used."""
-        try:
-            self.afford(**amounts)
-        finally:
-            self._count(amounts)
+        with self._counting:
+            try:
+                self.afford(**amounts)
+            finally:
+                self._count(amounts)
 
     def _count(self, amounts: dict[str, float]) -> None:
         for one in self.ancestry():

@@ -4,11 +4,11 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, model_validator
 
 from erstwhile.agent import contracts
 from erstwhile.config_files import expand, read_yaml
-from erstwhile.errors import InvalidError, NotFoundError
+from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Tags, Text
 from erstwhile.model.validation import parse
 
@@ -17,15 +17,37 @@ FILE_NAMES = ("agent.yaml", "agent.yml", "codeboltagent.yaml")
 Texts = Annotated[list[Text], OneOrMany]
 
 
+def _without_variables(patterns: list[str]) -> list[str]:
+    """A pattern with a variable in it would match nothing, and so restrict nothing."""
+    if found := next((pattern for pattern in patterns if "${" in pattern), None):
+        raise ValueError(f"holds {quoted(found)}, but variables are not expanded here; write the value itself")
+    return patterns
+
+
+def _path_pattern(pattern: str) -> str:
+    """In .gitignore these forms silently match nothing."""
+    sign, body = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
+    if body.startswith("~/") or ".." in body.split("/"):
+        raise ValueError(f"{quoted(pattern)} can never match; write it relative to the run's folder, as in .gitignore")
+    if body in (".", "./"):
+        return f"{sign}*"
+    return sign + (body[1:] if body.startswith("./") else body)
+
+
+PathPatterns = Annotated[
+    list[Annotated[Text, AfterValidator(_path_pattern)]], OneOrMany, AfterValidator(_without_variables)
+]
+
+
 class ToolRights(Arguments):
     allow: Tags | None = None
-    deny: Tags = Field(default_factory=list)
+    deny: Annotated[Tags, AfterValidator(_without_variables)] = Field(default_factory=list)
 
 
 class Guardrails(Arguments):
-    protected_paths: Texts = Field(default_factory=list)
-    hidden_paths: Texts = Field(default_factory=list)
-    exposed_paths: Texts = Field(default_factory=list)
+    protected_paths: PathPatterns = Field(default_factory=list)
+    hidden_paths: PathPatterns = Field(default_factory=list)
+    exposed_paths: PathPatterns = Field(default_factory=list)
 
 
 class RunLimits(Arguments):
@@ -35,15 +57,16 @@ class RunLimits(Arguments):
     max_children: int = Field(100, ge=0)
     max_concurrent_children: int = Field(8, ge=1)
     max_depth: int = Field(5, ge=0, le=50)
-    max_cost_usd: float | None = None
+    max_cost_usd: Annotated[float, Field(allow_inf_nan=False)] | None = None
+
+
+_Argument = Annotated[str, BeforeValidator(lambda value: "" if value is None else str(value))]
 
 
 class McpServer(Arguments):
     command: Name | None = None
-    args: list[Annotated[str, BeforeValidator(str)]] = Field(default_factory=list)
-    env: dict[str, Annotated[str, BeforeValidator(lambda value: "" if value is None else str(value))]] = Field(
-        default_factory=dict
-    )
+    args: list[_Argument] = Field(default_factory=list)
+    env: dict[str, _Argument] = Field(default_factory=dict)
     url: Text | None = None
     headers: dict[str, str] = Field(default_factory=dict)
 
@@ -64,7 +87,7 @@ class _When(Arguments):
 
 class _Then(Arguments):
     always_include: list[Annotated[Text, _each("path")]] = Field(default_factory=list)
-    exclude: list[Annotated[Text, _each("path")]] = Field(default_factory=list)
+    exclude: list[Annotated[Text, _each("path"), AfterValidator(_path_pattern)]] = Field(default_factory=list)
     boost: list[Annotated[Text, _each("kg_entity")]] = Field(default_factory=list)
 
 
@@ -126,9 +149,15 @@ def manifest_of(given: JsonObject, default_name: str = "agent", *, is_foreign: b
         raise InvalidError("remix_of is not supported: an agent here has its own handler")
     name = next((given[key] for key in ("name", "unique_id", "title") if given.get(key)), default_name)
     ours = [*Manifest.model_fields, "model", "mcpServers"]
+    # A limit or a guardrail at the top level would otherwise be taken for the other platform's, and be ignored.
+    ours += [*RunLimits.model_fields.keys() - {"max_tokens"}, *Guardrails.model_fields]
     own = {key: value for key, value in given.items() if key not in (*_PASSED_OVER, "unique_id", "title")}
-    kept = {key: value for key, value in own.items() if not is_foreign or get_close_matches(str(key), ours, 1, 0.8)}
+    kept = {key: value for key, value in own.items() if not is_foreign or _is_close(str(key), ours)}
     return parse(Manifest, kept | {"name": name})
+
+
+def _is_close(key: str, known: list[str]) -> bool:
+    return key.lower() in known or bool(get_close_matches(key, known, 1, 0.8))
 
 
 def read_manifest(folder: Path) -> Manifest:

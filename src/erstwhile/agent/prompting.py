@@ -1,26 +1,25 @@
 """A run's calls to its language model, and the contexts that it assembles for them."""
 
 import json
-import logging
 from contextlib import suppress
 from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from erstwhile.agent import rights
 from erstwhile.agent.host import in_thread
 from erstwhile.agent.live import LiveRun
 from erstwhile.agent.toolbox import Toolbox
 from erstwhile.agent.workbench import Workbench
 from erstwhile.config import Price
-from erstwhile.errors import ErstwhileError, UnavailableError, quoted
+from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, UnavailableError, quoted
 from erstwhile.folder.bounds import Denial
 from erstwhile.folder.codemap import codemap
 from erstwhile.folder.files import Files
 from erstwhile.folder.patterns import Patterns
+from erstwhile.model.chat import ChatReply
 from erstwhile.model.fields import Arguments, JsonObject, Text
 from erstwhile.text.tokens import estimate_tokens
-
-logger = logging.getLogger("erstwhile.agent")
 
 _SYMBOLS_A_FILE = 25
 
@@ -53,31 +52,58 @@ async def chat(run: LiveRun, request: Chat) -> JsonObject:
         name: value for name, value in (defaults | (request.model_extra or {})).items() if value not in (None, [])
     }
     asked = estimate_tokens(json.dumps([request.messages, options.get("tools", [])], ensure_ascii=False))
-    price = _price(run, str(options.get("model", run.setting["model"])))
-    # The estimate errs high, so a call is refused beforehand only if it is far past what is left.
-    run.afford(**_amounts(max(asked // 4, 1), 0, price))
-    run.spend(model_calls=1)
-    reply = await in_thread(lambda: llm.chat(request.messages, **options))
-    run.tell("llm.completed", usage=reply.usage.model_dump())
-    if reply.usage.input_tokens or reply.usage.output_tokens:
-        run.spent(**_amounts(reply.usage.input_tokens, reply.usage.output_tokens, price))
-    else:
-        run.spent(**_amounts(asked, estimate_tokens(reply.content + json.dumps(reply.tool_calls)), price))
+    price = _price(run, options.get("model", run.setting["model"]))
+    # Counted beforehand, so that concurrent and failed calls weigh on the limits too. The estimate errs high, so only
+    # a part of it is counted, and a call is refused only if it is far past what is left.
+    advance = _amounts(max(asked // 4, 1), 0, price)
+    run.spend(model_calls=1, **advance)
+
+    def ask() -> ChatReply:
+        # The cost is counted in this thread, since a call that its caller gave up is paid for all the same.
+        reply = llm.chat(request.messages, **options)
+        run.tell("llm.completed", usage=reply.usage.model_dump())
+        used = _amounts(*_tokens_used(reply, asked, options), price)
+        run.spent(**{what: amount - advance[what] for what, amount in used.items()})
+        return reply
+
+    reply = await in_thread(ask)
     message = {"role": "assistant", "content": reply.content} | (
         {"tool_calls": reply.tool_calls} if reply.tool_calls else {}
     )
     return reply.model_dump(mode="json") | {"message": message}
 
 
-def _price(run: LiveRun, model: str) -> Price | None:
+def _price(run: LiveRun, model: object) -> Price | None:
+    """Without a price, a cost cap couldn't be enforced, so under a cap that is an error."""
     settings = run.host.config.llm
-    price = settings.prices.get(model) if settings else None
-    if price is None and model not in run.unpriced and any(one.limits.max_cost_usd is not None for one in run.lineage):
-        run.unpriced.add(model)
-        logger.warning(
-            "limits.max_cost_usd is not enforced for the model %s, which is not in llm.prices.", quoted(model)
+    price = settings.prices.get(model) if settings and isinstance(model, str) else None
+    capped = next((manifest for manifest in run.lineage if manifest.limits.max_cost_usd is not None), None)
+    if price is None and capped:
+        config = "the server's config" if run.host.is_served else "the config"
+        remedy = (
+            f"add the input and output prices of {quoted(model)} to llm.prices in {config} (0 if it is free)"
+            if settings
+            else f"add an llm section with base_url, model and prices to {config}"
+        )
+        raise DeniedError(
+            f"the model was not called: {quoted(capped.name)} sets limits.max_cost_usd, which can't be enforced "
+            f"without the model's price; {remedy}, or use limits.max_tokens instead"
         )
     return price
+
+
+def _tokens_used(reply: ChatReply, asked: int, options: JsonObject) -> tuple[int, int]:
+    """The input and output tokens. An estimate stands in for each figure that the reply lacks."""
+    usage = reply.usage
+    input_tokens = usage.input_tokens if usage.input_tokens > 0 else asked
+    if usage.output_tokens > 0:
+        return input_tokens, usage.output_tokens
+    answered = estimate_tokens(reply.content + json.dumps(reply.tool_calls))
+    limit, choices = options.get("max_completion_tokens", options.get("max_tokens")), options.get("n")
+    # A reply that was cut off used its whole allowance, perhaps on reasoning that it doesn't show.
+    if reply.finish_reason == "length" and isinstance(limit, int):
+        answered = max(answered, limit)
+    return input_tokens, answered * (max(choices, 1) if isinstance(choices, int) else 1)
 
 
 def _amounts(input_tokens: int, output_tokens: int, price: Price | None) -> dict[str, float]:
@@ -100,8 +126,7 @@ class Assembler:
         rules = [rule for rule in run.agent.manifest.rules if rule.applies_to(request.task)]
         excluded = Patterns([path for rule in rules for path in rule.then.exclude])
         wanted = [path for rule in rules for path in rule.then.always_include if not excluded.cover(path, False)]
-        notices: list[str] = []
-        files, lines = await in_thread(lambda: self._from_the_folder(wanted, notices))
+        files, lines = await in_thread(lambda: self._from_the_folder(wanted))
         arguments = vars(request) | {
             "rules": [rule.text for rule in rules if rule.text and not rule.when],
             "task_rules": [rule.text for rule in rules if rule.text and rule.when],
@@ -112,18 +137,28 @@ class Assembler:
             "scope": run.scope,
         }
         reply = await run.host.call("context_assemble", arguments)
+        if file := next((part for part in reply["dropped"] if part["kind"] == "file"), None):
+            raise InvalidError(
+                f"a rule's always_include names {quoted(file['id'], 200)}, which takes {file['tokens']:,} tokens and "
+                f"doesn't fit ({file['reason']}); raise the budget or shorten the file"
+            )
         run.journal.assembled(request.task, [part["id"] for part in reply["included"] if part["kind"] == "lesson"])
         del reply["llmContent"]
-        return reply | {"notices": [*reply["notices"], *notices]}
+        return reply
 
-    def _from_the_folder(self, wanted: list[str], notices: list[str]) -> tuple[dict[str, str], dict[str, str]]:
-        files = {}
-        for path in wanted:
-            try:
-                # Not through the run's own reader: showing a file is not the read that a write is checked against.
-                files[path] = Files(self._workbench.bounds, self._run.host.config.limits.content_bytes).read(path)
-            except (Denial, ErstwhileError) as error:
-                notices.append(f"A rule's file was left out: {error}.")
+    def _included_file(self, path: str) -> str:
+        """A model that silently lacked the file would act without the rule, so any failure is raised."""
+        try:
+            if denial := rights.refusal("files_read", self._run.lineage[:-1], as_member=True):
+                raise denial
+            # Not through the run's own reader: showing a file is not the read that a write is checked against.
+            return Files(self._workbench.bounds, self._run.host.config.limits.content_bytes).read(path)
+        except (Denial, ErstwhileError) as error:
+            kind = DeniedError if isinstance(error, Denial) else type(error)
+            raise kind(f"a rule's always_include can't be met: {error}; fix that, or correct the rule") from None
+
+    def _from_the_folder(self, wanted: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+        files = {path: self._included_file(path) for path in wanted}
         # Made once for a run, so that the start of its prompts stays the same.
         if self._codemap is None:
             self._codemap = {}

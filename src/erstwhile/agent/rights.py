@@ -1,11 +1,12 @@
 """What a run may call. A child has only what it and all its ancestors have."""
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any
 
 from erstwhile.agent.manifest import Manifest
-from erstwhile.errors import quoted
+from erstwhile.errors import InvalidError, quoted
 from erstwhile.folder.bounds import Denial
 from erstwhile.model.fields import JsonObject, from_json_text
 from erstwhile.model.runs import RUN_ID
@@ -47,6 +48,14 @@ def idle_patterns(manifest: Manifest, tools: Sequence[str]) -> list[str]:
         for one in [*(manifest.tools.allow or ()), *manifest.tools.deny]
         if not any(_matches(tool, [one]) for tool in tools)
     ]
+
+
+def check_deny_list(manifest: Manifest, tools: Sequence[str]) -> None:
+    """A misspelt entry would deny nothing. One that is unlike every tool here may name a child's tool."""
+    for pattern in manifest.tools.deny:
+        near = get_close_matches(plain_name(pattern).lower(), tools, 1, 0.9)
+        if near and not any(_matches(tool, [pattern]) for tool in tools):
+            raise InvalidError(f"tools.deny names {quoted(pattern)}, which is no tool; did you mean {quoted(near[0])}?")
 
 
 def confined(arguments: JsonObject, run_id: str, scope: str | None, takes_scope: bool) -> JsonObject:
