@@ -30,5 +30,7 @@ async def run(ctx: Context, input: dict[str, Any]) -> dict[str, Any]:
     passed = isinstance(await ctx.tools.call("run_tests"), str)
     if not passed:
         ctx.log.warn("The tests fail, so the changes are undone.")
-        await ctx.checkpoint.rollback(start)
+        undone = await ctx.checkpoint.rollback(start)
+        if undone.conflicts:
+            ctx.log.warn("Someone else changed these files too, so they stay as they are:", *undone.conflicts)
     return {"summary": reply.content, "passed": passed}

@@ -9,7 +9,6 @@ tools:
   allow: [files_*, git_*, run_tests, experience_learn]
 guardrails:
   protected_paths: [tests/]
-  hidden_paths: [.env]
 limits:
   max_tool_calls: 40
   max_wall_time_seconds: 900

@@ -36,7 +36,7 @@ def test_the_coder_fails_on_a_tool_recovers_and_its_next_context_holds_that_less
             calls(fix, ("run_tests", {"path": "test"})),
             calls(("run_tests", {"path": "tests"})),
             "Fixed the sign.",
-            calls(("files_write", {"path": "sums.py", "content": "broken"})),
+            calls(("files_read", {"path": "sums.py"}), ("files_write", {"path": "sums.py", "content": "broken"})),
             "Broke it.",
         ]
     )

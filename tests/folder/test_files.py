@@ -166,7 +166,7 @@ def test_deletion_and_creation_by_others_conflict_too(files, root):
     plant(root, {"a": "theirs"})
     with pytest.raises(ConflictError, match="created"):
         files.write("a", "two")
-    files.forget_reads()
+    files.forget_reads(["a"])
     files.write("a", "two")
 
 

@@ -1,11 +1,13 @@
 import os
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from erstwhile.errors import NotFoundError
 from erstwhile.folder import snapshots
+from erstwhile.folder.attribution import ToolCall
 from erstwhile.folder.bounds import Bounds, Denial
 from erstwhile.folder.shadow import Shadow
 from tests.folder.trees import ODD_NAMES, commit, git, plant, state
@@ -13,20 +15,33 @@ from tests.folder.trees import ODD_NAMES, commit, git, plant, state
 
 @pytest.fixture
 def shadow(bounds):
-    return Shadow(bounds)
+    return Shadow(bounds, "run")
+
+
+def checkpoint_then_call(shadow):
+    """Makes a checkpoint and begins a tool call, so that what the test changes next is the run's own work."""
+    id = shadow.checkpoint()
+    shadow.begin_call(ToolCall(shadow.runs))
+    return id
 
 
 def test_a_restore_brings_back_the_tree_and_can_be_undone(shadow, root):
     plant(root, {"changed": "1", "gone/a": "1", "same": "1"})
     (root / "empty").mkdir()
-    first, id = state(root), shadow.checkpoint()
+    first, id = state(root), checkpoint_then_call(shadow)
     shutil.rmtree(root / "gone")
     (root / "empty").rmdir()
     plant(root, {"changed": "2", "new/deep/a": "2"})
     second = state(root)
     outcome = shadow.restore(id)
     replaced = outcome.pop("replaced")
-    assert outcome == {"restored": ["changed", "gone/a"], "removed": ["new/deep/a"], "skipped": []}
+    assert outcome == {
+        "restored": ["changed", "gone/a"],
+        "removed": ["new/deep/a"],
+        "skipped": [],
+        "conflicts": [],
+        "inferred": ["changed", "gone/a", "new/deep/a"],
+    }
     assert state(root) == first
     shadow.restore(replaced)
     assert state(root) == second
@@ -39,7 +54,7 @@ def test_bytes_modes_links_and_names_round_trip_whatever_git_is_told(shadow, roo
     (root / "d/run").chmod(0o755)
     (root / "d/private").chmod(0o600)
     (root / "link").symlink_to("../nowhere")
-    before, id = state(root), shadow.checkpoint()
+    before, id = state(root), checkpoint_then_call(shadow)
     shutil.rmtree(root / "d")
     for path in root.iterdir():
         if path.name != ".erstwhile":
@@ -50,7 +65,7 @@ def test_bytes_modes_links_and_names_round_trip_whatever_git_is_told(shadow, roo
 
 def test_files_folders_and_links_can_change_places(shadow, root, outside):
     plant(root, {"file": "1", "folder/a": "1", "linked/a.txt": "1", "plain": "1"})
-    before, id = state(root.parent), shadow.checkpoint()
+    before, id = state(root.parent), checkpoint_then_call(shadow)
     for name in ("folder", "linked"):
         shutil.rmtree(root / name)
     for name in ("file", "plain"):
@@ -62,18 +77,19 @@ def test_files_folders_and_links_can_change_places(shadow, root, outside):
     assert state(root.parent) == before
 
 
-def test_nothing_is_restored_through_a_link_that_must_stay(shadow, root, outside):
+def test_nothing_is_restored_through_a_link_that_must_stay(root, outside):
+    shadow = Shadow(Bounds(root, ["/d", "!/d/"]), "run")
     plant(root, {"d/a.txt": "1", "d/e/b": "1"})
-    before, id = state(outside), shadow.checkpoint()
+    before, id = state(outside), checkpoint_then_call(shadow)
     shutil.rmtree(root / "d")
     (root / "d").symlink_to(outside)
-    assert Shadow(Bounds(root, ["/d", "!/d/"])).restore(id)["skipped"] == ["d", "d/a.txt", "d/e/b"]
+    assert shadow.restore(id)["skipped"] == ["d", "d/a.txt", "d/e/b"]
     assert state(outside) == before
 
 
 def test_what_is_ignored_then_or_now_is_not_touched(shadow, root):
     plant(root, {".gitignore": "*.then\n", "a.then": "1", "a.now": "1", "cache/.gitignore": "*", "swap": "1"})
-    id = shadow.checkpoint()
+    id = checkpoint_then_call(shadow)
     (root / "swap").unlink()
     (root / "cache/.gitignore").unlink()
     ignored = dict.fromkeys(["a.then", "b.then", "a.now", "b.now", "cache/a", "swap/c.now"], "2")
@@ -84,9 +100,9 @@ def test_what_is_ignored_then_or_now_is_not_touched(shadow, root):
 
 
 def test_protected_unreadable_and_left_out_files_are_not_touched(bounds, root):
-    shadow = Shadow(bounds, leave_out=[root / "m.db", root.parent / "elsewhere.db"])
+    shadow = Shadow(bounds, "run", leave_out=[root / "m.db", root.parent / "elsewhere.db"])
     plant(root, dict.fromkeys(["uv.lock", ".env", "m.db"], "1"))
-    id = shadow.checkpoint()
+    id = checkpoint_then_call(shadow)
     plant(root, dict.fromkeys(["uv.lock", ".env", "m.db", "m.db-wal", "deploy/a", "secrets/a"], "2"))
     before = state(root)
     assert shadow.diff(id).count("diff --git") == 2
@@ -101,14 +117,14 @@ def test_what_a_checkpoint_passed_over_is_not_taken_for_new(shadow, root, monkey
     monkeypatch.setattr(snapshots, "LARGEST_FILE", 5)
     plant(root, {".env": "1", "secrets/a": "1", "large": "123456"})
     os.mkfifo(root / "fifo")
-    id = shadow.checkpoint()
+    id = checkpoint_then_call(shadow)
     plant(root, {"large": "1"})
-    assert Shadow(Bounds(root)).restore(id)["skipped"] == [".env", "large", "secrets/a"]
+    assert Shadow(Bounds(root), "other").restore(id)["skipped"] == ["large", "secrets/a"]
 
 
 def test_repositories_keep_their_git_folders_and_get_their_files_back(shadow, repository):
     commit(repository, {"a": "1"})
-    id = shadow.checkpoint()
+    id = checkpoint_then_call(shadow)
     assert git(repository, "status", "--porcelain") == ""
     git(repository, "init", "inner")
     commit(repository / "inner", {"b": "1"})
@@ -121,7 +137,7 @@ def test_repositories_keep_their_git_folders_and_get_their_files_back(shadow, re
 
 def test_one_file_or_folder_is_restored_alone(shadow, root):
     plant(root, dict.fromkeys(["a", "ab", "d/a"], "1"))
-    id = shadow.checkpoint()
+    id = checkpoint_then_call(shadow)
     plant(root, dict.fromkeys(["a", "ab", "d/a", "d/new", "new"], "2"))
     assert shadow.restore(id, "a")["restored"] == ["a"]
     assert shadow.restore(id, "./d/")["removed"] == ["d/new"]
@@ -175,5 +191,23 @@ def test_checkpoints_go_on_after_a_crash_or_a_clean(shadow, root, monkeypatch):
 
 def test_concurrent_checkpoints_are_all_kept(bounds, shadow):
     with ThreadPoolExecutor(4) as pool:
-        ids = list(pool.map(lambda _: Shadow(bounds).checkpoint(), range(8)))
+        ids = list(pool.map(lambda _: Shadow(bounds, "run").checkpoint(), range(8)))
     assert sorted(c["id"] for c in shadow.checkpoints()) == sorted(set(ids)) == sorted(ids)
+
+
+def test_cached_listings_follow_new_files_and_new_ignore_rules(shadow, root, monkeypatch):
+    monkeypatch.setattr(snapshots, "SETTLED_NS", 0)
+    plant(root, {".gitignore": "", "d/e/a.log": "1", "d/e/b.tmp": "1", "d/e/c": "1"})
+
+    def kept():
+        time.sleep(0.02)  # one tick of the file system's clock
+        return sorted(name for name in camera.take().entries if name.startswith("d/e/"))
+
+    camera = snapshots.Camera(Bounds(root), lambda name: False)
+    assert kept() == kept() == ["d/e/a.log", "d/e/b.tmp", "d/e/c"]
+    plant(root, {".gitignore": "*.log"})
+    assert kept() == ["d/e/b.tmp", "d/e/c"]
+    plant(root, {"d/.gitignore": "*.tmp"})
+    assert kept() == ["d/e/c"]
+    plant(root, {"d/e/f": "1", "d/.gitignore": ""})
+    assert kept() == ["d/e/b.tmp", "d/e/c", "d/e/f"]

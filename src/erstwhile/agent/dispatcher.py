@@ -13,6 +13,7 @@ from erstwhile.agent import prompting, rights
 from erstwhile.agent.family import Family
 from erstwhile.agent.host import in_thread
 from erstwhile.agent.live import LiveRun
+from erstwhile.agent.manifest import Texts
 from erstwhile.agent.toolbox import Toolbox
 from erstwhile.agent.values import failure
 from erstwhile.agent.workbench import Label, Restore, Workbench
@@ -55,6 +56,7 @@ class _Call(_Named):
 class _Report(_Call):
     result: Any = None
     error: str | None = None
+    changed: Texts = Field(default_factory=list)
 
 
 class _Text(Arguments):
@@ -187,6 +189,8 @@ class Dispatcher:
             args.args,
             _now(lambda _: failure("tool_failed", args.error) if args.error else args.result)(None),
         )
+        if args.changed:
+            await in_thread(lambda: self._workbench.shadow.claim(args.changed))
 
     async def _remember(self, args: _Call) -> Any:
         if args.tool not in _MEMORY or not isinstance(args.args, dict):

@@ -83,10 +83,19 @@ class Tools(Member):
         return {"role": "tool", "tool_call_id": tool_call.get("id"), "content": text}
 
     async def report(
-        self, tool: str, args: Request | None = None, result: Any = None, *, error: str | None = None
+        self,
+        tool: str,
+        args: Request | None = None,
+        result: Any = None,
+        *,
+        error: str | None = None,
+        changed: Sequence[str | PathLike[str]] | None = None,
     ) -> None:
-        """Records a call that you made yourself, so that the run learns from it."""
-        await self._call("tools.report", tool=tool, args=args, result=result, error=error)
+        """Records a call that you made yourself, so that the run learns from it.
+
+        `changed` names the files or folders that the call changed, so that a rollback can undo that.
+        """
+        await self._call("tools.report", tool=tool, args=args, result=result, error=error, changed=changed)
 
     async def available(self) -> Any:
         """The names of the tools that this run may call."""
@@ -190,7 +199,10 @@ class Checkpoints(Member):
         return id
 
     async def rollback(self, id: str) -> Any:
-        """Gives what was `restored` and `removed`. Rolling back to `replaced` undoes it."""
+        """Undoes this run's changes, and gives what was `restored`, `removed` and `skipped`.
+
+        Rolling back to `replaced` undoes the rollback.
+        """
         result = await self._call("checkpoint.rollback", id=id)
         if status_of(result) == "ok":
             self._kept[result["replaced"]] = _copied(self._state.all())

@@ -30,6 +30,7 @@ class Tool:
     call: Callable[[JsonObject], Awaitable[Any]]
     kind: Literal["own", "folder", "memory"] = "own"
     destructive: bool = False
+    read_only: bool = False
 
     def schema(self) -> JsonObject:
         """As OpenAI's chat completions take it."""
@@ -149,9 +150,7 @@ class McpConnection:
             )
 
         name = re.sub(r"[^\w-]", "_", f"{self._name}_{listed.name}")
-        is_destructive = bool(
-            listed.annotations and listed.annotations.destructive_hint and not listed.annotations.read_only_hint
-        )
-        return Tool(
-            name, listed.description or listed.name, lambda: listed.input_schema, call, destructive=is_destructive
-        )
+        read_only = bool(listed.annotations and listed.annotations.read_only_hint)
+        destructive = bool(listed.annotations and listed.annotations.destructive_hint and not read_only)
+        description = listed.description or listed.name
+        return Tool(name, description, lambda: listed.input_schema, call, destructive=destructive, read_only=read_only)

@@ -49,17 +49,18 @@ class Toolbox:
         servers = run.agent.manifest.mcp_servers.items()
         self._connections = [McpConnection(name, server, run.agent.folder) for name, server in servers]
         served = [tool for connection in self._connections for tool in await connection.tools()]
-        folder = [
-            self._folder_tool(name, *how)
-            for name, how in self._workbench.methods().items()
-            if name.startswith(("files", "git"))
+        outside = [
+            tool if tool.read_only else replace(tool, call=partial(self._workbench.track, tool.call))
+            for tool in [*map(function_tool, run.agent.functions), *served]
         ]
+        folder = [self._folder_tool(name, *how) for name, how in self._workbench.tools().items()]
         ours = [
             self._memory_tool(one) for one in operations.chosen(_GROUPS) if operations.is_offered(one, run.host.config)
         ]
-        for tool in [*map(function_tool, run.agent.functions), *served, *agents, *folder, *ours]:
+        for tool in [*outside, *agents, *folder, *ours]:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise InvalidError(f"two tools are called {quoted(tool.name)}")
+        rights.check_deny_list(run.agent.manifest, [*self._tools, *operations.OPERATIONS])
         # A parent names the tools of its children too, so a name that it doesn't have is no error.
         if not run.agent.manifest.agents and (
             idle := rights.idle_patterns(run.agent.manifest, [*self._tools, *operations.OPERATIONS])

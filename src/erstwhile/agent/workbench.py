@@ -1,24 +1,35 @@
 """A run's files, git and checkpoints, within the bounds that it and its ancestors set."""
 
 import glob
-from collections.abc import Callable, Iterable
-from functools import cached_property
+import logging
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
+from erstwhile.agent.host import in_thread
 from erstwhile.agent.live import LiveRun
 from erstwhile.agent.loading import Agent
 from erstwhile.agent.manifest import FILE_NAMES
-from erstwhile.errors import ErstwhileError, NotFoundError
+from erstwhile.errors import ErstwhileError, TooLargeError
 from erstwhile.folder import git, searching
+from erstwhile.folder.attribution import ToolCall
 from erstwhile.folder.bounds import Bounds, Denial
 from erstwhile.folder.codemap import codemap
-from erstwhile.folder.disk import SQLITE_SUFFIXES
+from erstwhile.folder.disk import SQLITE_SUFFIXES, read_bytes
 from erstwhile.folder.files import Files
 from erstwhile.folder.shadow import Shadow
 from erstwhile.model.fields import Arguments, JsonObject, Name, Nothing, Text
+from erstwhile.model.validation import MEGABYTE
+
+logger = logging.getLogger("erstwhile.agent")
+
+Method = tuple[type[Arguments], Callable[[Any], Any]]
 
 # Whoever can write these chooses a later run's endpoints and hooks.
 _SETTINGS = ("/erstwhile.yaml", "/config/config.yaml")
@@ -31,7 +42,7 @@ class Read(Arguments):
 
 
 class Write(Read):
-    """Replace or create a text file. If it has changed since you read it, you get a conflict: read it again."""
+    """Create a text file, or replace one that you have read. After a conflict, read the file, then write again."""
 
     content: str
 
@@ -91,69 +102,114 @@ def _anchored(root: Path, paths: Iterable[Path]) -> list[str]:
     return [f"/{glob.escape(real.relative_to(root).as_posix())}" for real in inside]
 
 
+def _settings_files(root: Path) -> list[Path]:
+    """Where settings, and so keys, may lie. A shared file is the host application's unless it has our section."""
+    named = os.environ.get("ERSTWHILE_CONFIG")
+    paths = [root / "erstwhile.yaml", *([Path(named).expanduser()] if named else [])]
+    with suppress(OSError, TooLargeError):
+        if b"task_memory" in read_bytes(shared := (root / "config/config.yaml").resolve(), MEGABYTE):
+            paths.append(shared)
+    return paths
+
+
+class _Parts(NamedTuple):
+    bounds: Bounds
+    files: Files
+    shadow: Shadow
+
+
 class Workbench:
-    """Every method blocks."""
+    """Every method blocks, but for `track`."""
 
     def __init__(self, run: LiveRun) -> None:
         self._run = run
-        self._written: list[str] = []
-        # How many files had been written when each checkpoint was made.
-        self._marks: dict[str, int] = {}
+        self._parent = run.parent.workbench if run.parent else None
+        self._lock = threading.Lock()
+        self._parts: _Parts | None = None
+        run.workbench = self
 
-    @cached_property
+    @property
     def bounds(self) -> Bounds:
-        host = self._run.host
+        return self._open().bounds
+
+    @property
+    def files(self) -> Files:
+        return self._open().files
+
+    @property
+    def shadow(self) -> Shadow:
+        return self._open().shadow
+
+    def _open(self) -> _Parts:
+        """Concurrent first calls must share one record of what the run has read and changed."""
+        with self._lock:
+            if self._parts is None:
+                host, bounds = self._run.host, self._new_bounds()
+                shadow = Shadow(bounds, self._run.id, host.private, self._parent.shadow if self._parent else None)
+                self._parts = _Parts(bounds, Files(bounds, host.config.limits.document_bytes, shadow.runs), shadow)
+            return self._parts
+
+    def _new_bounds(self) -> Bounds:
+        host, guardrails = self._run.host, self._run.agent.manifest.guardrails
         if host.folder is None:
             raise Denial("this server was given no folder for this workspace (serving.folders)", "no_folder")
         root = host.folder.resolve()
         # An agent that could write its own code, or that of one which it may start, could give itself any right.
-        code = [*filter(None, [host.agents]), *(path for one in self._run.ancestry() for path in _code_of(one.agent))]
-        ours = [*_SETTINGS, *_anchored(root, code)]
-        private = [pattern + ending for pattern in _anchored(root, host.private) for ending in SQLITE_SUFFIXES]
-        bounds = Bounds(root, ours, private, ["*"])
-        for rails in (manifest.guardrails for manifest in self._run.lineage):
-            bounds = Bounds(root, rails.protected_paths, rails.hidden_paths, rails.exposed_paths, bounds)
-        return bounds
+        code = _anchored(root, [*filter(None, [host.agents]), *_code_of(self._run.agent)])
+        store = [pattern + ending for pattern in _anchored(root, host.private) for ending in SQLITE_SUFFIXES]
+        # Ours come last, so that a `!` in the manifest can't lift them.
+        return Bounds(
+            root,
+            [*guardrails.protected_paths, *_SETTINGS, *code],
+            [*guardrails.hidden_paths, *store, *_anchored(root, _settings_files(root))],
+            guardrails.exposed_paths,
+            self._parent.bounds if self._parent else None,
+        )
 
-    @cached_property
-    def files(self) -> Files:
-        return Files(self.bounds, self._run.host.config.limits.document_bytes)
+    @property
+    def _is_tracking(self) -> bool:
+        if self._parts:
+            return self._parts.shadow.is_tracking
+        return self._parent is not None and self._parent._is_tracking
 
-    @cached_property
-    def shadow(self) -> Shadow:
-        return Shadow(self.bounds, self._run.host.private)
+    async def track(self, call: Callable[[JsonObject], Awaitable[Any]], arguments: JsonObject) -> Any:
+        """Calls a tool, and attributes to this run what changes on disk meanwhile."""
+        if not self._is_tracking:
+            return await call(arguments)
+        shadow = self.shadow
+        tracked = ToolCall(shadow.runs)
+        try:
+            await in_thread(partial(shadow.begin_call, tracked))
+            return await call(arguments)
+        finally:
+            try:
+                await in_thread(partial(shadow.end_call, tracked))
+            except ErstwhileError as error:
+                # The tool has run, so its result stands. A rollback will leave its changes alone.
+                logger.warning("The changes of a tool call could not be recorded: %s", error)
+            finally:
+                tracked.has_ended = True
 
-    def write(self, args: Write) -> JsonObject:
-        written = self.files.write(args.path, args.content)
-        self._written.append(written["path"])
-        return written
-
-    def checkpoint(self, args: Label) -> str:
-        id = self.shadow.checkpoint(args.label)
-        self._marks[id] = len(self._written)
-        return id
+    def write_for_model(self, args: Write) -> JsonObject:
+        return self.files.write(args.path, args.content, must_have_read=True)
 
     def restore(self, args: Restore) -> JsonObject:
-        """What the run wrote and no checkpoint holds, such as an ignored file, is reported as skipped."""
         result = self.shadow.restore(args.id, args.path)
-        self.files.forget_reads()
-        since = set() if args.path else set(self._written[self._marks.get(args.id, 0) :])
-        left = [
-            path for path in since.difference(result["restored"], result["removed"]) if self._is_unknown(args.id, path)
-        ]
-        return result | {"skipped": sorted({*result["skipped"], *left})}
+        self.files.forget_reads([*result["restored"], *result["removed"]])
+        return result
 
-    def _is_unknown(self, id: str, path: str) -> bool:
-        try:
-            self.shadow.read_file(id, path)
-        except ErstwhileError as error:
-            return isinstance(error, NotFoundError) and (self.bounds.root / path).exists()
-        return False
+    def checkpoint(self, args: Label) -> str:
+        return self.shadow.checkpoint(args.label)
 
-    def methods(self) -> dict[str, tuple[type[Arguments], Callable[[Any], Any]]]:
+    def tools(self) -> dict[str, Method]:
+        """The methods that a model may call."""
+        chosen = {name: method for name, method in self.methods().items() if name.startswith(("files", "git"))}
+        return chosen | {"files.write": (Write, self.write_for_model)}
+
+    def methods(self) -> dict[str, Method]:
         return {
             "files.read": (Read, lambda args: self.files.read(args.path)),
-            "files.write": (Write, self.write),
+            "files.write": (Write, lambda args: self.files.write(args.path, args.content)),
             "files.search": (Search, lambda args: searching.search(self.bounds, **vars(args))),
             "files.codemap": (Codemap, lambda args: codemap(self.bounds, args.path)),
             "git.status": (Status, lambda _: git.status(self.bounds)),

@@ -19,7 +19,7 @@ SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
 SETTLED_NS = 2 * 10**9
 _LOCK_SECONDS = 300
 _BINARY = getattr(os, "O_BINARY", 0)
-_CAUTIOUS = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+_CAUTIOUS = _BINARY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 _BAD_PATH = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL)
 
 
@@ -53,7 +53,7 @@ def shown(name: str) -> str:
 @contextmanager
 def opened(path: Path) -> Iterator[BufferedReader]:
     """A regular file, open for reading. Anything else, a link too, raises OSError."""
-    descriptor = os.open(path, _CAUTIOUS)
+    descriptor = os.open(path, os.O_RDONLY | _CAUTIOUS)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file")
@@ -89,6 +89,13 @@ def replace(path: Path, data: bytes, mode: int | None = None) -> None:
             os.fsync(descriptor)
 
 
+def append(path: Path, data: bytes) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | _CAUTIOUS, 0o666), "ab") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def replace_with_link(path: Path, target: str) -> None:
     with _draft_of(path) as draft:
         draft.symlink_to(target)
@@ -112,6 +119,11 @@ def _draft_of(path: Path) -> Iterator[Path]:
             os.close(descriptor)
 
 
+def keep_out_of_git(folder: Path) -> None:
+    if not os.path.lexists(folder / ".gitignore"):
+        replace(folder / ".gitignore", b"*\n")
+
+
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
     """Holds off every other write, checkpoint and restore of this folder, in any thread or process."""
@@ -130,8 +142,7 @@ def locked(root: Path) -> Iterator[None]:
             raise UnavailableError(f"another run has kept the workspace locked for {_LOCK_SECONDS} s") from None
     try:
         with explained(OWN_FOLDER):
-            if not os.path.lexists(own / ".gitignore"):
-                replace(own / ".gitignore", b"*\n")
+            keep_out_of_git(own)
         yield
     finally:
         lock.release()

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
-from erstwhile.errors import InvalidError, NotFoundError, quoted
+from erstwhile.errors import InvalidError, NotFoundError, UnavailableError, quoted
 from erstwhile.folder.bounds import Bounds, is_internal
 from erstwhile.folder.commands import Git, GitError
 from erstwhile.folder.disk import shown
@@ -19,7 +20,7 @@ _NO_FILTER = {"clean": "", "smudge": "", "process": "", "required": "false"}
 
 def status(bounds: Bounds) -> JsonObject:
     """The changed files. One with both staged and unstaged changes is listed twice. A detached head has no branch."""
-    git, prefix = _repository(bounds)
+    git, prefix = _repository(bounds.root)
     report = git.run("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", _NO_SUBMODULES, "--", ".")
     files = []
     for line in os.fsdecode(report).split("\0")[:-1]:
@@ -34,7 +35,7 @@ def diff(bounds: Bounds, ref: str | None = None) -> str:
     """How the tracked files, staged or not, differ from a commit: by default, from the last one."""
     if ref is not None and not (isinstance(ref, str) and ref.isprintable() and ref and not ref.startswith("-")):
         raise InvalidError(f"{quoted(ref)} is not a git ref; give a branch, a tag or a commit")
-    git, _ = _repository(bounds)
+    git, _ = _repository(bounds.root)
     # Only a commit will do: a tree such as `HEAD:secrets` would show files under names that no pattern hides.
     named = git.ask("rev-parse", "--verify", "--quiet", ref or "HEAD")
     base = named and git.ask("rev-parse", "--verify", "--quiet", f"{named}^{{commit}}")
@@ -48,9 +49,20 @@ def diff(bounds: Bounds, ref: str | None = None) -> str:
     return visible_part(patch, lambda name: name in private or _is_hidden(bounds, name))
 
 
-def _repository(bounds: Bounds) -> tuple[Git, str]:
+def is_committed(file: Path) -> bool:
+    """Whether the last commit of the file's repository holds it as it is now. Without git, it doesn't."""
+    try:
+        git, _ = _repository(file.parent)
+        committed = git.ask("rev-parse", "--verify", "--quiet", f"HEAD:./{file.name}")
+        # Unlike a status, this is not misled by `assume-unchanged`. It still converts line ends as git would.
+        return committed is not None and committed == git.ask("hash-object", "--", file.name)
+    except (NotFoundError, UnavailableError):
+        return False
+
+
+def _repository(folder: Path) -> tuple[Git, str]:
     """Git with the repository's filters turned off, and the way from the repository's top to the workspace."""
-    git = Git(bounds.root)
+    git = Git(folder)
     try:
         answer = os.fsdecode(git.run("rev-parse", "--is-inside-work-tree", "--show-prefix"))
     except GitError as error:
@@ -63,7 +75,7 @@ def _repository(bounds: Bounds) -> tuple[Git, str]:
     keys = os.fsdecode(git.run("config", "--list", "--name-only", "-z")).split("\0")
     filters = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
     settings = {f"{name}.{key}": value for name in filters for key, value in _NO_FILTER.items()}
-    return Git(bounds.root, settings), prefix.removesuffix("\n")
+    return Git(folder, settings), prefix.removesuffix("\n")
 
 
 def _is_hidden(bounds: Bounds, name: str) -> bool:

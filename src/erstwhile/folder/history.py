@@ -1,4 +1,4 @@
-"""Snapshots as the commits of a bare repository.
+"""Snapshots as the commits of a bare repository, and saved copies of single files as its blobs.
 
 Git is handed bytes and never sees the workspace, so no attribute, filter or nested repository can alter them.
 """
@@ -8,6 +8,7 @@ import os
 import re
 import stat
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,12 +17,13 @@ from tempfile import TemporaryFile
 from erstwhile.errors import InvalidError, NotFoundError, UnavailableError, quoted
 from erstwhile.folder.bounds import Bounds
 from erstwhile.folder.commands import Git
-from erstwhile.folder.disk import OWN_FOLDER
+from erstwhile.folder.disk import OWN_FOLDER, keep_out_of_git, replace
 from erstwhile.folder.ignoring import Ignores
 from erstwhile.folder.patches import PATCH_OPTIONS, private_names, visible_part
-from erstwhile.folder.snapshots import LINK, Camera, Entry, Snapshot
+from erstwhile.folder.snapshots import LINK, Camera, Entry, Snapshot, blob_id
 from erstwhile.model.fields import JsonObject
 
+REPOSITORY = f"{OWN_FOLDER}/shadow-git"
 _CHECKPOINTS, _SCRATCH = "refs/heads/checkpoints", "refs/scratch"
 # What a git tree has no place for, under a name that no snapshot holds.
 _MANIFEST = f"{OWN_FOLDER}/manifest.json"
@@ -44,8 +46,9 @@ _VARIABLES = {
 class History:
     """Whoever records holds the folder's lock. Reading needs none, as commits never change."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._folder = folder = root / REPOSITORY
         self._git = Git(folder, _SETTINGS, _VARIABLES | {"GIT_DIR": str(folder)})
 
     def record(self, camera: Camera, label: str | None, *, listed: bool = True) -> tuple[str, Snapshot]:
@@ -65,6 +68,12 @@ class History:
             stream.seek(0)
             self._git.run("fast-import", "--quiet", "--force", "--done", source=stream)
         return self._git.run("rev-parse", "--verify", ref).decode().strip(), snapshot
+
+    def keep(self, data: bytes) -> None:
+        """Saves a blob as a loose object. It is written without git, because writing a file must not need git."""
+        make_repository_folder(self._root)
+        if not (path := self._loose(blob_id(data))).exists():
+            replace(path, zlib.compress(b"blob %d\0%s" % (len(data), data), 1))
 
     def checkpoints(self) -> list[JsonObject]:
         if not self._exists() or not self._git.ask("rev-parse", "--verify", "--quiet", _CHECKPOINTS):
@@ -92,9 +101,12 @@ class History:
         return self._git.run("cat-file", "blob", id)
 
     def blobs(self, ids: Sequence[str]) -> Iterator[bytes]:
-        for id, data in zip(ids, self._git.blobs(ids, self._folder), strict=True):
-            if data is None:
-                raise UnavailableError(f"the repository of checkpoints is damaged: it lacks the object {id}")
+        loose = {id for id in ids if self._loose(id).is_file()}
+        packed = self._git.blobs([id for id in ids if id not in loose], self._folder)
+        for id in ids:
+            data = _unpacked(self._loose(id)) if id in loose else next(packed)
+            if data is None or blob_id(data) != id:
+                raise UnavailableError(f"{REPOSITORY} is damaged: it lacks a sound copy of the object {id}")
             yield data
 
     def patch(self, old: str, new: str, bounds: Bounds, is_hidden: Callable[[str], bool]) -> str:
@@ -102,15 +114,16 @@ class History:
         private = private_names(patch, self._git, bounds)
         return visible_part(patch, lambda name: name in private or is_hidden(name))
 
+    def _loose(self, id: str) -> Path:
+        return self._folder / "objects" / id[:2] / id[2:]
+
     def _exists(self) -> bool:
-        if self._folder.is_symlink() or self._folder.parent.is_symlink():
-            raise InvalidError(f"{OWN_FOLDER}/{self._folder.name} must be a real folder, not a link")
+        _refuse_links(self._folder)
         return (self._folder / "HEAD").is_file() and (self._folder / "objects").is_dir()
 
     def _prepare(self, ref: str) -> None:
+        make_repository_folder(self._root)
         if not self._exists():
-            # It will hold copies of files that only their owner may read.
-            self._folder.mkdir(mode=0o700, exist_ok=True)
             self._git.run("init", "--quiet", "--bare", "--template=", "--initial-branch=checkpoints")
         # Under the folder's lock, one of git's own can only be left from a crash.
         for name in (ref, "HEAD"):
@@ -120,6 +133,26 @@ class History:
         lines = os.fsdecode(self._git.run("ls-tree", "-r", "-z", id)).split("\0")[:-1]
         rows = (line.split("\t", 1) for line in lines)
         return {name: Entry(int(about[:6], 8), about[-40:]) for about, name in rows}
+
+
+def make_repository_folder(root: Path) -> None:
+    _refuse_links(folder := root / REPOSITORY)
+    # It will hold copies of files that only their owner may read.
+    folder.mkdir(mode=0o700, exist_ok=True)
+    # The folder above has such a file too, but a project may have changed it in order to commit something there.
+    keep_out_of_git(folder)
+
+
+def _refuse_links(folder: Path) -> None:
+    if folder.is_symlink() or folder.parent.is_symlink():
+        raise InvalidError(f"{REPOSITORY} must be a real folder, not a link")
+
+
+def _unpacked(loose_object: Path) -> bytes | None:
+    try:
+        return zlib.decompress(loose_object.read_bytes()).partition(b"\0")[2]
+    except zlib.error:
+        return None
 
 
 def _manifest(snapshot: Snapshot) -> bytes:

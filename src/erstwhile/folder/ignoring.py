@@ -46,6 +46,12 @@ class Ignores:
         """Whether an entry, or a folder above it, is ignored."""
         return any(self.match(*step) for step in descent(name, is_folder))
 
+    def rules_in(self, name: str) -> str:
+        """The rules that a folder of the workspace adds to those above it."""
+        folder = (self.prefix + name).removesuffix("/")
+        self._patterns_in(folder)
+        return self.rules.get(folder, "")
+
     def _patterns_in(self, folder: str) -> Patterns:
         if folder not in self._patterns:
             if self._top and (rules := _rules_in(self._top / folder)):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal
 
 from erstwhile.folder.bounds import Bounds, is_internal
@@ -13,26 +14,21 @@ Kind = Literal["file", "link", "folder", "closed"]
 
 def list_files(bounds: Bounds, under: str = "") -> Iterator[str]:
     """The regular files, in order of name. Links are left out: a target inside is listed under its own name."""
-    return (name for name, kind in walk(bounds, Ignores.of(bounds.root), under) if kind == "file")
-
-
-def walk(bounds: Bounds, ignores: Ignores, under: str = "") -> Iterator[tuple[str, Kind]]:
-    """Each entry below a folder, following no link. What is there but can't be looked into is `closed`."""
+    ignores = Ignores.of(bounds.root)
     if is_internal(under) or ignores.cover(under, is_folder=True):
         return
     pending: list[tuple[str, Kind]] = [(under, "folder")]
     while pending:
         name, kind = pending.pop()
         if kind == "folder":
-            try:
-                pending += sorted(_children(bounds, ignores, name), reverse=True)
-            except OSError:
-                kind = "closed"
-        if name:
-            yield name, kind
+            with suppress(OSError):
+                pending += sorted(children(bounds, ignores, name), reverse=True)
+        elif kind == "file":
+            yield name
 
 
-def _children(bounds: Bounds, ignores: Ignores, folder: str) -> Iterator[tuple[str, Kind]]:
+def children(bounds: Bounds, ignores: Ignores, folder: str) -> Iterator[tuple[str, Kind]]:
+    """The entries of one folder. What is there but can't be looked into is `closed`."""
     with os.scandir(bounds.root / folder) as entries:
         for entry in entries:
             name = f"{folder}/{entry.name}" if folder else entry.name

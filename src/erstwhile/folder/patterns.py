@@ -56,6 +56,11 @@ def descent(name: str, is_folder: bool = False) -> Iterator[tuple[str, bool]]:
         yield "/".join(parts[:depth]), is_folder or depth < len(parts)
 
 
+def is_within(name: str, folder: str) -> bool:
+    """Whether a name is `folder` itself or lies below it."""
+    return not folder or name == folder or name.startswith(f"{folder}/")
+
+
 def _union(sources: Iterable[str]) -> re.Pattern[str]:
     """One expression that rules out most names many times faster than trying each pattern in turn."""
     anonymous = [source.replace("(?P<ps_d>", "(?:") for source in sources]

@@ -1,56 +1,53 @@
-"""Brings the workspace from one snapshot back to another."""
+"""Puts saved files back in the workspace."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from erstwhile.errors import TooLargeError
 from erstwhile.folder import disk
+from erstwhile.folder.bounds import is_internal
+from erstwhile.folder.change_log import Change
+from erstwhile.folder.history import History
 from erstwhile.folder.patterns import descent
-from erstwhile.folder.snapshots import LINK, Entry, Snapshot
+from erstwhile.folder.snapshots import FOLDER, LINK, Entry, is_file, read_entry
 
 
-def restore(
-    root: Path,
-    then: Snapshot,
-    now: Snapshot,
-    *,
-    under: str,
-    is_guarded: Callable[[str, bool], bool],
-    blobs: Callable[[Sequence[str]], Iterator[bytes]],
-) -> dict[str, list[str]]:
-    """Changes only what `now` has kept, so that all of it can be undone. Reports the rest as skipped."""
+def apply(root: Path, plan: Iterable[Change], history: History) -> Iterator[Change]:
+    """Makes the changes, and yields each step that it took. The caller has saved every `before`.
 
-    def chosen(names: Iterable[str]) -> list[str]:
-        return sorted(name for name in names if not under or name == under or name.startswith(f"{under}/"))
-
-    def is_free(name: str, is_folder: bool = False) -> bool:
-        return not is_guarded(name, is_folder) and not any(s.knows_nothing_of(name, is_folder) for s in (then, now))
-
-    new = chosen(now.entries.keys() - then.entries.keys())
-    changed = chosen(name for name, entry in then.entries.items() if now.entries.get(name) != entry)
-
+    A name that no longer holds its `before` is left alone, so nothing is replaced that can't be brought back.
+    """
+    changes = sorted(plan, key=lambda change: change.name)
     # Removals come first, as they clear the way where a file and a folder changed places.
-    removed = [name for name in new if is_free(name) and _remove(root, name, Path.unlink)]
-    for name in reversed(chosen(now.folders - then.folders)):
-        if is_free(name, True):
-            _remove(root, name, Path.rmdir)
-    for name in chosen(then.folders - now.folders):
-        if is_free(name, True) and _is_reachable(root, name):
-            with suppress(OSError):
-                (root / name).mkdir(parents=True)
-
-    wanted = [name for name in changed if is_free(name)]
-    contents = zip(wanted, blobs([then.entries[name].blob for name in wanted]), strict=True)
-    restored = [name for name, data in contents if _put(root, name, then.entries[name], data, name in now.entries)]
-    skipped = sorted({*new, *changed} - {*removed, *restored})
-    outcome = {"restored": restored, "removed": removed, "skipped": skipped}
-    return {key: [disk.shown(name) for name in names] for key, names in outcome.items()}
+    for name, before, after in reversed(changes):
+        if before and not (is_file(before) and is_file(after)) and _step(root, Change(name, before, None)):
+            yield Change(name, before, None)
+    contents = history.blobs([after.blob for _, _, after in changes if after and is_file(after)])
+    for name, before, after in changes:
+        step = Change(name, before if is_file(before) and is_file(after) else None, after)
+        if after and _step(root, step, next(contents) if is_file(after) else b""):
+            yield step
 
 
-def _is_reachable(root: Path, name: str) -> bool:
+def outcome(differing: Iterable[str], steps: list[Change]) -> dict[str, list[str]]:
+    """What became of the files that differed. Folders are not listed."""
+    restored = {step.name for step in steps if is_file(step.after)}
+    removed = {step.name for step in steps if is_file(step.before)} - restored
+    return {
+        "restored": listed(restored),
+        "removed": listed(removed),
+        "skipped": listed({*differing} - restored - removed),
+    }
+
+
+def listed(names: Iterable[str]) -> list[str]:
+    return [disk.shown(name) for name in sorted(names)]
+
+
+def is_reachable(root: Path, name: str) -> bool:
     """Whether the way to an entry stays in the workspace and is free of links."""
-    if any(part in ("", ".", "..") for part in name.split("/")):
+    if is_internal(name) or any(part in ("", ".", "..") for part in name.split("/")):
         return False
     try:
         return not any((root / step).is_symlink() for step, is_folder in descent(name) if is_folder)
@@ -58,25 +55,26 @@ def _is_reachable(root: Path, name: str) -> bool:
         return False
 
 
-def _remove(root: Path, name: str, remove: Callable[[Path], None]) -> bool:
-    if not _is_reachable(root, name):
-        return False
+def _step(root: Path, change: Change, data: bytes = b"") -> bool:
+    path = root / change.name
     try:
-        remove(root / name)
-    except OSError:
-        return False
-    return True
-
-
-def _put(root: Path, name: str, entry: Entry, data: bytes, is_kept: bool) -> bool:
-    path = root / name
-    if not _is_reachable(root, name) or (os.path.lexists(path) and not is_kept):
-        return False
-    try:
-        if entry.mode == LINK:
-            disk.replace_with_link(path, os.fsdecode(data))
+        if not is_reachable(root, change.name) or read_entry(path)[0] != change.before:
+            return False
+        if change.after:
+            _put(path, change.after, data)
+        elif change.before == FOLDER:
+            path.rmdir()
         else:
-            disk.replace(path, data, entry.mode)
-    except OSError:
+            path.unlink()
+    except (OSError, TooLargeError):
         return False
     return True
+
+
+def _put(path: Path, entry: Entry, data: bytes) -> None:
+    if entry == FOLDER:
+        path.mkdir(parents=True)
+    elif entry.mode == LINK:
+        disk.replace_with_link(path, os.fsdecode(data))
+    else:
+        disk.replace(path, data, entry.mode)

@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ from erstwhile.errors import TooLargeError
 from erstwhile.folder.bounds import Bounds
 from erstwhile.folder.disk import SETTLED_NS, read_bytes
 from erstwhile.folder.ignoring import Ignores
-from erstwhile.folder.listing import walk
+from erstwhile.folder.listing import Kind, children
 from erstwhile.folder.patterns import descent
 
 LARGEST_FILE = 100 << 20
 LINK = stat.S_IFLNK
+
+_Version = tuple[int, ...]
 
 
 class Entry(NamedTuple):
@@ -25,6 +28,14 @@ class Entry(NamedTuple):
 
     mode: int
     blob: str
+
+
+FOLDER = Entry(stat.S_IFDIR, "")
+
+
+def is_file(entry: Entry | None) -> bool:
+    """A link counts as a file."""
+    return entry is not None and entry != FOLDER
 
 
 @dataclass
@@ -36,6 +47,14 @@ class Snapshot:
     folders: set[str] = field(default_factory=set)
     passed_over: set[str] = field(default_factory=set)
 
+    @cached_property
+    def state(self) -> dict[str, Entry]:
+        """The files, links and folders together."""
+        return dict.fromkeys(self.folders, FOLDER) | self.entries
+
+    def differences(self, other: "Snapshot") -> set[str]:
+        return {name for name, _ in self.state.items() ^ other.state.items()}
+
     def knows_nothing_of(self, name: str, is_folder: bool = False) -> bool:
         return any(step in self.passed_over for step, _ in descent(name)) or self.ignores.cover(name, is_folder)
 
@@ -43,45 +62,107 @@ class Snapshot:
         return not name or name in self.entries or name in self.folders or name in self.passed_over
 
 
+class _Listing(NamedTuple):
+    """A folder's entries. They hold while its version and the ignore rules in and above it stay the same."""
+
+    version: _Version
+    rules: tuple[str, ...]
+    may_have_rules: bool
+    entries: list[tuple[str, Kind]]
+
+
 class Camera:
-    """Takes snapshots, and reads again only the files that changed since its last."""
+    """Takes snapshots. It lists again only the folders, and reads again only the files, that changed since its last."""
 
     def __init__(self, bounds: Bounds, is_left_out: Callable[[str], bool]) -> None:
         self._bounds = bounds
         self._is_left_out = is_left_out
-        self._last: dict[str, tuple[tuple[int, ...], Entry]] = {}
+        # Joining strings is several times faster than joining paths, and this is done for every file.
+        self._top = f"{bounds.root}{os.sep}"
+        self._files: dict[str, tuple[_Version, Entry]] = {}
+        self._listings: dict[str, _Listing] = {}
 
-    def take(self, stored: Container[str], store: Callable[[bytes], object]) -> Snapshot:
-        """Hands `store` the bytes of each blob whose id is not in `stored`."""
-        snapshot = Snapshot(Ignores.of(self._bounds.root))
-        for name, kind in walk(self._bounds, snapshot.ignores):
-            if kind == "closed" or self._is_left_out(name):
-                snapshot.passed_over.add(name)
-            elif kind == "folder":
-                snapshot.folders.add(name)
-            elif entry := self._entry(name, stored, store):
-                snapshot.entries[name] = entry
-            else:
-                snapshot.passed_over.add(name)
-        self._last = {name: last for name, last in self._last.items() if name in snapshot.entries}
+    def take(self, stored: Container[str] = (), store: Callable[[bytes], object] | None = None) -> Snapshot:
+        """Hands `store`, if there is one, the bytes of each blob whose id is not in `stored`."""
+        snapshot = Snapshot(ignores := Ignores.of(self._bounds.root))
+        pending = [("", (ignores.prefix, *ignores.rules.values()))]
+        while pending:
+            folder, outer_rules = pending.pop()
+            try:
+                listing = self._listing(folder, ignores, outer_rules)
+            except OSError:
+                snapshot.passed_over.add(folder)
+                continue
+            if folder:
+                snapshot.folders.add(folder)
+            for name, kind in listing.entries:
+                if kind == "folder":
+                    pending.append((name, listing.rules))
+                elif kind != "closed" and (entry := self._entry(name, stored, store)):
+                    snapshot.entries[name] = entry
+                else:
+                    snapshot.passed_over.add(name)
+        for name in self._files.keys() - snapshot.entries.keys():
+            del self._files[name]
         return snapshot
 
-    def _entry(self, name: str, stored: Container[str], store: Callable[[bytes], object]) -> Entry | None:
-        path, started = self._bounds.root / name, time.time_ns()
+    def _listing(self, folder: str, ignores: Ignores, outer_rules: tuple[str, ...]) -> _Listing:
+        path, started = self._top + folder, time.time_ns()
+        version, last = _version(os.lstat(path)), self._listings.get(folder)
+        if last and last.version == version:
+            rules = (*outer_rules, ignores.rules_in(folder) if last.may_have_rules else "")
+            if rules == last.rules:
+                return last
+        may_have_rules = any(os.path.lexists(f"{path}/{name}") for name in (".gitignore", ".git"))
+        entries = [
+            (name, "closed" if self._is_excluded(name, kind) else kind)
+            for name, kind in children(self._bounds, ignores, folder)
+        ]
+        listing = _Listing(version, (*outer_rules, ignores.rules_in(folder)), may_have_rules, entries)
+        if _is_settled(version, started):
+            self._listings[folder] = listing
+        return listing
+
+    def _is_excluded(self, name: str, kind: Kind) -> bool:
+        return self._is_left_out(name) or (kind != "folder" and self._bounds.is_private_name(name))
+
+    def _entry(self, name: str, stored: Container[str], store: Callable[[bytes], object] | None) -> Entry | None:
+        path, last = self._top + name, self._files.get(name)
         try:
-            found = path.lstat()
-            version = (found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino, found.st_mode)
-            if (last := self._last.get(name)) and last[0] == version and last[1].blob in stored:
+            version = _version(os.lstat(path))
+            if last and last[0] == version and (store is None or last[1].blob in stored):
                 return last[1]
-            mode, data = _content(path, found.st_mode)
+            started = time.time_ns()
+            entry, data = read_entry(Path(path))
         except (OSError, TooLargeError):
             return None
-        entry = Entry(mode, blob_id(data))
-        if entry.blob not in stored:
+        if entry is None or entry == FOLDER:
+            return None
+        if store and entry.blob not in stored:
             store(data)
-        if started - max(found.st_mtime_ns, found.st_ctime_ns) > SETTLED_NS:
-            self._last[name] = version, entry
+        if _is_settled(version, started):
+            self._files[name] = version, entry
         return entry
+
+
+def read_entry(path: Path) -> tuple[Entry | None, bytes]:
+    """What is at a path, following no link, and its bytes."""
+    try:
+        mode = path.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None, b""
+    if stat.S_ISDIR(mode):
+        return FOLDER, b""
+    if stat.S_ISLNK(mode):
+        # Path.readlink would tidy the target's spelling.
+        target = os.readlink(os.fsencode(path))  # noqa: PTH115
+        return Entry(LINK, blob_id(target)), target
+    data = read_bytes(path, LARGEST_FILE)
+    return file_entry(mode, data), data
+
+
+def file_entry(mode: int, data: bytes) -> Entry:
+    return Entry(stat.S_IFREG | mode & 0o777, blob_id(data))
 
 
 def blob_id(data: bytes) -> str:
@@ -90,8 +171,9 @@ def blob_id(data: bytes) -> str:
     return digest.hexdigest()
 
 
-def _content(path: Path, mode: int) -> tuple[int, bytes]:
-    if stat.S_ISLNK(mode):
-        # Path.readlink would tidy the target's spelling.
-        return LINK, os.readlink(os.fsencode(path))  # noqa: PTH115
-    return stat.S_IFREG | mode & 0o777, read_bytes(path, LARGEST_FILE)
+def _version(found: os.stat_result) -> _Version:
+    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino, found.st_mode
+
+
+def _is_settled(version: _Version, read_at: int) -> bool:
+    return read_at - max(version[:2]) > SETTLED_NS
