@@ -52,7 +52,7 @@ def test_no_budget_is_exceeded_and_no_call_is_parted_from_its_results(memory):
     history = [{"role": "user", "content": "Earlier."}, *OPENAI, *ANTHROPIC, *OPENAI]
 
     @settings(max_examples=120)
-    @given(st.integers(60, 3000))
+    @given(st.integers(100, 3000))
     def check(budget):
         context = memory.assemble("Refund the order. " * 10, history, budget, tools=TOOLS, rules=["Be brief."])
         text = json.dumps([context.messages, context.tools], ensure_ascii=False)

@@ -107,6 +107,7 @@ class Local:
         parsed = parse_arguments(operation.input, arguments, self.config.limits)
         session = Session(
             workspace,
+            operation.scopes(parsed),
             self.store,
             self.config,
             self._clock,
@@ -119,7 +120,7 @@ class Local:
             self._bursts,
             self._wake,
         )
-        return operation.handler(session, parsed)
+        return operation.run(session, parsed)
 
     def _wake(self) -> None:
         for thread in self._threads:

@@ -115,7 +115,10 @@ def test_a_scope_confines_a_run_and_is_forgotten_with_it(output, memory):
 
     assert rules(output(handler, {"task": "mate"}, scope="ann")) == [0, "scope"]
     memory.forget(scope="ann", confirm=True)
-    assert ("mate" in str(list(memory.export())), contents(memory.list().episodes)) == (False, ["Ben likes tea."])
+    assert ("mate" in str(list(memory.export())), contents(memory.list(all_scopes=True).episodes)) == (
+        False,
+        ["Ben likes tea."],
+    )
 
 
 @sqlite_only

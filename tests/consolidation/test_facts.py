@@ -104,10 +104,10 @@ def test_facts_never_merge_across_scopes(memory):
     for scope in ("ann", "ben", "ann"):
         memory.remember("Uma drinks oolong", scope=scope)
     memory.consolidate()
-    assert ([fact.scope for fact in memory.facts()], memory.facts(scope="ben")) == (["ann"], [])
+    assert ([fact.scope for fact in memory.facts(all_scopes=True)], memory.facts(scope="ben")) == (["ann"], [])
     assert {hit.type for hit in memory.recall("oolong", scope="ben")} == {"message"}
     with pytest.raises(NotFoundError):
-        memory.get(memory.facts()[0].id, scope="ben")
+        memory.get(memory.facts(all_scopes=True)[0].id, scope="ben")
 
 
 def test_junk_and_echo_add_nothing(memory):
@@ -166,14 +166,14 @@ def test_forgetting_the_newer_value_reopens_the_older(memory):
 def test_rewording_changes_the_text_alone(memory, clock):
     desk(memory, 12, 1, tags=["office"], metadata={"ticket": 9}, author="facilities", scope="hq")
     memory.consolidate()
-    (before,) = memory.facts()
+    (before,) = memory.facts(scope="hq")
     clock.advance(days=1)
-    memory.revise(before.id, "reword", content="Lev sits by the window, at 12.", actor="ops")
-    (after,) = memory.facts()
+    memory.revise(before.id, "reword", content="Lev sits by the window, at 12.", actor="ops", scope="hq")
+    (after,) = memory.facts(scope="hq")
     assert (after.tags, after.metadata, after.author, after.scope) == (["office"], {"ticket": 9}, "facilities", "hq")
     assert (after.created_at, after.audit_log[-1].actor) == (before.created_at, "ops")
     assert before.content in after.audit_log[-1].rationale
-    assert memory.recall("window", tags=["office"], metadata={"ticket": 9})[0].id == before.id
+    assert memory.recall("window", tags=["office"], metadata={"ticket": 9}, scope="hq")[0].id == before.id
 
 
 def test_a_retraction_voids_old_claims_and_not_later_ones(memory, clock):

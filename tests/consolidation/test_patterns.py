@@ -95,12 +95,12 @@ def test_a_stated_graph_keeps_its_shape_under_any_ids_and_order(memory):
 def test_forgetting_a_trace_takes_its_part_of_the_learning(memory, clock):
     ids = record_refunds(memory, [1, 2, 3], scope="ann")
     memory.consolidate()
-    memory.forget(ids[0])
-    assert [one.sources for one in [*memory.competences(), *memory.plans()]] == [ids[1:]] * 2
+    memory.forget(ids[0], scope="ann")
+    assert [one.sources for one in [*memory.competences(scope="ann"), *memory.plans(scope="ann")]] == [ids[1:]] * 2
     clock.advance(days=100)
     memory.consolidate()
-    assert memory.forget(ids[1]).knowledge == 2
-    assert memory.recall("refund") == memory.competences() == []
+    assert memory.forget(ids[1], scope="ann").knowledge == 2
+    assert memory.recall("refund", scope="ann") == memory.competences(scope="ann") == []
     memory.forget(scope="ann", confirm=True)
     assert "invoice" not in json.dumps(list(memory.export()))
 

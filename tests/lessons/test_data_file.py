@@ -68,7 +68,7 @@ def test_the_file_follows_every_change_and_the_store_holds_the_truth(open_memory
 
 def test_a_new_store_recovers_the_lessons_of_a_lost_one(open_memory, new_address):
     open_memory(config=WITH_FILE).learn("Herons eat the koi.", scope="pond")
-    assert [(one.content, one.scope) for one in open_memory(new_address(), config=WITH_FILE).lessons()] == [
+    assert [(one.content, one.scope) for one in open_memory(new_address(), config=WITH_FILE).lessons(scope="pond")] == [
         ("Herons eat the koi.", "pond")
     ]
     assert len(entries()) == 1

@@ -199,7 +199,7 @@ def test_scopes_keep_their_own_lessons(memory):
         memory.learn(f"Greet {scope} warmly.", scope=scope)
     assert sorted(found(memory, "greet", scope="ann")) == ["Greet None warmly.", "Greet ann warmly."]
     assert memory.clear_lessons(confirm=True, scope="ann").lessons == 1
-    assert [one.scope for one in memory.lessons()] == ["ben", None]
+    assert [one.scope for one in memory.lessons(all_scopes=True)] == ["ben", None]
 
 
 def test_forgetting_a_lesson_or_its_source_takes_both(memory):

@@ -105,7 +105,9 @@ def test_the_graph_follows_facts_that_hold_and_never_joins_scopes(memory, clock)
     assert [
         one["name"] for one in do(memory, "kg_neighbours", name="shop", as_of="2026-03-15T12:00")["neighbours"]
     ] == ["host-1"]
-    assert [len(do(memory, "kg_paths", start=start, end="ben")["paths"]) for start in ("shop", "ann")] == [1, 0]
+    assert [
+        len(do(memory, "kg_paths", start=start, end="ben", all_scopes=True)["paths"]) for start in ("shop", "ann")
+    ] == [1, 0]
 
 
 def test_a_beat_must_link_to_something_real(memory):

@@ -7,6 +7,8 @@ from tests.support import claim, record_refunds
 
 
 def fill(memory):
+    pruned = {"record": "tombstone", "digest": "0" * 32, "pruned": f"ep_{1:023}", "scope": "studio"}
+    memory.call("memory_import", {"records": [pruned]})
     for type in get_args(EpisodeType):
         memory.remember(
             f"A {type} about the kiln in Łódź \0 杭州. SECRET=as-stated",
@@ -30,6 +32,8 @@ def fill(memory):
     for month, shed in [(1, 4), (3, 9)]:
         where = [claim("kiln", "shed", shed, exclusive=True)]
         memory.remember(f"It moved to {shed}.", claims=where, timestamp=f"2025-0{month}-01", tags=["moves"])
+    later = [claim("kiln", "shed", 12, exclusive=True)]
+    memory.remember("It will move to 12.", claims=later, timestamp="2031-01-01")
     memory.remember("Odile drinks rooibos.")
     record_refunds(memory, [101, 102], trips=True, environment={"os": "linux"})
     memory.learn(
@@ -50,6 +54,7 @@ def fill(memory):
     memory.append(archived.id, event_type="closed", emitting_agent_id="a2", payload="")
     memory.archive(archived.id)
     memory.create_stream("Empty")
+    memory.create_stream("Commissions", scope="studio", request_id="commissions")
     memory.forget(forgotten)
     memory.flush()
     memory.remember("Still waiting in the queue.")

@@ -23,10 +23,10 @@ def assert_whole(memory, format):
     assert memory.flush().pending == 0
     assert [hit.content for hit in memory.recall("blue glaze", k=1)] == ["The glaze is green."]
     assert memory.recall("thermocouple")[0].type == "document"
-    assert len(memory.list(tags=["a"], metadata={"ticket_id": "KILN-7"}).episodes) == 7
+    assert len(memory.list(tags=["a"], metadata={"ticket_id": "KILN-7"}, scope="studio").episodes) == 7
     assert [event.payload for event in memory.events(swarm_id="crew").events] == [{"n": 0}]
-    assert [task.status for task in memory.tasks()] == ["blocked"]
-    assert memory.entity("potter").mentions == 7
+    assert [task.status for task in memory.tasks(scope="studio")] == ["blocked"]
+    assert memory.entity("potter", scope="studio").mentions == 7
     memory.consolidate()
     assert [fact.object for fact in memory.facts("kiln", "fires to")] == ["cone 6"]
     if format >= 2:

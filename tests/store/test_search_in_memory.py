@@ -13,6 +13,7 @@ from erstwhile import Memory
 from erstwhile.log import writing
 from erstwhile.model.episodes import NewEpisode
 from erstwhile.model.filters import Selection
+from erstwhile.model.scopes import Scopes
 from erstwhile.store import open_store, passages, postings, vector_cache
 from erstwhile.store.columns import widened
 from erstwhile.store.selecting import EVERYTHING
@@ -140,12 +141,13 @@ def test_removed_vectors_stay_out_of_a_sifted_search(path, monkeypatch):
                     found = store.nearest(tx, query, EVERYTHING, 5)
                     assert found[0] == id
                     assert len(left.intersection(found)) == 5
-                assert {id % 10 for id in store.nearest(tx, query, Selection(scope="s8"), 5)} == {9}
+                assert {id % 10 for id in store.nearest(tx, query, Selection(scopes=Scopes("s8")), 5)} == {9}
             memory.forget(scope=f"s{gone}", confirm=True)
             left -= set(range(gone + 1, 301, 10))
 
 
-def test_the_last_events_take_no_more_steps_in_a_longer_stream(path):
+@pytest.mark.parametrize(("usual", "scope"), [("ben", "ann"), (None, "ann"), ("ben", None), (None, None)])
+def test_the_last_events_take_no_more_steps_in_a_longer_stream(path, usual, scope):
     """Counted in instructions of SQLite's virtual machine, so that no timing is involved."""
     steps, clock = Counter(), Clock()
 
@@ -154,13 +156,13 @@ def test_the_last_events_take_no_more_steps_in_a_longer_stream(path):
 
     def taken(**filters):
         steps.clear()
-        assert len(memory.events(swarm_id="crew", last_count=10, **filters).events) == 10
+        assert len(memory.events(swarm_id="crew", last_count=10, scope=scope, **filters).events) == 10
         return steps["taken"]
 
     def grow(size):
         for _ in range(size // 100):
             clock.advance(minutes=1)
-            memory.remember(["x"] * 100, type="event", stream="crew", scope="ben", author="usual", tags=["usual"])
+            memory.remember(["x"] * 100, type="event", stream="crew", scope=usual, author="usual", tags=["usual"])
 
     event.listen(Engine, "connect", count)
     try:
@@ -170,13 +172,14 @@ def test_the_last_events_take_no_more_steps_in_a_longer_stream(path):
                 "emitting_agent_id": "rare",
                 "team_id": "rare",
                 "tags": ["rare"],
-                "scope": "ann",
             }
             for _ in range(10):
-                memory.append(swarm_id="crew", payload="x", **rare)
+                memory.append(swarm_id="crew", payload="x", scope=scope, **rare)
+            memory.remember("So that a read has other scopes to leave out.", scope="cy")
             start = clock.now
             each = [{name: value} for name, value in rare.items()]
-            each += [{"tags": ["rare", "none"], "tag_mode": "any"}, {"since": start}, {"last_minutes": 1}]
+            each += [{}, {"tags": ["rare", "none"], "tag_mode": "any"}, {"since": start}]
+            each += [{"last_minutes": 1}] if usual in (None, scope) else []
             each += [{"until": start + timedelta(seconds=1)}, {"since": start, "until": start + timedelta(days=9)}]
             grow(200)
             short = [taken(**filters) for filters in each]

@@ -78,8 +78,8 @@ def test_entities_never_merge_across_scopes(memory):
     memory.flush()
     assert [one.id for one in memory.entity("robin", scope="a").timeline] == ids[:1]
     with pytest.raises(InvalidError, match="scope"):
-        memory.entity("robin")
-    assert memory.related(ids[0]) == []
+        memory.entity("robin", all_scopes=True)
+    assert memory.related(ids[0], all_scopes=True) == []
 
 
 @pytest.mark.usefixtures("shell")

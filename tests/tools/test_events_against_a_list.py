@@ -25,7 +25,7 @@ EVENTS = st.fixed_dictionaries(
 )
 QUERIES = st.lists(
     st.one_of(
-        st.tuples(st.sampled_from(["event_type", "emitting_agent_id", "team_id", "scope"]), NAMES),
+        st.tuples(st.sampled_from(["event_type", "emitting_agent_id", "team_id"]), NAMES),
         st.tuples(st.just("tags"), TAGS),
         st.tuples(st.just("tag_mode"), st.just("any")),
         st.tuples(st.sampled_from(["since", "until"]), MINUTES),
@@ -33,6 +33,11 @@ QUERIES = st.lists(
     ),
     max_size=4,
 ).map(dict)
+SCOPES = st.sampled_from([{}, {"scope": "a"}, {"scope": "b"}, {"all_scopes": True}])
+
+
+def is_visible(event, query):
+    return query.get("all_scopes") or event["scope"] in (None, query.get("scope"))
 
 
 def expected(events, query, now):
@@ -41,7 +46,7 @@ def expected(events, query, now):
         event
         for event in events
         if all(event[name] == query.get(name, event[name]) for name in ("event_type", "emitting_agent_id", "team_id"))
-        and event["scope"] in (None, query.get("scope", event["scope"]))
+        and is_visible(event, query)
         and (not query.get("tags") or combine(tag in event["tags"] for tag in query["tags"]))
         and query.get("since", event["at"]) <= event["at"] <= query.get("until", event["at"])
         and now - event["at"] <= timedelta(minutes=query.get("last_minutes", 10**6))
@@ -74,28 +79,40 @@ def test_queries_agree_with_a_plain_list(address):
         @rule(index=st.integers(0, 50))
         def forget(self, index):
             events = self.events["s1"]
-            assert self.memory.forget(events.pop(index % len(events))["id"]).forgotten == 1
+            assert self.memory.forget(events.pop(index % len(events))["id"], all_scopes=True).forgotten == 1
 
-        @rule(swarm=SWARMS, queries=st.lists(QUERIES, min_size=3, max_size=5), limit=st.integers(1, 4))
-        def query(self, swarm, queries, limit):
+        @rule(swarm=SWARMS, queries=st.lists(QUERIES, min_size=3, max_size=5), limit=st.integers(1, 4), scopes=SCOPES)
+        def query(self, swarm, queries, limit, scopes):
             for query in queries:
-                query = query | {
-                    name: self.clock.now - timedelta(minutes=query[name]) for name in query.keys() & {"since", "until"}
-                }
+                query = (
+                    query
+                    | scopes
+                    | {
+                        name: self.clock.now - timedelta(minutes=query[name])
+                        for name in query.keys() & {"since", "until"}
+                    }
+                )
                 pages = [self.memory.events(swarm_id=swarm, limit=limit, **query)]
                 while cursor := pages[-1].next_cursor:
                     pages.append(self.memory.events(swarm_id=swarm, limit=limit, cursor=cursor, **query))
                 ids = [event.id for page in pages for event in page.events]
                 assert ids == expected(self.events[swarm], query, self.clock.now)
-                assert all(len(page.events) <= limit and page.total == len(self.events[swarm]) for page in pages)
+                total = sum(bool(is_visible(event, query)) for event in self.events[swarm])
+                assert all(len(page.events) <= limit and page.total == total for page in pages)
                 found_something.append(bool(ids))
 
-        @rule(swarm=SWARMS)
-        def distinct_values(self, swarm):
-            events = self.events[swarm]
-            assert self.memory.tags(swarm_id=swarm) == sorted({tag for event in events for tag in event["tags"]})
-            assert self.memory.event_types(swarm_id=swarm) == sorted({event["event_type"] for event in events})
-            assert self.memory.agents(swarm_id=swarm) == sorted({event["emitting_agent_id"] for event in events})
+        @rule(swarm=SWARMS, scopes=SCOPES)
+        def distinct_values(self, swarm, scopes):
+            events = [event for event in self.events[swarm] if is_visible(event, scopes)]
+            assert self.memory.tags(swarm_id=swarm, **scopes) == sorted(
+                {tag for event in events for tag in event["tags"]}
+            )
+            assert self.memory.event_types(swarm_id=swarm, **scopes) == sorted(
+                {event["event_type"] for event in events}
+            )
+            assert self.memory.agents(swarm_id=swarm, **scopes) == sorted(
+                {event["emitting_agent_id"] for event in events}
+            )
 
     run_state_machine_as_test(Streams, settings=settings(max_examples=25, stateful_step_count=25))
     assert sum(found_something) > 50

@@ -32,7 +32,7 @@ def test_forgetting_a_scope_spares_everyone_else(memory):
         with pytest.raises(NotFoundError):
             memory.forget(other, scope="ann")
     assert memory.forget(scope="ann", confirm=True).forgotten == 1
-    assert contents(memory.list().episodes) == ["note of ben", "note of None"]
+    assert contents(memory.list(all_scopes=True).episodes) == ["note of ben", "note of None"]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_filters_need_confirmation_and_say_how_many_would_go(memory):
 
 def test_forgetting_reaches_archived_streams(memory):
     memory.append(swarm_id="s", event_type="e", emitting_agent_id="a", payload="private", scope="ann")
-    memory.archive(swarm_id="s")
+    memory.archive(swarm_id="s", scope="ann")
     assert memory.forget(scope="ann", confirm=True).forgotten == 1
 
 

@@ -39,7 +39,7 @@ def test_a_batch_takes_defaults_and_keeps_its_order(memory):
     ids = memory.remember(
         ["one", {"content": "two", "scope": "b"}, NewEpisode(content="three", type="task")], scope="a"
     )
-    listed = memory.list().episodes
+    listed = memory.list(all_scopes=True).episodes
     assert [episode.id for episode in listed] == ids
     assert [(one.scope, one.type) for one in listed] == [("a", "message"), ("b", "message"), ("a", "task")]
 
@@ -72,7 +72,7 @@ def test_versions_within_one_batch_replace_each_other(memory):
 
 def test_a_key_belongs_to_its_scope(memory):
     memory.remember([{"content": f"kiln of {scope}", "scope": scope} for scope in ("a", "b", None)], key="k")
-    assert len(memory.recall("kiln")) == 3
+    assert len(memory.recall("kiln", all_scopes=True)) == 3
 
 
 FILTERS = [

@@ -15,10 +15,11 @@ from erstwhile.agent.live import LiveRun
 from erstwhile.agent.outside_tools import McpConnection, Tool, function_tool
 from erstwhile.agent.values import failure, status_of
 from erstwhile.agent.workbench import Workbench
-from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
+from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.folder.bounds import Denial
 from erstwhile.model.fields import Arguments, JsonObject
 from erstwhile.model.validation import parse
+from erstwhile.tools import model_calls
 from erstwhile.tools.operation import Operation
 
 logger = logging.getLogger("erstwhile")
@@ -85,7 +86,7 @@ class Toolbox:
         return Tool(
             operation.name,
             operation.description,
-            operation.input_schema,
+            partial(model_calls.input_schema, operation),
             partial(self.operate, operation),
             "memory",
             operation.destructive,
@@ -93,6 +94,10 @@ class Toolbox:
 
     async def operate(self, operation: Operation[Any, Any], arguments: JsonObject) -> JsonObject:
         run = self._run
+        try:
+            model_calls.check(operation, arguments)
+        except DeniedError as error:
+            raise Denial(str(error), "operators_only") from None
         arguments = rights.confined(arguments, run.id, run.scope, "scope" in operation.input.model_fields)
         if run.id in (arguments.get("memoryId"), arguments.get("memory_id"), arguments.get("stream")):
             await run.host.call("runs_emit", {"id": run.id})

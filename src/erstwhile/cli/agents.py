@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 from erstwhile.cli.app import AsJson, Target, app, command, show_reply
-from erstwhile.cli.options import Cursor, Limit, Scope, parsed_json, text_argument
+from erstwhile.cli.options import AllScopes, Cursor, Limit, Scope, parsed_json, text_argument
 from erstwhile.cli.output import print_json, say, warn
 
 if TYPE_CHECKING:
@@ -121,12 +121,23 @@ def list_runs(
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     status: Annotated[str | None, typer.Option(help="running, completed, failed, killed or cancelled.")] = None,
     scope: Scope = None,
+    all_scopes: AllScopes = False,
     limit: Limit = None,
     cursor: Cursor = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    show_reply(target, "runs_list", as_json, agent=agent, status=status, scope=scope, limit=limit, cursor=cursor)
+    show_reply(
+        target,
+        "runs_list",
+        as_json,
+        agent=agent,
+        status=status,
+        scope=scope,
+        all_scopes=all_scopes,
+        limit=limit,
+        cursor=cursor,
+    )
 
 
 @command("show", group=runs)

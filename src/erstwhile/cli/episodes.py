@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, command, exit_code
+from erstwhile.cli.app import AsJson, Target, command, exit_code, show_reply
 from erstwhile.cli.options import (
     TYPES,
+    AllScopes,
     Author,
     Channel,
     Cursor,
@@ -41,7 +42,9 @@ def remember(
     type: Annotated[str, typer.Option("--type", "-t", help=f"{TYPES}.")] = "message",
     tags: Tags = None,
     metadata: Metadata = None,
-    key: Annotated[str | None, typer.Option(help="Replaces the last episode with this key in recall.")] = None,
+    key: Annotated[
+        str | None, typer.Option(help="Names something that changes: its latest version is the one recalled.")
+    ] = None,
     timestamp: Annotated[str | None, typer.Option(help="When it happened (ISO 8601). Default: now.")] = None,
     pinned: Annotated[bool, typer.Option("--pin", help="Exempt it from fading.")] = False,
     stream: Stream = None,
@@ -128,6 +131,8 @@ def list_episodes(
         say(f"More follow: add --cursor {page.next_cursor}")
     elif not page.episodes:
         say("No episodes.")
+    for notice in page.notices:
+        warn(f"note: {notice}")
 
 
 @command("forget", _PANEL, shared=filters)
@@ -150,17 +155,13 @@ def forget(
 def streams(
     target: Target,
     include_archived: Annotated[bool, typer.Option("--all", help="Include archived streams.")] = False,
+    scope: Scope = None,
+    all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
     """List the streams."""
-    from erstwhile.tools import rendering
-
-    with target.open() as memory:
-        found = memory.streams(include_archived=include_archived)
-    if as_json:
-        print_json({"memories": [stream.model_dump(mode="json") for stream in found]})
-    else:
-        say("\n".join(map(rendering.stream, found)) or "No streams.")
+    which = {"include_archived": include_archived, "scope": scope, "all_scopes": all_scopes}
+    show_reply(target, "episodic_list_memories", as_json, **which)
 
 
 @command("tail", _PANEL)
@@ -175,6 +176,7 @@ def tail(
     team: Annotated[str | None, typer.Option(help="Only events of this team.")] = None,
     tags: Tags = None,
     scope: Scope = None,
+    all_scopes: AllScopes = False,
     idle_timeout: Annotated[float | None, typer.Option(help="Stop after this many seconds without an event.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -184,7 +186,9 @@ def tail(
     query: dict[str, Any] = {"event_type": event_type, "emitting_agent_id": agent, "team_id": team, "tags": tags}
     query |= {"cursor": cursor} if cursor else {"last_count": last or None}
     with target.open() as memory:
-        for event in memory.follow(stream, swarm_id=swarm, scope=scope, idle_timeout=idle_timeout, **query):
+        for event in memory.follow(
+            stream, swarm_id=swarm, scope=scope, all_scopes=all_scopes, idle_timeout=idle_timeout, **query
+        ):
             _dump(event) if as_json else say(rendering.event(event))
 
 

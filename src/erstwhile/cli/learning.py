@@ -6,17 +6,17 @@ from typing import Annotated
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command, show_reply
-from erstwhile.cli.options import Cursor, Id, Limit, Scope
+from erstwhile.cli.options import AllScopes, Cursor, Id, Limit, Scope
 from erstwhile.cli.output import print_json, progress, say, wait_for_enrichment, warn
 from erstwhile.errors import InvalidError
 
 PANEL = "Learn"
 
-Everything = Annotated[bool, typer.Option("--all", help="Include what was superseded or retracted.")]
+Everything = Annotated[bool, typer.Option("--all", help="Include what is scheduled, superseded or retracted.")]
 
 
 def statuses(everything: bool) -> list[str] | None:
-    return ["active", "contested", "superseded", "retracted"] if everything else None
+    return ["active", "contested", "scheduled", "superseded", "retracted"] if everything else None
 
 
 class Action(StrEnum):
@@ -59,12 +59,13 @@ def facts(
     as_of: Annotated[str | None, typer.Option(help="Those that held at this time (ISO 8601).")] = None,
     everything: Everything = False,
     scope: Scope = None,
+    all_scopes: AllScopes = False,
     limit: Limit = None,
     cursor: Cursor = None,
     as_json: AsJson = False,
 ) -> None:
     """List the facts that hold."""
-    page = {"scope": scope, "limit": limit, "cursor": cursor}
+    page = {"scope": scope, "all_scopes": all_scopes, "limit": limit, "cursor": cursor}
     if not everything:
         show_reply(target, "memory_facts", as_json, subject=subject, predicate=predicate, as_of=as_of, **page)
     elif subject or predicate or as_of:
@@ -80,11 +81,12 @@ def add_listing(kind: str, help: str) -> None:
         target: Target,
         everything: Everything = False,
         scope: Scope = None,
+        all_scopes: AllScopes = False,
         limit: Limit = None,
         cursor: Cursor = None,
         as_json: AsJson = False,
     ) -> None:
-        page = {"scope": scope, "limit": limit, "cursor": cursor}
+        page = {"scope": scope, "all_scopes": all_scopes, "limit": limit, "cursor": cursor}
         show_reply(target, "memory_knowledge", as_json, type=kind, status=statuses(everything), **page)
 
     listing.__doc__ = help
@@ -106,9 +108,17 @@ def mermaid(target: Target, id: Annotated[str, typer.Argument(help="A plan's id.
 
 
 @command("sources", PANEL)
-def sources(target: Target, id: Id, limit: Limit = None, cursor: Cursor = None, as_json: AsJson = False) -> None:
+def sources(
+    target: Target,
+    id: Id,
+    limit: Limit = None,
+    cursor: Cursor = None,
+    scope: Scope = None,
+    all_scopes: AllScopes = False,
+    as_json: AsJson = False,
+) -> None:
     """Trace a piece of knowledge back to its episodes."""
-    show_reply(target, "memory_sources", as_json, id=id, limit=limit, cursor=cursor)
+    show_reply(target, "memory_sources", as_json, id=id, limit=limit, cursor=cursor, scope=scope, all_scopes=all_scopes)
 
 
 @command("suggest", PANEL)
@@ -117,10 +127,11 @@ def suggest(
     goal: Annotated[str, typer.Argument(help="What the run is for.")],
     calls: Annotated[list[str] | None, typer.Option("--after", help="A tool called so far. Repeatable.")] = None,
     scope: Scope = None,
+    all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what earlier runs with such a goal did next, and what went wrong for them."""
-    show_reply(target, "experience_suggest", as_json, goal=goal, calls=calls, scope=scope)
+    show_reply(target, "experience_suggest", as_json, goal=goal, calls=calls, scope=scope, all_scopes=all_scopes)
 
 
 @command("revise", PANEL)
@@ -131,6 +142,8 @@ def revise(
     text: Annotated[str | None, typer.Argument(help="The new value for supersede, or the new text for reword.")] = None,
     rationale: Annotated[str | None, typer.Option("--rationale", "--reason", help="Why, for the audit trail.")] = None,
     actor: Annotated[str | None, typer.Option(help="Who, for the audit trail.")] = None,
+    scope: Scope = None,
+    all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
     """Supersede, contest, retract, restore or reword a piece of knowledge."""
@@ -140,7 +153,9 @@ def revise(
         )
     with target.open() as memory:
         new = {"content" if action == Action.reword else "object": text}
-        record = memory.revise(id, action.value, rationale=rationale, actor=actor, **new)
+        record = memory.revise(
+            id, action.value, rationale=rationale, actor=actor, scope=scope, all_scopes=all_scopes, **new
+        )
         status = getattr(record, "revision")["status"]  # noqa: B009
         print_json(record.model_dump(mode="json")) if as_json else say(f"{record.id} is {status}: {record.content}")
         wait_for_enrichment(memory)
@@ -151,11 +166,13 @@ def pin(
     target: Target,
     id: Id,
     off: Annotated[bool, typer.Option("--off", help="Let it fade again.")] = False,
+    scope: Scope = None,
+    all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
     """Exempt a record from fading."""
     with target.open() as memory:
-        record = memory.pin(id, not off)
+        record = memory.pin(id, not off, scope=scope, all_scopes=all_scopes)
     print_json(record.model_dump(mode="json")) if as_json else say(f"{record.id} is {'no longer ' * off}pinned.")
 
 
@@ -164,9 +181,11 @@ def feedback(
     target: Target,
     id: Id,
     helpful: Annotated[bool, typer.Option("--helpful/--harmful", help="Whether it helped or misled.")] = True,
+    scope: Scope = None,
+    all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
     """Report that a record helped, which reinforces it, or that it misled."""
     with target.open() as memory:
-        record = memory.feedback(id, helpful)
+        record = memory.feedback(id, helpful, scope=scope, all_scopes=all_scopes)
     print_json(record.model_dump(mode="json")) if as_json else say(f"{record.id} has salience {record.salience:.3g}.")

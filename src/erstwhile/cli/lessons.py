@@ -6,7 +6,7 @@ import typer
 
 from erstwhile.cli.app import AsJson, Target, command, show_reply
 from erstwhile.cli.learning import PANEL, add_listing
-from erstwhile.cli.options import Scope, Tags, text_argument
+from erstwhile.cli.options import AllScopes, Scope, Tags, text_argument
 from erstwhile.cli.output import catch_up, print_json, say, warn
 
 
@@ -41,10 +41,20 @@ def retrieve(
     k: Annotated[int | None, typer.Option("-k", help="The most lessons to show.")] = None,
     algorithm: Annotated[str | None, typer.Option(help="ACE, ReasoningBank or ReMe.")] = None,
     scope: Scope = None,
+    all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
     """Show the lessons that bear on a task."""
-    show_reply(target, "experience_retrieve", as_json, query=" ".join(query), k=k, algorithm=algorithm, scope=scope)
+    show_reply(
+        target,
+        "experience_retrieve",
+        as_json,
+        query=" ".join(query),
+        k=k,
+        algorithm=algorithm,
+        scope=scope,
+        all_scopes=all_scopes,
+    )
 
 
 add_listing("lesson", "List the lessons, with how often each helped and harmed.")
@@ -55,7 +65,15 @@ def clear_lessons(
     target: Target,
     confirm: Annotated[bool, typer.Option("--confirm", help="Erase them. Without it, only count them.")] = False,
     scope: Scope = None,
+    all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase all lessons for good."""
-    show_reply(target, "experience_clear", as_json, confirm=confirm, **({} if scope is None else {"scope": scope}))
+    """Erase the shared lessons, or one scope's, for good."""
+    show_reply(
+        target,
+        "experience_clear",
+        as_json,
+        confirm=confirm,
+        all_scopes=all_scopes,
+        **({} if scope is None else {"scope": scope}),
+    )

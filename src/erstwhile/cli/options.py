@@ -18,8 +18,9 @@ Source = Annotated[str | None, typer.Option(help="Where it came from, such as sl
 Author = Annotated[str | None, typer.Option(help="Who said or wrote it.")]
 Channel = Annotated[str | None, typer.Option(help="A channel within the source.")]
 Scope = Annotated[str | None, typer.Option(help="Whom it is about, such as an end user's id.")]
+AllScopes = Annotated[bool, typer.Option("--all-scopes", help="Cover every scope, not only the shared records.")]
 Since = Annotated[str | None, typer.Option(help="At or after this time (ISO 8601).")]
-Until = Annotated[str | None, typer.Option(help="At or before this time (ISO 8601).")]
+Until = Annotated[str | None, typer.Option(help="At or before this time or day (ISO 8601).")]
 Id = Annotated[str, typer.Argument(help="A record's id.")]
 Limit = Annotated[int | None, typer.Option(help="Records a page.")]
 Cursor = Annotated[str | None, typer.Option(help="Go on from an earlier page.")]
@@ -37,9 +38,10 @@ def filters(
     key: Annotated[str | None, typer.Option(help="The key that it was stored under.")] = None,
     since: Since = None,
     until: Until = None,
+    all_scopes: AllScopes = False,
 ) -> dict[str, Any]:
     """The options that recall, list and forget share."""
-    given = locals() | {"metadata": _metadata(metadata)}
+    given = locals() | {"metadata": _metadata(metadata), "all_scopes": all_scopes or None}
     return {name: value for name, value in given.items() if value is not None}
 
 

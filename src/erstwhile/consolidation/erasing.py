@@ -19,13 +19,16 @@ def forget_episodes(shelf: Shelf, positions: Sequence[int]) -> list[Erased]:
     return erased
 
 
-def forget_pruned(shelf: Shelf, id: str, scope: str | None) -> bool:
-    """Erases what a pruned episode left behind. False if it left nothing in this scope."""
-    left = evidence.from_sources(shelf.tx, [id])
-    records = shelf.with_ids(one.record for one in left).values()
-    if not left or any(scope not in (None, entry.scope) for entry in records):
+def forget_pruned(shelf: Shelf, id: str) -> bool:
+    """Erases what a pruned episode left behind. False if it left nothing that the call owns."""
+    tx = shelf.tx
+    left, tombstone = evidence.from_sources(tx, [id]), tombstones.of_pruned(tx, id)
+    scopes = [entry.scope for entry in shelf.with_ids(row.record for row in left).values()]
+    scopes += [tombstone.scope] if tombstone else []
+    if not (left or tombstone) or any(scope not in tx.scopes.owned for scope in scopes):
         return False
-    _withdraw(shelf, left, {one.witness for one in left})
+    forgetting.forget_pruned(tx, [id])
+    _withdraw(shelf, left, {row.witness for row in left})
     return True
 
 
@@ -34,7 +37,7 @@ def _withdraw(shelf: Shelf, direct: list[Evidence], witnesses: set[str]) -> None
     versions = evidence.from_witnesses(shelf.tx, witnesses)
     held = episodes.existing(shelf.tx, [one.source for one in versions])
     gone = {(one.record, one.source): one for one in [*direct, *versions] if one.source not in held}
-    tombstones.add(shelf.tx, [mark for _, source in gone for mark in forgetting.marks(source, None)])
+    forgetting.forget_pruned(shelf.tx, [source for _, source in gone])
     mining.withdraw(shelf, list(gone.values()))
     shelf.save()
 

@@ -12,7 +12,7 @@ from erstwhile.extraction.names import entity_key
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.knowledge.witnesses import evidence_of
 from erstwhile.model.episodes import Claim, LogEntry
-from erstwhile.model.knowledge import Evidence, FactBody, Founder, KnowledgeEntry
+from erstwhile.model.knowledge import Evidence, FactBody, Founder, KnowledgeEntry, period_status
 from erstwhile.store import episodes, evidence, knowledge
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
@@ -126,7 +126,7 @@ def _settle(shelf: Shelf, groups: list[list[KnowledgeEntry]], at_hand: dict[str,
         for rivals in [facts] if is_exclusive else [[fact] for fact in facts]:
             line = timeline(mark for fact in rivals for mark in _marks(shelf, fact, support[fact.id]))
             for fact in rivals:
-                _place(fact, line, support[fact.id])
+                _place(fact, line, support[fact.id], shelf.now)
 
 
 def _founder(one: Evidence) -> Founder:
@@ -167,14 +167,14 @@ def _marks(shelf: Shelf, fact: KnowledgeEntry, support: list[Evidence]) -> list[
     return [mark for mark in [*claims, *ends] if not fact.retracted or mark[:2] > fact.retracted]
 
 
-def _place(fact: KnowledgeEntry, line: Timeline, support: list[Evidence]) -> None:
+def _place(fact: KnowledgeEntry, line: Timeline, support: list[Evidence], now: datetime) -> None:
     body, periods = FactBody.model_validate(fact.body), line.periods[fact.id]
     last = max((one.at, one.turn) for one in support)
     contested_by = line.contested_by[:_CONTESTANTS_SHOWN] if line.current == fact.id else []
     if not periods:
         fact.status = "retracted" if fact.retracted else "candidate"
-    elif line.current != fact.id:
-        fact.status = "superseded"
+    elif (status := period_status(periods, now)) != "active":
+        fact.status = status
     else:
         fact.status = "contested" if contested_by or (fact.contested and last <= fact.contested) else "active"
     if periods and body.replaces and not periods[-1].supersedes:

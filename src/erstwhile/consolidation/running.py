@@ -59,6 +59,7 @@ class Consolidation:
                 while readings := self._read(through, _EPISODES_A_STEP):
                     with self._write() as tx:
                         self._learn(tx, readings)
+                self._refresh_scheduled()
                 self._prune()
                 finished = self.now
         except _StoppedError as reason:
@@ -138,6 +139,20 @@ class Consolidation:
         self._counts.update(entry.kind for entry in shelf.promoted)
         self._promoted.update(entry.id for entry in shelf.promoted)
         self._reinforced.update(entry.id for entry in shelf.reinforced)
+
+    def _refresh_scheduled(self) -> None:
+        """Brings the stored status of facts dated in the future, and of their rivals, up to the present."""
+        after = 0
+        while True:
+            with self.gate(), self.store.read(self.workspace) as tx:
+                scheduled = knowledge.page(tx, after, _EPISODES_A_STEP, kinds=["fact"], statuses=["scheduled"])
+            if not scheduled:
+                return
+            with self._write() as tx:
+                shelf = Shelf(tx, self.now)
+                mining.refresh(shelf, shelf.with_ids(fact.id for fact in scheduled).values())
+                shelf.save()
+            after = scheduled[-1].position
 
     def _prune(self) -> None:
         while self._any(lambda tx: decay.faded(tx, self.retention, self.now, 1)):

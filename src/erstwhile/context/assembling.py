@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from erstwhile.context.history import Exchange, exchanges, shortened
-from erstwhile.errors import InvalidError
+from erstwhile.errors import InvalidError, quoted
 from erstwhile.model.contexts import Assembled, Part, PartKind
 from erstwhile.model.fields import JsonObject
 from erstwhile.text.tokens import estimate_tokens
@@ -17,7 +17,6 @@ _CLOSING = "</erstwhile-memory>"
 _SHORTEST_CUT = 20
 # Fixed shares, so that what comes first doesn't change as the history grows, and stays in a provider's cache.
 _SHARES: dict[PartKind, float] = {
-    "rule": 0.5,
     "tool": 0.5,
     "file": 0.2,
     "lesson": 0.15,
@@ -66,9 +65,13 @@ def assemble(task: str, history: Sequence[JsonObject], offers: Sequence[Offer], 
     purse, pieces = _Purse(budget, spent=cost([[], []])), list(exchanges(history))
     # The history may hold the task already, as it does for a caller that keeps the whole conversation.
     said = next((one for one in reversed(pieces) if one.messages == [{"role": "user", "content": task}]), None)
+    taken = _take_rules(purse, [offer for offer in offers if offer.kind == "rule"])
     asking, note = _fitted([{"role": "user", "content": task}], budget - purse.spent)
     if not (asking and purse.buy("task", "task", sum(map(cost, asking)), reason=note)):
-        raise InvalidError(f"a budget of {budget} tokens has no room even for the start of the task")
+        needed = f"the rules, which take {purse.spent:,}, and " if taken else ""
+        raise InvalidError(
+            f"a budget of {budget:,} tokens has no room for {needed}the start of the task; raise the budget"
+        )
     others = [one for one in pieces if one is not said]
     usable = [one for one in others if not one.flaw]
     purse.dropped += [
@@ -77,7 +80,7 @@ def assemble(task: str, history: Sequence[JsonObject], offers: Sequence[Offer], 
         if one.flaw
     ]
     reserved = min(sum(cost(message) for one in usable for message in one.messages), int(_LEFT_FOR_HISTORY * budget))
-    taken = _take(purse, offers, reserved)
+    taken += _take(purse, offers, reserved, {_home(offer) for offer in taken})
     kept = _recent(purse, usable)
     if said is None:
         # A history that opens with the model's turn is the work on this task; any other came before it.
@@ -99,14 +102,32 @@ def assemble(task: str, history: Sequence[JsonObject], offers: Sequence[Offer], 
     )
 
 
-def _take(purse: _Purse, offers: Sequence[Offer], reserved: int) -> list[Offer]:
-    taken: list[Offer] = []
+def _take_rules(purse: _Purse, rules: list[Offer]) -> list[Offer]:
+    """Rules come before all else. A model that silently lacked one could break it, so that is an error."""
     opened: set[str] = set()
+    for number, rule in enumerate(rules, 1):
+        tokens = _offer_cost(rule, opened)
+        if not purse.buy("rule", rule.id, tokens):
+            raise InvalidError(
+                f"rule {number} of {len(rules)}, {quoted(rule.value, 40)}, takes {tokens:,} tokens and doesn't fit "
+                f"the budget of {purse.budget:,}; raise the budget or shorten the rules"
+            )
+        opened.add(_home(rule))
+    return rules
+
+
+def _offer_cost(offer: Offer, opened: set[str]) -> int:
+    """With the message that holds it, if it is the first there."""
+    home = _home(offer)
+    return cost(offer.value) + (0 if home in opened or home == "tools" else cost(_message(home, [])) + 4)
+
+
+def _take(purse: _Purse, offers: Sequence[Offer], reserved: int, opened: set[str]) -> list[Offer]:
+    taken: list[Offer] = []
     for kind, share in _SHARES.items():
         room = int(share * purse.budget)
         for offer in (one for one in offers if one.kind == kind):
-            home = _home(offer)
-            tokens = cost(offer.value) + (0 if home in opened or home == "tools" else cost(_message(home, [])) + 4)
+            tokens = _offer_cost(offer, opened)
             if tokens > room:
                 purse.dropped.append(
                     Part(
@@ -116,9 +137,9 @@ def _take(purse: _Purse, offers: Sequence[Offer], reserved: int) -> list[Offer]:
                         reason=f"past the {share:.0%} of the budget that each {kind} shares",
                     )
                 )
-            elif purse.buy(kind, offer.id, tokens, keep=0 if kind in ("rule", "tool") else reserved):
+            elif purse.buy(kind, offer.id, tokens, keep=0 if kind == "tool" else reserved):
                 room -= tokens
-                opened.add(home)
+                opened.add(_home(offer))
                 taken.append(offer)
     return taken
 

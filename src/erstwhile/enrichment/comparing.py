@@ -31,7 +31,7 @@ class Stretch:
         self.knowledge = knowledge.at(tx, self.positions)
         self.ids = {at: one.id for records in (self.episodes, self.knowledge) for at, one in records.items()}
         self._current = {at: one for at, one in self.episodes.items() if not (one.replaced_by or is_learn(one))}
-        self._standing = {at: one for at, one in self.knowledge.items() if one.stands}
+        self._standing = {at: one for at, one in self.knowledge.items() if one.is_indexed}
 
     def faults(self) -> dict[str, list[int]]:
         """For each index, the positions at which it is wrong."""

@@ -25,7 +25,7 @@ def begin(tx: Transaction, model: EmbeddingModel | None) -> None:
     positions = episodes.current_positions(tx)
     jobs.remove(tx, positions, jobs.INDEXING)
     jobs.add(tx, positions)
-    learned = knowledge.standing_positions(tx)
+    learned = knowledge.indexed_positions(tx)
     jobs.remove(tx, learned)
     jobs.add(tx, learned, ["embed"])
 
@@ -33,7 +33,7 @@ def begin(tx: Transaction, model: EmbeddingModel | None) -> None:
 def rebuild(store: Store, workspace: str) -> None:
     """Rebuilds the keyword index in short steps, so that recall and writes go on meanwhile."""
     with store.read(workspace) as tx:
-        positions, learned = walking.positions(tx, Selection()), knowledge.standing_positions(tx)
+        positions, learned = walking.positions(tx, Selection()), knowledge.indexed_positions(tx)
     for some in batches(positions, _EPISODES_A_STEP):
         with store.write(workspace) as tx:
             entries = [entry for _, entry in sorted(episodes.at(tx, some).items())]
@@ -44,4 +44,6 @@ def rebuild(store: Store, workspace: str) -> None:
     for some in batches(learned, _EPISODES_A_STEP):
         with store.write(workspace) as tx:
             indexing.unindex(tx, some)
-            indexing.index_knowledge(tx, [entry for _, entry in sorted(knowledge.at(tx, some).items()) if entry.stands])
+            indexing.index_knowledge(
+                tx, [entry for _, entry in sorted(knowledge.at(tx, some).items()) if entry.is_indexed]
+            )

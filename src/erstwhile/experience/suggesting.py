@@ -13,6 +13,7 @@ from erstwhile.experience.sketches import Sketch, steps
 from erstwhile.experience.words import cues, name_parts, stem
 from erstwhile.model.knowledge import Evidence
 from erstwhile.model.learning import Fix, NextTool, Pitfall
+from erstwhile.model.scopes import Scopes
 from erstwhile.model.traces import Call
 from erstwhile.store import Store, evidence
 
@@ -154,19 +155,19 @@ class Advisers:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._kept: OrderedDict[tuple[str, str | None], tuple[int, Adviser]] = OrderedDict()
+        self._kept: OrderedDict[tuple[str, Scopes], tuple[int, Adviser]] = OrderedDict()
 
-    def of(self, workspace: str, scope: str | None) -> Adviser:
-        with self._store.read(workspace) as tx:
+    def of(self, workspace: str, scopes: Scopes) -> Adviser:
+        with self._store.read(workspace, scopes) as tx:
             version = tx.state.last_sketch
-            kept = self._kept.get((workspace, scope))
+            kept = self._kept.get((workspace, scopes))
             if kept and kept[0] == version:
                 return kept[1]
-            runs = evidence.latest_of_kind(tx, "competence", scope, RUNS_USED)
+            runs = evidence.latest_of_kind(tx, "competence", RUNS_USED)
         adviser = Adviser(runs)
         with self._lock:
-            self._kept[workspace, scope] = (version, adviser)
-            self._kept.move_to_end((workspace, scope))
+            self._kept[workspace, scopes] = (version, adviser)
+            self._kept.move_to_end((workspace, scopes))
             if len(self._kept) > _ADVISERS_KEPT:
                 self._kept.popitem(last=False)
         return adviser

@@ -13,6 +13,7 @@ from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, quoted
 from erstwhile.integrations.calling import blocking
 from erstwhile.memory import Memory
 from erstwhile.model.fields import JsonObject, from_json_text
+from erstwhile.tools import model_calls
 
 __all__ = ["Toolkit"]
 
@@ -82,7 +83,7 @@ class Toolkit:
     def _described(self, schema_field: str) -> list[JsonObject]:
         described = []
         for one in self._offered.values():
-            schema = one.input_schema()
+            schema = model_calls.input_schema(one)
             if self._scope is not None:
                 for holder in (schema, *schema.get("$defs", {}).values()):
                     holder.get("properties", {}).pop("scope", None)
@@ -96,6 +97,7 @@ class Toolkit:
             arguments = json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments or {}
         except (ValueError, RecursionError) as error:
             raise InvalidError(f"the arguments are not valid JSON: {error}") from None
+        model_calls.check(self._offered[name], arguments)
         if self._scope is not None and isinstance(arguments, dict):
             own = {"scope": self._scope}
             arguments = arguments | own

@@ -11,7 +11,13 @@ from erstwhile.model.knowledge import AuditEntry, KnowledgeEntry
 from erstwhile.model.salience import Strength
 from erstwhile.store import Transaction, evidence, knowledge, strengths, tombstones
 
-_TRANSITIONS = {"active": "restore", "contested": "contest", "superseded": "supersede", "retracted": "retract"}
+_TRANSITIONS = {
+    "active": "restore",
+    "contested": "contest",
+    "scheduled": "schedule",
+    "superseded": "supersede",
+    "retracted": "retract",
+}
 
 
 class Shelf:
@@ -89,7 +95,10 @@ class Shelf:
         self._keep_strengths(changed)
         self.tx.state.last_lesson += any(entry.kind == "lesson" for _, entry in changed)
         moved = [(before, entry) for before, entry in changed if _indexed(before) != _indexed(entry)]
-        stale, fresh = [one.position for one, _ in moved if one and one.stands], [one for _, one in moved if one.stands]
+        stale, fresh = (
+            [one.position for one, _ in moved if one and one.is_indexed],
+            [one for _, one in moved if one.is_indexed],
+        )
         indexing.unindex(self.tx, stale)
         knowledge.set_facets(self.tx, fresh, stale)
         indexing.index_knowledge(self.tx, fresh)
@@ -114,7 +123,8 @@ class Shelf:
             line.actor != "consolidation" for line in entry.audit[len(before.audit) :]
         )
         if entry.status != was and not is_explained:
-            self.note(entry, _TRANSITIONS[entry.status], _reason(entry))
+            has_begun = was == "scheduled" and entry.status == "active"
+            self.note(entry, *("activate", "Its period has begun.") if has_begun else _transition(entry))
 
     def _keep_strengths(self, changed: list[tuple[KnowledgeEntry | None, KnowledgeEntry]]) -> None:
         risen, fallen, stronger = [], [], []
@@ -134,10 +144,16 @@ class Shelf:
 
 
 def _indexed(entry: KnowledgeEntry | None) -> object:
-    return (entry.indexed_text, entry.tags, entry.metadata, entry.author) if entry and entry.stands else None
+    return (entry.indexed_text, entry.tags, entry.metadata, entry.author) if entry and entry.is_indexed else None
+
+
+def _transition(entry: KnowledgeEntry) -> tuple[str, str]:
+    return _TRANSITIONS[entry.status], _reason(entry)
 
 
 def _reason(entry: KnowledgeEntry) -> str:
+    if entry.status == "scheduled":
+        return "Its period has not begun."
     if entry.status == "superseded":
         return f"Its period was closed by {entry.body['periods'][-1].get('superseded_by') or 'a revision'}."
     return (

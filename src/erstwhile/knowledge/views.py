@@ -29,14 +29,14 @@ from erstwhile.store import Transaction, episodes, evidence, knowledge, strength
 _PLAIN = re.compile(r"[\w .,:/-]")
 
 
-def find(tx: Transaction, id: str, scope: str | None) -> KnowledgeEntry | None:
+def find(tx: Transaction, id: str) -> KnowledgeEntry | None:
     entry = knowledge.with_ids(tx, [id]).get(id)
-    is_shown = entry and entry.status != "candidate" and (scope is None or entry.scope in (scope, None))
+    is_shown = entry and entry.status != "candidate" and entry.scope in tx.scopes
     return entry if is_shown else None
 
 
-def get(tx: Transaction, id: str, scope: str | None) -> KnowledgeEntry:
-    if entry := find(tx, id, scope):
+def get(tx: Transaction, id: str) -> KnowledgeEntry:
+    if entry := find(tx, id):
         return entry
     raise NotFoundError(f"no knowledge has the id {quoted(id)}")
 
@@ -62,13 +62,14 @@ class Viewer:
             "salience": 0.0 if entry.status == "retracted" else salience(strength, self.retention, self.now),
             "sources": list(sources),
             "pruned_sources": [source for source, is_held in sources.items() if not is_held],
-            "revision": Revision.model_validate({"status": entry.status}),
+            "revision": Revision.model_validate({"status": entry.status_at(self.now)}),
             "audit_log": entry.audit,
         }
 
     def fact(self, entry: KnowledgeEntry, period: Period | None = None) -> Fact:
         body, common = FactBody.model_validate(entry.body), self._common(entry)
         ended = entry.retracted[0] if entry.retracted else None
+        period = period or period_at(entry, self.now)
         period = period or (body.periods[-1] if body.periods else Period(valid_from=body.founder[1], valid_to=ended))
         links = {
             "supersedes": period.supersedes,

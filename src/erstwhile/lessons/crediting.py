@@ -9,6 +9,7 @@ from erstwhile.knowledge import using
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.lessons.keeping import weigh
 from erstwhile.model.knowledge import KnowledgeEntry
+from erstwhile.model.scopes import Scopes
 from erstwhile.store import knowledge, tombstones
 from erstwhile.text.hashing import digest
 
@@ -27,19 +28,19 @@ def is_retrieval(id: str) -> bool:
     return bool(_RETRIEVAL.fullmatch(id))
 
 
-def handed_out(shelf: Shelf, retrieval: str, scope: str | None) -> list[KnowledgeEntry]:
+def handed_out(shelf: Shelf, retrieval: str, scopes: Scopes) -> list[KnowledgeEntry]:
     named = match[1] if (match := _RETRIEVAL.fullmatch(retrieval)) else ""
     starts = dict.fromkeys(_PREFIX + named[at : at + _DIGITS] for at in range(0, len(named), _DIGITS))
     found = shelf.take(entry for start in starts for entry in knowledge.with_id_starting(shelf.tx, start))
-    return [one for one in found if one.status != "candidate" and (scope is None or one.scope in (scope, None))]
+    return [one for one in found if one.status != "candidate" and one.scope in scopes]
 
 
-def credit_retrieval(shelf: Shelf, retrieval: str, helpful: bool | None, scope: str | None, config: Config) -> bool:
+def credit_retrieval(shelf: Shelf, retrieval: str, helpful: bool | None, scopes: Scopes, config: Config) -> bool:
     """A retrieval is judged once, whether by feedback or by a trace. False if it had been."""
     mark = digest("credited", retrieval)
     if tombstones.among(shelf.tx, [mark]):
         return False
-    lessons = handed_out(shelf, retrieval, scope)
+    lessons = handed_out(shelf, retrieval, scopes)
     tombstones.add(shelf.tx, [mark] if lessons else [])
     for lesson in lessons:
         credit(shelf, lesson, helpful, config)

@@ -35,7 +35,6 @@ class Retrieval:
     now: datetime
     query: str
     k: int
-    scope: str | None
     algorithm: Algorithm
 
     def run(self, *, local_only: bool = False, with_model: bool = True) -> Retrieved:
@@ -46,7 +45,7 @@ class Retrieval:
         server = None if local_only else self.memory.server(workspace)
         sending = server and self.memory.sending(workspace, self.worker)
         asking_server = server and Errand(
-            "the shared server", lambda: server.retrieve(self.query, self.k, self.scope, self.algorithm)
+            "the shared server", lambda: server.retrieve(self.query, self.k, self.search.scopes, self.algorithm)
         )
         checking = llm and Errand("the language model", llm.check)
         deadline = time.monotonic() + self.memory.settings.timeout
@@ -75,16 +74,14 @@ class Retrieval:
     def _local(self) -> list[KnowledgeEntry]:
         """All lessons while they are few; then those that recall finds, and those about a tool that the query names."""
         store, workspace = self.search.store, self.search.workspace
-        with store.read(workspace) as tx:
-            few = knowledge.page(tx, 0, _CANDIDATES + 1, kinds=["lesson"], statuses=_STANDING, scope=self.scope)
+        with store.read(workspace, self.search.scopes) as tx:
+            few = knowledge.page(tx, 0, _CANDIDATES + 1, kinds=["lesson"], statuses=_STANDING)
         if len(few) <= _CANDIDATES:
             return few
-        hits = self.search.recall(self.query, Filters(scope=self.scope), _CANDIDATES, self.now, ["lesson"]).hits
+        hits = self.search.recall(self.query, Filters(), _CANDIDATES, self.now, ["lesson"]).hits
         named = finding.tools_named(self.query)
-        with store.read(workspace) as tx:
-            about_tools = knowledge.about(
-                tx, map(tool_key, [*named[:_TOOLS_LOOKED_UP], *named[-20:]]), self.scope, _CANDIDATES
-            )
+        with store.read(workspace, self.search.scopes) as tx:
+            about_tools = knowledge.about(tx, map(tool_key, [*named[:_TOOLS_LOOKED_UP], *named[-20:]]), _CANDIDATES)
             found = knowledge.with_ids(tx, [hit.id for hit in hits]) | {entry.id: entry for entry in about_tools}
         return [entry for entry in found.values() if entry.stands]
 

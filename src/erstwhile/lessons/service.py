@@ -18,6 +18,7 @@ from erstwhile.lessons.waiting import Errand
 from erstwhile.log.importing import Intake
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.lessons import is_learn
+from erstwhile.model.scopes import Scopes
 from erstwhile.model.traces import trace_of
 from erstwhile.model.transfer import ItemRecord
 from erstwhile.providers.embedding import EmbeddingModel, embedding_model
@@ -86,11 +87,11 @@ class TaskMemory:
             for retrieval in filter(crediting.is_retrieval, trace.retrieval_ids if trace else ()):
                 helpful = _HELPED.get(trace.outcome) if trace else None
                 if (
-                    crediting.credit_retrieval(shelf, retrieval, helpful, entry.scope, self._config)
+                    crediting.credit_retrieval(shelf, retrieval, helpful, Scopes(entry.scope), self._config)
                     and server
                     and helpful is not None
                 ):
-                    sharing.queue_feedback(tx, retrieval, helpful, entry.scope)
+                    sharing.queue_feedback(tx, retrieval, helpful, Scopes(entry.scope))
             keeping.learn(shelf, entry, keeping.drafts_of(entry, self.settings.summary_algo))
             shelf.save()
             # An entry of a file was summarised by whatever wrote it.

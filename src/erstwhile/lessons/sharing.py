@@ -18,6 +18,7 @@ from erstwhile.errors import (
 )
 from erstwhile.model.fields import JsonObject
 from erstwhile.model.lessons import Algorithm, Lesson, Retrieved, taught_in
+from erstwhile.model.scopes import Scopes
 from erstwhile.store import Store, Transaction, episodes, outbox
 from erstwhile.text.masking import mask
 
@@ -33,12 +34,16 @@ def queue_learns(tx: Transaction, ids: Sequence[str]) -> None:
 
 
 def queue_forgetting(tx: Transaction, ids: Sequence[str]) -> None:
-    outbox.add(tx, "memory_forget", [{"key": _key(id), "confirm": True} for id in ids])
+    outbox.add(tx, "memory_forget", [{"key": _key(id), "confirm": True, "all_scopes": True} for id in ids])
 
 
-def queue_feedback(tx: Transaction, id: str, helpful: bool, scope: str | None) -> None:
-    call = {"id": id, "helpful": helpful, "scope": scope, "request_id": secrets.token_hex(16), "local_only": True}
-    outbox.add(tx, "experience_feedback", [call])
+def queue_feedback(tx: Transaction, id: str, helpful: bool, scopes: Scopes) -> None:
+    call = {"id": id, "helpful": helpful, "request_id": secrets.token_hex(16), "local_only": True}
+    outbox.add(tx, "experience_feedback", [call | _scope_arguments(scopes)])
+
+
+def _scope_arguments(scopes: Scopes) -> JsonObject:
+    return {"all_scopes": True} if scopes.is_all else {"scope": scopes.name}
 
 
 def _key(episode_id: str) -> str:
@@ -74,8 +79,8 @@ class SharedServer:
             ) from None
         raise error_
 
-    def retrieve(self, query: str, k: int, scope: str | None, algorithm: Algorithm) -> list[Lesson]:
-        arguments = {"query": query, "k": k, "scope": scope, "algorithm": algorithm, "local_only": True}
+    def retrieve(self, query: str, k: int, scopes: Scopes, algorithm: Algorithm) -> list[Lesson]:
+        arguments = {"query": query, "k": k, "algorithm": algorithm, "local_only": True} | _scope_arguments(scopes)
         return Retrieved.model_validate(self.call("experience_retrieve", arguments)).retrieved_memory
 
     def send(self, store: Store, workspace: str, gate: Callable[[], AbstractContextManager[None]]) -> None:

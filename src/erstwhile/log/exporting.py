@@ -28,10 +28,13 @@ def export_page(tx: Transaction, cursor: str | None) -> ExportPage:
         case ["knowledge", after] if _is_position(after):
             return _knowledge(tx, int(after))
         case ["tombstones", after]:
-            digests = tombstones.page(tx, after, _RECORDS_A_PAGE)
-            records = [{"record": "tombstone", "digest": digest} for digest in digests]
-            if len(digests) == _RECORDS_A_PAGE:
-                return ExportPage(records=records, next_cursor=f"tombstones:{digests[-1]}")
+            found = tombstones.page(tx, after, _RECORDS_A_PAGE)
+            records = [
+                {"record": "tombstone"} | {name: value for name, value in tombstone._asdict().items() if value}
+                for tombstone in found
+            ]
+            if len(found) == _RECORDS_A_PAGE:
+                return ExportPage(records=records, next_cursor=f"tombstones:{found[-1].digest}")
             return ExportPage(records=[*records, {"record": "end"}], next_cursor=None)
     raise InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave")
 

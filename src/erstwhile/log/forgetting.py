@@ -1,6 +1,5 @@
 """Erasing episodes, on request or because they have faded."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from erstwhile.model.filters import Selection
 from erstwhile.model.lessons import is_learn
 from erstwhile.store import Transaction, episodes, jobs, passages, streams, strengths, tasks, tombstones
 from erstwhile.store.base import batches
+from erstwhile.store.tombstones import Tombstone
 from erstwhile.text import markers
 from erstwhile.text.hashing import digest
 
@@ -24,6 +24,7 @@ class Erased(NamedTuple):
     id: str
     scope: str | None
     key: str | None
+    stream: str
     was_learn: bool
 
 
@@ -38,22 +39,28 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
         for some in batches(episodes.with_older_versions(tx, positions), 200):
             entries = _remove(tx, some)
             tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, entry.identity)])
-            erased += [Erased(entry.id, entry.scope, entry.key, is_learn(entry)) for entry in entries]
+            erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, is_learn(entry)) for entry in entries]
         positions = _left_without_sources(tx, [one.id for one in erased[start:]])
     return erased
 
 
 def prune(tx: Transaction, positions: Sequence[int]) -> list[str]:
-    """Deletes faded episodes. Importing the same file again doesn't bring them back, to be counted a second time."""
+    """Deletes faded episodes. Importing their source again restores them, unless they are forgotten meanwhile."""
     entries = _remove(tx, positions)
-    tombstones.add(tx, [mark for entry in entries for mark in marks(None, entry.identity)])
+    pruned = [Tombstone(mark, entry.id, entry.scope) for entry in entries for mark in marks(None, entry.identity)]
+    tombstones.put(tx, pruned)
     return [entry.id for entry in entries]
+
+
+def forget_pruned(tx: Transaction, ids: Sequence[str]) -> None:
+    """Keeps episodes that are gone already from being restored, from an export or from their source."""
+    tombstones.forget_pruned(tx, ids)
+    tombstones.add(tx, [mark for id in ids for mark in marks(id, None)])
 
 
 def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
     entries = list(episodes.at(tx, positions).values())
-    for stream, count in Counter(entry.stream for entry in entries).items():
-        streams.count_removed(tx, stream, count)
+    streams.count_removed(tx, entries)
     indexing.unindex(tx, positions)
     jobs.remove(tx, positions, ["reflect"])
     tasks.remove(tx, positions)

@@ -1,6 +1,6 @@
 """Taking records in: an export's, exactly as they were, and the items that importers find."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -11,9 +11,11 @@ from erstwhile.log import streams as named_streams
 from erstwhile.log.forgetting import marks
 from erstwhile.log.writing import Batch
 from erstwhile.model.episodes import DEFAULT_STREAM, LogEntry
+from erstwhile.model.salience import category_of
 from erstwhile.model.streams import Stream
 from erstwhile.model.transfer import EpisodeRecord, Imported, ItemRecord, StreamRecord, TombstoneRecord, TransferRecord
-from erstwhile.store import Transaction, episodes, streams, tombstones
+from erstwhile.store import Transaction, episodes, streams, strengths, tombstones
+from erstwhile.store.tombstones import Tombstone
 from erstwhile.text.times import short_time
 
 
@@ -30,8 +32,10 @@ class Intake:
         self.events: list[LogEntry] = []
 
     def take(self, records: Sequence[TransferRecord]) -> Imported:
-        for record in records:
-            if isinstance(record, StreamRecord) and streams.find(self._tx, record.id) is None:
+        declared = [record for record in records if isinstance(record, StreamRecord)]
+        buried = self._buried([named_streams.mark(record.id)] for record in declared)
+        for record in declared:
+            if streams.find(self._tx, record.id) is None and named_streams.mark(record.id) not in buried:
                 streams.add(self._tx, Stream(**record.model_dump(exclude={"record"})))
         self._restore([record for record in records if isinstance(record, EpisodeRecord)])
         self._add_items([record for record in records if isinstance(record, ItemRecord)])
@@ -39,7 +43,17 @@ class Intake:
 
     def bury(self, records: Sequence[TransferRecord]) -> None:
         """Last of all: what an export holds was learned again after whatever its tombstones stand for."""
-        tombstones.add(self._tx, [record.digest for record in records if isinstance(record, TombstoneRecord)])
+        buried = [record for record in records if isinstance(record, TombstoneRecord)]
+        forgotten = tombstones.among(self._tx, [mark for record in buried for mark in marks(record.pruned, None)])
+        tombstones.put(
+            self._tx,
+            [
+                Tombstone(record.digest)
+                if forgotten.intersection(marks(record.pruned, None))
+                else Tombstone(record.digest, record.pruned, record.scope)
+                for record in buried
+            ],
+        )
 
     def preview(self, records: Sequence[TransferRecord]) -> Imported:
         """What `take` would report. Nothing is written."""
@@ -68,11 +82,7 @@ class Intake:
         )
 
     def _restore(self, records: Sequence[EpisodeRecord]) -> None:
-        frozen_at = {}
-        for id in {record.stream for record in records}:
-            if (stream := streams.find(self._tx, id)) is None:
-                raise InvalidError(f"an episode is in the stream {quoted(id)}, which no earlier record declares")
-            frozen_at[id] = stream.updated_at if stream.archived else None
+        frozen_at: dict[str, datetime | None] = {}
         held = set(episodes.with_ids(self._tx, [record.id for record in records]))
         buried = self._buried(marks(record.id, record.identity) for record in records)
         batch = Batch(self._tx, self._now, [(record.scope, record.key) for record in records])
@@ -82,18 +92,50 @@ class Intake:
             elif buried.intersection(marks(record.id, record.identity)):
                 self._forgotten += 1
             else:
+                if record.stream not in frozen_at:
+                    stream = self._stream_for_restoring(record.stream)
+                    frozen_at[stream.id] = stream.updated_at if stream.archived else None
                 state = record.model_dump(include={"level", "compressed", "consolidated"})
                 state |= {"since": record.reinforced_at or record.recorded_at, "frozen_at": frozen_at[record.stream]}
                 held.add(batch.add(LogEntry.model_validate(vars(record)), **state).id)
                 self._added[record.type] += 1
         batch.save(touch_streams=False)
 
-    def _add_items(self, items: Sequence[ItemRecord]) -> None:
-        for name in {item.stream for item in items if item.stream and item.stream != DEFAULT_STREAM}:
+    def _stream_for_restoring(self, id: str) -> Stream:
+        if stream := streams.find(self._tx, id):
+            return stream
+        if not tombstones.among(self._tx, [named_streams.mark(id)]):
+            raise InvalidError(f"an episode is in the stream {quoted(id)}, which no earlier record declares")
+        # The stream was erased with a scope, but this episode was not.
+        return named_streams.create(self._tx, "Untitled", self._now, None, id=id)
+
+    def _create_streams(self, items: Sequence[ItemRecord]) -> None:
+        """A new stream belongs to the scope of its items, if they all have the same."""
+        scopes: defaultdict[str, set[str | None]] = defaultdict(set)
+        for item in items:
+            if item.stream and item.stream != DEFAULT_STREAM:
+                scopes[item.stream].add(item.scope)
+        for name, found in scopes.items():
             if not named_streams.by_either_id(self._tx, name):
-                named_streams.create(self._tx, name, self._now, id=name)
+                named_streams.create(self._tx, name, self._now, found.pop() if len(found) == 1 else None, id=name)
+
+    def _keep_captured(self, identities: Sequence[str]) -> None:
+        """What a hook captured is kept like any other import once the user imports its source."""
+        for position, entry in episodes.mark_imported(self._tx, identities).items():
+            strengths.change(self._tx, [position], category=category_of(entry))
+
+    def _pruned_ids(self, items: Sequence[ItemRecord]) -> dict[str, str]:
+        """For each tombstone of an item that was pruned and is still gone, the id that the item had."""
+        found = tombstones.find(self._tx, [mark for item in items for mark in _marks(item)])
+        ids = {mark: tombstone.pruned for mark, tombstone in found.items() if tombstone.pruned}
+        restored = episodes.existing(self._tx, list(ids.values()))
+        return {mark: id for mark, id in ids.items() if id not in restored}
+
+    def _add_items(self, items: Sequence[ItemRecord]) -> None:
         held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
-        buried = self._buried(_marks(item) for item in items)
+        buried, pruned = self._buried(_marks(item) for item in items), self._pruned_ids(items)
+        self._create_streams([item for item in items if not buried.intersection(_marks(item))])
+        self._keep_captured([name for item in items if item.origin == "imported" for name in held & {*_names(item)}])
         keys = [(item.scope, key) for item in items for key in (item.key, item.moved_from)]
         batch = Batch(self._tx, self._now, keys)
         with_events: list[str] = []
@@ -106,12 +148,20 @@ class Intake:
                 self._forgotten += 1
             elif _is_outdated(item, batch.latest(item.scope, item.key)):
                 self._unchanged += 1
-            elif (written := batch.remember(item, item.origin, item.identity, _event(item)))[1]:
-                with_events += [written[0]] if item.event_type else []
-                held.add(item.identity)
-                self._added[item.type] += 1
             else:
-                self._unchanged += 1
+                pruned_id = next((pruned.pop(mark) for mark in _marks(item) if mark in pruned), None)
+                # A file on disk, or a ticket's latest update, is current whatever its timestamp says.
+                is_current = item.snapshot or item.dated
+                id, is_new = batch.remember(
+                    item, item.origin, item.identity, _event(item), pruned_id=pruned_id, is_current=is_current
+                )
+                if is_new:
+                    # The lessons of a pruned trace outlived it, and must not be counted again.
+                    with_events += [id] if item.event_type and not pruned_id else []
+                    held.add(item.identity)
+                    self._added[item.type] += 1
+                else:
+                    self._unchanged += 1
         batch.save()
         self.events += sorted(episodes.with_ids(self._tx, with_events).values(), key=lambda entry: entry.position)
 

@@ -7,7 +7,7 @@ from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.log import streams as named_streams
 from erstwhile.model.episodes import Episode, LogEntry
 from erstwhile.model.filters import Filters, Selection
-from erstwhile.store import Transaction, episodes, streams, walking
+from erstwhile.store import Transaction, episodes, scopes, streams, walking
 
 # A position to read after, and for the later pages of "the last N", the position at which those N ended.
 _CURSOR = re.compile(r"([0-9]{1,15})(?:-([0-9]{1,15}))?")
@@ -21,7 +21,7 @@ class Page:
 
 
 def selection(tx: Transaction, filters: Filters, *, with_archived: bool = False) -> Selection:
-    """Filters with their stream looked up. Archived streams are left out, and naming one is refused."""
+    """Filters with their stream looked up, in the call's scopes. Naming an archived stream is an error."""
     stream = named_streams.named(tx, filters.stream) if filters.stream else None
     if stream and not with_archived:
         named_streams.active(stream)
@@ -37,7 +37,7 @@ def selection(tx: Transaction, filters: Filters, *, with_archived: bool = False)
         metadata=filters.metadata or None,
         since=filters.since,
         until=filters.until,
-        scope=filters.scope,
+        scopes=scopes.effective(tx),
     )
 
 
@@ -66,9 +66,9 @@ def page(tx: Transaction, selected: Selection, cursor: str | None, limit: int, l
     return Page([entries[position] for position in shown], next_cursor, str(resume))
 
 
-def get(tx: Transaction, episode_id: str, scope: str | None) -> LogEntry:
+def get(tx: Transaction, episode_id: str) -> LogEntry:
     entry = episodes.with_ids(tx, [episode_id]).get(episode_id)
-    if entry is None or (scope is not None and entry.scope not in (scope, None)):
+    if entry is None or entry.scope not in tx.scopes:
         raise NotFoundError(f"no record has the id {quoted(episode_id)}")
     return entry
 

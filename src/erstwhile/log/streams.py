@@ -1,17 +1,21 @@
 """Finding, creating and changing streams."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from erstwhile.errors import ArchivedError, InvalidError, NotFoundError, quoted
 from erstwhile.model.episodes import DEFAULT_STREAM
+from erstwhile.model.scopes import out_of_scope
 from erstwhile.model.streams import Stream
-from erstwhile.store import Transaction, streams, strengths
+from erstwhile.store import Transaction, streams, strengths, tombstones
 from erstwhile.text.hashing import digest, new_id
 
 
-def create(tx: Transaction, title: str, now: datetime, id: str | None = None, swarm_id: str | None = None) -> Stream:
-    stream = Stream(id=id or new_id("mem"), title=title, created_at=now, updated_at=now, swarm_id=swarm_id)
+def create(
+    tx: Transaction, title: str, now: datetime, scope: str | None, id: str | None = None, swarm_id: str | None = None
+) -> Stream:
+    stream = Stream(id=id or new_id("mem"), title=title, created_at=now, updated_at=now, swarm_id=swarm_id, scope=scope)
     streams.add(tx, stream)
     return stream
 
@@ -36,9 +40,20 @@ def find(tx: Transaction, memory_id: str | None, swarm_id: str | None) -> Stream
 
 
 def get(tx: Transaction, memory_id: str | None, swarm_id: str | None) -> Stream:
+    """The stream itself, with its title, which only a call in its scope may see."""
     stream = find(tx, memory_id, swarm_id)
     if stream is None:
         raise NotFoundError(f"the swarm {quoted(swarm_id)} has no memory yet; its first event creates one")
+    if stream.scope not in tx.scopes:
+        raise out_of_scope(f"the memory {quoted(memory_id or swarm_id)}", tx.scopes)
+    return stream
+
+
+def get_owned(tx: Transaction, memory_id: str | None, swarm_id: str | None) -> Stream:
+    """The stream, for a call that changes it."""
+    stream = get(tx, memory_id, swarm_id)
+    if stream.scope not in tx.scopes.owned:
+        raise out_of_scope(f"the memory {quoted(memory_id or swarm_id)}", tx.scopes)
     return stream
 
 
@@ -55,14 +70,47 @@ def named(tx: Transaction, name: str) -> Stream | None:
 
 
 def for_remembering(tx: Transaction, name: str | None, now: datetime) -> Stream:
-    return active(named(tx, name or DEFAULT_STREAM) or create(tx, "Default", now, id=DEFAULT_STREAM))
+    return active(named(tx, name or DEFAULT_STREAM) or create(tx, "Default", now, None, id=DEFAULT_STREAM))
 
 
 def for_appending(tx: Transaction, memory_id: str | None, swarm_id: str | None, now: datetime) -> Stream:
     if stream := find(tx, memory_id, swarm_id):
         return active(stream)
     assert swarm_id is not None
-    return create(tx, swarm_id, now, id=swarm_stream_id(swarm_id), swarm_id=swarm_id)
+    return create(tx, swarm_id, now, tx.scopes.name, id=swarm_stream_id(swarm_id), swarm_id=swarm_id)
+
+
+def event_scope(stream: Stream, scope: str | None) -> str | None:
+    """An event with no scope takes that of its stream, unless the stream is a swarm's, which anyone may join."""
+    return stream.scope if scope is None and stream.swarm_id is None else scope
+
+
+def join(tx: Transaction, stream: Stream, scope: str | None) -> Stream:
+    """A swarm's stream becomes shared when a second scope writes to it. The first scope's title is dropped."""
+    if stream.swarm_id is None or stream.scope in (None, scope):
+        return stream
+    streams.change(tx, stream.id, scope=None, title=stream.swarm_id)
+    return stream.model_copy(update={"scope": None, "title": stream.swarm_id})
+
+
+def forget_scope(tx: Transaction, scope: str, written_to: Iterable[str]) -> list[str]:
+    """Once a scope's events are erased, removes its streams and the swarms' that it left empty. Returns their ids."""
+    swarms = [stream for id in written_to if (stream := streams.find(tx, id)) and stream.swarm_id and not stream.scope]
+    removed = []
+    for stream in [*streams.in_scope(tx, scope), *swarms]:
+        if not stream.event_count:
+            streams.remove(tx, stream.id)
+            removed.append(stream.id)
+        elif stream.scope:
+            # It holds other scopes' events, so it stays, without the title that the erased scope gave it.
+            streams.change(tx, stream.id, scope=None, title=stream.swarm_id or "Untitled")
+    tombstones.add(tx, [mark(id) for id in removed])
+    return removed
+
+
+def mark(stream_id: str) -> str:
+    """The tombstone that keeps an older export from bringing an erased stream back."""
+    return digest("stream", stream_id)
 
 
 def active(stream: Stream) -> Stream:

@@ -1,6 +1,5 @@
 """Appending to the log."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -10,6 +9,7 @@ from erstwhile.log import indexing
 from erstwhile.log import streams as named_streams
 from erstwhile.model.episodes import LogEntry, NewEpisode, Origin
 from erstwhile.model.salience import Strength, category_of
+from erstwhile.model.streams import Stream
 from erstwhile.store import Transaction, episodes, streams, strengths, tasks
 from erstwhile.text.hashing import digest, new_id
 
@@ -23,8 +23,10 @@ class Batch:
         """`keys` are the (scope, key) pairs of the episodes to come, so that their versions are read in one go."""
         self._tx = tx
         self._now = now
-        self._current = episodes.current_versions(tx, [(scope, key) for scope, key in keys if key])
-        self._streams: dict[str | None, str] = {}
+        wanted = [(scope, key) for scope, key in keys if key]
+        self._current: dict[tuple[str | None, str], LogEntry | None] = dict.fromkeys(wanted)
+        self._current |= episodes.current_versions(tx, wanted)
+        self._streams: dict[str | None, Stream] = {}
         self._added: dict[str, LogEntry] = {}
         self._replaced: dict[int, str] = {}
         self._strengths: list[Strength] = []
@@ -35,20 +37,27 @@ class Batch:
         origin: Origin = "stated",
         identity: str | None = None,
         event: tuple[str, Any] | None = None,
+        *,
+        pruned_id: str | None = None,
+        is_current: bool = False,
     ) -> tuple[str, bool]:
         """The episode's id, and whether it is new rather than equal to its key's latest version.
 
-        `event` is the type and payload of an episode that has them, as a trace does.
+        `event` is the type and payload of an episode that has them, as a trace does. `pruned_id` restores a pruned
+        episode under the id that knowledge cites. `is_current` is for a source that is known to show its present state.
         """
         event_type, payload = event or (None, None)
         if new.stream not in self._streams:
-            self._streams[new.stream] = named_streams.for_remembering(self._tx, new.stream, self._now).id
-        stream = self._streams[new.stream]
+            self._streams[new.stream] = named_streams.for_remembering(self._tx, new.stream, self._now)
+        if (scope := named_streams.event_scope(self._streams[new.stream], new.scope)) != new.scope:
+            new = new.model_copy(update={"scope": scope})
+        self._streams[new.stream] = named_streams.join(self._tx, self._streams[new.stream], scope)
+        stream = self._streams[new.stream].id
         latest = self.latest(new.scope, new.key)
         if latest and latest.stream == stream and _says_the_same(latest, new) and latest.payload == payload:
             return latest.id, False
         entry = LogEntry(
-            id=new_id("ep"),
+            id=pruned_id or new_id("ep"),
             timestamp=new.timestamp or self._now,
             recorded_at=self._now,
             stream=stream,
@@ -59,28 +68,38 @@ class Batch:
             position=self._tx.state.last_position + 1,
             **{name: getattr(new, name) for name in _STATED},
         )
-        return self.add(entry).id, True
+        # Consolidation read a pruned episode before it went.
+        strength = {"consolidated": True} if pruned_id else {}
+        return self.add(entry, is_current=is_current, **strength).id, True
 
     def latest(self, scope: str | None, key: str | None) -> LogEntry | None:
-        return self._current.get((scope, key)) if key else None
+        if key is None:
+            return None
+        if (scope, key) not in self._current:
+            self._current[scope, key] = episodes.current_versions(self._tx, [(scope, key)]).get((scope, key))
+        return self._current[scope, key]
 
     def move_key(self, saved: LogEntry, key: str) -> None:
         """Puts a saved episode and its older versions under a key that has none."""
         if saved.key:
             episodes.move_key(self._tx, saved.scope, saved.key, key)
-            self._current.pop((saved.scope, saved.key), None)
+            self._current[saved.scope, saved.key] = None
             self._current[saved.scope, key] = saved.model_copy(update={"key": key})
 
-    def add(self, entry: LogEntry, **strength: Any) -> LogEntry:
+    def add(self, entry: LogEntry, *, is_current: bool = False, **strength: Any) -> LogEntry:
         """Gives an entry the next position. A restored one keeps its own if that is still free, and its strength."""
         state = self._tx.state
         state.last_position = max(state.last_position + 1, entry.position)
         if entry.position != state.last_position:
             entry = entry.model_copy(update={"position": state.last_position})
-        if entry.key and not entry.replaced_by:
-            if latest := self._current.get((entry.scope, entry.key)):
-                self._replace(latest, entry.id)
-            self._current[entry.scope, entry.key] = entry
+        if (key := entry.key) and not entry.replaced_by:
+            latest = self.latest(entry.scope, key)
+            if latest and not is_current and _is_backfill(entry, latest):
+                entry = entry.model_copy(update={"replaced_by": latest.id})
+            else:
+                self._current[entry.scope, key] = entry
+                if latest:
+                    self._replace(latest, entry.id)
         self._added[entry.id] = entry
         fresh = Strength(entry.position, category_of(entry), entry.recorded_at, pinned=entry.pinned)
         self._strengths.append(replace(fresh, **strength) if strength else fresh)
@@ -101,11 +120,7 @@ class Batch:
         strengths.add(self._tx, self._strengths)
         tasks.add(self._tx, added)
         indexing.index(self._tx, [entry for entry in added if not entry.replaced_by])
-        times: defaultdict[str, list[datetime]] = defaultdict(list)
-        for entry in added:
-            times[entry.stream].append(entry.timestamp)
-        for stream, own in times.items():
-            streams.count_added(self._tx, stream, own, self._now if touch_streams else None)
+        streams.count_added(self._tx, added, self._now if touch_streams else None)
         self._added, self._replaced, self._strengths = {}, {}, []
 
 
@@ -121,6 +136,13 @@ def append(tx: Transaction, entry: LogEntry) -> LogEntry:
     entry = batch.add(entry)
     batch.save()
     return entry
+
+
+def _is_backfill(new: LogEntry, latest: LogEntry) -> bool:
+    """Whether a version happened before the current one. If both took the clock's time, the later write wins,
+    because clocks can go back and can differ between machines."""
+    both_by_clock = new.timestamp == new.recorded_at and latest.timestamp == latest.recorded_at
+    return new.timestamp < latest.timestamp and not both_by_clock
 
 
 def _says_the_same(stored: LogEntry, new: NewEpisode) -> bool:

@@ -15,10 +15,11 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from erstwhile import __version__, tools
-from erstwhile.errors import UnavailableError, quoted, suggestion
+from erstwhile.errors import DeniedError, UnavailableError, quoted, suggestion
 from erstwhile.memory import Memory
 from erstwhile.model.access import Permission
 from erstwhile.model.fields import JsonObject
+from erstwhile.tools import model_calls
 from erstwhile.tools.operation import REFUSAL_SCHEMA, Operation
 
 Operations = Sequence[Operation[Any, Any]]
@@ -53,7 +54,13 @@ def build_server(
         if request.name not in names:
             unknown = f"the tool {quoted(request.name)} is unknown; {suggestion(request.name, names)}"
             raise MCPError(types.INVALID_PARAMS, unknown)
-        reply = await to_thread.run_sync(call, context, request.name, request.arguments or {}, abandon_on_cancel=True)
+        arguments = request.arguments or {}
+        try:
+            model_calls.check(tools.find(request.name), arguments)
+        except DeniedError as error:
+            reply = error.reply()
+        else:
+            reply = await to_thread.run_sync(call, context, request.name, arguments, abandon_on_cancel=True)
         text = types.TextContent(type="text", text=reply["llmContent"])
         return types.CallToolResult(content=[text], structured_content=reply, is_error="error" in reply)
 
@@ -95,7 +102,7 @@ def _tool(operation: Operation[Any, Any]) -> types.Tool:
     return types.Tool(
         name=operation.name,
         description=operation.description,
-        input_schema=operation.input_schema(),
+        input_schema=model_calls.input_schema(operation),
         output_schema=output,
         annotations=types.ToolAnnotations(
             read_only_hint=operation.permission == "read", destructive_hint=operation.destructive, open_world_hint=False

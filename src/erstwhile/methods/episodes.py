@@ -46,8 +46,8 @@ class EpisodeMethods(Methods):
         found = self._run(memory_tools.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
         return Hits(found.hits, found.omitted, found.notices)
 
-    def get(self, id: str, *, scope: str | None = None) -> EpisodeDetail:
-        return self._run(memory_tools.get, id=id, scope=scope)
+    def get(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> EpisodeDetail:
+        return self._run(memory_tools.get, id=id, scope=scope, all_scopes=all_scopes)
 
     def list(self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[FilterKeywords]) -> EpisodePage:
         """A page of episodes in the order they were stored."""
@@ -71,13 +71,18 @@ class EpisodeMethods(Methods):
         *,
         ticket_id: str | None = None,
         scope: str | None = None,
+        all_scopes: bool = False,
     ) -> builtins.list[Task]:
         """Tickets with their current state and history, most recently changed first."""
-        return self._run(connections.tasks, status=status, assignee=assignee, ticket_id=ticket_id, scope=scope).tasks
+        return self._run(
+            connections.tasks, status=status, assignee=assignee, ticket_id=ticket_id, scope=scope, all_scopes=all_scopes
+        ).tasks
 
-    def entity(self, name: str, *, limit: int | None = None, scope: str | None = None) -> EntityView:
+    def entity(
+        self, name: str, *, limit: int | None = None, scope: str | None = None, all_scopes: bool = False
+    ) -> EntityView:
         """An entity's timeline, neighbours and relationships, under any of its spellings."""
-        return self._run(connections.entity, name=name, limit=limit, scope=scope)
+        return self._run(connections.entity, name=name, limit=limit, scope=scope, all_scopes=all_scopes)
 
     def related(
         self,
@@ -87,6 +92,9 @@ class EpisodeMethods(Methods):
         hours: float | None = None,
         type: EpisodeType | Sequence[EpisodeType] | None = None,
         scope: str | None = None,
+        all_scopes: bool = False,
     ) -> builtins.list[Related]:
         """What happened near an episode and shares its entities, closest first."""
-        return self._run(connections.related, id=id, k=k, hours=hours, type=type, scope=scope).related
+        return self._run(
+            connections.related, id=id, k=k, hours=hours, type=type, scope=scope, all_scopes=all_scopes
+        ).related

@@ -30,15 +30,24 @@ class LearningMethods(Methods):
         *,
         k: int | None = None,
         scope: str | None = None,
+        all_scopes: bool = False,
     ) -> Suggestion:
         """What earlier runs with such a goal did after such calls, and what went wrong for them."""
-        return self._run(experience.suggest, goal=goal, calls=calls, k=k, scope=scope)
+        return self._run(experience.suggest, goal=goal, calls=calls, k=k, scope=scope, all_scopes=all_scopes)
 
     def feedback(
-        self, id: str, helpful: bool, *, scope: str | None = None, request_id: str | None = None
+        self,
+        id: str,
+        helpful: bool,
+        *,
+        scope: str | None = None,
+        all_scopes: bool = False,
+        request_id: str | None = None,
     ) -> EpisodeDetail:
         """Reports that a record helped, which reinforces it, or that it misled."""
-        return self._run(experience.feedback, id=id, helpful=helpful, scope=scope, request_id=request_id)
+        return self._run(
+            experience.feedback, id=id, helpful=helpful, scope=scope, all_scopes=all_scopes, request_id=request_id
+        )
 
     def consolidate(self, *, dry_run: bool = False, if_due: bool = False, seconds: float | None = None) -> Consolidated:
         """Learns from what is new, and prunes what has faded."""
@@ -51,9 +60,12 @@ class LearningMethods(Methods):
         *,
         as_of: datetime | str | None = None,
         scope: str | None = None,
+        all_scopes: bool = False,
     ) -> list[Fact]:
         """All the facts that hold now, or held at `as_of`."""
-        pages = self._pages(learning.facts, subject=subject, predicate=predicate, as_of=as_of, scope=scope)
+        pages = self._pages(
+            learning.facts, subject=subject, predicate=predicate, as_of=as_of, scope=scope, all_scopes=all_scopes
+        )
         return [fact for page in pages for fact in page.facts]
 
     def knowledge(
@@ -62,23 +74,40 @@ class LearningMethods(Methods):
         *,
         status: Statuses = None,
         scope: str | None = None,
+        all_scopes: bool = False,
         cursor: str | None = None,
         limit: int | None = None,
     ) -> KnowledgePage:
         """A page of knowledge; by default, of what is active or contested."""
-        return self._run(inspecting.list_knowledge, type=type, status=status, scope=scope, cursor=cursor, limit=limit)
+        return self._run(
+            inspecting.list_knowledge,
+            type=type,
+            status=status,
+            scope=scope,
+            all_scopes=all_scopes,
+            cursor=cursor,
+            limit=limit,
+        )
 
-    def competences(self, *, status: Statuses = None, scope: str | None = None) -> list[Competence]:
-        pages = self._pages(inspecting.list_knowledge, type="competence", status=status, scope=scope)
+    def competences(
+        self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
+    ) -> list[Competence]:
+        pages = self._pages(
+            inspecting.list_knowledge, type="competence", status=status, scope=scope, all_scopes=all_scopes
+        )
         return [one for page in pages for one in page.competences]
 
-    def plans(self, *, status: Statuses = None, scope: str | None = None) -> list[Plan]:
-        pages = self._pages(inspecting.list_knowledge, type="plan", status=status, scope=scope)
+    def plans(self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False) -> list[Plan]:
+        pages = self._pages(inspecting.list_knowledge, type="plan", status=status, scope=scope, all_scopes=all_scopes)
         return [one for page in pages for one in page.plans]
 
-    def sources(self, id: str, *, scope: str | None = None) -> list[Source]:
+    def sources(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> list[Source]:
         """Every episode that a piece of knowledge rests on, newest first."""
-        return [one for page in self._pages(inspecting.list_sources, id=id, scope=scope) for one in page.sources]
+        return [
+            one
+            for page in self._pages(inspecting.list_sources, id=id, scope=scope, all_scopes=all_scopes)
+            for one in page.sources
+        ]
 
     def revise(
         self,
@@ -90,12 +119,15 @@ class LearningMethods(Methods):
         rationale: str | None = None,
         actor: str | None = None,
         scope: str | None = None,
+        all_scopes: bool = False,
         request_id: str | None = None,
     ) -> EpisodeDetail:
         """Supersedes, contests, retracts, restores or rewords knowledge, and returns the record that then stands."""
         change = {"object": object, "content": content, "rationale": rationale, "actor": actor}
-        return self._run(learning.revise, id=id, action=action, scope=scope, request_id=request_id, **change)
+        return self._run(
+            learning.revise, id=id, action=action, scope=scope, all_scopes=all_scopes, request_id=request_id, **change
+        )
 
-    def pin(self, id: str, pinned: bool = True, *, scope: str | None = None) -> EpisodeDetail:
+    def pin(self, id: str, pinned: bool = True, *, scope: str | None = None, all_scopes: bool = False) -> EpisodeDetail:
         """Exempts a record from fading, or lets it go again."""
-        return self._run(learning.pin, id=id, pinned=pinned, scope=scope)
+        return self._run(learning.pin, id=id, pinned=pinned, scope=scope, all_scopes=all_scopes)

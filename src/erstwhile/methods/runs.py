@@ -19,10 +19,18 @@ class RunMethods(Methods):
         tools: Sequence[Mapping[str, Any]] = (),
         rules: Sequence[str] = (),
         scope: str | None = None,
+        all_scopes: bool = False,
     ) -> Assembled:
         """The messages and tools for a model call, with what memory holds on the task, within a budget of tokens."""
         return self._run(
-            context.context_assemble, task=task, history=history, budget=budget, tools=tools, rules=rules, scope=scope
+            context.context_assemble,
+            task=task,
+            history=history,
+            budget=budget,
+            tools=tools,
+            rules=rules,
+            scope=scope,
+            all_scopes=all_scopes,
         )
 
     def runs(
@@ -31,11 +39,14 @@ class RunMethods(Methods):
         agent: str | None = None,
         status: RunStatus | None = None,
         scope: str | None = None,
+        all_scopes: bool = False,
         cursor: str | None = None,
         limit: int | None = None,
     ) -> RunPage:
         """A page of runs, newest first."""
-        return self._run(runs.list_runs, agent=agent, status=status, scope=scope, cursor=cursor, limit=limit)
+        return self._run(
+            runs.list_runs, agent=agent, status=status, scope=scope, all_scopes=all_scopes, cursor=cursor, limit=limit
+        )
 
     def get_run(self, id: str) -> RunDetail:
         """A run with its children and all its steps."""

@@ -10,23 +10,69 @@ from erstwhile.tools import episodic
 
 
 class StreamMethods(Methods):
-    def create_stream(self, title: str, *, request_id: str | None = None) -> Stream:
-        return self._run(episodic.create_memory, title=title, request_id=request_id)
+    def create_stream(self, title: str, *, scope: str | None = None, request_id: str | None = None) -> Stream:
+        return self._run(episodic.create_memory, title=title, scope=scope, request_id=request_id)
 
-    def streams(self, *, include_archived: bool = False) -> list[Stream]:
-        return self._run(episodic.list_memories, include_archived=include_archived).memories
+    def streams(
+        self, *, include_archived: bool = False, scope: str | None = None, all_scopes: bool = False
+    ) -> list[Stream]:
+        return self._run(
+            episodic.list_memories, include_archived=include_archived, scope=scope, all_scopes=all_scopes
+        ).memories
 
-    def stream(self, memory_id: str | None = None, *, swarm_id: str | None = None) -> Stream:
-        return self._run(episodic.get_memory, memory_id=memory_id, swarm_id=swarm_id)
+    def stream(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Stream:
+        return self._run(
+            episodic.get_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        )
 
-    def rename(self, memory_id: str | None = None, *, title: str, swarm_id: str | None = None) -> Stream:
-        return self._run(episodic.update_title, memory_id=memory_id, swarm_id=swarm_id, title=title)
+    def rename(
+        self,
+        memory_id: str | None = None,
+        *,
+        title: str,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Stream:
+        return self._run(
+            episodic.update_title,
+            memory_id=memory_id,
+            swarm_id=swarm_id,
+            title=title,
+            scope=scope,
+            all_scopes=all_scopes,
+        )
 
-    def archive(self, memory_id: str | None = None, *, swarm_id: str | None = None) -> Stream:
-        return self._run(episodic.archive_memory, memory_id=memory_id, swarm_id=swarm_id)
+    def archive(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Stream:
+        return self._run(
+            episodic.archive_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        )
 
-    def unarchive(self, memory_id: str | None = None, *, swarm_id: str | None = None) -> Stream:
-        return self._run(episodic.unarchive_memory, memory_id=memory_id, swarm_id=swarm_id)
+    def unarchive(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Stream:
+        return self._run(
+            episodic.unarchive_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        )
 
     def append(
         self,
@@ -53,14 +99,37 @@ class StreamMethods(Methods):
         return self._run(episodic.query_events, memory_id=memory_id, limit=limit, **query)
 
     def event_types(
-        self, memory_id: str | None = None, *, swarm_id: str | None = None, scope: str | None = None
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
     ) -> list[str]:
-        return self._run(episodic.get_event_types, memory_id=memory_id, swarm_id=swarm_id, scope=scope).event_types
+        return self._run(
+            episodic.get_event_types, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        ).event_types
 
-    def tags(self, memory_id: str | None = None, *, swarm_id: str | None = None, scope: str | None = None) -> list[str]:
-        return self._run(episodic.get_tags, memory_id=memory_id, swarm_id=swarm_id, scope=scope).tags
+    def tags(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> list[str]:
+        return self._run(
+            episodic.get_tags, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        ).tags
 
     def agents(
-        self, memory_id: str | None = None, *, swarm_id: str | None = None, scope: str | None = None
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
     ) -> list[str]:
-        return self._run(episodic.get_agents, memory_id=memory_id, swarm_id=swarm_id, scope=scope).agents
+        return self._run(
+            episodic.get_agents, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        ).agents

@@ -41,7 +41,9 @@ class EpisodeFields(Arguments):
     timestamp: Time | None = Field(None, description="When it happened (ISO 8601). Default: now.")
     metadata: JsonObject = Field(default_factory=dict, description="Any other fields. Searched and filterable.")
     tags: Tags = Field(default_factory=list)
-    key: Key | None = Field(None, description="Names a thing that changes: a new write replaces the last in recall.")
+    key: Key | None = Field(
+        None, description="Names a thing that changes: its latest version replaces the others in recall."
+    )
     claims: list[Claim] = Field(default_factory=list, description="Statements that the content makes.")
     pinned: bool = Field(False, description="Exempt from fading.")
     stream: Name | None = Field(None, description="The id of a stream. Default: the workspace's own.")
@@ -64,7 +66,7 @@ class NewEpisode(EpisodeFields):
 
 
 class Episode(Record):
-    """One entry in the log. Only `pinned` and `replaced_by` ever change."""
+    """One entry in the log. What it says never changes, unless a credential in it is masked."""
 
     id: str
     type: EpisodeType
@@ -126,6 +128,7 @@ class EpisodeDetail(Episode):
 class EpisodePage(Record):
     episodes: list[Episode]
     next_cursor: str | None = Field(alias="nextCursor")
+    notices: list[str] = Field(default_factory=list)
 
 
 class Forgotten(Record):

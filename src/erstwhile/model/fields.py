@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from erstwhile.text.times import parse_time
+from erstwhile.text.times import parse_end, parse_time
 
 # Names are indexed, and PostgreSQL's index rows hold about 2,700 bytes.
 LONGEST_NAME = 500
@@ -80,13 +80,14 @@ Name = Annotated[
     str, Field(min_length=1, max_length=LONGEST_NAME), AfterValidator(_not_blank), BeforeValidator(_number_as_text)
 ]
 Time = Annotated[datetime, BeforeValidator(parse_time)]
+Until = Annotated[datetime, BeforeValidator(parse_end)]
 Count = Annotated[int, Field(ge=1, le=LARGEST_PAGE), BeforeValidator(_not_boolean)]
 OneOrMany = BeforeValidator(_as_list)
 Tags = Annotated[list[Name], OneOrMany, AfterValidator(_distinct)]
 JsonObject = dict[str, Any]
 Scope = Annotated[
     Name | None,
-    Field(description="Whom this is about, such as an end user's id. A read sees that scope and unscoped records."),
+    Field(description="Whom this is about, such as an end user's id. A read sees that scope and the shared records."),
 ]
 RequestId = Annotated[
     Name | None, Field(description="Any unique string. Repeating a request with the same one writes nothing twice.")

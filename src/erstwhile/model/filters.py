@@ -7,10 +7,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from erstwhile.model.episodes import EpisodeType, Key, KnowledgeKind
-from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Scope, Tags, Time
+from erstwhile.model.fields import JsonObject, Name, OneOrMany, Tags, Time, Until
+from erstwhile.model.scopes import ALL_SCOPES, ScopeArguments, Scopes
 
 
-class Filters(Arguments):
+class Filters(ScopeArguments):
     """The filters that list, recall and forget share. All that are given must hold."""
 
     type: Annotated[list[EpisodeType], OneOrMany] | None = Field(None, description="Any of these types.")
@@ -22,8 +23,7 @@ class Filters(Arguments):
     tags: Tags | None = Field(None, description="Has all of these tags.")
     metadata: JsonObject | None = Field(None, description="Has each of these keys with an equal value.")
     since: Time | None = Field(None, description="Happened at or after this time (ISO 8601).")
-    until: Time | None = Field(None, description="Happened at or before this time (ISO 8601).")
-    scope: Scope = None
+    until: Until | None = Field(None, description="Happened at or before this time or day (ISO 8601).")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +44,7 @@ class Selection:
     metadata: dict[str, Any] | None = None
     since: datetime | None = None
     until: datetime | None = None
-    scope: str | None = None
-    with_unscoped: bool = True
-    only_unscoped: bool = False
+    scopes: Scopes = ALL_SCOPES
     with_traces: bool = True
     # Selects knowledge of these kinds, and no episodes.
     kinds: list[KnowledgeKind] | None = None

@@ -28,6 +28,7 @@ class _Narrowing(TypedDict, total=False):
     since: datetime | str | None
     until: datetime | str | None
     scope: str | None
+    all_scopes: bool
 
 
 class _Placing(_Narrowing, total=False):
@@ -66,6 +67,7 @@ class TraceKeywords(TypedDict, total=False):
 
 class ScopeKeyword(TypedDict, total=False):
     scope: str
+    all_scopes: bool
 
 
 class LessonKeywords(TypedDict, total=False):

@@ -1,5 +1,6 @@
 """Knowledge as the store holds it, and as callers see it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,7 +10,9 @@ from erstwhile.model.episodes import KnowledgeKind
 from erstwhile.model.fields import JsonObject, Record
 from erstwhile.model.traces import Edge
 
-KnowledgeStatus = Literal["active", "contested", "superseded", "retracted"]
+KnowledgeStatus = Literal["active", "contested", "scheduled", "superseded", "retracted"]
+# A scheduled fact is indexed too, so that recall finds it as soon as its period begins.
+INDEXED_STATUSES = ("active", "contested", "scheduled")
 # A time, and a place in the log to order what happened at the same time.
 Moment = tuple[datetime, int]
 
@@ -82,6 +85,17 @@ class KnowledgeEntry(BaseModel):
     def stands(self) -> bool:
         return self.status in ("active", "contested")
 
+    @property
+    def is_indexed(self) -> bool:
+        return self.status in INDEXED_STATUSES
+
+    def status_at(self, now: datetime) -> KnowledgeStatus | Literal["candidate"]:
+        """A fact's stored status is as of its last change, and one of its periods may have begun or ended since."""
+        if self.kind != "fact" or not self.is_indexed:
+            return self.status
+        status = period_status(FactBody.model_validate(self.body).periods, now)
+        return self.status if status == "active" and self.stands else status
+
 
 class Evidence(Record):
     """That one episode supports one record. It outlives the episode."""
@@ -135,6 +149,12 @@ class Period(Record):
 
     def covers(self, moment: datetime) -> bool:
         return self.valid_from <= moment and (self.valid_to is None or moment < self.valid_to)
+
+
+def period_status(periods: Sequence[Period], now: datetime) -> KnowledgeStatus:
+    if any(period.covers(now) for period in periods):
+        return "active"
+    return "scheduled" if any(period.valid_from > now for period in periods) else "superseded"
 
 
 # Of a fact's claims, the one that sorts first: stated before found, then by time, spelling and episode.

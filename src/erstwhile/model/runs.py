@@ -59,6 +59,7 @@ class Step(Arguments):
 
 class RunPage(Record):
     runs: list[Run]
+    notices: list[str] = Field(default_factory=list)
     next_cursor: str | None = Field(alias="nextCursor")
 
 

@@ -27,7 +27,8 @@ class Profile:
     floor: float = 0.0
 
 
-_FADING = Profile(timedelta(days=7))
+_PRUNED = Profile(timedelta(days=7))
+_CAPTURED_MESSAGE = Profile(timedelta(days=7), 0.1)
 _KEPT = Profile(timedelta(days=90), 0.1)
 _KNOWLEDGE = Profile(timedelta(days=365), 0.25)
 
@@ -61,10 +62,13 @@ def profile_of(category: str, retention: Retention) -> Profile:
     origin, _, type = category.rpartition("/")
     kept = _KEPT if origin else _KNOWLEDGE
     settings: dict[str, str | timedelta] = {key: value for key, value in retention.items()}  # noqa: C416
-    names = [type, "event", "captured"] if type == "trace" else [type, origin]
+    names = [type, "event", origin] if type == "trace" else [type, origin]
     if (setting := next((settings[name] for name in names if name in settings), None)) is not None:
         return Profile(setting) if isinstance(setting, timedelta) else kept
-    return _FADING if "captured" in names else kept
+    if origin != "captured":
+        return kept
+    # Only what a machine recorded about its own work is deleted by default, never what someone said.
+    return _PRUNED if type in ("trace", "event") else _CAPTURED_MESSAGE
 
 
 def salience(strength: Strength, retention: Retention, now: datetime) -> float:

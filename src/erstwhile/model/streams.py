@@ -19,6 +19,7 @@ class Stream(Record):
     archived: bool = False
     event_count: int = Field(0, alias="eventCount")
     swarm_id: str | None = Field(None, alias="swarmId")
+    scope: str | None = None
 
 
 class Event(Record):
@@ -50,7 +51,8 @@ class Event(Record):
 
 class EventPage(Record):
     events: list[Event]
-    total: int = Field(description="The number of events before filtering.")
+    total: int = Field(description="The number of events in the call's scopes, before filtering.")
     filtered: bool
     next_cursor: str | None = Field(alias="nextCursor", description="Set when more events match.")
     resume_cursor: str = Field(alias="resumeCursor", description="Pass as `cursor` later to get only newer events.")
+    notices: list[str] = Field(default_factory=list)

@@ -10,7 +10,7 @@ from erstwhile.model.knowledge import AuditEntry, KnowledgeStatus
 from erstwhile.model.notes import NoteKind
 from erstwhile.model.runs import Run, Step
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 
 
 class StreamRecord(Arguments):
@@ -18,6 +18,7 @@ class StreamRecord(Arguments):
     id: Name
     title: Name
     swarm_id: Name | None = None
+    scope: Name | None = None
     created_at: Time
     updated_at: Time
     archived: bool = False
@@ -139,6 +140,9 @@ class StepRecord(Arguments):
 class TombstoneRecord(Arguments):
     record: Literal["tombstone"]
     digest: Name
+    # The id and scope of an episode that was pruned, not forgotten.
+    pruned: Name | None = None
+    scope: Name | None = None
 
 
 class ItemRecord(NewEpisode):
@@ -153,7 +157,7 @@ class ItemRecord(NewEpisode):
     alias: Name | None = Field(None, description="Another identity under which it may be held.")
     moved_from: Key | None = Field(None, description="The key that it had before. Its own key updates its metadata.")
     distinct: bool = Field(False, description="Not a copy, even if another key holds the same identity.")
-    origin: Literal["imported", "captured"] = Field("imported", description="What was captured fades.")
+    origin: Literal["imported", "captured"] = Field("imported", description="A captured trace or event is pruned.")
 
 
 ExportRecord = (

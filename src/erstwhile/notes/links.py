@@ -19,14 +19,13 @@ _Walk = tuple[list[str], list[Link], str | None]
 @dataclass
 class Graph:
     tx: Transaction
-    scope: str | None
     moment: datetime
     truncated: bool = field(default=False, init=False)
 
     def around(self, keys: Iterable[str]) -> Iterator[tuple[str, str, Link, str | None]]:
         """Each link of these nodes, in either direction: the near key, the far one, the link and its scope."""
         wanted = set(keys)
-        found = knowledge.touching(self.tx, wanted, self.scope, _FACTS_A_HOP + 1)
+        found = knowledge.touching(self.tx, wanted, _FACTS_A_HOP + 1)
         self.truncated |= len(found) > _FACTS_A_HOP
         for fact in found[:_FACTS_A_HOP]:
             if period_at(fact, self.moment) and fact.subject and fact.object:

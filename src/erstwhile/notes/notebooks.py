@@ -11,6 +11,7 @@ from erstwhile.knowledge.witnesses import witness
 from erstwhile.log import forgetting, writing
 from erstwhile.model.episodes import LogEntry, NewEpisode
 from erstwhile.model.filters import Selection
+from erstwhile.model.scopes import Scopes
 from erstwhile.store import Transaction, episodes, evidence, walking
 from erstwhile.text.hashing import digest
 
@@ -73,9 +74,7 @@ def entries(tx: Transaction, scope: str | None, name: str | None) -> list[LogEnt
     own = Selection(
         source=SOURCE,
         metadata={"notebook": name} if name else None,
-        scope=scope,
-        with_unscoped=False,
-        only_unscoped=scope is None,
+        scopes=Scopes(scope).owned,
     )
     found = [
         one

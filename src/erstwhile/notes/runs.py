@@ -49,9 +49,9 @@ def as_it_is(row: Row) -> Run:
     return row.run
 
 
-def get(tx: Transaction, id: str, scope: str | None = None) -> Row:
+def get(tx: Transaction, id: str) -> Row:
     row = runs.find(tx, id)
-    if row is None or scope not in (None, row.run.scope):
+    if row is None or row.run.scope not in tx.scopes.owned:
         raise NotFoundError(f"no run has the id {quoted(id)}; `erstwhile runs list` shows them")
     return row
 
@@ -79,9 +79,12 @@ def forget(tx: Transaction, ids: Sequence[str]) -> None:
     tombstones.add(tx, [mark for id in ids for mark in marks(id, None)])
 
 
-def family(tx: Transaction, id: str) -> list[Run]:
-    """A run and all that descend from it."""
-    found = [get(tx, id).run]
-    for run in found:
-        found += [row.run for row in runs.children(tx, run.id) if row.run not in found]
-    return found
+def family(tx: Transaction, ids: Sequence[str]) -> list[Run]:
+    """These runs and all that descend from them."""
+    found = {id: get(tx, id).run for id in ids}
+    parents = list(found)
+    while parents:
+        children = {row.run.id: row.run for row in runs.children(tx, parents.pop()) if row.run.id not in found}
+        found |= children
+        parents += children
+    return list(found.values())

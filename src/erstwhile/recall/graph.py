@@ -17,6 +17,7 @@ from erstwhile.model.episodes import Claim, Entity, EpisodeDetail, LogEntry
 from erstwhile.model.extraction import Extraction, Mention
 from erstwhile.model.filters import Selection
 from erstwhile.model.graph import EntityView, Glimpse, Neighbour, Related, Relationship, preview
+from erstwhile.model.scopes import SHARED, Scopes
 from erstwhile.store import Transaction, episodes, extractions, passages
 from erstwhile.text.scoring import rarity
 
@@ -56,13 +57,13 @@ def entity(tx: Transaction, name: str, selection: Selection, limit: int, sample:
     key = entity_key(name)
     counts = extractions.scopes_mentioning(tx, key, selection)
     if not counts:
-        raise NotFoundError(
-            f"no episode that is indexed so far mentions {quoted(name)}; memory_recall searches all text"
-        )
+        remedy = "give a scope, or all_scopes" if selection.scopes == SHARED else "memory_recall searches all text"
+        shared = "shared " * (selection.scopes == SHARED)
+        raise NotFoundError(f"no {shared}episode that is indexed so far mentions {quoted(name)}; {remedy}")
     # Two users' "Alice" are two people.
-    if selection.scope is None and None in counts:
-        selection, counts = replace(selection, only_unscoped=True), {None: counts[None]}
-    elif selection.scope is None and len(counts) > 1:
+    if tx.scopes.is_all and None in counts:
+        selection, counts = replace(selection, scopes=SHARED), {None: counts[None]}
+    elif tx.scopes.is_all and len(counts) > 1:
         raise InvalidError(
             f"{quoted(name)} is mentioned in {len(counts):,} scopes, which are never merged; give a scope"
         )
@@ -108,7 +109,7 @@ def _relationships(key: str, claims: list[tuple[str, list[Claim]]]) -> list[Rela
 def related(tx: Transaction, entry: LogEntry, selection: Selection, hours: float, k: int) -> list[Related]:
     """The episodes within `hours` that share the rarest entities with this one, nearer ones first."""
     own = {topic(mention): mention for mention in extraction_of(tx, entry).entities if mention.kind != "temporal"}
-    selection = replace(selection, scope=entry.scope, only_unscoped=entry.scope is None)
+    selection = replace(selection, scopes=Scopes(entry.scope))
     before = replace(selection, since=_moved(entry.timestamp, -hours), until=entry.timestamp)
     after = replace(selection, since=entry.timestamp, until=_moved(entry.timestamp, hours))
     scores: defaultdict[int, float] = defaultdict(float)

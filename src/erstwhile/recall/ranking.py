@@ -9,7 +9,6 @@ from importlib.resources import files
 
 import numpy as np
 
-from erstwhile.model.episodes import KNOWLEDGE_KINDS
 from erstwhile.recall.signals import Weighed
 from erstwhile.store.base import Passage
 
@@ -19,9 +18,8 @@ WEIGHTS: dict[str, float] = json.loads(files(__package__).joinpath("weights.json
 SUBJECT_WEIGHT = 1.0
 
 # The total that scores 0.5, and how many more points take that to 0.73.
-_MIDDLE = 10.0
-_SPREAD = 3.0
-_ALIKE = 0.8
+MIDDLE = 10.0
+SPREAD = 3.0
 
 
 @dataclass
@@ -37,7 +35,7 @@ class Ranked:
 
     @property
     def score(self) -> float:
-        return 1 / (1 + math.exp(min((_MIDDLE - self.total) / _SPREAD, 50)))
+        return 1 / (1 + math.exp(min((MIDDLE - self.total) / SPREAD, 50)))
 
     def add(self, signal: str, points: float) -> None:
         self.points[signal] = self.points.get(signal, 0) + points
@@ -94,22 +92,3 @@ class Standings:
 def in_order(ranked: Sequence[Ranked]) -> list[Ranked]:
     """Best first; among equals, the newer."""
     return sorted(ranked, key=lambda one: (-round(one.total, 6), -one.passage.position))
-
-
-def without_crowding(ranked: Sequence[Ranked], k: int) -> list[Ranked]:
-    """The best `k`, once each further copy of a text has lost more points than the one before."""
-    originals: list[tuple[frozenset[str], int]] = []
-    for one in ranked:
-        if len(originals) >= k:
-            break
-        # Tickets and pieces of knowledge are distinct things however alike they read.
-        is_distinct = "ticket" in one.passage.traits or one.passage.traits["type"] in KNOWLEDGE_KINDS
-        wording = frozenset() if is_distinct else one.passage.wording
-        for index, (original, copies) in enumerate(originals):
-            if wording and (shared := len(wording & original)) >= _ALIKE * (len(wording) + len(original) - shared):
-                originals[index] = (original, copies + 1)
-                one.add("copies", -_SPREAD * min(copies, 4))
-                break
-        else:
-            originals.append((wording, 1))
-    return in_order(ranked)[:k]

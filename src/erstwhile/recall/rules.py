@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from erstwhile.recall.candidates import Pool
 from erstwhile.recall.question import Question
@@ -18,6 +18,7 @@ _POINTS_A_LOG_PASSAGE = -0.3
 _FACT_POINTS = 0.5
 _FADED_POINTS = -0.5
 _RETIRED_POINTS = -0.5
+_FUTURE_POINTS = -3.0
 _ASKING_POINTS = -10.0
 _CONFIDENCE_POINTS = 3.0
 _UNSTATED_CONFIDENCE = 0.7
@@ -33,6 +34,13 @@ def fade(ranked: Sequence[Ranked], saliences: Mapping[int, float]) -> None:
     """Enough to put the fresher of two like answers first, and too little to bury a good one."""
     for one in ranked:
         one.add("fading", _FADED_POINTS * (1 - saliences.get(one.passage.position, 1)))
+
+
+def lower_future_claims(ranked: Sequence[Ranked], positions: Collection[int]) -> None:
+    """A question with no date is about the present, so a value that starts later ranks below the one that holds."""
+    for hit in ranked:
+        if hit.passage.position in positions:
+            hit.add("time", _FUTURE_POINTS)
 
 
 def may_raise(question: Question, pool: Pool) -> Callable[[Passage], bool]:

@@ -14,13 +14,15 @@ from erstwhile.model.filters import Filters, Selection
 from erstwhile.model.hits import Hit, Recalled
 from erstwhile.model.knowledge import SOURCES_SHOWN
 from erstwhile.model.salience import Retention, salience
+from erstwhile.model.scopes import Scopes
 from erstwhile.providers.embedding import EmbeddingModel, describe
 from erstwhile.providers.reranker import Reranker
 from erstwhile.recall import candidates, ranking, reranking, rules, signals
 from erstwhile.recall.candidates import Pool
+from erstwhile.recall.copies import Copies
 from erstwhile.recall.question import Question, understand
 from erstwhile.recall.ranking import Ranked
-from erstwhile.store import Store, Transaction, evidence, jobs, knowledge, strengths
+from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
 from erstwhile.store.selecting import EVERYTHING
@@ -35,6 +37,7 @@ _AS_STORED = Hit.model_fields.keys() & LogEntry.model_fields.keys() - {"content"
 class Search:
     store: Store
     workspace: str
+    scopes: Scopes
     model: EmbeddingModel | None
     reranker: Reranker | None
     retention: Retention
@@ -45,20 +48,21 @@ class Search:
     ) -> Recalled:
         """`types` are of episodes or of knowledge, and take the place of those in the filters."""
         # The embedder runs between two transactions, so that a slow one holds no connection.
-        with self.store.read(self.workspace) as tx:
+        with self.store.read(self.workspace, self.scopes) as tx:
             before, question = tx.state, understand(tx, query, now)
         vector, notice = self._embed(question.topic, before.model, before.dimensions)
-        with self.store.read(self.workspace) as tx:
+        with self.store.read(self.workspace, self.scopes) as tx:
             vector = vector if tx.state.generation == before.generation else None
             selection = replace(reading.selection(tx, filters), with_traces=self.with_traces)
             pool = _gather(tx, question, vector, selection, types, k)
+            _drop_facts_not_in_force(tx, pool, now)
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
             ranked: list[Ranked] = []
             if pool.passages:
                 ranked, notice = self._rank(tx, question, vector, pool, k, now)
                 notices.append(notice)
             entries = indexed_at(tx, [one.passage.position for one in ranked])
-            hits = _with_provenance(tx, [_hit(entries[one.passage.position], one, pool) for one in ranked])
+            hits = _with_provenance(tx, [_hit(entries[one.passage.position], one, pool) for one in ranked], now)
         return Recalled(hits=hits, notices=list(filter(None, notices)))
 
     def _rank(
@@ -66,13 +70,17 @@ class Search:
     ) -> tuple[list[Ranked], str | None]:
         usual_length = tx.state.usual_length
         standings = ranking.Standings(signals.weigh(list(pool.passages.values()), question, vector, usual_length))
+        copies = Copies(tx, pool)
         # Most candidates can only lose points from here on, so the rest are looked at only if the leaders fall behind.
         for most in [None] if self.reranker else [2 * k, None]:
             ranked, left_out = standings.leaders(most, rules.may_raise(question, pool))
             notice = self._rerank(tx, question.text, ranked, pool)
             states = strengths.at(tx, [one.passage.position for one in ranked])
             rules.fade(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
-            ranked = ranking.without_crowding(rules.apply(ranked, question, pool), k)
+            if not question.dates:
+                rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
+            copies.put_newest_first(ranked, question)
+            ranked = copies.without_crowding(rules.apply(ranked, question, pool), k)
             if (len(ranked) == k and ranked[-1].total > left_out + _TIE) or left_out == -math.inf:
                 break
         return ranked, notice
@@ -117,18 +125,40 @@ def _gather(
     pool = candidates.gather(tx, question, vector, selection, k) if own or not types else Pool()
     # Knowledge is in no stream or channel, and happened at no one time.
     is_placed = any(getattr(selection, name) for name in ("stream", "source", "channel", "key", "since", "until"))
-    if kinds and not is_placed and knowledge.any_stands(tx):
+    if kinds and not is_placed and knowledge.any_indexed(tx):
         # An unfiltered search by meaning has already passed over the knowledge.
         is_new = bool(types) or selection != EVERYTHING
         candidates.add_knowledge(tx, pool, question, vector if is_new else None, replace(selection, kinds=kinds), k)
     return pool
 
 
-def _with_provenance(tx: Transaction, hits: list[Hit]) -> list[Hit]:
+def _drop_facts_not_in_force(tx: Transaction, pool: Pool, now: datetime) -> None:
+    """A fact's period can begin or end between two consolidations, so its index entry doesn't tell."""
+    facts = knowledge.at(tx, {passage.position for passage in pool if passage.traits["type"] == "fact"})
+    for passage in pool:
+        if (fact := facts.get(passage.position)) and fact.status_at(now) in ("scheduled", "superseded"):
+            del pool.passages[passage.id]
+
+
+def _future_claims(tx: Transaction, ranked: Sequence[Ranked], now: datetime) -> set[int]:
+    """The positions of the episodes that claim an exclusive value from a day that has not come yet."""
+    future = [hit.passage.position for hit in ranked if hit.passage.traits["day"] > now.toordinal()]
+    entries, extracted = episodes.at(tx, future), extractions.at(tx, future)
+    return {
+        position
+        for position, entry in entries.items()
+        if any(
+            claim.exclusive for claim in [*entry.claims, *(extracted[position].claims if position in extracted else [])]
+        )
+    }
+
+
+def _with_provenance(tx: Transaction, hits: list[Hit], now: datetime) -> list[Hit]:
     learned = knowledge.with_ids(tx, [hit.id for hit in hits if hit.type in KNOWLEDGE_KINDS])
     fields = {
-        id: entry.model_dump(include={"status", "confidence", "support"})
+        id: entry.model_dump(include={"confidence", "support"})
         | {
+            "status": entry.status_at(now),
             "content": entry.text,
             "excerpt": False,
             "synthetic": True,

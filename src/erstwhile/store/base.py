@@ -28,6 +28,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from erstwhile import forking
 from erstwhile.errors import UnavailableError
 from erstwhile.model.filters import Selection
+from erstwhile.model.scopes import ALL_SCOPES, Scopes
 from erstwhile.model.traits import Traits
 from erstwhile.store.columns import Vector
 from erstwhile.store.failures import explained
@@ -94,7 +95,7 @@ class Passage:
 
     @property
     def wording(self) -> frozenset[str]:
-        """The words of its text. Copies of a text often differ in their numbers alone, so those are left out."""
+        """The words of its text. Texts from one template often differ in their numbers alone, so those are left out."""
         return frozenset(filter(str.isalpha, self.terms[: self.traits["body"]]))
 
 
@@ -103,6 +104,8 @@ class Transaction:
 
     def __init__(self, store: "Store", connection: Connection, workspace: str) -> None:
         self.store = store
+        # Every search, listing and lookup on a caller's behalf is limited to these.
+        self.scopes = ALL_SCOPES
         self.connection = connection
         self.workspace = workspace
         self.writes = False
@@ -180,9 +183,11 @@ class Store(ABC):
             return sorted(connection.scalars(select(workspaces.c.workspace)))
 
     @contextmanager
-    def read(self, workspace: str) -> Iterator[Transaction]:
+    def read(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
         with self.connect(write=False) as connection:
-            yield self._transaction(self, connection, workspace)
+            transaction = self._transaction(self, connection, workspace)
+            transaction.scopes = scopes
+            yield transaction
 
     @contextmanager
     def write(self, workspace: str) -> Iterator[Transaction]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from sqlalchemy import bindparam, delete, func, select, update
+from sqlalchemy import bindparam, delete, func, select, tuple_, update
 
 from erstwhile.model.episodes import LogEntry
 from erstwhile.model.filters import Selection
@@ -122,18 +122,20 @@ def current_positions(tx: Transaction) -> list[int]:
 
 
 def with_older_versions(tx: Transaction, chosen: Sequence[int]) -> list[int]:
+    """With every replaced version of a current episode's key, and the earlier versions of a replaced one's."""
     older = episodes.alias("older")
+    same_key = (older.c.workspace == WORKSPACE, older.c.workspace == _c.workspace, older.c.key_hash == _c.key_hash)
+    is_earlier = tuple_(older.c.timestamp, older.c.position) < tuple_(_c.timestamp, _c.position)
+    versions = select(older.c.position).where(*same_key, older.c.replaced_by.is_not(None))
+    keyed = select(_c.key_hash, _c.position).where(_OWN, _c.key_hash.is_not(None))
+    keyed = keyed.add_columns(_c.replaced_by.is_(None), _c.timestamp)
+    rows = [row for some in batches(chosen) for row in tx.run(keyed.where(_c.position.in_(some)))]
+    # Only the latest chosen version of each key is joined, or the work would grow with the square of the versions.
+    latest = {key: position for key, position, *_ in sorted(rows, key=lambda row: (row[2], row[3], row[1]))}
     found = set(chosen)
-    for some in batches(chosen):
-        newest = (
-            select(_c.workspace, _c.key_hash, func.max(_c.position).label("position"))
-            .where(_OWN, _c.position.in_(some), _c.key_hash.is_not(None))
-            .group_by(_c.workspace, _c.key_hash)
-            .subquery()
-        )
-        same_key = (older.c.workspace == newest.c.workspace, older.c.key_hash == newest.c.key_hash)
-        earlier = select(older.c.position).where(older.c.workspace == WORKSPACE, *same_key)
-        found.update(tx.run(earlier.where(older.c.position < newest.c.position)).scalars())
+    for some in batches(list(latest.values())):
+        statement = versions.where(_OWN, _c.position.in_(some), _c.replaced_by.is_(None) | is_earlier)
+        found.update(tx.run(statement).scalars())
     return sorted(found)
 
 
@@ -155,3 +157,11 @@ def authors(tx: Transaction, selection: Selection) -> list[str]:
 def tags(tx: Transaction, selection: Selection) -> list[str]:
     lists = tx.run(select(_c.tags).where(*conditions(selection)).distinct()).scalars()
     return sorted({tag for some in lists for tag in some})
+
+
+def mark_imported(tx: Transaction, identities: Sequence[str]) -> dict[int, LogEntry]:
+    """Changes the origin of the captured episodes with these identities to "imported", and returns them."""
+    captured = select(_c.position).where(_OWN, _c.identity.in_(WANTED), _c.origin == "captured")
+    positions = [position for some in batches(identities) for position in tx.run(captured, wanted=some).scalars()]
+    tx.run_each(_CHANGE, [{"at": position, "origin": "imported"} for position in positions])
+    return at(tx, positions)

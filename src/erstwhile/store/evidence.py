@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, exists, or_, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, delete, exists, select, tuple_
 
 from erstwhile.model.episodes import KnowledgeKind
 from erstwhile.model.knowledge import Evidence
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
 from erstwhile.store.schema import episodes, evidence, knowledge
+from erstwhile.store.scopes import effective, in_scopes
 
 _c = evidence.c
 _FIELDS = list(Evidence.model_fields)
@@ -73,14 +74,12 @@ def sources(tx: Transaction, record: str, limit: int) -> dict[str, bool]:
     return {source: is_held for source, is_held in reversed(tx.run(_SOURCES, wanted=record, most=limit).all())}  # noqa: C416
 
 
-def latest_of_kind(tx: Transaction, kind: KnowledgeKind, scope: str | None, limit: int) -> list[Evidence]:
-    """Newest first. A scope sees its own and the unscoped."""
+def latest_of_kind(tx: Transaction, kind: KnowledgeKind, limit: int) -> list[Evidence]:
+    """Newest first."""
     statement = _ALL.where(_c.kind == kind)
-    if scope is not None:
+    if visible := in_scopes(knowledge, effective(tx)):
         its_record = (knowledge.c.workspace == _c.workspace, knowledge.c.id == _c.record)
-        statement = statement.where(
-            exists().where(*its_record, or_(knowledge.c.scope == scope, knowledge.c.scope.is_(None)))
-        )
+        statement = statement.where(exists().where(*its_record, *visible))
     return _rows(tx.run(statement.order_by(*_NEWEST_FIRST).limit(limit)))
 
 

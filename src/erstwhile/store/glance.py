@@ -20,7 +20,7 @@ from erstwhile.errors import UnavailableError
 if TYPE_CHECKING:
     import psycopg
 
-_FORMAT = "0003"
+_FORMAT = "0004"
 _CONNECT_SECONDS = 2
 _WAIT_SECONDS = 0.1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -50,9 +50,11 @@ _POSTGRES_COUNTS = """
 """
 _VERSION = "SELECT version_num FROM erstwhile_format"
 _KNOWLEDGE = "r.kind, r.updated_at, r.author, '{}', coalesce(r.wording, r.content)"
-_STANDS = "r.status IN ('active', 'contested')"
+# A hook has no scope, so it reads the shared records only.
+_STANDS = "r.scope IS NULL AND r.status IN ('active', 'contested')"
 _EPISODE = "r.type, r.timestamp, r.author, r.metadata"
-_IN_PLAY = """r.replaced_by IS NULL AND r.origin != 'run' AND (r.label != 'trace' OR r.origin = 'stated')
+_IN_PLAY = """r.scope IS NULL AND r.replaced_by IS NULL AND r.origin != 'run'
+    AND (r.label != 'trace' OR r.origin = 'stated')
     AND (r.label != 'learn' OR r.source IS NULL)
     AND r.stream NOT IN (SELECT id FROM streams WHERE workspace = :workspace AND archived)"""
 

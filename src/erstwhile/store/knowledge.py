@@ -4,22 +4,21 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import (
-    ColumnElement,
     bindparam,
     delete,
     false,
     func,
     literal,
-    or_,
     select,
     true,
     update,
 )
 
 from erstwhile.model.episodes import KnowledgeKind
-from erstwhile.model.knowledge import KnowledgeEntry
+from erstwhile.model.knowledge import INDEXED_STATUSES, KnowledgeEntry
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
 from erstwhile.store.schema import facets, knowledge
+from erstwhile.store.scopes import in_scopes
 from erstwhile.store.selecting import facets_of
 
 _c = knowledge.c
@@ -32,7 +31,8 @@ _AT = _ALL.where(_c.position.in_(WANTED))
 _OF_TOPICS = _ALL.where(_c.topic.in_(WANTED))
 _EXCLUSIVE = select(_c.topic).where(_OWN, _c.topic.in_(WANTED), _c.exclusive == true()).distinct()
 _STANDING = _c.status.in_([literal("active"), literal("contested")])
-_ANY_STANDING = select(_c.position).where(_OWN, _STANDING).limit(1)
+_INDEXED = _c.status.in_([literal(status) for status in INDEXED_STATUSES])
+_ANY_INDEXED = select(_c.position).where(_OWN, _INDEXED).limit(1)
 _UPDATE = update(knowledge).where(_OWN, _c.position == bindparam("at"))
 
 
@@ -82,22 +82,22 @@ def with_id_starting(tx: Transaction, start: str) -> list[KnowledgeEntry]:
     ]
 
 
-def about(tx: Transaction, subjects: Iterable[str], scope: str | None, limit: int) -> list[KnowledgeEntry]:
+def about(tx: Transaction, subjects: Iterable[str], limit: int) -> list[KnowledgeEntry]:
     """The best supported of those that stand."""
-    statement = _ALL.where(_c.subject.is_not(None), _c.subject.in_(list(subjects)), _STANDING, *_visible(scope))
+    statement = _ALL.where(
+        _c.subject.is_not(None), _c.subject.in_(list(subjects)), _STANDING, *in_scopes(knowledge, tx.scopes)
+    )
     return _entries(tx.run(statement.order_by(_c.support.desc(), _c.position).limit(limit)))
 
 
-def touching(tx: Transaction, keys: Collection[str], scope: str | None, limit: int) -> list[KnowledgeEntry]:
+def touching(tx: Transaction, keys: Collection[str], limit: int) -> list[KnowledgeEntry]:
     """Facts that have held at some time, with one of these keys as their subject or object."""
-    held = _ALL.where(_c.status.not_in(["candidate", "retracted"]), _c.object.is_not(None), *_visible(scope))
+    held = _ALL.where(
+        _c.status.not_in(["candidate", "retracted"]), _c.object.is_not(None), *in_scopes(knowledge, tx.scopes)
+    )
     ends = (end.is_not(None) & end.in_(some) for end in (_c.subject, _c.object) for some in batches(list(keys)))
     found = (one for end in ends for one in _entries(tx.run(held.where(end).limit(limit))))
     return sorted({one.id: one for one in found}.values(), key=lambda one: one.position)
-
-
-def _visible(scope: str | None) -> list[ColumnElement[bool]]:
-    return [or_(_c.scope == scope, _c.scope.is_(None))] if scope is not None else []
 
 
 def of_topics(tx: Transaction, topics: Iterable[str]) -> list[KnowledgeEntry]:
@@ -118,12 +118,12 @@ def in_scope(tx: Transaction, scope: str) -> list[KnowledgeEntry]:
     return _entries(tx.run(_ALL.where(_c.scope == scope)))
 
 
-def any_stands(tx: Transaction) -> bool:
-    return bool(tx.fetch(_ANY_STANDING))
+def any_indexed(tx: Transaction) -> bool:
+    return bool(tx.fetch(_ANY_INDEXED))
 
 
-def standing_positions(tx: Transaction) -> list[int]:
-    return sorted(tx.run(select(_c.position).where(_OWN, _STANDING)).scalars())
+def indexed_positions(tx: Transaction) -> list[int]:
+    return sorted(tx.run(select(_c.position).where(_OWN, _INDEXED)).scalars())
 
 
 def count_by_kind(tx: Transaction) -> dict[str, int]:
@@ -138,15 +138,18 @@ def page(
     *,
     kinds: Sequence[KnowledgeKind] | None = None,
     statuses: Sequence[str] | None = None,
-    scope: str | None = None,
     subject: str | None = None,
     predicate: str | None = None,
 ) -> list[KnowledgeEntry]:
-    """Records in the order of their first support. A scope sees its own and the unscoped."""
+    """Records in the order of their first support."""
     where = [column.in_(wanted) for column, wanted in ((_c.kind, kinds), (_c.status, statuses)) if wanted]
     equal = [column == wanted for column, wanted in ((_c.subject, subject), (_c.predicate, predicate)) if wanted]
     return _entries(
-        tx.run(_ALL.where(*where, *equal, *_visible(scope), _c.position > after).order_by(_c.position).limit(limit))
+        tx.run(
+            _ALL.where(*where, *equal, *in_scopes(knowledge, tx.scopes), _c.position > after)
+            .order_by(_c.position)
+            .limit(limit)
+        )
     )
 
 
@@ -157,10 +160,9 @@ def newest(
     *,
     kinds: Sequence[KnowledgeKind],
     statuses: Sequence[str],
-    scope: str | None = None,
 ) -> list[KnowledgeEntry]:
     """As `page`, from the other end."""
-    where = [_OWN, *_visible(scope), *([_c.position < before] if before else [])]
+    where = [_OWN, *in_scopes(knowledge, tx.scopes), *([_c.position < before] if before else [])]
     # One walk down the index for each status and kind: asked for all at once, an engine sorts every match.
     walk = select(_c.position).where(*where, _c.status == bindparam("state"), _c.kind == bindparam("sort"))
     walk = walk.order_by(_c.position.desc()).limit(limit)

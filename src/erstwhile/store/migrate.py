@@ -7,7 +7,7 @@ from sqlalchemy import Connection, column, inspect, select, table
 
 from erstwhile.errors import UnavailableError
 
-FORMAT = 3
+FORMAT = 4
 VERSION_TABLE = "erstwhile_format"
 
 # Alembic's `op` and `context` are single objects for the whole process.

@@ -25,6 +25,12 @@ def remove(tx: Transaction, number: int) -> None:
     tx.run(delete(outbox).where(_OWN, _c.number == number))
 
 
+def remove_scope(tx: Transaction, scope: str) -> None:
+    for number, arguments in tx.run(select(_c.number, _c.arguments).where(_OWN)).all():
+        if arguments.get("scope") == scope:
+            remove(tx, number)
+
+
 def count(tx: Transaction) -> int:
     total: int = tx.run(select(func.count()).where(_OWN)).scalar_one()
     return total

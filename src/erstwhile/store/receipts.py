@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, delete, select
 
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.schema import receipts
+from erstwhile.text.hashing import digest
 
 KEPT_FOR = timedelta(days=7)
 
@@ -21,6 +22,11 @@ def find(tx: Transaction, request: str) -> tuple[str, Any] | None:
     return (rows[0][0], rows[0][1]) if rows else None
 
 
-def add(tx: Transaction, request: str, fingerprint: str, result: Any, now: datetime) -> None:
+def add(tx: Transaction, request: str, fingerprint: str, result: Any, now: datetime, scope: str | None) -> None:
     tx.change(_EXPIRE, before=now - KEPT_FOR)
-    tx.insert(receipts, [{"request": request, "fingerprint": fingerprint, "result": result, "written_at": now}])
+    receipt = {"request": request, "fingerprint": fingerprint, "result": result, "written_at": now}
+    tx.insert(receipts, [receipt | {"scope_hash": scope and digest(scope)}])
+
+
+def remove_scope(tx: Transaction, scope: str) -> None:
+    tx.run(delete(receipts).where(_c.workspace == WORKSPACE, _c.scope_hash == digest(scope)))

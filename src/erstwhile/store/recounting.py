@@ -47,14 +47,14 @@ def wrong_tallies(tx: Transaction) -> dict[tuple[int, str], int]:
     return {key: right.get(key, 0) for key in sorted(right.keys() | stored) if right.get(key) != stored.get(key)}
 
 
-def wrong_streams(tx: Transaction) -> dict[str, int]:
-    """The right count for each stream whose count is wrong, or whose row is gone."""
+def wrong_streams(tx: Transaction) -> dict[str, tuple[int, int]]:
+    """For each stream whose counts are wrong, or whose row is gone: how many events it has, and how many scoped."""
     c = schema.streams.c
-    held = select(func.count()).where(episodes.c.workspace == c.workspace, episodes.c.stream == c.id).scalar_subquery()
-    miscounted = select(c.id, held).where(c.workspace == WORKSPACE, c.event_count != held)
-    its_stream = select(c.id).where(c.workspace == episodes.c.workspace, c.id == episodes.c.stream).exists()
-    gone = select(episodes.c.stream, func.count()).where(episodes.c.workspace == WORKSPACE, ~its_stream)
-    return {row[0]: row[1] for statement in (miscounted, gone.group_by(episodes.c.stream)) for row in tx.run(statement)}
+    counted = select(episodes.c.stream, func.count(), func.count(episodes.c.scope)).group_by(episodes.c.stream)
+    right = {row[0]: (row[1], row[2]) for row in tx.run(counted.where(episodes.c.workspace == WORKSPACE))}
+    kept = select(c.id, c.event_count, c.scoped_count).where(c.workspace == WORKSPACE)
+    stored = {row[0]: (row[1], row[2]) for row in tx.run(kept)}
+    return {id: counts for id in sorted(right.keys() | stored) if (counts := right.get(id, (0, 0))) != stored.get(id)}
 
 
 def wrong_lags(tx: Transaction) -> dict[str, tuple[datetime, int]]:
@@ -80,9 +80,9 @@ def mend(tx: Transaction, now: datetime) -> None:
     for (day, type), count in wrong_tallies(tx).items():
         tx.run(delete(tallies).where(tallies.c.workspace == WORKSPACE, tallies.c.day == day, tallies.c.type == type))
         tx.insert(tallies, [{"day": day, "type": type, "episodes": count}] if count else [])
-    for id, count in wrong_streams(tx).items():
+    for id, (count, scoped) in wrong_streams(tx).items():
         if streams.find(tx, id) is None:
             streams.add(tx, Stream(id=id, title=id, created_at=now, updated_at=now))
-        streams.change(tx, id, event_count=count)
+        streams.change(tx, id, event_count=count, scoped_count=scoped)
     for id, (latest, lag) in wrong_lags(tx).items():
         streams.change(tx, id, latest=latest, lag=lag)

@@ -11,6 +11,7 @@ from erstwhile.model.fields import JsonObject
 from erstwhile.model.runs import Run, Step
 from erstwhile.store.base import WORKSPACE, Transaction, batches
 from erstwhile.store.schema import runs, sightings, steps
+from erstwhile.store.scopes import in_scopes
 
 _c, _s = runs.c, steps.c
 _OWN, _OWN_STEPS = _c.workspace == WORKSPACE, _s.workspace == WORKSPACE
@@ -57,7 +58,8 @@ def children(tx: Transaction, id: str) -> list[Row]:
 
 
 def latest(tx: Transaction, before: int | None, limit: int) -> list[Row]:
-    where = [_c.number < before] if before else []
+    """A run's record can hold anything that it was given, so a scope is not shown the shared runs."""
+    where = [*in_scopes(runs, tx.scopes.owned), *([_c.number < before] if before else [])]
     return _rows(tx.run(_ALL.where(*where).order_by(_c.number.desc()).limit(limit)))
 
 

@@ -8,9 +8,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Exists, Select, Table, exists, or_, select
 
 from erstwhile.model.filters import Selection
+from erstwhile.model.scopes import SHARED
 from erstwhile.model.traces import TRACE_EVENT
 from erstwhile.store.base import WORKSPACE
 from erstwhile.store.schema import episodes, facets, knowledge, passages
+from erstwhile.store.scopes import in_scopes
 from erstwhile.text.hashing import digest
 
 EVERYTHING = Selection()
@@ -57,14 +59,10 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         found.append(c.timestamp >= selection.since)
     if selection.until:
         found.append(c.timestamp <= selection.until)
-    if selection.scope is not None:
-        own = c.scope == selection.scope
-        found.append(or_(own, c.scope.is_(None)) if selection.with_unscoped else own)
+    found += in_scopes(episodes, selection.scopes)
     if not selection.with_traces:
         # As `is_trace` has it: anyone may append an event of that type.
         found.append(or_(c.label != TRACE_EVENT, c.origin == "stated", c.source == "run"))
-    if selection.only_unscoped:
-        found.append(c.scope.is_(None))
     if selection.tags and selection.any_tag:
         found.append(_has_any(facets_of(selection.tags, None)))
     found += [_has_any([facet]) for facet in required_facets(selection)]
@@ -77,9 +75,9 @@ def alternatives(selection: Selection) -> Iterator[Selection]:
         yield selection
     elif selection.any_tag and selection.tags:
         yield from (replace(selection, tags=[tag], any_tag=False) for tag in selection.tags)
-    elif selection.scope is not None and selection.with_unscoped and not selection.only_unscoped:
-        yield replace(selection, with_unscoped=False)
-        yield replace(selection, scope=None, only_unscoped=True)
+    elif selection.scopes != selection.scopes.owned:
+        yield replace(selection, scopes=selection.scopes.owned)
+        yield replace(selection, scopes=SHARED)
     else:
         yield selection
 
@@ -99,8 +97,7 @@ def _knowledge_conditions(selection: Selection) -> list[ColumnElement[bool]]:
     found = [c.workspace == WORKSPACE, c.kind.in_(selection.kinds or ())]
     if selection.author is not None:
         found.append(c.author == selection.author)
-    if selection.scope is not None:
-        found.append(or_(c.scope == selection.scope, c.scope.is_(None)))
+    found += in_scopes(knowledge, selection.scopes)
     return [*found, *(_has_any([facet], knowledge) for facet in required_facets(selection))]
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sqlalchemy import BigInteger, Text, bindparam, column, func, select, table
 
 from erstwhile.model.filters import Selection
+from erstwhile.model.scopes import SHARED
 from erstwhile.store import fts
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.columns import Vector
@@ -90,7 +91,7 @@ def _all_selected(tx: Transaction, selection: Selection) -> Ids:
     for part in alternatives(selection):
         records = selected_positions(part)
         if not (part.stream or part.kinds) and (
-            part.only_unscoped or (part.since and part.until and part.scope is None)
+            part.scopes == SHARED or (part.since and part.until and part.scopes.is_all)
         ):
             # These are indexed within each stream.
             records = records.where(episodes.c.stream.in_(_EVERY_STREAM))

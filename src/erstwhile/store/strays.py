@@ -2,6 +2,7 @@
 
 from sqlalchemy import ColumnElement, Exists, Table, delete, exists, func, select
 
+from erstwhile.model.knowledge import INDEXED_STATUSES
 from erstwhile.model.lessons import LEARN_EVENT, LEARN_SOURCE
 from erstwhile.store import schema
 from erstwhile.store.base import WORKSPACE, Transaction
@@ -9,7 +10,7 @@ from erstwhile.store.schema import episodes, evidence, knowledge, workspaces
 
 _CURRENT = episodes.c.replaced_by.is_(None)
 _NOT_A_LEARN = episodes.c.event_type.is_distinct_from(LEARN_EVENT) | episodes.c.source.is_distinct_from(LEARN_SOURCE)
-_STANDING = knowledge.c.status.in_(["active", "contested"])
+_INDEXED = knowledge.c.status.in_(INDEXED_STATUSES)
 
 
 def _has(table: Table, owner: Table, *where: ColumnElement[bool], by: tuple[str, str] | None = None) -> Exists:
@@ -21,9 +22,9 @@ def _ownerless() -> dict[Table, list[ColumnElement[bool]]]:
     """For each table, what holds of a stray row. An owner's table comes before those of its rows."""
     s = schema
     return {
-        s.passages: [~_has(s.passages, episodes, _CURRENT, _NOT_A_LEARN), ~_has(s.passages, knowledge, _STANDING)],
+        s.passages: [~_has(s.passages, episodes, _CURRENT, _NOT_A_LEARN), ~_has(s.passages, knowledge, _INDEXED)],
         s.vectors: [~_has(s.vectors, s.passages, by=("passage", "id"))],
-        s.facets: [~_has(s.facets, episodes), ~_has(s.facets, knowledge, _STANDING)],
+        s.facets: [~_has(s.facets, episodes), ~_has(s.facets, knowledge, _INDEXED)],
         s.extractions: [~_has(s.extractions, episodes, _CURRENT)],
         s.mentions: [~_has(s.mentions, s.extractions)],
         s.strengths: [~_has(s.strengths, episodes), ~_has(s.strengths, knowledge, knowledge.c.status != "candidate")],

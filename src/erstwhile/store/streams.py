@@ -1,14 +1,19 @@
 """The streams' rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import Select, bindparam, delete, func, select, update
 
+from erstwhile.model.episodes import Episode
+from erstwhile.model.filters import Selection
 from erstwhile.model.streams import Stream
-from erstwhile.store.base import WORKSPACE, Transaction
-from erstwhile.store.schema import streams
+from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.schema import episodes, streams
+from erstwhile.store.scopes import in_scopes
+from erstwhile.store.selecting import conditions
 
 _c = streams.c
 _OWN = _c.workspace == WORKSPACE
@@ -18,7 +23,15 @@ _ALL = select(*(_c[name] for name in _FIELDS)).where(_OWN)
 _ONE = _ALL.where(_THIS)
 _ARCHIVED = select(_c.id).where(_OWN, _c.archived.is_(True))
 _CHANGE = update(streams).where(_OWN, _THIS)
-_COUNT = _CHANGE.values(event_count=_c.event_count + bindparam("added"))
+_COUNT = _CHANGE.values(
+    event_count=_c.event_count + bindparam("added"), scoped_count=_c.scoped_count + bindparam("scoped")
+)
+_SHARED_COUNTS = select(_c.id, _c.event_count - _c.scoped_count).where(_OWN, _c.id.in_(WANTED))
+_COUNTS_IN_SCOPE = (
+    select(episodes.c.stream, func.count())
+    .where(episodes.c.workspace == WORKSPACE, episodes.c.stream.in_(WANTED), episodes.c.scope == bindparam("scope"))
+    .group_by(episodes.c.stream)
+)
 _LAG = select(_c.latest, _c.lag).where(_OWN, _THIS)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -33,16 +46,39 @@ def find(tx: Transaction, stream_id: str) -> Stream | None:
     return Stream.model_validate(dict(zip(_FIELDS, rows[0], strict=True))) if rows else None
 
 
+def _streams(tx: Transaction, statement: Select[*tuple[Any, ...]]) -> list[Stream]:
+    return [Stream.model_validate(dict(row)) for row in tx.run(statement).mappings()]
+
+
 def listing(tx: Transaction, *, with_archived: bool) -> list[Stream]:
     """Streams in the order of their creation."""
     statement = _ALL if with_archived else _ALL.where(_c.archived.is_(False))
-    return [Stream.model_validate(dict(row)) for row in tx.run(statement.order_by(_c.number)).mappings()]
+    return _streams(tx, statement.where(*in_scopes(streams, tx.scopes)).order_by(_c.number))
 
 
 def latest(tx: Transaction, archived: bool, skipped: int, limit: int) -> list[Stream]:
     """Those that changed last."""
-    statement = _ALL.where(_c.archived.is_(archived)).order_by(_c.updated_at.desc(), _c.number.desc())
-    return [Stream.model_validate(dict(row)) for row in tx.run(statement.limit(limit).offset(skipped)).mappings()]
+    statement = _ALL.where(_c.archived.is_(archived), *in_scopes(streams, tx.scopes))
+    return _streams(tx, statement.order_by(_c.updated_at.desc(), _c.number.desc()).limit(limit).offset(skipped))
+
+
+def in_scope(tx: Transaction, scope: str) -> list[Stream]:
+    return _streams(tx, _ALL.where(_c.scope == scope))
+
+
+def remove(tx: Transaction, stream_id: str) -> None:
+    tx.run(delete(streams).where(_OWN, _THIS), stream=stream_id)
+
+
+def with_visible_counts(tx: Transaction, found: Sequence[Stream]) -> list[Stream]:
+    """These streams, each counting only the events in the transaction's scopes."""
+    if tx.scopes.is_all:
+        return list(found)
+    ids = [stream.id for stream in found]
+    counts = Counter({row[0]: row[1] for row in tx.fetch_among(_SHARED_COUNTS, ids)})
+    for some in batches(ids) if tx.scopes.name else ():
+        counts.update({row[0]: row[1] for row in tx.run(_COUNTS_IN_SCOPE, wanted=some, scope=tx.scopes.name)})
+    return [stream.model_copy(update={"event_count": counts[stream.id]}) for stream in found]
 
 
 def count(tx: Transaction) -> int:
@@ -58,19 +94,31 @@ def change(tx: Transaction, stream_id: str, **values: Any) -> None:
     tx.run(_CHANGE, stream=stream_id, **values)
 
 
-def count_removed(tx: Transaction, stream_id: str, removed: int) -> None:
-    tx.run(_COUNT, stream=stream_id, added=-removed)
+def _by_stream(entries: Sequence[Episode]) -> dict[str, list[Episode]]:
+    groups: dict[str, list[Episode]] = {}
+    for entry in entries:
+        groups.setdefault(entry.stream, []).append(entry)
+    return groups
 
 
-def count_added(tx: Transaction, stream_id: str, times: Sequence[datetime], now: datetime | None) -> None:
-    """Counts new episodes, given by their times in the order of their positions."""
-    latest, lag = tx.fetch(_LAG, stream=stream_id)[0]
-    for time in times:
-        latest = max(latest or time, time)
-        lag = max(lag, (latest - time) // _MICROSECOND)
-    tx.change(
-        _COUNT, stream=stream_id, added=len(times), latest=latest, lag=lag, **({"updated_at": now} if now else {})
-    )
+def _scoped(entries: Sequence[Episode]) -> int:
+    return sum(entry.scope is not None for entry in entries)
+
+
+def count_removed(tx: Transaction, removed: Sequence[Episode]) -> None:
+    for stream_id, entries in _by_stream(removed).items():
+        tx.run(_COUNT, stream=stream_id, added=-len(entries), scoped=-_scoped(entries))
+
+
+def count_added(tx: Transaction, added: Sequence[Episode], now: datetime | None) -> None:
+    """Counts new episodes, given in the order of their positions."""
+    for stream_id, entries in _by_stream(added).items():
+        latest, lag = tx.fetch(_LAG, stream=stream_id)[0]
+        for entry in entries:
+            latest = max(latest or entry.timestamp, entry.timestamp)
+            lag = max(lag, (latest - entry.timestamp) // _MICROSECOND)
+        times = {"latest": latest, "lag": lag} | ({"updated_at": now} if now else {})
+        tx.change(_COUNT, stream=stream_id, added=len(entries), scoped=_scoped(entries), **times)
 
 
 def lag(tx: Transaction, stream_id: str) -> timedelta:
@@ -80,4 +128,10 @@ def lag(tx: Transaction, stream_id: str) -> timedelta:
 
 
 def active_events(tx: Transaction) -> int:
-    return int(tx.run(select(func.sum(_c.event_count)).where(_OWN, _c.archived.is_(False))).scalar() or 0)
+    """The number of events in the transaction's scopes, over all the streams that aren't archived."""
+    counted = _c.event_count if tx.scopes.is_all else _c.event_count - _c.scoped_count
+    total = int(tx.run(select(func.sum(counted)).where(_OWN, _c.archived.is_(False))).scalar() or 0)
+    if tx.scopes.name is None:
+        return total
+    owned = Selection(scopes=tx.scopes.owned, hidden_streams=archived_ids(tx))
+    return total + int(tx.run(select(func.count()).where(*conditions(owned))).scalar_one())

@@ -11,6 +11,7 @@ from erstwhile.model.tasks import TaskUpdate, TicketState, ticket_states
 from erstwhile.store.base import WORKSPACE, Transaction, batches
 from erstwhile.store.schema import episodes, task_updates
 from erstwhile.store.schema import tickets as standings
+from erstwhile.store.scopes import in_scopes
 from erstwhile.store.selecting import conditions
 
 _c, _s = task_updates.c, standings.c
@@ -60,19 +61,22 @@ def _settle(tx: Transaction, tickets: Collection[str]) -> None:
         tx.insert(standings, rows)
 
 
-def _shown(hidden_streams: Sequence[str]) -> list[ColumnElement[bool]]:
-    return [_s.workspace == WORKSPACE, *([_s.stream.not_in(hidden_streams)] if hidden_streams else [])]
+def _shown(selection: Selection) -> list[ColumnElement[bool]]:
+    found = [_s.workspace == WORKSPACE]
+    if selection.hidden_streams:
+        found.append(_s.stream.not_in(selection.hidden_streams))
+    if visible := in_scopes(episodes, selection.scopes):
+        found.append(_UPDATES.where(_c.workspace == _s.workspace, _c.ticket == _s.ticket, *visible).exists())
+    return found
 
 
-def count_by_status(tx: Transaction, hidden_streams: Sequence[str]) -> dict[str, int]:
-    counted = select(_s.status, func.count()).where(*_shown(hidden_streams)).group_by(_s.status)
+def count_by_status(tx: Transaction, selection: Selection) -> dict[str, int]:
+    counted = select(_s.status, func.count()).where(*_shown(selection)).group_by(_s.status)
     return {row[0]: row[1] for row in tx.run(counted)}
 
 
-def latest_in_status(
-    tx: Transaction, status: str, hidden_streams: Sequence[str], skipped: int, limit: int
-) -> list[str]:
-    statement = select(_s.ticket).where(*_shown(hidden_streams), _s.status == status)
+def latest_in_status(tx: Transaction, status: str, selection: Selection, skipped: int, limit: int) -> list[str]:
+    statement = select(_s.ticket).where(*_shown(selection), _s.status == status)
     newest = statement.order_by(_s.updated_at.desc(), _s.ticket.desc())
     return list(tx.run(newest.limit(limit).offset(skipped)).scalars())
 

@@ -1,6 +1,6 @@
 """Reading and writing points in time. Everything is held in UTC."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 
 from erstwhile.errors import quoted
 
@@ -16,6 +16,22 @@ def parse_time(value: object) -> datetime:
         return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
     except (ValueError, OverflowError, OSError):
         raise ValueError(f"{quoted(value)} is not an ISO 8601 time such as 2026-03-15T10:30:00Z") from None
+
+
+def parse_end(value: object) -> datetime:
+    """The inclusive end of a range. A date without a time stands for the whole of that day."""
+    moment = parse_time(value)
+    return datetime.combine(moment, time.max, UTC) if is_bare_date(value) else moment
+
+
+def is_bare_date(value: object) -> bool:
+    if not isinstance(value, str):
+        return isinstance(value, date) and not isinstance(value, datetime)
+    try:
+        date.fromisoformat(value.strip().upper().removesuffix(" UTC"))
+    except ValueError:
+        return False
+    return True
 
 
 def _moment(value: object) -> datetime:

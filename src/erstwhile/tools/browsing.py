@@ -12,6 +12,7 @@ from erstwhile.model.browsing import Activity, Board, Brief, BriefPage, Column, 
 from erstwhile.model.fields import Arguments, Count, Cursor, Name
 from erstwhile.model.filters import Filters
 from erstwhile.model.graph import preview
+from erstwhile.model.scopes import ScopeArguments
 from erstwhile.store import episodes, streams, tallies, tasks, walking
 from erstwhile.tools import rendering
 from erstwhile.tools.operation import operation
@@ -21,7 +22,7 @@ _AS_STORED = Brief.model_fields.keys() - {"content"}
 _USUAL_ORDER = ["todo", "in_progress", "in_review", "blocked", "done", "cancelled"]
 
 
-class _Paged(Arguments):
+class _Paged(ScopeArguments):
     cursor: Cursor = None
     limit: Count = 50
 
@@ -74,7 +75,7 @@ def list_streams(session: Session, args: ListStreams) -> StreamPage:
     """List streams a page at a time, the one that changed last first."""
     skipped = parse_cursor(args.cursor)[0]
     with session.read() as tx:
-        found = streams.latest(tx, args.archived, skipped, args.limit + 1)
+        found = streams.with_visible_counts(tx, streams.latest(tx, args.archived, skipped, args.limit + 1))
     more = str(skipped + args.limit) if len(found) > args.limit else None
     return StreamPage(streams=found[: args.limit], next_cursor=more)
 
@@ -86,11 +87,11 @@ def board(session: Session, args: GetBoard) -> Board:
     wanted = args.status and ("" if args.status == "none" else conventions.task_status(args.status))
     with session.read() as tx:
         selection = reading.selection(tx, Filters())
-        totals = tasks.count_by_status(tx, selection.hidden_streams)
+        totals = tasks.count_by_status(tx, selection)
         for status in dict.fromkeys([*_USUAL_ORDER, *sorted(totals)]):
             if status not in totals or wanted not in (None, status):
                 continue
-            tickets = tasks.latest_in_status(tx, status, selection.hidden_streams, skipped, args.limit)
+            tickets = tasks.latest_in_status(tx, status, selection, skipped, args.limit)
             states = tasks.states(tx, selection, tickets)
             ends = {one.position for state in states.values() for one in (state.first, state.latest)}
             texts = {position: entry.content for position, entry in episodes.at(tx, ends).items()}

@@ -4,56 +4,59 @@ from typing import Annotated
 
 from pydantic import Field
 
-from erstwhile.knowledge import views
 from erstwhile.log import reading
 from erstwhile.model import conventions
 from erstwhile.model.episodes import EpisodeType
-from erstwhile.model.fields import Arguments, Name, OneOrMany, Record, Scope
+from erstwhile.model.fields import Name, OneOrMany, Record
 from erstwhile.model.filters import Filters
 from erstwhile.model.graph import EntityView, Related
+from erstwhile.model.knowledge import KnowledgeEntry
+from erstwhile.model.scopes import ScopeArguments
 from erstwhile.model.tasks import Task
 from erstwhile.recall import graph
 from erstwhile.store import episodes, evidence
 from erstwhile.store import tasks as task_rows
 from erstwhile.text.terms import fold
-from erstwhile.tools import rendering
+from erstwhile.tools import records, rendering
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session
 
 
-class ListTasks(Arguments):
+class ListTasks(ScopeArguments):
     status: Annotated[list[Name], OneOrMany] | None = Field(
         None, description="Any of todo, in_progress, in_review, blocked, done and cancelled, in any common spelling."
     )
     assignee: Name | None = None
     ticket_id: Name | None = None
-    scope: Scope = None
 
 
 class Tasks(Record):
     tasks: list[Task]
+    notices: list[str] = Field(default_factory=list)
 
 
-class GetEntity(Arguments):
+class GetEntity(ScopeArguments):
     name: Name = Field(description="A person, technology, feature, file, ticket or other name, in any spelling.")
     limit: int = Field(50, ge=1, le=1000, description="How many of the latest episodes the timeline holds.")
     sample: int = Field(1000, ge=1, le=1000, description="Neighbours come from at least so many of the latest.")
-    scope: Scope = None
 
 
-class FindRelated(Arguments):
+class FindRelated(ScopeArguments):
     id: Name = Field(description="An episode, such as an incident or a deployment.")
     hours: float = Field(168, gt=0, description="How far before and after it to look.")
     k: int = Field(10, ge=1, le=1000)
     type: Annotated[list[EpisodeType], OneOrMany] | None = Field(None, description="Any of these types.")
-    scope: Scope = None
 
 
 class RelatedEpisodes(Record):
     related: list[Related]
 
 
-@operation("memory_tasks", "read", lambda result: "\n".join(map(rendering.task, result.tasks)) or "No tasks.")
+def _shown(result: Tasks) -> str:
+    return rendering.listing(map(rendering.task, result.tasks), "No tasks.", result.notices)
+
+
+@operation("memory_tasks", "read", _shown, finds=("tasks",))
 def tasks(session: Session, args: ListTasks) -> Tasks:
     """List tickets with their current status, assignee and history, most recently changed first. Use it for what is
     in progress, blocked or done. To change one, remember a task with its ticket_id and new status in metadata."""
@@ -61,7 +64,7 @@ def tasks(session: Session, args: ListTasks) -> Tasks:
     with session.read() as tx:
         states = [
             state
-            for state in task_rows.states(tx, reading.selection(tx, Filters(scope=args.scope))).values()
+            for state in task_rows.states(tx, reading.selection(tx, Filters())).values()
             if (not statuses or state.now.status in statuses)
             and _is(state.now.assignee, args.assignee)
             and _is(state.latest.ticket_id, args.ticket_id)
@@ -81,7 +84,7 @@ def entity(session: Session, args: GetEntity) -> EntityView:
     """Get what is known of one named thing: the episodes that mention it, in order, what it appears with, and what
     has been stated of it."""
     with session.read() as tx:
-        return graph.entity(tx, args.name, reading.selection(tx, Filters(scope=args.scope)), args.limit, args.sample)
+        return graph.entity(tx, args.name, reading.selection(tx, Filters()), args.limit, args.sample)
 
 
 @operation(
@@ -92,10 +95,10 @@ def related(session: Session, args: FindRelated) -> RelatedEpisodes:
     deployment before an incident. Closest first."""
     with session.read() as tx:
         id = args.id
-        if views.find(tx, id, args.scope):
+        if isinstance(records.find(tx, id), KnowledgeEntry):
             # Knowledge happened at no one time, so its latest episode stands for it.
             id = next((source for source, is_held in reversed(evidence.sources(tx, id, 100).items()) if is_held), "")
             if not id:
                 return RelatedEpisodes(related=[])
-        entry, selection = reading.get(tx, id, args.scope), reading.selection(tx, Filters(type=args.type))
+        entry, selection = reading.get(tx, id), reading.selection(tx, Filters(type=args.type))
         return RelatedEpisodes(related=graph.related(tx, entry, selection, args.hours, args.k))

@@ -9,10 +9,10 @@ from erstwhile.context.assembling import Offer, assemble
 from erstwhile.lessons import crediting
 from erstwhile.lessons.retrieving import Retrieval
 from erstwhile.model.contexts import Assembled
-from erstwhile.model.fields import Arguments, JsonObject, OneOrMany, Scope, Text
+from erstwhile.model.fields import JsonObject, OneOrMany, Text
 from erstwhile.model.filters import Filters
+from erstwhile.model.scopes import ScopeArguments
 from erstwhile.model.validation import byte_size
-from erstwhile.recall.search import Search
 from erstwhile.store import knowledge
 from erstwhile.text.flatten import compact_json
 from erstwhile.tools import rendering, rendering_knowledge
@@ -28,7 +28,7 @@ def _tokens(budget: object) -> object:
     return budget.get("tokens") if isinstance(budget, dict) and budget.keys() == {"tokens"} else budget
 
 
-class Assemble(Arguments):
+class Assemble(ScopeArguments):
     task: Text
     history: list[JsonObject] = Field(
         default_factory=list, description="Chat messages, in OpenAI's or Anthropic's format."
@@ -46,7 +46,6 @@ class Assemble(Arguments):
     boost: Annotated[list[Text], OneOrMany] = Field(
         default_factory=list, description="More names to search memory for."
     )
-    scope: Scope = None
 
 
 def _name(schema: JsonObject) -> str:
@@ -62,9 +61,7 @@ def _quoted(line: str) -> str:
 def _remembered(session: Session, args: Assemble, notices: list[str]) -> Iterator[Offer]:
     config, now = session.config, session.now()
     query = " ".join([args.task[:3500], *args.boost])
-    search = Search(
-        session.store, session.workspace, session.model, session.reranker, config.retention, with_traces=False
-    )
+    search = session.search(with_traces=False)
     if config.task_memory.enabled:
         # No language model: a context is assembled before every call to one.
         retrieval = Retrieval(
@@ -74,13 +71,12 @@ def _remembered(session: Session, args: Assemble, notices: list[str]) -> Iterato
             now,
             query,
             _LESSONS,
-            args.scope,
             config.task_memory.retrieval_algo,
         )
         found = retrieval.run(with_model=False)
         notices += found.notices
         yield from (Offer("lesson", one.id, _quoted(rendering_knowledge.lesson(one))) for one in found.retrieved_memory)
-    advised = session.advisers.of(session.workspace, args.scope).plans_for(query)
+    advised = session.advisers.of(session.workspace, session.scopes).plans_for(query)
     with session.read() as tx:
         entries = knowledge.with_ids(tx, advised)
         plans = [session.viewer(tx).plan(entries[id]) for id in advised if id in entries and entries[id].stands][
@@ -88,7 +84,7 @@ def _remembered(session: Session, args: Assemble, notices: list[str]) -> Iterato
         ]
     yield from (Offer("plan", one.id, _quoted(rendering_knowledge.plan(one))) for one in plans)
     types = ["fact", "message", "document", "code", "event", "decision", "task", "observation"]
-    recalled = search.recall(query, Filters(scope=args.scope), _HITS, now, types)
+    recalled = search.recall(query, Filters(), _HITS, now, types)
     hits = [hit for hit in recalled.hits if hit.score >= _RELEVANT_FROM]
     notices += recalled.notices
     # A fact says once what its sources say many times.
@@ -104,6 +100,8 @@ def context_assemble(session: Session, args: Assemble) -> Assembled:
     episodes that bear on the task, then as much of the history as fits. It reports what it dropped, and why."""
     session.config.limits.check("content_bytes", byte_size(args.task), "task")
     notices: list[str] = []
+    remembered = list(_remembered(session, args, notices))
+    notices += [] if remembered else session.scope_notices()
     offers = [
         *(Offer("rule", str(place), text, True) for place, text in enumerate(args.rules)),
         *(Offer("rule", str(place), text) for place, text in enumerate(args.task_rules, len(args.rules))),
@@ -116,7 +114,7 @@ def context_assemble(session: Session, args: Assemble) -> Assembled:
             Offer("codemap", line.partition(": ")[0], f"In the project: {line}", True)
             for line in args.codemap[:_CODEMAP_LINES]
         ),
-        *_remembered(session, args, notices),
+        *remembered,
     ]
     result = assemble(args.task, args.history, offers, args.budget)
     lessons = [part.id for part in result.included if part.kind == "lesson"]

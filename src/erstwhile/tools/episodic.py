@@ -8,11 +8,12 @@ from pydantic import Field
 
 from erstwhile.log import reading, streams, writing
 from erstwhile.model.episodes import LogEntry
-from erstwhile.model.fields import Arguments, Count, Name, Record, Scope, Tags, Time
+from erstwhile.model.fields import Arguments, Count, Name, Record, Scope, Tags, Time, Until
 from erstwhile.model.filters import Selection
+from erstwhile.model.scopes import ScopeArguments
 from erstwhile.model.streams import Event, EventPage, Stream
 from erstwhile.model.validation import byte_size
-from erstwhile.store import Transaction, episodes
+from erstwhile.store import Transaction, episodes, scopes
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.flatten import as_text, compact_json
 from erstwhile.text.hashing import new_id
@@ -28,24 +29,26 @@ class WhichStream(Arguments):
     swarm_id: Name | None = Field(None, alias="swarmId", description="A swarm's id; its agents share one memory.")
 
 
-class ScopedStream(WhichStream):
-    scope: Scope = None
+class ScopedStream(WhichStream, ScopeArguments):
+    pass
 
 
 class CreateMemory(Write):
     title: Name
+    scope: Name | None = Field(None, description="Whom it belongs to. Its events then have this scope by default.")
 
 
-class ListMemories(Arguments):
+class ListMemories(ScopeArguments):
     include_archived: bool = Field(False, alias="includeArchived")
 
 
-class AppendEvent(Write, ScopedStream):
+class AppendEvent(Write, WhichStream):
     event_type: Name = Field(description="A category of your choosing, such as task_assigned.")
     emitting_agent_id: Name
     payload: Any = Field(description="A string or any JSON. Stored exactly.")
     team_id: Name | None = None
     tags: Tags = Field(default_factory=list)
+    scope: Scope = None
 
 
 class QueryEvents(ScopedStream):
@@ -59,25 +62,26 @@ class QueryEvents(ScopedStream):
     emitting_agent_id: Name | None = None
     team_id: Name | None = None
     since: Time | None = Field(None, description="At or after this time (ISO 8601).")
-    until: Time | None = Field(None, description="At or before this time (ISO 8601).")
+    until: Until | None = Field(None, description="At or before this time or day (ISO 8601).")
     cursor: Name | None = Field(None, description="nextCursor or resumeCursor from an earlier reply.")
     limit: Count | None = Field(None, description=f"Events a page. Default: lastCount, else {_USUAL_PAGE}.")
 
 
-class ArchiveMemory(Write, WhichStream):
+class ArchiveMemory(Write, ScopedStream):
     pass
 
 
-class UnarchiveMemory(Write, WhichStream):
+class UnarchiveMemory(Write, ScopedStream):
     pass
 
 
-class UpdateTitle(Write, WhichStream):
+class UpdateTitle(Write, ScopedStream):
     title: Name
 
 
 class Memories(Record):
     memories: list[Stream]
+    notices: list[str] = Field(default_factory=list)
 
 
 class EventTypes(Record):
@@ -92,25 +96,30 @@ class Agents(Record):
     agents: list[str]
 
 
+def _shown(result: Memories) -> str:
+    return rendering.listing(map(rendering.stream, result.memories), "No memories.", result.notices)
+
+
 @operation("episodic_create_memory", "write", rendering.stream)
 def create_memory(session: Session, args: CreateMemory) -> Stream:
     """Start a new episodic memory: a titled, ordered log of events for one project, session or task. Returns its id.
     A swarm needs no such step: its first event creates its memory."""
-    return _write_stream(session, args, lambda tx, now: streams.create(tx, args.title, now))
+    return _write_stream(session, args, lambda tx, now: streams.create(tx, args.title, now, args.scope))
 
 
-@operation("episodic_list_memories", "read", lambda r: "\n".join(map(rendering.stream, r.memories)) or "No memories.")
+@operation("episodic_list_memories", "read", _shown, finds=("memories",))
 def list_memories(session: Session, args: ListMemories) -> Memories:
     """List the episodic memories with their ids, titles and event counts. Archived ones appear only if asked for."""
     with session.read() as tx:
-        return Memories(memories=stream_rows.listing(tx, with_archived=args.include_archived))
+        found = stream_rows.listing(tx, with_archived=args.include_archived)
+        return Memories(memories=stream_rows.with_visible_counts(tx, found))
 
 
-@operation("episodic_get_memory", "read", rendering.stream)
-def get_memory(session: Session, args: WhichStream) -> Stream:
+@operation("episodic_get_memory", "read", rendering.stream, by_id=True)
+def get_memory(session: Session, args: ScopedStream) -> Stream:
     """Get one episodic memory's title, event count and state. For its events, use episodic_query_events."""
     with session.read() as tx:
-        return streams.get(tx, args.memory_id, args.swarm_id)
+        return stream_rows.with_visible_counts(tx, [streams.get(tx, args.memory_id, args.swarm_id)])[0]
 
 
 @operation("episodic_append_event", "write", rendering.event)
@@ -132,17 +141,18 @@ def append_event(session: Session, args: AppendEvent) -> Event:
             timestamp=now,
             recorded_at=now,
             stream=stream.id,
-            scope=args.scope,
+            scope=streams.event_scope(stream, args.scope),
             author=args.emitting_agent_id,
             **shared,
         )
+        streams.join(tx, stream, entry.scope)
         position = writing.append(tx, entry).position
         return {"id": entry.id, "timestamp": now.isoformat(), "memory_id": stream.id, "cursor": str(position)}
 
     return Event.model_validate(shared | {"emitting_agent_id": args.emitting_agent_id} | session.write(args, append))
 
 
-@operation("episodic_query_events", "read", rendering.events)
+@operation("episodic_query_events", "read", rendering.events, finds=("events",))
 def query_events(session: Session, args: QueryEvents) -> EventPage:
     """Read an episodic memory's events, oldest first. All the filters given must hold. Use lastCount for the latest
     events. To search by meaning or keyword, use memory_recall instead."""
@@ -152,7 +162,12 @@ def query_events(session: Session, args: QueryEvents) -> EventPage:
 
 
 def events_page(
-    tx: Transaction, args: QueryEvents, now: datetime, stream: Stream | None, everywhere: bool
+    tx: Transaction,
+    args: QueryEvents,
+    now: datetime,
+    stream: Stream | None,
+    *,
+    everywhere: bool,
 ) -> EventPage:
     """The events of a stream, or of all that are active."""
     filters = (args.event_type, args.emitting_agent_id, args.team_id, args.tags, args.scope)
@@ -170,16 +185,20 @@ def events_page(
         any_tag=args.tag_mode == "any",
         since=max(filter(None, [args.since, _minutes_before(now, args.last_minutes)]), default=None),
         until=args.until,
-        scope=args.scope,
+        scopes=scopes.effective(tx),
     )
     page = reading.page(tx, selection, args.cursor, args.limit or args.last_count or _USUAL_PAGE, args.last_count)
     return EventPage(
         events=[Event.of(entry) for entry in page.entries],
-        total=stream.event_count if stream else stream_rows.active_events(tx),
+        total=_total(tx, stream),
         filtered=filtered,
         next_cursor=page.next_cursor,
         resume_cursor=page.resume_cursor,
     )
+
+
+def _total(tx: Transaction, stream: Stream | None) -> int:
+    return stream_rows.with_visible_counts(tx, [stream])[0].event_count if stream else stream_rows.active_events(tx)
 
 
 def _minutes_before(now: datetime, minutes: float | None) -> datetime | None:
@@ -229,13 +248,15 @@ def update_title(session: Session, args: UpdateTitle) -> Stream:
 def _distinct(session: Session, args: ScopedStream, read: Callable[[Transaction, Selection], list[str]]) -> list[str]:
     with session.read() as tx:
         stream = streams.find(tx, args.memory_id, args.swarm_id)
-        return read(tx, Selection(stream=streams.active(stream).id, scope=args.scope)) if stream else []
+        return read(tx, Selection(stream=streams.active(stream).id, scopes=scopes.effective(tx))) if stream else []
 
 
 def _change(session: Session, args: ArchiveMemory | UnarchiveMemory | UpdateTitle, **values: object) -> Stream:
-    return _write_stream(
-        session, args, lambda tx, now: streams.change(tx, streams.get(tx, args.memory_id, args.swarm_id), now, **values)
-    )
+    def change(tx: Transaction, now: datetime) -> Stream:
+        stream = streams.change(tx, streams.get_owned(tx, args.memory_id, args.swarm_id), now, **values)
+        return stream_rows.with_visible_counts(tx, [stream])[0]
+
+    return _write_stream(session, args, change)
 
 
 def _write_stream(session: Session, args: Write, action: Callable[[Transaction, datetime], Stream]) -> Stream:

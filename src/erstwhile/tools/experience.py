@@ -12,13 +12,13 @@ from erstwhile.knowledge.shelf import Shelf
 from erstwhile.lessons import crediting, sharing
 from erstwhile.log.writing import Batch
 from erstwhile.model.episodes import EpisodeDetail, Key, KnowledgeKind, NewEpisode
-from erstwhile.model.fields import Arguments, JsonObject, Name, Record, Scope, Tags, Time
+from erstwhile.model.fields import JsonObject, Name, Record, Scope, Tags, Time
 from erstwhile.model.filters import Filters
 from erstwhile.model.knowledge import KnowledgeEntry
 from erstwhile.model.learning import Suggestion
+from erstwhile.model.scopes import ScopeArguments
 from erstwhile.model.traces import TRACE_EVENT, GivenCalls, NewTrace
 from erstwhile.model.validation import byte_size
-from erstwhile.recall.search import Search
 from erstwhile.store import Transaction, episodes, knowledge, strengths
 from erstwhile.text.masking import mask_json
 from erstwhile.tools import records, rendering_knowledge
@@ -44,19 +44,17 @@ class Recorded(Record):
     notices: list[str] = Field(default_factory=list)
 
 
-class Suggest(Arguments):
+class Suggest(ScopeArguments):
     goal: str = Field(description="What you are trying to do, in the words of the request.")
     calls: GivenCalls = Field(default_factory=list, description="Your calls so far, in order. Results help.")
     k: int = Field(3, ge=1, le=50, description="The most competences, and the most plans, to return.")
-    scope: Scope = None
 
 
-class Feedback(Write):
+class Feedback(Write, ScopeArguments):
     id: Name = Field(
         validation_alias=AliasChoices("id", "retrieval_id"), description="A record's id, or a retrieval_id."
     )
     helpful: bool
-    scope: Scope = None
     local_only: LocalOnly = False
 
 
@@ -91,14 +89,14 @@ def record(session: Session, args: RecordTrace) -> Recorded:
     return Recorded(id=session.write(args, write), notices=odd[:3])
 
 
-@operation("experience_suggest", "read", rendering_knowledge.suggestion)
+@operation("experience_suggest", "read", rendering_knowledge.suggestion, finds=("next",))
 def suggest(session: Session, args: Suggest) -> Suggestion:
     """Ask what earlier runs with a goal like yours did next: the likely next tools, the competences and plans that
     match, and the errors that those tools have given, with what fixed them. Use it when you start, and when stuck."""
     session.config.limits.check("content_bytes", byte_size(args.goal), "goal")
     session.config.limits.check("batch", len(args.calls), f"calls, with {len(args.calls):,} items,")
     calls = [traces.as_call(call, f"calls[{index}]") for index, call in enumerate(args.calls)]
-    adviser = session.advisers.of(session.workspace, args.scope)
+    adviser = session.advisers.of(session.workspace, session.scopes)
     advice = adviser.advise(args.goal, calls)
     competences = advice.competences or ([] if adviser.is_empty else _by_meaning(session, args, "competence"))
     plans = advice.plans or ([] if adviser.is_empty or advice.competences else _by_meaning(session, args, "plan"))
@@ -118,12 +116,8 @@ def suggest(session: Session, args: Suggest) -> Suggestion:
 
 def _by_meaning(session: Session, args: Suggest, kind: KnowledgeKind) -> list[str]:
     """For a goal that shares no word with any earlier one."""
-    search = Search(session.store, session.workspace, session.model, None, session.config.retention)
-    found = (
-        search.recall(args.goal, Filters(scope=args.scope), args.k, session.now(), [kind]).hits
-        if args.goal.strip()
-        else []
-    )
+    search = session.search(with_reranker=False)
+    found = search.recall(args.goal, Filters(), args.k, session.now(), [kind]).hits if args.goal.strip() else []
     return [hit.id for hit in found if hit.score >= _BY_MEANING_FROM]
 
 
@@ -143,30 +137,30 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     def credit(tx: Transaction, now: datetime) -> list[str]:
         shelf, is_news = Shelf(tx, now), True
         if crediting.is_retrieval(args.id):
-            ids = [lesson.id for lesson in crediting.handed_out(shelf, args.id, args.scope)]
-            is_news = crediting.credit_retrieval(shelf, args.id, args.helpful, args.scope, session.config)
-        elif server and args.id.startswith("lesson_") and not views.find(tx, args.id, args.scope):
+            ids = [lesson.id for lesson in crediting.handed_out(shelf, args.id, tx.scopes)]
+            is_news = crediting.credit_retrieval(shelf, args.id, args.helpful, tx.scopes, session.config)
+        elif server and args.id.startswith("lesson_") and not views.find(tx, args.id):
             ids = []
         else:
-            record, ids = records.find(tx, args.id, args.scope), [args.id]
+            record, ids = records.find(tx, args.id), [args.id]
             if is_news := isinstance(record, KnowledgeEntry) and record.kind == "lesson":
-                crediting.credit(shelf, views.get(tx, args.id, args.scope), args.helpful, session.config)
+                crediting.credit(shelf, views.get(tx, args.id), args.helpful, session.config)
             else:
                 using.credit(shelf, record, args.helpful, session.config.retention)
         shelf.save()
         if server and ids and is_news:
-            sharing.queue_feedback(tx, args.id, args.helpful, args.scope)
+            sharing.queue_feedback(tx, args.id, args.helpful, tx.scopes)
         return ids
 
     ids = session.write(args, credit)
     if server and not ids:
         # What only the shared server holds is credited there.
-        reply = server.call("experience_feedback", args.model_dump() | {"local_only": True})
+        reply = server.call("experience_feedback", args.model_dump(exclude_defaults=True) | {"local_only": True})
         return EpisodeDetail.model_validate({name: reply[name] for name in reply if name != "llmContent"})
     if not ids:
         raise NotFoundError(f"the retrieval {quoted(args.id)} holds no lesson that is still here")
     if server:
         session.keep_copies()
     with session.read() as tx:
-        detail = records.detail(session.viewer(tx), ids[0], args.scope)
+        detail = records.detail(session.viewer(tx), ids[0])
     return detail.model_copy(update={"credited": ids}) if crediting.is_retrieval(args.id) else detail

@@ -14,7 +14,7 @@ from erstwhile.model.salience import COMPRESSED_AFTER, COMPRESSED_LEVEL, profile
 from erstwhile.notes import runs as run_records
 from erstwhile.recall.graph import glimpse
 from erstwhile.store import episodes, evidence, knowledge, runs, strengths
-from erstwhile.tools import memory, records, rendering
+from erstwhile.tools import erasure, memory, records, rendering
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session
 
@@ -33,7 +33,7 @@ def salience_curve(session: Session, args: memory.Get) -> Curve:
     """Get a record's salience over time, from when it was last reinforced until it levels off or is pruned."""
     now, retention = session.now(), session.config.retention
     with session.read() as tx:
-        record = records.find(tx, args.id, args.scope)
+        record = records.find(tx, args.id)
         strength = strengths.at(tx, [record.position])[record.position]
     if is_retracted := isinstance(record, KnowledgeEntry) and record.status == "retracted":
         strength = replace(strength, level=0.0, pinned=False)
@@ -57,15 +57,15 @@ def salience_curve(session: Session, args: memory.Get) -> Curve:
 def forget_preview(session: Session, args: memory.Get) -> Loss:
     """Show what memory_forget would erase with this id, and what it would weaken. It changes nothing."""
     # The real erasure, so that the two can't disagree.
-    with suppress(_UndoneError), session.store.write(session.workspace) as tx:
+    with suppress(_UndoneError), session.writing() as tx:
         shelf = Shelf(tx, session.now())
-        memory.erase_one(session, shelf, args.id, args.scope)
+        erasure.erase_record(session, shelf, args.id)
         raise _UndoneError
     with session.read() as tx:
         gone = _known(knowledge.with_ids(tx, shelf.removed).values())
         supported = {one.record for one in evidence.from_sources(tx, [args.id, *shelf.forgotten])}
         weakened = _known(knowledge.with_ids(tx, supported.difference(shelf.removed)).values())
-        family = {run.id for run in run_records.family(tx, args.id)} if RUN_ID.fullmatch(args.id) else set()
+        family = {run.id for run in run_records.family(tx, [args.id])} if RUN_ID.fullmatch(args.id) else set()
         steps = runs.sightings_of(tx, [*shelf.removed, *shelf.forgotten])
         return Loss(
             episode_count=len(shelf.forgotten),

@@ -13,9 +13,10 @@ from erstwhile.knowledge import using, views
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log.reading import parse_cursor
 from erstwhile.model.episodes import EpisodeDetail
-from erstwhile.model.fields import Arguments, Count, Cursor, Name, Scope, Text, Time
-from erstwhile.model.knowledge import Fact, FactPage
+from erstwhile.model.fields import Count, Cursor, Name, Text, Time
+from erstwhile.model.knowledge import INDEXED_STATUSES, Fact, FactPage
 from erstwhile.model.learning import Consolidated
+from erstwhile.model.scopes import ScopeArguments
 from erstwhile.store import Transaction, knowledge, strengths
 from erstwhile.tools import records, rendering, rendering_knowledge
 from erstwhile.tools.operation import operation
@@ -30,16 +31,15 @@ class Consolidate(Write):
     seconds: float | None = Field(None, gt=0, description="Stop after about this long; the next run goes on.")
 
 
-class ListFacts(Arguments):
+class ListFacts(ScopeArguments):
     subject: Name | None = None
     predicate: Name | None = None
     as_of: Time | None = Field(None, description="The facts that held at this time (ISO 8601). Default: now.")
-    scope: Scope = None
     cursor: Cursor = None
     limit: Count = 100
 
 
-class Revise(Write):
+class Revise(Write, ScopeArguments):
     id: Name
     action: revising.Action = Field(
         description="supersede: a fact has a new value from now on. contest: it is in doubt. retract: it was wrong. "
@@ -49,7 +49,6 @@ class Revise(Write):
     content: Text | None = Field(None, max_length=10_000, description="The new text, for reword.")
     rationale: str = Field("", max_length=2000, description="Why, for the audit trail.")
     actor: Name = Field("caller", description="Who, for the audit trail.")
-    scope: Scope = None
 
     @model_validator(mode="after")
     def _fits_the_action(self) -> Self:
@@ -59,13 +58,12 @@ class Revise(Write):
         return self
 
 
-class Pin(Write):
+class Pin(Write, ScopeArguments):
     id: Name
     pinned: bool = True
-    scope: Scope = None
 
 
-@operation("memory_facts", "read", rendering_knowledge.facts)
+@operation("memory_facts", "read", rendering_knowledge.facts, finds=("facts",))
 def facts(session: Session, args: ListFacts) -> FactPage:
     """List the facts that hold now, or held at as_of, with their confidence, periods and sources. A fact is a claim
     that was stated, or found in two episodes, and has been consolidated."""
@@ -77,10 +75,8 @@ def facts(session: Session, args: ListFacts) -> FactPage:
     found: list[Fact] = []
     with session.read() as tx:
         viewer = session.viewer(tx)
-        statuses = ["active", "contested", "superseded"]
-        while entries := knowledge.page(
-            tx, after, _READ_AT_ONCE, kinds=["fact"], statuses=statuses, scope=args.scope, **wanted
-        ):
+        statuses = [*INDEXED_STATUSES, "superseded"]
+        while entries := knowledge.page(tx, after, _READ_AT_ONCE, kinds=["fact"], statuses=statuses, **wanted):
             for entry in entries:
                 if period := views.period_at(entry, args.as_of or viewer.now):
                     if len(found) == args.limit:
@@ -116,7 +112,9 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
 
     def correct(tx: Transaction, now: datetime) -> str:
         shelf = Shelf(tx, now)
-        (entry,) = shelf.take([views.get(tx, records.to_change(tx, args.id, args.scope).id, args.scope)])
+        (entry,) = shelf.take([views.get(tx, records.to_change(tx, args.id).id)])
+        if entry.status != entry.status_at(now):
+            fact_keys.refresh(shelf, [entry])
         if args.object is not None:
             return revising.supersede(shelf, entry, args.object, args.actor, args.rationale)
         if args.content is not None:
@@ -127,7 +125,7 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
 
     id = session.write(args, correct)
     with session.read() as tx:
-        return records.detail(session.viewer(tx), id, args.scope)
+        return records.detail(session.viewer(tx), id)
 
 
 @operation("memory_pin", "write", rendering.detail)
@@ -136,9 +134,9 @@ def pin(session: Session, args: Pin) -> EpisodeDetail:
 
     def set_pin(tx: Transaction, now: datetime) -> None:
         shelf = Shelf(tx, now)
-        using.pin(shelf, records.to_change(tx, args.id, args.scope), args.pinned)
+        using.pin(shelf, records.to_change(tx, args.id), args.pinned)
         shelf.save()
 
     session.write(args, set_pin)
     with session.read() as tx:
-        return records.detail(session.viewer(tx), args.id, args.scope)
+        return records.detail(session.viewer(tx), args.id)

@@ -112,7 +112,7 @@ def events(session: Session, args: QueryEvents) -> EventPage:
         stream = streams.by_either_id(tx, args.memory_id) if args.memory_id and not args.swarm_id else None
         if not (stream or everywhere):
             stream = streams.find(tx, args.memory_id, args.swarm_id)
-        return events_page(tx, args, session.now(), stream and streams.active(stream), everywhere)
+        return events_page(tx, args, session.now(), stream and streams.active(stream), everywhere=everywhere)
 
 
 @operation("memory_export", "read", lambda page: f"{len(page.records)} records; nextCursor {page.next_cursor}")

@@ -15,6 +15,7 @@ from erstwhile.model.episodes import Claim, Key, NewEpisode
 from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Scope, Text, Time
 from erstwhile.model.filters import Filters
 from erstwhile.model.notes import Adjacent, Embeddings, Match, Matches, Neighbours, Paths, Saved
+from erstwhile.model.scopes import ScopeArguments
 from erstwhile.model.validation import byte_size
 from erstwhile.notes.links import Graph
 from erstwhile.providers.embedding import EmbeddingModel, Vectors, describe
@@ -35,10 +36,9 @@ class AddFact(Write, Claim):
     scope: Scope = None
 
 
-class _InGraph(Arguments):
+class _InGraph(ScopeArguments):
     as_of: Time | None = Field(None, description="By the facts that held then. Default: now.")
     limit: int = Field(50, ge=1, le=1000)
-    scope: Scope = None
 
 
 class FindNeighbours(_InGraph):
@@ -60,12 +60,11 @@ class AddVector(Write):
     scope: Scope = None
 
 
-class SearchVectors(Arguments):
+class SearchVectors(ScopeArguments):
     query: Text
     k: int = Field(10, ge=1, le=200)
     collection: Name | None = Field(None, description="Default: all of memory.")
     metadata: JsonObject | None = Field(None, description="Has each of these keys with an equal value.")
-    scope: Scope = None
 
 
 class Embed(Arguments):
@@ -94,14 +93,14 @@ def neighbours(session: Session, args: FindNeighbours) -> Neighbours:
     """List what a name is linked to: by facts in either direction, then by being mentioned together."""
     key = facts.subject_key(args.name)
     with session.read() as tx:
-        links = Graph(tx, args.scope, args.as_of or session.now())
+        links = Graph(tx, args.as_of or session.now())
         found = [
             Adjacent(name=link.object if facts.subject_key(link.subject) == key else link.subject, **vars(link))
             for _, _, link, _ in links.around([key])
         ]
         linked = {facts.subject_key(one.name) for one in found}
         with suppress(NotFoundError, InvalidError):
-            entity = graph.entity(tx, args.name, reading.selection(tx, Filters(scope=args.scope, until=args.as_of)), 1)
+            entity = graph.entity(tx, args.name, reading.selection(tx, Filters(until=args.as_of)), 1)
             others = [
                 one.name for one in entity.neighbours if facts.subject_key(one.name) not in linked and not args.as_of
             ]
@@ -117,7 +116,7 @@ def neighbours(session: Session, args: FindNeighbours) -> Neighbours:
 def paths(session: Session, args: FindPaths) -> Paths:
     """Find the chains of facts that join two names, shortest first. A fact may be followed in either direction."""
     with session.read() as tx:
-        links = Graph(tx, args.scope, args.as_of or session.now())
+        links = Graph(tx, args.as_of or session.now())
         found = links.paths(args.start, args.end, args.max_hops, args.limit)
     return Paths(paths=found, truncated=links.truncated)
 
@@ -139,14 +138,12 @@ def add_vector(session: Session, args: AddVector) -> Saved:
     return Saved(id=session.write(args, lambda tx, now: writing.remember(tx, [episode], now)[0]))
 
 
-@operation("vector_search", "read", as_json)
+@operation("vector_search", "read", as_json, finds=("matches",))
 def search_vectors(session: Session, args: SearchVectors) -> Matches:
     """Find the episodes nearest in meaning to a text, by cosine alone. For most questions, memory_recall is better."""
     vector = _embedded(session, [args.query], EmbeddingModel.queries)[0]
     is_current = session.worker.catch_up(session.workspace, "embed", _CATCH_UP_SECONDS)
-    filters = Filters(
-        source="vector" if args.collection else None, channel=args.collection, metadata=args.metadata, scope=args.scope
-    )
+    filters = Filters(source="vector" if args.collection else None, channel=args.collection, metadata=args.metadata)
     with session.read() as tx:
         if obstacle := session.model and session.model.obstacle(tx.state.model, tx.state.dimensions):
             raise UnavailableError(obstacle)

@@ -9,6 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from erstwhile.model.access import Permission
 from erstwhile.model.fields import Arguments, JsonObject, Record
+from erstwhile.model.scopes import ALL_SCOPES, Scopes
 from erstwhile.tools.session import Session
 
 In = TypeVar("In", bound=Arguments)
@@ -40,6 +41,24 @@ class Operation(Generic[In, Out]):
     destructive: bool
     # Whether it may take far longer than a request usually does.
     slow: bool
+    # The fields of the result that hold what it found. If all are empty, the caller may have forgotten its scope.
+    finds: tuple[str, ...]
+    # Whether it gets one thing by its id, and so covers the whole workspace unless it is given a scope.
+    by_id: bool
+
+    def scopes(self, arguments: In) -> Scopes:
+        """The scopes that a call may reach. An operation that takes no scope is about the workspace as a whole."""
+        if "scope" not in self.input.model_fields or getattr(arguments, "all_scopes", False):
+            return ALL_SCOPES
+        name: str | None = vars(arguments)["scope"]
+        return ALL_SCOPES if name is None and self.by_id else Scopes(name)
+
+    def run(self, session: Session, arguments: In) -> Out:
+        result = self.handler(session, arguments)
+        is_empty = self.finds and not any(getattr(result, field) for field in self.finds)
+        if is_empty and (notices := session.scope_notices()):
+            return result.model_copy(update={"notices": [*vars(result)["notices"], *notices]})
+        return result
 
     def reply(self, result: Out) -> JsonObject:
         return result.model_dump(mode="json") | {"llmContent": self.render(result)}
@@ -55,14 +74,21 @@ class Operation(Generic[In, Out]):
 
 
 def operation(
-    name: str, permission: Permission, render: Callable[[Any], str], *, destructive: bool = False, slow: bool = False
+    name: str,
+    permission: Permission,
+    render: Callable[[Any], str],
+    *,
+    destructive: bool = False,
+    slow: bool = False,
+    finds: tuple[str, ...] = (),
+    by_id: bool = False,
 ) -> Callable[[Callable[[Session, In], Out]], Operation[In, Out]]:
     """Declares a handler as an operation. Its docstring is what a model reads, and its annotations give the schemas."""
 
     def declare(handler: Callable[[Session, In], Out]) -> Operation[In, Out]:
         _, takes, gives = get_type_hints(handler).values()
         description = " ".join((inspect.getdoc(handler) or "").split())
-        return Operation(name, description, takes, gives, permission, handler, render, destructive, slow)
+        return Operation(name, description, takes, gives, permission, handler, render, destructive, slow, finds, by_id)
 
     return declare
 

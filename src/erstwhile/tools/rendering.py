@@ -1,6 +1,6 @@
 """Results as compact text for a model. Stored text is always a JSON string, so it can't pass for anything else."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from erstwhile.model.episodes import Episode, EpisodeDetail, EpisodePage, Forgotten
 from erstwhile.model.fields import Record
@@ -39,10 +39,15 @@ def more(cursor: str | None) -> list[str]:
     return [f'More follow: repeat the call with cursor "{cursor}".'] if cursor else []
 
 
+def listing(lines: Iterable[str], if_empty: str, notices: Sequence[str]) -> str:
+    return "\n".join([*(list(lines) or [if_empty]), *notices])
+
+
 def stream(one: Stream) -> str:
     state = ", archived" if one.archived else ""
     times = f"created {short_time(one.created_at)}, updated {short_time(one.updated_at)}"
-    return f"{one.id} {compact_json(one.title)}{labels(swarmId=one.swarm_id)}: {one.event_count} events, {times}{state}"
+    named = labels(swarmId=one.swarm_id, scope=one.scope)
+    return f"{one.id} {compact_json(one.title)}{named}: {one.event_count} events, {times}{state}"
 
 
 def event(one: Event) -> str:
@@ -52,7 +57,7 @@ def event(one: Event) -> str:
 
 def events(page: EventPage) -> str:
     header = f"{len(page.events)} of {page.total} events, oldest first."
-    return "\n".join([header, *map(event, page.events), *more(page.next_cursor)])
+    return "\n".join([header, *map(event, page.events), *more(page.next_cursor), *page.notices])
 
 
 def episodes(page: EpisodePage) -> str:
@@ -61,7 +66,7 @@ def episodes(page: EpisodePage) -> str:
         f"{_cut(compact_json(one.content), _LISTED_CHARACTERS)}"
         for one in page.episodes
     ]
-    return "\n".join([*lines, *more(page.next_cursor)]) or "No episodes."
+    return listing([*lines, *more(page.next_cursor)], "No episodes.", page.notices)
 
 
 def detail(one: EpisodeDetail) -> str:

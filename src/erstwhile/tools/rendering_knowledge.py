@@ -8,7 +8,7 @@ from erstwhile.model.learning import Consolidated, KnowledgePage, Pitfall, Sugge
 from erstwhile.model.lessons import Learned, Lesson, Retrieved
 from erstwhile.text.flatten import compact_json
 from erstwhile.text.times import short_time
-from erstwhile.tools.rendering import labels, more
+from erstwhile.tools.rendering import labels, listing, more
 
 _NEXT_SHOWN = 5
 
@@ -50,7 +50,7 @@ def pitfall(one: Pitfall) -> str:
 
 
 def facts(result: FactPage) -> str:
-    return "\n".join([*map(fact, result.facts), *more(result.next_cursor)] or ["No facts.", *result.notices])
+    return listing([*map(fact, result.facts), *more(result.next_cursor)], "No facts.", result.notices)
 
 
 def page(result: KnowledgePage) -> str:
@@ -60,7 +60,7 @@ def page(result: KnowledgePage) -> str:
         *map(plan, result.plans),
         *map(lesson, result.lessons),
     ]
-    return "\n".join([*lines, *more(result.next_cursor)]) or "No knowledge."
+    return listing([*lines, *more(result.next_cursor)], "No knowledge.", result.notices)
 
 
 def sources(result: SourcePage) -> str:

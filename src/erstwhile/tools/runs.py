@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from erstwhile.errors import ConflictError, quoted
+from erstwhile.errors import ConflictError, DeniedError, quoted
 from erstwhile.log import streams, writing
 from erstwhile.log.reading import parse_cursor
 from erstwhile.model.episodes import LogEntry
-from erstwhile.model.fields import Arguments, Count, Cursor, JsonObject, Name, Record, Scope
+from erstwhile.model.fields import Count, Cursor, JsonObject, Name, Record, Scope
 from erstwhile.model.notes import Saved
 from erstwhile.model.runs import RUN_ID, Run, RunDetail, RunPage, RunStatus, RunUsage, Step
+from erstwhile.model.scopes import ScopeArguments
 from erstwhile.model.validation import byte_size
 from erstwhile.notes import runs as run_records
 from erstwhile.store import Transaction, runs
@@ -21,7 +22,7 @@ from erstwhile.text.hashing import new_id
 from erstwhile.text.masking import mask_json
 from erstwhile.text.times import short_time
 from erstwhile.tools.operation import operation
-from erstwhile.tools.rendering import as_json, labels, more
+from erstwhile.tools.rendering import as_json, labels, listing, more
 from erstwhile.tools.session import Session, Write
 
 _READ_AT_ONCE = 200
@@ -57,17 +58,15 @@ class FinishRun(RecordSteps):
     trace_id: Name | None = None
 
 
-class ListRuns(Arguments):
+class ListRuns(ScopeArguments):
     agent: Name | None = None
     status: RunStatus | None = None
-    scope: Name | None = None
     cursor: Cursor = None
     limit: Count = 50
 
 
-class GetRun(Arguments):
+class GetRun(ScopeArguments):
     id: Name
-    scope: Name | None = None
     cursor: Cursor = None
     limit: Count = 200
 
@@ -111,7 +110,11 @@ def _shown(run: RunDetail) -> str:
     )
 
 
-@operation("runs_list", "read", lambda page: "\n".join([*map(line, page.runs), *more(page.next_cursor)]) or "No runs.")
+def _listed(page: RunPage) -> str:
+    return listing([*map(line, page.runs), *more(page.next_cursor)], "No runs.", page.notices)
+
+
+@operation("runs_list", "read", _listed, finds=("runs",))
 def list_runs(session: Session, args: ListRuns) -> RunPage:
     """List the runs of agents, newest first, with how each ended."""
     before, found = parse_cursor(args.cursor)[0], list[Run]()
@@ -119,11 +122,7 @@ def list_runs(session: Session, args: ListRuns) -> RunPage:
         while rows := runs.latest(tx, before, _READ_AT_ONCE if before else args.limit + 1):
             for row in rows:
                 run = run_records.as_it_is(row)
-                if (
-                    args.agent in (None, run.agent)
-                    and args.status in (None, run.status)
-                    and args.scope in (None, run.scope)
-                ):
+                if args.agent in (None, run.agent) and args.status in (None, run.status):
                     if len(found) == args.limit:
                         return RunPage(runs=found, next_cursor=str(before))
                     found.append(run)
@@ -131,13 +130,13 @@ def list_runs(session: Session, args: ListRuns) -> RunPage:
     return RunPage(runs=found, next_cursor=None)
 
 
-@operation("runs_get", "read", _shown)
+@operation("runs_get", "read", _shown, by_id=True)
 def get_run(session: Session, args: GetRun) -> RunDetail:
     """Get one run with its children and its recorded calls, a page of calls at a time."""
     with session.read() as tx:
-        run = run_records.as_it_is(run_records.get(tx, args.id, args.scope))
+        run = run_records.as_it_is(run_records.get(tx, args.id))
         steps = runs.steps_of(tx, args.id, parse_cursor(args.cursor)[0], args.limit + 1)
-        children = [run_records.as_it_is(row) for row in runs.children(tx, args.id)]
+        children = [run_records.as_it_is(row) for row in runs.children(tx, args.id) if row.run.scope in tx.scopes]
     cursor = str(steps[-2].number) if len(steps) > args.limit else None
     return RunDetail(**vars(run), children=children, steps=steps[: args.limit], next_cursor=cursor)
 
@@ -145,17 +144,33 @@ def get_run(session: Session, args: GetRun) -> RunDetail:
 @operation("runs_start", "write", as_json)
 def start_run(session: Session, args: StartRun) -> Saved:
     """Open the record of a run. The runtime calls this; credentials in the input are masked."""
-    fields = args.model_dump(include={"agent", "parent_run_id", "folder", "setting", "scope"})
+    fields = args.model_dump(include={"agent", "parent_run_id", "folder", "setting"})
     _check_size(session, args.input, "input")
 
     def start(tx: Transaction, now: datetime) -> str:
-        run = Run(id=args.id or new_id("run"), started_at=now, input=mask_json(args.input), **fields)
+        run = Run(
+            id=args.id or new_id("run"),
+            started_at=now,
+            scope=_scope_of(tx, args),
+            input=mask_json(args.input),
+            **fields,
+        )
         if runs.find(tx, run.id):
             raise ConflictError(f"the run {quoted(run.id)} has begun already")
         runs.add(tx, run, args.process)
         return run.id
 
     return Saved(id=session.write(args, start))
+
+
+def _scope_of(tx: Transaction, args: StartRun) -> str | None:
+    """A scoped run's children are in its scope, whether or not they name it."""
+    parent = runs.find(tx, args.parent_run_id) if args.parent_run_id else None
+    if parent is None or parent.run.scope is None:
+        return args.scope
+    if args.scope not in (None, parent.run.scope):
+        raise DeniedError(f"the parent run {quoted(parent.run.id)} is in another scope")
+    return parent.run.scope
 
 
 @operation("runs_record", "write", lambda _: "Recorded.")
@@ -180,7 +195,7 @@ def emit(session: Session, args: Emit) -> Saved:
     def append(tx: Transaction, now: datetime) -> str:
         run = _under_way(tx, args.id)
         streams.active(
-            stream_rows.find(tx, run.id) or streams.create(tx, f"A run of {run.agent}"[:500], now, id=run.id)
+            stream_rows.find(tx, run.id) or streams.create(tx, f"A run of {run.agent}"[:500], now, run.scope, id=run.id)
         )
         if args.event_type is None:
             return run.id

@@ -1,8 +1,8 @@
-"""What a handler works with: one workspace of one store."""
+"""What a handler works with: the call's scopes in one workspace of one store."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, TypeVar, cast
@@ -14,21 +14,21 @@ from erstwhile.enrichment.bursts import Bursts
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
 from erstwhile.experience.suggesting import Advisers
-from erstwhile.knowledge.shelf import Shelf
 from erstwhile.knowledge.views import Viewer
-from erstwhile.lessons import sharing
 from erstwhile.lessons.service import TaskMemory
-from erstwhile.log.forgetting import Erased
 from erstwhile.model.fields import Arguments, RequestId
-from erstwhile.notes import runs
+from erstwhile.model.scopes import SHARED, Scopes
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
 from erstwhile.providers.reranker import Reranker
-from erstwhile.store import Store, Transaction, receipts
+from erstwhile.recall.search import Search
+from erstwhile.store import Store, Transaction, receipts, scopes
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
 
 Result = TypeVar("Result")
+
+SHARED_ONLY = "This covered the shared records only, and others have a scope. Give a scope, or all_scopes."
 
 
 LocalOnly = Annotated[bool, Field(description="Involve no language model or shared server.")]
@@ -39,10 +39,15 @@ class Write(Arguments):
 
     request_id: RequestId = None
 
+    def receipt_scope(self) -> str | None:
+        """The scope with which this write's receipt is erased."""
+        return getattr(self, "scope", None)
+
 
 @dataclass(frozen=True)
 class Session:
     workspace: str
+    scopes: Scopes
     store: Store
     config: Config
     clock: Callable[[], datetime]
@@ -62,15 +67,24 @@ class Session:
         return Viewer(tx, self.config.retention, self.now())
 
     def read(self) -> AbstractContextManager[Transaction]:
-        return self.store.read(self.workspace)
+        return self.store.read(self.workspace, self.scopes)
 
-    def forget_copies(self, shelf: Shelf, erased: Sequence[Erased]) -> int:
-        """Takes what was just erased out of recorded runs and the shared server. Returns the number of episodes."""
-        tx = shelf.tx
-        runs.forget_copies(tx, [*shelf.removed, *(one.id for one in erased)])
-        if self.task_memory.server(self.workspace):
-            sharing.queue_forgetting(tx, [one.id for one in erased if one.was_learn])
-        return len(erased)
+    @contextmanager
+    def writing(self) -> Iterator[Transaction]:
+        with self.store.write(self.workspace) as tx:
+            tx.scopes = self.scopes
+            yield tx
+
+    def search(self, *, with_reranker: bool = True, with_traces: bool = True) -> Search:
+        reranker = self.reranker if with_reranker else None
+        return Search(self.store, self.workspace, self.scopes, self.model, reranker, self.config.retention, with_traces)
+
+    def scope_notices(self) -> list[str]:
+        """For a call that found nothing, perhaps because it named no scope."""
+        if self.scopes != SHARED:
+            return []
+        with self.read() as tx:
+            return [SHARED_ONLY] if scopes.any_in_use(tx) else []
 
     def keep_copies(self) -> list[str]:
         """Brings task-data.json and the shared server up to date, and says what had to wait."""
@@ -100,7 +114,7 @@ class Session:
 
         The result is kept as the receipt, so it must be JSON and hold nothing that may later be forgotten.
         """
-        with self.bursts.writing(), self.store.write(self.workspace) as tx:
+        with self.bursts.writing(), self.writing() as tx:
             # Read under the lock, so that times rise with positions.
             now = self.now()
             if arguments.request_id is None:
@@ -134,5 +148,5 @@ def _once(tx: Transaction, now: datetime, arguments: Write, action: Callable[[Tr
     if earlier := _earlier(tx, arguments):
         return earlier[0]
     result = action(tx, now)
-    receipts.add(tx, digest(arguments.request_id), _fingerprint(arguments), result, now)
+    receipts.add(tx, digest(arguments.request_id), _fingerprint(arguments), result, now, arguments.receipt_scope())
     return result

@@ -20,7 +20,7 @@ from erstwhile.tools.session import Session, Write
 
 
 class Owned(Arguments):
-    scope: Name | None = Field(None, description="Whose it is. Each scope has its own, apart from the unscoped.")
+    scope: Name | None = Field(None, description="Whose it is. Each scope has its own, apart from the shared ones.")
 
 
 class _InNamespace(Owned):

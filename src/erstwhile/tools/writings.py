@@ -132,10 +132,9 @@ def add_beat(session: Session, args: AddBeat) -> Saved:
 
     def add(tx: Transaction, now: datetime) -> str:
         for id in [*args.episodes, *args.caused_by]:
-            records.find(tx, id, args.scope)
+            records.find(tx, id)
         if stream_rows.find(tx, stream) is None:
-            # A stream has no scope, so its title must not tell what a scope's thread is about.
-            streams.create(tx, "A thread" if args.scope else args.thread, now, id=stream)
+            streams.create(tx, args.thread, now, args.scope, id=stream)
         return writing.remember(tx, [beat], now)[0]
 
     return Saved(id=session.write(args, add))

@@ -61,6 +61,9 @@ class Visitor:
         return quote(self.request.scope["path"]) + (f"?{query}" if query else "")
 
     def run(self, operation: Operation[In, Out], **arguments: object) -> Out:
+        """The page is for operators, so it covers every scope unless the visitor filters by one."""
+        if "all_scopes" in operation.input.model_fields and arguments.get("scope") is None:
+            arguments["all_scopes"] = True
         return self.service.run(self.visit, operation, arguments)
 
     def show(self, template: str, code: int = 200, /, **values: Any) -> Response:

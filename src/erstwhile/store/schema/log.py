@@ -51,7 +51,11 @@ streams = Table(
     # The latest time of any episode, and the most microseconds by which one lies before an earlier-stored one.
     Column("latest", Instant),
     Column("lag", BigInteger, nullable=False, server_default="0"),
+    Column("scope", AnyText),
+    # How many of its events have a scope, so that no reader has to count the shared ones.
+    Column("scoped_count", BigInteger, nullable=False, server_default="0"),
     PrimaryKeyConstraint("workspace", "id"),
+    where_set("streams_by_scope", "scope"),
     Index("streams_by_state", "workspace", "archived"),
 )
 
@@ -105,6 +109,11 @@ tombstones = Table(
     metadata,
     Column("workspace", Text, nullable=False),
     Column("digest", AnyText, nullable=False),
+    # The id and scope of an episode that was pruned. Such a row blocks no import until they are forgotten too.
+    Column("pruned", AnyText),
+    Column("scope", AnyText),
     PrimaryKeyConstraint("workspace", "digest"),
+    where_set("tombstones_by_pruned", "pruned"),
+    where_set("tombstones_by_scope", "scope"),
     sqlite_with_rowid=False,
 )

@@ -11,7 +11,7 @@ from sqlalchemy import (
 )
 
 from erstwhile.store.columns import AnyText, Instant, Json
-from erstwhile.store.schema.shared import metadata
+from erstwhile.store.schema.shared import metadata, where_set
 
 jobs = Table(
     "jobs",
@@ -46,8 +46,11 @@ receipts = Table(
     Column("fingerprint", Text, nullable=False),
     Column("written_at", Instant, nullable=False),
     Column("result", Json),
+    # A hash, so that the receipt for erasing a scope doesn't keep its name.
+    Column("scope_hash", Text),
     PrimaryKeyConstraint("workspace", "request"),
     Index("receipts_by_age", "workspace", "written_at"),
+    where_set("receipts_by_scope", "scope_hash"),
 )
 
 api_keys = Table(

@@ -22,7 +22,7 @@ def listing(visitor: Visitor) -> Response:
     page = visitor.run(
         inspecting.list_knowledge,
         type=kind,
-        status=status or ["active", "contested", "superseded"],
+        status=status or ["active", "contested", "scheduled", "superseded"],
         scope=visitor.asked("scope"),
         cursor=visitor.asked("cursor"),
         newest=True,

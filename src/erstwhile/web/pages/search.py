@@ -33,9 +33,6 @@ def show(visitor: Visitor) -> Response:
     filters: dict[str, object] = {**given, "type": type}
     if "tags" in given:
         filters["tags"] = [tag.strip() for tag in given["tags"].split(",") if tag.strip()]
-    if len(given.get("until", "")) == len("2000-01-01"):
-        # A person who picks a day means all of it.
-        filters["until"] = f"{given['until']}T23:59:59.999999"
     found = latest = problem = None
     try:
         if query:

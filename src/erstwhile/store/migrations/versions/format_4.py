@@ -1,0 +1,98 @@
+"""Format 4: the scope of a stream and of a receipt, tombstones of pruned episodes, and facts dated in the future."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from alembic import op
+from sqlalchemy import BigInteger, Column, Text, bindparam, column, select, table, text, update
+
+from erstwhile.store.columns import AnyText, Json
+from erstwhile.store.migrations.building import index
+from erstwhile.text.hashing import digest
+
+revision = "0004"
+down_revision = "0003"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_SCOPED_RUNS = text("SELECT workspace AS ws, id AS stream, scope, 0 AS scoped FROM runs WHERE scope IS NOT NULL")
+_SCOPED_EVENTS = text(
+    """SELECT workspace AS ws, stream, count(scope) AS scoped,
+    CASE WHEN stream != 'default' AND count(scope) = count(*) AND min(scope) = max(scope) THEN min(scope) END AS scope
+    FROM episodes GROUP BY workspace, stream HAVING count(scope) > 0"""
+)
+_SET_STREAM_SCOPE = text(
+    "UPDATE streams SET scope = :scope, scoped_count = :scoped WHERE streams.workspace = :ws AND id = :stream"
+)
+_SCOPED_NAMES = [
+    "SELECT workspace, id AS name, scope FROM streams WHERE scope IS NOT NULL",
+    "SELECT workspace, notes.key AS name, scope FROM notes WHERE scope IS NOT NULL AND kind = 'json'",
+]
+
+_receipts = table("receipts", column("workspace"), column("request"), column("result", Json), column("scope_hash"))
+_outbox = table("outbox", column("workspace"), column("number"), column("tool"), column("arguments", Json))
+
+
+def upgrade() -> None:
+    for name, added in (("streams", ["scope"]), ("receipts", ["scope_hash"]), ("tombstones", ["pruned", "scope"])):
+        for label in added:
+            op.add_column(name, Column(label, Text))
+            index(f"{name}_by_{label.removesuffix('_hash')}", label, partial=True)
+    op.add_column("streams", Column("scoped_count", BigInteger, nullable=False, server_default="0"))
+    _give_streams_their_scopes()
+    _give_receipts_their_scopes()
+    _widen_waiting_erasures()
+    _schedule_future_facts()
+
+
+def _give_streams_their_scopes() -> None:
+    """A stream whose events all have one scope becomes that scope's, since its title is likely to be about it."""
+    connection = op.get_bind()
+    for statement in (_SCOPED_RUNS, _SCOPED_EVENTS):
+        if rows := [dict(row) for row in connection.execute(statement).mappings()]:
+            connection.execute(_SET_STREAM_SCOPE, rows)
+
+
+def _give_receipts_their_scopes() -> None:
+    """The receipts that hold a caller's text are those of a stream and of a JSON document."""
+    connection = op.get_bind()
+    scopes = {
+        (workspace, name): scope
+        for statement in _SCOPED_NAMES
+        for workspace, name, scope in connection.execute(text(statement).columns(name=AnyText, scope=AnyText))
+    }
+    changes: list[dict[str, Any]] = []
+    for workspace, request, result, _ in connection.execute(select(_receipts)) if scopes else ():
+        name = result.get("memory_id", result.get("id")) if isinstance(result, dict) else result
+        if isinstance(name, str) and (scope := scopes.get((workspace, name))):
+            changes.append({"ws": workspace, "digest": request, "scope_hash": digest(scope)})
+    if changes:
+        this = (_receipts.c.workspace == bindparam("ws"), _receipts.c.request == bindparam("digest"))
+        connection.execute(update(_receipts).where(*this), changes)
+
+
+def _widen_waiting_erasures() -> None:
+    """An erasure that waits for the shared server names no scope, which now means the shared records alone."""
+    connection, c = op.get_bind(), _outbox.c
+    for workspace, number, _, arguments in connection.execute(select(_outbox).where(c.tool == "memory_forget")).all():
+        this = (c.workspace == workspace, c.number == number)
+        connection.execute(update(_outbox).where(*this).values(arguments=arguments | {"all_scopes": True}))
+
+
+def _schedule_future_facts() -> None:
+    """These were active from the moment that they were learned. The next consolidation works out their rivals."""
+    connection = op.get_bind()
+    standing = """SELECT workspace, id, updated_at, body FROM knowledge
+        WHERE kind = 'fact' AND status IN ('active', 'contested')"""
+    future = [
+        {"ws": workspace, "id": id}
+        for workspace, id, updated_at, body in connection.execute(text(standing))
+        if any(
+            datetime.fromisoformat(period["valid_from"]) > _EPOCH + timedelta(microseconds=updated_at)
+            for period in json.loads(body)["periods"]
+        )
+    ]
+    if future:
+        schedule = "UPDATE knowledge SET status = 'scheduled' WHERE knowledge.workspace = :ws AND id = :id"
+        connection.execute(text(schedule), future)

@@ -1,0 +1,91 @@
+"""What each way of forgetting removes: one record, the episodes that match filters, or a whole scope."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from erstwhile.consolidation import erasing
+from erstwhile.knowledge.shelf import Shelf
+from erstwhile.lessons import sharing
+from erstwhile.log import forgetting, reading, streams
+from erstwhile.log.forgetting import Erased
+from erstwhile.model.episodes import LogEntry
+from erstwhile.model.filters import Filters, Selection
+from erstwhile.model.runs import RUN_ID, Run
+from erstwhile.notes import runs as run_records
+from erstwhile.notes import transfer
+from erstwhile.store import (
+    Transaction,
+    episodes,
+    evidence,
+    knowledge,
+    notes,
+    outbox,
+    receipts,
+    runs,
+    tombstones,
+    walking,
+)
+from erstwhile.tools import records
+from erstwhile.tools.session import Session
+
+
+def matching(tx: Transaction, filters: Filters) -> list[int]:
+    """The positions of the episodes that pass the filters and that the call owns."""
+    return walking.positions(tx, replace(reading.selection(tx, filters, with_archived=True), scopes=tx.scopes.owned))
+
+
+def erase_episodes(session: Session, shelf: Shelf, positions: Sequence[int]) -> list[Erased]:
+    """Also takes them, and whatever else the transaction erased, out of recorded runs and the shared server."""
+    erased = erasing.forget_episodes(shelf, positions)
+    run_records.forget_copies(shelf.tx, [*shelf.removed, *(episode.id for episode in erased)])
+    if session.task_memory.server(session.workspace):
+        sharing.queue_forgetting(shelf.tx, [episode.id for episode in erased if episode.was_learn])
+    return erased
+
+
+def erase_record(session: Session, shelf: Shelf, id: str) -> int:
+    """Erases an episode, a piece of knowledge or a run. Returns the number of records to report."""
+    tx = shelf.tx
+    if not episodes.existing(tx, [id]) and erasing.forget_pruned(shelf, id):
+        run_records.forget_copies(tx, [*shelf.removed, id])
+        return 1
+    if RUN_ID.fullmatch(id):
+        family = run_records.family(tx, [id])
+        return len(family) + len(erase_episodes(session, shelf, _erase_runs(tx, family)))
+    record = records.to_change(tx, id)
+    if isinstance(record, LogEntry):
+        return len(erase_episodes(session, shelf, [record.position]))
+    # A lesson submission says what its lesson says, so it goes too.
+    submissions = [row.source for row in evidence.of_records(tx, [id]) if row.kind == "lesson" and row.stated]
+    erasing.forget_knowledge(shelf, [record])
+    erase_episodes(session, shelf, [entry.position for entry in episodes.with_ids(tx, submissions).values()])
+    shelf.erased -= 1
+    return 1
+
+
+def erase_scope(session: Session, shelf: Shelf, scope: str) -> int:
+    """Erases everything that belongs to a scope, from every table. Returns the number of episodes."""
+    tx = shelf.tx
+    # A scope's knowledge may have outlived all its episodes.
+    learned = knowledge.in_scope(tx, scope)
+    sources = {row.source for row in evidence.of_records(tx, [entry.id for entry in learned])}
+    forgetting.forget_pruned(tx, [*sources, *tombstones.pruned_in_scope(tx, scope)])
+    erasing.forget_knowledge(shelf, learned)
+    values = notes.remove_scope(tx, scope)
+    tombstones.add(tx, [transfer.mark(note) for note in values])
+    receipts.remove_scope(tx, scope)
+    outbox.remove_scope(tx, scope)
+    family = [run for run in run_records.family(tx, runs.ids_in_scope(tx, scope)) if run.scope in (scope, None)]
+    shelf.removed += [*(run.id for run in family), *(note.key for note in values)]
+    positions = {*matching(tx, Filters()), *_erase_runs(tx, family)}
+    erased = erase_episodes(session, shelf, sorted(positions))
+    shelf.removed += streams.forget_scope(tx, scope, {episode.stream for episode in erased})
+    return len(erased)
+
+
+def _erase_runs(tx: Transaction, family: Sequence[Run]) -> list[int]:
+    """Removes the runs' records, and returns the positions of their events and traces for the caller to erase."""
+    traces = episodes.with_ids(tx, [run.trace_id for run in family if run.trace_id]).values()
+    events = [position for run in family for position in walking.positions(tx, Selection(stream=run.id))]
+    run_records.forget(tx, [run.id for run in family])
+    return [*events, *(trace.position for trace in traces)]

@@ -1,0 +1,238 @@
+"""A call without a scope reaches the shared records only, and forgetting a scope leaves nothing of it."""
+
+import json
+
+import pytest
+
+from erstwhile import InvalidError, NotFoundError, tools
+from tests import tables
+from tests.support import claim, contents, run
+
+OWNER = "owner-7431"
+# Everything that `fill` stores for a scope has this word in it.
+PRIVATE = "zolpidem"
+
+
+def call(memory, tool, **arguments):
+    reply = memory.call(tool, arguments)
+    assert "error" not in reply, reply
+    return reply
+
+
+def fill(memory, scope, word):
+    """One of every kind of thing that a scoped call can create. Returns the ids of a few."""
+    said = memory.remember(
+        f"Marit takes {word} at night.",
+        claims=[claim("Marit", "takes", word)],
+        author=word,
+        tags=[word],
+        key="medicine",
+        scope=scope,
+        request_id=f"{word}-1",
+    )
+    memory.remember(f"Refill {word}", type="task", metadata={"ticket_id": "RX-1", "status": "open"}, scope=scope)
+    stream = memory.create_stream(f"About {word}", scope=scope, request_id=f"{word}-2").id
+    event = {"event_type": word, "emitting_agent_id": word, "tags": [word], "payload": word}
+    memory.append(stream, **event)
+    memory.append(swarm_id=f"{word}-swarm", scope=scope, request_id=f"{word}-3", **event)
+    memory.append(swarm_id="clinic", scope=scope, **event)
+    memory.learn(f"Order {word} a week early.", scope=scope)
+    for _ in range(2):
+        calls = [{"tool": f"find_{word}", "result": f"Error: no {word} left"}, {"tool": f"order_{word}"}]
+        memory.record(tool_graph=calls, goal=f"Order the medicine {word}", outcome="success", scope=scope)
+    call(memory, "kv_set", key=word, value=word, scope=scope)
+    call(memory, "json_save", id=f"{word}-chart", document={"takes": word}, scope=scope, request_id=f"{word}-4")
+    call(memory, "markdown_write", name=word, text=f"Takes {word}.", scope=scope)
+    call(memory, "narrative_add", thread=word, text=f"Began {word}.", scope=scope)
+    call(memory, "vector_add", text=f"medicine {word}", scope=scope)
+    item = {"record": "item", "identity": "chart", "content": word, "stream": f"{word}-import", "scope": scope}
+    call(memory, "memory_import", records=[item | {"identity": str(len(word))}])
+    parent = call(memory, "runs_start", agent=word, input={"about": word}, scope=scope)["id"]
+    child = call(memory, "runs_start", agent=word, input={"about": word}, parent_run_id=parent)["id"]
+    call(memory, "runs_emit", id=child, event_type="note", payload=f"medicine {word}")
+    call(memory, "runs_finish", id=child, status="completed", output=word)
+    memory.consolidate()
+    memory.flush()
+    return {"episode": said, "fact": memory.facts("Marit", scope=scope)[0].id, "stream": stream, "run": child}
+
+
+def reads(ids):
+    """Arguments for every read that takes a scope, with which it would show what `fill` stored."""
+    clinic = {"swarmId": "clinic"}
+    return {
+        "memory_recall": {"query": "medicine Marit takes", "k": 50},
+        "memory_list": {},
+        "memory_latest": {},
+        "memory_tasks": {},
+        "memory_board": {},
+        "memory_entity": {"name": "Marit"},
+        "memory_facts": {},
+        "memory_knowledge": {},
+        "memory_sources": {"id": ids["fact"]},
+        "memory_get": {"id": ids["episode"]},
+        "memory_events": {},
+        "memory_streams": {},
+        "context_assemble": {"task": "Order the medicine that Marit takes"},
+        "experience_retrieve": {"query": "order a week early"},
+        "experience_suggest": {"goal": "Order the medicine"},
+        "episodic_list_memories": {},
+        "episodic_get_memory": {"memoryId": ids["stream"]},
+        "episodic_query_events": {"memoryId": ids["stream"]},
+        "episodic_get_event_types": clinic,
+        "episodic_get_tags": clinic,
+        "episodic_get_agents": clinic,
+        "kg_neighbours": {"name": "Marit"},
+        "kg_paths": {"start": "Marit", "end": PRIVATE},
+        "vector_search": {"query": "medicine"},
+        "runs_list": {},
+        "runs_get": {"id": ids["run"]},
+    }
+
+
+BY_ID = {"memory_get", "episodic_get_memory", "runs_get"}
+# These show no text that `fill` can mark, and have tests of their own.
+UNMARKED = {"memory_related", "memory_salience"}
+
+
+def test_every_read_keeps_to_the_scopes_that_it_was_given(memory):
+    memory.remember("The pharmacy hands out medicine until six.")
+    ids = fill(memory, OWNER, PRIVATE)
+
+    def shown(**scopes):
+        return {tool for tool, given in reads(ids).items() if PRIVATE in json.dumps(memory.call(tool, given | scopes))}
+
+    assert shown() == BY_ID
+    assert shown(scope="someone-else") == set()
+    assert shown(scope=OWNER) == shown(all_scopes=True) == reads(ids).keys()
+    scoped_reads = {
+        name
+        for name, operation in tools.OPERATIONS.items()
+        if operation.permission == "read" and "all_scopes" in operation.input.model_fields
+    }
+    assert scoped_reads == reads(ids).keys() | UNMARKED
+
+
+def test_only_what_is_addressed_by_its_scope_lacks_all_scopes():
+    lacking = {
+        name
+        for name, operation in tools.OPERATIONS.items()
+        if (operation.permission == "read" or operation.destructive)
+        and operation.input.model_fields.keys() & {"scope", "all_scopes"} == {"scope"}
+    }
+    assert {name.partition("_")[0] for name in lacking} == {"kv", "json", "markdown", "narrative"}
+
+
+def test_finding_nothing_without_a_scope_names_all_scopes(memory):
+    assert memory.recall("medicine").notices == []
+    ids = fill(memory, OWNER, PRIVATE)
+    told = ["memory_recall", "memory_list", "memory_tasks", "memory_facts", "memory_knowledge", "context_assemble"]
+    told += ["experience_retrieve", "experience_suggest", "episodic_query_events"]
+    for tool in [*told, "memory_entity", "memory_sources", "vector_search", "runs_list"]:
+        assert "all_scopes" in memory.call(tool, reads(ids)[tool])["llmContent"], tool
+    assert memory.recall("medicine", scope="someone-else").notices == []
+    memory.remember("Medicine is kept in the fridge.")
+    memory.flush()
+    assert memory.recall("medicine").notices == []
+    with pytest.raises(InvalidError, match="not both"):
+        memory.recall("medicine", scope=OWNER, all_scopes=True)
+
+
+def test_a_change_or_erasure_without_a_scope_reaches_no_scope(memory):
+    first, second = (memory.remember("Takes aspirin.", key="meds", scope=scope) for scope in ("a", "b"))
+    memory.learn("Ask about allergies.", scope="a")
+    stream = memory.create_stream("Visits", scope="a").id
+    nothing = memory.forget(key="meds", confirm=True)
+    assert (nothing.forgotten, "all_scopes" in nothing.notices[0]) == (0, True)
+    assert memory.clear_lessons(confirm=True).lessons == 0
+    for attempt in (memory.forget, memory.pin, memory.related, lambda id: memory.feedback(id, False)):
+        with pytest.raises(NotFoundError, match="all_scopes"):
+            attempt(first)
+    for scope in (None, "b"):
+        with pytest.raises(NotFoundError):
+            memory.archive(stream, scope=scope)
+    assert "error" in memory.call("memory_salience", {"id": first})
+    assert memory.forget(second, all_scopes=True).forgotten == 1
+    assert memory.forget(key="meds", confirm=True, all_scopes=True).forgotten == 1
+    assert memory.clear_lessons(confirm=True, all_scopes=True).lessons == 1
+    with pytest.raises(InvalidError, match="give an id"):
+        memory.forget(confirm=True, all_scopes=True)
+
+
+def test_a_scope_cannot_change_what_is_shared(memory):
+    stream = memory.create_stream("Announcements").id
+    memory.learn("Greet everyone.")
+    with pytest.raises(NotFoundError):
+        memory.rename(stream, title="Mine", scope="a")
+    assert memory.clear_lessons(confirm=True, scope="a").lessons == 0
+    memory.append(stream, event_type="note", emitting_agent_id="x", payload="Hello.", scope="a")
+    memory.forget(scope="a", confirm=True)
+    assert [(one.title, one.event_count) for one in memory.streams() if one.id == stream] == [("Announcements", 0)]
+
+
+def test_forgetting_a_scope_leaves_nothing_of_it_in_any_table(memory, address, clock):
+    fill(memory, "someone-else", "lactase")
+    ids = fill(memory, OWNER, PRIVATE)
+    captured = {"record": "item", "identity": "alert", "type": "event", "content": PRIVATE, "origin": "captured"}
+    call(memory, "memory_import", records=[captured | {"scope": OWNER}])
+    clock.advance(days=70)
+    assert memory.consolidate().pruned >= 5
+    call(memory, "json_save", id=f"{PRIVATE}-late", document={}, scope=OWNER, request_id="late")
+    call(
+        memory,
+        "episodic_update_title",
+        memoryId=ids["stream"],
+        title=f"More on {PRIVATE}",
+        scope=OWNER,
+        request_id="later",
+    )
+    traces = [OWNER, PRIVATE, *ids.values()]
+    assert {"episodes", "knowledge", "notes", "receipts", "runs", "streams", "tombstones"} < set(
+        tables.holding(address, traces)
+    )
+    others = memory.list(scope="someone-else").episodes
+    memory.forget(scope=OWNER, confirm=True, request_id="erase")
+    assert tables.holding(address, traces) == {}
+    assert memory.list(all_scopes=True).episodes == others
+    assert {"clinic", "About lactase", "lactase-swarm"} < {one.title for one in memory.streams(all_scopes=True)}
+    assert memory.check().problems == []
+
+
+def test_an_older_export_does_not_bring_a_forgotten_scope_back(memory, address, tmp_path):
+    fill(memory, OWNER, PRIVATE)
+    (tmp_path / "backup.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in memory.export()))
+    memory.forget(scope=OWNER, confirm=True)
+    memory.import_path(tmp_path / "backup.jsonl")
+    assert tables.holding(address, [OWNER, PRIVATE]) == {}
+
+
+def test_a_stream_that_holds_another_scopes_events_stays_without_its_title(memory):
+    stream = memory.create_stream(f"About {PRIVATE}", scope="a").id
+    for scope in ("a", "b"):
+        memory.append(stream, event_type="note", emitting_agent_id="x", payload=f"from {scope}", scope=scope)
+    page = memory.events(stream, scope="b")
+    assert ([event.payload for event in page.events], page.total, memory.streams(scope="b")) == (["from b"], 1, [])
+    memory.forget(scope="a", confirm=True)
+    assert [(one.title, one.event_count) for one in memory.streams(scope="b")] == [("Untitled", 1)]
+
+
+def test_a_write_into_a_scopes_stream_takes_that_scope(memory):
+    stream = memory.create_stream("Visits", scope="a").id
+    ids = [memory.remember(text, stream=stream, key="dose") for text in ("One a day.", "Two a day.")]
+    assert [(memory.get(id).scope, memory.get(id).replaced_by) for id in ids] == [("a", ids[1]), ("a", None)]
+
+
+def test_a_child_of_a_scoped_run_cannot_take_another_scope(memory):
+    parent = call(memory, "runs_start", agent="planner", scope="a")["id"]
+    reply = memory.call("runs_start", {"agent": "child", "parent_run_id": parent, "scope": "b"})
+    assert reply["error"]["code"] == "denied"
+
+
+def test_the_commands_reach_other_scopes_only_with_all_scopes(shell, keywords_only):
+    id = keywords_only.remember(f"Takes {PRIVATE}.", scope=OWNER)
+    for command in (["recall", "takes"], ["list"]):
+        without = run(*command)
+        assert (PRIVATE in without.stdout, "all_scopes" in without.stderr) == (False, True)
+        assert PRIVATE in run(*command, "--all-scopes").stdout
+    assert "all_scopes" in run("forget", id, code=1).stderr
+    run("forget", id, "--all-scopes")
+    assert contents(keywords_only.list(all_scopes=True).episodes) == []
