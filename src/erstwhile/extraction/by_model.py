@@ -12,6 +12,7 @@ from erstwhile.model.episodes import Claim, Episode
 from erstwhile.model.extraction import EntityKind, Extraction, Mention
 from erstwhile.model.fields import Name
 from erstwhile.text.flatten import compact_json
+from erstwhile.text.masking import mask_start
 from erstwhile.text.terms import STOP_WORDS, index_terms
 
 _PROMPT = files(__package__).joinpath("prompt.txt").read_text("utf-8")
@@ -42,7 +43,7 @@ class Findings(BaseModel):
 
 
 def request(episode: Episode) -> list[dict[str, str]]:
-    record = {"type": episode.type, "author": episode.author, "content": episode.content[:_CHARACTERS]}
+    record = {"type": episode.type, "author": episode.author, "content": mask_start(episode.content, _CHARACTERS)}
     return [{"role": "system", "content": _PROMPT}, {"role": "user", "content": compact_json(record)}]
 
 

@@ -11,7 +11,7 @@ from erstwhile.model.fields import JsonObject
 from erstwhile.model.lessons import Algorithm, Draft, Lesson
 from erstwhile.providers.llm import Llm
 from erstwhile.text.flatten import compact_json, leaves
-from erstwhile.text.masking import mask
+from erstwhile.text.masking import mask, mask_json, mask_start
 from erstwhile.text.terms import STOP_WORDS, index_terms
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -86,7 +86,7 @@ class Proposal:
 
 def _ask(llm: Llm, prompt: str, data: JsonObject, shape: type[Shape]) -> Shape:
     instructions = files(__package__).joinpath("prompts", f"{prompt}.txt").read_text("utf-8")
-    messages = [{"role": "system", "content": instructions}, {"role": "user", "content": compact_json(data)}]
+    messages = [{"role": "system", "content": instructions}, {"role": "user", "content": compact_json(mask_json(data))}]
     return llm.structured(messages, shape)
 
 
@@ -154,7 +154,11 @@ def reme(llm: Llm, run: JsonObject, attempts: list[JsonObject]) -> Proposal:
 def adapted(llm: Llm, query: str, lessons: Sequence[Lesson]) -> tuple[list[Lesson], str | None]:
     """ReMe's reranking and rewriting. A model can reorder lessons but not drop them, nor say much that they don't."""
     listed = [
-        {"number": number, "when_to_use": one.when_to_use[:_LONGEST], "content": one.content[:_LONGEST]}
+        {
+            "number": number,
+            "when_to_use": mask_start(one.when_to_use, _LONGEST),
+            "content": mask_start(one.content, _LONGEST),
+        }
         for number, one in enumerate(lessons, 1)
     ]
     reply = _ask(llm, "reme_adapt", {"task": query[:4000], "lessons": listed}, _Adapted)

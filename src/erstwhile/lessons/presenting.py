@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from erstwhile.model.lessons import Algorithm, Lesson
+from erstwhile.text.masking import mask
 from erstwhile.text.terms import STOP_WORDS, index_terms
 
 GUIDANCE = "For this task: "
@@ -13,7 +14,7 @@ _SHORT_ENOUGH = 600
 
 
 def memory_string(lessons: Sequence[Lesson], algorithm: Algorithm, query: str) -> str:
-    return "\n\n".join(_block(number, lesson, algorithm, query) for number, lesson in enumerate(lessons, 1))
+    return mask("\n\n".join(_block(number, lesson, algorithm, query) for number, lesson in enumerate(lessons, 1)))
 
 
 def _block(number: int, lesson: Lesson, algorithm: Algorithm, query: str) -> str:
@@ -26,7 +27,7 @@ def _block(number: int, lesson: Lesson, algorithm: Algorithm, query: str) -> str
     else:
         head, lines = (
             [f"Memory {number}:"],
-            {"When to use": lesson.when_to_use, "Content": _for_query(lesson.content, query)},
+            {"When to use": lesson.when_to_use, "Content": _for_query(mask(lesson.content), query)},
         )
     lines |= reported_error(lesson)
     # Further lines of a text are indented, so that they can't pass for another lesson.

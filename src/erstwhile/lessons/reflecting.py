@@ -20,6 +20,7 @@ from erstwhile.providers.embedding import describe
 from erstwhile.providers.llm import Llm
 from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge
 from erstwhile.text.flatten import compact_json
+from erstwhile.text.masking import mask_start
 
 _CALLS_SHOWN = 30
 _TURNS_SHOWN = 6
@@ -84,7 +85,7 @@ class Reflection:
         attempts = [
             {"outcome": one.detail["outcome"], "tools": one.detail.get("tools", [])} for one in others[:_ATTEMPTS_SHOWN]
         ]
-        return Work(entry, trace, run, {id: lessons[id].text[:1000] for id, _ in related}, attempts)
+        return Work(entry, trace, run, {id: mask_start(lessons[id].text, 1000) for id, _ in related}, attempts)
 
     def compute(self, work: list[Work]) -> Done:
         proposals, errors = [], {}

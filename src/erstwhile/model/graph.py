@@ -6,12 +6,13 @@ from pydantic import Field
 
 from erstwhile.model.episodes import Entity
 from erstwhile.model.fields import Record
+from erstwhile.text.masking import mask_start
 
 _PREVIEW_CHARACTERS = 500
 
 
 def preview(text: str) -> str:
-    return text if len(text) <= _PREVIEW_CHARACTERS else f"{text[:_PREVIEW_CHARACTERS]}…"
+    return text if len(text) <= _PREVIEW_CHARACTERS else f"{mask_start(text, _PREVIEW_CHARACTERS)}…"
 
 
 class Glimpse(Record):

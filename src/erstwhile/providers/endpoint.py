@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.forking import Undisturbed
-from erstwhile.text.masking import mask
+from erstwhile.text.masking import MASK, mask
 
 if TYPE_CHECKING:
     import httpx2
@@ -78,7 +78,7 @@ class Endpoint:
             raise UnavailableError(f"{mask(url)} answered {status}")
 
     def _without_key(self, text: str) -> str:
-        return mask(text.replace(self._key, "[masked]") if self._key else text)
+        return mask(text.replace(self._key, MASK) if self._key else text)
 
     def _connect(self) -> "httpx2.Client":
         import httpx2

@@ -15,6 +15,7 @@ from erstwhile.model.scopes import ScopeArguments
 from erstwhile.model.validation import byte_size
 from erstwhile.store import knowledge
 from erstwhile.text.flatten import compact_json
+from erstwhile.text.masking import mask
 from erstwhile.tools import rendering, rendering_knowledge
 from erstwhile.tools.operation import operation
 from erstwhile.tools.session import Session
@@ -54,8 +55,8 @@ def _name(schema: JsonObject) -> str:
 
 
 def _quoted(line: str) -> str:
-    """Stored text must not be able to close the block that holds it."""
-    return line.replace("</erstwhile", "<\\/erstwhile")
+    """Stored text must hold no credential, nor be able to close the block that holds it."""
+    return mask(line).replace("</erstwhile", "<\\/erstwhile")
 
 
 def _remembered(session: Session, args: Assemble, notices: list[str]) -> Iterator[Offer]:
@@ -111,7 +112,7 @@ def context_assemble(session: Session, args: Assemble) -> Assembled:
             for path, text in args.files.items()
         ),
         *(
-            Offer("codemap", line.partition(": ")[0], f"In the project: {line}", True)
+            Offer("codemap", line.partition(": ")[0], mask(f"In the project: {line}"), True)
             for line in args.codemap[:_CODEMAP_LINES]
         ),
         *remembered,

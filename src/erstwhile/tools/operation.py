@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from erstwhile.model.access import Permission
 from erstwhile.model.fields import Arguments, JsonObject, Record
 from erstwhile.model.scopes import ALL_SCOPES, Scopes
+from erstwhile.text.masking import mask
 from erstwhile.tools.session import Session
 
 In = TypeVar("In", bound=Arguments)
@@ -61,7 +62,7 @@ class Operation(Generic[In, Out]):
         return result
 
     def reply(self, result: Out) -> JsonObject:
-        return result.model_dump(mode="json") | {"llmContent": self.render(result)}
+        return result.model_dump(mode="json") | {"llmContent": mask(self.render(result))}
 
     def input_schema(self) -> JsonObject:
         return self.input.model_json_schema(schema_generator=_Lean)

@@ -9,6 +9,7 @@ from erstwhile.model.hits import Hit, Recalled
 from erstwhile.model.streams import Event, EventPage, Stream
 from erstwhile.model.tasks import Task
 from erstwhile.text.flatten import compact_json
+from erstwhile.text.masking import mask_excerpt, mask_start
 from erstwhile.text.times import short_time
 from erstwhile.text.tokens import estimate_tokens
 
@@ -22,7 +23,8 @@ def as_json(result: Record) -> str:
 
 
 def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}… (cut; memory_get has all)"
+    # A whole reply is masked too, but by then half a secret would not be recognised.
+    return text if len(text) <= most else f"{mask_start(text, most)}… (cut; memory_get has all)"
 
 
 def labels(**values: object) -> str:
@@ -121,7 +123,8 @@ def hit(one: Hit) -> str:
         )
         + where
     )
-    return f"{one.id} {one.type} {one.timestamp.date()}{_about(one)}{where}: {compact_json(one.content)}"
+    content = mask_excerpt(one.content) if one.excerpt else one.content
+    return f"{one.id} {one.type} {one.timestamp.date()}{_about(one)}{where}: {compact_json(content)}"
 
 
 def recalled(result: Recalled) -> str:

@@ -7,6 +7,7 @@ from erstwhile.model.knowledge import Competence, Fact, FactPage, Knowledge, Pla
 from erstwhile.model.learning import Consolidated, KnowledgePage, Pitfall, Suggestion
 from erstwhile.model.lessons import Learned, Lesson, Retrieved
 from erstwhile.text.flatten import compact_json
+from erstwhile.text.masking import mask_start
 from erstwhile.text.times import short_time
 from erstwhile.tools.rendering import labels, listing, more
 
@@ -132,4 +133,4 @@ def credited(one: EpisodeDetail) -> str:
     own = one.model_extra or {}
     counts = labels(helpful=own.get("helpful"), harmful=own.get("harmful"), salience=round(one.salience, 3))
     counts += labels(retrieval_counted_once_for=own.get("credited"))
-    return f"{one.id} {one.type}{counts}: {compact_json(one.content[:300])}"
+    return f"{one.id} {one.type}{counts}: {compact_json(mask_start(one.content, 300))}"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 
 from erstwhile.store.glance import Excerpt
+from erstwhile.text.masking import mask_excerpt, mask_start
 
 # In bytes, which follow tokens in every script better than characters do.
 _BUDGET_BYTES = 3000
@@ -32,10 +33,11 @@ def block(found: Iterable[Excerpt]) -> str | None:
 
 
 def _line(one: Excerpt) -> str:
-    text = one.text.encode()[:_TEXT_BYTES].decode(errors="ignore")
-    author = f" author={_quoted(one.author[:80])}" if one.author else ""
+    masked = mask_excerpt(one.text)
+    text = masked.encode()[:_TEXT_BYTES].decode(errors="ignore")
+    author = f" author={_quoted(mask_start(one.author, 80))}" if one.author else ""
     # An id that came from an export can hold anything.
-    return f"{_quoted(one.id)[1:-1]} {one.type} {one.day}{author}: {_quoted(text + '…' * (text != one.text))}"
+    return f"{_quoted(one.id)[1:-1]} {one.type} {one.day}{author}: {_quoted(text + '…' * (text != masked))}"
 
 
 def _quoted(text: str) -> str:

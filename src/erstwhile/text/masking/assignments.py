@@ -1,0 +1,303 @@
+"""The general rule: a secret-like name with a value, in any common syntax."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from erstwhile.text.masking.names import KEYWORD, Name, Strength, classify
+from erstwhile.text.masking.values import (
+    Secret,
+    Value,
+    compiled,
+    is_identifier,
+    is_placeholder,
+    is_plainly_random,
+    is_record_id,
+    looks_chosen,
+    looks_random,
+    read_value,
+    word_set,
+    words_of,
+)
+
+_LONGEST_NAME = 80
+# A bare value is judged by its start, so that a long line of names isn't read again for each of them.
+_JUDGED_CHARACTERS = 100
+_NAME_PART = r"[\w-]*+"
+_QUALIFIER = r"(?i)\b(?:api|access|secret|private|licen[cs]e|encryption|signing|master|auth|public|primary) $"
+
+_Q = r"""(?:\\{0,7}["'`]|&quot;)"""
+_S = r"[ \t]{0,40}+"
+_LITERAL = rf"(?=[bru@]?{_Q})"
+# A conversion around a literal, such as `SecretStr("…")`, or the start of a list.
+_WRAPPER = rf"(?:(?:new )?(?:\[\])?[\w.:]{{1,40}}\((?:default=)?|\[\s{{0,40}}){_LITERAL}"
+_TYPE = r"(?![\w+/-]{12,60}=)[\w&'.\[\]<>|?, ]{1,60}?"
+_VALUE_FIELD = rf"{_Q}?(?i:value|default|ParameterValue|content){_Q}?{_S}[:=]{_S}"
+_OTHER_FIELD = rf"{_Q}?(?!name|key)\w{{1,20}}{_Q}?{_S}[:=]{_S}(?:{_Q}[\w .-]{{0,80}}{_Q}|\w{{1,20}})"
+# What may stand between a name and its value. The first that fits decides, and each has its group's name.
+_SYNTAX = "|".join(
+    f"(?P<{syntax}>{pattern})"
+    for syntax, pattern in {
+        "pair": rf"{_Q}?[\s,{{]{{1,80}}+(?:{_OTHER_FIELD}[\s,]{{1,80}}+){{0,2}}?{_VALUE_FIELD}",
+        "element": rf"(?:</[\w-]{{1,20}}>\s{{0,80}}<[\w-]{{0,20}}(?i:value|string)"
+        rf"|{_Q}|[ \t][^<>\n]{{1,200}})?>\s{{0,80}}+"
+        r"(?:<!\[CDATA\[)?(?=(?P<content>[^<\n]{1,500}?)(?:\]\]>)?\s{0,80}</)",
+        "typed": rf"(?:\??:{_S}{_TYPE}|\[\d{{0,4}}\]| (?:string|As String|\{{[\w; ]{{1,30}}\}}|(?i:for) \S{{1,80}}))"
+        rf"{_S}:?={_S}(?={_WRAPPER}|[bruN@]?{_Q})",
+        "block": rf":{_S}[|>][+-]?{_S}\r?\n(?P<indent> {{1,40}}+)",
+        "default": rf":[-=](?=[^\s}}]{{1,200}}\}})|{_Q}?[\])]?{_S}(?:\|\||\?\?|\?:|or){_S}{_LITERAL}",
+        "assigned": rf"(?:{_Q}?\](?!:)|{_Q}|\*\*)?{_S}(?:=>|[:?]=|\|\|=|<-|=(?![=~])|:(?![:/])|：|%3[dD])(?:\*\* )?{_S}"
+        rf"(?:\(?\s{{1,80}}+{_LITERAL}(?![^\n]{{1,200}}?{_Q}{_S}[:=]))?",
+        "argument": rf"(?:{_Q}{_S},\s{{0,80}}+(?:default=)?|[({{]|{_Q}?\]?{_S}[!=]==?{_S}){_LITERAL}",
+        "cell": rf"[`*]{{0,2}}{_S}\|{_S}(?=[^\s|]{{1,200}}{_S}\|)",
+        "spaced": r"`?(?: (?:for|of|to|on)(?: [\w.@-]{1,40}){1,3}?(?=:| is ))?"
+        r"(?::| (?:is|was|to)(?: now)?:?)?[ \t]{1,40}+",
+    }.items()
+)
+_SCHEME = r"(?i)(?:bearer|basic|token|bot|api-?key|key|ssws|negotiate|ntlm) +(?=[\w$<{[])"
+_URL_SECRET = r"(?i)[?&;](?:sig|(?:x-\w{3,4}-)?signature|code|sid|session_?id|jwt)=(?P<value>[\w.~%+/=-]{12,}+)"
+
+_DECLARATION = r"(?:ENV|ARG|#define|setenv|setx|set -\w{1,3}|login \S{1,30}) $"
+_SQL_CLAUSE = r"(?i)(?:with|login|encrypted|(?:role|user) \w+) $"
+_FIRST_ARGUMENT = rf"[(\[]\s*(?:\w+=)?{_Q}[\w.]*$"
+_NEARBY = r"(?:(?![.?!] )[^\n,;/\\]){1,50}?(?<![\w+/.-])(?P<value>[\w+/-]{20,}+={0,2})(?!\.\w|\()"
+_VALUE_FIRST = (
+    rf"(?:- |\{{ ?){_Q}?value(?:{_Q}: ?(?={_Q})|: )(?P<value>\S{{1,150}}?),?\s{{0,40}}{_Q}?name{_Q}?: ?{_Q}?\Z"
+)
+_DOTTED_NAME = r"[a-z]\w+(?:\.[A-Za-z]\w+){2,}"
+_NUMBER = r"[\d.,_-]+[a-zA-Z]{0,2}"
+_CONSTANT = r"[A-Z][A-Z\d]*(?:_[A-Z\d]+)+"
+_TERM = r"(?i)(?:base|sha-?|utf-?|aes-?|rsa-?|md|pkcs#?|x\.?|argon|pbkdf|oauth|v|rfc ?)\d|\d+-[a-z]+$|.*[(\[]|.*=[^=]"
+_IDENTIFIER = r"[*&!@$-]{0,2}[A-Za-z_]\w*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+"
+_SENTENCE = (
+    r"(?i)(?<!\S)(?:the|an?|to|is|of|for|your|must|not|or|and|in|with|if|be|password|token|key|secret)(?![^\s.:])"
+)
+_CODE_WORDS = word_set(
+    """str string bytes int integer bool boolean any object text char varchar optional required value val data self this
+    await new not lambda function yes no on off default empty unset missing invalid expired incorrect wrong changed
+    reset secret secrets password passwd pwd pass token key auth credentials credential input result arg args env config
+    name user read write include omit"""
+)
+
+
+@dataclass
+class _Assignment:
+    """A secret-like name, and what was read after it."""
+
+    before: str
+    spelling: str
+    name: Name
+    link: re.Match[str]
+    value: Value
+    after: str
+    wrapper: str = ""
+    has_scheme: bool = False
+
+    @property
+    def syntax(self) -> str | None:
+        return self.link.lastgroup
+
+    @property
+    def is_flag(self) -> bool:
+        return self.spelling.startswith("-")
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether it is a flag, an environment variable or a URL's parameter, where a bare word is no variable."""
+        is_parameter = self.before.endswith(("?", "&", ";", ","))
+        return self.is_flag or (self.link[0] == "=" and (self.spelling.isupper() or is_parameter))
+
+
+def find(text: str, view: str, lowered: str) -> Iterator[Secret]:
+    offset = 0
+    while keyword := KEYWORD.search(lowered, offset):
+        offset = _name_end(view, keyword.start())
+        before = view[max(0, keyword.start() - _LONGEST_NAME) : keyword.start()]
+        start = keyword.start() - _name_end(before[::-1], 0)
+        if view[start - 1 : start] == "%":
+            start = min(start + 2, keyword.start())
+        if offset - start > _LONGEST_NAME or not (name := classify(view[start:offset])):
+            continue
+        found = _read(text, view, start, offset)
+        if found and _holds_a_secret(found):
+            secret: Secret | None = _span(found, text, view)
+        else:
+            secret = _nearby(view, offset, name) or _value_first(text, view, start, offset, name)
+        if secret:
+            offset = max(offset, secret.end)
+            yield secret
+    if "=" in view and ("?" in view or "&" in view):
+        for match in compiled(_URL_SECRET).finditer(view):
+            if looks_random(match["value"]) and not is_identifier(match["value"]):
+                yield Secret(*match.span("value"), "token")
+
+
+def field_kind(field: str, value: str) -> str | None:
+    """The kind of credential that the whole value of a JSON field is, if it is one."""
+    if len(field) > _LONGEST_NAME or not value or _names_a_record(field) or not (name := classify(field)):
+        return None
+    if name.kind == "credential" and (scheme := compiled(_SCHEME).match(value)):
+        value, name = value[scheme.end() :], name._replace(strength=Strength.ANYTHING)
+    return name.kind if _fits(value, field, name.kind, name.strength) else None
+
+
+def _names_a_record(spelling: str) -> bool:
+    return spelling.lower() in ("key", "keys")
+
+
+def _name_end(view: str, start: int) -> int:
+    match = compiled(_NAME_PART).match(view, start)
+    return match.end() if match else start
+
+
+def _read(text: str, view: str, start: int, end: int) -> _Assignment | None:
+    before, spelling = view[max(0, start - 40) : start], view[start:end]
+    if not (link := compiled(_SYNTAX).match(view, end)):
+        return None
+    if qualifier := compiled(_QUALIFIER).search(before[-12:]):
+        spelling = qualifier[0] + spelling
+    wrapper = compiled(_WRAPPER).match(view, link.end()) if link.lastgroup in ("assigned", "typed") else None
+    if link.lastgroup == "element":
+        value = None if '"' in link["content"] else Value(*link.span("content"), link["content"], ">")
+    else:
+        value = read_value(text, view, (wrapper or link).end(), _JUDGED_CHARACTERS)
+    if not (value and (name := classify(spelling))):
+        return None
+    scheme = compiled(_SCHEME).match(view, value.start) if name.kind != "password" else None
+    if scheme and not (value := read_value(text, view, scheme.end(), _JUDGED_CHARACTERS)):
+        return None
+    after = view[value.end : value.end + 2]
+    return _Assignment(before, spelling, name, link, value, after, wrapper[0] if wrapper else "", bool(scheme))
+
+
+def _nearby(view: str, end: int, name: Name) -> Secret | None:
+    """In a syntax that no rule knows: a plainly random word soon after the name, in the same clause."""
+    match = compiled(_NEARBY).match(view, end) if name.strength > Strength.RANDOM else None
+    if not (match and is_plainly_random(match["value"])):
+        return None
+    return Secret(*match.span("value"), name.kind)
+
+
+def _value_first(text: str, view: str, start: int, end: int, name: Name) -> Secret | None:
+    """A pair whose `value` stands before its `name`."""
+    lead = (
+        compiled(_VALUE_FIRST).search(view, max(0, start - 200), start) if "name" in view[start - 9 : start] else None
+    )
+    value = lead and read_value(text, view, lead.start("value"))
+    fits = value and _fits(value.text, view[start:end], name.kind, name.strength)
+    return Secret(value.start, value.end, name.kind) if value and fits else None
+
+
+def _holds_a_secret(found: _Assignment) -> bool:
+    value, link = found.value, found.link[0]
+    # In `heading="Password": "text"`, the name is itself a value.
+    if link.lstrip("\\").startswith('":') and compiled(r'\w=\\*"[^"]*$').search(found.before):
+        return False
+    if not value.quote and '"' in link and ":" in link and value.text[0] in "[{tfn-0123456789":
+        # In JSON, only a whole number can be a credential without being a string.
+        if not compiled(r"\d+(?:[,}\]]|$)").match(value.text):
+            return False
+    elif not value.quote and _is_code(found):
+        return False
+    if _names_a_record(found.spelling) and not found.is_setting and (len(value.text) < 20 or link[0] in '"\\'):
+        return False
+    strength = _strength(found)
+    return strength is not None and _fits(value.text, found.spelling, found.name.kind, strength)
+
+
+def _strength(found: _Assignment) -> Strength | None:
+    """The name's strength, lowered where the syntax leaves doubt that this is its value. None if it surely isn't."""
+    strength, value = found.name.strength, found.value
+    is_parameter = found.link[0] == "=" and found.before.endswith(("?", "&"))
+    if found.has_scheme or (is_parameter and _names_a_record(found.spelling) and len(value.text) >= 20):
+        strength = max(strength, Strength.NOT_A_WORD)
+    elif found.is_setting and found.name.kind == "token" and strength == Strength.NOT_A_WORD:
+        strength = Strength.ANYTHING
+    if found.is_flag and found.syntax in ("spaced", "argument"):
+        is_prose = value.text.isalpha() and value.text.islower() and not value.quote and found.after[1:].isalpha()
+        is_prose = is_prose or found.link[0].strip(" \t=") in ("is", "to", "was") or found.link[0].startswith("`")
+        return None if value.text.startswith("-") or is_prose else strength
+    if found.syntax == "spaced":
+        is_sql = value.quote and (found.spelling == "PASSWORD" or compiled(_SQL_CLAUSE).search(found.before))
+        if is_sql or compiled(_DECLARATION).search(found.before):
+            return strength
+        return Strength(max(strength - 1, Strength.RANDOM)) if _stands_out(found) else None
+    if found.syntax == "argument" and "," in found.link[0] and not compiled(_FIRST_ARGUMENT).search(found.before):
+        return None
+    if found.wrapper and not compiled(r"Secret|String|byte|from|default=|^\[\s*$").search(found.wrapper):
+        return Strength.RANDOM
+    is_doubtful = found.wrapper or found.syntax in ("argument", "cell") or value.quote == "`"
+    return min(strength, Strength.NOT_A_WORD) if is_doubtful else strength
+
+
+def _fits(value: str, spelling: str, kind: str, strength: Strength) -> bool:
+    """Whether a value is enough like a credential, for a name of this strength."""
+    if is_placeholder(value) or is_record_id(value):
+        return False
+    if len(value) < 16 and compiled(_NUMBER).fullmatch(value):
+        return strength == Strength.ANYTHING and kind in ("password", "secret") and len(value) >= 4
+    if strength == Strength.RANDOM:
+        is_one_word = len(value) >= 12 and compiled(r"[\w+/=.~!@#$%^&*-]+").fullmatch(value)
+        return bool(is_one_word) and looks_random(value) and not is_identifier(value)
+    if " " not in value and looks_random(value):
+        return True
+    if compiled(_CONSTANT).fullmatch(value) and KEYWORD.search(value.lower()):
+        return False
+    if strength == Strength.NOT_A_WORD:
+        is_term = (len(value) < 12 and compiled(_TERM).match(value)) or compiled(_DOTTED_NAME).fullmatch(value)
+        return looks_chosen(value) and not is_term
+    is_sentence = " " in value and len(compiled(_SENTENCE).findall(value)) >= (2 if value.islower() else 1)
+    repeats_the_name = value.isascii() and set() < set(words_of(value)) <= set(words_of(spelling))
+    return len(value) >= 3 and not (is_sentence or repeats_the_name)
+
+
+def _stands_out(found: _Assignment) -> bool:
+    """Whether the next word of a sentence could be a credential, unlike `base64`, `32-byte` or `v2.1`."""
+    word = found.value.text
+    if compiled(_TERM).match(word):
+        return len(word) >= 20 and "(" not in word and looks_random(word)
+    is_certain = found.name.strength == Strength.ANYTHING
+    return found.name.kind == "password" or (len(word) >= 12 and (is_certain or not is_identifier(word)))
+
+
+def _is_code(found: _Assignment) -> bool:
+    """Whether a bare value is an expression, a type or the next word of a sentence."""
+    value, after = found.value.text, found.after
+    if not (head := compiled(rf"[(\[{{]*{_IDENTIFIER}").match(value)):
+        return value[0] in "([{<" and not looks_random(value)
+    word, rest = head[0], value[head.end() :]
+    ends_line = not after.lstrip(" ")[:1].strip('\r\n"\\#')
+    if rest.startswith(("(", "[", "<", "{")) or word[0] in "([{":
+        is_whole_call = rest[-1:] in "()]>}" or after[:1] in ("'", '"', ",")
+        return not looks_random(value) or (is_whole_call and (len(rest) < 3 or not looks_random(word)))
+    if rest and not compiled(r"[,;)\]}|].*|[?!]").fullmatch(rest):
+        return not (looks_chosen(value) or found.is_setting or ends_line)
+    if looks_random(word) and (len(word) >= 12 or word.isalnum()):
+        return False
+    is_variable = not _CODE_WORDS.isdisjoint(words_of(word)[-1:]) or word.startswith(("self.", "_"))
+    is_argument = after[:1] in (",", ")")
+    if found.is_setting:
+        return (is_argument and not looks_chosen(word)) or (is_variable and "." in word)
+    if is_variable or "." in word or "::" in word:
+        return not compiled(r"[A-Za-z.]+\d{2,}").fullmatch(word)
+    if (looks_chosen(word + rest[:1]) and "_" not in word) or word[-2:].isdigit():
+        return False
+    if rest or "_" in word or not (word.islower() or word.istitle()) or found.before.endswith(("self.", "this.")):
+        return True
+    if found.link[0] == "=":
+        return is_argument or found.before.endswith(("(", ", "))
+    # An indented assignment of a plain word is source code; in an INI file it starts its line.
+    return not ends_line or ("=" in found.link[0] and found.before.endswith((" ", "\t")))
+
+
+def _span(found: _Assignment, text: str, view: str) -> Secret:
+    value, kind = found.value, found.name.kind
+    if found.syntax == "block":
+        lines = compiled(rf'[^\n"\\]*+(?:\n{found.link["indent"]}[^\n"\\]*+)*+').match(view, value.start)
+        return Secret(value.start, max(value.end, value.start + len(lines[0].rstrip()) if lines else 0), kind)
+    if value.quote:
+        return Secret(value.start, value.end, kind)
+    quote = compiled(r'\\{0,7}"(?=\s*:\s*$)').search(found.link[0])
+    if quote and (number := compiled(r"\d+(?=[,}\]]|$)").match(value.text)):
+        return Secret(value.start, value.start + number.end(), kind, quote[0])
+    return Secret(value.start, (read_value(text, view, value.start) or value).end, kind)

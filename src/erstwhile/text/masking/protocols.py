@@ -1,0 +1,119 @@
+"""Credentials that their position gives away: in URLs, headers, cookies, commands and a few file formats."""
+
+from collections.abc import Callable, Iterator
+
+from erstwhile.text.masking.values import (
+    Secret,
+    compiled,
+    is_placeholder,
+    looks_chosen,
+    looks_random,
+    read_value,
+)
+
+_URL_PASSWORD = (
+    r"""://[^\s:/?#"'`\\<>]{0,200}+:(?!\d{1,5}[/?#,])(?P<value>(?:(?!://)[^\s"'`\\<>]){1,200}?)"""
+    r"""@(?![^\s/?"'`,;@]{0,80}@)(?=[\w\[/${])"""
+)
+_URL_TOKEN = r"""(?<!ssh)://(?P<value>[\w~%+=-][\w.~%+=-]{7,400}+)(?::(?:x-oauth-basic)?)?@[\w\[]"""
+_DSN_PASSWORD = r"""(?:(?<=\w):(?=[^\s:]{1,100}?@(?:tcp|unix)\()|:thin:\w{1,60}/)(?P<value>[^\s"'`\\:]{1,100})@"""
+_SCHEME = r"(?i)\b(?:bearer|basic) {1,4}(?P<value>[\w.~+/-]{7,}[\w+/-]=*+)"
+_STAND_INS = frozenset({"password", "passwd", "pass", "pwd"})
+_COOKIE_HEADER = r"""(?i)(?:cookie\\{0,7}["']?\]?[ \t]?[:=,]|--cookie| -b)[ \t]{0,4}\\{0,7}["']?(?=[\w.%-]{1,100}=)"""
+_COOKIE = r"""(?P<name>[\w.%-]{1,100})(?:=(?P<value>[^\s;,"'`\\]*+))?(?:;[ \t]?|(?P<last>))"""
+_COOKIE_ATTRIBUTES = frozenset({"path", "domain", "expires", "max-age", "samesite", "priority"})
+_KUBERNETES_DATA = r"(?m)^(?P<indent> {0,16})(?:data|stringData): *\r?\n(?P<body>(?:(?P=indent) [^\n]*+\n?)++)"
+_KUBERNETES_ENTRY = r"(?m)^ ++[\w.-]{1,200}: (?![|>])"
+
+_LINE = r"(?:[^\n|;]|(?<=\\)\n){0,300}?"
+_QUOTE = r"""\\{0,7}["']"""
+# For each keyword, the patterns that end where a password begins.
+_LEADS = {
+    "curl": rf"""\bcurl {_LINE}(?<!\S)(?:-[uU] ?|--(?:proxy-)?user[ =])(?:{_QUOTE}(?!:))?[^\s:"']{{0,100}}:""",
+    "mysql": rf"\bmysql\w{{0,8}} {_LINE}(?<!\S)-p(?=\S)",
+    "mariadb": rf"\bmariadb[\w-]{{0,8}} {_LINE}(?<!\S)-p(?=\S)",
+    "sshpass": r"\bsshpass +-p ?",
+    " login ": rf"\b(?:docker|podman|az|oc|cf|registry|skopeo) login(?= ){_LINE} -p +",
+    "twine": rf"\btwine(?= ){_LINE} -p +",
+    "smbclient": rf"\bsmbclient(?= ){_LINE} -U ?[^\s%]{{1,100}}%",
+    "mongo": rf"\bmongo(?:sh|dump|restore|export|import)?(?= ){_LINE} -p +",
+    "redis-cli": rf"\bredis-cli(?= ){_LINE} -a +",
+    "sqlcmd": rf"\bsqlcmd(?= ){_LINE} -P ?",
+    "ldap": rf"\bldap(?:search|add|modify|delete|whoami)(?= ){_LINE} -w +",
+    "zip ": rf"\b(?:un)?zip(?= ){_LINE} -P +",
+    "htpasswd": r"\bhtpasswd +-\w{0,4}b\w{0,4} +\S{1,200} +\S{1,100} +",
+    "-stdin": rf"\b(?:echo|printf) +(?:-n +)?(?=\S{{1,300}} *\|{_LINE}--password-stdin)",
+    "secret set": rf"\bsecret set(?= ){_LINE} (?:-b|--body)[ =]",
+    "securestring": r"(?i)\bConvertTo-SecureString +(?:-String +)?(?=[\"'])",
+    "identified ": r"(?i)\bidentified (?:with \w{1,40} )?by (?=\\{0,7}[\"']|\w{0,60}\d)",
+    ":5432:": r"(?m)^[\w.*-]{1,200}:5432:[\w*-]{1,100}:[\w*-]{1,100}:",
+}
+# The same, where only a value that isn't a plain word counts.
+_USER = rf"""{_QUOTE}[^\s"'\\]{{1,100}}{_QUOTE}, ?(?={_QUOTE})"""
+_CALLS = {
+    "auth": rf"(?i)auth(?:entication)?\w{{0,5}} ?[=:]? ?[(\[]{_USER}",
+    "login(": rf"login\({_USER}",
+    "credential": rf"Credentials?\({_USER}",
+    "getconnection(": rf"getConnection\([^\s,]{{1,300}}, ?{_USER}",
+}
+
+
+def find(text: str, view: str, lowered: str) -> Iterator[Secret]:
+    if "@" in view:
+        yield from _matching(_URL_PASSWORD, view, "URL password") if "://" in view else ()
+        yield from _matching(_URL_TOKEN, view, "URL token", _is_token) if "://" in view else ()
+        if "@tcp(" in view or "@unix(" in view or ":thin:" in view:
+            yield from _matching(_DSN_PASSWORD, view, "URL password")
+    if "bearer " in lowered or "basic " in lowered:
+        yield from _matching(_SCHEME, view, "authorization header", _is_token)
+    if "cookie" in lowered or " -b " in view:
+        yield from _cookies(view)
+    if "kind: Secret" in view:
+        yield from _kubernetes_data(text, view)
+    for leads, accepts in ((_LEADS, bool), (_CALLS, looks_chosen)):
+        for pattern in [pattern for keyword, pattern in leads.items() if keyword in lowered]:
+            yield from _following(pattern, text, view, (0, len(view)), "password", accepts)
+
+
+def _is_token(value: str) -> bool:
+    """Unlike a user's name or the next word of a sentence."""
+    return looks_random(value) or (len(value) >= 16 and looks_chosen(value) and "%40" not in value)
+
+
+def _matching(pattern: str, view: str, kind: str, accepts: Callable[[str], bool] = bool) -> Iterator[Secret]:
+    for match in compiled(pattern).finditer(view):
+        if accepts(match["value"]) and not is_placeholder(match["value"]) and match["value"].lower() not in _STAND_INS:
+            yield Secret(*match.span("value"), kind)
+
+
+def _following(
+    pattern: str, text: str, view: str, span: tuple[int, int], kind: str, accepts: Callable[[str], bool] = bool
+) -> Iterator[Secret]:
+    start, stop = span
+    while lead := compiled(pattern).search(view, start, stop):
+        value = read_value(text, view, lead.end())
+        start = value.end if value else lead.end()
+        if value and value.text[0] not in "-,: " and accepts(value.text) and not is_placeholder(value.text):
+            yield Secret(value.start, value.end, kind)
+
+
+def _cookies(view: str) -> Iterator[Secret]:
+    offset = 0
+    while header := compiled(_COOKIE_HEADER).search(view, offset):
+        offset = header.end()
+        while cookie := compiled(_COOKIE).match(view, offset):
+            offset, value = cookie.end(), cookie["value"] or ""
+            if cookie["name"].lower() not in _COOKIE_ATTRIBUTES and looks_chosen(value) and not is_placeholder(value):
+                yield Secret(*cookie.span("value"), "cookie")
+            if cookie["last"] is not None:
+                break
+
+
+def _kubernetes_data(text: str, view: str) -> Iterator[Secret]:
+    """Every value of a Secret is secret, whatever its name."""
+    offset = 0
+    for document in view.split("\n---"):
+        if compiled(r"kind: Secret\s").search(f"{document}\n"):
+            for data in compiled(_KUBERNETES_DATA).finditer(view, offset, offset + len(document)):
+                yield from _following(_KUBERNETES_ENTRY, text, view, data.span("body"), "Kubernetes secret")
+        offset += len(document) + 4
