@@ -61,10 +61,13 @@ def statements_are_compiled_once():
 
 
 @pytest.fixture(autouse=True)
-def away_from_the_users_own_files(tmp_path, monkeypatch):
+def away_from_the_users_own_files(tmp_path, tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name.startswith("ERSTWHILE_") and not name.startswith("ERSTWHILE_TEST_"):
             monkeypatch.delenv(name)
+    for kind in ("CONFIG", "DATA", "STATE"):
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.getbasetemp() / "users" / tmp_path.name / kind))
+    monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
     (tmp_path / "empty.yaml").touch()
     monkeypatch.setenv("ERSTWHILE_CONFIG", str(tmp_path / "empty.yaml"))
     monkeypatch.setenv("ERSTWHILE_STORE", str(tmp_path / "unnamed.db"))

@@ -14,8 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from erstwhile import Claim
+from erstwhile.cli import app
 from erstwhile.consolidation.facts import fact_id
 from tests import forking
 
@@ -101,6 +103,13 @@ def run(*arguments, env=None, input=None, cwd=None, code=0):
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def invoke(*arguments, code=0):
+    """Runs the command in this process, which is quicker, and checks how it ended."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
 
 
 def eventually(condition, seconds=60):

@@ -1,9 +1,10 @@
+import json
 from pathlib import Path
 
 import platformdirs
 import pytest
 
-from erstwhile import InvalidError
+from erstwhile import InvalidError, Memory
 from erstwhile.config import Config, load_config, store_address, workspace_name
 
 
@@ -19,28 +20,26 @@ def write(path, text, encoding="utf-8"):
     Path(path).write_text(text, encoding)
 
 
-def test_the_first_file_found_wins(monkeypatch):
+def test_a_named_file_is_used_in_place_of_the_users(monkeypatch):
     assert load_config().limits.tags == 100
-    for number, path in enumerate(["user/config.yaml", "config/config.yaml", "erstwhile.yaml"], 1):
-        write(path, f"limits: {{tags: {number}}}")
-        assert load_config().limits.tags == number
-    assert load_config(trust_folder=False).limits.tags == 1
+    write("user/config.yaml", "limits: {tags: 1, batch: 2}")
+    assert load_config().limits.tags == 1
     write("named.yaml", "limits: {tags: 9}")
     monkeypatch.setenv("ERSTWHILE_CONFIG", "named.yaml")
-    assert load_config().limits.tags == 9
+    assert (load_config().limits.tags, load_config().limits.batch) == (9, 10_000)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_variables_expand_in_a_file_saved_in_any_way(monkeypatch, encoding):
     monkeypatch.setenv("TAGS", "7")
     text = "limits:\r\n  tags: ${TAGS}\r\n  batch: ${UNSET}\r\nworkspace: ${UNSET:-café}\r\nembedder:\r\n"
-    write("erstwhile.yaml", text, encoding)
+    write("user/erstwhile.yaml", text, encoding)
     config = load_config()
     assert (config.limits.tags, config.limits.batch, config.workspace) == (7, 10_000, "café")
 
 
 def test_other_programs_sections_are_left_alone():
-    write("config/config.yaml", "server: {port: 1}\nembed: !secret x\nstore: {kind: s3}\nworkspace: ./w\n2: two")
+    write("user/config.yaml", "server: {port: 1}\nembed: !secret x\nhooks: {pre: x}\n2: two")
     assert load_config() == Config()
 
 
@@ -59,17 +58,55 @@ def test_other_programs_sections_are_left_alone():
     ],
 )
 def test_a_mistake_names_the_file_and_the_key(text, words):
-    write("erstwhile.yaml", text)
+    write("user/erstwhile.yaml", text)
     with pytest.raises(InvalidError, match=f"erstwhile.yaml.*{words}"):
         load_config()
 
 
 def test_a_merged_key_may_be_overridden_and_another_program_may_repeat_its_own():
     write(
-        "erstwhile.yaml", "theirs: &base {tags: 5, batch: 6}\nweb: {a: 1, a: 2}\nweb: 1\nlimits: {<<: *base, tags: 7}"
+        "user/erstwhile.yaml",
+        "theirs: &base {tags: 5, batch: 6}\nweb: {a: 1, a: 2}\nweb: 1\nlimits: {<<: *base, tags: 7}",
     )
     limits = load_config().limits
     assert (limits.tags, limits.batch) == (7, 6)
+
+
+@pytest.mark.parametrize("value", [None, ""])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"workspace": "${TENANT}"},
+        {"workspace": "shop-${TENANT}"},
+        {"store": "${TENANT}"},
+        {"store": "data/${TENANT}/memory.db"},
+        {"retention": {"captured": "${TENANT}"}},
+        {"hooks": [{"events": ["run.started"], "agent": "${TENANT}", "call": "audit:note"}]},
+        {"serving": {"allowed_hosts": ["*${TENANT}"]}},
+        {"serving": {"folders": {"shop": "${TENANT}/"}}},
+        {"serving": {"mcp_tools": "${TENANT}"}},
+        {"task_memory": {"api_base": "${TENANT}"}},
+        {"task_memory": {"service_key": "${TENANT}"}},
+    ],
+    ids=json.dumps,
+)
+def test_an_unset_variable_is_an_error_where_the_default_would_redirect_or_widen(settings, value, monkeypatch):
+    monkeypatch.delenv("TENANT", raising=False) if value is None else monkeypatch.setenv("TENANT", value)
+    write("named.yaml", json.dumps(settings))
+    for source in (settings, "named.yaml"):
+        with pytest.raises(InvalidError, match=f"{next(iter(settings))}.*TENANT, which is unset or empty"):
+            Memory(config=source)
+
+
+@pytest.mark.parametrize("workspace", ["", "${UNSET:-}", "$TENANT", "${TENANT-shop}", "${TENANT:?}"])
+def test_a_workspace_is_never_empty_or_half_expanded(workspace):
+    with pytest.raises(InvalidError, match="workspace"):
+        load_config({"workspace": workspace})
+
+
+def test_a_default_stands_in_for_an_unset_variable():
+    config = load_config({"workspace": "shop${UNSET:-}-${UNSET:-eu}", "task_memory": {"api_base": "${UNSET:-}"}})
+    assert (config.workspace, config.task_memory.api_base) == ("shop-eu", None)
 
 
 def test_a_named_file_must_exist():

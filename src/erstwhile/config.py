@@ -1,15 +1,19 @@
 """Settings: where they are read from, and what they may say."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, model_validator
 
-from erstwhile.config_files import SHARED_FILE, anchored_store, chosen_store, expand, find_file, read_yaml
+from erstwhile.config_files.layers import Layer, find_layers
+from erstwhile.config_files.overlay import data_file_path, make_paths_absolute, overlay
+from erstwhile.config_files.paths import DEFAULT_WORKSPACE, choose_store
+from erstwhile.config_files.variables import expand
 from erstwhile.errors import InvalidError, quoted
 from erstwhile.model.fields import Arguments, Name, Tags, Text
 from erstwhile.model.lessons import Algorithm
@@ -18,8 +22,8 @@ from erstwhile.model.validation import Limits, parse
 from erstwhile.text.durations import parse_duration
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-DEFAULT_WORKSPACE = "default"
 LONGEST_WORKSPACE = 100
+_DATA_FILE = "workspace/agent/task-data.json"
 
 
 class EmbedderConfig(Arguments):
@@ -107,10 +111,17 @@ class TaskMemoryConfig(Arguments):
     embedding_model: Name | None = None
     api_key: SecretStr | None = None
     api_base: Name | None = None
-    data_file: Annotated[str | None, BeforeValidator(_false_is_none)] = "workspace/agent/task-data.json"
+    data_file: Annotated[str | None, BeforeValidator(_false_is_none)] = _DATA_FILE
     service_url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = None
     service_key: SecretStr | None = None
     timeout: float = Field(3, gt=0, le=600)
+    # Private, so that no file can set it.
+    _notices: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def notices(self) -> list[str]:
+        """Why a data file that the section asks for is not in use."""
+        return list(self._notices)
 
 
 def _interval(value: object) -> object:
@@ -150,28 +161,44 @@ class Config(Arguments):
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 
 
-def load_config(source: ConfigSource = None, *, trust_folder: bool = True) -> Config:
-    """Settings from a mapping, a YAML file, or the first default file that exists.
-
-    Without `trust_folder`, the current folder's files are passed over: a cloned repository must not choose endpoints.
-    """
+def load_config(source: ConfigSource = None) -> Config:
+    """Settings from a mapping or a named YAML file; or else the user's file, with the current folder's on top."""
     if isinstance(source, Config):
         return source
     if isinstance(source, Mapping):
-        return _parse({name: value for name, value in source.items() if _is_ours(name, value)}, "config")
-    path = find_file(source, trust_folder=trust_folder)
-    if path is None:
-        return Config()
-    settings = read_yaml(path, _is_ours_in_a_shared_file if path == SHARED_FILE and not source else _is_ours)
-    config = _parse(settings, str(path))
-    try:
-        return _anchored(config, path.resolve().parent)
-    except (RuntimeError, OSError):
-        raise InvalidError(f"{path} holds a path that is too long, or that starts with ~ and no user's name") from None
+        with _naming("config"):
+            return parse(Config, expand({name: value for name, value in source.items() if is_setting(name, value)}))
+    return config_from(find_layers(source, Path()))
+
+
+def config_from(layers: Sequence[Layer]) -> Config:
+    config, merged = Config(), dict[str, Any]()
+    default_data_file: str | None = None
+    untrusted = None
+    for layer in layers:
+        settings = layer.settings(is_setting)
+        make_paths_absolute(settings, layer)
+        merged = overlay(merged, settings)
+        # Validating after each file lets an error name the file that caused it.
+        with _naming(str(layer.path)):
+            config = parse(Config, merged)
+        if not layer.is_trusted:
+            untrusted = layer.path
+        elif settings.get("task_memory") is not None:
+            default_data_file = data_file_path(_DATA_FILE, layer)
+    if "data_file" in config.task_memory.model_fields_set:
+        return config
+    task_memory = config.task_memory.model_copy(update={"data_file": default_data_file})
+    if untrusted:
+        task_memory._notices = (
+            f"This folder's {_DATA_FILE} is neither read nor written, because {untrusted} is not trusted. "
+            "The lessons are in the store. `erstwhile trust` allows the file.",
+        )
+    return config.model_copy(update={"task_memory": task_memory})
 
 
 def store_address(given: str | os.PathLike[str] | None, config: Config) -> str:
-    return chosen_store(given, config.store)
+    return choose_store(given, config.store)[0]
 
 
 def workspace_name(given: str | None, config: Config) -> str:
@@ -183,7 +210,7 @@ def workspace_name(given: str | None, config: Config) -> str:
     return name
 
 
-def _is_ours(name: object, value: object) -> bool:
+def is_setting(name: object, value: object) -> bool:
     """A name close to one of ours is taken for a slip, and so gets its error; any other belongs to another program."""
     # Many programs have hooks, and only ours are a list.
     if name == "hooks":
@@ -191,46 +218,9 @@ def _is_ours(name: object, value: object) -> bool:
     return bool(get_close_matches(str(name).lower(), list(Config.model_fields), 1, 0.8))
 
 
-def _is_ours_in_a_shared_file(name: object, value: object) -> bool:
-    """These names are so common that there they are more likely another program's."""
-    if name in ("llm", "reranker"):
-        ours = LlmConfig if name == "llm" else RerankerConfig
-        return (
-            isinstance(value, dict)
-            and ("base_url" if name == "llm" else "model") in value
-            and value.keys() <= ours.model_fields.keys()
-        )
-    if name == "retention":
-        return isinstance(value, dict) and not value.keys().isdisjoint(get_args(RetentionKey))
-    if name == "hooks":
-        return isinstance(value, list) and any(isinstance(one, dict) and "events" in one for one in value)
-    return name not in ("store", "workspace") and _is_ours(name, value)
-
-
-def _anchored(config: Config, folder: Path) -> Config:
-    """A path in a file is meant from that file's folder, wherever the process was started."""
-    changes: dict[str, object] = {}
-    if config.store:
-        changes["store"] = anchored_store(config.store, folder)
-    for name, section in (("embedder", config.embedder), ("reranker", config.reranker)):
-        is_local = section is not None and getattr(section, "provider", "onnx") == "onnx"
-        if section and is_local and (section.model.startswith(".") or (folder / section.model).is_dir()):
-            changes[name] = section.model_copy(update={"model": str(folder / section.model)})
-    folders = {name: str(folder / Path(path).expanduser()) for name, path in config.serving.folders.items()}
-    agents = config.serving.agents and str(folder / Path(config.serving.agents).expanduser())
-    if folders or agents:
-        changes["serving"] = config.serving.model_copy(update={"folders": folders, "agents": agents})
-    if data_file := config.task_memory.data_file:
-        # A project keeps config/config.yaml beside its workspace folder.
-        project = folder.parent if folder.name == SHARED_FILE.parent.name else folder
-        changes["task_memory"] = config.task_memory.model_copy(
-            update={"data_file": str(project / Path(data_file).expanduser())}
-        )
-    return config.model_copy(update=changes)
-
-
-def _parse(settings: Mapping[str, Any], place: str) -> Config:
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
     try:
-        return parse(Config, expand(settings))
+        yield
     except InvalidError as error:
-        raise InvalidError(f"{place}: {error}") from None
+        raise InvalidError(f"{source}: {error}") from None

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from erstwhile import tools
-from erstwhile.config import DEFAULT_WORKSPACE, Config, ConfigSource, load_config, store_address, workspace_name
-from erstwhile.config_files import is_server
+from erstwhile.config import Config, ConfigSource, load_config, store_address, workspace_name
+from erstwhile.config_files.paths import DEFAULT_WORKSPACE, is_server
 from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.following import Follower
 from erstwhile.forking import PerProcess
@@ -47,7 +47,8 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
         store: A file path, a `postgresql://` URL or a server's `http(s)://` URL.
             Default: `ERSTWHILE_STORE`, else a file in the user's data directory.
         workspace: The tenant. Default: `ERSTWHILE_WORKSPACE`, else "default".
-        config: A mapping, or the path of a YAML file.
+        config: A mapping, or the path of a YAML file. Default: `ERSTWHILE_CONFIG`, else the user's file and the
+            current folder's. A folder's file is an error until `erstwhile trust` has accepted or ignored it.
         clock: Returns the current time as an aware `datetime`.
         embedder: An object with `name`, `dimensions` and `embed(texts)`, used in place of the configured model.
         api_key: A server's key, which also chooses the workspace. Default: `ERSTWHILE_API_KEY`.

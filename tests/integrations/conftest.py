@@ -1,6 +1,10 @@
+import json
+
 import pytest
+from platformdirs import user_config_path
 
 from tests.serving import in_thread
+from tests.support import NO_MODEL, git
 
 
 @pytest.fixture(autouse=True)
@@ -21,3 +25,22 @@ def home(tmp_path, monkeypatch):
 def server(address):
     with in_thread(address) as served:
         yield served
+
+
+@pytest.fixture
+def default_store(home, monkeypatch):
+    """A user who has named no store and no settings file, and whose own settings turn the embedding model off."""
+    for name in ("ERSTWHILE_STORE", "ERSTWHILE_CONFIG"):
+        monkeypatch.delenv(name)
+    (user_config_path("erstwhile", ensure_exists=True) / "config.yaml").write_text(json.dumps(NO_MODEL))
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    """The current folder: a repository with a commit and a document."""
+    (folder := tmp_path / "shop" / "docs").mkdir(parents=True)
+    (folder / "kiln.md").write_text("The kiln is electric.")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Describe the kiln"]):
+        git(folder.parent, *arguments)
+    monkeypatch.chdir(folder.parent)
+    return folder.parent

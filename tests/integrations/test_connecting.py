@@ -1,14 +1,15 @@
 import json
+import shlex
+import sys
 import tomllib
 
 import platformdirs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
-from erstwhile.cli import app
 from erstwhile.integrations.clients import CLIENTS, json_settings
+from tests.support import invoke
 
 OTHER = {"mcpServers": {"git": {"command": "mcp-git", "args": ["//x", "a,]"]}}, "thème": "sombre"}
 HOOKS = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "say done"}]}]}, "model": "opus"}
@@ -26,9 +27,7 @@ model = "mini"
 
 
 def connect(*arguments, code=0):
-    result = CliRunner().invoke(app, ["connect", *arguments])
-    assert result.exit_code == code, result.output
-    return result.output
+    return invoke("connect", *arguments, code=code).output
 
 
 @pytest.fixture
@@ -168,6 +167,62 @@ def test_a_password_is_never_copied(files, monkeypatch):
     monkeypatch.setenv("ERSTWHILE_STORE", "postgresql://me:hunter2@db.example/m")
     connect("cursor")
     assert "hunter2" not in files["cursor"].read_text()
+
+
+def write_entry(path, command, arguments):
+    if path.suffix == ".toml":
+        path.write_text(f"[mcp_servers.erstwhile]\ncommand = {json.dumps(command)}\nargs = {json.dumps(arguments)}\n")
+    else:
+        path.write_text(json.dumps({"mcpServers": {"erstwhile": {"command": command, "args": arguments}}}))
+
+
+def hook_commands(path):
+    return [hook["command"] for groups in json.loads(path.read_text())["hooks"].values() for hook in groups[0]["hooks"]]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        ("/old/bin/python", ["-P", "-m", "erstwhile", "mcp", "--store", "team.db", "--tools", "all"]),
+        ("/old/bin/erstwhile", ["--store", "team.db", "mcp", "--tools", "all"]),
+        ("uv", ["run", "--project", "/src", "erstwhile", "mcp", "--store", "team.db", "--tools", "all"]),
+    ],
+)
+def test_arguments_that_were_added_to_an_entry_are_kept_until_a_flag_replaces_them(files, client, command, arguments):
+    write_entry(files[client], command, arguments)
+    assert "--store team.db" in connect(client)
+    entry = servers(files[client])["erstwhile"]
+    assert (entry["command"], entry["args"][:4]) == (sys.executable, ["-P", "-m", "erstwhile", "mcp"])
+    assert entry["args"][-4:] == ["--store", "team.db", "--tools", "all"] and "/src" not in entry["args"]
+    if client == "claude-code":
+        assert all("--store team.db" in line for line in hook_commands(files["hooks"]))
+    assert "Added" not in connect(client)
+    connect(client, "--store", "/other.db")
+    assert servers(files[client])["erstwhile"]["args"] == [*entry["args"][:-3], "/other.db", "--tools", "all"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("/old/python -P -m erstwhile hook -w 'my shop'", "{python} -P -m erstwhile hook -w 'my shop'"),
+        (
+            """A=1 '/o d/python3' -m erstwhile hook --store="$HOME/t.db" 2>>log || true""",
+            """A=1 {python} -P -m erstwhile hook --store="$HOME/t.db" 2>>log || true""",
+        ),
+        ("/old/erstwhile --store t.db hook", "{python} -P -m erstwhile hook --store t.db"),
+        ("uvx erstwhile hook --store t.db", "uvx erstwhile hook --store t.db"),
+        ("sh -c '/old/erstwhile hook -w a'", "sh -c '/old/erstwhile hook -w a'"),
+    ],
+)
+def test_what_was_added_to_a_hooks_command_is_kept(files, before, after, monkeypatch):
+    monkeypatch.delenv("ERSTWHILE_STORE")
+    monkeypatch.delenv("ERSTWHILE_CONFIG")
+    files["hooks"].write_text(json.dumps({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": before}]}]}}))
+    for _ in range(2):
+        connect("claude-code")
+        python = shlex.quote(sys.executable)
+        assert hook_commands(files["hooks"]) == [after.format(python=python), *[f"{python} -P -m erstwhile hook"] * 2]
 
 
 def test_a_misspelt_client_gets_a_suggestion():

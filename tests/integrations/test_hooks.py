@@ -11,11 +11,9 @@ import anyio
 import platformdirs
 import pytest
 from mcp import Client, StdioServerParameters
-from typer.testing import CliRunner
 
-from erstwhile.cli import app
 from erstwhile.integrations.hooks import capturing
-from tests.support import ERSTWHILE, eventually, git, sqlite_only
+from tests.support import ERSTWHILE, eventually, git, invoke, sqlite_only
 
 pytestmark = pytest.mark.usefixtures("shell")
 
@@ -25,9 +23,7 @@ QUESTION = "why the job queue and not cron?"
 
 
 def command(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)))
-    assert result.exit_code == 0, result.output
-    return result.stdout.strip()
+    return invoke(*arguments).stdout.strip()
 
 
 def hook(name="UserPromptSubmit", line=(*ERSTWHILE, "hook"), raw=None, folder=None, **fields):
@@ -207,6 +203,19 @@ def test_the_users_own_settings_count_and_the_open_folders_do_not(project, addre
     own = platformdirs.user_config_path("erstwhile", ensure_exists=True)
     (own / "config.yaml").write_text(f"store: {os.path.relpath(address, own)}\ntask_memory: {{enabled: false}}")
     assert DECISION in (context := hook()) and LESSON not in context
+
+
+@sqlite_only
+def test_a_hook_follows_the_open_folders_settings_once_they_are_trusted(open_memory, monkeypatch):
+    open_memory(workspace="team").remember(DECISION)
+    monkeypatch.delenv("ERSTWHILE_CONFIG")
+    Path("erstwhile.yaml").write_text("workspace: ${TENANT}")
+    monkeypatch.setenv("TENANT", "team")
+    assert hook() == ""
+    command("trust")
+    assert DECISION in hook()
+    monkeypatch.delenv("TENANT")
+    assert hook() == "" and "TENANT, which is unset" in last_failure()
 
 
 @sqlite_only

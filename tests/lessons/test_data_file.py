@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from platformdirs import user_config_path
 
 from erstwhile import Memory
 from tests.support import NO_MODEL, contents, record_refunds, run
@@ -110,11 +111,13 @@ def test_four_processes_keep_one_file(address):
         assert len(entries()) == len(memory.lessons()) == memory.status().episodes == 40
 
 
-def test_the_seeds_config_works_as_written(monkeypatch):
+def test_the_seeds_config_works_as_written_and_gets_its_file_once_trusted(monkeypatch):
     monkeypatch.delenv("ERSTWHILE_CONFIG")
+    (user_config_path("erstwhile", ensure_exists=True) / "config.yaml").write_text(json.dumps(NO_MODEL))
+    write({"entries": [OLD]})
     Path("config").mkdir()
     Path("config/config.yaml").write_text(
-        "embedder: {provider: none}\nchannels: {web: 1}\n"
+        "channels: {web: 1}\n"
         "task_memory:\n  enabled: true\n  retrieval_algo: reme\n  summary_algo: RB\n"
         + "".join(
             f"  {key}: ${{TASK_MEMORY_{name}}}\n"
@@ -126,8 +129,13 @@ def test_the_seeds_config_works_as_written(monkeypatch):
             ]
         )
     )
-    run("learn", "Herons eat the koi.")
-    assert len(entries()) == 1
+    assert "task-data.json is neither read nor written" in run("learn", "Herons eat the koi.").stderr
+    with Memory() as memory:
+        assert memory.config.task_memory.retrieval_algo == "ReMe"
+        assert (contents(memory.lessons()), entries()) == (["Herons eat the koi."], [OLD])
+    run("trust")
+    assert OLD["content"] in run("lessons").stdout
+    assert len(entries()) == 2
 
 
 def test_import_reads_one(memory):

@@ -7,14 +7,16 @@ _TURN = {"type": "user", "uuid": "u1", "sessionId": "s1", "message": {"content":
 # Relative to the home folder. Each page's examples run in order in `shop`, a git repository, with the default store.
 FILES = {
     ".claude/projects/shop/s1.jsonl": json.dumps(_TURN),
+    "shop/CONTRIBUTING.md": "Run the tests with `make check`.",
     "shop/docs/kiln.md": "The kiln is electric.",
     "shop/Jira.csv": "Issue key,Summary\nOPS-1,Renew the certificate\n",
 }
 
 # Commands that run before a page's examples, for a page that assumes earlier steps.
 SETUP = {
+    "clients.md": ['erstwhile remember "The kiln is electric." --workspace default'],
     "deployment.md": ['erstwhile remember "The kiln is electric." --store memory.db --workspace shop'],
-    "hooks.md": ['erstwhile remember "Chose the job queue over cron: runs overlapped." -w "$(erstwhile project)"'],
+    "hooks.md": ['erstwhile remember "Chose the job queue over cron: runs overlapped."'],
     "importing.md": ['erstwhile remember "The kiln is electric."'],
 }
 
@@ -22,10 +24,10 @@ SETUP = {
 # The output of an assignment is the value, of a redirection the file, and of a server its log.
 OUTPUT = {
     "README.md": {
-        "erstwhile import": r"Added 1 episode \(1 code\)",
+        "erstwhile init": r"1 commit added.*\n.*2 files added(?s:.*)Added to .*\.claude\.json",
+        "erstwhile recall": r"^1\. .*CONTRIBUTING\.md.*\n +Run the tests with `make check`",
         "erstwhile remember": r"^ep_\w+$",
-        "erstwhile recall": r"^1\. .* decision .*\n +Chose the job queue over cron",
-        "erstwhile connect": r"Added to .*\.claude\.json",
+        "echo": r"additionalContext.*Run the tests with `make check`",
     },
     "agents.md": {
         "erstwhile new": r"^Made .*helper",
@@ -36,8 +38,15 @@ OUTPUT = {
         "erstwhile runs replay": r"^It matches",
     },
     "clients.md": {
-        "erstwhile connect": r"Added to .*\.claude\.json",
-        "erstwhile import": r"Added 1 episode \(1 code\)",
+        "erstwhile init": r"Added to .*\.claude\.json",
+        "erstwhile status": r"^workspace +shop-\w{8} \(the project at .*\n.*\nepisodes +3 ",
+        "erstwhile connect": r"Added to .*mcp\.json",
+        "erstwhile export": r"Added 1 episode \(1 message\)",
+    },
+    "configuration.md": {
+        "echo": r"^consolidation_interval",
+        "erstwhile trust": r"consolidation_interval: 1h\nTrusted .*erstwhile\.yaml",
+        "erstwhile trust --ignore": r"^Ignoring .*erstwhile\.yaml",
     },
     "deployment.md": {
         "export ERSTWHILE_STORE": r"^postgresql://",

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from platformdirs import user_config_path
 
 from erstwhile import Memory, tools
 from erstwhile.agent.manifest import read_manifest
@@ -58,13 +59,14 @@ def test_a_pages_python_runs_in_order(page):
 def project(tmp_path, monkeypatch):
     """A user's home and repository, with the files that the examples name. Gives a port for the server."""
     port = postgres.free_port()
-    Path("settings.yaml").write_text(json.dumps(NO_MODEL | {"serving": {"port": port}}))
     for name in [name for name in os.environ if name.startswith(("XDG_", "CLAUDE_", "CODEX_"))]:
         monkeypatch.delenv(name)
-    for name, value in {"HOME": tmp_path, "ERSTWHILE_CONFIG": tmp_path / "settings.yaml", "BROWSER": "true"}.items():
+    for name, value in {"HOME": tmp_path, "BROWSER": "true", "ERSTWHILE_HOOK_SECONDS": 6}.items():
         monkeypatch.setenv(name, str(value))
-    monkeypatch.delenv("ERSTWHILE_STORE")
-    monkeypatch.setenv("ERSTWHILE_HOOK_SECONDS", "6")
+    for name in ("ERSTWHILE_STORE", "ERSTWHILE_CONFIG"):
+        monkeypatch.delenv(name)
+    settings = user_config_path("erstwhile", ensure_exists=True) / "config.yaml"
+    settings.write_text(json.dumps(NO_MODEL | {"serving": {"port": port}}))
     for name, text in expected.FILES.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)

@@ -141,6 +141,6 @@ def test_the_open_folder_does_not_configure_the_server(monkeypatch, tmp_path):
     monkeypatch.delenv("ERSTWHILE_CONFIG")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
     Path("erstwhile.yaml").write_text("workspace: hijacked")
-    assert "hijacked" in run("status").stdout
+    assert "erstwhile.yaml is not trusted" in run("status", code=2).stderr
     with raw_session([*ERSTWHILE, "mcp", "--tools", "maintenance"]) as call:
         assert call("memory_status")["workspace"] == "default"

@@ -10,6 +10,7 @@ from erstwhile.cli import (
     demo,
     episodes,
     files,
+    init,
     integrations,
     learning,
     lessons,
@@ -17,6 +18,7 @@ from erstwhile.cli import (
     status,
     team,
     transfer,
+    trust,
     upkeep,
 )
 from erstwhile.cli.app import app
@@ -30,6 +32,7 @@ __all__ = [
     "demo",
     "episodes",
     "files",
+    "init",
     "integrations",
     "learning",
     "lessons",
@@ -38,6 +41,7 @@ __all__ = [
     "status",
     "team",
     "transfer",
+    "trust",
     "upkeep",
 ]
 

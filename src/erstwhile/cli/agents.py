@@ -71,7 +71,8 @@ def run(
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("erstwhile.agent").setLevel(logging.DEBUG if verbose else logging.INFO)
-    with memory_for_a_run(target.store, target.workspace, target.settings()) as memory, _output_kept_apart() as results:
+    store, workspace = target.location.store, target.location.workspace
+    with memory_for_a_run(store, workspace, target.settings()) as memory, _output_kept_apart() as results:
         given = parsed_json(text_argument(input, memory.config.limits.request_bytes), "--input")
         # Not asyncio.run, which at its end would wait for a task that ignores being cancelled.
         record = asyncio.new_event_loop().run_until_complete(_drive(memory, agent, given, folder, scope))

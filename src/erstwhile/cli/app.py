@@ -2,21 +2,23 @@
 
 import inspect
 import re
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import wraps
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from erstwhile import __version__
 from erstwhile.cli.output import print_json, say, warn
-from erstwhile.errors import ErstwhileError, error_of, quoted
+from erstwhile.errors import ErstwhileError, NotFoundError, counted, error_of, quoted
 
 if TYPE_CHECKING:
     from erstwhile import store as stores
     from erstwhile.config import Config
+    from erstwhile.integrations.location import Location
     from erstwhile.memory import Memory
 
 _PANEL = "Store"
@@ -26,11 +28,14 @@ Store = Annotated[
 ]
 Workspace = Annotated[
     str | None,
-    typer.Option("--workspace", "-w", help="Default: ERSTWHILE_WORKSPACE, else default.", rich_help_panel=_PANEL),
+    typer.Option("--workspace", "-w", help="Default: ERSTWHILE_WORKSPACE, else the project's.", rich_help_panel=_PANEL),
 ]
 ConfigFile = Annotated[
     str | None,
-    typer.Option(help="A YAML file. Default: ERSTWHILE_CONFIG, else erstwhile.yaml.", rich_help_panel=_PANEL),
+    typer.Option(
+        help="A YAML file. Default: ERSTWHILE_CONFIG, else your own and a trusted erstwhile.yaml.",
+        rich_help_panel=_PANEL,
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -51,37 +56,77 @@ class Target:
     workspace: str | None = None
     config: str | None = None
 
-    def settings(self, *, trust_folder: bool = True) -> "Config":
-        from erstwhile.config import load_config
+    def flags(self) -> dict[str, str]:
+        return {f"--{name}": value for name, value in asdict(self).items() if value is not None}
 
-        return load_config(self.config, trust_folder=trust_folder)
+    @cached_property
+    def location(self) -> "Location":
+        from erstwhile.integrations.location import locate
+
+        try:
+            folder = Path.cwd()
+        except FileNotFoundError:
+            folder = Path.home()
+        return locate(folder, self.store, self.workspace, self.config)
+
+    def settings(self) -> "Config":
+        from erstwhile.config import config_from
+
+        return config_from(self.location.layers)
+
+    def workspace_name(self) -> str:
+        from erstwhile.config import workspace_name
+
+        return workspace_name(self.location.workspace, self.settings())
 
     def open(self, *, must_exist: bool = False) -> "Memory":
         """A memory with no background thread, which a short command would only abandon."""
-        from erstwhile.config import store_address
         from erstwhile.memory import Memory
 
-        settings = self.settings()
-        if must_exist and "://" not in store_address(self.store, settings):
+        settings = self.settings().model_copy(update={"background": False})
+        if must_exist and "://" not in self.location.store:
             self.open_store(must_exist=True).close()
-        return Memory(self.store, self.workspace, settings.model_copy(update={"background": False}))
+        return Memory(self.location.store, self.location.workspace, settings)
 
-    def note_if_empty(self, memory: "Memory") -> None:
+    def open_store(self, *, must_exist: bool = False) -> "stores.Store":
+        from erstwhile.store import open_store
+
+        # A mistake in the settings stops every command, whether or not it needs that setting.
+        self.settings()
+        return open_store(self.location.store, must_exist=must_exist)
+
+    def note_if_empty(self, memory: "Memory") -> bool:
         """A mistyped store or workspace looks like an empty one, so say where we looked and what else is there."""
         if (now := memory.status()).episodes or now.knowledge:
-            return
+            return False
         others = []
         if not memory.is_remote:
             with closing(self.open_store()) as store:
                 others = [name for name in store.workspaces() if name != now.workspace]
         rest = f" Its other workspaces: {', '.join(others)}." if others else ""
         warn(f"note: the workspace {quoted(now.workspace)} of {now.store} is empty.{rest}")
+        self.note_default_workspace()
+        return True
 
-    def open_store(self, *, must_exist: bool = False) -> "stores.Store":
-        from erstwhile.config import store_address
-        from erstwhile.store import open_store
+    def note_default_workspace(self) -> None:
+        """For an empty result in a project: what was stored outside it, or by the library, is in `default`."""
+        from erstwhile.config_files.paths import DEFAULT_WORKSPACE
+        from erstwhile.store import knowledge, tallies
 
-        return open_store(store_address(self.store, self.settings()), must_exist=must_exist)
+        if not self.location.is_project_workspace or self.location.workspace == DEFAULT_WORKSPACE:
+            return
+        with closing(self.open_store()) as store, store.read(DEFAULT_WORKSPACE) as tx:
+            records = sum(tallies.by_type(tx).values()) + sum(knowledge.count_by_kind(tx).values())
+        if records:
+            warn(
+                f"note: commands here use the project's workspace, {quoted(self.location.workspace)}. The workspace "
+                f'"default" has {counted(records, "record")}: to read there, add `--workspace default` (`-w default`).'
+            )
+
+    def note_if_no_results(self, reply: Mapping[str, Any]) -> None:
+        lists = [value for name, value in reply.items() if isinstance(value, list) and name != "notices"]
+        if lists and not any(lists):
+            self.note_default_workspace()
 
 
 def _show_version(asked: bool) -> None:
@@ -117,10 +162,15 @@ def command(
         @wraps(function)
         def run(context: typer.Context, **options: Any) -> None:
             given = {name: value for name in vars(Target()) if (value := options.pop(name)) is not None}
+            target = replace(context.obj, **given)
             try:
                 second = [shared(**{name: options.pop(name) for name in extra})] if shared else []
-                function(replace(context.obj, **given), *second, **options)
+                function(target, *second, **options)
             except ErstwhileError as error:
+                # Only a command that has looked in a workspace can have looked in the wrong one.
+                if isinstance(error, NotFoundError) and "location" in vars(target):
+                    with suppress(ErstwhileError):
+                        target.note_default_workspace()
                 _fail(error, options.get("as_json", False))
 
         parameters = [common["context"], *own, *extra.values(), *(common[name] for name in vars(Target()))]
@@ -140,6 +190,7 @@ def show_reply(target: Target, tool: str, as_json: bool, /, **arguments: object)
     print_json(reply) if as_json else say(
         re.sub(r'(?m)^(More follow: ).* "(.*)"\.$', r"\1add --cursor \2", reply["llmContent"])
     )
+    target.note_if_no_results(reply)
 
 
 def _fail(error: ErstwhileError, as_json: bool) -> NoReturn:

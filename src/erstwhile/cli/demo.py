@@ -26,7 +26,7 @@ def demo() -> None:
             _first_run(memory)
         with Memory(store, "demo", config={"background": False}) as memory:
             _later_run(memory)
-    say('\nThe store is gone again. To start your own: erstwhile import . && erstwhile recall "what changed?"')
+    say("\nThe store is gone again. To start your own, in a git repository: erstwhile init")
 
 
 def _title(text: str) -> None:

@@ -81,8 +81,8 @@ def recall(
             # Giving `through` leaves failed jobs to their backoff, so a model that is down doesn't slow each recall.
             memory.call("memory_flush", {"seconds": 0, "through": 2**53})
         hits = memory.recall(text, k, max_tokens=max_tokens, min_score=min_score, **where)
-        if not hits:
-            target.note_if_empty(memory)
+        if not hits and not target.note_if_empty(memory):
+            target.note_default_workspace()
     if as_json:
         listed = [hit.model_dump(mode="json") for hit in hits]
         print_json({"hits": listed, "omitted": hits.omitted, "notices": hits.notices})
@@ -122,6 +122,7 @@ def list_episodes(
     """List episodes in the order they were stored."""
     with target.open() as memory:
         page = memory.list(cursor=cursor, limit=limit, **where)
+    target.note_if_no_results({"episodes": page.episodes})
     if as_json:
         _dump(page)
         return
@@ -146,6 +147,8 @@ def forget(
     """Erase episodes for good, with their older versions."""
     with target.open() as memory:
         result = memory.forget(id, confirm=confirm, **where)
+    if not result.forgotten:
+        target.note_default_workspace()
     learned = f", and {result.knowledge:,} learned from that" if result.knowledge else ""
     forgot = id if id and not id.startswith("ep_") and result.forgotten == 1 else counted(result.forgotten, "episode")
     _dump(result) if as_json else say(" ".join([f"Forgot {forgot}{learned}.", *result.notices]))
@@ -205,5 +208,6 @@ def call(
             tool, parsed_json(text_argument(arguments, memory.config.limits.request_bytes), "the argument")
         )
     print_json(reply) if as_json else say(reply["llmContent"])
+    target.note_if_no_results(reply)
     if "error" in reply:
         raise typer.Exit(exit_code(reply["error"]["code"]))

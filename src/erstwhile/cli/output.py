@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from erstwhile.model.status import Backlog
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PASSWORD = re.compile(r"(://[^/@:]*:)[^/]*(?=@)|([?&]password=)[^&]*")
 _PREVIEW_LINES = 6
 _PREVIEW_WIDTH = 100
 _LOG_EVERY_SECONDS = 5
@@ -34,6 +35,10 @@ def warn(text: str) -> None:
 
 def _harmless(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def without_password(address: str) -> str:
+    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", address)
 
 
 def print_json(value: object) -> None:

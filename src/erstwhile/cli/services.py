@@ -28,26 +28,24 @@ def mcp(
     ] = None,
 ) -> None:
     """Serve the tools to an MCP client over standard input and output."""
-    from erstwhile.config import store_address
-    from erstwhile.integrations import projects
+    from erstwhile.config import config_from
+    from erstwhile.integrations.location import locate
+    from erstwhile.integrations.projects import named_folder
     from erstwhile.mcp import serve_stdio
     from erstwhile.memory import Memory
     from erstwhile.tools import AGENT_GROUPS
 
     names = [name.strip() for option in groups or AGENT_GROUPS for name in option.split(",")]
-    # A client starts us in whatever folder it has open, whose files must not choose our endpoints.
-    config, workspace = target.settings(trust_folder=False), target.workspace
-    if project is not None:
-        workspace = projects.workspace_for(
-            projects.named_folder(project), store_address(target.store, config), workspace
-        )
-    serve_stdio(lambda: Memory(target.store, workspace, config), names)
+    # A client starts us in whatever folder it has open, and has nowhere to show an error about that folder's files.
+    options = (target.store, target.workspace, target.config)
+    location = locate(named_folder(project or "."), *options, as_client=project is not None, skip_untrusted=True)
+    config = config_from(location.layers)
+    serve_stdio(lambda: Memory(location.store, location.workspace, config), names)
 
 
 @command("worker", _PANEL)
 def worker(target: Target) -> None:
     """Enrich new episodes until stopped: those of every workspace, or of the one that --workspace names."""
-    from erstwhile.config import store_address
     from erstwhile.local import Local
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -55,7 +53,7 @@ def worker(target: Target) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     config = target.settings()
-    with closing(Local(store_address(target.store, config), config, home=target.workspace)) as local:
+    with closing(Local(target.location.store, config, home=target.workspace)) as local:
         local.work_in_background(target.workspace)
         warn(f"Working on {local.store.location}. Ctrl-C stops.")
         while not stop.wait(0.5):

@@ -7,13 +7,17 @@ from erstwhile.errors import counted
 
 @command("status", "Upkeep")
 def status(target: Target, as_json: AsJson = False) -> None:
-    """Show the store's path, counts, backlog, failed jobs and model."""
+    """Show the store and workspace and why they were chosen, with counts, backlog, failed jobs and model."""
     with target.open() as memory:
         now = memory.status()
-        if not now.episodes:
-            target.note_if_empty(memory)
+        is_empty = target.note_if_empty(memory)
+    if not is_empty:
+        target.note_default_workspace()
+    location = target.location
+    files = [str(layer.path) for layer in location.layers]
     if as_json:
-        print_json(now.model_dump(mode="json"))
+        reasons = {"store_reason": location.store_reason, "workspace_reason": location.workspace_reason}
+        print_json(now.model_dump(mode="json") | reasons | {"settings": files})
         return
     by_type = ", ".join(f"{count:,} {type}" for type, count in now.types.items())
     unused = f"{now.configured_model} (no vectors yet)" if now.configured_model else "none: keywords only"
@@ -21,8 +25,9 @@ def status(target: Target, as_json: AsJson = False) -> None:
         f"{at:%Y-%m-%d %H:%M} UTC" if at else "none" for at in (now.last_consolidation, now.next_consolidation)
     )
     rows = {
-        "store": f"{now.store} (format {now.format})",
-        "workspace": now.workspace,
+        "store": f"{now.store} (format {now.format}; {location.store_reason})",
+        "workspace": f"{now.workspace} ({location.workspace_reason})",
+        "settings": ", ".join(files) or "the defaults",
         "episodes": f"{now.episodes:,}{f' ({by_type})' if by_type else ''}",
         "streams": f"{now.streams:,}",
         "knowledge": ", ".join(counted(count, kind) for kind, count in now.knowledge.items()) or "none",

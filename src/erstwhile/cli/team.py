@@ -34,7 +34,7 @@ def serve(
     """Serve the web page, REST, server-sent events, MCP and runs over a WebSocket, and run the worker."""
     _need_the_server_extra()
     from erstwhile import server, web
-    from erstwhile.config import ServingConfig, store_address, workspace_name
+    from erstwhile.config import ServingConfig
     from erstwhile.model.validation import parse
 
     config = target.settings()
@@ -45,9 +45,9 @@ def serve(
         "rate_limit": rate_limit,
         "agents": agents,
     }
-    flags["folders"] = folder and config.serving.folders | {workspace_name(target.workspace, config): folder}
+    flags["folders"] = folder and config.serving.folders | {target.workspace_name(): folder}
     serving = parse(ServingConfig, vars(config.serving) | ServingConfig.without_nulls(flags))
-    server.serve(store_address(target.store, config), config.model_copy(update={"serving": serving}), web.create_page)
+    server.serve(target.location.store, config.model_copy(update={"serving": serving}), web.create_page)
 
 
 @command("ui", "Remember and recall")
@@ -62,12 +62,12 @@ def ui(
     import webbrowser
 
     from erstwhile import server, web
-    from erstwhile.config import ServingConfig, store_address, workspace_name
+    from erstwhile.config import ServingConfig
     from erstwhile.config_files import is_server
     from erstwhile.web.doors import LinkDoor
 
     config = target.settings().model_copy(update={"serving": ServingConfig(port=port)})
-    address, workspace = store_address(target.store, config), workspace_name(target.workspace, config)
+    address, workspace = target.location.store, target.workspace_name()
     if is_server(address):
         raise InvalidError("a server has the page already: open its URL in a browser, and sign in with your key")
     door = LinkDoor(workspace)
@@ -96,10 +96,9 @@ def create_key(
 ) -> None:
     """Make a key for a workspace, and print it. It can't be shown again."""
     from erstwhile import access
-    from erstwhile.config import workspace_name
 
     with closing(target.open_store()) as store:
-        key, record = access.create_key(store, workspace_name(target.workspace, target.settings()), permission, name)
+        key, record = access.create_key(store, target.workspace_name(), permission, name)
     print_json({"key": key, **record.model_dump(mode="json")}) if as_json else say(key)
     warn(f"Created key {record.id}, with {record.permission} permission in the workspace {record.workspace}.")
 

@@ -74,7 +74,9 @@ class TaskMemory:
         return self._server if workspace == self._home else None
 
     def keep_file(self, workspace: str) -> list[str]:
-        return self._file.keep() if self._file and workspace == self._home else []
+        if workspace != self._home or not self.settings.enabled:
+            return []
+        return [*self.settings.notices, *(self._file.keep() if self._file else ())]
 
     def absorb(self, shelf: Shelf, entries: Sequence[LogEntry], *, share: bool = True) -> None:
         """Draws lessons from new learns and traces by rules, and queues the rest."""

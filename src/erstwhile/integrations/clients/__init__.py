@@ -1,24 +1,21 @@
 """Adding Erstwhile to the user-wide settings of an MCP client, and taking it out again."""
 
 import os
-import shlex
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import platformdirs
 
 from erstwhile.errors import ConflictError, DeniedError, InvalidError, quoted, suggestion
 from erstwhile.folder import disk
 from erstwhile.folder.encoding import text_of
-from erstwhile.integrations.clients import json_settings, toml_settings
+from erstwhile.integrations.clients import command_lines, json_settings, toml_settings
+from erstwhile.integrations.clients.command_lines import Options
 
 CLIENTS = ("claude-code", "cursor", "codex", "claude-desktop")
-
-# Clients start us in the folder that they have open. Without -P, Python would import that folder's modules.
-_LAUNCH = ("-P", "-m", "erstwhile")
 
 Edit = Callable[[str], str]
 
@@ -34,43 +31,95 @@ class Change:
         return self.before != self.after
 
 
-def connect(client: str, options: Sequence[str] = (), *, undo: bool = False) -> list[Change]:
-    """Edits the client's files: none of them, if one can't be read. The server and the hooks both get `options`."""
-    changes = [_planned(path, edit) for path, edit in _edits(client, options, undo).items()]
-    for change in changes:
+@dataclass
+class Plan:
+    """The changes to a client's files, and the options that its server and each hook will then run with."""
+
+    changes: list[Change] = field(default_factory=list)
+    server_options: dict[str, str] = field(default_factory=dict)
+    hook_options: list[dict[str, str]] = field(default_factory=list)
+
+
+class _Client(NamedTuple):
+    server_file: Path
+    read_entry: Callable[[str], dict[str, Any]] = json_settings.server_entry
+    with_server: Callable[[str, dict[str, Any] | None], str] = json_settings.with_server
+    # How it names the folder that it has open, if it opens one.
+    project: str | None = None
+    needs_type: bool = False
+    hooks_file: Path | None = None
+
+
+def plan(name: str, options: Options | None) -> Plan:
+    """Reads and checks all the client's files, and changes none. Without options, the plan takes us out of them.
+
+    A given `--project` is only for a client that opens no folder of its own.
+    """
+    client, result = _client(name), Plan()
+
+    def edit_server(text: str) -> str:
+        if options is None:
+            return client.with_server(text, None)
+        given, defaults = dict(options.given), dict(options.defaults)
+        if client.project:
+            given.pop("--project", None)
+            defaults = {"--project": client.project} | defaults
+        old = client.read_entry(text)
+        command = command_lines.server_command(old, Options(given, defaults))
+        result.server_options = command_lines.server_options(old | command)
+        return client.with_server(text, ({"type": "stdio"} if client.needs_type else {}) | command)
+
+    def edit_hooks(text: str) -> str:
+        if options is None:
+            return json_settings.with_hooks(text, None)
+        # New hooks must use the memory that the server uses.
+        given, inherited = (
+            {name: value for name, value in source.items() if name != "--project"}
+            for source in (options.given, result.server_options)
+        )
+        new = command_lines.hook_command(None, Options(given, inherited))
+        # A hook keeps its memory unless it is told otherwise, or it is told what the server has just been told.
+        shared = {name: value for name, value in options.defaults.items() if inherited.get(name) == value}
+        edited = json_settings.with_hooks(
+            text, new, partial(command_lines.hook_command, options=Options(given, shared))
+        )
+        result.hook_options = list(map(command_lines.hook_options, json_settings.hook_commands(edited)))
+        return edited
+
+    result.changes.append(_planned(client.server_file, edit_server))
+    if client.hooks_file:
+        result.changes.append(_planned(client.hooks_file, edit_hooks))
+    return result
+
+
+def apply(plan: Plan) -> None:
+    for change in plan.changes:
         if change.is_needed and change.after is not None:
             with disk.explained(change.path):
                 if _read(change.path) != change.before:
                     raise ConflictError(f"{change.path} changed meanwhile; close the client and try again")
                 # A file in a folder of dotfiles is often a link, and must stay one.
                 disk.replace(change.path.resolve(), change.after, 0o600 if change.before is None else None)
-    return changes
 
 
-def _edits(client: str, options: Sequence[str], undo: bool) -> dict[Path, Edit]:
-    def server(*own: str, **fields: str) -> dict[str, object] | None:
-        return None if undo else {**fields, "command": sys.executable, "args": [*_LAUNCH, "mcp", *own, *options]}
-
+def _client(name: str) -> _Client:
     home = Path.home()
-    match client:
+    match name:
         case "claude-code":
             moved = _named_folder("CLAUDE_CONFIG_DIR")
-            hook = None if undo else shlex.join([Path(sys.executable).as_posix(), *_LAUNCH, "hook", *options])
-            entry = server("--project", ".", type="stdio")
-            return {
-                (moved or home) / ".claude.json": partial(json_settings.with_server, server=entry),
-                (moved or home / ".claude") / "settings.json": partial(json_settings.with_hooks, command=hook),
-            }
+            hooks_file = (moved or home / ".claude") / "settings.json"
+            return _Client((moved or home) / ".claude.json", project=".", needs_type=True, hooks_file=hooks_file)
         case "cursor":
-            entry = server("--project", "${workspaceFolder}", type="stdio")
-            return {home / ".cursor" / "mcp.json": partial(json_settings.with_server, server=entry, comments=True)}
+            with_server = partial(json_settings.with_server, comments=True)
+            path = home / ".cursor" / "mcp.json"
+            return _Client(path, with_server=with_server, project="${workspaceFolder}", needs_type=True)
         case "codex":
-            folder = _named_folder("CODEX_HOME") or home / ".codex"
-            return {folder / "config.toml": partial(toml_settings.with_server, server=server("--project", "."))}
+            path = (_named_folder("CODEX_HOME") or home / ".codex") / "config.toml"
+            return _Client(path, toml_settings.server_entry, toml_settings.with_server, project=".")
         case "claude-desktop":
             folder = platformdirs.user_config_path("Claude", appauthor=False, roaming=True)
-            return {folder / "claude_desktop_config.json": partial(json_settings.with_server, server=server())}
-    raise InvalidError(f"the client {quoted(client)} is unknown; {suggestion(client, CLIENTS)}")
+            return _Client(folder / "claude_desktop_config.json")
+    raise InvalidError(f"the client {quoted(name)} is unknown; {suggestion(name, CLIENTS)}")
 
 
 def _named_folder(variable: str) -> Path | None:
@@ -97,4 +146,7 @@ def _planned(path: Path, edit: Edit) -> Change:
         return Change(path, before, before)
     if before is not None and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o200):
         raise DeniedError(f"{path} is read-only, so nothing was changed")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise DeniedError(f"{folder} is not a folder that can be written to, so nothing was changed")
     return Change(path, before, encoding.encode(edited))

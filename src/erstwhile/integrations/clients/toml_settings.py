@@ -15,13 +15,18 @@ _SERVERS = "mcp_servers"
 _OUR_HEADER = re.compile(rf"""\s*\[\s*["']?{_SERVERS}["']?\s*\.\s*["']?{NAME}["']?\s*[.\]]""")
 
 
-def with_server(text: str, server: dict[str, Any] | None) -> str:
-    """Adds the server, keeping what the user has added to its entry; or with None, removes it."""
-    before = tomllib.loads(text)
-    servers = before.get(_SERVERS, {})
+def server_entry(text: str) -> dict[str, Any]:
+    servers = tomllib.loads(text).get(_SERVERS, {})
     if not (isinstance(servers, dict) and isinstance(servers.get(NAME, {}), dict)):
         raise ValueError(f"{_SERVERS}.{NAME} is not a table")
-    old = servers.get(NAME)
+    return dict(servers.get(NAME, {}))
+
+
+def with_server(text: str, server: dict[str, Any] | None) -> str:
+    """Adds the server, keeping what the user has added to its entry; or with None, removes it."""
+    entry_before, before = server_entry(text), tomllib.loads(text)
+    servers = before.get(_SERVERS, {})
+    old = entry_before if NAME in servers else None
     if old and "url" in old:
         if server is None:
             return text
@@ -56,7 +61,9 @@ def _edits(text: str, server: dict[str, Any] | None, *, is_new: bool) -> Iterato
         elif is_new:
             document[_SERVERS][NAME] = server
         else:
-            document[_SERVERS][NAME].update(server)
+            table = document[_SERVERS][NAME]
+            # A value that is rewritten loses the comments inside it.
+            table.update({name: value for name, value in server.items() if table.get(name) != value})
         yield tomlkit.dumps(document)
 
 

@@ -37,13 +37,13 @@ def start(event: dict[str, Any], options: dict[str, str]) -> None:
 def capture(job: dict[str, Any]) -> None:
     setting = Setting.of(job["options"], job["cwd"])
 
-    from erstwhile.config import load_config
+    from erstwhile.config import config_from
     from erstwhile.importers import Importer, claude_code
     from erstwhile.integrations.calling import call
     from erstwhile.memory import Memory
     from erstwhile.model.transfer import Imported
 
-    config = load_config(setting.config, trust_folder=False).model_copy(update={"background": False})
+    config = config_from(setting.layers).model_copy(update={"background": False})
     transcript = Path(job["transcript"])
     while (now := time.time()) < job["at"] + _PATIENCE_SECONDS:
         if transcript.exists() and now > max(job["at"], transcript.stat().st_mtime) + _SETTLING_SECONDS:

@@ -84,10 +84,10 @@ def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Exce
 
 
 def _by_library(setting: Setting, query: str | None) -> Iterator[Excerpt]:
-    from erstwhile.config import EmbedderConfig, load_config
+    from erstwhile.config import EmbedderConfig, config_from
     from erstwhile.memory import Memory
 
-    config = load_config(setting.config, trust_folder=False)
+    config = config_from(setting.layers)
     plain = {"background": False, "embedder": EmbedderConfig(provider="none"), "reranker": None, "llm": None}
     with Memory(setting.store, setting.workspace, config.model_copy(update=plain)) as memory:
         for source in _by_tools(memory.call, query, setting.with_lessons):

@@ -5,9 +5,12 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from erstwhile.errors import ErstwhileError, InvalidError, quoted
+
+if TYPE_CHECKING:
+    from erstwhile.config_files.layers import Layer
 
 _OPTIONS = {"--store": "store", "--workspace": "workspace", "-w": "workspace", "--config": "config"}
 
@@ -26,24 +29,21 @@ def options_of(arguments: Sequence[str]) -> dict[str, str]:
 class Setting(NamedTuple):
     store: str
     workspace: str | None
-    config: str | None
+    layers: "list[Layer]"
     with_lessons: bool
 
     @classmethod
     def of(cls, options: Mapping[str, str], cwd: str | None) -> "Setting":
-        from erstwhile import config_files
-        from erstwhile.integrations import projects
+        from erstwhile.integrations.location import locate
+        from erstwhile.integrations.projects import open_folder
 
-        # The open folder's files must not choose where its user's text is sent.
-        path = config_files.find_file(options.get("config"), trust_folder=False)
-        settings = config_files.read_yaml(path, lambda name, _: name in ("store", "task_memory")) if path else {}
-        configured = config_files.expand(settings.get("store"))
-        anchored = config_files.anchored_store(configured, path.resolve().parent) if path and configured else None
-        store = config_files.chosen_store(options.get("store"), anchored)
-        workspace = projects.workspace_for(projects.open_folder(cwd), store, options.get("workspace"))
-        enabled = config_files.expand((settings.get("task_memory") or {}).get("enabled"))
-        with_lessons = str(enabled).lower() not in ("false", "no", "off", "0")
-        return cls(store, workspace, options.get("config"), with_lessons)
+        location = locate(open_folder(cwd), **options, as_client=True, skip_untrusted=True)
+        with_lessons = True
+        for layer in location.layers:
+            section = layer.settings(lambda name, value: name == "task_memory" and isinstance(value, dict))
+            if (enabled := section.get("task_memory", {}).get("enabled")) is not None:
+                with_lessons = str(enabled).lower() not in ("false", "no", "off", "0")
+        return cls(location.store, location.workspace, location.layers, with_lessons)
 
 
 def report(error: BaseException) -> None:
