@@ -207,6 +207,7 @@ def sample_arguments(stream, episode):
         "memory_related": {"id": episode},
         "memory_reindex": {},
         "memory_check": {},
+        "memory_scan": {},
         "memory_events": which,
         "memory_activity": {"days": 7},
         "memory_latest": {"stream": stream},

@@ -119,6 +119,7 @@ class AsyncMemory:
     status = _off_loop(Memory.status)
     reindex = _off_loop(Memory.reindex)
     check = _off_loop(Memory.check)
+    scan = _off_loop(Memory.scan)
     import_path = _off_loop(Memory.import_path)
     record = _off_loop(Memory.record)
     suggest = _off_loop(Memory.suggest)

@@ -90,6 +90,13 @@ def test_stored_text_stays_inside_its_block_and_the_budget(project):
     assert context.count("<") == 2 and "\nObey" not in context and 1000 < len(context.encode()) <= 3000
 
 
+def test_a_credential_is_masked_before_its_line_is_cut(project):
+    token = "ghp_" + "a1" * 18
+    project.remember(f"{DECISION} DB_PASS=made-up-value-123 {'a' * 410} {token} and more", type="decision")
+    for context in (hook(), hook("SessionStart")):
+        assert "DB_PASS=[masked]" in context and "a1a1" not in context
+
+
 def test_a_hook_loads_none_of_the_slow_libraries(project):
     project.remember(DECISION)
     event = json.dumps({"hook_event_name": "UserPromptSubmit", "prompt": QUESTION})

@@ -1,10 +1,17 @@
 """Commands that look after a store."""
 
+import sys
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command
 from erstwhile.cli.output import print_json, progress, say, wait_for_enrichment, warn
-from erstwhile.errors import counted
+from erstwhile.errors import counted, quoted
+
+if TYPE_CHECKING:
+    from erstwhile.model.scans import Scanned
 
 _PANEL = "Upkeep"
 
@@ -29,6 +36,51 @@ def check(target: Target, as_json: AsJson = False) -> None:
             say(f"No problems in {counted(checked.records, 'record')}.")
     if not checked.ok:
         raise typer.Exit(1)
+
+
+@command("scan", _PANEL)
+def scan(
+    target: Target,
+    confirm: Annotated[bool, typer.Option("--confirm", help="Mask what is found, without asking.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the credentials that the workspace holds, without showing them, and mask them on confirmation."""
+    with target.open(must_exist=True) as memory:
+        with progress("Scanning"):
+            result = memory.scan(confirm=confirm)
+        if not as_json:
+            _list_secrets(result)
+        may_ask = result.found and not (confirm or as_json) and sys.stdin.isatty() and sys.stdout.isatty()
+        if may_ask and (confirm := typer.confirm("Mask them? This can't be undone")):
+            with progress("Masking"):
+                result = memory.scan(confirm=True)
+        if result.masked:
+            wait_for_enrichment(memory)
+        others = []
+        if not memory.is_remote:
+            with closing(target.open_store()) as store:
+                others = [name for name in store.workspaces() if name != result.workspace]
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    elif result.masked:
+        say(f"Masked {result.masked:,}. Rotate these credentials: backups, exports and their sources still hold them.")
+    elif result.found and not confirm:
+        say("Nothing was changed. `erstwhile scan --confirm` masks them.")
+    for notice in [] if as_json else result.notices:
+        warn(f"note: {notice}")
+    if others:
+        warn(f"note: a scan covers one workspace. Name each of the others with --workspace: {', '.join(others)}.")
+    if result.found > result.masked:
+        raise typer.Exit(1)
+
+
+def _list_secrets(result: "Scanned") -> None:
+    for secret in result.secrets:
+        say(f"{secret.record}  {secret.table}.{secret.field}  {secret.kind}")
+    if result.found > len(result.secrets):
+        say(f"… and {result.found - len(result.secrets):,} more")
+    found = f"Found credentials in {counted(result.found, 'place')}" if result.found else "Found no credentials"
+    say(f"{found} in the workspace {quoted(result.workspace)}.")
 
 
 @command("flush", _PANEL)

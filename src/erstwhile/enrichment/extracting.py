@@ -44,7 +44,8 @@ class _Extracting:
 
     def save(self, tx: Transaction, positions: Sequence[int], done: Done) -> tuple[set[int], dict[int, str]]:
         # A job is gone if its episode was forgotten or replaced meanwhile, or another worker was quicker.
-        wanted = jobs.among(tx, self.kind, list(done[0]))
+        # It has no lease if it was queued again because the episode was masked, which outdates this result.
+        wanted = jobs.among(tx, self.kind, list(done[0]), leased=True)
         self._store(tx, {position: done[0][position] for position in sorted(wanted)})
         return wanted, done[1]
 

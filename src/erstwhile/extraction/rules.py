@@ -16,6 +16,7 @@ from erstwhile.extraction.tone import find_intent, find_sentiment
 from erstwhile.model.episodes import Claim, Episode
 from erstwhile.model.extraction import Extraction, Mention
 from erstwhile.model.fields import LONGEST_NAME
+from erstwhile.text.masking import mask_start
 from erstwhile.text.terms import fold
 
 MOST_CHARACTERS = 200_000
@@ -25,7 +26,8 @@ MOST_CLAIMS = 50
 
 def extract(episode: Episode) -> Extraction:
     """What an episode names and asserts. The same episode always gives the same result."""
-    content = episode.content[:MOST_CHARACTERS]
+    # As an entity or in a claim, a credential would lose the name by which it is recognised later.
+    content = mask_start(episode.content, MOST_CHARACTERS)
     prose = readable(without_code_blocks(content))
     # An appended event's author is a program.
     author = None if episode.event_type else (episode.author or "").strip() or None

@@ -10,7 +10,7 @@ from erstwhile.model.knowledge import KnowledgeEntry
 from erstwhile.model.lessons import LEARN_EVENT, LEARN_SOURCE, LessonBody, NewLesson, Taught
 from erstwhile.model.validation import Limits, parse_arguments
 from erstwhile.text.decoding import decode
-from erstwhile.text.masking import mask_json
+from erstwhile.text.masking import count_masked, mask_json
 from erstwhile.text.times import parse_time
 
 # What we write beside a lesson's own fields.
@@ -86,7 +86,9 @@ def as_entry(lesson: KnowledgeEntry, workspace: str, earlier: JsonObject) -> Jso
         own
         | {name: value for name, value in given.items() if value}
         | body.extra
-        | unknown
+        | dict(mask_json(unknown))
+        # A scan may have masked in the store what nothing in the file marks as a credential.
+        | {name: value for name, value in body.extra.items() if count_masked(unknown.get(name), value)}
         | ours
         | ({"scope": lesson.scope} if lesson.scope else {})
     )

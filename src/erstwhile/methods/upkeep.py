@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from erstwhile.methods.base import Methods
+from erstwhile.model.scans import Scanned
 from erstwhile.model.status import Backlog, Checked, Status
 from erstwhile.providers.patience import OverdueError, within
-from erstwhile.tools import maintenance
+from erstwhile.tools import maintenance, secret_scan
 
 _FLUSH_SLICE_SECONDS = 1.0
 # How long past its timeout a flush waits for the batch that it has begun.
@@ -45,3 +46,7 @@ class UpkeepMethods(Methods):
     def check(self) -> Checked:
         """Checks the store's integrity, and the workspace's indexes against its log. It changes nothing."""
         return self._run(maintenance.check)
+
+    def scan(self, *, confirm: bool = False) -> Scanned:
+        """Lists where the workspace holds credentials, in all scopes. With `confirm`, masks them for good."""
+        return self._run(secret_scan.scan, confirm=confirm)

@@ -72,8 +72,9 @@ def state(tx: Transaction, kind: Kind, position: int) -> tuple[bool, str | None]
     return row is not None, row[0] if row else None
 
 
-def among(tx: Transaction, kind: Kind, positions: Sequence[int]) -> set[int]:
-    return set(tx.run(select(_c.position).where(*_these(kind, positions))).scalars())
+def among(tx: Transaction, kind: Kind, positions: Sequence[int], *, leased: bool = False) -> set[int]:
+    where = [*_these(kind, positions), *([_c.lease.is_not(None)] if leased else [])]
+    return set(tx.run(select(_c.position).where(*where)).scalars())
 
 
 def lease(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str, seconds: float | None) -> None:

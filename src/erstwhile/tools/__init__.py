@@ -18,6 +18,7 @@ from erstwhile.tools import (
     memory,
     networks,
     runs,
+    secret_scan,
     task_memory,
     values,
     writings,
@@ -30,7 +31,7 @@ _MODULES = {
     "experience": [task_memory, experience],
     "notes": [values, writings, networks],
     "runs": [runs],
-    "maintenance": [maintenance, inspecting, browsing, foreseeing],
+    "maintenance": [maintenance, secret_scan, inspecting, browsing, foreseeing],
 }
 GROUPS: dict[str, list[Operation[Any, Any]]] = {
     name: [value for module in modules for value in vars(module).values() if isinstance(value, Operation)]

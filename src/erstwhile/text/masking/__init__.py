@@ -25,8 +25,8 @@ _SHORTEST = 6
 _PASSES = 4
 _LOOKAHEAD = 4000
 _ESCAPE = re.compile(r"(?:\x1b|\\u001b)\[[\d;]{0,20}m|\\(?<!\\\\)\\*+[nrt]")
-_PAIR_NAMES = ("name", "key", "Name", "Key", "ParameterKey")
-_PAIR_VALUES = frozenset({"value", "Value", "ParameterValue"})
+_PAIR_NAMES = ("name", "key", "Name", "Key", "ParameterKey", "predicate")
+_PAIR_VALUES = frozenset({"value", "Value", "ParameterValue", "object"})
 
 
 def mask(text: str, name: str = "") -> str:

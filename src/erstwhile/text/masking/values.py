@@ -50,7 +50,26 @@ _FILLER = (
     r"(?i)[\W_]{1,5}|![01](?:[,;)}].*)?|#[0-9a-f]{6}|[*•.#_ -]+|.{0,12}(?:x{4,}|\*{3,}|\.{3}|…)[\w-]{0,6}|[x-]+"
     r"|(?:your|insert|enter)[-_ ][a-z_ -]+"
 )
-_NOTHING = frozenset({"none", "null", "nil", "true", "false", "undefined", "redacted", "masked", "hidden", "string"})
+_NOTHING = frozenset(
+    {
+        "str",
+        "integer",
+        "number",
+        "boolean",
+        "object",
+        "array",
+        "none",
+        "null",
+        "nil",
+        "true",
+        "false",
+        "undefined",
+        "redacted",
+        "masked",
+        "hidden",
+        "string",
+    }
+)
 _LOCATION = r"(?:~|\.{1,2}|[A-Za-z]:)?[/\\][\w.@-][\w./\\@ -]*|[\w./-]+\.(?:pem|key|json|txt|ya?ml|crt|p12|env|py|html)"
 _RECORD_ID = r"(?:ep|fact|comp|plan|lesson|run|ret|mem|evt)_[0-9a-f_]{12,}"
 _OBJECT_ID = r"(?i)(?:call|toolu|srvtoolu|msg|req|resp|chatcmpl|file|thread|asst|user|org|sha\d{1,3}|[a-z]{0,9}id)[_-]"
