@@ -47,8 +47,8 @@ PUBLIC = {
     **dict.fromkeys([".env.example", ".env.local.sample", "example.env", "env.py", "keys.md"], "heron\n"),
     "id_rsa.pub": "ssh-rsa AAAAB3 heron\n",
     ".ssh/id_ed25519.pub": "ssh-ed25519 AAAAC3 heron\n",
-    "ca.pem": f"# heron\n{CERTIFICATE}",
-    "public.key": f"# heron\n{pem('PUBLIC KEY', ['B' * 64])}",
+    "ca.pem": f"Certificate:\n    Subject: CN=heron\n{CERTIFICATE}",
+    "public.key": pem("PUBLIC KEY", ["heron".ljust(64, "B")]),
     "parser.py": 'heron = "-----BEGIN PRIVATE KEY-----"\n',
 }
 

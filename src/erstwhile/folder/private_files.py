@@ -32,8 +32,7 @@ _PUBLIC_PART = re.compile(
     rb"|^(?:ssh|ecdsa|sk)-[\w@.-]+ AAAA.*",
     re.MULTILINE,
 )
-# Bundles of certificates describe each in comments, or in the lines that OpenSSL prints.
-_ANNOTATION = re.compile(rb"(?m)^(?:#|subject=|issuer=|Bag Attributes|[ \t]+(?:friendlyName|localKeyID):).*")
+_OTHER_BLOCK = re.compile(rb"----- ?BEGIN|Private-Key:")
 
 
 def has_private_name(name: str, is_folder: bool = False) -> bool:
@@ -49,12 +48,15 @@ def holds_private_key(data: bytes) -> bool:
 
 def is_private(name: str, data: bytes) -> bool:
     """Whether a file holds a private key, or has a private name and is more than certificates and public keys."""
-    return holds_private_key(data) or (has_private_name(name) and not _is_public(data))
+    return holds_private_key(data) or (has_private_name(name) and not _is_public(name, data))
 
 
-def _is_public(data: bytes) -> bool:
+def _is_public(name: str, data: bytes) -> bool:
     rest, count = _PUBLIC_PART.subn(b"", data)
-    return count > 0 and not _ANNOTATION.sub(b"", rest).strip()
+    if name.lower().endswith(".pem"):
+        # OpenSSL and bundles of certificates describe each block in free text. Elsewhere such text may be a password.
+        return count > 0 and not _OTHER_BLOCK.search(rest)
+    return count > 0 and not rest.strip()
 
 
 @cache
