@@ -14,12 +14,15 @@ from tests.folder.trees import plant
         ("limits: {max_cost_usd: .nan}", "finite"),
         ("limits: {max_cost_usd: '${CAP}'}", "max_cost_usd"),
         ("limits: {max_tokens: 1}\nlimits: {max_depth: 1}", "given twice"),
+        ("limits: !include limits.yaml", "!include"),
         ("LIMITS: {max_tokens: 1}", "limits"),
         ("max_cost_usd: 1", "max_cost_usd"),
         ("guardrails: {hiden_paths: [a]}", "hidden_paths"),
         ("guardrails: {hidden_paths: ['${PRIVATE}/']}", "not expanded"),
         ("guardrails: {protected_paths: [~/notes]}", "never match"),
         ("tools: {deny: ['${TOOL}']}", "not expanded"),
+        ("mcp_servers: {disk: {command: serve, args: ['${UNSET_ROOT}/data']}}", "UNSET_ROOT"),
+        ("mcp_servers: {disk: {command: serve, env: {READ_ONLY: '${UNSET_FLAG}'}}}", "UNSET_FLAG"),
     ],
 )
 def test_a_manifest_that_would_restrict_nothing_is_refused(write_agent, file, manifest, message):

@@ -1,5 +1,7 @@
 """agent.yaml: what an agent declares about itself."""
 
+import os
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Self
@@ -11,8 +13,10 @@ from erstwhile.config_files import expand, read_yaml
 from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Tags, Text
 from erstwhile.model.validation import parse
+from erstwhile.text.decoding import decode
 
 FILE_NAMES = ("agent.yaml", "agent.yml", "codeboltagent.yaml")
+_EXPANDED = ("mcp_servers", "mcpServers", "default_model", "model")
 
 Texts = Annotated[list[Text], OneOrMany]
 
@@ -160,15 +164,36 @@ def _is_close(key: str, known: list[str]) -> bool:
     return key.lower() in known or bool(get_close_matches(key, known, 1, 0.8))
 
 
+def _refuse_tags(path: Path) -> None:
+    """The reader takes a value with an unknown tag for null, which would lift a limit without a word."""
+    import yaml
+
+    for event in yaml.parse(decode(path.read_bytes())):
+        if (tag := getattr(event, "tag", None) or "").startswith("!"):
+            raise InvalidError(f"the tag {quoted(tag)} is not supported; write the value itself, or put it in quotes")
+
+
+def _require_variables(servers: object) -> None:
+    """An empty argument, variable or header could give a server more reach than its author meant."""
+    if isinstance(servers, dict | list):
+        for value in servers.values() if isinstance(servers, dict) else servers:
+            _require_variables(value)
+    elif isinstance(servers, str) and (found := re.fullmatch(r"\$\{(\w+)\}", servers)) and not os.environ.get(found[1]):
+        raise InvalidError(
+            f"mcp_servers uses the variable {found[1]}, which is unset or empty; "
+            f"set it, or write ${{{found[1]}:-}} if it may be empty"
+        )
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = next((folder / name for name in FILE_NAMES if (folder / name).is_file()), None)
     if path is None:
         raise NotFoundError(f"{folder} holds no agent.yaml; `erstwhile new` makes an agent")
     given = read_yaml(path)
     try:
-        expanded = {
-            key: expand(given[key]) for key in ("mcp_servers", "mcpServers", "default_model", "model") if key in given
-        }
+        _refuse_tags(path)
+        expanded = expand({key: given[key] for key in _EXPANDED if key in given})
+        _require_variables([given.get("mcp_servers"), given.get("mcpServers")])
         return manifest_of(given | expanded, folder.name, is_foreign=path.name == FILE_NAMES[-1])
     except InvalidError as error:
         raise InvalidError(f"{path}: {error}") from None

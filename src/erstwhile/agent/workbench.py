@@ -16,23 +16,24 @@ from erstwhile.agent.host import in_thread
 from erstwhile.agent.live import LiveRun
 from erstwhile.agent.loading import Agent
 from erstwhile.agent.manifest import FILE_NAMES
-from erstwhile.errors import ErstwhileError, TooLargeError
+from erstwhile.config_files.layers import FOLDER_FILE, HOST_FILE, folder_layers
+from erstwhile.config_files.paths import user_config_folder, user_data_folder
+from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.folder import git, searching
 from erstwhile.folder.attribution import ToolCall
 from erstwhile.folder.bounds import Bounds, Denial
 from erstwhile.folder.codemap import codemap
-from erstwhile.folder.disk import SQLITE_SUFFIXES, read_bytes
+from erstwhile.folder.disk import SQLITE_SUFFIXES
 from erstwhile.folder.files import Files
 from erstwhile.folder.shadow import Shadow
 from erstwhile.model.fields import Arguments, JsonObject, Name, Nothing, Text
-from erstwhile.model.validation import MEGABYTE
 
 logger = logging.getLogger("erstwhile.agent")
 
 Method = tuple[type[Arguments], Callable[[Any], Any]]
 
 # Whoever can write these chooses a later run's endpoints and hooks.
-_SETTINGS = ("/erstwhile.yaml", "/config/config.yaml")
+_SETTINGS = (f"/{FOLDER_FILE}", f"/{HOST_FILE}")
 
 
 class Read(Arguments):
@@ -103,12 +104,16 @@ def _anchored(root: Path, paths: Iterable[Path]) -> list[str]:
 
 
 def _settings_files(root: Path) -> list[Path]:
-    """Where settings, and so keys, may lie. A shared file is the host application's unless it has our section."""
+    """Where settings, and so keys, may lie. The host application's file is ours only if it has our section."""
     named = os.environ.get("ERSTWHILE_CONFIG")
-    paths = [root / "erstwhile.yaml", *([Path(named).expanduser()] if named else [])]
-    with suppress(OSError, TooLargeError):
-        if b"task_memory" in read_bytes(shared := (root / "config/config.yaml").resolve(), MEGABYTE):
-            paths.append(shared)
+    paths = [
+        root / FOLDER_FILE,
+        user_config_folder(),
+        user_data_folder(),
+        *([Path(named).expanduser()] if named else []),
+    ]
+    with suppress(InvalidError):
+        paths += [layer.path for layer in folder_layers(root)]
     return paths
 
 
