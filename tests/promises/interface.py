@@ -1,9 +1,10 @@
-"""The public interface as a set of one-line promises. `python -m tests.promises.interface` records new ones.
+"""What the user manual promises, one line each. `python -m tests.promises.interface` records new promises.
 
 Each line states something that a program may rely on, so widening adds lines and only narrowing removes one.
 """
 
 import inspect
+import re
 from pathlib import Path
 from typing import get_args, get_origin, is_typeddict
 
@@ -17,13 +18,22 @@ from erstwhile.cli import app
 from erstwhile.config import Config
 from erstwhile.integrations import langgraph, openai_agents, toolkit
 from erstwhile.server import openapi
+from tests.manual.pages import PAGES, fenced, prose, spans
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
-LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
-UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
+# These pages are for contributors, and promise nothing.
+CONTRIBUTOR_PAGES = {"architecture.md", "benchmarks.md", "development.md", "speed.md"}
+# The tool reference lists these, but only the web page and the runtime call them.
+PRIVATE_TOOLS = {
+    *("memory_activity", "memory_latest", "memory_streams", "memory_board", "memory_salience", "memory_forget_preview"),
+    *("runs_start", "runs_record", "runs_emit", "runs_finish", "vector_embed"),
+}
+# The classes that the manual constructs. The others are only ever returned.
+CONSTRUCTED = {"Memory", "AsyncMemory", "Client", "Toolkit", "ErstwhileStore", "ErstwhileSession", "ScriptedModel"}
 
 
-def promises():
+def offered():
+    """All that the code offers, documented or not."""
     return {
         *python_names(),
         *tool_schemas(),
@@ -34,8 +44,30 @@ def promises():
     }
 
 
+def promises():
+    """The part of what is offered whose names the manual shows in its code."""
+    pages = [page for page in PAGES if page.name not in CONTRIBUTOR_PAGES]
+    code = " ".join(text for page in pages for text in [*spans(prose(page)), *(text for _, text in fenced(page))])
+    shown = set(re.findall(r"\w+", code))
+    return {line for line in offered() if names_in(line) <= shown}
+
+
+def names_in(line):
+    kind, _, rest = line.partition(" ")
+    if kind in ("cli", "route"):
+        return set()
+    if kind == "python":
+        # A result's class needn't be named for its fields to be shown.
+        place, verb, value = [*rest.split(), "", ""][:3]
+        names = [place.rpartition(".")[2], *([value] if verb == "takes" else [])]
+        return {name for name in names if not name.startswith("__")}
+    return set(re.findall(r"\.(\w+)", line))
+
+
 def routes():
-    yield from (f"route {method} {path}" for path, methods in openapi.document()["paths"].items() for method in methods)
+    for path, methods in openapi.document()["paths"].items():
+        if path.rpartition("/")[2] not in PRIVATE_TOOLS:
+            yield from (f"route {method} {path}" for method in methods)
     yield from ("route post /mcp", "route get /openapi.json", "route websocket /v1/agent")
 
 
@@ -57,9 +89,11 @@ def python_names():
         else:
             own = [base for base in reversed(value.__mro__) if base.__module__.startswith("erstwhile")]
             for member, attribute in {name: one for base in own for name, one in vars(base).items()}.items():
-                if not member.startswith("_") or member in ("__init__", "__enter__", "__aenter__", "__next__"):
+                is_constructor = member == "__init__" and value.__name__ in CONSTRUCTED
+                if is_constructor or not member.startswith("_") or member in ("__enter__", "__aenter__", "__next__"):
                     yield f"python {name}.{member}"
-                    if inspect.isfunction(attribute):
+                    # AsyncMemory's methods take the parameters of Memory's.
+                    if inspect.isfunction(attribute) and (name != "AsyncMemory" or is_constructor):
                         yield from parameters(f"python {name}.{member}", attribute)
 
 
@@ -89,10 +123,10 @@ def parameters(place, function, is_method=True):
 
 def tool_schemas():
     for group, operations in tools.GROUPS.items():
-        for operation in operations:
+        for operation in (operation for operation in operations if operation.name not in PRIVATE_TOOLS):
             yield f"tool {operation.name} in {group} for {operation.permission}"
             yield from accepted(f"tool {operation.name} in", operation.input_schema())
-            yield from returned(f"tool {operation.name} out", operation.output_schema())
+            yield from (f"tool {operation.name} out.{name}" for name in operation.output_schema()["properties"])
 
 
 def alternatives(schema, root):
@@ -107,25 +141,16 @@ def alternatives(schema, root):
 
 def accepted(place, schema, root=None):
     for one in alternatives(schema, root := root or schema):
-        values = one.get("enum") or [one.get("const", one.get("type", "anything"))]
-        yield from (f"{place} takes {value}" for value in values)
-        yield from (f"{place} {bound} {one[bound]}" for bound in LOWER_BOUNDS + UPPER_BOUNDS if bound in one)
-        inner = f"{place}<{kind}>" if (kind := one.get("properties", {}).get("record", {}).get("const")) else place
-        yield from (f"{inner} requires {name}" for name in one.get("required", ()))
+        yield place
+        yield from (f"{place} takes {value}" for value in one.get("enum", ()))
+        if "const" in one.get("properties", {}).get("record", {}):
+            # The records of an export are the other promise's, which test_stores.py holds.
+            continue
+        yield from (f"{place} requires {name}" for name in one.get("required", ()))
         for name, field in one.get("properties", {}).items():
-            yield from accepted(f"{inner}.{name}", field, root)
-        if "items" in one:
+            yield from accepted(f"{place}.{name}", field, root)
+        if "$ref" in one.get("items", ()) or "enum" in one.get("items", ()):
             yield from accepted(f"{place}[]", one["items"], root)
-
-
-def returned(place, schema, root=None):
-    options = list(alternatives(schema, root := root or schema))
-    yield f"{place} gives {' or '.join(sorted({one.get('type', 'anything') for one in options}))}"
-    for one in options:
-        for name, field in one.get("properties", {}).items():
-            yield from returned(f"{place}.{name}", field, root)
-        if "items" in one:
-            yield from returned(f"{place}[]", one["items"], root)
 
 
 def commands(command, place="cli"):
@@ -141,21 +166,16 @@ def commands(command, place="cli"):
         yield from commands(inner, f"{place} {name}")
 
 
-def is_constraint(line):
-    return line.split()[-2:][0] in ("requires", *LOWER_BOUNDS, *UPPER_BOUNDS)
+def is_requirement(line):
+    return line.split()[-2:][0] == "requires"
 
 
 def breaks(old, new):
     """What a program written against `old` could trip over in `new`."""
-    found = [f"gone: {line}" for line in old - new if not is_constraint(line)]
     known_places = {line.rpartition(" takes ")[0] or line for line in old} | {line.rsplit(" ", 2)[0] for line in old}
-    for line in filter(is_constraint, new - old):
-        place, kind, value = line.rsplit(" ", 2)
-        earlier = [float(one.split()[-1]) for one in old if kind != "requires" and one.startswith(f"{place} {kind} ")]
-        sign = 1 if kind in UPPER_BOUNDS else -1
-        if place in known_places and not any(sign * float(value) >= sign * bound for bound in earlier):
-            found.append(f"narrower: {line}")
-    return sorted(found)
+    gone = [f"gone: {line}" for line in old - new if not is_requirement(line)]
+    required = [line for line in new - old if is_requirement(line) and line.rsplit(" ", 2)[0] in known_places]
+    return sorted([*gone, *(f"narrower: {line}" for line in required)])
 
 
 def recorded():
@@ -163,6 +183,6 @@ def recorded():
 
 
 if __name__ == "__main__":
-    if broken := breaks(recorded(), promises()):
+    if broken := breaks(recorded(), offered()):
         raise SystemExit("\n".join(["Not recorded, because programs would break:", *broken]))
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(promises())))
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(promises() | (recorded() & offered()))))

@@ -18,9 +18,9 @@ _COLUMNS = (
 _FROM_SQLITE = {"bool": bool, "_text": str.split, "halfvec": lambda blob: str(np.frombuffer(blob, "<f2").tolist())}
 
 
-def put_back(format, address, folder):
+def put_back(format, address, folder, variant=""):
     file = Path(folder, "saved.db") if "://" in address else Path(address)
-    file.write_bytes(gzip.decompress((STORES / f"format-{format}.db.gz").read_bytes()))
+    file.write_bytes(gzip.decompress((STORES / f"format-{format}{variant}.db.gz").read_bytes()))
     if "://" in address:
         with patch.object(migrate, "FORMAT", format):
             open_store(address).close()

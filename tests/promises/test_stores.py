@@ -6,6 +6,7 @@ import pytest
 from erstwhile import UnavailableError, access
 from erstwhile.store import open_store
 from erstwhile.store.migrate import FORMAT, VERSION_TABLE
+from tests import tables
 from tests.promises.old_stores import put_back
 from tests.promises.save_store import STORES
 
@@ -50,6 +51,28 @@ def test_a_store_of_each_format_opens_whole(open_memory, address, tmp_path, form
 def test_an_export_of_each_format_restores_whole(memory, format):
     memory.import_path(STORES / f"format-{format}.jsonl")
     assert_whole(memory, format)
+
+
+def test_the_scopes_of_a_format_3_store_can_be_kept_apart_and_erased(open_memory, address, tmp_path):
+    """In format 3, a scope's streams, receipts and child runs did not record whose they were."""
+    put_back(3, address, tmp_path, "-scoped")
+    memory = open_memory(workspace="saved")
+    assert memory.check().problems == []
+    assert {"About zolpidem", "zolpidem-swarm"}.isdisjoint(stream.title for stream in memory.streams())
+    assert [memory.events(swarm_id="clinic", scope=scope).total for scope in (None, "patient-1")] == [1, 2]
+    assert "all_scopes" in tables.dump(address)["outbox"]
+    memory.forget(scope="patient-1", confirm=True)
+    assert tables.holding(address, ["zolpidem", "patient-1"]) == {}
+    assert memory.stream(swarm_id="clinic").event_count == 1
+
+
+def test_a_future_claim_in_a_format_3_store_stops_being_current(open_memory, address, tmp_path):
+    put_back(3, address, tmp_path, "-scoped")
+    memory = open_memory(workspace="saved")
+    assert memory.recall("who is on call?", type="fact") == []
+    memory.consolidate()
+    assert [hit.content for hit in memory.recall("who is on call?", type="fact")] == ["on-call engineer is Ann"]
+    assert memory.check().problems == []
 
 
 def test_a_store_of_a_future_format_is_refused_untouched(open_memory, address):
