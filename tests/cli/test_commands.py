@@ -18,9 +18,9 @@ def test_remember_recall_get_list_and_forget():
     options = ["--type", "decision", "--tag", "a", "-m", "n=3", "-m", "version=1.10", "--scope", "s"]
     id = run("remember", "Chose the electric kiln.", *options).stdout.strip()
     run("remember", "-", input="A gas kiln, from a pipe.\n")
-    (hit,) = reply("recall", "which", "kiln", "--type", "decision", "-m", "n=3")["hits"]
+    (hit,) = reply("recall", "which", "kiln", "--type", "decision", "-m", "n=3", "--scope", "s")["hits"]
     assert (hit["id"], hit["metadata"], hit["tags"]) == (id, {"n": 3, "version": "1.10"}, ["a"])
-    assert "Chose the electric kiln." in run("recall", "electric").stdout
+    assert "Chose the electric kiln." in run("recall", "electric", "--all-scopes").stdout
     assert "Chose the electric kiln." in run("get", id).stdout
     assert "1 episode" in run("forget", "--scope", "s", code=2).stderr
     assert reply("forget", "--scope", "s", "--confirm")["forgotten"] == 1

@@ -72,6 +72,15 @@ def test_retention_can_still_prune_messages(open_memory, clock, session):
     assert memory.import_path(session).added == {"message": 2}
 
 
+def test_a_process_with_default_settings_keeps_what_another_was_told_to(open_memory, memory, clock):
+    keeper = open_memory(config={"retention": {"trace": "keep", "message": "1d"}})
+    record_refunds(keeper, [1])
+    keeper.remember(SAID)
+    assert years_pass(memory, clock) == 0
+    assert years_pass(open_memory(config={"retention": {"trace": "7d"}}), clock) == 1
+    assert contents(memory.list().episodes) == [SAID]
+
+
 @pytest.mark.parametrize("was_captured", [False, True])
 def test_an_imported_trace_is_kept(memory, clock, session, was_captured):
     if was_captured:

@@ -28,9 +28,9 @@ def furnish(server, workspace):
         event = memory.append(
             swarm_id="crew", event_type="heron", emitting_agent_id="heron", tags=["heron"], payload="kiln heron"
         )
-        episode = memory.remember(
-            "The kiln mascot is a heron, says Redis.", stream="crew", key="mascot", scope="s", request_id="r"
-        )
+        mascot = "The kiln mascot is a heron, says Redis."
+        memory.remember(mascot, stream="crew", key="mascot", scope="s", request_id="r")
+        episode = memory.remember(mascot, stream="crew")
         memory.rename(event.memory_id, title="heron")
         samples = sample_arguments(event.memory_id, episode)
         memory.call("memory_remember", samples["memory_remember"])

@@ -99,9 +99,7 @@ def test_a_confirmed_scan_leaves_no_credential_in_any_table_or_file(memory, addr
     assert PASSWORD not in memory.suggest(goal="Count the orders").model_dump_json()
     assert (memory.scan().found, memory.check().ok, holding(address, SECRETS)) == (0, True, {})
     assert sorted(skeleton(memory), key=str) == sorted(before, key=str)
-    assert memory.recall("orders database", type="message")[0].content == (
-        "DB_PASS=[masked] opens the orders database"
-    )
+    assert memory.recall("orders database", type="message")[0].content == ("DB_PASS=[masked] opens the orders database")
     restored = open_memory(new_address())
     restored.import_path(export(memory))
     assert restored.check().ok and len(restored.lessons()) == len(memory.lessons())

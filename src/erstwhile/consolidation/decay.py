@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from pydantic import ConfigDict, TypeAdapter
+
 from erstwhile.consolidation import facts, mining
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import forgetting
@@ -18,6 +20,18 @@ from erstwhile.model.salience import (
 )
 from erstwhile.store import Transaction, episodes, evidence, knowledge, runs, strengths
 
+_RETENTION: TypeAdapter[Retention] = TypeAdapter(Retention, config=ConfigDict(defer_build=True))
+
+
+def record_retention(tx: Transaction, retention: Retention) -> None:
+    """Notes a writer's settings, so that a process without them doesn't prune what they keep."""
+    if retention:
+        tx.state.retention = _RETENTION.dump_json(_with_recorded(tx, retention)).decode()
+
+
+def _with_recorded(tx: Transaction, retention: Retention) -> Retention:
+    return {**_RETENTION.validate_json(tx.state.retention or "{}"), **retention}
+
 
 def compressible(tx: Transaction, now: datetime, limit: int | None) -> list[int]:
     return strengths.compressible(tx, earlier(now, COMPRESSED_AFTER), limit)
@@ -26,8 +40,10 @@ def compressible(tx: Transaction, now: datetime, limit: int | None) -> list[int]
 def faded(tx: Transaction, retention: Retention, now: datetime, limit: int | None, *, ahead: bool = False) -> list[int]:
     """What may be pruned. With `ahead`, what may be once the stages before pruning have run."""
     found: list[int] = []
+    recorded = _with_recorded(tx, retention)
     for category in CATEGORIES:
-        profile = profile_of(category, retention)
+        profiles = (profile_of(category, retention), profile_of(category, recorded))
+        profile = max(profiles, key=lambda profile: (profile.floor, profile.half_life))
         if not profile.floor and (limit is None or len(found) < limit):
             full, lowered = (earlier(now, lifetime(profile, level)) for level in (1, COMPRESSED_LEVEL))
             found += strengths.faded(
@@ -37,8 +53,10 @@ def faded(tx: Transaction, retention: Retention, now: datetime, limit: int | Non
 
 
 def old_runs(tx: Transaction, retention: Retention, now: datetime, limit: int | None) -> list[str]:
-    kept_for = retention.get("run", RUNS_KEPT_FOR)
-    return [] if kept_for == "keep" else runs.ended_before(tx, earlier(now, kept_for), limit)
+    own, recorded = (settings.get("run", RUNS_KEPT_FOR) for settings in (retention, _with_recorded(tx, retention)))
+    if own == "keep" or recorded == "keep":
+        return []
+    return runs.ended_before(tx, earlier(now, max(own, recorded)), limit)
 
 
 def prune(shelf: Shelf, positions: Sequence[int]) -> None:

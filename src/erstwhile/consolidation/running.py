@@ -101,6 +101,7 @@ class Consolidation:
                     return 0
                 if schedules.hold(tx, self._holder):
                     self._has_lease = True
+                    decay.record_retention(tx, self.retention)
                     return max(tx.state.last_position, 1)
             if is_wanted or time.monotonic() >= self.deadline:
                 raise _StoppedError("Another process is consolidating this workspace.")

@@ -1,6 +1,6 @@
 """Finding, creating and changing streams."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -99,13 +99,19 @@ def forget_scope(tx: Transaction, scope: str, written_to: Iterable[str]) -> list
     removed = []
     for stream in [*streams.in_scope(tx, scope), *swarms]:
         if not stream.event_count:
-            streams.remove(tx, stream.id)
             removed.append(stream.id)
         elif stream.scope:
             # It holds other scopes' events, so it stays, without the title that the erased scope gave it.
             streams.change(tx, stream.id, scope=None, title=stream.swarm_id or "Untitled")
-    tombstones.add(tx, [mark(id) for id in removed])
+    erase(tx, removed)
     return removed
+
+
+def erase(tx: Transaction, ids: Sequence[str]) -> None:
+    """Removes streams that hold no events."""
+    for id in ids:
+        streams.remove(tx, id)
+    tombstones.add(tx, [mark(id) for id in ids])
 
 
 def mark(stream_id: str) -> str:

@@ -69,6 +69,8 @@ class WorkspaceState:
     last_lesson: int = 0
     last_sent: int = 0
     last_run: int = 0
+    # The `retention` settings of the processes that have written here, as JSON.
+    retention: str | None = None
 
     @property
     def usual_length(self) -> float:

@@ -51,7 +51,7 @@ def erase_record(session: Session, shelf: Shelf, id: str) -> int:
         return 1
     if RUN_ID.fullmatch(id):
         family = run_records.family(tx, [id])
-        return len(family) + len(erase_episodes(session, shelf, _erase_runs(tx, family)))
+        return len(family) + len(_erase_runs(session, shelf, family))
     record = records.to_change(tx, id)
     if isinstance(record, LogEntry):
         return len(erase_episodes(session, shelf, [record.position]))
@@ -76,16 +76,20 @@ def erase_scope(session: Session, shelf: Shelf, scope: str) -> int:
     receipts.remove_scope(tx, scope)
     outbox.remove_scope(tx, scope)
     family = [run for run in run_records.family(tx, runs.ids_in_scope(tx, scope)) if run.scope in (scope, None)]
-    shelf.removed += [*(run.id for run in family), *(note.key for note in values)]
-    positions = {*matching(tx, Filters()), *_erase_runs(tx, family)}
-    erased = erase_episodes(session, shelf, sorted(positions))
+    shelf.removed += [note.key for note in values]
+    erased = _erase_runs(session, shelf, family)
+    erased += erase_episodes(session, shelf, matching(tx, Filters()))
     shelf.removed += streams.forget_scope(tx, scope, {episode.stream for episode in erased})
     return len(erased)
 
 
-def _erase_runs(tx: Transaction, family: Sequence[Run]) -> list[int]:
-    """Removes the runs' records, and returns the positions of their events and traces for the caller to erase."""
+def _erase_runs(session: Session, shelf: Shelf, family: Sequence[Run]) -> list[Erased]:
+    """Erases runs with their traces and streams."""
+    tx, ids = shelf.tx, [run.id for run in family]
     traces = episodes.with_ids(tx, [run.trace_id for run in family if run.trace_id]).values()
-    events = [position for run in family for position in walking.positions(tx, Selection(stream=run.id))]
-    run_records.forget(tx, [run.id for run in family])
-    return [*events, *(trace.position for trace in traces)]
+    events = [position for id in ids for position in walking.positions(tx, Selection(stream=id))]
+    run_records.forget(tx, ids)
+    shelf.removed += ids
+    erased = erase_episodes(session, shelf, [*events, *(trace.position for trace in traces)])
+    streams.erase(tx, ids)
+    return erased

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar, cast
 from pydantic import Field
 
 from erstwhile.config import Config
+from erstwhile.consolidation import decay
 from erstwhile.enrichment.bursts import Bursts
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
@@ -117,6 +118,7 @@ class Session:
         with self.bursts.writing(), self.writing() as tx:
             # Read under the lock, so that times rise with positions.
             now = self.now()
+            decay.record_retention(tx, self.config.retention)
             if arguments.request_id is None:
                 result = action(tx, now)
             else:

@@ -33,6 +33,7 @@ workspaces = Table(
     Column("last_lesson", BigInteger, nullable=False, server_default="0"),
     Column("last_sent", BigInteger, nullable=False, server_default="0"),
     Column("last_run", BigInteger, nullable=False, server_default="0"),
+    Column("retention", Text),
     PrimaryKeyConstraint("workspace"),
 )
 

@@ -1,4 +1,4 @@
-"""Format 4: the scope of a stream and of a receipt, tombstones of pruned episodes, and facts dated in the future."""
+"""Format 4: the scopes of streams and receipts, pruned episodes, scheduled facts, and a workspace's retention."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -40,6 +40,7 @@ def upgrade() -> None:
             op.add_column(name, Column(label, Text))
             index(f"{name}_by_{label.removesuffix('_hash')}", label, partial=True)
     op.add_column("streams", Column("scoped_count", BigInteger, nullable=False, server_default="0"))
+    op.add_column("workspaces", Column("retention", Text))
     _give_streams_their_scopes()
     _give_receipts_their_scopes()
     _widen_waiting_erasures()
@@ -76,8 +77,8 @@ def _widen_waiting_erasures() -> None:
     """An erasure that waits for the shared server names no scope, which now means the shared records alone."""
     connection, c = op.get_bind(), _outbox.c
     for workspace, number, _, arguments in connection.execute(select(_outbox).where(c.tool == "memory_forget")).all():
-        this = (c.workspace == workspace, c.number == number)
-        connection.execute(update(_outbox).where(*this).values(arguments=arguments | {"all_scopes": True}))
+        widen = update(_outbox).where(c.workspace == bindparam("ws"), c.number == number)
+        connection.execute(widen.values(arguments=arguments | {"all_scopes": True}), {"ws": workspace})
 
 
 def _schedule_future_facts() -> None:
