@@ -97,6 +97,15 @@ def test_a_credential_is_masked_before_its_line_is_cut(project):
         assert "DB_PASS=[masked]" in context and "a1a1" not in context
 
 
+def test_a_long_record_gives_the_sentences_that_match_and_a_decision_its_outcome(project):
+    filler = "Lunch is served at noon in the canteen. " * 18
+    project.remember(f"{filler}Overlapping cron runs are why we have a job queue.", type="document")
+    record = "# Exports\n\n## Context\n\nIs cron or a job queue better?\n\n## Decision\n\nUse Celery.\n\n## Notes\n\n"
+    project.remember(record + filler * 2, type="decision")
+    context = hook()
+    assert "Overlapping cron runs" in context and "Use Celery." in context
+
+
 def test_a_hook_loads_none_of_the_slow_libraries(project):
     project.remember(DECISION)
     event = json.dumps({"hook_event_name": "UserPromptSubmit", "prompt": QUESTION})

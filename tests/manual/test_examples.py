@@ -3,6 +3,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,7 +18,7 @@ from erstwhile.importers import formats
 from tests import postgres
 from tests.manual import expected, shell
 from tests.manual.pages import DOCS, PAGES, blocks, fenced
-from tests.support import NO_MODEL, git
+from tests.support import NO_MODEL, git, public_data
 
 # The lines of shell that can't run here, by how they begin. test_names.py still checks our commands within them.
 NOT_RUN = {
@@ -104,6 +105,25 @@ def test_a_pages_commands_run_in_order_and_print_what_they_should(page, project,
         for written, line in zip(runnable(page), script.splitlines(), strict=True):
             pattern, output = expected.OUTPUT[page.name][expectation_for(page, written)], user.run(line)
             assert re.search(pattern, output, re.MULTILINE), f"{written} printed: {output}"
+
+
+@pytest.mark.parametrize("documents", ["the manual", "decision records"])
+def test_after_the_readmes_first_run_the_connected_hook_answers_from_the_documents(documents, project, monkeypatch):
+    if documents == "the manual":
+        source, question, answer = DOCS, "how do I switch to another embedding model?", "erstwhile reindex"
+    else:
+        source, question, answer = public_data("imports/adrs"), "how do we pin the AMI version?", "ami_filter_name"
+    shutil.copytree(source, "docs", dirs_exist_ok=True)
+    git(Path(), "add", ".")
+    git(Path(), "commit", "-m", "Add the documents")
+    with ExitStack() as stack:
+        for line in runnable(PAGES[0]):
+            shell.Shell(monkeypatch, stack).run(line)
+    hooks = json.loads(Path("~/.claude/settings.json").expanduser().read_text())["hooks"]
+    event = json.dumps({"hook_event_name": "UserPromptSubmit", "cwd": str(Path.cwd()), "prompt": question})
+    command = hooks["UserPromptSubmit"][0]["hooks"][0]["command"]
+    reply = json.loads(subprocess.check_output(command, shell=True, input=event, text=True, timeout=60))
+    assert answer in reply["hookSpecificOutput"]["additionalContext"]
 
 
 @pages_with("yaml")

@@ -66,6 +66,11 @@ class Excerpt(NamedTuple):
     author: str | None
     conversation: object
     text: str
+    path: str | None = None
+    # The query's terms that the passage holds, with their weights.
+    weights: dict[str, float] | None = None
+    # The section of a decision record that says what was decided.
+    outcome: str = ""
 
 
 class Glance(ABC):
@@ -95,6 +100,10 @@ class Glance(ABC):
             AND {_IN_PLAY} ORDER BY r.position DESC LIMIT :most"""
         return [_excerpt(row) for row in self._rows(statement, most=most)]
 
+    def opening(self, id: str, characters: int) -> str:
+        statement = "SELECT substr(content, 1, :most) FROM episodes WHERE workspace = :workspace AND id = :id"
+        return str(self._rows(statement, id=id, most=characters)[0][0])
+
     def matching(self, terms: Sequence[str]) -> list[Excerpt]:
         """The knowledge and passages that hold enough of the terms, best first."""
         state = self._rows("SELECT number, passages FROM workspaces WHERE workspace = :workspace")
@@ -109,11 +118,12 @@ class Glance(ABC):
         rarest = dict(sorted(weights.items(), key=lambda pair: pair[1])[-_TERMS_SEARCHED:])
         passage = f"{_EPISODE}, substr(r.content, p.start + 1, p.stop - p.start)"
         scored = [
-            (sum(weights[term] for term in weights.keys() & row[-1].split()), row)
+            ({term: weights[term] for term in weights.keys() & row[-1].split()}, row)
             for shown, table, where in ((_KNOWLEDGE, "knowledge", _STANDS), (passage, "episodes", _IN_PLAY))
             for row in self._matches(number, rarest, shown=shown, table=table, where=where)
         ]
-        return [_excerpt(row) for score, row in sorted(scored, key=lambda pair: -pair[0]) if score >= needed]
+        scored.sort(key=lambda pair: -math.fsum(pair[0].values()))
+        return [_excerpt(row)._replace(weights=held) for held, row in scored if sum(held.values()) >= needed]
 
 
 class _SqliteGlance(Glance):
@@ -153,7 +163,9 @@ class _PostgresGlance(Glance):
 def _excerpt(row: Sequence[Any]) -> Excerpt:
     id, type, microseconds, author, metadata, text = row[:6]
     day = (_EPOCH + timedelta(microseconds=microseconds)).date().isoformat()
-    return Excerpt(id, type, day, author, json.loads(metadata).get("conversation_id"), text)
+    fields = json.loads(metadata)
+    path = fields["path"] if isinstance(fields.get("path"), str) else None
+    return Excerpt(id, type, day, author, fields.get("conversation_id"), text, path)
 
 
 def glance(address: str, workspace: str) -> AbstractContextManager[Glance | None]:

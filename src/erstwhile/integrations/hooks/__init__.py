@@ -43,9 +43,6 @@ def _answer(event: dict[str, Any], arguments: Sequence[str]) -> dict[str, Any] |
 
         setting = Setting.of(options_of(arguments), event.get("cwd"))
         prompt = None if name == "SessionStart" else event["prompt"]
-        # What this conversation said, its model already has.
-        own = event.get("session_id")
-        found = [one for one in looking.look(setting, prompt) if not own or one.conversation != own]
-        if text := quoting.block(found):
+        if text := quoting.block(looking.look(setting, prompt, event.get("session_id"))):
             return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}
     return None

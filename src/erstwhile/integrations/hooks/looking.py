@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from typing import Any
 from erstwhile.config_files import is_server
 from erstwhile.errors import UnavailableError, error_of
 from erstwhile.integrations.hooks.setting import Setting, report
-from erstwhile.store.glance import Excerpt, glance
+from erstwhile.store.glance import Excerpt, Glance, glance
 
 Call = Callable[[str, dict[str, Any]], dict[str, Any]]
 Source = Callable[[], Iterator[Excerpt]]
@@ -24,16 +25,37 @@ _QUERY_CHARACTERS = 2000
 _LESSONS, _HITS, _LISTED = 3, 12, 200
 _RELEVANT_FROM = 0.35
 _RECENT = timedelta(days=30)
+_DECISION_CHARACTERS = 20_000
+_OUTCOME = re.compile(
+    r"^#+ +(?:decision|(?:decision )?outcome):? *\n(.{1,900})(?!\S)", re.IGNORECASE | re.MULTILINE | re.DOTALL
+)
 
 
-def look(setting: Setting, prompt: str | None) -> list[Excerpt]:
+def look(setting: Setting, prompt: str | None, conversation: object = None) -> list[Excerpt]:
+    """What the conversation itself said is left out, because its model already has that."""
     seconds = float(os.environ.get("ERSTWHILE_HOOK_SECONDS") or _WAIT_SECONDS)
     query = prompt and prompt[:_QUERY_CHARACTERS].encode(errors="replace").decode().strip()
     if query == "":
         return []
+    terms = None
+    if query:
+        from erstwhile.text.terms import STOP_WORDS, query_terms
+
+        terms = [term for term in query_terms(query) if term not in STOP_WORDS]
+    found = _search(setting, query, terms, seconds)
+    found = [excerpt for excerpt in found if not conversation or excerpt.conversation != conversation]
+    if terms is None or not found:
+        return found
+
+    from erstwhile.integrations.hooks.excerpts import condense
+
+    return list(condense(found, terms))
+
+
+def _search(setting: Setting, query: str | None, terms: list[str] | None, seconds: float) -> list[Excerpt]:
     if is_server(setting.store):
         return _within(seconds, _by_tools(_server(setting.store), query, setting.with_lessons))
-    if (found := _by_glance(setting, query, seconds)) is not None:
+    if (found := _by_glance(setting, terms, seconds)) is not None:
         return found
     return _within(seconds + _OPENING_SECONDS, [partial(_by_library, setting, query)])
 
@@ -59,13 +81,8 @@ def _within(seconds: float, sources: list[Source]) -> list[Excerpt]:
     return [one for result in results for one in result]
 
 
-def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Excerpt] | None:
+def _by_glance(setting: Setting, terms: list[str] | None, seconds: float) -> list[Excerpt] | None:
     """None if only the library can read this store."""
-    terms = []
-    if query is not None:
-        from erstwhile.text.terms import STOP_WORDS, query_terms
-
-        terms = [term for term in query_terms(query) if term not in STOP_WORDS]
     if "://" not in setting.store and not Path(setting.store).expanduser().exists():
         return []
     opening, is_foreign = glance(setting.store, setting.workspace or ""), threading.Event()
@@ -75,12 +92,23 @@ def _by_glance(setting: Setting, query: str | None, seconds: float) -> list[Exce
             if store is None:
                 is_foreign.set()
                 return
-            found = [*store.best_lessons(_LESSONS), *store.latest(_HITS)] if query is None else store.matching(terms)
+            if terms is None:
+                found = [*store.best_lessons(_LESSONS), *store.latest(_HITS)]
+            else:
+                found = _with_outcomes(store, store.matching(terms))
         yield from [one for one in found if one.type == "lesson" and setting.with_lessons][:_LESSONS]
         yield from (one for one in found if one.type != "lesson")
 
     found = _within(seconds, [source])
     return None if is_foreign.is_set() else found
+
+
+def _with_outcomes(store: Glance, found: list[Excerpt]) -> list[Excerpt]:
+    outcomes = {}
+    for id in list(dict.fromkeys(passage.id for passage in found if passage.type == "decision"))[:_HITS]:
+        if section := _OUTCOME.search(store.opening(id, _DECISION_CHARACTERS)):
+            outcomes[id] = re.split(r"\n#{1,2} ", section[1])[0]
+    return [passage._replace(outcome=outcomes.get(passage.id, "")) for passage in found]
 
 
 def _by_library(setting: Setting, query: str | None) -> Iterator[Excerpt]:

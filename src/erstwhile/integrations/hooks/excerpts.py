@@ -1,0 +1,74 @@
+"""Reducing a long record's passages to the sentences that bear on a prompt."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from erstwhile.store.glance import Excerpt
+from erstwhile.text.masking import mask_excerpt
+from erstwhile.text.terms import index_terms
+
+# What a line of the quoted block holds; anything longer would lose its end.
+_BYTES = 500
+_RECORDS, _PASSAGES = 12, 3
+_GAP = " … "
+# An answer often follows the sentence that has the question's words.
+_CARRIED_OVER = 0.6
+# Between paragraphs, before a table row or list item, after a heading, and after a sentence.
+_BREAK = re.compile(r"\n\s*\n|\n(?=\s*(?:[|#]|[-*+] |\d+\. ))|(?<=[^\d\s][.!?])\s+(?=[^a-z\s])|(?<=[。\uff01\uff1f])")
+_NO_CONTENT = re.compile(r"#+ .*|[-|: ]*")
+
+
+def condense(found: Sequence[Excerpt], terms: Sequence[str]) -> Iterator[Excerpt]:
+    """One excerpt for each record, in the order of their best passages."""
+    by_record: dict[str, list[Excerpt]] = {}
+    for passage in found:
+        by_record.setdefault(passage.id, []).append(passage)
+    for passages in islice(by_record.values(), _RECORDS):
+        best = passages[0]
+        label = f"{best.path[-100:]}: " if best.path else ""
+        if len(passages) == 1 and not best.outcome and len((label + best.text).encode()) <= _BYTES:
+            yield best._replace(text=label + best.text)
+        else:
+            text = _best_sentences(passages[:_PASSAGES], terms, _BYTES - len(label.encode()))
+            yield best._replace(text=label + text)
+
+
+def _best_sentences(passages: Sequence[Excerpt], terms: Sequence[str], room: int) -> str:
+    # In a decision record the question's words are in the context, and the answer is in the outcome.
+    outcome = [sentence for sentence in _sentences(passages[0].outcome) if not _NO_CONTENT.fullmatch(sentence)]
+    scores = dict.fromkeys(outcome[:1], float("inf"))
+    sources = [(passage.text, passage.weights or dict.fromkeys(terms, 1.0)) for passage in passages]
+    last_sentences = set()
+    for text, weights in [("\n\n".join(outcome), sources[0][1]), *sources]:
+        scored = list(_score(text, weights))
+        scores |= {sentence: max(score, scores.get(sentence, 0)) for sentence, score in scored}
+        last_sentences |= {sentence for sentence, _ in scored[-1:]}
+    chosen: set[str] = set()
+    for sentence in sorted(scores, key=lambda sentence: -scores[sentence]):
+        # A first sentence that is too long is still better cut short than left out.
+        if (size := len((sentence + _GAP).encode())) <= room or not chosen:
+            chosen.add(sentence)
+            room -= size
+    parts: list[str] = []
+    for sentence in scores:
+        if sentence in chosen:
+            parts.append(sentence)
+        if (sentence not in chosen or sentence in last_sentences) and parts[-1:] not in ([], ["…"]):
+            parts.append("…")
+    return " ".join(parts) or passages[0].text
+
+
+def _score(text: str, weights: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+    carried = 0.0
+    for sentence in _sentences(text):
+        score = sum(weights.get(term, 0) for term in set(index_terms(sentence)))
+        if not _NO_CONTENT.fullmatch(sentence):
+            # The passage's own score breaks ties between passages.
+            yield sentence, max(score, carried) + sum(weights.values()) / 2
+        carried = max(score, carried) * _CARRIED_OVER
+
+
+def _sentences(text: str) -> list[str]:
+    # Masked first, because a secret may be recognised only by a name in a sentence that is left out.
+    return [" ".join(part.split()) for part in _BREAK.split(mask_excerpt(text)) if part.strip()]
