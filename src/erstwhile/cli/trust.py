@@ -80,7 +80,9 @@ def _describe(layer: "Layer") -> list[str]:
     lines = []
     for name, value in settings:
         is_key = name.endswith("_key")
-        shown = "(hidden)" if is_key and not re.fullmatch(r"\$\{\w+\}", value) else without_password(value)
+        # Nothing else is hidden: a command or an address could pass its harmful part off as a password.
+        shown = without_password(value) if name == "store" and value.startswith("postgres") else value
+        shown = "(hidden)" if is_key and not re.fullmatch(r"\$\{\w+\}", value) else shown
         effect = next((effect for start, effect in _EFFECTS.items() if name.startswith(start)), None)
         effect = "this key is sent with each request" if is_key else effect
         lines.append(" ".join(f"{name}: {shown}".split()) + (f"  ({effect})" if effect else ""))
@@ -93,7 +95,7 @@ def _describe(layer: "Layer") -> list[str]:
 
 
 def _flatten(value: object, name: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict | list) and (value or not name):
+    if isinstance(value, dict | list | tuple) and (value or not name):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flatten(item, f"{name}.{key}" if name else str(key))
     else:
