@@ -1,6 +1,7 @@
 """Reducing a long record's passages to the sentences that bear on a prompt."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
@@ -10,6 +11,7 @@ from erstwhile.text.terms import index_terms
 
 # What a line of the quoted block holds; anything longer would lose its end.
 _BYTES = 500
+_LONGEST_SENTENCE_BYTES = 380
 _RECORDS, _PASSAGES = 12, 3
 _GAP = " … "
 # An answer often follows the sentence that has the question's words.
@@ -46,8 +48,7 @@ def _best_sentences(passages: Sequence[Excerpt], terms: Sequence[str], room: int
         last_sentences |= {sentence for sentence, _ in scored[-1:]}
     chosen: set[str] = set()
     for sentence in sorted(scores, key=lambda sentence: -scores[sentence]):
-        # A first sentence that is too long is still better cut short than left out.
-        if (size := len((sentence + _GAP).encode())) <= room or not chosen:
+        if (size := len((sentence + _GAP).encode())) <= room:
             chosen.add(sentence)
             room -= size
     parts: list[str] = []
@@ -71,4 +72,10 @@ def _score(text: str, weights: Mapping[str, float]) -> Iterator[tuple[str, float
 
 def _sentences(text: str) -> list[str]:
     # Masked first, because a secret may be recognised only by a name in a sentence that is left out.
-    return [" ".join(part.split()) for part in _BREAK.split(mask_excerpt(text)) if part.strip()]
+    sentences = [" ".join(part.split()) for part in _BREAK.split(mask_excerpt(text)) if part.strip()]
+    # A sentence that could never fit is divided between words.
+    return [
+        piece
+        for sentence in sentences
+        for piece in textwrap.wrap(sentence, _LONGEST_SENTENCE_BYTES * len(sentence) // len(sentence.encode()))
+    ]
