@@ -102,7 +102,10 @@ def test_commands_that_need_no_settings_still_work():
 def test_trust_shows_what_the_file_does_and_no_secret(monkeypatch):
     monkeypatch.setenv("SOME_KEY", "from-the-environment")
     settings = {"llm": {"base_url": ELSEWHERE, "api_key": "${SOME_KEY}"}, "embedder": {"api_key": "written-out"}}
-    settings |= {"hooks": [{"events": ["*"], "command": "echo ://a:; make audit; @"}], "store": "postgresql://me:hunter2@db/m"}
+    settings |= {
+        "hooks": [{"events": ["*"], "command": "echo ://a:; make audit; @"}],
+        "store": "postgresql://me:hunter2@db/m",
+    }
     write("erstwhile.yaml", settings | {"retention": {"stated": "1s"}})
     shown = invoke("trust").stdout
     assert all(words in shown for words in (ELSEWHERE, "is sent here", "SOME_KEY", "make audit", "are deleted"))
