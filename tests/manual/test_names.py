@@ -5,9 +5,10 @@ from functools import cache
 
 import pytest
 
+from erstwhile import tools
 from tests.manual import references, shell
 from tests.manual.pages import PAGES, column, listed, prose, spans
-from tests.promises.interface import recorded
+from tests.promises.interface import accepted, offered
 from tests.support import ROOT
 
 _LOOKS_LIKE_OURS = re.compile(
@@ -22,12 +23,14 @@ _OUR_COMMAND = re.compile(r'(?:^|env\.py |[|&(] ?|/bin/)erstwhile"? ([^|&>)]*)|c
 def names():
     """The public interface as the manual spells it, such as `memory.recall`, `memory_recall.k` and `llm.model`."""
     found = listed("configuration.md", "Variable") | {"llmContent", "memory.config"}
-    for line in recorded():
+    # The promised interface leaves out private tools and the inner fields of replies, which the manual may still name.
+    replies = (accepted(f"tool {name} out", tool.output_schema()) for name, tool in tools.OPERATIONS.items())
+    for line in offered().union(*replies):
         if member := re.fullmatch(r"python (\S+)", line):
             found.add(re.sub(r"^Memory\.", "memory.", member[1]))
         elif tool := re.match(r"tool (\w+) (?:in|out)(\S*)(?: takes (\S+))?", line):
             found |= {tool[1], tool[1] + tool[2].replace("[]", ""), tool[2].rpartition(".")[2], tool[3]}
-        elif setting := re.match(r"(?:config|manifest)\.(\S+) takes (\S+)", line):
+        elif setting := re.match(r"(?:config|manifest)\.(\S+)(?: takes (\S+))?", line):
             found |= {setting[1].replace("[]", ""), setting[1].rpartition(".")[2], setting[2]}
     return found
 
