@@ -156,6 +156,13 @@ class Config(Arguments):
     task_memory: TaskMemoryConfig = Field(default_factory=lambda: TaskMemoryConfig.model_validate({"data_file": False}))
     hooks: list[Hook] = Field(default_factory=list)
     serving: ServingConfig = Field(default_factory=ServingConfig)
+    # Private, so that no file can set it.
+    _files: tuple[Path, ...] = PrivateAttr(())
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that hold these settings."""
+        return list(self._files)
 
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -186,6 +193,7 @@ def config_from(layers: Sequence[Layer]) -> Config:
             untrusted = layer.path
         elif settings.get("task_memory") is not None:
             default_data_file = data_file_path(_DATA_FILE, layer)
+    config._files = tuple(layer.path.absolute() for layer in layers if layer.content)
     if "data_file" in config.task_memory.model_fields_set:
         return config
     task_memory = config.task_memory.model_copy(update={"data_file": default_data_file})

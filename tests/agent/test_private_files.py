@@ -136,7 +136,7 @@ def test_a_client_of_a_server_cant_expose_files_to_itself(address, folder):
         asyncio.run(connect(server))
 
 
-def test_the_store_and_the_settings_cant_be_read_or_exposed(output, folder, monkeypatch):
+def test_the_store_and_the_settings_cant_be_read_or_exposed(output, folder):
     settings = "embedder: {provider: none}\nbackground: false\n# wombat\n"
     plant(folder, {"erstwhile.yaml": settings, "team.yaml": settings, "config/config.yaml": "task_memory: {} # wombat"})
     paths = ["erstwhile.yaml", "team.yaml", "config/config.yaml", "own.db", "own.db-wal"]
@@ -144,8 +144,7 @@ def test_the_store_and_the_settings_cant_be_read_or_exposed(output, folder, monk
     async def handler(ctx, input):
         return [[is_denied(await ctx.files.read(path)) for path in paths], (await ctx.files.search("wombat")).matches]
 
-    monkeypatch.setenv("ERSTWHILE_CONFIG", str(folder / "team.yaml"))
-    with Memory(folder / "own.db") as memory:
+    with Memory(folder / "own.db", config=folder / "team.yaml") as memory:
         assert output(handler, memory=memory, guardrails={"exposed_paths": ["*"]}) == [[True] * 5, []]
         plant(folder, {"config/config.yaml": "the_hosts: own"})
         assert output(handler, memory=memory)[0] == [True, True, False, True, True]

@@ -133,7 +133,7 @@ def test_a_pages_settings_and_manifests_load(page):
         if example.startswith("# agent.yaml"):
             assert read_manifest(Path.cwd()).model_dump(exclude_defaults=True).keys() > {"name"}
         else:
-            assert load_config("agent.yaml") != Config()
+            assert load_config("agent.yaml").model_dump() != Config().model_dump()
 
 
 @pages_with("json")

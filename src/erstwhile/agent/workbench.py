@@ -166,7 +166,7 @@ class Workbench:
         return Bounds(
             root,
             [*guardrails.protected_paths, *_SETTINGS, *code],
-            [*guardrails.hidden_paths, *store, *_anchored(root, _settings_files(root))],
+            [*guardrails.hidden_paths, *store, *_anchored(root, [*host.config.files, *_settings_files(root)])],
             guardrails.exposed_paths,
             self._parent.bounds if self._parent else None,
         )
