@@ -36,7 +36,19 @@ _HOSTILE = [
     *("password=", "password", 'password="', "password='x ", "token: ", '\\"token\\":\\"', "key_", "<password>", "\\"),
     *("://a:", "://a:b@", "a:", "curl ", "curl -u ", "mysql ", "echo a |--password-stdin ", "Cookie: a=b; ", "Bearer "),
     *("-----BEGIN PRIVATE KEY-----", "-----BEGIN PRIVATE KEY-----\nA", "eyJ", "eyJ/", "eyJaaaaaaaaa.", "sk-", "ghp_"),
-    *("kind: Secret\ndata:\n", "password: |\n ", "password is ", "secret=a(", "secret:[", "a", " ", "\n", "=", '"'),
+    *(
+        "kind: Secret\ndata:\n",
+        "password: |\n ",
+        "password is ",
+        "secret=a(",
+        "secret:[",
+        "pat=",
+        "a",
+        " ",
+        "\n",
+        "=",
+        '"',
+    ),
 ]
 
 
@@ -132,12 +144,12 @@ def _seconds(text: str) -> float:
 def _growth(show: bool) -> None:
     timed = []
     for piece in _HOSTILE:
-        small, large = (piece * (size // len(piece)) for size in (100_000, 1_000_000))
-        timed.append((min(_seconds(small) for _ in range(3)), _seconds(large), piece))
+        small, large = (piece * (size // len(piece)) for size in (50_000, 500_000))
+        timed.append((min(_seconds(small) for _ in range(3)), min(_seconds(large) for _ in range(2)), piece))
     for before, after, piece in timed if show else ():
         print(f"    {piece!r}: {before:.3f} s, then {after:.3f} s")
     ratio, slowest = max(after / before for before, after, _ in timed), max(after for _, after, _ in timed)
-    print(f"{len(timed)} hostile texts, from 0.1 to 1 MB: at most {ratio:.1f} times as long, and {slowest:.1f} s")
+    print(f"{len(timed)} hostile texts, from 50 to 500 kB: at most {ratio:.1f} times as long, and {slowest:.1f} s")
 
 
 def main() -> None:

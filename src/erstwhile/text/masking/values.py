@@ -1,7 +1,7 @@
 """Reading a value out of text, and telling a credential from a word, a variable or a placeholder."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 MASK = "[masked]"
@@ -124,6 +124,8 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in compiled(_WORD).findall(name)]
 
 
+# Several checks ask about the same value in a row.
+@lru_cache(maxsize=4)
 def looks_random(value: str) -> bool:
     """Whether letters and digits follow each other as no name or phrase has them."""
     parts = compiled(_WORD).findall(value[:200])
