@@ -67,6 +67,11 @@ OUTPUT = {
         "erstwhile export": r"The kiln is electric\.",
         "erstwhile import backup.jsonl": r"Added 1 episode \(1 message\)",
     },
+    "secrets.md": {
+        "erstwhile remember": r"^ep_\w+$",
+        "erstwhile scan --confirm": r"^ep_\w+  episodes\.content  password\n.*\nMasked 1\.",
+        "erstwhile scan": r"^Found no credentials",
+    },
     "server.md": {
         "export ERSTWHILE_API_KEY": r"^ewk_\S+$",
         "erstwhile serve": r'"listening"',

@@ -3,7 +3,7 @@
 from erstwhile.config import EmbedderConfig
 from erstwhile.errors import UnavailableError
 from erstwhile.providers.endpoint import Endpoint
-from erstwhile.text.masking import mask
+from erstwhile.text.masking import mask_excerpt
 
 # The smallest batch limit among the common servers.
 _TEXTS_A_REQUEST = 32
@@ -17,7 +17,7 @@ class RemoteEmbedder:
         self.dimensions = config.dimensions
 
     def embed(self, texts: list[str]) -> list[list[float]]:
-        texts = [mask(text) for text in texts]
+        texts = [mask_excerpt(text) for text in texts]
         vectors: list[list[float]] = []
         for start in range(0, len(texts), _TEXTS_A_REQUEST):
             reply = self._endpoint.post(
