@@ -36,7 +36,7 @@ def dump(path, value):
 
 
 def current(memory, **filters):
-    return [one for one in memory.list(limit=1000, **filters).episodes if not one.replaced_by]
+    return [one for one in memory.list(all_scopes=True, limit=1000, **filters).episodes if not one.replaced_by]
 
 
 def spoken(memory):

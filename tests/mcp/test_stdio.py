@@ -26,6 +26,17 @@ def with_client(story, *options):
     return anyio.run(main)
 
 
+def test_a_stored_credential_is_in_no_part_of_a_reply(keywords_only):
+    id = keywords_only.remember("The kiln's login is DB_PASS=made-up-value-123", metadata={"api_key": "made-up-456"})
+
+    async def story(client):
+        calls = {"memory_recall": {"query": "kiln"}, "memory_get": {"id": id}, "memory_list": {}}
+        return [(await client.call_tool(name, arguments)).model_dump_json() for name, arguments in calls.items()]
+
+    assert [("kiln's login" in reply, "made-up" in reply) for reply in with_client(story)] == [(True, False)] * 3
+    assert "made-up-value-123" in keywords_only.get(id).content
+
+
 def test_the_official_client_calls_every_tool():
     async def story(client):
         listed = (await client.list_tools()).tools

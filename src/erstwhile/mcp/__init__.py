@@ -54,13 +54,15 @@ def build_server(
         if request.name not in names:
             unknown = f"the tool {quoted(request.name)} is unknown; {suggestion(request.name, names)}"
             raise MCPError(types.INVALID_PARAMS, unknown)
-        arguments = request.arguments or {}
+        operation, arguments = tools.find(request.name), request.arguments or {}
         try:
-            model_calls.check(tools.find(request.name), arguments)
+            model_calls.check(operation, arguments)
         except DeniedError as error:
             reply = error.reply()
         else:
-            reply = await to_thread.run_sync(call, context, request.name, arguments, abandon_on_cancel=True)
+            reply = await to_thread.run_sync(
+                lambda: model_calls.masked(operation, call(context, request.name, arguments)), abandon_on_cancel=True
+            )
         text = types.TextContent(type="text", text=reply["llmContent"])
         return types.CallToolResult(content=[text], structured_content=reply, is_error="error" in reply)
 

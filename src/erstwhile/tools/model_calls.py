@@ -5,6 +5,8 @@ from typing import Any
 from erstwhile.errors import DeniedError
 from erstwhile.model.fields import JsonObject
 from erstwhile.model.filters import Filters
+from erstwhile.text.masking import mask_json
+from erstwhile.tools.maintenance import export
 from erstwhile.tools.memory import forget
 from erstwhile.tools.operation import Operation
 
@@ -35,3 +37,9 @@ def check(operation: Operation[Any, Any], arguments: object) -> None:
             "a model may erase by id only; find each record with memory_recall or memory_list, and forget its id. "
             "A person can erase by scope or filters with `erstwhile forget`"
         )
+
+
+def masked(operation: Operation[Any, Any], reply: JsonObject) -> JsonObject:
+    """A reply for a client that shows its model the fields too. An export stays exact, or it would be no backup."""
+    result: JsonObject = reply if operation is export else mask_json(reply)
+    return result
