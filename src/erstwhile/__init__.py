@@ -16,7 +16,7 @@ from erstwhile.errors import (
     UnavailableError,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These are imported on first use, so that `erstwhile --help` starts at once.
 _HOMES = {

@@ -181,9 +181,10 @@ def load_config(source: ConfigSource = None) -> Config:
 def config_from(layers: Sequence[Layer]) -> Config:
     config, merged = Config(), dict[str, Any]()
     default_data_file: str | None = None
-    untrusted = None
+    untrusted, files = None, []
     for layer in layers:
         settings = layer.settings(is_setting)
+        files += [layer.path.absolute()] if settings else []
         make_paths_absolute(settings, layer)
         merged = overlay(merged, settings)
         # Validating after each file lets an error name the file that caused it.
@@ -193,7 +194,7 @@ def config_from(layers: Sequence[Layer]) -> Config:
             untrusted = layer.path
         elif settings.get("task_memory") is not None:
             default_data_file = data_file_path(_DATA_FILE, layer)
-    config._files = tuple(layer.path.absolute() for layer in layers if layer.content)
+    config._files = tuple(files)
     if "data_file" in config.task_memory.model_fields_set:
         return config
     task_memory = config.task_memory.model_copy(update={"data_file": default_data_file})

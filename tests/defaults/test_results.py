@@ -50,6 +50,7 @@ def test_many_records_from_a_template_give_way_only_to_what_is_relevant(real):
     [
         ("Agents are allowed to issue refunds.", "Agents are not allowed to issue refunds.", "may agents refund?"),
         ("Contractors can open the server room.", "Contractors can't open the server room.", "server room access"),
+        ("Always deploy on Fridays.", "Never deploy on Fridays.", "can I deploy on Friday?"),
         ("We never ship to islands.", "We ship to islands.", "shipping to islands"),
         ("The cafe serves lunch.", "The cafe no longer serves lunch.", "does the cafe serve lunch?"),
         ("The upload limit is 20 files.", "The upload limit is 50 files.", "what is the upload limit?"),
@@ -64,6 +65,13 @@ def test_a_correction_ranks_first_with_the_old_statement_beside_it(real, old, ne
     first, second = real.recall(query, k=2)
     assert (first.content, second.content) == (new, old)
     assert first.score - second.score < 0.2
+
+
+def test_a_query_that_names_a_date_gets_the_statement_of_that_time(real):
+    real.remember("The upload limit is 20 files.", timestamp="2025-03-03")
+    real.remember("The upload limit is 50 files.", timestamp="2025-11-03")
+    real.flush()
+    assert "20" in real.recall("what was the upload limit in March 2025?")[0].content
 
 
 def test_a_record_that_negates_a_flood_is_not_buried_in_it(keywords_only):
@@ -95,16 +103,18 @@ def test_the_version_of_a_key_with_the_latest_timestamp_is_current(memory):
     assert memory.forget(current).forgotten == 2
 
 
-def test_a_later_write_wins_when_the_clock_has_gone_back(memory, clock):
-    memory.remember("The plan is Free.", key="plan")
+@pytest.mark.parametrize("timestamp", [None, "2031-01-01"])
+def test_a_write_without_a_timestamp_is_current_whatever_the_clock_says(memory, clock, timestamp):
+    memory.remember("The plan is Free.", key="plan", timestamp=timestamp)
     clock.advance(hours=-1)
     memory.remember("The plan is Pro.", key="plan")
     assert contents(memory.recall("plan")) == ["The plan is Pro."]
 
 
-def test_an_older_export_does_not_replace_a_newer_version(memory, open_memory, tmp_path):
+def test_an_older_export_does_not_replace_a_newer_version(memory, open_memory, tmp_path, clock):
     other = open_memory(workspace="other")
-    other.remember("The plan is Free.", key="plan", timestamp="2019-01-01")
+    other.remember("The plan is Free.", key="plan")
+    clock.advance(days=1)
     (tmp_path / "old.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in other.export()))
     memory.remember("The plan is Pro.", key="plan")
     memory.import_path(tmp_path / "old.jsonl")
@@ -143,6 +153,28 @@ def test_a_claim_dated_in_the_future_takes_effect_when_its_time_comes(real, cloc
     assert answers() == "Ben"
     assert [fact.object for fact in real.knowledge().facts] == ["Ben"]
     assert real.check().problems == []
+
+
+def test_a_future_claim_ranks_below_the_present_one_however_well_it_matches(real):
+    for text, team, year in [
+        ("Platform took it over.", "platform", 2025),
+        ("Payments owns billing.", "payments", 2031),
+    ]:
+        real.remember(text, claims=[claim("billing", "team", team, exclusive=True)], timestamp=f"{year}-01-01")
+    real.consolidate()
+    real.flush()
+    assert real.recall("who owns billing?")[0].content == "billing's team is platform"
+    assert real.recall("who owns billing in 2031?")[0].content == "Payments owns billing."
+
+
+def test_restoring_an_export_does_not_double_what_both_sides_imported(memory, open_memory, tmp_path):
+    other = open_memory(workspace="other")
+    (tmp_path / "notes.jsonl").write_text(json.dumps({"content": "The gate is locked at six."}))
+    for workspace in (memory, other):
+        workspace.import_path(tmp_path / "notes.jsonl")
+    (tmp_path / "other.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in other.export()))
+    assert [memory.import_path(tmp_path / "other.jsonl", dry_run=dry).unchanged for dry in (True, False)] == [1, 1]
+    assert memory.status().episodes == 1
 
 
 @pytest.mark.parametrize("day", ["2026-05-12", "20260512", date(2026, 5, 12)])

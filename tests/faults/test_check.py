@@ -106,7 +106,7 @@ def test_all_damage_at_once_is_mended_and_spares_the_next_workspace(memory, open
     assert kinds(neighbour) == set()
     memory.reindex()
     assert (memory.flush().pending, kinds(memory), kinds(neighbour)) == (0, set(), set())
-    assert len(memory.list(tags=["a"]).episodes) == 6
+    assert len(memory.list(tags=["a"], scope="studio").episodes) == 6
     assert memory.recall("thermocouple")[0].type == "document"
     assert len(neighbour.recall("kiln")) == 1
 

@@ -105,7 +105,7 @@ def test_json_lines_keep_every_field_and_report_each_bad_line(memory):
         ("in.jsonl:3", 'type "dec'),
         ("in.jsonl:4", "not a JSO"),
     ]
-    task, cut = memory.list().episodes
+    task, cut = memory.list(scope="team").episodes
     assert (task.content, task.metadata, task.stream, task.scope) == ("a\u2028b", {"id": 7, "a": 1}, "tickets", "team")
     assert cut.content == "cut \ufffd"
 

@@ -59,6 +59,12 @@ def project(open_memory):
     return open_memory(workspace=command("project"))
 
 
+def test_a_hook_adds_no_record_of_a_scope(project):
+    project.remember(DECISION, type="decision", scope="customer-17")
+    project.learn(LESSON, scope="customer-17")
+    assert (hook(), hook("SessionStart")) == ("", "")
+
+
 def test_a_new_conversation_and_a_prompt_get_lessons_and_memories(project):
     project.remember(DECISION, type="decision")
     project.remember("Lunch is at noon.")

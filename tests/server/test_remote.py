@@ -25,7 +25,7 @@ from tests.serving import in_thread
 from tests.support import ERSTWHILE, endpoint, run, sample_arguments, sqlite_only
 
 
-def test_a_server_answers_as_the_library_does(server, open_memory):
+def test_a_server_answers_as_the_library_does(server, open_memory, new_address):
     def transcript(memory):
         fill(memory)
         samples = sample_arguments(memory.create_stream("Kiln").id, memory.remember("kiln"))
@@ -40,7 +40,7 @@ def test_a_server_answers_as_the_library_does(server, open_memory):
         return re.sub(r"(ep|mem|comp|ret)_\w+|\b[0-9a-f]{32}\b", "id", json.dumps([replies, exported]))
 
     with server.memory() as remote:
-        assert transcript(remote) == transcript(open_memory(workspace="local"))
+        assert transcript(remote) == transcript(open_memory(new_address(), workspace="team"))
         assert remote.status().store == server.url
 
 

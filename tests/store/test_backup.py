@@ -1,7 +1,10 @@
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
+from tests.promises.old_stores import put_back
 from tests.support import postgres_only, run, sqlite_only
 
 
@@ -41,3 +44,12 @@ def test_a_backup_destroys_nothing(memory, address):
 @postgres_only
 def test_postgres_is_pointed_to_its_own_tools(address):
     assert "pg_dump" in run("backup", "copy.db", "--store", address, code=2).stderr
+
+
+@sqlite_only
+def test_a_backup_leaves_an_older_store_and_its_copy_in_their_format(address, tmp_path):
+    put_back(3, address, tmp_path)
+    run("backup", "copy.db", "--store", address)
+    for path in (address, "copy.db"):
+        with closing(sqlite3.connect(path)) as store:
+            assert store.execute("SELECT version_num FROM erstwhile_format").fetchall() == [("0003",)]

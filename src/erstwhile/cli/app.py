@@ -79,7 +79,7 @@ class Target:
 
         return workspace_name(self.location.workspace, self.settings())
 
-    def open(self, *, must_exist: bool = False) -> "Memory":
+    def open(self, *, must_exist: bool = False, upgrade: bool = True) -> "Memory":
         """A memory with no background thread, which a short command would only abandon."""
         from erstwhile.memory import Memory
 
@@ -88,12 +88,12 @@ class Target:
             self.open_store(must_exist=True).close()
         return Memory(self.location.store, self.location.workspace, settings)
 
-    def open_store(self, *, must_exist: bool = False) -> "stores.Store":
+    def open_store(self, *, must_exist: bool = False, upgrade: bool = True) -> "stores.Store":
         from erstwhile.store import open_store
 
         # A mistake in the settings stops every command, whether or not it needs that setting.
         self.settings()
-        return open_store(self.location.store, must_exist=must_exist)
+        return open_store(self.location.store, must_exist=must_exist, upgrade=upgrade)
 
     def note_if_empty(self, memory: "Memory") -> bool:
         """A mistyped store or workspace looks like an empty one, so say where we looked and what else is there."""

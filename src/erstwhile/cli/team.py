@@ -160,6 +160,6 @@ def backup(
     """Copy a SQLite store, with all its workspaces and keys, while it is in use."""
     if destination.exists() and not force:
         raise InvalidError(f"{destination} exists; add --force to replace it")
-    with closing(target.open_store(must_exist=True)) as store:
+    with closing(target.open_store(must_exist=True, upgrade=False)) as store:
         store.back_up(str(destination))
     print_json({"backup": str(destination)}) if as_json else say(f"Backed up {store.location} to {destination}.")

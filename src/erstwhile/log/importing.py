@@ -60,7 +60,7 @@ class Intake:
         items = [record for record in records if isinstance(record, ItemRecord)]
         restored = [record for record in records if isinstance(record, EpisodeRecord)]
         held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
-        ids = episodes.existing(self._tx, [record.id for record in restored])
+        ids = self._held(restored)
         current = episodes.current_versions(self._tx, [(item.scope, item.key) for item in items if item.key])
         judged = [(one.type, one.id in ids, marks(one.id, one.identity)) for one in restored]
         for item in items:
@@ -83,7 +83,7 @@ class Intake:
 
     def _restore(self, records: Sequence[EpisodeRecord]) -> None:
         frozen_at: dict[str, datetime | None] = {}
-        held = set(episodes.with_ids(self._tx, [record.id for record in records]))
+        held = self._held(records)
         buried = self._buried(marks(record.id, record.identity) for record in records)
         batch = Batch(self._tx, self._now, [(record.scope, record.key) for record in records])
         for record in records:
@@ -100,6 +100,16 @@ class Intake:
                 held.add(batch.add(LogEntry.model_validate(vars(record)), **state).id)
                 self._added[record.type] += 1
         batch.save(touch_streams=False)
+
+    def _held(self, records: Sequence[EpisodeRecord]) -> set[str]:
+        """The ids of the exported episodes that are here already, perhaps imported from the same source.
+
+        A key's versions are left to the key, because a file that is changed back repeats an identity.
+        """
+        identities = {record.id: record.identity for record in records if record.identity and not record.key}
+        imported = episodes.identities(self._tx, list(identities.values()))
+        held = episodes.existing(self._tx, [record.id for record in records])
+        return held | {id for id, identity in identities.items() if identity in imported}
 
     def _stream_for_restoring(self, id: str) -> Stream:
         if stream := streams.find(self._tx, id):

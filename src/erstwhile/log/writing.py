@@ -70,7 +70,8 @@ class Batch:
         )
         # Consolidation read a pruned episode before it went.
         strength = {"consolidated": True} if pruned_id else {}
-        return self.add(entry, is_current=is_current, **strength).id, True
+        # A write with no timestamp states the present, even if the clock went back or a version is dated ahead.
+        return self.add(entry, is_current=is_current or new.timestamp is None, **strength).id, True
 
     def latest(self, scope: str | None, key: str | None) -> LogEntry | None:
         if key is None:
@@ -94,7 +95,7 @@ class Batch:
             entry = entry.model_copy(update={"position": state.last_position})
         if (key := entry.key) and not entry.replaced_by:
             latest = self.latest(entry.scope, key)
-            if latest and not is_current and _is_backfill(entry, latest):
+            if latest and not is_current and entry.timestamp < latest.timestamp:
                 entry = entry.model_copy(update={"replaced_by": latest.id})
             else:
                 self._current[entry.scope, key] = entry
@@ -136,13 +137,6 @@ def append(tx: Transaction, entry: LogEntry) -> LogEntry:
     entry = batch.add(entry)
     batch.save()
     return entry
-
-
-def _is_backfill(new: LogEntry, latest: LogEntry) -> bool:
-    """Whether a version happened before the current one. If both took the clock's time, the later write wins,
-    because clocks can go back and can differ between machines."""
-    both_by_clock = new.timestamp == new.recorded_at and latest.timestamp == latest.recorded_at
-    return new.timestamp < latest.timestamp and not both_by_clock
 
 
 def _says_the_same(stored: LogEntry, new: NewEpisode) -> bool:

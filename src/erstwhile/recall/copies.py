@@ -9,13 +9,14 @@ from importlib.resources import files
 from erstwhile.log.indexing import indexed_at
 from erstwhile.model.episodes import KNOWLEDGE_KINDS
 from erstwhile.recall.candidates import Pool
-from erstwhile.recall.question import Question
 from erstwhile.recall.ranking import MIDDLE, SPREAD, Ranked, in_order
 from erstwhile.store import Transaction
 from erstwhile.store.base import Passage
 from erstwhile.text.terms import STOP_WORDS, fold, index_terms
 
 _NEGATIONS = frozenset(index_terms(files(__package__).joinpath("negations.txt").read_text("utf-8")))
+# What a negation takes the place of.
+_AFFIRMATIONS = frozenset(index_terms("always still now"))
 # The index drops the ending of "can't", and the signs and symbols around a number, so these are read from the text.
 _CONTRACTED_NEGATION = re.compile(r"n['’]t\b")
 _TOKEN = re.compile(r"\w+|[^\w\s.,;:!'’\"]")
@@ -37,15 +38,15 @@ class Copies:
         self._pool = pool
         self._texts: dict[int, str] = {}
 
-    def put_newest_first(self, ranked: Sequence[Ranked], question: Question) -> None:
+    def put_newest_first(self, ranked: Sequence[Ranked]) -> None:
         """Among hits that differ only in a number or a negation and match the query equally, the newest ranks first."""
-        if question.dates or question.authors:
-            return
         groups: defaultdict[tuple[object, ...], list[Ranked]] = defaultdict(list)
         for hit in ranked:
-            subject = _wording(hit.passage) - STOP_WORDS - _NEGATIONS
+            subject = _wording(hit.passage) - STOP_WORDS - _NEGATIONS - _AFFIRMATIONS
             if len(subject) >= _FEWEST_SUBJECT_TERMS:
-                groups[subject, *hit.holds].append(hit)
+                # A query that names the date or the author of one of them is asking for that one.
+                named = (round(hit.points.get(signal, 0), 1) for signal in ("time", "author"))
+                groups[subject, *hit.holds, *named].append(hit)
         for group in (group for group in groups.values() if len(group) > 1):
             totals = sorted((hit.total for hit in group), reverse=True)
             group.sort(key=lambda hit: (hit.passage.traits["day"], hit.passage.position), reverse=True)

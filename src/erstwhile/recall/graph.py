@@ -36,7 +36,11 @@ def extraction_of(tx: Transaction, entry: LogEntry) -> Extraction:
 def detail(tx: Transaction, entry: LogEntry, salience: float, pruned_at: datetime | None) -> EpisodeDetail:
     found = extraction_of(tx, entry)
     markers = dict.fromkeys(successor_markers(entry), 1.0) if entry.type == "decision" else {}
-    later = passages.with_vectors(tx, tx.store.matching(tx, markers, Selection(), _NEIGHBOURS)) if markers else []
+    later = (
+        passages.with_vectors(tx, tx.store.matching(tx, markers, Selection(scopes=tx.scopes), _NEIGHBOURS))
+        if markers
+        else []
+    )
     successors = episodes.at(tx, {passage.position for passage, _ in later} - {entry.position})
     return EpisodeDetail(
         **vars(reading.public(entry)),

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from erstwhile.recall.candidates import Pool
 from erstwhile.recall.question import Question
@@ -36,11 +36,12 @@ def fade(ranked: Sequence[Ranked], saliences: Mapping[int, float]) -> None:
         one.add("fading", _FADED_POINTS * (1 - saliences.get(one.passage.position, 1)))
 
 
-def lower_future_claims(ranked: Sequence[Ranked], positions: Collection[int]) -> None:
-    """A question with no date is about the present, so a value that starts later ranks below the one that holds."""
-    for hit in ranked:
-        if hit.passage.position in positions:
-            hit.add("time", _FUTURE_POINTS)
+def lower_future_claims(ranked: Sequence[Ranked], rivals: Mapping[int, set[int]]) -> None:
+    """A question with no date is about the present, so the fact that holds takes the place of a later value."""
+    for future in (hit for hit in ranked if hit.passage.position in rivals):
+        for fact in (hit for hit in ranked if hit.passage.position in rivals[future.passage.position]):
+            fact.add("time", max(future.total - fact.total, 0))
+        future.add("time", _FUTURE_POINTS)
 
 
 def may_raise(question: Question, pool: Pool) -> Callable[[Passage], bool]:

@@ -79,7 +79,7 @@ class Search:
             rules.fade(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
             if not question.dates:
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
-            copies.put_newest_first(ranked, question)
+            copies.put_newest_first(ranked)
             ranked = copies.without_crowding(rules.apply(ranked, question, pool), k)
             if (len(ranked) == k and ranked[-1].total > left_out + _TIE) or left_out == -math.inf:
                 break
@@ -140,17 +140,17 @@ def _drop_facts_not_in_force(tx: Transaction, pool: Pool, now: datetime) -> None
             del pool.passages[passage.id]
 
 
-def _future_claims(tx: Transaction, ranked: Sequence[Ranked], now: datetime) -> set[int]:
-    """The positions of the episodes that claim an exclusive value from a day that has not come yet."""
+def _future_claims(tx: Transaction, ranked: Sequence[Ranked], now: datetime) -> dict[int, set[int]]:
+    """For each episode that claims an exclusive value from a day yet to come, the positions of the rival facts."""
     future = [hit.passage.position for hit in ranked if hit.passage.traits["day"] > now.toordinal()]
-    entries, extracted = episodes.at(tx, future), extractions.at(tx, future)
-    return {
-        position
-        for position, entry in entries.items()
-        if any(
-            claim.exclusive for claim in [*entry.claims, *(extracted[position].claims if position in extracted else [])]
-        )
-    }
+    extracted, rivals = extractions.at(tx, future), {}
+    for position, entry in episodes.at(tx, future).items():
+        claims = [*entry.claims, *(extracted[position].claims if position in extracted else [])]
+        facts = knowledge.with_ids(tx, [row.record for row in evidence.from_sources(tx, [entry.id])])
+        topics = {fact.topic for fact in facts.values() if fact.exclusive}
+        if topics or any(claim.exclusive for claim in claims):
+            rivals[position] = {fact.position for fact in knowledge.of_topics(tx, topics) if fact.id not in facts}
+    return rivals
 
 
 def _with_provenance(tx: Transaction, hits: list[Hit], now: datetime) -> list[Hit]:

@@ -26,8 +26,8 @@ __all__ = ["Store", "Transaction", "open_store"]
 _NOT_A_PATH = re.compile(r"[\w.:@-]{2,}:\d+(?:/|$)|(?:host|hostaddr|dbname|user|port|password|service)=")
 
 
-def open_store(address: str, connections: int = 10, *, must_exist: bool = False) -> "Store":
-    """The store at a file path or a PostgreSQL URL, created or migrated as needed."""
+def open_store(address: str, connections: int = 10, *, must_exist: bool = False, upgrade: bool = True) -> "Store":
+    """The store at a file path or a PostgreSQL URL, created or migrated as needed. Only a backup needs no upgrade."""
     scheme, is_url, rest = address.partition("://")
     if not is_url:
         from erstwhile.store.sqlite import SqliteStore
@@ -36,13 +36,13 @@ def open_store(address: str, connections: int = 10, *, must_exist: bool = False)
             raise InvalidError("store looks like a server's address; write it as an http(s):// or postgresql:// URL")
         if must_exist and not Path(address).expanduser().exists():
             raise InvalidError(f"there is no store at {address}")
-        return SqliteStore(address)
+        return SqliteStore(address, upgrade=upgrade)
     if scheme.lower() in ("postgresql", "postgres", "postgresql+psycopg"):
         if not find_spec("psycopg"):
             raise UnavailableError('PostgreSQL needs the postgres extra: in the clone, run pip install ".[postgres]"')
         from erstwhile.store.postgres import PostgresStore
 
-        return PostgresStore(f"postgresql://{rest}", connections)
+        return PostgresStore(f"postgresql://{rest}", connections, upgrade=upgrade)
     if scheme.lower() in ("http", "https"):
         raise InvalidError("this works on the store itself, not through a server: name its file or postgresql:// URL")
     raise InvalidError(f"store must be a file path, or a postgresql:// or http(s):// URL, not a {quoted(scheme)} one")

@@ -35,7 +35,7 @@ _SESSION = "SET lock_timeout = '120s'; SET idle_in_transaction_session_timeout =
 
 
 class PostgresStore(Store):
-    def __init__(self, address: str, connections: int) -> None:
+    def __init__(self, address: str, connections: int, *, upgrade: bool = True) -> None:
         try:
             given: dict[str, Any] = conninfo_to_dict(address)
         except psycopg.Error:
@@ -63,7 +63,7 @@ class PostgresStore(Store):
         self._turns_lock = threading.Lock()
         self._widths: set[int] = set()
         try:
-            self._prepare()
+            self._prepare(upgrade)
         except BaseException:
             self.close()
             raise
@@ -74,9 +74,9 @@ class PostgresStore(Store):
         connection.commit()
         return connection
 
-    def _prepare(self) -> None:
+    def _prepare(self, upgrade: bool) -> None:
         with self.connect(write=False) as connection:
-            if migrate.stored_format(connection, self.location) == migrate.FORMAT:
+            if migrate.stored_format(connection, self.location) == migrate.FORMAT or not upgrade:
                 return
         with self.connect(write=True) as connection:
             connection.execute(_SCHEMA_LOCK)

@@ -43,7 +43,7 @@ class SqliteStore(Store):
     _transaction = PreparedTransaction
     _driver_errors = (DBAPIError, sqlite3.Error)
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, *, upgrade: bool = True) -> None:
         if address == ":memory:":
             raise InvalidError("store must be a file; for one that doesn't last, use a temporary folder")
         self.path = Path(address).expanduser().resolve()
@@ -62,7 +62,7 @@ class SqliteStore(Store):
         self._postings: defaultdict[str, PostingCache] = defaultdict(PostingCache)
         try:
             self._create_file()
-            self._prepare()
+            self._prepare(upgrade)
         except BaseException:
             self.close()
             raise
@@ -98,7 +98,7 @@ class SqliteStore(Store):
             raise DamagedError("its schema is garbled", f"the store at {self.location}") from None
         return connection
 
-    def _prepare(self) -> None:
+    def _prepare(self, upgrade: bool) -> None:
         with self.connect(write=False) as connection:
             found = migrate.stored_format(connection, self.location)
             if not found and inspect(connection).get_table_names():
@@ -106,7 +106,7 @@ class SqliteStore(Store):
         if not self._is_read_only:
             with self.in_use():
                 self._use_wal()
-        if found < migrate.FORMAT:
+        if upgrade and found < migrate.FORMAT:
             with self.connect(write=True) as connection:
                 migrate.upgrade(connection, self.location)
 
