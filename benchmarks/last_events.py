@@ -84,7 +84,7 @@ def _filters(size: int) -> dict[str, dict[str, Any]]:
 
 def _milliseconds(memory: Memory, filters: dict[str, Any]) -> float:
     began = time.perf_counter()
-    page = memory.events(swarm_id=_SWARM, last_count=10, **filters)
+    page = memory.events(swarm_id=_SWARM, last_count=10, all_scopes="scope" not in filters, **filters)
     taken = time.perf_counter() - began
     if len(page.events) != 10:
         raise SystemExit(f"{len(page.events)} events for {filters}")

@@ -44,6 +44,10 @@ def fill(memory, scope, word):
     call(memory, "json_save", id=f"{word}-chart", document={"takes": word}, scope=scope, request_id=f"{word}-4")
     call(memory, "markdown_write", name=word, text=f"Takes {word}.", scope=scope)
     call(memory, "narrative_add", thread=word, text=f"Began {word}.", scope=scope)
+    call(memory, "kv_set", key="takes", value=word, scope=scope)
+    call(memory, "markdown_write", name="chart", text=word, scope=scope)
+    call(memory, "narrative_add", thread="care", text=word, scope=scope)
+    call(memory, "json_save", id="chart", document={"takes": word}, scope=scope)
     call(memory, "vector_add", text=f"medicine {word}", scope=scope)
     item = {"record": "item", "identity": "chart", "content": word, "stream": f"{word}-import", "scope": scope}
     call(memory, "memory_import", records=[item | {"identity": str(len(word))}])
@@ -84,6 +88,14 @@ def reads(ids):
         "kg_neighbours": {"name": "Marit"},
         "kg_paths": {"start": "Marit", "end": PRIVATE},
         "vector_search": {"query": "medicine"},
+        "kv_get": {"key": "takes"},
+        "kv_list": {},
+        "json_get": {"id": "chart"},
+        "json_query": {},
+        "markdown_read": {"name": "chart"},
+        "markdown_list": {},
+        "narrative_get": {"thread": "care"},
+        "narrative_list": {},
         "runs_list": {},
         "runs_get": {"id": ids["run"]},
     }
@@ -112,14 +124,30 @@ def test_every_read_keeps_to_the_scopes_that_it_was_given(memory):
     assert scoped_reads == reads(ids).keys() | UNMARKED
 
 
-def test_only_what_is_addressed_by_its_scope_lacks_all_scopes():
-    lacking = {
+def test_every_read_or_erasure_that_takes_a_scope_takes_all_scopes():
+    assert [
         name
         for name, operation in tools.OPERATIONS.items()
         if (operation.permission == "read" or operation.destructive)
         and operation.input.model_fields.keys() & {"scope", "all_scopes"} == {"scope"}
-    }
-    assert {name.partition("_")[0] for name in lacking} == {"kv", "json", "markdown", "narrative"}
+    ] == []
+
+
+def test_a_name_that_several_scopes_have_is_listed_and_deleted_with_all_scopes_but_not_read(memory):
+    for scope in (None, "a", "b"):
+        call(memory, "kv_set", key="dose", value=1, scope=scope)
+        call(memory, "markdown_write", name="chart", text="One a day.", scope=scope)
+    first = call(memory, "kv_list", all_scopes=True, limit=2)
+    rest = call(memory, "kv_list", all_scopes=True, cursor=first["nextCursor"])
+    assert sorted(item["scope"] or "" for item in first["items"] + rest["items"]) == ["", "a", "b"]
+    for read, delete, name in [
+        ("kv_get", "kv_delete", {"key": "dose"}),
+        ("markdown_read", "markdown_delete", {"name": "chart"}),
+    ]:
+        assert "3 scopes" in memory.call(read, name | {"all_scopes": True})["error"]["message"]
+        assert call(memory, delete, **name)["deleted"]
+        assert "2 scopes" in memory.call(read, name | {"all_scopes": True})["error"]["message"]
+        assert [call(memory, delete, **name, all_scopes=True)["deleted"] for _ in range(2)] == [True, False]
 
 
 def test_finding_nothing_without_a_scope_names_all_scopes(memory):

@@ -32,6 +32,7 @@ class Item(Record):
     value: Any
     version: int = Field(description="Rises with each write; 0 if there is no value.")
     expires_at: datetime | None = None
+    scope: str | None = None
 
 
 class Items(Record):
@@ -52,6 +53,7 @@ class Document(Record):
     id: str
     document: JsonObject | None
     version: int
+    scope: str | None = None
 
 
 class Documents(Record):

@@ -1,11 +1,12 @@
 """Scopes: the arguments that name them, and the set of scopes that one call may reach."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from erstwhile.errors import NotFoundError, quoted
+from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.model.fields import Arguments, Scope
 
 
@@ -35,6 +36,13 @@ def out_of_scope(what: str, scopes: Scopes) -> NotFoundError:
     if scopes.name is None:
         return NotFoundError(f"{what} belongs to a scope; give that scope, or all_scopes")
     return NotFoundError(f"{what} is not in the scope {quoted(scopes.name)}")
+
+
+def only_scope(holders: Collection[str | None], what: str) -> str | None:
+    """Each scope has its own names, so with `all_scopes` a name can be read only if one scope alone has it."""
+    if len(holders) > 1:
+        raise InvalidError(f"{what} exists in {len(holders):,} scopes; give one of them as scope")
+    return next(iter(holders), None)
 
 
 class ScopeArguments(Arguments):

@@ -70,11 +70,11 @@ def _followed(text: str, more: str) -> str:
     return f"{text.rstrip()}\n\n{more}" if text.strip() and more else text + more
 
 
-def entries(tx: Transaction, scope: str | None, name: str | None) -> list[LogEntry]:
+def entries(tx: Transaction, scopes: Scopes, name: str | None) -> list[LogEntry]:
     own = Selection(
         source=SOURCE,
         metadata={"notebook": name} if name else None,
-        scopes=Scopes(scope).owned,
+        scopes=scopes.owned,
     )
     found = [
         one
@@ -84,13 +84,18 @@ def entries(tx: Transaction, scope: str | None, name: str | None) -> list[LogEnt
     return sorted(found, key=lambda one: one.metadata["order"])
 
 
+def holders(tx: Transaction, name: str) -> set[str | None]:
+    """Those of the call's scopes that have a notebook of this name."""
+    return {entry.scope for entry in entries(tx, tx.scopes, name)}
+
+
 def read(tx: Transaction, scope: str | None, name: str) -> list[Section]:
-    return [Section(str(one.metadata.get("section", "")), one.content) for one in entries(tx, scope, name)]
+    return [Section(str(one.metadata.get("section", "")), one.content) for one in entries(tx, Scopes(scope), name)]
 
 
 def write(shelf: Shelf, scope: str | None, name: str, sections: Sequence[Section]) -> None:
     """A section that is as it was keeps its episode."""
-    before, seen, fresh = entries(shelf.tx, scope, name), Counter[str](), []
+    before, seen, fresh = entries(shelf.tx, Scopes(scope), name), Counter[str](), []
     for order, section in enumerate(sections):
         seen[section.title] += 1
         metadata = {"notebook": name, "title": name, "section": section.title, "order": order}

@@ -67,6 +67,12 @@ def starting_at(tx: Transaction, slot: str, first: str = "") -> Iterator[Note]:
         where = _c.key > rows[-1].key
 
 
+def in_every_scope(tx: Transaction, kind: NoteKind, space: str, key: str | None = None) -> list[Note]:
+    """In the order of their keys. No index spans the scopes, so this reads all of the workspace's notes."""
+    where = [_c.kind == kind, _c.space == space, *([] if key is None else [_c.key == key])]
+    return [_note(row) for row in tx.run(_ALL.where(*where).order_by(_c.key, _c.slot))]
+
+
 def page(tx: Transaction, after: tuple[str, str], limit: int) -> list[Note]:
     later = tuple_(_c.slot, _c.key) > tuple_(*after, types=[_c.slot.type, _c.key.type])
     return [_note(row) for row in tx.run(_ALL.where(later).order_by(_c.slot, _c.key).limit(limit))]

@@ -7,8 +7,10 @@ from typing import Any
 from pydantic import Field
 
 from erstwhile.errors import NotFoundError, quoted
+from erstwhile.log.reading import parse_cursor
 from erstwhile.model.fields import Arguments, Count, Cursor, JsonObject, Name
 from erstwhile.model.notes import Deleted, Document, Documents, Item, Items, Note, NoteKind, Saved, Stored
+from erstwhile.model.scopes import ScopeArguments, only_scope
 from erstwhile.model.validation import byte_size
 from erstwhile.notes import documents
 from erstwhile.store import Transaction, notes
@@ -27,7 +29,7 @@ class _InNamespace(Owned):
     namespace: Name = "default"
 
 
-class GetValue(_InNamespace):
+class GetValue(_InNamespace, ScopeArguments):
     key: Name
 
 
@@ -35,7 +37,8 @@ class DeleteValue(Write, GetValue):
     pass
 
 
-class SetValue(DeleteValue):
+class SetValue(Write, _InNamespace):
+    key: Name
     value: Any
     ttl_seconds: float | None = Field(None, gt=0, le=3e9, description="After this long, it is gone.")
     expected: Any = Field(None, description="Set it only if this is its value now. Null: only if it has none.")
@@ -45,7 +48,7 @@ class SetValue(DeleteValue):
         return super().without_nulls(given) | {name: given[name] for name in ("value", "expected") if name in given}
 
 
-class ListValues(_InNamespace):
+class ListValues(_InNamespace, ScopeArguments):
     prefix: str = Field("", max_length=500)
     cursor: Cursor = None
     limit: Count = 100
@@ -55,7 +58,7 @@ class _InCollection(Owned):
     collection: Name = "default"
 
 
-class GetDocument(_InCollection):
+class GetDocument(_InCollection, ScopeArguments):
     id: Name
 
 
@@ -68,11 +71,12 @@ class SaveDocument(Write, _InCollection):
     id: Name | None = Field(None, description="Replaces the document with this id. Default: a new one.")
 
 
-class UpdateDocument(DeleteDocument):
+class UpdateDocument(Write, _InCollection):
+    id: Name
     patch: JsonObject = Field(description="Fields to merge in. Null removes one.")
 
 
-class QueryDocuments(_InCollection):
+class QueryDocuments(_InCollection, ScopeArguments):
     where: JsonObject = Field(
         default_factory=dict,
         description='Dotted paths with values or conditions, as in {"n": {"$gt": 2}}. The operators are $eq, $ne, '
@@ -88,6 +92,28 @@ def _live(tx: Transaction, kind: NoteKind, scope: str | None, space: str, key: s
     return note if note and note.is_live(now) else None
 
 
+def _named(tx: Transaction, kind: NoteKind, space: str, key: str) -> list[Note]:
+    """The note of the call's scope with this key, or with `all_scopes` that of each scope."""
+    if tx.scopes.is_all:
+        return notes.in_every_scope(tx, kind, space, key)
+    return list(filter(None, [notes.find(tx, notes.slot(kind, tx.scopes.name, space), key)]))
+
+
+def _get(session: Session, kind: NoteKind, space: str, key: str) -> Note | None:
+    with session.read() as tx:
+        live = {note.scope: note for note in _named(tx, kind, space, key) if note.is_live(session.now())}
+    return live.get(only_scope(live, quoted(key)))
+
+
+def _document(session: Session, collection: str, id: str) -> Document:
+    note = _get(session, "json", collection, id)
+    return _as_document(note) if note else Document(id=id, document=None, version=0)
+
+
+def _as_document(note: Note) -> Document:
+    return Document(id=note.key, document=note.value, version=note.version, scope=note.scope)
+
+
 def _put(session: Session, tx: Transaction, old: Note | None, **fields: Any) -> int:
     size = byte_size(compact_json(fields["value"]))
     session.config.limits.check("content_bytes", size, f"the value, at {size:,} bytes,")
@@ -97,9 +123,10 @@ def _put(session: Session, tx: Transaction, old: Note | None, **fields: Any) -> 
 
 def _delete(session: Session, args: DeleteValue | DeleteDocument, kind: NoteKind, space: str, key: str) -> Deleted:
     def delete(tx: Transaction, now: datetime) -> bool:
-        held = _live(tx, kind, args.scope, space, key, now)
-        notes.remove(tx, notes.slot(kind, args.scope, space), key)
-        return held is not None
+        held = _named(tx, kind, space, key)
+        for note in held:
+            notes.remove(tx, notes.slot(kind, note.scope, space), key)
+        return any(note.is_live(now) for note in held)
 
     return Deleted(deleted=session.write(args, delete))
 
@@ -107,8 +134,7 @@ def _delete(session: Session, args: DeleteValue | DeleteDocument, kind: NoteKind
 @operation("kv_get", "read", as_json)
 def get_value(session: Session, args: GetValue) -> Item:
     """Get the value under a key, or null if there is none or it has expired."""
-    with session.read() as tx:
-        note = _live(tx, "kv", args.scope, args.namespace, args.key, session.now())
+    note = _get(session, "kv", args.namespace, args.key)
     return Item(**vars(note)) if note else Item(key=args.key, value=None, version=0)
 
 
@@ -138,6 +164,8 @@ def delete_value(session: Session, args: DeleteValue) -> Deleted:
 def list_values(session: Session, args: ListValues) -> Items:
     """List the keys that begin with a prefix, in order, with their values."""
     now = session.now()
+    if args.all_scopes:
+        return _list_every_scope(session, args)
     with session.read() as tx:
         later = notes.starting_at(tx, notes.slot("kv", args.scope, args.namespace), max(args.cursor or "", args.prefix))
         own = takewhile(lambda note: note.key.startswith(args.prefix), later)
@@ -145,6 +173,18 @@ def list_values(session: Session, args: ListValues) -> Items:
     return Items(
         items=[Item(**vars(note)) for note in found[: args.limit]],
         next_cursor=found[-1].key if len(found) > args.limit else None,
+    )
+
+
+def _list_every_scope(session: Session, args: ListValues) -> Items:
+    """Many scopes can have one key, so here the cursor counts items."""
+    now, start = session.now(), parse_cursor(args.cursor)[0]
+    with session.read() as tx:
+        stored = notes.in_every_scope(tx, "kv", args.namespace)
+    found = [note for note in stored if note.key.startswith(args.prefix) and note.is_live(now)]
+    end = start + args.limit
+    return Items(
+        items=[Item(**vars(note)) for note in found[start:end]], next_cursor=str(end) if end < len(found) else None
     )
 
 
@@ -174,9 +214,7 @@ def save_document(session: Session, args: SaveDocument) -> Saved:
 @operation("json_get", "read", as_json)
 def get_document(session: Session, args: GetDocument) -> Document:
     """Get one JSON document by its id, or null if the collection has none such."""
-    with session.read() as tx:
-        note = _live(tx, "json", args.scope, args.collection, args.id, session.now())
-    return Document(id=args.id, document=note.value if note else None, version=note.version if note else 0)
+    return _document(session, args.collection, args.id)
 
 
 @operation("json_update", "write", as_json)
@@ -190,7 +228,7 @@ def update_document(session: Session, args: UpdateDocument) -> Document:
         _put(session, tx, old, value=documents.patched(old.value, args.patch), updated_at=now, **place)
 
     session.write(args, update)
-    return get_document.handler(session, args)
+    return _document(session, args.collection, args.id)
 
 
 @operation("json_delete", "write", as_json, destructive=True)
@@ -204,16 +242,15 @@ def query_documents(session: Session, args: QueryDocuments) -> Documents:
     """Find the JSON documents of a collection whose fields meet all the given conditions."""
     matches = documents.matcher(args.where)
     with session.read() as tx:
-        found = [
-            note
-            for note in notes.starting_at(tx, notes.slot("json", args.scope, args.collection))
-            if matches(note.value)
-        ]
+        stored = (
+            notes.in_every_scope(tx, "json", args.collection)
+            if args.all_scopes
+            else notes.starting_at(tx, notes.slot("json", args.scope, args.collection))
+        )
+        found = [note for note in stored if matches(note.value)]
     if path := args.order_by:
         found.sort(
             key=lambda note: documents.sort_key(note.value, path.removeprefix("-")), reverse=path.startswith("-")
         )
     shown = found[args.offset : args.offset + args.limit]
-    return Documents(
-        documents=[Document(id=note.key, document=note.value, version=note.version) for note in shown], total=len(found)
-    )
+    return Documents(documents=[_as_document(note) for note in shown], total=len(found))

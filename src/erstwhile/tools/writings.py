@@ -5,13 +5,15 @@ from typing import Annotated
 
 from pydantic import Field
 
+from erstwhile.errors import quoted
 from erstwhile.knowledge.shelf import Shelf
 from erstwhile.log import reading, streams, writing
 from erstwhile.model import conventions
-from erstwhile.model.episodes import NewEpisode
+from erstwhile.model.episodes import LogEntry, NewEpisode
 from erstwhile.model.fields import Count, Cursor, Name, OneOrMany, Text
 from erstwhile.model.filters import Selection
 from erstwhile.model.notes import Beat, BeatKind, Deleted, Names, Notebook, Saved, Thread
+from erstwhile.model.scopes import ScopeArguments, only_scope
 from erstwhile.model.validation import byte_size
 from erstwhile.notes import notebooks
 from erstwhile.store import Transaction
@@ -26,16 +28,20 @@ from erstwhile.tools.values import Owned
 Ids = Annotated[list[Name], OneOrMany, Field(max_length=100)]
 
 
-class ReadNotebook(Owned):
+class _InNotebook(Owned):
     name: Name = Field("notes", description="The notebook.")
     section: Name | None = Field(None, description="The text of a heading. Default: the whole notebook.")
+
+
+class ReadNotebook(_InNotebook, ScopeArguments):
+    pass
 
 
 class DeleteNotebook(Write, ReadNotebook):
     pass
 
 
-class WriteNotebook(DeleteNotebook):
+class WriteNotebook(Write, _InNotebook):
     text: Text
     append: bool = Field(False, description="Add to the end, rather than replace.")
 
@@ -49,13 +55,13 @@ class AddBeat(Write, Owned):
     author: Name | None = None
 
 
-class ReadThread(Owned):
+class ReadThread(Owned, ScopeArguments):
     thread: Name
     cursor: Cursor = None
     limit: Count = 100
 
 
-class ListNames(Owned):
+class ListNames(Owned, ScopeArguments):
     pass
 
 
@@ -74,14 +80,19 @@ def write_notebook(session: Session, args: WriteNotebook) -> Names:
         notebooks.write(Shelf(tx, now), args.scope, args.name, sections)
 
     session.write(args, write)
-    return Names(names=read_notebook.handler(session, args).sections)
+    return Names(names=_notebook(session, args).sections)
 
 
 @operation("markdown_read", "read", as_json)
 def read_notebook(session: Session, args: ReadNotebook) -> Notebook:
     """Read a Markdown notebook, or one section of it, with the titles of all its sections."""
+    return _notebook(session, args)
+
+
+def _notebook(session: Session, args: _InNotebook) -> Notebook:
     with session.read() as tx:
-        sections = notebooks.read(tx, args.scope, args.name)
+        scope = only_scope(notebooks.holders(tx, args.name), quoted(args.name)) if tx.scopes.is_all else args.scope
+        sections = notebooks.read(tx, scope, args.name)
     text = "".join(one.text for one in sections) or None
     if args.section:
         text = next((one.body for one in sections if one.is_called(args.section)), None)
@@ -93,7 +104,7 @@ def list_notebooks(session: Session, args: ListNames) -> Names:
     """List the names of the Markdown notebooks, for markdown_read."""
     with session.read() as tx:
         return Names(
-            names=sorted({str(one.metadata.get("notebook")) for one in notebooks.entries(tx, args.scope, None)})
+            names=sorted({str(one.metadata.get("notebook")) for one in notebooks.entries(tx, tx.scopes, None)})
         )
 
 
@@ -102,10 +113,13 @@ def delete_notebook(session: Session, args: DeleteNotebook) -> Deleted:
     """Remove a Markdown notebook, or one section of it, and say whether it was there."""
 
     def delete(tx: Transaction, now: datetime) -> bool:
-        before = notebooks.read(tx, args.scope, args.name)
-        kept = [one for one in before if args.section and not one.is_called(args.section)]
-        notebooks.write(Shelf(tx, now), args.scope, args.name, kept)
-        return len(kept) < len(before)
+        removed = 0
+        for scope in notebooks.holders(tx, args.name):
+            before = notebooks.read(tx, scope, args.name)
+            kept = [section for section in before if args.section and not section.is_called(args.section)]
+            notebooks.write(Shelf(tx, now), scope, args.name, kept)
+            removed += len(before) - len(kept)
+        return removed > 0
 
     return Deleted(deleted=session.write(args, delete))
 
@@ -116,6 +130,13 @@ def _threads_of(scope: str | None) -> str:
 
 def _stream(scope: str | None, thread: str) -> str:
     return _threads_of(scope) + digest(thread)[:12]
+
+
+def _first_beats(tx: Transaction) -> list[LogEntry]:
+    """The first beat of each thread in the call's scopes. It holds the thread's name and scope."""
+    prefix = "thread_" if tx.scopes.is_all else _threads_of(tx.scopes.name)
+    ids = [stream.id for stream in stream_rows.listing(tx, with_archived=False) if stream.id.startswith(prefix)]
+    return [beat for id in ids for beat in reading.page(tx, Selection(stream=id), None, 1).entries]
 
 
 @operation("narrative_add", "write", as_json)
@@ -144,7 +165,9 @@ def add_beat(session: Session, args: AddBeat) -> Saved:
 def read_thread(session: Session, args: ReadThread) -> Thread:
     """Read a thread's beats and turning points in order, with their links."""
     with session.read() as tx:
-        page = reading.page(tx, Selection(stream=_stream(args.scope, args.thread)), args.cursor, args.limit)
+        holders = {beat.scope for beat in _first_beats(tx) if beat.channel == args.thread} if args.all_scopes else None
+        scope = args.scope if holders is None else only_scope(holders, quoted(args.thread))
+        page = reading.page(tx, Selection(stream=_stream(scope, args.thread)), args.cursor, args.limit)
     beats = [
         Beat(
             kind="turning_point" if one.metadata.get("beat") == "turning_point" else "beat",
@@ -161,8 +184,4 @@ def read_thread(session: Session, args: ReadThread) -> Thread:
 def list_threads(session: Session, args: ListNames) -> Names:
     """List the names of the narrative's threads, oldest first."""
     with session.read() as tx:
-        own = [
-            one.id for one in stream_rows.listing(tx, with_archived=False) if one.id.startswith(_threads_of(args.scope))
-        ]
-        firsts = (entry for id in own for entry in reading.page(tx, Selection(stream=id), None, 1).entries)
-        return Names(names=[entry.channel for entry in firsts if entry.channel])
+        return Names(names=list(dict.fromkeys(beat.channel for beat in _first_beats(tx) if beat.channel)))
