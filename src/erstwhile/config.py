@@ -23,7 +23,7 @@ from erstwhile.text.durations import parse_duration
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 LONGEST_WORKSPACE = 100
-_DATA_FILE = "workspace/agent/task-data.json"
+DEFAULT_DATA_FILE = "workspace/agent/task-data.json"
 
 
 class EmbedderConfig(Arguments):
@@ -111,7 +111,7 @@ class TaskMemoryConfig(Arguments):
     embedding_model: Name | None = None
     api_key: SecretStr | None = None
     api_base: Name | None = None
-    data_file: Annotated[str | None, BeforeValidator(_false_is_none)] = _DATA_FILE
+    data_file: Annotated[str | None, BeforeValidator(_false_is_none)] = DEFAULT_DATA_FILE
     service_url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = None
     service_key: SecretStr | None = None
     timeout: float = Field(3, gt=0, le=600)
@@ -193,14 +193,14 @@ def config_from(layers: Sequence[Layer]) -> Config:
         if not layer.is_trusted:
             untrusted = layer.path
         elif settings.get("task_memory") is not None:
-            default_data_file = data_file_path(_DATA_FILE, layer)
+            default_data_file = data_file_path(DEFAULT_DATA_FILE, layer)
     config._files = tuple(files)
     if "data_file" in config.task_memory.model_fields_set:
         return config
     task_memory = config.task_memory.model_copy(update={"data_file": default_data_file})
     if untrusted:
         task_memory._notices = (
-            f"This folder's {_DATA_FILE} is neither read nor written, because {untrusted} is not trusted. "
+            f"This folder's {DEFAULT_DATA_FILE} is neither read nor written, because {untrusted} is not trusted. "
             "The lessons are in the store. `erstwhile trust` allows the file.",
         )
     return config.model_copy(update={"task_memory": task_memory})

@@ -1,7 +1,5 @@
 """agent.yaml: what an agent declares about itself."""
 
-import os
-import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Self
@@ -173,18 +171,6 @@ def _refuse_tags(path: Path) -> None:
             raise InvalidError(f"the tag {quoted(tag)} is not supported; write the value itself, or put it in quotes")
 
 
-def _require_variables(servers: object) -> None:
-    """An empty argument, variable or header could give a server more reach than its author meant."""
-    if isinstance(servers, dict | list):
-        for value in servers.values() if isinstance(servers, dict) else servers:
-            _require_variables(value)
-    elif isinstance(servers, str) and (found := re.fullmatch(r"\$\{(\w+)\}", servers)) and not os.environ.get(found[1]):
-        raise InvalidError(
-            f"mcp_servers uses the variable {found[1]}, which is unset or empty; "
-            f"set it, or write ${{{found[1]}:-}} if it may be empty"
-        )
-
-
 def read_manifest(folder: Path) -> Manifest:
     path = next((folder / name for name in FILE_NAMES if (folder / name).is_file()), None)
     if path is None:
@@ -193,7 +179,6 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         _refuse_tags(path)
         expanded = expand({key: given[key] for key in _EXPANDED if key in given})
-        _require_variables([given.get("mcp_servers"), given.get("mcpServers")])
         return manifest_of(given | expanded, folder.name, is_foreign=path.name == FILE_NAMES[-1])
     except InvalidError as error:
         raise InvalidError(f"{path}: {error}") from None

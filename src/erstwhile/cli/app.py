@@ -79,7 +79,7 @@ class Target:
 
         return workspace_name(self.location.workspace, self.settings())
 
-    def open(self, *, must_exist: bool = False, upgrade: bool = True) -> "Memory":
+    def open(self, *, must_exist: bool = False) -> "Memory":
         """A memory with no background thread, which a short command would only abandon."""
         from erstwhile.memory import Memory
 
@@ -95,14 +95,18 @@ class Target:
         self.settings()
         return open_store(self.location.store, must_exist=must_exist, upgrade=upgrade)
 
+    def other_workspaces(self, memory: "Memory", workspace: str) -> list[str]:
+        """A server lists none, because its key gives access to one workspace."""
+        if memory.is_remote:
+            return []
+        with closing(self.open_store()) as store:
+            return [name for name in store.workspaces() if name != workspace]
+
     def note_if_empty(self, memory: "Memory") -> bool:
         """A mistyped store or workspace looks like an empty one, so say where we looked and what else is there."""
         if (now := memory.status()).episodes or now.knowledge:
             return False
-        others = []
-        if not memory.is_remote:
-            with closing(self.open_store()) as store:
-                others = [name for name in store.workspaces() if name != now.workspace]
+        others = self.other_workspaces(memory, now.workspace)
         rest = f" Its other workspaces: {', '.join(others)}." if others else ""
         warn(f"note: the workspace {quoted(now.workspace)} of {now.store} is empty.{rest}")
         self.note_default_workspace()

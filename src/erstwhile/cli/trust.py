@@ -68,7 +68,7 @@ def trust(
 
 def _describe(layer: "Layer") -> list[str]:
     """Variables are shown by name, so that no key is printed."""
-    from erstwhile.config import is_setting
+    from erstwhile.config import DEFAULT_DATA_FILE, is_setting
 
     sections = layer.sections(is_setting)
     try:
@@ -88,7 +88,7 @@ def _describe(layer: "Layer") -> list[str]:
         lines.append(" ".join(f"{name}: {shown}".split()) + (f"  ({effect})" if effect else ""))
     task_memory = sections.get("task_memory")
     if isinstance(task_memory, dict) and "data_file" not in task_memory:
-        lines.append("task_memory.data_file: workspace/agent/task-data.json  (this file is read and rewritten)")
+        lines.append(f"task_memory.data_file: {DEFAULT_DATA_FILE}  (this file is read and rewritten)")
     if variables := dict.fromkeys(name for _, value in settings for name in re.findall(r"\$\{(\w+)", value)):
         lines.append(f"It reads these variables from your environment: {', '.join(variables)}")
     return lines

@@ -1,7 +1,6 @@
 """Commands that look after a store."""
 
 import sys
-from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -56,10 +55,7 @@ def scan(
                 result = memory.scan(confirm=True)
         if result.masked:
             wait_for_enrichment(memory)
-        others = []
-        if not memory.is_remote:
-            with closing(target.open_store()) as store:
-                others = [name for name in store.workspaces() if name != result.workspace]
+        others = target.other_workspaces(memory, result.workspace)
     if as_json:
         print_json(result.model_dump(mode="json"))
     elif result.masked:

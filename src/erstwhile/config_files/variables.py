@@ -24,7 +24,9 @@ _NEVER_EMPTY = ("store", "workspace")
 # Their defaults would send, run, offer or delete something other than what the author meant.
 _NO_FALLBACK = re.compile(
     r"(?:store|workspace|retention|hooks|consolidation_interval|embedder\.(?:provider|base_url)"
-    r"|llm\.(?:base_url|extract)|serving\.(?:mcp_tools|folders)|task_memory\.(?:api_base|service_key|data_file))\b"
+    r"|llm\.(?:base_url|extract)|serving\.(?:mcp_tools|folders)|task_memory\.(?:api_base|service_key|data_file)"
+    # In an agent's manifest, an empty argument, variable or header could give a server more reach.
+    r"|mcp_servers|mcpServers)\b"
 )
 
 

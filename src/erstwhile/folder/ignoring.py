@@ -11,6 +11,11 @@ from erstwhile.folder.patterns import Patterns, descent
 _LARGEST_RULES = 1 << 20
 
 
+def repository_root(folder: Path) -> Path | None:
+    """The top of the working tree that holds an absolute path."""
+    return next((parent for parent in (folder, *folder.parents) if os.path.lexists(parent / ".git")), None)
+
+
 class Ignores:
     """The rules of each folder: as they were recorded, or read on demand from below `top`.
 
@@ -25,7 +30,7 @@ class Ignores:
 
     @classmethod
     def of(cls, root: Path) -> "Ignores":
-        top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+        top = repository_root(root) or root
         way = "/".join(root.relative_to(top).parts)
         outer = cls("", {}, top)
         # A workspace that the repository around it ignores, as one of dotfiles does, is no part of it.

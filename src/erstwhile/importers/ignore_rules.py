@@ -8,9 +8,8 @@ from pathlib import Path
 
 from erstwhile.errors import UnavailableError
 from erstwhile.folder.commands import Git
-from erstwhile.folder.ignoring import Ignores
+from erstwhile.folder.ignoring import Ignores, repository_root
 from erstwhile.folder.patterns import Patterns
-from erstwhile.importers.repositories import repository_root
 
 # Takes an entry's path from the folder, and whether it is a folder itself.
 IsIgnored = Callable[[str, bool], bool]

@@ -6,11 +6,7 @@ from pathlib import Path
 
 from erstwhile.errors import UnavailableError
 from erstwhile.folder.commands import Git
-
-
-def repository_root(folder: Path) -> Path | None:
-    """The top of the working tree that holds an absolute path."""
-    return next((parent for parent in (folder, *folder.parents) if os.path.lexists(parent / ".git")), None)
+from erstwhile.folder.ignoring import repository_root
 
 
 def archive_root(path: Path) -> Path | None:

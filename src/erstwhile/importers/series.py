@@ -22,7 +22,7 @@ _SUBDIVISION = re.compile(
     r"(?i)[\W_]*(?:archive[sd]?|old|attic|history|historic(?:al)?|legacy|super[sc]eded|deprecated|obsolete|retired"
     r"|rejected|withdrawn|accepted|approved|active|current|proposed|drafts?|(?:adr)?[_-]?\d{3,5}(?:[_-].*)?)"
 )
-# The last release named a series for its folder alone, so unrelated folders can share such a name.
+# A stored name without this suffix is a folder's name alone, which unrelated folders can share.
 _UNIQUE_NAME = re.compile(r".*@[0-9a-f]{8}", re.DOTALL)
 _NAME_CHARACTERS = 100
 

@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from erstwhile.errors import ErstwhileError, InvalidError, quoted, suggestion
+from erstwhile.folder.ignoring import repository_root
 from erstwhile.folder.patterns import Patterns
 from erstwhile.folder.private_files import has_private_name
 from erstwhile.importers import archives, documents, formats, git, json_values, screening, slack, tables, traversal
 from erstwhile.importers.found import Found, Source, UnknownShapeError, passed_over, valid_unicode
-from erstwhile.importers.repositories import archive_root, repository_root
+from erstwhile.importers.repositories import archive_root
 from erstwhile.model.transfer import Skipped
 
 _CREDENTIALS = "a private key or environment file"

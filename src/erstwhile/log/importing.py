@@ -134,16 +134,17 @@ class Intake:
         for position, entry in episodes.mark_imported(self._tx, identities).items():
             strengths.change(self._tx, [position], category=category_of(entry))
 
-    def _pruned_ids(self, items: Sequence[ItemRecord]) -> dict[str, str]:
-        """For each tombstone of an item that was pruned and is still gone, the id that the item had."""
+    def _forgotten_and_pruned(self, items: Sequence[ItemRecord]) -> tuple[set[str], dict[str, str]]:
+        """The items' tombstones: those that block an import, and for each that is pruned and still gone, its id."""
         found = tombstones.find(self._tx, [mark for item in items for mark in _marks(item)])
         ids = {mark: tombstone.pruned for mark, tombstone in found.items() if tombstone.pruned}
         restored = episodes.existing(self._tx, list(ids.values()))
-        return {mark: id for mark, id in ids.items() if id not in restored}
+        forgotten = set() if self._include_forgotten else found.keys() - ids.keys()
+        return forgotten, {mark: id for mark, id in ids.items() if id not in restored}
 
     def _add_items(self, items: Sequence[ItemRecord]) -> None:
         held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
-        buried, pruned = self._buried(_marks(item) for item in items), self._pruned_ids(items)
+        buried, pruned = self._forgotten_and_pruned(items)
         self._create_streams([item for item in items if not buried.intersection(_marks(item))])
         self._keep_captured([name for item in items if item.origin == "imported" for name in held & {*_names(item)}])
         keys = [(item.scope, key) for item in items for key in (item.key, item.moved_from)]

@@ -104,10 +104,10 @@ class Passage:
 class Transaction:
     """One consistent view of one workspace."""
 
-    def __init__(self, store: "Store", connection: Connection, workspace: str) -> None:
+    def __init__(self, store: "Store", connection: Connection, workspace: str, scopes: Scopes = ALL_SCOPES) -> None:
         self.store = store
         # Every search, listing and lookup on a caller's behalf is limited to these.
-        self.scopes = ALL_SCOPES
+        self.scopes = scopes
         self.connection = connection
         self.workspace = workspace
         self.writes = False
@@ -187,15 +187,13 @@ class Store(ABC):
     @contextmanager
     def read(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
         with self.connect(write=False) as connection:
-            transaction = self._transaction(self, connection, workspace)
-            transaction.scopes = scopes
-            yield transaction
+            yield self._transaction(self, connection, workspace, scopes)
 
     @contextmanager
-    def write(self, workspace: str) -> Iterator[Transaction]:
+    def write(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
         """A transaction that is on disk when the block ends, or has changed nothing."""
         with self.connect(write=True) as connection:
-            transaction = self._transaction(self, connection, workspace)
+            transaction = self._transaction(self, connection, workspace, scopes)
             with transaction.locked():
                 yield transaction
 

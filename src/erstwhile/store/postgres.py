@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.model.filters import Selection
+from erstwhile.model.scopes import ALL_SCOPES, Scopes
 from erstwhile.store import migrate
 from erstwhile.store.base import WORKSPACE, Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.columns import HalfVector, PgHalfVector, Vector
@@ -102,13 +103,13 @@ class PostgresStore(Store):
             yield connection
 
     @contextmanager
-    def write(self, workspace: str) -> Iterator[Transaction]:
+    def write(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
         # The wait counts as use, or a fork's child could inherit a turn whose thread is gone.
         with self.in_use():
             # Threads wait for their workspace here, so that one busy workspace can't take up the whole pool.
             with self._turns_lock:
                 turns = self._turns.setdefault(workspace, Turns(lead=WRITES_BEFORE_A_WORKER))
-            with turns, super().write(workspace) as tx:
+            with turns, super().write(workspace, scopes) as tx:
                 yield tx
 
     def add_workspace(self, tx: Transaction) -> None:

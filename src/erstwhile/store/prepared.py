@@ -14,6 +14,7 @@ from sqlalchemy import ClauseElement, Connection, Delete, Select, TableClause, U
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from erstwhile.model.scopes import ALL_SCOPES, Scopes
 from erstwhile.store.base import Store, Transaction
 
 Convert = Callable[[Any], Any] | None
@@ -95,8 +96,8 @@ def _converted_once_each(values: list[Any], convert: Convert) -> list[Any]:
 
 
 class PreparedTransaction(Transaction):
-    def __init__(self, store: Store, connection: Connection, workspace: str) -> None:
-        super().__init__(store, connection, workspace)
+    def __init__(self, store: Store, connection: Connection, workspace: str, scopes: Scopes = ALL_SCOPES) -> None:
+        super().__init__(store, connection, workspace, scopes)
         self._driver = driver_of(connection)
 
     def fetch(self, statement: Select[*tuple[Any, ...]], **values: Any) -> Sequence[Sequence[Any]]:

@@ -57,7 +57,7 @@ def salience_curve(session: Session, args: memory.Get) -> Curve:
 def forget_preview(session: Session, args: memory.Get) -> Loss:
     """Show what memory_forget would erase with this id, and what it would weaken. It changes nothing."""
     # The real erasure, so that the two can't disagree.
-    with suppress(_UndoneError), session.writing() as tx:
+    with suppress(_UndoneError), session.store.write(session.workspace, session.scopes) as tx:
         shelf = Shelf(tx, session.now())
         erasure.erase_record(session, shelf, args.id)
         raise _UndoneError

@@ -1,8 +1,8 @@
 """What a handler works with: the call's scopes in one workspace of one store."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, TypeVar, cast
@@ -70,12 +70,6 @@ class Session:
     def read(self) -> AbstractContextManager[Transaction]:
         return self.store.read(self.workspace, self.scopes)
 
-    @contextmanager
-    def writing(self) -> Iterator[Transaction]:
-        with self.store.write(self.workspace) as tx:
-            tx.scopes = self.scopes
-            yield tx
-
     def search(self, *, with_reranker: bool = True, with_traces: bool = True) -> Search:
         reranker = self.reranker if with_reranker else None
         return Search(self.store, self.workspace, self.scopes, self.model, reranker, self.config.retention, with_traces)
@@ -115,7 +109,7 @@ class Session:
 
         The result is kept as the receipt, so it must be JSON and hold nothing that may later be forgotten.
         """
-        with self.bursts.writing(), self.writing() as tx:
+        with self.bursts.writing(), self.store.write(self.workspace, self.scopes) as tx:
             # Read under the lock, so that times rise with positions.
             now = self.now()
             decay.record_retention(tx, self.config.retention)

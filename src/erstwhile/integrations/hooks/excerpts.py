@@ -5,12 +5,11 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
+from erstwhile.integrations.hooks.quoting import TEXT_BYTES
 from erstwhile.store.glance import Excerpt
 from erstwhile.text.masking import mask_excerpt
 from erstwhile.text.terms import index_terms
 
-# What a line of the quoted block holds; anything longer would lose its end.
-_BYTES = 500
 _LONGEST_SENTENCE_BYTES = 380
 _RECORDS, _PASSAGES = 12, 3
 _GAP = " … "
@@ -29,10 +28,10 @@ def condense(found: Sequence[Excerpt], terms: Sequence[str]) -> Iterator[Excerpt
     for passages in islice(by_record.values(), _RECORDS):
         best = passages[0]
         label = f"{best.path[-100:]}: " if best.path else ""
-        if len(passages) == 1 and not best.outcome and len((label + best.text).encode()) <= _BYTES:
+        if len(passages) == 1 and not best.outcome and len((label + best.text).encode()) <= TEXT_BYTES:
             yield best._replace(text=label + best.text)
         else:
-            text = _best_sentences(passages[:_PASSAGES], terms, _BYTES - len(label.encode()))
+            text = _best_sentences(passages[:_PASSAGES], terms, TEXT_BYTES - len(label.encode()))
             yield best._replace(text=label + text)
 
 

@@ -8,7 +8,7 @@ from erstwhile.text.masking import mask_excerpt, mask_start
 
 # In bytes, which follow tokens in every script better than characters do.
 _BUDGET_BYTES = 3000
-_TEXT_BYTES = 500
+TEXT_BYTES = 500
 _MOST = 8
 _OPENING = (
     "<erstwhile-memory>\n"
@@ -34,7 +34,7 @@ def block(found: Iterable[Excerpt]) -> str | None:
 
 def _line(one: Excerpt) -> str:
     masked = mask_excerpt(one.text)
-    text = masked.encode()[:_TEXT_BYTES].decode(errors="ignore")
+    text = masked.encode()[:TEXT_BYTES].decode(errors="ignore")
     author = f" author={_quoted(mask_start(one.author, 80))}" if one.author else ""
     # An id that came from an export can hold anything.
     return f"{_quoted(one.id)[1:-1]} {one.type} {one.day}{author}: {_quoted(text + '…' * (text != masked))}"
