@@ -5,8 +5,14 @@ import re
 from tests.support import ROOT
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def page_named(name):
+    """File names are unique across the folders of the manual."""
+    (page,) = (page for page in PAGES if page.name == name)
+    return page
 
 
 def fenced(page):
@@ -35,7 +41,7 @@ def tables(page):
 
 def column(name, heading):
     """The cells under this heading in all of a page's tables."""
-    return [row[own.index(heading)] for own, rows in tables(DOCS / name) if heading in own for row in rows]
+    return [row[own.index(heading)] for own, rows in tables(page_named(name)) if heading in own for row in rows]
 
 
 def listed(name, heading):

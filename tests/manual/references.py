@@ -7,7 +7,7 @@ import typer.main
 
 from erstwhile import tools
 from erstwhile.cli import app
-from tests.manual.pages import DOCS
+from tests.manual.pages import page_named
 
 MARK = "<!-- The rest is written by: python -m tests.manual.references -->\n"
 SHARED_OPTIONS = ("--store", "--workspace", "--config")
@@ -70,9 +70,9 @@ WRITERS = {"tool-reference.md": tool_tables, "cli.md": command_tables}
 
 def current(name):
     """The page as it should be."""
-    return (DOCS / name).read_text("utf-8").partition(MARK)[0] + MARK + WRITERS[name]()
+    return page_named(name).read_text("utf-8").partition(MARK)[0] + MARK + WRITERS[name]()
 
 
 if __name__ == "__main__":
     for name in WRITERS:
-        (DOCS / name).write_text(current(name), "utf-8")
+        page_named(name).write_text(current(name), "utf-8")

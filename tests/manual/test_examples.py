@@ -17,7 +17,7 @@ from erstwhile.config import Config, load_config
 from erstwhile.importers import formats
 from tests import postgres
 from tests.manual import expected, shell
-from tests.manual.pages import DOCS, PAGES, blocks, fenced
+from tests.manual.pages import DOCS, PAGES, blocks, fenced, page_named
 from tests.support import NO_MODEL, git, public_data
 
 # The lines of shell that can't run here, by how they begin. test_names.py still checks our commands within them.
@@ -150,7 +150,7 @@ def test_a_pages_json_is_taken_by_what_it_is_meant_for(page):
 
 def test_the_new_tool_and_importer_work_once_they_are_listed(monkeypatch):
     added = {}
-    exec("\n".join(blocks(DOCS / "architecture.md", "python")), added)
+    exec("\n".join(blocks(page_named("architecture.md"), "python")), added)
     monkeypatch.setitem(tools.OPERATIONS, "memory_authors", added["authors"])
     monkeypatch.setitem(formats._SHAPES, "bookmarks", type("Reader", (), added))
     Path("saved.json").write_text('[{"href": "https://example.com/kilns", "note": "On kilns", "user": "ada"}]')

@@ -15,7 +15,7 @@ from erstwhile.errors import ERRORS
 from erstwhile.importers.formats import FORMATS
 from erstwhile.model.validation import Limits
 from tests.manual import references
-from tests.manual.pages import DOCS, PAGES, column, listed, prose, spans, tables
+from tests.manual.pages import PAGES, column, listed, page_named, prose, spans, tables
 from tests.promises import interface
 from tests.support import ROOT
 
@@ -32,7 +32,7 @@ SECTIONS = {
 
 @pytest.mark.parametrize("name", references.WRITERS)
 def test_the_lists_of_tools_and_commands_are_current(name):
-    assert (DOCS / name).read_text("utf-8") == references.current(name), "run: python -m tests.manual.references"
+    assert page_named(name).read_text("utf-8") == references.current(name), "run: python -m tests.manual.references"
 
 
 def stated_default(cell, field):
@@ -57,7 +57,7 @@ def true_default(field):
     ],
 )
 def test_each_setting_is_listed_with_its_default(page, heading, model):
-    (rows,) = (rows for headings, rows in tables(DOCS / page) if headings[:2] == [heading, "Default"])
+    (rows,) = (rows for headings, rows in tables(page_named(page)) if headings[:2] == [heading, "Default"])
     stated = {name: default for names, default, *_ in rows for name in spans(names)}
     fields = {name: one for name, one in model.model_fields.items() if not (heading == "Key" and name in SECTIONS)}
     assert stated.keys() == fields.keys()
@@ -105,14 +105,14 @@ def test_the_layout_names_every_package_and_module():
 
 
 def test_every_member_of_ctx_is_named():
-    said = set(re.findall(r"\w+", " ".join(spans(prose(DOCS / "ctx.md")))))
+    said = set(re.findall(r"\w+", " ".join(spans(prose(page_named("ctx.md"))))))
     members = {line.rpartition(".")[2] for line in interface.python_names() if re.fullmatch(r"python ctx\S+", line)}
     of_plain_values = {*dir(dict), *dir(str)} - {"get", "update", "count"}
     assert members - said - of_plain_values == set()
 
 
 def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)", prose(PAGES[0])))
+    linked = set(re.findall(r"\(docs/(?:[\w-]+/)?([\w-]+\.md)", prose(PAGES[0])))
     assert linked == {page.name for page in PAGES[1:]}
 
 
