@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from erstwhile import Memory, agent
-from erstwhile.folder.disk import SETTLED_NS
+from erstwhile.filesystem.disk import SETTLED_NS
 
 NO_MODEL = {"embedder": {"provider": "none"}, "background": False}
 FILES_A_FOLDER = 10

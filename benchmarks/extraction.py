@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from erstwhile import Memory
-from erstwhile.extraction.names import entity_key
+from erstwhile.extraction.lexicon import entity_key
 from erstwhile.text.terms import STOP_WORDS, index_terms
 
 AUTHOR = "Quillfeather"

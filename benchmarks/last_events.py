@@ -11,9 +11,9 @@ from typing import Any
 from benchmarks import targets
 from benchmarks.corpus import START, kept
 from erstwhile import Memory
-from erstwhile.log import streams, writing
-from erstwhile.model.episodes import LogEntry
+from erstwhile.log import streams, writer
 from erstwhile.store import open_store
+from erstwhile.types.episodes import LogEntry
 
 SHORT, LONG = 10_000, 1_000_000
 _SWARM = "crew"
@@ -55,7 +55,7 @@ def _filled(folder: Path, size: int) -> Path:
             with closing(open_store(str(partial))) as store:
                 for start in range(0, size, _BATCH):
                     with store.write("default") as tx:
-                        stream, batch = streams.for_appending(tx, None, _SWARM, START).id, writing.Batch(tx, START)
+                        stream, batch = streams.for_appending(tx, None, _SWARM, START).id, writer.Batch(tx, START)
                         for number in range(start, start + _BATCH):
                             batch.add(_event(number, stream, chance))
                         batch.save()

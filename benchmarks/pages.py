@@ -13,8 +13,8 @@ from urllib.parse import quote
 
 from benchmarks.scale import Scatter
 from erstwhile import Memory
+from erstwhile.backends.local import Local
 from erstwhile.config import load_config
-from erstwhile.local import Local
 
 ROUNDS = 15
 _BATCH = 1000
@@ -98,7 +98,7 @@ def main() -> None:
 
     from erstwhile.server.service import Service
     from erstwhile.web import create_page
-    from erstwhile.web.doors import LinkDoor
+    from erstwhile.web.request import LinkDoor
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs=2, default=[1000, 100_000])

@@ -16,7 +16,7 @@ from benchmarks.locomo import Conversation, Table, load, plain_bm25, remembered,
 from erstwhile import Memory
 from erstwhile.config import EmbedderConfig
 from erstwhile.providers.embedding import embedding_model
-from erstwhile.recall import ranking, signals
+from erstwhile.search import ranking
 
 NAMES = list(ranking.WEIGHTS)
 _L2 = 0.1
@@ -31,14 +31,14 @@ class Case:
 
 
 def cases(memory: Memory, conversation: Conversation) -> Iterator[Case]:
-    seen: list[signals.Weighed] = []
-    weigh = signals.weigh
+    seen: list[ranking.Weighed] = []
+    weigh = ranking.weigh
 
-    def watched(*arguments: Any) -> signals.Weighed:
+    def watched(*arguments: Any) -> ranking.Weighed:
         seen.append(weigh(*arguments))
         return seen[-1]
 
-    with patch.object(signals, "weigh", watched):
+    with patch.object(ranking, "weigh", watched):
         for question in conversation.questions:
             memory.recall(question.text)
             found = seen.pop()

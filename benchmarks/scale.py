@@ -21,12 +21,13 @@ from numpy.typing import NDArray
 from benchmarks import targets
 from benchmarks.corpus import Corpus, kept
 from erstwhile import Embedder, Memory
-from erstwhile.enrichment.embedding import Embedding
+from erstwhile.enrichment.jobs import Embedding
 from erstwhile.enrichment.worker import Worker
 from erstwhile.providers.embedding import EmbeddingModel
-from erstwhile.recall.candidates import FIRST_SEEDS
-from erstwhile.store import open_store, passages, vector_cache
-from erstwhile.store.selecting import EVERYTHING
+from erstwhile.search.candidates import FIRST_SEEDS
+from erstwhile.store import open_store, passages
+from erstwhile.store.filters import EVERYTHING
+from erstwhile.store.sqlite import vectors
 from erstwhile.text.terms import query_terms
 
 SMALL, LARGE = 100_000, 1_000_000
@@ -102,7 +103,7 @@ def _agreement_of_hits(path: Path, embedder: str, questions: list[str]) -> float
     """The share of recall's hits that stay the same when every vector is compared."""
     memory = _memory(path, embedder)
     sifted = [{hit.id for hit in memory.recall(question, _K)} for question in questions]
-    with patch.object(vector_cache, "EXACT_UP_TO", math.inf):
+    with patch.object(vectors, "EXACT_UP_TO", math.inf):
         exact = [{hit.id for hit in memory.recall(question, _K)} for question in questions]
     return mean(len(one & other) / _K for one, other in zip(sifted, exact, strict=True))
 

@@ -29,7 +29,7 @@ from urllib.parse import quote, urlsplit
 import numpy as np
 import psycopg
 
-from erstwhile import Memory, access
+from erstwhile import Memory, auth
 from erstwhile.store import open_store
 
 APPEND, REMEMBER, RECALL, QUERY = "episodic_append_event", "memory_remember", "memory_recall", "episodic_query_events"
@@ -192,8 +192,8 @@ def measure(store: str, url: str, workspaces: int, episodes: int, clients: int, 
     names = [f"{number + 1}-of-{workspaces}" for number in range(workspaces)]
     homes = [names[number % workspaces] for number in range(clients)]
     with closing(open_store(store)) as opened:
-        own_keys = {name: access.create_key(opened, name, "admin")[0] for name in names}
-        keys = [access.create_key(opened, name, "write")[0] for name in homes]
+        own_keys = {name: auth.create_key(opened, name, "admin")[0] for name in names}
+        keys = [auth.create_key(opened, name, "write")[0] for name in homes]
     with ExitStack() as stack:
         memories = {name: stack.enter_context(Memory(url, name, {}, api_key=own_keys[name])) for name in names}
         for name, memory in memories.items():

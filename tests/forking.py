@@ -15,7 +15,13 @@ from importlib import import_module
 from pathlib import Path
 
 # What nearly every command imports, in the order in which it would.
-_LOADED = ["erstwhile.cli", "erstwhile.memory", "erstwhile.local", "erstwhile.store.sqlite", "erstwhile.store.postgres"]
+_LOADED = [
+    "erstwhile.cli",
+    "erstwhile.memory",
+    "erstwhile.backends.local",
+    "erstwhile.store.sqlite.engine",
+    "erstwhile.store.postgres.engine",
+]
 _turn = threading.Lock()
 
 

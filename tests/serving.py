@@ -12,9 +12,9 @@ from pathlib import Path
 import httpx2
 import uvicorn
 
-from erstwhile import Memory, access
+from erstwhile import Memory, auth
+from erstwhile.backends.local import Local
 from erstwhile.config import load_config
-from erstwhile.local import Local
 from erstwhile.server.app import create_app
 from erstwhile.server.service import Service
 from erstwhile.web import create_page
@@ -33,7 +33,7 @@ class Served:
     http: httpx2.Client
 
     def key(self, workspace="team", permission="admin"):
-        return access.create_key(self.local.store, workspace, permission)[0]
+        return auth.create_key(self.local.store, workspace, permission)[0]
 
     def memory(self, key=None, **config):
         return Memory(self.url, api_key=key or self.key(), config=config)

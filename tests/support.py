@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from erstwhile import Claim
 from erstwhile.cli import app
-from erstwhile.consolidation.facts import fact_id
+from erstwhile.knowledge.facts.claims import fact_id
 from tests import forking
 
 ROOT = Path(__file__).parent.parent

@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from erstwhile.text.tokens import estimate_tokens
+from erstwhile.text.terms import estimate_tokens
 from tests.support import claim, record_refunds, sqlite_only
 
 TOOLS = [{"type": "function", "function": {"name": f"tool_{n}", "description": "Does a thing. " * 5}} for n in range(4)]

@@ -13,7 +13,7 @@ from benchmarks.corpus import Corpus
 from benchmarks.peers.processes import PEERS, Launcher, Process
 from benchmarks.peers.systems import K, Turns
 from erstwhile.config import EmbedderConfig
-from erstwhile.providers.onnx_embedder import OnnxEmbedder
+from erstwhile.providers.onnx import OnnxEmbedder
 
 SIZE = 20_000
 _BATCH = 1000

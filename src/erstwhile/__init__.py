@@ -19,48 +19,58 @@ from erstwhile.errors import (
 __version__ = "0.2.0"
 
 # These are imported on first use, so that `erstwhile --help` starts at once.
-_HOMES = {
+_MODULES = {
     "async_memory": ["AsyncMemory"],
-    "following": ["Follower"],
+    "backends.followers": ["Follower"],
     "memory": ["Memory"],
-    "model.episodes": ["Claim", "Episode", "EpisodeDetail", "EpisodePage", "Forgotten", "NewEpisode"],
-    "model.chat": ["ChatModel", "ChatReply"],
-    "model.graph": ["EntityView", "Related"],
-    "model.knowledge": ["Competence", "Fact", "Plan", "Source"],
-    "model.learning": ["Consolidated", "KnowledgePage", "Pitfall", "Suggestion"],
-    "model.lessons": ["Cleared", "Learned", "Lesson", "Retrieved"],
-    "model.contexts": ["Assembled"],
-    "model.runs": ["Run", "RunDetail", "RunPage"],
-    "model.tasks": ["Task"],
-    "model.hits": ["Hit", "Hits"],
-    "model.status": ["Backlog", "Checked", "Problem", "Status"],
-    "model.streams": ["Event", "EventPage", "Stream"],
-    "model.transfer": ["ImportReport"],
     "providers.embedding": ["Embedder"],
+    "types.administration": ["Backlog", "Checked", "Problem", "Status"],
+    "types.consolidation": ["Consolidated", "KnowledgePage", "Pitfall", "Suggestion"],
+    "types.episodes": [
+        "Claim",
+        "Episode",
+        "EpisodeDetail",
+        "EpisodePage",
+        "Event",
+        "EventPage",
+        "Forgotten",
+        "NewEpisode",
+        "Stream",
+    ],
+    "types.knowledge": ["Competence", "Fact", "Plan", "Source"],
+    "types.lessons": ["Cleared", "Learned", "Lesson", "Retrieved"],
+    "types.runs": ["Assembled", "ChatModel", "ChatReply", "Run", "RunDetail", "RunPage"],
+    "types.search": ["EntityView", "Hit", "Hits", "Related", "Task"],
+    "types.transfer": ["ImportReport"],
 }
 
 if TYPE_CHECKING:
     from erstwhile.async_memory import AsyncMemory
-    from erstwhile.following import Follower
+    from erstwhile.backends.followers import Follower
     from erstwhile.memory import Memory
-    from erstwhile.model.chat import ChatModel, ChatReply
-    from erstwhile.model.contexts import Assembled
-    from erstwhile.model.episodes import Claim, Episode, EpisodeDetail, EpisodePage, Forgotten, NewEpisode
-    from erstwhile.model.graph import EntityView, Related
-    from erstwhile.model.hits import Hit, Hits
-    from erstwhile.model.knowledge import Competence, Fact, Plan, Source
-    from erstwhile.model.learning import Consolidated, KnowledgePage, Pitfall, Suggestion
-    from erstwhile.model.lessons import Cleared, Learned, Lesson, Retrieved
-    from erstwhile.model.runs import Run, RunDetail, RunPage
-    from erstwhile.model.status import Backlog, Checked, Problem, Status
-    from erstwhile.model.streams import Event, EventPage, Stream
-    from erstwhile.model.tasks import Task
-    from erstwhile.model.transfer import ImportReport
     from erstwhile.providers.embedding import Embedder
+    from erstwhile.types.administration import Backlog, Checked, Problem, Status
+    from erstwhile.types.consolidation import Consolidated, KnowledgePage, Pitfall, Suggestion
+    from erstwhile.types.episodes import (
+        Claim,
+        Episode,
+        EpisodeDetail,
+        EpisodePage,
+        Event,
+        EventPage,
+        Forgotten,
+        NewEpisode,
+        Stream,
+    )
+    from erstwhile.types.knowledge import Competence, Fact, Plan, Source
+    from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
+    from erstwhile.types.runs import Assembled, ChatModel, ChatReply, Run, RunDetail, RunPage
+    from erstwhile.types.search import EntityView, Hit, Hits, Related, Task
+    from erstwhile.types.transfer import ImportReport
 else:
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
                 return getattr(import_module(f"erstwhile.{module}"), name)
         raise AttributeError(f"module 'erstwhile' has no attribute {name!r}")

@@ -9,15 +9,14 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 import anyio
 from anyio import to_thread
 
+from erstwhile.backends.local import Clock
 from erstwhile.config import ConfigSource
-from erstwhile.local import Clock
 from erstwhile.memory import Memory
-from erstwhile.model.chat import ChatModel
-from erstwhile.model.episodes import NewEpisode
-from erstwhile.model.fields import JsonObject
-from erstwhile.model.keywords import EpisodeKeywords, EventKeywords
-from erstwhile.model.streams import Event
 from erstwhile.providers.embedding import Embedder
+from erstwhile.types.base import JsonObject
+from erstwhile.types.episodes import Event, NewEpisode
+from erstwhile.types.keywords import EpisodeKeywords, EventKeywords
+from erstwhile.types.runs import ChatModel
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

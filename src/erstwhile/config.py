@@ -10,16 +10,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, model_validator
 
-from erstwhile.config_files.layers import Layer, find_layers
-from erstwhile.config_files.overlay import data_file_path, make_paths_absolute, overlay
-from erstwhile.config_files.paths import DEFAULT_WORKSPACE, choose_store
-from erstwhile.config_files.variables import expand
+from erstwhile.config_files import DEFAULT_WORKSPACE, choose_store, expand
+from erstwhile.config_files.layers import Layer, data_file_path, find_layers, make_paths_absolute, overlay
 from erstwhile.errors import InvalidError, quoted
-from erstwhile.model.fields import Arguments, Name, Tags, Text
-from erstwhile.model.lessons import Algorithm
-from erstwhile.model.salience import RetentionKey
-from erstwhile.model.validation import Limits, parse
-from erstwhile.text.durations import parse_duration
+from erstwhile.text.times import parse_duration
+from erstwhile.types.base import Arguments, Limits, Name, Tags, Text, parse
+from erstwhile.types.lessons import Algorithm
+from erstwhile.types.salience import RetentionKey
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 LONGEST_WORKSPACE = 100

@@ -107,3 +107,9 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
 def error_of(reply: Mapping[str, Any]) -> ErstwhileError:
     """The error that a tool's refusal stands for."""
     return ERRORS[reply["error"]["code"]](reply["error"]["message"])
+
+
+def describe(error: Exception) -> str:
+    """A model's failure in one line."""
+    text = " ".join(str(error).split())[:400].encode(errors="replace").decode()
+    return text if isinstance(error, ErstwhileError) else f"{type(error).__name__}: {text}"

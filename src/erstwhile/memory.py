@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from erstwhile import tools
+from erstwhile import operations
+from erstwhile.backends.followers import Follower
+from erstwhile.backends.local import Clock, Local
 from erstwhile.config import Config, ConfigSource, load_config, store_address, workspace_name
-from erstwhile.config_files.paths import DEFAULT_WORKSPACE, is_server
+from erstwhile.config_files import DEFAULT_WORKSPACE, is_server
 from erstwhile.errors import ErstwhileError, InvalidError
-from erstwhile.following import Follower
-from erstwhile.forking import PerProcess
-from erstwhile.local import Clock, Local
+from erstwhile.fork_safety import PerProcess
 from erstwhile.methods.episodes import EpisodeMethods
 from erstwhile.methods.learning import LearningMethods
 from erstwhile.methods.lessons import LessonMethods
@@ -20,15 +20,15 @@ from erstwhile.methods.runs import RunMethods
 from erstwhile.methods.streams import StreamMethods
 from erstwhile.methods.transfer import TransferMethods
 from erstwhile.methods.upkeep import UpkeepMethods
-from erstwhile.model.chat import ChatModel
-from erstwhile.model.fields import JsonObject
-from erstwhile.model.keywords import EventKeywords
+from erstwhile.operations import maintenance
+from erstwhile.operations.base import In, Operation, Out
 from erstwhile.providers.embedding import Embedder
-from erstwhile.tools import maintenance
-from erstwhile.tools.operation import In, Operation, Out
+from erstwhile.types.base import JsonObject
+from erstwhile.types.keywords import EventKeywords
+from erstwhile.types.runs import ChatModel
 
 if TYPE_CHECKING:
-    from erstwhile.remote import Remote
+    from erstwhile.backends.remote import Remote
 
 
 def _open_local(
@@ -71,7 +71,7 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
         self._backends: PerProcess[Local | Remote]
         address = store_address(store, self.config)
         if is_server(address):
-            from erstwhile import remote
+            from erstwhile.backends import remote
 
             if clock or embedder or llm:
                 raise InvalidError("a server uses its own clock and models, so none can be given with its URL")
@@ -111,7 +111,7 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
     def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> JsonObject:
         """Runs any tool: JSON in, JSON out. A refusal is returned as `{"error": ...}`, not raised."""
         try:
-            operation = tools.find(tool)
+            operation = operations.find(tool)
             return operation.reply(self._backend.run(self.workspace, operation, {} if arguments is None else arguments))
         except ErstwhileError as error:
             return error.reply()

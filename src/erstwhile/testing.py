@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from erstwhile.errors import UnavailableError
-from erstwhile.model.chat import ChatReply, Usage
-from erstwhile.text.tokens import estimate_tokens
+from erstwhile.text.terms import estimate_tokens
+from erstwhile.types.runs import ChatReply, Usage
 
 __all__ = ["ChatReply", "ScriptedModel"]
 

@@ -5,8 +5,8 @@ from collections import deque
 import pytest
 
 from erstwhile import ChatReply, DeniedError, agent
-from erstwhile.model.chat import Usage
 from erstwhile.testing import ScriptedModel
+from erstwhile.types.runs import Usage
 from tests.serving import in_thread
 from tests.support import endpoint, sqlite_only
 

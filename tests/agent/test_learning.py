@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from erstwhile import ChatReply, DeniedError, UnauthenticatedError, access, agent, tools
+from erstwhile import ChatReply, DeniedError, UnauthenticatedError, agent, auth, operations
 from erstwhile.testing import ScriptedModel
 from tests.serving import in_thread
 from tests.support import ROOT, eventually, sqlite_only
@@ -150,7 +150,7 @@ def test_a_remote_run_needs_a_write_key_and_gets_no_files_or_programs(address):
         gone = await agent.Client(server.url, api_key=key).__aenter__()
         await gone._stack.aclose()
         async with agent.Client(server.url, api_key=key) as ctx:
-            access.revoke_key(server.local.store, None, key)
+            auth.revoke_key(server.local.store, None, key)
             with pytest.raises(UnauthenticatedError):
                 await ctx.memory.kv.get("a")
 
@@ -195,4 +195,4 @@ def test_no_result_can_be_taken_for_a_refusal(run, memory):
         (False, "ValueErr"),
         (False, "the tool"),
     ]
-    assert [name for name, one in tools.OPERATIONS.items() if "error" in one.output_schema()["properties"]] == []
+    assert [name for name, one in operations.OPERATIONS.items() if "error" in one.output_schema()["properties"]] == []

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from erstwhile import agent
-from erstwhile.folder import snapshots
+from erstwhile.filesystem import snapshots
 from tests.folder.trees import commit, git, plant, state
 from tests.serving import in_thread
 from tests.support import run as command

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from erstwhile import ChatReply, InvalidError, NotFoundError, agent
-from erstwhile.model.chat import Usage
 from erstwhile.testing import ScriptedModel
+from erstwhile.types.runs import Usage
 from tests.support import ERSTWHILE, NO_MODEL, eventually, sqlite_only
 from tests.support import run as command
 

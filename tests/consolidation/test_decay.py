@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from erstwhile import InvalidError, NotFoundError
-from erstwhile.model.learning import Consolidated
+from erstwhile.types.consolidation import Consolidated
 from tests.support import claim, contents, record_refunds, sqlite_only
 
 

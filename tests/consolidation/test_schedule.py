@@ -9,8 +9,8 @@ from datetime import timedelta
 
 from sqlalchemy import Engine, event
 
-from erstwhile.consolidation import mining
-from erstwhile.store import open_store, schedules
+from erstwhile.knowledge import derivation
+from erstwhile.store import open_store, service
 from tests.support import ERSTWHILE, NO_MODEL, claim, eventually, record_refunds, run, sqlite_only
 
 
@@ -57,10 +57,10 @@ def test_a_worker_consolidates_every_workspace(shell, open_memory):
 def test_one_process_at_a_time_holds_the_lease(memory, address, clock, monkeypatch):
     state_facts(memory, 1)
     clock.advance(days=1)
-    monkeypatch.setattr(schedules, "LEASE_SECONDS", 2.0)
+    monkeypatch.setattr(service, "LEASE_SECONDS", 2.0)
     with closing(open_store(address)) as store, store.write("default") as tx:
-        assert schedules.hold(tx, "one that died")
-        assert not schedules.hold(tx, "another")
+        assert service.acquire_lease(tx, "one that died")
+        assert not service.acquire_lease(tx, "another")
     assert memory.consolidate().semantic_extracted == 1
 
 
@@ -78,8 +78,8 @@ def test_a_run_that_is_killed_is_finished_by_the_next(shell, keywords_only, monk
         eventually(lambda: keywords_only.status().unconsolidated < 3000)
         process.kill()
     # The lease of the dead process is waited out.
-    late = time.time() + schedules.LEASE_SECONDS
-    monkeypatch.setattr(schedules, "time", type("Later", (), {"time": lambda: late}))
+    late = time.time() + service.LEASE_SECONDS
+    monkeypatch.setattr(service, "time", type("Later", (), {"time": lambda: late}))
     keywords_only.consolidate()
     assert [fact.support for fact in keywords_only.facts()] == [60] * 50
 
@@ -87,14 +87,14 @@ def test_a_run_that_is_killed_is_finished_by_the_next(shell, keywords_only, monk
 def test_others_write_and_forget_while_a_run_reads(open_memory, monkeypatch):
     memory, other = open_memory(), open_memory()
     doomed = memory.remember("x", claims=[claim("Oren", "manages", "Quill")])
-    read = mining.read
+    read = derivation.read
 
     def read_while_another_writes(*arguments):
         other.forget(doomed)
         other.remember("Written meanwhile.")
         return read(*arguments)
 
-    monkeypatch.setattr(mining, "read", read_while_another_writes)
+    monkeypatch.setattr(derivation, "read", read_while_another_writes)
     memory.consolidate()
     assert (memory.facts(), memory.status().unconsolidated) == ([], 1)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from erstwhile.importers import Importer, claude_code
-from erstwhile.model.transfer import Imported
+from erstwhile.types.transfer import Imported
 from tests.support import contents, record_refunds
 
 SAID = "Remember this for good: the gate code is 8841."

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from erstwhile import InvalidError, NotFoundError, tools
+from erstwhile import InvalidError, NotFoundError, operations
 from tests import tables
 from tests.support import claim, contents, run
 
@@ -118,7 +118,7 @@ def test_every_read_keeps_to_the_scopes_that_it_was_given(memory):
     assert shown(scope=OWNER) == shown(all_scopes=True) == reads(ids).keys()
     scoped_reads = {
         name
-        for name, operation in tools.OPERATIONS.items()
+        for name, operation in operations.OPERATIONS.items()
         if operation.permission == "read" and "all_scopes" in operation.input.model_fields
     }
     assert scoped_reads == reads(ids).keys() | UNMARKED
@@ -127,7 +127,7 @@ def test_every_read_keeps_to_the_scopes_that_it_was_given(memory):
 def test_every_read_or_erasure_that_takes_a_scope_takes_all_scopes():
     assert [
         name
-        for name, operation in tools.OPERATIONS.items()
+        for name, operation in operations.OPERATIONS.items()
         if (operation.permission == "read" or operation.destructive)
         and operation.input.model_fields.keys() & {"scope", "all_scopes"} == {"scope"}
     ] == []

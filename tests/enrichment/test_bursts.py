@@ -1,4 +1,4 @@
-from erstwhile.enrichment.bursts import LONGEST_SECONDS, Bursts
+from erstwhile.enrichment.worker import LONGEST_SECONDS, Bursts
 
 
 def test_a_burst_goes_first_until_it_pauses_or_has_had_its_time():

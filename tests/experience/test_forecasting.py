@@ -4,8 +4,8 @@ from typing import Any
 
 import pytest
 
-from erstwhile.experience.footprints import Move, footprint
-from erstwhile.experience.forecasting import Forecaster
+from erstwhile.traces.features import Move, footprint
+from erstwhile.traces.suggestions import Forecaster
 
 
 def call(tool: str, args: Any = None, result: Any = None, *, failed: bool = False) -> Move:

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from erstwhile.extraction.rules import extract
-from erstwhile.model.episodes import Episode
+from erstwhile.types.episodes import Episode
 
 WEDNESDAY = datetime(2024, 7, 17, 9, tzinfo=UTC)
 

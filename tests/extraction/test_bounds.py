@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from erstwhile.extraction.names import entity_key
-from erstwhile.model.episodes import EpisodeType
+from erstwhile.extraction.lexicon import entity_key
+from erstwhile.types.episodes import EpisodeType
 
 PIECES = [
     *("I", "we", "I've", "have", "my", "Ola's", "Ola", "is", "a", "the", "of", "and", "to", "likes", "chose", "over"),

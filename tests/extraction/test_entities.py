@@ -2,8 +2,8 @@ from datetime import date
 
 import pytest
 
-from erstwhile.extraction.names import entity_key
-from erstwhile.model.extraction import Mention
+from erstwhile.extraction.lexicon import entity_key
+from erstwhile.types.episodes import Mention
 
 
 def listed(extraction):

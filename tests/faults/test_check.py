@@ -6,7 +6,7 @@ from contextlib import closing
 from typer.testing import CliRunner
 
 from erstwhile.cli import app
-from erstwhile.enrichment import comparing
+from erstwhile.enrichment import integrity
 from erstwhile.store import open_store
 from tests import postgres
 from tests.promises.everything import fill
@@ -72,7 +72,7 @@ def test_a_sound_workspace_is_clean_and_left_as_it_was(memory, monkeypatch):
     fill(memory)
     memory.remember("Fired before the epoch.", timestamp="1969-12-31T23:59:59Z")
     before, whole = list(memory.export()), memory.check()
-    monkeypatch.setattr(comparing, "_RECORDS", 4)
+    monkeypatch.setattr(integrity, "_RECORDS", 4)
     assert memory.check() == whole
     assert (whole.ok, whole.problems) == (True, [])
     assert whole.records == sum(record["record"] in ("episode", "knowledge") for record in before)
@@ -142,7 +142,7 @@ def test_evidence_that_an_import_brought_first_is_only_a_notice(memory, open_mem
 
 
 def test_writers_at_work_raise_no_false_alarm(open_memory, monkeypatch):
-    monkeypatch.setattr(comparing, "_RECORDS", 10)
+    monkeypatch.setattr(integrity, "_RECORDS", 10)
     writer, checker, checked = open_memory(), open_memory(), threading.Event()
 
     def write():

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import update
 
-from erstwhile.store import jobs, open_store, schedules, schema
+from erstwhile.store import jobs, open_store, schema, service
 from erstwhile.store.base import WORKSPACE
 from tests.support import claim, record_refunds
 
@@ -49,7 +49,7 @@ def test_a_last_run_in_the_future_does_not_put_off_consolidation(memory, clock):
 def test_a_dead_workers_leases_end_though_the_wall_clock_went_back(memory, address, put_the_wall_clock_back, seconds):
     memory.remember("Cone six.", claims=[claim("kiln", "fires to", "cone 6")])
     with closing(open_store(address)) as store, store.write("default") as tx:
-        schedules.hold(tx, "dead")
+        service.acquire_lease(tx, "dead")
         for kind in ("extract", "embed"):
             jobs.lease(tx, kind, [1], "dead", None)
     assert memory.flush(timeout=0).pending == 1

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from erstwhile import Memory, UnavailableError, forking
+from erstwhile import Memory, UnavailableError, fork_safety
 from erstwhile.store import open_store
 from tests.faults.children import in_child, needs_fork, opened
 from tests.support import contents, eventually, sqlite_only
@@ -91,7 +91,7 @@ def test_a_childs_writes_outlast_the_parents_close(address, open_memory, reopens
 
 
 def fork_amid_a_long_write(address):
-    forking.WAIT_SECONDS = 0.05
+    fork_safety.WAIT_SECONDS = 0.05
     memory, entered, leave = opened(address), threading.Event(), threading.Event()
 
     def hold():

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from erstwhile import InvalidError, TooLargeError
 from erstwhile.importers import json_values
-from erstwhile.importers.found import Source
-from erstwhile.model.validation import Limits
+from erstwhile.importers.base import Source
 from erstwhile.store.migrate import FORMAT
 from erstwhile.text.decoding import decode_blocks
+from erstwhile.types.base import Limits
 from tests.faults.scale import SCALE
 from tests.importers.files import conversation
 from tests.importers.test_runs import CONVENTIONS, RUN, TURN, transcript

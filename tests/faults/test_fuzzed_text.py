@@ -15,15 +15,14 @@ from hypothesis import strategies as st
 from erstwhile import InvalidError
 from erstwhile.config import load_config
 from erstwhile.config_files import expand
-from erstwhile.folder.encoding import text_of
-from erstwhile.folder.patches import PATCH_OPTIONS, visible_part
-from erstwhile.folder.patterns import Patterns
-from erstwhile.notes import notebooks
-from erstwhile.text import periods
+from erstwhile.filesystem.disk import text_of
+from erstwhile.filesystem.git import PATCH_OPTIONS, visible_part
+from erstwhile.filesystem.ignore_rules import Patterns
+from erstwhile.state import notebooks
+from erstwhile.text import dates
 from erstwhile.text.decoding import decode, decode_blocks, decode_lines
-from erstwhile.text.durations import parse_duration
 from erstwhile.text.masking import mask
-from erstwhile.text.times import parse_time
+from erstwhile.text.times import parse_duration, parse_time
 from erstwhile.text.written_times import read_time
 from tests.faults.scale import SCALE
 from tests.support import git, sqlite_only
@@ -63,10 +62,10 @@ def test_the_parts_of_a_duration_add_up(days, hours, minutes, gap):
     st.sampled_from(["early", "mid", "end of"]),
 )
 def test_periods_tile_the_calendar(day, unit, steps, part):
-    first, last = periods.shifted(day, unit, steps)
-    assert first <= periods.moved(day, unit, steps) <= last
-    assert periods.shifted(day, unit, steps + 1)[0] == last + timedelta(1)
-    start, end = periods.part_of((first, last), part)
+    first, last = dates.shifted(day, unit, steps)
+    assert first <= dates.moved(day, unit, steps) <= last
+    assert dates.shifted(day, unit, steps + 1)[0] == last + timedelta(1)
+    start, end = dates.part_of((first, last), part)
     assert first <= start <= end <= last
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from erstwhile import ChatReply, UnavailableError
 from erstwhile.methods import upkeep
-from erstwhile.providers import patience
+from erstwhile.providers import timeouts
 from tests.support import WordEmbedder, contents, endpoint, eventually, sqlite_only
 
 
@@ -52,8 +52,8 @@ def test_recall_falls_back_on_keywords_and_recovers(memory, open_memory, hanging
 
 
 def test_while_a_call_is_overdue_others_fail_at_once(hanging, monkeypatch):
-    embedder = patience.BoundedEmbedder(hanging, 0.01)
-    monkeypatch.setattr(patience.time, "monotonic", lambda: 0)
+    embedder = timeouts.BoundedEmbedder(hanging, 0.01)
+    monkeypatch.setattr(timeouts.time, "monotonic", lambda: 0)
     for _ in range(3):
         with pytest.raises(UnavailableError, match="in time"):
             embedder.embed(["kiln"])
@@ -77,7 +77,7 @@ def test_a_flush_keeps_to_its_timeout_and_close_hands_the_jobs_back(open_memory,
 
 
 def test_a_callers_language_model_is_given_up_on(open_memory, hanging, monkeypatch):
-    monkeypatch.setattr(patience, "CHAT_SECONDS", 0.05)
+    monkeypatch.setattr(timeouts, "CHAT_SECONDS", 0.05)
     memory = open_memory(llm=hanging, config={"task_memory": {"timeout": 0.1}})
     memory.remember("The kiln is hot.")
     assert "llm.timeout" in memory.flush().notices[0]

@@ -15,10 +15,9 @@ from contextlib import contextmanager, suppress
 import pytest
 from sqlalchemy import Engine, Pool, event
 
-from erstwhile.consolidation import running
-from erstwhile.enrichment.embedding import Embedding
-from erstwhile.enrichment.extracting import RuleExtraction
-from erstwhile.store import Store, jobs, schedules
+from erstwhile.enrichment.jobs import Embedding, RuleExtraction
+from erstwhile.knowledge import consolidation
+from erstwhile.store import Store, jobs, service
 from tests.faults.children import PATIENCE_SECONDS, child, needs_fork
 from tests.faults.workloads import WORKLOADS, Migration
 
@@ -31,8 +30,8 @@ SEED = os.environ.get("ERSTWHILE_TEST_SEED", "0")
 def victim(pipe, workload, cue, writing):
     """Works on after its `cue`th statement, a moment after which it is killed. Says how many statements there were."""
     # Many short transactions, and leases that no one has to wait for.
-    jobs.LEASE_SECONDS = schedules.LEASE_SECONDS = 0.2
-    Embedding.batch_size = RuleExtraction.batch_size = running._EPISODES_A_STEP = 6
+    jobs.LEASE_SECONDS = service.LEASE_SECONDS = 0.2
+    Embedding.batch_size = RuleExtraction.batch_size = consolidation._EPISODES_A_STEP = 6
     statements, connect = 0, Store.connect
 
     sending = threading.Lock()

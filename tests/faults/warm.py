@@ -6,7 +6,11 @@ from importlib import import_module
 from tests.faults.children import opened
 from tests.promises.everything import fill
 
-for name in ("erstwhile.importers.sources", "erstwhile.store.postgres", "sqlalchemy.dialects.postgresql.psycopg"):
+for name in (
+    "erstwhile.importers.sources",
+    "erstwhile.store.postgres.engine",
+    "sqlalchemy.dialects.postgresql.psycopg",
+):
     import_module(name)
 
 with tempfile.TemporaryDirectory() as folder, opened(f"{folder}/warm.db") as memory:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from erstwhile.folder.bounds import Bounds
+from erstwhile.filesystem.permissions import Bounds
 from tests.folder.trees import git
 
 

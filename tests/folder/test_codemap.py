@@ -3,9 +3,9 @@ import sys
 import pytest
 
 from erstwhile.errors import InvalidError, NotFoundError
-from erstwhile.folder import codemap as module
-from erstwhile.folder.bounds import Denial
-from erstwhile.folder.codemap import codemap
+from erstwhile.filesystem import code_map
+from erstwhile.filesystem.code_map import codemap
+from erstwhile.filesystem.permissions import Denial
 from tests.folder.trees import plant
 
 SOURCES = {
@@ -71,7 +71,7 @@ def test_the_map_leaves_out_what_is_ignored_or_unreadable(bounds, root):
 
 
 def test_a_changed_file_is_parsed_again_even_if_broken(bounds, root, monkeypatch):
-    monkeypatch.setattr(module, "SETTLED_NS", -(10**12))
+    monkeypatch.setattr(code_map, "SETTLED_NS", -(10**12))
     plant(root, {"a.py": "def f(): ..."})
     assert outline(bounds, "a.py") == "function f"
     plant(root, {"a.py": "def g(): ...\n)(\n"})
@@ -79,8 +79,8 @@ def test_a_changed_file_is_parsed_again_even_if_broken(bounds, root, monkeypatch
 
 
 def test_limits_are_reported(bounds, root, monkeypatch):
-    monkeypatch.setattr(module, "MOST_FILES", 2)
-    plant(root, {"a.py": "#" * (module.LARGEST_FILE + 1), "b.py": "", "c.py": ""})
+    monkeypatch.setattr(code_map, "MOST_FILES", 2)
+    plant(root, {"a.py": "#" * (code_map.LARGEST_FILE + 1), "b.py": "", "c.py": ""})
     found = codemap(bounds)
     assert (len(found["files"]), found["truncated"], len(found["notices"])) == (2, True, 2)
 

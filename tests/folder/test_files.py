@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from erstwhile.errors import ConflictError, InvalidError, NotFoundError, TooLargeError, UnavailableError
-from erstwhile.folder.bounds import Bounds, Denial
-from erstwhile.folder.files import Files
+from erstwhile.filesystem.files import Files
+from erstwhile.filesystem.permissions import Bounds, Denial
 from tests.folder.trees import git, plant, state
 
 
@@ -185,8 +185,8 @@ def test_our_folder_is_not_followed_outside(files, root, outside):
 COUNTING = """
 import sys
 from erstwhile.errors import ConflictError
-from erstwhile.folder.bounds import Bounds
-from erstwhile.folder.files import Files
+from erstwhile.filesystem.permissions import Bounds
+from erstwhile.filesystem.files import Files
 
 files, done = Files(Bounds(sys.argv[1]), 100), 0
 print(flush=True)

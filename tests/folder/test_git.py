@@ -3,9 +3,9 @@ import os
 import pytest
 
 from erstwhile.errors import InvalidError, NotFoundError, UnavailableError
-from erstwhile.folder import patches
-from erstwhile.folder.bounds import Bounds
-from erstwhile.folder.git import diff, status
+from erstwhile.filesystem import git as patches
+from erstwhile.filesystem.git import diff, status
+from erstwhile.filesystem.permissions import Bounds
 from tests.folder.trees import ODD_NAMES, commit, git, plant, state
 
 

@@ -5,10 +5,9 @@ import random
 import pytest
 
 from erstwhile.errors import InvalidError
-from erstwhile.folder import searching
-from erstwhile.folder.bounds import Bounds
-from erstwhile.folder.listing import list_files
-from erstwhile.folder.searching import search
+from erstwhile.filesystem import search as searching
+from erstwhile.filesystem.permissions import Bounds
+from erstwhile.filesystem.search import list_files, search
 from tests.folder.trees import commit, git, plant
 
 RULES = [

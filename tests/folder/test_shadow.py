@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from erstwhile.errors import NotFoundError
-from erstwhile.folder import snapshots
-from erstwhile.folder.attribution import ToolCall
-from erstwhile.folder.bounds import Bounds, Denial
-from erstwhile.folder.shadow import Shadow
+from erstwhile.filesystem import snapshots
+from erstwhile.filesystem.change_log import ToolCall
+from erstwhile.filesystem.checkpoints import Shadow
+from erstwhile.filesystem.permissions import Bounds, Denial
 from tests.folder.trees import ODD_NAMES, commit, git, plant, state
 
 

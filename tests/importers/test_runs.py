@@ -4,7 +4,7 @@ import pytest
 
 from erstwhile.importers import Importer
 from erstwhile.importers.claude_code import last_turn
-from erstwhile.model.transfer import Imported
+from erstwhile.types.transfer import Imported
 from tests.importers.files import current, dump, lines, spoken, write
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "fire", "arguments": '{"cone": 6}'}}

@@ -12,7 +12,7 @@ import platformdirs
 import pytest
 from mcp import Client, StdioServerParameters
 
-from erstwhile.integrations.hooks import capturing
+from erstwhile.integrations.hooks import capture
 from tests.support import ERSTWHILE, eventually, git, invoke, sqlite_only
 
 pytestmark = pytest.mark.usefixtures("shell")
@@ -132,7 +132,7 @@ def test_a_server_answers_and_stores_in_the_workspace_of_its_key(server, monkeyp
         for context in (hook(), hook("SessionStart")):
             assert DECISION in context and LESSON in context
         (transcript := tmp_path / "t.jsonl").write_text("".join(turn(1, "Run the tests.")))
-        capturing.capture({"transcript": transcript, "size": 1, "cwd": None, "options": {}, "at": 0})
+        capture.capture({"transcript": transcript, "size": 1, "cwd": None, "options": {}, "at": 0})
         assert len(memory.list(source="claude-code").episodes) == 3
     assert command("project") == "team"
 
@@ -174,7 +174,7 @@ def test_a_turn_is_captured_whole_though_its_end_and_the_next_prompt_came_late(p
     lines = turn(1, "First.") + turn(2, "Second.") + turn(3, "Third.")[:1]
     (transcript := tmp_path / "t.jsonl").write_text("".join(lines))
     for _ in range(2):
-        capturing.capture(
+        capture.capture(
             {"transcript": transcript, "size": len("".join(lines[:7])), "cwd": None, "options": {}, "at": 0}
         )
     assert [one.content for one in project.list(type="message").episodes] == ["Second.", "Done with 2.", "Third."]

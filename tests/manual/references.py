@@ -5,7 +5,7 @@ from itertools import groupby
 
 import typer.main
 
-from erstwhile import tools
+from erstwhile import operations
 from erstwhile.cli import app
 from tests.manual.pages import page_named
 
@@ -40,7 +40,7 @@ def _tool(tool):
 
 
 def tool_tables():
-    groups = groupby(tools.catalogue(), lambda tool: tool["group"])
+    groups = groupby(operations.catalogue(), lambda tool: tool["group"])
     headings = ("Tool", "Does", "Key", "Arguments", "Reply")
     return "".join(_table(f"## {group}", headings, map(_tool, own)) for group, own in groups)
 

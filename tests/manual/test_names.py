@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from erstwhile import tools
+from erstwhile import operations
 from tests.manual import references, shell
 from tests.manual.pages import PAGES, column, listed, prose, spans
 from tests.promises.interface import accepted, offered
@@ -24,7 +24,7 @@ def names():
     """The public interface as the manual spells it, such as `memory.recall`, `memory_recall.k` and `llm.model`."""
     found = listed("configuration.md", "Variable") | {"llmContent", "memory.config"}
     # The promised interface leaves out private tools and the inner fields of replies, which the manual may still name.
-    replies = (accepted(f"tool {name} out", tool.output_schema()) for name, tool in tools.OPERATIONS.items())
+    replies = (accepted(f"tool {name} out", tool.output_schema()) for name, tool in operations.OPERATIONS.items())
     for line in offered().union(*replies):
         if member := re.fullmatch(r"python (\S+)", line):
             found.add(re.sub(r"^Memory\.", "memory.", member[1]))

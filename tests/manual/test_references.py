@@ -8,12 +8,12 @@ import pytest
 import yaml
 from pydantic import TypeAdapter
 
-from erstwhile import config, tools
+from erstwhile import config, operations
 from erstwhile.agent import manifest
 from erstwhile.cli import transfer
 from erstwhile.errors import ERRORS
 from erstwhile.importers.formats import FORMATS
-from erstwhile.model.validation import Limits
+from erstwhile.types.base import Limits
 from tests.manual import references
 from tests.manual.pages import PAGES, column, listed, page_named, prose, spans, tables
 from tests.promises import interface
@@ -77,7 +77,7 @@ def test_the_variables_are_listed():
 
 
 def test_the_groups_of_tools_and_the_errors_are_listed():
-    assert listed("tools.md", "Group") == tools.GROUPS.keys()
+    assert listed("tools.md", "Group") == operations.GROUPS.keys()
     stated = zip(*(column("tools.md", heading) for heading in ("Code", "HTTP", "Exception")), strict=True)
     assert set(stated) == {(f"`{code}`", str(kind.status), f"`{kind.__name__}`") for code, kind in ERRORS.items()}
 

@@ -9,7 +9,7 @@ import anyio
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
-from erstwhile import tools
+from erstwhile import operations
 from tests.support import ERSTWHILE, run, sample_arguments
 
 pytestmark = pytest.mark.usefixtures("shell")
@@ -69,7 +69,7 @@ def test_only_the_chosen_tools_are_offered():
         return {tool.name for tool in (await client.list_tools()).tools}
 
     names = with_client(story, "--tools", "episodic,memory_recall")
-    assert names == {operation.name for operation in tools.GROUPS["episodic"]} | {"memory_recall"}
+    assert names == {operation.name for operation in operations.GROUPS["episodic"]} | {"memory_recall"}
     assert len(names) == 12
 
 

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from erstwhile.model.episodes import EpisodeType
+from erstwhile.types.episodes import EpisodeType
 from tests.support import claim, record_refunds
 
 

@@ -12,12 +12,13 @@ import typer.main
 from pydantic import BaseModel
 
 import erstwhile
-from erstwhile import agent, testing, tools
+from erstwhile import agent, testing
+from erstwhile import operations as tools
 from erstwhile.agent.manifest import Manifest
 from erstwhile.cli import app
 from erstwhile.config import Config
 from erstwhile.integrations import langgraph, openai_agents, toolkit
-from erstwhile.server import openapi
+from erstwhile.server import app as openapi
 from tests.manual.pages import PAGES, fenced, prose, spans
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")

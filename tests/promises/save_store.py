@@ -6,7 +6,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from erstwhile import Memory, access
+from erstwhile import Memory, auth
 from erstwhile.store import open_store
 from erstwhile.store.migrate import FORMAT
 from tests.promises.everything import fill
@@ -21,7 +21,7 @@ if __name__ == "__main__":
             fill(memory)
             exported = "".join(json.dumps(record) + "\n" for record in memory.export())
         with closing(open_store(str(path))) as store:
-            access.create_key(store, "saved", "read", "saved key")
+            auth.create_key(store, "saved", "read", "saved key")
         # Exclusive creation: the store of a released format is never written again.
         with (STORES / f"format-{FORMAT}.db.gz").open("xb") as saved:
             saved.write(gzip.compress(path.read_bytes(), mtime=0))

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from erstwhile import UnavailableError, access
+from erstwhile import UnavailableError, auth
 from erstwhile.store import open_store
 from erstwhile.store.migrate import FORMAT, VERSION_TABLE
 from tests import tables
@@ -44,7 +44,7 @@ def test_a_store_of_each_format_opens_whole(open_memory, address, tmp_path, form
     assert memory.check().problems == []
     assert_whole(memory, format)
     with closing(open_store(address)) as store:
-        assert [(key.name, key.permission) for key in access.list_keys(store, "saved")] == [("saved key", "read")]
+        assert [(key.name, key.permission) for key in auth.list_keys(store, "saved")] == [("saved key", "read")]
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -1,6 +1,6 @@
 import pytest
 
-from erstwhile.text.tokens import estimate_tokens
+from erstwhile.text.terms import estimate_tokens
 from tests.support import contents, public_data
 
 NOTES = [

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select
 
-from erstwhile import DeniedError, Memory, UnauthenticatedError, access, tools
-from erstwhile.server.gate import PUBLIC_PATHS
-from erstwhile.server.rates import RateLimit
+from erstwhile import DeniedError, Memory, UnauthenticatedError, auth, operations
+from erstwhile.server.middleware import PUBLIC_PATHS
+from erstwhile.server.service import RateLimit
 from erstwhile.store.schema import api_keys, metadata
 from tests.serving import bearer, in_thread
 from tests.support import sample_arguments, sqlite_only
@@ -38,7 +38,7 @@ def furnish(server, workspace):
         memory.call("runs_start", samples["runs_start"])
         samples["runs_start"] = {"agent": "another"}
         memory.flush()
-    assert samples.keys() == tools.OPERATIONS.keys()
+    assert samples.keys() == operations.OPERATIONS.keys()
     return samples
 
 
@@ -46,7 +46,7 @@ def test_no_operation_reaches_another_workspace(server):
     samples, intruder = furnish(server, "victim"), server.key("intruder")
     before = rows_of(server, "victim")
     for name, arguments in samples.items():
-        fields = tools.OPERATIONS[name].input_schema()["properties"].keys()
+        fields = operations.OPERATIONS[name].input_schema()["properties"].keys()
         without_ids = {key: value for key, value in arguments.items() if key not in ("memoryId", "stream")}
         by_name = {"swarmId": "crew", "key": "mascot", "scope": "s", "confirm": True, "request_id": "r"}
         by_name = without_ids | {key: value for key, value in by_name.items() if key in fields}
@@ -64,7 +64,7 @@ def test_a_key_does_only_what_it_permits(server, permission, allowed):
     samples, key = furnish(server, "team"), server.key("team", permission)
     before = rows_of(server, "team")
     for name, arguments in samples.items():
-        expected = 200 if tools.OPERATIONS[name].permission in allowed else 403
+        expected = 200 if operations.OPERATIONS[name].permission in allowed else 403
         assert server.post(name, arguments, key).status_code == expected, name
     assert (rows_of(server, "team") == before) == (permission == "read")
     listed = server.http.get("/v1/tools", headers=bearer(key)).json()["tools"]
@@ -98,7 +98,7 @@ def test_a_key_is_stored_hashed_and_cannot_be_bent(server):
 def test_a_revoked_key_stops_at_once(server):
     with server.memory(key := server.key()) as memory:
         memory.remember("kiln")
-        access.revoke_key(server.local.store, None, key)
+        auth.revoke_key(server.local.store, None, key)
         with pytest.raises(UnauthenticatedError, match="revoked"):
             memory.recall("kiln")
 

@@ -9,7 +9,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from erstwhile import access, tools
+from erstwhile import auth, operations
 from tests.serving import bearer, command, in_thread, url_of
 from tests.support import eventually, run, sample_arguments, sqlite_only
 
@@ -92,7 +92,7 @@ def test_a_stream_of_events_keeps_to_its_workspace_and_ends_when_its_key_is_revo
         server.post("episodic_append_event", EVENT | {"payload": "mine"}, server.key("mine"))
         received = frames(response)
         assert json.loads(next(islice(received, 1, None))["data"])["payload"] == "mine"
-        access.revoke_key(server.local.store, None, key)
+        auth.revoke_key(server.local.store, None, key)
         assert [frame["event"] for frame in received] == ["error"]
 
 
@@ -117,7 +117,7 @@ def test_the_official_client_calls_every_tool_over_http(address, options):
             return names, [(await client.call_tool(name, arguments)).is_error for name, arguments in samples.items()]
 
         names, errors = over_mcp(server, key, story, **options)
-        assert set(names) == tools.OPERATIONS.keys()
+        assert set(names) == operations.OPERATIONS.keys()
         assert not any(errors)
         assert memory.streams()[0].title == "Renamed"
 
@@ -148,7 +148,7 @@ def test_schemathesis_finds_no_server_error(address):
         done = subprocess.run([sys.executable, "-m", "schemathesis.cli", *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         counted = server.http.get("/metrics").text
-    assert all(f'tool="{name}"' in counted for name in tools.OPERATIONS)
+    assert all(f'tool="{name}"' in counted for name in operations.OPERATIONS)
     assert 'status="5' not in counted
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import inspect
 
 from erstwhile import InvalidError, Memory, UnavailableError
 from erstwhile.store import open_store, passages
-from erstwhile.store import postgres as engine
+from erstwhile.store.postgres import engine
 from erstwhile.store.schema import metadata
 from tests import citus, postgres
 from tests.promises.everything import fill

@@ -10,14 +10,15 @@ import pytest
 from sqlalchemy import Engine, event
 
 from erstwhile import Memory
-from erstwhile.log import writing
-from erstwhile.model.episodes import NewEpisode
-from erstwhile.model.filters import Selection
-from erstwhile.model.scopes import Scopes
-from erstwhile.store import open_store, passages, postings, vector_cache
+from erstwhile.log import writer
+from erstwhile.store import open_store, passages
 from erstwhile.store.columns import widened
-from erstwhile.store.selecting import EVERYTHING
-from erstwhile.text.scoring import LENGTH_EFFECT, SATURATION
+from erstwhile.store.filters import EVERYTHING
+from erstwhile.store.sqlite import bm25
+from erstwhile.store.sqlite import vectors as vector_cache
+from erstwhile.text.terms import LENGTH_EFFECT, SATURATION
+from erstwhile.types.episodes import NewEpisode
+from erstwhile.types.filters import Scopes, Selection
 from tests.support import NO_MODEL, Clock, WordEmbedder
 
 WORDS = ["kiln", "glaze", "clay", "wheel", "slip", "bisque"]
@@ -51,7 +52,7 @@ def plain_bm25(tx, weights):
 @pytest.mark.parametrize("bounds", [{}, {"_LONGEST_TAIL": 2}, {"_MOST_POSTINGS": 150}], ids=str)
 def test_keyword_scores_follow_another_writer(path, store, monkeypatch, bounds):
     for name, value in bounds.items():
-        monkeypatch.setattr(postings, name, value)
+        monkeypatch.setattr(bm25, name, value)
     chance, ids = random.Random(1), []
     with Memory(path, config=NO_MODEL | QUIET) as memory, Memory(path, "other", NO_MODEL | QUIET) as other:
         for _ in range(40):
@@ -83,7 +84,7 @@ def test_an_older_snapshot_leaves_no_gap_for_later_readers(path, store):
 
 def test_a_write_that_is_rolled_back_leaves_nothing_to_find(path, store):
     with suppress(KeyboardInterrupt), store.write("default") as tx:
-        writing.remember(tx, [NewEpisode(content="kiln")], Clock()())
+        writer.remember(tx, [NewEpisode(content="kiln")], Clock()())
         assert store.matching(tx, {"kiln": 1}, EVERYTHING, 5) == [1]
         raise KeyboardInterrupt
     with Memory(path, config=NO_MODEL | QUIET) as memory:

@@ -6,13 +6,13 @@ import pytest
 
 from erstwhile import UnavailableError
 from erstwhile.store import open_store
-from erstwhile.store import postgres as engine
-from erstwhile.store.turns import Turns, going_ahead
+from erstwhile.store.fair_lock import FairLock, going_ahead
+from erstwhile.store.postgres import engine
 from tests.support import NO_MODEL, eventually, postgres_only
 
 
 def test_threads_go_in_order_of_arrival_but_for_one_that_goes_ahead():
-    turns, order = Turns(), []
+    turns, order = FairLock(), []
 
     def go(name):
         with going_ahead() if name == "worker" else nullcontext(), turns:

@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from erstwhile import InvalidError, NewEpisode, NotFoundError, UnavailableError
-from erstwhile.model.episodes import EpisodeType
+from erstwhile.types.episodes import EpisodeType
 from tests.support import contents
 
 

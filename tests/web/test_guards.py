@@ -6,7 +6,7 @@ import time
 import httpx2
 import pytest
 
-from erstwhile import access
+from erstwhile import auth
 from erstwhile.errors import UnauthenticatedError
 from tests.serving import bearer, in_thread
 
@@ -49,17 +49,17 @@ def test_a_session_holds_on_another_server_until_its_key_is_revoked(site, tmp_pa
     with in_thread(str(tmp_path / "site.db")) as other:
         cookie = {"Cookie": f"erstwhile={site.http.cookies['erstwhile']}"}
         assert other.http.get("/", headers=cookie).status_code == 200
-        access.revoke_key(site.local.store, None, key)
+        auth.revoke_key(site.local.store, None, key)
         assert other.http.get("/", headers=cookie).status_code == 401
 
 
 def test_a_session_ends_on_time_and_cannot_be_prolonged(site):
     store, until = site.local.store, int(time.time()) + 10
-    session = access.open_session(store, site.key(), until)
-    assert access.resume_session(store, session, until - 1).workspace == "team"
+    session = auth.open_session(store, site.key(), until)
+    assert auth.resume_session(store, session, until - 1).workspace == "team"
     for changed in (session, session.replace(str(until), str(until + 999)), "", "a.b.c.d"):
         with pytest.raises(UnauthenticatedError):
-            access.resume_session(store, changed, until)
+            auth.resume_session(store, changed, until)
 
 
 def test_a_key_in_a_url_signs_no_one_in(site):

@@ -2,9 +2,8 @@
 
 from erstwhile.agent.client import Client
 from erstwhile.agent.context import Context
-from erstwhile.agent.loading import Agent, tool
-from erstwhile.agent.running import replay, replay_async, run, run_async
-from erstwhile.agent.scaffolding import new
-from erstwhile.model.runs import Replay, Run
+from erstwhile.agent.definition import Agent, new, tool
+from erstwhile.agent.runner import replay, replay_async, run, run_async
+from erstwhile.types.runs import Replay, Run
 
 __all__ = ["Agent", "Client", "Context", "Replay", "Run", "new", "replay", "replay_async", "run", "run_async", "tool"]

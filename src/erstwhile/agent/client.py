@@ -1,19 +1,86 @@
-"""Level 2: a ctx that you construct, for a program that owns its loop."""
+"""A ctx for a program that owns its loop, in this process or over a server's WebSocket."""
 
 import asyncio
+import json
 import os
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
+from itertools import count
 from typing import Any, Self
 
-from erstwhile.agent import driving
+from erstwhile.agent import runner
 from erstwhile.agent.context import Context
-from erstwhile.agent.loading import AgentSource, as_agent
-from erstwhile.agent.running import AnyMemory, Folder, host_of, opened
-from erstwhile.agent.sockets import Socket
+from erstwhile.agent.definition import AgentSource, as_agent
+from erstwhile.agent.runner import AnyMemory, Folder, host_of, opened
 from erstwhile.agent.values import as_json, described
-from erstwhile.errors import DeniedError, ErstwhileError, InvalidError
-from erstwhile.model.runs import Run, RunStatus
+from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, UnavailableError, error_of
+from erstwhile.types.base import JsonObject
+from erstwhile.types.runs import Run, RunStatus
+
+PATH = "/v1/agent"
+
+
+class Socket:
+    def __init__(self, url: str) -> None:
+        self._url = f"ws{url.removeprefix('http')}" if url.startswith("http") else url
+        self._url = self._url.rstrip("/").removesuffix(PATH) + PATH
+        self._ids = count(1)
+        self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._frames: asyncio.Queue[str] = asyncio.Queue()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._gone: ErstwhileError | None = None
+        self.record: Run | None = None
+
+    async def connect(self) -> None:
+        try:
+            from websockets.asyncio.client import connect
+            from websockets.exceptions import WebSocketException
+        except ImportError:
+            raise UnavailableError('a client of a server needs the server extra: pip install ".[server]"') from None
+        try:
+            self._socket = await connect(self._url, max_size=None)
+        except (OSError, WebSocketException) as error:
+            raise UnavailableError(
+                f"the server at {self._url} did not answer ({type(error).__name__}: {error})"
+            ) from None
+        self._tasks = [asyncio.create_task(self._receive()), asyncio.create_task(self._send())]
+
+    async def close(self) -> None:
+        await self._socket.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def call(self, method: str, params: JsonObject) -> Any:
+        if self._gone:
+            raise self._gone
+        id = next(self._ids)
+        self._waiting[id] = asyncio.get_running_loop().create_future()
+        self._frames.put_nowait(json.dumps({"id": id, "method": method, "params": params}))
+        return await self._waiting[id]
+
+    def log(self, params: JsonObject) -> None:
+        self._frames.put_nowait(json.dumps({"method": "log", "params": params}))
+
+    async def _send(self) -> None:
+        while True:
+            await self._socket.send(await self._frames.get())
+
+    async def _receive(self) -> None:
+        from websockets.exceptions import ConnectionClosed
+
+        with suppress(ConnectionClosed):
+            async for text in self._socket:
+                frame = json.loads(text)
+                if frame.get("event") == "run.ended":
+                    self.record = Run.model_validate(frame["run"])
+                elif (future := self._waiting.pop(frame.get("id"), None)) and not future.done():
+                    future.set_exception(error_of(frame)) if "error" in frame else future.set_result(frame["result"])
+        lost = UnavailableError(f"the connection to {self._url} was lost")
+        self._gone = DeniedError(f"this run has ended: {self.record.error}") if self.record else lost
+        for future in self._waiting.values():
+            if not future.done():
+                future.set_exception(self._gone)
 
 
 class Client(Context):
@@ -38,7 +105,7 @@ class Client(Context):
         self._memory, self._agent, self._input = memory, as_agent(agent or {}), input
         self._folder, self._scope, self._key = folder, scope, api_key or os.environ.get("ERSTWHILE_API_KEY")
         self._stack = AsyncExitStack()
-        self._session: driving.Driver | Socket
+        self._session: runner.Driver | Socket
         self.run: Run | None = None
 
     async def __aenter__(self) -> Self:
@@ -51,7 +118,7 @@ class Client(Context):
 
     async def _open_here(self, memory: AnyMemory) -> None:
         host = host_of(self._stack.enter_context(opened(memory)), self._folder)
-        self._session = driver = driving.Driver(await driving.begin(host, self._agent, self._input, self._scope))
+        self._session = driver = runner.Driver(await runner.begin(host, self._agent, self._input, self._scope))
         try:
             super().__init__(driver.dispatcher, await driver.open())
         except BaseException as error:
@@ -81,7 +148,7 @@ class Client(Context):
                 ending = {"output": as_json(output, "the output"), "error": error, "cancelled": status == "cancelled"}
                 session.record = Run.model_validate(await session.call("run.finish", ending))
             self.run = session.record
-        elif self.run is None and isinstance(session, driving.Driver):
+        elif self.run is None and isinstance(session, runner.Driver):
             self.run = await (session.end(status, error) if error else session.complete(output))
         if self.run is None:
             raise DeniedError("the server no longer takes this run's calls")

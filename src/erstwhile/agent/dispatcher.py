@@ -8,22 +8,20 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from erstwhile import tools
-from erstwhile.agent import prompting, rights
-from erstwhile.agent.family import Family
-from erstwhile.agent.host import in_thread
-from erstwhile.agent.live import LiveRun
+from erstwhile import operations
+from erstwhile.agent import manifest, model_calls
+from erstwhile.agent.children import Family
+from erstwhile.agent.files import Label, Restore, Workbench
 from erstwhile.agent.manifest import Texts
-from erstwhile.agent.toolbox import Toolbox
+from erstwhile.agent.run_state import LiveRun, in_thread
+from erstwhile.agent.tools import Toolbox
 from erstwhile.agent.values import failure
-from erstwhile.agent.workbench import Label, Restore, Workbench
 from erstwhile.errors import ConflictError, ErstwhileError, NotFoundError, quoted, suggestion
-from erstwhile.folder.bounds import Denial
-from erstwhile.model.fields import Arguments, JsonObject, Name, Nothing, from_json_text
-from erstwhile.model.runs import Run
-from erstwhile.model.validation import parse
+from erstwhile.filesystem.permissions import Denial
 from erstwhile.text.masking import mask
-from erstwhile.text.tokens import estimate_tokens
+from erstwhile.text.terms import estimate_tokens
+from erstwhile.types.base import Arguments, JsonObject, Name, Nothing, from_json_text, parse
+from erstwhile.types.runs import Run
 
 logger = logging.getLogger("erstwhile.agent")
 
@@ -32,7 +30,7 @@ Method = tuple[type[Arguments], Callable[[Any], Awaitable[Any]]]
 
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING, "error": logging.ERROR}
 # The operations behind the eight memories.
-_MEMORY = {one.name for one in tools.GROUPS["notes"]} | {
+_MEMORY = {one.name for one in operations.GROUPS["notes"]} | {
     *(
         "episodic_append_event",
         "episodic_query_events",
@@ -106,16 +104,16 @@ class Dispatcher:
         self._toolbox = Toolbox(run, self._workbench)
         self._family = family = Family(run, drive)
         self._states: dict[str, Any] = {}
-        assembler = prompting.Assembler(run, self._toolbox, self._workbench)
+        assembler = model_calls.Assembler(run, self._toolbox, self._workbench)
         self._methods: dict[str, Method] = {
-            "llm.chat": (prompting.Chat, partial(prompting.chat, run)),
+            "llm.chat": (model_calls.Chat, partial(model_calls.chat, run)),
             "llm.embed": (_Text, self._embed),
             "llm.count": (_Text, _now(lambda args: estimate_tokens(args.text))),
             "tools.call": (_Call, lambda args: self._toolbox.call(args.tool, from_json_text(args.args or {}))),
             "tools.report": (_Report, self._report),
             "tools.available": (Nothing, _now(lambda _: [tool.name for tool in self._toolbox.available()])),
             "tools.schema": (_Named, _now(lambda args: self._toolbox.find(args.tool).schema())),
-            "context.assemble": (prompting.Assemble, assembler.assemble),
+            "context.assemble": (model_calls.Assemble, assembler.assemble),
             "context.rules": (Nothing, _now(lambda _: assembler.rules())),
             "memory.call": (_Call, self._remember),
             "children.start": (_Start, self._start),
@@ -175,7 +173,7 @@ class Dispatcher:
             )
 
     def _permit(self, tool: str) -> None:
-        if denial := rights.refusal(tool, self.run.lineage, as_member=True):
+        if denial := manifest.refusal(tool, self.run.lineage, as_member=True):
             raise denial
 
     async def _embed(self, args: _Text) -> Any:
@@ -198,7 +196,7 @@ class Dispatcher:
         self._permit(args.tool)
         own = {"memoryId": self.run.id} if args.tool.startswith("episodic") else {}
         own |= {"emitting_agent_id": self.run.agent.manifest.name} if args.tool == "episodic_append_event" else {}
-        reply = await self._toolbox.operate(tools.find(args.tool), own | args.args)
+        reply = await self._toolbox.operate(operations.find(args.tool), own | args.args)
         return {name: value for name, value in reply.items() if name != "llmContent"}
 
     async def _in_folder(self, method: str, work: Callable[[Any], Any], args: Arguments) -> Any:
@@ -208,7 +206,7 @@ class Dispatcher:
                 if method == "shadow_git.restore"
                 else "files_read"
                 if method in ("shadow_git.diff", "shadow_git.read_file")
-                else rights.plain_name(method)
+                else manifest.plain_name(method)
             )
             try:
                 return await in_thread(partial(work, args))
@@ -217,11 +215,11 @@ class Dispatcher:
 
         if method.startswith("shadow_git"):
             return await attempt()
-        return await self._toolbox.traced(rights.plain_name(method), args.model_dump(exclude_unset=True), attempt())
+        return await self._toolbox.traced(manifest.plain_name(method), args.model_dump(exclude_unset=True), attempt())
 
     async def _start(self, args: _Start) -> str:
         self._permit("agent_start")
-        self._permit(rights.plain_name(f"agent_{args.agent}"))
+        self._permit(manifest.plain_name(f"agent_{args.agent}"))
         id = await self._family.start(args.agent, args.input)
         if args.wait:
             await self._family.wait(id)

@@ -5,14 +5,13 @@ import time
 from typing import Any
 
 from erstwhile.agent.values import status_of
-from erstwhile.experience.results import failure_of
-from erstwhile.lessons import crediting
-from erstwhile.model.fields import JsonObject
-from erstwhile.model.runs import Step
-from erstwhile.model.validation import MEGABYTE, byte_size
-from erstwhile.text.flatten import compact_json
+from erstwhile.knowledge.lessons import merge
 from erstwhile.text.hashing import digest
 from erstwhile.text.masking import mask_json
+from erstwhile.text.passages import compact_json
+from erstwhile.traces.results import failure_of
+from erstwhile.types.base import MEGABYTE, JsonObject, byte_size
+from erstwhile.types.runs import Step
 
 _LARGEST_REPLY = 4 * MEGABYTE
 _LARGEST_REQUEST = 64_000
@@ -132,7 +131,7 @@ class Journal:
         )
         goal = (self._task or named or (compact_json(self._input) if self._input else ""))[:4000]
         lessons = list(self._lessons)
-        retrievals = [crediting.retrieval_id(lessons[at : at + 40]) for at in range(0, len(lessons), 40)]
+        retrievals = [merge.retrieval_id(lessons[at : at + 40]) for at in range(0, len(lessons), 40)]
         calls = {"messages": list(self._messages)} if self._messages else {"tool_graph": []}
         return calls | {"goal": goal, "duration_ms": self.elapsed_ms(), "retrieval_ids": retrievals}
 

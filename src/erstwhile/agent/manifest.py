@@ -1,17 +1,139 @@
-"""agent.yaml: what an agent declares about itself."""
+"""agent.yaml: what an agent declares about itself, its input and output, and what its runs may call.
 
+A child has only what it and all its ancestors have.
+"""
+
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, model_validator
 
-from erstwhile.agent import contracts
 from erstwhile.config_files import expand, read_yaml
-from erstwhile.errors import InvalidError, NotFoundError, quoted
-from erstwhile.model.fields import Arguments, JsonObject, Name, OneOrMany, Tags, Text
-from erstwhile.model.validation import parse
+from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
+from erstwhile.filesystem.permissions import Denial
 from erstwhile.text.decoding import decode
+from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Tags, Text, from_json_text, parse
+from erstwhile.types.runs import RUN_ID
+
+_USUAL = ("type", "required", "default", "description", "items", "enum", "properties")
+_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
+
+
+def declared(fields: object) -> JsonObject:
+    """Each field's schema. A bare type stands for one."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    if not isinstance(fields, dict):
+        raise ValueError("must map each field's name to its type")
+    if fields.get("type") == "object" and isinstance(fields.get("properties"), dict):
+        # A whole schema says by itself which fields are required.
+        needed = fields.get("required") or []
+        fields = {
+            name: _plain(one) | {"required": name in needed} if isinstance(one, dict | str) else one
+            for name, one in fields["properties"].items()
+        }
+    checked = {}
+    for name, given in fields.items():
+        field = {"type": given} if isinstance(given, str) else given or {}
+        if not isinstance(field, dict) or not isinstance(name, str):
+            raise ValueError(f"{quoted(name)} must have a type, as in {{type: string}}")
+        if isinstance(type := field.get("type"), str) and type not in _TYPES:
+            raise ValueError(f"{name}.type {quoted(type)} is unknown; {suggestion(type, _TYPES)}")
+        if slips := [
+            key
+            for key in field
+            if key not in _USUAL
+            and get_close_matches(str(key), _USUAL, 1, 0.8)
+            and key not in Draft202012Validator.VALIDATORS
+        ]:
+            raise ValueError(f"{name}.{slips[0]} is unknown; {suggestion(slips[0], _USUAL)}")
+        try:
+            Draft202012Validator.check_schema(_plain(field))
+        except SchemaError as error:
+            raise ValueError(f"{name} is no valid schema: {error.message}") from None
+        checked[name] = field
+    return checked
+
+
+def _plain(field: Any) -> Any:
+    """`required: true` on a field becomes its name in its parent's list."""
+    if isinstance(field, str):
+        return {"type": field}
+    if not isinstance(field, dict):
+        return field
+    own = {key: value for key, value in field.items() if key != "required" or not isinstance(value, bool)}
+    if isinstance(inner := own.get("properties"), dict):
+        flagged = [name for name, one in inner.items() if isinstance(one, dict) and one.get("required") is True]
+        own |= {"properties": {name: _plain(one) for name, one in inner.items()}} | (
+            {"required": flagged} if flagged else {}
+        )
+    return own | ({"items": _plain(own["items"])} if "items" in own else {})
+
+
+def schema(fields: JsonObject | None, *, required_by_default: bool = False) -> JsonObject:
+    own = fields or {}
+    required = [
+        name
+        for name, one in own.items()
+        if one.get("required", required_by_default) not in (False, None)
+        and "default" not in one
+        and (required_by_default or one["required"] is True)
+    ]
+    return {"type": "object", "properties": {name: _plain(one) for name, one in own.items()}, "required": required}
+
+
+def check(value: Any, against: JsonObject, what: str) -> None:
+    """Raises, naming the first field that is wrong."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    if not isinstance(value, dict):
+        fields = f" with {', '.join(against['properties'])}" if against.get("properties") else ""
+        raise InvalidError(f"{what} must be an object{fields}, not {type(value).__name__}")
+    if missing := [name for name in against.get("required", ()) if name not in value]:
+        raise InvalidError(f"{what}.{missing[0]} is required; it has {', '.join(list(value)[:20]) or 'no fields'}")
+    try:
+        # With an empty registry, a reference is never fetched.
+        error = best_match(Draft202012Validator(against, registry=Registry()).iter_errors(value))
+    except Unresolvable as problem:
+        raise InvalidError(f"the schema of {what} has a reference that leads nowhere: {problem}") from None
+    if error:
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error.absolute_path)
+        is_type = error.validator == "type"
+        said = (
+            f"must be of the type {error.validator_value}, not {quoted(repr(error.instance))[1:-1]}"
+            if is_type
+            else f"is wrong: {error.message[:300]}"
+        )
+        raise InvalidError(f"{what}{place} {said}")
+
+
+def checked_input(given: Any, fields: JsonObject | None) -> JsonObject:
+    """With its defaults filled in."""
+    unknown = [name for name in given if name not in fields] if fields is not None and isinstance(given, dict) else []
+    if unknown:
+        raise InvalidError(f"input {quoted(unknown[0])} is unknown; {suggestion(unknown[0], fields or ())}")
+    defaults = {name: one["default"] for name, one in (fields or {}).items() if "default" in one}
+    check(
+        {name: value for name, value in defaults.items() if value is not None} | given
+        if isinstance(given, dict)
+        else given,
+        schema(fields),
+        "input",
+    )
+    return defaults | dict(given)
+
+
+def check_output(output: Any, fields: JsonObject | None) -> None:
+    """An output is required unless it says otherwise, so that a misspelt one is caught."""
+    if fields:
+        check(output, schema(fields, required_by_default=True), "output")
+
 
 FILE_NAMES = ("agent.yaml", "agent.yml", "codeboltagent.yaml")
 _EXPANDED = ("mcp_servers", "mcpServers", "default_model", "model")
@@ -114,8 +236,8 @@ class Manifest(Arguments):
     default_model: Name | None = Field(None, validation_alias=AliasChoices("default_model", "model"))
     default_temperature: float | None = None
     default_max_tokens: int | None = Field(None, ge=1)
-    inputs: Annotated[JsonObject, BeforeValidator(contracts.declared)] | None = None
-    outputs: Annotated[JsonObject, BeforeValidator(contracts.declared)] | None = None
+    inputs: Annotated[JsonObject, BeforeValidator(declared)] | None = None
+    outputs: Annotated[JsonObject, BeforeValidator(declared)] | None = None
     tools: Annotated[
         ToolRights, BeforeValidator(lambda value: {"allow": value} if isinstance(value, list) else value)
     ] = Field(default_factory=ToolRights)
@@ -182,3 +304,69 @@ def read_manifest(folder: Path) -> Manifest:
         return manifest_of(given | expanded, folder.name, is_foreign=path.name == FILE_NAMES[-1])
     except InvalidError as error:
         raise InvalidError(f"{path}: {error}") from None
+
+
+_NAMING_A_STREAM = ("memoryId", "memory_id", "stream")
+
+
+def plain_name(tool: str) -> str:
+    """`family.tool` and `family_tool` are one name. Models' endpoints take only the second."""
+    return tool.replace(".", "_")
+
+
+def _matches(tool: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(tool, plain_name(pattern)) for pattern in patterns)
+
+
+def refusal(
+    tool: str, lineage: Sequence[Manifest], *, destructive: bool = False, as_member: bool = False
+) -> Denial | None:
+    """A member of ctx needs no place on the allow list, but is no way round the deny list."""
+    for manifest in lineage:
+        whose = "" if manifest is lineage[-1] else f" of the parent {quoted(manifest.name)}"
+        allowed = manifest.tools.allow
+        if _matches(tool, manifest.tools.deny):
+            return Denial(f"{quoted(tool)} is in tools.deny{whose}", "tools.deny")
+        if as_member:
+            continue
+        if destructive and tool not in map(plain_name, allowed or ()):
+            return Denial(f"{quoted(tool)} destroys data, and tools.allow{whose} doesn't name it", "destructive")
+        if allowed is not None and not _matches(tool, allowed):
+            return Denial(f"{quoted(tool)} is not in tools.allow{whose}", "tools.allow")
+    return None
+
+
+def idle_patterns(manifest: Manifest, tools: Sequence[str]) -> list[str]:
+    """Those that match no tool, and so are most likely misspelt."""
+    return [
+        one
+        for one in [*(manifest.tools.allow or ()), *manifest.tools.deny]
+        if not any(_matches(tool, [one]) for tool in tools)
+    ]
+
+
+def check_deny_list(manifest: Manifest, tools: Sequence[str]) -> None:
+    """A misspelt entry would deny nothing. One that is unlike every tool here may name a child's tool."""
+    for pattern in manifest.tools.deny:
+        near = get_close_matches(plain_name(pattern).lower(), tools, 1, 0.9)
+        if near and not any(_matches(tool, [pattern]) for tool in tools):
+            raise InvalidError(f"tools.deny names {quoted(pattern)}, which is no tool; did you mean {quoted(near[0])}?")
+
+
+def confined(arguments: JsonObject, run_id: str, scope: str | None, takes_scope: bool) -> JsonObject:
+    """The arguments of one of our operations, kept to the run's own stream and scope."""
+    for fields in _levels(arguments):
+        for name in _NAMING_A_STREAM:
+            if isinstance(stream := fields.get(name), str) and RUN_ID.fullmatch(stream) and stream != run_id:
+                raise Denial(f"the stream {quoted(stream)} belongs to another run", "other_run")
+        if isinstance(id := fields.get("id"), str) and RUN_ID.fullmatch(id):
+            raise Denial("the record of a run is not open to tools", "other_run")
+        if scope is not None and fields.get("scope") not in (None, scope):
+            raise Denial(f"this run is kept to the scope {quoted(scope)}", "scope")
+    return arguments | {"scope": scope} if takes_scope and scope is not None else arguments
+
+
+def _levels(arguments: JsonObject) -> Iterator[JsonObject]:
+    yield arguments
+    batch: Any = from_json_text(arguments.get("episodes"))
+    yield from (one for one in (batch if isinstance(batch, list) else ()) if isinstance(one, dict))

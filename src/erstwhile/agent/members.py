@@ -7,8 +7,8 @@ from os import PathLike
 from typing import Any, Protocol
 
 from erstwhile.agent.values import Reply, as_json, status_of
-from erstwhile.model.fields import JsonObject
-from erstwhile.text.flatten import compact_json
+from erstwhile.text.passages import compact_json
+from erstwhile.types.base import JsonObject
 
 
 class Channel(Protocol):

@@ -4,46 +4,12 @@ import io
 import os
 import sys
 
-from erstwhile.cli import (
-    agents,
-    connections,
-    demo,
-    episodes,
-    files,
-    init,
-    integrations,
-    learning,
-    lessons,
-    services,
-    status,
-    team,
-    transfer,
-    trust,
-    upkeep,
-)
+from erstwhile.cli import agents, demo, episodes, knowledge, maintenance, server, setup, transfer
 from erstwhile.cli.app import app
 from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
 
-__all__ = [
-    "agents",
-    "app",
-    "connections",
-    "demo",
-    "episodes",
-    "files",
-    "init",
-    "integrations",
-    "learning",
-    "lessons",
-    "main",
-    "services",
-    "status",
-    "team",
-    "transfer",
-    "trust",
-    "upkeep",
-]
+__all__ = ["agents", "app", "demo", "episodes", "knowledge", "main", "maintenance", "server", "setup", "transfer"]
 
 
 def main() -> None:

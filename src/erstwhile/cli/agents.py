@@ -1,4 +1,4 @@
-"""Commands that make, run and look into agents."""
+"""Commands that create, run and inspect agents, and restore the files that they replaced."""
 
 import json
 import logging
@@ -8,17 +8,29 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, app, command, show_reply
-from erstwhile.cli.options import AllScopes, Cursor, Limit, Scope, parsed_json, text_argument
+from erstwhile.cli.app import (
+    AllScopes,
+    AsJson,
+    Cursor,
+    Limit,
+    Scope,
+    Target,
+    app,
+    command,
+    parsed_json,
+    show_reply,
+    text_argument,
+)
 from erstwhile.cli.output import print_json, say, warn
 
 if TYPE_CHECKING:
     from erstwhile.memory import Memory
-    from erstwhile.model.runs import Run
+    from erstwhile.types.runs import Run
 
 _PANEL = "Agents"
 _INTERRUPTED = 130
@@ -67,7 +79,7 @@ def run(
     """Run an agent, and print its output as JSON."""
     import asyncio
 
-    from erstwhile.agent.running import memory_for_a_run
+    from erstwhile.agent.runner import memory_for_a_run
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("erstwhile.agent").setLevel(logging.DEBUG if verbose else logging.INFO)
@@ -85,8 +97,8 @@ def run(
 
 
 async def _drive(memory: "Memory", source: str, input: Any, folder: str | None, scope: str | None) -> "Run":
-    from erstwhile.agent import Agent, driving
-    from erstwhile.agent.running import host_of
+    from erstwhile.agent import Agent, runner
+    from erstwhile.agent.runner import host_of
 
     def leave() -> None:
         # The handler blocks, so nothing but the end of the process stops it.
@@ -94,11 +106,11 @@ async def _drive(memory: "Memory", source: str, input: Any, folder: str | None, 
             _report(live.record)
             os._exit(_exit_code(live.record))
 
-    live = await driving.begin(host_of(memory, folder, leave), Agent.load(source), input, scope)
+    live = await runner.begin(host_of(memory, folder, leave), Agent.load(source), input, scope)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: live.stop("cancelled", "it was interrupted"))
     try:
-        return await driving.drive(live)
+        return await runner.drive(live)
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -168,3 +180,72 @@ def replay_run(
     else:
         say(f"It matches: {result.steps} calls, and the output {json.dumps(result.output, ensure_ascii=False)[:1000]}")
     raise typer.Exit(0 if result.matches else 1)
+
+
+_PATHS_SHOWN = 5
+
+files = typer.Typer(help="List and restore the files that agents replaced.", no_args_is_help=True)
+app.add_typer(files, name="files", rich_help_panel="Agents")
+PathInFolder = Annotated[str | None, typer.Argument(help="A file or a folder, relative to the run's folder.")]
+Folder = Annotated[str, typer.Option(help="The folder that the run worked in.")]
+
+
+@command("history", group=files)
+def history(
+    target: Target,
+    path: PathInFolder = None,
+    folder: Folder = ".",
+    limit: Annotated[int, typer.Option(min=1, help="The most changes to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the writes, rollbacks and restores in a folder, newest first."""
+    from erstwhile.filesystem import restore as recovery
+
+    changes = recovery.list_changes(Path(folder).expanduser(), path)
+    if as_json:
+        print_json({"changes": changes[:limit], "truncated": len(changes) > limit})
+        return
+    for change in changes[:limit]:
+        paths = [f"{verb} {_summary(change[verb])}" for verb in ("replaced", "created") if change[verb]]
+        columns = [change["id"], change["created_at"], f"{change['action']:8}", change["run_id"], "; ".join(paths)]
+        say("  ".join(filter(None, columns)))
+    if not changes:
+        warn(f"note: no run has written there. The folder is {Path(folder).resolve()}; --folder names another.")
+    elif len(changes) > limit:
+        warn(f"note: there are {len(changes):,} changes; --limit lists more.")
+
+
+@command("restore", group=files)
+def restore(
+    target: Target,
+    path: PathInFolder = None,
+    source: Annotated[
+        str | None,
+        typer.Option("--from", help="The id of a change, a run or a checkpoint. Default: the path's last change."),
+    ] = None,
+    folder: Folder = ".",
+    as_json: AsJson = False,
+) -> None:
+    """Bring back what a write or a rollback replaced. What this replaces is saved too."""
+    from erstwhile.filesystem import restore as recovery
+
+    result = recovery.restore(Path(folder).expanduser(), path, source)
+    if as_json:
+        print_json(result)
+    else:
+        for verb in ("restored", "removed"):
+            for name in result[verb]:
+                say(f"{verb.capitalize()} {name}")
+        if result["restored"] or result["removed"]:
+            where = "" if folder == "." else f" --folder {shlex.quote(folder)}"
+            say(f"To undo: erstwhile files restore --from {result['id']}{where}")
+        elif not result["skipped"]:
+            say("Nothing differs from the saved version.")
+    if result["skipped"]:
+        warn(f"error: can't replace {_summary(result['skipped'])}; move away whatever is there, and try again.")
+        raise typer.Exit(1)
+
+
+def _summary(names: list[str]) -> str:
+    more = len(names) - _PATHS_SHOWN
+    return ", ".join(names[:_PATHS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,14 +1,14 @@
-"""Commands that write and read episodes."""
+"""Commands that write and read episodes, tasks and entities."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, command, exit_code, show_reply
-from erstwhile.cli.options import (
+from erstwhile.cli.app import (
     TYPES,
     AllScopes,
+    AsJson,
     Author,
     Channel,
     Cursor,
@@ -18,15 +18,20 @@ from erstwhile.cli.options import (
     Source,
     Stream,
     Tags,
+    Target,
+    Types,
+    command,
+    exit_code,
     filters,
     parsed_json,
+    show_reply,
     text_argument,
 )
 from erstwhile.cli.output import catch_up, print_json, say, show_record, warn
 from erstwhile.errors import counted
 
 if TYPE_CHECKING:
-    from erstwhile.model.fields import Record
+    from erstwhile.types.base import Record
 
 _PANEL = "Remember and recall"
 
@@ -184,7 +189,7 @@ def tail(
     as_json: AsJson = False,
 ) -> None:
     """Print events as they are written, until Ctrl-C."""
-    from erstwhile.tools import rendering
+    from erstwhile.operations import rendering
 
     query: dict[str, Any] = {"event_type": event_type, "emitting_agent_id": agent, "team_id": team, "tags": tags}
     query |= {"cursor": cursor} if cursor else {"last_count": last or None}
@@ -211,3 +216,46 @@ def call(
     target.note_if_no_results(reply)
     if "error" in reply:
         raise typer.Exit(exit_code(reply["error"]["code"]))
+
+
+@command("tasks", _PANEL)
+def tasks(
+    target: Target,
+    status: Annotated[list[str] | None, typer.Option(help="Such as in_progress or blocked. Repeatable.")] = None,
+    assignee: Annotated[str | None, typer.Option(help="Who has it now.")] = None,
+    scope: Scope = None,
+    all_scopes: AllScopes = False,
+    as_json: AsJson = False,
+) -> None:
+    """List tickets with their current status and history."""
+    show_reply(target, "memory_tasks", as_json, status=status, assignee=assignee, scope=scope, all_scopes=all_scopes)
+
+
+@command("entity", _PANEL)
+def entity(
+    target: Target,
+    name: Annotated[str, typer.Argument(help="A person, technology, file, ticket or other name.")],
+    limit: Annotated[int | None, typer.Option(help="How many of the latest episodes to show.")] = None,
+    scope: Scope = None,
+    all_scopes: AllScopes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show an entity's timeline, neighbours and relationships."""
+    show_reply(target, "memory_entity", as_json, name=name, limit=limit, scope=scope, all_scopes=all_scopes)
+
+
+@command("related", _PANEL)
+def related(
+    target: Target,
+    id: Annotated[str, typer.Argument(help="An episode's id.")],
+    hours: Annotated[float | None, typer.Option(help="How far before and after it to look. Default: a week.")] = None,
+    k: Annotated[int | None, typer.Option("-k", help="The most episodes to show.")] = None,
+    type: Types = None,
+    scope: Scope = None,
+    all_scopes: AllScopes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what happened near an episode and shares its entities."""
+    show_reply(
+        target, "memory_related", as_json, id=id, hours=hours, k=k, type=type, scope=scope, all_scopes=all_scopes
+    )

@@ -13,9 +13,9 @@ from erstwhile.errors import counted
 
 if TYPE_CHECKING:
     from erstwhile.memory import Memory
-    from erstwhile.model.episodes import Episode
-    from erstwhile.model.hits import Hit
-    from erstwhile.model.status import Backlog
+    from erstwhile.types.administration import Backlog
+    from erstwhile.types.episodes import Episode
+    from erstwhile.types.search import Hit
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PASSWORD = re.compile(r"(://[^/@:]*:)[^/]*(?=@)|([?&]password=)[^&]*")

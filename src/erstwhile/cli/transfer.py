@@ -15,7 +15,7 @@ from erstwhile.cli.output import catch_up, print_json, progress, say, warn
 from erstwhile.errors import counted
 
 if TYPE_CHECKING:
-    from erstwhile.model.transfer import ImportReport
+    from erstwhile.types.transfer import ImportReport
 
 _PANEL = "Import and export"
 _UNUSED_SHOWN = 5

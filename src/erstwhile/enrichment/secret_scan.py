@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from erstwhile.log import indexing
-from erstwhile.model.scans import FoundSecret, Scanned
+from erstwhile.log import index
 from erstwhile.store import Store, Transaction, episodes, knowledge, stored_text, tasks
 from erstwhile.store.base import batches
 from erstwhile.store.stored_text import TABLES, Key, Row, TextTable
 from erstwhile.text.hashing import digest
 from erstwhile.text.masking import Secret, find_secrets, map_strings, mask, replace
-from erstwhile.text.masking.copies import KnownSecrets, is_distinctive
+from erstwhile.text.masking.values import KnownSecrets, is_distinctive
+from erstwhile.types.administration import FoundSecret, Scanned
 
 _LISTED = 1000
 _ROWS_A_COMMIT = 50
@@ -177,13 +177,13 @@ def _update_indexes(tx: Transaction, source: TextTable, row: Row) -> None:
         episodes.set_metadata(tx, entry)
         tasks.remove(tx, [entry.position])
         tasks.add(tx, [entry])
-        indexing.unindex(tx, [entry.position])
-        indexing.index(tx, [] if entry.replaced_by else [entry])
+        index.unindex(tx, [entry.position])
+        index.index(tx, [] if entry.replaced_by else [entry])
     elif source.name == "knowledge":
         indexed = [entry for entry in knowledge.at(tx, [row["position"]]).values() if entry.is_indexed]
-        indexing.unindex(tx, [row["position"]])
+        index.unindex(tx, [row["position"]])
         knowledge.set_facets(tx, indexed, [row["position"]])
-        indexing.index_knowledge(tx, indexed)
+        index.index_knowledge(tx, indexed)
     if source.name in _DERIVED:
         # These make every process drop its cached suggestions, and task-data.json be written again.
         tx.state.last_sketch += row["kind"] == "competence"

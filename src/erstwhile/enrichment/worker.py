@@ -1,15 +1,51 @@
-"""Draining the queue: leasing jobs, doing them outside any transaction, and saving each result once."""
+"""The queue's worker: it leases jobs, runs them outside any transaction, and saves each result.
 
+Enrichment beside it would halve its rate, by the interpreter's lock alone.
+"""
+
+import atexit
+import logging
+import math
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from erstwhile.errors import ConflictError, UnavailableError
-from erstwhile.model.status import Backlog, Flushed
 from erstwhile.store import Store, Transaction, jobs
+from erstwhile.types.administration import Backlog, Flushed
+
+# A burst ends with this much silence.
+_QUIET_SECONDS = 0.05
+# Writes that go on for longer share the process with enrichment, so that the backlog stays bounded.
+LONGEST_SECONDS = 5.0
+
+
+class Bursts:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._began = self._ended = -math.inf
+        self._writers: set[object] = set()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        if not self._is_open():
+            self._began = self._clock()
+        self._writers.add(own := object())
+        try:
+            yield
+        finally:
+            self._ended = self._clock()
+            self._writers.discard(own)
+
+    def _is_open(self) -> bool:
+        return bool(self._writers) or self._clock() - self._ended < _QUIET_SECONDS
+
+    def go_first(self) -> bool:
+        return self._is_open() and self._clock() - self._began < LONGEST_SECONDS
+
 
 _POLL_SECONDS = 0.02
 
@@ -171,3 +207,77 @@ class Worker:
             with self._gate:
                 self._in_store -= 1
                 self._gate.notify_all()
+
+
+logger = logging.getLogger("erstwhile")
+
+_IDLE_SECONDS = 1.0
+# A short wait after a write lets a burst of writes share one batch.
+_GATHER_SECONDS = 0.05
+_PAUSE_SECONDS = 10.0
+_EXIT_SECONDS = 3.0
+
+
+class Background:
+    """A thread for one kind of work, so that a slow model holds up no other kind."""
+
+    def __init__(self, worker: Worker, name: str, round: Callable[[], bool], bursts: Bursts | None = None) -> None:
+        """`round` does some of the work, and says whether more may be waiting. It gives way to `bursts`."""
+        self._bursts = bursts or Bursts()
+        self._worker = worker
+        self._round = round
+        self._woken = threading.Event()
+        self._stopped = threading.Event()
+        self._last_problem = ""
+        self._thread = threading.Thread(target=self._run, name=f"erstwhile-{name}", daemon=True)
+
+    def start(self) -> None:
+        atexit.register(self._at_exit)
+        self._thread.start()
+
+    def wake(self) -> None:
+        if not self._woken.is_set():
+            self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+
+    def _at_exit(self) -> None:
+        if not self._thread.is_alive():
+            # After a fork the thread, its worker and its leases are the parent's.
+            return
+        # A thread that returns from native code into an interpreter that is shutting down can abort the process.
+        self.stop()
+        self._worker.stop()
+        self._thread.join(_EXIT_SECONDS)
+
+    def _run(self) -> None:
+        while not self._stopped.wait(_GATHER_SECONDS):
+            self._woken.clear()
+            try:
+                while self._has_its_turn() and self._round():
+                    pass
+            except Exception as error:  # noqa: BLE001 - the thread must outlive whatever one round meets
+                self._report(error)
+                self._stopped.wait(_PAUSE_SECONDS)
+            if not self._stopped.is_set():
+                self._woken.wait(_IDLE_SECONDS)
+        atexit.unregister(self._at_exit)
+
+    def _has_its_turn(self) -> bool:
+        """Waits for it. False once the thread is told to stop."""
+        while self._bursts.go_first() and not self._stopped.wait(_GATHER_SECONDS):
+            pass
+        return not self._stopped.is_set()
+
+    def _report(self, error: Exception) -> None:
+        if not self._worker.is_stopped and not self._stopped.is_set() and str(error) != self._last_problem:
+            self._last_problem = str(error)
+            if isinstance(error, UnavailableError):
+                # What follows the colon is another program's message, which may quote stored text.
+                logger.warning(
+                    "Enrichment is on hold: %s. `erstwhile status` says more.", str(error).partition(": ")[0]
+                )
+            else:
+                logger.error("Enrichment met a fault.", exc_info=error)

@@ -1,13 +1,101 @@
-"""Claims in prose: a subject that is the author or a name, a listed verb, and an object."""
+"""Claims in prose and commit messages: a subject, a listed verb and an object."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
-from erstwhile.extraction.clauses import trimmed_object
-from erstwhile.extraction.lexicon import GRAMMAR, NOUNS, ORDINARY_WORDS, VERBS
+from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NOUNS, ORDINARY_WORDS, VERB_FORMS, VERBS
+from erstwhile.extraction.tokens import GAP, blanked
+from erstwhile.text.dates import find_dates
 from erstwhile.text.terms import fold
+
+_LONGEST_SENTENCE = 600
+_MOST_OBJECT_WORDS = 10
+
+_QUOTED_LINE = re.compile(r"^>.*", re.MULTILINE)
+# A line break before a small letter is only the wrapping of a paragraph, if the line was long enough to wrap.
+_WRAP = re.compile(r"(?<=[^\n]{50})\n(?=[a-z])")
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?])(?<!\b[DM]r\.)(?<!\b(?:St|Ms)\.)(?<!\bMrs\.)(?<!\b[A-Z]\.)\s+|\n")
+_CLAUSE_BREAK = re.compile(r"[,;:] | [-–] |[—–]| (?:but|so|because) | and (?=(?:i|we|my)\b)", re.IGNORECASE)
+_LEAD_IN = re.compile(
+    rf"(?:[\s{GAP}*•-]|(?:and|but|so|well|oh|yeah|yes|ok|btw|fyi|also|actually|recently|lately|now|then|plus)\b"
+    rf"|(?:on|in)(?= {GAP}))*",
+    re.IGNORECASE,
+)
+_WORDS = re.compile(r"[\w']+")
+_INVERTED = re.compile(r"(?:do|does|did|is|are|was|can|will|who|what|why|how|when|once|whenever)\b", re.IGNORECASE)
+_OBJECT_END = re.compile(rf"[{GAP}!?(;…\U0001f000-\U0001ffff\u2600-\u27bf]|(?<!\b(?:St|Dr|Mr|Ms))\.(?!\w)|\s[/&]\s")
+_ENDS_OBJECT = (GRAMMAR["conjunctions"] - {"and"}).union(
+    GRAMMAR["adverbs"] - {"really", "very", "pretty"},
+    GRAMMAR["auxiliaries"],
+    ("that", "which", "who", "since", "after", "before", "until", "as", "like", "i", "we", "lol", "haha", "btw"),
+)
+_LINKS = GRAMMAR["prepositions"] | {"and"}
+_POINTERS = GRAMMAR["pronouns"] | {"this", "that", "these", "those", "your", "their", "his", "her", "its"}
+_EMPTY = FUNCTION_WORDS | NOUNS["vague"] | GRAMMAR["adjectives"]
+_GENERIC = _EMPTY | NOUNS["generic"]
+
+
+def asserted_clauses(text: str, at: datetime) -> Iterator[str]:
+    """The clauses outside questions, conditionals, doubts and negations, with gaps for their dates."""
+    text = _WRAP.sub(" ", _QUOTED_LINE.sub("", text))
+    for sentence in _SENTENCE_BREAK.split(text):
+        if len(sentence) > _LONGEST_SENTENCE or "?" in sentence:
+            continue
+        if not GRAMMAR["conditions"].isdisjoint(_WORDS.findall(sentence.lower())):
+            continue
+        undated = blanked(sentence, [(each.start, each.end) for each in find_dates(sentence, at)])
+        for piece in _CLAUSE_BREAK.split(undated):
+            words = _WORDS.findall(piece.lower())
+            # A doubt or a "when" covers the rest of its sentence.
+            if not GRAMMAR["doubts"].isdisjoint(words) or _INVERTED.match(piece):
+                break
+            if not any(word in GRAMMAR["negations"] or word.endswith("n't") for word in words):
+                yield _LEAD_IN.sub("", piece, count=1)
+
+
+def trimmed_object(rest: str) -> str | None:
+    """The noun phrase at the start of what follows a verb, or None if it would mean nothing out of context."""
+    parts: list[list[str]] = [[]]
+    for word in _OBJECT_END.split(rest, maxsplit=1)[0].replace("`", "").split():
+        lower = word.lower()
+        if lower in _ENDS_OBJECT or lower.endswith(("'m", "'ve", "'ll", "'re")) or lower in ("it's", "that's"):
+            break
+        if lower in _LINKS:
+            parts.append([])
+        parts[-1].append(word)
+    kept: list[str] = []
+    for part in parts:
+        if not _is_meaningful(part) or len(kept) + len(part) > _MOST_OBJECT_WORDS or _starts_a_clause(part):
+            # "Of" needs what follows it: "a copy" is not what was bought.
+            if part[:1] == ["of"]:
+                return None
+            break
+        # After a long phrase, "and" mostly brings a new verb.
+        if part[0] == "and" and len(kept) > 2 and part[1].islower():
+            break
+        kept += part
+    if all(word.lower() in _GENERIC for word in kept):
+        return None
+    phrase = " ".join(kept[1:] if kept and kept[0].lower() in ("a", "an", "the", "some") else kept)
+    return phrase.replace('"', "").strip(",:)'") or None
+
+
+def _is_meaningful(part: list[str]) -> bool:
+    words = [word.lower().strip("\"',") for word in part]
+    return bool(words) and words[-1] not in _EMPTY and _POINTERS.isdisjoint(words) and words[-1][-1:] != "-"
+
+
+def _starts_a_clause(part: list[str]) -> bool:
+    """Whether a verb follows "and" or "to"."""
+    if len(part) < 2 or part[0] not in ("and", "to") or not part[1].islower():
+        return False
+    return part[1] not in GRAMMAR["determiners"] and (
+        part[0] == "to" or len(part) > 2 or part[1].endswith("ed") or part[1] in VERB_FORMS
+    )
+
 
 _LONGEST_SUBJECT = 4
 _LONGEST_VERB = 4
@@ -171,3 +259,49 @@ def _statement(subject: str, predicate: str, section: str, rest: str) -> Stateme
     if value and section == "exclusive":
         value = re.split(r" (?:with|and|for|in|on) ", value)[0]
     return Statement(subject, predicate, value, section == "exclusive" or None) if value else None
+
+
+_MAX_COMMIT_SUBJECT = 300
+_PREFIX = re.compile(r"(?:\[([^\]]{1,40})\]:? |([^\s:()]{1,60})(?:\(([^()]{1,40})\))?!?: )")
+_CHANGE_TYPES = frozenset({"feat", "fix", "chore", "refactor", "perf", "style", "wip", "minor"})
+_END = re.compile(rf"(?<!\be\.g)(?<!\bi\.e)\.(?:\s|$)| \(#\d+\)| ?\(?{GAP}")
+_REPORT = re.compile(r"(?:\. |\n[-*] |\n\n)(?=(?:Added|Fixed|Removed|Updated|Renamed|Replaced|Refactored) )")
+_UNINFORMATIVE_IN_COMMITS = FUNCTION_WORDS | GRAMMAR["adjectives"] | NOUNS["vague"] | {"commit"}
+_VERBS = VERBS["changes"] | {
+    f"{wording}{'es' if wording.endswith(('x', 'ch', 'ss')) else 's'}": past
+    for wording, past in VERBS["changes"].items()
+}
+
+
+def commit_statements(message: str, author: str) -> Iterator[Statement]:
+    """The subject's change, and those of the later sentences that report one in the past tense."""
+    starts = [0, *(report.end() for report in _REPORT.finditer(message))]
+    changes = (_change(message[start : start + _MAX_COMMIT_SUBJECT], author) for start in starts)
+    yield from filter(None, changes)
+
+
+def _change(message: str, author: str) -> Statement | None:
+    """The line "parser: Fix the lookahead" gives (author, "fixed", "lookahead (parser)")."""
+    # A subject may wrap, but a new line with a capital or a bullet is a new thought.
+    line = re.split(r"\n(?![a-z])", message.lstrip())[0].replace("\n", " ").removeprefix("* ")
+    scopes = []
+    while prefix := _PREFIX.match(line):
+        scopes += [part for part in prefix.groups() if part and part.lower() not in _CHANGE_TYPES]
+        line = line[prefix.end() :]
+    words = _END.split(line)[0].replace("`", "").split()
+    for length in (2, 1):
+        if predicate := _VERBS.get(" ".join(words[:length]).lower()):
+            rest = words[length:]
+            if all(word.lower().strip(",!") in _UNINFORMATIVE_IN_COMMITS for word in rest) and not (
+                scopes and _ends_in_noun(rest)
+            ):
+                return None
+            if rest[0] == "to" and len(rest) > 1:
+                predicate, rest = f"{predicate} to", rest[1:]
+            change = " ".join(rest[1:] if rest[0].lower() in ("a", "an", "the") else rest).rstrip(",:;")
+            return Statement(author, predicate, f"{change} ({', '.join(scopes)})" if scopes else change)
+    return None
+
+
+def _ends_in_noun(words: list[str]) -> bool:
+    return bool(words) and words[-1].lower() in NOUNS["vague"] - FUNCTION_WORDS

@@ -1,10 +1,12 @@
-"""The word lists, loaded once."""
+"""The word lists, the normal form of a name, and the topics that a name belongs to."""
 
+import re
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import cast
 
-from erstwhile.model.extraction import EntityKind
+from erstwhile.text.terms import fold, index_terms
+from erstwhile.types.episodes import Claim, EntityKind, Mention
 
 
 def _sections(name: str) -> dict[str, list[str]]:
@@ -58,3 +60,47 @@ VERB_FORMS = frozenset(
 ORDINARY_WORDS = FUNCTION_WORDS.union(
     VERB_FORMS, NOUNS["vague"], *(GRAMMAR[each] for each in ("adjectives", "subjects", "nationalities", "calendar"))
 )
+
+
+_POSSESSIVE = re.compile(r"(?<=\w)'s$|(?<=s)'$")
+# A separator between digits stays, or "1-12" and "11-2" would merge.
+_SEPARATOR = re.compile(r"(?<!\d)[ _-]|[ _-](?!\d)")
+_VERSION = re.compile(r"v?(\d+(?:\.\w+)+(?:[-+][\w.]+)?)")
+_ALIASES = {_SEPARATOR.sub("", name): _SEPARATOR.sub("", known.usual_spelling) for name, known in NAMES.items()}
+
+
+def entity_key(name: str) -> str:
+    """One key for "@Zoë's" and "zoe", or "k8s" and "Kubernetes". Paths and versions keep their punctuation."""
+    plain = " ".join(fold(name).replace("’", "'").split())
+    bare = _POSSESSIVE.sub("", plain.removeprefix("@").removeprefix("the ").removesuffix("()"))
+    joined = _SEPARATOR.sub("", bare)
+    if joined in _ALIASES:
+        return _ALIASES[joined]
+    if version := _VERSION.fullmatch(bare):
+        return version[1]
+    if "/" in bare or "\\" in bare or ("." in bare and bare.rpartition(".")[2] in EXTENSIONS):
+        return bare.replace("\\", "/").removeprefix("./") or bare
+    return joined or plain
+
+
+def claim_key(claim: Claim) -> tuple[str, str, str]:
+    return entity_key(claim.subject), fold(claim.predicate), entity_key(claim.object)
+
+
+_PLAIN_FOLDERS = frozenset(
+    {"src", "lib", "app", "apps", "pkg", "test", "tests", "spec", "main", "internal", "docs", "utils", "common", "."}
+)
+
+
+def topic(mention: Mention) -> str:
+    """One topic for "billing page", "billing service", `src/billing/tax.py` and the repository `shop/billing`."""
+    parts = mention.name.replace("\\", "/").split("/")
+    if mention.kind == "feature":
+        word = mention.name.rpartition(" ")[0] or mention.name
+    elif mention.kind == "file" and (folders := [part for part in parts[:-1] if part.lower() not in _PLAIN_FOLDERS]):
+        word = folders[-1]
+    elif mention.kind == "other":
+        word = parts[-1]
+    else:
+        return entity_key(mention.name)
+    return " ".join(index_terms(word.replace("-", " ").replace("_", " "))) or entity_key(mention.name)

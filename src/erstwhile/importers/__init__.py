@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.importers.found import Item, Restored, Source, valid_unicode
+from erstwhile.importers.base import Item, Restored, Source, valid_unicode
 from erstwhile.importers.stored_runs import StoredRuns
-from erstwhile.model.episodes import Episode, NewEpisode
-from erstwhile.model.fields import Arguments, JsonObject, Name
-from erstwhile.model.transfer import Imported, ImportReport, Skipped
-from erstwhile.model.validation import Limits, byte_size, parse_arguments, plain_arguments
-from erstwhile.text.flatten import compact_json
 from erstwhile.text.hashing import digest
 from erstwhile.text.masking import count_masked, mask_json
+from erstwhile.text.passages import compact_json
 from erstwhile.text.written_times import DateOrder
+from erstwhile.types.base import Arguments, JsonObject, Limits, Name, byte_size, parse_arguments, plain_arguments
+from erstwhile.types.episodes import Episode, NewEpisode
+from erstwhile.types.transfer import Imported, ImportReport, Skipped
 
 _RECORDS_A_BATCH = 500
 _MASKED = ("content", "metadata", "claims", "channel", "tags")
@@ -63,8 +62,8 @@ class Importer:
         exclude: Iterable[str] = (),
     ) -> ImportReport:
         # A hook needs one reader, and has no time to load them all.
+        from erstwhile.importers.decision_series import Series
         from erstwhile.importers.renames import Renames
-        from erstwhile.importers.series import Series
         from erstwhile.importers.sources import Opener
         from erstwhile.importers.stored_files import StoredFiles
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present
-from erstwhile.model.transfer import Skipped
+from erstwhile.importers.base import Found, Item, Records, Source, each, passed_over, present
+from erstwhile.types.transfer import Skipped
 
 _ENTITY = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"[^\ue201]{0,500}\ue201')
 _CITATION = re.compile(" ?\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]|【\\d[^【】]{0,80}†[^【】]{0,200}】")

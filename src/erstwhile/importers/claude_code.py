@@ -10,11 +10,10 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present
+from erstwhile.importers.base import Found, Item, Records, Source, each, iso, passed_over, present
 from erstwhile.importers.runs import message_fields, said, trace_item
-from erstwhile.importers.times import iso
-from erstwhile.model.transfer import Skipped
-from erstwhile.model.validation import Limits
+from erstwhile.types.base import Limits
+from erstwhile.types.transfer import Skipped
 
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId", "queue-operation": "sessionId"}
 _FROM_THE_HOST = re.compile(

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.importers.found import Found, Item, Records, Source, each
+from erstwhile.importers.base import Found, Item, Records, Source, Times, each
 from erstwhile.importers.tables import Row, column
-from erstwhile.importers.times import Times
-from erstwhile.model.episodes import NewEpisode
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
+from erstwhile.types.episodes import NewEpisode
 
 _TIME_COLUMNS = ("timestamp", "createdat", "created", "datetime", "date")
 # A column called "time" may also hold a duration, so its cells decide.

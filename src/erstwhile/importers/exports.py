@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from erstwhile.errors import ErstwhileError, InvalidError, quoted
 from erstwhile.importers import json_values
-from erstwhile.importers.found import Found, Restored, Source
-from erstwhile.model.transfer import (
+from erstwhile.importers.base import Found, Restored, Source
+from erstwhile.types.base import Limits, parse_arguments
+from erstwhile.types.transfer import (
     EXPORT_FORMAT,
     EpisodeRecord,
     EvidenceRecord,
@@ -17,7 +18,6 @@ from erstwhile.model.transfer import (
     StreamRecord,
     TombstoneRecord,
 )
-from erstwhile.model.validation import Limits, parse_arguments
 
 _RECORDS: dict[str, type[ExportRecord]] = {
     "stream": StreamRecord,

@@ -16,7 +16,6 @@ from erstwhile.importers import (
     github,
     jira,
     json_values,
-    markup,
     mem0,
     openai_runs,
     otel,
@@ -24,7 +23,7 @@ from erstwhile.importers import (
     tables,
     task_data,
 )
-from erstwhile.importers.found import Found, Records, Source, UnknownShapeError, passed_over
+from erstwhile.importers.base import Found, Records, Source, UnknownShapeError, passed_over
 from erstwhile.text.decoding import decode
 
 
@@ -77,7 +76,7 @@ def reader(source: Source, format: str | None = None) -> Reader:
     except ValueError:
         is_ours = suffix in documents.SUFFIXES | json_values.LINE_SUFFIXES | tables.SUFFIXES
         raise (InvalidError if is_ours else UnknownShapeError)(f"{UNKNOWN}: this is binary data") from None
-    if not text and len(start) < 4096 and suffix not in ("", ".txt", *markup.HTML_SUFFIXES):
+    if not text and len(start) < 4096 and suffix not in ("", ".txt", *documents.HTML_SUFFIXES):
         raise UnknownShapeError("the file is empty")
     if format:
         is_table = format == "csv" or (format == "jira" and not text.startswith(("{", "[")))
@@ -86,7 +85,7 @@ def reader(source: Source, format: str | None = None) -> Reader:
 
 
 def _by_content(source: Source, suffix: str, start: str) -> Reader:
-    if suffix in markup.HTML_SUFFIXES or (_PAGE.match(start) and (suffix in ("", ".txt") or source.shown is None)):
+    if suffix in documents.HTML_SUFFIXES or (_PAGE.match(start) and (suffix in ("", ".txt") or source.shown is None)):
         return reader(source, "html")
     if re.match(r'\{\s*["}]|\[\s*(?:[{\[\]"]|$)', start):
         try:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from erstwhile.errors import InvalidError, UnavailableError
-from erstwhile.importers.found import Found, Item
+from erstwhile.importers.base import Found, Item
 from erstwhile.text.decoding import decode_narrow
 
 _FILES_KEPT = 500

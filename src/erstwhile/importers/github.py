@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present, version
-from erstwhile.importers.times import iso
-from erstwhile.model.transfer import Skipped
+from erstwhile.importers.base import Found, Item, Records, Source, each, iso, passed_over, present, version
 from erstwhile.text.hashing import digest
+from erstwhile.types.transfer import Skipped
 
 _ADDRESS = re.compile(r"([\w.-]+/[\w.-]+)/(issues|pulls?)/(\d+)(?:$|[#/?])")
 _OF_A_PULL = (

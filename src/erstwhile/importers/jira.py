@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.importers.found import Found, Item, Records, Source, each, present, version
+from erstwhile.importers.base import Found, Item, Records, Source, Times, each, iso, present, version
 from erstwhile.importers.tables import Row, column
-from erstwhile.importers.times import Times, iso
 
 _COMMENT = re.compile(r"(\d[^;\n]{3,36}\d\d(?::\d\d|\s?[AaPp][Mm]|Z)?);([^;\n]*);(.*)", re.DOTALL)
 _INLINE = ("paragraph", "heading", "codeBlock", "taskItem", "decisionItem")

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.importers.found import Source
+from erstwhile.importers.base import Source
 from erstwhile.text.decoding import decode_blocks, decode_lines
 
 LINE_SUFFIXES = frozenset({".jsonl", ".ndjson"})

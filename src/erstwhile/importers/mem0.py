@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
-from erstwhile.importers.found import Found, Item, Records, Source, each, present, version
-from erstwhile.importers.times import iso
-from erstwhile.model.episodes import EpisodeType
+from erstwhile.importers.base import Found, Item, Records, Source, each, iso, present, version
+from erstwhile.types.episodes import EpisodeType
 
 
 def matches(value: object) -> bool:

@@ -7,15 +7,15 @@ from itertools import accumulate, takewhile
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.experience.chats import ITEMS, ROLES
 from erstwhile.importers import episodes
-from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present, valid_unicode
+from erstwhile.importers.base import Found, Item, Records, Source, each, passed_over, present, valid_unicode
 from erstwhile.importers.runs import message_fields, said, trace_item
 from erstwhile.importers.stored_runs import StoredRuns, call_fingerprints, message_fingerprint
-from erstwhile.model.episodes import NewEpisode
-from erstwhile.model.transfer import Skipped
-from erstwhile.model.validation import Limits
 from erstwhile.text.hashing import digest
+from erstwhile.traces.parser import ITEMS, ROLES
+from erstwhile.types.base import Limits
+from erstwhile.types.episodes import NewEpisode
+from erstwhile.types.transfer import Skipped
 
 _CALLS = ("tool_calls", "function_call")
 _IDS = ("run_id", "conversation_id", "session_id", "thread_id")

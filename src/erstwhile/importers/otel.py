@@ -1,22 +1,221 @@
-"""OpenTelemetry GenAI traces: each one's own turn as messages, and its tool calls as a trace."""
+"""OpenTelemetry GenAI traces, from OTLP, Tempo and Jaeger: messages and a tool trace for each."""
 
 import json
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from erstwhile.importers import genai
-from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present
-from erstwhile.importers.genai import Message
-from erstwhile.importers.runs import message_fields, trace_item
-from erstwhile.importers.spans import Span, spans_of
-from erstwhile.importers.spans import matches as matches
-from erstwhile.importers.times import iso
-from erstwhile.model.transfer import Skipped
-from erstwhile.model.validation import Limits
+from erstwhile.importers.base import Found, Item, Records, Source, each, iso, passed_over, present
+from erstwhile.importers.runs import message_fields, said, trace_item
 from erstwhile.text.hashing import digest
+from erstwhile.types.base import Limits, from_json_text
+from erstwhile.types.transfer import Skipped
+
+_SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs")
+
+
+@dataclass
+class Span:
+    trace: str
+    id: str
+    name: str
+    service: str | None
+    # Seconds since 1970.
+    start: float
+    end: float
+    attributes: dict[str, Any]
+    events: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    error: str | None = None
+
+
+def matches(value: object) -> bool:
+    return isinstance(value, dict) and (any(name in value for name in _SCOPES) or {"traceID", "spans"} <= value.keys())
+
+
+def spans_of(record: dict[str, Any]) -> Iterator[Span]:
+    if "traceID" in record:
+        yield from (_from_jaeger(span, record.get("processes") or {}) for span in record["spans"])
+        return
+    service = _attributes((record.get("resource") or {}).get("attributes")).get("service.name")
+    for scope in (scope for name in _SCOPES for scope in record.get(name) or ()):
+        yield from (_from_otlp(_camel_case(span), service) for span in scope.get("spans") or ())
+        yield from (_from_log(log, service) for log in scope.get("logRecords") or () if log.get("traceId"))
+
+
+def _camel_case(fields: dict[str, Any]) -> dict[str, Any]:
+    """Protobuf's JSON may keep the names of its schema."""
+    parts = ((name.partition("_"), value) for name, value in fields.items())
+    return {first + rest.title().replace("_", ""): value for (first, _, rest), value in parts}
+
+
+def _from_otlp(span: dict[str, Any], service: str | None) -> Span:
+    status, attributes = span.get("status") or {}, _attributes(span.get("attributes"))
+    start, end = (float(span.get(f"{name}TimeUnixNano") or 0) / 1e9 for name in ("start", "end"))
+    events = [(event.get("name", ""), _attributes(event.get("attributes"))) for event in span.get("events") or ()]
+    failed = status.get("code") in (2, "STATUS_CODE_ERROR") or "error.type" in attributes
+    error = str(status.get("message") or attributes.get("error.type") or "error") if failed else None
+    return Span(span["traceId"], span["spanId"], span.get("name", ""), service, start, end, attributes, events, error)
+
+
+def _from_log(log: dict[str, Any], service: str | None) -> Span:
+    """An event that was exported as a log record, as a part of the span that it names."""
+    attributes, body = _attributes(log.get("attributes")), _value(log.get("body"))
+    name = log.get("eventName") or attributes.get("event.name") or ""
+    at = float(log.get("timeUnixNano") or log.get("observedTimeUnixNano") or 0) / 1e9
+    event = (name, attributes | (body if isinstance(body, dict) else {}))
+    return Span(log["traceId"], log.get("spanId", ""), "", service, at, at, {}, [event])
+
+
+def _from_jaeger(span: dict[str, Any], processes: dict[str, Any]) -> Span:
+    tags = _attributes(span.get("tags"))
+    logs = [_attributes(log.get("fields")) for log in span.get("logs") or ()]
+    failed = tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR"
+    return Span(
+        span["traceID"],
+        span["spanID"],
+        span.get("operationName", ""),
+        (span.get("process") or processes.get(span.get("processID", "")) or {}).get("serviceName"),
+        span["startTime"] / 1e6,
+        (span["startTime"] + span.get("duration", 0)) / 1e6,
+        tags,
+        [(str(log.get("event", "")), log) for log in logs],
+        str(tags.get("otel.status_description") or tags.get("error.type") or "error") if failed else None,
+    )
+
+
+def _attributes(pairs: Any) -> dict[str, Any]:
+    return pairs if isinstance(pairs, dict) else {pair["key"]: _value(pair.get("value")) for pair in pairs or ()}
+
+
+def _value(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    kind, inner = next(iter(_camel_case(value).items()), ("", None))
+    if inner and kind == "arrayValue":
+        return [_value(item) for item in inner.get("values", ())]
+    if inner and kind == "kvlistValue":
+        return _attributes(inner.get("values"))
+    return int(inner) if inner and kind == "intValue" else inner
+
+
+_INDEXED = re.compile(r"gen_ai\.(prompt|completion)\.(\d+)\.(?:message\.)?(?:tool_calls\.(\d+)\.(?:function\.)?)?(\w+)")
+_INPUTS = ("gen_ai.input.messages", "gen_ai.prompt", "gcp.vertex.agent.llm_request")
+_OUTPUTS = ("gen_ai.output.messages", "gen_ai.completion", "gcp.vertex.agent.llm_response")
+_ARGUMENTS = (
+    "gen_ai.tool.call.arguments",
+    "gen_ai.tool.arguments",
+    "gcp.vertex.agent.tool_call_args",
+    "tool_arguments",
+)
+_RESULTS = ("gen_ai.tool.call.result", "gen_ai.tool.result", "gcp.vertex.agent.tool_response", "tool_response")
+_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
+
+
+@dataclass
+class Message:
+    role: str
+    text: str
+    # Each with the fields of a `GivenCall`: a call has its `tool`, and an answer its `result`.
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    answers: list[dict[str, Any]] = field(default_factory=list)
+
+
+def is_about_a_model(span: Span) -> bool:
+    names = [*span.attributes, *(name for name, _ in span.events)]
+    return any(name.startswith("gen_ai.") and not name.endswith(".id") for name in names)
+
+
+def tool_call(span: Span) -> dict[str, Any] | None:
+    """The call that a span stands for, if it ran a tool."""
+    own, operation = span.attributes, span.attributes.get("gen_ai.operation.name")
+    if operation != "execute_tool" and (operation or "gen_ai.tool.name" not in own):
+        return None
+    tool = own.get("gen_ai.tool.name") or span.name.removeprefix("execute_tool").strip()
+    # Google's ADK adds a span for the joint response of parallel calls.
+    if not tool or tool.startswith("(merged"):
+        return None
+    call = present(id=own.get("gen_ai.tool.call.id"), tool=tool, error=span.error, status=span.error and "error")
+    call |= {"args": _first(own, _ARGUMENTS), "result": _first(own, _RESULTS)}
+    return call | present(timestamp=span.start or None, duration_ms=round(max(span.end - span.start, 0) * 1000, 3))
+
+
+def _first(attributes: dict[str, Any], names: tuple[str, ...]) -> Any:
+    return next((from_json_text(attributes[name]) for name in names if name in attributes), None)
+
+
+def exchange(span: Span) -> tuple[list[Message], list[Message]]:
+    """What a model was sent, and what it answered."""
+    attributes = {name: value for _, fields in span.events for name, value in fields.items()} | span.attributes
+    asked = list(_listed(_first(attributes, _INPUTS), "user")) or list(_indexed(attributes, "prompt", "user"))
+    answers = list(_listed(_first(attributes, _OUTPUTS), "assistant"))
+    answers = answers or list(_indexed(attributes, "completion", "assistant"))
+    events: dict[bool, list[Message]] = {True: [], False: []}
+    for name, fields in span.events:
+        body = _first(fields, ("gen_ai.event.content",))
+        body = body if isinstance(body, dict) else fields
+        if name == "gen_ai.choice":
+            events[True] += _listed(from_json_text(body.get("message")), "assistant")
+        elif role := re.fullmatch(r"gen_ai\.(\w+)\.message", name):
+            events[False].append(_message(body, role[1]))
+    return asked or events[False], answers or events[True]
+
+
+def _listed(value: Any, role: str) -> Iterator[Message]:
+    if isinstance(value, dict):
+        inner = value.get("contents") or value.get("messages") or value.get("content")
+        value = value if "role" in value or "tool_calls" in value else inner
+    for one in value if isinstance(value, list) else [value] if value else []:
+        is_whole = isinstance(one, dict) and one.keys() & {"role", "parts", "content", "tool_calls"}
+        yield _message(one if is_whole else {"content": [one] if isinstance(one, dict) else one}, role)
+
+
+def _indexed(attributes: dict[str, Any], side: str, role: str) -> Iterator[Message]:
+    messages: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    calls: defaultdict[int, defaultdict[int, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
+    for name, value in attributes.items():
+        if (match := _INDEXED.fullmatch(name)) and match[1] == side:
+            message = messages[int(match[2])]
+            (calls[int(match[2])][int(match[3])] if match[3] else message)[match[4]] = value
+    for number, message in sorted(messages.items()):
+        yield _message({"tool_calls": [call for _, call in sorted(calls[number].items())]} | message, role)
+
+
+def _message(fields: dict[str, Any], role: str) -> Message:
+    role = str(fields.get("role") or role).lower()
+    content = fields.get("parts", fields.get("content"))
+    if role == "tool" and "parts" not in fields:
+        return Message(role, "", answers=[{"id": fields.get("tool_call_id") or fields.get("id"), "result": content}])
+    parts = from_json_text(content)
+    if not (isinstance(parts, list) and all(isinstance(part, str | dict) for part in parts) and _are_parts(parts)):
+        parts = content if isinstance(content, list) else [content]
+    message, texts = Message(_ROLES.get(role, role), ""), []
+    listed = from_json_text(fields.get("tool_calls"))
+    for part in [*parts, *(call | {"type": "tool_call"} for call in (listed if isinstance(listed, list) else ()))]:
+        if not isinstance(part, dict):
+            texts.append(part)
+        elif part.get("type") in ("tool_call", "tool_use") or part.get("function_call"):
+            call = part.get("function_call") or part.get("function") or part
+            args = _first(call, ("arguments", "args", "input"))
+            message.calls.append({"id": part.get("id") or call.get("id"), "tool": call.get("name"), "args": args})
+        elif part.get("type") in ("tool_call_response", "tool_result") or part.get("function_response"):
+            answer = part.get("function_response") or part
+            result = _first(answer, ("response", "result", "content"))
+            message.answers.append({"id": answer.get("id") or answer.get("tool_use_id"), "result": result})
+        elif part.get("type", "text") == "text" and not part.get("thought"):
+            texts.append(part.get("text") or part.get("content"))
+    message.text = said(texts)
+    return message
+
+
+def _are_parts(parts: list[Any]) -> bool:
+    """An answer may itself be a list in JSON."""
+    return any(
+        isinstance(one, dict) and one.keys() & {"type", "text", "function_call", "function_response"} for one in parts
+    )
 
 
 def read(source: Source, records: Callable[[], Records]) -> Found:
@@ -27,7 +226,7 @@ def read(source: Source, records: Callable[[], Records]) -> Found:
         def put_aside(place: str, record: dict[str, Any]) -> list[Item]:
             for span in spans_of(record):
                 own = offsets[span.trace]
-                if genai.is_about_a_model(span):
+                if is_about_a_model(span):
                     own.append(waiting.tell())
                     waiting.write(json.dumps(vars(span)).encode() + b"\n")
             return []
@@ -92,9 +291,9 @@ def _attribute(spans: list[Span], name: str) -> Any:
 
 def _turn(span: Span) -> Iterator[tuple[float, Message]]:
     """What came before the user's latest words is history, which belongs to earlier traces."""
-    if genai.tool_call(span):
+    if tool_call(span):
         return
-    asked, answers = genai.exchange(span)
+    asked, answers = exchange(span)
     latest = max((index for index, one in enumerate(asked) if one.role == "user" and one.text), default=0)
     yield from ((span.start, message) for message in asked[latest:])
     yield from ((span.end, message) for message in answers)
@@ -109,7 +308,7 @@ def _calls(spans: list[Span], spoken: list[tuple[float, Message]]) -> list[dict[
             known = call | {"result": results.get(call["id"]), "timestamp": at or None}
             requested.setdefault(call["id"] or digest(call), known)
     ran: list[dict[str, Any]] = []
-    for call in filter(None, map(genai.tool_call, spans)):
+    for call in filter(None, map(tool_call, spans)):
         alike = (
             id for id, one in requested.items() if one["tool"] == call["tool"] and not (one["id"] and "id" in call)
         )

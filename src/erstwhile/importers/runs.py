@@ -3,13 +3,13 @@
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.experience import traces
-from erstwhile.experience.chats import INJECTED, Chat
-from erstwhile.importers.found import Item, present, valid_unicode
-from erstwhile.model.traces import TRACE_EVENT, NewTrace, Trace
-from erstwhile.model.transfer import Skipped
-from erstwhile.model.validation import Limits, parse_arguments
+from erstwhile.importers.base import Item, present, valid_unicode
 from erstwhile.text.masking import count_masked
+from erstwhile.traces import parser
+from erstwhile.traces.parser import INJECTED, Chat
+from erstwhile.types.base import Limits, parse_arguments
+from erstwhile.types.traces import TRACE_EVENT, NewTrace, Trace
+from erstwhile.types.transfer import Skipped
 
 
 def said(content: object) -> str:
@@ -40,11 +40,11 @@ def trace_item(
     """
     try:
         given = parse_arguments(NewTrace, {"outcome": "unknown"} | valid_unicode(run), limits)
-        trace = traces.build(given, limits)
+        trace = parser.build(given, limits)
     except (InvalidError, TooLargeError) as error:
         return Skipped(place=valid_unicode(place), reason=f"its trace was left out: {error}")
     event = {"event_type": TRACE_EVENT, "payload": trace.model_dump(mode="json", exclude_none=True)}
-    own = {"type": "event", "content": traces.summary(trace), "key": key}
+    own = {"type": "event", "content": parser.summary(trace), "key": key}
     masked = _count_secrets(given, trace, has_messages) if count_masked(None, event) else 0
     return Item(place, fields | own | event, identity=(key, state), dated=True, masked=masked)
 
@@ -52,7 +52,7 @@ def trace_item(
 def _count_secrets(given: NewTrace, trace: Trace, has_messages: bool) -> int:
     """Counts each secret once, though a trace repeats its first message as the goal, and a result as the error."""
     chat = Chat(given.messages or [])
-    calls = chat.calls if given.tool_graph is None else traces.from_graph(given.tool_graph, "tool_graph")
+    calls = chat.calls if given.tool_graph is None else parser.from_graph(given.tool_graph, "tool_graph")
     count = count_masked(given.environment, trace.environment)
     for before, after in zip(calls, trace.tool_graph, strict=True):
         count += count_masked(before.args, after.args)

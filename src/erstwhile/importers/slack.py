@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from erstwhile.importers import json_values
-from erstwhile.importers.found import Found, Item, Records, Source, each, passed_over, present
-from erstwhile.importers.times import iso
-from erstwhile.model.transfer import Skipped
+from erstwhile.importers.base import Found, Item, Records, Source, each, iso, passed_over, present
+from erstwhile.types.transfer import Skipped
 
 LISTINGS = ("users.json", "org_users.json", "channels.json", "groups.json", "mpims.json", "dms.json")
 

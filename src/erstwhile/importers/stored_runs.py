@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from erstwhile.model.episodes import Episode
-from erstwhile.model.fields import JsonObject
 from erstwhile.text.hashing import digest_number
 from erstwhile.text.masking import mask, mask_json
+from erstwhile.types.base import JsonObject
+from erstwhile.types.episodes import Episode
 
 
 class Match(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from erstwhile.errors import InvalidError
-from erstwhile.importers.found import NotDataError, Source
+from erstwhile.importers.base import NotDataError, Source
 from erstwhile.text.decoding import decode_lines
 
 SUFFIXES = frozenset({".csv", ".tsv"})

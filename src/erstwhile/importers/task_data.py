@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.importers.found import Found, Item, Source
-from erstwhile.lessons import entries
-from erstwhile.model.transfer import Skipped
+from erstwhile.importers.base import Found, Item, Source
+from erstwhile.knowledge.lessons import data_file
 from erstwhile.text.decoding import decode
 from erstwhile.text.masking import count_masked, mask_json
+from erstwhile.types.transfer import Skipped
 
 _START_BYTES = 65_536
 
@@ -25,12 +25,12 @@ def looks_like(path: Path) -> bool:
 def read(source: Source) -> Found:
     path, limits = source.path, source.limits
     limits.check("request_bytes", path.stat().st_size, "the file")
-    listed = entries.parse(path.read_bytes())["entries"]
+    listed = data_file.parse(path.read_bytes())["entries"]
     if listed and not any(isinstance(entry, dict) and "content" in entry for entry in listed):
         raise InvalidError('its "entries" have no "content", so it is not a task-data.json')
     for number, entry in enumerate(listed, 1):
         try:
             masked = count_masked(entry, mask_json(entry))
-            yield Item(f"{source.place}, entry {number}", *entries.as_item(entry, limits), masked=masked)
+            yield Item(f"{source.place}, entry {number}", *data_file.as_item(entry, limits), masked=masked)
         except (InvalidError, TooLargeError, RecursionError) as error:
             yield Skipped(place=f"{source.place}, entry {number}", reason=str(error))

@@ -18,10 +18,10 @@ except ModuleNotFoundError as error:
 
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.errors import InvalidError, UnavailableError, quoted
-from erstwhile.integrations.calling import Values, blocking
+from erstwhile.integrations.base import Values, blocking
 from erstwhile.memory import Memory
-from erstwhile.model.fields import JsonObject
 from erstwhile.text.hashing import digest, new_id
+from erstwhile.types.base import JsonObject
 
 __all__ = ["ErstwhileSession"]
 

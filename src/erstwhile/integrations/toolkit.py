@@ -7,13 +7,13 @@ from typing import Any
 from anyio import to_thread
 from pydantic import BaseModel
 
-from erstwhile import tools as operations
+from erstwhile import operations
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
-from erstwhile.integrations.calling import blocking
+from erstwhile.integrations.base import blocking
 from erstwhile.memory import Memory
-from erstwhile.model.fields import JsonObject, from_json_text
-from erstwhile.tools import model_calls
+from erstwhile.operations import model_calls
+from erstwhile.types.base import JsonObject, from_json_text
 
 __all__ = ["Toolkit"]
 

@@ -1,1 +1,1 @@
-"""Facts, competences, plans and lessons as records: saving them, showing them, and what use does to them."""
+"""The kinds of knowledge, consolidation and decay."""

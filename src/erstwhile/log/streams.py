@@ -5,11 +5,10 @@ from datetime import datetime
 from typing import Any
 
 from erstwhile.errors import ArchivedError, InvalidError, NotFoundError, quoted
-from erstwhile.model.episodes import DEFAULT_STREAM
-from erstwhile.model.scopes import out_of_scope
-from erstwhile.model.streams import Stream
 from erstwhile.store import Transaction, streams, strengths, tombstones
 from erstwhile.text.hashing import digest, new_id
+from erstwhile.types.episodes import DEFAULT_STREAM, Stream
+from erstwhile.types.filters import out_of_scope
 
 
 def create(

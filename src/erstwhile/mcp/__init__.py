@@ -14,13 +14,14 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from erstwhile import __version__, tools
+from erstwhile import __version__
+from erstwhile import operations as tools
 from erstwhile.errors import DeniedError, UnavailableError, quoted, suggestion
 from erstwhile.memory import Memory
-from erstwhile.model.access import Permission
-from erstwhile.model.fields import JsonObject
-from erstwhile.tools import model_calls
-from erstwhile.tools.operation import REFUSAL_SCHEMA, Operation
+from erstwhile.operations import model_calls
+from erstwhile.operations.base import REFUSAL_SCHEMA, Operation
+from erstwhile.types.administration import Permission
+from erstwhile.types.base import JsonObject
 
 Operations = Sequence[Operation[Any, Any]]
 Context = ServerRequestContext[Any, Any]

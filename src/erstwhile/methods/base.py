@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from erstwhile.config import Config
-from erstwhile.tools.operation import In, Operation, Out
+from erstwhile.operations.base import In, Operation, Out
 
 
 class Methods(ABC):

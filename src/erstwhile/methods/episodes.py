@@ -5,13 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack, overload
 
 from erstwhile.methods.base import Methods
-from erstwhile.model.episodes import EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
-from erstwhile.model.graph import EntityView, Related
-from erstwhile.model.hits import Hits
-from erstwhile.model.keywords import EpisodeKeywords, FilterKeywords, RecallKeywords
-from erstwhile.model.tasks import Task
-from erstwhile.tools import connections
-from erstwhile.tools import memory as memory_tools
+from erstwhile.operations import memory, relations
+from erstwhile.types.episodes import EpisodeDetail, EpisodePage, EpisodeType, Forgotten, NewEpisode
+from erstwhile.types.keywords import EpisodeKeywords, FilterKeywords, RecallKeywords
+from erstwhile.types.search import EntityView, Hits, Related, Task
 
 
 class EpisodeMethods(Methods):
@@ -30,8 +27,8 @@ class EpisodeMethods(Methods):
         """
         if isinstance(content, list | tuple):
             batch = [{"content": item} if isinstance(item, str) else item for item in content]
-            return self._run(memory_tools.remember, episodes=batch, **fields).ids
-        return self._run(memory_tools.remember, content=content, **fields).ids[0]
+            return self._run(memory.remember, episodes=batch, **fields).ids
+        return self._run(memory.remember, content=content, **fields).ids[0]
 
     def recall(
         self,
@@ -43,15 +40,15 @@ class EpisodeMethods(Methods):
         **filters: Unpack[RecallKeywords],
     ) -> Hits:
         """The best `k` matches by keyword and meaning among the episodes and knowledge that pass the filters."""
-        found = self._run(memory_tools.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
+        found = self._run(memory.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
         return Hits(found.hits, found.omitted, found.notices)
 
     def get(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> EpisodeDetail:
-        return self._run(memory_tools.get, id=id, scope=scope, all_scopes=all_scopes)
+        return self._run(memory.get, id=id, scope=scope, all_scopes=all_scopes)
 
     def list(self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[FilterKeywords]) -> EpisodePage:
         """A page of episodes in the order they were stored."""
-        return self._run(memory_tools.list_episodes, cursor=cursor, limit=limit, **filters)
+        return self._run(memory.list_episodes, cursor=cursor, limit=limit, **filters)
 
     def forget(
         self,
@@ -62,7 +59,7 @@ class EpisodeMethods(Methods):
         **filters: Unpack[FilterKeywords],
     ) -> Forgotten:
         """Erases one record, or with `confirm` all that pass the filters, and their older versions."""
-        return self._run(memory_tools.forget, id=id, confirm=confirm, request_id=request_id, **filters)
+        return self._run(memory.forget, id=id, confirm=confirm, request_id=request_id, **filters)
 
     def tasks(
         self,
@@ -75,14 +72,14 @@ class EpisodeMethods(Methods):
     ) -> builtins.list[Task]:
         """Tickets with their current state and history, most recently changed first."""
         return self._run(
-            connections.tasks, status=status, assignee=assignee, ticket_id=ticket_id, scope=scope, all_scopes=all_scopes
+            relations.tasks, status=status, assignee=assignee, ticket_id=ticket_id, scope=scope, all_scopes=all_scopes
         ).tasks
 
     def entity(
         self, name: str, *, limit: int | None = None, scope: str | None = None, all_scopes: bool = False
     ) -> EntityView:
         """An entity's timeline, neighbours and relationships, under any of its spellings."""
-        return self._run(connections.entity, name=name, limit=limit, scope=scope, all_scopes=all_scopes)
+        return self._run(relations.entity, name=name, limit=limit, scope=scope, all_scopes=all_scopes)
 
     def related(
         self,
@@ -96,5 +93,5 @@ class EpisodeMethods(Methods):
     ) -> builtins.list[Related]:
         """What happened near an episode and shares its entities, closest first."""
         return self._run(
-            connections.related, id=id, k=k, hours=hours, type=type, scope=scope, all_scopes=all_scopes
+            relations.related, id=id, k=k, hours=hours, type=type, scope=scope, all_scopes=all_scopes
         ).related

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Unpack
 
-from erstwhile.consolidation.revising import Action
+from erstwhile.knowledge.revisions import Action
 from erstwhile.methods.base import Methods
-from erstwhile.model.episodes import EpisodeDetail, KnowledgeKind
-from erstwhile.model.keywords import TraceKeywords
-from erstwhile.model.knowledge import Competence, Fact, KnowledgeStatus, Plan, Source
-from erstwhile.model.learning import Consolidated, KnowledgePage, Suggestion
-from erstwhile.model.traces import Outcome
-from erstwhile.tools import experience, inspecting, learning
+from erstwhile.operations import experience, knowledge, views
+from erstwhile.types.consolidation import Consolidated, KnowledgePage, Suggestion
+from erstwhile.types.episodes import EpisodeDetail, KnowledgeKind
+from erstwhile.types.keywords import TraceKeywords
+from erstwhile.types.knowledge import Competence, Fact, KnowledgeStatus, Plan, Source
+from erstwhile.types.traces import Outcome
 
 Statuses = KnowledgeStatus | Sequence[KnowledgeStatus] | None
 
@@ -51,7 +51,7 @@ class LearningMethods(Methods):
 
     def consolidate(self, *, dry_run: bool = False, if_due: bool = False, seconds: float | None = None) -> Consolidated:
         """Learns from what is new, and prunes what has faded."""
-        return self._run(learning.consolidate, dry_run=dry_run, if_due=if_due, seconds=seconds)
+        return self._run(knowledge.consolidate, dry_run=dry_run, if_due=if_due, seconds=seconds)
 
     def facts(
         self,
@@ -64,7 +64,7 @@ class LearningMethods(Methods):
     ) -> list[Fact]:
         """All the facts that hold now, or held at `as_of`."""
         pages = self._pages(
-            learning.facts, subject=subject, predicate=predicate, as_of=as_of, scope=scope, all_scopes=all_scopes
+            knowledge.facts, subject=subject, predicate=predicate, as_of=as_of, scope=scope, all_scopes=all_scopes
         )
         return [fact for page in pages for fact in page.facts]
 
@@ -80,7 +80,7 @@ class LearningMethods(Methods):
     ) -> KnowledgePage:
         """A page of knowledge; by default, of what is active or contested."""
         return self._run(
-            inspecting.list_knowledge,
+            views.list_knowledge,
             type=type,
             status=status,
             scope=scope,
@@ -92,20 +92,18 @@ class LearningMethods(Methods):
     def competences(
         self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
     ) -> list[Competence]:
-        pages = self._pages(
-            inspecting.list_knowledge, type="competence", status=status, scope=scope, all_scopes=all_scopes
-        )
+        pages = self._pages(views.list_knowledge, type="competence", status=status, scope=scope, all_scopes=all_scopes)
         return [one for page in pages for one in page.competences]
 
     def plans(self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False) -> list[Plan]:
-        pages = self._pages(inspecting.list_knowledge, type="plan", status=status, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(views.list_knowledge, type="plan", status=status, scope=scope, all_scopes=all_scopes)
         return [one for page in pages for one in page.plans]
 
     def sources(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> list[Source]:
         """Every episode that a piece of knowledge rests on, newest first."""
         return [
             one
-            for page in self._pages(inspecting.list_sources, id=id, scope=scope, all_scopes=all_scopes)
+            for page in self._pages(views.list_sources, id=id, scope=scope, all_scopes=all_scopes)
             for one in page.sources
         ]
 
@@ -125,9 +123,9 @@ class LearningMethods(Methods):
         """Supersedes, contests, retracts, restores or rewords knowledge, and returns the record that then stands."""
         change = {"object": object, "content": content, "rationale": rationale, "actor": actor}
         return self._run(
-            learning.revise, id=id, action=action, scope=scope, all_scopes=all_scopes, request_id=request_id, **change
+            knowledge.revise, id=id, action=action, scope=scope, all_scopes=all_scopes, request_id=request_id, **change
         )
 
     def pin(self, id: str, pinned: bool = True, *, scope: str | None = None, all_scopes: bool = False) -> EpisodeDetail:
         """Exempts a record from fading, or lets it go again."""
-        return self._run(learning.pin, id=id, pinned=pinned, scope=scope, all_scopes=all_scopes)
+        return self._run(knowledge.pin, id=id, pinned=pinned, scope=scope, all_scopes=all_scopes)

@@ -4,9 +4,9 @@ from typing import Unpack
 
 from erstwhile.methods.base import Methods
 from erstwhile.methods.learning import Statuses
-from erstwhile.model.keywords import LessonKeywords, ScopeKeyword
-from erstwhile.model.lessons import Cleared, Learned, Lesson, Retrieved
-from erstwhile.tools import inspecting, task_memory
+from erstwhile.operations import task_memory, views
+from erstwhile.types.keywords import LessonKeywords, ScopeKeyword
+from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
 
 
 class LessonMethods(Methods):
@@ -29,7 +29,7 @@ class LessonMethods(Methods):
         return self._run(task_memory.learn, content=content, **fields)
 
     def lessons(self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False) -> list[Lesson]:
-        pages = self._pages(inspecting.list_knowledge, type="lesson", status=status, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(views.list_knowledge, type="lesson", status=status, scope=scope, all_scopes=all_scopes)
         return [one for page in pages for one in page.lessons]
 
     def clear_lessons(self, *, confirm: bool = False, **scope: Unpack[ScopeKeyword]) -> Cleared:

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from erstwhile.methods.base import Methods
-from erstwhile.model.contexts import Assembled
-from erstwhile.model.runs import RunDetail, RunPage, RunStatus
-from erstwhile.tools import context, runs
+from erstwhile.operations import context, runs
+from erstwhile.types.runs import Assembled, RunDetail, RunPage, RunStatus
 
 
 class RunMethods(Methods):

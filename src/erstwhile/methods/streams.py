@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from erstwhile.methods.base import Methods
-from erstwhile.model.keywords import EventKeywords
-from erstwhile.model.streams import Event, EventPage, Stream
-from erstwhile.tools import episodic
+from erstwhile.operations import episodic
+from erstwhile.types.episodes import Event, EventPage, Stream
+from erstwhile.types.keywords import EventKeywords
 
 
 class StreamMethods(Methods):

@@ -7,11 +7,10 @@ from typing import Any
 
 from erstwhile.errors import DeniedError
 from erstwhile.methods.base import Methods
-from erstwhile.model.episodes import Episode
-from erstwhile.model.fields import JsonObject
-from erstwhile.model.transfer import Imported, ImportReport
-from erstwhile.tools import maintenance
-from erstwhile.tools import memory as memory_tools
+from erstwhile.operations import maintenance, memory
+from erstwhile.types.base import JsonObject
+from erstwhile.types.episodes import Episode
+from erstwhile.types.transfer import Imported, ImportReport
 
 
 class TransferMethods(Methods):
@@ -54,7 +53,7 @@ class TransferMethods(Methods):
         def list_stored(scope: str | None, **filters: Any) -> Iterator[Episode]:
             # A key that may write and not read can still import; it just can't follow renames.
             with suppress(DeniedError):
-                for page in self._pages(memory_tools.list_episodes, scope=scope, **filters):
+                for page in self._pages(memory.list_episodes, scope=scope, **filters):
                     yield from (
                         episode for episode in page.episodes if episode.scope == scope and not episode.replaced_by
                     )

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from erstwhile.methods.base import Methods
-from erstwhile.model.scans import Scanned
-from erstwhile.model.status import Backlog, Checked, Status
-from erstwhile.providers.patience import OverdueError, within
-from erstwhile.tools import maintenance, secret_scan
+from erstwhile.operations import maintenance
+from erstwhile.providers.timeouts import OverdueError, within
+from erstwhile.types.administration import Backlog, Checked, Scanned, Status
 
 _FLUSH_SLICE_SECONDS = 1.0
 # How long past its timeout a flush waits for the batch that it has begun.
@@ -49,4 +48,4 @@ class UpkeepMethods(Methods):
 
     def scan(self, *, confirm: bool = False) -> Scanned:
         """Lists where the workspace holds credentials, in all scopes. With `confirm`, masks them for good."""
-        return self._run(secret_scan.scan, confirm=confirm)
+        return self._run(maintenance.scan, confirm=confirm)

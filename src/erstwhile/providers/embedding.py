@@ -1,5 +1,6 @@
-"""What an embedder is, and the checks that every one's output goes through."""
+"""The embedder's interface, the checks on its output, and the client for an `/embeddings` endpoint."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -7,8 +8,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from erstwhile.config import EmbedderConfig
-from erstwhile.errors import ErstwhileError, InvalidError, UnavailableError
-from erstwhile.providers.patience import BoundedEmbedder
+from erstwhile.errors import InvalidError, UnavailableError
+from erstwhile.providers.http import Endpoint
+from erstwhile.providers.timeouts import CircuitBreaker
+from erstwhile.text.masking import mask_excerpt
+
+# The smallest batch limit among the common servers.
+_TEXTS_A_REQUEST = 32
+
+
+class RemoteEmbedder:
+    def __init__(self, config: EmbedderConfig) -> None:
+        self._endpoint = Endpoint(config.base_url or "", config.api_key, config.timeout)
+        self._options = {"model": config.model} | ({"dimensions": config.dimensions} if config.dimensions else {})
+        self.name = config.model
+        self.dimensions = config.dimensions
+
+    def embed(self, texts: list[str]) -> list[list[float]]:
+        texts = [mask_excerpt(text) for text in texts]
+        vectors: list[list[float]] = []
+        for start in range(0, len(texts), _TEXTS_A_REQUEST):
+            reply = self._endpoint.post(
+                "embeddings", {**self._options, "input": texts[start : start + _TEXTS_A_REQUEST]}
+            )
+            try:
+                vectors += [item["embedding"] for item in sorted(reply["data"], key=lambda item: item.get("index", 0))]
+                self.dimensions = self.dimensions or len(vectors[0])
+            except (LookupError, TypeError, AttributeError):
+                raise UnavailableError(f"the endpoint of {self.name} answered without embeddings") from None
+        return vectors
+
+
+_TEXTS_PER_TIMEOUT = 16
 
 Vectors = NDArray[np.float32]
 
@@ -83,14 +114,25 @@ def embedding_model(config: EmbedderConfig, given: Embedder | None = None) -> Em
         return EmbeddingModel(BoundedEmbedder(given, config.timeout))
     if config.provider == "none":
         return None
-    from erstwhile.providers.onnx_embedder import OnnxEmbedder
-    from erstwhile.providers.remote_embedder import RemoteEmbedder
+    from erstwhile.providers.onnx import OnnxEmbedder
 
     embedder = OnnxEmbedder(config) if config.provider == "onnx" else RemoteEmbedder(config)
     return EmbeddingModel(embedder, config.query_prefix, config.document_prefix)
 
 
-def describe(error: Exception) -> str:
-    """A model's failure in one line."""
-    text = " ".join(str(error).split())[:400].encode(errors="replace").decode()
-    return text if isinstance(error, ErstwhileError) else f"{type(error).__name__}: {text}"
+class BoundedEmbedder:
+    def __init__(self, embedder: Embedder, seconds: float) -> None:
+        self._embedder = embedder
+        self._breaker = CircuitBreaker("the embedder", seconds, "embedder.timeout")
+
+    @property
+    def name(self) -> str:
+        return self._embedder.name
+
+    @property
+    def dimensions(self) -> int | None:
+        return self._embedder.dimensions
+
+    def embed(self, texts: list[str], /) -> Any:
+        shares = max(math.ceil(len(texts) / _TEXTS_PER_TIMEOUT), 1)
+        return self._breaker.wait_for(lambda: self._embedder.embed(texts), shares)

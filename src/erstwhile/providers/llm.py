@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from erstwhile.config import LlmConfig
 from erstwhile.errors import InvalidError, UnavailableError
-from erstwhile.model.chat import ChatModel, ChatReply, Usage
-from erstwhile.providers.endpoint import Endpoint
+from erstwhile.providers.http import Endpoint
+from erstwhile.types.runs import ChatModel, ChatReply, Usage
 
 Shape = TypeVar("Shape", bound=BaseModel)
 Messages = Sequence[Mapping[str, Any]]

@@ -11,10 +11,10 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 
+from erstwhile.backends.local import Local
 from erstwhile.config import Config
 from erstwhile.errors import UnavailableError
-from erstwhile.local import Local
-from erstwhile.server import logs
+from erstwhile.server import middleware
 from erstwhile.server.app import create_app
 from erstwhile.server.service import Service
 
@@ -38,7 +38,7 @@ def serve(
         _listen(config.serving.host, config.serving.port) as listener,
         closing(Local(address, config, home=home)) as local,
     ):
-        logs.configure(logging.WARNING if announce else logging.INFO)
+        middleware.configure(logging.WARNING if announce else logging.INFO)
         service = Service(local)
 
         class Server(uvicorn.Server):
@@ -64,7 +64,7 @@ def serve(
             local.work_in_background(home)
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        logs.event(logging.INFO, "listening", url=url, store=local.store.location)
+        middleware.event(logging.INFO, "listening", url=url, store=local.store.location)
         if announce:
             announce(url)
         else:
@@ -72,7 +72,7 @@ def serve(
         # A full collection stops every request, and most of what it would walk is the modules.
         gc.freeze()
         server.run([listener])
-    logs.event(logging.INFO, "stopped")
+    middleware.event(logging.INFO, "stopped")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,9 +1,11 @@
-"""The routes."""
+"""The routes, including server-sent events and the OpenAPI document."""
 
 import json
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import cache
+from contextlib import asynccontextmanager, suppress
+from functools import cache, partial
+from typing import Any
 
 from anyio import to_thread
 from fastapi import FastAPI, Request, Response
@@ -12,21 +14,134 @@ from fastapi.responses import JSONResponse
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
+from starlette.responses import StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp
 from starlette.websockets import WebSocket
 
-from erstwhile import tools
-from erstwhile.agent.sockets import PATH as AGENT_PATH
-from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, TooLargeError, UnavailableError
+from erstwhile import __version__, auth, operations
+from erstwhile.agent.client import PATH as AGENT_PATH
+from erstwhile.backends.followers import Follower
+from erstwhile.errors import ERRORS, ErstwhileError, InvalidError, NotFoundError, TooLargeError, UnavailableError
 from erstwhile.mcp import Context, build_server
-from erstwhile.model.fields import JsonObject
-from erstwhile.server import openapi
-from erstwhile.server.agents import Connection
-from erstwhile.server.events import stream_events
-from erstwhile.server.gate import Gate
-from erstwhile.server.observing import Metrics, Observer
+from erstwhile.operations import maintenance
+from erstwhile.operations.base import REFUSAL_SCHEMA
+from erstwhile.server.middleware import Gate, Metrics, Observer
 from erstwhile.server.service import Service, Visit, refusal
+from erstwhile.server.websocket import Connection
+from erstwhile.text.passages import compact_json
+from erstwhile.types.base import JsonObject, parse_arguments
+
+
+def document() -> JsonObject:
+    schemas: JsonObject = {"Refusal": REFUSAL_SCHEMA}
+    paths: JsonObject = {}
+    for group, members in operations.GROUPS.items():
+        for operation in members:
+            name = operation.name.title().replace("_", "")
+            request = _add(schemas, f"{name}Request", operation.input_schema())
+            reply = _add(schemas, f"{name}Reply", operation.output_schema())
+            paths[f"/v1/tools/{operation.name}"] = {
+                "post": {
+                    "operationId": operation.name,
+                    "tags": [group],
+                    "description": f"{operation.description} Needs {operation.permission} permission.",
+                    "requestBody": {"content": {"application/json": {"schema": request}}},
+                    "responses": {"200": _json_content("The result.", reply), **_refusals()},
+                }
+            }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Erstwhile", "version": __version__},
+        "security": [{"key": []}],
+        "paths": paths | _other_paths(),
+        "components": {"schemas": schemas, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _add(schemas: JsonObject, name: str, schema: JsonObject) -> JsonObject:
+    moved = json.loads(json.dumps(schema | {"title": name}).replace("#/$defs/", "#/components/schemas/"))
+    schemas |= moved.pop("$defs", {}) | {name: moved}
+    return _reference(name)
+
+
+def _reference(name: str) -> JsonObject:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _json_content(description: str, schema: JsonObject) -> JsonObject:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+
+def _refusals() -> JsonObject:
+    reasons: dict[int, list[str]] = {}
+    for kind in ERRORS.values():
+        reasons.setdefault(kind.status, []).append(kind.__doc__ or "")
+    return {str(status): _json_content(" ".join(texts), _reference("Refusal")) for status, texts in reasons.items()}
+
+
+def _other_paths() -> JsonObject:
+    def get(name: str, description: str, media_type: str, **more: Any) -> JsonObject:
+        responses = {"200": {"description": description, "content": {media_type: {}}}, **_refusals()}
+        return {"get": {"operationId": name, "description": description, "responses": responses, **more}}
+
+    filters = maintenance.events.input_schema()["properties"]
+    parameters = [{"name": name, "in": "query", "schema": schema} for name, schema in filters.items()]
+    parameters.append({"name": "Last-Event-ID", "in": "header", "schema": {"type": "string"}})
+    return {
+        "/v1/tools": get("tools", "The tools that this key may call, with their schemas.", "application/json"),
+        "/v1/events": get("events", "New events as they are written.", "text/event-stream", parameters=parameters),
+        "/healthz": get("health", "The process is running.", "application/json", security=[]),
+        "/readyz": get("readiness", "The store answers.", "application/json", security=[]),
+        "/metrics": get("metrics", "Metrics for Prometheus.", "text/plain", security=[]),
+    }
+
+
+_KEY_CHECK_SECONDS = 1
+_HEARTBEAT_SECONDS = 15
+
+
+async def stream_events(service: Service, request: Request) -> StreamingResponse:
+    visit = Visit.of(request.scope)
+    given: dict[str, Any] = dict(request.query_params)
+    if len(tags := request.query_params.getlist("tags")) > 1:
+        given["tags"] = tags
+    query = parse_arguments(maintenance.events.input, given, service.local.config.limits).model_dump(
+        by_alias=False, exclude_unset=True
+    )
+    if resume := request.headers.get("last-event-id"):
+        # A browser reconnects to the same URL, whose lastCount would skip what it has missed.
+        query |= {"cursor": resume, "last_count": None}
+    read = partial(service.run, visit, maintenance.events)
+    follower = await to_thread.run_sync(Follower, read, query, None, service.local.poll_seconds)
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(_frames(service, visit, follower), media_type="text/event-stream", headers=headers)
+
+
+async def _frames(service: Service, visit: Visit, follower: Follower) -> AsyncIterator[str]:
+    # An id without data sets where a client resumes, should the connection drop before the first event.
+    yield f"retry: 1000\nid: {follower.cursor}\n\n" if follower.starts_now else "retry: 1000\n\n"
+    checked = sent = time.monotonic()
+    try:
+        async for event in follower.ticks():
+            if service.closing.is_set():
+                return
+            if time.monotonic() - checked >= _KEY_CHECK_SECONDS:
+                # An outage is waited out: while it lasts, there are no events to withhold either.
+                with suppress(UnavailableError):
+                    await to_thread.run_sync(auth.authenticate, service.local.store, visit.token)
+                checked = time.monotonic()
+            if event or time.monotonic() - sent >= _HEARTBEAT_SECONDS:
+                yield f"id: {event.cursor}\ndata: {_one_line(event.model_dump_json())}\n\n" if event else ":\n\n"
+                sent = time.monotonic()
+    except ErstwhileError as error:
+        yield f"event: error\ndata: {compact_json(error.reply())}\n\n"
+
+
+def _one_line(text: str) -> str:
+    """JSON allows these three in a string, but many clients split lines at them."""
+    return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+
 
 # Most of these threads only wait for a workspace's turn to write, and readers must not queue behind them.
 _THREADS = 128
@@ -44,12 +159,12 @@ def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
 
     # FastAPI's own documentation pages load scripts from a CDN, so they are off.
     app = FastAPI(lifespan=lifespan, docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.openapi = cache(openapi.document)  # type: ignore[method-assign]
+    app.openapi = cache(document)  # type: ignore[method-assign]
     app.router.routes.append(Route("/mcp", StreamableHTTPASGIApp(mcp), methods=["POST"]))
 
     @app.post("/v1/tools/{name}")
     async def call(name: str, request: Request) -> Response:
-        visit, operation, body = Visit.of(request.scope), tools.find(name), await request.body()
+        visit, operation, body = Visit.of(request.scope), operations.find(name), await request.body()
         service.admit(visit, operation)
         return await to_thread.run_sync(
             lambda: JSONResponse(operation.reply(service.run(visit, operation, _json(body))))
@@ -61,7 +176,9 @@ def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
         return JSONResponse(
             {
                 "tools": [
-                    tool for tool in tools.catalogue(service.local.config) if key and key.permits(tool["permission"])
+                    tool
+                    for tool in operations.catalogue(service.local.config)
+                    if key and key.permits(tool["permission"])
                 ]
             }
         )
@@ -117,7 +234,9 @@ def _json(body: bytes) -> object:
 def _mcp_sessions(service: Service) -> StreamableHTTPSessionManager:
     config = service.local.config
     offered = [
-        one for one in tools.chosen(config.serving.mcp_tools or tools.AGENT_GROUPS) if tools.is_offered(one, config)
+        one
+        for one in operations.chosen(config.serving.mcp_tools or operations.AGENT_GROUPS)
+        if operations.is_offered(one, config)
     ]
 
     def visit(context: Context) -> Visit:
@@ -125,7 +244,7 @@ def _mcp_sessions(service: Service) -> StreamableHTTPSessionManager:
         return Visit.of(context.request.scope)
 
     def call(context: Context, name: str, arguments: JsonObject) -> JsonObject:
-        operation = tools.find(name)
+        operation = operations.find(name)
         try:
             return operation.reply(service.run(visit(context), operation, arguments))
         except ErstwhileError as error:

@@ -30,7 +30,7 @@ def open_store(address: str, connections: int = 10, *, must_exist: bool = False,
     """The store at a file path or a PostgreSQL URL, created or migrated as needed. Only a backup needs no upgrade."""
     scheme, is_url, rest = address.partition("://")
     if not is_url:
-        from erstwhile.store.sqlite import SqliteStore
+        from erstwhile.store.sqlite.engine import SqliteStore
 
         if _NOT_A_PATH.match(address):
             raise InvalidError("store looks like a server's address; write it as an http(s):// or postgresql:// URL")
@@ -40,7 +40,7 @@ def open_store(address: str, connections: int = 10, *, must_exist: bool = False,
     if scheme.lower() in ("postgresql", "postgres", "postgresql+psycopg"):
         if not find_spec("psycopg"):
             raise UnavailableError('PostgreSQL needs the postgres extra: in the clone, run pip install ".[postgres]"')
-        from erstwhile.store.postgres import PostgresStore
+        from erstwhile.store.postgres.engine import PostgresStore
 
         return PostgresStore(f"postgresql://{rest}", connections, upgrade=upgrade)
     if scheme.lower() in ("http", "https"):

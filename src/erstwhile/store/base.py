@@ -25,14 +25,13 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from erstwhile import forking
+from erstwhile import fork_safety
 from erstwhile.errors import UnavailableError
-from erstwhile.model.filters import Selection
-from erstwhile.model.scopes import ALL_SCOPES, Scopes
-from erstwhile.model.traits import Traits
 from erstwhile.store.columns import Vector
-from erstwhile.store.failures import explained
+from erstwhile.store.errors import explained
 from erstwhile.store.schema import workspaces
+from erstwhile.types.filters import ALL_SCOPES, Scopes, Selection
+from erstwhile.types.search import Traits
 
 logger = logging.getLogger("erstwhile")
 
@@ -174,7 +173,7 @@ class Store(ABC):
         self.location = location
         self._is_served = False
         self._name = location
-        forking.close_before_each_fork(self)
+        fork_safety.close_before_each_fork(self)
 
     def hide_location(self) -> None:
         """Keeps paths, hosts and the driver's messages out of what a server's clients are told."""
@@ -207,7 +206,7 @@ class Store(ABC):
     def in_use(self) -> Iterator[None]:
         """Around every use of a connection: it holds off a fork, and makes the driver's errors ours."""
         try:
-            with forking.Undisturbed(self._name):
+            with fork_safety.Undisturbed(self._name):
                 yield
         except self._driver_errors as error:
             original = getattr(error, "orig", error)

@@ -12,8 +12,8 @@ from pydantic_core import from_json
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Dialect, LargeBinary, Text, TypeDecorator, func
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
-from erstwhile.store.failures import DamagedError
-from erstwhile.text.flatten import compact_json
+from erstwhile.store.errors import DamagedError
+from erstwhile.text.passages import compact_json
 
 Vector = NDArray[np.float32]
 

@@ -1,18 +1,52 @@
-"""The log's rows."""
+"""The rows of the log, and their counts by day."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime
 from itertools import accumulate
 from typing import Any
 
 from sqlalchemy import bindparam, delete, func, select, tuple_, update
 
-from erstwhile.model.episodes import LogEntry
-from erstwhile.model.filters import Selection
-from erstwhile.store import tallies
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
-from erstwhile.store.schema import episodes, facets
-from erstwhile.store.selecting import conditions, facets_of
+from erstwhile.store.filters import conditions, facets_of
+from erstwhile.store.schema import episodes, facets, tallies
 from erstwhile.text.hashing import digest
+from erstwhile.types.episodes import LogEntry
+from erstwhile.types.filters import Selection
+
+_tally = tallies.c
+_TALLIES_IN_WORKSPACE = _tally.workspace == WORKSPACE
+_THIS = (_TALLIES_IN_WORKSPACE, _tally.day == bindparam("on"), _tally.type == bindparam("of"))
+_ADD = update(tallies).where(*_THIS).values(episodes=_tally.episodes + bindparam("added"))
+_DROP_EMPTY = delete(tallies).where(*_THIS, _tally.episodes <= 0)
+
+
+def count_by_day(tx: Transaction, happened: Iterable[tuple[datetime, str]], sign: int) -> None:
+    """Adds episodes, given by their times and types, or with a `sign` of -1 takes them away."""
+    for (day, type), number in Counter((at.astimezone(UTC).toordinal(), type) for at, type in happened).items():
+        # The writer holds the workspace's lock, so no one else can insert the row in between.
+        if not tx.change(_ADD, on=day, of=type, added=sign * number):
+            tx.insert(tallies, [{"day": day, "type": type, "episodes": sign * number}])
+        if sign < 0:
+            tx.run(_DROP_EMPTY, on=day, of=type)
+
+
+def counts_by_type(tx: Transaction) -> dict[str, int]:
+    rows = tx.run(select(_tally.type, func.sum(_tally.episodes)).where(_TALLIES_IN_WORKSPACE).group_by(_tally.type))
+    return dict(sorted((type, int(number)) for type, number in rows))
+
+
+def counts_by_day(tx: Transaction, first: int, last: int) -> dict[date, dict[str, int]]:
+    """The days between two ordinals on which anything happened, in order."""
+    statement = select(_tally.day, _tally.type, _tally.episodes).where(
+        _TALLIES_IN_WORKSPACE, _tally.day.between(first, last)
+    )
+    found: dict[date, dict[str, int]] = {}
+    for day, type, number in tx.run(statement.order_by(_tally.day, _tally.type)):
+        found.setdefault(date.fromordinal(day), {})[type] = number
+    return found
+
 
 _c = episodes.c
 _FIELDS = list(LogEntry.model_fields)
@@ -39,7 +73,7 @@ def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
         for entry in entries
     ]
     tx.insert(episodes, rows)
-    tallies.count(tx, ((entry.timestamp, entry.type) for entry in entries), 1)
+    count_by_day(tx, ((entry.timestamp, entry.type) for entry in entries), 1)
     tx.insert(
         facets,
         [
@@ -61,7 +95,7 @@ def pin(tx: Transaction, position: int, pinned: bool) -> None:
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
     for some in batches(positions):
         going = tx.run(select(_c.timestamp, _c.type).where(_OWN, _c.position.in_(some)))
-        tallies.count(tx, [(row[0], row[1]) for row in going], -1)
+        count_by_day(tx, [(row[0], row[1]) for row in going], -1)
     for table in (facets, episodes):
         for some in batches(positions):
             tx.run(delete(table).where(table.c.workspace == WORKSPACE, table.c.position.in_(some)))

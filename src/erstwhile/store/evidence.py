@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, delete, exists, select, tuple_
 
-from erstwhile.model.episodes import KnowledgeKind
-from erstwhile.model.knowledge import Evidence
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.filters import effective, in_scopes
 from erstwhile.store.schema import episodes, evidence, knowledge
-from erstwhile.store.scopes import effective, in_scopes
+from erstwhile.types.episodes import KnowledgeKind
+from erstwhile.types.knowledge import Evidence
 
 _c = evidence.c
 _FIELDS = list(Evidence.model_fields)

@@ -7,12 +7,12 @@ from typing import Literal
 from pydantic import TypeAdapter
 from sqlalchemy import delete, func, select
 
-from erstwhile.model.extraction import Extraction
-from erstwhile.model.filters import Selection
 from erstwhile.store.base import WORKSPACE, Transaction, batches
+from erstwhile.store.filters import conditions
 from erstwhile.store.schema import episodes, extractions, mentions
-from erstwhile.store.selecting import conditions
 from erstwhile.text.hashing import digest_number
+from erstwhile.types.episodes import Extraction
+from erstwhile.types.filters import Selection
 
 By = Literal["entity", "topic"]
 

@@ -9,9 +9,9 @@ from typing import Literal, get_args
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
 
-from erstwhile.model.status import FailedJob
 from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
 from erstwhile.store.schema import episodes, jobs
+from erstwhile.types.administration import FailedJob
 
 Kind = Literal["extract", "embed", "interpret", "reflect"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

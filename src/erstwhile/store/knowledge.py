@@ -14,12 +14,11 @@ from sqlalchemy import (
     update,
 )
 
-from erstwhile.model.episodes import KnowledgeKind
-from erstwhile.model.knowledge import INDEXED_STATUSES, KnowledgeEntry
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.filters import facets_of, in_scopes
 from erstwhile.store.schema import facets, knowledge
-from erstwhile.store.scopes import in_scopes
-from erstwhile.store.selecting import facets_of
+from erstwhile.types.episodes import KnowledgeKind
+from erstwhile.types.knowledge import INDEXED_STATUSES, KnowledgeEntry
 
 _c = knowledge.c
 _FIELDS = list(KnowledgeEntry.model_fields)

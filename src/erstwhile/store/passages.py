@@ -7,11 +7,11 @@ from typing import Any
 
 from sqlalchemy import Select, and_, bindparam, delete, exists, select
 
-from erstwhile.model.filters import Selection
 from erstwhile.store.base import WANTED, WORKSPACE, Passage, Transaction, batches
 from erstwhile.store.columns import Vector
+from erstwhile.store.filters import EVERYTHING, conditions
 from erstwhile.store.schema import episodes, passages, vectors
-from erstwhile.store.selecting import EVERYTHING, conditions
+from erstwhile.types.filters import Selection
 
 _c = passages.c
 _NAMES = [field.name for field in fields(Passage)]

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, delete, select, update
 
-from erstwhile.model.fields import JsonObject
-from erstwhile.model.runs import Run, Step
 from erstwhile.store.base import WORKSPACE, Transaction, batches
+from erstwhile.store.filters import in_scopes
 from erstwhile.store.schema import runs, sightings, steps
-from erstwhile.store.scopes import in_scopes
+from erstwhile.types.base import JsonObject
+from erstwhile.types.runs import Run, Step
 
 _c, _s = runs.c, steps.c
 _OWN, _OWN_STEPS = _c.workspace == WORKSPACE, _s.workspace == WORKSPACE

@@ -7,13 +7,11 @@ from typing import Any
 
 from sqlalchemy import Select, bindparam, delete, func, select, update
 
-from erstwhile.model.episodes import Episode
-from erstwhile.model.filters import Selection
-from erstwhile.model.streams import Stream
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.filters import conditions, in_scopes
 from erstwhile.store.schema import episodes, streams
-from erstwhile.store.scopes import in_scopes
-from erstwhile.store.selecting import conditions
+from erstwhile.types.episodes import Episode, Stream
+from erstwhile.types.filters import Selection
 
 _c = streams.c
 _OWN = _c.workspace == WORKSPACE

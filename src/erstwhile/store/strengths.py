@@ -20,10 +20,10 @@ from sqlalchemy import (
     update,
 )
 
-from erstwhile.model.salience import COMPRESSED_LEVEL, EPISODE_CATEGORIES, Strength
 from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
 from erstwhile.store.columns import Instant
 from erstwhile.store.schema import episodes, strengths
+from erstwhile.types.salience import COMPRESSED_LEVEL, EPISODE_CATEGORIES, Strength
 
 _c = strengths.c
 _OWN = _c.workspace == WORKSPACE

@@ -4,15 +4,14 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import ColumnElement, delete, func, select
 
-from erstwhile.model import conventions
-from erstwhile.model.episodes import LogEntry
-from erstwhile.model.filters import Selection
-from erstwhile.model.tasks import TaskUpdate, TicketState, ticket_states
 from erstwhile.store.base import WORKSPACE, Transaction, batches
+from erstwhile.store.filters import conditions, in_scopes
 from erstwhile.store.schema import episodes, task_updates
 from erstwhile.store.schema import tickets as standings
-from erstwhile.store.scopes import in_scopes
-from erstwhile.store.selecting import conditions
+from erstwhile.types import conventions
+from erstwhile.types.episodes import LogEntry
+from erstwhile.types.filters import Selection
+from erstwhile.types.search import TaskUpdate, TicketState, ticket_states
 
 _c, _s = task_updates.c, standings.c
 _UPDATES = select(

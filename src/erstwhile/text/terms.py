@@ -1,5 +1,11 @@
-"""Text to search terms. Analysing it here, once, gives every engine the same terms."""
+"""Text to search terms, and token estimates. Analysing text here gives every engine the same terms.
 
+Analysing it here, once, gives every engine the same terms.
+
+They start with `@`, which no word's term does.
+"""
+
+import math
 import os
 import re
 import threading
@@ -11,6 +17,8 @@ from itertools import chain, pairwise
 
 import regex
 import Stemmer
+
+from erstwhile.text.hashing import digest
 
 STOP_WORDS = frozenset(files(__package__).joinpath("stopwords.txt").read_text("utf-8").split())
 
@@ -142,3 +150,56 @@ def _stem(word: str) -> str:
         stem: str = _stemmer.stemWord(_BASE_FORMS.get(word, word))
     # "cans" and "owned" must not turn into stop words, which queries drop.
     return word if stem in STOP_WORDS else stem
+
+
+def _marker(kind: str, value: str) -> str:
+    return f"@{kind}:{digest(value)[:12]}"
+
+
+@lru_cache(maxsize=1000)
+def by(author: str) -> str:
+    return _marker("by", fold(author).strip().removeprefix("@"))
+
+
+@lru_cache(maxsize=1000)
+def by_part(word: str) -> str:
+    """For one word of a longer name."""
+    return _marker("part", fold(word))
+
+
+def decision(name: str) -> str:
+    return _marker("is", name)
+
+
+def supersedes(name: str) -> str:
+    return _marker("over", name)
+
+
+def based_on(episode_id: str) -> str:
+    return _marker("on", episode_id)
+
+
+SATURATION = 1.2
+LENGTH_EFFECT = 0.5
+
+
+def rarity(holders: int, total: int) -> float:
+    """The weight of a term that `holders` of `total` passages hold."""
+    return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
+
+
+ASKS_TIME = re.compile(r"(?i)^\W*when\b|\bhow long\b|\b(?:what|which) (?:year|month|day|date|time)\b")
+ASKS_NAME = re.compile(r"(?i)\b(?:where|who|which|name)\b")
+ASKS_WHY = re.compile(
+    r"(?i)\b(?:why|how come|rationale|reason(?:s|ing)?|(?:thinking|idea|motivation) behind|the (?:point|purpose) of"
+    r"|what (?:made|led|drove|motivated)|what was wrong with|have against"
+    r"|how did \w+ (?:decide|choose|land|settle|arrive|end up))\b"
+)
+
+
+_PIECE = regex.compile(r"[A-Za-z]{1,7}|\d{1,3}|\n|\S")
+
+
+def estimate_tokens(text: str) -> int:
+    """A count that errs high: a token for each short word, each few digits, and each other character."""
+    return max(len(_PIECE.findall(text)), -(-len(text.encode()) // 4))

@@ -6,23 +6,22 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from erstwhile.server.service import Service
-from erstwhile.web import corrections, signing
-from erstwhile.web.doors import Door, KeyDoor
-from erstwhile.web.pages import knowledge, overview, records, runs, search, streams, tasks
-from erstwhile.web.site import Site, guarded
+from erstwhile.web import forms, pages
+from erstwhile.web.app import Site, guarded
+from erstwhile.web.request import Door, KeyDoor
 
 _PAGES = {
-    "/": overview.show,
-    "/ui/search": search.show,
-    "/ui/streams": streams.listing,
-    "/ui/streams/{id:path}": streams.show,
-    "/ui/knowledge": knowledge.listing,
-    "/ui/entity": knowledge.entity,
-    "/ui/records/{id:path}": records.show,
-    "/ui/forget/{id:path}": records.forget,
-    "/ui/tasks": tasks.show,
-    "/ui/runs": runs.listing,
-    "/ui/runs/{id}": runs.show,
+    "/": pages.overview_page,
+    "/ui/search": pages.search_page,
+    "/ui/streams": pages.streams_page,
+    "/ui/streams/{id:path}": pages.stream_page,
+    "/ui/knowledge": pages.knowledge_page,
+    "/ui/entity": pages.entity_page,
+    "/ui/records/{id:path}": pages.record_page,
+    "/ui/forget/{id:path}": pages.forget_page,
+    "/ui/tasks": pages.tasks_page,
+    "/ui/runs": pages.runs_page,
+    "/ui/runs/{id}": pages.run_page,
 }
 
 
@@ -31,12 +30,12 @@ def create_page(service: Service, door: Door | None = None) -> ASGIApp:
     site = Site(service, door or KeyDoor(service.local.store))
     routes = [
         *(Route(path, site.endpoint(view)) for path, view in _PAGES.items()),
-        Route("/ui/do/{action}", site.endpoint(corrections.make), methods=["POST"]),
-        Route("/ui/sign-in", site.endpoint(signing.with_key, public=True), methods=["POST"]),
-        Route("/ui/enter/{secret}", site.endpoint(signing.with_link, public=True)),
-        Route("/ui/sign-out", site.endpoint(signing.out), methods=["POST"]),
+        Route("/ui/do/{action}", site.endpoint(forms.apply_correction), methods=["POST"]),
+        Route("/ui/sign-in", site.endpoint(forms.sign_in_with_key, public=True), methods=["POST"]),
+        Route("/ui/enter/{secret}", site.endpoint(forms.sign_in_with_link, public=True)),
+        Route("/ui/sign-out", site.endpoint(forms.sign_out), methods=["POST"]),
         *(Route(path, site.endpoint(lambda visitor: visitor.go("/"), public=True)) for path in ("/ui", "/ui/")),
         Mount("/ui/static", StaticFiles(packages=[(__name__, "static")])),
-        Route("/ui/{rest:path}", site.endpoint(signing.nowhere)),
+        Route("/ui/{rest:path}", site.endpoint(forms.not_found)),
     ]
     return guarded(Starlette(routes=routes))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from erstwhile.errors import ConflictError, DeniedError, InvalidError, quoted, suggestion
-from erstwhile.folder import disk
-from erstwhile.folder.encoding import text_of
+from erstwhile.filesystem import disk
+from erstwhile.filesystem.disk import text_of
 from erstwhile.integrations.clients import command_lines, json_settings, toml_settings
 from erstwhile.integrations.clients.command_lines import Options
 

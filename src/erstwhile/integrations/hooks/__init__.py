@@ -11,7 +11,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from erstwhile.integrations.hooks.setting import Setting, options_of, report
+from erstwhile.integrations.hooks.settings import Setting, options_of, report
 
 _LONGEST_LIFE_SECONDS = 8
 
@@ -35,14 +35,14 @@ def run(arguments: Sequence[str]) -> NoReturn:
 def _answer(event: dict[str, Any], arguments: Sequence[str]) -> dict[str, Any] | None:
     name = event.get("hook_event_name")
     if name == "Stop":
-        from erstwhile.integrations.hooks import capturing
+        from erstwhile.integrations.hooks import capture
 
-        capturing.start(event, options_of(arguments))
+        capture.start(event, options_of(arguments))
     elif name in ("SessionStart", "UserPromptSubmit"):
-        from erstwhile.integrations.hooks import looking, quoting
+        from erstwhile.integrations.hooks import excerpts, lookup
 
         setting = Setting.of(options_of(arguments), event.get("cwd"))
         prompt = None if name == "SessionStart" else event["prompt"]
-        if text := quoting.block(looking.look(setting, prompt, event.get("session_id"))):
+        if text := excerpts.block(lookup.look(setting, prompt, event.get("session_id"))):
             return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}
     return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from erstwhile.text.masking import assignments, markdown, protocols, tokens
+from erstwhile.text.masking import assignments, protocols, tokens
 from erstwhile.text.masking.values import MASK, Secret
 
 __all__ = [
@@ -70,7 +70,7 @@ def find_secrets(text: str, name: str = "") -> list[Secret]:
     if len(lowered) != len(view):
         lowered = view.encode("ascii", "replace").decode().lower()
     found = [*tokens.find(view), *protocols.find(text, view, lowered), *assignments.find(text, view, lowered)]
-    return _merged([*found, *markdown.find(view, lowered)])
+    return _merged([*found, *protocols.find_in_markdown(view, lowered)])
 
 
 def replace(text: str, secrets: list[Secret]) -> str:

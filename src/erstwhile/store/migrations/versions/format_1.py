@@ -4,7 +4,7 @@ from alembic import op
 from sqlalchemy import BigInteger, Boolean, Integer, Text
 
 from erstwhile.store.columns import HalfVector, Terms
-from erstwhile.store.migrations.building import index, table
+from erstwhile.store.migrations.ddl import index, table
 
 revision = "0001"
 down_revision = None

@@ -4,7 +4,7 @@ from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, column
 
 from erstwhile.store.columns import SortedText
-from erstwhile.store.migrations.building import index, table
+from erstwhile.store.migrations.ddl import index, table
 
 revision = "0002"
 down_revision = "0001"

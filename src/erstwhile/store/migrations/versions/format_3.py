@@ -3,7 +3,7 @@
 from alembic import op
 from sqlalchemy import BigInteger, Column, column, text
 
-from erstwhile.store.migrations.building import index
+from erstwhile.store.migrations.ddl import index
 
 revision = "0003"
 down_revision = "0002"

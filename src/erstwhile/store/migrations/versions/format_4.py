@@ -8,7 +8,7 @@ from alembic import op
 from sqlalchemy import BigInteger, Column, Text, bindparam, column, select, table, text, update
 
 from erstwhile.store.columns import AnyText, Json
-from erstwhile.store.migrations.building import index
+from erstwhile.store.migrations.ddl import index
 from erstwhile.text.hashing import digest
 
 revision = "0004"

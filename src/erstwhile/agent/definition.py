@@ -1,0 +1,114 @@
+"""Loading an agent from its folder or from a function, and creating a new agent's folder."""
+
+import inspect
+import json
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from erstwhile.agent.manifest import FILE_NAMES, Manifest, manifest_of, read_manifest
+from erstwhile.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
+from erstwhile.text.hashing import digest
+
+Handler = Callable[[Any, dict[str, Any]], Awaitable[Any]]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_IS_TOOL = "_erstwhile_tool"
+_import_lock = threading.RLock()
+_folders: set[Path] = set()
+
+
+def tool(function: Function) -> Function:
+    """Offers a function in an agent's module as a tool. Its docstring and annotations are its schema."""
+    setattr(function, _IS_TOOL, True)
+    return function
+
+
+@dataclass(frozen=True)
+class Agent:
+    manifest: Manifest
+    handler: Handler | None = None
+    functions: Sequence[Callable[..., Any]] = ()
+    folder: Path | None = None
+
+    @classmethod
+    def of(
+        cls, handler: Handler | None = None, *, functions: Sequence[Callable[..., Any]] = (), **manifest: Any
+    ) -> "Agent":
+        """One that is written in place. The keyword arguments are those of agent.yaml."""
+        return cls(manifest_of(manifest, getattr(handler, "__name__", "agent")), handler, functions)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Agent":
+        path = Path(folder).expanduser().resolve()
+        path = path.parent if path.is_file() else path
+        manifest = read_manifest(path)
+        file, _, name = manifest.entrypoint.partition(":")
+        module = _imported(path, path / file)
+        handler = getattr(module, name or "run", None)
+        if not inspect.iscoroutinefunction(handler):
+            raise InvalidError(f"{path / file} must define `async def {name or 'run'}(ctx, input)`")
+        marked = [
+            value for value in vars(module).values() if inspect.isroutine(value) and getattr(value, _IS_TOOL, False)
+        ]
+        return cls(manifest, handler, marked, path)
+
+
+AgentSource = Agent | str | os.PathLike[str] | Mapping[str, Any]
+
+
+def as_agent(source: AgentSource) -> Agent:
+    return (
+        source
+        if isinstance(source, Agent)
+        else Agent.of(**source)
+        if isinstance(source, Mapping)
+        else Agent.load(source)
+    )
+
+
+def _imported(folder: Path, file: Path) -> ModuleType:
+    """Read afresh for each run, so that no run finds another's variables in it."""
+    if not file.is_file() or file.suffix != ".py":
+        raise NotFoundError(f"the entrypoint {file} {'is not a Python file' if file.is_file() else 'does not exist'}")
+    module = ModuleType(f"erstwhile_agent_{digest(str(file))}")
+    module.__file__ = str(file)
+    with _import_lock:
+        _put_first(folder)
+        sys.modules[module.__name__] = module
+        try:
+            exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+        except (Exception, SystemExit) as error:
+            raise InvalidError(f"{file} can't be loaded: {type(error).__name__}: {error}") from error
+    return module
+
+
+def _put_first(folder: Path) -> None:
+    """Two agents may each have a `helpers.py` of their own."""
+    for sibling in folder.glob("*.py"):
+        origin = getattr(sys.modules.get(sibling.stem), "__file__", None)
+        if origin and Path(origin).parent in _folders - {folder}:
+            del sys.modules[sibling.stem]
+    _folders.add(folder)
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+
+
+def new(folder: str | os.PathLike[str]) -> Path:
+    """Writes an agent that runs as it is, with or without a language model. No file is overwritten."""
+    path = Path(folder).expanduser().resolve()
+    if taken := [name for name in (*FILE_NAMES, "agent.py") if (path / name).exists()]:
+        raise ConflictError(f"{path / taken[0]} exists already")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        for name in ("agent.py", "agent.yaml"):
+            text = files(__package__).joinpath("scaffold", f"{name}.txt").read_text("utf-8")
+            (path / name).write_text(text.replace("NAME", json.dumps(path.name, ensure_ascii=False)), "utf-8")
+    except OSError as error:
+        raise UnavailableError(f"can't write to {path}: {error.strerror}") from None
+    return path

@@ -1,0 +1,132 @@
+"""Running operations in this process, on a store that it has opened itself."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from erstwhile import operations
+from erstwhile.config import Config, LlmConfig, workspace_name
+from erstwhile.enrichment.jobs import Embedding, ModelExtraction, RuleExtraction
+from erstwhile.enrichment.worker import Background, Bursts, Job, Worker
+from erstwhile.errors import NotFoundError, UnavailableError
+from erstwhile.knowledge.consolidation import Schedule
+from erstwhile.knowledge.lessons.service import TaskMemory
+from erstwhile.operations.base import In, Operation, Out
+from erstwhile.operations.session import Session, read_clock
+from erstwhile.providers.embedding import Embedder, embedding_model
+from erstwhile.providers.llm import Llm, RemoteChatModel
+from erstwhile.providers.onnx import Reranker
+from erstwhile.providers.timeouts import BoundedChatModel
+from erstwhile.store import jobs, open_store
+from erstwhile.store.fair_lock import going_ahead
+from erstwhile.traces.suggestions import Advisers
+from erstwhile.types.base import parse_arguments
+from erstwhile.types.runs import ChatModel
+
+Clock = Callable[[], datetime]
+
+
+class Local:
+    """One store, its models and one worker, for any number of workspaces."""
+
+    poll_seconds = 0.1
+
+    def __init__(
+        self,
+        address: str,
+        config: Config,
+        clock: Clock | None = None,
+        embedder: Embedder | None = None,
+        llm: ChatModel | None = None,
+        home: str | None = None,
+    ) -> None:
+        """`home` is the workspace that task memory's file and shared server are for."""
+        self.config = config
+        self._clock = clock or partial(datetime.now, UTC)
+        self._model = embedding_model(config.embedder, embedder)
+        self._reranker = Reranker(config.reranker) if config.reranker else None
+        given = BoundedChatModel(llm, config.llm.timeout if config.llm else None) if llm else None
+        chat = given or (RemoteChatModel(config.llm) if config.llm else None)
+        self.llm = Llm(chat) if chat else None
+        self.store = open_store(address, config.pool_size)
+        # Closing any other descriptor of a SQLite file would drop this process's locks on it.
+        self.files = [] if "://" in address else [Path(self.store.location)]
+        self.now = partial(read_clock, self._clock)
+        own = (self._model, self.llm if llm else None, self.llm)
+        self._task_memory = TaskMemory(self.store, config, workspace_name(home, config), self.now, *own)
+        self._worker = Worker(self.store, self._jobs())
+        self._bursts = Bursts()
+        self._threads: list[Background] = []
+        self._scheduled: list[Background] = []
+        self._advisers = Advisers(self.store)
+        self._closed = False
+
+    def _jobs(self) -> list[Job]:
+        settings = self.config.llm or LlmConfig.model_construct(base_url="", model="")
+        by_model: list[Job] = [ModelExtraction(self.llm, settings.timeout)] if self.llm and settings.extract else []
+        embedding: list[Job] = [Embedding(self.store, self._model)] if self._model else []
+        return [
+            RuleExtraction(then_by_model=bool(by_model)),
+            *embedding,
+            *by_model,
+            *filter(None, [self._task_memory.job]),
+        ]
+
+    def work_in_background(self, workspace: str | None = None, *, with_language_model: bool = True) -> None:
+        """Drains the queue of one workspace, or of all, and keeps to the schedule of consolidation, in threads."""
+        rounds = {
+            str(job.kind): partial(self._round, job, workspace)
+            for job in self._worker.kinds
+            if with_language_model or not job.lease_seconds
+        }
+        # A server's writes are many clients', and hardly ever pause.
+        bursts = self._bursts if workspace else None
+        schedule = Schedule(self.store, self._worker, self.config, self.now, workspace)
+        self._threads = [Background(self._worker, name, round, bursts) for name, round in rounds.items()]
+        self._scheduled = [Background(self._worker, "consolidate", schedule.round)]
+        if self._task_memory.has_copies:
+            self._scheduled.append(Background(self._worker, "lessons", partial(self._task_memory.round, self._worker)))
+        for thread in [*self._threads, *self._scheduled]:
+            thread.start()
+
+    def _round(self, job: Job, only: str | None) -> bool:
+        """One batch for each workspace, so that a large backlog starves no one."""
+        with going_ahead():
+            workspaces = [only] if only else jobs.workspaces_with_work(self.store, job.kind)
+            return sum(self._worker.step(workspace, job) for workspace in workspaces) > 0
+
+    def run(self, workspace: str, operation: Operation[In, Out], arguments: object) -> Out:
+        if self._closed:
+            raise UnavailableError("this memory is closed")
+        if not operations.is_offered(operation, self.config):
+            raise NotFoundError(f"the tool {operation.name} is off, because task_memory.enabled is false")
+        parsed = parse_arguments(operation.input, arguments, self.config.limits)
+        session = Session(
+            workspace,
+            operation.scopes(parsed),
+            self.store,
+            self.config,
+            self._clock,
+            self._model,
+            self._reranker,
+            self.llm,
+            self._worker,
+            self._advisers,
+            self._task_memory,
+            self._bursts,
+            self._wake,
+        )
+        return operation.run(session, parsed)
+
+    def _wake(self) -> None:
+        for thread in self._threads:
+            thread.wake()
+
+    def close(self) -> None:
+        self._closed = True
+        for thread in [*self._threads, *self._scheduled]:
+            thread.stop()
+        self._worker.stop()
+        self._task_memory.close()
+        self.store.close()

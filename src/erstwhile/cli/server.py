@@ -1,0 +1,231 @@
+"""Commands that serve a store, and manage its keys, sharding and backups."""
+
+import logging
+import signal
+import threading
+from contextlib import closing
+from importlib.util import find_spec
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from erstwhile.cli.app import AsJson, Target, app, command
+from erstwhile.cli.output import print_json, say, warn
+from erstwhile.errors import InvalidError, UnavailableError
+
+_SERVICES_PANEL = "Services"
+
+
+@command("mcp", _SERVICES_PANEL)
+def mcp(
+    target: Target,
+    groups: Annotated[
+        list[str] | None,
+        typer.Option("--tools", help="Groups or single tools, with commas, or all. Default: the groups for agents."),
+    ] = None,
+    project: Annotated[
+        str | None,
+        typer.Option(help="Use the workspace of this folder's project; . is the one that the client has open."),
+    ] = None,
+) -> None:
+    """Serve the tools to an MCP client over standard input and output."""
+    from erstwhile.config import config_from
+    from erstwhile.integrations.projects import locate, named_folder
+    from erstwhile.mcp import serve_stdio
+    from erstwhile.memory import Memory
+    from erstwhile.operations import AGENT_GROUPS
+
+    names = [name.strip() for option in groups or AGENT_GROUPS for name in option.split(",")]
+    # A client starts us in whatever folder it has open, and has nowhere to show an error about that folder's files.
+    options = (target.store, target.workspace, target.config)
+    location = locate(named_folder(project or "."), *options, as_client=project is not None, skip_untrusted=True)
+    config = config_from(location.layers)
+    serve_stdio(lambda: Memory(location.store, location.workspace, config), names)
+
+
+@command("worker", _SERVICES_PANEL)
+def worker(target: Target) -> None:
+    """Enrich new episodes until stopped: those of every workspace, or of the one that --workspace names."""
+    from erstwhile.backends.local import Local
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    config = target.settings()
+    with closing(Local(target.location.store, config, home=target.workspace)) as local:
+        local.work_in_background(target.workspace)
+        warn(f"Working on {local.store.location}. Ctrl-C stops.")
+        while not stop.wait(0.5):
+            pass
+
+
+@command("tools", _SERVICES_PANEL)
+def tools(target: Target, as_json: AsJson = False) -> None:
+    """List the tools by group; with --json, their schemas too."""
+    from erstwhile.operations import catalogue
+
+    listed = catalogue(target.settings())
+    if as_json:
+        print_json({"tools": listed})
+        return
+    for group, operations in groupby(listed, lambda one: one["group"]):
+        say(group)
+        for one in operations:
+            say(f"  {one['name']:27} {one['description'].partition('. ')[0].rstrip('.')}")
+
+
+_TEAM_PANEL = "For a team"
+
+keys = typer.Typer(help="Create, list and revoke the keys that a server asks for.", no_args_is_help=True)
+database = typer.Typer(help="Look after a PostgreSQL store.", no_args_is_help=True)
+app.add_typer(keys, name="keys", rich_help_panel=_TEAM_PANEL)
+app.add_typer(database, name="db", rich_help_panel=_TEAM_PANEL)
+
+
+@command("serve", _TEAM_PANEL)
+def serve(
+    target: Target,
+    host: Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="Default: 8377. With 0, any free port.")] = None,
+    allowed_hosts: Annotated[
+        list[str] | None, typer.Option("--allow-host", help="A name by which clients reach the server. Repeatable.")
+    ] = None,
+    rate_limit: Annotated[float | None, typer.Option(help="Requests a second for each key; 0 for no limit.")] = None,
+    folder: Annotated[str | None, typer.Option(help="Give the runs of --workspace this folder's files.")] = None,
+    agents: Annotated[str | None, typer.Option(help="A folder of agents that runs may start as children.")] = None,
+) -> None:
+    """Serve the web page, REST, server-sent events, MCP and runs over a WebSocket, and run the worker."""
+    _need_the_server_extra()
+    from erstwhile import server, web
+    from erstwhile.config import ServingConfig
+    from erstwhile.types.base import parse
+
+    config = target.settings()
+    flags: dict[str, Any] = {
+        "host": host,
+        "port": port,
+        "allowed_hosts": allowed_hosts,
+        "rate_limit": rate_limit,
+        "agents": agents,
+    }
+    flags["folders"] = folder and config.serving.folders | {target.workspace_name(): folder}
+    serving = parse(ServingConfig, vars(config.serving) | ServingConfig.without_nulls(flags))
+    server.serve(target.location.store, config.model_copy(update={"serving": serving}), web.create_page)
+
+
+@command("ui", "Remember and recall")
+def ui(
+    target: Target,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free port.", show_default=False)] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the link in a browser, as well as printing it.")] = True,
+) -> None:
+    """Look through the memory in a browser, and correct it. The link that it prints signs one browser in."""
+    _need_the_server_extra()
+    import threading
+    import webbrowser
+
+    from erstwhile import server, web
+    from erstwhile.config import ServingConfig
+    from erstwhile.config_files import is_server
+    from erstwhile.web.request import LinkDoor
+
+    config = target.settings().model_copy(update={"serving": ServingConfig(port=port)})
+    address, workspace = target.location.store, target.workspace_name()
+    if is_server(address):
+        raise InvalidError("a server has the page already: open its URL in a browser, and sign in with your key")
+    door = LinkDoor(workspace)
+
+    def announce(url: str) -> None:
+        print(url + door.link, flush=True)
+        warn(f"This link opens the workspace {workspace}, once. Ctrl-C stops the page.")
+        if browser:
+            # A browser in the terminal would otherwise block the server that it waits for.
+            threading.Thread(target=webbrowser.open, args=(url + door.link,), daemon=True).start()
+
+    server.serve(address, config, lambda service: web.create_page(service, door), announce, workspace)
+
+
+def _need_the_server_extra() -> None:
+    if not all(map(find_spec, ("fastapi", "jinja2", "prometheus_client"))):
+        raise UnavailableError('serving needs the server extra: in the clone, run pip install ".[server]"')
+
+
+@command("create", group=keys)
+def create_key(
+    target: Target,
+    permission: Annotated[str, typer.Option(help="read, write or admin. Each includes those before it.")] = "write",
+    name: Annotated[str | None, typer.Option(help="A note of who holds it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a key for a workspace, and print it. It can't be shown again."""
+    from erstwhile import auth
+
+    with closing(target.open_store()) as store:
+        key, record = auth.create_key(store, target.workspace_name(), permission, name)
+    print_json({"key": key, **record.model_dump(mode="json")}) if as_json else say(key)
+    warn(f"Created key {record.id}, with {record.permission} permission in the workspace {record.workspace}.")
+
+
+@command("list", group=keys)
+def list_keys(target: Target, as_json: AsJson = False) -> None:
+    """List the keys of every workspace, or of the one that --workspace names."""
+    from erstwhile import auth
+
+    with closing(target.open_store(must_exist=target.store is not None)) as store:
+        found = auth.list_keys(store, target.workspace)
+    if as_json:
+        print_json({"keys": [key.model_dump(mode="json") for key in found]})
+        return
+    for key in found:
+        state = f"revoked {key.revoked_at:%Y-%m-%d}" if key.revoked_at else f"created {key.created_at:%Y-%m-%d}"
+        say(f"{key.id}  {key.permission:5}  {state}  {key.workspace}  {key.name or ''}".rstrip())
+    if not found:
+        say("No keys.")
+
+
+@command("revoke", group=keys)
+def revoke_key(
+    target: Target, key: Annotated[str, typer.Argument(help="The key's id, or the key.")], as_json: AsJson = False
+) -> None:
+    """Stop a key from working, on every server, at once."""
+    from erstwhile import auth
+
+    with closing(target.open_store(must_exist=True)) as store:
+        record = auth.revoke_key(store, target.workspace, key)
+    print_json(record.model_dump(mode="json")) if as_json else say(f"Revoked key {record.id}.")
+
+
+@command("distribute", group=database)
+def distribute(
+    target: Target,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the SQL and change nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Shard the tables by workspace on a Citus cluster."""
+    from erstwhile.store.postgres import engine
+
+    if dry_run:
+        statements = list(engine.statements().values())
+        print_json({"statements": statements}) if as_json else say("\n".join(f"{one};" for one in statements))
+        return
+    with closing(target.open_store()) as store:
+        tables = engine.distribute(store)
+    print_json({"distributed": tables}) if as_json else say(f"Distributed: {', '.join(tables) or 'nothing new'}.")
+
+
+@command("backup", "Upkeep")
+def backup(
+    target: Target,
+    destination: Annotated[Path, typer.Argument(help="The file to write.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a SQLite store, with all its workspaces and keys, while it is in use."""
+    if destination.exists() and not force:
+        raise InvalidError(f"{destination} exists; add --force to replace it")
+    with closing(target.open_store(must_exist=True, upgrade=False)) as store:
+        store.back_up(str(destination))
+    print_json({"backup": str(destination)}) if as_json else say(f"Backed up {store.location} to {destination}.")

@@ -1,1 +1,0 @@
-"""Turning the log into knowledge, and letting the rest fade."""

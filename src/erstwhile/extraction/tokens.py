@@ -1,0 +1,87 @@
+"""A text as a list of words, without links, addresses, code and other markup."""
+
+import re
+from typing import NamedTuple
+
+from erstwhile.text.terms import fold
+from erstwhile.types.episodes import EntityKind
+
+# Stands where something was removed, so that the words on either side don't become neighbours.
+GAP = "\x00"
+
+_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_TRAILER = re.compile(r"^[ \t]{0,8}(?:[a-z-]{2,30}-by|cc|change-id|git-svn-id):.*", re.IGNORECASE | re.MULTILINE)
+_CHAT_USER = re.compile(r"<@(\w{1,40})(?:\|([^<>\n]{1,80}))?>")
+_CHAT_LINK = re.compile(r"<(?:https?:|mailto:|[#!])[^<>|\s]{1,2000}(?:\|([^<>\n]{1,300}))?>")
+_MARKDOWN_LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\([^()\s]{1,2000}\)")
+_NOISE = re.compile(
+    r"(?<![\w.+-])(?:(?:[a-z+]{2,12}://|www\.)[^\s<>]*[^\s<>.,;:!?)]|[\w.+-]{1,64}@[\w-]{1,64}\.[\w.-]{0,100}\w)"
+    r"|(?<![^\s:]):[a-z+][a-z0-9_+-]{0,40}:(?!\w)"
+    r"|\S{300,}"
+)
+_EMPHASIS = re.compile(r"(?<![^\s(])(\*{1,2}|_)([^\W_][^*_\n]{0,200})(?<!\s)\1(?![\w*])")
+
+
+def readable(text: str) -> str:
+    """The text as a person would read it."""
+    text = _TRAILER.sub("", text.replace("’", "'").replace("\r\n", "\n"))
+    text = _CHAT_USER.sub(lambda user: f"@{user[2] or user[1]}", text)
+    text = _CHAT_LINK.sub(lambda link: link[1] or GAP, text)
+    text = _NOISE.sub(GAP, _MARKDOWN_LINK.sub(r"\1", text))
+    return _EMPHASIS.sub(r"\2", text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+def without_code_blocks(text: str) -> str:
+    return _FENCED.sub(f"\n{GAP}\n", text)
+
+
+def code_blocks(text: str) -> str:
+    return "\n".join(_FENCED.findall(text))
+
+
+def blanked(text: str, spans: list[tuple[int, int]]) -> str:
+    """The text with gaps over some spans, which are in order and don't overlap. Offsets stay the same."""
+    pieces, position = [], 0
+    for start, end in spans:
+        pieces += [text[position:start], GAP * (end - start)]
+        position = end
+    return "".join([*pieces, text[position:]])
+
+
+class Named(NamedTuple):
+    start: int
+    end: int
+    kind: EntityKind
+
+
+class Word(NamedTuple):
+    """`text` and `end` leave out a final "'s"."""
+
+    text: str
+    folded: str
+    start: int
+    end: int
+    # Only a space lies between this word and the one before.
+    joined: bool
+    # It stands where any word would have a capital.
+    opens: bool
+
+    @property
+    def capitalised(self) -> bool:
+        return self.text[0].isupper() and not self.text.isupper()
+
+
+_WORD = re.compile(r"((?:(?<!\S)\.(?=NET\b))?\w+(?:(?:[-.&]|'(?!s\b))\w+)*(?:\+\+\d*|#\d*|\+)?)(?:'s\b)?")
+_INSIDE_SENTENCE = re.compile(r"\x00*[,;]? (?:\x00+,? )*[(&]? ?|/")
+
+
+def split_words(text: str) -> list[Word]:
+    words: list[Word] = []
+    position = 0
+    for match in _WORD.finditer(text):
+        between = text[position : match.start()]
+        joined = between == " " and bool(words) and words[-1].end == position
+        opens = not words or not (joined or _INSIDE_SENTENCE.fullmatch(between))
+        words.append(Word(match[1], fold(match[1]), *match.span(1), joined, opens))
+        position = match.end()
+    return words

@@ -1,0 +1,1 @@
+"""Competences: the tool sequences that work for a kind of goal."""

@@ -1,0 +1,1 @@
+"""Facts: claims with evidence and periods of validity."""

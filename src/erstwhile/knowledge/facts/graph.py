@@ -1,0 +1,59 @@
+"""Facts as a graph, whose nodes are their subjects and objects."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from erstwhile.knowledge.facts.claims import subject_key
+from erstwhile.records.views import period_at
+from erstwhile.store import Transaction, knowledge
+from erstwhile.types.state import Link
+
+_FACTS_A_HOP = 5000
+_PATHS_KEPT = 10_000
+
+# The nodes so far, the links between them, and the scope that those belong to.
+_Walk = tuple[list[str], list[Link], str | None]
+
+
+@dataclass
+class Graph:
+    tx: Transaction
+    moment: datetime
+    truncated: bool = field(default=False, init=False)
+
+    def around(self, keys: Iterable[str]) -> Iterator[tuple[str, str, Link, str | None]]:
+        """Each link of these nodes, in either direction: the near key, the far one, the link and its scope."""
+        wanted = set(keys)
+        found = knowledge.touching(self.tx, wanted, _FACTS_A_HOP + 1)
+        self.truncated |= len(found) > _FACTS_A_HOP
+        for fact in found[:_FACTS_A_HOP]:
+            if period_at(fact, self.moment) and fact.subject and fact.object:
+                link = Link(fact=fact.id, **{part: fact.body[part] for part in ("subject", "predicate", "object")})
+                ends = dict.fromkeys([(fact.subject, fact.object), (fact.object, fact.subject)])
+                yield from ((near, far, link, fact.scope) for near, far in ends if near in wanted)
+
+    def paths(self, start: str, end: str, hops: int, limit: int) -> list[list[Link]]:
+        """The shortest first. None visits a node twice, or joins the facts of two scopes."""
+        goal = subject_key(end)
+        walks: list[_Walk] = [([subject_key(start)], [], None)]
+        found: list[list[Link]] = []
+        for _ in range(hops):
+            steps: dict[str, list[tuple[str, Link, str | None]]] = {}
+            for near, far, link, own in self.around(nodes[-1] for nodes, _, _ in walks):
+                steps.setdefault(near, []).append((far, link, own))
+            longer: list[_Walk] = []
+            for nodes, links, scope in walks:
+                for far, link, own in steps.get(nodes[-1], ()):
+                    if far in nodes or (scope and own and scope != own):
+                        continue
+                    if far == goal:
+                        found.append([*links, link])
+                    elif len(longer) < _PATHS_KEPT:
+                        longer.append(([*nodes, far], [*links, link], scope or own))
+                    else:
+                        self.truncated = True
+            if len(found) > limit or not (walks := longer):
+                break
+        self.truncated |= len(found) > limit
+        return found[:limit]

@@ -1,0 +1,240 @@
+"""task-data.json: its format, and keeping it in step with the store."""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from erstwhile.errors import InvalidError, TooLargeError
+from erstwhile.filesystem import disk
+from erstwhile.log.removal import marks
+from erstwhile.store import Store, Transaction, knowledge, tombstones
+from erstwhile.text.decoding import decode
+from erstwhile.text.hashing import digest
+from erstwhile.text.masking import count_masked, mask_json
+from erstwhile.text.times import parse_time
+from erstwhile.types.base import JsonObject, Limits, parse_arguments
+from erstwhile.types.episodes import NewEpisode
+from erstwhile.types.knowledge import KnowledgeEntry
+from erstwhile.types.lessons import LEARN_EVENT, LEARN_SOURCE, LessonBody, NewLesson, Taught
+from erstwhile.types.transfer import ItemRecord
+
+# What we write beside a lesson's own fields.
+_OURS = frozenset({"lesson_id", "workspace", "scope", "added_at"})
+
+
+def parse(data: bytes) -> JsonObject:
+    """The file's top-level object. Raises ValueError, with the reason, if it is damaged."""
+
+    def refuse(constant: str) -> None:
+        raise ValueError(f"it holds {constant}, which is not JSON")
+
+    text = decode(data)
+    try:
+        value = json.loads(text, parse_constant=refuse) if text.strip() else {"entries": []}
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON ({error.msg} at line {error.lineno})") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not (isinstance(value, dict) and isinstance(value.get("entries", None if value else []), list)):
+        raise ValueError('it is not an object with a list of "entries"')
+    return {"entries": []} | value
+
+
+def as_item(entry: Any, limits: Limits) -> tuple[JsonObject, tuple[object, ...]]:
+    """An entry as the fields of a learn's episode, masked, and what tells it from any other entry."""
+    if not isinstance(entry, dict):
+        raise InvalidError("not a JSON object")
+    entry = mask_json(entry)
+    own = {name: value for name, value in entry.items() if name in NewLesson.model_fields}
+    extra = {
+        name: value for name, value in entry.items() if name not in own and name not in _OURS and value is not None
+    }
+    extra = {name: value for name, value in extra.items() if value != 0 or name not in ("helpful", "harmful")}
+    if "lesson_id" in entry and extra.get("memory_id") == entry["lesson_id"]:
+        del extra["memory_id"]
+    taught = parse_arguments(Taught, own | {"extra": extra}, limits)
+    try:
+        timestamp = parse_time(entry.get("added_at")).isoformat()
+    except ValueError:
+        timestamp = None
+    fields = (
+        episode_fields(taught) | {"timestamp": timestamp} | ({"scope": entry["scope"]} if entry.get("scope") else {})
+    )
+    parse_arguments(NewEpisode, {name: fields.get(name) for name in ("content", "scope")}, limits)
+    return fields, ("lesson", taught.content, taught.section or "general", timestamp)
+
+
+def episode_fields(taught: Taught) -> JsonObject:
+    payload = taught.model_dump(mode="json", exclude_defaults=True)
+    return {
+        "type": "observation",
+        "source": LEARN_SOURCE,
+        "content": taught.content,
+        "event_type": LEARN_EVENT,
+        "payload": payload,
+    }
+
+
+def as_entry(lesson: KnowledgeEntry, workspace: str, earlier: JsonObject) -> JsonObject:
+    """Whatever else the `earlier` entry for it held is kept."""
+    body = LessonBody.model_validate(lesson.body)
+    given = body.model_dump(include={"when_to_use", "title", "description", "query", "label", "tools_used"})
+    own = {
+        "content": lesson.text,
+        "section": body.section,
+        "memory_id": lesson.id,
+        "added_at": body.added_at.isoformat(),
+    }
+    ours = {"helpful": lesson.helpful, "harmful": lesson.harmful, "lesson_id": lesson.id, "workspace": workspace}
+    unknown = {name: value for name, value in earlier.items() if name not in own | given and name not in _OURS}
+    return (
+        own
+        | {name: value for name, value in given.items() if value}
+        | body.extra
+        | dict(mask_json(unknown))
+        # A scan may have masked in the store what nothing in the file marks as a credential.
+        | {name: value for name, value in body.extra.items() if count_masked(unknown.get(name), value)}
+        | ours
+        | ({"scope": lesson.scope} if lesson.scope else {})
+    )
+
+
+_ALL = 2**31 - 1
+
+
+class DataFile:
+    """Entries of other workspaces, and entries that can't be read, stay in the file as they are."""
+
+    def __init__(
+        self,
+        path: str,
+        store: Store,
+        workspace: str,
+        limits: Limits,
+        take_in: Callable[[Transaction, list[ItemRecord]], object],
+    ) -> None:
+        self._path = Path(path).expanduser().absolute()
+        self._store = store
+        self._workspace = workspace
+        self._limits = limits
+        self._take_in = take_in
+        self._seen: object = None
+        self._notices: list[str] = []
+
+    def keep(self) -> list[str]:
+        """Takes new entries in and writes the lessons out, if either side has changed. Returns what went wrong."""
+        try:
+            with self._store.read(self._workspace) as tx:
+                if self._state(tx) == self._seen:
+                    return self._notices
+                if not (tx.state.last_lesson or self._path.exists()):
+                    return []
+            path = self._path.resolve()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with _locked(path.parent):
+                self._notices = self._exchange(path)
+        except OSError as error:
+            return [f"{self._path} could not be kept current: {error.strerror}. The lessons are in the store."]
+        return self._notices
+
+    def _state(self, tx: Transaction) -> object:
+        stat = self._path.stat() if self._path.exists() else None
+        return tx.state.last_lesson, stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+
+    def _exchange(self, path: Path) -> list[str]:
+        try:
+            self._limits.check("request_bytes", path.stat().st_size if path.exists() else 0, "it")
+            document = parse(path.read_bytes() if path.exists() else b"")
+        except (ValueError, TooLargeError) as error:
+            with self._store.read(self._workspace) as tx:
+                self._seen = self._state(tx)
+            return [
+                f"{self._path} was left untouched, because {error}. Mend or remove it; the lessons are in the store."
+            ]
+        with self._store.read(self._workspace) as tx:
+            items, kept, notices = self._sort(tx, document["entries"])
+        # The entries are in the store for good before the file is written without them.
+        if items:
+            with self._store.write(self._workspace) as tx:
+                self._take_in(tx, items)
+        with self._store.read(self._workspace) as tx:
+            earlier = {one["lesson_id"]: one for one in document["entries"] if self._is_written_by_us(one)}
+            lessons = knowledge.page(tx, 0, _ALL, kinds=["lesson"], statuses=["active", "contested"])
+            ours = [as_entry(lesson, self._workspace, earlier.get(lesson.id, {})) for lesson in lessons]
+            # A stable order, or two workspaces would rewrite the file in turn for ever.
+            listed = sorted(
+                [*kept, *ours], key=lambda one: str(one.get("workspace", "")) if isinstance(one, dict) else ""
+            )
+            if listed != document["entries"] or not path.exists():
+                _replace(path, document | {"entries": listed})
+            self._seen = self._state(tx)
+        return notices
+
+    def _is_written_by_us(self, entry: Any) -> bool:
+        return (
+            isinstance(entry, dict)
+            and entry.get("workspace") == self._workspace
+            and isinstance(entry.get("lesson_id"), str)
+        )
+
+    def _sort(self, tx: Transaction, listed: list[Any]) -> tuple[list[ItemRecord], list[Any], list[str]]:
+        """The entries that are new to the store, those to leave alone, and a notice for each that is malformed."""
+        settled = _settled(tx, [one["lesson_id"] for one in listed if self._is_written_by_us(one)])
+        settled -= _copied(listed)
+        texts = {id: lesson.text for id, lesson in knowledge.with_ids(tx, _copied(listed)).items()}
+        items, kept, notices = [], [], []
+        for number, entry in enumerate(listed, 1):
+            if isinstance(entry, dict) and "lesson_id" in entry and not self._is_written_by_us(entry):
+                kept.append(entry)
+            elif not (
+                self._is_written_by_us(entry)
+                and (entry["lesson_id"] in settled or texts.get(entry["lesson_id"], ...) == entry.get("content"))
+            ):
+                try:
+                    fields, identity = as_item(entry, self._limits)
+                    items.append(ItemRecord(record="item", identity=digest(fields.get("scope"), *identity), **fields))
+                except (InvalidError, TooLargeError, RecursionError) as error:
+                    kept.append(entry)
+                    notices.append(f"Entry {number} of {self._path} was passed over: {error}.")
+        return items, kept, notices[:3] + [f"{len(notices) - 3} more entries were passed over."] * (len(notices) > 3)
+
+
+def _copied(listed: list[Any]) -> set[str]:
+    """The ids that occur twice: someone has made a new entry from a copy of an old one."""
+    ids = Counter(one["lesson_id"] for one in listed if isinstance(one, dict) and isinstance(one.get("lesson_id"), str))
+    return {id for id, count in ids.items() if count > 1}
+
+
+def _settled(tx: Transaction, ids: list[str]) -> set[str]:
+    """Those that the store holds or has erased. Any other was written from a store that is gone, and is taken in."""
+    buried = tombstones.among(tx, [mark for id in ids for mark in marks(id, None)])
+    return {*knowledge.with_ids(tx, ids), *(id for id in ids if buried.intersection(marks(id, None)))}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The file is replaced, not changed, so the lock can't be on the file."""
+    if sys.platform == "win32":
+        from filelock import FileLock
+
+        with FileLock(folder / ".task-data.lock"):
+            yield
+    else:
+        import fcntl
+
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _replace(path: Path, document: JsonObject) -> None:
+    data = json.dumps(document, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n"
+    disk.replace(path, data, None if path.exists() else 0o600)

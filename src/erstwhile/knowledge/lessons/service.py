@@ -1,0 +1,199 @@
+"""Task memory in one process: its models, its shared server and its file."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from erstwhile.config import Config, EmbedderConfig, LlmConfig
+from erstwhile.enrichment.worker import Worker
+from erstwhile.errors import ErstwhileError
+from erstwhile.knowledge.lessons import merge, shared_server
+from erstwhile.knowledge.lessons.data_file import DataFile
+from erstwhile.knowledge.lessons.reflection import Reflection
+from erstwhile.knowledge.lessons.shared_server import SharedServer
+from erstwhile.knowledge.lessons.similarity import Similarity
+from erstwhile.log.imports import Intake
+from erstwhile.providers.embedding import EmbeddingModel, embedding_model
+from erstwhile.providers.llm import Llm, RemoteChatModel
+from erstwhile.providers.timeouts import Errand
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.store import Store, Transaction, jobs
+from erstwhile.types.administration import KEY_PREFIX
+from erstwhile.types.episodes import LogEntry
+from erstwhile.types.filters import Scopes
+from erstwhile.types.lessons import is_learn
+from erstwhile.types.traces import trace_of
+from erstwhile.types.transfer import ItemRecord
+
+
+def _setting(config: Config, name: str, variable: str) -> str | None:
+    value = getattr(config.task_memory, name)
+    return (
+        (value.get_secret_value() if isinstance(value, SecretStr) else value)
+        or os.environ.get(f"TASK_MEMORY_{variable}")
+        or None
+    )
+
+
+def _endpoint(config: Config, main: LlmConfig | EmbedderConfig | None) -> tuple[str | None, SecretStr | None]:
+    """The main model's key goes to the main model's address, and nowhere else."""
+    main_base = main.base_url if main else None
+    base, key = _setting(config, "api_base", "API_BASE") or main_base, _setting(config, "api_key", "API_KEY")
+    if key and not key.startswith(KEY_PREFIX):
+        return base, SecretStr(key)
+    return base, main.api_key if main and (base or "").rstrip("/") == (main_base or "").rstrip("/") else None
+
+
+def llm_config(config: Config) -> LlmConfig | None:
+    base, key = _endpoint(config, config.llm)
+    model = _setting(config, "llm_model", "LLM_MODEL") or (config.llm.model if config.llm else None)
+    if not (base and model):
+        return None
+    return (config.llm or LlmConfig(base_url=base, model=model)).model_copy(
+        update={"base_url": base, "model": model, "api_key": key}
+    )
+
+
+def lacks_an_address(config: Config) -> bool:
+    return bool(_setting(config, "llm_model", "LLM_MODEL")) and llm_config(config) is None
+
+
+def embedder_config(config: Config) -> EmbedderConfig | None:
+    """None for the main one. Without any endpoint of its own, a hub name or a folder is run here."""
+    if (model := _setting(config, "embedding_model", "EMBED_MODEL")) is None:
+        return None
+    is_local = "/" in model or Path(model).is_dir()
+    base, key = _endpoint(config, config.embedder if config.embedder.base_url or is_local else config.llm)
+    return (
+        EmbedderConfig(provider="openai", model=model, base_url=base, api_key=key)
+        if base
+        else EmbedderConfig(model=model)
+    )
+
+
+def service_key(config: Config) -> str | None:
+    own, general = config.task_memory.service_key, _setting(config, "api_key", "API_KEY") or ""
+    return (
+        own.get_secret_value()
+        if own
+        else general
+        if general.startswith(KEY_PREFIX)
+        else os.environ.get("ERSTWHILE_API_KEY")
+    )
+
+
+NO_SERVICE = "no service is configured: neither a language model nor task_memory.service_url"
+NO_ADDRESS = "task_memory.llm_model has no endpoint: set task_memory.api_base, or llm.base_url"
+
+_HELPED = {"success": True, "failure": False}
+_POLL_SECONDS = 0.02
+_RESEND_SECONDS = 5.0
+_USUAL_MODEL_SECONDS = 60.0
+
+
+class TaskMemory:
+    """The file and the shared server belong to one workspace, `home`, since nothing may cross workspaces."""
+
+    def __init__(
+        self,
+        store: Store,
+        config: Config,
+        home: str,
+        now: Callable[[], datetime],
+        model: EmbeddingModel | None,
+        given: Llm | None,
+        main: Llm | None,
+    ) -> None:
+        self._store = store
+        self._config = config
+        self._home = home
+        self._now = now
+        self._next_send = 0.0
+        self.settings = settings = config.task_memory
+        own = llm_config(config) if settings.enabled else None
+        self.llm = given or (None if own is None else main if own == config.llm else Llm(RemoteChatModel(own)))
+        self.absence = NO_ADDRESS if lacks_an_address(config) else NO_SERVICE
+        seconds = own.timeout if own else _USUAL_MODEL_SECONDS
+        self.job = Reflection(self.llm, seconds, config, now) if self.llm and settings.enabled else None
+        embedder = embedder_config(config) if settings.enabled else None
+        model = embedding_model(embedder) if embedder else model
+        self.similarity = Similarity(model) if model else None
+        self.embeds_remotely = (embedder or config.embedder).provider == "openai"
+        url, path = (settings.service_url, settings.data_file) if settings.enabled else (None, None)
+        self._server = SharedServer(url, service_key(config), settings.timeout) if url else None
+        self._file = DataFile(path, store, home, config.limits, self._take_in) if path else None
+
+    @property
+    def has_copies(self) -> bool:
+        return bool(self._server or self._file)
+
+    def server(self, workspace: str) -> SharedServer | None:
+        return self._server if workspace == self._home else None
+
+    def keep_file(self, workspace: str) -> list[str]:
+        if workspace != self._home or not self.settings.enabled:
+            return []
+        return [*self.settings.notices, *(self._file.keep() if self._file else ())]
+
+    def absorb(self, shelf: UnitOfWork, entries: Sequence[LogEntry], *, share: bool = True) -> None:
+        """Draws lessons from new learns and traces by rules, and queues the rest."""
+        tx = shelf.tx
+        server = self.server(tx.workspace) if share else None
+        for entry in entries:
+            trace = trace_of(entry) if self.settings.enabled else None
+            if entry.replaced_by or not (is_learn(entry) or trace):
+                continue
+            for retrieval in filter(merge.is_retrieval, trace.retrieval_ids if trace else ()):
+                helpful = _HELPED.get(trace.outcome) if trace else None
+                if (
+                    merge.credit_retrieval(shelf, retrieval, helpful, Scopes(entry.scope), self._config)
+                    and server
+                    and helpful is not None
+                ):
+                    shared_server.queue_feedback(tx, retrieval, helpful, Scopes(entry.scope))
+            merge.learn(shelf, entry, merge.drafts_of(entry, self.settings.summary_algo))
+            shelf.save()
+            # An entry of a file was summarised by whatever wrote it.
+            if self.job and (trace.tool_graph if trace else entry.origin == "stated"):
+                jobs.add(tx, [entry.position], ["reflect"])
+            if server and not trace:
+                shared_server.queue_learns(tx, [entry.id])
+
+    def _take_in(self, tx: Transaction, items: list[ItemRecord]) -> None:
+        intake = Intake(tx, self._now(), include_forgotten=False)
+        intake.take(items)
+        self.absorb(UnitOfWork(tx, self._now()), intake.events)
+
+    def sending(self, workspace: str, worker: Worker) -> Errand[None] | None:
+        server = self.server(workspace)
+        return Errand("the shared server", lambda: server.send(self._store, workspace, worker.open)) if server else None
+
+    def reflect(self, workspace: str, position: int, worker: Worker) -> str | None:
+        """Has the model summarise one episode now. Returns the error of its job, if that failed."""
+        assert self.job
+        while True:
+            with worker.open(), self._store.read(workspace) as tx:
+                is_pending, error = jobs.state(tx, "reflect", position)
+            if not is_pending or error:
+                return error
+            if not worker.step(workspace, self.job, position, only=True):
+                time.sleep(_POLL_SECONDS)
+
+    def round(self, worker: Worker) -> bool:
+        """In the background: what changed elsewhere reaches the file, and what waits reaches the server."""
+        with worker.open():
+            self.keep_file(self._home)
+        if self._server and time.monotonic() >= self._next_send:
+            self._next_send = time.monotonic() + _RESEND_SECONDS
+            with suppress(ErstwhileError):
+                self._server.send(self._store, self._home, worker.open)
+        return False
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()

@@ -1,0 +1,122 @@
+"""A shared Erstwhile server as the service: sending it what is learned here, and asking it for what others learned."""
+
+import secrets
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from erstwhile.errors import (
+    ArchivedError,
+    ConflictError,
+    ErstwhileError,
+    InvalidError,
+    NotFoundError,
+    TooLargeError,
+    UnavailableError,
+    error_of,
+)
+from erstwhile.store import Store, Transaction, episodes, service
+from erstwhile.text.masking import mask
+from erstwhile.types.base import JsonObject
+from erstwhile.types.filters import Scopes
+from erstwhile.types.lessons import Algorithm, Lesson, Retrieved, taught_in
+
+if TYPE_CHECKING:
+    import httpx2
+
+_FINAL = (InvalidError, NotFoundError, ConflictError, ArchivedError, TooLargeError)
+
+
+def queue_learns(tx: Transaction, ids: Sequence[str]) -> None:
+    """Only the id waits, so that a learn which is forgotten meanwhile is never sent."""
+    service.add_to_outbox(tx, "experience_learn", [{"episode": id} for id in ids])
+
+
+def queue_forgetting(tx: Transaction, ids: Sequence[str]) -> None:
+    service.add_to_outbox(tx, "memory_forget", [{"key": _key(id), "confirm": True, "all_scopes": True} for id in ids])
+
+
+def queue_feedback(tx: Transaction, id: str, helpful: bool, scopes: Scopes) -> None:
+    call = {"id": id, "helpful": helpful, "request_id": secrets.token_hex(16), "local_only": True}
+    service.add_to_outbox(tx, "experience_feedback", [call | _scope_arguments(scopes)])
+
+
+def _scope_arguments(scopes: Scopes) -> JsonObject:
+    return {"all_scopes": True} if scopes.is_all else {"scope": scopes.name}
+
+
+def _key(episode_id: str) -> str:
+    return f"shared:{episode_id}"
+
+
+class SharedServer:
+    def __init__(self, url: str, key: str | None, timeout: float) -> None:
+        self._url = url.rstrip("/")
+        self._headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._sending = threading.Lock()
+        self._client: httpx2.Client | None = None
+
+    def call(self, tool: str, arguments: JsonObject) -> Any:
+        import httpx2
+
+        try:
+            with self._lock:
+                self._client = self._client or httpx2.Client(headers=self._headers, timeout=self._timeout)
+            response = self._client.post(f"{self._url}/v1/tools/{tool}", json=arguments)
+        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
+            raise UnavailableError(f"{mask(self._url)} did not answer ({type(error).__name__})") from None
+        try:
+            reply = response.json()
+            if response.is_success and "llmContent" in reply:
+                return reply
+            error_ = error_of(reply)
+        except (ValueError, LookupError, TypeError):
+            raise UnavailableError(
+                f"{mask(self._url)} answered {response.status_code}, and not as Erstwhile does"
+            ) from None
+        raise error_
+
+    def retrieve(self, query: str, k: int, scopes: Scopes, algorithm: Algorithm) -> list[Lesson]:
+        arguments = {"query": query, "k": k, "algorithm": algorithm, "local_only": True} | _scope_arguments(scopes)
+        return Retrieved.model_validate(self.call("experience_retrieve", arguments)).retrieved_memory
+
+    def send(self, store: Store, workspace: str, gate: Callable[[], AbstractContextManager[None]]) -> None:
+        """Empties the outbox. Every call is safe to repeat, so senders in other processes need no lease."""
+        with self._sending:
+            while True:
+                with gate(), store.read(workspace) as tx:
+                    if (waiting := service.first_in_outbox(tx)) is None:
+                        return
+                    number, tool, arguments = waiting
+                    call = _learn(tx, arguments["episode"]) if tool == "experience_learn" else arguments
+                try:
+                    if call:
+                        self.call(tool, call)
+                except ErstwhileError as error:
+                    # What the server will never take must not hold up the rest, unless it takes no lessons at all.
+                    if not isinstance(error, _FINAL) or (
+                        isinstance(error, NotFoundError) and tool == "experience_learn"
+                    ):
+                        raise
+                with gate(), store.write(workspace) as tx:
+                    service.remove_from_outbox(tx, number)
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+
+def _learn(tx: Transaction, episode_id: str) -> JsonObject | None:
+    entry = episodes.with_ids(tx, [episode_id]).get(episode_id)
+    if entry is None or (taught := taught_in(entry)) is None:
+        return None
+    own = entry.model_dump(include={"scope", "author", "tags", "metadata"})
+    return {
+        "params": taught.model_dump(mode="json", exclude={"extra"}),
+        "key": _key(entry.id),
+        "local_only": True,
+        **own,
+    }

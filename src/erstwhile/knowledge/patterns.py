@@ -1,0 +1,73 @@
+"""What competences and plans share: counting their runs, and the words that their goals have in common."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from erstwhile.records.evidence import newest_first
+from erstwhile.traces.results import stem
+from erstwhile.types.base import Record
+from erstwhile.types.knowledge import Evidence, KnowledgeEntry, Trigger
+
+# A record is described by its latest runs, so that the work doesn't grow with its history. It counts them all.
+SAMPLE = 30
+SUCCESSES_NEEDED = 2
+
+_MOST_TRIGGERS = 8
+_COMMON = 0.3
+
+
+class Tally(Record):
+    runs: int = 0
+    successes: int = 0
+    failures: int = 0
+    timed: int = 0
+    total_ms: float = 0
+    last: datetime | None = None
+
+    def counting(self, runs: Iterable[Evidence]) -> "Tally":
+        tally = dict(vars(self))
+        for run in runs:
+            took = run.detail.get("duration_ms")
+            tally["runs"] += 1
+            tally["successes"] += run.detail["outcome"] == "success"
+            tally["failures"] += run.detail["outcome"] == "failure"
+            tally["timed"] += took is not None
+            tally["total_ms"] += took or 0
+            tally["last"] = max(tally["last"] or run.at, run.at)
+        return Tally(**tally)
+
+    @property
+    def success_rate(self) -> float:
+        return self.successes / max(self.successes + self.failures, 1)
+
+    @property
+    def latency(self) -> float | None:
+        return round(self.total_ms / self.timed, 1) if self.timed else None
+
+
+def tally_of(entry: KnowledgeEntry) -> Tally:
+    return Tally.model_validate(entry.body.get("tally", {}))
+
+
+def judge(entry: KnowledgeEntry, tally: Tally, is_proven: bool) -> None:
+    entry.support = tally.runs
+    entry.confidence = (tally.successes + 1) / (tally.successes + tally.failures + 2)
+    entry.body = entry.body | {"tally": tally.model_dump(mode="json")}
+    entry.status = entry.ruled_status if is_proven else "candidate"
+
+
+def successes(runs: Iterable[Evidence]) -> list[Evidence]:
+    """The latest of them, newest first."""
+    return [run for run in newest_first(list(runs)) if run.detail["outcome"] == "success"][:SAMPLE]
+
+
+def triggers(cues: Sequence[list[str]]) -> list[Trigger]:
+    """The words that recur in these goals; if none does, the first words of the latest."""
+    holders = Counter(term for words in cues for term in dict.fromkeys(map(stem, words)))
+    spellings = {
+        stem(word): word for word, _ in reversed(Counter(word for words in cues for word in words).most_common())
+    }
+    common = [term for term, count in holders.most_common() if count >= max(2, _COMMON * len(cues))]
+    chosen = (common or list(holders))[:_MOST_TRIGGERS]
+    return [Trigger(signal=spellings[term], share=round(holders[term] / len(cues), 2)) for term in chosen]

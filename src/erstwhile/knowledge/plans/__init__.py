@@ -1,0 +1,1 @@
+"""Plans: the tool graphs that runs have in common."""

@@ -1,0 +1,158 @@
+"""A workspace as export records, in an order in which they can be restored, even from a damaged store."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from erstwhile.errors import InvalidError, counted, quoted
+from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, streams, strengths, tombstones
+from erstwhile.store.errors import DamagedError
+from erstwhile.store.filters import EVERYTHING
+from erstwhile.types.base import MEGABYTE
+from erstwhile.types.episodes import LogEntry
+from erstwhile.types.salience import Strength, category_of
+from erstwhile.types.transfer import EXPORT_FORMAT, ExportPage
+
+_RECORDS_A_PAGE = 500
+_BYTES_A_PAGE = 8 * MEGABYTE
+
+
+def export_page(tx: Transaction, cursor: str | None) -> ExportPage:
+    """The next records. The first page fixes where the log ends, so no episode comes without its stream."""
+    match (cursor or "").split(":", 2):
+        case [""]:
+            return _start(tx)
+        case ["episodes", after, through] if _is_position(after) and _is_position(through):
+            return _episodes(tx, int(after), int(through))
+        case ["evidence", after]:
+            return _evidence(tx, after)
+        case ["knowledge", after] if _is_position(after):
+            return _knowledge(tx, int(after))
+        case ["tombstones", after]:
+            found = tombstones.page(tx, after, _RECORDS_A_PAGE)
+            records = [
+                {"record": "tombstone"} | {name: value for name, value in tombstone._asdict().items() if value}
+                for tombstone in found
+            ]
+            if len(found) == _RECORDS_A_PAGE:
+                return ExportPage(records=records, next_cursor=f"tombstones:{found[-1].digest}")
+            return ExportPage(records=[*records, {"record": "end"}], next_cursor=None)
+    raise InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave")
+
+
+def _is_position(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 16
+
+
+def _start(tx: Transaction) -> ExportPage:
+    records: list[dict[str, Any]] = [{"record": "export", "format": EXPORT_FORMAT}]
+    for stream in streams.listing(tx, with_archived=True):
+        fields = stream.model_dump(mode="json", by_alias=False, exclude={"event_count"}, exclude_none=True)
+        records.append({"record": "stream", **fields})
+    return ExportPage(records=records, next_cursor=f"episodes:0:{tx.state.last_position}")
+
+
+def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
+    positions = pagination.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_A_PAGE)
+    if not positions:
+        return ExportPage(records=[], next_cursor="evidence:")
+    entries = sorted(episodes.at(tx, episodes.fitting(tx, positions, _BYTES_A_PAGE)).items())
+    states = strengths.at(tx, [position for position, _ in entries])
+    records = [episode_record(entry, states[position]) for position, entry in entries]
+    # A version written since the export began isn't in it, so the one that it replaced must stay current there.
+    replacements = episodes.with_ids(tx, [entry.replaced_by for _, entry in entries if entry.replaced_by])
+    for record in records:
+        if (later := replacements.get(record.get("replaced_by", ""))) and later.position > through:
+            del record["replaced_by"]
+    return ExportPage(records=records, next_cursor=f"episodes:{entries[-1][0]}:{through}")
+
+
+def episode_record(entry: LogEntry, strength: Strength) -> dict[str, Any]:
+    state = {
+        "reinforced_at": strength.since != entry.recorded_at and to_jsonable_python(strength.since),
+        "level": strength.level != 1 and strength.level,
+        "compressed": strength.compressed,
+        "consolidated": strength.consolidated,
+    }
+    fields = entry.model_dump(mode="json", exclude_defaults=True)
+    return {"record": "episode", **fields, **{name: value for name, value in state.items() if value}}
+
+
+def _evidence(tx: Transaction, after: str) -> ExportPage:
+    try:
+        record, _, source = bytes.fromhex(after).decode().partition("\n")
+    except ValueError:
+        raise InvalidError(f"cursor {quoted(f'evidence:{after}')} is not one that an earlier reply gave") from None
+    found = evidence.page(tx, (record, source), _RECORDS_A_PAGE)
+    if not found:
+        return _knowledge(tx, 0)
+    records = [
+        {
+            "record": "evidence",
+            "supports": one.record,
+            **one.model_dump(mode="json", exclude={"record"}, exclude_defaults=True),
+        }
+        for one in found
+    ]
+    last = f"{found[-1].record}\n{found[-1].source}"
+    return ExportPage(records=records, next_cursor=f"evidence:{last.encode().hex()}")
+
+
+def _knowledge(tx: Transaction, after: int) -> ExportPage:
+    entries = knowledge.page(tx, after, _RECORDS_A_PAGE)
+    states = strengths.at(tx, [entry.position for entry in entries])
+    records = [
+        {"record": "knowledge", **entry.model_dump(mode="json", exclude_defaults=True)}
+        | ({"reinforced_at": to_jsonable_python(states[entry.position].since)} if entry.position in states else {})
+        for entry in entries
+    ]
+    return ExportPage(records=records, next_cursor=f"knowledge:{entries[-1].position}" if entries else "notes:")
+
+
+Read = Callable[[], AbstractContextManager[Transaction]]
+
+# A damaged value may also get past the engine, and fail as it is decoded.
+_DAMAGE = (DamagedError, ValueError, LookupError, TypeError)
+_POSITIONS_A_PAGE = 100
+_NEXT_PART = {"evidence": "knowledge:0", "knowledge": "notes:", "notes": "runs:0:0", "runs": "tombstones:"}
+
+
+def salvage_page(read: Read, whole_page: Callable[[], ExportPage], cursor: str | None) -> ExportPage:
+    """The usual page. Where that fails: the episodes one by one, and of any other part nothing more."""
+    try:
+        return whole_page()
+    except _DAMAGE as error:
+        if not cursor or isinstance(error, InvalidError):
+            raise
+    part, *place = cursor.split(":")
+    if part == "episodes":
+        return _one_by_one(read, *map(int, place))
+    records = [] if part in _NEXT_PART else [{"record": "end"}]
+    notice = f"The rest of the {part} could not be read."
+    return ExportPage(records=records, next_cursor=_NEXT_PART.get(part), notices=[notice])
+
+
+def _one_by_one(read: Read, after: int, through: int) -> ExportPage:
+    last = min(after + _POSITIONS_A_PAGE, through)
+    records, lost = [], 0
+    for position in range(after + 1, last + 1):
+        try:
+            records += _episode_at(read, position)
+        except _DAMAGE:
+            lost += 1
+    notices = [f"Up to {counted(lost, 'episode')} could not be read."] if lost else []
+    following = f"episodes:{last}:{through}" if last < through else "evidence:"
+    return ExportPage(records=records, next_cursor=following, notices=notices)
+
+
+def _episode_at(read: Read, position: int) -> list[dict[str, Any]]:
+    with read() as tx:
+        entry = episodes.at(tx, [position]).get(position)
+    if entry is None:
+        return []
+    strength = Strength(position, category_of(entry), entry.recorded_at)
+    with suppress(*_DAMAGE), read() as tx:
+        strength = strengths.at(tx, [position])[position]
+    return [episode_record(entry, strength)]

@@ -1,0 +1,221 @@
+"""Taking records in: an export's, exactly as they were, and the items that importers find."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from erstwhile.errors import InvalidError, quoted
+from erstwhile.log import index
+from erstwhile.log import streams as named_streams
+from erstwhile.log.removal import marks
+from erstwhile.log.writer import Batch
+from erstwhile.store import Transaction, episodes, streams, strengths, tombstones
+from erstwhile.store.tombstones import Tombstone
+from erstwhile.text.times import short_time
+from erstwhile.types.episodes import DEFAULT_STREAM, LogEntry, Stream
+from erstwhile.types.salience import category_of
+from erstwhile.types.transfer import EpisodeRecord, Imported, ItemRecord, StreamRecord, TombstoneRecord, TransferRecord
+
+
+class Intake:
+    """Adds what the workspace neither holds nor has forgotten."""
+
+    def __init__(self, tx: Transaction, now: datetime, include_forgotten: bool) -> None:
+        self._tx = tx
+        self._now = now
+        self._include_forgotten = include_forgotten
+        self._added: Counter[str] = Counter()
+        self._unchanged = self._forgotten = 0
+        # The new items that are traces or learns, from which the caller draws lessons.
+        self.events: list[LogEntry] = []
+
+    def take(self, records: Sequence[TransferRecord]) -> Imported:
+        declared = [record for record in records if isinstance(record, StreamRecord)]
+        buried = self._buried([named_streams.mark(record.id)] for record in declared)
+        for record in declared:
+            if streams.find(self._tx, record.id) is None and named_streams.mark(record.id) not in buried:
+                streams.add(self._tx, Stream(**record.model_dump(exclude={"record"})))
+        self._restore([record for record in records if isinstance(record, EpisodeRecord)])
+        self._add_items([record for record in records if isinstance(record, ItemRecord)])
+        return Imported(added=dict(self._added), unchanged=self._unchanged, forgotten=self._forgotten)
+
+    def bury(self, records: Sequence[TransferRecord]) -> None:
+        """Last of all: what an export holds was learned again after whatever its tombstones stand for."""
+        buried = [record for record in records if isinstance(record, TombstoneRecord)]
+        forgotten = tombstones.among(self._tx, [mark for record in buried for mark in marks(record.pruned, None)])
+        tombstones.put(
+            self._tx,
+            [
+                Tombstone(record.digest)
+                if forgotten.intersection(marks(record.pruned, None))
+                else Tombstone(record.digest, record.pruned, record.scope)
+                for record in buried
+            ],
+        )
+
+    def preview(self, records: Sequence[TransferRecord]) -> Imported:
+        """What `take` would report. Nothing is written."""
+        items = [record for record in records if isinstance(record, ItemRecord)]
+        restored = [record for record in records if isinstance(record, EpisodeRecord)]
+        held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
+        ids = self._held(restored)
+        current = episodes.current_versions(self._tx, [(item.scope, item.key) for item in items if item.key])
+        judged = [(one.type, one.id in ids, marks(one.id, one.identity)) for one in restored]
+        for item in items:
+            latest = current.get((item.scope, item.key or ""))
+            is_held = bool(held.intersection(_names(item)))
+            if is_held and item.snapshot:
+                if not item.distinct or item.moved_from:
+                    latest = latest or episodes.current_with_identity(self._tx, item.identity)
+                is_held = latest is not None and latest.identity == item.identity
+            judged.append((item.type, is_held or _is_outdated(item, latest), _marks(item)))
+        buried = self._buried(own for _, _, own in judged)
+        new = [(type, bool(buried.intersection(own))) for type, is_held, own in judged if not is_held]
+        added = Counter(type for type, is_buried in new if not is_buried)
+        return Imported(added=dict(added), unchanged=len(judged) - len(new), forgotten=len(new) - added.total())
+
+    def _buried(self, wanted: Iterable[list[str]]) -> set[str]:
+        return (
+            set() if self._include_forgotten else tombstones.among(self._tx, [mark for one in wanted for mark in one])
+        )
+
+    def _restore(self, records: Sequence[EpisodeRecord]) -> None:
+        frozen_at: dict[str, datetime | None] = {}
+        held = self._held(records)
+        buried = self._buried(marks(record.id, record.identity) for record in records)
+        batch = Batch(self._tx, self._now, [(record.scope, record.key) for record in records])
+        for record in records:
+            if record.id in held:
+                self._unchanged += 1
+            elif buried.intersection(marks(record.id, record.identity)):
+                self._forgotten += 1
+            else:
+                if record.stream not in frozen_at:
+                    stream = self._stream_for_restoring(record.stream)
+                    frozen_at[stream.id] = stream.updated_at if stream.archived else None
+                state = record.model_dump(include={"level", "compressed", "consolidated"})
+                state |= {"since": record.reinforced_at or record.recorded_at, "frozen_at": frozen_at[record.stream]}
+                held.add(batch.add(LogEntry.model_validate(vars(record)), **state).id)
+                self._added[record.type] += 1
+        batch.save(touch_streams=False)
+
+    def _held(self, records: Sequence[EpisodeRecord]) -> set[str]:
+        """The ids of the exported episodes that are here already, perhaps imported from the same source.
+
+        A key's versions are left to the key, because a file that is changed back repeats an identity.
+        """
+        identities = {record.id: record.identity for record in records if record.identity and not record.key}
+        imported = episodes.identities(self._tx, list(identities.values()))
+        held = episodes.existing(self._tx, [record.id for record in records])
+        return held | {id for id, identity in identities.items() if identity in imported}
+
+    def _stream_for_restoring(self, id: str) -> Stream:
+        if stream := streams.find(self._tx, id):
+            return stream
+        if not tombstones.among(self._tx, [named_streams.mark(id)]):
+            raise InvalidError(f"an episode is in the stream {quoted(id)}, which no earlier record declares")
+        # The stream was erased with a scope, but this episode was not.
+        return named_streams.create(self._tx, "Untitled", self._now, None, id=id)
+
+    def _create_streams(self, items: Sequence[ItemRecord]) -> None:
+        """A new stream belongs to the scope of its items, if they all have the same."""
+        scopes: defaultdict[str, set[str | None]] = defaultdict(set)
+        for item in items:
+            if item.stream and item.stream != DEFAULT_STREAM:
+                scopes[item.stream].add(item.scope)
+        for name, found in scopes.items():
+            if not named_streams.by_either_id(self._tx, name):
+                named_streams.create(self._tx, name, self._now, found.pop() if len(found) == 1 else None, id=name)
+
+    def _keep_captured(self, identities: Sequence[str]) -> None:
+        """What a hook captured is kept like any other import once the user imports its source."""
+        for position, entry in episodes.mark_imported(self._tx, identities).items():
+            strengths.change(self._tx, [position], category=category_of(entry))
+
+    def _forgotten_and_pruned(self, items: Sequence[ItemRecord]) -> tuple[set[str], dict[str, str]]:
+        """The items' tombstones: those that block an import, and for each that is pruned and still gone, its id."""
+        found = tombstones.find(self._tx, [mark for item in items for mark in _marks(item)])
+        ids = {mark: tombstone.pruned for mark, tombstone in found.items() if tombstone.pruned}
+        restored = episodes.existing(self._tx, list(ids.values()))
+        forgotten = set() if self._include_forgotten else found.keys() - ids.keys()
+        return forgotten, {mark: id for mark, id in ids.items() if id not in restored}
+
+    def _add_items(self, items: Sequence[ItemRecord]) -> None:
+        held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
+        buried, pruned = self._forgotten_and_pruned(items)
+        self._create_streams([item for item in items if not buried.intersection(_marks(item))])
+        self._keep_captured([name for item in items if item.origin == "imported" for name in held & {*_names(item)}])
+        keys = [(item.scope, key) for item in items for key in (item.key, item.moved_from)]
+        batch = Batch(self._tx, self._now, keys)
+        with_events: list[str] = []
+        for item in items:
+            if item.moved_from and not buried.intersection(_marks(item)):
+                self._follow(item, batch)
+            if held.intersection(_names(item)) and (not item.snapshot or self._is_current(item, batch)):
+                self._unchanged += 1
+            elif buried.intersection(_marks(item)):
+                self._forgotten += 1
+            elif _is_outdated(item, batch.latest(item.scope, item.key)):
+                self._unchanged += 1
+            else:
+                pruned_id = next((pruned.pop(mark) for mark in _marks(item) if mark in pruned), None)
+                # A file on disk, or a ticket's latest update, is current whatever its timestamp says.
+                is_current = item.snapshot or item.dated
+                id, is_new = batch.remember(
+                    item, item.origin, item.identity, _event(item), pruned_id=pruned_id, is_current=is_current
+                )
+                if is_new:
+                    # The lessons of a pruned trace outlived it, and must not be counted again.
+                    with_events += [id] if item.event_type and not pruned_id else []
+                    held.add(item.identity)
+                    self._added[item.type] += 1
+                else:
+                    self._unchanged += 1
+        batch.save()
+        self.events += sorted(episodes.with_ids(self._tx, with_events).values(), key=lambda entry: entry.position)
+
+    def _follow(self, item: ItemRecord, batch: Batch) -> None:
+        """Gives a renamed file's versions its new key, and its new path too if its text is the same."""
+        old = batch.latest(item.scope, item.moved_from)
+        if old is None or item.key is None or (item.key != old.key and batch.latest(item.scope, item.key)):
+            return
+        batch.save()
+        if old.content == item.content and old.metadata != item.metadata:
+            old = old.model_copy(update={"metadata": item.metadata})
+            index.unindex(self._tx, [old.position])
+            episodes.set_metadata(self._tx, old)
+            index.index(self._tx, [old])
+        batch.move_key(old, item.key)
+
+    def _is_current(self, item: ItemRecord, batch: Batch) -> bool:
+        """Whether a file's text, which the log has seen before, is still current rather than changed back to."""
+        if latest := batch.latest(item.scope, item.key):
+            return latest.identity == item.identity
+        if item.distinct:
+            return False
+        batch.save()
+        same = episodes.current_with_identity(self._tx, item.identity)
+        # The same text under a new name: the key follows the file, so that its next edit replaces this version.
+        if same and item.key:
+            batch.move_key(same, item.key)
+        return same is not None
+
+
+def _names(item: ItemRecord) -> list[str]:
+    return [item.identity, item.alias] if item.alias else [item.identity]
+
+
+def _marks(item: ItemRecord) -> list[str]:
+    return [mark for name in _names(item) for mark in marks(None, name)]
+
+
+def _is_outdated(item: ItemRecord, latest: LogEntry | None) -> bool:
+    """Whether an older export is being imported after a newer one. These times are ISO 8601 in UTC."""
+    stored = latest.metadata.get("updated_at") if latest and item.dated else None
+    own = item.metadata.get("updated_at") or (item.timestamp and short_time(item.timestamp))
+    return isinstance(stored, str) and isinstance(own, str) and own < stored
+
+
+def _event(item: ItemRecord) -> tuple[str, Any] | None:
+    return (item.event_type, item.payload) if item.event_type else None

@@ -1,0 +1,78 @@
+"""Reading the log in order, a page at a time."""
+
+import re
+from dataclasses import dataclass
+
+from erstwhile.errors import InvalidError, NotFoundError, quoted
+from erstwhile.log import streams as named_streams
+from erstwhile.store import Transaction, episodes, pagination, streams
+from erstwhile.store import filters as scopes
+from erstwhile.types.episodes import Episode, LogEntry
+from erstwhile.types.filters import Filters, Selection
+
+# A position to read after, and for the later pages of "the last N", the position at which those N ended.
+_CURSOR = re.compile(r"([0-9]{1,15})(?:-([0-9]{1,15}))?")
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    entries: list[LogEntry]
+    next_cursor: str | None
+    resume_cursor: str
+
+
+def selection(tx: Transaction, filters: Filters, *, with_archived: bool = False) -> Selection:
+    """Filters with their stream looked up, in the call's scopes. Naming an archived stream is an error."""
+    stream = named_streams.named(tx, filters.stream) if filters.stream else None
+    if stream and not with_archived:
+        named_streams.active(stream)
+    return Selection(
+        types=filters.type or None,
+        stream=stream.id if stream else filters.stream,
+        hidden_streams=[] if filters.stream or with_archived else streams.archived_ids(tx),
+        source=filters.source,
+        author=filters.author,
+        channel=filters.channel,
+        key=filters.key,
+        tags=filters.tags or None,
+        metadata=filters.metadata or None,
+        since=filters.since,
+        until=filters.until,
+        scopes=scopes.effective(tx),
+    )
+
+
+def parse_cursor(cursor: str | None) -> tuple[int, int | None]:
+    match = _CURSOR.fullmatch(cursor or "0")
+    if not match:
+        raise InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave")
+    return int(match[1]), int(match[2]) if match[2] else None
+
+
+def page(tx: Transaction, selected: Selection, cursor: str | None, limit: int, last: int | None = None) -> Page:
+    """Up to `limit` entries after the cursor, oldest first; with `last`, out of only the last so many."""
+    after, through = parse_cursor(cursor)
+    if last and through is None:
+        found = pagination.positions(tx, selected, after=after, limit=last, from_end=True)
+        through = found[-1] if found else None
+    else:
+        found = pagination.positions(tx, selected, after=after, through=through, limit=limit + 1)
+    shown = found[:limit]
+    entries = episodes.at(tx, shown)
+    if len(found) > limit:
+        next_cursor, resume = f"{shown[-1]}-{through}" if through else str(shown[-1]), shown[-1]
+    else:
+        # Positions rise in commit order, so nothing can later appear at or before the last one.
+        next_cursor, resume = None, through or max(after, tx.state.last_position)
+    return Page([entries[position] for position in shown], next_cursor, str(resume))
+
+
+def get(tx: Transaction, episode_id: str) -> LogEntry:
+    entry = episodes.with_ids(tx, [episode_id]).get(episode_id)
+    if entry is None or entry.scope not in tx.scopes:
+        raise NotFoundError(f"no record has the id {quoted(episode_id)}")
+    return entry
+
+
+def public(entry: LogEntry) -> Episode:
+    return Episode.model_construct(**{name: getattr(entry, name) for name in Episode.model_fields})

@@ -1,0 +1,148 @@
+"""Appending to the log."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from erstwhile.log import index
+from erstwhile.log import streams as named_streams
+from erstwhile.store import Transaction, episodes, streams, strengths, tasks
+from erstwhile.text.hashing import digest, new_id
+from erstwhile.types.episodes import LogEntry, NewEpisode, Origin, Stream
+from erstwhile.types.salience import Strength, category_of
+
+_STATED = ("type", "content", "source", "author", "channel", "metadata", "tags", "key", "claims", "pinned", "scope")
+
+
+class Batch:
+    """Episodes on their way into the log, in one transaction. Nothing is written until `save`."""
+
+    def __init__(self, tx: Transaction, now: datetime, keys: Sequence[tuple[str | None, str | None]] = ()) -> None:
+        """`keys` are the (scope, key) pairs of the episodes to come, so that their versions are read in one go."""
+        self._tx = tx
+        self._now = now
+        wanted = [(scope, key) for scope, key in keys if key]
+        self._current: dict[tuple[str | None, str], LogEntry | None] = dict.fromkeys(wanted)
+        self._current |= episodes.current_versions(tx, wanted)
+        self._streams: dict[str | None, Stream] = {}
+        self._added: dict[str, LogEntry] = {}
+        self._replaced: dict[int, str] = {}
+        self._strengths: list[Strength] = []
+
+    def remember(
+        self,
+        new: NewEpisode,
+        origin: Origin = "stated",
+        identity: str | None = None,
+        event: tuple[str, Any] | None = None,
+        *,
+        pruned_id: str | None = None,
+        is_current: bool = False,
+    ) -> tuple[str, bool]:
+        """The episode's id, and whether it is new rather than equal to its key's latest version.
+
+        `event` is the type and payload of an episode that has them, as a trace does. `pruned_id` restores a pruned
+        episode under the id that knowledge cites. `is_current` is for a source that is known to show its present state.
+        """
+        event_type, payload = event or (None, None)
+        if new.stream not in self._streams:
+            self._streams[new.stream] = named_streams.for_remembering(self._tx, new.stream, self._now)
+        if (scope := named_streams.event_scope(self._streams[new.stream], new.scope)) != new.scope:
+            new = new.model_copy(update={"scope": scope})
+        self._streams[new.stream] = named_streams.join(self._tx, self._streams[new.stream], scope)
+        stream = self._streams[new.stream].id
+        latest = self.latest(new.scope, new.key)
+        if latest and latest.stream == stream and _says_the_same(latest, new) and latest.payload == payload:
+            return latest.id, False
+        entry = LogEntry(
+            id=pruned_id or new_id("ep"),
+            timestamp=new.timestamp or self._now,
+            recorded_at=self._now,
+            stream=stream,
+            origin=origin,
+            identity=identity,
+            event_type=event_type,
+            payload=payload,
+            position=self._tx.state.last_position + 1,
+            **{name: getattr(new, name) for name in _STATED},
+        )
+        # Consolidation read a pruned episode before it went.
+        strength = {"consolidated": True} if pruned_id else {}
+        # A write with no timestamp states the present, even if the clock went back or a version is dated ahead.
+        return self.add(entry, is_current=is_current or new.timestamp is None, **strength).id, True
+
+    def latest(self, scope: str | None, key: str | None) -> LogEntry | None:
+        if key is None:
+            return None
+        if (scope, key) not in self._current:
+            self._current[scope, key] = episodes.current_versions(self._tx, [(scope, key)]).get((scope, key))
+        return self._current[scope, key]
+
+    def move_key(self, saved: LogEntry, key: str) -> None:
+        """Puts a saved episode and its older versions under a key that has none."""
+        if saved.key:
+            episodes.move_key(self._tx, saved.scope, saved.key, key)
+            self._current[saved.scope, saved.key] = None
+            self._current[saved.scope, key] = saved.model_copy(update={"key": key})
+
+    def add(self, entry: LogEntry, *, is_current: bool = False, **strength: Any) -> LogEntry:
+        """Gives an entry the next position. A restored one keeps its own if that is still free, and its strength."""
+        state = self._tx.state
+        state.last_position = max(state.last_position + 1, entry.position)
+        if entry.position != state.last_position:
+            entry = entry.model_copy(update={"position": state.last_position})
+        if (key := entry.key) and not entry.replaced_by:
+            latest = self.latest(entry.scope, key)
+            if latest and not is_current and entry.timestamp < latest.timestamp:
+                entry = entry.model_copy(update={"replaced_by": latest.id})
+            else:
+                self._current[entry.scope, key] = entry
+                if latest:
+                    self._replace(latest, entry.id)
+        self._added[entry.id] = entry
+        fresh = Strength(entry.position, category_of(entry), entry.recorded_at, pinned=entry.pinned)
+        self._strengths.append(replace(fresh, **strength) if strength else fresh)
+        return entry
+
+    def _replace(self, old: LogEntry, by: str) -> None:
+        if old.id in self._added:
+            self._added[old.id] = old.model_copy(update={"replaced_by": by})
+        else:
+            self._replaced[old.position] = by
+
+    def save(self, *, touch_streams: bool = True) -> None:
+        added = list(self._added.values())
+        for position, by in self._replaced.items():
+            episodes.mark_replaced(self._tx, position, by)
+        index.unindex(self._tx, list(self._replaced))
+        episodes.add(self._tx, added)
+        strengths.add(self._tx, self._strengths)
+        tasks.add(self._tx, added)
+        index.index(self._tx, [entry for entry in added if not entry.replaced_by])
+        streams.count_added(self._tx, added, self._now if touch_streams else None)
+        self._added, self._replaced, self._strengths = {}, {}, []
+
+
+def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime) -> list[str]:
+    batch = Batch(tx, now, [(episode.scope, episode.key) for episode in new])
+    ids = [batch.remember(episode)[0] for episode in new]
+    batch.save()
+    return ids
+
+
+def append(tx: Transaction, entry: LogEntry) -> LogEntry:
+    batch = Batch(tx, entry.recorded_at)
+    entry = batch.add(entry)
+    batch.save()
+    return entry
+
+
+def _says_the_same(stored: LogEntry, new: NewEpisode) -> bool:
+    return (
+        new.timestamp in (None, stored.timestamp)
+        and all(getattr(stored, name) == getattr(new, name) for name in _STATED if name != "tags")
+        and set(stored.tags) == set(new.tags)
+        # Python holds True and 1 to be equal; JSON doesn't.
+        and digest(stored.metadata) == digest(new.metadata)
+    )

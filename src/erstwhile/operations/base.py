@@ -1,0 +1,107 @@
+"""The declaration of an operation, and the replies and schemas that follow from it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_type_hints
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from erstwhile.operations.session import Session
+from erstwhile.text.masking import mask
+from erstwhile.types.administration import Permission
+from erstwhile.types.base import Arguments, JsonObject, Record
+from erstwhile.types.filters import ALL_SCOPES, Scopes
+
+In = TypeVar("In", bound=Arguments)
+Out = TypeVar("Out", bound=Record)
+
+REFUSAL_SCHEMA: JsonObject = {
+    "type": "object",
+    "properties": {
+        "error": {
+            "type": "object",
+            "properties": {"code": {"type": "string"}, "message": {"type": "string"}},
+            "required": ["code", "message"],
+        },
+        "llmContent": {"type": "string"},
+    },
+    "required": ["error", "llmContent"],
+}
+
+
+@dataclass(frozen=True)
+class Operation(Generic[In, Out]):
+    name: str
+    description: str
+    input: type[In]
+    output: type[Out]
+    permission: Permission
+    handler: Callable[[Session, In], Out]
+    render: Callable[[Out], str]
+    destructive: bool
+    # Whether it may take far longer than a request usually does.
+    slow: bool
+    # The fields of the result that hold what it found. If all are empty, the caller may have forgotten its scope.
+    finds: tuple[str, ...]
+    # Whether it gets one thing by its id, and so covers the whole workspace unless it is given a scope.
+    by_id: bool
+
+    def scopes(self, arguments: In) -> Scopes:
+        """The scopes that a call may reach. An operation that takes no scope is about the workspace as a whole."""
+        if "scope" not in self.input.model_fields or getattr(arguments, "all_scopes", False):
+            return ALL_SCOPES
+        name: str | None = vars(arguments)["scope"]
+        return ALL_SCOPES if name is None and self.by_id else Scopes(name)
+
+    def run(self, session: Session, arguments: In) -> Out:
+        result = self.handler(session, arguments)
+        is_empty = self.finds and not any(getattr(result, field) for field in self.finds)
+        if is_empty and (notices := session.scope_notices()):
+            return result.model_copy(update={"notices": [*vars(result)["notices"], *notices]})
+        return result
+
+    def reply(self, result: Out) -> JsonObject:
+        return result.model_dump(mode="json") | {"llmContent": mask(self.render(result))}
+
+    def input_schema(self) -> JsonObject:
+        return self.input.model_json_schema(schema_generator=_Lean)
+
+    def output_schema(self) -> JsonObject:
+        schema = self.output.model_json_schema(mode="serialization", schema_generator=_Lean)
+        schema["properties"]["llmContent"] = {"type": "string", "description": "The same data as compact text."}
+        schema["required"] = [*schema.get("required", []), "llmContent"]
+        return schema
+
+
+def operation(
+    name: str,
+    permission: Permission,
+    render: Callable[[Any], str],
+    *,
+    destructive: bool = False,
+    slow: bool = False,
+    finds: tuple[str, ...] = (),
+    by_id: bool = False,
+) -> Callable[[Callable[[Session, In], Out]], Operation[In, Out]]:
+    """Declares a handler as an operation. Its docstring is what a model reads, and its annotations give the schemas."""
+
+    def declare(handler: Callable[[Session, In], Out]) -> Operation[In, Out]:
+        _, takes, gives = get_type_hints(handler).values()
+        description = " ".join((inspect.getdoc(handler) or "").split())
+        return Operation(name, description, takes, gives, permission, handler, render, destructive, slow, finds, by_id)
+
+    return declare
+
+
+class _Lean(GenerateJsonSchema):
+    """Leaves out the titles and null defaults that would only cost a model tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> JsonObject:
+        generated = super().default_schema(schema)
+        if generated.get("default", ...) is None:
+            del generated["default"]
+        return generated

@@ -1,0 +1,165 @@
+"""The tools for an agent's own runs: recording them, and drawing on them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from pydantic import AliasChoices, Field
+
+from erstwhile.errors import NotFoundError, quoted
+from erstwhile.knowledge.lessons import merge, shared_server
+from erstwhile.log.writer import Batch
+from erstwhile.operations import rendering_knowledge
+from erstwhile.operations import session as records
+from erstwhile.operations.base import operation
+from erstwhile.operations.session import LocalOnly, Session, Write
+from erstwhile.records import unit_of_work, views
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.store import Transaction, episodes, knowledge, strengths
+from erstwhile.text.masking import mask_json
+from erstwhile.traces import parser
+from erstwhile.types.base import JsonObject, Name, Record, Scope, Tags, Time, byte_size
+from erstwhile.types.consolidation import Suggestion
+from erstwhile.types.episodes import EpisodeDetail, Key, KnowledgeKind, NewEpisode
+from erstwhile.types.filters import Filters, ScopeArguments
+from erstwhile.types.knowledge import KnowledgeEntry
+from erstwhile.types.traces import TRACE_EVENT, GivenCalls, NewTrace
+
+_BY_MEANING_FROM = 0.3
+
+
+class RecordTrace(Write, NewTrace):
+    key: Key | None = Field(None, description="Names the run: recording it again replaces the earlier version.")
+    author: Name | None = Field(None, description="The agent that made the run.")
+    timestamp: Time | None = Field(None, description="When it happened (ISO 8601). Default: now.")
+    tags: Tags = Field(default_factory=list)
+    metadata: JsonObject = Field(default_factory=dict)
+    pinned: bool = Field(False, description="Exempt from fading.")
+    stream: Name | None = None
+    scope: Scope = None
+
+
+class Recorded(Record):
+    id: str
+    notices: list[str] = Field(default_factory=list)
+
+
+class Suggest(ScopeArguments):
+    goal: str = Field(description="What you are trying to do, in the words of the request.")
+    calls: GivenCalls = Field(default_factory=list, description="Your calls so far, in order. Results help.")
+    k: int = Field(3, ge=1, le=50, description="The most competences, and the most plans, to return.")
+
+
+class Feedback(Write, ScopeArguments):
+    id: Name = Field(
+        validation_alias=AliasChoices("id", "retrieval_id"), description="A record's id, or a retrieval_id."
+    )
+    helpful: bool
+    local_only: LocalOnly = False
+
+
+@operation("experience_record", "write", lambda result: " ".join([f"Recorded: {result.id}", *result.notices]))
+def record(session: Session, args: RecordTrace) -> Recorded:
+    """Record a finished run: its conversation or its tool calls, and how it ended. Failures are as useful as
+    successes. Runs that repeat become lessons, competences and plans. Credentials are masked."""
+    trace = parser.build(args, session.config.limits)
+    fields = args.model_dump(include={"key", "author", "timestamp", "pinned", "stream", "scope"})
+    episode = NewEpisode(
+        type="event",
+        content=parser.summary(trace),
+        tags=mask_json(args.tags),
+        metadata=mask_json(args.metadata),
+        **fields,
+    )
+    episode.check_size(session.config.limits)
+    payload = trace.model_dump(mode="json", exclude_none=True)
+
+    def write(tx: Transaction, now: datetime) -> str:
+        batch = Batch(tx, now, [(episode.scope, episode.key)])
+        id, is_new = batch.remember(episode, "captured", event=(TRACE_EVENT, payload))
+        batch.save()
+        session.task_memory.absorb(UnitOfWork(tx, now), list(episodes.with_ids(tx, [id] * is_new).values()))
+        return id
+
+    odd = [
+        f"{quoted(id)} is no retrieval_id, so nothing was credited for it."
+        for id in args.retrieval_ids
+        if not merge.is_retrieval(id)
+    ]
+    return Recorded(id=session.write(args, write), notices=odd[:3])
+
+
+@operation("experience_suggest", "read", rendering_knowledge.suggestion, finds=("next",))
+def suggest(session: Session, args: Suggest) -> Suggestion:
+    """Ask what earlier runs with a goal like yours did next: the likely next tools, the competences and plans that
+    match, and the errors that those tools have given, with what fixed them. Use it when you start, and when stuck."""
+    session.config.limits.check("content_bytes", byte_size(args.goal), "goal")
+    session.config.limits.check("batch", len(args.calls), f"calls, with {len(args.calls):,} items,")
+    calls = [parser.as_call(call, f"calls[{index}]") for index, call in enumerate(args.calls)]
+    adviser = session.advisers.of(session.workspace, session.scopes)
+    advice = adviser.advise(args.goal, calls)
+    competences = advice.competences or ([] if adviser.is_empty else _by_meaning(session, args, "competence"))
+    plans = advice.plans or ([] if adviser.is_empty or advice.competences else _by_meaning(session, args, "plan"))
+    unknown = sorted({call.tool for call in calls} - {one.tool for one in advice.next}) if advice.next else []
+    with session.read() as tx:
+        viewer = session.viewer(tx)
+        waiting = strengths.count_unread(tx) if adviser.is_empty else 0
+        return Suggestion(
+            next=advice.next,
+            competences=[viewer.competence(entry) for entry in _standing(tx, competences, args.k)],
+            plans=[viewer.plan(entry) for entry in _standing(tx, plans, args.k)],
+            pitfalls=advice.pitfalls,
+            notices=["No run has been consolidated yet; memory_consolidate does that now."] * bool(waiting)
+            + [f"No earlier run called {quoted(tool)}." for tool in unknown[:3]],
+        )
+
+
+def _by_meaning(session: Session, args: Suggest, kind: KnowledgeKind) -> list[str]:
+    """For a goal that shares no word with any earlier one."""
+    search = session.search(with_reranker=False)
+    found = search.recall(args.goal, Filters(), args.k, session.now(), [kind]).hits if args.goal.strip() else []
+    return [hit.id for hit in found if hit.score >= _BY_MEANING_FROM]
+
+
+def _standing(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntry]:
+    """In the given order, except that what has done more harm than good comes last."""
+    entries = knowledge.with_ids(tx, ids)
+    standing = [entries[id] for id in ids if id in entries and entries[id].stands]
+    return sorted(standing, key=lambda entry: entry.harmful > entry.helpful)[:k]
+
+
+@operation("experience_feedback", "write", rendering_knowledge.credited)
+def feedback(session: Session, args: Feedback) -> EpisodeDetail:
+    """Say whether a record that memory gave you helped, or all the lessons of a retrieval_id. What helps stays present
+    and ranks higher; what misleads fades sooner."""
+    server = None if args.local_only else session.task_memory.server(session.workspace)
+
+    def credit(tx: Transaction, now: datetime) -> list[str]:
+        shelf, is_news = UnitOfWork(tx, now), True
+        if merge.is_retrieval(args.id):
+            ids = [lesson.id for lesson in merge.handed_out(shelf, args.id, tx.scopes)]
+            is_news = merge.credit_retrieval(shelf, args.id, args.helpful, tx.scopes, session.config)
+        elif server and args.id.startswith("lesson_") and not views.find(tx, args.id):
+            ids = []
+        else:
+            record, ids = records.find(tx, args.id), [args.id]
+            if is_news := isinstance(record, KnowledgeEntry) and record.kind == "lesson":
+                merge.credit(shelf, views.get(tx, args.id), args.helpful, session.config)
+            else:
+                unit_of_work.credit(shelf, record, args.helpful, session.config.retention)
+        shelf.save()
+        if server and ids and is_news:
+            shared_server.queue_feedback(tx, args.id, args.helpful, tx.scopes)
+        return ids
+
+    ids = session.write(args, credit)
+    if server and not ids:
+        # What only the shared server holds is credited there.
+        reply = server.call("experience_feedback", args.model_dump(exclude_defaults=True) | {"local_only": True})
+        return EpisodeDetail.model_validate({name: reply[name] for name in reply if name != "llmContent"})
+    if not ids:
+        raise NotFoundError(f"the retrieval {quoted(args.id)} holds no lesson that is still here")
+    if server:
+        session.keep_copies()
+    with session.read() as tx:
+        detail = records.detail(session.viewer(tx), ids[0])
+    return detail.model_copy(update={"credited": ids}) if merge.is_retrieval(args.id) else detail

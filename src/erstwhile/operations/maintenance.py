@@ -1,0 +1,180 @@
+"""Operations for programs and operators: status, the queue, following, transfer, checks and scans."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from pydantic import Field
+
+from erstwhile.enrichment import integrity
+from erstwhile.enrichment.secret_scan import Scan
+from erstwhile.errors import UnavailableError
+from erstwhile.knowledge import consolidation
+from erstwhile.knowledge import transfer as restoring
+from erstwhile.log import exports, imports, streams
+from erstwhile.operations import rendering
+from erstwhile.operations.base import operation
+from erstwhile.operations.episodic import QueryEvents, events_page
+from erstwhile.operations.session import Session, Write
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.state import transfer
+from erstwhile.store import Transaction, episodes, jobs, knowledge, migrate, service, strengths
+from erstwhile.store import streams as stream_rows
+from erstwhile.text.passages import compact_json
+from erstwhile.types.administration import Backlog, Checked, Flushed, Scanned, Status
+from erstwhile.types.base import Arguments, JsonObject, Nothing, byte_size
+from erstwhile.types.episodes import EventPage
+from erstwhile.types.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
+
+_FAILURES_SHOWN = 10
+
+
+class Flush(Arguments):
+    seconds: float = Field(10, ge=0, le=30, description="About how long to wait.")
+    through: int | None = Field(None, ge=0, lt=2**62, description="From an earlier reply, to go on waiting.")
+
+
+class Reindex(Write):
+    pass
+
+
+class Export(Arguments):
+    cursor: str | None = Field(None, description="nextCursor from an earlier reply.")
+    salvage: bool = Field(False, description="Pass over what is damaged, rather than stop there.")
+
+
+class Import(Write):
+    records: list[TransferRecord]
+    include_forgotten: bool = False
+    dry_run: bool = Field(False, description="Count what would be added, and store nothing.")
+
+
+@operation("memory_status", "read", rendering.as_json)
+def status(session: Session, args: Nothing) -> Status:
+    """Report where the store is, what the workspace holds, the enrichment backlog, failed jobs and the model."""
+    configured = None
+    with suppress(UnavailableError):
+        configured = session.model.name if session.model else None
+    notices = session.task_memory.keep_file(session.workspace)
+    with session.read() as tx:
+        backlog, unsent = session.worker.backlog(tx), service.outbox_size(tx)
+        notices = [*backlog.notices, *notices, *[f"{unsent:,} calls wait for the shared server."] * bool(unsent)]
+        types = episodes.counts_by_type(tx)
+        return Status(
+            store=session.store.location,
+            workspace=session.workspace,
+            format=migrate.FORMAT,
+            episodes=sum(types.values()),
+            types=types,
+            streams=stream_rows.count(tx),
+            knowledge=knowledge.count_by_kind(tx),
+            unconsolidated=strengths.count_unread(tx),
+            last_consolidation=service.last_consolidation(tx),
+            next_consolidation=consolidation.next_run(tx, session.config.consolidation_interval),
+            model=tx.state.model,
+            dimensions=tx.state.dimensions,
+            configured_model=configured,
+            llm_usage=session.llm.usage if session.llm else None,
+            failures=jobs.failures(tx, _FAILURES_SHOWN),
+            **vars(backlog) | {"notices": notices},
+        )
+
+
+@operation("memory_flush", "write", rendering.as_json)
+def flush(session: Session, args: Flush) -> Flushed:
+    """Wait until the episodes stored so far are enriched, retrying failed jobs once."""
+    flushed = session.worker.flush(session.workspace, args.seconds, args.through)
+    copies = session.keep_copies() if flushed.settled else []
+    return flushed.model_copy(update={"notices": [*flushed.notices, *copies]})
+
+
+@operation("memory_reindex", "admin", rendering.as_json, slow=True)
+def reindex(session: Session, args: Reindex) -> Backlog:
+    """Switch the workspace to the configured embedding model, rebuild its keyword index, and queue every episode."""
+    integrity.check_model(session.model)
+    integrity.repair(session.store, session.workspace, session.now())
+    session.write(args, lambda tx, now: integrity.begin_reindex(tx, session.model))
+    integrity.rebuild_indexes(session.store, session.workspace)
+    session.after_write()
+    with session.read() as tx:
+        return session.worker.backlog(tx)
+
+
+@operation("memory_check", "admin", rendering.as_json, slow=True)
+def check(session: Session, args: Nothing) -> Checked:
+    """Check the store's integrity, and the workspace's indexes against its log. Nothing is changed."""
+    return integrity.check(session.store, session.workspace)
+
+
+@operation("memory_events", "read", rendering.events)
+def events(session: Session, args: QueryEvents) -> EventPage:
+    """Read events as episodic_query_events does; with neither memoryId nor swarmId, from every active stream."""
+    everywhere = args.memory_id is None and args.swarm_id is None
+    with session.read() as tx:
+        stream = streams.by_either_id(tx, args.memory_id) if args.memory_id and not args.swarm_id else None
+        if not (stream or everywhere):
+            stream = streams.find(tx, args.memory_id, args.swarm_id)
+        return events_page(tx, args, session.now(), stream and streams.active(stream), everywhere=everywhere)
+
+
+@operation("memory_export", "read", lambda page: f"{len(page.records)} records; nextCursor {page.next_cursor}")
+def export(session: Session, args: Export) -> ExportPage:
+    """Read everything in the workspace as records that memory_import restores, a page at a time."""
+
+    def page() -> ExportPage:
+        with session.read() as tx:
+            if args.cursor and args.cursor.startswith(transfer.CURSORS):
+                return transfer.export_page(tx, args.cursor)
+            return exports.export_page(tx, args.cursor)
+
+    return exports.salvage_page(session.read, page, args.cursor) if args.salvage else page()
+
+
+@operation("memory_import", "write", rendering.as_json)
+def import_records(session: Session, args: Import) -> Imported:
+    """Add the records of an export, or an importer's items, leaving out what is already held or was forgotten."""
+    for index, record in enumerate(args.records):
+        if isinstance(record, ItemRecord):
+            record.check_size(session.config.limits, f"records[{index}].")
+            size = byte_size(compact_json(record.payload))
+            session.config.limits.check("document_bytes", size, f"records[{index}].payload, at {size:,} bytes,")
+    learned = [record for record in args.records if isinstance(record, EvidenceRecord | KnowledgeRecord)]
+    for one in learned:
+        restoring.check(one)
+    if args.dry_run:
+        ids = {one.id for one in learned if isinstance(one, KnowledgeRecord) and one.status != "candidate"}
+        with session.read() as tx:
+            counted = imports.Intake(tx, session.now(), args.include_forgotten).preview(args.records)
+            return counted.model_copy(update={"knowledge": len(ids - knowledge.with_ids(tx, list(ids)).keys())})
+
+    def take_in(tx: Transaction, now: datetime) -> JsonObject:
+        intake = imports.Intake(tx, now, args.include_forgotten)
+        imported = intake.take(args.records)
+        transfer.restore(tx, args.records, args.include_forgotten)
+        session.task_memory.absorb(UnitOfWork(tx, now), intake.events)
+        restored = restoring.restore(UnitOfWork(tx, now), learned, args.include_forgotten) if learned else 0
+        intake.bury(args.records)
+        return imported.model_dump() | {"knowledge": restored}
+
+    return Imported(**session.write(args, take_in))
+
+
+_SHARED_SERVER = "Lessons that were sent to the shared server are stored there too. Scan that server as well."
+
+
+class ScanArguments(Arguments):
+    confirm: bool = Field(False, description="Mask what is found. This can't be undone.")
+
+
+@operation("memory_scan", "admin", rendering.as_json, destructive=True, slow=True)
+def scan(session: Session, args: ScanArguments) -> Scanned:
+    """List where the workspace holds credentials, in all scopes and without showing them. With confirm, mask them in
+    every record and index."""
+    result = Scan(session.store, session.workspace).run(confirm=args.confirm)
+    if not args.confirm:
+        return result
+    session.after_write()
+    # Also when nothing was found, because an earlier scan may have been cut off before this step.
+    notices = [*result.notices, *session.scrub()]
+    if result.masked and session.task_memory.server(session.workspace):
+        notices.append(_SHARED_SERVER)
+    return result.model_copy(update={"notices": notices})

@@ -1,0 +1,45 @@
+"""What a model may do with the operations, over MCP, a `Toolkit` or `ctx`: never all scopes, and no bulk erasure."""
+
+from typing import Any
+
+from erstwhile.errors import DeniedError
+from erstwhile.operations.base import Operation
+from erstwhile.operations.maintenance import export
+from erstwhile.operations.memory import forget
+from erstwhile.text.masking import mask_json
+from erstwhile.types.base import JsonObject
+from erstwhile.types.filters import Filters
+
+_BULK_ERASURE = Filters.model_fields.keys() - {"scope", "all_scopes"}
+
+
+def input_schema(operation: Operation[Any, Any]) -> JsonObject:
+    """The operation's schema, without the arguments that are for operators."""
+    schema = operation.input_schema()
+    hidden = {"all_scopes", *([*_BULK_ERASURE, "confirm"] if operation is forget else [])}
+    schema["properties"] = {name: field for name, field in schema["properties"].items() if name not in hidden}
+    if operation is forget:
+        schema["properties"]["id"] = {"type": "string", "description": "The record to erase."}
+        schema["required"] = ["id"]
+    return schema
+
+
+def check(operation: Operation[Any, Any], arguments: object) -> None:
+    """Raises if a model's arguments go beyond what it is offered. Anything malformed is left to validation."""
+    if not isinstance(arguments, dict):
+        return
+    if arguments.get("all_scopes") not in (None, False):
+        raise DeniedError("all_scopes is for operators, and a model may not use it")
+    if operation is forget and (
+        arguments.get("id") is None or any(arguments.get(name) is not None for name in _BULK_ERASURE)
+    ):
+        raise DeniedError(
+            "a model may erase by id only; find each record with memory_recall or memory_list, and forget its id. "
+            "A person can erase by scope or filters with `erstwhile forget`"
+        )
+
+
+def masked(operation: Operation[Any, Any], reply: JsonObject) -> JsonObject:
+    """A reply for a client that shows its model the fields too. An export stays exact, or it would be no backup."""
+    result: JsonObject = reply if operation is export else mask_json(reply)
+    return result

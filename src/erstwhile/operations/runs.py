@@ -1,0 +1,249 @@
+"""Operations on the record of runs. The runtime writes it; people and programs read it."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from erstwhile.errors import ConflictError, DeniedError, quoted
+from erstwhile.log import streams, writer
+from erstwhile.log.reader import parse_cursor
+from erstwhile.operations.base import operation
+from erstwhile.operations.rendering import as_json, labels, listing, more
+from erstwhile.operations.session import Session, Write
+from erstwhile.state import runs as run_records
+from erstwhile.store import Transaction, runs
+from erstwhile.store import streams as stream_rows
+from erstwhile.text.hashing import new_id
+from erstwhile.text.masking import mask_json
+from erstwhile.text.passages import as_text, compact_json
+from erstwhile.text.times import short_time
+from erstwhile.types.base import Count, Cursor, JsonObject, Name, Record, Scope, byte_size
+from erstwhile.types.episodes import LogEntry
+from erstwhile.types.filters import ScopeArguments
+from erstwhile.types.runs import RUN_ID, Run, RunDetail, RunPage, RunStatus, RunUsage, Step
+from erstwhile.types.state import Saved
+
+_READ_AT_ONCE = 200
+
+
+class StartRun(Write):
+    agent: Name
+    id: Annotated[str, Field(pattern=f"^{RUN_ID.pattern}$")] | None = Field(None, description="Default: a new one.")
+    input: JsonObject = Field(default_factory=dict)
+    parent_run_id: Name | None = None
+    folder: str | None = None
+    setting: JsonObject = Field(default_factory=dict)
+    process: Name = Field("elsewhere", description="Tells a reader on the same machine which process to look for.")
+    scope: Scope = None
+
+
+class RecordSteps(Write):
+    id: Name
+    steps: list[Step] = Field(default_factory=list, description="With none, it only shows that the run is alive.")
+
+
+class Emit(Write):
+    id: Name
+    event_type: Name | None = Field(None, description="Without one, it only makes sure that the run's stream exists.")
+    payload: Any = None
+
+
+class FinishRun(RecordSteps):
+    status: Literal["completed", "failed", "killed", "cancelled"]
+    output: Any = None
+    error: str | None = None
+    usage: RunUsage = Field(default_factory=RunUsage)
+    trace_id: Name | None = None
+
+
+class ListRuns(ScopeArguments):
+    agent: Name | None = None
+    status: RunStatus | None = None
+    cursor: Cursor = None
+    limit: Count = 50
+
+
+class GetRun(ScopeArguments):
+    id: Name
+    cursor: Cursor = None
+    limit: Count = 200
+
+
+class Done(Record):
+    pass
+
+
+def line(run: Run) -> str:
+    about = labels(
+        parent=run.parent_run_id,
+        scope=run.scope,
+        tool_calls=run.usage.tool_calls,
+        tokens=run.usage.tokens,
+        error=run.error,
+    )
+    return f"{run.id} {run.status:9} {short_time(run.started_at)} {compact_json(run.agent)}{about}"
+
+
+def _step_line(step: Step) -> str:
+    what = (
+        f"({step.lost.replace('_', ' ')})"
+        if step.lost
+        else f"{compact_json(step.request)[:200]} -> {compact_json(step.reply)[:200]}"
+    )
+    return (
+        f"{step.number:4} {step.started_ms / 1000:7.2f}s {step.duration_ms:6.0f}ms {step.method} {step.status} {what}"
+    )
+
+
+def _shown(run: RunDetail) -> str:
+    ends = [f"input  {compact_json(run.input)[:2000]}", f"output {compact_json(run.output)[:2000]}"]
+    return "\n".join(
+        [
+            line(run),
+            *ends,
+            *(f"child  {line(one)}" for one in run.children),
+            *map(_step_line, run.steps),
+            *more(run.next_cursor),
+        ]
+    )
+
+
+def _listed(page: RunPage) -> str:
+    return listing([*map(line, page.runs), *more(page.next_cursor)], "No runs.", page.notices)
+
+
+@operation("runs_list", "read", _listed, finds=("runs",))
+def list_runs(session: Session, args: ListRuns) -> RunPage:
+    """List the runs of agents, newest first, with how each ended."""
+    before, found = parse_cursor(args.cursor)[0], list[Run]()
+    with session.read() as tx:
+        while rows := runs.latest(tx, before, _READ_AT_ONCE if before else args.limit + 1):
+            for row in rows:
+                run = run_records.as_it_is(row)
+                if args.agent in (None, run.agent) and args.status in (None, run.status):
+                    if len(found) == args.limit:
+                        return RunPage(runs=found, next_cursor=str(before))
+                    found.append(run)
+                before = row.number
+    return RunPage(runs=found, next_cursor=None)
+
+
+@operation("runs_get", "read", _shown, by_id=True)
+def get_run(session: Session, args: GetRun) -> RunDetail:
+    """Get one run with its children and its recorded calls, a page of calls at a time."""
+    with session.read() as tx:
+        run = run_records.as_it_is(run_records.get(tx, args.id))
+        steps = runs.steps_of(tx, args.id, parse_cursor(args.cursor)[0], args.limit + 1)
+        children = [run_records.as_it_is(row) for row in runs.children(tx, args.id) if row.run.scope in tx.scopes]
+    cursor = str(steps[-2].number) if len(steps) > args.limit else None
+    return RunDetail(**vars(run), children=children, steps=steps[: args.limit], next_cursor=cursor)
+
+
+@operation("runs_start", "write", as_json)
+def start_run(session: Session, args: StartRun) -> Saved:
+    """Open the record of a run. The runtime calls this; credentials in the input are masked."""
+    fields = args.model_dump(include={"agent", "parent_run_id", "folder", "setting"})
+    _check_size(session, args.input, "input")
+
+    def start(tx: Transaction, now: datetime) -> str:
+        run = Run(
+            id=args.id or new_id("run"),
+            started_at=now,
+            scope=_scope_of(tx, args),
+            input=mask_json(args.input),
+            **fields,
+        )
+        if runs.find(tx, run.id):
+            raise ConflictError(f"the run {quoted(run.id)} has begun already")
+        runs.add(tx, run, args.process)
+        return run.id
+
+    return Saved(id=session.write(args, start))
+
+
+def _scope_of(tx: Transaction, args: StartRun) -> str | None:
+    """A scoped run's children are in its scope, whether or not they name it."""
+    parent = runs.find(tx, args.parent_run_id) if args.parent_run_id else None
+    if parent is None or parent.run.scope is None:
+        return args.scope
+    if args.scope not in (None, parent.run.scope):
+        raise DeniedError(f"the parent run {quoted(parent.run.id)} is in another scope")
+    return parent.run.scope
+
+
+@operation("runs_record", "write", lambda _: "Recorded.")
+def record_steps(session: Session, args: RecordSteps) -> Done:
+    """Add calls to the record of a run that is under way. The runtime calls this."""
+
+    def record(tx: Transaction, now: datetime) -> None:
+        _under_way(tx, args.id)
+        runs.touch(tx, args.id)
+        run_records.add_steps(tx, args.id, args.steps)
+
+    session.write(args, record)
+    return Done()
+
+
+@operation("runs_emit", "write", as_json)
+def emit(session: Session, args: Emit) -> Saved:
+    """Put an event in a run's stream, masked, to fade as captured episodes do. The runtime calls this."""
+    _check_size(session, args.payload, "payload")
+    payload = mask_json({} if args.payload is None else args.payload)
+
+    def append(tx: Transaction, now: datetime) -> str:
+        run = _under_way(tx, args.id)
+        streams.active(
+            stream_rows.find(tx, run.id) or streams.create(tx, f"A run of {run.agent}"[:500], now, run.scope, id=run.id)
+        )
+        if args.event_type is None:
+            return run.id
+        own = {
+            "author": run.agent,
+            "scope": run.scope,
+            "event_type": args.event_type,
+            "payload": payload,
+            "source": "run",
+        }
+        entry = LogEntry(
+            id=new_id("ep"),
+            type="event",
+            content=as_text(payload),
+            timestamp=now,
+            recorded_at=now,
+            stream=run.id,
+            origin="captured",
+            **own,
+        )
+        return writer.append(tx, entry).id
+
+    return Saved(id=session.write(args, append))
+
+
+@operation("runs_finish", "write", line)
+def finish_run(session: Session, args: FinishRun) -> Run:
+    """Close the record of a run with how it ended. The runtime calls this; credentials are masked."""
+    _check_size(session, args.output, "output")
+    ending = {"output": mask_json(args.output), "error": mask_json(args.error)} | {
+        name: getattr(args, name) for name in ("status", "usage", "trace_id")
+    }
+
+    def finish(tx: Transaction, now: datetime) -> None:
+        runs.change(tx, _under_way(tx, args.id).model_copy(update=ending | {"ended_at": now}))
+        runs.let_go(tx, args.id)
+        run_records.add_steps(tx, args.id, args.steps)
+
+    session.write(args, finish)
+    with session.read() as tx:
+        return run_records.get(tx, args.id).run
+
+
+def _under_way(tx: Transaction, id: str) -> Run:
+    if (run := run_records.get(tx, id).run).status != "running":
+        raise ConflictError(f"the run {quoted(id)} has ended")
+    return run
+
+
+def _check_size(session: Session, value: Any, what: str) -> None:
+    size = byte_size(compact_json(value))
+    session.config.limits.check("content_bytes", size, f"the {what}, at {size:,} bytes,")

@@ -1,0 +1,187 @@
+"""What a handler works with: the call's scopes in one workspace of one store."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, TypeVar, cast
+
+from pydantic import Field
+
+from erstwhile.config import Config
+from erstwhile.enrichment.worker import Bursts, Worker
+from erstwhile.errors import ConflictError, InvalidError, NotFoundError, UnavailableError, quoted
+from erstwhile.knowledge import decay
+from erstwhile.knowledge.lessons.service import TaskMemory
+from erstwhile.log import reader
+from erstwhile.providers.embedding import EmbeddingModel
+from erstwhile.providers.llm import Llm
+from erstwhile.providers.onnx import Reranker
+from erstwhile.records import views
+from erstwhile.records.views import Viewer
+from erstwhile.search import entities
+from erstwhile.search.recall import Search
+from erstwhile.store import Store, Transaction, episodes, evidence, filters, knowledge, service, strengths
+from erstwhile.text.hashing import digest
+from erstwhile.text.times import parse_time
+from erstwhile.traces.suggestions import Advisers
+from erstwhile.types.base import Arguments, RequestId
+from erstwhile.types.episodes import EpisodeDetail, LogEntry
+from erstwhile.types.filters import SHARED, Scopes, out_of_scope
+from erstwhile.types.knowledge import KnowledgeEntry
+from erstwhile.types.salience import pruned_at, salience
+
+Result = TypeVar("Result")
+
+SHARED_ONLY = "This covered the shared records only, and others have a scope. Give a scope, or all_scopes."
+
+
+LocalOnly = Annotated[bool, Field(description="Involve no language model or shared server.")]
+
+
+class Write(Arguments):
+    """The arguments of an operation that writes."""
+
+    request_id: RequestId = None
+
+    def receipt_scope(self) -> str | None:
+        """The scope with which this write's receipt is erased."""
+        return getattr(self, "scope", None)
+
+
+@dataclass(frozen=True)
+class Session:
+    workspace: str
+    scopes: Scopes
+    store: Store
+    config: Config
+    clock: Callable[[], datetime]
+    model: EmbeddingModel | None
+    reranker: Reranker | None
+    llm: Llm | None
+    worker: Worker
+    advisers: Advisers
+    task_memory: TaskMemory
+    bursts: Bursts
+    after_write: Callable[[], None]
+
+    def now(self) -> datetime:
+        return read_clock(self.clock)
+
+    def viewer(self, tx: Transaction) -> Viewer:
+        return Viewer(tx, self.config.retention, self.now())
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        return self.store.read(self.workspace, self.scopes)
+
+    def search(self, *, with_reranker: bool = True, with_traces: bool = True) -> Search:
+        reranker = self.reranker if with_reranker else None
+        return Search(self.store, self.workspace, self.scopes, self.model, reranker, self.config.retention, with_traces)
+
+    def scope_notices(self) -> list[str]:
+        """For a call that found nothing, perhaps because it named no scope."""
+        if self.scopes != SHARED:
+            return []
+        with self.read() as tx:
+            return [SHARED_ONLY] if filters.any_in_use(tx) else []
+
+    def keep_copies(self) -> list[str]:
+        """Brings task-data.json and the shared server up to date, and says what had to wait."""
+        sending = self.task_memory.sending(self.workspace, self.worker)
+        if sending:
+            sending.result(time.monotonic() + self.config.task_memory.timeout)
+        waits = (
+            [f"The shared copies are updated later, because {sending.problem}."] if sending and sending.problem else []
+        )
+        return [*self.task_memory.keep_file(self.workspace), *waits]
+
+    def scrub(self) -> list[str]:
+        """Removes the bytes and copies of what was just erased, and says what had to stay."""
+        try:
+            return [*self.store.scrub(rewrite=self.config.vacuum_on_forget), *self.keep_copies()]
+        except UnavailableError as error:
+            return [f"The erased bytes may stay until the next forget, because {error}."]
+
+    def receipt(self, arguments: Write) -> Any:
+        """The result of an earlier request with this id, for work that doesn't fit in one transaction."""
+        with self.read() as tx:
+            earlier = _earlier(tx, arguments) if arguments.request_id else None
+        return earlier and earlier[0]
+
+    def write(self, arguments: Write, action: Callable[[Transaction, datetime], Result]) -> Result:
+        """Runs `action` in one transaction, unless its `request_id` was seen before.
+
+        The result is kept as the receipt, so it must be JSON and hold nothing that may later be forgotten.
+        """
+        with self.bursts.writing(), self.store.write(self.workspace, self.scopes) as tx:
+            # Read under the lock, so that times rise with positions.
+            now = self.now()
+            decay.record_retention(tx, self.config.retention)
+            if arguments.request_id is None:
+                result = action(tx, now)
+            else:
+                result = cast(Result, _once(tx, now, arguments, action))
+        self.after_write()
+        self.task_memory.keep_file(self.workspace)
+        return result
+
+
+def read_clock(clock: Callable[[], datetime]) -> datetime:
+    try:
+        return parse_time(clock())
+    except ValueError as error:
+        raise InvalidError(f"clock must return a datetime: {error}") from None
+
+
+def _earlier(tx: Transaction, arguments: Write) -> tuple[Any] | None:
+    earlier = service.find_receipt(tx, digest(arguments.request_id))
+    if earlier and earlier[0] != _fingerprint(arguments):
+        raise ConflictError(f"request_id {quoted(arguments.request_id)} was already used for a different request")
+    return earlier and earlier[1:]
+
+
+def _fingerprint(arguments: Write) -> str:
+    return digest(type(arguments).__name__, arguments.model_dump(mode="json", exclude_defaults=True))
+
+
+def _once(tx: Transaction, now: datetime, arguments: Write, action: Callable[[Transaction, datetime], Any]) -> Any:
+    if earlier := _earlier(tx, arguments):
+        return earlier[0]
+    result = action(tx, now)
+    service.add_receipt(
+        tx, digest(arguments.request_id), _fingerprint(arguments), result, now, arguments.receipt_scope()
+    )
+    return result
+
+
+def find(tx: Transaction, id: str) -> LogEntry | KnowledgeEntry:
+    try:
+        return views.find(tx, id) or reader.get(tx, id)
+    except NotFoundError:
+        held = episodes.with_ids(tx, [id]).get(id) or knowledge.with_ids(tx, [id]).get(id)
+        if held and held.scope and tx.scopes == SHARED:
+            raise out_of_scope(f"the record {quoted(id)}", tx.scopes) from None
+        left = knowledge.with_ids(tx, [support.record for support in evidence.from_sources(tx, [id])]).values()
+        if not held and any(entry.scope in tx.scopes for entry in left):
+            raise NotFoundError(
+                f"the episode {quoted(id)} faded and was pruned; what was learned from it stays"
+            ) from None
+        raise
+
+
+def to_change(tx: Transaction, id: str) -> LogEntry | KnowledgeEntry:
+    record = find(tx, id)
+    if record.scope not in tx.scopes.owned:
+        raise out_of_scope(f"the record {quoted(id)}", tx.scopes)
+    return record
+
+
+def detail(viewer: Viewer, id: str) -> EpisodeDetail:
+    record = find(viewer.tx, id)
+    if isinstance(record, KnowledgeEntry):
+        return viewer.detail(record)
+    strength = strengths.at(viewer.tx, [record.position])[record.position]
+    return entities.detail(
+        viewer.tx, record, salience(strength, viewer.retention, viewer.now), pruned_at(strength, viewer.retention)
+    )

@@ -1,0 +1,185 @@
+"""Level 3: one run over one WebSocket, in JSON frames."""
+
+import asyncio
+import json
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from erstwhile import auth
+from erstwhile.agent import runner
+from erstwhile.agent.definition import Agent
+from erstwhile.agent.manifest import manifest_of
+from erstwhile.agent.run_state import Host, in_thread
+from erstwhile.agent.values import described
+from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, RateLimitedError, UnauthenticatedError
+from erstwhile.filesystem.permissions import Denial
+from erstwhile.operations import runs
+from erstwhile.server.service import Service, Visit
+from erstwhile.types.base import Arguments, JsonObject, Name, Scope, parse, plain_arguments
+from erstwhile.types.runs import Run
+
+logger = logging.getLogger("erstwhile")
+
+_START_SECONDS = 10
+_MOST_UNDER_WAY = 100
+
+
+class _Frame(Arguments):
+    id: int | str | None = None
+    method: Name
+    params: JsonObject = Field(default_factory=dict)
+
+
+class _Start(Arguments):
+    key: str | None = None
+    agent: JsonObject | Name = Field(default_factory=dict)
+    input: JsonObject = Field(default_factory=dict)
+    scope: Scope = None
+
+
+class _Finish(Arguments):
+    output: Any = None
+    error: str | None = None
+    cancelled: bool = False
+
+
+class Connection:
+    def __init__(self, service: Service, socket: WebSocket) -> None:
+        self._service = service
+        self._socket = socket
+        self._visit = Visit.of(socket.scope)
+        self._calls: set[asyncio.Task[None]] = set()
+
+    async def serve(self) -> None:
+        await self._socket.accept()
+        with suppress(WebSocketDisconnect, TimeoutError):
+            if driver := await self._start():
+                await self._attend(driver)
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await self._socket.close()
+
+    async def _send(self, frame: JsonObject) -> None:
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await self._socket.send_text(json.dumps(frame))
+
+    async def _receive(self) -> _Frame:
+        message = await self._socket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect
+        try:
+            value = json.loads(message.get("text") or message.get("bytes") or "")
+        except (ValueError, RecursionError):
+            raise InvalidError("a frame must be one JSON object with id, method and params") from None
+        return parse(_Frame, plain_arguments(_Frame, value, self._service.local.config.limits))
+
+    async def _admit(self) -> None:
+        """For every frame, so that a revoked key stops working at once."""
+        service, visit = self._service, self._visit
+        visit.key = await in_thread(lambda: auth.authenticate(service.local.store, visit.token))
+        service.admit(visit, runs.start_run)
+        if service.rate_limit.wait(visit.key.id, time.monotonic()):
+            raise RateLimitedError(f"this key may make {service.local.config.serving.rate_limit:g} requests a second")
+
+    async def _start(self) -> runner.Driver | None:
+        id, driver = None, None
+        try:
+            frame = await asyncio.wait_for(self._receive(), _START_SECONDS)
+            id = frame.id
+            if frame.method != "run.start":
+                raise UnauthenticatedError("the first frame must be run.start, with a key")
+            start = parse(_Start, frame.params)
+            self._visit.token = start.key or self._socket.headers.get("authorization", "").partition(" ")[2].strip()
+            await self._admit()
+            driver = runner.Driver(await runner.begin(self._host(), _agent(start.agent), start.input, start.scope))
+            await self._send({"id": id, "result": await driver.open()})
+        except (ErstwhileError, Denial) as problem:
+            error = DeniedError(str(problem)) if isinstance(problem, Denial) else problem
+            if driver:
+                await driver.end("failed", described(error))
+            await self._send({"id": id, "error": error.reply()["error"]})
+            return None
+        return driver
+
+    def _host(self) -> Host:
+        local, visit = self._service.local, self._visit
+        assert visit.key
+        workspace, serving = visit.key.workspace, local.config.serving
+        folder, agents = (
+            Path(path).expanduser() if path else None for path in (serving.folders.get(workspace), serving.agents)
+        )
+        return Host(
+            workspace,
+            lambda one, arguments: local.run(workspace, one, arguments),
+            local.config,
+            local.llm,
+            folder,
+            local.files,
+            True,
+            agents,
+        )
+
+    async def _attend(self, driver: runner.Driver) -> None:
+        reading = asyncio.create_task(self._read(driver))
+        halted = asyncio.create_task(driver.run.halted.wait())
+        try:
+            await asyncio.wait([reading, halted], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (reading, halted, *self._calls):
+                task.cancel()
+            record: Run = await driver.end("killed", "its client went away without finishing it")
+        await self._send({"event": "run.ended", "run": record.model_dump(mode="json")})
+
+    async def _read(self, driver: runner.Driver) -> None:
+        with suppress(WebSocketDisconnect):
+            while True:
+                id = None
+                try:
+                    frame = await self._receive()
+                    id = frame.id
+                    await self._admit()
+                    if frame.method == "run.finish":
+                        await self._send({"id": id, "result": await _finished(driver, parse(_Finish, frame.params))})
+                        return
+                    if len(self._calls) >= _MOST_UNDER_WAY:
+                        raise RateLimitedError(f"a run may have {_MOST_UNDER_WAY} calls under way")
+                    self._calls.add(task := asyncio.create_task(self._answer(driver, frame)))
+                    task.add_done_callback(self._calls.discard)
+                except ErstwhileError as error:
+                    await self._send({"id": id, "error": error.reply()["error"]})
+                    if isinstance(error, UnauthenticatedError):
+                        driver.run.stop("killed", "its key was revoked")
+
+    async def _answer(self, driver: runner.Driver, frame: _Frame) -> None:
+        try:
+            answer = {"result": await driver.dispatcher.call(frame.method, frame.params)}
+        except ErstwhileError as error:
+            answer = {"error": error.reply()["error"]}
+        except Exception:
+            logger.exception("A call of a run met a fault.")
+            answer = {"error": {"code": "unavailable", "message": "the server met a fault"}}
+        if frame.id is not None or "error" in answer:
+            await self._send({"id": frame.id} | answer)
+
+
+def _agent(given: JsonObject | str) -> Agent:
+    manifest = manifest_of({"name": given} if isinstance(given, str) else given)
+    if manifest.mcp_servers:
+        raise DeniedError("a client can't have the server start programs or call addresses, so it takes no mcp_servers")
+    if manifest.guardrails.exposed_paths:
+        raise DeniedError("a client can't open the server's private files to itself; remove guardrails.exposed_paths")
+    return Agent(manifest)
+
+
+async def _finished(driver: runner.Driver, args: _Finish) -> JsonObject:
+    failing = (
+        driver.end("cancelled" if args.cancelled else "failed", (args.error or "")[:4000])
+        if args.error or args.cancelled
+        else None
+    )
+    return (await (failing or driver.complete(args.output))).model_dump(mode="json")

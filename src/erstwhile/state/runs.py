@@ -1,0 +1,90 @@
+"""The record of runs: their true state, their steps, and what forgetting does to them."""
+
+import os
+import re
+import socket
+import time
+from collections.abc import Sequence
+
+from erstwhile.errors import NotFoundError, quoted
+from erstwhile.log.removal import marks
+from erstwhile.store import Transaction, runs, tombstones
+from erstwhile.store.runs import Row
+from erstwhile.text.hashing import digest
+from erstwhile.text.passages import compact_json
+from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, Step
+
+_RECORD_ID = re.compile(r"(?:ep|fact|comp|plan|lesson)_[0-9a-f]{23}")
+_MISSED_BEATS = 6
+_DIED = "its process ended without a word"
+
+
+def this_process() -> str:
+    return f"{_machine()}:{os.getpid()}"
+
+
+def _machine() -> str:
+    # Containers may share a host name, but not a namespace of process ids.
+    namespace = os.readlink("/proc/self/ns/pid") if os.path.islink("/proc/self/ns/pid") else ""  # noqa: PTH114, PTH115
+    return digest(socket.gethostname(), namespace)
+
+
+def _is_gone(process: str) -> bool:
+    machine, _, pid = process.partition(":")
+    # On Windows, signal 0 is no mere question.
+    if os.name != "posix" or machine != _machine() or not (pid.isdecimal() and 0 < int(pid) < 2**31):
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def as_it_is(row: Row) -> Run:
+    """A run whose process is gone or silent was killed, though it had no chance to say so."""
+    is_silent = time.time() - row.seen > _MISSED_BEATS * HEARTBEAT_SECONDS
+    if row.run.status == "running" and (is_silent or _is_gone(row.process or "")):
+        return row.run.model_copy(update={"status": "killed", "error": _DIED})
+    return row.run
+
+
+def get(tx: Transaction, id: str) -> Row:
+    row = runs.find(tx, id)
+    if row is None or row.run.scope not in tx.scopes.owned:
+        raise NotFoundError(f"no run has the id {quoted(id)}; `erstwhile runs list` shows them")
+    return row
+
+
+def add_steps(tx: Transaction, run: str, steps: Sequence[Step]) -> None:
+    shown = {step.number: set(_RECORD_ID.findall(compact_json([step.request, step.reply]))) for step in steps}
+    # A run may still hold, and pass on, what was forgotten since it read it.
+    buried = tombstones.among(tx, [mark for ids in shown.values() for id in ids for mark in marks(id, None)])
+    is_stale = {number: any(buried.intersection(marks(id, None)) for id in ids) for number, ids in shown.items()}
+    runs.add_steps(tx, run, [_emptied(step) if is_stale[step.number] else step for step in steps], shown)
+
+
+def forget_copies(tx: Transaction, ids: Sequence[str]) -> None:
+    for run, number in sorted(runs.take_sightings(tx, ids)):
+        for step in runs.steps_of(tx, run, number - 1, 1):
+            runs.change_step(tx, run, _emptied(step))
+
+
+def _emptied(step: Step) -> Step:
+    return step.model_copy(update={"request": None, "reply": None, "lost": "forgotten"})
+
+
+def forget(tx: Transaction, ids: Sequence[str]) -> None:
+    runs.remove(tx, ids)
+    tombstones.add(tx, [mark for id in ids for mark in marks(id, None)])
+
+
+def family(tx: Transaction, ids: Sequence[str]) -> list[Run]:
+    """These runs and all that descend from them."""
+    found = {id: get(tx, id).run for id in ids}
+    parents = list(found)
+    while parents:
+        children = {row.run.id: row.run for row in runs.children(tx, parents.pop()) if row.run.id not in found}
+        found |= children
+        parents += children
+    return list(found.values())

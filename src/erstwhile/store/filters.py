@@ -1,0 +1,140 @@
+"""Scopes and selections as SQL conditions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import ColumnElement, Exists, Select, Table, exists, or_, select
+
+from erstwhile.store.base import WORKSPACE, Transaction
+from erstwhile.store.schema import episodes, facets, knowledge, passages, runs, streams, workspaces
+from erstwhile.text.hashing import digest
+from erstwhile.types.filters import ALL_SCOPES, SHARED, Scopes, Selection
+from erstwhile.types.traces import TRACE_EVENT
+
+
+def in_scopes(table: Table, scopes: Scopes) -> list[ColumnElement[bool]]:
+    if scopes.is_all:
+        return []
+    is_shared = table.c.scope.is_(None)
+    if scopes.name is None:
+        return [is_shared]
+    return [or_(table.c.scope == scopes.name, is_shared) if scopes.with_shared else table.c.scope == scopes.name]
+
+
+def _any_scoped(*tables: Table) -> ColumnElement[bool]:
+    return or_(*(exists().where(table.c.workspace == WORKSPACE, table.c.scope.is_not(None)) for table in tables))
+
+
+_WORKSPACE = select(workspaces.c.number).where(workspaces.c.workspace == WORKSPACE)
+_SEARCHABLE_SCOPED = _WORKSPACE.where(_any_scoped(episodes, knowledge))
+_ANYTHING_SCOPED = _WORKSPACE.where(_any_scoped(episodes, knowledge, streams, runs))
+
+
+def any_in_use(tx: Transaction) -> bool:
+    return bool(tx.fetch(_ANYTHING_SCOPED))
+
+
+def effective(tx: Transaction) -> Scopes:
+    """The transaction's scopes. Where every record is shared they need no filter, which makes a search faster."""
+    is_needless = tx.scopes == SHARED and not tx.once("any scoped", lambda: tx.fetch(_SEARCHABLE_SCOPED))
+    return ALL_SCOPES if is_needless else tx.scopes
+
+
+EVERYTHING = Selection()
+
+
+def facets_of(tags: Sequence[str] | None, metadata: Mapping[str, Any] | None) -> list[int]:
+    """A 63-bit hash for each tag and each metadata field."""
+    fields = [_facet((name, _plain(value))) for name, value in metadata.items()] if metadata else ()
+    return list(dict.fromkeys([*map(_facet_of_tag, tags or ()), *fields]))
+
+
+def _facet(tag_or_field: object) -> int:
+    return int(digest(tag_or_field)[:16], 16) >> 1
+
+
+_facet_of_tag = lru_cache(maxsize=1000)(_facet)
+
+
+def _plain(value: Any) -> Any:
+    # JSON doesn't tell 1 from 1.0.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def conditions(selection: Selection) -> list[ColumnElement[bool]]:
+    """What a row of `episodes` must satisfy."""
+    c = episodes.c
+    equal = (
+        (c.stream, selection.stream),
+        (c.source, selection.source),
+        (c.author, selection.author),
+        (c.channel, selection.channel),
+        (c.label, selection.event_type),
+        (c.team_id, selection.team_id),
+    )
+    found = [c.workspace == WORKSPACE, *(column == value for column, value in equal if value is not None)]
+    if selection.key is not None:
+        found += [c.key_hash.is_not(None), c.key == selection.key]
+    if selection.types:
+        # An equality, so that the index of decisions is used.
+        found.append(c.type.in_(selection.types) if len(selection.types) > 1 else c.type == selection.types[0])
+    if selection.hidden_streams:
+        found.append(c.stream.not_in(selection.hidden_streams))
+    if selection.since:
+        found.append(c.timestamp >= selection.since)
+    if selection.until:
+        found.append(c.timestamp <= selection.until)
+    found += in_scopes(episodes, selection.scopes)
+    if not selection.with_traces:
+        # As `is_trace` has it: anyone may append an event of that type.
+        found.append(or_(c.label != TRACE_EVENT, c.origin == "stated", c.source == "run"))
+    if selection.tags and selection.any_tag:
+        found.append(_has_any(facets_of(selection.tags, None)))
+    found += [_has_any([facet]) for facet in required_facets(selection)]
+    return found
+
+
+def alternatives(selection: Selection) -> Iterator[Selection]:
+    """The sides of an "or", each of which has an index."""
+    if selection.kinds:
+        yield selection
+    elif selection.any_tag and selection.tags:
+        yield from (replace(selection, tags=[tag], any_tag=False) for tag in selection.tags)
+    elif selection.scopes != selection.scopes.owned:
+        yield replace(selection, scopes=selection.scopes.owned)
+        yield replace(selection, scopes=SHARED)
+    else:
+        yield selection
+
+
+def required_facets(selection: Selection) -> list[int]:
+    return facets_of(None if selection.any_tag else selection.tags, selection.metadata)
+
+
+def _has_any(wanted: list[int], table: Table = episodes) -> Exists:
+    other = facets.alias()
+    same_record = (other.c.workspace == table.c.workspace, other.c.position == table.c.position)
+    return exists().where(*same_record, other.c.facet.in_(wanted))
+
+
+def _knowledge_conditions(selection: Selection) -> list[ColumnElement[bool]]:
+    c = knowledge.c
+    found = [c.workspace == WORKSPACE, c.kind.in_(selection.kinds or ())]
+    if selection.author is not None:
+        found.append(c.author == selection.author)
+    found += in_scopes(knowledge, selection.scopes)
+    return [*found, *(_has_any([facet], knowledge) for facet in required_facets(selection))]
+
+
+def selected_positions(selection: Selection) -> Select[int]:
+    table, where = (knowledge, _knowledge_conditions) if selection.kinds else (episodes, conditions)
+    return select(table.c.position).where(*where(selection))
+
+
+def selected_passages(selection: Selection) -> Select[int]:
+    """The ids of the passages whose records are selected."""
+    record = knowledge.c if selection.kinds else episodes.c
+    its_record = (passages.c.workspace == record.workspace, passages.c.position == record.position)
+    return selected_positions(selection).with_only_columns(passages.c.id).where(*its_record)

@@ -1,0 +1,70 @@
+"""Rows that belong to no record, and knowledge that has lost its evidence."""
+
+from sqlalchemy import ColumnElement, Exists, Table, delete, exists, func, select
+
+from erstwhile.store import schema
+from erstwhile.store.base import WORKSPACE, Transaction
+from erstwhile.store.schema import episodes, evidence, knowledge, workspaces
+from erstwhile.types.knowledge import INDEXED_STATUSES
+from erstwhile.types.lessons import LEARN_EVENT, LEARN_SOURCE
+
+_CURRENT = episodes.c.replaced_by.is_(None)
+_NOT_A_LEARN = episodes.c.event_type.is_distinct_from(LEARN_EVENT) | episodes.c.source.is_distinct_from(LEARN_SOURCE)
+_INDEXED = knowledge.c.status.in_(INDEXED_STATUSES)
+
+
+def _has(table: Table, owner: Table, *where: ColumnElement[bool], by: tuple[str, str] | None = None) -> Exists:
+    own, other = by or ("position", "position")
+    return exists().where(owner.c.workspace == table.c.workspace, owner.c[other] == table.c[own], *where)
+
+
+def _ownerless() -> dict[Table, list[ColumnElement[bool]]]:
+    """For each table, what holds of a stray row. An owner's table comes before those of its rows."""
+    s = schema
+    return {
+        s.passages: [~_has(s.passages, episodes, _CURRENT, _NOT_A_LEARN), ~_has(s.passages, knowledge, _INDEXED)],
+        s.vectors: [~_has(s.vectors, s.passages, by=("passage", "id"))],
+        s.facets: [~_has(s.facets, episodes), ~_has(s.facets, knowledge, _INDEXED)],
+        s.extractions: [~_has(s.extractions, episodes, _CURRENT)],
+        s.mentions: [~_has(s.mentions, s.extractions)],
+        s.strengths: [~_has(s.strengths, episodes), ~_has(s.strengths, knowledge, knowledge.c.status != "candidate")],
+        s.jobs: [~_has(s.jobs, episodes), ~_has(s.jobs, knowledge)],
+        s.task_updates: [~_has(s.task_updates, episodes, episodes.c.type == "task")],
+        s.tickets: [~_has(s.tickets, s.task_updates, by=("ticket", "ticket"))],
+        s.steps: [~_has(s.steps, s.runs, by=("run", "id"))],
+        s.sightings: [~_has(s.sightings, s.runs, by=("run", "id"))],
+    }
+
+
+def _count(tx: Transaction, table: Table, *where: ColumnElement[bool]) -> int:
+    statement = select(func.count()).select_from(table).where(table.c.workspace == WORKSPACE, *where)
+    count: int = tx.run(statement).scalar_one()
+    return count
+
+
+def by_table(tx: Transaction) -> dict[str, int]:
+    return {table.name: count for table, where in _ownerless().items() if (count := _count(tx, table, *where))}
+
+
+def remove(tx: Transaction) -> None:
+    """The caller then mends the keyword index and the counts."""
+    for table, where in _ownerless().items():
+        tx.run(delete(table).where(table.c.workspace == WORKSPACE, *where))
+
+
+def foreign_vectors(tx: Transaction) -> int:
+    """How many are not of the workspace's model."""
+    vectors = schema.vectors
+    same = (workspaces.c.dimensions == vectors.c.dimensions,)
+    return _count(tx, vectors, ~_has(vectors, workspaces, *same, by=("model", "model")))
+
+
+def early_evidence(tx: Transaction) -> int:
+    """How many rows support no record. An import brings evidence before its knowledge."""
+    return _count(tx, evidence, ~_has(evidence, knowledge, by=("record", "id")))
+
+
+def evidence_counts(tx: Transaction, ids: list[str]) -> dict[str, int]:
+    counted = select(evidence.c.record, func.count()).group_by(evidence.c.record)
+    rows = tx.run(counted.where(evidence.c.workspace == WORKSPACE, evidence.c.record.in_(ids)))
+    return {row[0]: row[1] for row in rows}

@@ -1,0 +1,212 @@
+"""PostgreSQL: a GIN index for keywords, pgvector HNSW indexes for vectors, and sharding with Citus."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakValueDictionary
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import ColumnElement, Connection, Float, bindparam, cast, create_engine, func, literal, select, text
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.exc import DBAPIError
+
+from erstwhile.errors import InvalidError, UnavailableError
+from erstwhile.store import migrate
+from erstwhile.store.base import WORKSPACE, Passage, Store, Transaction, WorkspaceState
+from erstwhile.store.columns import HalfVector, PgHalfVector, Vector
+from erstwhile.store.fair_lock import FairLock
+from erstwhile.store.filters import EVERYTHING, selected_passages
+from erstwhile.store.schema import metadata, passages, vectors, workspaces
+from erstwhile.text.terms import LENGTH_EFFECT, SATURATION
+from erstwhile.types.filters import ALL_SCOPES, Scopes, Selection
+
+# Up to this many passages, comparing with each is about as quick as the index, and exact.
+EXACT_UP_TO = 4000
+CONNECTION_WAIT_SECONDS = 30.0
+# At the very front, a worker would take two turns for every write or two. This lets a batch gather.
+WRITES_BEFORE_A_WORKER = 12
+_WIDEST_INDEXED = 4000
+_SCHEMA_LOCK = text(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'erstwhil')})")
+_CONNECTION_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+# A client that freezes mid-write must not hold its workspace for ever.
+_SESSION = "SET lock_timeout = '120s'; SET idle_in_transaction_session_timeout = '120s'; SET jit = off"
+
+
+class PostgresStore(Store):
+    def __init__(self, address: str, connections: int, *, upgrade: bool = True) -> None:
+        try:
+            given: dict[str, Any] = conninfo_to_dict(address)
+        except psycopg.Error:
+            # The driver's own message would repeat the password.
+            raise InvalidError("store is not a valid postgresql://user:password@host:port/database URL") from None
+        self._options: dict[str, Any] = (
+            _CONNECTION_DEFAULTS | {"application_name": "erstwhile"} | given | {"client_encoding": "UTF8"}
+        )
+        engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            pool_size=connections,
+            max_overflow=0,
+            pool_pre_ping=True,
+            pool_use_lifo=True,
+            isolation_level="READ COMMITTED",
+            use_native_hstore=False,
+            hide_parameters=True,
+        )
+        port = f":{given['port']}" if "port" in given else ""
+        super().__init__(engine, f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}")
+        self._reader = engine.execution_options(isolation_level="REPEATABLE READ")
+        self._connections = FairLock(connections, CONNECTION_WAIT_SECONDS)
+        self._turns: WeakValueDictionary[str, FairLock] = WeakValueDictionary()
+        self._turns_lock = threading.Lock()
+        self._widths: set[int] = set()
+        try:
+            self._prepare(upgrade)
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(**self._options)
+        connection.execute(_SESSION)
+        connection.commit()
+        return connection
+
+    def _prepare(self, upgrade: bool) -> None:
+        with self.connect(write=False) as connection:
+            if migrate.stored_format(connection, self.location) == migrate.FORMAT or not upgrade:
+                return
+        with self.connect(write=True) as connection:
+            connection.execute(_SCHEMA_LOCK)
+            self._check_server(connection)
+            migrate.upgrade(connection, self.location)
+
+    def _check_server(self, connection: Connection) -> None:
+        if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
+            raise UnavailableError(f"the database at {self.location} is encoded in {encoding}; create it as UTF8")
+        needs = f"the database at {self.location} needs pgvector 0.8 or later"
+        try:
+            connection.execute(text("CREATE EXTENSION IF NOT EXISTS vector"))
+        except DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise UnavailableError(f"{needs}: {cause}. Install it; a superuser runs CREATE EXTENSION vector") from None
+        version = connection.scalar(text("SELECT extversion FROM pg_extension WHERE extname = 'vector'"))
+        if [int(part) for part in version.split(".")[:2]] < [0, 8]:
+            raise UnavailableError(f"{needs}, and has {version}")
+
+    @contextmanager
+    def begin(self, *, write: bool) -> Iterator[Connection]:
+        with self._connections, (self.engine if write else self._reader).connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
+        # The wait counts as use, or a fork's child could inherit a turn whose thread is gone.
+        with self.in_use():
+            # Threads wait for their workspace here, so that one busy workspace can't take up the whole pool.
+            with self._turns_lock:
+                turns = self._turns.setdefault(workspace, FairLock(lead=WRITES_BEFORE_A_WORKER))
+            with turns, super().write(workspace, scopes) as tx:
+                yield tx
+
+    def add_workspace(self, tx: Transaction) -> None:
+        tx.connection.execute(
+            insert(workspaces).on_conflict_do_nothing(), {"workspace": tx.workspace, **vars(WorkspaceState())}
+        )
+
+    def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
+        """The GIN index follows the table."""
+
+    def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
+        """The GIN and HNSW indexes follow their tables."""
+
+    def expect_vectors(self, dimensions: int) -> None:
+        # HNSW needs one width, and workspaces choose their own models, so each width gets a partial index.
+        if dimensions in self._widths or dimensions > _WIDEST_INDEXED:
+            return
+        name = f"vectors_of_{dimensions}"
+        with self.connect(write=True) as connection:
+            owned = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'vectors'::regclass"
+            # Without the right to add the index, searches still work, by comparing with every vector.
+            existing = func.to_regclass(func.quote_ident(func.current_schema()).concat(f".{name}"))
+            if connection.scalar(select(existing)) is None and connection.scalar(text(owned)):
+                connection.execute(_SCHEMA_LOCK)
+                connection.exec_driver_sql(
+                    f"CREATE INDEX IF NOT EXISTS {name} ON vectors "
+                    f"USING hnsw ((embedding::halfvec({dimensions})) halfvec_ip_ops) WHERE dimensions = {dimensions}"
+                )
+        self._widths.add(dimensions)
+
+    def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
+        counts = select(*(func.count().filter(passages.c.terms.op("@>")([term])) for term in terms))
+        row = tx.run(counts.where(passages.c.workspace == WORKSPACE, _holds_any(terms))).one()
+        return {term: count for term, count in zip(terms, row, strict=True) if count}
+
+    def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
+        usual_length = tx.state.usual_length
+        damping = SATURATION * (1 - LENGTH_EFFECT) + SATURATION * LENGTH_EFFECT / usual_length * passages.c.length
+        # BM25's count / (count + damping), rearranged so that each term is counted once: the least loss is the best.
+        losses = [
+            literal(weight, Float) / (func.cardinality(func.array_positions(passages.c.terms, term)) + damping)
+            for term, weight in weights.items()
+        ]
+        every = select(passages.c.id).where(passages.c.workspace == WORKSPACE)
+        statement = (every if selection == EVERYTHING else selected_passages(selection)).where(_holds_any(weights))
+        order = (damping * sum(losses[1:], losses[0]), passages.c.id.desc())
+        return list(tx.run(statement.order_by(*order).limit(limit)).scalars())
+
+    def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
+        width = len(query)
+        statement = select(vectors.c.passage).where(vectors.c.workspace == WORKSPACE).limit(limit)
+        if selection != EVERYTHING:
+            its_passage = (passages.c.workspace == vectors.c.workspace, passages.c.id == vectors.c.passage)
+            statement = statement.where(selected_passages(selection).where(*its_passage).exists())
+        target = cast(bindparam("query", query, HalfVector), PgHalfVector(width))
+        if tx.state.passages > EXACT_UP_TO:
+            tx.connection.exec_driver_sql("SET LOCAL hnsw.iterative_scan = relaxed_order")
+            tx.connection.exec_driver_sql(f"SET LOCAL hnsw.ef_search = {min(max(2 * limit, 200), 1000)}")
+            indexed = statement.where(vectors.c.dimensions == literal(width, literal_execute=True))
+            distance = cast(vectors.c.embedding, PgHalfVector(width)).op("<#>")(target)
+            found = list(tx.run(indexed.order_by(distance)).scalars())
+            # The index gives up after so many rows, which a narrow filter can leave short.
+            if len(found) == limit:
+                return found
+        return list(tx.run(statement.order_by(vectors.c.embedding.op("<#>")(target))).scalars())
+
+    def scrub(self, *, rewrite: bool) -> list[str]:
+        return [
+            "PostgreSQL keeps the erased bytes until it vacuums and reuses their pages, and in its WAL and backups."
+        ]
+
+    def back_up(self, destination: str) -> None:
+        raise InvalidError("backup is for SQLite stores; back PostgreSQL up with pg_dump, or use export")
+
+
+def _holds_any(terms: Sequence[str] | Mapping[str, float]) -> ColumnElement[bool]:
+    return passages.c.terms.bool_op("&&")(list(terms))
+
+
+def statements() -> dict[str, str]:
+    """For each table, what distributes it. All are colocated, so a workspace's transactions stay on one node."""
+    others = sorted(metadata.tables.keys() - {workspaces.name})
+    partners = {workspaces.name: "none"} | dict.fromkeys(others, workspaces.name)
+    return {
+        name: f"SELECT create_distributed_table('{name}', 'workspace', colocate_with => '{partner}')"
+        for name, partner in partners.items()
+    }
+
+
+def distribute(store: Store) -> list[str]:
+    """Distributes the tables that aren't yet, all or none, and returns their names."""
+    if store.engine.dialect.name != "postgresql":
+        raise InvalidError(f"only a postgresql:// store can be distributed, and this one is {store.location}")
+    with store.connect(write=True) as connection:
+        if connection.scalar(select(func.to_regclass("pg_dist_partition"))) is None:
+            raise UnavailableError(f"the database at {store.location} has no Citus; run CREATE EXTENSION citus first")
+        done = set(connection.scalars(text("SELECT logicalrelid::text FROM pg_dist_partition")))
+        left = {name: statement for name, statement in statements().items() if name not in done}
+        for statement in left.values():
+            connection.exec_driver_sql(statement)
+    return list(left)

@@ -1,0 +1,481 @@
+"""The tables of the current format. `workspace` leads every key and index, so that they can be sharded.
+
+`workspace` leads every key and index, so they can be sharded by it.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    PrimaryKeyConstraint,
+    Table,
+    Text,
+    column,
+    text,
+)
+
+from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, ShallowJson, SortedText, Terms
+
+metadata = MetaData()
+
+
+def where_set(name: str, first: str, *after: str) -> Index:
+    """An index of the rows in which `first` is set, so that the others cost nothing to write."""
+    condition = text(f"{first} IS NOT NULL")
+    return Index(name, "workspace", first, *after, sqlite_where=condition, postgresql_where=condition)
+
+
+workspaces = Table(
+    "workspaces",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("last_stream", BigInteger, nullable=False),
+    Column("last_position", BigInteger, nullable=False),
+    Column("last_passage", BigInteger, nullable=False),
+    Column("passages", BigInteger, nullable=False),
+    Column("passage_length", BigInteger, nullable=False),
+    Column("model", AnyText),
+    Column("dimensions", Integer),
+    Column("generation", Integer, nullable=False),
+    Column("last_change", BigInteger, nullable=False),
+    Column("last_sketch", BigInteger, nullable=False, server_default="0"),
+    Column("last_lesson", BigInteger, nullable=False, server_default="0"),
+    Column("last_sent", BigInteger, nullable=False, server_default="0"),
+    Column("last_run", BigInteger, nullable=False, server_default="0"),
+    Column("retention", Text),
+    PrimaryKeyConstraint("workspace"),
+)
+
+streams = Table(
+    "streams",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("title", AnyText, nullable=False),
+    Column("swarm_id", AnyText),
+    Column("created_at", Instant, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("archived", Boolean, nullable=False),
+    Column("event_count", BigInteger, nullable=False),
+    # The latest time of any episode, and the most microseconds by which one lies before an earlier-stored one.
+    Column("latest", Instant),
+    Column("lag", BigInteger, nullable=False, server_default="0"),
+    Column("scope", AnyText),
+    # How many of its events have a scope, so that no reader has to count the shared ones.
+    Column("scoped_count", BigInteger, nullable=False, server_default="0"),
+    PrimaryKeyConstraint("workspace", "id"),
+    where_set("streams_by_scope", "scope"),
+    Index("streams_by_state", "workspace", "archived"),
+)
+
+_DECIDED = column("type") == "decision"
+episodes = Table(
+    "episodes",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("stream", AnyText, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("scope", AnyText),
+    Column("source", AnyText),
+    Column("author", AnyText),
+    Column("channel", AnyText),
+    # An appended event's type; for any other episode, its own type.
+    Column("label", AnyText, nullable=False),
+    Column("team_id", AnyText),
+    Column("timestamp", Instant, nullable=False),
+    Column("recorded_at", Instant, nullable=False),
+    Column("key_hash", Text),
+    Column("identity", AnyText),
+    Column("pinned", Boolean, nullable=False),
+    Column("replaced_by", AnyText),
+    # The long values come last: SQLite reads through a row to reach a column.
+    Column("event_type", AnyText),
+    Column("key", AnyText),
+    Column("tags", Json, nullable=False),
+    Column("claims", Json, nullable=False),
+    Column("metadata", Json, nullable=False),
+    Column("payload", Json),
+    Column("content", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "position"),
+    Index("episodes_by_id", "workspace", "id", unique=True),
+    Index("episodes_by_stream", "workspace", "stream", "position"),
+    Index("episodes_by_label", "workspace", "stream", "label", "position"),
+    Index("episodes_by_time", "workspace", "stream", "timestamp"),
+    Index("episodes_by_audience", "workspace", "stream", "scope", "position"),
+    Index("episodes_decided", "workspace", "type", "position", sqlite_where=_DECIDED, postgresql_where=_DECIDED),
+    where_set("episodes_by_author", "author", "stream", "position"),
+    where_set("episodes_by_team", "team_id", "stream", "position"),
+    where_set("episodes_by_scope", "scope", "position"),
+    where_set("episodes_by_key", "key_hash", "position"),
+    where_set("episodes_by_identity", "identity"),
+)
+
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("digest", AnyText, nullable=False),
+    # The id and scope of an episode that was pruned. Such a row blocks no import until they are forgotten too.
+    Column("pruned", AnyText),
+    Column("scope", AnyText),
+    PrimaryKeyConstraint("workspace", "digest"),
+    where_set("tombstones_by_pruned", "pruned"),
+    where_set("tombstones_by_scope", "scope"),
+    sqlite_with_rowid=False,
+)
+
+
+# One row for each tag and each metadata field of an episode, hashed, so that both filter through an index.
+facets = Table(
+    "facets",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("facet", BigInteger, nullable=False),
+    Column("stream", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "position", "facet"),
+    Index("facets_by_value", "workspace", "facet", "stream", "position"),
+    sqlite_with_rowid=False,
+)
+
+passages = Table(
+    "passages",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("id", BigInteger, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("start", Integer, nullable=False),
+    Column("stop", Integer, nullable=False),
+    Column("length", Integer, nullable=False),
+    Column("heading", AnyText, nullable=False),
+    Column("conversation", BigInteger),
+    Column("slot", BigInteger),
+    Column("traits", ShallowJson, nullable=False),
+    Column("terms", Terms, nullable=False),
+    PrimaryKeyConstraint("workspace", "id"),
+    Index("passages_by_episode", "workspace", "position", "id"),
+    where_set("passages_by_conversation", "conversation", "position", "id"),
+    where_set("passages_by_slot", "slot"),
+)
+
+vectors = Table(
+    "vectors",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("passage", BigInteger, nullable=False),
+    Column("model", AnyText, nullable=False),
+    Column("dimensions", Integer, nullable=False),
+    Column("change", BigInteger, nullable=False),
+    Column("embedding", HalfVector, nullable=False),
+    PrimaryKeyConstraint("workspace", "passage"),
+)
+
+# What the extractors found in an episode, as a whole; `mentions` indexes its entities.
+extractions = Table(
+    "extractions",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("found", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "position"),
+)
+
+mentions = Table(
+    "mentions",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    # Hashes: of the entity's normal form, and of what it is a part of, such as the folder of a file.
+    Column("entity", BigInteger, nullable=False),
+    Column("topic", BigInteger, nullable=False),
+    PrimaryKeyConstraint("workspace", "position", "entity"),
+    Index("mentions_by_entity", "workspace", "entity", "position"),
+    Index("mentions_by_topic", "workspace", "topic", "position"),
+    sqlite_with_rowid=False,
+)
+
+task_updates = Table(
+    "task_updates",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("ticket", Text, nullable=False),
+    Column("ticket_id", AnyText, nullable=False),
+    Column("status", AnyText),
+    Column("assignee", AnyText),
+    PrimaryKeyConstraint("workspace", "position"),
+    Index("task_updates_by_ticket", "workspace", "ticket"),
+)
+
+# Where each ticket stands, as its updates leave it. The status is empty if none gave one.
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("ticket", Text, nullable=False),
+    Column("status", AnyText, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("stream", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "ticket"),
+    Index("tickets_by_status", "workspace", "status", "updated_at", "ticket"),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    # The ordinal of a date in UTC.
+    Column("day", Integer, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("episodes", BigInteger, nullable=False),
+    PrimaryKeyConstraint("workspace", "day", "type"),
+    sqlite_with_rowid=False,
+)
+
+
+# Knowledge takes its positions from the log's counter, so passages, facets, jobs and strengths serve both.
+knowledge = Table(
+    "knowledge",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("scope", AnyText),
+    Column("topic", AnyText, nullable=False),
+    Column("subject", AnyText),
+    Column("predicate", AnyText),
+    Column("object", AnyText),
+    Column("exclusive", Boolean, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("pinned", Boolean, nullable=False),
+    Column("author", AnyText),
+    Column("support", Integer, nullable=False),
+    Column("confidence", Double, nullable=False),
+    Column("helpful", Integer, nullable=False),
+    Column("harmful", Integer, nullable=False),
+    Column("retracted", Json),
+    Column("contested", Json),
+    Column("tags", Json, nullable=False),
+    Column("metadata", Json, nullable=False),
+    Column("content", AnyText, nullable=False),
+    Column("wording", AnyText),
+    Column("body", Json, nullable=False),
+    Column("audit", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "position"),
+    Index("knowledge_by_id", "workspace", "id", unique=True),
+    Index("knowledge_by_status", "workspace", "status", "kind", "position"),
+    Index("knowledge_by_topic", "workspace", "topic", "exclusive", "updated_at", "position"),
+    where_set("knowledge_by_subject", "subject", "position"),
+    where_set("knowledge_by_object", "object", "position"),
+    where_set("knowledge_by_scope", "scope", "position"),
+)
+
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("record", AnyText, nullable=False),
+    Column("source", AnyText, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("witness", AnyText, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("turn", BigInteger, nullable=False),
+    Column("stated", Boolean, nullable=False),
+    Column("detail", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "record", "source"),
+    Index("evidence_by_source", "workspace", "source"),
+    Index("evidence_by_witness", "workspace", "witness", "record"),
+    Index("evidence_by_record", "workspace", "record", "at", "turn", "source"),
+    Index("evidence_by_kind", "workspace", "kind", "at", "turn", "source"),
+)
+
+_UNREAD = column("consolidated").is_(False)
+strengths = Table(
+    "strengths",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("category", Text, nullable=False),
+    Column("since", Instant, nullable=False),
+    Column("level", Double, nullable=False),
+    Column("compressed", Boolean, nullable=False),
+    Column("consolidated", Boolean, nullable=False),
+    Column("pinned", Boolean, nullable=False),
+    # Pinned or frozen, so that a sweep never visits it.
+    Column("held", Boolean, nullable=False),
+    Column("frozen_at", Instant),
+    PrimaryKeyConstraint("workspace", "position"),
+    Index("strengths_by_age", "workspace", "held", "compressed", "category", "since"),
+    # With `consolidated` among its columns, or SQLite would rather walk the whole table.
+    Index("strengths_unread", "workspace", "consolidated", "position", sqlite_where=_UNREAD, postgresql_where=_UNREAD),
+    sqlite_with_rowid=False,
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("last_run", Instant),
+    Column("holder", Text),
+    Column("held_until", BigInteger, nullable=False),
+    PrimaryKeyConstraint("workspace"),
+)
+
+
+notes = Table(
+    "notes",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    # A hash of kind, scope and space.
+    Column("slot", Text, nullable=False),
+    Column("key", SortedText, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("scope", AnyText),
+    Column("space", AnyText, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("expires_at", Instant),
+    Column("value", Json),
+    PrimaryKeyConstraint("workspace", "slot", "key"),
+    where_set("notes_by_expiry", "expires_at"),
+    where_set("notes_by_scope", "scope"),
+)
+
+# A run's bookkeeping lies apart from the log, where no read of episodes can come upon it.
+runs = Table(
+    "runs",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("parent", AnyText),
+    Column("scope", AnyText),
+    # Its start, until it ends.
+    Column("ended_at", Instant, nullable=False),
+    Column("seen", BigInteger, nullable=False),
+    Column("process", AnyText),
+    Column("body", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "id"),
+    Index("runs_by_number", "workspace", "number"),
+    Index("runs_by_end", "workspace", "ended_at"),
+    where_set("runs_by_parent", "parent", "number"),
+    where_set("runs_by_scope", "scope"),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("run", AnyText, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("body", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "run", "number"),
+)
+
+# Which steps hold a copy of which record, so that forgetting finds them.
+sightings = Table(
+    "sightings",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("run", AnyText, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("record", AnyText, nullable=False),
+    PrimaryKeyConstraint("workspace", "run", "number", "record"),
+    Index("sightings_by_record", "workspace", "record"),
+    sqlite_with_rowid=False,
+)
+
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    # Wall-clock milliseconds: the end of the lease while one is held, else the earliest next attempt.
+    Column("due", BigInteger, nullable=False),
+    Column("lease", Text),
+    Column("attempts", Integer, nullable=False),
+    Column("error", AnyText),
+    PrimaryKeyConstraint("workspace", "kind", "position"),
+    sqlite_with_rowid=False,
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("arguments", Json, nullable=False),
+    PrimaryKeyConstraint("workspace", "number"),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("written_at", Instant, nullable=False),
+    Column("result", Json),
+    # A hash, so that the receipt for erasing a scope doesn't keep its name.
+    Column("scope_hash", Text),
+    PrimaryKeyConstraint("workspace", "request"),
+    Index("receipts_by_age", "workspace", "written_at"),
+    where_set("receipts_by_scope", "scope_hash"),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("workspace", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("name", AnyText),
+    Column("permission", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("revoked_at", Instant),
+    PrimaryKeyConstraint("workspace", "id"),
+)
+
+
+__all__ = [
+    "api_keys",
+    "episodes",
+    "evidence",
+    "extractions",
+    "facets",
+    "jobs",
+    "knowledge",
+    "mentions",
+    "metadata",
+    "notes",
+    "outbox",
+    "passages",
+    "receipts",
+    "runs",
+    "schedules",
+    "sightings",
+    "steps",
+    "streams",
+    "strengths",
+    "tallies",
+    "task_updates",
+    "tickets",
+    "tombstones",
+    "vectors",
+    "workspaces",
+]

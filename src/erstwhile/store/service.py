@@ -1,0 +1,140 @@
+"""The service tables: API keys, write receipts, the outbox and consolidation leases.
+
+A lease reads the wall clock, as a job's does.
+"""
+
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import bindparam, delete, func, select, update
+
+from erstwhile.store.base import WORKSPACE, Store, Transaction
+from erstwhile.store.schema import api_keys, outbox, receipts, schedules, workspaces
+from erstwhile.text.hashing import digest
+from erstwhile.types.administration import ApiKey
+from erstwhile.types.base import JsonObject
+
+_key = api_keys.c
+_ALL = select(*(_key[name] for name in ApiKey.model_fields))
+_THIS = (_key.workspace == WORKSPACE, _key.id == bindparam("wanted"))
+_ONE = _ALL.add_columns(_key.hash).where(*_THIS)
+
+
+def add_key(tx: Transaction, key: ApiKey, hash: str) -> None:
+    tx.insert(api_keys, [vars(key) | {"hash": hash}])
+
+
+def find_key(tx: Transaction, key_id: str) -> tuple[ApiKey, str] | None:
+    row = tx.run(_ONE, wanted=key_id).mappings().first()
+    return (ApiKey.model_validate(dict(row)), row["hash"]) if row else None
+
+
+def revoke_key(tx: Transaction, key_id: str, now: datetime) -> None:
+    tx.run(update(api_keys).where(*_THIS, _key.revoked_at.is_(None)), wanted=key_id, revoked_at=now)
+
+
+def all_keys(store: Store) -> list[ApiKey]:
+    with store.connect(write=False) as connection:
+        return [
+            ApiKey.model_validate(dict(row)) for row in connection.execute(_ALL.order_by(_key.created_at)).mappings()
+        ]
+
+
+KEPT_FOR = timedelta(days=7)
+
+_receipt = receipts.c
+_FIND = select(_receipt.fingerprint, _receipt.result).where(
+    _receipt.workspace == WORKSPACE, _receipt.request == bindparam("digest")
+)
+_EXPIRE = delete(receipts).where(_receipt.workspace == WORKSPACE, _receipt.written_at < bindparam("before"))
+
+
+def find_receipt(tx: Transaction, request: str) -> tuple[str, Any] | None:
+    """The fingerprint and result of an earlier request."""
+    rows = tx.fetch(_FIND, digest=request)
+    return (rows[0][0], rows[0][1]) if rows else None
+
+
+def add_receipt(tx: Transaction, request: str, fingerprint: str, result: Any, now: datetime, scope: str | None) -> None:
+    tx.change(_EXPIRE, before=now - KEPT_FOR)
+    receipt = {"request": request, "fingerprint": fingerprint, "result": result, "written_at": now}
+    tx.insert(receipts, [receipt | {"scope_hash": scope and digest(scope)}])
+
+
+def remove_receipts(tx: Transaction, scope: str) -> None:
+    tx.run(delete(receipts).where(_receipt.workspace == WORKSPACE, _receipt.scope_hash == digest(scope)))
+
+
+_outbox = outbox.c
+_OUTBOX_IN_WORKSPACE = _outbox.workspace == WORKSPACE
+
+
+def add_to_outbox(tx: Transaction, tool: str, calls: list[JsonObject]) -> None:
+    # From a counter that never goes back, so that a slow sender can't remove a later call by its number.
+    first, tx.state.last_sent = tx.state.last_sent + 1, tx.state.last_sent + len(calls)
+    tx.insert(outbox, [{"number": number, "tool": tool, "arguments": one} for number, one in enumerate(calls, first)])
+
+
+def first_in_outbox(tx: Transaction) -> tuple[int, str, JsonObject] | None:
+    row = tx.run(
+        select(_outbox.number, _outbox.tool, _outbox.arguments)
+        .where(_OUTBOX_IN_WORKSPACE)
+        .order_by(_outbox.number)
+        .limit(1)
+    ).first()
+    return (row[0], row[1], row[2]) if row else None
+
+
+def remove_from_outbox(tx: Transaction, number: int) -> None:
+    tx.run(delete(outbox).where(_OUTBOX_IN_WORKSPACE, _outbox.number == number))
+
+
+def remove_scope_from_outbox(tx: Transaction, scope: str) -> None:
+    for number, arguments in tx.run(select(_outbox.number, _outbox.arguments).where(_OUTBOX_IN_WORKSPACE)).all():
+        if arguments.get("scope") == scope:
+            remove_from_outbox(tx, number)
+
+
+def outbox_size(tx: Transaction) -> int:
+    total: int = tx.run(select(func.count()).where(_OUTBOX_IN_WORKSPACE)).scalar_one()
+    return total
+
+
+LEASE_SECONDS = 10.0
+
+_schedule = schedules.c
+_SCHEDULE_IN_WORKSPACE = _schedule.workspace == WORKSPACE
+
+
+def last_consolidation(tx: Transaction) -> datetime | None:
+    return tx.run(select(_schedule.last_run).where(_SCHEDULE_IN_WORKSPACE)).scalar()
+
+
+def last_consolidations(store: Store) -> dict[str, datetime | None]:
+    """For every workspace."""
+    with store.connect(write=False) as connection:
+        names = connection.scalars(select(workspaces.c.workspace)).all()
+        return dict.fromkeys(names) | {
+            row[0]: row[1] for row in connection.execute(select(_schedule.workspace, _schedule.last_run))
+        }
+
+
+def acquire_lease(tx: Transaction, holder: str) -> bool:
+    """Takes or renews the lease. False if another has it."""
+    now = int(time.time() * 1000)
+    values = {"holder": holder, "held_until": now + int(LEASE_SECONDS * 1000)}
+    row = tx.run(select(_schedule.holder, _schedule.held_until).where(_SCHEDULE_IN_WORKSPACE)).first()
+    if row is None:
+        tx.insert(schedules, [values])
+    # A lease that ends implausibly late was taken before the wall clock was set back.
+    elif row.holder not in (None, holder) and now < row.held_until <= now + 10_000 * LEASE_SECONDS:
+        return False
+    else:
+        tx.run(update(schedules).where(_SCHEDULE_IN_WORKSPACE).values(values))
+    return True
+
+
+def release_lease(tx: Transaction, holder: str, finished: datetime | None) -> None:
+    done = {"last_run": finished} if finished else {}
+    tx.run(update(schedules).where(_SCHEDULE_IN_WORKSPACE, _schedule.holder == holder).values(holder=None, **done))

@@ -1,0 +1,130 @@
+"""BM25 over FTS5's postings, scored in NumPy. FTS5's own ranking takes over a microsecond a match."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import BigInteger, Text, bindparam, func, select
+
+from erstwhile.store.base import WORKSPACE, Transaction
+from erstwhile.store.columns import Vector
+from erstwhile.store.schema import passages
+from erstwhile.store.sqlite import fts
+from erstwhile.store.sqlite.shortlists import Ids, Scored, removed_since
+from erstwhile.text.terms import LENGTH_EFFECT, SATURATION
+
+# Past this many new passages, reading each term again is quicker than reading their terms.
+_LONGEST_TAIL = 2000
+_MOST_POSTINGS = 8_000_000
+# What a term costs beside its postings, counted in postings.
+_A_TERM = 50
+
+_NEWER = (passages.c.workspace == WORKSPACE, passages.c.id > bindparam("since", type_=BigInteger))
+_LENGTHS = select(*(func.group_concat(one, type_=Text) for one in (passages.c.id, passages.c.length))).where(*_NEWER)
+_TAIL = select(passages.c.id, passages.c.traits, passages.c.terms).where(*_NEWER).order_by(passages.c.id)
+
+
+@dataclass(frozen=True, slots=True)
+class Postings:
+    """The passages that hold a term, in rising order, and how often each does."""
+
+    ids: Ids
+    counts: Vector
+
+
+_NONE = Postings(np.empty(0, np.int64), np.empty(0, np.float32))
+
+
+def read(tx: Transaction, term: str) -> Postings:
+    instances = fts.instances(tx, term)
+    if not len(instances):
+        return _NONE
+    is_edge = np.ones(len(instances) + 1, np.bool_)
+    np.not_equal(instances[1:], instances[:-1], out=is_edge[1:-1])
+    edges = np.flatnonzero(is_edge)
+    return Postings(instances.take(edges[:-1]), (edges[1:] - edges[:-1]).astype(np.float32))
+
+
+class PostingCache:
+    """Every passage's length and the postings of the terms asked for so far. It follows the store by its counters."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last_passage = self._last_change = self._held = 0
+        # By id. Infinite for a passage that is gone, which then scores nothing.
+        self._lengths: Vector = np.empty(0, np.float32)
+        self._terms: dict[str, Postings] = {}
+
+    def postings(self, tx: Transaction, terms: Iterable[str]) -> dict[str, Postings]:
+        """Those of the terms that occur."""
+        found = {term: read(tx, term) for term in terms} if tx.writes else self._kept(tx, terms)
+        return {term: postings for term, postings in found.items() if len(postings.ids)}
+
+    def scores(self, tx: Transaction, weights: Mapping[str, float]) -> Scored:
+        found, state = self.postings(tx, weights), tx.state
+        usual_length = state.usual_length
+        total = np.zeros(max((postings.ids[-1] + 1 for postings in found.values()), default=0), np.float32)
+        for term, postings in found.items():
+            # A writer sees rows that may yet be rolled back, so it keeps clear of the cache and its lengths.
+            lengths = usual_length if tx.writes else self._lengths.take(postings.ids)
+            damping = SATURATION * (1 - LENGTH_EFFECT) + SATURATION * LENGTH_EFFECT / usual_length * lengths
+            np.add.at(total, postings.ids, weights[term] * postings.counts / (postings.counts + damping))
+        ids = np.flatnonzero(total[: state.last_passage + 1] > 0)
+        return Scored(ids, total.take(ids))
+
+    def _kept(self, tx: Transaction, terms: Iterable[str]) -> dict[str, Postings]:
+        with self._lock:
+            self._refresh(tx)
+            found = {term: self._terms.get(term) or read(tx, term) for term in terms}
+            # Another thread may have brought the cache past this reader's snapshot.
+            if (tx.state.last_passage, tx.state.last_change) == (self._last_passage, self._last_change):
+                self._held += sum(len(one.ids) + _A_TERM for term, one in found.items() if term not in self._terms)
+                self._terms |= found
+            if self._held > _MOST_POSTINGS:
+                self._forget_terms()
+            return found
+
+    def _forget_terms(self) -> None:
+        self._terms, self._held = {}, 0
+
+    def _refresh(self, tx: Transaction) -> None:
+        state = tx.state
+        if state.last_change > self._last_change:
+            if self._last_passage:
+                self._remove(removed_since(tx, self._last_change))
+            self._last_change = state.last_change
+        if state.last_passage > self._last_passage:
+            self._read_lengths(tx)
+            if state.last_passage - self._last_passage > _LONGEST_TAIL:
+                self._forget_terms()
+            elif self._terms:
+                self._extend(tx)
+            self._last_passage = state.last_passage
+
+    def _remove(self, gone: Ids) -> None:
+        if len(gone):
+            self._lengths[gone[gone <= self._last_passage]] = np.inf
+            self._forget_terms()
+
+    def _read_lengths(self, tx: Transaction) -> None:
+        ids, lengths = map(fts.numbers, tx.fetch(_LENGTHS, since=self._last_passage)[0])
+        if (lacking := tx.state.last_passage + 1 - len(self._lengths)) > 0:
+            room = np.full(lacking + len(self._lengths) // 4, np.inf, np.float32)
+            self._lengths = np.concatenate([self._lengths, room])
+        self._lengths[ids] = lengths
+
+    def _extend(self, tx: Transaction) -> None:
+        added: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        for id, traits, terms in tx.fetch(_TAIL, since=self._last_passage):
+            for term in fts.indexed_terms(terms, traits):
+                if term in self._terms:
+                    added[term][id] += 1
+        self._terms |= {term: _joined(self._terms[term], counts) for term, counts in added.items()}
+        self._held += sum(map(len, added.values()))
+
+
+def _joined(old: Postings, new: Mapping[int, int]) -> Postings:
+    counts = np.array(list(new.values()), np.float32)
+    return Postings(np.concatenate([old.ids, list(new)]), np.concatenate([old.counts, counts]))

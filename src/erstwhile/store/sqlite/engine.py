@@ -1,0 +1,240 @@
+"""SQLite: one file, FTS5 for keywords, and both searches scored in memory.
+
+SQLite wants to make two files beside even a store that it only reads. Where it can, they take the store's permissions
+and outlast a change of those. So a store that no writer has open is read as a file that doesn't change.
+"""
+
+import os
+import sqlite3
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from sqlalchemy import (
+    URL,
+    Connection,
+    NullPool,
+    QueuePool,
+    create_engine,
+    func,
+    inspect,
+    select,
+)
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+from erstwhile import fork_safety
+from erstwhile.errors import InvalidError, UnavailableError
+from erstwhile.store import migrate
+from erstwhile.store.base import Passage, Store, Transaction, WorkspaceState
+from erstwhile.store.columns import Vector
+from erstwhile.store.errors import DamagedError
+from erstwhile.store.schema import workspaces
+from erstwhile.store.sqlite import fts
+from erstwhile.store.sqlite.bm25 import PostingCache
+from erstwhile.store.sqlite.prepared import PreparedTransaction, driver_of
+from erstwhile.store.sqlite.shortlists import Ids, best_selected, removals
+from erstwhile.store.sqlite.vectors import VectorCache
+from erstwhile.types.filters import Selection
+
+
+def _has_log(path: Path) -> bool:
+    return os.path.lexists(f"{path}-wal")
+
+
+def is_read_only(path: Path) -> bool:
+    return path.is_file() and not (os.access(path, os.W_OK) and (os.access(path.parent, os.W_OK) or _has_log(path)))
+
+
+def connect_read_only(path: Path, wait: float) -> sqlite3.Connection:
+    """Good for one transaction, since a writer may come later."""
+    address = f"{path.as_uri()}?mode=ro{'' if _has_log(path) else '&immutable=1'}"
+    return sqlite3.connect(address, timeout=wait, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def _file_version(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_mtime_ns, found.st_size
+
+
+@contextmanager
+def read_only_guard(path: Path, location: str, *, write: bool) -> Iterator[None]:
+    """Refuses a write, and a read that took no locks if a writer changed the file beneath it."""
+    if write:
+        raise UnavailableError(
+            f"the store at {location} is read-only. To write to it, or to migrate it from an earlier format, "
+            "give this user the right to write the file and its folder, or use a copy"
+        )
+    is_locked, before = _has_log(path), _file_version(path)
+    try:
+        yield
+    finally:
+        if not is_locked and _file_version(path) != before:
+            raise UnavailableError(f"the store at {location} changed while it was read; try again")
+
+
+_WAIT_SECONDS = 120
+_CHECKPOINT_WAIT_SECONDS = 2
+
+
+class SqliteStore(Store):
+    _transaction = PreparedTransaction
+    _driver_errors = (DBAPIError, sqlite3.Error)
+
+    def __init__(self, address: str, *, upgrade: bool = True) -> None:
+        if address == ":memory:":
+            raise InvalidError("store must be a file; for one that doesn't last, use a temporary folder")
+        self.path = Path(address).expanduser().resolve()
+        if str(self.path) in fork_safety.torn:
+            raise UnavailableError(
+                f"this process was forked while a thread was using the store at {self.path}, so SQLite can't open it "
+                "here; fork at another moment, or start the process with spawn"
+            )
+        self._is_read_only = is_read_only(self.path)
+        pool = {"poolclass": NullPool} if self._is_read_only else {"poolclass": QueuePool, "max_overflow": -1}
+        engine = create_engine(URL.create("sqlite"), creator=self._connect, hide_parameters=True, **pool)
+        super().__init__(engine, str(self.path))
+        # Threads queue here rather than poll SQLite's lock, which sleeps between tries.
+        self._writer = threading.Lock()
+        self._vectors: defaultdict[str, VectorCache] = defaultdict(VectorCache)
+        self._postings: defaultdict[str, PostingCache] = defaultdict(PostingCache)
+        try:
+            self._create_file()
+            self._prepare(upgrade)
+        except BaseException:
+            self.close()
+            raise
+
+    def _create_file(self) -> None:
+        if self.path.is_dir():
+            raise InvalidError(f"store {self.path} is a folder; name a file, such as {self.path / 'memory.db'}")
+        try:
+            # Opening and closing an existing file would drop the locks that this process holds on it.
+            if not self.path.exists():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.touch(mode=0o600, exist_ok=False)
+        except OSError as error:
+            if not self.path.is_file():
+                raise UnavailableError(f"can't create the store at {self.path}: {error.strerror}") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._is_read_only:
+            connection = connect_read_only(self.path, _WAIT_SECONDS)
+        else:
+            connection = sqlite3.connect(
+                self.path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        try:
+            for setting in ("synchronous=FULL", "fullfsync=ON", "secure_delete=ON", "cache_size=-32768"):
+                connection.execute(f"PRAGMA {setting}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        except UnicodeDecodeError:
+            # SQLite's complaint quotes the damage, and the driver can't decode that.
+            connection.close()
+            raise DamagedError("its schema is garbled", f"the store at {self.location}") from None
+        return connection
+
+    def _prepare(self, upgrade: bool) -> None:
+        with self.connect(write=False) as connection:
+            found = migrate.stored_format(connection, self.location)
+            if not found and inspect(connection).get_table_names():
+                raise InvalidError(f"{self.path} is another program's database; it was left untouched")
+        if not self._is_read_only:
+            with self.in_use():
+                self._use_wal()
+        if upgrade and found < migrate.FORMAT:
+            with self.connect(write=True) as connection:
+                migrate.upgrade(connection, self.location)
+
+    def _use_wal(self) -> None:
+        # Changing the journal needs the file to itself, and fails rather than waits when processes race for it.
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while True:
+            try:
+                with self.engine.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                return
+            except OperationalError as error:
+                if "locked" not in str(error.orig) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    @contextmanager
+    def begin(self, *, write: bool) -> Iterator[Connection]:
+        guard = read_only_guard(self.path, self.location, write=write) if self._is_read_only else nullcontext()
+        with guard, self._writer if write else nullcontext(), self.engine.connect() as connection:
+            connection.begin()
+            driver_of(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield connection
+
+    def add_workspace(self, tx: Transaction) -> None:
+        last = tx.run(select(func.max(workspaces.c.number))).scalar() or 0
+        tx.insert(workspaces, [vars(WorkspaceState(number=last + 1))])
+
+    def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
+        fts.add(tx, added)
+
+    def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
+        fts.remove(tx, removed)
+        tx.insert(removals, [{"change": tx.state.last_change, "passage": one.id} for one in removed])
+
+    def expect_vectors(self, dimensions: int) -> None:
+        """The cache takes any width."""
+
+    def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
+        return {term: len(found.ids) for term, found in self._postings[tx.workspace].postings(tx, terms).items()}
+
+    def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
+        ranking = tx.once(tuple(weights.items()), lambda: self._postings[tx.workspace].scores(tx, weights))
+        return best_selected(tx, ranking, selection, limit, self._learned(tx, selection))
+
+    def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
+        ranking = tx.once(query.tobytes(), lambda: self._vectors[tx.workspace].nearness(tx, query))
+        return best_selected(tx, ranking, selection, limit, self._learned(tx, selection))
+
+    def _learned(self, tx: Transaction, selection: Selection) -> Ids | None:
+        """For a search of knowledge, its passages."""
+        if not selection.kinds:
+            return None
+        found = self._postings[tx.workspace].postings(tx, [fts.LEARNED])
+        return found[fts.LEARNED].ids if found else fts.numbers(None)
+
+    def scrub(self, *, rewrite: bool) -> list[str]:
+        with self.connect(write=True) as connection:
+            fts.merge(connection)
+        # A deleted row stays in the write-ahead log until a checkpoint.
+        with self.in_use(), self._writer, self.engine.connect() as connection:
+            if rewrite:
+                # `secure_delete` zeroes a deleted row, but not the stale copies left when pages were rebalanced.
+                connection.exec_driver_sql("VACUUM")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={_CHECKPOINT_WAIT_SECONDS * 1000}")
+            try:
+                held_up = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={_WAIT_SECONDS * 1000}")
+        return ["A reader held the store, so the erased bytes stay until every process has closed it."] * bool(held_up)
+
+    def back_up(self, destination: str) -> None:
+        target = Path(destination).expanduser().resolve()
+        # A log beside the target means that it is a store in use, and would be replayed over the copy.
+        if target == self.path or target.with_name(f"{target.name}-wal").exists():
+            raise InvalidError(f"{target} is a store that is in use; name another file")
+        try:
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".erstwhile-") as folder:
+                partial = Path(folder, "backup.db")
+                partial.touch(mode=0o600)
+                with self.in_use(), self.engine.connect() as connection:
+                    connection.exec_driver_sql("VACUUM INTO ?", (str(partial),))
+                with partial.open("rb+") as written:
+                    os.fsync(written.fileno())
+                partial.replace(target)
+        except OSError as error:
+            raise UnavailableError(f"can't write {target}: {error.strerror}") from None

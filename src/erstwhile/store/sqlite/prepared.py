@@ -1,0 +1,123 @@
+"""Statements compiled once and handed straight to SQLite's driver.
+
+SQLAlchemy spends about 100 microseconds on a statement, many times what SQLite needs for a short one.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import repeat
+from operator import is_, itemgetter
+from typing import Any, cast
+
+from sqlalchemy import ClauseElement, Connection, Delete, Select, TableClause, Update, insert
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from erstwhile.store.base import Store, Transaction
+from erstwhile.types.filters import ALL_SCOPES, Scopes
+
+Convert = Callable[[Any], Any] | None
+Values = Mapping[str, Any]
+
+_DIALECT = sqlite.dialect(dbapi=cast(Any, sqlite3))
+_LISTED = "wanted"
+
+
+class Prepared:
+    """The only list that it can take is the one named `wanted`."""
+
+    def __init__(self, statement: ClauseElement, names: tuple[str, ...]) -> None:
+        self._compiled = cast(SQLCompiler, statement.compile(dialect=_DIALECT, column_keys=list(names)))
+        binds = self._compiled.binds
+        self._order = list(self._compiled.positiontup or ())
+        self._fixed: dict[str, Any] = {name: binds[name].value for name in self._order if name not in names}
+        self._to_driver = [binds[name].type.dialect_impl(_DIALECT).bind_processor(_DIALECT) for name in self._order]
+        # From the last, so that expanding one moves none that is still to come.
+        self._lists = [place for place, name in enumerate(self._order) if name == _LISTED][::-1]
+        self._conversions = [
+            (at, convert) for at, convert in enumerate(self._to_driver) if convert and at not in self._lists
+        ]
+        selected = statement.selected_columns if isinstance(statement, Select) else ()
+        self._from_driver = [one.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None) for one in selected]
+        self._by_length: dict[int, str] = {}
+
+    def execute(self, driver: sqlite3.Connection, values: Values) -> sqlite3.Cursor:
+        given, sql = {**self._fixed, **values}, self._compiled.string
+        parameters = [given[name] for name in self._order]
+        for place, convert in self._conversions:
+            parameters[place] = None if parameters[place] is None else convert(parameters[place])
+        for place in self._lists:
+            items = _converted(parameters[place], self._to_driver[place])
+            # Padded with nulls, which equal nothing, so that the driver sees few distinct statements.
+            length = 1 << (len(items) - 1).bit_length()
+            parameters[place : place + 1] = [*items, *[None] * (length - len(items))]
+            sql = self._by_length.get(length) or self._expanded(length, given)
+        return driver.execute(sql, parameters)
+
+    def _expanded(self, length: int, given: Values) -> str:
+        self._by_length[length] = self._compiled.construct_expanded_state({**given, _LISTED: [None] * length}).statement
+        return self._by_length[length]
+
+    def fetch(self, driver: sqlite3.Connection, values: Values) -> list[tuple[Any, ...]]:
+        rows = self.execute(driver, values).fetchall()
+        if not rows or not any(self._from_driver):
+            return rows
+        if len(rows) == 1:
+            pairs = zip(rows[0], self._from_driver, strict=True)
+            return [tuple([value if value is None or not convert else convert(value) for value, convert in pairs])]
+        return list(zip(*map(_converted, zip(*rows, strict=True), self._from_driver), strict=True))
+
+    def execute_each(self, driver: sqlite3.Connection, shared: Values, rows: Sequence[Values]) -> None:
+        if len(rows) == 1:
+            self.execute(driver, {**shared, **rows[0]})
+            return
+        columns = [
+            _converted([shared[name]], convert) * len(rows)
+            if name in shared
+            else _converted_once_each(list(map(itemgetter(name), rows)), convert)
+            for name, convert in zip(self._order, self._to_driver, strict=True)
+        ]
+        driver.executemany(self._compiled.string, zip(*columns, strict=True))
+
+
+prepared = lru_cache(maxsize=512)(Prepared)
+
+
+def _converted(values: Iterable[Any], convert: Convert) -> list[Any]:
+    return [None if value is None else convert(value) for value in values] if convert else list(values)
+
+
+def _converted_once_each(values: list[Any], convert: Convert) -> list[Any]:
+    """Many a column holds one value throughout a batch."""
+    if convert and all(map(is_, values, repeat(values[0]))):
+        return _converted(values[:1], convert) * len(values)
+    return _converted(values, convert)
+
+
+class PreparedTransaction(Transaction):
+    def __init__(self, store: Store, connection: Connection, workspace: str, scopes: Scopes = ALL_SCOPES) -> None:
+        super().__init__(store, connection, workspace, scopes)
+        self._driver = driver_of(connection)
+
+    def fetch(self, statement: Select[*tuple[Any, ...]], **values: Any) -> Sequence[Sequence[Any]]:
+        values["ws"] = self.workspace
+        return prepared(statement, tuple(values)).fetch(self._driver, values)
+
+    def change(self, statement: Update | Delete, **values: Any) -> int:
+        values["ws"] = self.workspace
+        return prepared(statement, tuple(values)).execute(self._driver, values).rowcount
+
+    def insert(self, table: TableClause, rows: Sequence[Values]) -> None:
+        if rows:
+            shared = {"workspace": self.workspace} if "workspace" in table.c else {}
+            _inserting(table, (*shared, *rows[0])).execute_each(self._driver, shared, rows)
+
+
+@lru_cache(maxsize=512)
+def _inserting(table: TableClause, names: tuple[str, ...]) -> Prepared:
+    return Prepared(insert(table), names)
+
+
+def driver_of(connection: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)

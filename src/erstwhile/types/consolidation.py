@@ -1,0 +1,56 @@
+"""What consolidation reports, what it has made, and what experience suggests."""
+
+from pydantic import Field
+
+from erstwhile.types.base import Record
+from erstwhile.types.knowledge import Competence, FactPage, Plan
+from erstwhile.types.lessons import Lesson
+
+
+class Consolidated(Record):
+    episodic_compressed: int = 0
+    semantic_extracted: int = 0
+    competence_extracted: int = 0
+    plan_graphs_extracted: int = 0
+    duplicates_resolved: int = Field(0, description="Earlier knowledge that was reinforced instead of repeated.")
+    pruned: int = 0
+    would_prune: list[str] = Field(default_factory=list, description="In a dry run, the first of the ids.")
+    notices: list[str] = Field(default_factory=list)
+
+
+class KnowledgePage(FactPage):
+    competences: list[Competence]
+    plans: list[Plan]
+    lessons: list[Lesson]
+
+
+class NextTool(Record):
+    tool: str
+    probability: float
+
+
+class Fix(Record):
+    """What an agent did between an error and getting past it."""
+
+    description: str
+    changed_args: list[str]
+    called_first: list[str]
+    instead: str | None = Field(description="The tool that worked in its place.")
+    count: int
+
+
+class Pitfall(Record):
+    tool: str
+    error: str = Field(description="The kind of error: its message without the values of any one run.")
+    count: int
+    rate: float = Field(description="The share of the tool's calls that gave it.")
+    fixes: list[Fix]
+    sources: list[str] = Field(description="The latest few traces that show it.")
+
+
+class Suggestion(Record):
+    next: list[NextTool]
+    competences: list[Competence]
+    plans: list[Plan]
+    pitfalls: list[Pitfall]
+    notices: list[str] = Field(default_factory=list)

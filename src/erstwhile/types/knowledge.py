@@ -1,0 +1,266 @@
+"""Knowledge as the store holds it, and as callers see it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from erstwhile.types.base import JsonObject, Record
+from erstwhile.types.episodes import KnowledgeKind
+from erstwhile.types.traces import Edge
+
+KnowledgeStatus = Literal["active", "contested", "scheduled", "superseded", "retracted"]
+# A scheduled fact is indexed too, so that recall finds it as soon as its period begins.
+INDEXED_STATUSES = ("active", "contested", "scheduled")
+# A time, and a place in the log to order what happened at the same time.
+Moment = tuple[datetime, int]
+
+SOURCES_SHOWN = 100
+
+
+class AuditEntry(Record):
+    action: str
+    actor: str
+    timestamp: datetime
+    rationale: str
+
+
+class KnowledgeEntry(BaseModel):
+    """A record with its bookkeeping. A candidate has too little support as yet, and is shown to no one."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    id: str
+    position: int = 0
+    kind: KnowledgeKind
+    status: KnowledgeStatus | Literal["candidate"] = "candidate"
+    scope: str | None = None
+    # Hashes to look it up by. The records of one topic are those that could be rivals.
+    topic: str
+    subject: str | None = None
+    predicate: str | None = None
+    object: str | None = None
+    exclusive: bool = False
+    created_at: datetime
+    updated_at: datetime
+    pinned: bool = False
+    author: str | None = None
+    support: int = 0
+    confidence: float = 0
+    helpful: int = 0
+    harmful: int = 0
+    tags: list[str] = Field(default_factory=list)
+    metadata: JsonObject = Field(default_factory=dict)
+    content: str = ""
+    # What callers have ruled: a text of their own, and when they retracted or contested it.
+    wording: str | None = None
+    retracted: Moment | None = None
+    contested: Moment | None = None
+    body: JsonObject = Field(default_factory=dict)
+    audit: list[AuditEntry] = Field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return self.wording or self.content
+
+    @property
+    def indexed_text(self) -> str:
+        """A lesson is also found by its title, its occasion and the tasks that it came from."""
+        more = (
+            [self.body.get(name) for name in ("title", "when_to_use", "description", "error")]
+            if self.kind == "lesson"
+            else []
+        )
+        parts = [self.text, *more, *self.body.get("tasks", ())]
+        return "\n".join(
+            part for index, part in enumerate(parts) if part and (not index or part.rstrip("…") not in self.text)
+        )
+
+    @property
+    def ruled_status(self) -> KnowledgeStatus:
+        return "retracted" if self.retracted else "contested" if self.contested else "active"
+
+    @property
+    def stands(self) -> bool:
+        return self.status in ("active", "contested")
+
+    @property
+    def is_indexed(self) -> bool:
+        return self.status in INDEXED_STATUSES
+
+    def status_at(self, now: datetime) -> KnowledgeStatus | Literal["candidate"]:
+        """A fact's stored status is as of its last change, and one of its periods may have begun or ended since."""
+        if self.kind != "fact" or not self.is_indexed:
+            return self.status
+        status = period_status(FactBody.model_validate(self.body).periods, now)
+        return self.status if status == "active" and self.stands else status
+
+
+class Evidence(Record):
+    """That one episode supports one record. It outlives the episode."""
+
+    record: str
+    source: str
+    kind: KnowledgeKind
+    # Shared by the versions of one key or one imported item, which count once.
+    witness: str
+    at: datetime
+    # The source's place in the log if its time came from the clock, and 0 if the caller gave its time.
+    turn: int = 0
+    stated: bool = False
+    detail: JsonObject = Field(default_factory=dict)
+
+
+class Revision(Record):
+    status: KnowledgeStatus
+    supersedes: str | None = None
+    superseded_by: str | None = None
+    contested_by: list[str] = Field(default_factory=list, description="The episodes that say otherwise.")
+
+
+class Knowledge(Record):
+    id: str
+    type: KnowledgeKind
+    content: str
+    scope: str | None
+    author: str | None
+    tags: list[str]
+    metadata: JsonObject
+    confidence: float
+    salience: float
+    pinned: bool
+    support: int = Field(description="How many distinct episodes it rests on.")
+    sources: list[str] = Field(description=f"The latest {SOURCES_SHOWN} of them; memory_sources has all.")
+    pruned_sources: list[str] = Field(description="Those of the sources that have faded and been pruned.")
+    helpful: int
+    harmful: int
+    revision: Revision
+    created_at: datetime
+    updated_at: datetime
+    audit_log: list[AuditEntry]
+
+
+class Period(Record):
+    valid_from: datetime
+    valid_to: datetime | None = None
+    supersedes: str | None = None
+    superseded_by: str | None = None
+
+    def covers(self, moment: datetime) -> bool:
+        return self.valid_from <= moment and (self.valid_to is None or moment < self.valid_to)
+
+
+def period_status(periods: Sequence[Period], now: datetime) -> KnowledgeStatus:
+    if any(period.covers(now) for period in periods):
+        return "active"
+    return "scheduled" if any(period.valid_from > now for period in periods) else "superseded"
+
+
+# Of a fact's claims, the one that sorts first: stated before found, then by time, spelling and episode.
+Founder = tuple[bool, datetime, int, list[str], str]
+
+
+class FactBody(Record):
+    subject: str
+    predicate: str
+    object: str
+    founder: Founder
+    last: Moment
+    periods: list[Period] = Field(default_factory=list)
+    contested_by: list[str] = Field(default_factory=list)
+    # Revisions: when each ended a period and with which fact, and the fact that one replaced with this.
+    ends: list[tuple[Moment, str]] = Field(default_factory=list)
+    replaces: str | None = None
+
+
+class Fact(Knowledge):
+    subject: str
+    predicate: str
+    object: str
+    exclusive: bool
+    valid_from: datetime = Field(description="The start of the period asked about, or else of the latest.")
+    valid_to: datetime | None
+    periods: list[Period]
+
+
+class Trigger(Record):
+    signal: str
+    share: float = Field(description="The share of the successful runs whose goal or first request held it.")
+
+
+class RecipeStep(Record):
+    step: str
+    tool: str
+    args_schema: dict[str, str]
+    optional: bool
+    repeats: bool
+
+
+class Performance(Record):
+    success_count: int = 0
+    failure_count: int = 0
+    success_rate: float = 0
+    avg_latency_ms: float | None = None
+    last_used_at: datetime | None = None
+
+
+class Skill(Record):
+    skill_name: str
+    triggers: list[Trigger]
+    recipe: list[RecipeStep]
+    required_tools: list[str]
+    failure_modes: list[str]
+    performance: Performance
+
+
+class Competence(Skill, Knowledge):
+    pass
+
+
+class PlanNode(Record):
+    id: str
+    op: str
+    params: dict[str, Any] = Field(description='"{name}" is an input, and "{n1.field}" comes from a result.')
+    repeats: bool
+
+
+class PlanMetrics(Record):
+    execution_count: int = 0
+    failure_rate: float = 0
+    avg_latency_ms: float | None = None
+    node_latency_ms: dict[str, float] = Field(default_factory=dict)
+    last_executed_at: datetime | None = None
+
+
+class PlanGraph(Record):
+    intent: str
+    nodes: list[PlanNode]
+    edges: list[Edge]
+    inputs_schema: dict[str, str]
+    constraints: JsonObject = Field(description="What the environments of its successful runs had in common.")
+    metrics: PlanMetrics
+
+
+class Plan(PlanGraph, Knowledge):
+    mermaid: str
+
+
+class FactPage(Record):
+    facts: list[Fact]
+    notices: list[str] = Field(default_factory=list)
+    next_cursor: str | None = Field(alias="nextCursor")
+
+
+class Source(Record):
+    id: str
+    timestamp: datetime
+    pruned: bool
+    type: str | None
+    author: str | None
+    content: str | None = Field(description="The start of its text, unless it was pruned.")
+
+
+class SourcePage(Record):
+    sources: list[Source]
+    next_cursor: str | None = Field(alias="nextCursor")

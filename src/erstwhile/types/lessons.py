@@ -1,0 +1,164 @@
+"""Lessons: what a caller teaches, what each source contributes, and what is handed back."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+
+from erstwhile.errors import quoted, suggestion
+from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Record, Text
+from erstwhile.types.episodes import Episode
+from erstwhile.types.knowledge import Knowledge
+
+LEARN_EVENT = "learn"
+LEARN_SOURCE = "task_memory"
+LONGEST_LESSON = 20_000
+
+_ALGORITHMS = {"ace": "ACE", "reasoningbank": "ReasoningBank", "rb": "ReasoningBank", "reme": "ReMe"}
+
+
+def _algorithm(name: object) -> str:
+    if found := _ALGORITHMS.get(str(name).lower().replace("_", "").replace("-", "").replace(" ", "")):
+        return found
+    raise ValueError(f"{quoted(name)} is unknown; {suggestion(name, dict.fromkeys(_ALGORITHMS.values()))}")
+
+
+def _blank_is_absent(value: object) -> object:
+    # ReasoningBank's labels are booleans, and models fill optional fields with empty strings.
+    return (
+        str(value).lower()
+        if isinstance(value, int)
+        else None
+        if isinstance(value, str) and not value.strip()
+        else value
+    )
+
+
+def _names_its_tool(used: list[str | JsonObject]) -> list[str | JsonObject]:
+    for index, one in enumerate(used):
+        name = one if isinstance(one, str) else one.get("tool", one.get("name"))
+        if not (isinstance(name, str) and 0 < len(name.strip()) <= 500):
+            raise ValueError(f'needs a "tool" in item {index}, as in {{"tool": "web_search", "status": "failed"}}')
+    return used
+
+
+Algorithm = Annotated[Literal["ACE", "ReasoningBank", "ReMe"], BeforeValidator(_algorithm)]
+Status = Literal["success", "persisted_only"]
+LessonText = Annotated[Text, Field(max_length=LONGEST_LESSON)]
+_Label = Annotated[Name | None, BeforeValidator(_blank_is_absent)]
+_Note = Annotated[LessonText | None, BeforeValidator(_blank_is_absent)]
+
+
+class LessonFields(Arguments):
+    section: _Label = Field(None, description="A category. Default: general.")
+    when_to_use: _Note = Field(None, description="The situation in which it applies.")
+    title: _Label = None
+    description: _Note = None
+    query: _Note = Field(None, description="The task on which you learned it.")
+    label: _Label = None
+    tools_used: Annotated[
+        list[str | JsonObject], OneOrMany, Field(max_length=1000), AfterValidator(_names_its_tool)
+    ] = Field(
+        default_factory=list,
+        description='In order, such as [{"tool": "web_search", "status": "failed", "error": "…"}].',
+    )
+
+
+class NewLesson(LessonFields):
+    content: LessonText = Field(description="The finding or rule, understandable on its own.")
+
+
+class Taught(NewLesson):
+    """The payload of a learn's episode."""
+
+    # From an entry of task-data.json: the fields that we don't know, and so keep.
+    extra: JsonObject = Field(default_factory=dict)
+
+
+def is_learn(episode: Episode) -> bool:
+    # An appended event has no source, so none can pass for a learn.
+    return episode.event_type == LEARN_EVENT and episode.source == LEARN_SOURCE
+
+
+def taught_in(episode: Episode) -> Taught | None:
+    try:
+        return Taught.model_validate(episode.payload) if is_learn(episode) else None
+    except ValidationError:
+        return None
+
+
+class Draft(Record):
+    """What one episode contributes to one lesson: the detail of their evidence row."""
+
+    # Written by a caller or a model; or observed in a run, as an error, an approach, or an attempt at a task.
+    form: Literal["stated", "model", "error", "approach", "attempt"]
+    algorithm: Algorithm
+    content: str = ""
+    section: str | None = None
+    title: str | None = None
+    description: str | None = None
+    when_to_use: str | None = None
+    query: str | None = None
+    label: str | None = None
+    tools_used: list[Any] = Field(default_factory=list)
+    outcome: str | None = None
+    tools: list[str] = Field(default_factory=list)
+    tool: str | None = None
+    error: str | None = None
+    fix: str | None = None
+    example: str | None = None
+    author: str | None = None
+    tags: list[str] = Field(default_factory=list)
+    metadata: JsonObject = Field(default_factory=dict)
+    extra: JsonObject = Field(default_factory=dict)
+
+
+class LessonBody(Record):
+    """Every lesson has the fields of all three algorithms, so any of them can read what another wrote."""
+
+    section: str
+    title: str
+    description: str | None = None
+    when_to_use: str
+    query: str | None = None
+    tasks: list[str] = Field(default_factory=list, description="The latest tasks on which it was learned.")
+    label: str | None = None
+    tools_used: list[Any] = Field(default_factory=list)
+    tool: str | None = Field(None, description="The tool whose error it is about.")
+    error: str | None = None
+    fix: str | None = Field(None, description="What got past that error most often.")
+    added_at: datetime = Field(description="When it was first learned.")
+    algorithm: Algorithm = Field(description="The one that last wrote it.")
+    written_by: Literal["caller", "model", "rules"]
+    neutral: int = Field(0, description="How often it was handed to a run that neither succeeded nor failed.")
+    extra: JsonObject = Field(default_factory=dict)
+
+
+class Lesson(LessonBody, Knowledge):
+    score: float | None = Field(None, description="How well it fits the query, from 0 to 1.")
+
+
+class _Served(Record):
+    status: Status = Field(description="persisted_only if no service took part. The results are good either way.")
+    reason: str | None = Field(None, description="Why the status is persisted_only.")
+    notices: list[str] = Field(default_factory=list)
+
+
+class Retrieved(_Served):
+    memory_string: str
+    retrieved_memory: list[Lesson]
+    retrieval_id: str = Field(description="Give it to experience_record or experience_feedback, to credit these.")
+
+
+class Learned(_Served):
+    memory_id: str
+    episode_id: str
+    memory: list[Lesson] = Field(description="The lessons that it made or changed.")
+    summary: str
+
+
+class Cleared(Record):
+    status: Literal["success", "confirmation_required"]
+    lessons: int = Field(description="How many went, or would go.")
+    message: str
+    notices: list[str] = Field(default_factory=list)

@@ -1,0 +1,131 @@
+"""The runs of agents, their model calls, and the contexts that those calls were given."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, Protocol
+
+from pydantic import Field
+
+from erstwhile.types.base import Arguments, JsonObject, Name, Record
+
+
+class Usage(Record):
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+
+
+class ChatReply(Record):
+    content: str = ""
+    tool_calls: list[JsonObject] = Field(default_factory=list)
+    finish_reason: str | None = None
+    usage: Usage = Field(default_factory=lambda: Usage(requests=1))
+
+
+class ChatModel(Protocol):
+    def chat(self, messages: Sequence[Mapping[str, Any]], /, **options: Any) -> ChatReply:
+        """Messages and options are those of OpenAI's chat completions."""
+
+
+PartKind = Literal["task", "rule", "file", "tool", "codemap", "lesson", "plan", "fact", "episode", "history"]
+
+
+class Part(Record):
+    kind: PartKind
+    id: str = Field(description="A record's id, a tool's name, a path, or a place in the history or the rules.")
+    tokens: int
+    reason: str | None = Field(None, description="Why it was dropped or cut.")
+
+
+class Assembled(Record):
+    messages: list[JsonObject]
+    tools: list[JsonObject]
+    tokens: int = Field(description="An estimate that errs high, of messages and tools together.")
+    budget: int
+    included: list[Part]
+    dropped: list[Part]
+    retrieval_id: str | None = Field(None, description="Credits the lessons that were included.")
+    notices: list[str] = Field(default_factory=list)
+
+
+RunStatus = Literal["running", "completed", "failed", "killed", "cancelled"]
+
+# A run's stream has the run's id.
+RUN_ID = re.compile(r"run_[0-9a-f]{23}")
+HEARTBEAT_SECONDS = 5.0
+
+
+class RunUsage(Record):
+    """With that of its children."""
+
+    tool_calls: int = 0
+    model_calls: int = 0
+    tokens: int = 0
+    children: int = 0
+
+
+class Run(Record):
+    id: str
+    agent: str
+    status: RunStatus = "running"
+    parent_run_id: str | None = None
+    scope: str | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+    input: JsonObject = Field(default_factory=dict)
+    output: Any = None
+    # In a reply, `error` marks a refusal.
+    error: str | None = Field(None, alias="reason", description="Why it didn't complete.")
+    usage: RunUsage = Field(default_factory=RunUsage)
+    trace_id: str | None = None
+    folder: str | None = Field(None, description="Where its agent lies, for a replay.")
+    setting: JsonObject = Field(default_factory=dict, description="The ctx.workspace and ctx.model that it was given.")
+
+
+class Step(Arguments):
+    """One call through ctx, with credentials masked."""
+
+    number: int = Field(ge=1, lt=2**31)
+    method: Name
+    started_ms: float = Field(0, ge=0, description="From the start of the run.")
+    duration_ms: float = Field(0, ge=0)
+    status: Literal["ok", "error", "denied", "conflict", "raised", "unfinished"] = "ok"
+    digest: Name = Field(description="A hash of the whole request, by which a replay knows it.")
+    request: Any = None
+    reply: Any = None
+    masked: bool = Field(False, description="Whether masking changed the reply.")
+    lost: Literal["forgotten", "too_large"] | None = Field(None, description="Why the reply is not kept.")
+
+
+class RunPage(Record):
+    runs: list[Run]
+    notices: list[str] = Field(default_factory=list)
+    next_cursor: str | None = Field(alias="nextCursor")
+
+
+class RunDetail(Run):
+    children: list[Run]
+    steps: list[Step]
+    next_cursor: str | None = Field(alias="nextCursor", description="Set when more steps follow.")
+
+
+class Divergence(Record):
+    step: int | None = Field(description="The recorded step at which it happened, if there is one.")
+    reason: str
+    recorded: Any = None
+    replayed: Any = None
+    masking: bool = Field(
+        description="Whether the handler had been given a value that was masked when it was recorded."
+    )
+
+
+class Replay(Record):
+    run_id: str
+    matches: bool
+    steps: int = Field(description="How many calls were answered from the record.")
+    output: Any = None
+    divergence: Divergence | None = None

@@ -1,0 +1,265 @@
+"""What searches and listings work with and return.
+
+It is worked out once, at the write.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import NotRequired, TypedDict
+
+from pydantic import Field
+
+from erstwhile.text.masking import mask_start
+from erstwhile.types.base import JsonObject, Record
+from erstwhile.types.episodes import Entity, Stream
+
+# A slot is a sitting's number, then this many bits for the turn within it.
+TURN_BITS = 20
+
+
+class Traits(TypedDict):
+    type: str
+    # The day on which it happened, as an ordinal.
+    day: int
+    # How many of the passage's terms are from its text; the rest are from the episode's fields.
+    body: int
+    # The terms of its title, ids and files.
+    subject: NotRequired[list[str]]
+    # The spans of days that the text points to, and whether it tells a time or a name at all.
+    days: NotRequired[list[tuple[int, int]]]
+    tells_time: NotRequired[bool]
+    tells_name: NotRequired[bool]
+    # The share of its characters that are in questions, and their terms.
+    question: NotRequired[float]
+    asked: NotRequired[list[str]]
+    ends_with_why: NotRequired[bool]
+    # A turn: its Unix time, whether it follows another author, its share of new terms, and whom it talks about.
+    at: NotRequired[int]
+    reply: NotRequired[bool]
+    fresh: NotRequired[float]
+    about: NotRequired[list[str]]
+    confidence: NotRequired[float]
+    # A decision: whether it no longer stands, and the markers of the decisions that would supersede it.
+    retired: NotRequired[bool]
+    successors: NotRequired[list[str]]
+    # A task: its ticket, as the store groups them.
+    ticket: NotRequired[str]
+
+
+class Hit(Record):
+    id: str
+    type: str
+    content: str
+    timestamp: datetime
+    metadata: JsonObject
+    score: float = Field(description="Relevance from 0 to 1, on the same scale in every query.")
+    why: dict[str, float] = Field(description="Each signal's share of the score.")
+    excerpt: bool = Field(description="True when `content` is the best passage of a longer episode.")
+    heading: str | None = Field(description="The headings above that passage.")
+    status: str | None = Field(description="The status of a decision, of knowledge, or of a task's ticket.")
+    synthetic: bool = Field(description="True for an observation or knowledge: a conclusion, not what happened.")
+    confidence: float | None
+    sources: list[str] = Field(default_factory=list, description="The latest episodes that knowledge rests on.")
+    support: int = Field(0, description="How many it rests on in all.")
+    source: str | None
+    author: str | None
+    channel: str | None
+    tags: list[str]
+    scope: str | None
+    stream: str
+
+
+class Recalled(Record):
+    hits: list[Hit]
+    omitted: int = Field(0, description="How many hits were left out to fit `max_tokens`.")
+    notices: list[str] = Field(description="Anything that kept this recall from being complete.")
+
+
+class Hits(list[Hit]):
+    """Hits, best first, with the `omitted` count and the `notices` of the recall that found them."""
+
+    def __init__(self, hits: Iterable[Hit] = (), omitted: int = 0, notices: Iterable[str] = ()) -> None:
+        super().__init__(hits)
+        self.omitted = omitted
+        self.notices = list(notices)
+
+
+_PREVIEW_CHARACTERS = 500
+
+
+def preview(text: str) -> str:
+    return text if len(text) <= _PREVIEW_CHARACTERS else f"{mask_start(text, _PREVIEW_CHARACTERS)}…"
+
+
+class Glimpse(Record):
+    id: str
+    type: str
+    content: str = Field(description="The start of the episode's text.")
+    timestamp: datetime
+    author: str | None
+
+
+class Neighbour(Entity):
+    episodes: int = Field(description="How many episodes mention both.")
+
+
+class Relationship(Record):
+    subject: str
+    predicate: str
+    object: str
+    sources: list[str]
+
+
+class EntityView(Entity):
+    scope: str | None
+    spellings: list[str]
+    mentions: int = Field(description="How many episodes mention it. The timeline holds the latest of them.")
+    timeline: list[Glimpse]
+    neighbours: list[Neighbour]
+    relationships: list[Relationship]
+
+
+class Related(Glimpse):
+    shared: list[str] = Field(description="Its entities that tie it to the episode asked about.")
+    seconds: float = Field(description="How long after that episode it happened; negative for before.")
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class TaskUpdate:
+    """What one episode says of a ticket. None leaves a value as it was, and an empty assignee clears it."""
+
+    position: int
+    ticket: str
+    ticket_id: str
+    status: str | None
+    assignee: str | None
+    id: str
+    timestamp: datetime
+    scope: str | None
+
+
+class Transition(Record):
+    id: str = Field(description="The episode that made this change.")
+    status: str | None
+    assignee: str | None
+    timestamp: datetime
+
+
+class Task(Record):
+    ticket_id: str
+    status: str | None
+    assignee: str | None
+    history: list[Transition]
+    title: str = Field(description="The first line of the ticket's first episode.")
+    id: str = Field(description="The ticket's latest episode.")
+    content: str = Field(description="The start of that episode's text.")
+    updated_at: datetime
+    scope: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class TicketState:
+    first: TaskUpdate
+    latest: TaskUpdate
+    history: list[Transition]
+
+    @property
+    def now(self) -> Transition:
+        return self.history[-1]
+
+    def as_task(self, texts: Mapping[int, str]) -> Task:
+        """`texts` holds the content of the first and latest episodes, by position."""
+        now, latest = self.now, self.latest
+        return Task(
+            ticket_id=latest.ticket_id,
+            status=now.status,
+            assignee=now.assignee,
+            history=self.history,
+            id=latest.id,
+            title=preview(texts[self.first.position].strip().partition("\n")[0]),
+            content=preview(texts[latest.position]),
+            updated_at=latest.timestamp,
+            scope=latest.scope,
+        )
+
+
+def ticket_states(updates: Iterable[TaskUpdate]) -> dict[str, TicketState]:
+    """Replays updates by the time they happened, whatever order they were stored in."""
+    states: dict[str, TicketState] = {}
+    for update in sorted(updates, key=lambda one: (one.timestamp, one.position)):
+        history = states[update.ticket].history if update.ticket in states else []
+        before = (history[-1].status, history[-1].assignee) if history else (None, None)
+        status, assignee = update.status or before[0], before[1] if update.assignee is None else update.assignee or None
+        if not history or (status, assignee) != before:
+            history.append(Transition(id=update.id, status=status, assignee=assignee, timestamp=update.timestamp))
+        states[update.ticket] = TicketState(
+            states[update.ticket].first if update.ticket in states else update, update, history
+        )
+    return states
+
+
+class Day(Record):
+    day: date
+    types: dict[str, int]
+
+
+class Activity(Record):
+    days: list[Day] = Field(description="The days, in UTC, on which anything happened, oldest first.")
+
+
+class Brief(Glimpse):
+    event_type: str | None
+    team_id: str | None
+    tags: list[str]
+    stream: str
+    source: str | None
+    scope: str | None
+
+
+class BriefPage(Record):
+    episodes: list[Brief]
+    next_cursor: str | None = Field(alias="nextCursor")
+
+
+class StreamPage(Record):
+    streams: list[Stream]
+    next_cursor: str | None = Field(alias="nextCursor")
+
+
+class Column(Record):
+    status: str | None
+    total: int
+    tasks: list[Task]
+    next_cursor: str | None = Field(alias="nextCursor", description="Pass it with this status for more.")
+
+
+class Board(Record):
+    columns: list[Column]
+
+
+class Point(Record):
+    at: datetime
+    salience: float
+
+
+class Curve(Record):
+    points: list[Point] = Field(description="From when it was last reinforced, supposing that it isn't again.")
+    half_life_days: float
+    floor: float
+    held: bool = Field(description="True while a pin, an archived stream or a retraction keeps it level.")
+    pruned_at: datetime | None
+
+
+class Loss(Record):
+    """What forgetting a record would do. Each list holds the first 50 of its count."""
+
+    episode_count: int
+    episodes: list[Glimpse]
+    knowledge_count: int
+    knowledge: list[Glimpse]
+    weakened_count: int
+    weakened: list[Glimpse] = Field(description="Knowledge that would stay, with less support.")
+    runs: int
+    steps: int = Field(description="Recorded calls of other runs that hold a copy, and would be emptied.")

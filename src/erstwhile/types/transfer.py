@@ -1,0 +1,198 @@
+"""The records of an export and of an import."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from erstwhile.types.base import Arguments, JsonObject, Name, Record, Tags, Time
+from erstwhile.types.episodes import Claim, EpisodeType, Key, KnowledgeKind, NewEpisode, Origin
+from erstwhile.types.knowledge import AuditEntry, KnowledgeStatus
+from erstwhile.types.runs import Run, Step
+from erstwhile.types.state import NoteKind
+
+EXPORT_FORMAT = 3
+
+
+class StreamRecord(Arguments):
+    record: Literal["stream"]
+    id: Name
+    title: Name
+    swarm_id: Name | None = None
+    scope: Name | None = None
+    created_at: Time
+    updated_at: Time
+    archived: bool = False
+
+
+class EpisodeRecord(Arguments):
+    """An episode exactly as a store held it."""
+
+    record: Literal["episode"]
+    id: Name
+    position: int = Field(0, ge=0, lt=2**40)
+    type: EpisodeType
+    content: str
+    timestamp: Time
+    recorded_at: Time
+    stream: Name
+    origin: Origin = "stated"
+    scope: Name | None = None
+    source: Name | None = None
+    author: Name | None = None
+    channel: Name | None = None
+    metadata: JsonObject = Field(default_factory=dict)
+    tags: Tags = Field(default_factory=list)
+    key: Key | None = None
+    claims: list[Claim] = Field(default_factory=list)
+    pinned: bool = False
+    replaced_by: Name | None = None
+    event_type: Name | None = None
+    team_id: Name | None = None
+    payload: Any = None
+    identity: Name | None = None
+    # What its salience comes from, where that differs from a new episode's.
+    reinforced_at: Time | None = None
+    level: float = Field(1, gt=0, le=1)
+    compressed: bool = False
+    consolidated: bool = False
+
+
+Turn = Annotated[int, Field(ge=0, lt=2**40)]
+Tally = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class EvidenceRecord(Arguments):
+    record: Literal["evidence"]
+    supports: Name
+    source: Name
+    kind: KnowledgeKind
+    witness: Name
+    at: Time
+    turn: Turn = 0
+    stated: bool = False
+    detail: JsonObject = Field(default_factory=dict)
+
+
+class KnowledgeRecord(Arguments):
+    """Knowledge, or a candidate for it, exactly as a store held it."""
+
+    record: Literal["knowledge"]
+    id: Name
+    position: Turn = 0
+    kind: KnowledgeKind
+    status: KnowledgeStatus | Literal["candidate"] = "candidate"
+    scope: Name | None = None
+    topic: Name
+    subject: Name | None = None
+    predicate: Name | None = None
+    object: Name | None = None
+    exclusive: bool = False
+    created_at: Time
+    updated_at: Time
+    reinforced_at: Time | None = None
+    pinned: bool = False
+    author: Name | None = None
+    support: Tally = 0
+    confidence: float = Field(0, ge=0, le=1)
+    helpful: Tally = 0
+    harmful: Tally = 0
+    tags: Tags = Field(default_factory=list)
+    metadata: JsonObject = Field(default_factory=dict)
+    content: str = ""
+    wording: str | None = None
+    retracted: tuple[Time, Turn] | None = None
+    contested: tuple[Time, Turn] | None = None
+    body: JsonObject = Field(default_factory=dict)
+    audit: list[AuditEntry] = Field(default_factory=list)
+
+
+class NoteRecord(Arguments):
+    record: Literal["note"]
+    kind: NoteKind
+    scope: Name | None = None
+    space: Name
+    key: Name
+    value: Any = None
+    version: Turn = 1
+    updated_at: Time
+    expires_at: Time | None = None
+
+
+class _StoredRun(Run):
+    id: Name
+    parent_run_id: Name | None = None
+    scope: Name | None = None
+    started_at: Time
+    ended_at: Time | None = None
+
+
+class RunRecord(Arguments):
+    record: Literal["run"]
+    run: _StoredRun
+
+
+class StepRecord(Arguments):
+    record: Literal["step"]
+    run: Name
+    step: Step
+
+
+class TombstoneRecord(Arguments):
+    record: Literal["tombstone"]
+    digest: Name
+    # The id and scope of an episode that was pruned, not forgotten.
+    pruned: Name | None = None
+    scope: Name | None = None
+
+
+class ItemRecord(NewEpisode):
+    """Something that an importer found in a user's files."""
+
+    record: Literal["item"]
+    identity: Name = Field(description="The same for this item whenever and wherever it is read.")
+    event_type: Name | None = Field(None, description="With payload, for a trace or a learn.")
+    payload: Any = None
+    snapshot: bool = Field(False, description="The source shows a current state, which may return to an earlier one.")
+    dated: bool = Field(False, description="Left out if its key's version has a later metadata.updated_at.")
+    alias: Name | None = Field(None, description="Another identity under which it may be held.")
+    moved_from: Key | None = Field(None, description="The key that it had before. Its own key updates its metadata.")
+    distinct: bool = Field(False, description="Not a copy, even if another key holds the same identity.")
+    origin: Literal["imported", "captured"] = Field("imported", description="A captured trace or event is pruned.")
+
+
+ExportRecord = (
+    StreamRecord
+    | EpisodeRecord
+    | EvidenceRecord
+    | KnowledgeRecord
+    | NoteRecord
+    | RunRecord
+    | StepRecord
+    | TombstoneRecord
+)
+TransferRecord = Annotated[ExportRecord | ItemRecord, Field(discriminator="record")]
+
+
+class ExportPage(Record):
+    records: list[JsonObject]
+    next_cursor: str | None = Field(alias="nextCursor")
+    notices: list[str] = Field(default_factory=list, description="What a salvage had to leave out.")
+
+
+class Imported(Record):
+    added: dict[str, int] = Field(description="New episodes by type.")
+    knowledge: int = Field(0, description="New pieces of knowledge.")
+    unchanged: int = Field(description="Episodes that the workspace already held.")
+    forgotten: int = Field(description="Episodes left out because they were forgotten here.")
+
+
+class Skipped(Record):
+    place: str
+    reason: str
+    malformed: bool = Field(True, description="False for what is merely of no use, such as an image in a folder.")
+
+
+class ImportReport(Imported):
+    masked: int = Field(0, description="Secrets masked in what was read, whether or not it was new.")
+    ignored: int = Field(0, description="Files and folders left out by ignore rules or exclude; skipped lists them.")
+    skipped: list[Skipped]

@@ -1,1 +1,0 @@
-"""A module for each part of the site: it runs operations, and hands their results to a template."""

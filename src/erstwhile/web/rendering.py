@@ -1,0 +1,118 @@
+"""The templates, and values formatted for people. Everything that a template is given is escaped.
+
+Everything that they are given is escaped, and no stored text is ever read as markup.
+"""
+
+import json
+import re
+from datetime import datetime
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from erstwhile.errors import counted
+from erstwhile.text.terms import index_terms, query_terms
+
+_UNITS = [(365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute")]
+_HEADING = re.compile(r"^#{1,6} +(.+)$", re.MULTILINE)
+_BOLD = re.compile(r"(?<!\S)\*\*(\w[^*\n]{0,200})(?<! )\*\*(?!\w)")
+_WORD = re.compile(r"\w+")
+# Scripts that put no spaces between words.
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
+_PASSAGE_CHARACTERS = 420
+_LEAD_CHARACTERS = 80
+_JSON_CHARACTERS = 20_000
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    seconds = (now - moment).total_seconds()
+    for size, unit in _UNITS:
+        if abs(seconds) >= size:
+            span = counted(round(abs(seconds) / size), unit)
+            return f"{span} ago" if seconds > 0 else f"in {span}"
+    return "just now"
+
+
+def day(moment: datetime) -> str:
+    return f"{moment.day} {moment:%b} {moment.year}"
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.{0 if milliseconds >= 10 else 1}f} ms"
+    return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
+
+
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
+
+
+def flowing(text: str) -> str:
+    """For a line or two of preview: Markdown's headings become run-in, and its bold marks go."""
+    return _BOLD.sub(r"\1", _HEADING.sub(r"· \1:", text)).removeprefix("· ")
+
+
+def pretty(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    rest = len(text) - _JSON_CHARACTERS
+    return text if rest <= 0 else f"{text[:_JSON_CHARACTERS]}\n… and {rest:,} more characters"
+
+
+def address(id: str, section: str = "records") -> str:
+    return f"/ui/{section}/{quote(id, safe='')}"
+
+
+def url(path: str, **query: object) -> str:
+    return f"{path}?{urlencode({name: value for name, value in query.items() if value})}"
+
+
+def highlighted(text: str, query: str) -> Markup:
+    """The stretch of a text with the most of the query's terms, with the words that hold them marked."""
+    terms = set(query_terms(query))
+    spans = [word.span() for word in _WORD.finditer(text) if _matches(word[0], terms)]
+    if unspaced := sorted(filter(_UNSPACED.match, terms), key=len, reverse=True):
+        spans = sorted([*spans, *(run.span() for run in re.finditer("|".join(map(re.escape, unspaced)), text))])
+    reach, start = _PASSAGE_CHARACTERS - _LEAD_CHARACTERS, 0
+    if spans and len(text) > _PASSAGE_CHARACTERS:
+        first = max(spans[:200], key=lambda one: len({text[a:b] for a, b in spans if 0 <= a - one[0] < reach}))[0]
+        start = text.find(" ", first - _LEAD_CHARACTERS, first) + 1 or first if first > _LEAD_CHARACTERS else 0
+    stop, at, parts = start + _PASSAGE_CHARACTERS, start, [escape("… " * (start > 0))]
+    if stop < len(text):
+        stop = max(text.rfind(" ", stop - 30, stop), 0) or stop
+    for left, right in spans:
+        if at <= left and right <= stop:
+            parts += [escape(text[at:left]), Markup("<mark>{}</mark>").format(text[left:right])]
+            at = right
+    return Markup().join([*parts, text[at:stop], "…" * (stop < len(text))])
+
+
+def _matches(word: str, terms: set[str]) -> bool:
+    return not _UNSPACED.search(word) and not terms.isdisjoint(index_terms(word))
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+TEMPLATES.globals["url"] = url
+TEMPLATES.filters |= {
+    "address": address,
+    "counted": counted,
+    "cut": cut,
+    "day": day,
+    "duration": duration,
+    "flowing": flowing,
+    "highlighted": highlighted,
+    "pretty": pretty,
+    "relative": relative,
+    "number": "{:,}".format,
+    "percent": "{:.0%}".format,
+    # A share of a drawing's width or height, as SVG takes it.
+    "along": "{:.2%}".format,
+    "words": lambda name: name.replace("_", " "),
+}
