@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from platformdirs import user_config_path
 
-from erstwhile import Memory, tools
+from erstwhile import Memory, operations
 from erstwhile.agent.manifest import read_manifest
 from erstwhile.config import Config, load_config
 from erstwhile.importers import formats
@@ -151,7 +151,7 @@ def test_a_pages_json_is_taken_by_what_it_is_meant_for(page):
 def test_the_new_tool_and_importer_work_once_they_are_listed(monkeypatch):
     added = {}
     exec("\n".join(blocks(page_named("architecture.md"), "python")), added)
-    monkeypatch.setitem(tools.OPERATIONS, "memory_authors", added["authors"])
+    monkeypatch.setitem(operations.OPERATIONS, "memory_authors", added["authors"])
     monkeypatch.setitem(formats._SHAPES, "bookmarks", type("Reader", (), added))
     Path("saved.json").write_text('[{"href": "https://example.com/kilns", "note": "On kilns", "user": "ada"}]')
     with Memory(config=NO_MODEL | {"background": False}) as memory:
