@@ -47,7 +47,8 @@ def test_entries_are_taken_in_once_and_unknown_fields_kept(open_memory, encoding
     broken, old, new = entries()
     assert (broken, old | OLD, new["content"]) == ({"section": "no content"}, old, "Herons eat the koi.")
     assert json.loads(FILE.read_text("utf-8"))["owner"] == "ops"
-    assert ([one.support for one in memory.lessons()], list(FILE.parent.iterdir())) == ([1, 1], [FILE])
+    assert [lesson.support for lesson in memory.lessons()] == [1, 1]
+    assert set(FILE.parent.iterdir()) - {FILE.with_name(".task-data.lock")} == {FILE}
 
 
 def test_the_file_follows_every_change_and_the_store_holds_the_truth(open_memory):

@@ -1,8 +1,6 @@
 """task-data.json: its format, and keeping it in step with the store."""
 
 import json
-import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -219,20 +217,11 @@ def _settled(tx: Transaction, ids: list[str]) -> set[str]:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """The file is replaced, not changed, so the lock can't be on the file."""
-    if sys.platform == "win32":
-        from filelock import FileLock
+    # Imported late, because filelock is slow to import and most calls find the file unchanged.
+    from filelock import FileLock
 
-        with FileLock(folder / ".task-data.lock"):
-            yield
-    else:
-        import fcntl
-
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+    with FileLock(folder / ".task-data.lock"):
+        yield
 
 
 def _replace(path: Path, document: JsonObject) -> None:
