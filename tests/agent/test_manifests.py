@@ -3,7 +3,7 @@
 import pytest
 
 from erstwhile import InvalidError, agent
-from tests.folder.trees import plant
+from tests.filesystem.trees import plant
 
 
 @pytest.mark.parametrize("file", ["agent.yaml", "codeboltagent.yaml"])

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from erstwhile import DeniedError, Memory, agent
-from tests.folder.trees import commit, git, plant
+from tests.filesystem.trees import commit, git, plant
 from tests.serving import in_thread
 from tests.support import sqlite_only
 

@@ -10,7 +10,7 @@ import pytest
 
 from erstwhile import agent
 from erstwhile.filesystem import snapshots
-from tests.folder.trees import commit, git, plant, state
+from tests.filesystem.trees import commit, git, plant, state
 from tests.serving import in_thread
 from tests.support import run as command
 from tests.support import sqlite_only

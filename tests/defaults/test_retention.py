@@ -46,7 +46,7 @@ def capture(memory, session):
         captured = [record | {"origin": "captured"} for record in records]
         return Imported.model_validate(memory.call("memory_import", {"records": captured}))
 
-    Importer(send, memory.config.limits).take(claude_code.last_turn(session, memory.config.limits, since=0))
+    Importer(send, memory.config.limits).store(claude_code.last_turn(session, memory.config.limits, since=0))
     return memory.list(type="event").episodes[0].id
 
 

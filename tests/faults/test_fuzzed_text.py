@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from erstwhile import InvalidError
 from erstwhile.config import load_config
 from erstwhile.config_files import expand
-from erstwhile.filesystem.disk import text_of
-from erstwhile.filesystem.git import PATCH_OPTIONS, visible_part
+from erstwhile.filesystem.disk import decode_file
+from erstwhile.filesystem.git import PATCH_OPTIONS, filter_patch
 from erstwhile.filesystem.ignore_rules import Patterns
 from erstwhile.state import notebooks
 from erstwhile.text import dates
@@ -133,7 +133,7 @@ def test_any_bytes_give_valid_unicode_or_are_called_binary(mark, rest):
     for text in ("".join(decode_blocks(io.BytesIO(data), 3)), "".join(decode_lines(io.BytesIO(data), 10_000))):
         assert "\r" not in text.encode().decode()
     with suppress(InvalidError):
-        text, encoding = text_of(data, "file")
+        text, encoding = decode_file(data, "file")
         assert "\ufffd" in text or encoding.encode(text) == data
 
 
@@ -215,7 +215,7 @@ def test_patterns_judge_as_git_does(tmp_path):
         (tmp_path / ".gitignore").write_text("\n".join([*lines, ""]))
         listed = subprocess.run(command, input="\0".join(PATHS), capture_output=True, text=True, cwd=tmp_path).stdout
         patterns = Patterns(lines, lenient=True)
-        assert [path for path in PATHS if patterns.cover(path)] == listed.split("\0")[:-1], lines
+        assert [path for path in PATHS if patterns.covers(path)] == listed.split("\0")[:-1], lines
 
     check()
 
@@ -232,7 +232,7 @@ def test_a_patch_hides_exactly_the_files_asked_for(tmp_path_factory):
             (folder / own).write_text(f"diff --git a/x b/x\nbody {number}\n")
         git(folder, "add", ".")
         patch = subprocess.check_output(["git", "diff", "--cached", *PATCH_OPTIONS], cwd=folder)
-        shown = visible_part(patch, lambda path: path == names[0])
+        shown = filter_patch(patch, lambda path: path == names[0])
         assert [f"body {number}" in shown for number in range(len(names))] == [False] + [True] * (len(names) - 1)
 
     check()

@@ -72,7 +72,7 @@ def test_the_last_turn_alone_is_not_doubled_by_a_later_import(memory):
     path = write("session.jsonl", transcript(("user", "Hello"), ("assistant", "long " * 40_000), *TURN) + '{"cut')
     limits = memory.config.limits
     items = last_turn(path, limits.model_copy(update={"request_bytes": 100_000}))
-    Importer(lambda records: Imported(**memory.call("memory_import", {"records": records})), limits).take(items)
+    Importer(lambda records: Imported(**memory.call("memory_import", {"records": records})), limits).store(items)
     assert (spoken(memory), traces(memory)) == (SAID, FIRED)
     report = memory.import_path(path)
     assert (report.added, report.unchanged) == ({"message": 2}, 3)

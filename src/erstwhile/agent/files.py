@@ -20,11 +20,11 @@ from erstwhile.config_files.layers import FOLDER_FILE, HOST_FILE, folder_layers
 from erstwhile.errors import ErstwhileError, InvalidError
 from erstwhile.filesystem import git, search
 from erstwhile.filesystem.change_log import ToolCall
-from erstwhile.filesystem.checkpoints import Shadow
+from erstwhile.filesystem.checkpoints import Checkpointer
 from erstwhile.filesystem.code_map import codemap
 from erstwhile.filesystem.disk import SQLITE_SUFFIXES
 from erstwhile.filesystem.files import Files
-from erstwhile.filesystem.permissions import Bounds, Denial
+from erstwhile.filesystem.permissions import Denial, PathPolicy
 from erstwhile.types.base import Arguments, JsonObject, Name, Nothing, Text
 
 logger = logging.getLogger("erstwhile.agent")
@@ -117,9 +117,9 @@ def _settings_files(root: Path) -> list[Path]:
 
 
 class _Parts(NamedTuple):
-    bounds: Bounds
+    bounds: PathPolicy
     files: Files
-    shadow: Shadow
+    shadow: Checkpointer
 
 
 class Workbench:
@@ -133,7 +133,7 @@ class Workbench:
         run.workbench = self
 
     @property
-    def bounds(self) -> Bounds:
+    def bounds(self) -> PathPolicy:
         return self._open().bounds
 
     @property
@@ -141,7 +141,7 @@ class Workbench:
         return self._open().files
 
     @property
-    def shadow(self) -> Shadow:
+    def shadow(self) -> Checkpointer:
         return self._open().shadow
 
     def _open(self) -> _Parts:
@@ -149,11 +149,11 @@ class Workbench:
         with self._lock:
             if self._parts is None:
                 host, bounds = self._run.host, self._new_bounds()
-                shadow = Shadow(bounds, self._run.id, host.private, self._parent.shadow if self._parent else None)
+                shadow = Checkpointer(bounds, self._run.id, host.private, self._parent.shadow if self._parent else None)
                 self._parts = _Parts(bounds, Files(bounds, host.config.limits.document_bytes, shadow.runs), shadow)
             return self._parts
 
-    def _new_bounds(self) -> Bounds:
+    def _new_bounds(self) -> PathPolicy:
         host, guardrails = self._run.host, self._run.agent.manifest.guardrails
         if host.folder is None:
             raise Denial("this server was given no folder for this workspace (serving.folders)", "no_folder")
@@ -162,7 +162,7 @@ class Workbench:
         code = _anchored(root, [*filter(None, [host.agents]), *_code_of(self._run.agent)])
         store = [pattern + ending for pattern in _anchored(root, host.private) for ending in SQLITE_SUFFIXES]
         # Ours come last, so that a `!` in the manifest can't lift them.
-        return Bounds(
+        return PathPolicy(
             root,
             [*guardrails.protected_paths, *_SETTINGS, *code],
             [*guardrails.hidden_paths, *store, *_anchored(root, [*host.config.files, *_settings_files(root)])],

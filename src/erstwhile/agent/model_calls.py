@@ -124,7 +124,7 @@ class Assembler:
         run = self._run
         rules = [rule for rule in run.agent.manifest.rules if rule.applies_to(request.task)]
         excluded = Patterns([path for rule in rules for path in rule.then.exclude])
-        wanted = [path for rule in rules for path in rule.then.always_include if not excluded.cover(path, False)]
+        wanted = [path for rule in rules for path in rule.then.always_include if not excluded.covers(path, False)]
         files, lines = await in_thread(lambda: self._from_the_folder(wanted))
         arguments = vars(request) | {
             "rules": [rule.text for rule in rules if rule.text and not rule.when],
@@ -132,7 +132,7 @@ class Assembler:
             "boost": [name for rule in rules for name in rule.then.boost],
             "tools": [tool.schema() for tool in self._toolbox.offered()],
             "files": files,
-            "codemap": [line for path, line in lines.items() if not excluded.cover(path, False)],
+            "codemap": [line for path, line in lines.items() if not excluded.covers(path, False)],
             "scope": run.scope,
         }
         reply = await run.host.call("context_assemble", arguments)

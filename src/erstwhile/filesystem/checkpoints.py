@@ -8,22 +8,22 @@ from pathlib import Path
 from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.filesystem import restore
 from erstwhile.filesystem.change_log import Attribution, Change, ChangeLog, ToolCall
-from erstwhile.filesystem.disk import SQLITE_SUFFIXES, explained, locked, text_of
+from erstwhile.filesystem.disk import SQLITE_SUFFIXES, decode_file, locked, translate_errors
 from erstwhile.filesystem.history import REPOSITORY, History
 from erstwhile.filesystem.ignore_rules import descent, is_within
-from erstwhile.filesystem.permissions import Bounds, Denial, is_internal, private_file_denial
+from erstwhile.filesystem.permissions import Denial, PathPolicy, is_internal, private_file_denial
 from erstwhile.filesystem.snapshots import FOLDER, Camera, Snapshot, is_file
 from erstwhile.types.base import LONGEST_NAME, JsonObject
 
 
-class Shadow:
+class Checkpointer:
     """One run's checkpoints.
 
     `leave_out` names files or folders that are never kept or restored, with SQLite's side files of each.
     """
 
     def __init__(
-        self, bounds: Bounds, run: str, leave_out: Sequence[Path] = (), parent: "Shadow | None" = None
+        self, bounds: PathPolicy, run: str, leave_out: Sequence[Path] = (), parent: "Checkpointer | None" = None
     ) -> None:
         self.runs: tuple[str, ...] = (run, *(parent.runs if parent else ()))
         self._bounds = bounds
@@ -90,7 +90,7 @@ class Shadow:
             raise private_file_denial(path)
         if entry is None or self._is_left_out(name):
             raise NotFoundError(f"the checkpoint {id} holds no file {quoted(path)}")
-        return text_of(data, path)[0]
+        return decode_file(data, path)[0]
 
     def restore(self, id: str, path: str | None = None) -> JsonObject:
         """Undoes what only this run and its children changed. Restoring `replaced` undoes that."""
@@ -124,7 +124,7 @@ class Shadow:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with locked(self._bounds.root), explained(REPOSITORY):
+        with locked(self._bounds.root), translate_errors(REPOSITORY):
             yield
 
     def _record(self, label: str | None) -> tuple[str, Snapshot]:
@@ -172,7 +172,7 @@ def _is_unseen(name: str, then: Snapshot, now: Snapshot, is_folder: bool = False
     return then.knows_nothing_of(name, is_folder) or now.knows_nothing_of(name, is_folder)
 
 
-def _names_inside(bounds: Bounds, paths: Sequence[Path]) -> set[str]:
+def _names_inside(bounds: PathPolicy, paths: Sequence[Path]) -> set[str]:
     """The names of these paths, and of what they link to, as far as they lie in the workspace."""
     whole = [bounds.root / path for path in paths]
     forms = [Path(os.path.realpath(path)) for path in whole]

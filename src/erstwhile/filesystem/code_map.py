@@ -14,8 +14,8 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
 from erstwhile.errors import InvalidError, NotFoundError, TooLargeError, quoted
-from erstwhile.filesystem.disk import SETTLED_NS, read_bytes, shown, text_of
-from erstwhile.filesystem.permissions import Bounds, holds_private_key, private_file_denial
+from erstwhile.filesystem.disk import SETTLED_NS, decode_file, read_bytes, shown
+from erstwhile.filesystem.permissions import PathPolicy, holds_private_key, private_file_denial
 from erstwhile.filesystem.search import list_files
 from erstwhile.types.base import JsonObject
 
@@ -214,7 +214,7 @@ _MOST_NOTICES = 20
 _NEEDS_EXTRA = 'symbols need the code extra: in the clone, run pip install ".[code]"'
 
 
-def codemap(bounds: Bounds, path: str | None = None) -> JsonObject:
+def codemap(bounds: PathPolicy, path: str | None = None) -> JsonObject:
     """The source files of the workspace, of one folder, or the one file that `path` names."""
     files: list[JsonObject] = []
     notices: list[str] = []
@@ -235,7 +235,7 @@ def codemap(bounds: Bounds, path: str | None = None) -> JsonObject:
     return {"files": files, "truncated": truncated, "notices": notices}
 
 
-def _names(bounds: Bounds, path: str) -> Iterable[str]:
+def _names(bounds: PathPolicy, path: str) -> Iterable[str]:
     real = bounds.for_reading(path)
     name = bounds.name_of(real)
     if real.is_dir():
@@ -253,7 +253,7 @@ def _language(name: str) -> Language | None:
     return BY_SUFFIX.get(PurePosixPath(name).suffix.lower())
 
 
-def _symbols(bounds: Bounds, name: str, language: Language) -> tuple[tuple[Symbol, ...], str | None]:
+def _symbols(bounds: PathPolicy, name: str, language: Language) -> tuple[tuple[Symbol, ...], str | None]:
     file = bounds.root / name
     try:
         found = file.stat()
@@ -274,7 +274,7 @@ def _symbols(bounds: Bounds, name: str, language: Language) -> tuple[tuple[Symbo
 def _parsed(file: Path, language: Language, version: tuple[int, ...]) -> tuple[tuple[Symbol, ...], bool]:
     """The symbols, and whether the file holds a private key. `version` is here only as part of the cache's key."""
     parser, data = parser_for(language), read_bytes(file, LARGEST_FILE)
-    return symbols_in(text_of(data, file)[0], language, parser), holds_private_key(data)
+    return symbols_in(decode_file(data, file)[0], language, parser), holds_private_key(data)
 
 
 def _plain(symbol: Symbol) -> JsonObject:

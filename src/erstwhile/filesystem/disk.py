@@ -27,7 +27,7 @@ _BAD_PATH = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAME
 
 
 @contextmanager
-def explained(path: str | Path) -> Iterator[None]:
+def translate_errors(path: str | Path) -> Iterator[None]:
     """Turns the system's errors into ours, naming the path as the caller gave it."""
     try:
         yield
@@ -137,14 +137,14 @@ def locked(root: Path) -> Iterator[None]:
     if own.is_symlink():
         raise InvalidError(f"{OWN_FOLDER} is a link; it must be a real folder of the workspace")
     lock = FileLock(own / "folder.lock")
-    with explained(OWN_FOLDER):
+    with translate_errors(OWN_FOLDER):
         own.mkdir(exist_ok=True)
         try:
             lock.acquire(timeout=_LOCK_SECONDS, poll_interval=0.01)
         except Timeout:
             raise UnavailableError(f"another run has kept the workspace locked for {_LOCK_SECONDS} s") from None
     try:
-        with explained(OWN_FOLDER):
+        with translate_errors(OWN_FOLDER):
             keep_out_of_git(own)
         yield
     finally:
@@ -173,7 +173,7 @@ class Encoding:
             return text.encode()
 
 
-def text_of(data: bytes, path: object) -> tuple[str, Encoding]:
+def decode_file(data: bytes, path: object) -> tuple[str, Encoding]:
     """A file's text, with its line ends as they are."""
     try:
         decode(data[: 4 * _SAMPLE])

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from erstwhile.errors import ConflictError, InvalidError, NotFoundError, TooLargeError, quoted
 from erstwhile.filesystem import disk, git
 from erstwhile.filesystem.change_log import Change, ChangeLog
-from erstwhile.filesystem.disk import Encoding, text_of
+from erstwhile.filesystem.disk import Encoding, decode_file
 from erstwhile.filesystem.history import History
 from erstwhile.filesystem.ignore_rules import descent
-from erstwhile.filesystem.permissions import Bounds
+from erstwhile.filesystem.permissions import PathPolicy
 from erstwhile.filesystem.snapshots import FOLDER, Entry, blob_id, file_entry, read_entry
 from erstwhile.types.base import JsonObject
 
@@ -29,7 +29,7 @@ class Files:
     `runs` holds the id of this run, then those of its ancestors.
     """
 
-    def __init__(self, bounds: Bounds, most_bytes: int, runs: Sequence[str] = ()) -> None:
+    def __init__(self, bounds: PathPolicy, most_bytes: int, runs: Sequence[str] = ()) -> None:
         self._bounds = bounds
         self._most_bytes = most_bytes
         self._runs = runs
@@ -41,7 +41,7 @@ class Files:
     def read(self, path: str) -> str:
         real = self._bounds.for_reading(path)
         name = self._bounds.name_of(real)
-        with disk.explained(path):
+        with disk.translate_errors(path):
             try:
                 data = disk.read_bytes(real, self._most_bytes)
             except (FileNotFoundError, NotADirectoryError):
@@ -49,7 +49,7 @@ class Files:
                 self._remember(path, _Seen(name, None))
                 raise NotFoundError(f"{quoted(path)} doesn't exist") from None
         self._bounds.check_content(path, real, data)
-        text, encoding = text_of(data, path)
+        text, encoding = decode_file(data, path)
         self._remember(path, _Seen(name, blob_id(data), encoding))
         return text
 
@@ -62,7 +62,7 @@ class Files:
             raise InvalidError(f"the content of {quoted(path)} must be a string, not {type(content).__name__}")
         # Asked before the lock, so that a denial leaves no trace, and again after it, as a restore may move links.
         self._bounds.for_writing(path)
-        with disk.locked(self._bounds.root), disk.explained(path):
+        with disk.locked(self._bounds.root), disk.translate_errors(path):
             real = self._bounds.for_writing(path)
             name, real_name = self._bounds.name_of(path), self._bounds.name_of(real)
             before, old = read_entry(real)
@@ -125,6 +125,6 @@ class Files:
 
 def _encoding_of(data: bytes) -> Encoding:
     try:
-        return text_of(data, "")[1]
+        return decode_file(data, "")[1]
     except InvalidError:
         return Encoding()

@@ -14,7 +14,7 @@ from typing import IO
 
 from erstwhile.errors import InvalidError, NotFoundError, TooLargeError, UnavailableError, quoted
 from erstwhile.filesystem.disk import read_bytes, shown
-from erstwhile.filesystem.permissions import Bounds, is_internal
+from erstwhile.filesystem.permissions import PathPolicy, is_internal
 from erstwhile.text.decoding import decode_narrow
 from erstwhile.types.base import JsonObject
 
@@ -123,7 +123,7 @@ _BLOB_IDS = re.compile(rb"(?m)^index ([0-9a-f]+)\.\.([0-9a-f]+)")
 _LARGEST_CHECKED = 512 << 20
 
 
-def visible_part(patch: bytes, is_hidden: Callable[[str], bool]) -> str:
+def filter_patch(patch: bytes, is_hidden: Callable[[str], bool]) -> str:
     """A patch made with `PATCH_OPTIONS` as text. One that is too long says so on its last line."""
     sections = _sections(patch)
     text = "".join(decode_narrow(_HEADING + section) for section in sections if not is_hidden(_name(section)))
@@ -133,7 +133,7 @@ def visible_part(patch: bytes, is_hidden: Callable[[str], bool]) -> str:
     return f"{kept}[The diff is cut here: {len(text) - len(kept):,} more characters.]\n"
 
 
-def private_names(patch: bytes, git: Git, bounds: Bounds, *, ends_on_disk: bool = False) -> set[str]:
+def private_names(patch: bytes, git: Git, bounds: PathPolicy, *, ends_on_disk: bool = False) -> set[str]:
     """The files that are private on either side. Each is judged whole, as a hunk may show a key without its label."""
     private: set[str] = set()
     stored: list[tuple[str, str]] = []
@@ -151,7 +151,7 @@ def private_names(patch: bytes, git: Git, bounds: Bounds, *, ends_on_disk: bool 
     }
 
 
-def _is_private_on_disk(bounds: Bounds, name: str) -> bool:
+def _is_private_on_disk(bounds: PathPolicy, name: str) -> bool:
     try:
         return bounds.is_private(name, read_bytes(bounds.root / name, _LARGEST_CHECKED))
     except TooLargeError:
@@ -181,7 +181,7 @@ _NO_SUBMODULES = "--ignore-submodules=dirty"
 _NO_FILTER = {"clean": "", "smudge": "", "process": "", "required": "false"}
 
 
-def status(bounds: Bounds) -> JsonObject:
+def status(bounds: PathPolicy) -> JsonObject:
     """The changed files. One with both staged and unstaged changes is listed twice. A detached head has no branch."""
     git, prefix = _repository(bounds.root)
     report = git.run("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", _NO_SUBMODULES, "--", ".")
@@ -194,7 +194,7 @@ def status(bounds: Bounds) -> JsonObject:
     return {"branch": head and shown(head.removeprefix("refs/heads/")), "clean": not files, "files": files}
 
 
-def diff(bounds: Bounds, ref: str | None = None) -> str:
+def diff(bounds: PathPolicy, ref: str | None = None) -> str:
     """How the tracked files, staged or not, differ from a commit: by default, from the last one."""
     if ref is not None and not (isinstance(ref, str) and ref.isprintable() and ref and not ref.startswith("-")):
         raise InvalidError(f"{quoted(ref)} is not a git ref; give a branch, a tag or a commit")
@@ -209,7 +209,7 @@ def diff(bounds: Bounds, ref: str | None = None) -> str:
     # `git diff` rewrites the index even with optional locks off. This command never does.
     patch = git.run("diff-index", *PATCH_OPTIONS, _NO_SUBMODULES, "--relative", base, "--", ".")
     private = private_names(patch, git, bounds, ends_on_disk=True)
-    return visible_part(patch, lambda name: name in private or _is_hidden(bounds, name))
+    return filter_patch(patch, lambda name: name in private or _is_hidden(bounds, name))
 
 
 def is_committed(file: Path) -> bool:
@@ -241,7 +241,7 @@ def _repository(folder: Path) -> tuple[Git, str]:
     return Git(folder, settings), prefix.removesuffix("\n")
 
 
-def _is_hidden(bounds: Bounds, name: str) -> bool:
+def _is_hidden(bounds: PathPolicy, name: str) -> bool:
     return is_internal(name) or bounds.hides(name.removesuffix("/"), name.endswith("/"))
 
 

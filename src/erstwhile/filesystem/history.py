@@ -16,9 +16,9 @@ from tempfile import TemporaryFile
 
 from erstwhile.errors import InvalidError, NotFoundError, UnavailableError, quoted
 from erstwhile.filesystem.disk import OWN_FOLDER, keep_out_of_git, replace
-from erstwhile.filesystem.git import PATCH_OPTIONS, Git, private_names, visible_part
+from erstwhile.filesystem.git import PATCH_OPTIONS, Git, filter_patch, private_names
 from erstwhile.filesystem.ignore_rules import Ignores
-from erstwhile.filesystem.permissions import Bounds
+from erstwhile.filesystem.permissions import PathPolicy
 from erstwhile.filesystem.snapshots import LINK, Camera, Entry, Snapshot, blob_id
 from erstwhile.types.base import JsonObject
 
@@ -108,10 +108,10 @@ class History:
                 raise UnavailableError(f"{REPOSITORY} is damaged: it lacks a sound copy of the object {id}")
             yield data
 
-    def patch(self, old: str, new: str, bounds: Bounds, is_hidden: Callable[[str], bool]) -> str:
+    def patch(self, old: str, new: str, bounds: PathPolicy, is_hidden: Callable[[str], bool]) -> str:
         patch = self._git.run("diff-tree", "-r", *PATCH_OPTIONS, old, new)
         private = private_names(patch, self._git, bounds)
-        return visible_part(patch, lambda name: name in private or is_hidden(name))
+        return filter_patch(patch, lambda name: name in private or is_hidden(name))
 
     def _loose(self, id: str) -> Path:
         return self._folder / "objects" / id[:2] / id[2:]

@@ -45,7 +45,7 @@ class Patterns:
         marked = self._folded(name).replace("\n", "\1") + (_FOLDER if is_folder else _FILE)
         return self._spec.check_file(marked).include if self._any.search(marked) else None
 
-    def cover(self, name: str, is_folder: bool = False) -> bool:
+    def covers(self, name: str, is_folder: bool = False) -> bool:
         """Whether the entry, or a folder above it, is matched."""
         return self._spec is not None and any(self.verdict(*step) for step in descent(name, is_folder))
 
@@ -116,7 +116,7 @@ class Ignores:
         way = "/".join(root.relative_to(top).parts)
         outer = cls("", {}, top)
         # A workspace that the repository around it ignores, as one of dotfiles does, is no part of it.
-        if not way or outer.cover(way, is_folder=True):
+        if not way or outer.covers(way, is_folder=True):
             return cls("", {}, root)
         return cls(f"{way}/", outer.rules, top)
 
@@ -129,7 +129,7 @@ class Ignores:
                 return verdict
         return False
 
-    def cover(self, name: str, is_folder: bool = False) -> bool:
+    def covers(self, name: str, is_folder: bool = False) -> bool:
         """Whether an entry, or a folder above it, is ignored."""
         return any(self.match(*step) for step in descent(name, is_folder))
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted
-from erstwhile.filesystem.disk import OWN_FOLDER, explained, status_of
+from erstwhile.filesystem.disk import OWN_FOLDER, status_of, translate_errors
 from erstwhile.filesystem.ignore_rules import Patterns
 
 _BASE64 = rb"[A-Za-z0-9+/]"
@@ -43,7 +43,7 @@ _OTHER_BLOCK = re.compile(rb"----- ?BEGIN|Private-Key:")
 
 def has_private_name(name: str, is_folder: bool = False) -> bool:
     """Whether a relative POSIX path, or a folder above it, is one that usually holds credentials."""
-    return _patterns().cover(name, is_folder)
+    return _patterns().covers(name, is_folder)
 
 
 def holds_private_key(data: bytes) -> bool:
@@ -84,10 +84,10 @@ class Denial(Exception):
         return {"status": "denied", "reason": self.reason, "rule": self.rule}
 
 
-class Bounds:
+class PathPolicy:
     """A root folder, with patterns for what can't be written (`protected`) or even read (`unreadable`).
 
-    Private files can be neither, unless `exposed` matches them. Bounds never allow more than their `parent` does.
+    Private files can be neither, unless `exposed` matches them. PathPolicy never allow more than their `parent` does.
 
     A path is what a caller gives. A name is a path in its normal form: relative, POSIX, and empty for the root.
     """
@@ -98,7 +98,7 @@ class Bounds:
         protected: Sequence[str] = (),
         unreadable: Sequence[str] = (),
         exposed: Sequence[str] = (),
-        parent: "Bounds | None" = None,
+        parent: "PathPolicy | None" = None,
     ) -> None:
         self.root = Path(os.path.realpath(root))
         if not self.root.is_dir():
@@ -108,12 +108,12 @@ class Bounds:
         # Our own folder holds saved copies of files, whatever their names were.
         self._unreadable = Patterns([*unreadable, OWN_FOLDER], any_case=True)
         self._exposed = Patterns(exposed, any_case=True)
-        self._lineage: list[Bounds] = [self, *(parent._lineage if parent else ())]
+        self._lineage: list[PathPolicy] = [self, *(parent._lineage if parent else ())]
 
     def for_reading(self, path: str | Path) -> Path:
         """Where the file or folder really is, whether or not it exists. What is read must pass `check_content`."""
         real = self._resolved(path)
-        with explained(path):
+        with translate_errors(path):
             found = status_of(real)
         is_folder = found is not None and stat.S_ISDIR(found.st_mode)
         if any(self.hides(name, is_folder) for name in self._names(path, real)):
@@ -144,12 +144,12 @@ class Bounds:
         return self.name_of(self._resolved(path)) if name is None else name
 
     def hides(self, name: str, is_folder: bool = False) -> bool:
-        return any(bounds._unreadable.cover(name, is_folder) for bounds in self._lineage)
+        return any(bounds._unreadable.covers(name, is_folder) for bounds in self._lineage)
 
     def protects(self, name: str, is_folder: bool = False) -> bool:
         return (
             is_internal(name)
-            or any(bounds._protected.cover(name, is_folder) for bounds in self._lineage)
+            or any(bounds._protected.covers(name, is_folder) for bounds in self._lineage)
             or self.hides(name, is_folder)
             or self.is_private_name(name, is_folder)
         )
@@ -161,7 +161,7 @@ class Bounds:
         return is_private(name, data) and not self.exposes(name)
 
     def exposes(self, name: str, is_folder: bool = False) -> bool:
-        return all(bounds._exposed.cover(name, is_folder) for bounds in self._lineage)
+        return all(bounds._exposed.covers(name, is_folder) for bounds in self._lineage)
 
     def _names(self, path: str | Path, real: Path) -> set[str]:
         return {self.name_of(path), self.name_of(real)}

@@ -11,10 +11,10 @@ from pathlib import Path
 from erstwhile.errors import InvalidError, NotFoundError, TooLargeError, quoted
 from erstwhile.filesystem import disk
 from erstwhile.filesystem.change_log import Change, ChangeLog, ChangeSet
-from erstwhile.filesystem.disk import explained, locked
+from erstwhile.filesystem.disk import locked, translate_errors
 from erstwhile.filesystem.history import REPOSITORY, History
 from erstwhile.filesystem.ignore_rules import descent, is_within
-from erstwhile.filesystem.permissions import Bounds, Denial, is_internal
+from erstwhile.filesystem.permissions import Denial, PathPolicy, is_internal
 from erstwhile.filesystem.snapshots import FOLDER, LINK, Entry, is_file, read_entry
 from erstwhile.types.base import JsonObject
 
@@ -91,10 +91,10 @@ _SEE_HISTORY = "`erstwhile files history` lists what is saved, and --folder name
 
 def list_changes(folder: Path, path: str | None = None) -> list[JsonObject]:
     """The writes, rollbacks and restores that touched the path, newest first."""
-    bounds = Bounds(folder)
+    bounds = PathPolicy(folder)
     under = _name(bounds, path)
     rows = []
-    with explained(REPOSITORY):
+    with translate_errors(REPOSITORY):
         change_sets = ChangeLog(bounds.root).read()
     for id, created_at, action, runs, changes in reversed(change_sets):
         chosen = [change for change in changes if is_within(change.name, under)]
@@ -113,15 +113,15 @@ def restore(folder: Path, path: str | None = None, source: str | None = None) ->
     """
     if path is None and source is None:
         raise InvalidError(f"give a path, or an id with --from; {_SEE_HISTORY}")
-    bounds = Bounds(folder)
+    bounds = PathPolicy(folder)
     root, under = bounds.root, _name(bounds, path)
     log, history = ChangeLog(root), History(root)
-    with explained(REPOSITORY):
+    with translate_errors(REPOSITORY):
         saved = _saved_states(log.read(), history, under, source)
     wanted = {name: entry for name, entry in saved.items() if is_within(name, under)}
     if not wanted:
         raise NotFoundError(f"no earlier version of {quoted(path or '.')} is saved; {_SEE_HISTORY}")
-    with locked(root), explained(REPOSITORY):
+    with locked(root), translate_errors(REPOSITORY):
         plan, differing = [], set(wanted)
         for name in filter(lambda name: is_reachable(root, name), wanted):
             # What can't be saved is not replaced, and is reported as skipped.
@@ -157,7 +157,7 @@ def _saved_states(
     return {change.name: change.before for change_set in reversed(chosen) for change in reversed(change_set.changes)}
 
 
-def _name(bounds: Bounds, path: str | None) -> str:
+def _name(bounds: PathPolicy, path: str | None) -> str:
     """A file that was written through a link is saved under its real name."""
     if path is None:
         return ""

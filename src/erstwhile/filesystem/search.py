@@ -10,18 +10,18 @@ from typing import Literal
 import regex as re
 
 from erstwhile.errors import InvalidError, TooLargeError, quoted
-from erstwhile.filesystem.disk import DRAFT_PREFIX, read_bytes, shown, text_of
+from erstwhile.filesystem.disk import DRAFT_PREFIX, decode_file, read_bytes, shown
 from erstwhile.filesystem.ignore_rules import Ignores, Patterns
-from erstwhile.filesystem.permissions import Bounds, is_internal
+from erstwhile.filesystem.permissions import PathPolicy, is_internal
 from erstwhile.types.base import LARGEST_PAGE, JsonObject
 
 Kind = Literal["file", "link", "folder", "closed"]
 
 
-def list_files(bounds: Bounds, under: str = "") -> Iterator[str]:
+def list_files(bounds: PathPolicy, under: str = "") -> Iterator[str]:
     """The regular files, in order of name. Links are left out: a target inside is listed under its own name."""
     ignores = Ignores.of(bounds.root)
-    if is_internal(under) or ignores.cover(under, is_folder=True):
+    if is_internal(under) or ignores.covers(under, is_folder=True):
         return
     pending: list[tuple[str, Kind]] = [(under, "folder")]
     while pending:
@@ -33,7 +33,7 @@ def list_files(bounds: Bounds, under: str = "") -> Iterator[str]:
             yield name
 
 
-def children(bounds: Bounds, ignores: Ignores, folder: str) -> Iterator[tuple[str, Kind]]:
+def children(bounds: PathPolicy, ignores: Ignores, folder: str) -> Iterator[tuple[str, Kind]]:
     """The entries of one folder. What is there but can't be looked into is `closed`."""
     with os.scandir(bounds.root / folder) as entries:
         for entry in entries:
@@ -61,7 +61,9 @@ _SYNTAX = re.compile(r"\\[pPN]\{[^}]*\}|\\.|\(\?P?<\w+>")
 _SEES_OTHER_LINES = re.compile(r"\\[AGZz]|\((?:\*|\?[^:])|[*+?}]\+")
 
 
-def search(bounds: Bounds, query: str, *, regex: bool = False, glob: str | None = None, limit: int = 200) -> JsonObject:
+def search(
+    bounds: PathPolicy, query: str, *, regex: bool = False, glob: str | None = None, limit: int = 200
+) -> JsonObject:
     """Matching lines, in order of path. Case counts only if the query has a capital letter."""
     if type(limit) is not int or not 1 <= limit <= LARGEST_PAGE:
         raise InvalidError(f"limit must be a whole number from 1 to {LARGEST_PAGE:,}")
@@ -73,7 +75,7 @@ def search(bounds: Bounds, query: str, *, regex: bool = False, glob: str | None 
     for name in _chosen(bounds, glob):
         try:
             data = read_bytes(bounds.root / name, LARGEST_FILE)
-            text = text_of(data, name)[0]
+            text = decode_file(data, name)[0]
         except (OSError, InvalidError, TooLargeError):
             continue
         if time.monotonic() > deadline:
@@ -109,12 +111,12 @@ def _repeats(query: str) -> int:
     return math.prod(of_groups) * max(of_others, default=1)
 
 
-def _chosen(bounds: Bounds, glob: str | None) -> Iterator[str]:
+def _chosen(bounds: PathPolicy, glob: str | None) -> Iterator[str]:
     if not glob:
         return list_files(bounds)
     excepting = glob.startswith("!")
     patterns = Patterns(_expanded(glob.removeprefix("!").removeprefix("./")))
-    return (name for name in list_files(bounds) if patterns.cover(name) != excepting)
+    return (name for name in list_files(bounds) if patterns.covers(name) != excepting)
 
 
 def _expanded(glob: str) -> list[str]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from erstwhile.errors import TooLargeError
 from erstwhile.filesystem.disk import SETTLED_NS, read_bytes
 from erstwhile.filesystem.ignore_rules import Ignores, descent
-from erstwhile.filesystem.permissions import Bounds
+from erstwhile.filesystem.permissions import PathPolicy
 from erstwhile.filesystem.search import Kind, children
 
 LARGEST_FILE = 100 << 20
@@ -55,7 +55,7 @@ class Snapshot:
         return {name for name, _ in self.state.items() ^ other.state.items()}
 
     def knows_nothing_of(self, name: str, is_folder: bool = False) -> bool:
-        return any(step in self.passed_over for step, _ in descent(name)) or self.ignores.cover(name, is_folder)
+        return any(step in self.passed_over for step, _ in descent(name)) or self.ignores.covers(name, is_folder)
 
     def holds(self, name: str) -> bool:
         return not name or name in self.entries or name in self.folders or name in self.passed_over
@@ -73,7 +73,7 @@ class _Listing(NamedTuple):
 class Camera:
     """Takes snapshots. It lists again only the folders, and reads again only the files, that changed since its last."""
 
-    def __init__(self, bounds: Bounds, is_left_out: Callable[[str], bool]) -> None:
+    def __init__(self, bounds: PathPolicy, is_left_out: Callable[[str], bool]) -> None:
         self._bounds = bounds
         self._is_left_out = is_left_out
         # Joining strings is several times faster than joining paths, and this is done for every file.

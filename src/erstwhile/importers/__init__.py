@@ -95,10 +95,10 @@ class Importer:
             )
             for path in named
         ]
-        report = self.take((found for read in readers for found in read()), options.scope, options.stream, progress)
+        report = self.store((found for read in readers for found in read()), options.scope, options.stream, progress)
         return report.model_copy(update={"ignored": opener.ignored})
 
-    def take(
+    def store(
         self,
         all_found: Iterable[Item | Restored | Skipped],
         scope: str | None = None,

@@ -11,7 +11,7 @@ import platformdirs
 
 from erstwhile.errors import ConflictError, DeniedError, InvalidError, quoted, suggestion
 from erstwhile.filesystem import disk
-from erstwhile.filesystem.disk import text_of
+from erstwhile.filesystem.disk import decode_file
 from erstwhile.integrations.clients import command_lines, json_settings, toml_settings
 from erstwhile.integrations.clients.command_lines import Options
 
@@ -95,7 +95,7 @@ def plan(name: str, options: Options | None) -> Plan:
 def apply(plan: Plan) -> None:
     for change in plan.changes:
         if change.is_needed and change.after is not None:
-            with disk.explained(change.path):
+            with disk.translate_errors(change.path):
                 if _read(change.path) != change.before:
                     raise ConflictError(f"{change.path} changed meanwhile; close the client and try again")
                 # A file in a folder of dotfiles is often a link, and must stay one.
@@ -131,9 +131,9 @@ def _read(path: Path) -> bytes | None:
 
 
 def _planned(path: Path, edit: Edit) -> Change:
-    with disk.explained(path):
+    with disk.translate_errors(path):
         before = _read(path)
-    text, encoding = text_of(before or b"", path)
+    text, encoding = decode_file(before or b"", path)
     if before and encoding.encode(text) != before:
         raise InvalidError(f"{path} holds bytes that are not valid {encoding.codec}; nothing was changed")
     if path.suffix == ".json" and not text.strip():

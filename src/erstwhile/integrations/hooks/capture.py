@@ -57,7 +57,7 @@ def capture(job: dict[str, Any]) -> None:
             captured = [record | {"origin": "captured"} for record in records]
             return Imported.model_validate(call(memory, "memory_import", records=captured))
 
-        for skipped in Importer(send, config.limits).take(items).skipped:
+        for skipped in Importer(send, config.limits).store(items).skipped:
             report(ValueError(f"{skipped.place}: {skipped.reason}"))
 
 

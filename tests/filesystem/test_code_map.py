@@ -6,7 +6,7 @@ from erstwhile.errors import InvalidError, NotFoundError
 from erstwhile.filesystem import code_map
 from erstwhile.filesystem.code_map import codemap
 from erstwhile.filesystem.permissions import Denial
-from tests.folder.trees import plant
+from tests.filesystem.trees import plant
 
 SOURCES = {
     "a.py": (

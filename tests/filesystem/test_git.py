@@ -5,8 +5,8 @@ import pytest
 from erstwhile.errors import InvalidError, NotFoundError, UnavailableError
 from erstwhile.filesystem import git as patches
 from erstwhile.filesystem.git import diff, status
-from erstwhile.filesystem.permissions import Bounds
-from tests.folder.trees import ODD_NAMES, commit, git, plant, state
+from erstwhile.filesystem.permissions import PathPolicy
+from tests.filesystem.trees import ODD_NAMES, commit, git, plant, state
 
 
 def changes(bounds):
@@ -72,7 +72,7 @@ def test_inherited_variables_are_ignored(bounds, repository, outside, monkeypatc
 def test_a_subfolder_sees_only_itself(repository):
     commit(repository, {"app/a": "1\n", "app/.env": "1\n", "top": "1\n"})
     plant(repository, {"app/a": "2\n", "app/.env": "2\n", "top": "2\n"})
-    bounds = Bounds(repository / "app", unreadable=["/.env"])
+    bounds = PathPolicy(repository / "app", unreadable=["/.env"])
     assert changes(bounds) == [("a", "modified", False)]
     assert [line for line in diff(bounds).splitlines() if line.startswith("diff")] == ["diff --git a/a b/a"]
 
@@ -81,7 +81,7 @@ def test_unreadable_files_are_hidden_whatever_their_names(repository):
     names = [f"{name}.key" for name in ODD_NAMES]
     commit(repository, dict.fromkeys([*names, "open"], "old\n"))
     commit(repository, dict.fromkeys(names, "private\n") | {"open": "diff --git a/x.key b/x.key\nnew\n"})
-    patch = diff(Bounds(repository, unreadable=["*.key"]), "HEAD~1")
+    patch = diff(PathPolicy(repository, unreadable=["*.key"]), "HEAD~1")
     assert "private" not in patch and "+new" in patch
 
 

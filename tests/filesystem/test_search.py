@@ -6,9 +6,9 @@ import pytest
 
 from erstwhile.errors import InvalidError
 from erstwhile.filesystem import search as searching
-from erstwhile.filesystem.permissions import Bounds
+from erstwhile.filesystem.permissions import PathPolicy
 from erstwhile.filesystem.search import list_files, search
-from tests.folder.trees import commit, git, plant
+from tests.filesystem.trees import commit, git, plant
 
 RULES = [
     "*",
@@ -41,7 +41,7 @@ def test_the_listing_agrees_with_git(repository):
         }
         plant(repository, rules)
         expected = git(repository, "ls-files", "-oz", "--exclude-standard").split("\0")[:-1]
-        assert sorted(list_files(Bounds(repository))) == sorted(expected), rules
+        assert sorted(list_files(PathPolicy(repository))) == sorted(expected), rules
 
 
 def test_the_listing_needs_no_git_and_follows_no_link(bounds, root, outside, monkeypatch):
@@ -55,15 +55,15 @@ def test_the_listing_needs_no_git_and_follows_no_link(bounds, root, outside, mon
 
 def test_rules_above_the_root_apply_unless_they_ignore_the_root(repository):
     plant(repository, {".gitignore": "*.log\n/scratch\n", "app/a.log": "", "app/b": "", "scratch/a.log": ""})
-    assert list(list_files(Bounds(repository / "app"))) == ["b"]
-    assert list(list_files(Bounds(repository / "scratch"))) == ["a.log"]
+    assert list(list_files(PathPolicy(repository / "app"))) == ["b"]
+    assert list(list_files(PathPolicy(repository / "scratch"))) == ["a.log"]
 
 
 def test_a_linked_worktree_shares_its_repositorys_exclusions(repository, tmp_path):
     commit(repository, {"a": "", ".git/info/exclude": "local\n"})
     git(repository, "worktree", "add", str(tmp_path / "tree"))
     plant(tmp_path / "tree", {"local": ""})
-    assert list(list_files(Bounds(tmp_path / "tree"))) == ["a"]
+    assert list(list_files(PathPolicy(tmp_path / "tree"))) == ["a"]
 
 
 def places(bounds, query, **options):

@@ -7,8 +7,8 @@ import pytest
 
 from erstwhile.errors import ConflictError, InvalidError, NotFoundError, TooLargeError, UnavailableError
 from erstwhile.filesystem.files import Files
-from erstwhile.filesystem.permissions import Bounds, Denial
-from tests.folder.trees import git, plant, state
+from erstwhile.filesystem.permissions import Denial, PathPolicy
+from tests.filesystem.trees import git, plant, state
 
 
 @pytest.fixture
@@ -78,12 +78,12 @@ def test_a_loop_of_links_hides_no_way_out(files, root, outside):
 
 def test_a_malformed_pattern_is_refused(root):
     with pytest.raises(InvalidError, match="not a pattern"):
-        Bounds(root, ["a\\"])
+        PathPolicy(root, ["a\\"])
 
 
 def test_absolute_paths_work_under_a_root_that_is_a_link(root, tmp_path):
     (tmp_path / "alias").symlink_to(root)
-    files = Files(Bounds(tmp_path / "alias"), 100)
+    files = Files(PathPolicy(tmp_path / "alias"), 100)
     assert files.write(str(tmp_path / "alias/a/b.txt"), "é") == {"status": "ok", "path": "a/b.txt", "bytes": 2}
     assert files.read(str(root / "a/b.txt")) == "é"
 
@@ -185,10 +185,10 @@ def test_our_folder_is_not_followed_outside(files, root, outside):
 COUNTING = """
 import sys
 from erstwhile.errors import ConflictError
-from erstwhile.filesystem.permissions import Bounds
+from erstwhile.filesystem.permissions import PathPolicy
 from erstwhile.filesystem.files import Files
 
-files, done = Files(Bounds(sys.argv[1]), 100), 0
+files, done = Files(PathPolicy(sys.argv[1]), 100), 0
 print(flush=True)
 while done < 25:
     try:

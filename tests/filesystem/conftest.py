@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from erstwhile.filesystem.permissions import Bounds
-from tests.folder.trees import git
+from erstwhile.filesystem.permissions import PathPolicy
+from tests.filesystem.trees import git
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def outside(tmp_path):
 
 @pytest.fixture
 def bounds(root):
-    return Bounds(root, protected=["*.lock", "deploy/"], unreadable=[".env", "secrets/"])
+    return PathPolicy(root, protected=["*.lock", "deploy/"], unreadable=[".env", "secrets/"])
 
 
 @pytest.fixture

@@ -8,14 +8,14 @@ import pytest
 from erstwhile.errors import NotFoundError
 from erstwhile.filesystem import snapshots
 from erstwhile.filesystem.change_log import ToolCall
-from erstwhile.filesystem.checkpoints import Shadow
-from erstwhile.filesystem.permissions import Bounds, Denial
-from tests.folder.trees import ODD_NAMES, commit, git, plant, state
+from erstwhile.filesystem.checkpoints import Checkpointer
+from erstwhile.filesystem.permissions import Denial, PathPolicy
+from tests.filesystem.trees import ODD_NAMES, commit, git, plant, state
 
 
 @pytest.fixture
 def shadow(bounds):
-    return Shadow(bounds, "run")
+    return Checkpointer(bounds, "run")
 
 
 def checkpoint_then_call(shadow):
@@ -78,7 +78,7 @@ def test_files_folders_and_links_can_change_places(shadow, root, outside):
 
 
 def test_nothing_is_restored_through_a_link_that_must_stay(root, outside):
-    shadow = Shadow(Bounds(root, ["/d", "!/d/"]), "run")
+    shadow = Checkpointer(PathPolicy(root, ["/d", "!/d/"]), "run")
     plant(root, {"d/a.txt": "1", "d/e/b": "1"})
     before, id = state(outside), checkpoint_then_call(shadow)
     shutil.rmtree(root / "d")
@@ -100,7 +100,7 @@ def test_what_is_ignored_then_or_now_is_not_touched(shadow, root):
 
 
 def test_protected_unreadable_and_left_out_files_are_not_touched(bounds, root):
-    shadow = Shadow(bounds, "run", leave_out=[root / "m.db", root.parent / "elsewhere.db"])
+    shadow = Checkpointer(bounds, "run", leave_out=[root / "m.db", root.parent / "elsewhere.db"])
     plant(root, dict.fromkeys(["uv.lock", ".env", "m.db"], "1"))
     id = checkpoint_then_call(shadow)
     plant(root, dict.fromkeys(["uv.lock", ".env", "m.db", "m.db-wal", "deploy/a", "secrets/a"], "2"))
@@ -119,7 +119,7 @@ def test_what_a_checkpoint_passed_over_is_not_taken_for_new(shadow, root, monkey
     os.mkfifo(root / "fifo")
     id = checkpoint_then_call(shadow)
     plant(root, {"large": "1"})
-    assert Shadow(Bounds(root), "other").restore(id)["skipped"] == ["large", "secrets/a"]
+    assert Checkpointer(PathPolicy(root), "other").restore(id)["skipped"] == ["large", "secrets/a"]
 
 
 def test_repositories_keep_their_git_folders_and_get_their_files_back(shadow, repository):
@@ -191,7 +191,7 @@ def test_checkpoints_go_on_after_a_crash_or_a_clean(shadow, root, monkeypatch):
 
 def test_concurrent_checkpoints_are_all_kept(bounds, shadow):
     with ThreadPoolExecutor(4) as pool:
-        ids = list(pool.map(lambda _: Shadow(bounds, "run").checkpoint(), range(8)))
+        ids = list(pool.map(lambda _: Checkpointer(bounds, "run").checkpoint(), range(8)))
     assert sorted(c["id"] for c in shadow.checkpoints()) == sorted(set(ids)) == sorted(ids)
 
 
@@ -203,7 +203,7 @@ def test_cached_listings_follow_new_files_and_new_ignore_rules(shadow, root, mon
         time.sleep(0.02)  # one tick of the file system's clock
         return sorted(name for name in camera.take().entries if name.startswith("d/e/"))
 
-    camera = snapshots.Camera(Bounds(root), lambda name: False)
+    camera = snapshots.Camera(PathPolicy(root), lambda name: False)
     assert kept() == kept() == ["d/e/a.log", "d/e/b.tmp", "d/e/c"]
     plant(root, {".gitignore": "*.log"})
     assert kept() == ["d/e/b.tmp", "d/e/c"]
