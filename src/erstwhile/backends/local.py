@@ -19,6 +19,7 @@ from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.providers.onnx import Reranker
 from erstwhile.providers.timeouts import BoundedChatModel
 from erstwhile.store import jobs, open_store
+from erstwhile.store.base import Commit
 from erstwhile.store.fair_lock import going_ahead
 from erstwhile.traces.suggestions import Advisers
 from erstwhile.types.base import parse_arguments
@@ -61,6 +62,7 @@ class Local:
         self._scheduled: list[Background] = []
         self._advisers = Advisers(self.store)
         self._closed = False
+        self.store.subscribe(self._wake)
 
     def _jobs(self) -> list[Job]:
         settings = self.config.llm or LlmConfig.model_construct(base_url="", model="")
@@ -96,7 +98,8 @@ class Local:
             workspaces = [only] if only else jobs.workspaces_with_work(self.store, job.kind)
             return sum(self._worker.step(workspace, job) for workspace in workspaces) > 0
 
-    def run(self, workspace: str, operation: Operation[In, Out], arguments: object) -> Out:
+    def run(self, workspace: str, operation: Operation[In, Out], arguments: object, *, read_only: bool = False) -> Out:
+        """With `read_only`, a read operation has no side effects, such as importing from task-data.json."""
         if self._closed:
             raise UnavailableError("this memory is closed")
         if not operations.is_offered(operation, self.config):
@@ -115,11 +118,11 @@ class Local:
             self._advisers,
             self._task_memory,
             self._bursts,
-            self._wake,
+            read_only,
         )
         return operation.run(session, parsed)
 
-    def _wake(self) -> None:
+    def _wake(self, commit: Commit) -> None:
         for thread in self._threads:
             thread.wake()
 

@@ -72,7 +72,7 @@ def _remembered(session: Session, args: Assemble, notices: list[str]) -> Iterato
             _LESSONS,
             config.task_memory.retrieval_algo,
         )
-        found = retrieval.run(with_model=False)
+        found = retrieval.run(read_only=session.read_only, with_model=False)
         notices += found.notices
         yield from (Offer("lesson", one.id, _quoted(rendering_knowledge.lesson(one))) for one in found.retrieved_memory)
     advised = session.advisers.of(session.workspace, session.scopes).plans_for(query)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from erstwhile import deletion
-from erstwhile.knowledge.lessons import shared_server
 from erstwhile.log import reader, removal, streams
 from erstwhile.log.removal import Erased
 from erstwhile.operations import session as records
@@ -34,11 +33,10 @@ def matching(tx: Transaction, filters: Filters) -> list[int]:
 
 
 def erase_episodes(session: Session, shelf: UnitOfWork, positions: Sequence[int]) -> list[Erased]:
-    """Also takes them, and whatever else the transaction erased, out of recorded runs and the shared server."""
+    """Also takes them, and whatever else the transaction erased, out of recorded runs and task memory."""
     erased = deletion.forget_episodes(shelf, positions)
     run_records.forget_copies(shelf.tx, [*shelf.removed, *(episode.id for episode in erased)])
-    if session.task_memory.server(session.workspace):
-        shared_server.queue_forgetting(shelf.tx, [episode.id for episode in erased if episode.was_learn])
+    session.task_memory.forget(shelf.tx, [episode.id for episode in erased if episode.was_learn])
     return erased
 
 

@@ -6,13 +6,13 @@ from datetime import datetime
 from pydantic import AliasChoices, Field
 
 from erstwhile.errors import NotFoundError, quoted
-from erstwhile.knowledge.lessons import merge, shared_server
+from erstwhile.knowledge.lessons import merge
 from erstwhile.log.writer import Batch
 from erstwhile.operations import rendering_knowledge
 from erstwhile.operations import session as records
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import LocalOnly, Session, Write
-from erstwhile.records import unit_of_work, views
+from erstwhile.records import unit_of_work
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, knowledge, strengths
 from erstwhile.text.masking import mask_json
@@ -131,35 +131,24 @@ def _standing(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntr
 def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     """Say whether a record that memory gave you helped, or all the lessons of a retrieval_id. What helps stays present
     and ranks higher; what misleads fades sooner."""
-    server = None if args.local_only else session.task_memory.server(session.workspace)
+    task_memory = session.task_memory
 
     def credit(tx: Transaction, now: datetime) -> list[str]:
-        shelf, is_news = UnitOfWork(tx, now), True
-        if merge.is_retrieval(args.id):
-            ids = [lesson.id for lesson in merge.handed_out(shelf, args.id, tx.scopes)]
-            is_news = merge.credit_retrieval(shelf, args.id, args.helpful, tx.scopes, session.config)
-        elif server and args.id.startswith("lesson_") and not views.find(tx, args.id):
-            ids = []
-        else:
-            record, ids = records.find(tx, args.id), [args.id]
-            if is_news := isinstance(record, KnowledgeEntry) and record.kind == "lesson":
-                merge.credit(shelf, views.get(tx, args.id), args.helpful, session.config)
-            else:
-                unit_of_work.credit(shelf, record, args.helpful, session.config.retention)
+        shelf = UnitOfWork(tx, now)
+        if (ids := task_memory.credit(shelf, args.id, args.helpful, share=not args.local_only)) is None:
+            unit_of_work.credit(shelf, records.find(tx, args.id), args.helpful, session.config.retention)
+            ids = [args.id]
         shelf.save()
-        if server and ids and is_news:
-            shared_server.queue_feedback(tx, args.id, args.helpful, tx.scopes)
         return ids
 
     ids = session.write(args, credit)
-    if server and not ids:
-        # What only the shared server holds is credited there.
-        reply = server.call("experience_feedback", args.model_dump(exclude_defaults=True) | {"local_only": True})
-        return EpisodeDetail.model_validate({name: reply[name] for name in reply if name != "llmContent"})
+    if not args.local_only:
+        if ids:
+            task_memory.flush(session.workspace, session.worker)
+        elif detail := task_memory.forward_feedback(session.workspace, args.model_dump(exclude_defaults=True)):
+            return detail
     if not ids:
         raise NotFoundError(f"the retrieval {quoted(args.id)} holds no lesson that is still here")
-    if server:
-        session.keep_copies()
     with session.read() as tx:
         detail = records.detail(session.viewer(tx), ids[0])
     return detail.model_copy(update={"credited": ids}) if merge.is_retrieval(args.id) else detail

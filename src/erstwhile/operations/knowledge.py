@@ -103,8 +103,6 @@ def consolidate(session: Session, args: Consolidate) -> Consolidated:
     summary = run.whole(
         (lambda tx: consolidation.is_due(tx, config.consolidation_interval, now)) if args.if_due else None
     )
-    session.after_write()
-    session.task_memory.keep_file(session.workspace)
     return Consolidated(**session.write(args, lambda *_: summary.model_dump())) if args.request_id else summary
 
 

@@ -54,10 +54,10 @@ def status(session: Session, args: Nothing) -> Status:
     configured = None
     with suppress(UnavailableError):
         configured = session.model.name if session.model else None
-    notices = session.task_memory.keep_file(session.workspace)
+    notices = session.refresh_lessons()
     with session.read() as tx:
-        backlog, unsent = session.worker.backlog(tx), service.outbox_size(tx)
-        notices = [*backlog.notices, *notices, *[f"{unsent:,} calls wait for the shared server."] * bool(unsent)]
+        backlog = session.worker.backlog(tx)
+        notices = [*backlog.notices, *notices, *session.task_memory.backlog_notices(tx)]
         types = episodes.counts_by_type(tx)
         return Status(
             store=session.store.location,
@@ -83,8 +83,8 @@ def status(session: Session, args: Nothing) -> Status:
 def flush(session: Session, args: Flush) -> Flushed:
     """Wait until the episodes stored so far are enriched, retrying failed jobs once."""
     flushed = session.worker.flush(session.workspace, args.seconds, args.through)
-    copies = session.keep_copies() if flushed.settled else []
-    return flushed.model_copy(update={"notices": [*flushed.notices, *copies]})
+    notices = session.task_memory.flush(session.workspace, session.worker) if flushed.settled else []
+    return flushed.model_copy(update={"notices": [*flushed.notices, *notices]})
 
 
 @operation("memory_reindex", "admin", rendering.as_json, slow=True)
@@ -94,7 +94,6 @@ def reindex(session: Session, args: Reindex) -> Backlog:
     integrity.repair(session.store, session.workspace, session.now())
     session.write(args, lambda tx, now: integrity.begin_reindex(tx, session.model))
     integrity.rebuild_indexes(session.store, session.workspace)
-    session.after_write()
     with session.read() as tx:
         return session.worker.backlog(tx)
 
@@ -158,9 +157,6 @@ def import_records(session: Session, args: Import) -> Imported:
     return Imported(**session.write(args, take_in))
 
 
-_SHARED_SERVER = "Lessons that were sent to the shared server are stored there too. Scan that server as well."
-
-
 class ScanArguments(Arguments):
     confirm: bool = Field(False, description="Mask what is found. This can't be undone.")
 
@@ -172,9 +168,8 @@ def scan(session: Session, args: ScanArguments) -> Scanned:
     result = Scan(session.store, session.workspace).run(confirm=args.confirm)
     if not args.confirm:
         return result
-    session.after_write()
     # Also when nothing was found, because an earlier scan may have been cut off before this step.
     notices = [*result.notices, *session.scrub()]
-    if result.masked and session.task_memory.server(session.workspace):
-        notices.append(_SHARED_SERVER)
+    if result.masked:
+        notices += session.task_memory.scan_notices(session.workspace)
     return result.model_copy(update={"notices": notices})

@@ -1,6 +1,5 @@
 """What a handler works with: the call's scopes in one workspace of one store."""
 
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -64,7 +63,8 @@ class Session:
     advisers: Advisers
     task_memory: TaskMemory
     bursts: Bursts
-    after_write: Callable[[], None]
+    # Set for a caller with a read key. Such a call must not cause a write, even as a side effect.
+    read_only: bool
 
     def now(self) -> datetime:
         return read_clock(self.clock)
@@ -86,20 +86,15 @@ class Session:
         with self.read() as tx:
             return [SHARED_ONLY] if filters.any_in_use(tx) else []
 
-    def keep_copies(self) -> list[str]:
-        """Brings task-data.json and the shared server up to date, and says what had to wait."""
-        sending = self.task_memory.sending(self.workspace, self.worker)
-        if sending:
-            sending.result(time.monotonic() + self.config.task_memory.timeout)
-        waits = (
-            [f"The shared copies are updated later, because {sending.problem}."] if sending and sending.problem else []
-        )
-        return [*self.task_memory.keep_file(self.workspace), *waits]
+    def refresh_lessons(self) -> list[str]:
+        """Picks up lessons that were added outside the store, unless the caller is read-only. Returns notices."""
+        return self.task_memory.refresh(self.workspace, read_only=self.read_only)
 
     def scrub(self) -> list[str]:
         """Removes the bytes and copies of what was just erased, and says what had to stay."""
         try:
-            return [*self.store.scrub(rewrite=self.config.vacuum_on_forget), *self.keep_copies()]
+            notices = self.store.scrub(rewrite=self.config.vacuum_on_forget)
+            return [*notices, *self.task_memory.flush(self.workspace, self.worker)]
         except UnavailableError as error:
             return [f"The erased bytes may stay until the next forget, because {error}."]
 
@@ -119,12 +114,8 @@ class Session:
             now = self.now()
             decay.record_retention(tx, self.config.retention)
             if arguments.request_id is None:
-                result = action(tx, now)
-            else:
-                result = cast(Result, _once(tx, now, arguments, action))
-        self.after_write()
-        self.task_memory.keep_file(self.workspace)
-        return result
+                return action(tx, now)
+            return cast(Result, _once(tx, now, arguments, action))
 
 
 def read_clock(clock: Callable[[], datetime]) -> datetime:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from erstwhile import deletion
 from erstwhile.errors import UnavailableError, counted
-from erstwhile.knowledge.lessons import data_file, shared_server
+from erstwhile.knowledge.lessons import data_file
 from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import NO_SERVICE
 from erstwhile.log.writer import Batch
@@ -97,7 +97,7 @@ def retrieve(session: Session, args: Retrieve) -> Retrieved:
     search = session.search(with_reranker=False)
     algorithm = args.algorithm or session.config.task_memory.retrieval_algo
     retrieval = Retrieval(session.task_memory, search, session.worker, session.now(), args.query, args.k, algorithm)
-    return retrieval.run(local_only=args.local_only)
+    return retrieval.run(read_only=session.read_only, local_only=args.local_only)
 
 
 @operation("experience_learn", "write", rendering_knowledge.learned)
@@ -115,8 +115,8 @@ def learn(session: Session, args: Learn) -> Learned:
         metadata=mask_json(args.metadata),
     )
     episode.check_size(session.config.limits)
-    memory, workspace = session.task_memory, session.workspace
-    memory.keep_file(workspace)
+    memory = session.task_memory
+    session.refresh_lessons()
 
     def write(tx: Transaction, now: datetime) -> tuple[str, int]:
         batch = Batch(tx, now, [(episode.scope, episode.key)])
@@ -124,8 +124,8 @@ def learn(session: Session, args: Learn) -> Learned:
         id, is_new = batch.remember(episode, event=event)
         batch.save()
         entry = episodes.with_ids(tx, [id])[id]
-        if is_new and older and memory.server(workspace):
-            shared_server.queue_forgetting(tx, [older.id])
+        if is_new and older:
+            memory.forget(tx, [older.id])
         # A repeat of a key's latest version still teaches its lesson again, if that was forgotten.
         if is_new or not any(one.kind == "lesson" for one in evidence.from_sources(tx, [id])):
             jobs.remove(tx, [entry.position], ["reflect"])
@@ -145,7 +145,7 @@ def learn(session: Session, args: Learn) -> Learned:
     return Learned(
         status="persisted_only" if reason else "success",
         reason=reason,
-        notices=[*notices, *memory.keep_file(workspace)],
+        notices=[*notices, *session.refresh_lessons()],
         memory_id=lessons[0].id if lessons else id,
         episode_id=id,
         memory=lessons,
@@ -184,8 +184,7 @@ def _serve(session: Session, position: int) -> tuple[str | None, list[str]]:
 def clear(session: Session, args: Clear) -> Cleared:
     """Erase all the lessons of one scope for good, from the store and from task-data.json. Traces, facts and other
     memories stay. Call it only when the user explicitly asks, and confirm with them first."""
-    memory, workspace = session.task_memory, session.workspace
-    notices = memory.keep_file(workspace)
+    notices = session.refresh_lessons()
 
     def erase(tx: Transaction, now: datetime) -> int:
         owned = Selection(scopes=tx.scopes.owned)

@@ -66,7 +66,7 @@ class ListSources(_KnowledgePaged):
 @operation("memory_knowledge", "read", rendering_knowledge.page, finds=("facts", "competences", "plans", "lessons"))
 def list_knowledge(session: Session, args: ListKnowledge) -> KnowledgePage:
     """List facts, competences, plans and lessons, in the order in which they first had support."""
-    session.task_memory.keep_file(session.workspace)
+    session.refresh_lessons()
     statuses = args.status or ["active", "contested"]
     with session.read() as tx:
         at, kinds = parse_cursor(args.cursor)[0], args.type

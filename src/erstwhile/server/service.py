@@ -65,7 +65,8 @@ class Service:
 
     def run(self, visit: Visit, operation: Operation[In, Out], arguments: object) -> Out:
         """The workspace comes from the key and from nowhere else."""
-        return self.local.run(self.admit(visit, operation).workspace, operation, arguments)
+        key = self.admit(visit, operation)
+        return self.local.run(key.workspace, operation, arguments, read_only=not key.permits("write"))
 
 
 def refusal(error: ErstwhileError, retry_after: int = 1) -> JSONResponse:

@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -75,6 +75,15 @@ class WorkspaceState:
     def usual_length(self) -> float:
         """The mean length of a passage, and at least 1, so that BM25 can divide by it."""
         return max(self.passage_length / max(self.passages, 1), 1)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A committed write transaction. Comparing the counters tells a subscriber what changed, without a query."""
+
+    workspace: str
+    before: WorkspaceState
+    after: WorkspaceState
 
 
 # Not frozen, which would make it five times slower to build.
@@ -151,14 +160,14 @@ class Transaction:
             self.connection.execute(insert(table), [{"workspace": self.workspace, **row} for row in rows])
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Holds the workspace's row, and saves its counters at the end."""
+    def locked(self) -> Iterator[WorkspaceState]:
+        """Locks the workspace's row, yields its counters as they were, and saves them at the end if they changed."""
         self.writes = True
         while not (rows := self.fetch(_LOCKED_STATE)):
             self.store.add_workspace(self)
-        self._state = WorkspaceState(*rows[0])
-        yield
-        if self._state != WorkspaceState(*rows[0]):
+        before, self._state = WorkspaceState(*rows[0]), WorkspaceState(*rows[0])
+        yield before
+        if self._state != before:
             self.change(_SAVE_STATE, **vars(self._state))
 
 
@@ -173,11 +182,16 @@ class Store(ABC):
         self.location = location
         self._is_served = False
         self._name = location
+        self._subscribers: list[Callable[[Commit], None]] = []
         fork_safety.close_before_each_fork(self)
 
     def hide_location(self) -> None:
         """Keeps paths, hosts and the driver's messages out of what a server's clients are told."""
         self.location, self._is_served = "this server", True
+
+    def subscribe(self, subscriber: Callable[[Commit], None]) -> None:
+        """Calls `subscriber` after each write through this object, in the writer's thread and with no lock held."""
+        self._subscribers.append(subscriber)
 
     def workspaces(self) -> list[str]:
         with self.connect(write=False) as connection:
@@ -191,10 +205,17 @@ class Store(ABC):
     @contextmanager
     def write(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
         """A transaction that is on disk when the block ends, or has changed nothing."""
-        with self.connect(write=True) as connection:
+        with self._workspace_lock(workspace), self.connect(write=True) as connection:
             transaction = self._transaction(self, connection, workspace, scopes)
-            with transaction.locked():
+            with transaction.locked() as before:
                 yield transaction
+        commit = Commit(workspace, before, transaction.state)
+        for subscriber in self._subscribers:
+            subscriber(commit)
+
+    def _workspace_lock(self, workspace: str) -> AbstractContextManager[None]:
+        """For an engine whose writers should queue before they take a connection."""
+        return nullcontext()
 
     @contextmanager
     def connect(self, *, write: bool) -> Iterator[Connection]:
@@ -232,6 +253,10 @@ class Store(ABC):
     @abstractmethod
     def begin(self, *, write: bool) -> AbstractContextManager[Connection]:
         """A connection in an open transaction; for a reader, one that sees a single snapshot."""
+
+    @abstractmethod
+    def is_read_only(self) -> bool:
+        """Whether the store rejects this process's writes."""
 
     @abstractmethod
     def add_workspace(self, tx: Transaction) -> None:

@@ -1,6 +1,7 @@
 """task-data.json: its format, and keeping it in step with the store."""
 
 import json
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -122,23 +123,33 @@ class DataFile:
         self._limits = limits
         self._take_in = take_in
         self._seen: object = None
-        self._notices: list[str] = []
+        self._thread = threading.local()
+        # The problems that the last sync found.
+        self.notices: list[str] = []
 
-    def keep(self) -> list[str]:
-        """Takes new entries in and writes the lessons out, if either side has changed. Returns what went wrong."""
+    def sync(self) -> list[str]:
+        """Imports new entries and writes the lessons out, if either side has changed. Returns notices of problems."""
+        # Importing entries is itself a commit that changes lessons, and the file lock is not reentrant.
+        if getattr(self._thread, "is_syncing", False):
+            return self.notices
+        self._thread.is_syncing = True
         try:
             with self._store.read(self._workspace) as tx:
                 if self._state(tx) == self._seen:
-                    return self._notices
+                    return self.notices
                 if not (tx.state.last_lesson or self._path.exists()):
                     return []
+            if self._store.is_read_only():
+                return [f"{self._path} is neither read nor written, because the store is read-only."]
             path = self._path.resolve()
             path.parent.mkdir(parents=True, exist_ok=True)
             with _locked(path.parent):
-                self._notices = self._exchange(path)
+                self.notices = self._exchange(path)
         except OSError as error:
             return [f"{self._path} could not be kept current: {error.strerror}. The lessons are in the store."]
-        return self._notices
+        finally:
+            self._thread.is_syncing = False
+        return self.notices
 
     def _state(self, tx: Transaction) -> object:
         stat = self._path.stat() if self._path.exists() else None

@@ -83,13 +83,14 @@ class Retrieval:
     k: int
     algorithm: Algorithm
 
-    def run(self, *, local_only: bool = False, with_model: bool = True) -> Retrieved:
+    def run(self, *, read_only: bool, local_only: bool = False, with_model: bool = True) -> Retrieved:
         # It may go to a model or a server.
         self.query = mask(self.query)
         workspace, llm = self.search.workspace, self.memory.llm if with_model and not local_only else None
-        notices = self.memory.keep_file(workspace)[:]
+        notices = self.memory.refresh(workspace, read_only=read_only)
         server = None if local_only else self.memory.server(workspace)
-        sending = server and self.memory.sending(workspace, self.worker)
+        # Sending removes calls from the outbox, which is a write.
+        sending = None if local_only or read_only else self.memory.sending(workspace, self.worker)
         asking_server = server and Errand(
             "the shared server", lambda: server.retrieve(self.query, self.k, self.search.scopes, self.algorithm)
         )

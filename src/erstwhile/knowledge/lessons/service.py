@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from erstwhile.config import Config, EmbedderConfig, LlmConfig
 from erstwhile.enrichment.worker import Worker
-from erstwhile.errors import ErstwhileError
+from erstwhile.errors import ErstwhileError, UnavailableError
 from erstwhile.knowledge.lessons import merge, shared_server
 from erstwhile.knowledge.lessons.data_file import DataFile
 from erstwhile.knowledge.lessons.reflection import Reflection
@@ -21,10 +21,13 @@ from erstwhile.log.imports import Intake
 from erstwhile.providers.embedding import EmbeddingModel, embedding_model
 from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.providers.timeouts import Errand
+from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import Store, Transaction, jobs
+from erstwhile.store import Store, Transaction, jobs, service
+from erstwhile.store.base import Commit
 from erstwhile.types.administration import KEY_PREFIX
-from erstwhile.types.episodes import LogEntry
+from erstwhile.types.base import JsonObject
+from erstwhile.types.episodes import EpisodeDetail, LogEntry
 from erstwhile.types.filters import Scopes
 from erstwhile.types.lessons import is_learn
 from erstwhile.types.traces import trace_of
@@ -127,6 +130,8 @@ class TaskMemory:
         url, path = (settings.service_url, settings.data_file) if settings.enabled else (None, None)
         self._server = SharedServer(url, service_key(config), settings.timeout) if url else None
         self._file = DataFile(path, store, home, config.limits, self._take_in) if path else None
+        if self._file:
+            store.subscribe(self._on_commit)
 
     @property
     def has_copies(self) -> bool:
@@ -135,10 +140,66 @@ class TaskMemory:
     def server(self, workspace: str) -> SharedServer | None:
         return self._server if workspace == self._home else None
 
-    def keep_file(self, workspace: str) -> list[str]:
+    def _on_commit(self, commit: Commit) -> None:
+        if commit.after.last_lesson != commit.before.last_lesson:
+            # The write is durable, so it must not be reported as failed. The next refresh catches up.
+            with suppress(UnavailableError):
+                self.refresh(commit.workspace)
+
+    def refresh(self, workspace: str, *, read_only: bool = False) -> list[str]:
+        """Synchronises task-data.json with the store, and returns notices. With `read_only`, it only reports."""
         if workspace != self._home or not self.settings.enabled:
             return []
-        return [*self.settings.notices, *(self._file.keep() if self._file else ())]
+        if self._file is None:
+            return list(self.settings.notices)
+        return [*self.settings.notices, *(self._file.notices if read_only else self._file.sync())]
+
+    def flush(self, workspace: str, worker: Worker) -> list[str]:
+        """Brings task-data.json and the shared server up to date. Returns a notice for whatever has to wait."""
+        sending = self.sending(workspace, worker)
+        if sending:
+            sending.result(time.monotonic() + self.settings.timeout)
+        notices = self.refresh(workspace)
+        if sending and sending.problem:
+            notices.append(f"The shared copies are updated later, because {sending.problem}.")
+        return notices
+
+    def backlog_notices(self, tx: Transaction) -> list[str]:
+        unsent = service.outbox_size(tx)
+        return [f"{unsent:,} calls wait for the shared server."] if unsent else []
+
+    def scan_notices(self, workspace: str) -> list[str]:
+        """For a secret scan that masked something: the copies that the scan could not reach."""
+        notice = "Lessons that were sent to the shared server are stored there too. Scan that server as well."
+        return [notice] if self.server(workspace) else []
+
+    def forget(self, tx: Transaction, submission_ids: Sequence[str]) -> None:
+        """Queues the erasure of the shared copies in `tx` itself, so that a crash after the commit can't lose it."""
+        if self.server(tx.workspace):
+            shared_server.queue_forgetting(tx, submission_ids)
+
+    def credit(self, shelf: UnitOfWork, id: str, helpful: bool, *, share: bool) -> list[str] | None:
+        """Credits a lesson, or those of a retrieval. Returns their ids in this store, or None for any other id."""
+        tx = shelf.tx
+        server = self.server(tx.workspace) if share else None
+        if merge.is_retrieval(id):
+            ids = [lesson.id for lesson in merge.handed_out(shelf, id, tx.scopes)]
+            is_new = merge.credit_retrieval(shelf, id, helpful, tx.scopes, self._config)
+        elif (entry := views.find(tx, id)) and entry.kind == "lesson":
+            ids, is_new = [id], True
+            merge.credit(shelf, entry, helpful, self._config)
+        else:
+            return [] if server and id.startswith("lesson_") else None
+        if server and ids and is_new:
+            shared_server.queue_feedback(tx, id, helpful, tx.scopes)
+        return ids
+
+    def forward_feedback(self, workspace: str, arguments: JsonObject) -> EpisodeDetail | None:
+        """Credits lessons that only the shared server holds. None if there is no such server."""
+        if (server := self.server(workspace)) is None:
+            return None
+        reply = server.call("experience_feedback", arguments | {"local_only": True})
+        return EpisodeDetail.model_validate({name: reply[name] for name in reply if name != "llmContent"})
 
     def absorb(self, shelf: UnitOfWork, entries: Sequence[LogEntry], *, share: bool = True) -> None:
         """Draws lessons from new learns and traces by rules, and queues the rest."""
@@ -170,8 +231,9 @@ class TaskMemory:
         self.absorb(UnitOfWork(tx, self._now()), intake.events)
 
     def sending(self, workspace: str, worker: Worker) -> Errand[None] | None:
-        server = self.server(workspace)
-        return Errand("the shared server", lambda: server.send(self._store, workspace, worker.open)) if server else None
+        if (server := self.server(workspace)) is None or self._store.is_read_only():
+            return None
+        return Errand("the shared server", lambda: server.send(self._store, workspace, worker.open))
 
     def reflect(self, workspace: str, position: int, worker: Worker) -> str | None:
         """Has the model summarise one episode now. Returns the error of its job, if that failed."""
@@ -187,11 +249,12 @@ class TaskMemory:
     def round(self, worker: Worker) -> bool:
         """In the background: what changed elsewhere reaches the file, and what waits reaches the server."""
         with worker.open():
-            self.keep_file(self._home)
-        if self._server and time.monotonic() >= self._next_send:
-            self._next_send = time.monotonic() + _RESEND_SECONDS
-            with suppress(ErstwhileError):
-                self._server.send(self._store, self._home, worker.open)
+            self.refresh(self._home)
+            if not self._server or time.monotonic() < self._next_send or self._store.is_read_only():
+                return False
+        self._next_send = time.monotonic() + _RESEND_SECONDS
+        with suppress(ErstwhileError):
+            self._server.send(self._store, self._home, worker.open)
         return False
 
     def close(self) -> None:

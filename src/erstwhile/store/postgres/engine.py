@@ -20,7 +20,7 @@ from erstwhile.store.fair_lock import FairLock
 from erstwhile.store.filters import EVERYTHING, selected_passages
 from erstwhile.store.schema import metadata, passages, vectors, workspaces
 from erstwhile.text.terms import LENGTH_EFFECT, SATURATION
-from erstwhile.types.filters import ALL_SCOPES, Scopes, Selection
+from erstwhile.types.filters import Selection
 
 # Up to this many passages, comparing with each is about as quick as the index, and exact.
 EXACT_UP_TO = 4000
@@ -102,14 +102,23 @@ class PostgresStore(Store):
             yield connection
 
     @contextmanager
-    def write(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
+    def _workspace_lock(self, workspace: str) -> Iterator[None]:
         # The wait counts as use, or a fork's child could inherit a turn whose thread is gone.
         with self.in_use():
             # Threads wait for their workspace here, so that one busy workspace can't take up the whole pool.
             with self._turns_lock:
                 turns = self._turns.setdefault(workspace, FairLock(lead=WRITES_BEFORE_A_WORKER))
-            with turns, super().write(workspace, scopes) as tx:
-                yield tx
+            with turns:
+                yield
+
+    def is_read_only(self) -> bool:
+        # Asked each time, because a standby can be promoted.
+        query = text(
+            "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean"
+            " OR NOT has_table_privilege(:name, 'UPDATE')"
+        )
+        with self.connect(write=False) as connection:
+            return bool(connection.scalar(query, {"name": workspaces.name}))
 
     def add_workspace(self, tx: Transaction) -> None:
         tx.connection.execute(

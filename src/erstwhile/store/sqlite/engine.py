@@ -175,6 +175,9 @@ class SqliteStore(Store):
             driver_of(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
 
+    def is_read_only(self) -> bool:
+        return self._is_read_only
+
     def add_workspace(self, tx: Transaction) -> None:
         last = tx.run(select(func.max(workspaces.c.number))).scalar() or 0
         tx.insert(workspaces, [vars(WorkspaceState(number=last + 1))])
