@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from erstwhile import InvalidError, TooLargeError, UnavailableError
+from erstwhile.importers.documents import from_html
 from erstwhile.text.decoding import decode_blocks
 from erstwhile.text.written_times import read_time
 from tests.importers.files import conversation, current, dump, write
@@ -175,6 +176,26 @@ def test_a_page_reads_the_same_without_its_optional_end_tags(memory):
     memory.import_path(write("open.html", re.sub("</(li|tr|th|td)>", "", page) + "<p>End"))
     closed, opened = contents(current(memory))
     assert opened == f"{closed}\n\nEnd" and all(part in closed for part in ("10^3^", "2. plum", "| prod | 443 |"))
+
+
+def test_an_xhtml_page_keeps_the_text_after_an_empty_element(memory):
+    page = '<?xml version="1.0"?><html><head><title/><script src="a.js"/></head><body><nav/><p>One<br/>two</p></body>'
+    memory.import_path(write("page.xhtml", page))
+    assert contents(current(memory)) == ["One  \ntwo"]
+
+
+@pytest.mark.parametrize("start_tags", ["<div>", "<ul><li>", "<table><td>", "<p><font id={}>"])
+def test_a_page_of_unclosed_tags_keeps_its_text_in_bounded_memory(start_tags):
+    page = "".join(f"{start_tags.format(number)}word{number} " for number in range(1500)).encode()
+    from_html(b"<p>Loads the libraries")
+    tracemalloc.start()
+    try:
+        _, text = from_html(page)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert re.findall(r"word(\d+)", text) == [str(number) for number in range(1500)]
+    assert peak < 20 << 20
 
 
 @pytest.mark.parametrize("table", ["content,Time\na,2026-01-07 15:45", "content,Date,Time\na,2026-01-07,3:45 PM"])

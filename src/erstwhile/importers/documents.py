@@ -8,8 +8,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from bs4 import BeautifulSoup, Tag
-
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.importers.base import Found, Item, Source, valid_unicode
 from erstwhile.importers.stored_files import KEY_PREFIX
@@ -19,49 +17,26 @@ from erstwhile.text.passages import headings
 from erstwhile.types.base import Limits
 from erstwhile.types.transfer import Skipped
 
-_CELLS, _SECTIONS = {"td", "th"}, {"thead", "tbody", "tfoot"}
-# For each tag: the open elements that it ends, and the ones that it does not look beyond.
-_ENDS = {
-    "li": ({"li"}, {"ul", "ol", "menu"}),
-    "p": ({"p"}, {"li", "dd", "div", "blockquote", *_CELLS}),
-    "tr": ({"tr", *_CELLS}, {"table", *_SECTIONS}),
-    **dict.fromkeys(("dt", "dd"), ({"dt", "dd"}, {"dl"})),
-    **dict.fromkeys(_CELLS, (_CELLS, {"tr", "table"})),
-    **dict.fromkeys(_SECTIONS, ({"tr", *_CELLS, *_SECTIONS}, {"table"})),
-}
-_DEPTH_SEARCHED = 50
-
-
-class Page(BeautifulSoup):
-    def handle_starttag(self, name: str, *args: Any, **kwargs: Any) -> Tag | None:
-        if name in _ENDS:
-            ended, bounds = _ENDS[name]
-            for element in reversed(self.tagStack[-_DEPTH_SEARCHED:]):
-                if element.name in bounds:
-                    break
-                if element.name in ended:
-                    self.handle_endtag(element.name)
-        return super().handle_starttag(name, *args, **kwargs)
-
-
 HTML_SUFFIXES = frozenset({".html", ".htm", ".xhtml"})
 
 _NOT_TEXT = ("script", "style", "template", "noscript", "svg", "nav", "title", "iframe", "select")
+# XHTML may write an empty element as `<script/>`, which HTML5 reads as a start tag that hides the rest of the page.
+_SELF_CLOSING = re.compile(r"(?i)<(?!br\b)([a-z][\w:-]*+)((?:\s(?:[^<>]*[\s\"'])?)?)/>")
+_FORMATTING_ELEMENTS = "b, big, code, em, font, i, nobr, s, small, strike, strong, tt, u"
 _CHARSET = re.compile(rb"(?i)<(?:meta|\?xml)[^>]{0,200}(?:charset|encoding)=[\"']?([\w-]+)")
 _READ_ALREADY = re.compile(r"(?i)utf|(?:us-)?ascii|iso-8859-1$|latin-?1$")
 
 
 def from_html(data: bytes) -> tuple[str | None, str]:
-    """As Markdown, so that the page's headings divide its passages."""
-    from bs4 import ParserRejectedMarkup
+    """The page's title, and its text as Markdown so that the headings divide it into passages."""
+    # Imported late, because most imports contain no HTML.
+    from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
+    # markdownify needs a BeautifulSoup tree, whose builder does not infer omitted end tags.
+    html = _well_formed(_html_text(data))
     with warnings.catch_warnings(action="ignore"):
-        try:
-            page = Page(html := _html_text(data), "html.parser")
-        except ParserRejectedMarkup:
-            # Python's parser gives up at a marked section that it doesn't know.
-            page = Page(html.replace("<![", "&lt;!["), "html.parser")
+        page = BeautifulSoup(html, "html.parser")
     title = " ".join(page.title.get_text().split()) if page.title else None
     for element in [*page.find_all(_NOT_TEXT), *page.select("[hidden]")]:
         element.extract()
@@ -76,6 +51,22 @@ def from_html(data: bytes) -> tuple[str | None, str]:
         # Tags that are never closed nest without end.
         text = page.get_text("\n")
     return title, re.sub(r"\n\s*\n", "\n\n", text).strip()
+
+
+def _well_formed(html: str) -> str:
+    """The page as an HTML5 parser reads it, with every element closed."""
+    import turbohtml
+    from turbohtml.rewrite import Element, rewrite
+
+    def drop_attributes(element: Element) -> None:
+        for name in {name for name, _ in element.attrs} - {"hidden"}:
+            element.remove_attribute(name)
+
+    html = _SELF_CLOSING.sub(r"<\1\2></\1>", html)
+    # HTML5 reopens unclosed formatting elements in every later paragraph, but at most three that are identical.
+    # With distinct attributes there could be hundreds for each paragraph.
+    html = rewrite(html, elements=[(_FORMATTING_ELEMENTS, drop_attributes)])
+    return turbohtml.parse(html, scripting=True).html
 
 
 def _html_text(data: bytes) -> str:
