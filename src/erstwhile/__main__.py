@@ -4,7 +4,7 @@ import sys
 
 
 def main() -> None:
-    # A hook runs before every prompt, and has no time to load the other commands.
+    # A hook runs before every prompt, so it skips the cost of importing the other commands.
     if sys.argv[1:2] == ["hook"] and {"-h", "--help"}.isdisjoint(sys.argv):
         from erstwhile.integrations import hooks
 

@@ -16,7 +16,7 @@ Step = str | Mapping[str, Any] | ChatReply | Exception
 
 
 class ScriptedModel:
-    """A chat model that gives its replies in order, for `Memory(llm=...)`.
+    """A chat model that returns its replies in order, for `Memory(llm=...)`.
 
     A reply is a text, a mapping that is sent as JSON, a whole `ChatReply`, or an exception to raise. `requests` holds
     the messages and options of each call.
@@ -38,6 +38,6 @@ class ScriptedModel:
         if isinstance(reply, ChatReply):
             return reply
         text = reply if isinstance(reply, str) else json.dumps(reply)
-        asked = sum(estimate_tokens(str(message.get("content") or "")) for message in messages)
-        usage = Usage(requests=1, input_tokens=asked, output_tokens=estimate_tokens(text))
+        input_tokens = sum(estimate_tokens(str(message.get("content") or "")) for message in messages)
+        usage = Usage(requests=1, input_tokens=input_tokens, output_tokens=estimate_tokens(text))
         return ChatReply(content=text, finish_reason="stop", usage=usage)

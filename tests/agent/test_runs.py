@@ -217,7 +217,7 @@ def test_the_command_line_makes_runs_shows_and_replays(shell, open_memory, write
     assert json.loads(done.stdout) == {"answer": "The kiln is in shed 4."}
     id = command("runs", "list").stdout.split()[0]
     assert "count_words" in command("runs", "show", id).stdout
-    assert "It matches: 2 calls" in command("runs", "replay", id).stdout
+    assert "The replay matches: 2 calls" in command("runs", "replay", id).stdout
     Path("helper/agent.py").write_text(Path("helper/agent.py").read_text().replace("k=1", "k=2"))
     assert "at step 3: it called memory.call with another request" in command("runs", "replay", id, code=1).stdout
     noisy = write_agent(

@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer.main
 
+from erstwhile.cli.app import PANEL_OF, app
 from tests.support import ERSTWHILE, eventually, run
 
 pytestmark = pytest.mark.usefixtures("shell")
@@ -43,19 +45,26 @@ def test_remember_recall_get_list_and_forget():
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
 def test_a_mistake_gets_a_message_and_an_exit_code(arguments, code, words):
-    done = run(*arguments, code=code, input="")
-    assert words in done.stderr + done.stdout
+    result = run(*arguments, code=code, input="")
+    assert words in result.stderr + result.stdout
 
 
 def test_an_error_is_json_too_when_json_was_asked_for():
     assert reply("get", "ep_none", code=1)["error"]["code"] == "not_found"
 
 
+def test_help_lists_every_command_and_starts_with_setup():
+    assert typer.main.get_command(app).commands.keys() == PANEL_OF.keys()
+    text = run("--help").stdout
+    headings = [text.index(f"─ {panel} ─") for panel in ("Setup", "Remember and recall", "Agents", "Maintenance")]
+    assert headings == sorted(headings)
+
+
 def test_help_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "erstwhile", "--help"]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "recall" in done.stdout
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "recall" in result.stdout
     assert "typer" in loaded
     assert not loaded & {"sqlalchemy", "numpy", "onnxruntime", "mcp", "alembic", "httpx2", "erstwhile.memory"}
 
@@ -70,7 +79,7 @@ def test_any_text_survives_any_locale(env):
     assert run("recall", "lodz", env=env).stdout.count(text) == 3
 
 
-def test_stored_text_cannot_drive_the_terminal(keywords_only):
+def test_stored_text_cannot_control_the_terminal(keywords_only):
     text = "kiln \x1b[2J\x9b1m [bold]x[/bold]"
     keywords_only.remember(text)
     shown = run("recall", "kiln").stdout
@@ -134,19 +143,19 @@ def test_reindex_switches_to_the_configured_model(memory):
     assert "puppy" in run("recall", "dog", *real).stdout
 
 
-def test_the_demo_tells_its_story_and_leaves_no_store():
-    story = run("demo", env={"ERSTWHILE_STORE": "mine.db"}).stdout
-    answers = {part.splitlines()[0]: part for part in story.split("\n? ")}
+def test_the_demo_answers_its_questions_and_leaves_no_store():
+    output = run("demo", env={"ERSTWHILE_STORE": "mine.db"}).stdout
+    answers = {part.splitlines()[0]: part for part in output.split("\n? ")}
     assert "billed people twice" in answers["what caused the duplicate charges?"]
     assert "Thursdays" in answers["which day do we deploy?"]
     assert "billed people twice" in answers["why did we stop using cron?"]
     assert "in_progress > blocked" in answers["what is blocked?"]
-    assert "12 h before, by way of billing/tax_rules.py" in story
+    assert "12 h before, sharing billing/tax_rules.py" in output
     assert "No matches" in answers["German"]
     assert not Path("mine.db").exists()
 
 
-def test_recall_takes_up_what_an_earlier_command_left():
+def test_recall_enriches_what_an_earlier_command_left_pending():
     run("remember", "The puppy chewed my slippers.")
     assert "puppy" in run("recall", "dog", "--config", "empty.yaml").stdout
     assert "is empty. Its other workspaces: default." in run("recall", "dog", "-w", "defualt").stderr
@@ -156,5 +165,5 @@ def test_recall_takes_up_what_an_earlier_command_left():
 def test_a_full_disk_ends_an_export_with_a_message(keywords_only):
     keywords_only.remember("kiln")
     with Path("/dev/full").open("w") as full:
-        done = subprocess.run([*ERSTWHILE, "export"], stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (done.returncode, done.stderr) == (1, "error: [Errno 28] No space left on device\n")
+        result = subprocess.run([*ERSTWHILE, "export"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (1, "error: [Errno 28] No space left on device\n")

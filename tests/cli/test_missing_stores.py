@@ -7,12 +7,12 @@ from erstwhile.cli import app
 
 def test_a_dry_run_leaves_no_store_behind():
     Path("notes.md").write_text("The kiln is electric.")
-    done = CliRunner().invoke(app, ["import", "notes.md", "--dry-run", "--store", "new/memory.db"])
-    assert (done.exit_code, done.stdout) == (0, "Would add 1 episode (1 document).\n")
+    result = CliRunner().invoke(app, ["import", "notes.md", "--dry-run", "--store", "new/memory.db"])
+    assert (result.exit_code, result.stdout) == (0, "Would add 1 episode (1 document).\n")
     assert not Path("new").exists()
 
 
 def test_revoking_a_key_in_a_mistyped_store_says_so():
-    done = CliRunner().invoke(app, ["keys", "revoke", "0123", "--store", "typo.db"])
-    assert "there is no store at typo.db" in done.stderr
+    result = CliRunner().invoke(app, ["keys", "revoke", "0123", "--store", "typo.db"])
+    assert "there is no store at typo.db" in result.stderr
     assert not Path("typo.db").exists()

@@ -35,7 +35,7 @@ OUTPUT = {
         "erstwhile runs list": r"^run_\w+ .*completed",
         "latest=": r"^run_\w+$",
         "erstwhile runs show": r"^run_\w+ .*completed",
-        "erstwhile runs replay": r"^It matches",
+        "erstwhile runs replay": r"^The replay matches",
     },
     "clients.md": {
         "erstwhile init": r"Added to .*\.claude\.json",

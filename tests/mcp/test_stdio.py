@@ -15,13 +15,13 @@ from tests.support import ERSTWHILE, run, sample_arguments
 pytestmark = pytest.mark.usefixtures("shell")
 
 
-def with_client(story, *options):
+def with_client(scenario, *options):
     async def main():
         server = StdioServerParameters(
             command=ERSTWHILE[0], args=[*ERSTWHILE[1:], "mcp", *options], env=dict(os.environ)
         )
         async with Client(server) as client:
-            return await story(client)
+            return await scenario(client)
 
     return anyio.run(main)
 
@@ -29,16 +29,16 @@ def with_client(story, *options):
 def test_a_stored_credential_is_in_no_part_of_a_reply(keywords_only):
     id = keywords_only.remember("The kiln's login is DB_PASS=made-up-value-123", metadata={"api_key": "made-up-456"})
 
-    async def story(client):
+    async def scenario(client):
         calls = {"memory_recall": {"query": "kiln"}, "memory_get": {"id": id}, "memory_list": {}}
         return [(await client.call_tool(name, arguments)).model_dump_json() for name, arguments in calls.items()]
 
-    assert [("kiln's login" in reply, "made-up" in reply) for reply in with_client(story)] == [(True, False)] * 3
+    assert [("kiln's login" in reply, "made-up" in reply) for reply in with_client(scenario)] == [(True, False)] * 3
     assert "made-up-value-123" in keywords_only.get(id).content
 
 
 def test_the_official_client_calls_every_tool():
-    async def story(client):
+    async def scenario(client):
         listed = (await client.list_tools()).tools
         stream = (await client.call_tool("episodic_create_memory", {"title": "Kiln"})).structured_content["id"]
         episode = (await client.call_tool("memory_remember", {"content": "kiln"})).structured_content["ids"][0]
@@ -47,7 +47,7 @@ def test_the_official_client_calls_every_tool():
             name: await client.call_tool(name, args) for name, args in sample_arguments(stream, episode).items()
         }
 
-    listed, results = with_client(story, "--tools", "all")
+    listed, results = with_client(scenario, "--tools", "all")
     assert {tool.name for tool in listed} == results.keys()
     for name, result in results.items():
         # This process has no embedding model.
@@ -63,25 +63,25 @@ def test_the_official_client_calls_every_tool():
 
 
 def test_only_the_chosen_tools_are_offered():
-    async def story(client):
+    async def scenario(client):
         with pytest.raises(MCPError, match="unknown"):
             await client.call_tool("memory_forget", {"id": "x"})
         return {tool.name for tool in (await client.list_tools()).tools}
 
-    names = with_client(story, "--tools", "episodic,memory_recall")
+    names = with_client(scenario, "--tools", "episodic,memory_recall")
     assert names == {operation.name for operation in operations.GROUPS["episodic"]} | {"memory_recall"}
     assert len(names) == 12
 
 
-def test_a_refusal_is_a_tool_error_and_a_write_from_elsewhere_is_seen():
-    async def story(client):
-        refused = await client.call_tool("memory_remember", {"content": "x", "type": "decison"})
+def test_invalid_input_is_a_tool_error_and_a_write_from_elsewhere_is_seen():
+    async def scenario(client):
+        invalid = await client.call_tool("memory_remember", {"content": "x", "type": "decison"})
         before = await client.call_tool("memory_recall", {"query": "kiln", "k": "3"})
         run("remember", "The kiln is in shed 4")
-        return refused, before, await client.call_tool("memory_recall", {"query": "kiln"})
+        return invalid, before, await client.call_tool("memory_recall", {"query": "kiln"})
 
-    refused, before, after = with_client(story)
-    assert (refused.is_error, refused.structured_content["error"]["code"]) == (True, "invalid")
+    invalid, before, after = with_client(scenario)
+    assert (invalid.is_error, invalid.structured_content["error"]["code"]) == (True, "invalid")
     assert before.structured_content["hits"] == []
     assert "shed 4" in after.content[0].text
 
@@ -112,7 +112,7 @@ def raw_session(command, **env):
             server.kill()
 
 
-def serving(embed):
+def server_command(embed):
     script = f"""
 import os, time
 from erstwhile import Memory
@@ -129,15 +129,15 @@ serve_stdio(lambda: Memory(embedder=Stub()), ["all"])
 
 def test_a_noisy_embedder_never_reaches_stdout(keywords_only):
     keywords_only.remember("pending from the start")
-    with raw_session(serving("os.write(1, b'noise'); print('more noise')")) as call:
+    with raw_session(server_command("os.write(1, b'noise'); print('more noise')")) as call:
         call("memory_remember", content="kiln")
         call("memory_flush")
         assert call("memory_recall", query="kiln")["hits"][0]["why"]["meaning"] > 0
 
 
-def test_a_model_that_hangs_holds_up_neither_the_handshake_nor_the_exit(keywords_only):
+def test_a_model_that_hangs_delays_neither_the_handshake_nor_the_exit(keywords_only):
     keywords_only.remember("pending kiln")
-    with raw_session(serving("time.sleep(1000)")) as call:
+    with raw_session(server_command("time.sleep(1000)")) as call:
         assert len(call("memory_recall", query="kiln")["hits"]) == 1
 
 

@@ -1,4 +1,4 @@
-"""The command line. Its modules import the rest of the package only when a command runs, to keep `--help` quick."""
+"""The command line. Commands import the rest of the package only when they run, to keep `--help` fast."""
 
 import io
 import os
@@ -9,6 +9,7 @@ from erstwhile.cli.app import app
 from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
 
+# Importing a module registers its commands.
 __all__ = ["agents", "app", "demo", "episodes", "knowledge", "main", "maintenance", "server", "setup", "transfer"]
 
 
@@ -18,7 +19,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app([_readable(argument) for argument in sys.argv[1:]], prog_name="erstwhile")
+        app([_decode_argument(argument) for argument in sys.argv[1:]], prog_name="erstwhile")
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             warn(f"error: {error}")
@@ -27,8 +28,8 @@ def main() -> None:
         sys.exit(1)
 
 
-def _readable(argument: str) -> str:
-    """An argument that the locale couldn't decode, read as UTF-8. A path keeps the bytes that name it."""
+def _decode_argument(argument: str) -> str:
+    """Decodes as UTF-8 an argument that the locale couldn't decode. An existing path keeps its bytes."""
     if any("\udc80" <= character <= "\udcff" for character in argument) and not os.path.lexists(argument):
         return decode_narrow(os.fsencode(argument))
     return argument

@@ -20,40 +20,42 @@ from erstwhile.cli.app import (
     Limit,
     Scope,
     Target,
-    app,
     command,
-    parsed_json,
+    command_group,
+    parse_json,
+    read_argument,
     show_reply,
-    text_argument,
 )
-from erstwhile.cli.output import print_json, say, warn
+from erstwhile.cli.output import echo, print_json, warn
 
 if TYPE_CHECKING:
     from erstwhile.memory import Memory
     from erstwhile.types.runs import Run
 
-_PANEL = "Agents"
-_INTERRUPTED = 130
+_EXIT_INTERRUPTED = 130
+_PATHS_SHOWN = 5
 
-runs = typer.Typer(help="List, show and replay runs.", no_args_is_help=True)
-app.add_typer(runs, name="runs", rich_help_panel=_PANEL)
+runs = command_group("runs", "List, show and replay runs.")
 RunId = Annotated[str, typer.Argument(help="A run's id.")]
+files = command_group("files", "List and restore the files that agents replaced.")
+PathInFolder = Annotated[str | None, typer.Argument(help="A file or a folder, relative to the run's folder.")]
+Folder = Annotated[str, typer.Option(help="The folder that the run worked in.")]
 
 
-@command("new", _PANEL)
+@command("new")
 def new(
-    target: Target, folder: Annotated[str, typer.Argument(help="The folder to make.")], as_json: AsJson = False
+    target: Target, folder: Annotated[str, typer.Argument(help="The folder to create.")], as_json: AsJson = False
 ) -> None:
-    """Make an agent that runs as it is."""
+    """Create a runnable agent from a template."""
     from erstwhile import agent
 
     path = agent.new(folder)
-    print_json({"folder": str(path)}) if as_json else say(f"Made {path}. Try: erstwhile run {shlex.quote(folder)}")
+    print_json({"folder": str(path)}) if as_json else echo(f"Made {path}. Try: erstwhile run {shlex.quote(folder)}")
 
 
 @contextmanager
-def _output_kept_apart() -> Iterator[TextIO]:
-    """Whatever an agent or its subprocesses print goes to standard error."""
+def _redirect_stdout() -> Iterator[TextIO]:
+    """Redirects what an agent or its subprocesses print to stderr, and yields the real stdout."""
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "w", encoding="utf-8") as results:
         os.dup2(2, 1)
@@ -64,17 +66,19 @@ def _output_kept_apart() -> Iterator[TextIO]:
             os.dup2(results.fileno(), 1)
 
 
-@command("run", _PANEL)
+@command("run")
 def run(
     target: Target,
     agent: Annotated[str, typer.Argument(help="A folder with an agent.yaml.")],
     input: Annotated[
         str, typer.Option("--input", "-i", help="A JSON object, or - to read it from standard input.")
     ] = "{}",
-    folder: Annotated[str | None, typer.Option(help="Where its files are. Default: the current folder.")] = None,
+    folder: Annotated[
+        str | None, typer.Option(help="The folder that the agent works in. Default: the current folder.")
+    ] = None,
     scope: Scope = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show debug lines and tracebacks.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Also print a refusal as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Also print an error as JSON.")] = False,
 ) -> None:
     """Run an agent, and print its output as JSON."""
     import asyncio
@@ -84,10 +88,10 @@ def run(
     logging.basicConfig(format="%(message)s")
     logging.getLogger("erstwhile.agent").setLevel(logging.DEBUG if verbose else logging.INFO)
     store, workspace = target.location.store, target.location.workspace
-    with memory_for_a_run(store, workspace, target.settings()) as memory, _output_kept_apart() as results:
-        given = parsed_json(text_argument(input, memory.config.limits.request_bytes), "--input")
+    with memory_for_a_run(store, workspace, target.settings()) as memory, _redirect_stdout() as results:
+        run_input = parse_json(read_argument(input, memory.config.limits.request_bytes), "--input")
         # Not asyncio.run, which at its end would wait for a task that ignores being cancelled.
-        record = asyncio.new_event_loop().run_until_complete(_drive(memory, agent, given, folder, scope))
+        record = asyncio.new_event_loop().run_until_complete(_run_agent(memory, agent, run_input, folder, scope))
         if record.status == "completed":
             print(json.dumps(record.output, ensure_ascii=False), file=results, flush=True)
         _report(record)
@@ -96,17 +100,16 @@ def run(
     raise typer.Exit(_exit_code(record))
 
 
-async def _drive(memory: "Memory", source: str, input: Any, folder: str | None, scope: str | None) -> "Run":
+async def _run_agent(memory: "Memory", source: str, input: Any, folder: str | None, scope: str | None) -> "Run":
     from erstwhile.agent import Agent, runner
-    from erstwhile.agent.runner import host_of
 
-    def leave() -> None:
-        # The handler blocks, so nothing but the end of the process stops it.
+    def exit_process() -> None:
+        # Only ending the process can stop a handler that blocks.
         if live.record:
             _report(live.record)
             os._exit(_exit_code(live.record))
 
-    live = await runner.begin(host_of(memory, folder, leave), Agent.load(source), input, scope)
+    live = await runner.begin(runner.host_of(memory, folder, exit_process), Agent.load(source), input, scope)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: live.stop("cancelled", "it was interrupted"))
     try:
@@ -117,21 +120,20 @@ async def _drive(memory: "Memory", source: str, input: Any, folder: str | None, 
 
 
 def _report(record: "Run") -> None:
-    warn(
-        f"{record.id} completed."
-        if record.status == "completed"
-        else f"error: {record.id} {record.status}: {record.error}"
-    )
+    if record.status == "completed":
+        warn(f"{record.id} completed.")
+    else:
+        warn(f"error: {record.id} {record.status}: {record.error}")
 
 
 def _exit_code(record: "Run") -> int:
-    return {"completed": 0, "cancelled": _INTERRUPTED}.get(record.status, 1)
+    return {"completed": 0, "cancelled": _EXIT_INTERRUPTED}.get(record.status, 1)
 
 
 @command("list", group=runs)
 def list_runs(
     target: Target,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's runs.")] = None,
     status: Annotated[str | None, typer.Option(help="running, completed, failed, killed or cancelled.")] = None,
     scope: Scope = None,
     all_scopes: AllScopes = False,
@@ -166,49 +168,46 @@ def replay_run(
     agent: Annotated[str | None, typer.Option(help="An agent's folder. Default: the run's own.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the handler again on the recorded replies, with no side effects, and say where it diverges."""
+    """Rerun the handler on the recorded replies, with no side effects, and report any divergence."""
     from erstwhile.agent import replay
 
-    with target.open() as memory, _output_kept_apart():
+    with target.open() as memory, _redirect_stdout():
         result = replay(id, agent, memory=memory)
     if as_json:
-        print_json(result.model_dump(mode="json"))
-    elif found := result.divergence:
-        say(f"It diverges {f'at step {found.step}' if found.step else 'at the end'}: {found.reason}.")
+        print_json(result)
+    elif divergence := result.divergence:
+        position = f"at step {divergence.step}" if divergence.step else "at the end"
+        echo(f"The replay diverges {position}: {divergence.reason}.")
         for name in ("recorded", "replayed"):
-            say(f"  {name}  {json.dumps(getattr(found, name), ensure_ascii=False)[:1000]}")
+            echo(f"  {name}  {_preview(getattr(divergence, name))}")
     else:
-        say(f"It matches: {result.steps} calls, and the output {json.dumps(result.output, ensure_ascii=False)[:1000]}")
+        echo(f"The replay matches: {result.steps} calls, and the output {_preview(result.output)}")
     raise typer.Exit(0 if result.matches else 1)
 
 
-_PATHS_SHOWN = 5
-
-files = typer.Typer(help="List and restore the files that agents replaced.", no_args_is_help=True)
-app.add_typer(files, name="files", rich_help_panel="Agents")
-PathInFolder = Annotated[str | None, typer.Argument(help="A file or a folder, relative to the run's folder.")]
-Folder = Annotated[str, typer.Option(help="The folder that the run worked in.")]
+def _preview(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)[:1000]
 
 
 @command("history", group=files)
-def history(
+def file_history(
     target: Target,
     path: PathInFolder = None,
     folder: Folder = ".",
-    limit: Annotated[int, typer.Option(min=1, help="The most changes to list.")] = 50,
+    limit: Annotated[int, typer.Option(min=1, help="Maximum number of changes.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List the writes, rollbacks and restores in a folder, newest first."""
-    from erstwhile.filesystem import restore as recovery
+    from erstwhile.filesystem import restore
 
-    changes = recovery.list_changes(Path(folder).expanduser(), path)
+    changes = restore.list_changes(Path(folder).expanduser(), path)
     if as_json:
         print_json({"changes": changes[:limit], "truncated": len(changes) > limit})
         return
     for change in changes[:limit]:
         paths = [f"{verb} {_summary(change[verb])}" for verb in ("replaced", "created") if change[verb]]
         columns = [change["id"], change["created_at"], f"{change['action']:8}", change["run_id"], "; ".join(paths)]
-        say("  ".join(filter(None, columns)))
+        echo("  ".join(filter(None, columns)))
     if not changes:
         warn(f"note: no run has written there. The folder is {Path(folder).resolve()}; --folder names another.")
     elif len(changes) > limit:
@@ -216,7 +215,7 @@ def history(
 
 
 @command("restore", group=files)
-def restore(
+def restore_files(
     target: Target,
     path: PathInFolder = None,
     source: Annotated[
@@ -226,21 +225,21 @@ def restore(
     folder: Folder = ".",
     as_json: AsJson = False,
 ) -> None:
-    """Bring back what a write or a rollback replaced. What this replaces is saved too."""
-    from erstwhile.filesystem import restore as recovery
+    """Restore what a write or a rollback replaced. The restore can itself be undone."""
+    from erstwhile.filesystem import restore
 
-    result = recovery.restore(Path(folder).expanduser(), path, source)
+    result = restore.restore(Path(folder).expanduser(), path, source)
     if as_json:
         print_json(result)
     else:
         for verb in ("restored", "removed"):
             for name in result[verb]:
-                say(f"{verb.capitalize()} {name}")
+                echo(f"{verb.capitalize()} {name}")
         if result["restored"] or result["removed"]:
             where = "" if folder == "." else f" --folder {shlex.quote(folder)}"
-            say(f"To undo: erstwhile files restore --from {result['id']}{where}")
+            echo(f"To undo: erstwhile files restore --from {result['id']}{where}")
         elif not result["skipped"]:
-            say("Nothing differs from the saved version.")
+            echo("Nothing differs from the saved version.")
     if result["skipped"]:
         warn(f"error: can't replace {_summary(result['skipped'])}; move away whatever is there, and try again.")
         raise typer.Exit(1)

@@ -1,12 +1,12 @@
-"""A short story that shows the product on a throwaway store."""
+"""The `demo` command: a tour of the features on a temporary store."""
 
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from erstwhile.cli.app import app
-from erstwhile.cli.output import say, show_record, wait_for_enrichment
+from erstwhile.cli.app import PANEL_OF, app
+from erstwhile.cli.output import echo, show_record, wait_for_enrichment
 from erstwhile.errors import counted
 
 if TYPE_CHECKING:
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 _SWARM = "release-4.2"
 
 
-@app.command("demo", rich_help_panel="Remember and recall")
+@app.command("demo", rich_help_panel=PANEL_OF["demo"])
 def demo() -> None:
-    """Show what Erstwhile does, on a throwaway store. Needs no key."""
+    """Show what Erstwhile does, on a temporary store. Needs no API key."""
     from erstwhile.memory import Memory
 
     with tempfile.TemporaryDirectory(prefix="erstwhile-demo-") as folder:
@@ -26,24 +26,24 @@ def demo() -> None:
             _first_run(memory)
         with Memory(store, "demo", config={"background": False}) as memory:
             _later_run(memory)
-    say("\nThe store is gone again. To start your own, in a git repository: erstwhile init")
+    echo("\nThe temporary store has been deleted. To create your own, run this in a git repository: erstwhile init")
 
 
-def _title(text: str) -> None:
-    say(f"\n== {text}")
+def _heading(text: str) -> None:
+    echo(f"\n== {text}")
 
 
-def _ask(memory: "Memory", question: str, k: int = 1, **filters: Any) -> None:
-    say(f"\n? {question}")
+def _show_recall(memory: "Memory", question: str, k: int = 1, **filters: Any) -> None:
+    echo(f"\n? {question}")
     hits = memory.recall(question, k, **filters)
     for hit in hits:
         show_record(hit, f"  {hit.score:.2f}  ")
     if not hits:
-        say("  No matches.")
+        echo("  No matches.")
 
 
 def _first_run(memory: "Memory") -> None:
-    _title("An agent remembers its week")
+    _heading("An agent remembers its week")
     week_ago = datetime.now(UTC) - timedelta(days=7)
     notes: list[dict[str, Any]] = [
         {
@@ -73,9 +73,9 @@ def _first_run(memory: "Memory") -> None:
         {"content": "Wants invoices in German.", "scope": "customer-17"},
     ]
     memory.remember([note | {"timestamp": week_ago + timedelta(hours=12 * step)} for step, note in enumerate(notes)])
-    say(f"Stored {len(notes)} episodes in one SQLite file. The first use fetches a 23 MB embedding model.")
+    echo(f"Stored {len(notes)} episodes in one SQLite file. The first use fetches a 23 MB embedding model.")
 
-    _title("A swarm shares one log")
+    _heading("A swarm shares one log")
     for agent, event_type, payload in [
         ("planner", "task_assigned", {"task": "ship 4.2", "to": "builder"}),
         ("builder", "error", {"message": "upload refused: the signing certificate has expired"}),
@@ -83,12 +83,12 @@ def _first_run(memory: "Memory") -> None:
     ]:
         memory.append(swarm_id=_SWARM, event_type=event_type, emitting_agent_id=agent, payload=payload)
     for event in memory.events(swarm_id=_SWARM).events:
-        say(f"  {event.emitting_agent_id:8} {event.event_type:15} {event.payload}")
+        echo(f"  {event.emitting_agent_id:8} {event.event_type:15} {event.payload}")
     wait_for_enrichment(memory)
 
 
-def _learning(memory: "Memory") -> None:
-    _title("Repeated experience becomes knowledge")
+def _show_learning(memory: "Memory") -> None:
+    _heading("Repeated experience becomes knowledge")
     for month, owner in [(1, "platform"), (4, "payments")]:
         claim = {"subject": "billing", "predicate": "owner", "object": f"the {owner} team", "exclusive": True}
         memory.remember(f"The {owner} team took billing over.", claims=[claim], timestamp=f"2025-0{month}-01")
@@ -105,39 +105,41 @@ def _learning(memory: "Memory") -> None:
             goal=f"Refund order A-7{number}",
             outcome="success" if worked else "failure",
         )
-    say("Stated who owns billing, recorded four refunds, and consolidated. No language model is involved.")
+    echo("Stated who owns billing, recorded four refunds, and consolidated. No language model is involved.")
     memory.consolidate()
     for when in ("2025-02-01", None):
-        say(f"  {when or 'now':10}  {memory.facts('billing', as_of=when)[0].content}")
-    say("\n? refund order B-19, having called find_invoice")
+        echo(f"  {when or 'now':10}  {memory.facts('billing', as_of=when)[0].content}")
+    echo("\n? refund order B-19, having called find_invoice")
     advice = memory.suggest("refund order B-19", ["find_invoice"])
     for node in advice.plans[0].nodes:
-        say(f"  plan     {node.id} {node.op} {node.params}")
+        echo(f"  plan     {node.id} {node.op} {node.params}")
     for pitfall in advice.pitfalls:
-        say(f"  pitfall  {pitfall.tool}: {pitfall.error}\n  fix      {pitfall.fixes[0].description}")
+        echo(f"  pitfall  {pitfall.tool}: {pitfall.error}\n  fix      {pitfall.fixes[0].description}")
 
 
 def _later_run(memory: "Memory") -> None:
-    _title("A later run finds it: by meaning, by id or path, and only the current version")
-    _ask(memory, "what caused the duplicate charges?")
-    _ask(memory, "BILL-482")
-    _ask(memory, "tax_rules.py")
-    _ask(memory, "which day do we deploy?")
-    _ask(memory, "has a cert ever run out on us?")
+    _heading("A later run finds it: by meaning, by id or path, and only the current version")
+    _show_recall(memory, "what caused the duplicate charges?")
+    _show_recall(memory, "BILL-482")
+    _show_recall(memory, "tax_rules.py")
+    _show_recall(memory, "which day do we deploy?")
+    _show_recall(memory, "has a cert ever run out on us?")
 
-    _title("Each type has its own part to play")
-    _ask(memory, "why did we stop using cron?")
-    _ask(memory, "what is blocked?")
+    _heading("Recall treats each type of episode differently")
+    _show_recall(memory, "why did we stop using cron?")
+    _show_recall(memory, "what is blocked?")
     (ticket,) = memory.tasks()
-    say(f"  {ticket.ticket_id}: {' > '.join(str(step.status) for step in ticket.history)}")
+    echo(f"  {ticket.ticket_id}: {' > '.join(str(step.status) for step in ticket.history)}")
     (incident,) = memory.list(type="event", source="pager").episodes
-    say(f"\n? what led to this: {incident.content}")
-    for near in memory.related(incident.id):
-        say(f"  {-near.seconds / 3600:.0f} h before, by way of {', '.join(near.shared)}: {near.content}")
+    echo(f"\n? what led to this: {incident.content}")
+    for neighbour in memory.related(incident.id):
+        echo(f"  {-neighbour.seconds / 3600:.0f} h before, sharing {', '.join(neighbour.shared)}: {neighbour.content}")
 
-    _learning(memory)
+    _show_learning(memory)
 
-    _title("Forgetting erases")
-    _ask(memory, "invoices in German", scope="customer-17")
-    say(f"\nForgot {counted(memory.forget(scope='customer-17', confirm=True).forgotten, 'episode')} about customer-17.")
-    _ask(memory, "German", scope="customer-17", min_score=0.4)
+    _heading("Forgetting erases records permanently")
+    _show_recall(memory, "invoices in German", scope="customer-17")
+    echo(
+        f"\nForgot {counted(memory.forget(scope='customer-17', confirm=True).forgotten, 'episode')} about customer-17."
+    )
+    _show_recall(memory, "German", scope="customer-17", min_score=0.4)

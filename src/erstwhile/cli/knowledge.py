@@ -15,19 +15,15 @@ from erstwhile.cli.app import (
     Tags,
     Target,
     command,
+    read_argument,
     show_reply,
-    text_argument,
 )
-from erstwhile.cli.output import catch_up, print_json, progress, say, wait_for_enrichment, warn
+from erstwhile.cli.output import echo, enrich_and_consolidate, print_json, progress, wait_for_enrichment, warn
 from erstwhile.errors import InvalidError
 
-PANEL = "Learn"
+_ALL_STATUSES = ["active", "contested", "scheduled", "superseded", "retracted"]
 
-Everything = Annotated[bool, typer.Option("--all", help="Include what is scheduled, superseded or retracted.")]
-
-
-def statuses(everything: bool) -> list[str] | None:
-    return ["active", "contested", "scheduled", "superseded", "retracted"] if everything else None
+AllStatuses = Annotated[bool, typer.Option("--all", help="Include what is scheduled, superseded or retracted.")]
 
 
 class Action(StrEnum):
@@ -38,7 +34,7 @@ class Action(StrEnum):
     reword = "reword"
 
 
-@command("consolidate", PANEL)
+@command("consolidate")
 def consolidate(
     target: Target,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report what would happen, and change nothing.")] = False,
@@ -48,49 +44,49 @@ def consolidate(
     """Turn new episodes into facts, competences and plans, and prune what has faded."""
     with target.open() as memory:
         with progress("Consolidating"):
-            done = memory.consolidate(dry_run=dry_run, if_due=if_due)
+            report = memory.consolidate(dry_run=dry_run, if_due=if_due)
         if as_json:
-            print_json(done.model_dump(mode="json"))
+            print_json(report)
         else:
-            say("\n".join(f"{name:22} {count:,}" for name, count in vars(done).items() if isinstance(count, int)))
-            for id in done.would_prune:
-                say(f"{'would prune':22} {id}")
-            for notice in done.notices:
+            echo("\n".join(f"{name:22} {count:,}" for name, count in vars(report).items() if isinstance(count, int)))
+            for id in report.would_prune:
+                echo(f"{'would prune':22} {id}")
+            for notice in report.notices:
                 warn(f"note: {notice}")
         target.note_if_empty(memory)
         if not dry_run:
             wait_for_enrichment(memory)
 
 
-@command("facts", PANEL)
+@command("facts")
 def facts(
     target: Target,
-    subject: Annotated[str | None, typer.Argument(help="Only the facts about this.")] = None,
+    subject: Annotated[str | None, typer.Argument(help="Only the facts about this subject.")] = None,
     predicate: Annotated[str | None, typer.Option(help="Only facts with this predicate.")] = None,
-    as_of: Annotated[str | None, typer.Option(help="Those that held at this time (ISO 8601).")] = None,
-    everything: Everything = False,
+    as_of: Annotated[str | None, typer.Option(help="Only the facts that held at this time (ISO 8601).")] = None,
+    all_statuses: AllStatuses = False,
     scope: Scope = None,
     all_scopes: AllScopes = False,
     limit: Limit = None,
     cursor: Cursor = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the facts that hold."""
+    """List the facts that currently hold."""
     page = {"scope": scope, "all_scopes": all_scopes, "limit": limit, "cursor": cursor}
-    if not everything:
+    if not all_statuses:
         show_reply(target, "memory_facts", as_json, subject=subject, predicate=predicate, as_of=as_of, **page)
     elif subject or predicate or as_of:
         raise InvalidError("--all lists every fact, so it takes no subject, --predicate or --as-of")
     else:
-        show_reply(target, "memory_knowledge", as_json, type="fact", status=statuses(True), **page)
+        show_reply(target, "memory_knowledge", as_json, type="fact", status=_ALL_STATUSES, **page)
 
 
-def add_listing(kind: str, help: str) -> None:
+def _add_list_command(kind: str, help: str) -> None:
     """Adds the command that lists one kind of knowledge."""
 
     def listing(
         target: Target,
-        everything: Everything = False,
+        all_statuses: AllStatuses = False,
         scope: Scope = None,
         all_scopes: AllScopes = False,
         limit: Limit = None,
@@ -98,27 +94,29 @@ def add_listing(kind: str, help: str) -> None:
         as_json: AsJson = False,
     ) -> None:
         page = {"scope": scope, "all_scopes": all_scopes, "limit": limit, "cursor": cursor}
-        show_reply(target, "memory_knowledge", as_json, type=kind, status=statuses(everything), **page)
+        show_reply(
+            target, "memory_knowledge", as_json, type=kind, status=_ALL_STATUSES if all_statuses else None, **page
+        )
 
     listing.__doc__ = help
-    command(f"{kind}s", PANEL)(listing)
+    command(f"{kind}s")(listing)
 
 
-add_listing("competence", "List the patterns of tool use that have worked.")
-add_listing("plan", "List the plans, with their steps and where each argument comes from.")
+_add_list_command("competence", "List the patterns of tool use that have worked.")
+_add_list_command("plan", "List the plans, with their steps and where each argument comes from.")
 
 
-@command("mermaid", PANEL)
+@command("mermaid")
 def mermaid(target: Target, id: Annotated[str, typer.Argument(help="A plan's id.")], as_json: AsJson = False) -> None:
     """Print a plan as a Mermaid flowchart."""
     with target.open() as memory:
         record = memory.get(id)
-    if (drawn := getattr(record, "mermaid", None)) is None:
+    if (chart := getattr(record, "mermaid", None)) is None:
         raise InvalidError(f"only a plan can be drawn, and {record.id} is of the type {record.type}")
-    print_json({"mermaid": drawn}) if as_json else say(drawn)
+    print_json({"mermaid": chart}) if as_json else echo(chart)
 
 
-@command("sources", PANEL)
+@command("sources")
 def sources(
     target: Target,
     id: Id,
@@ -132,27 +130,29 @@ def sources(
     show_reply(target, "memory_sources", as_json, id=id, limit=limit, cursor=cursor, scope=scope, all_scopes=all_scopes)
 
 
-@command("suggest", PANEL)
+@command("suggest")
 def suggest(
     target: Target,
-    goal: Annotated[str, typer.Argument(help="What the run is for.")],
+    goal: Annotated[str, typer.Argument(help="The run's goal.")],
     calls: Annotated[list[str] | None, typer.Option("--after", help="A tool called so far. Repeatable.")] = None,
     scope: Scope = None,
     all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show what earlier runs with such a goal did next, and what went wrong for them."""
+    """Show what earlier runs with a similar goal did next, and the errors that they hit."""
     show_reply(target, "experience_suggest", as_json, goal=goal, calls=calls, scope=scope, all_scopes=all_scopes)
 
 
-@command("revise", PANEL)
+@command("revise")
 def revise(
     target: Target,
     id: Id,
-    action: Annotated[Action, typer.Argument(help="What to do to it.")],
+    action: Annotated[Action, typer.Argument(help="The revision to make.")],
     text: Annotated[str | None, typer.Argument(help="The new value for supersede, or the new text for reword.")] = None,
-    rationale: Annotated[str | None, typer.Option("--rationale", "--reason", help="Why, for the audit trail.")] = None,
-    actor: Annotated[str | None, typer.Option(help="Who, for the audit trail.")] = None,
+    rationale: Annotated[
+        str | None, typer.Option("--rationale", "--reason", help="The reason, for the audit trail.")
+    ] = None,
+    actor: Annotated[str | None, typer.Option(help="The author, for the audit trail.")] = None,
     scope: Scope = None,
     all_scopes: AllScopes = False,
     as_json: AsJson = False,
@@ -163,20 +163,20 @@ def revise(
             f"{action} takes {'one more argument: the new value or text' if text is None else 'no text'}"
         )
     with target.open() as memory:
-        new = {"content" if action == Action.reword else "object": text}
+        change = {"content" if action == Action.reword else "object": text}
         record = memory.revise(
-            id, action.value, rationale=rationale, actor=actor, scope=scope, all_scopes=all_scopes, **new
+            id, action.value, rationale=rationale, actor=actor, scope=scope, all_scopes=all_scopes, **change
         )
         status = getattr(record, "revision")["status"]  # noqa: B009
-        print_json(record.model_dump(mode="json")) if as_json else say(f"{record.id} is {status}: {record.content}")
+        print_json(record) if as_json else echo(f"{record.id} is {status}: {record.content}")
         wait_for_enrichment(memory)
 
 
-@command("pin", PANEL)
+@command("pin")
 def pin(
     target: Target,
     id: Id,
-    off: Annotated[bool, typer.Option("--off", help="Let it fade again.")] = False,
+    off: Annotated[bool, typer.Option("--off", help="Unpin the record.")] = False,
     scope: Scope = None,
     all_scopes: AllScopes = False,
     as_json: AsJson = False,
@@ -184,14 +184,14 @@ def pin(
     """Exempt a record from fading."""
     with target.open() as memory:
         record = memory.pin(id, not off, scope=scope, all_scopes=all_scopes)
-    print_json(record.model_dump(mode="json")) if as_json else say(f"{record.id} is {'no longer ' * off}pinned.")
+    print_json(record) if as_json else echo(f"{record.id} is {'no longer ' * off}pinned.")
 
 
-@command("feedback", PANEL)
+@command("feedback")
 def feedback(
     target: Target,
     id: Id,
-    helpful: Annotated[bool, typer.Option("--helpful/--harmful", help="Whether it helped or misled.")] = True,
+    helpful: Annotated[bool, typer.Option("--helpful/--harmful", help="Whether the record helped or misled.")] = True,
     scope: Scope = None,
     all_scopes: AllScopes = False,
     as_json: AsJson = False,
@@ -199,44 +199,44 @@ def feedback(
     """Report that a record helped, which reinforces it, or that it misled."""
     with target.open() as memory:
         record = memory.feedback(id, helpful, scope=scope, all_scopes=all_scopes)
-    print_json(record.model_dump(mode="json")) if as_json else say(f"{record.id} has salience {record.salience:.3g}.")
+    print_json(record) if as_json else echo(f"{record.id} has salience {record.salience:.3g}.")
 
 
-@command("learn", PANEL)
+@command("learn")
 def learn(
     target: Target,
     content: Annotated[str, typer.Argument(help="The lesson, or - to read it from standard input.")],
     section: Annotated[str | None, typer.Option(help="A category. Default: general.")] = None,
-    when_to_use: Annotated[str | None, typer.Option(help="The situation in which it applies.")] = None,
+    when_to_use: Annotated[str | None, typer.Option(help="The situation in which the lesson applies.")] = None,
     title: Annotated[str | None, typer.Option(help="A few words.")] = None,
-    query: Annotated[str | None, typer.Option(help="The task on which it was learned.")] = None,
+    query: Annotated[str | None, typer.Option(help="The task on which the lesson was learned.")] = None,
     tags: Tags = None,
     scope: Scope = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a lesson and print its id."""
     with target.open() as memory:
-        text = text_argument(content, memory.config.limits.request_bytes)
-        learned = memory.learn(
+        text = read_argument(content, memory.config.limits.request_bytes)
+        result = memory.learn(
             text, section=section, when_to_use=when_to_use, title=title, query=query, tags=tags, scope=scope
         )
-        print_json(learned.model_dump(mode="json")) if as_json else say(learned.memory_id)
-        for notice in learned.notices:
+        print_json(result) if as_json else echo(result.memory_id)
+        for notice in result.notices:
             warn(f"note: {notice}")
-        catch_up(memory)
+        enrich_and_consolidate(memory)
 
 
-@command("retrieve", PANEL)
+@command("retrieve")
 def retrieve(
     target: Target,
-    query: Annotated[list[str], typer.Argument(help="The task at hand.")],
-    k: Annotated[int | None, typer.Option("-k", help="The most lessons to show.")] = None,
+    query: Annotated[list[str], typer.Argument(help="The current task.")],
+    k: Annotated[int | None, typer.Option("-k", help="Maximum number of lessons.")] = None,
     algorithm: Annotated[str | None, typer.Option(help="ACE, ReasoningBank or ReMe.")] = None,
     scope: Scope = None,
     all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the lessons that bear on a task."""
+    """Show the lessons that are relevant to a task."""
     show_reply(
         target,
         "experience_retrieve",
@@ -249,18 +249,20 @@ def retrieve(
     )
 
 
-add_listing("lesson", "List the lessons, with how often each helped and harmed.")
+_add_list_command("lesson", "List the lessons, with how often each helped and harmed.")
 
 
-@command("clear-lessons", PANEL)
+@command("clear-lessons")
 def clear_lessons(
     target: Target,
-    confirm: Annotated[bool, typer.Option("--confirm", help="Erase them. Without it, only count them.")] = False,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Erase the lessons. Without this flag, only count them.")
+    ] = False,
     scope: Scope = None,
     all_scopes: AllScopes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase the shared lessons, or one scope's, for good."""
+    """Erase the shared lessons, or one scope's, permanently."""
     show_reply(
         target,
         "experience_clear",

@@ -1,4 +1,4 @@
-"""Printing for people and for programs. Stored text never reaches a terminal as control codes."""
+"""Text and JSON output. Control characters are escaped, so stored text cannot control the terminal."""
 
 import json
 import re
@@ -21,44 +21,45 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _PASSWORD = re.compile(r"(://[^/@:]*:)[^/]*(?=@)|([?&]password=)[^&]*")
 _PREVIEW_LINES = 6
 _PREVIEW_WIDTH = 100
-_LOG_EVERY_SECONDS = 5
-_CONSOLIDATING_SECONDS = 2
+_PROGRESS_INTERVAL_SECONDS = 5
+_CONSOLIDATION_SECONDS = 2
 
 
-def say(text: str = "") -> None:
-    print(_harmless(text), flush=True)
+def echo(text: str = "") -> None:
+    print(_escape_controls(text), flush=True)
 
 
 def warn(text: str) -> None:
-    print(_harmless(text), file=sys.stderr, flush=True)
+    print(_escape_controls(text), file=sys.stderr, flush=True)
 
 
-def _harmless(text: str) -> str:
+def _escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def without_password(address: str) -> str:
+def redact_password(address: str) -> str:
     return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", address)
 
 
 def print_json(value: object) -> None:
-    say(json.dumps(value, ensure_ascii=False))
+    """Prints one line of JSON. The value may be, or contain, a pydantic model."""
+    echo(json.dumps(value, ensure_ascii=False, default=lambda model: model.model_dump(mode="json")))
 
 
-def show_record(record: "Episode | Hit", lead: str = "", heading: str | None = None) -> None:
-    """A line that says what and whose a record is, then the start of its text."""
+def show_record(record: "Episode | Hit", prefix: str = "", heading: str | None = None) -> None:
+    """Prints a record's type, time, author and id, then the start of its text."""
     commit = str(record.metadata.get("commit", ""))[:10]
-    about = [record.type, f"{record.timestamp:%Y-%m-%d %H:%M}", record.author, record.metadata.get("path"), commit]
-    say(lead + "  ".join(" ".join(str(part).split()) for part in [*about, record.id] if part))
+    header = [record.type, f"{record.timestamp:%Y-%m-%d %H:%M}", record.author, record.metadata.get("path"), commit]
+    echo(prefix + "  ".join(" ".join(str(part).split()) for part in [*header, record.id] if part))
     text = "\n".join(filter(None, [heading and f"[{heading}]", record.content[: _PREVIEW_LINES * _PREVIEW_WIDTH * 2]]))
     lines = [piece for line in text.splitlines() for piece in textwrap.wrap(line, _PREVIEW_WIDTH)]
     for line in [*lines[:_PREVIEW_LINES], *["…"] * (len(lines) > _PREVIEW_LINES)]:
-        say(f"    {line}")
+        echo(f"    {line}")
 
 
 @contextmanager
 def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Shows how far long work has come, on stderr: a bar on a terminal, else a line now and then."""
+    """Shows progress on stderr: a bar on a terminal, otherwise a line every few seconds."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -72,7 +73,7 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], N
 
     def log(done: int) -> None:
         nonlocal last
-        if time.monotonic() - last >= _LOG_EVERY_SECONDS:
+        if time.monotonic() - last >= _PROGRESS_INTERVAL_SECONDS:
             last = time.monotonic()
             warn(f"{label}: {done:,}{f' of {total:,}' if total else ''}")
 
@@ -80,24 +81,24 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], N
 
 
 def wait_for_enrichment(memory: "Memory") -> "Backlog":
-    """Drains the queue with a progress bar, and says what had to stay in it."""
-    # The first slice runs without our bar, so that a model's download can show its own.
-    left = memory.flush(timeout=0)
-    if left.pending and not left.notices:
-        total = left.pending
+    """Drains the queue with a progress bar, and reports the jobs that remain."""
+    # The first batch runs without a progress bar, because a model download shows its own.
+    backlog = memory.flush(timeout=0)
+    if backlog.pending and not backlog.notices:
+        total = backlog.pending
         with progress("Indexing", total) as advance:
-            left = memory.flush(progress=lambda now: advance(max(0, total - now.pending)))
-    for notice in left.notices:
+            backlog = memory.flush(progress=lambda current: advance(max(0, total - current.pending)))
+    for notice in backlog.notices:
         warn(f"note: {notice}")
-    if left.failed and not left.notices:
-        warn(f"note: enriching {counted(left.failed, 'episode')} failed and will be retried; see `erstwhile status`")
-    return left
+    if backlog.failed and not backlog.notices:
+        warn(f"note: enriching {counted(backlog.failed, 'episode')} failed and will be retried; see `erstwhile status`")
+    return backlog
 
 
-def catch_up(memory: "Memory") -> None:
-    """For someone who only runs short commands, the end of a write is where the schedule is kept."""
+def enrich_and_consolidate(memory: "Memory") -> None:
+    """Runs due work after a write, since a user of short commands has no background worker."""
     wait_for_enrichment(memory)
     if not memory.is_remote:
-        done = memory.consolidate(if_due=True, seconds=_CONSOLIDATING_SECONDS)
-        if done.semantic_extracted or done.competence_extracted or done.plan_graphs_extracted:
-            memory.flush(timeout=_CONSOLIDATING_SECONDS)
+        report = memory.consolidate(if_due=True, seconds=_CONSOLIDATION_SECONDS)
+        if report.semantic_extracted or report.competence_extracted or report.plan_graphs_extracted:
+            memory.flush(timeout=_CONSOLIDATION_SECONDS)

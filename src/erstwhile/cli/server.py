@@ -1,4 +1,4 @@
-"""Commands that serve a store, and manage its keys, sharding and backups."""
+"""Commands that serve a store, list and call its tools, and manage its keys and sharding."""
 
 import logging
 import signal
@@ -6,24 +6,24 @@ import threading
 from contextlib import closing
 from importlib.util import find_spec
 from itertools import groupby
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from erstwhile.cli.app import AsJson, Target, app, command
-from erstwhile.cli.output import print_json, say, warn
+from erstwhile.cli.app import AsJson, Target, command, command_group, exit_code, parse_json, read_argument
+from erstwhile.cli.output import echo, print_json, warn
 from erstwhile.errors import InvalidError, UnavailableError
 
-_SERVICES_PANEL = "Services"
+keys = command_group("keys", "Create, list and revoke a server's API keys.")
+database = command_group("db", "Administer a PostgreSQL store.")
 
 
-@command("mcp", _SERVICES_PANEL)
+@command("mcp")
 def mcp(
     target: Target,
     groups: Annotated[
         list[str] | None,
-        typer.Option("--tools", help="Groups or single tools, with commas, or all. Default: the groups for agents."),
+        typer.Option("--tools", help="Comma-separated groups or tools, or all. Default: the groups for agents."),
     ] = None,
     project: Annotated[
         str | None,
@@ -38,16 +38,16 @@ def mcp(
     from erstwhile.operations import AGENT_GROUPS
 
     names = [name.strip() for option in groups or AGENT_GROUPS for name in option.split(",")]
-    # A client starts us in whatever folder it has open, and has nowhere to show an error about that folder's files.
+    # A client starts the server in the folder that it has open, and can't show an error about that folder's settings.
     options = (target.store, target.workspace, target.config)
     location = locate(named_folder(project or "."), *options, as_client=project is not None, skip_untrusted=True)
     config = config_from(location.layers)
     serve_stdio(lambda: Memory(location.store, location.workspace, config), names)
 
 
-@command("worker", _SERVICES_PANEL)
+@command("worker")
 def worker(target: Target) -> None:
-    """Enrich new episodes until stopped: those of every workspace, or of the one that --workspace names."""
+    """Enrich new episodes until stopped, in every workspace or only in --workspace."""
     from erstwhile.backends.local import Local
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -62,30 +62,40 @@ def worker(target: Target) -> None:
             pass
 
 
-@command("tools", _SERVICES_PANEL)
+@command("tools")
 def tools(target: Target, as_json: AsJson = False) -> None:
     """List the tools by group; with --json, their schemas too."""
     from erstwhile.operations import catalogue
 
-    listed = catalogue(target.settings())
+    definitions = catalogue(target.settings())
     if as_json:
-        print_json({"tools": listed})
+        print_json({"tools": definitions})
         return
-    for group, operations in groupby(listed, lambda one: one["group"]):
-        say(group)
-        for one in operations:
-            say(f"  {one['name']:27} {one['description'].partition('. ')[0].rstrip('.')}")
+    for group, operations in groupby(definitions, lambda tool: tool["group"]):
+        echo(group)
+        for tool in operations:
+            echo(f"  {tool['name']:27} {tool['description'].partition('. ')[0].rstrip('.')}")
 
 
-_TEAM_PANEL = "For a team"
+@command("call")
+def call(
+    target: Target,
+    tool: Annotated[str, typer.Argument(help="A tool's name; `erstwhile tools` lists them.")],
+    arguments: Annotated[str, typer.Argument(help="A JSON object, or - to read it from standard input.")] = "{}",
+    as_json: Annotated[bool, typer.Option("--json/--text", help="Print the reply, or only its llmContent.")] = True,
+) -> None:
+    """Run any tool: JSON in, JSON out."""
+    with target.open() as memory:
+        reply = memory.call(
+            tool, parse_json(read_argument(arguments, memory.config.limits.request_bytes), "the argument")
+        )
+    print_json(reply) if as_json else echo(reply["llmContent"])
+    target.note_if_no_results(reply)
+    if "error" in reply:
+        raise typer.Exit(exit_code(reply["error"]["code"]))
 
-keys = typer.Typer(help="Create, list and revoke the keys that a server asks for.", no_args_is_help=True)
-database = typer.Typer(help="Look after a PostgreSQL store.", no_args_is_help=True)
-app.add_typer(keys, name="keys", rich_help_panel=_TEAM_PANEL)
-app.add_typer(database, name="db", rich_help_panel=_TEAM_PANEL)
 
-
-@command("serve", _TEAM_PANEL)
+@command("serve")
 def serve(
     target: Target,
     host: Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
@@ -93,12 +103,12 @@ def serve(
     allowed_hosts: Annotated[
         list[str] | None, typer.Option("--allow-host", help="A name by which clients reach the server. Repeatable.")
     ] = None,
-    rate_limit: Annotated[float | None, typer.Option(help="Requests a second for each key; 0 for no limit.")] = None,
+    rate_limit: Annotated[float | None, typer.Option(help="Requests per second per key; 0 for no limit.")] = None,
     folder: Annotated[str | None, typer.Option(help="Give the runs of --workspace this folder's files.")] = None,
     agents: Annotated[str | None, typer.Option(help="A folder of agents that runs may start as children.")] = None,
 ) -> None:
     """Serve the web page, REST, server-sent events, MCP and runs over a WebSocket, and run the worker."""
-    _need_the_server_extra()
+    _require_server_extra()
     from erstwhile import server, web
     from erstwhile.config import ServingConfig
     from erstwhile.types.base import parse
@@ -116,15 +126,14 @@ def serve(
     server.serve(target.location.store, config.model_copy(update={"serving": serving}), web.create_page)
 
 
-@command("ui", "Remember and recall")
+@command("ui")
 def ui(
     target: Target,
     port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free port.", show_default=False)] = 0,
     browser: Annotated[bool, typer.Option(help="Open the link in a browser, as well as printing it.")] = True,
 ) -> None:
-    """Look through the memory in a browser, and correct it. The link that it prints signs one browser in."""
-    _need_the_server_extra()
-    import threading
+    """Browse and correct the memory in a web page. The printed link signs in one browser."""
+    _require_server_extra()
     import webbrowser
 
     from erstwhile import server, web
@@ -148,7 +157,7 @@ def ui(
     server.serve(address, config, lambda service: web.create_page(service, door), announce, workspace)
 
 
-def _need_the_server_extra() -> None:
+def _require_server_extra() -> None:
     if not all(map(find_spec, ("fastapi", "jinja2", "prometheus_client"))):
         raise UnavailableError('serving needs the server extra: in the clone, run pip install ".[server]"')
 
@@ -157,45 +166,45 @@ def _need_the_server_extra() -> None:
 def create_key(
     target: Target,
     permission: Annotated[str, typer.Option(help="read, write or admin. Each includes those before it.")] = "write",
-    name: Annotated[str | None, typer.Option(help="A note of who holds it.")] = None,
+    name: Annotated[str | None, typer.Option(help="A label, such as the key's owner.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a key for a workspace, and print it. It can't be shown again."""
+    """Create a key for a workspace, and print it. The key can't be shown again."""
     from erstwhile import auth
 
     with closing(target.open_store()) as store:
         key, record = auth.create_key(store, target.workspace_name(), permission, name)
-    print_json({"key": key, **record.model_dump(mode="json")}) if as_json else say(key)
+    print_json({"key": key, **record.model_dump(mode="json")}) if as_json else echo(key)
     warn(f"Created key {record.id}, with {record.permission} permission in the workspace {record.workspace}.")
 
 
 @command("list", group=keys)
 def list_keys(target: Target, as_json: AsJson = False) -> None:
-    """List the keys of every workspace, or of the one that --workspace names."""
+    """List the keys of every workspace, or only of --workspace."""
     from erstwhile import auth
 
     with closing(target.open_store(must_exist=target.store is not None)) as store:
-        found = auth.list_keys(store, target.workspace)
+        records = auth.list_keys(store, target.workspace)
     if as_json:
-        print_json({"keys": [key.model_dump(mode="json") for key in found]})
+        print_json({"keys": records})
         return
-    for key in found:
+    for key in records:
         state = f"revoked {key.revoked_at:%Y-%m-%d}" if key.revoked_at else f"created {key.created_at:%Y-%m-%d}"
-        say(f"{key.id}  {key.permission:5}  {state}  {key.workspace}  {key.name or ''}".rstrip())
-    if not found:
-        say("No keys.")
+        echo(f"{key.id}  {key.permission:5}  {state}  {key.workspace}  {key.name or ''}".rstrip())
+    if not records:
+        echo("No keys.")
 
 
 @command("revoke", group=keys)
 def revoke_key(
     target: Target, key: Annotated[str, typer.Argument(help="The key's id, or the key.")], as_json: AsJson = False
 ) -> None:
-    """Stop a key from working, on every server, at once."""
+    """Revoke a key immediately, on every server."""
     from erstwhile import auth
 
     with closing(target.open_store(must_exist=True)) as store:
         record = auth.revoke_key(store, target.workspace, key)
-    print_json(record.model_dump(mode="json")) if as_json else say(f"Revoked key {record.id}.")
+    print_json(record) if as_json else echo(f"Revoked key {record.id}.")
 
 
 @command("distribute", group=database)
@@ -209,23 +218,8 @@ def distribute(
 
     if dry_run:
         statements = list(engine.statements().values())
-        print_json({"statements": statements}) if as_json else say("\n".join(f"{one};" for one in statements))
+        print_json({"statements": statements}) if as_json else echo("\n".join(f"{sql};" for sql in statements))
         return
     with closing(target.open_store()) as store:
         tables = engine.distribute(store)
-    print_json({"distributed": tables}) if as_json else say(f"Distributed: {', '.join(tables) or 'nothing new'}.")
-
-
-@command("backup", "Upkeep")
-def backup(
-    target: Target,
-    destination: Annotated[Path, typer.Argument(help="The file to write.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Copy a SQLite store, with all its workspaces and keys, while it is in use."""
-    if destination.exists() and not force:
-        raise InvalidError(f"{destination} exists; add --force to replace it")
-    with closing(target.open_store(must_exist=True, upgrade=False)) as store:
-        store.back_up(str(destination))
-    print_json({"backup": str(destination)}) if as_json else say(f"Backed up {store.location} to {destination}.")
+    print_json({"distributed": tables}) if as_json else echo(f"Distributed: {', '.join(tables) or 'nothing new'}.")

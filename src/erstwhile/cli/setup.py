@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command
-from erstwhile.cli.output import catch_up, print_json, progress, say, warn, without_password
+from erstwhile.cli.output import echo, enrich_and_consolidate, print_json, progress, redact_password, warn
 from erstwhile.errors import InvalidError, counted
 
 if TYPE_CHECKING:
@@ -24,36 +24,51 @@ if TYPE_CHECKING:
     from erstwhile.memory import Memory
     from erstwhile.types.transfer import ImportReport
 
-CLIENT_NAMES = "claude-code, cursor, codex or claude-desktop"
-_PANEL = "Clients"
+_CLIENT_NAMES = "claude-code, cursor, codex or claude-desktop"
+_INIT_FORMATS = {"history": "git", "documents": "text"}
+_MAX_SETTINGS = 1000
+# What a setting does, keyed by the prefix of its name.
+_EFFECTS = {
+    "store": "your records are read from and written to this; a server also gets ERSTWHILE_API_KEY",
+    "workspace": "this workspace of your store is read and written",
+    "llm.base_url": "the text of your records is sent here",
+    "embedder.base_url": "the text of your records and queries is sent here",
+    "task_memory.api_base": "lessons and traces are sent here, with TASK_MEMORY_API_KEY if no key is named",
+    "task_memory.service_url": "lessons and queries are sent here, with ERSTWHILE_API_KEY if no key is named",
+    "task_memory.data_file": "this file is read and rewritten, unless the value is false",
+    "retention": "decides when records are deleted, including those that you already have",
+    "vacuum_on_forget": "decides whether forgotten text stays in the store's file",
+    "hooks": "code that runs during an agent's run",
+    "serving": "decides who and what `erstwhile serve` gives access to",
+}
 
 
-@command("connect", _PANEL)
+@command("connect")
 def connect(
     target: Target,
-    client: Annotated[str, typer.Argument(help=f"{CLIENT_NAMES}.")],
-    undo: Annotated[bool, typer.Option("--undo", help="Take it out again.")] = False,
+    client: Annotated[str, typer.Argument(help=f"{_CLIENT_NAMES}.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Remove the entries from the client's settings.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add the MCP server to a client's settings, and for Claude Code the hooks too."""
     from erstwhile.integrations import clients
 
-    plan = clients.plan(client, None if undo else client_options(target))
+    plan = clients.plan(client, None if undo else _client_options(target))
     clients.apply(plan)
     if not undo:
         project = target.location.project
         project.connect_to(target.location.store)
-        if store := client_target(target, plan, project.root).store:
+        if store := _client_target(target, plan, project.root).store:
             project.connect_to(store)
         if project.repository and not plan.server_options.keys() & {"--project", "--workspace"}:
             warn(f"note: {client} opens no folder; `erstwhile init {client}` points it at this project's workspace")
-    files = report_connection(plan, undo=undo, as_json=as_json)
+    files = _report_connection(plan, undo=undo, as_json=as_json)
     if as_json:
         print_json({"files": files})
 
 
-def client_options(target: Target, project: Path | None = None) -> "Options":
-    """The store and settings that are in force here, spelt out: a client often lacks this shell's variables."""
+def _client_options(target: Target, project: Path | None = None) -> "Options":
+    """The current store and settings as explicit options, since a client often lacks this shell's variables."""
     from erstwhile.config import workspace_name
     from erstwhile.config_files import is_server
     from erstwhile.integrations.clients.command_lines import Options
@@ -61,52 +76,52 @@ def client_options(target: Target, project: Path | None = None) -> "Options":
     settings = target.settings()
     if target.workspace is not None:
         workspace_name(target.workspace, settings)
-    if target.store and without_password(target.store) != target.store:
+    if target.store and redact_password(target.store) != target.store:
         raise InvalidError("a password would show in the list of processes; name this store in a --config file")
     store = None if target.store else os.environ.get("ERSTWHILE_STORE")
-    if store and without_password(store) != store:
+    if store and redact_password(store) != store:
         warn("note: ERSTWHILE_STORE holds a password, so it is not copied; the client needs it in its environment")
         store = None
     if is_server(target.location.store):
         warn("note: the key is not copied; the client needs ERSTWHILE_API_KEY in its environment")
-    given, defaults = (
-        {name: value if name == "--workspace" else _from_folder(value, Path()) for name, value in flags.items()}
+    explicit, defaults = (
+        {name: value if name == "--workspace" else _resolve_address(value, Path()) for name, value in flags.items()}
         for flags in (target.flags(), Target(store, None, os.environ.get("ERSTWHILE_CONFIG") or None).flags())
     )
-    return Options(given | ({"--project": str(project)} if project else {}), defaults)
+    return Options(explicit | ({"--project": str(project)} if project else {}), defaults)
 
 
-def client_target(target: Target, plan: "Plan", folder: Path) -> Target:
+def _client_target(target: Target, plan: "Plan", folder: Path) -> Target:
     """The target with the options of the client's server, as they apply when the client has this folder open."""
     store, config = (
-        _from_folder(os.path.expandvars(value), folder) if (value := plan.server_options.get(name)) else default
+        _resolve_address(os.path.expandvars(value), folder) if (value := plan.server_options.get(name)) else default
         for name, default in (("--store", target.store), ("--config", target.config))
     )
     return Target(store, plan.server_options.get("--workspace", target.workspace), config)
 
 
-def _from_folder(address: str, folder: Path) -> str:
+def _resolve_address(address: str, folder: Path) -> str:
     return address if "://" in address else str((folder / Path(address).expanduser()).absolute())
 
 
-def report_connection(plan: "Plan", *, undo: bool = False, as_json: bool = False) -> list[dict[str, object]]:
-    """Says what changed, unless the caller prints the result as JSON."""
+def _report_connection(plan: "Plan", *, undo: bool = False, as_json: bool = False) -> list[dict[str, object]]:
+    """Prints what changed, unless the caller prints JSON, and returns the files for that JSON."""
     options = {name: value for name, value in plan.server_options.items() if name != "--project"}
     if any(hook != options for hook in plan.hook_options):
         warn("note: the server and the hooks have different options; to set one for both, give it to `connect`")
     if not as_json:
         verb = "Removed from" if undo else "Added to"
         for change in plan.changes:
-            say(f"{verb if change.is_needed else 'Nothing to change in'} {change.path}")
+            echo(f"{verb if change.is_needed else 'Nothing to change in'} {change.path}")
         if not undo:
-            flags = " ".join(f"{name} {without_password(value)}" for name, value in options.items())
-            say(f"It runs with {flags or 'the default store and settings'}.")
+            flags = " ".join(f"{name} {redact_password(value)}" for name, value in options.items())
+            echo(f"The server runs with {flags or 'the default store and settings'}.")
         if any(change.is_needed for change in plan.changes):
-            say("Restart the client for this to take effect.")
+            echo("Restart the client for this to take effect.")
     return [{"path": str(change.path), "changed": change.is_needed} for change in plan.changes]
 
 
-@command("project", _PANEL)
+@command("project")
 def project(
     target: Target,
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="Any folder of the project.")] = Path(),
@@ -130,25 +145,22 @@ def project(
     key = read_key(os.environ.get("ERSTWHILE_API_KEY", "").strip()) if location.workspace is None else None
     workspace = key[0] if key else workspace_name(location.workspace, settings)
     if name not in (None, workspace):
-        warn("note: that is saved, but --workspace, ERSTWHILE_WORKSPACE and a server's key come first")
-    print_json({"workspace": workspace, "root": str(location.project.root)}) if as_json else say(workspace)
+        warn("note: the choice is saved, but --workspace, ERSTWHILE_WORKSPACE and a server's key override it")
+    print_json({"workspace": workspace, "root": str(location.project.root)}) if as_json else echo(workspace)
 
 
-@command("hook", _PANEL)
+@command("hook")
 def hook(target: Target) -> None:
-    """Answer one of Claude Code's hook events, read from standard input. It always exits with 0."""
+    """Handle a Claude Code hook event from standard input. The exit code is always 0."""
     from erstwhile.integrations import hooks
 
     hooks.run([f"{name}={value}" for name, value in target.flags().items()])
 
 
-_FORMATS = {"history": "git", "documents": "text"}
-
-
-@command("init", "Clients")
+@command("init")
 def init(
     target: Target,
-    client: Annotated[str | None, typer.Argument(help=f"{CLIENT_NAMES}.")] = None,
+    client: Annotated[str | None, typer.Argument(help=f"{_CLIENT_NAMES}.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Import this repository's history and documents, and connect a client. Run it again to import what is new."""
@@ -162,39 +174,38 @@ def init(
             "`erstwhile import PATH` and `erstwhile connect CLIENT`"
         )
     checkout = project.repository.checkout
-    chosen = None if target.workspace is None else workspace_name(target.workspace, target.settings())
+    explicit_workspace = None if target.workspace is None else workspace_name(target.workspace, target.settings())
     # A client's entry serves every project, so this project's workspace is recorded with the project instead.
-    options = client_options(replace(target, workspace=None), checkout) if client else None
+    options = _client_options(replace(target, workspace=None), checkout) if client else None
     source = target
     if client and options:
         # This fails before the import if the client's name or files are wrong. The records go where the client looks.
-        source = client_target(target, clients.plan(client, options), checkout)
+        source = _client_target(target, clients.plan(client, options), checkout)
     project.connect_to(source.location.store)
-    if chosen:
-        project.choose_workspace(chosen)
-    source = replace(source, workspace=chosen or source.workspace)
+    if explicit_workspace:
+        project.choose_workspace(explicit_workspace)
+    source = replace(source, workspace=explicit_workspace or source.workspace)
 
     with source.open() as memory:
-        reports = {name: _import(memory, checkout, name, format) for name, format in _FORMATS.items()}
-        catch_up(memory)
+        reports = {name: _import(memory, checkout, name, format) for name, format in _INIT_FORMATS.items()}
+        enrich_and_consolidate(memory)
         store, workspace = memory.status().store, memory.workspace
     # The client may have rewritten its files during the import.
     plan = clients.plan(client, options) if client and options else None
     if plan:
         clients.apply(plan)
-        _warn_if_unseen(client_target(replace(target, workspace=None), plan, checkout), workspace)
+        _warn_if_workspace_differs(_client_target(replace(target, workspace=None), plan, checkout), workspace)
 
     if as_json:
-        imported = {name: report.model_dump(mode="json") for name, report in reports.items()}
-        files = report_connection(plan, as_json=True) if plan else []
-        print_json({"store": store, "workspace": workspace, **imported, "files": files})
+        files = _report_connection(plan, as_json=True) if plan else []
+        print_json({"store": store, "workspace": workspace, **reports, "files": files})
         return
-    say(f"History: {_summary(reports['history'], 'commit')}.")
-    say(f"Documents: {_summary(reports['documents'], 'file')}.")
-    say(f"They are in the workspace {workspace} of {store}.")
+    echo(f"History: {_summary(reports['history'], 'commit')}.")
+    echo(f"Documents: {_summary(reports['documents'], 'file')}.")
+    echo(f"The records are in the workspace {workspace} of {store}.")
     if plan:
-        report_connection(plan)
-    _suggest_next_steps(replace(source, workspace=None) if chosen else source, client)
+        _report_connection(plan)
+    _suggest_next_steps(replace(source, workspace=None) if explicit_workspace else source, client)
 
 
 def _import(memory: "Memory", checkout: Path, name: str, format: str) -> "ImportReport":
@@ -217,7 +228,7 @@ def _summary(report: "ImportReport", noun: str) -> str:
     return ", ".join([added, *(f"{count:,} {label}" for label, count in others.items() if count), *masked])
 
 
-def _warn_if_unseen(client: Target, workspace: str) -> None:
+def _warn_if_workspace_differs(client: Target, workspace: str) -> None:
     if client.workspace not in (None, workspace):
         warn(f"note: the client's entry has --workspace {client.workspace}; remove that for it to see this import")
     elif client.workspace is None and os.environ.get("ERSTWHILE_WORKSPACE"):
@@ -225,87 +236,69 @@ def _warn_if_unseen(client: Target, workspace: str) -> None:
 
 
 def _suggest_next_steps(source: Target, client: str | None) -> None:
-    flags = "".join(f" {name} {shlex.quote(without_password(value))}" for name, value in source.flags().items())
-    say("\nTry next:")
-    say(f'  erstwhile recall "how do I run the tests?"{flags}')
-    say(f'  erstwhile remember "What we decided, and why." --type decision{flags}')
-    say(f"  In {client}, ask a question about this repository." if client else f"  erstwhile init claude-code{flags}")
+    flags = "".join(f" {name} {shlex.quote(redact_password(value))}" for name, value in source.flags().items())
+    echo("\nTry next:")
+    echo(f'  erstwhile recall "how do I run the tests?"{flags}')
+    echo(f'  erstwhile remember "What we decided, and why." --type decision{flags}')
+    echo(f"  In {client}, ask a question about this repository." if client else f"  erstwhile init claude-code{flags}")
 
 
-_MOST_SETTINGS = 1000
-# By the start of a setting's name.
-_EFFECTS = {
-    "store": "your records are read from and written to this; a server also gets ERSTWHILE_API_KEY",
-    "workspace": "this workspace of your store is read and written",
-    "llm.base_url": "the text of your records is sent here",
-    "embedder.base_url": "the text of your records and queries is sent here",
-    "task_memory.api_base": "lessons and traces are sent here, with TASK_MEMORY_API_KEY if no key is named",
-    "task_memory.service_url": "lessons and queries are sent here, with ERSTWHILE_API_KEY if no key is named",
-    "task_memory.data_file": "this file is read and rewritten, unless the value is false",
-    "retention": "decides when records are deleted, including those that you already have",
-    "vacuum_on_forget": "decides whether forgotten text stays in the store's file",
-    "hooks": "code that runs during an agent's run",
-    "serving": "decides who and what `erstwhile serve` gives access to",
-}
-
-
-@command("trust", "Clients")
+@command("trust")
 def trust(
     target: Target,
-    ignore: Annotated[bool, typer.Option("--ignore", help="Record that they are not to be used.")] = False,
+    ignore: Annotated[bool, typer.Option("--ignore", help="Ignore these settings instead.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what the settings in this folder do, and allow them until they change."""
-    from erstwhile.config_files import layers as decisions
-    from erstwhile.config_files.layers import FOLDER_FILE, HOST_FILE, folder_layers
+    from erstwhile.config_files.layers import FOLDER_FILE, HOST_FILE, folder_layers, record
     from erstwhile.integrations.projects import settings_folder
 
     layers = folder_layers(settings_folder(Path()))
     if not layers:
         raise InvalidError(f"{Path.cwd()} has no {FOLDER_FILE}, and no {HOST_FILE} with a task_memory section")
-    described = {} if ignore else {layer.path: _describe(layer) for layer in layers}
+    described = {} if ignore else {layer.path: _describe_layer(layer) for layer in layers}
     if described and not as_json:
         for path, lines in described.items():
-            say("\n  ".join([f"{path} sets:", *(lines or ["nothing"])]))
+            echo("\n  ".join([f"{path} sets:", *(lines or ["nothing"])]))
         if sys.stdin.isatty() and sys.stdout.isatty():
             typer.confirm("Use these settings?", abort=True)
     for layer in layers:
-        decisions.record(layer.path, layer.content, ignore=ignore)
+        record(layer.path, layer.content, ignore=ignore)
     if as_json:
         files = [{"path": str(layer.path), "settings": described.get(layer.path, [])} for layer in layers]
         print_json({"trusted": not ignore, "files": files})
     else:
         for layer in layers:
-            say(f"Ignoring {layer.path}." if ignore else f"Trusted {layer.path} until it changes.")
+            echo(f"Ignoring {layer.path}." if ignore else f"Trusted {layer.path} until it changes.")
     if os.environ.get("ERSTWHILE_CONFIG") and not ignore:
         warn("note: while ERSTWHILE_CONFIG is set, only the file that it names is used")
 
 
-def _describe(layer: "Layer") -> list[str]:
+def _describe_layer(layer: "Layer") -> list[str]:
     """Variables are shown by name, so that no key is printed."""
     from erstwhile.config import DEFAULT_DATA_FILE, is_setting
 
     sections = layer.sections(is_setting)
     try:
-        settings = list(islice(_flatten(sections), _MOST_SETTINGS + 1))
+        settings = list(islice(_flatten(sections), _MAX_SETTINGS + 1))
     except RecursionError:
         raise InvalidError(f"{layer.path}: the settings are nested too deeply") from None
-    if len(settings) > _MOST_SETTINGS:
+    if len(settings) > _MAX_SETTINGS:
         raise InvalidError(f"{layer.path} has too many settings to review; name it with --config to use it")
     lines = []
     for name, value in settings:
         is_key = name.endswith("_key")
-        # Nothing else is hidden: a command or an address could pass its harmful part off as a password.
-        shown = without_password(value) if name == "store" and value.startswith("postgres") else value
+        # Nothing else is hidden: a command or an address could disguise its harmful part as a password.
+        shown = redact_password(value) if name == "store" and value.startswith("postgres") else value
         shown = "(hidden)" if is_key and not re.fullmatch(r"\$\{\w+\}", value) else shown
-        effect = next((effect for start, effect in _EFFECTS.items() if name.startswith(start)), None)
+        effect = next((effect for prefix, effect in _EFFECTS.items() if name.startswith(prefix)), None)
         effect = "this key is sent with each request" if is_key else effect
         lines.append(" ".join(f"{name}: {shown}".split()) + (f"  ({effect})" if effect else ""))
     task_memory = sections.get("task_memory")
     if isinstance(task_memory, dict) and "data_file" not in task_memory:
         lines.append(f"task_memory.data_file: {DEFAULT_DATA_FILE}  (this file is read and rewritten)")
     if variables := dict.fromkeys(name for _, value in settings for name in re.findall(r"\$\{(\w+)", value)):
-        lines.append(f"It reads these variables from your environment: {', '.join(variables)}")
+        lines.append(f"The file reads these variables from your environment: {', '.join(variables)}")
     return lines
 
 

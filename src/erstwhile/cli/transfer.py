@@ -1,4 +1,4 @@
-"""Commands that move data in and out."""
+"""The `import` and `export` commands."""
 
 import shutil
 import sys
@@ -11,28 +11,29 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from erstwhile.cli.app import AsJson, Target, command
-from erstwhile.cli.output import catch_up, print_json, progress, say, warn
+from erstwhile.cli.output import echo, enrich_and_consolidate, print_json, progress, warn
 from erstwhile.errors import counted
 
 if TYPE_CHECKING:
     from erstwhile.types.transfer import ImportReport
 
-_PANEL = "Import and export"
-_UNUSED_SHOWN = 5
+_SKIPPED_PATHS_SHOWN = 5
 _FORMATS = (
     "slack, chatgpt, text, html, pdf, git, github, jira, claude-code, openai, otel, csv, json, jsonl, mem0 or task-data"
 )
 
 
-@command("import", _PANEL)
+@command("import")
 def import_paths(
     target: Target,
     paths: Annotated[list[str], typer.Argument(help="Files, folders, zips or repositories; - is standard input.")],
-    format: Annotated[str | None, typer.Option(help=f"{_FORMATS}. Default: told from the content.")] = None,
-    scope: Annotated[str | None, typer.Option(help="The scope of episodes that name none.")] = None,
-    stream: Annotated[str | None, typer.Option(help="The stream of episodes that name none; made if new.")] = None,
+    format: Annotated[str | None, typer.Option(help=f"{_FORMATS}. Default: detected from the content.")] = None,
+    scope: Annotated[str | None, typer.Option(help="The scope of episodes that have none.")] = None,
+    stream: Annotated[
+        str | None, typer.Option(help="The stream of episodes that have none; created if missing.")
+    ] = None,
     include_forgotten: Annotated[
-        bool, typer.Option("--include-forgotten", help="Bring back what was forgotten.")
+        bool, typer.Option("--include-forgotten", help="Also import records that were forgotten.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report what would be added, and store nothing.")] = False,
     date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd: how to read a date like 01/02/03.")] = None,
@@ -45,7 +46,7 @@ def import_paths(
     """Import chats, documents, git history, tickets, agents' runs, episodes, or an export."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        (_for_a_dry_run(target, folder) if dry_run else target).open() as memory,
+        (_dry_run_target(target, folder) if dry_run else target).open() as memory,
     ):
         piped = Path(folder, "stdin", "stdin.jsonl")
         if "-" in paths:
@@ -65,15 +66,15 @@ def import_paths(
                 date_order=date_order,
                 exclude=exclude or (),
             )
-        print_json(report.model_dump(mode="json")) if as_json else _summarise(report, dry_run)
+        print_json(report) if as_json else _print_report(report, dry_run)
         if not dry_run:
-            catch_up(memory)
+            enrich_and_consolidate(memory)
     if any(skipped.malformed for skipped in report.skipped):
         raise typer.Exit(1)
 
 
-def _for_a_dry_run(target: Target, folder: str) -> Target:
-    """Opening a file that isn't there would create it, so an empty store in a temporary folder stands in."""
+def _dry_run_target(target: Target, folder: str) -> Target:
+    """Opening a missing store would create it, so a dry run uses an empty temporary store instead."""
     from erstwhile.config import store_address
 
     address = store_address(target.store, target.settings())
@@ -83,38 +84,40 @@ def _for_a_dry_run(target: Target, folder: str) -> Target:
     return replace(target, store=str(Path(folder, "empty.db")))
 
 
-def _summarise(report: "ImportReport", dry_run: bool) -> None:
+def _print_report(report: "ImportReport", dry_run: bool) -> None:
     by_type = ", ".join(f"{count:,} {type}" for type, count in sorted(report.added.items()))
     verb = "Would add" if dry_run else "Added"
-    say(f"{verb} {counted(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
+    echo(f"{verb} {counted(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
     if report.knowledge:
-        say(f"Knowledge {'to restore' if dry_run else 'restored'}: {report.knowledge:,}.")
+        echo(f"Knowledge {'to restore' if dry_run else 'restored'}: {report.knowledge:,}.")
     if report.unchanged:
-        say(f"Already there: {report.unchanged:,}.")
+        echo(f"Already there: {report.unchanged:,}.")
     if report.forgotten:
-        say(f"Left out because they were forgotten here: {report.forgotten:,} (see --include-forgotten).")
+        echo(f"Left out because they were forgotten here: {report.forgotten:,} (see --include-forgotten).")
     if report.masked:
-        say(f"{'Would mask' if dry_run else 'Masked'} {counted(report.masked, 'secret')}.")
+        echo(f"{'Would mask' if dry_run else 'Masked'} {counted(report.masked, 'secret')}.")
     if report.ignored:
-        say(f"Files and folders left out as ignored or excluded: {report.ignored:,}.")
-    unused = defaultdict(list)
+        echo(f"Files and folders left out as ignored or excluded: {report.ignored:,}.")
+    places_by_reason = defaultdict(list)
     for skipped in report.skipped:
         if skipped.malformed:
-            say(f"Skipped {skipped.place}: {skipped.reason}")
+            echo(f"Skipped {skipped.place}: {skipped.reason}")
         else:
-            unused[skipped.reason].append(skipped.place)
-    for reason, places in unused.items():
-        more = f" and {len(places) - _UNUSED_SHOWN:,} more (--json lists all)" if len(places) > _UNUSED_SHOWN else ""
-        say(f"Passed over ({reason}): {', '.join(places[:_UNUSED_SHOWN])}{more}")
+            places_by_reason[skipped.reason].append(skipped.place)
+    for reason, places in places_by_reason.items():
+        more = (
+            f" and {len(places) - _SKIPPED_PATHS_SHOWN:,} more (--json lists all)"
+            if len(places) > _SKIPPED_PATHS_SHOWN
+            else ""
+        )
+        echo(f"Ignored ({reason}): {', '.join(places[:_SKIPPED_PATHS_SHOWN])}{more}")
 
 
-@command("export", _PANEL)
+@command("export")
 def export(
     target: Target,
-    salvage: Annotated[
-        bool, typer.Option("--salvage", help="Pass over what is damaged, and say what was lost.")
-    ] = False,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+    salvage: Annotated[bool, typer.Option("--salvage", help="Skip damaged records, and report what was lost.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Also print an error as JSON.")] = False,
 ) -> None:
     """Write everything in the workspace to standard output, as JSON Lines that `import` restores."""
     with target.open() as memory, progress("Exporting") as advance:

@@ -26,7 +26,7 @@ from erstwhile.types.base import JsonObject
 Operations = Sequence[Operation[Any, Any]]
 Context = ServerRequestContext[Any, Any]
 
-_PARTING_SECONDS = 1.0
+_SHUTDOWN_CONSOLIDATION_SECONDS = 1.0
 _INSTRUCTIONS = (
     "Erstwhile is your memory across conversations. Call memory_recall when earlier work, decisions or preferences "
     "may matter, and memory_remember when you learn something that will matter later. The experience tools hold the "
@@ -40,21 +40,23 @@ def build_server(
     call: Callable[[Context, str, JsonObject], JsonObject],
     permitted: Callable[[Context, Permission], bool] = lambda *_: True,
 ) -> Server[Any]:
-    """A server for any transport. `call` blocks, so it runs in a thread. Only `permitted` tools are listed."""
+    """Builds a server for any transport. `call` blocks, so it runs in a thread. Only `permitted` tools are listed."""
     names = [operation.name for operation in offered]
 
     # Over HTTP the library lists the tools before every call, and building their schemas would stall the server.
     @cache
-    def described() -> list[tuple[Permission, types.Tool]]:
-        return [(one.permission, _tool(one)) for one in offered]
+    def definitions() -> list[tuple[Permission, types.Tool]]:
+        return [(operation.permission, _mcp_tool(operation)) for operation in offered]
 
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[tool for needed, tool in described() if permitted(context, needed)])
+        return types.ListToolsResult(
+            tools=[tool for permission, tool in definitions() if permitted(context, permission)]
+        )
 
     async def call_tool(context: Context, request: types.CallToolRequestParams) -> types.CallToolResult:
         if request.name not in names:
-            unknown = f"the tool {quoted(request.name)} is unknown; {suggestion(request.name, names)}"
-            raise MCPError(types.INVALID_PARAMS, unknown)
+            message = f"the tool {quoted(request.name)} is unknown; {suggestion(request.name, names)}"
+            raise MCPError(types.INVALID_PARAMS, message)
         operation, arguments = tools.find(request.name), request.arguments or {}
         try:
             model_calls.check(operation, arguments)
@@ -79,25 +81,25 @@ def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = tools
     # Descriptor 1 points at stderr from here on, so nothing that an embedder prints, at whatever moment,
     # can reach the protocol's stream.
     sys.stdout.flush()
-    with os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n") as wire:
+    with os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n") as protocol_output:
         os.dup2(2, 1)
         with open_memory() as memory:
-            offered = [one for one in operations if tools.is_offered(one, memory.config)]
+            offered = [operation for operation in operations if tools.is_offered(operation, memory.config)]
             server = build_server(offered, lambda _, name, arguments: memory.call(name, arguments))
 
             async def serve() -> None:
-                async with stdio_server(stdout=anyio.wrap_file(wire)) as (reader, writer):
+                async with stdio_server(stdout=anyio.wrap_file(protocol_output)) as (reader, writer):
                     await server.run(reader, writer, server.create_initialization_options())
 
             anyio.run(serve)
-            # A client may keep us for less time than the background thread waits, so what is due gets a turn now.
+            # A session may end before the background thread's next run, so due consolidation runs now.
             if not memory.is_remote:
                 with suppress(UnavailableError):
-                    memory.consolidate(if_due=True, seconds=_PARTING_SECONDS)
+                    memory.consolidate(if_due=True, seconds=_SHUTDOWN_CONSOLIDATION_SECONDS)
 
 
-def _tool(operation: Operation[Any, Any]) -> types.Tool:
-    # Some clients check a refusal against the output schema too.
+def _mcp_tool(operation: Operation[Any, Any]) -> types.Tool:
+    # Some clients validate an error against the output schema too.
     output = operation.output_schema()
     output["properties"]["error"] = REFUSAL_SCHEMA["properties"]["error"]
     output["anyOf"] = [{"required": output["required"]}, {"required": ["error"]}]
