@@ -98,7 +98,7 @@ def main() -> None:
 
     from erstwhile.server.service import Service
     from erstwhile.web import create_page
-    from erstwhile.web.request import LinkDoor
+    from erstwhile.web.sessions import LinkAuthenticator
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs=2, default=[1000, 100_000])
@@ -113,9 +113,9 @@ def main() -> None:
                     fill(memory, size)
                 pages = addresses(memory)
             local = stack.enter_context(closing(Local(str(path), load_config(_SETTINGS), embedder=Scatter())))
-            door = LinkDoor("default")
-            client = stack.enter_context(TestClient(create_page(Service(local), door)))
-            client.get(door.link)
+            authenticator = LinkAuthenticator("default")
+            client = stack.enter_context(TestClient(create_page(Service(local), authenticator)))
+            client.get(authenticator.link)
             sites.append((client, pages))
         print(f"| Page | {arguments.sizes[0]:,} (ms) | {arguments.sizes[1]:,} (ms) | Ratio |\n|---|---|---|---|")
         for name in sites[0][1]:

@@ -9,6 +9,7 @@ import pytest
 from erstwhile import ChatReply, UnavailableError
 from erstwhile.methods import upkeep
 from erstwhile.providers import timeouts
+from erstwhile.providers.embedding import BoundedEmbedder
 from tests.support import WordEmbedder, contents, endpoint, eventually, sqlite_only
 
 
@@ -52,7 +53,7 @@ def test_recall_falls_back_on_keywords_and_recovers(memory, open_memory, hanging
 
 
 def test_while_a_call_is_overdue_others_fail_at_once(hanging, monkeypatch):
-    embedder = timeouts.BoundedEmbedder(hanging, 0.01)
+    embedder = BoundedEmbedder(hanging, 0.01)
     monkeypatch.setattr(timeouts.time, "monotonic", lambda: 0)
     for _ in range(3):
         with pytest.raises(UnavailableError, match="in time"):
@@ -77,7 +78,7 @@ def test_a_flush_keeps_to_its_timeout_and_close_hands_the_jobs_back(open_memory,
 
 
 def test_a_callers_language_model_is_given_up_on(open_memory, hanging, monkeypatch):
-    monkeypatch.setattr(timeouts, "CHAT_SECONDS", 0.05)
+    monkeypatch.setattr("erstwhile.providers.llm.DEFAULT_CHAT_TIMEOUT", 0.05)
     memory = open_memory(llm=hanging, config={"task_memory": {"timeout": 0.1}})
     memory.remember("The kiln is hot.")
     assert "llm.timeout" in memory.flush().notices[0]
@@ -102,9 +103,9 @@ def test_a_program_that_never_closes_still_exits(address, open_memory):
     script = """
 import sys, threading
 from erstwhile import Memory
-from erstwhile.enrichment import background
-from erstwhile.providers import patience
-background._EXIT_SECONDS = patience._EXIT_SECONDS = 0.1
+from erstwhile.enrichment import worker
+from erstwhile.providers import timeouts
+worker._EXIT_SECONDS = timeouts._EXIT_TIMEOUT = 0.1
 entered = threading.Semaphore(0)
 class Hanging:
     name, dimensions = "words", 64

@@ -85,7 +85,10 @@ def test_the_client_waits_as_told_and_gives_up_with_the_cause():
     with endpoint(lambda *_: (429, slow_down, {"Retry-After": next(waits)})) as url, pytest.raises(RateLimitedError):
         Memory(url).list()
     assert next(waits, None) is None
-    with endpoint(lambda *_: (200, b"<html>")) as url, pytest.raises(UnavailableError, match="not as Erstwhile"):
+    with (
+        endpoint(lambda *_: (200, b"<html>")) as url,
+        pytest.raises(UnavailableError, match="an Erstwhile reply"),
+    ):
         Memory(url).list()
     with pytest.raises(UnavailableError, match="did not answer"):
         Memory(f"http://127.0.0.1:{free_port()}", config={"remote_retries": 1}).list()

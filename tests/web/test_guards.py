@@ -8,6 +8,7 @@ import pytest
 
 from erstwhile import auth
 from erstwhile.errors import UnauthenticatedError
+from erstwhile.web import sessions
 from tests.serving import bearer, in_thread
 
 ACTIONS = "pin unpin helpful harmful retract restore forget rename archive unarchive retry consolidate".split()  # noqa: SIM905
@@ -55,11 +56,14 @@ def test_a_session_holds_on_another_server_until_its_key_is_revoked(site, tmp_pa
 
 def test_a_session_ends_on_time_and_cannot_be_prolonged(site):
     store, until = site.local.store, int(time.time()) + 10
-    session = auth.open_session(store, site.key(), until)
-    assert auth.resume_session(store, session, until - 1).workspace == "team"
-    for changed in (session, session.replace(str(until), str(until + 999)), "", "a.b.c.d"):
+    session = sessions.open_session(store, site.key(), until)
+    assert sessions.resume_session(store, session, until - 1).workspace == "team"
+    with pytest.raises(UnauthenticatedError):
+        sessions.resume_session(store, session, until)
+    altered = session[:-60] + ("B" if session[-60] == "A" else "A") + session[-59:]
+    for changed in (altered, session[:-1], session + "é", "", "a.b.c.d"):
         with pytest.raises(UnauthenticatedError):
-            auth.resume_session(store, changed, until)
+            sessions.resume_session(store, changed, until - 1)
 
 
 def test_a_key_in_a_url_signs_no_one_in(site):

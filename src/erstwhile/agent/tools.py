@@ -31,6 +31,7 @@ from erstwhile.errors import (
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.operations import model_calls
 from erstwhile.operations.base import Operation
+from erstwhile.providers.http import streaming_client
 from erstwhile.types.base import Arguments, JsonObject, parse
 
 _CONNECT_SECONDS = 60
@@ -131,7 +132,6 @@ class McpConnection:
                 )
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
-        import httpx2
         from mcp import StdioServerParameters
         from mcp.client.streamable_http import streamable_http_client
 
@@ -140,9 +140,7 @@ class McpConnection:
             return StdioServerParameters(
                 command=server.command, args=server.args, env=server.env or None, cwd=self._folder
             )
-        http = await stack.enter_async_context(
-            httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None))
-        )
+        http = await stack.enter_async_context(streaming_client(server.headers))
         return streamable_http_client(server.url or "", http_client=http)
 
     def _tool(self, client: Any, listed: Any) -> Tool:

@@ -15,9 +15,8 @@ from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.operations.base import In, Operation, Out
 from erstwhile.operations.session import Session, read_clock
 from erstwhile.providers.embedding import Embedder, embedding_model
-from erstwhile.providers.llm import Llm, RemoteChatModel
+from erstwhile.providers.llm import BoundedChatModel, Llm, RemoteChatModel
 from erstwhile.providers.onnx import Reranker
-from erstwhile.providers.timeouts import BoundedChatModel
 from erstwhile.store import jobs, open_store
 from erstwhile.store.base import Commit
 from erstwhile.store.fair_lock import going_ahead

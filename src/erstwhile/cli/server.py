@@ -139,26 +139,26 @@ def ui(
     from erstwhile import server, web
     from erstwhile.config import ServingConfig
     from erstwhile.config_files import is_server
-    from erstwhile.web.request import LinkDoor
+    from erstwhile.web.sessions import LinkAuthenticator
 
     config = target.settings().model_copy(update={"serving": ServingConfig(port=port)})
     address, workspace = target.location.store, target.workspace_name()
     if is_server(address):
         raise InvalidError("a server has the page already: open its URL in a browser, and sign in with your key")
-    door = LinkDoor(workspace)
+    authenticator = LinkAuthenticator(workspace)
 
     def announce(url: str) -> None:
-        print(url + door.link, flush=True)
+        print(url + authenticator.link, flush=True)
         warn(f"This link opens the workspace {workspace}, once. Ctrl-C stops the page.")
         if browser:
             # A browser in the terminal would otherwise block the server that it waits for.
-            threading.Thread(target=webbrowser.open, args=(url + door.link,), daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=(url + authenticator.link,), daemon=True).start()
 
-    server.serve(address, config, lambda service: web.create_page(service, door), announce, workspace)
+    server.serve(address, config, lambda service: web.create_page(service, authenticator), announce, workspace)
 
 
 def _require_server_extra() -> None:
-    if not all(map(find_spec, ("fastapi", "jinja2", "prometheus_client"))):
+    if not all(map(find_spec, ("cryptography", "fastapi", "jinja2", "prometheus_client"))):
         raise UnavailableError('serving needs the server extra: in the clone, run pip install ".[server]"')
 
 

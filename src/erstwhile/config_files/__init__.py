@@ -14,6 +14,8 @@ import platformdirs
 
 from erstwhile.errors import InvalidError, quoted
 
+# Every Erstwhile API key starts with this.
+KEY_PREFIX = "ewk_"
 # The variable that each setting of task memory falls back on.
 TASK_MEMORY_VARIABLES = {
     "llm_model": "${TASK_MEMORY_LLM_MODEL}",

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from erstwhile.config_files import TASK_MEMORY_VARIABLES, expand, parse_yaml, read_file, user_config_folder
+from erstwhile.config_files import KEY_PREFIX, TASK_MEMORY_VARIABLES, expand, parse_yaml, read_file, user_config_folder
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.text.hashing import digest
-from erstwhile.types.administration import KEY_PREFIX
 
 State = Literal["trusted", "ignored", "changed", "unknown"]
 

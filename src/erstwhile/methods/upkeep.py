@@ -6,7 +6,7 @@ from functools import partial
 
 from erstwhile.methods.base import Methods
 from erstwhile.operations import maintenance
-from erstwhile.providers.timeouts import OverdueError, within
+from erstwhile.providers.timeouts import BackgroundCall
 from erstwhile.types.administration import Backlog, Checked, Scanned, Status
 
 _FLUSH_SLICE_SECONDS = 1.0
@@ -23,12 +23,11 @@ class UpkeepMethods(Methods):
         while True:
             seconds = max(0.0, min(_FLUSH_SLICE_SECONDS, deadline - time.monotonic()))
             work = partial(self._run, maintenance.flush, seconds=seconds, through=through)
-            try:
-                patience = deadline - time.monotonic() + _GRACE_SECONDS
-                left = within(patience, work, _STILL_AT_WORK) if timeout and not self.is_remote else work()
-            except OverdueError as error:
+            call = BackgroundCall(work, join_at_exit=True) if timeout and not self.is_remote else None
+            if call and not call.wait(deadline + _GRACE_SECONDS):
                 now = self.status()
-                return Backlog(pending=now.pending, failed=now.failed, notices=[error.message])
+                return Backlog(pending=now.pending, failed=now.failed, notices=[_STILL_AT_WORK])
+            left = call.result() if call else work()
             if progress:
                 progress(left)
             if left.settled or time.monotonic() >= deadline:

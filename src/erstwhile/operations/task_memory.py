@@ -16,7 +16,7 @@ from erstwhile.log.writer import Batch
 from erstwhile.operations import erasure, rendering_knowledge
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import LocalOnly, Session, Write
-from erstwhile.providers.timeouts import Errand
+from erstwhile.providers.timeouts import OptionalCall
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge, pagination
 from erstwhile.text.masking import mask_json
@@ -165,7 +165,7 @@ def _serve(session: Session, position: int) -> tuple[str | None, list[str]]:
         return error
 
     sending = memory.sending(workspace, session.worker)
-    reflecting = Errand("the language model", reflect) if memory.job else None
+    reflecting = OptionalCall("the language model", reflect) if memory.job else None
     unusable = reflecting.result(deadline) if reflecting else None
     if sending:
         sending.result(deadline)

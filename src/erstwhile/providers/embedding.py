@@ -135,4 +135,4 @@ class BoundedEmbedder:
 
     def embed(self, texts: list[str], /) -> Any:
         shares = max(math.ceil(len(texts) / _TEXTS_PER_TIMEOUT), 1)
-        return self._breaker.wait_for(lambda: self._embedder.embed(texts), shares)
+        return self._breaker.call(lambda: self._embedder.embed(texts), shares)

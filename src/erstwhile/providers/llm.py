@@ -13,12 +13,15 @@ from pydantic import BaseModel, ValidationError
 from erstwhile.config import LlmConfig
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.providers.http import Endpoint
+from erstwhile.providers.timeouts import CircuitBreaker
 from erstwhile.types.runs import ChatModel, ChatReply, Usage
 
 Shape = TypeVar("Shape", bound=BaseModel)
 Messages = Sequence[Mapping[str, Any]]
 
 _OBJECTS_TRIED = 200
+# Applies when no `llm` section sets a timeout. It is long because a model in this process may be slow.
+DEFAULT_CHAT_TIMEOUT = 600.0
 
 
 class RemoteChatModel:
@@ -27,7 +30,7 @@ class RemoteChatModel:
         self._model = config.model
 
     def check(self) -> None:
-        self._endpoint.reach("models")
+        self._endpoint.ping("models")
 
     def chat(self, messages: Messages, /, **options: Any) -> ChatReply:
         reply = self._endpoint.post("chat/completions", {"model": self._model, "messages": list(messages), **options})
@@ -42,6 +45,17 @@ class RemoteChatModel:
             )
         except (LookupError, TypeError, AttributeError, ValidationError):
             raise InvalidError(f"the endpoint of {self._model} answered without a chat completion") from None
+
+
+class BoundedChatModel:
+    """A caller's chat model, with a timeout."""
+
+    def __init__(self, model: ChatModel, timeout: float | None) -> None:
+        self._model = model
+        self._breaker = CircuitBreaker("the language model", timeout or DEFAULT_CHAT_TIMEOUT, "llm.timeout")
+
+    def chat(self, messages: Messages, /, **options: Any) -> ChatReply:
+        return self._breaker.call(lambda: self._model.chat(messages, **options))
 
 
 class Llm:

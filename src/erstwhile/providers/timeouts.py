@@ -1,110 +1,104 @@
-"""Timeouts for calls that have none of their own."""
+"""Timeouts for blocking calls that have none of their own.
+
+The coding-agent hooks import this module, so it must stay fast to import.
+"""
 
 import atexit
 import contextvars
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from erstwhile.errors import UnavailableError, describe
-from erstwhile.types.runs import ChatModel, ChatReply
 
 Result = TypeVar("Result")
 
-# Where no `llm` section gives a timeout. A model in this process may well be slow.
-CHAT_SECONDS = 600.0
-_THREAD_NAME = "erstwhile-awaited"
-_EXIT_SECONDS = 3.0
+_JOINED_THREAD_NAME = "erstwhile-model-call"
+_EXIT_TIMEOUT = 3.0
 
 
-class OverdueError(UnavailableError):
-    """The work goes on, but no one waits for it any more."""
+class BackgroundCall(Generic[Result]):
+    """Runs a function at once in a daemon thread, which keeps running if the caller stops waiting.
 
-    def __init__(self, message: str, thread: threading.Thread) -> None:
-        super().__init__(message)
-        self.thread = thread
+    Pass `join_at_exit` if the function may run native code: the process then waits briefly for it at exit.
+    """
 
+    _result: Result
 
-def within(seconds: float, work: Callable[[], Result], otherwise: str) -> Result:
-    """Does the work in a thread that can be left behind. Raises OverdueError, saying `otherwise`, if it has to be."""
-    outcome: Future[Result] = Future()
+    def __init__(self, function: Callable[[], Result], *, join_at_exit: bool = False) -> None:
+        self._error: BaseException | None = None
+        self._done = threading.Event()
+        name = _JOINED_THREAD_NAME if join_at_exit else "erstwhile-background-call"
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(self._run, function), name=name, daemon=True
+        )
+        self._thread.start()
 
-    def run() -> None:
+    def _run(self, function: Callable[[], Result]) -> None:
         try:
-            outcome.set_result(work())
-        except BaseException as error:  # noqa: BLE001 - the waiting thread raises it
-            outcome.set_exception(error)
+            self._result = function()
+        except BaseException as error:  # noqa: BLE001 - `result` raises it in the caller's thread
+            self._error = error
+        self._done.set()
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), name=_THREAD_NAME, daemon=True)
-    thread.start()
-    try:
-        outcome.exception(min(seconds, threading.TIMEOUT_MAX))
-    except TimeoutError:
-        raise OverdueError(otherwise, thread) from None
-    return outcome.result()
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
+    def wait(self, deadline: float) -> bool:
+        """Waits until a `time.monotonic()` deadline, and returns whether the function has finished."""
+        return self._done.wait(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
+
+    def result(self) -> Result:
+        """Returns the function's result or raises its error. Call it after `wait` has returned True."""
+        if self._error is not None:
+            raise self._error
+        return self._result
 
 
 @atexit.register
-def _let_them_finish() -> None:
+def _join_threads() -> None:
     # A thread that returns from native code into an interpreter that is shutting down can abort the process.
-    deadline = time.monotonic() + _EXIT_SECONDS
+    deadline = time.monotonic() + _EXIT_TIMEOUT
     for thread in threading.enumerate():
-        if thread.name == _THREAD_NAME and thread.is_alive():
+        if thread.name == _JOINED_THREAD_NAME and thread.is_alive():
             thread.join(max(deadline - time.monotonic(), 0))
 
 
 class CircuitBreaker:
-    """While one call is overdue, others fail at once for a time, so that callers and threads don't pile up."""
+    """Times out calls to a model. After a timeout, calls fail fast for a while, so that threads don't pile up."""
 
-    def __init__(self, what: str, seconds: float, setting: str) -> None:
-        self._seconds = seconds
-        self._complaint = f"{what} did not answer in time ({setting})"
-        self._overdue: tuple[threading.Thread, float] | None = None
+    def __init__(self, name: str, timeout: float, setting: str) -> None:
+        self._timeout = timeout
+        self._message = f"{name} did not answer in time ({setting})"
+        self._overdue: tuple[BackgroundCall[Any], float] | None = None
 
-    def wait_for(self, work: Callable[[], Result], shares: int = 1) -> Result:
-        if (overdue := self._overdue) and overdue[0].is_alive() and time.monotonic() < overdue[1]:
-            raise UnavailableError(self._complaint)
-        try:
-            return within(self._seconds * shares, work, self._complaint)
-        except OverdueError as error:
-            self._overdue = (error.thread, time.monotonic() + 2 * self._seconds)
-            raise UnavailableError(self._complaint) from None
-
-
-class BoundedChatModel:
-    def __init__(self, model: ChatModel, seconds: float | None) -> None:
-        self._model = model
-        self._breaker = CircuitBreaker("the language model", seconds or CHAT_SECONDS, "llm.timeout")
-
-    def chat(self, messages: Sequence[Mapping[str, Any]], /, **options: Any) -> ChatReply:
-        return self._breaker.wait_for(lambda: self._model.chat(messages, **options))
+    def call(self, function: Callable[[], Result], timeout_factor: int = 1) -> Result:
+        if (overdue := self._overdue) and overdue[0].is_running and time.monotonic() < overdue[1]:
+            raise UnavailableError(self._message)
+        call = BackgroundCall(function, join_at_exit=True)
+        if not call.wait(time.monotonic() + self._timeout * timeout_factor):
+            self._overdue = (call, time.monotonic() + 2 * self._timeout)
+            raise UnavailableError(self._message)
+        return call.result()
 
 
-class Errand(Generic[Result]):
-    """Starts at once, in a thread that can't hold up the end of the process."""
+class OptionalCall(Generic[Result]):
+    """A background call to a service that task memory can do without. A failure is described in `problem`."""
 
-    def __init__(self, what: str, work: Callable[[], Result]) -> None:
-        self._what = what
-        self._future: Future[Result] = Future()
+    def __init__(self, service: str, function: Callable[[], Result]) -> None:
+        self._service = service
+        self._call = BackgroundCall(function)
         self.problem: str | None = None
-        threading.Thread(target=self._run, args=(work,), name="erstwhile-errand", daemon=True).start()
-
-    def _run(self, work: Callable[[], Result]) -> None:
-        try:
-            self._future.set_result(work())
-        except Exception as error:  # noqa: BLE001 - whatever a service does, the local result must still be given
-            self._future.set_exception(error)
 
     def result(self, deadline: float) -> Result | None:
-        """None, with `problem` set, if it failed or is still at work."""
+        """Returns None, and sets `problem`, if the call failed or is still running at the deadline."""
+        if not self._call.wait(deadline):
+            self.problem = f"{self._service} did not answer in time (task_memory.timeout)"
+            return None
         try:
-            error = self._future.exception(max(deadline - time.monotonic(), 0))
-        except TimeoutError:
-            self.problem = f"{self._what} did not answer in time (task_memory.timeout)"
+            return self._call.result()
+        except Exception as error:  # noqa: BLE001 - the local result is returned however the service fails
+            self.problem = f"{self._service} failed: {describe(error)}"
             return None
-        if isinstance(error, Exception):
-            self.problem = f"{self._what} failed: {describe(error)}"
-            return None
-        return self._future.result()

@@ -7,14 +7,13 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
+from erstwhile.config_files import KEY_PREFIX
 from erstwhile.types.base import Record
 from erstwhile.types.runs import Usage
 
 # Each permission includes those before it.
 Permission = Literal["read", "write", "admin"]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
-
-KEY_PREFIX = "ewk_"
 
 
 class ApiKey(Record):

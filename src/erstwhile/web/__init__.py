@@ -8,7 +8,7 @@ from starlette.types import ASGIApp
 from erstwhile.server.service import Service
 from erstwhile.web import forms, pages
 from erstwhile.web.app import Site, guarded
-from erstwhile.web.request import Door, KeyDoor
+from erstwhile.web.sessions import Authenticator, KeyAuthenticator
 
 _PAGES = {
     "/": pages.overview_page,
@@ -25,9 +25,9 @@ _PAGES = {
 }
 
 
-def create_page(service: Service, door: Door | None = None) -> ASGIApp:
-    """The page, behind the store's keys unless it is given another door."""
-    site = Site(service, door or KeyDoor(service.local.store))
+def create_page(service: Service, authenticator: Authenticator | None = None) -> ASGIApp:
+    """The page, which accepts the store's API keys unless another authenticator is given."""
+    site = Site(service, authenticator or KeyAuthenticator(service.local.store))
     routes = [
         *(Route(path, site.endpoint(view)) for path, view in _PAGES.items()),
         Route("/ui/do/{action}", site.endpoint(forms.apply_correction), methods=["POST"]),

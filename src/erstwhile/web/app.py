@@ -13,7 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from erstwhile.errors import DeniedError, ErstwhileError, RateLimitedError, TooLargeError, UnauthenticatedError
 from erstwhile.server.service import Service
-from erstwhile.web.request import Door, Visitor, same
+from erstwhile.web.request import Visitor
+from erstwhile.web.sessions import Authenticator, secrets_match
 
 View = Callable[[Visitor], Response]
 
@@ -47,11 +48,11 @@ def guarded(app: ASGIApp) -> ASGIApp:
 @dataclass(frozen=True)
 class Site:
     service: Service
-    door: Door
+    authenticator: Authenticator
 
     def endpoint(self, view: View, *, public: bool = False) -> Callable[[Request], Awaitable[Response]]:
         async def answer(request: Request) -> Response:
-            visitor = Visitor(self.service, self.door, request)
+            visitor = Visitor(self.service, self.authenticator, request)
             try:
                 if request.method == "POST":
                     visitor.form = await _form(request)
@@ -65,10 +66,10 @@ class Site:
         return answer
 
     def _admitted(self, visitor: Visitor) -> Visitor:
-        visitor.visit.key = key = self.door.admit(visitor.session)
+        visitor.visit.key = key = self.authenticator.authenticate(visitor.session)
         if self.service.rate_limit.wait(key.id, time.monotonic()):
             raise RateLimitedError("this key is making too many requests; try again in a moment")
-        if visitor.request.method == "POST" and not same(visitor.form.get("csrf", ""), visitor.csrf):
+        if visitor.request.method == "POST" and not secrets_match(visitor.form.get("csrf", ""), visitor.csrf):
             raise DeniedError("this form is not from this session; go back, reload the page and try again")
         return visitor
 

@@ -17,24 +17,24 @@ def sign_in_with_key(visitor: Visitor) -> Response:
 
 
 def sign_in_with_link(visitor: Visitor) -> Response:
-    if visitor.door.takes_keys:
+    if visitor.authenticator.accepts_keys:
         # A key in a URL would be left in histories and in the logs of proxies.
         raise UnauthenticatedError("this server takes keys, not links")
     with suppress(UnauthenticatedError):
-        visitor.door.admit(visitor.session)
+        visitor.authenticator.authenticate(visitor.session)
         return visitor.go("/")
     return _enter(visitor, visitor.request.path_params["secret"])
 
 
 def _enter(visitor: Visitor, secret: str) -> Response:
     response = visitor.go()
-    visitor.keep(response, visitor.door.cookie, visitor.door.enter(secret))
+    visitor.keep(response, visitor.authenticator.cookie, visitor.authenticator.sign_in(secret))
     return response
 
 
 def sign_out(visitor: Visitor) -> Response:
     response = visitor.go("/")
-    response.delete_cookie(visitor.door.cookie)
+    response.delete_cookie(visitor.authenticator.cookie)
     return response
 
 
@@ -62,7 +62,7 @@ def _run(visitor: Visitor, action: str) -> str:
             visitor.run(experience.feedback, id=id, helpful=action == "helpful")
             return "Marked helpful. It fades later." if action == "helpful" else "Marked harmful. It fades sooner."
         case "retract" | "restore":
-            actor = (key.name or f"key {key.id}") if key and visitor.door.takes_keys else "web page"
+            actor = (key.name or f"key {key.id}") if key and visitor.authenticator.accepts_keys else "web page"
             why = {"rationale": visitor.form.get("rationale"), "actor": actor}
             visitor.run(knowledge.revise, id=id, action=action, **why)
             return "Retracted. Agents no longer recall it." if action == "retract" else "Restored."

@@ -14,6 +14,7 @@ from typing import Any
 from erstwhile.config_files import is_server
 from erstwhile.errors import UnavailableError, error_of
 from erstwhile.integrations.hooks.settings import Setting, report
+from erstwhile.providers.timeouts import BackgroundCall
 from erstwhile.store.glance import Excerpt, Glance, glance
 
 Call = Callable[[str, dict[str, Any]], dict[str, Any]]
@@ -54,13 +55,13 @@ def look(setting: Setting, prompt: str | None, conversation: object = None) -> l
 
 def _search(setting: Setting, query: str | None, terms: list[str] | None, seconds: float) -> list[Excerpt]:
     if is_server(setting.store):
-        return _within(seconds, _by_tools(_server(setting.store), query, setting.with_lessons))
+        return _collect(seconds, _by_tools(_server(setting.store), query, setting.with_lessons))
     if (found := _by_glance(setting, terms, seconds)) is not None:
         return found
-    return _within(seconds + _OPENING_SECONDS, [partial(_by_library, setting, query)])
+    return _collect(seconds + _OPENING_SECONDS, [partial(_by_library, setting, query)])
 
 
-def _within(seconds: float, sources: list[Source]) -> list[Excerpt]:
+def _collect(seconds: float, sources: list[Source]) -> list[Excerpt]:
     """What the sources, working side by side, have given when the time is up."""
     results: list[list[Excerpt]] = [[] for _ in sources]
 
@@ -70,13 +71,9 @@ def _within(seconds: float, sources: list[Source]) -> list[Excerpt]:
         except Exception as error:  # noqa: BLE001 - what the other sources found is still of use
             report(error)
 
-    threads = [threading.Thread(target=drain, args=pair, daemon=True) for pair in zip(sources, results, strict=True)]
-    for thread in threads:
-        thread.start()
+    calls = [BackgroundCall(partial(drain, source, into)) for source, into in zip(sources, results, strict=True)]
     deadline = time.monotonic() + seconds
-    for thread in threads:
-        thread.join(max(0, deadline - time.monotonic()))
-    if any(thread.is_alive() for thread in threads):
+    if not all(call.wait(deadline) for call in calls):
         report(UnavailableError(f"the store took over {seconds:g} s; ERSTWHILE_HOOK_SECONDS gives it longer"))
     return [one for result in results for one in result]
 
@@ -99,7 +96,7 @@ def _by_glance(setting: Setting, terms: list[str] | None, seconds: float) -> lis
         yield from [one for one in found if one.type == "lesson" and setting.with_lessons][:_LESSONS]
         yield from (one for one in found if one.type != "lesson")
 
-    found = _within(seconds, [source])
+    found = _collect(seconds, [source])
     return None if is_foreign.is_set() else found
 
 

@@ -14,7 +14,7 @@ from erstwhile.knowledge.lessons.merge import tool_key
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.knowledge.lessons.similarity import Candidate
 from erstwhile.providers.llm import Llm
-from erstwhile.providers.timeouts import Errand
+from erstwhile.providers.timeouts import OptionalCall
 from erstwhile.records.views import Viewer
 from erstwhile.search.recall import Search
 from erstwhile.store import knowledge
@@ -91,10 +91,10 @@ class Retrieval:
         server = None if local_only else self.memory.server(workspace)
         # Sending removes calls from the outbox, which is a write.
         sending = None if local_only or read_only else self.memory.sending(workspace, self.worker)
-        asking_server = server and Errand(
+        asking_server = server and OptionalCall(
             "the shared server", lambda: server.retrieve(self.query, self.k, self.search.scopes, self.algorithm)
         )
-        checking = llm and Errand("the language model", llm.check)
+        checking = llm and OptionalCall("the language model", llm.check)
         deadline = time.monotonic() + self.memory.settings.timeout
         local = self._local()
         shared = self._news((asking_server.result(deadline) if asking_server else None) or [], local)
@@ -104,7 +104,7 @@ class Retrieval:
             errand.result(deadline)
         problems, guidance = [errand.problem for errand in errands if errand.problem], None
         if llm and checking and not checking.problem and self.algorithm == "ReMe" and lessons:
-            adapting = Errand("the language model", lambda: _adapted(llm, self.query, lessons, notices))
+            adapting = OptionalCall("the language model", lambda: _adapted(llm, self.query, lessons, notices))
             lessons, guidance = adapting.result(time.monotonic() + self.memory.settings.timeout) or (lessons, None)
             problems += [adapting.problem] if adapting.problem else []
         text = memory_string(lessons, self.algorithm, self.query)
@@ -159,7 +159,7 @@ class Retrieval:
             return {}
         query = self.query[:4000]
         if self.memory.embeds_remotely:
-            errand = Errand("the embedder", lambda: similarity.cosines(query, candidates, self.algorithm))
+            errand = OptionalCall("the embedder", lambda: similarity.cosines(query, candidates, self.algorithm))
             found = errand.result(time.monotonic() + self.memory.settings.timeout)
             notices += [f"Ranked by keywords alone, because {errand.problem}."] if errand.problem else []
             return found or {}

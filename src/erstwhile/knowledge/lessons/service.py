@@ -20,7 +20,7 @@ from erstwhile.knowledge.lessons.similarity import Similarity
 from erstwhile.log.imports import Intake
 from erstwhile.providers.embedding import EmbeddingModel, embedding_model
 from erstwhile.providers.llm import Llm, RemoteChatModel
-from erstwhile.providers.timeouts import Errand
+from erstwhile.providers.timeouts import OptionalCall
 from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Store, Transaction, jobs, service
@@ -230,10 +230,10 @@ class TaskMemory:
         intake.take(items)
         self.absorb(UnitOfWork(tx, self._now()), intake.events)
 
-    def sending(self, workspace: str, worker: Worker) -> Errand[None] | None:
+    def sending(self, workspace: str, worker: Worker) -> OptionalCall[None] | None:
         if (server := self.server(workspace)) is None or self._store.is_read_only():
             return None
-        return Errand("the shared server", lambda: server.send(self._store, workspace, worker.open))
+        return OptionalCall("the shared server", lambda: server.send(self._store, workspace, worker.open))
 
     def reflect(self, workspace: str, position: int, worker: Worker) -> str | None:
         """Has the model summarise one episode now. Returns the error of its job, if that failed."""

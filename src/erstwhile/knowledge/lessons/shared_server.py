@@ -4,7 +4,6 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
 
 from erstwhile.errors import (
     ArchivedError,
@@ -13,17 +12,12 @@ from erstwhile.errors import (
     InvalidError,
     NotFoundError,
     TooLargeError,
-    UnavailableError,
-    error_of,
 )
+from erstwhile.providers.http import ServerClient
 from erstwhile.store import Store, Transaction, episodes, service
-from erstwhile.text.masking import mask
 from erstwhile.types.base import JsonObject
 from erstwhile.types.filters import Scopes
 from erstwhile.types.lessons import Algorithm, Lesson, Retrieved, taught_in
-
-if TYPE_CHECKING:
-    import httpx2
 
 _FINAL = (InvalidError, NotFoundError, ConflictError, ArchivedError, TooLargeError)
 
@@ -52,32 +46,11 @@ def _key(episode_id: str) -> str:
 
 class SharedServer:
     def __init__(self, url: str, key: str | None, timeout: float) -> None:
-        self._url = url.rstrip("/")
-        self._headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
-        self._timeout = timeout
-        self._lock = threading.Lock()
+        self._client = ServerClient(url, key, timeout)
         self._sending = threading.Lock()
-        self._client: httpx2.Client | None = None
 
-    def call(self, tool: str, arguments: JsonObject) -> Any:
-        import httpx2
-
-        try:
-            with self._lock:
-                self._client = self._client or httpx2.Client(headers=self._headers, timeout=self._timeout)
-            response = self._client.post(f"{self._url}/v1/tools/{tool}", json=arguments)
-        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-            raise UnavailableError(f"{mask(self._url)} did not answer ({type(error).__name__})") from None
-        try:
-            reply = response.json()
-            if response.is_success and "llmContent" in reply:
-                return reply
-            error_ = error_of(reply)
-        except (ValueError, LookupError, TypeError):
-            raise UnavailableError(
-                f"{mask(self._url)} answered {response.status_code}, and not as Erstwhile does"
-            ) from None
-        raise error_
+    def call(self, tool: str, arguments: JsonObject) -> JsonObject:
+        return self._client.call(tool, arguments)
 
     def retrieve(self, query: str, k: int, scopes: Scopes, algorithm: Algorithm) -> list[Lesson]:
         arguments = {"query": query, "k": k, "algorithm": algorithm, "local_only": True} | _scope_arguments(scopes)
@@ -105,8 +78,7 @@ class SharedServer:
                     service.remove_from_outbox(tx, number)
 
     def close(self) -> None:
-        if self._client:
-            self._client.close()
+        self._client.close()
 
 
 def _learn(tx: Transaction, episode_id: str) -> JsonObject | None:
