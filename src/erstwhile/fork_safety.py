@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 from weakref import WeakSet
 
-WAIT_SECONDS = 30.0
+FORK_TIMEOUT = 30.0
 
 
 class Closable(Protocol):
@@ -26,7 +26,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.changed = threading.Condition(threading.Lock())
-        self.under_way: set[Undisturbed] = set()
+        self.under_way: set[ForkGuard] = set()
         self.forks = 0
         self.renewing = threading.RLock()
 
@@ -34,12 +34,12 @@ class _Process:
 _process = _Process()
 _pools: WeakSet[Closable] = WeakSet()
 # What was in use at a fork that could wait no longer. Children inherit this too.
-torn: set[str] = set()
+in_use_at_fork: set[str] = set()
 # A parent's objects are kept, because finalising one could wait for a thread that is gone.
 _inherited: list[object] = []
 
 
-class Undisturbed:
+class ForkGuard:
     """A block that a fork waits for, and that doesn't begin while a fork waits."""
 
     __slots__ = ("_process", "thread", "uses")
@@ -102,7 +102,7 @@ def _before() -> None:
     process, own = _process, threading.get_ident()
     with process.changed:
         process.forks += 1
-        process.changed.wait_for(lambda: all(block.thread == own for block in process.under_way), WAIT_SECONDS)
+        process.changed.wait_for(lambda: all(block.thread == own for block in process.under_way), FORK_TIMEOUT)
         pools = list(_pools)
     for pool in pools:
         pool.close()
@@ -116,7 +116,7 @@ def _in_parent() -> None:
 
 def _in_child() -> None:
     global _process
-    torn.update(block.uses for block in _process.under_way if block.uses)
+    in_use_at_fork.update(block.uses for block in _process.under_way if block.uses)
     _process = _Process()
 
 

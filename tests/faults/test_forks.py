@@ -91,7 +91,7 @@ def test_a_childs_writes_outlast_the_parents_close(address, open_memory, reopens
 
 
 def fork_amid_a_long_write(address):
-    fork_safety.WAIT_SECONDS = 0.05
+    fork_safety.FORK_TIMEOUT = 0.05
     memory, entered, leave = opened(address), threading.Event(), threading.Event()
 
     def hold():

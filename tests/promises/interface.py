@@ -18,7 +18,7 @@ from erstwhile.agent.manifest import Manifest
 from erstwhile.cli import app
 from erstwhile.config import Config
 from erstwhile.integrations import langgraph, openai_agents, toolkit
-from erstwhile.server import app as openapi
+from erstwhile.server import openapi
 from tests.manual.pages import PAGES, fenced, prose, spans
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")

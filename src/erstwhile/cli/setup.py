@@ -250,7 +250,7 @@ def trust(
     as_json: AsJson = False,
 ) -> None:
     """Show what the settings in this folder do, and allow them until they change."""
-    from erstwhile.config_files.layers import FOLDER_FILE, HOST_FILE, folder_layers, record
+    from erstwhile.config_files.layers import FOLDER_FILE, HOST_FILE, folder_layers, record_trust
     from erstwhile.integrations.projects import settings_folder
 
     layers = folder_layers(settings_folder(Path()))
@@ -263,7 +263,7 @@ def trust(
         if sys.stdin.isatty() and sys.stdout.isatty():
             typer.confirm("Use these settings?", abort=True)
     for layer in layers:
-        record(layer.path, layer.content, ignore=ignore)
+        record_trust(layer.path, layer.content, ignore=ignore)
     if as_json:
         files = [{"path": str(layer.path), "settings": described.get(layer.path, [])} for layer in layers]
         print_json({"trusted": not ignore, "files": files})

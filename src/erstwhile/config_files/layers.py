@@ -12,10 +12,10 @@ from erstwhile.config_files import KEY_PREFIX, TASK_MEMORY_VARIABLES, expand, pa
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.text.hashing import digest
 
-State = Literal["trusted", "ignored", "changed", "unknown"]
+TrustState = Literal["trusted", "ignored", "changed", "unknown"]
 
 
-def state_of(path: Path, content: bytes) -> State:
+def trust_state(path: Path, content: bytes) -> TrustState:
     """An ignored file stays ignored when it changes; a trusted one must be trusted again."""
     try:
         decision = json.loads(_record_path(path).read_bytes())
@@ -27,7 +27,7 @@ def state_of(path: Path, content: bytes) -> State:
         return "unknown"
 
 
-def record(path: Path, content: bytes, *, ignore: bool) -> None:
+def record_trust(path: Path, content: bytes, *, ignore: bool) -> None:
     decision = {"path": str(path), "sha256": hashlib.sha256(content).hexdigest(), "ignore": ignore}
     destination = _record_path(path)
     try:
@@ -95,7 +95,7 @@ def find_layers(given: str | os.PathLike[str] | None, folder: Path, *, skip_untr
     user_files = [path for name in ("config.yaml", FOLDER_FILE) if _is_file(path := user_config_folder() / name)]
     layers = [Layer(path, read_file(path)) for path in user_files[:1]]
     for layer in folder_layers(folder):
-        state = state_of(layer.path, layer.content)
+        state = trust_state(layer.path, layer.content)
         if state == "trusted":
             layers.append(layer)
         elif state != "ignored" and _needs_no_trust(layer):

@@ -37,7 +37,7 @@ class Embedding:
         self._model = model
 
     def obstacle(self, tx: Transaction) -> str | None:
-        return self._model.obstacle(tx.state.model, tx.state.dimensions)
+        return self._model.incompatibility(tx.state.model, tx.state.dimensions)
 
     def load(self, tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, str]]:
         waiting = passages.unembedded(tx, positions, _PASSAGES_A_ROUND)

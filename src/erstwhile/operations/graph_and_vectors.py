@@ -144,7 +144,7 @@ def search_vectors(session: Session, args: SearchVectors) -> Matches:
     is_current = session.worker.catch_up(session.workspace, "embed", _CATCH_UP_SECONDS)
     filters = Filters(source="vector" if args.collection else None, channel=args.collection, metadata=args.metadata)
     with session.read() as tx:
-        if obstacle := session.model and session.model.obstacle(tx.state.model, tx.state.dimensions):
+        if obstacle := session.model and session.model.incompatibility(tx.state.model, tx.state.dimensions):
             raise UnavailableError(obstacle)
         ids = tx.store.nearest(tx, vector, reader.selection(tx, filters), 4 * args.k) if tx.state.model else []
         scored = sorted(

@@ -91,7 +91,7 @@ class EmbeddingModel:
         unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return unit
 
-    def obstacle(self, model: str | None, dimensions: int | None) -> str | None:
+    def incompatibility(self, model: str | None, dimensions: int | None) -> str | None:
         """Why this model can't be used with a workspace's vectors, if it can't."""
         try:
             name = self.name

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import SecretStr
 
 from erstwhile.errors import InvalidError, UnavailableError, error_of
-from erstwhile.fork_safety import Undisturbed
+from erstwhile.fork_safety import ForkGuard
 from erstwhile.text.masking import MASK, mask
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class _HttpClient:
 
     def _connect(self) -> "httpx2.Client":
         # A child process that is forked during an import can never import that module.
-        with Undisturbed(), self._lock:
+        with ForkGuard(), self._lock:
             import httpx2
 
             if self._is_closed:
@@ -81,7 +81,7 @@ class _HttpClient:
 
     def _post(self, url: str, **options: Any) -> "httpx2.Response":
         """Returns the last attempt's response, or raises its error."""
-        with Undisturbed():
+        with ForkGuard():
             import tenacity
 
         retrying = tenacity.Retrying(
@@ -110,7 +110,7 @@ class Endpoint(_HttpClient):
 
     def post(self, path: str, body: dict[str, Any]) -> Any:
         """Returns the response's JSON. Raises InvalidError if this request is rejected, or else UnavailableError."""
-        with Undisturbed():
+        with ForkGuard():
             import httpx2
 
         url = f"{self._base_url}/{path}"
@@ -127,7 +127,7 @@ class Endpoint(_HttpClient):
 
     def ping(self, path: str) -> None:
         """Raises on a network error, a server error or a rejected key. A 404 passes: some servers lack the path."""
-        with Undisturbed():
+        with ForkGuard():
             import httpx2
 
         url = f"{self._base_url}/{path}"
@@ -155,7 +155,7 @@ class ServerClient(_HttpClient):
 
     def call(self, tool: str, arguments: Mapping[str, Any], timeout: float | None = None) -> dict[str, Any]:
         """Returns the tool's reply without its `llmContent`, or raises the error that the server reports."""
-        with Undisturbed():
+        with ForkGuard():
             import httpx2
 
         timeout = timeout or self._timeout
@@ -188,7 +188,7 @@ class ServerClient(_HttpClient):
 
 def server_url(address: str) -> str:
     """Validates and normalises the base URL of an Erstwhile server."""
-    with Undisturbed():
+    with ForkGuard():
         import httpx2
 
     try:
@@ -202,7 +202,7 @@ def server_url(address: str) -> str:
 
 def streaming_client(headers: Mapping[str, str] | None) -> "httpx2.AsyncClient":
     """A client for the MCP SDK. It has no read timeout, because an event stream can be idle for any time."""
-    with Undisturbed():
+    with ForkGuard():
         import httpx2
 
     return httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(_STREAM_TIMEOUT, read=None))

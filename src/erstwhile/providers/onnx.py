@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from erstwhile.config import EmbedderConfig, RerankerConfig
 from erstwhile.errors import UnavailableError
-from erstwhile.fork_safety import Undisturbed
+from erstwhile.fork_safety import ForkGuard
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer, Encoding
@@ -86,7 +86,7 @@ class OnnxModel:
                     raise UnavailableError(reason)
                 try:
                     # A child that is forked during an import can never import that module.
-                    with Undisturbed():
+                    with ForkGuard():
                         self._loaded = self._open()
                 # The hub, the runtime and the tokenizer share no base class narrower than this.
                 except Exception as error:

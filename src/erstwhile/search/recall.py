@@ -89,14 +89,14 @@ class Search:
         """The query's vector, or a notice of why there is none."""
         if self.model is None:
             return None, None
-        if (obstacle := self.model.obstacle(stored, dimensions)) or stored is None:
+        if (obstacle := self.model.incompatibility(stored, dimensions)) or stored is None:
             return None, obstacle
         try:
             vector = self.model.queries([text])[0]
         except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
             return None, f"Searched by keywords alone, because the embedder failed: {describe(error)}"
         # Some models tell their width only once they have run.
-        obstacle = self.model.obstacle(stored, dimensions)
+        obstacle = self.model.incompatibility(stored, dimensions)
         return None if obstacle else vector, obstacle
 
     def _rerank(self, tx: Transaction, query: str, ranked: list[Ranked], pool: Pool) -> str | None:

@@ -227,7 +227,7 @@ class Store(ABC):
     def in_use(self) -> Iterator[None]:
         """Around every use of a connection: it holds off a fork, and makes the driver's errors ours."""
         try:
-            with fork_safety.Undisturbed(self._name):
+            with fork_safety.ForkGuard(self._name):
                 yield
         except self._driver_errors as error:
             original = getattr(error, "orig", error)

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from erstwhile.config import Config, EmbedderConfig, LlmConfig
+from erstwhile.config_files import KEY_PREFIX
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ErstwhileError, UnavailableError
 from erstwhile.knowledge.lessons import merge, shared_server
@@ -25,7 +26,6 @@ from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Store, Transaction, jobs, service
 from erstwhile.store.base import Commit
-from erstwhile.types.administration import KEY_PREFIX
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import EpisodeDetail, LogEntry
 from erstwhile.types.filters import Scopes

@@ -91,7 +91,7 @@ class SqliteStore(Store):
         if address == ":memory:":
             raise InvalidError("store must be a file; for one that doesn't last, use a temporary folder")
         self.path = Path(address).expanduser().resolve()
-        if str(self.path) in fork_safety.torn:
+        if str(self.path) in fork_safety.in_use_at_fork:
             raise UnavailableError(
                 f"this process was forked while a thread was using the store at {self.path}, so SQLite can't open it "
                 "here; fork at another moment, or start the process with spawn"
