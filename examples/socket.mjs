@@ -1,18 +1,18 @@
 // A run over the WebSocket: node examples/socket.mjs ws://127.0.0.1:8377/v1/agent
 // The key is in ERSTWHILE_API_KEY. Before Node 22, add --experimental-websocket.
 const socket = new WebSocket(process.argv[2]);
-const waiting = new Map();
+const pending = new Map();
 
 function call(method, params) {
-  const id = waiting.size + 1;
+  const id = pending.size + 1;
   socket.send(JSON.stringify({ id, method, params }));
-  return new Promise((resolve, reject) => waiting.set(id, { resolve, reject }));
+  return new Promise((resolve, reject) => pending.set(id, { resolve, reject }));
 }
 
 socket.onmessage = ({ data }) => {
   const { id, result, error } = JSON.parse(data);
-  if (error) waiting.get(id)?.reject(new Error(error.message));
-  else waiting.get(id)?.resolve(result);
+  if (error) pending.get(id)?.reject(new Error(error.message));
+  else pending.get(id)?.resolve(result);
 };
 await new Promise((resolve, reject) => Object.assign(socket, { onopen: resolve, onerror: reject }));
 

@@ -1,4 +1,4 @@
-"""A tool-using coding agent. It holds no memory code, and still learns from the errors of its earlier runs."""
+"""A tool-using coding agent. It has no memory code, and still learns from the errors of its earlier runs."""
 
 import subprocess
 import sys
@@ -11,10 +11,10 @@ from erstwhile.agent import Context, tool
 def run_tests(path: str = ".") -> str:
     """Run pytest on a file or folder, and get the end of its output."""
     command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--", path]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-    if done.returncode:
-        raise RuntimeError((done.stderr or done.stdout).strip()[-2000:])
-    return done.stdout[-2000:]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    if result.returncode:
+        raise RuntimeError((result.stderr or result.stdout).strip()[-2000:])
+    return result.stdout[-2000:]
 
 
 async def run(ctx: Context, input: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 name: planner
-description: Has each topic researched at once, and writes the findings up in a notebook.
+description: Researches the topics in parallel, and writes the findings to a notebook.
 inputs:
   topics: {type: array, items: string, required: true}
 outputs:

@@ -55,7 +55,7 @@ def test_a_childs_cost_counts_against_its_parent(run, priced, model, write_agent
 
 
 @pytest.mark.parametrize(
-    ("options", "manifest"), [({"model": "other"}, {}), ({}, {"model": "other"}), ({"model": ["large"]}, {})]
+    ("options", "manifest"), [({"model": "other"}, {}), ({}, {"default_model": "other"}), ({"model": ["large"]}, {})]
 )
 def test_a_model_without_a_price_is_not_called_under_a_cap(run, priced, model, options, manifest):
     record = run(chatter, options, memory=priced, limits={"max_cost_usd": 1}, **manifest)
@@ -70,7 +70,7 @@ def test_your_own_model_has_no_price_unless_the_config_gives_one(run, open_memor
 
 
 def test_an_ancestors_cap_needs_the_price_of_a_childs_model(output, priced, model, write_agent):
-    child = write_agent("talker", "await ctx.llm.chat('Hi')", "model: other")
+    child = write_agent("talker", "await ctx.llm.chat('Hi')", "default_model: other")
 
     async def parent(ctx, input):
         return await ctx.children.wait(await ctx.children.start(child))
@@ -79,7 +79,7 @@ def test_an_ancestors_cap_needs_the_price_of_a_childs_model(output, priced, mode
     assert model.requests == []
 
 
-def test_a_server_refuses_a_capped_run_whose_model_it_has_no_price_for(address):
+def test_a_server_rejects_a_capped_run_whose_model_it_has_no_price_for(address):
     requests = []
 
     async def client(server):
@@ -104,12 +104,12 @@ def test_a_reply_without_usage_figures_counts_by_an_estimate(run, priced, model,
     assert len(model.requests) <= 2
 
 
-def test_a_call_that_its_caller_gave_up_still_counts(run, priced, model):
-    asked, given_up, answer = threading.Event(), threading.Event(), model.chat
+def test_a_call_that_its_caller_cancelled_still_counts(run, priced, model):
+    asked, cancelled, answer = threading.Event(), threading.Event(), model.chat
 
     def slow(messages, **options):
         asked.set()
-        given_up.wait(60)
+        cancelled.wait(60)
         return answer(messages, **options)
 
     async def impatient(ctx, input):
@@ -117,7 +117,7 @@ def test_a_call_that_its_caller_gave_up_still_counts(run, priced, model):
         await asyncio.to_thread(asked.wait, 60)
         call.cancel()
         await asyncio.wait([call])
-        given_up.set()
+        cancelled.set()
         await asyncio.sleep(60)
 
     model.chat = slow

@@ -25,7 +25,9 @@ server.run()
 
 
 def rules(results):
-    return [one.get("rule", one.get("status", "ok")) if isinstance(one, dict) else one for one in results]
+    return [
+        result.get("rule", result.get("status", "ok")) if isinstance(result, dict) else result for result in results
+    ]
 
 
 def calling(*calls):
@@ -35,7 +37,7 @@ def calling(*calls):
     return handler
 
 
-def test_ctx_has_the_seeds_members_and_no_others(output):
+def test_ctx_has_the_documented_members_and_no_others(output):
     async def handler(ctx, input):
         return sorted(name for name in dir(ctx) if not name.startswith("_"))
 
@@ -58,7 +60,7 @@ def test_the_lists_decide_and_a_denial_is_returned(output):
     assert results[1].keys() == {"status", "reason", "rule"}
 
 
-def test_destructive_tools_need_their_name_and_upkeep_is_never_open(output, memory):
+def test_destructive_tools_need_their_name_and_maintenance_tools_are_never_allowed(output, memory):
     id = memory.remember("Keep me.")
     handler = calling(
         ("memory_forget", {"id": id}), ("experience_clear", {"confirm": True}), ("memory_export",), ("runs_list",)
@@ -98,7 +100,7 @@ def test_only_its_owner_has_a_runs_stream(run, output, memory):
         return [*tried, await ctx.tools.call("episodic_append_event", event | {"memoryId": ctx.run_id})]
 
     assert rules(output(second)) == ["other_run"] * 6 + ["ok"]
-    assert [one.payload for one in memory.events(other).events] == ["Chose gas."]
+    assert [event.payload for event in memory.events(other).events] == ["Chose gas."]
 
 
 def test_a_scope_confines_a_run_and_is_forgotten_with_it(output, memory):
@@ -145,7 +147,7 @@ def test_nothing_outside_or_protected_is_written(open_memory, output, folder, tm
 
 
 @sqlite_only
-def test_a_rollback_leaves_the_log_whole(open_memory, output, folder):
+def test_a_rollback_leaves_the_log_intact(open_memory, output, folder):
     async def handler(ctx, input):
         start = await ctx.checkpoint.create()
         await ctx.memory.persistent.remember("Written since.")

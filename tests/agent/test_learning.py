@@ -45,10 +45,10 @@ def test_the_coder_fails_on_a_tool_recovers_and_its_next_context_holds_that_less
     assert (first.error, first.output) == (None, {"summary": "Fixed the sign.", "passed": True})
     assert "lesson" not in json.dumps(model.requests[0]["messages"])
     second = agent.run(ROOT / "examples/coder", {"task": "Make the tests pass for add"}, memory=memory)
-    told = model.requests[4]["messages"][1]["content"]
-    assert re.search(r'run_tests can fail with .*not found.* \(as in run_tests \{\\"path\\":\\"tests\\"\}\)', told)
+    prompt = model.requests[4]["messages"][1]["content"]
+    assert re.search(r'run_tests can fail with .*not found.* \(as in run_tests \{\\"path\\":\\"tests\\"\}\)', prompt)
     assert (second.output["passed"], Path("sums.py").read_text()) == (False, fix[1]["content"])
-    assert max(one.helpful for one in memory.lessons()) == 1
+    assert max(lesson.helpful for lesson in memory.lessons()) == 1
     assert agent.replay(first.id, memory=memory).matches
     assert (len(model.requests), len(memory.runs().runs)) == (6, 2)
 
@@ -59,7 +59,7 @@ def test_the_planner_has_its_children_research(memory, folder):
     assert record.output == {
         "report": "## kiln\n\n- notes.txt:1: The kiln needs propane.\n\n## heron\n\n- Nothing found."
     }
-    assert [one.agent for one in memory.get_run(record.id).children] == ["researcher"] * 2
+    assert [child.agent for child in memory.get_run(record.id).children] == ["researcher"] * 2
 
 
 def test_a_trace_keeps_parallel_calls_parallel_and_a_failure_blames_its_lessons(run, memory):
@@ -78,7 +78,7 @@ def test_a_trace_keeps_parallel_calls_parallel_and_a_failure_blames_its_lessons(
     trace = memory.get(run(handler, {"task": "Fetch the pages"}, functions=[fetch]).trace_id).payload
     assert (trace["goal"], trace["outcome"]) == ("Fetch the pages", "failure")
     assert [len(call["depends_on"]) for call in trace["tool_graph"]] == [0, 0, 2]
-    assert [(one.harmful, one.error) for one in memory.lessons()] == [(1, None), (0, "no pages")]
+    assert [(lesson.harmful, lesson.error) for lesson in memory.lessons()] == [(1, None), (0, "no pages")]
 
 
 def test_a_replay_has_no_side_effects_and_says_when_masking_is_the_cause(run, memory, folder):
@@ -97,8 +97,8 @@ def test_a_replay_has_no_side_effects_and_says_when_masking_is_the_cause(run, me
     before = list(memory.export())
     assert "made-up-value" not in json.dumps(before)
     assert agent.replay(ids[0], agent.Agent.of(passing), memory=memory).matches
-    found = agent.replay(ids[1], agent.Agent.of(measuring), memory=memory).divergence
-    assert (found.step, found.masking, "masked" in found.reason) == (2, True, True)
+    divergence = agent.replay(ids[1], agent.Agent.of(measuring), memory=memory).divergence
+    assert (divergence.step, divergence.masking, "masked" in divergence.reason) == (2, True, True)
     assert ((folder / "copy").exists(), list(memory.export())) == (False, before)
 
 
@@ -124,10 +124,10 @@ def test_a_node_script_completes_a_run_over_a_plain_websocket(address):
         pytest.skip("needs Node 20.10 or later")
     with in_thread(address) as server:
         script = ["node", "--experimental-websocket", ROOT / "examples/socket.mjs", f"ws{server.url[4:]}/v1/agent"]
-        done = subprocess.run(
+        result = subprocess.run(
             script, env=os.environ | {"ERSTWHILE_API_KEY": server.key()}, capture_output=True, timeout=60, check=True
         )
-    record = json.loads(done.stdout)
+    record = json.loads(result.stdout)
     assert (record["status"], record["output"]) == ("completed", {"found": "The kiln is in shed 4."})
 
 
@@ -146,7 +146,10 @@ def test_a_remote_run_needs_a_write_key_and_gets_no_files_or_programs(address):
                 await ctx.checkpoint.create(),
                 await ctx.children.start(".."),
             ]
-            assert ([one.rule for one in denials], ctx.workspace.path) == (["no_folder"] * 3 + ["no_agents"], None)
+            assert ([denial.rule for denial in denials], ctx.workspace.path) == (
+                ["no_folder"] * 3 + ["no_agents"],
+                None,
+            )
         gone = await agent.Client(server.url, api_key=key).__aenter__()
         await gone._stack.aclose()
         async with agent.Client(server.url, api_key=key) as ctx:
@@ -156,11 +159,11 @@ def test_a_remote_run_needs_a_write_key_and_gets_no_files_or_programs(address):
 
     with in_thread(address) as server, server.memory() as memory:
         asyncio.run(story(server, server.key()))
-        eventually(lambda: [one.status for one in memory.runs().runs] == ["killed", "killed", "completed"])
+        eventually(lambda: [record.status for record in memory.runs().runs] == ["killed", "killed", "completed"])
 
 
 @pytest.mark.parametrize("limit", [0.3, 100])
-def test_a_call_that_was_given_up_is_on_record_and_replays(run, memory, limit):
+def test_a_call_that_was_abandoned_is_recorded_and_replays(run, memory, limit):
     async def hang():
         await asyncio.sleep(999)
 
@@ -182,7 +185,7 @@ def test_a_small_budget_holds_the_default_tools(output):
     assert {"files_read", "memory_recall", "memory_remember", "experience_learn"} <= set(output(handler))
 
 
-def test_no_result_can_be_taken_for_a_refusal(run, memory):
+def test_no_result_can_be_mistaken_for_an_error(run, memory):
     async def handler(ctx, input):
         await ctx.tools.call("nope")
         raise ValueError
@@ -195,4 +198,6 @@ def test_no_result_can_be_taken_for_a_refusal(run, memory):
         (False, "ValueErr"),
         (False, "the tool"),
     ]
-    assert [name for name, one in operations.OPERATIONS.items() if "error" in one.output_schema()["properties"]] == []
+    assert [
+        name for name, operation in operations.OPERATIONS.items() if "error" in operation.output_schema()["properties"]
+    ] == []

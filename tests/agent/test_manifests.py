@@ -25,7 +25,7 @@ from tests.filesystem.trees import plant
         ("mcp_servers: {disk: {command: serve, env: {READ_ONLY: '${UNSET_FLAG}'}}}", "UNSET_FLAG"),
     ],
 )
-def test_a_manifest_that_would_restrict_nothing_is_refused(write_agent, file, manifest, message):
+def test_a_manifest_that_would_restrict_nothing_is_rejected(write_agent, file, manifest, message):
     folder = write_agent("strict", "pass", manifest)
     (folder / "agent.yaml").rename(folder / file)
     with pytest.raises(InvalidError, match=message):

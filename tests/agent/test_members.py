@@ -15,7 +15,7 @@ MANIFEST = {
     "inputs": {"task": "string"},
     "outputs": {"done": "boolean"},
     "rules": ["Be brief."],
-    "model": "big",
+    "default_model": "big",
 }
 
 
@@ -23,7 +23,7 @@ async def memories(ctx):
     memory = ctx.memory
     event = await memory.episodic.append("decided", {"kiln": "gas"})
     await memory.episodic.append({"type": "seen", "what": "smoke"})
-    assert [(one.event_type, one.payload) for one in await memory.episodic.query()] == [
+    assert [(event.event_type, event.payload) for event in await memory.episodic.query()] == [
         ("decided", {"kiln": "gas"}),
         ("seen", {"what": "smoke"}),
     ]
@@ -33,24 +33,24 @@ async def memories(ctx):
     assert [await memory.kv.compare_and_set("cone", old, 7) for old in (5, 6)] == [False, True]
     assert (await memory.kv.list(), await memory.kv.delete("cone"), await memory.kv.list()) == (["cone"], True, [])
     await memory.vector.add("blue ash glaze", {"n": 1}, collection="glazes")
-    assert [(one.content, one.metadata) for one in await memory.vector.search("ash glaze", collection="glazes")] == [
-        ("blue ash glaze", {"n": 1})
-    ]
+    assert [
+        (match.content, match.metadata) for match in await memory.vector.search("ash glaze", collection="glazes")
+    ] == [("blue ash glaze", {"n": 1})]
     await memory.kg.add("kiln", "burns", "propane")
     await memory.kg.add("depot", "sells", "propane")
-    assert [one.name for one in await memory.kg.neighbours("propane")] == ["kiln", "depot"]
+    assert [neighbour.name for neighbour in await memory.kg.neighbours("propane")] == ["kiln", "depot"]
     assert [[link["predicate"] for link in path] for path in await memory.kg.paths("kiln", "depot")] == [
         ["burns", "sells"]
     ]
     beat = await memory.narrative.beat("firing", "Lit it.", episodes=[event])
     await memory.narrative.turning_point("firing", "Went over to gas.", caused_by=[beat])
-    assert [(one.kind, one.episodes + one.caused_by) for one in await memory.narrative.get("firing")] == [
+    assert [(beat.kind, beat.episodes + beat.caused_by) for beat in await memory.narrative.get("firing")] == [
         ("beat", [event]),
         ("turning_point", [beat]),
     ]
     pot = await memory.json.save({"size": 3})
     assert await memory.json.update(pot, {"glazed": True}) == await memory.json.get(pot) == {"size": 3, "glazed": True}
-    assert [one.id for one in await memory.json.query({"size": {"$gt": 2}})] == [pot]
+    assert [match.id for match in await memory.json.query({"size": {"$gt": 2}})] == [pot]
     await memory.markdown.write("log", "Let it cool overnight.", section="Cooling")
     assert await memory.markdown.read("log") == "## Cooling\n\nLet it cool overnight."
     assert (await memory.persistent.recall("cool overnight"))[0].metadata["notebook"] == "log"
@@ -64,9 +64,9 @@ async def files(ctx):
     before = await ctx.checkpoint.create()
     ctx.state.get("tried").add("b")
     assert (await ctx.files.write("kiln.py", "def cool(): ...\n")).status == "ok"
-    assert [one["path"] for one in (await ctx.files.search("cool")).matches] == ["kiln.py"]
+    assert [match["path"] for match in (await ctx.files.search("cool")).matches] == ["kiln.py"]
     assert (await ctx.files.codemap()).files[0]["symbols"][0]["name"] == "cool"
-    assert [one["path"] for one in (await ctx.git.status()).files] == ["kiln.py"]
+    assert [file["path"] for file in (await ctx.git.status()).files] == ["kiln.py"]
     assert "+def cool" in await ctx.git.diff("HEAD")
     assert "+def cool" in await ctx.shadow_git.diff(before)
     undone = await ctx.checkpoint.rollback(before)
@@ -110,7 +110,7 @@ async def by_client(where, manifest, **more):
 
 
 @pytest.mark.parametrize("level", ["handler", "handler on a server's store", "client", "client of a server"])
-def test_every_member_that_the_seed_lists(level, open_memory, address, folder, write_agent):
+def test_every_documented_member_works(level, open_memory, address, folder, write_agent):
     (folder / "kiln.py").write_text("def fire(): ...\n")
     for command in (["init"], ["add", "."], ["commit", "-m", "First"]):
         git(folder, *command)

@@ -116,9 +116,9 @@ def test_the_manifest_exposes_a_file_but_a_child_gets_no_more_than_its_parent(ou
     async def parent(ctx, input):
         assert (await ctx.files.write(".env.test", "A=2")).status == "ok"
         assert is_denied(await ctx.files.read(".erstwhile/shadow-git/changes.jsonl"))
-        own = [isinstance(await ctx.files.read(path), str) for path in paths]
+        readable = [isinstance(await ctx.files.read(path), str) for path in paths]
         children = [await ctx.children.start(child, {"paths": paths}) for child in (greedy, modest)]
-        return [own, *[await ctx.children.wait(child) for child in children]]
+        return [readable, *[await ctx.children.wait(child) for child in children]]
 
     guardrails = {"exposed_paths": [".env.*", "fixtures/"], "hidden_paths": [".env.hidden"]}
     assert output(parent, guardrails=guardrails) == [[False, True, False, True]] * 2 + [[False] * 4]

@@ -1,4 +1,4 @@
-"""A run undoes only its own work, and whatever it replaces can be brought back."""
+"""A run undoes only its own work, and whatever it replaces can be restored."""
 
 import asyncio
 import json
@@ -61,8 +61,8 @@ def scenario(client):
     return lambda steps, *functions: asyncio.run(main(steps, functions))
 
 
-@pytest.mark.parametrize("way", ["checkpoint", "shadow_git", "WebSocket"])
-def test_a_rollback_leaves_what_an_editor_or_another_run_changed(way, client, address, folder):
+@pytest.mark.parametrize("interface", ["checkpoint", "shadow_git", "WebSocket"])
+def test_a_rollback_leaves_what_an_editor_or_another_run_changed(interface, client, address, folder):
     plant(folder, dict.fromkeys(["mine", "edited", "deleted", "before", "after", "between", "mode"], "first"))
 
     async def main(connection):
@@ -78,9 +78,9 @@ def test_a_rollback_leaves_what_an_editor_or_another_run_changed(way, client, ad
             plant(folder, {"between": "editor"})
             (folder / "mode").chmod(0o700)
             await ctx.files.write("between", await ctx.files.read("between") + " and run")
-            return await (ctx.shadow_git.restore if way == "shadow_git" else ctx.checkpoint.rollback)(id)
+            return await (ctx.shadow_git.restore if interface == "shadow_git" else ctx.checkpoint.rollback)(id)
 
-    if way == "WebSocket":
+    if interface == "WebSocket":
         with in_thread(address, {"serving": {"folders": {"team": str(folder)}}}) as server:
             result = asyncio.run(main(agent.Client(server.url, api_key=server.key())))
     else:

@@ -28,7 +28,7 @@ def returning(value):
 
 
 @pytest.mark.parametrize(
-    ("input", "said"),
+    ("input", "message"),
     [
         ({}, "input.task is required"),
         ({"task": 3}, "input.task must be of the type string"),
@@ -36,14 +36,14 @@ def returning(value):
         ([1], "an object"),
     ],
 )
-def test_bad_input_is_refused_before_the_start(run, memory, input, said):
-    with pytest.raises(InvalidError, match=said):
+def test_bad_input_is_rejected_before_the_start(run, memory, input, message):
+    with pytest.raises(InvalidError, match=message):
         run(returning({}), input, **PLAN)
     assert memory.runs().runs == []
 
 
 @pytest.mark.parametrize(
-    ("value", "said"),
+    ("value", "message"),
     [
         ({"plna": []}, "output.plan is required; it has plna"),
         ({"plan": ["a", 2]}, "output.plan[1] must be"),
@@ -51,9 +51,9 @@ def test_bad_input_is_refused_before_the_start(run, memory, input, said):
         ({"plan": object()}, "JSON"),
     ],
 )
-def test_an_output_that_does_not_match_fails_the_run_and_names_the_field(run, memory, value, said):
+def test_an_output_that_does_not_match_fails_the_run_and_names_the_field(run, memory, value, message):
     record = run(returning(value), {"task": "x"}, **PLAN)
-    assert (record.status, said in record.error, memory.get_run(record.id).input) == (
+    assert (record.status, message in record.error, memory.get_run(record.id).input) == (
         "failed",
         True,
         {"task": "x", "n": 2},
@@ -62,7 +62,7 @@ def test_an_output_that_does_not_match_fails_the_run_and_names_the_field(run, me
 
 @sqlite_only
 @pytest.mark.parametrize(
-    ("manifest", "said"),
+    ("manifest", "message"),
     [
         ("limts: {}", 'did you mean "limits"'),
         ("inputs: {a: strng}", 'did you mean "string"'),
@@ -73,8 +73,8 @@ def test_an_output_that_does_not_match_fails_the_run_and_names_the_field(run, me
         ("a: [", "not valid YAML"),
     ],
 )
-def test_a_bad_manifest_names_its_fault(memory, write_agent, manifest, said):
-    with pytest.raises((InvalidError, NotFoundError), match=said):
+def test_a_bad_manifest_names_its_mistake(memory, write_agent, manifest, message):
+    with pytest.raises((InvalidError, NotFoundError), match=message):
         agent.run(write_agent("bad", "pass", manifest), memory=memory)
 
 
@@ -129,17 +129,17 @@ def test_the_time_limit_holds(run, blocks):
         ("time.sleep(999)", signal.SIGKILL, "killed", -9),
     ],
 )
-def test_an_interrupted_or_dead_process_leaves_an_honest_end(
+def test_an_interrupted_or_dead_process_records_how_its_runs_ended(
     shell, keywords_only, write_agent, sleep, number, status, code
 ):
     write_agent("child", "await asyncio.sleep(999)")
     path = write_agent("parent", f"await ctx.children.start('child')\nopen('ready', 'w')\n{sleep}")
     with subprocess.Popen([*ERSTWHILE, "run", path]) as process:
         eventually(Path("ready").exists)
-        assert [one.status for one in keywords_only.runs().runs] == ["running"] * 2
+        assert [record.status for record in keywords_only.runs().runs] == ["running"] * 2
         process.send_signal(number)
         assert process.wait(60) == code
-    assert [one.status for one in keywords_only.runs().runs] == [status] * 2
+    assert [record.status for record in keywords_only.runs().runs] == [status] * 2
 
 
 def test_children_run_at_once_within_their_limits(memory, write_agent):
@@ -179,7 +179,7 @@ def test_cancelling_a_parent_ends_its_children(memory, write_agent):
             await task
 
     asyncio.run(main())
-    assert [one.status for one in memory.runs().runs] == ["cancelled"] * 2
+    assert [record.status for record in memory.runs().runs] == ["cancelled"] * 2
 
 
 @sqlite_only
@@ -193,7 +193,7 @@ def test_hooks_watch_runs_and_cannot_break_them(open_memory, run):
 
     assert run(handler, memory=open_memory(config={"hooks": hooks})).status == "completed"
     seen = [json.loads(line) for line in Path("seen").read_text().splitlines()]
-    assert [one["event"] for one in seen] == ["run.started", "tool.denied", "emit.login", "run.completed"]
+    assert [event["event"] for event in seen] == ["run.started", "tool.denied", "emit.login", "run.completed"]
     assert seen[2]["payload"] == {"password": "[masked]"}
 
 
@@ -213,8 +213,8 @@ def test_the_command_line_makes_runs_shows_and_replays(shell, open_memory, write
     command("new", "helper")
     command("new", "helper", code=1)
     open_memory(config=NO_MODEL).remember("The kiln is in shed 4.")
-    done = command("run", "helper", "--input", '{"task": "Where is the kiln?"}')
-    assert json.loads(done.stdout) == {"answer": "The kiln is in shed 4."}
+    result = command("run", "helper", "--input", '{"task": "Where is the kiln?"}')
+    assert json.loads(result.stdout) == {"answer": "The kiln is in shed 4."}
     id = command("runs", "list").stdout.split()[0]
     assert "count_words" in command("runs", "show", id).stdout
     assert "The replay matches: 2 calls" in command("runs", "replay", id).stdout
@@ -230,7 +230,7 @@ def test_the_command_line_makes_runs_shows_and_replays(shell, open_memory, write
     assert "output.n" in command("run", noisy, "--input", '{"n": "1"}', code=1).stderr
 
 
-def test_a_second_list_of_denied_tools_is_refused_rather_than_lose_the_first(write_agent):
+def test_a_second_list_of_denied_tools_is_rejected_rather_than_lose_the_first(write_agent):
     folder = write_agent("twice", "pass", "tools:\n  deny: [files_write]\n  deny: [git_diff]")
     with pytest.raises(InvalidError, match='"deny" is given twice'):
         agent.Agent.load(folder)

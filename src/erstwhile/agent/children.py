@@ -6,10 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from erstwhile.agent import manifest as contracts
 from erstwhile.agent.definition import Agent
-from erstwhile.agent.manifest import FILE_NAMES, plain_name, read_manifest
+from erstwhile.agent.manifest import FILE_NAMES, read_manifest
+from erstwhile.agent.permissions import (
+    canonical_name,
+)
 from erstwhile.agent.run_state import LiveRun, in_thread
+from erstwhile.agent.schemas import object_schema, validate_input
 from erstwhile.agent.tools import Tool
 from erstwhile.agent.values import failure
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
@@ -17,68 +20,63 @@ from erstwhile.filesystem.permissions import Denial
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import Run
 
-_START = {
+_START_SCHEMA = {
     "type": "object",
     "properties": {"agent": {"type": "string"}, "input": {"type": "object"}},
     "required": ["agent"],
 }
 
 
-class Family:
+class ChildRuns:
     def __init__(self, run: LiveRun, drive: Callable[[LiveRun], Awaitable[Run]]) -> None:
         self._run = run
         self._drive = drive
-        self._slots = asyncio.Semaphore(min(one.limits.max_concurrent_children for one in run.lineage))
+        self._slots = asyncio.Semaphore(min(ancestor.limits.max_concurrent_children for ancestor in run.lineage))
         self._tasks: dict[str, asyncio.Task[Run]] = {}
 
-    def _folder(self, name: str) -> Path:
-        """A declared agent; else a folder within the agent's own, beside it, or in the workspace."""
-        run, host = self._run, self._run.host
-        path = run.agent.manifest.agents.get(name, name)
+    def _find_folder(self, name: str) -> Path:
+        """Looks for an agent inside the parent's folder, next to that folder, and then in the workspace."""
+        agent, host = self._run.agent, self._run.host
         if host.is_served and host.agents is None:
             raise Denial("this server was given no agents to start (serving.agents)", "no_agents")
-        own = [run.agent.folder, run.agent.folder.parent] if run.agent.folder else []
-        for base in (
-            [*own, host.agents] if host.is_served else [*own, host.folder, host.folder and host.folder / "agents"]
-        ):
-            folder = base and (base / path).resolve()
-            is_open = folder and (not host.agents or folder.is_relative_to(host.agents.resolve()))
-            if folder and is_open and any((folder / file).is_file() for file in FILE_NAMES):
+        bases = [agent.folder, agent.folder and agent.folder.parent]
+        bases += [host.agents] if host.is_served else [host.folder, host.folder and host.folder / "agents"]
+        for base in filter(None, bases):
+            folder = (base / agent.manifest.agents.get(name, name)).resolve()
+            is_allowed = not host.agents or folder.is_relative_to(host.agents.resolve())
+            if is_allowed and any((folder / file).is_file() for file in FILE_NAMES):
                 return folder
-        if name == run.agent.manifest.name and run.agent.folder:
-            return run.agent.folder
+        if name == agent.manifest.name and agent.folder:
+            return agent.folder
         raise NotFoundError(f"no agent is called {quoted(name)}: name a folder with an agent.yaml, or one in `agents`")
 
-    def _reserve(self) -> None:
-        for generations, one in enumerate(self._run.ancestry(), 1):
-            limits = one.agent.manifest.limits
-            for rule, count in (("max_depth", generations), ("max_children", one.used.get("children", 0) + 1)):
-                if count > getattr(limits, rule):
-                    raise Denial(
-                        f"{quoted(one.agent.manifest.name)} has a limit of {getattr(limits, rule)} (limits.{rule})",
-                        rule,
-                    )
-        self._run.spend(children=1)
+    def _reserve_child(self) -> None:
+        for depth, ancestor in enumerate(self._run.ancestry(), 1):
+            manifest = ancestor.agent.manifest
+            for rule, count in (("max_depth", depth), ("max_children", ancestor.used.get("children", 0) + 1)):
+                if count > (limit := getattr(manifest.limits, rule)):
+                    raise Denial(f"{quoted(manifest.name)} has a limit of {limit} (limits.{rule})", rule)
+        self._run.reserve(children=1)
 
     async def start(self, name: str, input: Any) -> str:
-        parent, folder = self._run, self._folder(name)
+        parent, folder = self._run, self._find_folder(name)
         agent = await in_thread(partial(Agent.load, folder))
-        child = LiveRun(parent.host, agent, contracts.checked_input(input, agent.manifest.inputs), parent.scope, parent)
-        self._reserve()
+        child = LiveRun(parent.host, agent, validate_input(input, agent.manifest.inputs), parent.scope, parent)
+        self._reserve_child()
         await in_thread(child.begin)
         parent.children[child.id] = child
-        self._tasks[child.id] = asyncio.create_task(self._when_its_turn_comes(child))
-        if parent.halt or parent.record:
+        self._tasks[child.id] = asyncio.create_task(self._drive_when_slot_is_free(child))
+        if parent.stop_reason or parent.record:
             child.stop("cancelled", "its parent ended")
         return child.id
 
-    async def _when_its_turn_comes(self, child: LiveRun) -> Run:
+    async def _drive_when_slot_is_free(self, child: LiveRun) -> Run:
         async with self._slots:
             return await self._drive(child)
 
     def _task(self, id: str) -> asyncio.Task[Run]:
         if id not in self._tasks:
-            raise Denial(f"{quoted(id)} is no child of this run", "other_run")
+            raise Denial(f"{quoted(id)} is not a child of this run", "other_run")
         return self._tasks[id]
 
     async def wait(self, id: str) -> Any:
@@ -86,19 +84,22 @@ class Family:
         record = await asyncio.shield(self._task(id))
         if record.status == "completed":
             return record.output
-        return failure(record.status, f"the run of {record.agent} ended as {record.status}: {record.error}") | {
-            "run_id": id
-        }
+        message = f"the run of {record.agent} ended as {record.status}: {record.error}"
+        return failure(record.status, message) | {"run_id": id}
 
     async def cancel(self, id: str) -> str:
         task = self._task(id)
         self._run.children[id].stop("cancelled", "its parent cancelled it")
         return (await asyncio.shield(task)).status
 
-    def listing(self) -> list[JsonObject]:
+    def statuses(self) -> list[JsonObject]:
         return [
-            {"run_id": id, "agent": one.agent.manifest.name, "status": one.record.status if one.record else "running"}
-            for id, one in self._run.children.items()
+            {
+                "run_id": id,
+                "agent": child.agent.manifest.name,
+                "status": child.record.status if child.record else "running",
+            }
+            for id, child in self._run.children.items()
         ]
 
     async def close(self) -> None:
@@ -108,7 +109,7 @@ class Family:
             await asyncio.wait(self._tasks.values())
 
     def tools(self) -> list[Tool]:
-        """Only declared agents are tools, or a model could write an agent of its own and start it."""
+        """Only declared agents are tools. Otherwise a model could write an agent and start it."""
         declared = self._run.agent.manifest.agents
 
         async def run_agent(name: str, input: Any) -> Any:
@@ -119,20 +120,19 @@ class Family:
                 raise InvalidError(f"agent {quoted(name)} is unknown; {suggestion(name, declared)}")
             return await run_agent(name, arguments.get("input") or {})
 
-        found = []
+        tools = []
         for name in declared:
-            manifest = read_manifest(self._folder(name))
-            about = manifest.description or f"Run the agent {name}, and get its output."
-            found.append(
+            manifest = read_manifest(self._find_folder(name))
+            description = manifest.description or f"Run the agent {name}, and get its output."
+            tools.append(
                 Tool(
-                    plain_name(f"agent_{name}"),
-                    about,
-                    partial(contracts.schema, manifest.inputs),
+                    canonical_name(f"agent_{name}"),
+                    description,
+                    partial(object_schema, manifest.inputs),
                     partial(run_agent, name),
                 )
             )
-        return (
-            [*found, Tool("agent_start", "Run one of the agents by its name.", lambda: _START, run_named, "memory")]
-            if found
-            else []
-        )
+        if tools:
+            description = "Run one of the agents by its name."
+            tools.append(Tool("agent_start", description, lambda: _START_SCHEMA, run_named, "memory"))
+        return tools

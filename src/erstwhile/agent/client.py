@@ -11,7 +11,7 @@ from typing import Any, Self
 from erstwhile.agent import runner
 from erstwhile.agent.context import Context
 from erstwhile.agent.definition import AgentSource, as_agent
-from erstwhile.agent.runner import AnyMemory, Folder, host_of, opened
+from erstwhile.agent.runner import AnyMemory, Folder, local_host, use_memory
 from erstwhile.agent.values import as_json, described
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, UnavailableError, error_of
 from erstwhile.types.base import JsonObject
@@ -20,15 +20,15 @@ from erstwhile.types.runs import Run, RunStatus
 PATH = "/v1/agent"
 
 
-class Socket:
+class SocketChannel:
     def __init__(self, url: str) -> None:
         self._url = f"ws{url.removeprefix('http')}" if url.startswith("http") else url
         self._url = self._url.rstrip("/").removesuffix(PATH) + PATH
         self._ids = count(1)
-        self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._pending: dict[int, asyncio.Future[Any]] = {}
         self._frames: asyncio.Queue[str] = asyncio.Queue()
         self._tasks: list[asyncio.Task[None]] = []
-        self._gone: ErstwhileError | None = None
+        self._closed_error: ErstwhileError | None = None
         self.record: Run | None = None
 
     async def connect(self) -> None:
@@ -52,12 +52,12 @@ class Socket:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def call(self, method: str, params: JsonObject) -> Any:
-        if self._gone:
-            raise self._gone
+        if self._closed_error:
+            raise self._closed_error
         id = next(self._ids)
-        self._waiting[id] = asyncio.get_running_loop().create_future()
+        self._pending[id] = asyncio.get_running_loop().create_future()
         self._frames.put_nowait(json.dumps({"id": id, "method": method, "params": params}))
-        return await self._waiting[id]
+        return await self._pending[id]
 
     def log(self, params: JsonObject) -> None:
         self._frames.put_nowait(json.dumps({"method": "log", "params": params}))
@@ -74,13 +74,13 @@ class Socket:
                 frame = json.loads(text)
                 if frame.get("event") == "run.ended":
                     self.record = Run.model_validate(frame["run"])
-                elif (future := self._waiting.pop(frame.get("id"), None)) and not future.done():
+                elif (future := self._pending.pop(frame.get("id"), None)) and not future.done():
                     future.set_exception(error_of(frame)) if "error" in frame else future.set_result(frame["result"])
         lost = UnavailableError(f"the connection to {self._url} was lost")
-        self._gone = DeniedError(f"this run has ended: {self.record.error}") if self.record else lost
-        for future in self._waiting.values():
+        self._closed_error = DeniedError(f"this run has ended: {self.record.error}") if self.record else lost
+        for future in self._pending.values():
             if not future.done():
-                future.set_exception(self._gone)
+                future.set_exception(self._closed_error)
 
 
 class Client(Context):
@@ -105,19 +105,19 @@ class Client(Context):
         self._memory, self._agent, self._input = memory, as_agent(agent or {}), input
         self._folder, self._scope, self._key = folder, scope, api_key or os.environ.get("ERSTWHILE_API_KEY")
         self._stack = AsyncExitStack()
-        self._session: runner.Driver | Socket
+        self._session: runner.Driver | SocketChannel
         self.run: Run | None = None
 
     async def __aenter__(self) -> Self:
         try:
-            await (self._open_there(self._memory) if isinstance(self._memory, str) else self._open_here(self._memory))
+            await (self._open_remote(self._memory) if isinstance(self._memory, str) else self._open_local(self._memory))
         except BaseException:
             await self._stack.aclose()
             raise
         return self
 
-    async def _open_here(self, memory: AnyMemory) -> None:
-        host = host_of(self._stack.enter_context(opened(memory)), self._folder)
+    async def _open_local(self, memory: AnyMemory) -> None:
+        host = local_host(self._stack.enter_context(use_memory(memory)), self._folder)
         self._session = driver = runner.Driver(await runner.begin(host, self._agent, self._input, self._scope))
         try:
             super().__init__(driver.dispatcher, await driver.open())
@@ -125,12 +125,12 @@ class Client(Context):
             await driver.end("failed", described(error))
             raise
 
-    async def _open_there(self, url: str) -> None:
+    async def _open_remote(self, url: str) -> None:
         if not url.startswith(("http://", "https://", "ws://", "wss://")):
             raise InvalidError("a Client takes a Memory, or a server's http(s):// URL")
         if self._folder or self._agent.functions:
             raise InvalidError("a run on a server has the server's folder and tools; report your own with tools.report")
-        self._session = socket = Socket(url)
+        self._session = socket = SocketChannel(url)
         await socket.connect()
         self._stack.push_async_callback(socket.close)
         manifest = self._agent.manifest.model_dump(mode="json", exclude_defaults=True)
@@ -138,28 +138,28 @@ class Client(Context):
         super().__init__(socket, await socket.call("run.start", start))
 
     async def finish(self, output: Any = None) -> Run:
-        """Ends the run with its output, and gives its record. An output that doesn't match fails the run."""
+        """Ends the run with its output, and returns its record. An output that doesn't match fails the run."""
         return await self._end(output, None, "completed")
 
     async def _end(self, output: Any, error: str | None, status: RunStatus) -> Run:
         session = self._session
-        if self.run is None and isinstance(session, Socket):
+        if self.run is None and isinstance(session, SocketChannel):
             with suppress(DeniedError):
-                ending = {"output": as_json(output, "the output"), "error": error, "cancelled": status == "cancelled"}
-                session.record = Run.model_validate(await session.call("run.finish", ending))
+                params = {"output": as_json(output, "the output"), "error": error, "cancelled": status == "cancelled"}
+                session.record = Run.model_validate(await session.call("run.finish", params))
             self.run = session.record
         elif self.run is None and isinstance(session, runner.Driver):
             self.run = await (session.end(status, error) if error else session.complete(output))
         if self.run is None:
-            raise DeniedError("the server no longer takes this run's calls")
+            raise DeniedError("the server no longer accepts this run's calls")
         return self.run
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    async def __aexit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         was_interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
         async with self._stack:
             if error is None:
                 await self.finish()
                 return
-            # The block's own error is the one to raise.
+            # An error in ending the run must not hide the block's error.
             with suppress(ErstwhileError):
                 await self._end(None, described(error), "cancelled" if was_interrupted else "failed")

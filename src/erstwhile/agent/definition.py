@@ -21,11 +21,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _IS_TOOL = "_erstwhile_tool"
 _import_lock = threading.RLock()
-_folders: set[Path] = set()
+_loaded_folders: set[Path] = set()
 
 
 def tool(function: Function) -> Function:
-    """Offers a function in an agent's module as a tool. Its docstring and annotations are its schema."""
+    """Marks a function in an agent's module as a tool. Its docstring and annotations are its schema."""
     setattr(function, _IS_TOOL, True)
     return function
 
@@ -41,7 +41,7 @@ class Agent:
     def of(
         cls, handler: Handler | None = None, *, functions: Sequence[Callable[..., Any]] = (), **manifest: Any
     ) -> "Agent":
-        """One that is written in place. The keyword arguments are those of agent.yaml."""
+        """Defines an agent in code. The keyword arguments are the keys of agent.yaml."""
         return cls(manifest_of(manifest, getattr(handler, "__name__", "agent")), handler, functions)
 
     @classmethod
@@ -50,37 +50,33 @@ class Agent:
         path = path.parent if path.is_file() else path
         manifest = read_manifest(path)
         file, _, name = manifest.entrypoint.partition(":")
-        module = _imported(path, path / file)
+        module = _import_entrypoint(path, path / file)
         handler = getattr(module, name or "run", None)
         if not inspect.iscoroutinefunction(handler):
             raise InvalidError(f"{path / file} must define `async def {name or 'run'}(ctx, input)`")
-        marked = [
+        tools = [
             value for value in vars(module).values() if inspect.isroutine(value) and getattr(value, _IS_TOOL, False)
         ]
-        return cls(manifest, handler, marked, path)
+        return cls(manifest, handler, tools, path)
 
 
 AgentSource = Agent | str | os.PathLike[str] | Mapping[str, Any]
 
 
 def as_agent(source: AgentSource) -> Agent:
-    return (
-        source
-        if isinstance(source, Agent)
-        else Agent.of(**source)
-        if isinstance(source, Mapping)
-        else Agent.load(source)
-    )
+    if isinstance(source, Agent):
+        return source
+    return Agent.of(**source) if isinstance(source, Mapping) else Agent.load(source)
 
 
-def _imported(folder: Path, file: Path) -> ModuleType:
-    """Read afresh for each run, so that no run finds another's variables in it."""
+def _import_entrypoint(folder: Path, file: Path) -> ModuleType:
+    """Executes the file again for each run, so that runs share no module state."""
     if not file.is_file() or file.suffix != ".py":
         raise NotFoundError(f"the entrypoint {file} {'is not a Python file' if file.is_file() else 'does not exist'}")
     module = ModuleType(f"erstwhile_agent_{digest(str(file))}")
     module.__file__ = str(file)
     with _import_lock:
-        _put_first(folder)
+        _prepend_to_path(folder)
         sys.modules[module.__name__] = module
         try:
             exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
@@ -89,21 +85,21 @@ def _imported(folder: Path, file: Path) -> ModuleType:
     return module
 
 
-def _put_first(folder: Path) -> None:
-    """Two agents may each have a `helpers.py` of their own."""
+def _prepend_to_path(folder: Path) -> None:
+    """Puts the folder first on `sys.path`, and unloads modules of the same name from other agents."""
     for sibling in folder.glob("*.py"):
         origin = getattr(sys.modules.get(sibling.stem), "__file__", None)
-        if origin and Path(origin).parent in _folders - {folder}:
+        if origin and Path(origin).parent in _loaded_folders - {folder}:
             del sys.modules[sibling.stem]
-    _folders.add(folder)
+    _loaded_folders.add(folder)
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
 
 
 def new(folder: str | os.PathLike[str]) -> Path:
-    """Writes an agent that runs as it is, with or without a language model. No file is overwritten."""
+    """Creates an agent that runs with or without a language model. No file is overwritten."""
     path = Path(folder).expanduser().resolve()
-    if taken := [name for name in (*FILE_NAMES, "agent.py") if (path / name).exists()]:
-        raise ConflictError(f"{path / taken[0]} exists already")
+    if existing := [name for name in (*FILE_NAMES, "agent.py") if (path / name).exists()]:
+        raise ConflictError(f"{path / existing[0]} exists already")
     try:
         path.mkdir(parents=True, exist_ok=True)
         for name in ("agent.py", "agent.yaml"):

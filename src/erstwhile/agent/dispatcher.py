@@ -1,4 +1,4 @@
-"""The one dispatcher. A handler's ctx, a client and the WebSocket all call a run's methods here, in JSON."""
+"""Dispatches a run's methods, with JSON arguments and results, for a handler's ctx, a client and the WebSocket."""
 
 import asyncio
 import logging
@@ -9,12 +9,16 @@ from typing import Any, Literal
 from pydantic import Field
 
 from erstwhile import operations
-from erstwhile.agent import manifest, model_calls
-from erstwhile.agent.children import Family
-from erstwhile.agent.files import Label, Restore, Workbench
+from erstwhile.agent import model_calls
+from erstwhile.agent.children import ChildRuns
+from erstwhile.agent.files import Label, Restore, RunFiles
 from erstwhile.agent.manifest import Texts
+from erstwhile.agent.permissions import (
+    canonical_name,
+    find_denial,
+)
 from erstwhile.agent.run_state import LiveRun, in_thread
-from erstwhile.agent.tools import Toolbox
+from erstwhile.agent.tools import ToolRegistry
 from erstwhile.agent.values import failure
 from erstwhile.errors import ConflictError, ErstwhileError, NotFoundError, quoted, suggestion
 from erstwhile.filesystem.permissions import Denial
@@ -27,27 +31,30 @@ logger = logging.getLogger("erstwhile.agent")
 
 Level = Literal["debug", "info", "warn", "error"]
 Method = tuple[type[Arguments], Callable[[Any], Awaitable[Any]]]
+# Runs a child to its end. The child's file access builds on its parent's.
+Drive = Callable[[LiveRun, RunFiles], Awaitable[Run]]
 
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING, "error": logging.ERROR}
-# The operations behind the eight memories.
-_MEMORY = {one.name for one in operations.GROUPS["notes"]} | {
-    *(
-        "episodic_append_event",
-        "episodic_query_events",
-        "memory_remember",
-        "memory_recall",
-        "memory_get",
-        "memory_facts",
-    ),
+# The operations behind ctx.memory.
+_MEMORY_OPERATIONS = {
+    *(operation.name for operation in operations.GROUPS["notes"]),
+    *("episodic_append_event", "episodic_query_events"),
+    *("memory_remember", "memory_recall", "memory_get", "memory_facts"),
     *("experience_learn", "experience_retrieve", "experience_suggest"),
+}
+# The tool whose entry in tools.deny also denies a method of another name.
+_EQUIVALENT_TOOLS = {
+    "shadow_git.restore": "files_write",
+    "shadow_git.diff": "files_read",
+    "shadow_git.read_file": "files_read",
 }
 
 
-class _Named(Arguments):
+class _ToolName(Arguments):
     tool: Name
 
 
-class _Call(_Named):
+class _Call(_ToolName):
     args: Any = Field(default_factory=dict)
 
 
@@ -90,54 +97,54 @@ class _Rollback(Restore):
     state: Any = None
 
 
-def _now(work: Callable[[Any], Any]) -> Callable[[Any], Awaitable[Any]]:
-    async def do(args: Any) -> Any:
+def _as_async(work: Callable[[Any], Any]) -> Callable[[Any], Awaitable[Any]]:
+    async def call(args: Any) -> Any:
         return work(args)
 
-    return do
+    return call
 
 
 class Dispatcher:
-    def __init__(self, run: LiveRun, drive: Callable[[LiveRun], Awaitable[Run]]) -> None:
+    def __init__(self, run: LiveRun, drive: Drive, parent_files: RunFiles | None) -> None:
         self.run = run
-        self._workbench = Workbench(run)
-        self._toolbox = Toolbox(run, self._workbench)
-        self._family = family = Family(run, drive)
+        self._files = RunFiles(run, parent_files)
+        self._tools = ToolRegistry(run, self._files)
+        self._children = children = ChildRuns(run, lambda child: drive(child, self._files))
         self._states: dict[str, Any] = {}
-        assembler = model_calls.Assembler(run, self._toolbox, self._workbench)
+        assembler = model_calls.ContextAssembler(run, self._tools, self._files)
         self._methods: dict[str, Method] = {
             "llm.chat": (model_calls.Chat, partial(model_calls.chat, run)),
             "llm.embed": (_Text, self._embed),
-            "llm.count": (_Text, _now(lambda args: estimate_tokens(args.text))),
-            "tools.call": (_Call, lambda args: self._toolbox.call(args.tool, from_json_text(args.args or {}))),
+            "llm.count": (_Text, _as_async(lambda args: estimate_tokens(args.text))),
+            "tools.call": (_Call, lambda args: self._tools.call(args.tool, from_json_text(args.args or {}))),
             "tools.report": (_Report, self._report),
-            "tools.available": (Nothing, _now(lambda _: [tool.name for tool in self._toolbox.available()])),
-            "tools.schema": (_Named, _now(lambda args: self._toolbox.find(args.tool).schema())),
+            "tools.available": (Nothing, _as_async(lambda _: [tool.name for tool in self._tools.available()])),
+            "tools.schema": (_ToolName, _as_async(lambda args: self._tools.find(args.tool).schema())),
             "context.assemble": (model_calls.Assemble, assembler.assemble),
-            "context.rules": (Nothing, _now(lambda _: assembler.rules())),
-            "memory.call": (_Call, self._remember),
+            "context.rules": (Nothing, _as_async(lambda _: assembler.rules())),
+            "memory.call": (_Call, self._call_memory),
             "children.start": (_Start, self._start),
-            "children.wait": (_Child, lambda args: family.wait(args.run_id)),
-            "children.cancel": (_Child, lambda args: family.cancel(args.run_id)),
-            "children.list": (Nothing, _now(lambda _: family.listing())),
+            "children.wait": (_Child, lambda args: children.wait(args.run_id)),
+            "children.cancel": (_Child, lambda args: children.cancel(args.run_id)),
+            "children.list": (Nothing, _as_async(lambda _: children.statuses())),
             "checkpoint.create": (_Checkpoint, self._checkpoint),
             "checkpoint.rollback": (_Rollback, self._roll_back),
             "events.emit": (_Emit, self._emit),
             **{
-                name: (model, partial(self._in_folder, name, work))
-                for name, (model, work) in self._workbench.methods().items()
+                name: (model, partial(self._call_files, name, work))
+                for name, (model, work) in self._files.methods().items()
             },
         }
 
     async def open(self) -> None:
-        await self._toolbox.open(self._family.tools())
+        await self._tools.open(self._children.tools())
 
     async def close(self) -> None:
-        await self._family.close()
-        await self._toolbox.close()
+        await self._children.close()
+        await self._tools.close()
 
     async def call(self, method: str, params: JsonObject) -> Any:
-        """The call is on record when this returns. A denial is a result; any other refusal is raised."""
+        """Records the call before returning. A denial is returned as the result; any other error is raised."""
         if method == "log":
             return self.log(params)
         if method not in self._methods:
@@ -172,42 +179,36 @@ class Dispatcher:
                 mask(f"{args.message} {args.data or ''}".strip()),
             )
 
-    def _permit(self, tool: str) -> None:
-        if denial := manifest.refusal(tool, self.run.lineage, as_member=True):
+    def _require_permission(self, tool: str) -> None:
+        if denial := find_denial(tool, self.run.lineage, as_member=True):
             raise denial
 
     async def _embed(self, args: _Text) -> Any:
         return (await self.run.host.call("vector_embed", {"texts": [args.text]}))["vectors"][0]
 
     async def _report(self, args: _Report) -> None:
-        """For a client that runs a tool itself, so that the run still learns from it."""
-        self.run.spend(tool_calls=1)
-        await self._toolbox.traced(
+        """Records a tool call that the client made itself, so that the run still learns from the call."""
+        self.run.reserve(tool_calls=1)
+        await self._tools.trace(
             args.tool,
             args.args,
-            _now(lambda _: failure("tool_failed", args.error) if args.error else args.result)(None),
+            _as_async(lambda _: failure("tool_failed", args.error) if args.error else args.result)(None),
         )
         if args.changed:
-            await in_thread(lambda: self._workbench.shadow.claim(args.changed))
+            await in_thread(lambda: self._files.checkpointer.claim(args.changed))
 
-    async def _remember(self, args: _Call) -> Any:
-        if args.tool not in _MEMORY or not isinstance(args.args, dict):
-            raise NotFoundError(f"{quoted(args.tool)} with these arguments is no part of ctx.memory; use tools.call")
-        self._permit(args.tool)
-        own = {"memoryId": self.run.id} if args.tool.startswith("episodic") else {}
-        own |= {"emitting_agent_id": self.run.agent.manifest.name} if args.tool == "episodic_append_event" else {}
-        reply = await self._toolbox.operate(operations.find(args.tool), own | args.args)
+    async def _call_memory(self, args: _Call) -> Any:
+        if args.tool not in _MEMORY_OPERATIONS or not isinstance(args.args, dict):
+            raise NotFoundError(f"{quoted(args.tool)} with these arguments is not part of ctx.memory; use tools.call")
+        self._require_permission(args.tool)
+        defaults = {"memoryId": self.run.id} if args.tool.startswith("episodic") else {}
+        defaults |= {"emitting_agent_id": self.run.agent.manifest.name} if args.tool == "episodic_append_event" else {}
+        reply = await self._tools.call_operation(operations.find(args.tool), defaults | args.args)
         return {name: value for name, value in reply.items() if name != "llmContent"}
 
-    async def _in_folder(self, method: str, work: Callable[[Any], Any], args: Arguments) -> Any:
+    async def _call_files(self, method: str, work: Callable[[Any], Any], args: Arguments) -> Any:
         async def attempt() -> Any:
-            self._permit(
-                "files_write"
-                if method == "shadow_git.restore"
-                else "files_read"
-                if method in ("shadow_git.diff", "shadow_git.read_file")
-                else manifest.plain_name(method)
-            )
+            self._require_permission(_EQUIVALENT_TOOLS.get(method, canonical_name(method)))
             try:
                 return await in_thread(partial(work, args))
             except ConflictError as error:
@@ -215,31 +216,31 @@ class Dispatcher:
 
         if method.startswith("shadow_git"):
             return await attempt()
-        return await self._toolbox.traced(manifest.plain_name(method), args.model_dump(exclude_unset=True), attempt())
+        return await self._tools.trace(canonical_name(method), args.model_dump(exclude_unset=True), attempt())
 
     async def _start(self, args: _Start) -> str:
-        self._permit("agent_start")
-        self._permit(manifest.plain_name(f"agent_{args.agent}"))
-        id = await self._family.start(args.agent, args.input)
+        self._require_permission("agent_start")
+        self._require_permission(canonical_name(f"agent_{args.agent}"))
+        id = await self._children.start(args.agent, args.input)
         if args.wait:
-            await self._family.wait(id)
+            await self._children.wait(id)
         return id
 
     async def _checkpoint(self, args: _Checkpoint) -> str:
-        id = await in_thread(partial(self._workbench.checkpoint, args))
+        id = await in_thread(partial(self._files.checkpoint, args))
         self._states[id] = args.state
         return id
 
     async def _roll_back(self, args: _Rollback) -> JsonObject:
-        self._permit("files_write")
-        restored = await in_thread(partial(self._workbench.restore, args))
+        self._require_permission("files_write")
+        restored = await in_thread(partial(self._files.restore, args))
         self._states[restored["replaced"]] = args.state
-        self.run.tell("checkpoint.rollback", id=args.id, replaced=restored["replaced"])
+        self.run.notify("checkpoint.rollback", id=args.id, replaced=restored["replaced"])
         return restored | {"state": self._states.get(args.id)}
 
     async def _emit(self, args: _Emit) -> str:
         id: str = (
             await self.run.host.call("runs_emit", {"id": self.run.id, "event_type": args.type, "payload": args.payload})
         )["id"]
-        self.run.tell(f"emit.{args.type}", type=args.type, payload=args.payload)
+        self.run.notify(f"emit.{args.type}", type=args.type, payload=args.payload)
         return id

@@ -1,4 +1,4 @@
-"""A run's files, git and checkpoints, within the bounds that it and its ancestors set."""
+"""A run's files, git and checkpoints, under the path policy of the run and its ancestors."""
 
 import glob
 import logging
@@ -31,8 +31,8 @@ logger = logging.getLogger("erstwhile.agent")
 
 Method = tuple[type[Arguments], Callable[[Any], Any]]
 
-# Whoever can write these chooses a later run's endpoints and hooks.
-_SETTINGS = (f"/{FOLDER_FILE}", f"/{HOST_FILE}")
+# Writing these files would set a later run's endpoints and hooks.
+_SETTINGS_PATTERNS = (f"/{FOLDER_FILE}", f"/{HOST_FILE}")
 
 
 class Read(Arguments):
@@ -86,110 +86,113 @@ class Restore(Arguments):
     path: Text | None = None
 
 
-class ReadThen(Read):
+class ReadAtCheckpoint(Read):
     id: Name
 
 
-def _code_of(agent: Agent) -> list[Path]:
-    """The files are named too, for an agent whose folder is the workspace itself."""
+def _code_paths(agent: Agent) -> list[Path]:
+    """The agent's code. Files are listed individually too, because the agent's folder may be the workspace."""
     names = [".", *FILE_NAMES, agent.manifest.entrypoint.partition(":")[0], *agent.manifest.agents.values()]
     return [agent.folder / name for name in names] if agent.folder else []
 
 
-def _anchored(root: Path, paths: Iterable[Path]) -> list[str]:
-    """A pattern for each of the paths that lies within the root."""
+def _anchored_patterns(root: Path, paths: Iterable[Path]) -> list[str]:
+    """An anchored pattern for each path inside the root."""
     inside = (real for path in paths if root in (real := path.resolve()).parents)
     return [f"/{glob.escape(real.relative_to(root).as_posix())}" for real in inside]
 
 
 def _settings_files(root: Path) -> list[Path]:
-    """Where settings, and so keys, may lie. The host application's file is ours only if it has our section."""
-    named = os.environ.get("ERSTWHILE_CONFIG")
+    """Paths that may hold settings, and so keys. The host application's file counts only if it has task_memory."""
+    config_file = os.environ.get("ERSTWHILE_CONFIG")
     paths = [
         root / FOLDER_FILE,
         user_config_folder(),
         user_data_folder(),
-        *([Path(named).expanduser()] if named else []),
+        *([Path(config_file).expanduser()] if config_file else []),
     ]
     with suppress(InvalidError):
         paths += [layer.path for layer in folder_layers(root)]
     return paths
 
 
-class _Parts(NamedTuple):
-    bounds: PathPolicy
+class _Resources(NamedTuple):
+    policy: PathPolicy
     files: Files
-    shadow: Checkpointer
+    checkpointer: Checkpointer
 
 
-class Workbench:
-    """Every method blocks, but for `track`."""
+class RunFiles:
+    """Every method except `track` blocks."""
 
-    def __init__(self, run: LiveRun) -> None:
+    def __init__(self, run: LiveRun, parent: "RunFiles | None") -> None:
         self._run = run
-        self._parent = run.parent.workbench if run.parent else None
+        self._parent = parent
         self._lock = threading.Lock()
-        self._parts: _Parts | None = None
-        run.workbench = self
+        self._resources: _Resources | None = None
 
     @property
-    def bounds(self) -> PathPolicy:
-        return self._open().bounds
+    def policy(self) -> PathPolicy:
+        return self._open().policy
 
     @property
     def files(self) -> Files:
         return self._open().files
 
     @property
-    def shadow(self) -> Checkpointer:
-        return self._open().shadow
+    def checkpointer(self) -> Checkpointer:
+        return self._open().checkpointer
 
-    def _open(self) -> _Parts:
+    def _open(self) -> _Resources:
         """Concurrent first calls must share one record of what the run has read and changed."""
         with self._lock:
-            if self._parts is None:
-                host, bounds = self._run.host, self._new_bounds()
-                shadow = Checkpointer(bounds, self._run.id, host.private, self._parent.shadow if self._parent else None)
-                self._parts = _Parts(bounds, Files(bounds, host.config.limits.document_bytes, shadow.runs), shadow)
-            return self._parts
+            if self._resources is None:
+                host, policy = self._run.host, self._new_policy()
+                checkpointer = Checkpointer(
+                    policy, self._run.id, host.private, self._parent.checkpointer if self._parent else None
+                )
+                self._resources = _Resources(
+                    policy, Files(policy, host.config.limits.document_bytes, checkpointer.runs), checkpointer
+                )
+            return self._resources
 
-    def _new_bounds(self) -> PathPolicy:
+    def _new_policy(self) -> PathPolicy:
         host, guardrails = self._run.host, self._run.agent.manifest.guardrails
         if host.folder is None:
             raise Denial("this server was given no folder for this workspace (serving.folders)", "no_folder")
         root = host.folder.resolve()
-        # An agent that could write its own code, or that of one which it may start, could give itself any right.
-        code = _anchored(root, [*filter(None, [host.agents]), *_code_of(self._run.agent)])
-        store = [pattern + ending for pattern in _anchored(root, host.private) for ending in SQLITE_SUFFIXES]
-        # Ours come last, so that a `!` in the manifest can't lift them.
+        # An agent that could write its own code, or a child's, could grant itself any permission.
+        code = _anchored_patterns(root, [*filter(None, [host.agents]), *_code_paths(self._run.agent)])
+        store = [pattern + suffix for pattern in _anchored_patterns(root, host.private) for suffix in SQLITE_SUFFIXES]
+        # The built-in patterns come last, so that a `!` in the manifest can't negate them.
         return PathPolicy(
             root,
-            [*guardrails.protected_paths, *_SETTINGS, *code],
-            [*guardrails.hidden_paths, *store, *_anchored(root, [*host.config.files, *_settings_files(root)])],
+            [*guardrails.protected_paths, *_SETTINGS_PATTERNS, *code],
+            [*guardrails.hidden_paths, *store, *_anchored_patterns(root, [*host.config.files, *_settings_files(root)])],
             guardrails.exposed_paths,
-            self._parent.bounds if self._parent else None,
+            self._parent.policy if self._parent else None,
         )
 
     @property
     def _is_tracking(self) -> bool:
-        if self._parts:
-            return self._parts.shadow.is_tracking
+        if self._resources:
+            return self._resources.checkpointer.is_tracking
         return self._parent is not None and self._parent._is_tracking
 
     async def track(self, call: Callable[[JsonObject], Awaitable[Any]], arguments: JsonObject) -> Any:
         """Calls a tool, and attributes to this run what changes on disk meanwhile."""
         if not self._is_tracking:
             return await call(arguments)
-        shadow = self.shadow
-        tracked = ToolCall(shadow.runs)
+        checkpointer = self.checkpointer
+        tracked = ToolCall(checkpointer.runs)
         try:
-            await in_thread(partial(shadow.begin_call, tracked))
+            await in_thread(partial(checkpointer.begin_call, tracked))
             return await call(arguments)
         finally:
             try:
-                await in_thread(partial(shadow.end_call, tracked))
+                await in_thread(partial(checkpointer.end_call, tracked))
             except ErstwhileError as error:
-                # The tool has run, so its result stands. A rollback will leave its changes alone.
+                # The tool has run, so its result is returned. A rollback will skip its changes.
                 logger.warning("The changes of a tool call could not be recorded: %s", error)
             finally:
                 tracked.has_ended = True
@@ -198,29 +201,29 @@ class Workbench:
         return self.files.write(args.path, args.content, must_have_read=True)
 
     def restore(self, args: Restore) -> JsonObject:
-        result = self.shadow.restore(args.id, args.path)
+        result = self.checkpointer.restore(args.id, args.path)
         self.files.forget_reads([*result["restored"], *result["removed"]])
         return result
 
     def checkpoint(self, args: Label) -> str:
-        return self.shadow.checkpoint(args.label)
+        return self.checkpointer.checkpoint(args.label)
 
     def tools(self) -> dict[str, Method]:
         """The methods that a model may call."""
-        chosen = {name: method for name, method in self.methods().items() if name.startswith(("files", "git"))}
-        return chosen | {"files.write": (Write, self.write_for_model)}
+        exposed = {name: method for name, method in self.methods().items() if name.startswith(("files", "git"))}
+        return exposed | {"files.write": (Write, self.write_for_model)}
 
     def methods(self) -> dict[str, Method]:
         return {
             "files.read": (Read, lambda args: self.files.read(args.path)),
             "files.write": (Write, lambda args: self.files.write(args.path, args.content)),
-            "files.search": (Search, lambda args: search.search(self.bounds, **vars(args))),
-            "files.codemap": (Codemap, lambda args: codemap(self.bounds, args.path)),
-            "git.status": (Status, lambda _: git.status(self.bounds)),
-            "git.diff": (Diff, lambda args: git.diff(self.bounds, args.ref)),
+            "files.search": (Search, lambda args: search.search(self.policy, **vars(args))),
+            "files.codemap": (Codemap, lambda args: codemap(self.policy, args.path)),
+            "git.status": (Status, lambda _: git.status(self.policy)),
+            "git.diff": (Diff, lambda args: git.diff(self.policy, args.ref)),
             "shadow_git.checkpoint": (Label, self.checkpoint),
-            "shadow_git.checkpoints": (Nothing, lambda _: self.shadow.checkpoints()),
-            "shadow_git.diff": (Compare, lambda args: self.shadow.diff(args.id, args.other)),
-            "shadow_git.read_file": (ReadThen, lambda args: self.shadow.read_file(args.id, args.path)),
+            "shadow_git.checkpoints": (Nothing, lambda _: self.checkpointer.checkpoints()),
+            "shadow_git.diff": (Compare, lambda args: self.checkpointer.diff(args.id, args.other)),
+            "shadow_git.read_file": (ReadAtCheckpoint, lambda args: self.checkpointer.read_file(args.id, args.path)),
             "shadow_git.restore": (Restore, self.restore),
         }

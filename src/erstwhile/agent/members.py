@@ -1,4 +1,4 @@
-"""The members of ctx, but for its memories. Each is a thin, typed way to call the dispatcher."""
+"""The members of ctx other than `memory`. Each method is a typed wrapper around a dispatcher call."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,11 @@ from erstwhile.agent.values import Reply, as_json, status_of
 from erstwhile.text.passages import compact_json
 from erstwhile.types.base import JsonObject
 
+Request = Mapping[str, Any]
+
 
 class Channel(Protocol):
-    """Where the calls go: to a dispatcher here, to one on a server, or to the record of an earlier run."""
+    """The destination of calls: a local dispatcher, a server's dispatcher, or the recording of an earlier run."""
 
     async def call(self, method: str, params: JsonObject) -> Any: ...
 
@@ -24,59 +26,56 @@ class Member:
         self._channel = channel
 
     async def _call(self, method: str, /, **params: Any) -> Any:
-        given = as_json(
+        request = as_json(
             {name: value for name, value in params.items() if value is not None}, f"an argument of {method}"
         )
-        return self._wrapped(await self._channel.call(method, given))
+        return self._wrap(await self._channel.call(method, request))
 
     @staticmethod
-    def _wrapped(reply: Any) -> Any:
+    def _wrap(reply: Any) -> Any:
         if isinstance(reply, list):
-            return [Reply(one) if isinstance(one, dict) else one for one in reply]
+            return [Reply(item) if isinstance(item, dict) else item for item in reply]
         return Reply(reply) if isinstance(reply, dict) else reply
-
-
-Request = Mapping[str, Any]
 
 
 class Llm(Member):
     async def chat(self, messages: str | Sequence[Request] | Request | None = None, **options: Any) -> Any:
-        """Gives `content`, `tool_calls`, `usage`, and the `message` to add to a history. Takes a whole request too."""
-        listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-        if isinstance(listed, Reply) and "included" in listed:
-            listed = {"messages": listed["messages"], "tools": listed["tools"]}
+        """Returns `content`, `tool_calls`, `usage`, and the `message` for a history. Also accepts a whole request."""
+        request = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        if isinstance(request, Reply) and "included" in request:
+            request = {"messages": request["messages"], "tools": request["tools"]}
         return await self._call(
-            "llm.chat", **(dict(listed) if isinstance(listed, Mapping) else {"messages": listed}) | options
+            "llm.chat", **(dict(request) if isinstance(request, Mapping) else {"messages": request}) | options
         )
 
     async def embed(self, text: str) -> Any:
-        """A unit vector, as a list."""
+        """Returns the text's unit vector, as a list."""
         return await self._call("llm.embed", text=text)
 
     async def count(self, text: str) -> Any:
-        """Tokens, by the estimate that budgets use, which errs high."""
+        """Returns the token estimate that budgets use, which tends to be high."""
         return await self._call("llm.count", text=text)
 
 
 class Tools(Member):
     async def call(self, tool: str | Request, args: Request | str | None = None, **named: Any) -> Any:
-        """By name, as `{"tool", "args"}`, or as one of a model's `tool_calls`. A denial or a failure is returned."""
+        """Calls a tool by name, by `{"tool", "args"}` or by a model's tool call. A denial or failure is returned."""
         if isinstance(tool, Mapping):
-            inner = tool.get("function", tool)
+            function = tool.get("function", tool)
             return await self._call(
-                "tools.call", tool=inner.get("tool", inner.get("name")), args=inner.get("args", inner.get("arguments"))
+                "tools.call",
+                tool=function.get("tool", function.get("name")),
+                args=function.get("args", function.get("arguments")),
             )
-        given = (
-            named | {"args": args}
-            if named and not isinstance(args, Mapping | None)
-            else args
-            if isinstance(args, str)
-            else {**(args or {}), **named}
-        )
-        return await self._call("tools.call", tool=tool, args=given)
+        if named and not isinstance(args, Mapping | None):
+            # The tool itself has a parameter called `args`.
+            args = named | {"args": args}
+        elif not isinstance(args, str):
+            args = {**(args or {}), **named}
+        return await self._call("tools.call", tool=tool, args=args)
 
     async def answer(self, tool_call: Request) -> JsonObject:
-        """Makes one of a model's `tool_calls`, and gives the message that answers it."""
+        """Executes one of a model's `tool_calls`, and returns the tool message with its result."""
         result = await self.call(tool_call)
         is_text = isinstance(result, dict) and "llmContent" in result
         text = result["llmContent"] if is_text else result if isinstance(result, str) else compact_json(result)
@@ -102,7 +101,7 @@ class Tools(Member):
         return await self._call("tools.available")
 
     async def schema(self, name: str) -> Any:
-        """As OpenAI's chat completions take it."""
+        """Returns the tool's definition in the format of OpenAI's chat completions."""
         return await self._call("tools.schema", tool=name)
 
 
@@ -110,9 +109,9 @@ class Contexts(Member):
     async def assemble(
         self, task: str | Request, history: Sequence[Request] | None = None, budget: int | Request | None = None
     ) -> Any:
-        """Gives `messages` and `tools` within the budget, and what was `included` and `dropped`."""
-        given = dict(task) if isinstance(task, Mapping) else {"task": task}
-        return await self._call("context.assemble", **{"history": history, "budget": budget} | given)
+        """Returns `messages` and `tools` within the budget, and what was `included` and `dropped`."""
+        request = dict(task) if isinstance(task, Mapping) else {"task": task}
+        return await self._call("context.assemble", **{"history": history, "budget": budget} | request)
 
     async def rules(self) -> Any:
         return await self._call("context.rules")
@@ -142,17 +141,17 @@ class Files(Member):
         return await self._call("files.read", path=path)
 
     async def write(self, path: str | PathLike[str], content: str) -> Any:
-        """Atomic. Its `status` is ok, denied, or conflict if the file has changed since this run read it."""
+        """Writes atomically. `status` is ok, denied, or conflict if the file changed after this run read it."""
         return await self._call("files.write", path=path, content=content)
 
     async def search(
         self, query: str, *, regex: bool | None = None, glob: str | None = None, limit: int | None = None
     ) -> Any:
-        """Gives `matches`, each with `path`, `line` and `text`, and whether they were `truncated`."""
+        """Returns `matches`, each with `path`, `line` and `text`, and whether they were `truncated`."""
         return await self._call("files.search", query=query, regex=regex, glob=glob, limit=limit)
 
     async def codemap(self, path: str | None = None) -> Any:
-        """Gives `files`, each with its `symbols`."""
+        """Returns `files`, each with its `symbols`."""
         return await self._call("files.codemap", path=path)
 
 
@@ -165,7 +164,7 @@ class Git(Member):
 
 
 class ShadowGit(Member):
-    """The files alone, in a repository beside the user's."""
+    """Checkpoints of the files only, in a repository separate from the user's."""
 
     async def checkpoint(self, label: str | None = None) -> Any:
         return await self._call("shadow_git.checkpoint", label=label)
@@ -184,34 +183,34 @@ class ShadowGit(Member):
 
 
 class Checkpoints(Member):
-    """The files and `ctx.state`. The state's copies stay on this side, since they need not be JSON."""
+    """Checkpoints of the files and `ctx.state`. State copies stay in this process, since they need not be JSON."""
 
     def __init__(self, channel: Channel, state: State) -> None:
         super().__init__(channel)
         self._state = state
-        self._kept: dict[str, dict[str, Any]] = {}
+        self._snapshots: dict[str, dict[str, Any]] = {}
 
     async def create(self, label: str | None = None, *, reason: str | None = None) -> Any:
-        state = _copied(self._state.all())
+        state = _copy_state(self._state.all())
         id = await self._call("checkpoint.create", label=label or reason)
         if isinstance(id, str):
-            self._kept[id] = state
+            self._snapshots[id] = state
         return id
 
     async def rollback(self, id: str) -> Any:
-        """Undoes this run's changes, and gives what was `restored`, `removed` and `skipped`.
+        """Undoes this run's changes, and returns what was `restored`, `removed` and `skipped`.
 
         Rolling back to `replaced` undoes the rollback.
         """
         result = await self._call("checkpoint.rollback", id=id)
         if status_of(result) == "ok":
-            self._kept[result["replaced"]] = _copied(self._state.all())
-            self._state._values = _copied(self._kept.get(id, self._state.all()))
+            self._snapshots[result["replaced"]] = _copy_state(self._state.all())
+            self._state._values = _copy_state(self._snapshots.get(id, self._state.all()))
             del result["state"]
         return result
 
 
-def _copied(values: dict[str, Any]) -> dict[str, Any]:
+def _copy_state(values: dict[str, Any]) -> dict[str, Any]:
     """A value that can't be copied, such as an open file, is shared."""
     copies = dict(values)
     for key, value in values.items():
@@ -224,12 +223,12 @@ class Children(Member):
     async def start(
         self, agent: str | PathLike[str] | Request, input: Request | None = None, *, wait: bool | None = None
     ) -> Any:
-        """Gives the child's run id at once, or with `wait` when it has ended. Takes a whole spec too."""
-        given = dict(agent) if isinstance(agent, Mapping) else {"agent": agent}
-        return await self._call("children.start", **{"input": input, "wait": wait} | given)
+        """Returns the child's run id at once, or with `wait` after the child ends. Also accepts a whole request."""
+        request = dict(agent) if isinstance(agent, Mapping) else {"agent": agent}
+        return await self._call("children.start", **{"input": input, "wait": wait} | request)
 
     async def wait(self, run_id: str) -> Any:
-        """The child's output; a failure if it has none; or the denial that `start` gave."""
+        """The child's output; a failure if it has none; or the denial that `start` returned."""
         return run_id if status_of(run_id) != "ok" else await self._call("children.wait", run_id=run_id)
 
     async def cancel(self, run_id: str) -> Any:
@@ -250,8 +249,8 @@ class Log:
 
     def _write(self, level: str, parts: Sequence[object], data: JsonObject) -> None:
         message = " ".join(map(str, parts))[:10_000].encode(errors="replace").decode()
-        own = {name: as_json(value, "a log line", or_repr=True) for name, value in data.items()}
-        self._channel.log({"level": level, "message": message} | ({"data": own} if own else {}))
+        fields = {name: as_json(value, "a log line", or_repr=True) for name, value in data.items()}
+        self._channel.log({"level": level, "message": message} | ({"data": fields} if fields else {}))
 
     def debug(self, *message: object, **data: Any) -> None:
         self._write("debug", message, data)

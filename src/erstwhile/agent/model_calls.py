@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from erstwhile.agent import manifest
-from erstwhile.agent.files import Workbench
+from erstwhile.agent.files import RunFiles
+from erstwhile.agent.permissions import find_denial
 from erstwhile.agent.run_state import LiveRun, in_thread
-from erstwhile.agent.tools import Toolbox
+from erstwhile.agent.tools import ToolRegistry
 from erstwhile.config import Price
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, UnavailableError, quoted
 from erstwhile.filesystem.code_map import codemap
@@ -20,11 +20,11 @@ from erstwhile.text.terms import estimate_tokens
 from erstwhile.types.base import Arguments, JsonObject, Text
 from erstwhile.types.runs import ChatReply
 
-_SYMBOLS_A_FILE = 25
+_MAX_SYMBOLS_PER_FILE = 25
 
 
 class Chat(Arguments):
-    """Any other field goes to the model as it is."""
+    """Extra fields are passed to the model unchanged."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -46,26 +46,26 @@ async def chat(run: LiveRun, request: Chat) -> JsonObject:
         "temperature": manifest.default_temperature,
         "max_tokens": manifest.default_max_tokens,
     }
-    # Endpoints refuse an empty list of tools.
+    # Endpoints reject an empty list of tools.
     options = {
         name: value for name, value in (defaults | (request.model_extra or {})).items() if value not in (None, [])
     }
-    asked = estimate_tokens(json.dumps([request.messages, options.get("tools", [])], ensure_ascii=False))
+    input_estimate = estimate_tokens(json.dumps([request.messages, options.get("tools", [])], ensure_ascii=False))
     price = _price(run, options.get("model", run.setting["model"]))
-    # Counted beforehand, so that concurrent and failed calls weigh on the limits too. The estimate errs high, so only
-    # a part of it is counted, and a call is refused only if it is far past what is left.
-    advance = _amounts(max(asked // 4, 1), 0, price)
-    run.spend(model_calls=1, **advance)
+    # Reserved first, so that concurrent and failed calls count against the limits too. The estimate is high, so only
+    # a quarter of it is reserved, and a call is rejected only if it far exceeds the remaining budget.
+    reserved = _usage(max(input_estimate // 4, 1), 0, price)
+    run.reserve(model_calls=1, **reserved)
 
-    def ask() -> ChatReply:
-        # The cost is counted in this thread, since a call that its caller gave up is paid for all the same.
+    def complete() -> ChatReply:
+        # The cost is counted in this thread, because a cancelled call is still billed.
         reply = llm.chat(request.messages, **options)
-        run.tell("llm.completed", usage=reply.usage.model_dump())
-        used = _amounts(*_tokens_used(reply, asked, options), price)
-        run.spent(**{what: amount - advance[what] for what, amount in used.items()})
+        run.notify("llm.completed", usage=reply.usage.model_dump())
+        used = _usage(*_tokens_used(reply, input_estimate, options), price)
+        run.record_usage(**{name: amount - reserved[name] for name, amount in used.items()})
         return reply
 
-    reply = await in_thread(ask)
+    reply = await in_thread(complete)
     message = {"role": "assistant", "content": reply.content} | (
         {"tool_calls": reply.tool_calls} if reply.tool_calls else {}
     )
@@ -73,7 +73,7 @@ async def chat(run: LiveRun, request: Chat) -> JsonObject:
 
 
 def _price(run: LiveRun, model: object) -> Price | None:
-    """Without a price, a cost cap couldn't be enforced, so under a cap that is an error."""
+    """The model's price. A missing price is an error under a cost limit, which could not be enforced."""
     settings = run.host.config.llm
     price = settings.prices.get(model) if settings and isinstance(model, str) else None
     capped = next((manifest for manifest in run.lineage if manifest.limits.max_cost_usd is not None), None)
@@ -91,30 +91,30 @@ def _price(run: LiveRun, model: object) -> Price | None:
     return price
 
 
-def _tokens_used(reply: ChatReply, asked: int, options: JsonObject) -> tuple[int, int]:
-    """The input and output tokens. An estimate stands in for each figure that the reply lacks."""
+def _tokens_used(reply: ChatReply, input_estimate: int, options: JsonObject) -> tuple[int, int]:
+    """The input and output tokens. A figure that the reply lacks is estimated."""
     usage = reply.usage
-    input_tokens = usage.input_tokens if usage.input_tokens > 0 else asked
+    input_tokens = usage.input_tokens if usage.input_tokens > 0 else input_estimate
     if usage.output_tokens > 0:
         return input_tokens, usage.output_tokens
-    answered = estimate_tokens(reply.content + json.dumps(reply.tool_calls))
+    output_estimate = estimate_tokens(reply.content + json.dumps(reply.tool_calls))
     limit, choices = options.get("max_completion_tokens", options.get("max_tokens")), options.get("n")
     # A reply that was cut off used its whole allowance, perhaps on reasoning that it doesn't show.
     if reply.finish_reason == "length" and isinstance(limit, int):
-        answered = max(answered, limit)
-    return input_tokens, answered * (max(choices, 1) if isinstance(choices, int) else 1)
+        output_estimate = max(output_estimate, limit)
+    return input_tokens, output_estimate * (max(choices, 1) if isinstance(choices, int) else 1)
 
 
-def _amounts(input_tokens: int, output_tokens: int, price: Price | None) -> dict[str, float]:
+def _usage(input_tokens: int, output_tokens: int, price: Price | None) -> dict[str, float]:
     cost = {"cost_usd": price.of(input_tokens, output_tokens)} if price else {}
     return {"tokens": input_tokens + output_tokens, **cost}
 
 
-class Assembler:
-    def __init__(self, run: LiveRun, toolbox: Toolbox, workbench: Workbench) -> None:
+class ContextAssembler:
+    def __init__(self, run: LiveRun, registry: ToolRegistry, run_files: RunFiles) -> None:
         self._run = run
-        self._toolbox = toolbox
-        self._workbench = workbench
+        self._tools = registry
+        self._files = run_files
         self._codemap: dict[str, str] | None = None
 
     def rules(self) -> list[JsonObject]:
@@ -124,13 +124,15 @@ class Assembler:
         run = self._run
         rules = [rule for rule in run.agent.manifest.rules if rule.applies_to(request.task)]
         excluded = Patterns([path for rule in rules for path in rule.then.exclude])
-        wanted = [path for rule in rules for path in rule.then.always_include if not excluded.covers(path, False)]
-        files, lines = await in_thread(lambda: self._from_the_folder(wanted))
+        included_paths = [
+            path for rule in rules for path in rule.then.always_include if not excluded.covers(path, False)
+        ]
+        files, lines = await in_thread(lambda: self._read_workspace(included_paths))
         arguments = vars(request) | {
             "rules": [rule.text for rule in rules if rule.text and not rule.when],
             "task_rules": [rule.text for rule in rules if rule.text and rule.when],
             "boost": [name for rule in rules for name in rule.then.boost],
-            "tools": [tool.schema() for tool in self._toolbox.offered()],
+            "tools": [tool.schema() for tool in self._tools.offered()],
             "files": files,
             "codemap": [line for path, line in lines.items() if not excluded.covers(path, False)],
             "scope": run.scope,
@@ -141,39 +143,39 @@ class Assembler:
                 f"a rule's always_include names {quoted(file['id'], 200)}, which takes {file['tokens']:,} tokens and "
                 f"doesn't fit ({file['reason']}); raise the budget or shorten the file"
             )
-        run.journal.assembled(request.task, [part["id"] for part in reply["included"] if part["kind"] == "lesson"])
+        run.journal.note_context(request.task, [part["id"] for part in reply["included"] if part["kind"] == "lesson"])
         del reply["llmContent"]
         return reply
 
-    def _included_file(self, path: str) -> str:
-        """A model that silently lacked the file would act without the rule, so any failure is raised."""
+    def _read_included_file(self, path: str) -> str:
+        """Any failure is raised, because a model that silently lacked the file would act without the rule."""
         try:
-            if denial := manifest.refusal("files_read", self._run.lineage[:-1], as_member=True):
+            if denial := find_denial("files_read", self._run.lineage[:-1], as_member=True):
                 raise denial
-            # Not through the run's own reader: showing a file is not the read that a write is checked against.
-            return Files(self._workbench.bounds, self._run.host.config.limits.content_bytes).read(path)
+            # A separate reader, because including a file must not count as the read that a later write requires.
+            return Files(self._files.policy, self._run.host.config.limits.content_bytes).read(path)
         except (Denial, ErstwhileError) as error:
             kind = DeniedError if isinstance(error, Denial) else type(error)
             raise kind(f"a rule's always_include can't be met: {error}; fix that, or correct the rule") from None
 
-    def _from_the_folder(self, wanted: list[str]) -> tuple[dict[str, str], dict[str, str]]:
-        files = {path: self._included_file(path) for path in wanted}
-        # Made once for a run, so that the start of its prompts stays the same.
+    def _read_workspace(self, included_paths: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+        files = {path: self._read_included_file(path) for path in included_paths}
+        # Built once per run, so that the prefix of its prompts stays the same.
         if self._codemap is None:
             self._codemap = {}
             with suppress(Denial):
-                may_read = any(tool.name in ("files_read", "files_codemap") for tool in self._toolbox.available())
-                listed = codemap(self._workbench.bounds)["files"] if may_read else []
+                may_read = any(tool.name in ("files_read", "files_codemap") for tool in self._tools.available())
+                entries = codemap(self._files.policy)["files"] if may_read else []
                 self._codemap = {
-                    one["path"]: _line(one)
-                    for one in sorted(listed, key=lambda one: (not one["symbols"], one["path"].count("/")))
+                    file["path"]: _codemap_line(file)
+                    for file in sorted(entries, key=lambda file: (not file["symbols"], file["path"].count("/")))
                 }
         return files, self._codemap
 
 
-def _line(file: JsonObject) -> str:
-    names = [one["name"] for one in file["symbols"] if not one.get("parent")]
-    line = f"{file['path']}: {', '.join(names[:_SYMBOLS_A_FILE])}{', …' * (len(names) > _SYMBOLS_A_FILE)}".removesuffix(
-        ": "
-    )
+def _codemap_line(file: JsonObject) -> str:
+    names = [symbol["name"] for symbol in file["symbols"] if not symbol.get("parent")]
+    if len(names) > _MAX_SYMBOLS_PER_FILE:
+        names = [*names[:_MAX_SYMBOLS_PER_FILE], "…"]
+    line = f"{file['path']}: {', '.join(names)}".removesuffix(": ")
     return "".join(character if character.isprintable() else " " for character in line)

@@ -4,18 +4,19 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from traceback import extract_tb
 from typing import Any
 
-from erstwhile.agent import manifest
-from erstwhile.agent import replay as replaying
 from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent, AgentSource, Handler, as_agent
 from erstwhile.agent.dispatcher import Dispatcher
+from erstwhile.agent.files import RunFiles
+from erstwhile.agent.recording import replay_run
 from erstwhile.agent.run_state import GRACE_SECONDS, Host, LiveRun, in_thread
+from erstwhile.agent.schemas import validate_input, validate_output
 from erstwhile.agent.values import as_json, described
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.backends.local import Local
@@ -28,12 +29,14 @@ from erstwhile.types.base import JsonObject, byte_size, plain_arguments
 from erstwhile.types.runs import Replay, Run, RunStatus
 
 logger = logging.getLogger("erstwhile.agent")
+Folder = str | os.PathLike[str] | None
+AnyMemory = Memory | AsyncMemory | None
 
 
 async def begin(host: Host, agent: Agent, input: Any, scope: str | None) -> LiveRun:
-    """Bad input is refused before there is a run."""
-    checked = manifest.checked_input(as_json({} if input is None else input, "input"), agent.manifest.inputs)
-    run = LiveRun(host, agent, checked, scope, None)
+    """Records a new run. Invalid input is rejected before the run exists."""
+    valid_input = validate_input(as_json({} if input is None else input, "input"), agent.manifest.inputs)
+    run = LiveRun(host, agent, valid_input, scope, None)
     await in_thread(run.begin)
     return run
 
@@ -41,33 +44,33 @@ async def begin(host: Host, agent: Agent, input: Any, scope: str | None) -> Live
 class Driver:
     """Opens and ends a run that has begun, on behalf of a handler, a client in this process, or a WebSocket."""
 
-    def __init__(self, run: LiveRun) -> None:
+    def __init__(self, run: LiveRun, parent_files: RunFiles | None = None) -> None:
         self.run = run
-        self.dispatcher = Dispatcher(run, drive)
+        self.dispatcher = Dispatcher(run, drive, parent_files)
 
     async def open(self) -> JsonObject:
-        """Starts its tools and its clock, and gives what ctx holds from the start."""
+        """Starts the run's timer and tools, and returns the initial attributes of ctx."""
         run = self.run
-        run.start_the_clock()
+        run.start_timer()
         run.check()
         await self.dispatcher.open()
         return {"run_id": run.id, "parent_run_id": run.parent and run.parent.id, "input": run.input, **run.setting}
 
     async def complete(self, output: Any) -> Run:
         try:
-            plain = as_json(output, "the output")
-            plain_arguments(Run, {"output": plain}, self.run.host.config.limits)
-            size = byte_size(compact_json(plain))
+            json_output = as_json(output, "the output")
+            plain_arguments(Run, {"output": json_output}, self.run.host.config.limits)
+            size = byte_size(compact_json(json_output))
             self.run.host.config.limits.check("content_bytes", size, f"the output, at {size:,} bytes,")
-            manifest.check_output(plain, self.run.agent.manifest.outputs)
-            # A handler that blocked may be past its time without having been told.
+            validate_output(json_output, self.run.agent.manifest.outputs)
+            # A handler that blocked may have exceeded its time limit without being cancelled.
             self.run.check()
         except ErstwhileError as error:
             return await self.end("failed", str(error))
-        return await self.end("completed", None, plain)
+        return await self.end("completed", None, json_output)
 
     async def end(self, status: RunStatus, error: str | None, output: Any = None) -> Run:
-        """Runs to its end even if the caller is cancelled meanwhile."""
+        """Finishes ending the run even if the caller is cancelled."""
 
         async def close() -> Run:
             await self.dispatcher.close()
@@ -81,24 +84,24 @@ class Driver:
             raise
 
 
-async def drive(run: LiveRun) -> Run:
+async def drive(run: LiveRun, parent_files: RunFiles | None = None) -> Run:
     """Calls the handler, and cancels it when the run is stopped."""
-    driver, handler = Driver(run), run.agent.handler
+    driver, handler = Driver(run, parent_files), run.agent.handler
     assert handler
-    work = asyncio.create_task(_handled(driver, handler))
+    work = asyncio.create_task(_call_handler(driver, handler))
     halted = asyncio.create_task(run.halted.wait())
     try:
         await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
     except asyncio.CancelledError:
         run.stop("cancelled", "it was interrupted")
-        await _wound_up(driver, work)
+        await _finish(driver, work)
         raise
     finally:
         halted.cancel()
-    return await _wound_up(driver, work)
+    return await _finish(driver, work)
 
 
-async def _handled(driver: Driver, handler: Handler) -> tuple[Any, BaseException | None]:
+async def _call_handler(driver: Driver, handler: Handler) -> tuple[Any, BaseException | None]:
     try:
         ctx = Context(driver.dispatcher, await driver.open())
         return await handler(ctx, ctx.input), None
@@ -106,7 +109,7 @@ async def _handled(driver: Driver, handler: Handler) -> tuple[Any, BaseException
         return None, error
 
 
-async def _wound_up(driver: Driver, work: asyncio.Task[tuple[Any, BaseException | None]]) -> Run:
+async def _finish(driver: Driver, work: asyncio.Task[tuple[Any, BaseException | None]]) -> Run:
     if not work.done():
         work.cancel()
         await asyncio.wait([work], timeout=GRACE_SECONDS)
@@ -115,29 +118,25 @@ async def _wound_up(driver: Driver, work: asyncio.Task[tuple[Any, BaseException 
     output, error = work.result()
     if error is None:
         return await driver.complete(output)
-    if not (driver.run.halt or driver.run.host.is_served):
+    if not (driver.run.stop_reason or driver.run.host.is_served):
         logger.debug("%s failed.", driver.run.agent.manifest.name, exc_info=error)
     return await driver.end(
-        "failed", str(error) if isinstance(error, Denial) else described(error) + _place(error, driver.run)
+        "failed", str(error) if isinstance(error, Denial) else described(error) + _error_location(error, driver.run)
     )
 
 
-def _place(error: BaseException, run: LiveRun) -> str:
-    """The last line of the agent's own code that the error passed through."""
-    own = [
-        frame
-        for frame in extract_tb(error.__traceback__)
-        if run.agent.folder and frame.filename.startswith(str(run.agent.folder))
-    ]
-    return f" (at {own[-1].filename.removeprefix(str(run.agent.folder))[1:]}:{own[-1].lineno})" if own else ""
+def _error_location(error: BaseException, run: LiveRun) -> str:
+    """The last line of the agent's own code in the traceback."""
+    if run.agent.folder:
+        folder = str(run.agent.folder)
+        for frame in reversed(extract_tb(error.__traceback__)):
+            if frame.filename.startswith(folder):
+                return f" (at {frame.filename.removeprefix(folder)[1:]}:{frame.lineno})"
+    return ""
 
 
-Folder = str | os.PathLike[str] | None
-AnyMemory = Memory | AsyncMemory | None
-
-
-def memory_for_a_run(store: str | None = None, workspace: str | None = None, config: ConfigSource = None) -> Memory:
-    """It leaves the language model to the run: a queued request would be outside its limits, and cut off at its end."""
+def open_run_memory(store: str | None = None, workspace: str | None = None, config: ConfigSource = None) -> Memory:
+    """Background work skips the language model: its requests would evade the run's limits and be cut off at exit."""
     settings = load_config(config)
     memory = Memory(store, workspace, settings.model_copy(update={"background": False}))
     if settings.background and isinstance(memory._backend, Local):
@@ -146,15 +145,16 @@ def memory_for_a_run(store: str | None = None, workspace: str | None = None, con
 
 
 @contextmanager
-def opened(memory: AnyMemory) -> Iterator[Memory]:
-    """The caller's memory, or else the default one for as long as it is needed."""
-    with (
-        nullcontext(memory.sync if isinstance(memory, AsyncMemory) else memory) if memory else memory_for_a_run() as own
-    ):
-        yield own
+def use_memory(memory: AnyMemory) -> Iterator[Memory]:
+    """Yields the caller's memory, or opens the default memory for the duration of the block."""
+    if memory:
+        yield memory.sync if isinstance(memory, AsyncMemory) else memory
+    else:
+        with open_run_memory() as default:
+            yield default
 
 
-def host_of(memory: Memory, folder: Folder, when_stuck: Callable[[], None] = lambda: None) -> Host:
+def local_host(memory: Memory, folder: Folder, on_stuck: Callable[[], None] = lambda: None) -> Host:
     path = Path(folder or ".").expanduser().resolve()
     if not path.is_dir():
         raise InvalidError(f"the workspace's folder {path} does not exist")
@@ -166,7 +166,7 @@ def host_of(memory: Memory, folder: Folder, when_stuck: Callable[[], None] = lam
         backend.llm,
         path,
         backend.files,
-        when_stuck=when_stuck,
+        on_stuck=on_stuck,
     )
 
 
@@ -178,19 +178,19 @@ async def run_async(
     folder: Folder = None,
     scope: str | None = None,
 ) -> Run:
-    """Runs an agent to its end, and gives the record, whose `status` says how. Cancelling this cancels the run.
+    """Runs an agent to its end, and returns its record. Cancelling this call cancels the run.
 
     Args:
-        agent: Its folder, or an `Agent`.
+        agent: The agent's folder, or an `Agent`.
         memory: Default: the store and workspace that the environment and the config name.
         folder: Where `ctx.files` works. Default: the current folder.
-        scope: Keeps all that the run reads and writes to one scope.
+        scope: Restricts what the run reads and writes to one scope.
     """
     loaded = as_agent(agent)
     if loaded.handler is None:
         raise InvalidError("this agent has no handler; to drive a run yourself, use a Client")
-    with opened(memory) as own:
-        return await drive(await begin(host_of(own, folder), loaded, input, scope))
+    with use_memory(memory) as active_memory:
+        return await drive(await begin(local_host(active_memory, folder), loaded, input, scope))
 
 
 def run(
@@ -201,24 +201,24 @@ def run(
     folder: Folder = None,
     scope: str | None = None,
 ) -> Run:
-    """As `run_async`, for a program with no event loop."""
+    """The blocking form of `run_async`."""
     return asyncio.run(run_async(agent, input, memory=memory, folder=folder, scope=scope))
 
 
 async def replay_async(run_id: str, agent: AgentSource | None = None, *, memory: AnyMemory = None) -> Replay:
-    """Runs a handler on a run's recorded replies, and says where it first does something else.
+    """Runs a handler on a run's recorded replies, and reports the first divergence.
 
-    By default it is the handler that now lies in the run's own folder.
+    The default handler is the one that is now in the folder of the run's agent.
     """
-    with opened(memory) as own:
-        record = await in_thread(lambda: own.get_run(run_id))
-        is_remote = own.is_remote
-    # A record is data. One from a server, which others write to, must not choose what code runs here.
+    with use_memory(memory) as active_memory:
+        record = await in_thread(lambda: active_memory.get_run(run_id))
+        is_remote = active_memory.is_remote
+    # Others can write to a server's records, so such a record must not choose the code that runs here.
     if agent is None and (record.folder is None or is_remote):
         raise InvalidError(f"name the agent that {quoted(run_id)} is to be replayed with (--agent FOLDER)")
-    return await replaying.replay(record, record.steps, as_agent(agent or record.folder or ""))
+    return await replay_run(record, record.steps, as_agent(agent or record.folder or ""))
 
 
 def replay(run_id: str, agent: AgentSource | None = None, *, memory: AnyMemory = None) -> Replay:
-    """As `replay_async`, for a program with no event loop."""
+    """The blocking form of `replay_async`."""
     return asyncio.run(replay_async(run_id, agent, memory=memory))

@@ -1,4 +1,4 @@
-"""The tools of one run (built in, Python functions and MCP servers), and the one path that calls them."""
+"""A run's tools: built-in tools, Python functions and MCP servers. Every call goes through `ToolRegistry`."""
 
 import asyncio
 import inspect
@@ -14,9 +14,16 @@ from typing import Any, Literal, get_type_hints
 from pydantic import ConfigDict, PydanticUserError, create_model
 
 from erstwhile import operations
-from erstwhile.agent import manifest
-from erstwhile.agent.files import Workbench
+from erstwhile.agent.files import RunFiles
 from erstwhile.agent.manifest import McpServer
+from erstwhile.agent.permissions import (
+    STREAM_ARGUMENTS,
+    canonical_name,
+    check_deny_list,
+    find_denial,
+    restrict_arguments,
+    unmatched_patterns,
+)
 from erstwhile.agent.run_state import LiveRun, in_thread
 from erstwhile.agent.values import as_json, described, failure, status_of
 from erstwhile.errors import (
@@ -34,8 +41,16 @@ from erstwhile.operations.base import Operation
 from erstwhile.providers.http import streaming_client
 from erstwhile.types.base import Arguments, JsonObject, parse
 
-_CONNECT_SECONDS = 60
-_CLOSE_SECONDS = 5
+_CONNECT_TIMEOUT_SECONDS = 60
+_CLOSE_TIMEOUT_SECONDS = 5
+logger = logging.getLogger("erstwhile")
+_GROUPS = (*operations.AGENT_GROUPS, "notes")
+# With no allow list, a context offers only these memory tools and arguments, since schemas cost tokens.
+_DEFAULT_MEMORY_TOOLS = {
+    "memory_recall": ("query", "k"),
+    "memory_remember": ("content", "type", "key"),
+    "experience_learn": ("content", "when_to_use"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,12 +59,12 @@ class Tool:
     description: str
     parameters: Callable[[], JsonObject]
     call: Callable[[JsonObject], Awaitable[Any]]
-    kind: Literal["own", "folder", "memory"] = "own"
+    kind: Literal["custom", "folder", "memory"] = "custom"
     destructive: bool = False
     read_only: bool = False
 
     def schema(self) -> JsonObject:
-        """As OpenAI's chat completions take it."""
+        """The tool's definition in the format of OpenAI's chat completions."""
         return {
             "type": "function",
             "function": {"name": self.name, "description": self.description, "parameters": self.parameters()},
@@ -61,22 +76,27 @@ def function_tool(function: Callable[..., Any]) -> Tool:
     try:
         hints = get_type_hints(function, include_extras=True)
         fields: dict[str, Any] = {
-            one.name: (hints.get(one.name, Any), ... if one.default is one.empty else one.default)
-            for one in inspect.signature(function).parameters.values()
-            if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+            parameter.name: (
+                hints.get(parameter.name, Any),
+                ... if parameter.default is parameter.empty else parameter.default,
+            )
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }
         model = create_model(name, __config__=ConfigDict(extra="forbid", protected_namespaces=()), **fields)
         schema = {key: value for key, value in model.model_json_schema().items() if key != "title"}
     except (PydanticUserError, NameError) as error:
         raise InvalidError(
-            f"the tool {quoted(name)} has a parameter that JSON can't give: {str(error).partition(chr(10))[0]}"
+            f"the tool {quoted(name)} has a parameter that has no JSON schema: {str(error).partition(chr(10))[0]}"
         ) from None
 
     async def call(arguments: JsonObject) -> Any:
-        given = vars(parse(model, arguments))
+        keywords = vars(parse(model, arguments))
         try:
             result = await (
-                function(**given) if inspect.iscoroutinefunction(function) else in_thread(lambda: function(**given))
+                function(**keywords)
+                if inspect.iscoroutinefunction(function)
+                else in_thread(lambda: function(**keywords))
             )
         except Exception as error:  # noqa: BLE001 - a tool's failure is for the model to read
             return failure("tool_failed", described(error))
@@ -86,7 +106,7 @@ def function_tool(function: Callable[..., Any]) -> Tool:
 
 
 class McpConnection:
-    """The client is opened and closed in one task of its own, as its library requires."""
+    """The MCP library requires the client to be opened and closed in the same task."""
 
     def __init__(self, name: str, server: McpServer, folder: Path | None) -> None:
         self._name = name
@@ -94,33 +114,33 @@ class McpConnection:
         self._folder = folder
         self._closing = asyncio.Event()
         self._ready: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
-        self._task = asyncio.create_task(self._hold())
+        self._task = asyncio.create_task(self._maintain_connection())
 
     async def tools(self) -> list[Tool]:
         try:
-            return await asyncio.wait_for(asyncio.shield(self._ready), _CONNECT_SECONDS)
+            return await asyncio.wait_for(asyncio.shield(self._ready), _CONNECT_TIMEOUT_SECONDS)
         except TimeoutError:
             raise UnavailableError(f"the MCP server {quoted(self._name)} did not answer") from None
 
     async def close(self) -> None:
         self._closing.set()
-        if not self._ready.done() or (await asyncio.wait([self._task], timeout=_CLOSE_SECONDS))[1]:
+        if not self._ready.done() or (await asyncio.wait([self._task], timeout=_CLOSE_TIMEOUT_SECONDS))[1]:
             self._task.cancel()
-            await asyncio.wait([self._task], timeout=_CLOSE_SECONDS)
+            await asyncio.wait([self._task], timeout=_CLOSE_TIMEOUT_SECONDS)
 
-    async def _hold(self) -> None:
+    async def _maintain_connection(self) -> None:
         from mcp import Client
 
         try:
             async with AsyncExitStack() as stack:
                 client = await stack.enter_async_context(Client(await self._transport(stack)))
-                listed, cursor = [], None
+                definitions, cursor = [], None
                 while True:
                     page = await client.list_tools(cursor=cursor)
-                    listed += page.tools
+                    definitions += page.tools
                     if not (cursor := page.next_cursor):
                         break
-                self._ready.set_result([self._tool(client, one) for one in listed])
+                self._ready.set_result([self._tool(client, definition) for definition in definitions])
                 await self._closing.wait()
         except Exception as error:  # noqa: BLE001 - the transports' errors share no base class
             cause: BaseException = error
@@ -143,52 +163,39 @@ class McpConnection:
         http = await stack.enter_async_context(streaming_client(server.headers))
         return streamable_http_client(server.url or "", http_client=http)
 
-    def _tool(self, client: Any, listed: Any) -> Tool:
+    def _tool(self, client: Any, definition: Any) -> Tool:
         async def call(arguments: JsonObject) -> Any:
             try:
-                result = await client.call_tool(listed.name, arguments)
+                result = await client.call_tool(definition.name, arguments)
             except Exception as error:  # noqa: BLE001 - a tool's failure is for the model to read
                 return failure("tool_failed", described(error))
             text = "\n".join(getattr(block, "text", None) or f"[{block.type}]" for block in result.content)
             if result.is_error:
                 return failure("tool_failed", text)
             value = result.structured_content
-            # Servers wrap a result that is no object.
-            return (
-                text
-                if value is None
-                else value["result"]
-                if isinstance(value, dict) and value.keys() == {"result"}
-                else value
-            )
+            if value is None:
+                return text
+            # Servers wrap a result that is not an object.
+            return value["result"] if isinstance(value, dict) and value.keys() == {"result"} else value
 
-        name = re.sub(r"[^\w-]", "_", f"{self._name}_{listed.name}")
-        read_only = bool(listed.annotations and listed.annotations.read_only_hint)
-        destructive = bool(listed.annotations and listed.annotations.destructive_hint and not read_only)
-        description = listed.description or listed.name
-        return Tool(name, description, lambda: listed.input_schema, call, destructive=destructive, read_only=read_only)
+        name = re.sub(r"[^\w-]", "_", f"{self._name}_{definition.name}")
+        read_only = bool(definition.annotations and definition.annotations.read_only_hint)
+        destructive = bool(definition.annotations and definition.annotations.destructive_hint and not read_only)
+        description = definition.description or definition.name
+        return Tool(
+            name, description, lambda: definition.input_schema, call, destructive=destructive, read_only=read_only
+        )
 
 
-logger = logging.getLogger("erstwhile")
-
-_GROUPS = (*operations.AGENT_GROUPS, "notes")
-# With no allow list, a context offers only these of our tools and their arguments, since schemas cost tokens.
-_OFFERED_UNASKED = {
-    "memory_recall": ("query", "k"),
-    "memory_remember": ("content", "type", "key"),
-    "experience_learn": ("content", "when_to_use"),
-}
+def _reduced_schema(tool: Tool, fields: Sequence[str]) -> JsonObject:
+    properties = tool.parameters()["properties"]
+    return {"type": "object", "properties": {name: properties[name] for name in fields}, "required": list(fields[:1])}
 
 
-def _only(tool: Tool, fields: Sequence[str]) -> JsonObject:
-    known = tool.parameters()["properties"]
-    return {"type": "object", "properties": {name: known[name] for name in fields}, "required": list(fields[:1])}
-
-
-class Toolbox:
-    def __init__(self, run: LiveRun, workbench: Workbench) -> None:
+class ToolRegistry:
+    def __init__(self, run: LiveRun, run_files: RunFiles) -> None:
         self._run = run
-        self._workbench = workbench
+        self._files = run_files
         self._connections: list[McpConnection] = []
         self._tools: dict[str, Tool] = {}
 
@@ -196,24 +203,27 @@ class Toolbox:
         run = self._run
         servers = run.agent.manifest.mcp_servers.items()
         self._connections = [McpConnection(name, server, run.agent.folder) for name, server in servers]
-        served = [tool for connection in self._connections for tool in await connection.tools()]
-        outside = [
-            tool if tool.read_only else replace(tool, call=partial(self._workbench.track, tool.call))
-            for tool in [*map(function_tool, run.agent.functions), *served]
+        mcp_tools = [tool for connection in self._connections for tool in await connection.tools()]
+        custom_tools = [
+            tool if tool.read_only else replace(tool, call=partial(self._files.track, tool.call))
+            for tool in [*map(function_tool, run.agent.functions), *mcp_tools]
         ]
-        folder = [self._folder_tool(name, *how) for name, how in self._workbench.tools().items()]
-        ours = [
-            self._memory_tool(one) for one in operations.chosen(_GROUPS) if operations.is_offered(one, run.host.config)
+        folder_tools = [self._folder_tool(name, *method) for name, method in self._files.tools().items()]
+        memory_tools = [
+            self._memory_tool(operation)
+            for operation in operations.chosen(_GROUPS)
+            if operations.is_offered(operation, run.host.config)
         ]
-        for tool in [*outside, *agents, *folder, *ours]:
+        for tool in [*custom_tools, *agents, *folder_tools, *memory_tools]:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise InvalidError(f"two tools are called {quoted(tool.name)}")
-        manifest.check_deny_list(run.agent.manifest, [*self._tools, *operations.OPERATIONS])
-        # A parent names the tools of its children too, so a name that it doesn't have is no error.
-        if not run.agent.manifest.agents and (
-            idle := manifest.idle_patterns(run.agent.manifest, [*self._tools, *operations.OPERATIONS])
-        ):
-            logger.warning("%s: no tool of its own matches %s.", run.agent.manifest.name, ", ".join(map(quoted, idle)))
+        known_names = [*self._tools, *operations.OPERATIONS]
+        check_deny_list(run.agent.manifest, known_names)
+        # A parent names the tools of its children too, so an unknown name is not a mistake.
+        if not run.agent.manifest.agents and (unmatched := unmatched_patterns(run.agent.manifest, known_names)):
+            logger.warning(
+                "%s: no tool of its own matches %s.", run.agent.manifest.name, ", ".join(map(quoted, unmatched))
+            )
 
     async def close(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._connections))
@@ -227,76 +237,82 @@ class Toolbox:
                 key: value for key, value in model.model_json_schema().items() if key not in ("title", "description")
             }
 
-        return Tool(manifest.plain_name(method), inspect.getdoc(model) or "", parameters, call, "folder")
+        return Tool(canonical_name(method), inspect.getdoc(model) or "", parameters, call, "folder")
 
     def _memory_tool(self, operation: Operation[Any, Any]) -> Tool:
         return Tool(
             operation.name,
             operation.description,
             partial(model_calls.input_schema, operation),
-            partial(self.operate, operation),
+            partial(self.call_operation, operation),
             "memory",
             operation.destructive,
         )
 
-    async def operate(self, operation: Operation[Any, Any], arguments: JsonObject) -> JsonObject:
+    async def call_operation(self, operation: Operation[Any, Any], arguments: JsonObject) -> JsonObject:
         run = self._run
         try:
             model_calls.check(operation, arguments)
         except DeniedError as error:
             raise Denial(str(error), "operators_only") from None
-        arguments = manifest.confined(arguments, run.id, run.scope, "scope" in operation.input.model_fields)
-        if run.id in (arguments.get("memoryId"), arguments.get("memory_id"), arguments.get("stream")):
+        arguments = restrict_arguments(arguments, run.id, run.scope, "scope" in operation.input.model_fields)
+        if run.id in map(arguments.get, STREAM_ARGUMENTS):
             await run.host.call("runs_emit", {"id": run.id})
         reply = await run.host.call(operation.name, arguments)
         if operation.name == "experience_retrieve":
-            run.journal.assembled(None, [one["id"] for one in reply["retrieved_memory"]])
+            run.journal.note_context(None, [lesson["id"] for lesson in reply["retrieved_memory"]])
         return reply
 
     def available(self) -> list[Tool]:
+        """The tools that this run may call."""
         has_folder = self._run.host.folder is not None
         return [
-            tool for tool in self._tools.values() if not self._refusal(tool) and (has_folder or tool.kind != "folder")
+            tool for tool in self._tools.values() if not self._denial(tool) and (has_folder or tool.kind != "folder")
         ]
 
     def offered(self) -> list[Tool]:
+        """The tools whose schemas go into an assembled context."""
         if self._run.agent.manifest.tools.allow is not None:
             return sorted(
                 self.available(),
                 key=lambda tool: (tool.kind == "memory", tool.name != "memory_recall" and tool.kind == "memory"),
             )
-        ours = {tool.name: tool for tool in self.available() if tool.kind == "memory"}
-        brief = [
-            replace(ours[name], parameters=partial(_only, ours[name], fields))
-            for name, fields in _OFFERED_UNASKED.items()
-            if name in ours
+        memory_tools = {tool.name: tool for tool in self.available() if tool.kind == "memory"}
+        reduced = [
+            replace(memory_tools[name], parameters=partial(_reduced_schema, memory_tools[name], fields))
+            for name, fields in _DEFAULT_MEMORY_TOOLS.items()
+            if name in memory_tools
         ]
-        return [*(tool for tool in self.available() if tool.kind != "memory"), *brief]
+        return [*(tool for tool in self.available() if tool.kind != "memory"), *reduced]
 
-    def _refusal(self, tool: Tool) -> Denial | None:
-        return manifest.refusal(tool.name, self._run.lineage, destructive=tool.destructive)
+    def _denial(self, tool: Tool) -> Denial | None:
+        return find_denial(tool.name, self._run.lineage, destructive=tool.destructive)
 
     def find(self, name: str) -> Tool:
         """Raises a Denial for a tool that this run may not use."""
-        plain = manifest.plain_name(name)
-        # A tool of a server may go by its own name, if no other server has one so called.
+        canonical = canonical_name(name)
+        # An MCP tool may be named without its server's prefix if only one server has that name.
         servers = self._run.agent.manifest.mcp_servers
-        served = [
-            self._tools[full] for server in servers if (full := f"{manifest.plain_name(server)}_{plain}") in self._tools
+        mcp_tools = [
+            self._tools[prefixed]
+            for server in servers
+            if (prefixed := f"{canonical_name(server)}_{canonical}") in self._tools
         ]
-        if tool := self._tools.get(plain) or (served[0] if len(served) == 1 else None):
-            if denial := self._refusal(tool):
+        if tool := self._tools.get(canonical) or (mcp_tools[0] if len(mcp_tools) == 1 else None):
+            if denial := self._denial(tool):
                 raise denial
             return tool
-        if plain in operations.OPERATIONS and operations.is_offered(operations.find(plain), self._run.host.config):
-            raise Denial(f"{quoted(name)} is for whoever looks after the store, not for runs", "not_for_runs")
-        raise manifest.refusal(plain, self._run.lineage) or NotFoundError(
+        if canonical in operations.OPERATIONS and operations.is_offered(
+            operations.find(canonical), self._run.host.config
+        ):
+            raise Denial(f"{quoted(name)} is an administrative tool, which runs can't call", "not_for_runs")
+        raise find_denial(canonical, self._run.lineage) or NotFoundError(
             f"the tool {quoted(name)} is unknown; {suggestion(name, [tool.name for tool in self.offered()])}"
         )
 
     async def call(self, name: str, arguments: Any) -> Any:
         """A denial or a failure is returned, not raised."""
-        self._run.spend(tool_calls=1)
+        self._run.reserve(tool_calls=1)
 
         async def attempt() -> Any:
             try:
@@ -308,12 +324,13 @@ class Toolbox:
                 self._run.check()
                 return failure(error.code, str(error))
 
-        plain = manifest.plain_name(name)
-        return await self.traced(plain, arguments, attempt(), from_memory=plain in operations.OPERATIONS)
+        canonical = canonical_name(name)
+        return await self.trace(canonical, arguments, attempt(), from_memory=canonical in operations.OPERATIONS)
 
-    async def traced(self, name: str, arguments: Any, work: Awaitable[Any], *, from_memory: bool = False) -> Any:
+    async def trace(self, name: str, arguments: Any, work: Awaitable[Any], *, from_memory: bool = False) -> Any:
+        """Awaits a tool call, adds it to the run's trace, and notifies the hooks."""
         run, reply = self._run, None
-        started, id = run.journal.elapsed_ms(), run.journal.call_began(name, arguments)
+        started, id = run.journal.elapsed_ms(), run.journal.begin_call(name, arguments)
         try:
             reply = await work
         except Denial as denial:
@@ -322,10 +339,10 @@ class Toolbox:
             reply = failure(error.code, str(error))
             raise
         finally:
-            run.journal.call_ended(id, started, reply, from_memory=from_memory)
+            run.journal.end_call(id, started, reply, from_memory=from_memory)
             status = status_of(reply)
             event = {"ok": "tool.completed", "denied": "tool.denied"}.get(status, "tool.failed")
-            run.tell(
+            run.notify(
                 event,
                 tool=name,
                 args=arguments,

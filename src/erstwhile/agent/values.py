@@ -1,4 +1,4 @@
-"""The plain values that cross between a handler and its runtime."""
+"""The JSON values that a handler and its runtime exchange."""
 
 import json
 from typing import Any
@@ -15,21 +15,21 @@ class Reply(dict[str, Any]):
         try:
             return self[name]
         except KeyError:
-            raise AttributeError(f"no {name!r} here; there are {', '.join(self)}") from None
+            raise AttributeError(f"the reply has no {name!r}; its keys are {', '.join(self)}") from None
 
 
-def as_json(value: Any, what: str, *, or_repr: bool = False) -> Any:
-    """A copy made of JSON's types. Dates, paths, sets, dataclasses and pydantic models are converted."""
+def as_json(value: Any, label: str, *, or_repr: bool = False) -> Any:
+    """Returns a copy made of JSON types. Dates, paths, sets, dataclasses and pydantic models are converted."""
     try:
         return json.loads(to_json(value, inf_nan_mode="null", fallback=repr if or_repr else None))
     except (PydanticSerializationError, ValueError, RecursionError) as error:
         if or_repr:
             return ascii(value)
-        raise InvalidError(f"{what} can't be expressed in JSON: {error}") from None
+        raise InvalidError(f"{label} can't be expressed in JSON: {error}") from None
 
 
 def failure(code: str, message: str) -> dict[str, Any]:
-    """A tool's failure is its result, for a model to read."""
+    """The result of a failed tool call. It is returned, not raised, so that a model can read it."""
     return {
         "status": "conflict" if code == "conflict" else "error",
         "reason": message,
@@ -38,8 +38,10 @@ def failure(code: str, message: str) -> dict[str, Any]:
 
 
 def status_of(reply: Any) -> str:
-    is_ours = isinstance(reply, dict) and "reason" in reply and reply.get("status") in ("denied", "error", "conflict")
-    return str(reply["status"]) if is_ours else "ok"
+    is_failure = (
+        isinstance(reply, dict) and "reason" in reply and reply.get("status") in ("denied", "error", "conflict")
+    )
+    return str(reply["status"]) if is_failure else "ok"
 
 
 def described(error: BaseException) -> str:

@@ -83,12 +83,12 @@ def run(
     """Run an agent, and print its output as JSON."""
     import asyncio
 
-    from erstwhile.agent.runner import memory_for_a_run
+    from erstwhile.agent.runner import open_run_memory
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("erstwhile.agent").setLevel(logging.DEBUG if verbose else logging.INFO)
     store, workspace = target.location.store, target.location.workspace
-    with memory_for_a_run(store, workspace, target.settings()) as memory, _redirect_stdout() as results:
+    with open_run_memory(store, workspace, target.settings()) as memory, _redirect_stdout() as results:
         run_input = parse_json(read_argument(input, memory.config.limits.request_bytes), "--input")
         # Not asyncio.run, which at its end would wait for a task that ignores being cancelled.
         record = asyncio.new_event_loop().run_until_complete(_run_agent(memory, agent, run_input, folder, scope))
@@ -109,7 +109,7 @@ async def _run_agent(memory: "Memory", source: str, input: Any, folder: str | No
             _report(live.record)
             os._exit(_exit_code(live.record))
 
-    live = await runner.begin(runner.host_of(memory, folder, exit_process), Agent.load(source), input, scope)
+    live = await runner.begin(runner.local_host(memory, folder, exit_process), Agent.load(source), input, scope)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: live.stop("cancelled", "it was interrupted"))
     try:
