@@ -12,18 +12,18 @@ from erstwhile.agent import runner
 from erstwhile.agent.context import Context
 from erstwhile.agent.definition import AgentSource, as_agent
 from erstwhile.agent.runner import AnyMemory, Folder, local_host, use_memory
-from erstwhile.agent.values import as_json, described
+from erstwhile.agent.values import as_json, describe_error
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, UnavailableError, error_of
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import Run, RunStatus
 
-PATH = "/v1/agent"
+AGENT_PATH = "/v1/agent"
 
 
 class SocketChannel:
     def __init__(self, url: str) -> None:
         self._url = f"ws{url.removeprefix('http')}" if url.startswith("http") else url
-        self._url = self._url.rstrip("/").removesuffix(PATH) + PATH
+        self._url = self._url.rstrip("/").removesuffix(AGENT_PATH) + AGENT_PATH
         self._ids = count(1)
         self._pending: dict[int, asyncio.Future[Any]] = {}
         self._frames: asyncio.Queue[str] = asyncio.Queue()
@@ -122,7 +122,7 @@ class Client(Context):
         try:
             super().__init__(driver.dispatcher, await driver.open())
         except BaseException as error:
-            await driver.end("failed", described(error))
+            await driver.end("failed", describe_error(error))
             raise
 
     async def _open_remote(self, url: str) -> None:
@@ -162,4 +162,4 @@ class Client(Context):
                 return
             # An error in ending the run must not hide the block's error.
             with suppress(ErstwhileError):
-                await self._end(None, described(error), "cancelled" if was_interrupted else "failed")
+                await self._end(None, describe_error(error), "cancelled" if was_interrupted else "failed")

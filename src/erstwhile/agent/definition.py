@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from erstwhile.agent.manifest import FILE_NAMES, Manifest, manifest_of, read_manifest
+from erstwhile.agent.manifest import FILE_NAMES, Manifest, parse_manifest, read_manifest
 from erstwhile.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
 from erstwhile.text.hashing import digest
 
@@ -42,7 +42,7 @@ class Agent:
         cls, handler: Handler | None = None, *, functions: Sequence[Callable[..., Any]] = (), **manifest: Any
     ) -> "Agent":
         """Defines an agent in code. The keyword arguments are the keys of agent.yaml."""
-        return cls(manifest_of(manifest, getattr(handler, "__name__", "agent")), handler, functions)
+        return cls(parse_manifest(manifest, getattr(handler, "__name__", "agent")), handler, functions)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Agent":

@@ -141,7 +141,7 @@ class Manifest(Arguments):
     metadata: JsonObject = Field(default_factory=dict)
 
 
-def manifest_of(fields: JsonObject, default_name: str = "agent", *, is_foreign: bool = False) -> Manifest:
+def parse_manifest(fields: JsonObject, default_name: str = "agent", *, is_foreign: bool = False) -> Manifest:
     """In another platform's file an unknown key is ignored, unless it looks like a misspelling of a known key."""
     if "remix_of" in fields:
         raise InvalidError("remix_of is not supported: each agent needs its own handler")
@@ -176,6 +176,6 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         _reject_tags(path)
         expanded = expand({key: fields[key] for key in _KEYS_WITH_VARIABLES if key in fields})
-        return manifest_of(fields | expanded, folder.name, is_foreign=path.name == FILE_NAMES[-1])
+        return parse_manifest(fields | expanded, folder.name, is_foreign=path.name == FILE_NAMES[-1])
     except InvalidError as error:
         raise InvalidError(f"{path}: {error}") from None

@@ -10,7 +10,7 @@ from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent
 from erstwhile.agent.journal import fingerprint, stored_request
 from erstwhile.agent.schemas import validate_output
-from erstwhile.agent.values import as_json, described
+from erstwhile.agent.values import as_json, describe_error
 from erstwhile.errors import InvalidError, error_of
 from erstwhile.text.masking import MASK, mask_json
 from erstwhile.text.passages import compact_json
@@ -111,7 +111,7 @@ async def replay_run(run: Run, steps: Sequence[Step], agent: Agent) -> Replay:
             output = mask_json(as_json(await agent.handler(ctx, ctx.input), "the output"))
         validate_output(output, agent.manifest.outputs)
     except (Exception, SystemExit, _EndOfRecord, BaseExceptionGroup) as problem:  # noqa: BLE001 - the user's own code
-        output, error = None, described(problem)
+        output, error = None, describe_error(problem)
     if step := next(iter(recording.remaining.values()), None):
         outcome = f"it failed with {error}" if error else "it returned"
         recording.note_divergence(

@@ -89,7 +89,7 @@ class LiveRun:
         self.hooks: Hooks | None = None
         # Set when the run is told to stop. `record` is set once the run has ended.
         self.stop_reason: tuple[RunStatus, str] | None = None
-        self.halted = asyncio.Event()
+        self.stop_requested = asyncio.Event()
         self.record: Run | None = None
         self._loop = asyncio.get_running_loop()
         self._stopped_at = self._deadline = float("inf")
@@ -147,7 +147,7 @@ class LiveRun:
         if self.stop_reason is None and self.record is None:
             self.stop_reason, self._stopped_at = (status, reason), time.monotonic()
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self.halted.set)
+                self._loop.call_soon_threadsafe(self.stop_requested.set)
         for child in list(self.children.values()):
             child.stop("cancelled", "its parent ended")
 

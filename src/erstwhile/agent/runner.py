@@ -17,7 +17,7 @@ from erstwhile.agent.files import RunFiles
 from erstwhile.agent.recording import replay_run
 from erstwhile.agent.run_state import GRACE_SECONDS, Host, LiveRun, in_thread
 from erstwhile.agent.schemas import validate_input, validate_output
-from erstwhile.agent.values import as_json, described
+from erstwhile.agent.values import as_json, describe_error
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.backends.local import Local
 from erstwhile.config import ConfigSource, load_config
@@ -89,15 +89,15 @@ async def drive(run: LiveRun, parent_files: RunFiles | None = None) -> Run:
     driver, handler = Driver(run, parent_files), run.agent.handler
     assert handler
     work = asyncio.create_task(_call_handler(driver, handler))
-    halted = asyncio.create_task(run.halted.wait())
+    stop_requested = asyncio.create_task(run.stop_requested.wait())
     try:
-        await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([work, stop_requested], return_when=asyncio.FIRST_COMPLETED)
     except asyncio.CancelledError:
         run.stop("cancelled", "it was interrupted")
         await _finish(driver, work)
         raise
     finally:
-        halted.cancel()
+        stop_requested.cancel()
     return await _finish(driver, work)
 
 
@@ -121,7 +121,8 @@ async def _finish(driver: Driver, work: asyncio.Task[tuple[Any, BaseException | 
     if not (driver.run.stop_reason or driver.run.host.is_served):
         logger.debug("%s failed.", driver.run.agent.manifest.name, exc_info=error)
     return await driver.end(
-        "failed", str(error) if isinstance(error, Denial) else described(error) + _error_location(error, driver.run)
+        "failed",
+        str(error) if isinstance(error, Denial) else describe_error(error) + _error_location(error, driver.run),
     )
 
 

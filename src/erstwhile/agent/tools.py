@@ -25,7 +25,7 @@ from erstwhile.agent.permissions import (
     unmatched_patterns,
 )
 from erstwhile.agent.run_state import LiveRun, in_thread
-from erstwhile.agent.values import as_json, described, failure, status_of
+from erstwhile.agent.values import as_json, describe_error, failure, status_of
 from erstwhile.errors import (
     DeniedError,
     ErstwhileError,
@@ -99,7 +99,7 @@ def function_tool(function: Callable[..., Any]) -> Tool:
                 else in_thread(lambda: function(**keywords))
             )
         except Exception as error:  # noqa: BLE001 - a tool's failure is for the model to read
-            return failure("tool_failed", described(error))
+            return failure("tool_failed", describe_error(error))
         return as_json(result, "the result", or_repr=True)
 
     return Tool(name, " ".join((inspect.getdoc(function) or name).split()), lambda: schema, call)
@@ -148,7 +148,7 @@ class McpConnection:
                 cause = cause.exceptions[0]
             if not self._ready.done():
                 self._ready.set_exception(
-                    UnavailableError(f"the MCP server {quoted(self._name)} can't be used: {described(cause)}")
+                    UnavailableError(f"the MCP server {quoted(self._name)} can't be used: {describe_error(cause)}")
                 )
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
@@ -168,7 +168,7 @@ class McpConnection:
             try:
                 result = await client.call_tool(definition.name, arguments)
             except Exception as error:  # noqa: BLE001 - a tool's failure is for the model to read
-                return failure("tool_failed", described(error))
+                return failure("tool_failed", describe_error(error))
             text = "\n".join(getattr(block, "text", None) or f"[{block.type}]" for block in result.content)
             if result.is_error:
                 return failure("tool_failed", text)

@@ -44,5 +44,5 @@ def status_of(reply: Any) -> str:
     return str(reply["status"]) if is_failure else "ok"
 
 
-def described(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".rstrip(": ").encode(errors="replace").decode()[:4000]

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp
 from starlette.websockets import WebSocket
 
 from erstwhile import auth, operations
-from erstwhile.agent.client import PATH as AGENT_PATH
+from erstwhile.agent.client import AGENT_PATH
 from erstwhile.backends.followers import Follower
 from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, TooLargeError, UnavailableError
 from erstwhile.mcp import Context, build_server

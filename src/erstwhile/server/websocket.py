@@ -14,9 +14,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from erstwhile import auth
 from erstwhile.agent import runner
 from erstwhile.agent.definition import Agent
-from erstwhile.agent.manifest import manifest_of
+from erstwhile.agent.manifest import parse_manifest
 from erstwhile.agent.run_state import Host, in_thread
-from erstwhile.agent.values import described
+from erstwhile.agent.values import describe_error
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, RateLimitedError, UnauthenticatedError
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.operations import runs
@@ -101,7 +101,7 @@ class Connection:
         except (ErstwhileError, Denial) as problem:
             error = DeniedError(str(problem)) if isinstance(problem, Denial) else problem
             if driver:
-                await driver.end("failed", described(error))
+                await driver.end("failed", describe_error(error))
             await self._send({"id": id, "error": error.reply()["error"]})
             return None
         return driver
@@ -126,11 +126,11 @@ class Connection:
 
     async def _attend(self, driver: runner.Driver) -> None:
         reading = asyncio.create_task(self._read(driver))
-        halted = asyncio.create_task(driver.run.halted.wait())
+        stop_requested = asyncio.create_task(driver.run.stop_requested.wait())
         try:
-            await asyncio.wait([reading, halted], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([reading, stop_requested], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in (reading, halted, *self._calls):
+            for task in (reading, stop_requested, *self._calls):
                 task.cancel()
             record: Run = await driver.end("killed", "its client went away without finishing it")
         await self._send({"event": "run.ended", "run": record.model_dump(mode="json")})
@@ -168,7 +168,7 @@ class Connection:
 
 
 def _agent(given: JsonObject | str) -> Agent:
-    manifest = manifest_of({"name": given} if isinstance(given, str) else given)
+    manifest = parse_manifest({"name": given} if isinstance(given, str) else given)
     if manifest.mcp_servers:
         raise DeniedError("a client can't have the server start programs or call addresses, so it takes no mcp_servers")
     if manifest.guardrails.exposed_paths:
