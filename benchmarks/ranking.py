@@ -31,14 +31,14 @@ class Case:
 
 
 def cases(memory: Memory, conversation: Conversation) -> Iterator[Case]:
-    seen: list[ranking.Weighed] = []
-    weigh = ranking.weigh
+    seen: list[ranking.CandidateFeatures] = []
+    weigh = ranking.compute_features
 
-    def watched(*arguments: Any) -> ranking.Weighed:
+    def watched(*arguments: Any) -> ranking.CandidateFeatures:
         seen.append(weigh(*arguments))
         return seen[-1]
 
-    with patch.object(ranking, "weigh", watched):
+    with patch.object(ranking, "compute_features", watched):
         for question in conversation.questions:
             memory.recall(question.text)
             found = seen.pop()

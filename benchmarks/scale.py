@@ -24,7 +24,7 @@ from erstwhile import Embedder, Memory
 from erstwhile.enrichment.jobs import Embedding
 from erstwhile.enrichment.worker import Worker
 from erstwhile.providers.embedding import EmbeddingModel
-from erstwhile.search.candidates import FIRST_SEEDS
+from erstwhile.search.candidates import INITIAL_CANDIDATES
 from erstwhile.store import open_store, passages
 from erstwhile.store.filters import EVERYTHING
 from erstwhile.store.sqlite import vectors
@@ -120,7 +120,7 @@ def _agreement_of_vectors(path: Path, embedder: str, questions: list[str]) -> fl
     shares = []
     with closing(open_store(str(path))) as store, store.read("default") as tx:
         for query, tenth in zip(queries, best.min(axis=0), strict=True):
-            found = passages.with_vectors(tx, store.nearest(tx, query, EVERYTHING, FIRST_SEEDS))
+            found = passages.with_vectors(tx, store.nearest(tx, query, EVERYTHING, INITIAL_CANDIDATES))
             # By cosine and not by id, because equal texts tie.
             shares.append(min(sum(float(own @ query) >= tenth - 1e-6 for _, own in found if own is not None), _K) / _K)
     return mean(shares)

@@ -34,7 +34,7 @@ def test_any_episode_is_extracted_the_same_way_twice(extracted, content, type, a
     fields = {"type": type, "author": author, "timestamp": timestamp, "metadata": metadata}
     extraction = extracted(content, **fields)
     assert extraction == extracted(content, **fields)
-    assert all(isinstance(entity_key(each.name), str) for each in extraction.entities)
+    assert all(isinstance(entity_key(entity.name), str) for entity in extraction.entities)
 
 
 def test_results_are_bounded(extracted):
@@ -48,7 +48,7 @@ def test_only_the_start_of_a_huge_text_is_read(extracted):
 
 @pytest.mark.parametrize("type", ["message", "code"])
 @pytest.mark.parametrize("unit", ["a", "a.", "1", " ", "\n", "Aa ", "<@", "[a](", "*a ", "` ", "\x00 ", "may 1 ", "😀"])
-def test_repetitive_text_takes_no_long_time(extracted, unit, type):
+def test_repetitive_text_is_extracted_quickly(extracted, unit, type):
     started = time.process_time()
     extracted("a " + unit * (50_000 // len(unit)) + "!b", type=type, author="Ola")
     assert time.process_time() - started < 5

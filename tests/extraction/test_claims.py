@@ -2,7 +2,7 @@ import pytest
 
 
 def listed(extraction):
-    return [(each.subject, each.predicate, each.object, each.exclusive) for each in extraction.claims]
+    return [(claim.subject, claim.predicate, claim.object, claim.exclusive) for claim in extraction.claims]
 
 
 @pytest.mark.parametrize(

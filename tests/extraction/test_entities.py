@@ -7,7 +7,7 @@ from erstwhile.types.episodes import Mention
 
 
 def listed(extraction):
-    return ", ".join(f"{each.name}:{each.kind}" for each in extraction.entities)
+    return ", ".join(f"{entity.name}:{entity.kind}" for entity in extraction.entities)
 
 
 @pytest.mark.parametrize(

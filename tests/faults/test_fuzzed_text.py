@@ -62,9 +62,9 @@ def test_the_parts_of_a_duration_add_up(days, hours, minutes, gap):
     st.sampled_from(["early", "mid", "end of"]),
 )
 def test_periods_tile_the_calendar(day, unit, steps, part):
-    first, last = dates.shifted(day, unit, steps)
-    assert first <= dates.moved(day, unit, steps) <= last
-    assert dates.shifted(day, unit, steps + 1)[0] == last + timedelta(1)
+    first, last = dates.calendar_period(day, unit, steps)
+    assert first <= dates.add_units(day, unit, steps) <= last
+    assert dates.calendar_period(day, unit, steps + 1)[0] == last + timedelta(1)
     start, end = dates.part_of((first, last), part)
     assert first <= start <= end <= last
 

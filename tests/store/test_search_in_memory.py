@@ -16,7 +16,7 @@ from erstwhile.store.columns import widened
 from erstwhile.store.filters import EVERYTHING
 from erstwhile.store.sqlite import bm25
 from erstwhile.store.sqlite import vectors as vector_cache
-from erstwhile.text.terms import LENGTH_EFFECT, SATURATION
+from erstwhile.text.terms import BM25_B, BM25_K1
 from erstwhile.types.episodes import NewEpisode
 from erstwhile.types.filters import Scopes, Selection
 from tests.support import NO_MODEL, Clock, WordEmbedder
@@ -42,7 +42,7 @@ def plain_bm25(tx, weights):
     usual = max(sum(passage.length for passage in every) / max(len(every), 1), 1)
     scores = Counter()
     for passage in every:
-        damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * passage.length / usual)
+        damping = BM25_K1 * (1 - BM25_B + BM25_B * passage.length / usual)
         for term, weight in weights.items():
             if count := passage.terms.count(term):
                 scores[passage.id] += weight * count / (count + damping)

@@ -8,7 +8,7 @@ MARKDOWN = st.lists(st.sampled_from(["# A\n", "## Bé\n", "T\n===\n", "```\n", "
 
 
 @given(st.text())
-def test_a_text_holds_every_term_of_itself_as_a_query(text):
+def test_a_texts_query_terms_are_among_its_index_terms(text):
     terms = index_terms(text)
     assert set(query_terms(text)) <= set(terms)
     assert all(term.split() == [term] and '"' not in term for term in terms)
@@ -21,7 +21,7 @@ def test_passages_are_short_and_lose_nothing(text):
     assert "".join("".join(passages).split()) == "".join(text.split())
 
 
-def test_a_comment_in_a_code_block_is_no_heading():
+def test_a_comment_in_a_code_block_is_not_a_heading():
     text = f"Guide\n=====\n\n## Setup\n\n```sh\n# install\n```\n\n{'word ' * 200}\n\n## Use\n\nRun it."
     assert list(dict.fromkeys(span.heading for span in split_passages(text))) == ["Guide > Setup", "Guide > Use"]
 

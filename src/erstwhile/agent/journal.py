@@ -7,9 +7,9 @@ from typing import Any
 from erstwhile.agent.values import status_of
 from erstwhile.knowledge.lessons import merge
 from erstwhile.text.hashing import digest
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
-from erstwhile.text.passages import compact_json
-from erstwhile.traces.results import failure_of
+from erstwhile.traces.results import detect_error
 from erstwhile.types.base import MEGABYTE, JsonObject, byte_size
 from erstwhile.types.runs import Step
 
@@ -118,7 +118,7 @@ class Journal:
 
     def end_call(self, id: str | None, started_ms: float, reply: Any, *, from_memory: bool = False) -> None:
         """Results from memory aren't copied into the trace, where they would survive being forgotten."""
-        error = reply["reason"] if status_of(reply) != "ok" else None if from_memory else failure_of(reply)
+        error = reply["reason"] if status_of(reply) != "ok" else None if from_memory else detect_error(reply)
         content = _truncate(error) if error else "" if from_memory else _truncate(reply)
         duration_ms = max(self.elapsed_ms() - started_ms, 0)
         if id:

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any, Protocol
 
 from erstwhile.agent.values import Reply, as_json, status_of
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import JsonObject
 
 Request = Mapping[str, Any]

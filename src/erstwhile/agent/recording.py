@@ -12,8 +12,8 @@ from erstwhile.agent.journal import fingerprint, stored_request
 from erstwhile.agent.schemas import validate_output
 from erstwhile.agent.values import as_json, describe_error
 from erstwhile.errors import InvalidError, error_of
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK, mask_json
-from erstwhile.text.passages import compact_json
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import Divergence, Replay, Run, Step
 

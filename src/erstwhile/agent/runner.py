@@ -24,7 +24,7 @@ from erstwhile.config import ConfigSource, load_config
 from erstwhile.errors import ErstwhileError, InvalidError, quoted
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.memory import Memory
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import JsonObject, byte_size, plain_arguments
 from erstwhile.types.runs import Replay, Run, RunStatus
 

@@ -20,7 +20,7 @@ from erstwhile.providers.onnx import Reranker
 from erstwhile.store import jobs, open_store
 from erstwhile.store.base import Commit
 from erstwhile.store.fair_lock import going_ahead
-from erstwhile.traces.suggestions import Advisers
+from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.base import parse_arguments
 from erstwhile.types.runs import ChatModel
 
@@ -59,7 +59,7 @@ class Local:
         self._bursts = Bursts()
         self._threads: list[Background] = []
         self._scheduled: list[Background] = []
-        self._advisers = Advisers(self.store)
+        self._advisers = AdviserCache(self.store)
         self._closed = False
         self.store.subscribe(self._wake)
 

@@ -144,8 +144,8 @@ class ModelExtraction(_Extracting):
         # A trace's text is a summary of our own, and gives no claims.
         if is_trace(entry):
             return rules.extract(entry)
-        findings = self._llm.structured(llm.request(entry), llm.Findings)
-        return llm.merged(entry, rules.extract(entry), findings)
+        findings = self._llm.structured(llm.build_messages(entry), llm.Findings)
+        return llm.merge(entry, rules.extract(entry), findings)
 
     def _store(self, tx: Transaction, found: Mapping[int, Extraction]) -> None:
         super()._store(tx, found)

@@ -1,1 +1,1 @@
-"""Entities, claims, sentiment and intent, found by rules and word lists with no model."""
+"""Extracting entities, claims, sentiment and intent, by rules and optionally with a language model."""

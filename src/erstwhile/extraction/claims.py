@@ -7,15 +7,15 @@ from datetime import datetime
 from typing import NamedTuple
 
 from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NOUNS, ORDINARY_WORDS, VERB_FORMS, VERBS
-from erstwhile.extraction.tokens import GAP, blanked
+from erstwhile.extraction.tokens import GAP, blank_out
 from erstwhile.text.dates import find_dates
 from erstwhile.text.terms import fold
 
-_LONGEST_SENTENCE = 600
-_MOST_OBJECT_WORDS = 10
+_MAX_SENTENCE_LENGTH = 600
+_MAX_OBJECT_WORDS = 10
 
 _QUOTED_LINE = re.compile(r"^>.*", re.MULTILINE)
-# A line break before a small letter is only the wrapping of a paragraph, if the line was long enough to wrap.
+# A line break before a lower-case letter is a soft wrap, if the line is long enough.
 _WRAP = re.compile(r"(?<=[^\n]{50})\n(?=[a-z])")
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])(?<!\b[DM]r\.)(?<!\b(?:St|Ms)\.)(?<!\bMrs\.)(?<!\b[A-Z]\.)\s+|\n")
 _CLAUSE_BREAK = re.compile(r"[,;:] | [-–] |[—–]| (?:but|so|because) | and (?=(?:i|we|my)\b)", re.IGNORECASE)
@@ -25,99 +25,22 @@ _LEAD_IN = re.compile(
     re.IGNORECASE,
 )
 _WORDS = re.compile(r"[\w']+")
-_INVERTED = re.compile(r"(?:do|does|did|is|are|was|can|will|who|what|why|how|when|once|whenever)\b", re.IGNORECASE)
+_QUESTION_START = re.compile(
+    r"(?:do|does|did|is|are|was|can|will|who|what|why|how|when|once|whenever)\b", re.IGNORECASE
+)
 _OBJECT_END = re.compile(rf"[{GAP}!?(;…\U0001f000-\U0001ffff\u2600-\u27bf]|(?<!\b(?:St|Dr|Mr|Ms))\.(?!\w)|\s[/&]\s")
 _ENDS_OBJECT = (GRAMMAR["conjunctions"] - {"and"}).union(
     GRAMMAR["adverbs"] - {"really", "very", "pretty"},
     GRAMMAR["auxiliaries"],
     ("that", "which", "who", "since", "after", "before", "until", "as", "like", "i", "we", "lol", "haha", "btw"),
 )
-_LINKS = GRAMMAR["prepositions"] | {"and"}
-_POINTERS = GRAMMAR["pronouns"] | {"this", "that", "these", "those", "your", "their", "his", "her", "its"}
-_EMPTY = FUNCTION_WORDS | NOUNS["vague"] | GRAMMAR["adjectives"]
-_GENERIC = _EMPTY | NOUNS["generic"]
+_CONNECTORS = GRAMMAR["prepositions"] | {"and"}
+_ANAPHORS = GRAMMAR["pronouns"] | {"this", "that", "these", "those", "your", "their", "his", "her", "its"}
+_UNINFORMATIVE = FUNCTION_WORDS | NOUNS["vague"] | GRAMMAR["adjectives"]
+_GENERIC = _UNINFORMATIVE | NOUNS["generic"]
 
-
-def asserted_clauses(text: str, at: datetime) -> Iterator[str]:
-    """The clauses outside questions, conditionals, doubts and negations, with gaps for their dates."""
-    text = _WRAP.sub(" ", _QUOTED_LINE.sub("", text))
-    for sentence in _SENTENCE_BREAK.split(text):
-        if len(sentence) > _LONGEST_SENTENCE or "?" in sentence:
-            continue
-        if not GRAMMAR["conditions"].isdisjoint(_WORDS.findall(sentence.lower())):
-            continue
-        undated = blanked(sentence, [(each.start, each.end) for each in find_dates(sentence, at)])
-        for piece in _CLAUSE_BREAK.split(undated):
-            words = _WORDS.findall(piece.lower())
-            # A doubt or a "when" covers the rest of its sentence.
-            if not GRAMMAR["doubts"].isdisjoint(words) or _INVERTED.match(piece):
-                break
-            if not any(word in GRAMMAR["negations"] or word.endswith("n't") for word in words):
-                yield _LEAD_IN.sub("", piece, count=1)
-
-
-def trimmed_object(rest: str) -> str | None:
-    """The noun phrase at the start of what follows a verb, or None if it would mean nothing out of context."""
-    parts: list[list[str]] = [[]]
-    for word in _OBJECT_END.split(rest, maxsplit=1)[0].replace("`", "").split():
-        lower = word.lower()
-        if lower in _ENDS_OBJECT or lower.endswith(("'m", "'ve", "'ll", "'re")) or lower in ("it's", "that's"):
-            break
-        if lower in _LINKS:
-            parts.append([])
-        parts[-1].append(word)
-    kept: list[str] = []
-    for part in parts:
-        if not _is_meaningful(part) or len(kept) + len(part) > _MOST_OBJECT_WORDS or _starts_a_clause(part):
-            # "Of" needs what follows it: "a copy" is not what was bought.
-            if part[:1] == ["of"]:
-                return None
-            break
-        # After a long phrase, "and" mostly brings a new verb.
-        if part[0] == "and" and len(kept) > 2 and part[1].islower():
-            break
-        kept += part
-    if all(word.lower() in _GENERIC for word in kept):
-        return None
-    phrase = " ".join(kept[1:] if kept and kept[0].lower() in ("a", "an", "the", "some") else kept)
-    return phrase.replace('"', "").strip(",:)'") or None
-
-
-def _is_meaningful(part: list[str]) -> bool:
-    words = [word.lower().strip("\"',") for word in part]
-    return bool(words) and words[-1] not in _EMPTY and _POINTERS.isdisjoint(words) and words[-1][-1:] != "-"
-
-
-def _starts_a_clause(part: list[str]) -> bool:
-    """Whether a verb follows "and" or "to"."""
-    if len(part) < 2 or part[0] not in ("and", "to") or not part[1].islower():
-        return False
-    return part[1] not in GRAMMAR["determiners"] and (
-        part[0] == "to" or len(part) > 2 or part[1].endswith("ed") or part[1] in VERB_FORMS
-    )
-
-
-_LONGEST_SUBJECT = 4
-_LONGEST_VERB = 4
-
-
-class Statement(NamedTuple):
-    """A claim whose fields have not been checked for length."""
-
-    subject: str
-    predicate: str
-    object: str
-    exclusive: bool | None = None
-
-
-@dataclass(frozen=True)
-class Speaker:
-    """Who "I" is, and the names found in the same text, folded."""
-
-    author: str | None
-    names: frozenset[str]
-    # Whether only those names may be subjects.
-    listed_only: bool = False
+_MAX_SUBJECT_WORDS = 4
+_MAX_VERB_WORDS = 4
 
 
 def _first_person(wording: str) -> str:
@@ -147,6 +70,97 @@ _CHOICE = re.compile(
 _NAME = re.compile(r"@?[^\W\d][\w.+#-]*")
 _ARTICLE = re.compile(r"(?:an?|the|my|our|two|three|four|five|\d+) ", re.IGNORECASE)
 
+# Commit messages.
+_MAX_COMMIT_SUBJECT = 300
+_COMMIT_PREFIX = re.compile(r"(?:\[([^\]]{1,40})\]:? |([^\s:()]{1,60})(?:\(([^()]{1,40})\))?!?: )")
+_CHANGE_TYPES = frozenset({"feat", "fix", "chore", "refactor", "perf", "style", "wip", "minor"})
+_COMMIT_SUBJECT_END = re.compile(rf"(?<!\be\.g)(?<!\bi\.e)\.(?:\s|$)| \(#\d+\)| ?\(?{GAP}")
+_REPORTED_CHANGE = re.compile(r"(?:\. |\n[-*] |\n\n)(?=(?:Added|Fixed|Removed|Updated|Renamed|Replaced|Refactored) )")
+_UNINFORMATIVE_IN_COMMITS = FUNCTION_WORDS | GRAMMAR["adjectives"] | NOUNS["vague"] | {"commit"}
+_COMMIT_VERBS = VERBS["changes"] | {
+    f"{wording}{'es' if wording.endswith(('x', 'ch', 'ss')) else 's'}": past
+    for wording, past in VERBS["changes"].items()
+}
+
+
+def asserted_clauses(text: str, at: datetime) -> Iterator[str]:
+    """The clauses that are not questions, conditionals, hedges or negations, with their dates blanked out."""
+    text = _WRAP.sub(" ", _QUOTED_LINE.sub("", text))
+    for sentence in _SENTENCE_BREAK.split(text):
+        if len(sentence) > _MAX_SENTENCE_LENGTH or "?" in sentence:
+            continue
+        if not GRAMMAR["conditions"].isdisjoint(_WORDS.findall(sentence.lower())):
+            continue
+        undated = blank_out(sentence, [(phrase.start, phrase.end) for phrase in find_dates(sentence, at)])
+        for piece in _CLAUSE_BREAK.split(undated):
+            words = _WORDS.findall(piece.lower())
+            # A hedge or a "when" applies to the rest of its sentence.
+            if not GRAMMAR["doubts"].isdisjoint(words) or _QUESTION_START.match(piece):
+                break
+            if not any(word in GRAMMAR["negations"] or word.endswith("n't") for word in words):
+                yield _LEAD_IN.sub("", piece, count=1)
+
+
+def _object_phrase(rest: str) -> str | None:
+    """The noun phrase that starts the text after a verb, or None if it is meaningless out of context."""
+    parts: list[list[str]] = [[]]
+    for word in _OBJECT_END.split(rest, maxsplit=1)[0].replace("`", "").split():
+        lower = word.lower()
+        if lower in _ENDS_OBJECT or lower.endswith(("'m", "'ve", "'ll", "'re")) or lower in ("it's", "that's"):
+            break
+        if lower in _CONNECTORS:
+            parts.append([])
+        parts[-1].append(word)
+    object_words: list[str] = []
+    for part in parts:
+        if not _is_meaningful(part) or len(object_words) + len(part) > _MAX_OBJECT_WORDS or _starts_a_clause(part):
+            # "A copy of it" must not be shortened to "copy".
+            if part[:1] == ["of"]:
+                return None
+            break
+        # After a long phrase, "and" usually introduces a new verb.
+        if part[0] == "and" and len(object_words) > 2 and part[1].islower():
+            break
+        object_words += part
+    if all(word.lower() in _GENERIC for word in object_words):
+        return None
+    if object_words[0].lower() in ("a", "an", "the", "some"):
+        del object_words[0]
+    return " ".join(object_words).replace('"', "").strip(",:)'") or None
+
+
+def _is_meaningful(part: list[str]) -> bool:
+    words = [word.lower().strip("\"',") for word in part]
+    return bool(words) and words[-1] not in _UNINFORMATIVE and _ANAPHORS.isdisjoint(words) and words[-1][-1:] != "-"
+
+
+def _starts_a_clause(part: list[str]) -> bool:
+    """Whether a verb follows "and" or "to"."""
+    if len(part) < 2 or part[0] not in ("and", "to") or not part[1].islower():
+        return False
+    return part[1] not in GRAMMAR["determiners"] and (
+        part[0] == "to" or len(part) > 2 or part[1].endswith("ed") or part[1] in VERB_FORMS
+    )
+
+
+class Statement(NamedTuple):
+    """A claim whose fields have not been checked for length."""
+
+    subject: str
+    predicate: str
+    object: str
+    exclusive: bool | None = None
+
+
+@dataclass(frozen=True)
+class Speaker:
+    """The author that "I" refers to, and the folded names found in the same text."""
+
+    author: str | None
+    names: frozenset[str]
+    # Whether only those names may be subjects.
+    listed_only: bool = False
+
 
 def find_statements(clause: str, speaker: Speaker) -> Iterator[Statement]:
     if choice := _CHOICE.match(clause):
@@ -156,7 +170,7 @@ def find_statements(clause: str, speaker: Speaker) -> Iterator[Statement]:
 
 
 def _choice(match: re.Match[str], speaker: Speaker) -> Iterator[Statement]:
-    winner, loser = trimmed_object(match["winner"]), trimmed_object(match["loser"].partition(" for ")[0])
+    winner, loser = _object_phrase(match["winner"]), _object_phrase(match["loser"].partition(" for ")[0])
     who = match["who"] or "we"
     chooser = speaker.author if who.lower() in ("i", "we") else who if _is_name([who], speaker, True) else None
     if winner and chooser:
@@ -168,18 +182,18 @@ def _choice(match: re.Match[str], speaker: Speaker) -> Iterator[Statement]:
 def _attribute(clause: str, speaker: Speaker) -> Statement | None:
     if not (match := _ATTRIBUTE.match(clause)):
         return None
-    owner, what = match["owner"], match["what"].lower().replace("favourite", "favorite")
+    owner, attribute = match["owner"], match["what"].lower().replace("favourite", "favorite")
     if owner and not _is_name(owner.split(), speaker, True):
         return None
-    subject, value = owner or speaker.author, trimmed_object(match["value"])
+    subject, value = owner or speaker.author, _object_phrase(match["value"])
     if not subject or not value:
         return None
-    # "My car is dirty" gives no value for "car"; a name or a number does.
+    # In "My car is dirty", "dirty" is not an attribute value. Only a name or a number is.
     is_value = (value != value.lower() and not value.isupper()) or fold(value) in speaker.names
     is_value = is_value or any(character.isdigit() for character in value)
-    is_listed = what in NOUNS["attributes"]
-    if what.startswith("favorite ") or (is_listed and is_value) or (owner and is_value and " " not in value):
-        return Statement(subject.removeprefix("@"), what, value, True)
+    is_listed = attribute in NOUNS["attributes"]
+    if attribute.startswith("favorite ") or (is_listed and is_value) or (owner and is_value and " " not in value):
+        return Statement(subject.removeprefix("@"), attribute, value, True)
     return None
 
 
@@ -187,8 +201,8 @@ def _about_author(clause: str, speaker: Speaker) -> Statement | None:
     if not speaker.author:
         return None
     if not (pronoun := _SELF.match(clause)):
-        # Chat drops its "I": "Just shipped the importer".
-        verb = _verb(clause.split(), _FIRST_PERSON)
+        # Chat messages often omit "I": "Just shipped the importer".
+        verb = _match_verb(clause.split(), _FIRST_PERSON)
         is_report = verb and verb[1] == "acts" and not clause.lower().startswith(("read", "set", "quit"))
         if verb and is_report and (_ARTICLE.match(verb[2]) or fold(verb[2].split(" ")[0]) in speaker.names):
             return _statement(speaker.author, *verb)
@@ -196,11 +210,11 @@ def _about_author(clause: str, speaker: Speaker) -> Statement | None:
     words = clause[pronoun.end() :].split()
     if pronoun[1] or pronoun[2]:
         words.insert(0, "am")
-    elif (pronoun[3] or words[:1] == ["have"]) and (act := _verb(words[0 if pronoun[3] else 1 :], _FIRST_PERSON)):
+    elif (pronoun[3] or words[:1] == ["have"]) and (act := _match_verb(words[0 if pronoun[3] else 1 :], _FIRST_PERSON)):
         return _statement(speaker.author, *act) if act[1] == "acts" else None
     elif pronoun[3]:
         return None
-    verb = _verb(words, _FIRST_PERSON)
+    verb = _match_verb(words, _FIRST_PERSON)
     if not verb or (verb[0] == "is" and clause[0] in "wW"):
         return None
     return _statement(speaker.author, *verb)
@@ -209,11 +223,11 @@ def _about_author(clause: str, speaker: Speaker) -> Statement | None:
 def _about_name(clause: str, speaker: Speaker) -> Statement | None:
     words = clause.replace("`", "").split()
     words = words[1:] if words[:1] in (["The"], ["the"]) else words
-    for length in range(1, min(len(words), _LONGEST_SUBJECT + 1)):
-        if verb := _verb(words[length:], _THIRD_PERSON):
+    for length in range(1, min(len(words), _MAX_SUBJECT_WORDS + 1)):
+        if verb := _match_verb(words[length:], _THIRD_PERSON):
             if not _is_name(words[:length], speaker, verb[1] in ("exclusive", "states")):
                 continue
-            # "@kim read the doc" is an order.
+            # "@kim read the doc" is an imperative.
             if words[length] in ("read", "set", "quit"):
                 return None
             return _statement(" ".join(words[:length]).removeprefix("@"), *verb)
@@ -229,15 +243,15 @@ def _is_name(words: list[str], speaker: Speaker, unknown_allowed: bool) -> bool:
     return plausible and (len(words) == 1 or all(word[0].isupper() for word in words))
 
 
-def _verb(words: list[str], verbs: dict[str, tuple[str, str]]) -> tuple[str, str, str] | None:
-    """The predicate and section of the longest verb that the words begin with, and the text after it."""
-    wording, found = "", None
-    for index, word in enumerate(words[: _LONGEST_VERB + 2]):
+def _match_verb(words: list[str], verbs: dict[str, tuple[str, str]]) -> tuple[str, str, str] | None:
+    """The predicate and list section of the longest verb that the words begin with, and the text after it."""
+    wording, longest = "", None
+    for index, word in enumerate(words[: _MAX_VERB_WORDS + 2]):
         if word.lower() not in _SKIPPED:
             wording = f"{wording} {word.lower()}".lstrip()
             if wording in verbs:
-                found = (*verbs[wording], index)
-    return (found[0], found[1], " ".join(words[found[2] + 1 :])) if found else None
+                longest = (*verbs[wording], index)
+    return (longest[0], longest[1], " ".join(words[longest[2] + 1 :])) if longest else None
 
 
 def _statement(subject: str, predicate: str, section: str, rest: str) -> Statement | None:
@@ -250,47 +264,35 @@ def _statement(subject: str, predicate: str, section: str, rest: str) -> Stateme
         return None
     if predicate == "went" and not rest.partition(" ")[0].endswith("ing"):
         return None
-    # "Likes to hike" keeps its verb; after any other predicate, "to" or "about" begins no object.
+    # "Likes to hike" keeps its verb. After any other predicate, "to" or "about" doesn't start an object.
     if rest.startswith("to ") and predicate in ("likes", "prefers", "dislikes"):
         predicate, rest = f"{predicate} to", rest.removeprefix("to ")
     if rest.partition(" ")[0] in GRAMMAR["prepositions"]:
         return None
-    value = trimmed_object(rest)
+    value = _object_phrase(rest)
     if value and section == "exclusive":
         value = re.split(r" (?:with|and|for|in|on) ", value)[0]
     return Statement(subject, predicate, value, section == "exclusive" or None) if value else None
 
 
-_MAX_COMMIT_SUBJECT = 300
-_PREFIX = re.compile(r"(?:\[([^\]]{1,40})\]:? |([^\s:()]{1,60})(?:\(([^()]{1,40})\))?!?: )")
-_CHANGE_TYPES = frozenset({"feat", "fix", "chore", "refactor", "perf", "style", "wip", "minor"})
-_END = re.compile(rf"(?<!\be\.g)(?<!\bi\.e)\.(?:\s|$)| \(#\d+\)| ?\(?{GAP}")
-_REPORT = re.compile(r"(?:\. |\n[-*] |\n\n)(?=(?:Added|Fixed|Removed|Updated|Renamed|Replaced|Refactored) )")
-_UNINFORMATIVE_IN_COMMITS = FUNCTION_WORDS | GRAMMAR["adjectives"] | NOUNS["vague"] | {"commit"}
-_VERBS = VERBS["changes"] | {
-    f"{wording}{'es' if wording.endswith(('x', 'ch', 'ss')) else 's'}": past
-    for wording, past in VERBS["changes"].items()
-}
-
-
 def commit_statements(message: str, author: str) -> Iterator[Statement]:
-    """The subject's change, and those of the later sentences that report one in the past tense."""
-    starts = [0, *(report.end() for report in _REPORT.finditer(message))]
+    """The change in the subject line, and the changes that later sentences report in the past tense."""
+    starts = [0, *(report.end() for report in _REPORTED_CHANGE.finditer(message))]
     changes = (_change(message[start : start + _MAX_COMMIT_SUBJECT], author) for start in starts)
     yield from filter(None, changes)
 
 
 def _change(message: str, author: str) -> Statement | None:
     """The line "parser: Fix the lookahead" gives (author, "fixed", "lookahead (parser)")."""
-    # A subject may wrap, but a new line with a capital or a bullet is a new thought.
+    # A subject may wrap, but a line that starts with a capital or a bullet is a new sentence.
     line = re.split(r"\n(?![a-z])", message.lstrip())[0].replace("\n", " ").removeprefix("* ")
     scopes = []
-    while prefix := _PREFIX.match(line):
+    while prefix := _COMMIT_PREFIX.match(line):
         scopes += [part for part in prefix.groups() if part and part.lower() not in _CHANGE_TYPES]
         line = line[prefix.end() :]
-    words = _END.split(line)[0].replace("`", "").split()
+    words = _COMMIT_SUBJECT_END.split(line)[0].replace("`", "").split()
     for length in (2, 1):
-        if predicate := _VERBS.get(" ".join(words[:length]).lower()):
+        if predicate := _COMMIT_VERBS.get(" ".join(words[:length]).lower()):
             rest = words[length:]
             if all(word.lower().strip(",!") in _UNINFORMATIVE_IN_COMMITS for word in rest) and not (
                 scopes and _ends_in_noun(rest)

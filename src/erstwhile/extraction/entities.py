@@ -6,53 +6,120 @@ from datetime import datetime
 from itertools import islice
 
 from erstwhile.extraction.lexicon import EXTENSIONS, FUNCTION_WORDS, GRAMMAR, NAMES, NOUNS, ORDINARY_WORDS, VERB_FORMS
-from erstwhile.extraction.tokens import Named, Word, blanked, split_words
+from erstwhile.extraction.tokens import EntitySpan, Word, blank_out, split_words
 from erstwhile.text.dates import find_dates
 from erstwhile.types.episodes import EntityKind, Mention
 
-_LONGEST_KNOWN = 3
-_LONGEST_RUN = 6
-_REACH = 40
-_LINKS = frozenset({"of", "the", "de", "van", "von", "da", "del"})
+# Proper names, recognised by the word lists, capitals and context.
+_MAX_LISTED_WORDS = 3
+_MAX_NAME_WORDS = 6
+_CONTEXT_CHARACTERS = 40
+_NAME_PARTICLES = frozenset({"of", "the", "de", "van", "von", "da", "del"})
 _CONTRACTIONS = ("'m", "'ve", "'ll", "'d", "'re", "'t")
-# Technical writing gives capitals to many terms that are not names.
+# Technical writing capitalises many terms that are not names.
 _TECHNICAL = frozenset(name for name, known in NAMES.items() if known.kind == "technology" and not known.ambiguous)
 _NEVER_IN_NAMES = FUNCTION_WORDS | GRAMMAR["calendar"]
 
 
-def _after(words: str) -> re.Pattern[str]:
+def _preceded_by(words: str) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{words}) $", re.IGNORECASE)
 
 
-_GREETED = _after(r"(?:hi|hey|hello|dear|thanks|thank you|thx|bye|congrats|sorry|wow|yeah|cheers|cc)[,:]?")
-_TITLED = _after(rf"(?:{'|'.join(sorted(NOUNS['titles']))})\.?|(?:{'|'.join(sorted(NOUNS['relations']))}),?")
-_NAMED = _after(r"named|called|name is|titled|meet")
+_GREETED = _preceded_by(r"(?:hi|hey|hello|dear|thanks|thank you|thx|bye|congrats|sorry|wow|yeah|cheers|cc)[,:]?")
+_TITLED = _preceded_by(rf"(?:{'|'.join(sorted(NOUNS['titles']))})\.?|(?:{'|'.join(sorted(NOUNS['relations']))}),?")
+_NAMED = _preceded_by(r"named|called|name is|titled|meet")
 _PET = re.compile(rf"\b(?:{'|'.join(sorted(NOUNS['pets']))})\b", re.IGNORECASE)
-_TOOL_CUE = _after(r"in|on|to|from|with|via|use|uses|used|using|than|over")
+_TOOL_CUE = _preceded_by(r"in|on|to|from|with|via|use|uses|used|using|than|over")
 _CUES: list[tuple[re.Pattern[str], EntityKind]] = [
     (_TITLED, "person"),
-    (_after(r"ask|asked|ping|tell|told|(?:talk|talked|spoke|assigned) (?:to|with)|(?:reported|found) by"), "person"),
-    (_after(r"thanks to|my name is"), "person"),
-    (_after(r"(?:live|lives|lived|living|born|based|grew up) in|(?:trip|flew|flight|travell?ed) to|visited"), "place"),
-    (_after(r"(?:works?|worked|working|job|intern|internship|engineer) (?:at|for)|joined|hired by"), "organization"),
-    (_after(r"using|uses|installed|depends on|built with|runs on|(?:migrated?|switch|switched) (?:to|from)"),
-     "technology"),
-    (_after(r"named|called|titled|read|reading|watched|watching|play|played|playing|book|movie|film|game|project"),
-     "other"),
-]  # fmt: skip
+    (
+        _preceded_by(r"ask|asked|ping|tell|told|(?:talk|talked|spoke|assigned) (?:to|with)|(?:reported|found) by"),
+        "person",
+    ),
+    (_preceded_by(r"thanks to|my name is"), "person"),
+    (
+        _preceded_by(r"(?:live|lives|lived|living|born|based|grew up) in|(?:trip|flew|flight|travell?ed) to|visited"),
+        "place",
+    ),
+    (
+        _preceded_by(r"(?:works?|worked|working|job|intern|internship|engineer) (?:at|for)|joined|hired by"),
+        "organization",
+    ),
+    (
+        _preceded_by(r"using|uses|installed|depends on|built with|runs on|(?:migrated?|switch|switched) (?:to|from)"),
+        "technology",
+    ),
+    (
+        _preceded_by(
+            r"named|called|titled|read|reading|watched|watching|play|played|playing|book|movie|film|game|project"
+        ),
+        "other",
+    ),
+]
 _PERSONAL_VERB = re.compile(
     r" (?:said|says|told|asked|thinks|lives|works (?:at|for)|manages|drinks|prefers|reports to|is allergic)\b"
 )
 _TOOL_VERB = re.compile(r" (?:depends on|is built (?:on|with)|is written in|is hosted on)\b")
-_USED = _after(r"using|via|install|installed|written in")
+_USED = _preceded_by(r"using|via|install|installed|written in")
 _TOOL_NOUN = re.compile(r" (?:integration|sdk|api|cluster|library|framework|database|plugin|webhook)s?\b", re.I)
 _PRODUCT = re.compile(r"[A-Z][a-z]{2,}(?:DB|JS|SQL|MQ|CI|OS|AI|ML|Kit|Hub)")
 _FIRST_WORDS = frozenset(name.partition(" ")[0] for name in NAMES)
 _LIBRARY = re.compile(r"lib(?!er|ra|ya|id|el|s$)[a-zX][a-zA-Z0-9-]{1,20}")
 
+# Handles, tickets, versions, files and identifiers, recognised by their format.
+_TOKEN = re.compile(r"(?:--|~/|\.{1,2}/|[@#./])?\w(?:[\w./+#-]|::|(?<=\w)\\(?=\w))*(?<![./-])")
+_HANDLE = re.compile(r"@[^\W\d][\w.-]+")
+_NOT_HANDLES = frozenset({"@here", "@channel", "@everyone", "@all", "@param", "@return", "@returns", "@since"})
+_NUMBERED = re.compile(r"(?:[\w./-]*[^\W\d])?#[1-9]\d{0,6}")
+_TICKET = re.compile(r"([A-Z][A-Z0-9]{1,11})-\d{1,7}(?:-\d{3,7})?|GHSA(?:-\w{4}){3}")
+_TICKET_CUE = re.compile(r"\b(?:bug|issue|pr|ticket|pull request):? $", re.IGNORECASE)
+_VERSION = re.compile(r"[vV]?\d{1,4}(?:\.(?:\d{1,4}|x)){1,2}(?:-?(?:rc|alpha|beta|dev|pre|[ab])\.?\d{0,3})?")
+_VERSION_CUE = re.compile(r"\b(?:version|released?|(?:bump|upgrad|updat)\w*(?: \S+)? to|since) $", re.IGNORECASE)
+_LAST_WORD = re.compile(r"([\w.+#-]+) (?:[<>]=? ?)?$")
+_DOTFILE = re.compile(r"\.(?:\w+(?:ignore|rc|config|attributes|modules)|env|mailmap)")
+_ROOTED = re.compile(r"(?:~|\.{1,2})/.+|/(?:etc|usr|var|dev|proc|sys|tmp|home|opt|bin|lib)/.+|(?:src|docs|tests)/.+/.+")
+_FLAG = re.compile(r"--[a-z][\w-]+")
+_SYMBOL = re.compile(r"[A-Za-z_]\w*(?:(?:\.|::)[A-Za-z_]\w*)*", re.ASCII)
+_CODE_LIKE = re.compile(r"[A-Za-z0-9]_+[A-Za-z0-9]|^__?[A-Za-z]{2}|::|^[a-z]{2,}[A-Z][a-z]")
+_HYPHENATED = re.compile(r"[a-z]+(?:[-/.][a-z]+)+")
+_CAMEL_CASE_WORD = re.compile(r"[A-Z][a-z]+")
+_CLASS_ENDING = re.compile(r"[a-z](?:Error|Exception|Service|Controller|Handler|Factory|Client|Manager|Config|Test)$")
 
-def find_names(text: str, words: list[Word], in_code: bool) -> Iterator[Named]:
-    """`in_code` says that the text is about source code, where capitals are a weaker sign of a name."""
+# Features and events, recognised as noun phrases with a listed head noun.
+_MAX_MODIFIERS = 2
+_HEADS: dict[str, EntityKind] = {
+    **dict.fromkeys(NOUNS["feature"], "feature"),
+    **dict.fromkeys(NOUNS["event"] | NOUNS["lone_event"], "event"),
+    "team": "organization",
+}
+_NOT_MODIFIERS = FUNCTION_WORDS | GRAMMAR["adjectives"] | (NOUNS["vague"] - NOUNS["occasions"] - {"support", "build"})
+_DEFINITE = frozenset({"the", "our", "this", "that", "their", "your", "my", "his", "her"})
+# After a head noun, these words end the phrase. Any other word continues it, as in "demo video".
+_ENDS_PHRASE = FUNCTION_WORDS | VERB_FORMS | GRAMMAR["adjectives"]
+
+# Metadata fields that name entities.
+_MAX_FIELD_VALUES = 100
+_FIELDS: dict[str, EntityKind] = {
+    "ticket_id": "ticket",
+    "decision_id": "ticket",
+    "pr_number": "ticket",
+    "assignee": "person",
+    "decided_by": "person",
+    "triggered_by": "person",
+    "last_edited_by": "person",
+    "repo": "other",
+    "version": "version",
+    "environment": "other",
+    "service": "other",
+    "component": "other",
+    "sprint": "event",
+    "alternatives_considered": "other",
+}
+_NAME_FIELDS = ("name", "displayName", "login", "path", "filename")
+
+
+def _find_names(text: str, words: list[Word], in_code: bool) -> Iterator[EntitySpan]:
+    """`in_code` means that the text is about source code, where capitals are weaker evidence of a name."""
     about_pets = bool(_PET.search(text))
     technical = in_code or any(word.folded in _TECHNICAL for word in words)
     index = 0
@@ -74,7 +141,7 @@ def find_names(text: str, words: list[Word], in_code: bool) -> Iterator[Named]:
             start = words[index].start
             if kind == "person" and about_pets and _NAMED.search(_before(text, start)):
                 kind = "other"
-            yield Named(start, words[index + length - 1].end, kind)
+            yield EntitySpan(start, words[index + length - 1].end, kind)
         index += length if kind else 1
 
 
@@ -83,7 +150,7 @@ def _may_start_a_name(word: Word) -> bool:
 
 
 def _before(text: str, start: int) -> str:
-    return text[max(0, start - _REACH) : start]
+    return text[max(0, start - _CONTEXT_CHARACTERS) : start]
 
 
 def _key(words: list[Word]) -> str:
@@ -91,9 +158,9 @@ def _key(words: list[Word]) -> str:
 
 
 def _known_length(words: list[Word], index: int) -> int:
-    """How many words the longest listed name that begins here has."""
+    """The number of words in the longest listed name that starts at `index`."""
     longest, key = 0, ""
-    for length, word in enumerate(words[index : index + _LONGEST_KNOWN], 1):
+    for length, word in enumerate(words[index : index + _MAX_LISTED_WORDS], 1):
         if length > 1 and not word.joined:
             break
         key = f"{key} {word.folded}" if key else word.folded
@@ -106,17 +173,17 @@ def _may_be_in_name(word: Word) -> bool:
 
 
 def _run_length(words: list[Word], index: int) -> int:
-    """How many words the run of capitalised words that begins here has, with any "of the" inside it."""
+    """The number of capitalised words in a row from `index`, including any "of the" between them."""
     first = words[index]
     if not _may_be_in_name(first) or first.folded in NOUNS["titles"]:
         return 0
-    if first.opens and first.folded in ORDINARY_WORDS:
+    if first.starts_sentence and first.folded in ORDINARY_WORDS:
         return 0
     length = 1
-    for count, word in enumerate(words[index + 1 : index + _LONGEST_RUN], 2):
+    for count, word in enumerate(words[index + 1 : index + _MAX_NAME_WORDS], 2):
         if word.joined and _may_be_in_name(word):
             length = count
-        elif not (word.joined and word.text in _LINKS) or (word.text == "the" and count == length + 1):
+        elif not (word.joined and word.text in _NAME_PARTICLES) or (word.text == "the" and count == length + 1):
             break
     return length
 
@@ -133,7 +200,7 @@ def _known_kind(text: str, name: list[Word], in_code: bool) -> EntityKind | None
         return known.kind if first.text == "REST" and not before.isupper() else None
     if len(first.text) == 1:
         return known.kind if first.text.isupper() and (_TOOL_CUE.search(before) or before.endswith("ANSI ")) else None
-    if first.capitalised and not first.opens:
+    if first.capitalised and not first.starts_sentence:
         return known.kind
     if known.kind == "person":
         return "person" if _GREETED.search(before) or _PERSONAL_VERB.match(text, first.end) else None
@@ -143,18 +210,22 @@ def _known_kind(text: str, name: list[Word], in_code: bool) -> EntityKind | None
 
 
 def _run_kind(text: str, run: list[Word], in_code: bool, known: int) -> EntityKind | None:
-    """The kind of a capitalised name that is on no list, although its first `known` words may be."""
+    """The kind of an unlisted capitalised name, whose first `known` words may be a listed name."""
     first = run[0]
     if _all_ordinary(run):
         return None
     if len(run) > 1:
         if kind := _kind_by_head(run):
-            return None if in_code or (first.opens and len(run) > 3) else kind
+            return None if in_code or (first.starts_sentence and len(run) > 3) else kind
         if known:
             has_surname = len(run) <= 3 and not any(word.folded in ORDINARY_WORDS for word in run[1:])
-            leads = _known_kind(text, run[:known], in_code)
-            return "person" if leads == "person" and has_surname and not text.startswith("of", run[1].start) else None
-        if any(word.folded in NAMES and (first.opens or NAMES[word.folded].kind != "person") for word in run):
+            leading_kind = _known_kind(text, run[:known], in_code)
+            return (
+                "person"
+                if leading_kind == "person" and has_surname and not text.startswith("of", run[1].start)
+                else None
+            )
+        if any(word.folded in NAMES and (first.starts_sentence or NAMES[word.folded].kind != "person") for word in run):
             return None
     elif first.folded in NOUNS["holiday"]:
         return "event"
@@ -164,14 +235,14 @@ def _run_kind(text: str, run: list[Word], in_code: bool, known: int) -> EntityKi
 
 
 def _is_title(text: str, run: list[Word]) -> bool:
-    """Whether several capitalised words of no known kind are a name, as a book's or a band's would be."""
-    if len(run) < 2 or run[0].opens or run[0].folded in NAMES or run[-1].folded in NAMES:
+    """Whether several capitalised words of no known kind form a name, such as a book's title."""
+    if len(run) < 2 or run[0].starts_sentence or run[0].folded in NAMES or run[-1].folded in NAMES:
         return False
     return not _all_ordinary(run) and not _in_heading(text, run[0].start)
 
 
 def _all_ordinary(run: list[Word]) -> bool:
-    return all(word.folded in ORDINARY_WORDS or word.text in _LINKS for word in run)
+    return all(word.folded in ORDINARY_WORDS or word.text in _NAME_PARTICLES for word in run)
 
 
 def _kind_by_head(run: list[Word]) -> EntityKind | None:
@@ -190,7 +261,7 @@ def _kind_by_context(text: str, run: list[Word], in_code: bool) -> EntityKind | 
         return "person"
     if _TOOL_VERB.match(text, end):
         return "technology"
-    if run[0].opens and not _TITLED.search(before):
+    if run[0].starts_sentence and not _TITLED.search(before):
         return None
     addressed = len(run) == 1 and text[end : end + 1] in ("", "!", ",", ".", "?")
     if addressed and _GREETED.search(before):
@@ -200,38 +271,19 @@ def _kind_by_context(text: str, run: list[Word], in_code: bool) -> EntityKind | 
             return None if in_code and kind != "person" else kind
     if _TOOL_NOUN.match(text, end):
         return "technology"
-    # ", Name!" ends a sentence said to someone, unless it ends a list of names.
+    # ", Name!" addresses a person, unless it ends a list of names.
     ends_sentence = addressed and text[end : end + 1] != "," and before.endswith(", ")
     return "person" if ends_sentence and not in_code and before.split()[-1].islower() else None
 
 
 def _in_heading(text: str, start: int) -> bool:
-    """Whether most of the words nearby on this line have capitals too."""
-    line = _before(text, start).rpartition("\n")[2] + text[start : start + 2 * _REACH].partition("\n")[0]
-    return sum(word.islower() and word not in _LINKS for word in line.split()) < 2
+    """Whether most of the nearby words on this line are capitalised too."""
+    line = _before(text, start).rpartition("\n")[2] + text[start : start + 2 * _CONTEXT_CHARACTERS].partition("\n")[0]
+    return sum(word.islower() and word not in _NAME_PARTICLES for word in line.split()) < 2
 
 
-_TOKEN = re.compile(r"(?:--|~/|\.{1,2}/|[@#./])?\w(?:[\w./+#-]|::|(?<=\w)\\(?=\w))*(?<![./-])")
-_HANDLE = re.compile(r"@[^\W\d][\w.-]+")
-_NOT_HANDLES = frozenset({"@here", "@channel", "@everyone", "@all", "@param", "@return", "@returns", "@since"})
-_NUMBERED = re.compile(r"(?:[\w./-]*[^\W\d])?#[1-9]\d{0,6}")
-_TICKET = re.compile(r"([A-Z][A-Z0-9]{1,11})-\d{1,7}(?:-\d{3,7})?|GHSA(?:-\w{4}){3}")
-_TICKET_CUE = re.compile(r"\b(?:bug|issue|pr|ticket|pull request):? $", re.IGNORECASE)
-_VERSION = re.compile(r"[vV]?\d{1,4}(?:\.(?:\d{1,4}|x)){1,2}(?:-?(?:rc|alpha|beta|dev|pre|[ab])\.?\d{0,3})?")
-_VERSION_CUE = re.compile(r"\b(?:version|released?|(?:bump|upgrad|updat)\w*(?: \S+)? to|since) $", re.IGNORECASE)
-_LAST_WORD = re.compile(r"([\w.+#-]+) (?:[<>]=? ?)?$")
-_DOTFILE = re.compile(r"\.(?:\w+(?:ignore|rc|config|attributes|modules)|env|mailmap)")
-_ROOTED = re.compile(r"(?:~|\.{1,2})/.+|/(?:etc|usr|var|dev|proc|sys|tmp|home|opt|bin|lib)/.+|(?:src|docs|tests)/.+/.+")
-_FLAG = re.compile(r"--[a-z][\w-]+")
-_SYMBOL = re.compile(r"[A-Za-z_]\w*(?:(?:\.|::)[A-Za-z_]\w*)*", re.ASCII)
-_CODE_LIKE = re.compile(r"[A-Za-z0-9]_+[A-Za-z0-9]|^__?[A-Za-z]{2}|::|^[a-z]{2,}[A-Z][a-z]")
-_HYPHENATED = re.compile(r"[a-z]+(?:[-/.][a-z]+)+")
-_HUMP = re.compile(r"[A-Z][a-z]+")
-_CLASS_ENDING = re.compile(r"[a-z](?:Error|Exception|Service|Controller|Handler|Factory|Client|Manager|Config|Test)$")
-
-
-def find_shapes(text: str, in_code: bool) -> Iterator[Named]:
-    """`in_code` says that the text is about source code, where a word with two humps is a symbol."""
+def _find_formatted(text: str, in_code: bool) -> Iterator[EntitySpan]:
+    """`in_code` means that the text is about source code, where a two-word CamelCase name is an identifier."""
     for match in _TOKEN.finditer(text):
         token, (start, end) = match[0], match.span()
         quoted = text[start - 1 : start] == "`" == text[end : end + 1]
@@ -244,7 +296,7 @@ def find_shapes(text: str, in_code: bool) -> Iterator[Named]:
         if not kind and _is_symbol(token, quoted or called, in_code):
             kind = "identifier"
         if kind:
-            yield Named(start, end, kind)
+            yield EntitySpan(start, end, kind)
 
 
 def _by_punctuation(token: str) -> EntityKind | None:
@@ -289,31 +341,21 @@ def _is_symbol(token: str, marked: bool, in_code: bool) -> bool:
         return False
     if marked or _CODE_LIKE.search(token):
         return True
-    humps = len(_HUMP.findall(token)) if "." not in token else 0
-    return humps > 2 or (humps == 2 and (bool(_CLASS_ENDING.search(token)) or (in_code and token[:2] != "Mc")))
+    camel_words = len(_CAMEL_CASE_WORD.findall(token)) if "." not in token else 0
+    return camel_words > 2 or (
+        camel_words == 2 and (bool(_CLASS_ENDING.search(token)) or (in_code and token[:2] != "Mc"))
+    )
 
 
-_MOST_MODIFIERS = 2
-_HEADS: dict[str, EntityKind] = {
-    **dict.fromkeys(NOUNS["feature"], "feature"),
-    **dict.fromkeys(NOUNS["event"] | NOUNS["lone_event"], "event"),
-    "team": "organization",
-}
-_NOT_MODIFIERS = FUNCTION_WORDS | GRAMMAR["adjectives"] | (NOUNS["vague"] - NOUNS["occasions"] - {"support", "build"})
-_DEFINITE = frozenset({"the", "our", "this", "that", "their", "your", "my", "his", "her"})
-# After a head, these show that the phrase has ended: "demo video" is no demo.
-_ENDS_PHRASE = FUNCTION_WORDS | VERB_FORMS | GRAMMAR["adjectives"]
-
-
-def find_phrases(words: list[Word], in_code: bool) -> Iterator[Named]:
+def _find_phrases(words: list[Word], in_code: bool) -> Iterator[EntitySpan]:
     for index, head in enumerate(words):
         kind = _HEADS.get(head.folded)
         if not kind or (in_code and kind != "feature") or _continues(words[index + 1 : index + 2]):
             continue
         first = _first_modifier(words, index)
         modifiers = [word.folded for word in words[first:index]]
-        if _names_something(head.folded, kind, modifiers, _introducer(words, first)):
-            yield Named(words[first].start, head.end, kind)
+        if _is_specific(head.folded, kind, modifiers, _introducer(words, first)):
+            yield EntitySpan(words[first].start, head.end, kind)
 
 
 def _continues(following: list[Word]) -> bool:
@@ -325,11 +367,11 @@ def _continues(following: list[Word]) -> bool:
 
 def _first_modifier(words: list[Word], head: int) -> int:
     first = head
-    while words[first].joined and head - first < _MOST_MODIFIERS:
+    while words[first].joined and head - first < _MAX_MODIFIERS:
         word = words[first - 1]
         if word.folded in _NOT_MODIFIERS or not word.text[0].isalpha() or "'" in word.text:
             break
-        # Straight after a determiner, "import" is a noun.
+        # Directly after a determiner, "import" is a noun.
         is_noun = word.joined and words[first - 2].folded in GRAMMAR["determiners"] - {"this", "that"}
         if word.folded.endswith(("ed", "ly")) and word.folded not in NOUNS["occasions"]:
             break
@@ -340,7 +382,7 @@ def _first_modifier(words: list[Word], head: int) -> int:
 
 
 def _introducer(words: list[Word], first: int) -> str:
-    """The word before a phrase and its adjectives, or nothing at the start of a clause."""
+    """The word before a phrase and its adjectives, or "" at the start of a clause."""
     for index in range(first, max(0, first - 3), -1):
         if not words[index].joined:
             break
@@ -349,7 +391,7 @@ def _introducer(words: list[Word], first: int) -> str:
     return ""
 
 
-def _names_something(head: str, kind: EntityKind, modifiers: list[str], introducer: str) -> bool:
+def _is_specific(head: str, kind: EntityKind, modifiers: list[str], introducer: str) -> bool:
     if not modifiers:
         return head in NOUNS["lone_event"] and (introducer in _DEFINITE or introducer in ("a", "an", "at", "after"))
     if kind == "organization":
@@ -363,29 +405,9 @@ def _names_something(head: str, kind: EntityKind, modifiers: list[str], introduc
     return head not in NOUNS["narrow_event"] or modifiers[-1] in NOUNS["occasions"]
 
 
-_MOST_VALUES = 100
-_FIELDS: dict[str, EntityKind] = {
-    "ticket_id": "ticket",
-    "decision_id": "ticket",
-    "pr_number": "ticket",
-    "assignee": "person",
-    "decided_by": "person",
-    "triggered_by": "person",
-    "last_edited_by": "person",
-    "repo": "other",
-    "version": "version",
-    "environment": "other",
-    "service": "other",
-    "component": "other",
-    "sprint": "event",
-    "alternatives_considered": "other",
-}
-_NAME_FIELDS = ("name", "displayName", "login", "path", "filename")
-
-
 def metadata_mentions(metadata: Mapping[str, object]) -> Iterator[Mention]:
     for field, kind in _FIELDS.items():
-        for name in names_in(metadata.get(field)):
+        for name in _field_names(metadata.get(field)):
             if field == "pr_number" and name.isdecimal():
                 yield Mention(f"#{name}", kind)
             elif field == "sprint" and name.isdecimal():
@@ -399,15 +421,15 @@ def metadata_mentions(metadata: Mapping[str, object]) -> Iterator[Mention]:
 
 def changed_files(metadata: Mapping[str, object]) -> Iterator[Mention]:
     """The languages of the changed files, then the files."""
-    paths = [path for path in names_in(metadata.get("files_changed")) if not path.isdecimal()]
+    paths = [path for path in _field_names(metadata.get("files_changed")) if not path.isdecimal()]
     languages = (EXTENSIONS.get(path.rpartition(".")[2].lower()) for path in paths if "." in path)
     yield from (Mention(language, "language") for language in languages if language)
     yield from (Mention(path, "file") for path in paths)
 
 
-def names_in(value: object) -> Iterator[str]:
-    """The names in a field that holds a string, a number, an object with a name, or a list of those."""
-    for item in islice(value, _MOST_VALUES) if isinstance(value, list) else [value]:
+def _field_names(value: object) -> Iterator[str]:
+    """The names in a field whose value is a string, a number, an object with a name, or a list of those."""
+    for item in islice(value, _MAX_FIELD_VALUES) if isinstance(value, list) else [value]:
         name = next((item[key] for key in _NAME_FIELDS if item.get(key)), None) if isinstance(item, dict) else item
         if isinstance(name, str) and name.strip():
             yield name.strip()
@@ -416,22 +438,22 @@ def names_in(value: object) -> Iterator[str]:
 
 
 def find_symbols(code: str) -> list[Mention]:
-    """The files and identifiers in a listing, whose other words mean nothing."""
-    spans = find_shapes(code, in_code=True)
+    """The files and identifiers in a code listing. Its other words are ignored."""
+    spans = _find_formatted(code, in_code=True)
     return [Mention(code[start:end], kind) for start, end, kind in spans if kind in ("file", "identifier")]
 
 
 def find_mentions(text: str, at: datetime, in_code: bool) -> list[Mention]:
-    """Mentions in the order of the text, with repeats. The surest rules go first and hide their finds from the rest."""
+    """Mentions in text order, with repeats. More precise rules run first, and later rules skip what they matched."""
     dates = find_dates(text, at)
-    rest = blanked(text, [(each.start, each.end) for each in dates])
-    spans = list(find_shapes(rest, in_code))
-    rest = blanked(rest, [(span.start, span.end) for span in spans])
+    rest = blank_out(text, [(date.start, date.end) for date in dates])
+    spans = list(_find_formatted(rest, in_code))
+    rest = blank_out(rest, [(span.start, span.end) for span in spans])
     words = split_words(rest)
-    names = list(find_names(rest, words, in_code))
+    names = list(_find_names(rest, words, in_code))
     # "Kafka pipeline" names both a technology and a feature, but "Boston Marathon" is one thing.
     name_ends = {name.end for name in names}
-    spans += names + [phrase for phrase in find_phrases(words, in_code) if phrase.end not in name_ends]
-    found = [(each.start, Mention(each.text, "temporal", each.first, each.last)) for each in dates]
-    found += [(start, Mention(text[start:end].removeprefix("@"), kind)) for start, end, kind in spans]
-    return [mention for _, mention in sorted(found, key=lambda each: each[0])]
+    spans += names + [phrase for phrase in _find_phrases(words, in_code) if phrase.end not in name_ends]
+    mentions = [(date.start, Mention(date.text, "temporal", date.first, date.last)) for date in dates]
+    mentions += [(start, Mention(text[start:end].removeprefix("@"), kind)) for start, end, kind in spans]
+    return [mention for _, mention in sorted(mentions, key=lambda item: item[0])]

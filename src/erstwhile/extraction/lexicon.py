@@ -42,7 +42,7 @@ EXTENSIONS = {
 }
 NOUNS = {section: frozenset(words) for section, words in _sections("nouns").items()}
 GRAMMAR = {section: frozenset(words) for section, words in _sections("grammar").items()}
-# In each section, every wording with the predicate that it stands for.
+# For each section, a mapping from each wording to its predicate.
 VERBS = {
     section: {wording: entry.split("=")[0] for entry in entries for wording in entry.split("=")}
     for section, entries in _sections("verbs").items()
@@ -58,7 +58,9 @@ VERB_FORMS = frozenset(
 )
 # Words that a capital letter alone doesn't turn into a name.
 ORDINARY_WORDS = FUNCTION_WORDS.union(
-    VERB_FORMS, NOUNS["vague"], *(GRAMMAR[each] for each in ("adjectives", "subjects", "nationalities", "calendar"))
+    VERB_FORMS,
+    NOUNS["vague"],
+    *(GRAMMAR[section] for section in ("adjectives", "subjects", "nationalities", "calendar")),
 )
 
 
@@ -67,6 +69,10 @@ _POSSESSIVE = re.compile(r"(?<=\w)'s$|(?<=s)'$")
 _SEPARATOR = re.compile(r"(?<!\d)[ _-]|[ _-](?!\d)")
 _VERSION = re.compile(r"v?(\d+(?:\.\w+)+(?:[-+][\w.]+)?)")
 _ALIASES = {_SEPARATOR.sub("", name): _SEPARATOR.sub("", known.usual_spelling) for name, known in NAMES.items()}
+
+_GENERIC_FOLDERS = frozenset(
+    {"src", "lib", "app", "apps", "pkg", "test", "tests", "spec", "main", "internal", "docs", "utils", "common", "."}
+)
 
 
 def entity_key(name: str) -> str:
@@ -87,17 +93,12 @@ def claim_key(claim: Claim) -> tuple[str, str, str]:
     return entity_key(claim.subject), fold(claim.predicate), entity_key(claim.object)
 
 
-_PLAIN_FOLDERS = frozenset(
-    {"src", "lib", "app", "apps", "pkg", "test", "tests", "spec", "main", "internal", "docs", "utils", "common", "."}
-)
-
-
 def topic(mention: Mention) -> str:
     """One topic for "billing page", "billing service", `src/billing/tax.py` and the repository `shop/billing`."""
     parts = mention.name.replace("\\", "/").split("/")
     if mention.kind == "feature":
         word = mention.name.rpartition(" ")[0] or mention.name
-    elif mention.kind == "file" and (folders := [part for part in parts[:-1] if part.lower() not in _PLAIN_FOLDERS]):
+    elif mention.kind == "file" and (folders := [part for part in parts[:-1] if part.lower() not in _GENERIC_FOLDERS]):
         word = folders[-1]
     elif mention.kind == "other":
         word = parts[-1]

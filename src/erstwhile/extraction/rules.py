@@ -10,19 +10,19 @@ from pydantic import ValidationError
 from erstwhile.extraction.claims import Speaker, Statement, asserted_clauses, commit_statements, find_statements
 from erstwhile.extraction.entities import changed_files, find_mentions, find_symbols, metadata_mentions
 from erstwhile.extraction.lexicon import claim_key, entity_key
-from erstwhile.extraction.tokens import code_blocks, readable, without_code_blocks
+from erstwhile.extraction.tokens import code_blocks, strip_markup, without_code_blocks
 from erstwhile.text.masking import mask_start
 from erstwhile.text.terms import fold
 from erstwhile.types.base import LONGEST_NAME
 from erstwhile.types.episodes import Claim, Episode, Extraction, Intent, Mention, Sentiment
 
-# VADER's time grows with the square of the length, and a message shows its tone early.
+# VADER takes quadratic time, and the start of a message usually shows its sentiment.
 _SCORED_CHARACTERS = 1000
-# VADER's customary 0.05 would make a feeling of one mild word, such as "sure" or "want".
-_CLEAR_FEELING = 0.4
+# With VADER's usual threshold of 0.05, one mild word such as "sure" or "want" would set the sentiment.
+_SENTIMENT_THRESHOLD = 0.4
 
 _OPENING = r"(?:^|[.!?,:] )(?:@\S{1,40} )?"
-_PATTERNS: list[tuple[Intent, str]] = [
+_INTENT_PATTERNS: list[tuple[Intent, str]] = [
     (
         "request",
         r"\b(?:please|pls|plz|(?:can|could|would|will) (?:you|u|someone|somebody)|(?:need|want) you to)\b"
@@ -45,17 +45,21 @@ _PATTERNS: list[tuple[Intent, str]] = [
         r"(?:\W{1,5}\w{1,20}){0,3}\W{0,9}\Z",
     ),
 ]
-_INTENTS = [(intent, re.compile(pattern, re.IGNORECASE | re.MULTILINE)) for intent, pattern in _PATTERNS]
+_INTENTS = [(intent, re.compile(pattern, re.IGNORECASE | re.MULTILINE)) for intent, pattern in _INTENT_PATTERNS]
+
+MAX_CHARACTERS = 200_000
+MAX_ENTITIES = 100
+MAX_CLAIMS = 50
 
 
-def find_intent(text: str) -> Intent:
-    """What a message is for. One that does several things counts as the one that asks most of its reader."""
+def _intent(text: str) -> Intent:
+    """The purpose of a message. If several apply, the one that demands most of the reader wins."""
     return next((intent for intent, pattern in _INTENTS if pattern.search(text)), "statement")
 
 
-def find_sentiment(text: str) -> Sentiment:
+def _sentiment(text: str) -> Sentiment:
     score = _scorer()(text[:_SCORED_CHARACTERS])["compound"]
-    return "neutral" if abs(score) < _CLEAR_FEELING else "positive" if score > 0 else "negative"
+    return "neutral" if abs(score) < _SENTIMENT_THRESHOLD else "positive" if score > 0 else "negative"
 
 
 @cache
@@ -67,35 +71,30 @@ def _scorer() -> Callable[[str], dict[str, float]]:
     return scorer
 
 
-MOST_CHARACTERS = 200_000
-MOST_ENTITIES = 100
-MOST_CLAIMS = 50
-
-
 def extract(episode: Episode) -> Extraction:
-    """What an episode names and asserts. The same episode always gives the same result."""
-    # As an entity or in a claim, a credential would lose the name by which it is recognised later.
-    content = mask_start(episode.content, MOST_CHARACTERS)
-    prose = readable(without_code_blocks(content))
+    """The entities and claims in an episode. The result is deterministic."""
+    # Masked first: inside an entity or claim, a credential would lose the name that identifies it as a secret.
+    content = mask_start(episode.content, MAX_CHARACTERS)
+    prose = strip_markup(without_code_blocks(content))
     # An appended event's author is a program.
     author = None if episode.event_type else (episode.author or "").strip() or None
     mentions = find_mentions(prose, episode.timestamp, in_code=episode.type == "code")
-    # In order of worth, since the limit cuts from the end.
+    # Most important first, because the limit truncates the list.
     entities = _distinct_entities(
         chain(
             [Mention(author, "person")] if author else [],
             metadata_mentions(episode.metadata),
             mentions,
             changed_files(episode.metadata),
-            find_symbols(readable(code_blocks(content))) if episode.type != "document" else [],
+            find_symbols(strip_markup(code_blocks(content))) if episode.type != "document" else [],
             (Mention(claim.subject, "other") for claim in episode.claims),
         )
     )
-    names = frozenset(fold(each.name) for each in chain(entities, mentions) if each.kind != "temporal")
+    names = frozenset(fold(mention.name) for mention in chain(entities, mentions) if mention.kind != "temporal")
     claims = _distinct_claims(_statements(episode, prose, Speaker(author, names)))
     if episode.type != "message":
         return Extraction(entities, claims)
-    return Extraction(entities, claims, find_sentiment(prose), find_intent(prose))
+    return Extraction(entities, claims, _sentiment(prose), _intent(prose))
 
 
 def _statements(episode: Episode, prose: str, speaker: Speaker) -> Iterator[Statement]:
@@ -113,7 +112,7 @@ def _distinct_entities(mentions: Iterable[Mention]) -> list[Mention]:
     for mention in mentions:
         if 0 < len(mention.name) <= LONGEST_NAME:
             distinct.setdefault((entity_key(mention.name), mention.first), mention)
-        if len(distinct) == MOST_ENTITIES:
+        if len(distinct) == MAX_ENTITIES:
             break
     return list(distinct.values())
 
@@ -126,6 +125,6 @@ def _distinct_claims(statements: Iterable[Statement]) -> list[Claim]:
         except ValidationError:
             continue
         distinct.setdefault(claim_key(claim), claim)
-        if len(distinct) == MOST_CLAIMS:
+        if len(distinct) == MAX_CLAIMS:
             break
     return list(distinct.values())

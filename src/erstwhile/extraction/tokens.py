@@ -6,7 +6,7 @@ from typing import NamedTuple
 from erstwhile.text.terms import fold
 from erstwhile.types.episodes import EntityKind
 
-# Stands where something was removed, so that the words on either side don't become neighbours.
+# Replaces removed text, so that the words on either side don't become adjacent.
 GAP = "\x00"
 
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
@@ -21,9 +21,12 @@ _NOISE = re.compile(
 )
 _EMPHASIS = re.compile(r"(?<![^\s(])(\*{1,2}|_)([^\W_][^*_\n]{0,200})(?<!\s)\1(?![\w*])")
 
+_WORD = re.compile(r"((?:(?<!\S)\.(?=NET\b))?\w+(?:(?:[-.&]|'(?!s\b))\w+)*(?:\+\+\d*|#\d*|\+)?)(?:'s\b)?")
+_INSIDE_SENTENCE = re.compile(r"\x00*[,;]? (?:\x00+,? )*[(&]? ?|/")
 
-def readable(text: str) -> str:
-    """The text as a person would read it."""
+
+def strip_markup(text: str) -> str:
+    """The text without commit trailers, links, emoji codes and emphasis."""
     text = _TRAILER.sub("", text.replace("’", "'").replace("\r\n", "\n"))
     text = _CHAT_USER.sub(lambda user: f"@{user[2] or user[1]}", text)
     text = _CHAT_LINK.sub(lambda link: link[1] or GAP, text)
@@ -39,8 +42,8 @@ def code_blocks(text: str) -> str:
     return "\n".join(_FENCED.findall(text))
 
 
-def blanked(text: str, spans: list[tuple[int, int]]) -> str:
-    """The text with gaps over some spans, which are in order and don't overlap. Offsets stay the same."""
+def blank_out(text: str, spans: list[tuple[int, int]]) -> str:
+    """The text with each span replaced by gaps of the same length. The spans must be sorted and disjoint."""
     pieces, position = [], 0
     for start, end in spans:
         pieces += [text[position:start], GAP * (end - start)]
@@ -48,31 +51,27 @@ def blanked(text: str, spans: list[tuple[int, int]]) -> str:
     return "".join([*pieces, text[position:]])
 
 
-class Named(NamedTuple):
+class EntitySpan(NamedTuple):
     start: int
     end: int
     kind: EntityKind
 
 
 class Word(NamedTuple):
-    """`text` and `end` leave out a final "'s"."""
+    """`text` and `end` exclude a final "'s"."""
 
     text: str
     folded: str
     start: int
     end: int
-    # Only a space lies between this word and the one before.
+    # Only a space separates this word from the previous word.
     joined: bool
-    # It stands where any word would have a capital.
-    opens: bool
+    # The word starts a sentence, where any word would be capitalised.
+    starts_sentence: bool
 
     @property
     def capitalised(self) -> bool:
         return self.text[0].isupper() and not self.text.isupper()
-
-
-_WORD = re.compile(r"((?:(?<!\S)\.(?=NET\b))?\w+(?:(?:[-.&]|'(?!s\b))\w+)*(?:\+\+\d*|#\d*|\+)?)(?:'s\b)?")
-_INSIDE_SENTENCE = re.compile(r"\x00*[,;]? (?:\x00+,? )*[(&]? ?|/")
 
 
 def split_words(text: str) -> list[Word]:
@@ -81,7 +80,7 @@ def split_words(text: str) -> list[Word]:
     for match in _WORD.finditer(text):
         between = text[position : match.start()]
         joined = between == " " and bool(words) and words[-1].end == position
-        opens = not words or not (joined or _INSIDE_SENTENCE.fullmatch(between))
-        words.append(Word(match[1], fold(match[1]), *match.span(1), joined, opens))
+        starts_sentence = not words or not (joined or _INSIDE_SENTENCE.fullmatch(between))
+        words.append(Word(match[1], fold(match[1]), *match.span(1), joined, starts_sentence))
         position = match.end()
     return words

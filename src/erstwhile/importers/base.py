@@ -9,7 +9,7 @@ from erstwhile.errors import InvalidError, TooLargeError, quoted
 from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import short_time
-from erstwhile.text.written_times import DateOrder, is_ambiguous, order_shown, read_time
+from erstwhile.text.written_times import DateOrder, infer_date_order, is_ambiguous, read_time
 from erstwhile.types.base import LONE_SURROGATE, Limits
 from erstwhile.types.transfer import Skipped
 
@@ -136,7 +136,7 @@ class Times:
 
     def _only_order(self, value: object, place: str) -> DateOrder:
         if self._shown is None:
-            self._shown = set(filter(None, map(order_shown, self._all_times())))
+            self._shown = set(filter(None, map(infer_date_order, self._all_times())))
         if len(self._shown) != 1:
             raise AmbiguousDateError(
                 f"{place}: the date {quoted(value)} is ambiguous, as its day and month could be either way round; "

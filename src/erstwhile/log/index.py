@@ -11,7 +11,8 @@ from erstwhile.store.base import Passage
 from erstwhile.text import terms
 from erstwhile.text.dates import find_dates
 from erstwhile.text.hashing import digest_number
-from erstwhile.text.passages import leaves, split_passages
+from erstwhile.text.json_text import leaves
+from erstwhile.text.passages import split_passages
 from erstwhile.text.terms import ASKS_WHY, STOP_WORDS, fold, index_terms
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
@@ -53,7 +54,7 @@ class Conversations:
         traits = passage.traits
         traits["at"] = at
         traits["fresh"] = round(len(own.difference(*(turn.terms for turn in recent))) / (len(own) + 1), 2)
-        traits["reply"] = bool(recent) and terms.by(entry.author) not in recent[-1].terms
+        traits["reply"] = bool(recent) and terms.author_marker(entry.author) not in recent[-1].terms
         passage.conversation, passage.slot = conversation, slot
         self._recent[conversation] = [*recent[-1:], passage]
         return passage
@@ -88,21 +89,21 @@ def field_terms(entry: LogEntry) -> list[str]:
 
 def author_markers(entry: LogEntry) -> list[str]:
     words = (entry.author or "").split()
-    parts = [terms.by_part(word) for word in words] if 1 < len(words) <= _NAME_WORDS else []
-    return [terms.by(entry.author), *parts] if entry.author else []
+    parts = [terms.name_part_marker(word) for word in words] if 1 < len(words) <= _NAME_WORDS else []
+    return [terms.author_marker(entry.author), *parts] if entry.author else []
 
 
 def link_markers(entry: LogEntry) -> list[str]:
     if entry.type != "decision":
-        return [terms.based_on(source) for source in conventions.sources(entry)]
-    own = map(terms.decision, conventions.decision_names(entry))
-    return [*own, *map(terms.supersedes, conventions.decision_names(entry, "supersedes"))]
+        return [terms.source_marker(source) for source in conventions.sources(entry)]
+    own = map(terms.decision_marker, conventions.decision_names(entry))
+    return [*own, *map(terms.supersedes_marker, conventions.decision_names(entry, "supersedes"))]
 
 
 def successor_markers(entry: LogEntry) -> list[str]:
     """Either side may state a supersession."""
-    stated_here = map(terms.decision, conventions.decision_names(entry, "superseded_by"))
-    return [*stated_here, *map(terms.supersedes, conventions.decision_names(entry))]
+    stated_here = map(terms.decision_marker, conventions.decision_names(entry, "superseded_by"))
+    return [*stated_here, *map(terms.supersedes_marker, conventions.decision_names(entry))]
 
 
 def episode_traits(entry: LogEntry) -> Traits:

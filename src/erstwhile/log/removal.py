@@ -73,7 +73,7 @@ def _left_without_sources(tx: Transaction, erased: Sequence[str]) -> list[int]:
     """The observations that were based on these episodes, and whose every source is now forgotten."""
     found: set[int] = set()
     for some in batches(erased, 200):
-        if held := tx.store.frequencies(tx, [terms.based_on(id) for id in some]):
+        if held := tx.store.frequencies(tx, [terms.source_marker(id) for id in some]):
             ids = tx.store.matching(tx, dict.fromkeys(held, 1.0), Selection(), sum(held.values()))
             for entry in episodes.at(tx, [passage.position for passage, _ in passages.with_vectors(tx, ids)]).values():
                 wanted = {mark for source in conventions.sources(entry) for mark in marks(source, None)}

@@ -12,8 +12,8 @@ from erstwhile.operations import rendering, rendering_knowledge
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session
 from erstwhile.store import knowledge
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask
-from erstwhile.text.passages import compact_json
 from erstwhile.types.base import JsonObject, OneOrMany, Text, byte_size
 from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.runs import Assembled

@@ -14,7 +14,7 @@ from erstwhile.store import Transaction, episodes
 from erstwhile.store import filters as scopes
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.hashing import new_id
-from erstwhile.text.passages import as_text, compact_json
+from erstwhile.text.json_text import as_text, compact_json
 from erstwhile.types.base import Arguments, Count, Name, Record, Scope, Tags, Time, Until, byte_size
 from erstwhile.types.episodes import Event, EventPage, LogEntry, Stream
 from erstwhile.types.filters import ScopeArguments, Selection

@@ -19,7 +19,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.state import transfer
 from erstwhile.store import Transaction, episodes, jobs, knowledge, migrate, service, strengths
 from erstwhile.store import streams as stream_rows
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.types.administration import Backlog, Checked, Flushed, Scanned, Status
 from erstwhile.types.base import Arguments, JsonObject, Nothing, byte_size
 from erstwhile.types.episodes import EventPage

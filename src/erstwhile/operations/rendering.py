@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_excerpt, mask_start
-from erstwhile.text.passages import compact_json
 from erstwhile.text.terms import estimate_tokens
 from erstwhile.text.times import short_time
 from erstwhile.types.base import Record

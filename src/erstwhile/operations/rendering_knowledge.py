@@ -3,8 +3,8 @@
 from erstwhile.knowledge.lessons.retrieval import GUIDANCE, reported_error
 from erstwhile.knowledge.lessons.service import NO_SERVICE
 from erstwhile.operations.rendering import labels, listing, more
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_start
-from erstwhile.text.passages import compact_json
 from erstwhile.text.times import short_time
 from erstwhile.types.consolidation import Consolidated, KnowledgePage, Pitfall, Suggestion
 from erstwhile.types.episodes import EpisodeDetail

@@ -15,8 +15,8 @@ from erstwhile.state import runs as run_records
 from erstwhile.store import Transaction, runs
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.hashing import new_id
+from erstwhile.text.json_text import as_text, compact_json
 from erstwhile.text.masking import mask_json
-from erstwhile.text.passages import as_text, compact_json
 from erstwhile.text.times import short_time
 from erstwhile.types.base import Count, Cursor, JsonObject, Name, Record, Scope, byte_size
 from erstwhile.types.episodes import LogEntry

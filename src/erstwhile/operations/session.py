@@ -24,7 +24,7 @@ from erstwhile.search.recall import Search
 from erstwhile.store import Store, Transaction, episodes, evidence, filters, knowledge, service, strengths
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
-from erstwhile.traces.suggestions import Advisers
+from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.base import Arguments, RequestId
 from erstwhile.types.episodes import EpisodeDetail, LogEntry
 from erstwhile.types.filters import SHARED, Scopes, out_of_scope
@@ -60,7 +60,7 @@ class Session:
     reranker: Reranker | None
     llm: Llm | None
     worker: Worker
-    advisers: Advisers
+    advisers: AdviserCache
     task_memory: TaskMemory
     bursts: Bursts
     # Set for a caller with a read key. Such a call must not cause a write, even as a side effect.

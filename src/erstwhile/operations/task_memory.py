@@ -19,8 +19,8 @@ from erstwhile.operations.session import LocalOnly, Session, Write
 from erstwhile.providers.timeouts import OptionalCall
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge, pagination
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
-from erstwhile.text.passages import compact_json
 from erstwhile.types.base import JsonObject, Name, Scope, Tags, Text, byte_size, from_json_text
 from erstwhile.types.episodes import Key, NewEpisode
 from erstwhile.types.filters import ScopeArguments, Selection

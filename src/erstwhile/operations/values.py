@@ -14,7 +14,7 @@ from erstwhile.operations.session import Session, Write
 from erstwhile.state import documents
 from erstwhile.store import Transaction, state
 from erstwhile.text.hashing import new_id
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import Arguments, Count, Cursor, JsonObject, Name, byte_size
 from erstwhile.types.filters import ScopeArguments, only_scope
 from erstwhile.types.state import Deleted, Document, Documents, Item, Items, Note, NoteKind, Saved, Stored

@@ -19,7 +19,7 @@ from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session
 from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.search.entities import glimpse
+from erstwhile.search.entities import episode_preview
 from erstwhile.state import runs as run_records
 from erstwhile.store import episodes, evidence, knowledge, pagination, runs, streams, strengths, tasks
 from erstwhile.types import conventions
@@ -237,7 +237,7 @@ def forget_preview(session: Session, args: memory.Get) -> Loss:
         steps = runs.sightings_of(tx, [*shelf.removed, *shelf.forgotten])
         return Loss(
             episode_count=len(shelf.forgotten),
-            episodes=[glimpse(one) for one in episodes.with_ids(tx, shelf.forgotten[:_SHOWN]).values()],
+            episodes=[episode_preview(one) for one in episodes.with_ids(tx, shelf.forgotten[:_SHOWN]).values()],
             knowledge_count=len(gone),
             knowledge=gone[:_SHOWN],
             weakened_count=len(weakened),

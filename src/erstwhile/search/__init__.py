@@ -1,1 +1,1 @@
-"""Finding the right part of the log: engines give candidates, and one ranker orders them."""
+"""Search: the storage engine supplies candidates, and one ranker orders them."""

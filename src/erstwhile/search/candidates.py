@@ -1,4 +1,4 @@
-"""Gathering the hundred or so passages that are worth ranking."""
+"""Candidate retrieval: collecting the hundred or so passages to rank."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time
 import numpy as np
 from numpy.typing import NDArray
 
-from erstwhile.search.query import Question
+from erstwhile.search.query import ParsedQuery
 from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector, widened
@@ -16,30 +16,30 @@ from erstwhile.types.filters import Selection
 from erstwhile.types.search import TicketState
 
 WINDOW = 2
-# What happened on a day is often told in the week after it.
+# An event is often mentioned in the week after it happened.
 DAYS_AFTER = 7
-# How many passages the keywords and the vector each bring.
-FIRST_SEEDS = 26
+# The number of passages fetched at first by keyword search, and again by vector search.
+INITIAL_CANDIDATES = 26
 
-_SEEDS = 40
-# How many turns are read with their surroundings: of all, and of each search for a name, a decision or a date.
-_SURROUNDED, _SURROUNDED_EXTRA = 14, 5
-_COSINE_OVER_TERMS = 1.5
-_MOST_SEEDS = 50_000
-_TERMS_USED = 48
-_DATE_SPANS = 3
-_TASKS = 200
+_EXTRA_CANDIDATES = 40
+# How many turns get their neighbours fetched: overall, and for each extra search by name, decision or date.
+_EXPANDED_TURNS, _EXPANDED_TURNS_PER_SEARCH = 14, 5
+_COSINE_WEIGHT = 1.5
+_MAX_CANDIDATES = 50_000
+_MAX_TERMS = 48
+_MAX_DATE_SPANS = 3
+_MAX_TASKS = 200
 
 
 @dataclass
 class Pool:
     passages: dict[int, tuple[Passage, Vector | None]] = field(default_factory=dict)
     tickets: dict[str, TicketState] = field(default_factory=dict)
-    # For a question about the state of work: the positions of the latest episodes of the tickets in that state.
+    # For a query about task status: the position of the latest episode of each ticket with that status.
     in_state: set[int] = field(default_factory=set)
 
-    def add(self, found: list[tuple[Passage, Vector | None]]) -> None:
-        self.passages.update((passage.id, (passage, vector)) for passage, vector in found)
+    def add(self, rows: list[tuple[Passage, Vector | None]]) -> None:
+        self.passages.update((passage.id, (passage, vector)) for passage, vector in rows)
 
     def fetch(self, tx: Transaction, ids: list[int]) -> None:
         self.add(passages.with_vectors(tx, [id for id in dict.fromkeys(ids) if id not in self.passages]))
@@ -49,52 +49,58 @@ class Pool:
 
 
 def cosines(vectors: Sequence[Vector | None], query: Vector | None) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
-    """Which vectors can be compared with the query, and their cosines with it, none under 0."""
+    """Which vectors can be compared with the query, and their cosine similarities, clipped at 0."""
     has_vector = np.array([query is not None and vector is not None for vector in vectors], np.bool_)
-    found = np.zeros(len(vectors))
-    if query is not None and (held := [vector for vector in vectors if vector is not None]):
-        found[has_vector] = np.maximum(widened(np.concatenate(held)).reshape(len(held), -1) @ query, 0)
-    return has_vector, found
+    similarities = np.zeros(len(vectors))
+    if query is not None and (present := [vector for vector in vectors if vector is not None]):
+        similarities[has_vector] = np.maximum(widened(np.concatenate(present)).reshape(len(present), -1) @ query, 0)
+    return has_vector, similarities
 
 
-def _weights(question: Question) -> dict[str, float]:
-    weights = {term: question.weights[term] for term in question.known[:_TERMS_USED]}
+def _weights(question: ParsedQuery) -> dict[str, float]:
+    weights = {term: question.weights[term] for term in question.known[:_MAX_TERMS]}
     return weights | {term: 1.0 for author in question.authors[:1] for term in author.terms}
 
 
 def add_knowledge(
-    tx: Transaction, pool: Pool, question: Question, vector: Vector | None, selection: Selection, k: int
+    tx: Transaction, pool: Pool, question: ParsedQuery, vector: Vector | None, selection: Selection, k: int
 ) -> None:
-    """Searched apart, or the many episodes behind a fact would crowd it out."""
-    found = _search(tx, _weights(question), vector, selection, max(_SEEDS // 2, 2 * k))
-    pool.fetch(tx, [id for ids in found for id in ids])
+    """Knowledge is searched separately, because the many episodes that support a fact would crowd it out."""
+    results = _search(tx, _weights(question), vector, selection, max(_EXTRA_CANDIDATES // 2, 2 * k))
+    pool.fetch(tx, [id for ids in results for id in ids])
 
 
-def gather(tx: Transaction, question: Question, vector: Vector | None, selection: Selection, k: int) -> Pool:
+def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, selection: Selection, k: int) -> Pool:
     pool, weights = Pool(), _weights(question)
-    limit = max(FIRST_SEEDS, 2 * k)
+    limit = max(INITIAL_CANDIDATES, 2 * k)
     while True:
-        found = _search(tx, weights, vector, selection, limit)
-        pool.fetch(tx, [id for ids in found for id in ids])
-        # The passages of a few long documents, or copies of one text, can fill the lists.
+        results = _search(tx, weights, vector, selection, limit)
+        pool.fetch(tx, [id for ids in results for id in ids])
+        # The passages of a few long documents, or duplicates of one text, can fill the result lists.
         if (
-            _holds_distinct(pool, k)
-            or max(map(len, found)) < limit
-            or limit >= (_MOST_SEEDS if _episodes(pool) < k else 1000)
+            _has_enough_distinct(pool, k)
+            or max(map(len, results)) < limit
+            or limit >= (_MAX_CANDIDATES if _count_episodes(pool) < k else 1000)
         ):
             break
         limit *= 4
-    extra = [tx.store.matching(tx, dict.fromkeys(question.exact, 1.0), selection, _SEEDS)] if question.exact else []
+    extra = (
+        [tx.store.matching(tx, dict.fromkeys(question.exact, 1.0), selection, _EXTRA_CANDIDATES)]
+        if question.exact
+        else []
+    )
     if question.asks_why and selection.types is None:
-        extra += _search(tx, weights, vector, replace(selection, types=["decision"]), _SEEDS)
-    for first, last in day_spans(question, {passage.traits["day"] for passage in pool})[:_DATE_SPANS]:
-        extra += _search(tx, weights, vector, _within(selection, first, last + DAYS_AFTER), _SEEDS // 2)
+        extra += _search(tx, weights, vector, replace(selection, types=["decision"]), _EXTRA_CANDIDATES)
+    for first, last in day_spans(question, {passage.traits["day"] for passage in pool})[:_MAX_DATE_SPANS]:
+        extra += _search(tx, weights, vector, _within(selection, first, last + DAYS_AFTER), _EXTRA_CANDIDATES // 2)
     pool.fetch(tx, [id for ids in extra for id in ids])
-    # A decision is judged as a whole, and its reasons are often in another section than its subject.
+    # A decision is scored as a whole, because its rationale and its subject are often in different sections.
     decisions = {passage.position for passage in pool if passage.traits["type"] == "decision" and question.asks_why}
     pool.add(passages.of_episodes(tx, sorted(decisions)))
-    promising = _most_promising(pool, question, vector, max(_SURROUNDED, 7 * k // 5))
-    _add_neighbours(tx, pool, selection, [*promising, *(id for ids in extra for id in ids[:_SURROUNDED_EXTRA])])
+    to_expand = _turns_to_expand(pool, question, vector, max(_EXPANDED_TURNS, 7 * k // 5))
+    _add_neighbours(
+        tx, pool, selection, [*to_expand, *(id for ids in extra for id in ids[:_EXPANDED_TURNS_PER_SEARCH])]
+    )
     _add_successors(tx, pool, selection)
     _add_tasks(tx, pool, question, selection)
     return pool
@@ -109,21 +115,21 @@ def _search(
     ]
 
 
-def _episodes(pool: Pool) -> int:
+def _count_episodes(pool: Pool) -> int:
     return len({passage.position for passage in pool})
 
 
-def _holds_distinct(pool: Pool, k: int) -> bool:
+def _has_enough_distinct(pool: Pool, k: int) -> bool:
     wordings: set[frozenset[str]] = set()
     for passage in pool:
         wordings.add(passage.wording)
         if len(wordings) >= k:
-            return _episodes(pool) >= k
+            return _count_episodes(pool) >= k
     return False
 
 
-def day_spans(question: Question, days: set[int]) -> list[tuple[int, int]]:
-    """The days that the query names. A date without a year stands for it in each year of `days`, latest first."""
+def day_spans(question: ParsedQuery, days: set[int]) -> list[tuple[int, int]]:
+    """The day ranges that the query names. A date without a year is repeated for each year in `days`, latest first."""
     if not question.dates:
         return []
     years = sorted({date.fromordinal(day).year for day in days}, reverse=True)
@@ -141,14 +147,14 @@ def _within(selection: Selection, first: int, last: int) -> Selection:
     return replace(selection, since=max(since, selection.since or since), until=min(until, selection.until or until))
 
 
-def _most_promising(pool: Pool, question: Question, vector: Vector | None, most: int) -> list[int]:
-    """The turns whose surroundings are worth reading: reading those of every one costs double, and finds no more."""
-    turns = [found for found in pool.passages.values() if found[0].slot]
-    whole = sum(question.weights.values()) or 1
-    shares = [(term, question.weights[term] / whole) for term in question.known]
+def _turns_to_expand(pool: Pool, question: ParsedQuery, vector: Vector | None, limit: int) -> list[int]:
+    """The best turns by a cheap score. Fetching every turn's neighbours doubles the cost and doesn't improve recall."""
+    turns = [row for row in pool.passages.values() if row[0].slot]
+    total_weight = sum(question.weights.values()) or 1
+    shares = [(term, question.weights[term] / total_weight) for term in question.known]
     covered = [sum([share for term, share in shares if term in turn.terms]) for turn, _ in turns]
-    promise = _COSINE_OVER_TERMS * cosines([own for _, own in turns], vector)[1] + covered
-    return [turns[row][0].id for row in np.argsort(-promise, kind="stable")[:most]]
+    scores = _COSINE_WEIGHT * cosines([turn_vector for _, turn_vector in turns], vector)[1] + covered
+    return [turns[row][0].id for row in np.argsort(-scores, kind="stable")[:limit]]
 
 
 def _add_neighbours(tx: Transaction, pool: Pool, selection: Selection, ids: Iterable[int]) -> None:
@@ -159,30 +165,30 @@ def _add_neighbours(tx: Transaction, pool: Pool, selection: Selection, ids: Iter
 
 def _add_successors(tx: Transaction, pool: Pool, selection: Selection) -> None:
     seen: set[str] = set()
-    while wanted := {marker for passage in pool for marker in passage.traits.get("successors", ())} - seen:
-        seen |= wanted
-        held = tx.store.frequencies(tx, sorted(wanted)[:1000])
-        if held:
-            pool.fetch(tx, tx.store.matching(tx, dict.fromkeys(held, 1.0), selection, _MOST_SEEDS))
+    while markers := {marker for passage in pool for marker in passage.traits.get("successors", ())} - seen:
+        seen |= markers
+        indexed = tx.store.frequencies(tx, sorted(markers)[:1000])
+        if indexed:
+            pool.fetch(tx, tx.store.matching(tx, dict.fromkeys(indexed, 1.0), selection, _MAX_CANDIDATES))
 
 
-def _add_tasks(tx: Transaction, pool: Pool, question: Question, selection: Selection) -> None:
+def _add_tasks(tx: Transaction, pool: Pool, question: ParsedQuery, selection: Selection) -> None:
     seen = {ticket for passage in pool if (ticket := passage.traits.get("ticket"))}
     if not (seen or question.states):
         return
     pool.tickets = tasks.states(tx, selection, None if question.states else seen)
     in_state = [state for state in pool.tickets.values() if state.now.status in question.states]
-    newest = sorted(in_state, key=lambda state: state.latest.timestamp, reverse=True)[:_TASKS]
-    wanted = [
+    newest = sorted(in_state, key=lambda state: state.latest.timestamp, reverse=True)[:_MAX_TASKS]
+    positions = [
         state.latest.position for state in [*newest, *(pool.tickets[ticket] for ticket in seen & pool.tickets.keys())]
     ]
-    latest = passages.of_episodes(tx, wanted)
-    pool.add([found for found in latest if found[0].traits["ticket"] in seen])
+    latest = passages.of_episodes(tx, positions)
+    pool.add([row for row in latest if row[0].traits["ticket"] in seen])
     terms: dict[str, set[str]] = {}
     for passage in [*pool, *(passage for passage, _ in latest)]:
         terms.setdefault(passage.traits.get("ticket", ""), set()).update(passage.terms)
     for state in in_state:
-        held = terms.get(state.latest.ticket, set()).union(index_terms(state.now.assignee or ""))
-        if 2 * sum(term in held for term in question.narrowing) >= len(question.narrowing):
+        ticket_terms = terms.get(state.latest.ticket, set()).union(index_terms(state.now.assignee or ""))
+        if 2 * sum(term in ticket_terms for term in question.narrowing) >= len(question.narrowing):
             pool.in_state.add(state.latest.position)
-    pool.add([found for found in latest if found[0].position in pool.in_state])
+    pool.add([row for row in latest if row[0].position in pool.in_state])

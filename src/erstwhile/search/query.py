@@ -1,33 +1,36 @@
-"""What a query asks: its subject, and any author, date, exact name or kind of answer."""
+"""Query parsing: the subject, and any author, date, exact name or expected kind of answer."""
 
 import re
 from dataclasses import dataclass
 from datetime import datetime
 
 from erstwhile.store import Transaction
-from erstwhile.text import terms as markers
 from erstwhile.text.dates import DatePhrase, find_dates
 from erstwhile.text.terms import (
-    ASKS_NAME,
-    ASKS_TIME,
     ASKS_WHY,
     STOP_WORDS,
+    author_marker,
     exact_terms,
     fold,
+    idf,
     index_terms,
+    name_part_marker,
     query_terms,
-    rarity,
 )
 
-_CHARACTERS_READ = 4000
-_TERMS_READ = 200
-_WORDS_READ = 40
+_MAX_CHARACTERS = 4000
+_MAX_TERMS = 200
+_MAX_NAME_WORDS = 40
 
-_WORD = re.compile(r"(?P<at>@)?(?P<name>\w[\w.@-]*\w|\w)(?P<own>['’]s?\b)?")
+_WORD = re.compile(r"(?P<at>@)?(?P<name>\w[\w.@-]*\w|\w)(?P<possessive>['’]s?\b)?")
+_ASKS_TIME = re.compile(r"(?i)^\W*when\b|\bhow long\b|\b(?:what|which) (?:year|month|day|date|time)\b")
+_ASKS_NAME = re.compile(r"(?i)\b(?:where|who|which|name)\b")
 _WHY_OPENING = re.compile(r"(?i)^(?:why|how come)(?: (?:do|did|does|is|are|was|were))?(?: we)? (?=\w)")
-# Every decision chooses or moves to something, so in a "why" question these words don't tell its subject.
-_DECIDING = frozenset(index_terms("choose decide decision pick move switch go adopt use opt reason rationale instead"))
-_DECIDING_WEIGHT = 0.25
+# Every decision chooses or moves to something, so these words don't identify the subject of a "why" question.
+_DECISION_TERMS = frozenset(
+    index_terms("choose decide decision pick move switch go adopt use opt reason rationale instead")
+)
+_DECISION_TERM_WEIGHT = 0.25
 _STATES = [
     (re.compile(r"(?i)\b(?:blocked|blockers?|blocking|stuck|on hold|held up)\b"), ("blocked",)),
     (re.compile(r"(?i)\b(?:in|awaiting|under|needs?) review\b"), ("in_review",)),
@@ -46,7 +49,7 @@ _STATES = [
         ("todo", "in_progress", "in_review", "blocked"),
     ),
 ]
-_ABOUT_TASKS = frozenset(
+_GENERIC_TASK_TERMS = frozenset(
     index_terms(
         "team task ticket issue item work thing anything anyone everyone people currently right now today moment still "
         "exist list show tell progress"
@@ -56,7 +59,7 @@ _ABOUT_TASKS = frozenset(
 
 @dataclass(frozen=True)
 class Author:
-    """The markers that a named author's episodes hold, and the name's own terms and words."""
+    """An author named in the query: the markers on their episodes, and the terms and words of the name."""
 
     markers: frozenset[str]
     terms: frozenset[str]
@@ -64,58 +67,58 @@ class Author:
 
 
 @dataclass(frozen=True)
-class Question:
+class ParsedQuery:
     text: str
-    # The query without the first author's name, which says whose words to search and not what they hold.
+    # The query without the first author's name, which selects whose text to search and is not part of that text.
     topic: str
     weights: dict[str, float]
-    # The terms that tell what it is about.
+    # The terms that identify the subject.
     subject: frozenset[str]
     # The terms that occur in the workspace, rarest first.
     known: list[str]
-    # The terms of exact names, and for each whether it is surely one.
+    # The terms of exact names, each with whether it is certainly a code name.
     exact: dict[str, bool]
     authors: list[Author]
     dates: list[DatePhrase]
     asks_time: bool
     asks_name: bool
     asks_why: bool
-    # For a question about the state of work: the states, and the terms that narrow it.
+    # For a query about task status: the statuses, and the terms that narrow the query.
     states: tuple[str, ...]
     narrowing: list[str]
 
 
-def understand(tx: Transaction, query: str, now: datetime) -> Question:
-    query = query[:_CHARACTERS_READ]
-    terms = query_terms(query)[:_TERMS_READ]
-    words = [word for word in _WORD.finditer(query) if _may_be_a_name(word)][:_WORDS_READ]
-    wanted = {*terms, *(marker(word["name"]) for word in words for marker in (markers.by, markers.by_part))}
-    counts = tx.store.frequencies(tx, sorted(wanted)) if wanted else {}
+def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
+    query = query[:_MAX_CHARACTERS]
+    terms = query_terms(query)[:_MAX_TERMS]
+    words = [word for word in _WORD.finditer(query) if _may_be_a_name(word)][:_MAX_NAME_WORDS]
+    lookup_terms = {*terms, *(marker(word["name"]) for word in words for marker in (author_marker, name_part_marker))}
+    counts = tx.store.frequencies(tx, sorted(lookup_terms)) if lookup_terms else {}
     named = _authors(words, counts)
     topic = query
     if named and set(query_terms(rest := query[: named[0][0]] + query[named[0][1] :])) - STOP_WORDS:
-        topic, terms = rest, query_terms(rest)[:_TERMS_READ]
+        topic, terms = rest, query_terms(rest)[:_MAX_TERMS]
     asks_why = bool(ASKS_WHY.search(query))
     weights = {
-        # A term that nothing holds counts as one that is rare, so a passage that lacks it covers less of the query.
-        term: rarity(counts.get(term, 1), max(tx.state.passages, 1))
-        * (_DECIDING_WEIGHT if asks_why and term in _DECIDING else 1)
+        # An unknown term counts as rare, so that every passage covers a smaller share of the query.
+        term: idf(counts.get(term, 1), max(tx.state.passages, 1))
+        * (_DECISION_TERM_WEIGHT if asks_why and term in _DECISION_TERMS else 1)
         for term in terms
     }
     states, narrowing = _states(query)
-    # An answer doesn't resemble the words that ask for it.
+    # "Why did we" doesn't occur in answers, so it would only add noise to the embedding.
     topic = _WHY_OPENING.sub("", topic)
-    return Question(
+    return ParsedQuery(
         text=query,
         topic=topic,
         weights=weights,
-        subject=frozenset(terms) - _DECIDING,
+        subject=frozenset(terms) - _DECISION_TERMS,
         known=sorted((term for term in terms if term in counts), key=counts.__getitem__),
         exact={term: is_sure for term, is_sure in exact_terms(topic).items() if term in counts},
         authors=[author for _, _, author in named],
         dates=find_dates(query, now),
-        asks_time=bool(ASKS_TIME.search(query)),
-        asks_name=bool(ASKS_NAME.search(query)),
+        asks_time=bool(_ASKS_TIME.search(query)),
+        asks_name=bool(_ASKS_NAME.search(query)),
         asks_why=asks_why,
         states=() if asks_why else states,
         narrowing=narrowing,
@@ -128,29 +131,29 @@ def _may_be_a_name(word: re.Match[str]) -> bool:
 
 def _authors(words: list[re.Match[str]], counts: dict[str, int]) -> list[tuple[int, int, Author]]:
     """Each author that the query names, with where the name starts and ends."""
-    found: list[tuple[int, int, Author]] = []
+    authors: list[tuple[int, int, Author]] = []
     for word in words:
         name = word["name"]
-        whole, part, terms = markers.by(name), markers.by_part(name), frozenset(index_terms(name))
-        is_marked = name[0].isupper() or word["at"] or word["own"]
-        # An agent may be called "deploy". In lower case, a word that is mostly used as a word is taken for one.
+        whole, part, terms = author_marker(name), name_part_marker(name), frozenset(index_terms(name))
+        is_marked = name[0].isupper() or word["at"] or word["possessive"]
+        # An agent may be called "deploy". A lower-case name that mostly occurs as an ordinary word is not an author.
         is_whole = whole in counts and (is_marked or min(counts.get(term, 0) for term in terms) <= 3 * counts[whole])
-        held = frozenset([whole] * bool(is_whole) + [part] * bool(part in counts and is_marked))
-        if not held:
+        markers = frozenset([whole] * bool(is_whole) + [part] * bool(part in counts and is_marked))
+        if not markers:
             continue
-        author = Author(held, terms, frozenset([fold(name)]))
-        if found and part in held and word.start() == found[-1][1] + 1:
+        author = Author(markers, terms, frozenset([fold(name)]))
+        if authors and part in markers and word.start() == authors[-1][1] + 1:
             # A surname narrows a first name.
-            start, _, before = found.pop()
-            found.append((start, word.end(), Author(held, before.terms | terms, before.words | author.words)))
+            start, _, before = authors.pop()
+            authors.append((start, word.end(), Author(markers, before.terms | terms, before.words | author.words)))
         else:
-            found.append((word.start(), word.end(), author))
-    return found
+            authors.append((word.start(), word.end(), author))
+    return authors
 
 
 def _states(query: str) -> tuple[tuple[str, ...], list[str]]:
     for pattern, states in _STATES:
         if pattern.search(query):
             rest = query_terms(pattern.sub(" ", query))
-            return states, [term for term in rest if term not in STOP_WORDS and term not in _ABOUT_TASKS]
+            return states, [term for term in rest if term not in STOP_WORDS and term not in _GENERIC_TASK_TERMS]
     return (), []

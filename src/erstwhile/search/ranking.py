@@ -1,6 +1,6 @@
-"""The ranker: named signals, their weighted sum as a score from 0 to 1, and an optional cross-encoder.
+"""The ranker: named features, their weighted sum as a score from 0 to 1, and an optional cross-encoder.
 
-None is scaled by the other candidates, so a value means the same in every query.
+No feature is normalised across the candidates, so a score means the same in every query.
 """
 
 import json
@@ -16,115 +16,133 @@ from numpy.typing import NDArray
 from erstwhile.log.index import embedded_text
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search.candidates import DAYS_AFTER, Pool, cosines, day_spans
-from erstwhile.search.query import Author, Question
+from erstwhile.search.query import Author, ParsedQuery
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
-from erstwhile.text.terms import LENGTH_EFFECT, SATURATION
+from erstwhile.text.terms import BM25_B, BM25_K1
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.search import TURN_BITS
 
 Values = NDArray[np.float64]
 
-# The credit for a query's term that is found this many turns before or after.
-_STEPS, _CREDIT = np.array([-2, -1, 0, 1, 2]), np.array([0.6, 0.8, 1.0, 0.6, 0.4])
-# In a channel that never falls silent, a sitting is a stretch of this many turns.
-_SITTING_TURNS = 50
+# The credit for a query term that occurs this many turns before or after the passage.
+_OFFSETS, _CREDIT = np.array([-2, -1, 0, 1, 2]), np.array([0.6, 0.8, 1.0, 0.6, 0.4])
+# A conversation without pauses is divided into sessions of this many turns.
+_SESSION_TURNS = 50
 _LONG_TURN = 60
 _SHORT_TEXT = 60
-_WHOLE_LENGTH_EFFECT = 0.75
-# What stands alone has no turns to be compared with, so it gets the values of a typical informative turn.
-_USUAL_FRESHNESS = 0.8
-_USUAL_LENGTH = 0.75
+_EPISODE_BM25_B = 0.75
+# A passage outside a conversation has no turns to compare with, so it gets the values of a typical informative turn.
+_DEFAULT_FRESHNESS = 0.8
+_DEFAULT_LENGTH = 0.75
+
+# Fitted on conversations by `benchmarks.ranking`.
+WEIGHTS: dict[str, float] = json.loads(files(__package__).joinpath("weights.json").read_text("utf-8"))
+# Not fitted, because conversations have no titles.
+_SUBJECT_WEIGHT = 1.0
+
+# The total that scores 0.5, and the additional points that raise the score to 0.73.
+SCORE_MIDPOINT = 10.0
+SCORE_SCALE = 3.0
+
+_POINTS_PER_LOGIT = 0.3
+# Candidates that the cross-encoder didn't score get this logit.
+_MIN_LOGIT = -11.0
 
 
 @dataclass(frozen=True)
-class Weighed:
-    """One value for each passage. A feature's name is its signal, a dot, and its own name."""
+class CandidateFeatures:
+    """One value per passage for each feature. A feature is named `signal.feature`."""
 
     passages: list[Passage]
     features: dict[str, Values]
     has_vector: NDArray[np.bool_]
-    # How far the passage itself, not its surroundings, is about the query.
+    # How well the passage itself, without its neighbours, matches the query.
     cosine: Values
-    holds: Values
+    has_term: Values
 
 
-def weigh(
-    found: Sequence[tuple[Passage, Vector | None]], question: Question, query: Vector | None, usual_length: float
-) -> Weighed:
-    found = sorted(found, key=lambda item: (item[0].slot or item[0].position << TURN_BITS, item[0].id))
-    passages = [passage for passage, _ in found]
+def compute_features(
+    candidates: Sequence[tuple[Passage, Vector | None]],
+    question: ParsedQuery,
+    query: Vector | None,
+    usual_length: float,
+) -> CandidateFeatures:
+    candidates = sorted(candidates, key=lambda item: (item[0].slot or item[0].position << TURN_BITS, item[0].id))
+    passages = [passage for passage, _ in candidates]
     traits = [passage.traits for passage in passages]
     terms = question.known
     shares = np.array([question.weights[term] for term in terms]) / (sum(question.weights.values()) or 1)
 
-    def table(lists: Iterable[Sequence[str]]) -> Values:
-        rows = [own.count(term) for own in lists for term in terms]
-        return np.array(rows, float).reshape(len(passages), len(terms))
+    def count_terms(lists: Iterable[Sequence[str]]) -> Values:
+        cells = [passage_terms.count(term) for passage_terms in lists for term in terms]
+        return np.array(cells, float).reshape(len(passages), len(terms))
 
-    counts = table([passage.terms for passage in passages])
-    holds = np.minimum(counts, 1)
+    counts = count_terms([passage.terms for passage in passages])
+    has_term = np.minimum(counts, 1)
     lengths = np.array([passage.length for passage in passages], float)
-    damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * lengths / usual_length)
-    has_vector, cosine = cosines([vector for _, vector in found], query)
-    # A passage without a vector is given the cosine that its keywords suggest, so that it can compete.
-    cosine = np.where(has_vector, cosine, 0.65 * np.sqrt(holds @ shares))
+    damping = BM25_K1 * (1 - BM25_B + BM25_B * lengths / usual_length)
+    has_vector, cosine = cosines([vector for _, vector in candidates], query)
+    # A passage without a vector gets a cosine estimated from its keywords, so that it can compete.
+    cosine = np.where(has_vector, cosine, 0.65 * np.sqrt(has_term @ shares))
 
-    around = _Surroundings(passages)
+    neighbours = _Neighbours(passages)
     is_turn = np.array([passage.slot is not None for passage in passages])
-    question_share = np.array([one.get("question", 0) for one in traits], float)
-    replies = np.array([one.get("reply", False) for one in traits])
+    question_share = np.array([trait.get("question", 0) for trait in traits], float)
+    replies = np.array([trait.get("reply", False) for trait in traits])
     share_of = dict(zip(terms, shares.tolist(), strict=True))
     asked = np.array(
-        [sum([share_of.get(term, 0) for term in one["asked"]]) if "asked" in one else 0 for one in traits], float
+        [sum([share_of.get(term, 0) for term in trait["asked"]]) if "asked" in trait else 0 for trait in traits], float
     )
-    days = np.array([one["day"] for one in traits])
+    days = np.array([trait["day"] for trait in traits])
     spans = day_spans(question, set(days.tolist()))
-    window = (around.each(holds) * _CREDIT[:, None, None]).max(axis=0) @ shares
-    nothing = np.zeros(len(passages))
-    # A decision has one subject and is judged whole. In any other long text, one passage may be all that matters.
-    is_decision = np.array([one["type"] == "decision" for one in traits])
-    whole = _whole_episode(passages, counts) @ shares if is_decision.any() else nothing
-    subjects = [one.get("subject", ()) for one in traits]
+    window = (neighbours.window(has_term) * _CREDIT[:, None, None]).max(axis=0) @ shares
+    zeros = np.zeros(len(passages))
+    # A decision has one subject and is scored as a whole. In other long texts, one passage may be all that matters.
+    is_decision = np.array([trait["type"] == "decision" for trait in traits])
+    whole = _whole_episode(passages, counts) @ shares if is_decision.any() else zeros
+    subjects = [trait.get("subject", ()) for trait in traits]
     features = {
-        "keywords.bm25": (counts * (SATURATION + 1) / (counts + damping[:, None])) @ shares,
+        "keywords.bm25": (counts * (BM25_K1 + 1) / (counts + damping[:, None])) @ shares,
         "keywords.window": np.where(is_decision, whole, window),
         "meaning.cosine": cosine,
-        "context.window_cosine": around.each(cosine).max(axis=0),
-        "context.sitting_cosine": around.best_of_sitting(cosine),
-        "context.sitting_terms": np.where(is_decision, whole, around.best_of_sitting(holds) @ shares),
-        "context.answers_cosine": around.before(np.maximum(cosine - 0.25, 0) * (question_share > 0)) * replies,
-        "context.answers_terms": around.before(asked) * replies,
+        "context.window_cosine": neighbours.window(cosine).max(axis=0),
+        "context.session_cosine": neighbours.session_max(cosine),
+        "context.session_terms": np.where(is_decision, whole, neighbours.session_max(has_term) @ shares),
+        "context.answers_cosine": neighbours.previous(np.maximum(cosine - 0.25, 0) * (question_share > 0)) * replies,
+        "context.answers_terms": neighbours.previous(asked) * replies,
         "author.named": np.array([_author_credit(passage, question.authors) for passage in passages])
         if question.authors
-        else nothing,
-        "time.near": np.max([_nearness(days, first, last) for first, last in spans], 0) if spans else nothing,
-        "time.refers": np.array([_refers(one.get("days", ()), spans) for one in traits], float) if spans else nothing,
-        "answer.time": np.array(["tells_time" in one for one in traits], float) if question.asks_time else nothing,
-        "answer.name": np.array(["tells_name" in one for one in traits], float) if question.asks_name else nothing,
+        else zeros,
+        "time.near": np.max([_proximity(days, first, last) for first, last in spans], 0) if spans else zeros,
+        "time.refers": np.array([_overlaps(trait.get("days", ()), spans) for trait in traits], float)
+        if spans
+        else zeros,
+        "answer.time": np.array(["tells_time" in trait for trait in traits], float) if question.asks_time else zeros,
+        "answer.name": np.array(["tells_name" in trait for trait in traits], float) if question.asks_name else zeros,
         "substance.length": np.where(
-            is_turn, np.log1p(np.minimum(lengths, _LONG_TURN)) / math.log1p(_LONG_TURN), _USUAL_LENGTH
+            is_turn, np.log1p(np.minimum(lengths, _LONG_TURN)) / math.log1p(_LONG_TURN), _DEFAULT_LENGTH
         ),
         "substance.statement": 1 - question_share,
-        "substance.fresh": np.array([one.get("fresh", _USUAL_FRESHNESS) for one in traits]),
-        "keywords.subject": table(subjects) @ shares if any(subjects) else nothing,
+        "substance.fresh": np.array([trait.get("fresh", _DEFAULT_FRESHNESS) for trait in traits]),
+        "keywords.subject": count_terms(subjects) @ shares if any(subjects) else zeros,
     }
-    return Weighed(passages, features, has_vector, cosine, holds)
+    return CandidateFeatures(passages, features, has_vector, cosine, has_term)
 
 
 def _whole_episode(passages: Sequence[Passage], counts: Values) -> Values:
-    """How strongly each passage's episode holds each term: 1 for one mention in a short text, more for many."""
+    """BM25 term frequency over each passage's whole episode: 1 for one mention in a short text, more for many."""
     is_first = np.diff([passage.position for passage in passages], prepend=0) != 0
     starts, episode = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     totals = np.add.reduceat(counts, starts)
     size = np.add.reduceat([passage.length for passage in passages], starts) / _SHORT_TEXT
-    damping = SATURATION * (1 - _WHOLE_LENGTH_EFFECT + _WHOLE_LENGTH_EFFECT * np.maximum(size, 1))
-    strength: Values = (totals * (SATURATION + 1) / (totals + damping[:, None]))[episode]
+    damping = BM25_K1 * (1 - _EPISODE_BM25_B + _EPISODE_BM25_B * np.maximum(size, 1))
+    strength: Values = (totals * (BM25_K1 + 1) / (totals + damping[:, None]))[episode]
     return strength
 
 
-class _Surroundings:
-    """A turn's neighbours are the turns beside it, and a document's passage has the passages beside it."""
+class _Neighbours:
+    """Looks up values of neighbouring passages: adjacent turns, or adjacent passages of a document."""
 
     def __init__(self, passages: Sequence[Passage]) -> None:
         first_ids: dict[int, int] = {}
@@ -134,29 +152,29 @@ class _Surroundings:
             for passage in passages
         ]
         self._slots = np.array(slots, np.int64)
-        sittings = (self._slots >> TURN_BITS << TURN_BITS) + self._slots % 2**TURN_BITS // _SITTING_TURNS
-        is_first = np.concatenate([[True], sittings[1:] != sittings[:-1]])
-        wanted = self._slots + _STEPS[:, None]
-        self._rows = np.minimum(np.searchsorted(self._slots, wanted), len(slots) - 1)
-        self._is_there = self._slots[self._rows] == wanted
-        self._starts, self._sitting = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+        sessions = (self._slots >> TURN_BITS << TURN_BITS) + self._slots % 2**TURN_BITS // _SESSION_TURNS
+        is_first = np.concatenate([[True], sessions[1:] != sessions[:-1]])
+        targets = self._slots + _OFFSETS[:, None]
+        self._rows = np.minimum(np.searchsorted(self._slots, targets), len(slots) - 1)
+        self._exists = self._slots[self._rows] == targets
+        self._starts, self._session = np.flatnonzero(is_first), np.cumsum(is_first) - 1
 
-    def each(self, values: Values) -> Values:
-        """For each of the steps, the values of the passages that many places on, or 0 where the pool has none."""
-        shifted: Values = (values[self._rows].T * self._is_there.T).T
+    def window(self, values: Values) -> Values:
+        """For each offset, the values of the passages at that offset, or 0 where the pool has no passage."""
+        shifted: Values = (values[self._rows].T * self._exists.T).T
         return shifted
 
-    def before(self, values: Values) -> Values:
-        shifted: Values = self.each(values)[_STEPS == -1][0]
+    def previous(self, values: Values) -> Values:
+        shifted: Values = self.window(values)[_OFFSETS == -1][0]
         return shifted
 
-    def best_of_sitting(self, values: Values) -> Values:
-        best: Values = np.maximum.reduceat(values, self._starts)[self._sitting]
+    def session_max(self, values: Values) -> Values:
+        best: Values = np.maximum.reduceat(values, self._starts)[self._session]
         return best
 
 
 def _author_credit(passage: Passage, authors: Sequence[Author]) -> float:
-    """1 for words by or about the first author named, and half for any later one."""
+    """1 for text by or about the first author in the query, and 0.5 for any later author."""
     for index, author in enumerate(authors):
         is_about = (
             author.words.intersection(passage.traits.get("about", ()))
@@ -168,41 +186,31 @@ def _author_credit(passage: Passage, authors: Sequence[Author]) -> float:
     return 0.0
 
 
-def _refers(days: Iterable[tuple[int, int]], spans: Sequence[tuple[int, int]]) -> bool:
+def _overlaps(days: Iterable[tuple[int, int]], spans: Sequence[tuple[int, int]]) -> bool:
     return any(start <= last and first <= end for start, end in days for first, last in spans)
 
 
-def _nearness(days: NDArray[np.int64], first: int, last: int) -> Values:
-    # Things are told after they happen far more often than before.
+def _proximity(days: NDArray[np.int64], first: int, last: int) -> Values:
+    # Events are mentioned after they happen far more often than before.
     away = np.maximum(0, np.maximum(3 * (first - days), days - last))
     near: Values = np.exp(-away / DAYS_AFTER)
     return near
 
 
-# Fitted on conversations by `benchmarks.ranking`.
-WEIGHTS: dict[str, float] = json.loads(files(__package__).joinpath("weights.json").read_text("utf-8"))
-# Conversations have no titles to fit this on.
-SUBJECT_WEIGHT = 1.0
-
-# The total that scores 0.5, and how many more points take that to 0.73.
-MIDDLE = 10.0
-SPREAD = 3.0
-
-
 @dataclass
-class Ranked:
-    """An episode, by its best passage, with the points that each signal gave it."""
+class ScoredEpisode:
+    """An episode, represented by its best passage, with the points from each signal."""
 
     passage: Passage
     points: dict[str, float]
     cosine: float
-    # Which of the query's known terms any of its passages holds.
-    holds: list[bool]
+    # For each known query term, whether any of the episode's passages contains it.
+    has_term: list[bool]
     total: float
 
     @property
     def score(self) -> float:
-        return 1 / (1 + math.exp(min((MIDDLE - self.total) / SPREAD, 50)))
+        return 1 / (1 + math.exp(min((SCORE_MIDPOINT - self.total) / SCORE_SCALE, 50)))
 
     def add(self, signal: str, points: float) -> None:
         self.points[signal] = self.points.get(signal, 0) + points
@@ -214,78 +222,71 @@ class Ranked:
         return {signal: self.score * points / sum(raised.values()) for signal, points in raised.items()}
 
 
-class Standings:
-    """The candidates' episodes, in the order that their evidence gives."""
+class Scorer:
+    """Scores the candidate passages by the weighted sum of their features, and groups them by episode."""
 
-    def __init__(self, weighed: Weighed) -> None:
-        self._weighed = weighed
-        weights = WEIGHTS | {"keywords.subject": SUBJECT_WEIGHT}
-        signals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(weighed.passages)))
-        for name, values in weighed.features.items():
+    def __init__(self, candidates: CandidateFeatures) -> None:
+        self._weighed = candidates
+        weights = WEIGHTS | {"keywords.subject": _SUBJECT_WEIGHT}
+        signals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(candidates.passages)))
+        for name, values in candidates.features.items():
             signal = name.partition(".")[0]
             if signal == "meaning":
-                signals["keywords"] += weights[name] * values * ~weighed.has_vector
-                values = values * weighed.has_vector
+                signals["keywords"] += weights[name] * values * ~candidates.has_vector
+                values = values * candidates.has_vector
             signals[signal] += weights[name] * values
         self._signals, self._points = list(signals), np.array(list(signals.values())).T
         self._totals = self._points.sum(axis=1)
         self._rows: dict[int, list[int]] = {}
         for row in np.argsort(-self._totals, kind="stable").tolist():
-            self._rows.setdefault(weighed.passages[row].position, []).append(row)
+            self._rows.setdefault(candidates.passages[row].position, []).append(row)
 
-    def leaders(self, most: int | None, may_rise: Callable[[Passage], bool]) -> tuple[list[Ranked], float]:
-        """Those that a rule may raise and the best `most` of the others, and the best total of those left out."""
-        chosen: list[Ranked] = []
-        others, left_out = 0, -math.inf
+    def top(self, limit: int | None, may_boost: Callable[[Passage], bool]) -> tuple[list[ScoredEpisode], float]:
+        """The episodes that a rule may boost plus the best `limit` others, and the best total among the excluded."""
+        chosen: list[ScoredEpisode] = []
+        others, best_excluded = 0, -math.inf
         for rows in self._rows.values():
-            if not any(may_rise(self._weighed.passages[row]) for row in rows):
+            if not any(may_boost(self._weighed.passages[row]) for row in rows):
                 others += 1
-                if most is not None and others > most:
-                    left_out = max(left_out, self._totals[rows[0]])
+                if limit is not None and others > limit:
+                    best_excluded = max(best_excluded, self._totals[rows[0]])
                     continue
             chosen.append(self._ranked(rows))
-        return in_order(chosen), left_out
+        return best_first(chosen), best_excluded
 
-    def _ranked(self, rows: list[int]) -> Ranked:
-        weighed, best = self._weighed, rows[0]
-        holds = weighed.holds[best] if len(rows) == 1 else weighed.holds[rows].max(axis=0)
+    def _ranked(self, rows: list[int]) -> ScoredEpisode:
+        candidates, best = self._weighed, rows[0]
+        has_term = candidates.has_term[best] if len(rows) == 1 else candidates.has_term[rows].max(axis=0)
         points = dict(zip(self._signals, self._points[best].tolist(), strict=True))
-        cosine = max(float(weighed.cosine[row]) for row in rows)
-        return Ranked(
-            weighed.passages[best], points, cosine, [held > 0 for held in holds.tolist()], sum(points.values())
+        cosine = max(float(candidates.cosine[row]) for row in rows)
+        return ScoredEpisode(
+            candidates.passages[best], points, cosine, [count > 0 for count in has_term.tolist()], sum(points.values())
         )
 
 
-def in_order(ranked: Sequence[Ranked]) -> list[Ranked]:
-    """Best first; among equals, the newer."""
-    return sorted(ranked, key=lambda one: (-round(one.total, 6), -one.passage.position))
+def best_first(ranked: Sequence[ScoredEpisode]) -> list[ScoredEpisode]:
+    """Best first. Ties go to the newer episode."""
+    return sorted(ranked, key=lambda hit: (-round(hit.total, 6), -hit.passage.position))
 
 
-POINTS_A_LOGIT = 0.3
-# Candidates that the model hasn't read count as if it had given them this.
-_LOWEST_LOGIT = -11.0
-
-
-def passages_to_read(ranked: Sequence[Ranked], pool: Pool) -> list[list[Passage]]:
-    """Each candidate, after the turn that it follows if there is one."""
-    before = {passage.slot + 1: [passage] for passage in pool if passage.slot}
-    return [[*before.get(one.passage.slot or 0, []), one.passage] for one in ranked]
+def reranker_passages(ranked: Sequence[ScoredEpisode], pool: Pool) -> list[list[Passage]]:
+    """Each candidate's passage, preceded by the previous turn if there is one."""
+    previous = {passage.slot + 1: [passage] for passage in pool if passage.slot}
+    return [[*previous.get(hit.passage.slot or 0, []), hit.passage] for hit in ranked]
 
 
 def rerank(
     reranker: Reranker,
     query: str,
-    ranked: Sequence[Ranked],
-    reading: list[list[Passage]],
+    ranked: Sequence[ScoredEpisode],
+    groups: list[list[Passage]],
     entries: Mapping[int, LogEntry],
 ) -> None:
-    texts = ["\n".join(_shown(entries[passage.position], passage) for passage in group) for group in reading]
+    texts = ["\n".join(_reranker_text(entries[passage.position], passage) for passage in group) for group in groups]
     logits = reranker.scores(query, texts)
-    for index, one in enumerate(ranked):
-        one.add(
-            "reranker", POINTS_A_LOGIT * (max(logits[index], _LOWEST_LOGIT) if index < len(logits) else _LOWEST_LOGIT)
-        )
+    for index, hit in enumerate(ranked):
+        hit.add("reranker", _POINTS_PER_LOGIT * (max(logits[index], _MIN_LOGIT) if index < len(logits) else _MIN_LOGIT))
 
 
-def _shown(entry: LogEntry, passage: Passage) -> str:
+def _reranker_text(entry: LogEntry, passage: Passage) -> str:
     return f"{entry.author}: {embedded_text(entry, passage)}" if passage.slot else embedded_text(entry, passage)

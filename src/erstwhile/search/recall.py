@@ -1,4 +1,4 @@
-"""One recall, from the query to its hits."""
+"""The recall pipeline, from a query to its hits."""
 
 import math
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search import candidates, ranking, rules
 from erstwhile.search.candidates import Pool
-from erstwhile.search.duplicates import Copies
-from erstwhile.search.query import Question, understand
-from erstwhile.search.ranking import Ranked
+from erstwhile.search.duplicates import Duplicates
+from erstwhile.search.query import ParsedQuery, parse_query
+from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
@@ -27,10 +27,10 @@ from erstwhile.types.knowledge import SOURCES_SHOWN
 from erstwhile.types.salience import Retention, salience
 from erstwhile.types.search import Hit, Recalled
 
-# Anything but a document comes back whole up to this length.
-_WHOLE_CHARACTERS = 4000
+# An episode up to this length is returned whole, unless it is a document.
+_MAX_WHOLE_CHARACTERS = 4000
 _TIE = 1e-6
-_AS_STORED = Hit.model_fields.keys() & LogEntry.model_fields.keys() - {"content"}
+_STORED_FIELDS = Hit.model_fields.keys() & LogEntry.model_fields.keys() - {"content"}
 
 
 @dataclass(frozen=True)
@@ -46,63 +46,63 @@ class Search:
     def recall(
         self, query: str, filters: Filters, k: int, now: datetime, types: Sequence[str] | None = None
     ) -> Recalled:
-        """`types` are of episodes or of knowledge, and take the place of those in the filters."""
-        # The embedder runs between two transactions, so that a slow one holds no connection.
+        """`types` are episode types or knowledge kinds, and override the types in the filters."""
+        # The embedder runs between two transactions, so that a slow embedder doesn't hold a connection.
         with self.store.read(self.workspace, self.scopes) as tx:
-            before, question = tx.state, understand(tx, query, now)
+            before, question = tx.state, parse_query(tx, query, now)
         vector, notice = self._embed(question.topic, before.model, before.dimensions)
         with self.store.read(self.workspace, self.scopes) as tx:
             vector = vector if tx.state.generation == before.generation else None
             selection = replace(reader.selection(tx, filters), with_traces=self.with_traces)
             pool = _gather(tx, question, vector, selection, types, k)
-            _drop_facts_not_in_force(tx, pool, now)
+            _drop_inactive_facts(tx, pool, now)
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
-            ranked: list[Ranked] = []
+            ranked: list[ScoredEpisode] = []
             if pool.passages:
                 ranked, notice = self._rank(tx, question, vector, pool, k, now)
                 notices.append(notice)
-            entries = indexed_at(tx, [one.passage.position for one in ranked])
-            hits = _with_provenance(tx, [_hit(entries[one.passage.position], one, pool) for one in ranked], now)
+            entries = indexed_at(tx, [hit.passage.position for hit in ranked])
+            hits = _with_provenance(tx, [_hit(entries[hit.passage.position], hit, pool) for hit in ranked], now)
         return Recalled(hits=hits, notices=list(filter(None, notices)))
 
     def _rank(
-        self, tx: Transaction, question: Question, vector: Vector | None, pool: Pool, k: int, now: datetime
-    ) -> tuple[list[Ranked], str | None]:
+        self, tx: Transaction, question: ParsedQuery, vector: Vector | None, pool: Pool, k: int, now: datetime
+    ) -> tuple[list[ScoredEpisode], str | None]:
         usual_length = tx.state.usual_length
-        standings = ranking.Standings(ranking.weigh(list(pool.passages.values()), question, vector, usual_length))
-        copies = Copies(tx, pool)
-        # Most candidates can only lose points from here on, so the rest are looked at only if the leaders fall behind.
-        for most in [None] if self.reranker else [2 * k, None]:
-            ranked, left_out = standings.leaders(most, rules.may_raise(question, pool))
+        scorer = ranking.Scorer(ranking.compute_features(list(pool.passages.values()), question, vector, usual_length))
+        duplicates = Duplicates(tx, pool)
+        # Most candidates can only lose points from here on, so the rest matter only if the top ones drop below them.
+        for limit in [None] if self.reranker else [2 * k, None]:
+            ranked, best_excluded = scorer.top(limit, rules.may_boost(question, pool))
             notice = self._rerank(tx, question.text, ranked, pool)
-            states = strengths.at(tx, [one.passage.position for one in ranked])
-            rules.fade(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
+            states = strengths.at(tx, [hit.passage.position for hit in ranked])
+            rules.apply_salience(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
             if not question.dates:
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
-            copies.put_newest_first(ranked)
-            ranked = copies.without_crowding(rules.apply(ranked, question, pool), k)
-            if (len(ranked) == k and ranked[-1].total > left_out + _TIE) or left_out == -math.inf:
+            duplicates.put_newest_first(ranked)
+            ranked = duplicates.diversify(rules.apply(ranked, question, pool), k)
+            if (len(ranked) == k and ranked[-1].total > best_excluded + _TIE) or best_excluded == -math.inf:
                 break
         return ranked, notice
 
     def _embed(self, text: str, stored: str | None, dimensions: int | None) -> tuple[Vector | None, str | None]:
-        """The query's vector, or a notice of why there is none."""
+        """The query's vector, or a notice that explains why there is none."""
         if self.model is None:
             return None, None
-        if (obstacle := self.model.incompatibility(stored, dimensions)) or stored is None:
-            return None, obstacle
+        if (mismatch := self.model.incompatibility(stored, dimensions)) or stored is None:
+            return None, mismatch
         try:
             vector = self.model.queries([text])[0]
         except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
             return None, f"Searched by keywords alone, because the embedder failed: {describe(error)}"
-        # Some models tell their width only once they have run.
-        obstacle = self.model.incompatibility(stored, dimensions)
-        return None if obstacle else vector, obstacle
+        # Some models report their dimensions only after their first run.
+        mismatch = self.model.incompatibility(stored, dimensions)
+        return None if mismatch else vector, mismatch
 
-    def _rerank(self, tx: Transaction, query: str, ranked: list[Ranked], pool: Pool) -> str | None:
+    def _rerank(self, tx: Transaction, query: str, ranked: list[ScoredEpisode], pool: Pool) -> str | None:
         if self.reranker is None:
             return None
-        groups = ranking.passages_to_read(ranked[: self.reranker.candidates], pool)
+        groups = ranking.reranker_passages(ranked[: self.reranker.candidates], pool)
         entries = indexed_at(tx, {passage.position for group in groups for passage in group})
         try:
             ranking.rerank(self.reranker, query, ranked, groups, entries)
@@ -113,35 +113,37 @@ class Search:
 
 def _gather(
     tx: Transaction,
-    question: Question,
+    question: ParsedQuery,
     vector: Vector | None,
     selection: Selection,
     types: Sequence[str] | None,
     k: int,
 ) -> Pool:
-    own = [type for type in get_args(EpisodeType) if type in (types or ())]
+    episode_types = [type for type in get_args(EpisodeType) if type in (types or ())]
     kinds = [kind for kind in KNOWLEDGE_KINDS if not types or kind in types]
-    selection = replace(selection, types=own or None)
-    pool = candidates.gather(tx, question, vector, selection, k) if own or not types else Pool()
-    # Knowledge is in no stream or channel, and happened at no one time.
-    is_placed = any(getattr(selection, name) for name in ("stream", "source", "channel", "key", "since", "until"))
-    if kinds and not is_placed and knowledge.any_indexed(tx):
-        # An unfiltered search by meaning has already passed over the knowledge.
+    selection = replace(selection, types=episode_types or None)
+    pool = candidates.gather(tx, question, vector, selection, k) if episode_types or not types else Pool()
+    # Knowledge has no stream, channel or single timestamp, so these filters exclude it.
+    has_episode_filter = any(
+        getattr(selection, name) for name in ("stream", "source", "channel", "key", "since", "until")
+    )
+    if kinds and not has_episode_filter and knowledge.any_indexed(tx):
+        # An unfiltered vector search has already covered the knowledge.
         is_new = bool(types) or selection != EVERYTHING
         candidates.add_knowledge(tx, pool, question, vector if is_new else None, replace(selection, kinds=kinds), k)
     return pool
 
 
-def _drop_facts_not_in_force(tx: Transaction, pool: Pool, now: datetime) -> None:
-    """A fact's period can begin or end between two consolidations, so its index entry doesn't tell."""
+def _drop_inactive_facts(tx: Transaction, pool: Pool, now: datetime) -> None:
+    """A fact's period can begin or end between two consolidations, so its index entry may be out of date."""
     facts = knowledge.at(tx, {passage.position for passage in pool if passage.traits["type"] == "fact"})
     for passage in pool:
         if (fact := facts.get(passage.position)) and fact.status_at(now) in ("scheduled", "superseded"):
             del pool.passages[passage.id]
 
 
-def _future_claims(tx: Transaction, ranked: Sequence[Ranked], now: datetime) -> dict[int, set[int]]:
-    """For each episode that claims an exclusive value from a day yet to come, the positions of the rival facts."""
+def _future_claims(tx: Transaction, ranked: Sequence[ScoredEpisode], now: datetime) -> dict[int, set[int]]:
+    """For each episode that claims an exclusive value from a future date, the positions of the competing facts."""
     future = [hit.passage.position for hit in ranked if hit.passage.traits["day"] > now.toordinal()]
     extracted, rivals = extractions.at(tx, future), {}
     for position, entry in episodes.at(tx, future).items():
@@ -172,17 +174,17 @@ def _with_provenance(tx: Transaction, hits: list[Hit], now: datetime) -> list[Hi
 def _backlog_notice(tx: Transaction) -> str | None:
     if not jobs.any_pending(tx, "embed"):
         return None
-    # Before the first vector, a failure most likely means that the model can't be had.
+    # Before the first vector is stored, a failure most likely means that the model is unavailable.
     failed = [] if tx.state.model else jobs.failures(tx, 1, ["embed"])
     if failed:
         return f"Searched by keywords alone until a flush or a retry succeeds; embedding failed: {failed[0].error}"
     return "Some episodes are not embedded yet, and were searched by keywords alone."
 
 
-def _hit(entry: LogEntry, ranked: Ranked, pool: Pool) -> Hit:
+def _hit(entry: LogEntry, ranked: ScoredEpisode, pool: Pool) -> Hit:
     passage = ranked.passage
     text = entry.content[passage.start : passage.stop]
-    excerpt = text != entry.content and (entry.type == "document" or len(entry.content) > _WHOLE_CHARACTERS)
+    excerpt = text != entry.content and (entry.type == "document" or len(entry.content) > _MAX_WHOLE_CHARACTERS)
     ticket = pool.tickets.get(passage.traits.get("ticket", ""))
     return Hit(
         content=text if excerpt else entry.content,
@@ -193,7 +195,7 @@ def _hit(entry: LogEntry, ranked: Ranked, pool: Pool) -> Hit:
         status=ticket.now.status if ticket else _decision_status(entry, passage, pool),
         synthetic=entry.type == "observation",
         confidence=conventions.confidence(entry),
-        **{name: getattr(entry, name) for name in _AS_STORED},
+        **{name: getattr(entry, name) for name in _STORED_FIELDS},
     )
 
 

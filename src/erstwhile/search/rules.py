@@ -1,143 +1,147 @@
-"""What exact names, decisions, tasks and observations do to the order, beyond their text's evidence."""
+"""Rule-based score adjustments for exact names, decisions, tasks, observations and salience."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from erstwhile.search.candidates import Pool
-from erstwhile.search.query import Question
-from erstwhile.search.ranking import Ranked, in_order
+from erstwhile.search.query import ParsedQuery
+from erstwhile.search.ranking import ScoredEpisode, best_first
 from erstwhile.store.base import Passage
 from erstwhile.text.terms import STOP_WORDS
 
 _MARGIN = 0.5
-# An exact name or a ticket in the asked state is relevant whatever its text, and must not fall to `min_score`.
-_CERTAIN = 12.0
+# An exact name or a ticket with the requested status is always relevant, and must score above `min_score`.
+_CERTAIN_TOTAL = 12.0
 _DECISION_POINTS = 0.5
-_POINTS_A_LOG_PASSAGE = -0.3
+_POINTS_PER_LOG_PASSAGE = -0.3
 _FACT_POINTS = 0.5
 _FADED_POINTS = -0.5
 _RETIRED_POINTS = -0.5
 _FUTURE_POINTS = -3.0
-_ASKING_POINTS = -10.0
+_QUESTION_POINTS = -10.0
 _CONFIDENCE_POINTS = 3.0
-_UNSTATED_CONFIDENCE = 0.7
-# A decision is on a question's subject if it is this much about it, and nearly as much as the best statement is.
-_ON_SUBJECT = 0.25
-_OF_THE_BEST = 0.75
-_MOST_TERMS = 0.66
-_FEW_WORDS = 3
-_RULED_TYPES = frozenset({"decision", "task", "observation", "fact"})
+_DEFAULT_CONFIDENCE = 0.7
+# A decision is on the query's subject if its relevance reaches this value, and this share of the best statement's.
+_MIN_RELEVANCE = 0.25
+_MIN_SHARE_OF_BEST = 0.75
+_MIN_TERM_COVERAGE = 0.66
+_MAX_ADDED_WORDS = 3
+_ADJUSTED_TYPES = frozenset({"decision", "task", "observation", "fact"})
 
 
-def fade(ranked: Sequence[Ranked], saliences: Mapping[int, float]) -> None:
-    """Enough to put the fresher of two like answers first, and too little to bury a good one."""
-    for one in ranked:
-        one.add("fading", _FADED_POINTS * (1 - saliences.get(one.passage.position, 1)))
+def apply_salience(ranked: Sequence[ScoredEpisode], saliences: Mapping[int, float]) -> None:
+    """A small penalty for low salience: it breaks near-ties, but doesn't bury a good answer."""
+    for hit in ranked:
+        hit.add("fading", _FADED_POINTS * (1 - saliences.get(hit.passage.position, 1)))
 
 
-def lower_future_claims(ranked: Sequence[Ranked], rivals: Mapping[int, set[int]]) -> None:
-    """A question with no date is about the present, so the fact that holds takes the place of a later value."""
+def lower_future_claims(ranked: Sequence[ScoredEpisode], rivals: Mapping[int, set[int]]) -> None:
+    """A query without a date is about the present, so the current fact outranks a claim about the future."""
     for future in (hit for hit in ranked if hit.passage.position in rivals):
         for fact in (hit for hit in ranked if hit.passage.position in rivals[future.passage.position]):
             fact.add("time", max(future.total - fact.total, 0))
         future.add("time", _FUTURE_POINTS)
 
 
-def may_raise(question: Question, pool: Pool) -> Callable[[Passage], bool]:
-    """Tells the passages whose place `apply` can improve, or that it needs to see."""
+def may_boost(question: ParsedQuery, pool: Pool) -> Callable[[Passage], bool]:
+    """A predicate for the passages that `apply` can boost or needs to compare with."""
     if question.asks_why and any(passage.traits["type"] == "decision" for passage in pool):
         return lambda _: True
     exact = question.exact.keys()
-    return lambda passage: passage.traits["type"] in _RULED_TYPES or bool(exact and not exact.isdisjoint(passage.terms))
+    return lambda passage: (
+        passage.traits["type"] in _ADJUSTED_TYPES or bool(exact and not exact.isdisjoint(passage.terms))
+    )
 
 
-def apply(ranked: list[Ranked], question: Question, pool: Pool) -> list[Ranked]:
+def apply(ranked: list[ScoredEpisode], question: ParsedQuery, pool: Pool) -> list[ScoredEpisode]:
     sizes = Counter(passage.position for passage in pool if passage.traits["type"] == "decision")
-    for one in ranked:
-        traits = one.passage.traits
+    for hit in ranked:
+        traits = hit.passage.traits
         if traits["type"] == "decision":
-            # The best of many passages is good by chance more often than the best of few.
-            one.add("context", _POINTS_A_LOG_PASSAGE * math.log(sizes[one.passage.position]))
-            one.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS)
+            # Corrects for length: the best of many passages scores well by chance more often than the best of few.
+            hit.add("context", _POINTS_PER_LOG_PASSAGE * math.log(sizes[hit.passage.position]))
+            hit.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS)
         elif traits["type"] == "fact":
-            one.add("type", _FACT_POINTS)
+            hit.add("type", _FACT_POINTS)
         elif traits["type"] == "observation":
-            one.add(
-                "type", _CONFIDENCE_POINTS * (traits.get("confidence", _UNSTATED_CONFIDENCE) - _UNSTATED_CONFIDENCE)
-            )
+            hit.add("type", _CONFIDENCE_POINTS * (traits.get("confidence", _DEFAULT_CONFIDENCE) - _DEFAULT_CONFIDENCE))
     if question.exact:
-        _lift([one for one in ranked if _holds_exact_name(one, question)], ranked, "exact", _CERTAIN)
+        _boost([hit for hit in ranked if _has_exact_name(hit, question)], ranked, "exact", _CERTAIN_TOTAL)
     if question.asks_why and (decisions := _decisions_on_subject(ranked, question)):
-        # With the answer on record, others asking the same are of little use.
-        for one in ranked:
-            if _only_asks(one, question):
-                one.add("type", _ASKING_POINTS)
-        _lift(decisions, ranked, "type")
+        # When the answer is recorded, messages that ask the same question are of little use.
+        for hit in ranked:
+            if _is_question(hit, question):
+                hit.add("type", _QUESTION_POINTS)
+        _boost(decisions, ranked, "type")
     if pool.in_state:
-        ranked = [one for one in ranked if "ticket" not in one.passage.traits or one.passage.position in pool.in_state]
-        _lift([one for one in ranked if one.passage.position in pool.in_state], ranked, "type", _CERTAIN)
-    if any(one.passage.traits["type"] in ("decision", "task") for one in ranked):
+        ranked = [hit for hit in ranked if "ticket" not in hit.passage.traits or hit.passage.position in pool.in_state]
+        _boost([hit for hit in ranked if hit.passage.position in pool.in_state], ranked, "type", _CERTAIN_TOTAL)
+    if any(hit.passage.traits["type"] in ("decision", "task") for hit in ranked):
         _put_successors_first(ranked, pool)
-    return in_order(ranked)
+    return best_first(ranked)
 
 
-def _lift(chosen: Sequence[Ranked], ranked: Sequence[Ranked], signal: str, floor: float = 0) -> None:
-    """Raises the chosen, keeping their order, until all of them stand above the rest and the floor."""
+def _boost(chosen: Sequence[ScoredEpisode], ranked: Sequence[ScoredEpisode], signal: str, floor: float = 0) -> None:
+    """Raises the chosen hits, keeping their order, until all of them are above the other hits and the floor."""
     if not chosen:
         return
-    positions = {one.passage.position for one in chosen}
-    rest = max((one.total for one in ranked if one.passage.position not in positions), default=0)
-    needed = max(rest, floor) + _MARGIN - min(one.total for one in chosen)
-    for one in chosen:
-        one.add(signal, max(needed, 0) + _MARGIN)
+    positions = {hit.passage.position for hit in chosen}
+    rest = max((hit.total for hit in ranked if hit.passage.position not in positions), default=0)
+    needed = max(rest, floor) + _MARGIN - min(hit.total for hit in chosen)
+    for hit in chosen:
+        hit.add(signal, max(needed, 0) + _MARGIN)
 
 
-def _holds_exact_name(one: Ranked, question: Question) -> bool:
-    # What may be a brand counts in code, or as the whole query.
-    is_code = one.passage.traits["type"] == "code" or len(question.text.split()) == 1
-    held = (term for term, holds in zip(question.known, one.holds, strict=True) if holds and term in question.exact)
-    return any(question.exact[term] or is_code for term in held)
+def _has_exact_name(hit: ScoredEpisode, question: ParsedQuery) -> bool:
+    # A name that may be a brand counts only in code episodes, or when it is the whole query.
+    is_code = hit.passage.traits["type"] == "code" or len(question.text.split()) == 1
+    matched = (
+        term for term, is_match in zip(question.known, hit.has_term, strict=True) if is_match and term in question.exact
+    )
+    return any(question.exact[term] or is_code for term in matched)
 
 
-def _decisions_on_subject(ranked: Sequence[Ranked], question: Question) -> list[Ranked]:
+def _decisions_on_subject(ranked: Sequence[ScoredEpisode], question: ParsedQuery) -> list[ScoredEpisode]:
     weights = [question.weights[term] for term in question.known]
-    whole = sum(question.weights.values()) or 1
+    total_weight = sum(question.weights.values()) or 1
 
-    def covered(one: Ranked) -> float:
-        return sum(weight for weight, holds in zip(weights, one.holds, strict=True) if holds) / whole
+    def coverage(hit: ScoredEpisode) -> float:
+        return sum(weight for weight, is_match in zip(weights, hit.has_term, strict=True) if is_match) / total_weight
 
-    def about(one: Ranked) -> float:
-        return 0.6 * one.cosine + 0.4 * covered(one)
+    def relevance(hit: ScoredEpisode) -> float:
+        return 0.6 * hit.cosine + 0.4 * coverage(hit)
 
-    def holds_most_terms(one: Ranked) -> bool:
-        # By count as well as by weight: one rare word in common doesn't make the subject the same.
-        held = {term for term, holds in zip(question.known, one.holds, strict=True) if holds}
-        return covered(one) >= _MOST_TERMS and len(held & question.subject) >= _MOST_TERMS * len(question.subject)
+    def covers_most_terms(hit: ScoredEpisode) -> bool:
+        # By count as well as by weight, because sharing one rare word doesn't make the subject the same.
+        matched = {term for term, is_match in zip(question.known, hit.has_term, strict=True) if is_match}
+        return coverage(hit) >= _MIN_TERM_COVERAGE and len(matched & question.subject) >= _MIN_TERM_COVERAGE * len(
+            question.subject
+        )
 
-    best = max((about(one) for one in ranked if not _only_asks(one, question)), default=0)
+    best = max((relevance(hit) for hit in ranked if not _is_question(hit, question)), default=0)
     return [
-        one
-        for one in ranked
-        if one.passage.traits["type"] == "decision"
-        and about(one) >= _ON_SUBJECT
-        and (about(one) >= _OF_THE_BEST * best or holds_most_terms(one))
+        hit
+        for hit in ranked
+        if hit.passage.traits["type"] == "decision"
+        and relevance(hit) >= _MIN_RELEVANCE
+        and (relevance(hit) >= _MIN_SHARE_OF_BEST * best or covers_most_terms(hit))
     ]
 
 
-def _only_asks(one: Ranked, question: Question) -> bool:
-    """Whether a message is a question, with its mark or without: a "why" that adds little to the query's words."""
-    passage = one.passage
+def _is_question(hit: ScoredEpisode, question: ParsedQuery) -> bool:
+    """Whether a message is a question: it is marked as one, or is a "why" that adds few words to the query."""
+    passage = hit.passage
     if passage.traits["type"] != "message":
         return False
     added = passage.wording - STOP_WORDS - question.weights.keys()
     is_marked = passage.traits.get("question", 0) > 0.5 or "ends_with_why" in passage.traits
-    return is_marked or ("why" in passage.terms and len(added) <= _FEW_WORDS)
+    return is_marked or ("why" in passage.terms and len(added) <= _MAX_ADDED_WORDS)
 
 
-def _put_successors_first(ranked: Sequence[Ranked], pool: Pool) -> None:
-    """A superseding decision, or a ticket's latest episode, takes the place that the earlier one earned."""
-    by_position = {one.passage.position: one for one in ranked}
+def _put_successors_first(ranked: Sequence[ScoredEpisode], pool: Pool) -> None:
+    """A superseding decision, or a ticket's latest episode, takes the rank of the earlier episode."""
+    by_position = {hit.passage.position: hit for hit in ranked}
     by_marker: dict[str, set[int]] = {}
     for passage in pool:
         if passage.traits["type"] == "decision":
@@ -150,10 +154,10 @@ def _put_successors_first(ranked: Sequence[Ranked], pool: Pool) -> None:
         if state := pool.tickets.get(traits.get("ticket", "")):
             later.add(state.latest.position)
         pairs += [(old, by_position[position]) for position in later & by_position.keys() - {old.passage.position}]
-    # Each pass settles one more link of a chain; the bound ends a circle.
+    # Each pass fixes one more link of a chain. The bound ends the loop if there is a cycle.
     for _ in range(min(len(pairs), 20)):
-        if not (wrong := [(old, new) for old, new in pairs if new.total <= old.total]):
+        if not (misordered := [(old, new) for old, new in pairs if new.total <= old.total]):
             break
-        for old, new in wrong:
+        for old, new in misordered:
             new.add("type", max(old.total - new.total, 0))
             old.add("type", -_MARGIN / 10)

@@ -29,7 +29,7 @@ from erstwhile.server import openapi
 from erstwhile.server.middleware import Gate, Metrics, Observer
 from erstwhile.server.service import Service, Visit, refusal
 from erstwhile.server.websocket import Connection
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import JsonObject, parse_arguments
 
 _KEY_CHECK_SECONDS = 1

@@ -11,7 +11,7 @@ from erstwhile.log.removal import marks
 from erstwhile.store import Transaction, runs, tombstones
 from erstwhile.store.runs import Row
 from erstwhile.text.hashing import digest
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, Step
 
 _RECORD_ID = re.compile(r"(?:ep|fact|comp|plan|lesson)_[0-9a-f]{23}")

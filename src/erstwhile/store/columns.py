@@ -13,7 +13,7 @@ from sqlalchemy import ARRAY, BigInteger, ColumnElement, Dialect, LargeBinary, T
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
 from erstwhile.store.errors import DamagedError
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 
 Vector = NDArray[np.float32]
 

@@ -21,8 +21,8 @@ def months(year: int, first: int, count: int = 1) -> Period:
     return date(start_year, start + 1, 1), date(end_year, end + 1, monthrange(end_year, end + 1)[1])
 
 
-def shifted(day: date, unit: str, steps: int) -> Period:
-    """The calendar unit that lies `steps` units from the one that holds `day`. Weeks begin on Monday."""
+def calendar_period(day: date, unit: str, steps: int) -> Period:
+    """The calendar unit that is `steps` units away from the one containing `day`. Weeks begin on Monday."""
     if unit in ("day", "night"):
         return day + timedelta(steps), day + timedelta(steps)
     if unit in ("week", "weekend"):
@@ -35,7 +35,7 @@ def shifted(day: date, unit: str, steps: int) -> Period:
     return months(day.year + steps, 1, 12)
 
 
-def moved(day: date, unit: str, steps: int) -> date:
+def add_units(day: date, unit: str, steps: int) -> date:
     """The same day of the week, month or year, `steps` units away."""
     if unit in ("day", "night", "week", "weekend"):
         return day + timedelta(steps * (7 if unit.startswith("week") else 1))
@@ -45,13 +45,13 @@ def moved(day: date, unit: str, steps: int) -> date:
 
 def yearly(day: date, first: int, count: int, which: str) -> Period:
     """The "last", "next", "this" or "latest" (to have begun) occurrence of a month or season."""
-    around = [months(year, first, count) for year in range(day.year - 2, day.year + 2)]
+    periods = [months(year, first, count) for year in range(day.year - 2, day.year + 2)]
     if which == "last":
-        return max(period for period in around if period[1] < day)
+        return max(period for period in periods if period[1] < day)
     if which == "next":
-        return min(period for period in around if period[0] > day)
-    latest = max(period for period in around if period[0] <= day)
-    return latest if which == "latest" or day <= latest[1] else around[2]
+        return min(period for period in periods if period[0] > day)
+    latest = max(period for period in periods if period[0] <= day)
+    return latest if which == "latest" or day <= latest[1] else periods[2]
 
 
 def part_of(period: Period, part: str) -> Period:
@@ -128,28 +128,30 @@ _FUTURE = re.compile(r"\b(?:will|shall|going to|gonna|let['’]?s|due|planning|u
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 # Unlike str.lower, this keeps every offset.
 _LOWER = str.maketrans(string.ascii_uppercase + "\xa0", string.ascii_lowercase + " ")
-_REACH = 120
+_CONTEXT_CHARACTERS = 120
 
 
 @dataclass(frozen=True)
-class _Found:
-    """A match of one rule, with its surroundings."""
+class _DateMatch:
+    """A match of one rule, with the text around it."""
 
-    match: re.Match[str]
+    regex_match: re.Match[str]
     original: str
     today: date
 
     def __getitem__(self, group: str) -> str:
-        return (self.match[group] or "") if group in self.match.re.groupindex else ""
+        return (self.regex_match[group] or "") if group in self.regex_match.re.groupindex else ""
 
     def follows(self, cue: re.Pattern[str]) -> bool:
-        return bool(cue.search(self.match.string, max(0, self.match.start() - 16), self.match.start()))
+        return bool(
+            cue.search(self.regex_match.string, max(0, self.regex_match.start() - 16), self.regex_match.start())
+        )
 
     def tense(self) -> int:
         """-1 in a sentence about the past, 1 in one about the future, and otherwise 0."""
-        text, (start, end) = self.match.string, self.match.span()
-        before = _SENTENCE_END.split(text[max(0, start - _REACH) : start])[-1]
-        after = _SENTENCE_END.split(text[end : end + _REACH])[0]
+        text, (start, end) = self.regex_match.string, self.regex_match.span()
+        before = _SENTENCE_END.split(text[max(0, start - _CONTEXT_CHARACTERS) : start])[-1]
+        after = _SENTENCE_END.split(text[end : end + _CONTEXT_CHARACTERS])[0]
         for words in (before, after):
             if _FUTURE.search(words):
                 return 1
@@ -161,7 +163,9 @@ class _Found:
         return int(self["month"]) if self["month"].isdigit() else _MONTHS.index(self["month"][:3]) + 1
 
     def may_be_a_verb(self) -> bool:
-        return self["month"] in ("may", "march", "mar", "dec") and self.original[self.match.start("month")].islower()
+        return (
+            self["month"] in ("may", "march", "mar", "dec") and self.original[self.regex_match.start("month")].islower()
+        )
 
     def counts(self) -> tuple[int, int]:
         word = self["count"].removeprefix("a ").removesuffix(" of")
@@ -169,97 +173,100 @@ class _Found:
         return _VAGUE.get(word, (count, count))
 
 
-def _calendar_day(found: _Found) -> Period | None:
-    month, day, today = found.month(), int(found["day"]), found.today
-    if found["year"]:
-        return shifted(date(int(found["year"]), month, day), "day", 0)
-    if found.may_be_a_verb() and not found["nth"] and not found.follows(_DAY_CUE):
+def _calendar_day(match: _DateMatch) -> Period | None:
+    month, day, today = match.month(), int(match["day"]), match.today
+    if match["year"]:
+        return calendar_period(date(int(match["year"]), month, day), "day", 0)
+    if match.may_be_a_verb() and not match["nth"] and not match.follows(_DAY_CUE):
         return None
     # 29 February may be four years away.
     periods = [months(year, month) for year in range(today.year - 4, today.year + 5)]
     days = [last.replace(day=day) for _, last in periods if day <= last.day]
-    tense = found.tense()
-    nearest = min((each for each in days if (each - today).days * tense >= 0), key=lambda each: abs(each - today))
+    tense = match.tense()
+    nearest = min(
+        (candidate for candidate in days if (candidate - today).days * tense >= 0),
+        key=lambda candidate: abs(candidate - today),
+    )
     return nearest, nearest
 
 
-def _month_or_season(found: _Found) -> Period | None:
-    first, count = (SEASONS[found["season"]], 3) if found["season"] else (found.month(), 1)
-    if found["year"]:
-        return months(int(found["year"]), first, count)
-    if found["of_year"]:
-        return months(found.today.year + _STEPS[found["of_year"]], first, count)
-    if found["which"]:
-        if found["which"] == "this" and found.may_be_a_verb():
+def _month_or_season(match: _DateMatch) -> Period | None:
+    first, count = (SEASONS[match["season"]], 3) if match["season"] else (match.month(), 1)
+    if match["year"]:
+        return months(int(match["year"]), first, count)
+    if match["of_year"]:
+        return months(match.today.year + _STEPS[match["of_year"]], first, count)
+    if match["which"]:
+        if match["which"] == "this" and match.may_be_a_verb():
             return None
-        which = {"this past": "last", "this coming": "next"}.get(found["which"], found["which"])
-        return yearly(found.today, first, count, which)
-    if not found["part"] and (found["season"] or not found.follows(_CUE)):
+        which = {"this past": "last", "this coming": "next"}.get(match["which"], match["which"])
+        return yearly(match.today, first, count, which)
+    if not match["part"] and (match["season"] or not match.follows(_CUE)):
         return None
-    if not found["part"] and found.may_be_a_verb() and not found.follows(re.compile(r"\b(?:in|since|until) $")):
+    if not match["part"] and match.may_be_a_verb() and not match.follows(re.compile(r"\b(?:in|since|until) $")):
         return None
-    coming = found.tense() > 0 and first != found.today.month
-    return yearly(found.today, first, count, "next" if coming else "latest")
+    coming = match.tense() > 0 and first != match.today.month
+    return yearly(match.today, first, count, "next" if coming else "latest")
 
 
-def _year(found: _Found) -> Period | None:
-    if found["quarter"]:
-        return months(int(found["year"]), 3 * int(found["quarter"]) - 2, 3)
-    counts_things = _QUANTITY.match(found.match.string, found.match.end())
-    return months(int(found["year"]), 1, 12) if (found["part"] or found.follows(_CUE)) and not counts_things else None
+def _year(match: _DateMatch) -> Period | None:
+    if match["quarter"]:
+        return months(int(match["year"]), 3 * int(match["quarter"]) - 2, 3)
+    counts_things = _QUANTITY.match(match.regex_match.string, match.regex_match.end())
+    return months(int(match["year"]), 1, 12) if (match["part"] or match.follows(_CUE)) and not counts_things else None
 
 
-def _named_day(found: _Found) -> Period:
-    name = found["name"]
-    return shifted(found.today, "day", _DAYS_AWAY.get(name, 1 if name == "tomorrow" else 0))
+def _named_day(match: _DateMatch) -> Period:
+    name = match["name"]
+    return calendar_period(match.today, "day", _DAYS_AWAY.get(name, 1 if name == "tomorrow" else 0))
 
 
-def _weekday(found: _Found) -> Period | None:
-    if found.follows(_HABIT):
+def _weekday(match: _DateMatch) -> Period | None:
+    if match.follows(_HABIT):
         return None
-    ahead = _WEEKDAYS.index(found["weekday"][:3]) - found.today.weekday()
-    if found["of_week"]:
-        days = ahead + 7 * _STEPS[found["of_week"]]
-    elif found["which"] in ("last", "this past"):
+    ahead = _WEEKDAYS.index(match["weekday"][:3]) - match.today.weekday()
+    if match["of_week"]:
+        days = ahead + 7 * _STEPS[match["of_week"]]
+    elif match["which"] in ("last", "this past"):
         days = ahead % 7 - 7
-    elif found["which"] == "next":
+    elif match["which"] == "next":
         days = ahead % 7 or 7
     else:
-        days = -(-ahead % 7) if found.tense() < 0 else ahead % 7
-    return shifted(found.today, "day", days)
+        days = -(-ahead % 7) if match.tense() < 0 else ahead % 7
+    return calendar_period(match.today, "day", days)
 
 
-def _adjacent_unit(found: _Found) -> Period | None:
-    # "The last week of term" and "my last year" don't count from today.
-    if found.follows(_DETERMINER):
+def _adjacent_unit(match: _DateMatch) -> Period | None:
+    # "The last week of term" and "my last year" are not relative to today.
+    if match.follows(_DETERMINER):
         return None
-    steps = _STEPS.get(found["which"], 1 if found["unit"] != "weekend" else 0)
-    if (found["which"], found["unit"]) == ("this", "weekend") and found.today.weekday() < 5 and found.tense() < 0:
+    steps = _STEPS.get(match["which"], 1 if match["unit"] != "weekend" else 0)
+    if (match["which"], match["unit"]) == ("this", "weekend") and match.today.weekday() < 5 and match.tense() < 0:
         steps = -1
-    return shifted(found.today, found["unit"], steps)
+    return calendar_period(match.today, match["unit"], steps)
 
 
-def _distance(found: _Found) -> Period | None:
-    sign = -1 if found["ago"] else 1
-    # "Built it in two days" tells how long it took.
-    if found["within"] and found.tense() < 0:
+def _distance(match: _DateMatch) -> Period | None:
+    sign = -1 if match["ago"] else 1
+    # "Built it in two days" is a duration, not a date.
+    if match["within"] and match.tense() < 0:
         return None
-    periods = [shifted(found.today, found["unit"], sign * count) for count in found.counts()]
+    periods = [calendar_period(match.today, match["unit"], sign * count) for count in match.counts()]
     return min(periods)[0], max(periods)[1]
 
 
-def _stretch(found: _Found) -> Period:
-    step = _STEPS[found["which"]]
-    other = moved(found.today, found["unit"], step * found.counts()[1])
-    return min(found.today, other), max(found.today, other)
+def _rolling_period(match: _DateMatch) -> Period:
+    step = _STEPS[match["which"]]
+    other = add_units(match.today, match["unit"], step * match.counts()[1])
+    return min(match.today, other), max(match.today, other)
 
 
-_Resolver = Callable[[_Found], Period | None]
+_Resolver = Callable[[_DateMatch], Period | None]
 _NAMES = (*_MONTHS, *SEASONS)
 _UNITS = ("day", "night", "week", "month", "quarter", "year")
 _LAST_OR_NEXT = ("last ", "next ")
-# Each rule is a pattern, its resolver, whether the phrase is relative, and the cues of which every match holds one.
-# Looking for those first saves most of the searches. No phrase touches an id, path or version.
+# Each rule has a pattern, a resolver, whether the phrase is relative, and substrings of which every match contains one.
+# Checking the substrings first avoids most regex searches. A phrase is never part of an id, path or version.
 _RULES: list[tuple[re.Pattern[str], _Resolver, bool, set[str]]] = [
     (re.compile(rf"(?<![\w/#@$=.-]){pattern}(?![\w@]|[-./:,][0-9]|[./][a-z]{{1,4}}\b)"), resolve, relative, {*cues})
     for pattern, resolve, relative, cues in (
@@ -280,9 +287,9 @@ _RULES: list[tuple[re.Pattern[str], _Resolver, bool, set[str]]] = [
         (rf"{_PART}{_WHICH} (?P<unit>weekend|week|month|quarter|year)", _adjacent_unit, True, _UNITS[2:]),
         (rf"{_COUNT} {_UNIT} (?:(?P<ago>ago|back)|from now)", _distance, True, (" ago", " back", " from now")),
         (rf"(?P<within>in) {_COUNT} {_UNIT}", _distance, True, _UNITS),
-        (rf"(?:the )?(?P<which>past|last|previous|next|coming) {_COUNT} {_UNIT}(?! of\b)", _stretch, True,
+        (rf"(?:the )?(?P<which>past|last|previous|next|coming) {_COUNT} {_UNIT}(?! of\b)", _rolling_period, True,
          (*_LAST_OR_NEXT, "past ", "previous ", "coming ")),
-        (r"the (?P<which>past|last|coming) (?P<unit>week|month|quarter|year)(?! of\b)", _stretch, True,
+        (r"the (?P<which>past|last|coming) (?P<unit>week|month|quarter|year)(?! of\b)", _rolling_period, True,
          ("the past", "the last", "the coming")),
     )
 ]  # fmt: skip
@@ -292,27 +299,27 @@ _CUES = frozenset().union(*(cues for *_, cues in _RULES))
 def find_dates(text: str, at: datetime) -> list[DatePhrase]:
     """The date phrases of a text written at `at`, in order and without overlaps."""
     lowered = text.lower() if text.isascii() else text.translate(_LOWER)
-    held = [cue for cue in _CUES if cue in lowered]
-    if not held or not _HINT.search(lowered):
+    present_cues = [cue for cue in _CUES if cue in lowered]
+    if not present_cues or not _HINT.search(lowered):
         return []
     matches = [
-        (each, resolve, relative)
+        (regex_match, resolve, relative)
         for rule, resolve, relative, cues in _RULES
-        if not cues.isdisjoint(held)
-        for each in rule.finditer(lowered)
+        if not cues.isdisjoint(present_cues)
+        for regex_match in rule.finditer(lowered)
     ]
     phrases: list[DatePhrase] = []
-    for match, resolve, relative in sorted(matches, key=lambda each: (each[0].start(), -each[0].end())):
-        start, end = match.span()
+    for regex_match, resolve, relative in sorted(matches, key=lambda item: (item[0].start(), -item[0].end())):
+        start, end = regex_match.span()
         if phrases and start < phrases[-1].end:
             continue
-        found = _Found(match, text, at.date())
+        date_match = _DateMatch(regex_match, text, at.date())
         try:
-            if period := resolve(found):
-                first, last = part_of(period, found["part"]) if found["part"] else period
-                counted = relative or bool(found["of_year"])
-                has_year = counted or bool(found["year"])
-                phrases.append(DatePhrase(text[start:end], start, end, first, last, counted, has_year))
+            if period := resolve(date_match):
+                first, last = part_of(period, date_match["part"]) if date_match["part"] else period
+                is_relative = relative or bool(date_match["of_year"])
+                has_year = is_relative or bool(date_match["year"])
+                phrases.append(DatePhrase(text[start:end], start, end, first, last, is_relative, has_year))
         except (ValueError, OverflowError):
             continue  # The calendar has no such day.
     return phrases

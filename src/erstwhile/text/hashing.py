@@ -1,4 +1,4 @@
-"""Stable hashes and new ids. Stores hold these hashes, so the recipe never changes."""
+"""Stable hashes and new ids. The hashes are stored, so the algorithm must never change."""
 
 import hashlib
 import json
@@ -19,5 +19,5 @@ def digest_number(*parts: object) -> int:
 
 
 def new_id(prefix: str) -> str:
-    """A unique id. The time leads, so that new ids land together in an index."""
+    """A unique id. It starts with the time, so that new ids are adjacent in an index."""
     return f"{prefix}_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(6)}"

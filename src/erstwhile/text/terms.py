@@ -1,8 +1,6 @@
-"""Text to search terms, and token estimates. Analysing text here gives every engine the same terms.
+"""Text analysis: search terms, marker terms, BM25 parameters and token estimates.
 
-Analysing it here, once, gives every engine the same terms.
-
-They start with `@`, which no word's term does.
+Text is analysed here and not in the database, so that every engine indexes the same terms.
 """
 
 import math
@@ -28,8 +26,8 @@ _BASE_FORMS = {
     for form in line.split()
 }
 
-_LONGEST_TERM = 120
-_SHORT_HASH = 7
+_MAX_TERM_LENGTH = 120
+_SHORT_HASH_LENGTH = 7
 
 UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED_SCRIPTS}]]+"
@@ -38,7 +36,7 @@ _TOKEN = regex.compile(
     rf"|({_WORD}(?:(?:_+|::|[-./:@\\]){_WORD})*(?:(?:\+\+|#)(?!\w))?)(?:['’](?i:s|t|d|m|re|ve|ll)\b)?"
     r"|(\p{Emoji_Presentation})"
 )
-# The same for ASCII, where the standard library is quicker.
+# The same pattern for ASCII text, where `re` is faster than `regex`.
 _ASCII_TOKEN = re.compile(
     r"([a-zA-Z0-9]+(?:(?:_+|::|[-./:@\\])[a-zA-Z0-9]+)*(?:(?:\+\+|#)(?!\w))?)(?:'(?i:s|t|d|m|re|ve|ll)\b)?"
 )
@@ -61,8 +59,20 @@ _PLAIN_LETTERS = str.maketrans({"ł": "l", "đ": "d", "ø": "o", "ı": "i", "ħ"
 _stemmer = Stemmer.Stemmer("english", 0)
 _stemmer_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
-    # The thread that held it may not be in the child.
+    # The thread that held the lock may not exist in the child process.
     os.register_at_fork(after_in_child=lambda: globals().update(_stemmer_lock=threading.Lock()))
+
+# BM25's term frequency saturation and length normalisation.
+BM25_K1 = 1.2
+BM25_B = 0.5
+
+ASKS_WHY = re.compile(
+    r"(?i)\b(?:why|how come|rationale|reason(?:s|ing)?|(?:thinking|idea|motivation) behind|the (?:point|purpose) of"
+    r"|what (?:made|led|drove|motivated)|what was wrong with|have against"
+    r"|how did \w+ (?:decide|choose|land|settle|arrive|end up))\b"
+)
+
+_MODEL_TOKEN = regex.compile(r"[A-Za-z]{1,7}|\d{1,3}|\n|\S")
 
 
 def fold(text: str) -> str:
@@ -74,7 +84,7 @@ def fold(text: str) -> str:
 
 
 def index_terms(text: str) -> list[str]:
-    """The terms under which a text is found, with repeats."""
+    """The terms under which a text is indexed, with repeats."""
     if text.isascii():
         return list(chain.from_iterable(map(_token_terms, _ASCII_TOKEN.findall(text))))
     terms: list[str] = []
@@ -82,12 +92,12 @@ def index_terms(text: str) -> list[str]:
         if token:
             terms += _token_terms(token)
         else:
-            terms += [*run, *_pairs(run)] if run else [symbol]
+            terms += [*run, *_bigrams(run)] if run else [symbol]
     return terms
 
 
 def query_terms(text: str) -> list[str]:
-    """The distinct terms to look for. Stop words count only when there is nothing else."""
+    """The distinct terms to search for. Stop words are kept only when there is nothing else."""
     terms: list[str] = []
     for run, token, symbol in _tokens(text):
         if token:
@@ -95,15 +105,15 @@ def query_terms(text: str) -> list[str]:
         elif len(run) == 2:
             terms.append(run)
         else:
-            terms += [*_pairs(run), *run] if run else [symbol]
+            terms += [*_bigrams(run), *run] if run else [symbol]
     distinct = list(dict.fromkeys(terms))
     return [term for term in distinct if term not in STOP_WORDS] or distinct
 
 
 def exact_terms(text: str) -> dict[str, bool]:
-    """The term of each id, path, identifier and hash in a text, and whether it is surely one.
+    """The term of each id, path, identifier and hash in a text, and whether it is certainly a code name.
 
-    A name such as `TaxCalculator` is not: brands are written that way too.
+    A name such as `TaxCalculator` is uncertain, because brands are written that way too.
     """
     names = [token for _, token, _ in _tokens(text) if _CODE_NAME.search(token) or _CASE_CHANGE.search(token)]
     return {
@@ -119,15 +129,15 @@ def _tokens(text: str) -> list[tuple[str, str, str]]:
     return _TOKEN.findall(unicodedata.normalize("NFKC", text))
 
 
-def _pairs(run: str) -> Iterator[str]:
-    """Overlapping pairs of characters, which stand in for words where a script marks none."""
+def _bigrams(run: str) -> Iterator[str]:
+    """Character bigrams, which replace words in scripts that are written without spaces."""
     return map("".join, pairwise(run))
 
 
 @lru_cache(maxsize=100_000)
 def _token_terms(token: str) -> tuple[str, ...]:
-    """A word gives its stem. An id, path or identifier gives itself whole, and its parts."""
-    token = token[: 4 * _LONGEST_TERM].replace("\\", "/")
+    """The stem of a word, or the whole of an id, path or identifier followed by its parts."""
+    token = token[: 4 * _MAX_TERM_LENGTH].replace("\\", "/")
     whole = _PADDING.sub("", fold(token))
     terms: list[str] = []
     if _SEPARATOR.search(whole):
@@ -139,8 +149,8 @@ def _token_terms(token: str) -> tuple[str, ...]:
         words = _CASE_CHANGE.split(part)
         terms += [_stem(fold(word)) for word in ([part, *words] if len(words) > 1 else words)]
     if _HEX.fullmatch(whole):
-        terms.append(whole[:_SHORT_HASH])
-    return tuple(dict.fromkeys(term[:_LONGEST_TERM] for term in terms if term))
+        terms.append(whole[:_SHORT_HASH_LENGTH])
+    return tuple(dict.fromkeys(term[:_MAX_TERM_LENGTH] for term in terms if term))
 
 
 def _stem(word: str) -> str:
@@ -153,53 +163,38 @@ def _stem(word: str) -> str:
 
 
 def _marker(kind: str, value: str) -> str:
+    """A term that indexes an episode's attribute. It starts with `@`, so it can't collide with a word's term."""
     return f"@{kind}:{digest(value)[:12]}"
 
 
 @lru_cache(maxsize=1000)
-def by(author: str) -> str:
+def author_marker(author: str) -> str:
     return _marker("by", fold(author).strip().removeprefix("@"))
 
 
 @lru_cache(maxsize=1000)
-def by_part(word: str) -> str:
-    """For one word of a longer name."""
+def name_part_marker(word: str) -> str:
+    """The marker for one word of an author's name."""
     return _marker("part", fold(word))
 
 
-def decision(name: str) -> str:
+def decision_marker(name: str) -> str:
     return _marker("is", name)
 
 
-def supersedes(name: str) -> str:
+def supersedes_marker(name: str) -> str:
     return _marker("over", name)
 
 
-def based_on(episode_id: str) -> str:
+def source_marker(episode_id: str) -> str:
     return _marker("on", episode_id)
 
 
-SATURATION = 1.2
-LENGTH_EFFECT = 0.5
-
-
-def rarity(holders: int, total: int) -> float:
-    """The weight of a term that `holders` of `total` passages hold."""
-    return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
-
-
-ASKS_TIME = re.compile(r"(?i)^\W*when\b|\bhow long\b|\b(?:what|which) (?:year|month|day|date|time)\b")
-ASKS_NAME = re.compile(r"(?i)\b(?:where|who|which|name)\b")
-ASKS_WHY = re.compile(
-    r"(?i)\b(?:why|how come|rationale|reason(?:s|ing)?|(?:thinking|idea|motivation) behind|the (?:point|purpose) of"
-    r"|what (?:made|led|drove|motivated)|what was wrong with|have against"
-    r"|how did \w+ (?:decide|choose|land|settle|arrive|end up))\b"
-)
-
-
-_PIECE = regex.compile(r"[A-Za-z]{1,7}|\d{1,3}|\n|\S")
+def idf(frequency: int, total: int) -> float:
+    """The inverse document frequency of a term that occurs in `frequency` of `total` passages."""
+    return math.log(1 + (total - frequency + 0.5) / (frequency + 0.5))
 
 
 def estimate_tokens(text: str) -> int:
-    """A count that errs high: a token for each short word, each few digits, and each other character."""
-    return max(len(_PIECE.findall(text)), -(-len(text.encode()) // 4))
+    """An overestimate: one token for each short word, each group of three digits and each other character."""
+    return max(len(_MODEL_TOKEN.findall(text)), -(-len(text.encode()) // 4))

@@ -1,14 +1,11 @@
-"""Reading and writing points in time, held in UTC, and durations.
-
-Everything is held in UTC.
-"""
+"""Parsing and formatting times, which are always in UTC, and parsing durations."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
 
 from erstwhile.errors import quoted
 
-# As seconds this is the year 5138, as milliseconds 1973, so no real time is ambiguous.
+# As seconds this is the year 5138 and as milliseconds 1973, so no realistic time is ambiguous.
 _MILLISECONDS_FROM = 1e11
 _SECONDS_FROM = 1e8
 
@@ -16,7 +13,7 @@ _SECONDS_FROM = 1e8
 def parse_time(value: object) -> datetime:
     """A time from ISO 8601, a Unix time or a `datetime`. One without an offset is UTC."""
     try:
-        moment = _moment(value)
+        moment = _to_datetime(value)
         return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
     except (ValueError, OverflowError, OSError):
         raise ValueError(f"{quoted(value)} is not an ISO 8601 time such as 2026-03-15T10:30:00Z") from None
@@ -38,7 +35,7 @@ def is_bare_date(value: object) -> bool:
     return True
 
 
-def _moment(value: object) -> datetime:
+def _to_datetime(value: object) -> datetime:
     if isinstance(value, datetime):
         return value
     if isinstance(value, date):
@@ -47,9 +44,9 @@ def _moment(value: object) -> datetime:
         text = value.strip().upper().removesuffix(" UTC")
         # Eight digits are a compact date; nine or more are a Unix time.
         if text.partition(".")[0].isdigit() and len(text.partition(".")[0]) > 8:
-            return _moment(float(text))
+            return _to_datetime(float(text))
         return datetime.fromisoformat(text)
-    # A small number is more likely a year or a count than a day in 1970.
+    # A small number is more likely a year or a count than a time in 1970.
     if isinstance(value, int | float) and value >= _SECONDS_FROM:
         return datetime.fromtimestamp(value / 1000 if value >= _MILLISECONDS_FROM else value, UTC)
     raise ValueError(value)

@@ -1,4 +1,4 @@
-"""Times as people, spreadsheets and other programs write them."""
+"""Parsing times in the formats that people, spreadsheets and other programs write."""
 
 import re
 from contextlib import suppress
@@ -20,13 +20,13 @@ _DEFAULTS = (datetime.fromisoformat("2001-01-01"), datetime.fromisoformat("2004-
 
 
 def is_ambiguous(value: object) -> bool:
-    """Whether day and month could be either way round, and that would matter."""
+    """Whether swapping the day and the month gives a different valid date."""
     match = _NUMERIC.search(value) if isinstance(value, str) else None
     return match is not None and int(match[1]) != int(match[3]) and max(int(match[1]), int(match[3])) <= 12
 
 
-def order_shown(value: object) -> DateOrder | None:
-    """The order that a date such as 25/03/2026 gives away."""
+def infer_date_order(value: object) -> DateOrder | None:
+    """The order of day and month, if a date such as 25/03/2026 allows only one."""
     match = _NUMERIC.search(value) if isinstance(value, str) else None
     if match is None or (int(match[1]) > 12) == (int(match[3]) > 12):
         return None
@@ -42,9 +42,9 @@ def read_time(value: object, order: DateOrder | None = None) -> datetime:
     text = " ".join(str(value).split()).lstrip("'")
     if _SERIAL.fullmatch(text):
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
-    order = order or order_shown(text)
+    order = order or infer_date_order(text)
     text = _NUMERIC.sub(lambda match: _year_first(match, order), text, count=1)
-    # dateutil reads GMT+2 as POSIX does, with the sign turned round.
+    # dateutil reads GMT+2 as POSIX does, with the sign reversed.
     text = re.sub(r"(?:GMT|UTC) ?(?=[+-]\d)| \([A-Za-z ]+\)$", "", text)
     with suppress(ValueError, ArithmeticError, KeyError):
         first, second = (parser.parse(text[:100], default=default, tzinfos=_offset) for default in _DEFAULTS)

@@ -1,1 +1,1 @@
-"""What an agent's own runs teach: traces, the errors in them, and what to do next."""
+"""Tool traces of an agent's runs: parsing them, finding their errors and suggesting the next call."""

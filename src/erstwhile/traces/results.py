@@ -1,4 +1,4 @@
-"""Reading a tool's result: whether it is an error, of what kind, and which of its words recur across runs."""
+"""Analysing tool calls: error detection, error signatures, read-only tools and a request's keywords."""
 
 import re
 from collections.abc import Sequence
@@ -9,161 +9,164 @@ from typing import Any
 import regex
 
 from erstwhile.errors import InvalidError, quoted, suggestion
-from erstwhile.text.passages import compact_json, leaves
+from erstwhile.text.json_text import compact_json, leaves
 from erstwhile.text.terms import STOP_WORDS, index_terms
 from erstwhile.types.base import from_json_text
 
 
-def _listed(name: str) -> frozenset[str]:
+def _word_list(name: str) -> frozenset[str]:
     return frozenset(files(__package__).joinpath("lists", f"{name}.txt").read_text("utf-8").split())
 
 
-_LOOKING, _ACTING, _FILLER = _listed("looking"), _listed("acting"), _listed("filler")
-ERROR_WORDS = _listed("errors") | STOP_WORDS
+_READ_VERBS, _WRITE_VERBS, _FILLER = _word_list("read_verbs"), _word_list("write_verbs"), _word_list("filler")
+_ERROR_WORDS = _word_list("errors") | STOP_WORDS
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")
-_PERSONAL = re.compile(
+_IDENTIFYING = re.compile(
     r"(?:id|ids|uuid|name|user|username|login|owner|author|customer|client|account|tenant|email|mail|phone|address"
     r"|city|street|zip|dob|session|token|key|ref|reference|code|number|to|from|recipient)\d*"
 )
 _TOKEN = re.compile(r"[\w@#$]+(?:[./\\:@-]\w+)*")
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
-_CHARACTERS_READ = 2000
-_MOST_CUES = 40
-_MOST_VALUES = 500
-
-
-def name_parts(name: str) -> list[str]:
-    return [part.lower() for part in _NAME_PART.findall(name)]
-
-
-def only_looks(tool: str) -> bool:
-    """Whether a tool's name says that it changes nothing. Its first known verb decides."""
-    return next((part in _LOOKING for part in name_parts(tool) if part in _LOOKING or part in _ACTING), False)
-
-
-def is_personal(field: str) -> bool:
-    """Whether a field of this name is likely to say who or which, rather than how."""
-    return any(_PERSONAL.fullmatch(part) for part in name_parts(field))
-
-
-def values_in(args: Any) -> list[tuple[str, str]]:
-    """The strings and numbers among a call's arguments, each with the path to it."""
-    found = islice(leaves(args), _MOST_VALUES)
-    return [(path, str(value).strip()) for path, value in found if type(value) in (str, int, float)]
-
-
-def cues(text: str, private: frozenset[str] = frozenset()) -> list[str]:
-    """The words that tell what kind of request a text is. Names, ids, numbers and the `private` words are left out."""
-    found: list[str] = []
-    text = text[:_CHARACTERS_READ]
-    for token in _TOKEN.finditer(text):
-        word, before = token[0], text[: token.start()].rstrip(" \"'“‘(")
-        if _UNSPACED.search(word):
-            found += [pair for pair in index_terms(word) if len(pair) == 2 and _UNSPACED.match(pair)]
-        elif word.replace("-", "").isalpha() and (not word.istitle() or not before or before[-1] in ".!?\n"):
-            found.append(word.lower())
-    dull = STOP_WORDS | _FILLER | private
-    return [word for word in dict.fromkeys(found) if 1 < len(word) <= 30 and word not in dull][:_MOST_CUES]
-
-
-def stem(word: str) -> str:
-    return next(iter(index_terms(word)), word)
-
-
-def purpose(tools: Sequence[str]) -> str:
-    """A name for a pattern: what it changes, or else what it looks up last."""
-    acting = list(dict.fromkeys(tool for tool in tools if not only_looks(tool))) or tools[-1:]
-    more = f" and {len(acting) - 4} more" if len(acting) > 4 else ""
-    return (", ".join(map(in_words, acting[:4])) + more).capitalize()
-
-
-def in_words(tool: str) -> str:
-    return " ".join(name_parts(tool)) or tool
-
+_MAX_CHARACTERS = 2000
+_MAX_KEYWORDS = 40
+_MAX_VALUES = 500
 
 VALUE = "<value>"
 
-_WORKED = ("success", "ok", "succeeded", "successful", "completed", "done", "passed", "pass")
+_SUCCEEDED = ("success", "ok", "succeeded", "successful", "completed", "done", "passed", "pass")
 _FAILED = ("error", "failed", "failure", "fail", "denied", "timeout", "exception", "rejected", "cancelled")
 _UNDECIDED = ("unknown", "partial", "pending", "running", "skipped")
-_READS_AS_ERROR = re.compile(
+_ERROR_START = re.compile(
     r"\s*(?:<(?:tool_use_)?error>|(?:error|fatal|exception|failed)\b(?! count| rate| handl|s?: (?:0|none)\b)"
     r"|traceback \(most recent|[\w.]{1,80}(?:error|exception):)",
     re.IGNORECASE,
 )
-_LEAD = re.compile(r"(?i)^(?:\s*(?:<\w{1,20}>|(?:error|fatal)\s*[:-]))+\s*|</\w{1,20}>\s*$")
+_ERROR_WRAPPER = re.compile(r"(?i)^(?:\s*(?:<\w{1,20}>|(?:error|fatal)\s*[:-]))+\s*|</\w{1,20}>\s*$")
 _VARIABLE = re.compile(
     r"""(?<!\w)(?:'[^']{0,200}'|"[^"]{0,200}"|`[^`]{0,200}`)|[#$~.]*[\w@/\\]+(?:[.:/\\@+=-]+\w+)*""", re.UNICODE
 )
 _IS_VARIABLE = re.compile(r"""^['"`]|[\d@/\\]""")
 _CAPITALISED = regex.compile(r"\b\p{Lu}\p{Ll}+(?: \p{Lu}\p{Ll}+)*\b(?!-)")
 _STATUS_CODE = re.compile(r"(?i)(?:^|http |status |code |error )$")
-_LONGEST_MESSAGE = 300
+_MAX_MESSAGE_LENGTH = 300
 
 
-def failure_of(result: Any, status: str | None = None, error: str | None = None) -> str | None:
-    """The error that a call gave, or None if it worked. A stated status is believed over the result."""
-    said = (status or "").strip().lower()
-    if said and said not in (*_WORKED, *_FAILED, *_UNDECIDED):
-        raise InvalidError(f"status {quoted(status)} is unknown; {suggestion(said, ('success', 'error'))}")
-    if said in _WORKED:
+def name_parts(name: str) -> list[str]:
+    return [part.lower() for part in _NAME_PART.findall(name)]
+
+
+def is_read_only(tool: str) -> bool:
+    """Whether a tool's name implies that it changes nothing. The first known verb in the name decides."""
+    return next(
+        (part in _READ_VERBS for part in name_parts(tool) if part in _READ_VERBS or part in _WRITE_VERBS), False
+    )
+
+
+def is_identifying(field: str) -> bool:
+    """Whether a field with this name is likely to identify a person or a record."""
+    return any(_IDENTIFYING.fullmatch(part) for part in name_parts(field))
+
+
+def argument_values(args: Any) -> list[tuple[str, str]]:
+    """The strings and numbers among a call's arguments, each with the path to it."""
+    scalars = islice(leaves(args), _MAX_VALUES)
+    return [(path, str(value).strip()) for path, value in scalars if type(value) in (str, int, float)]
+
+
+def keywords(text: str, private: frozenset[str] = frozenset()) -> list[str]:
+    """The words that characterise a request. Names, ids, numbers and the `private` words are excluded."""
+    words: list[str] = []
+    text = text[:_MAX_CHARACTERS]
+    for token in _TOKEN.finditer(text):
+        word, before = token[0], text[: token.start()].rstrip(" \"'“‘(")
+        if _UNSPACED.search(word):
+            words += [pair for pair in index_terms(word) if len(pair) == 2 and _UNSPACED.match(pair)]
+        elif word.replace("-", "").isalpha() and (not word.istitle() or not before or before[-1] in ".!?\n"):
+            words.append(word.lower())
+    ignored = STOP_WORDS | _FILLER | private
+    return [word for word in dict.fromkeys(words) if 1 < len(word) <= 30 and word not in ignored][:_MAX_KEYWORDS]
+
+
+def stem(word: str) -> str:
+    return next(iter(index_terms(word)), word)
+
+
+def pattern_name(tools: Sequence[str]) -> str:
+    """A name for a sequence of tools: the tools that write, or else the last tool."""
+    writers = list(dict.fromkeys(tool for tool in tools if not is_read_only(tool))) or tools[-1:]
+    more = f" and {len(writers) - 4} more" if len(writers) > 4 else ""
+    return (", ".join(map(tool_label, writers[:4])) + more).capitalize()
+
+
+def tool_label(tool: str) -> str:
+    return " ".join(name_parts(tool)) or tool
+
+
+def detect_error(result: Any, status: str | None = None, error: str | None = None) -> str | None:
+    """A call's error message, or None if it succeeded. An explicit status overrides the result."""
+    stated = (status or "").strip().lower()
+    if stated and stated not in (*_SUCCEEDED, *_FAILED, *_UNDECIDED):
+        raise InvalidError(f"status {quoted(status)} is unknown; {suggestion(stated, ('success', 'error'))}")
+    if stated in _SUCCEEDED:
         return None
     message = error or _error_in(from_json_text(result))
-    if message is None and said in _FAILED:
+    if message is None and stated in _FAILED:
         message = "" if result is None else result if isinstance(result, str) else compact_json(result)
-    return None if message is None else _gist(message) or said or "error"
+    return None if message is None else _main_line(message) or stated or "error"
 
 
 def _error_in(result: Any) -> str | None:
     if isinstance(result, str):
-        return result if _READS_AS_ERROR.match(result) else None
+        return result if _ERROR_START.match(result) else None
     if not isinstance(result, dict):
         return None
-    # "failed" is left out: it is as likely the state of something that the call looked up.
-    is_refusal = (
+    # "failed" is excluded, because it is just as likely the status of something that the call looked up.
+    is_failure = (
         result.get("ok") is False or result.get("success") is False or result.get("status") in ("error", "denied")
     )
-    is_refusal |= any(
+    is_failure |= any(
         type(result.get(name)) is int and result[name] != 0 for name in ("exit_code", "exitCode", "returncode")
     )
-    if not (result.get("error") or is_refusal or result.get("isError") is True):
+    if not (result.get("error") or is_failure or result.get("isError") is True):
         return None
     inner = result["error"] if isinstance(result.get("error"), dict) else result
     texts = (inner.get(name) for name in ("message", "reason", "error", "stderr"))
     return next((text for text in texts if text and isinstance(text, str)), compact_json(inner))
 
 
-def _gist(message: str) -> str:
+def _main_line(message: str) -> str:
     lines = [line for line in message.strip().splitlines() if line.strip()] or [""]
     if lines[0].startswith("Traceback"):
-        return lines[-1].strip()[:_LONGEST_MESSAGE]
-    # "Exit code 1" alone says nothing; what went wrong is on a later line.
+        return lines[-1].strip()[:_MAX_MESSAGE_LENGTH]
+    # A bare "Exit code 1" is uninformative. The cause is on a later line.
     is_bare = len(lines) > 1 and re.fullmatch(r"(?i)\W*(?:error\W*)?(?:exit code \d+)?\W*", lines[0])
-    telling = next((line for line in reversed(lines[1:]) if re.search(r"(?i)error|fail|fatal", line)), lines[-1])
-    return _LEAD.sub("", (telling if is_bare else lines[0])[: 2 * _LONGEST_MESSAGE]).strip()[:_LONGEST_MESSAGE]
+    cause = next((line for line in reversed(lines[1:]) if re.search(r"(?i)error|fail|fatal", line)), lines[-1])
+    return _ERROR_WRAPPER.sub("", (cause if is_bare else lines[0])[: 2 * _MAX_MESSAGE_LENGTH]).strip()[
+        :_MAX_MESSAGE_LENGTH
+    ]
 
 
-def error_kind(message: str, args: Any = None) -> str:
-    """An error's message without what belongs to one run: its arguments, numbers, names, paths and quotes."""
-    given = {value for _, value in values_in(args) if 1 < len(value) <= _LONGEST_MESSAGE and value in message}
-    for value in sorted(given, key=lambda value: (-len(value), value)):
+def error_signature(message: str, args: Any = None) -> str:
+    """An error message without its run-specific parts: arguments, numbers, names, paths and quotations."""
+    values = {value for _, value in argument_values(args) if 1 < len(value) <= _MAX_MESSAGE_LENGTH and value in message}
+    for value in sorted(values, key=lambda value: (-len(value), value)):
         message = re.sub(rf"(?<![\w<-]){re.escape(value)}(?![\w>-])", VALUE, message)
 
-    def general(token: re.Match[str]) -> str:
+    def mask_variable(token: re.Match[str]) -> str:
         is_code = re.fullmatch(r"[45]\d\d", token[0]) and _STATUS_CODE.search(token.string[: token.start()])
         return VALUE if _IS_VARIABLE.search(token[0]) and not is_code else token[0]
 
-    def nameless(run: regex.Match[str]) -> str:
+    def mask_names(run: regex.Match[str]) -> str:
         words = run[0].split()
-        odd = [word.lower() not in ERROR_WORDS for word in words]
-        # A sentence's first word has its capital anyway, unless a surname follows.
-        odd[0] &= run.string[: run.start()].rstrip()[-1:] not in ("", ".", ":", "!", "?") or odd[1:2] == [True]
-        return " ".join(VALUE if is_odd else word for word, is_odd in zip(words, odd, strict=True))
+        is_name = [word.lower() not in _ERROR_WORDS for word in words]
+        # A sentence's first word is always capitalised, so it counts as a name only if a surname follows.
+        is_name[0] &= run.string[: run.start()].rstrip()[-1:] not in ("", ".", ":", "!", "?") or is_name[1:2] == [True]
+        return " ".join(VALUE if should_mask else word for word, should_mask in zip(words, is_name, strict=True))
 
-    plain = _CAPITALISED.sub(nameless, _VARIABLE.sub(general, message))
+    plain = _CAPITALISED.sub(mask_names, _VARIABLE.sub(mask_variable, message))
     return re.sub(rf"{VALUE}(?: {VALUE})+", VALUE, " ".join(plain.split()))
 
 
-def kind_key(kind: str) -> str:
-    """The same for two kinds that differ only in where they hold values."""
+def signature_key(kind: str) -> str:
+    """A key that is equal for two signatures that differ only in where their placeholders are."""
     return " ".join(index_terms(kind.replace(VALUE, " ")))

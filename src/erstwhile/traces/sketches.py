@@ -1,18 +1,18 @@
-"""What is kept of a trace after it has been pruned: its shape, without its values."""
+"""A trace's sketch: its structure without its values, which is kept after the trace is pruned."""
 
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from erstwhile.traces.error_recovery import Remedy, mishaps
-from erstwhile.traces.features import Move, footprint
-from erstwhile.traces.results import cues, is_personal, values_in
+from erstwhile.traces.error_recovery import Remedy, find_failures
+from erstwhile.traces.features import Step, run_features
+from erstwhile.traces.results import argument_values, is_identifying, keywords
 from erstwhile.types.base import JsonObject, Record
 from erstwhile.types.traces import Call, Outcome, Trace
 
-_MOST_TOOLS = 200
-_MOST_ARGUMENTS = 30
+_MAX_TOOLS = 200
+_MAX_ARGUMENTS = 30
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -23,7 +23,7 @@ class ToolUse(Record):
     args: dict[str, str]
 
 
-class Slip(Record):
+class ToolError(Record):
     tool: str
     kind: str
     remedy: Remedy | None = None
@@ -33,9 +33,9 @@ class Sketch(Record):
     outcome: Outcome
     duration_ms: float | None = None
     cues: list[str]
-    # In the order in which they first worked.
+    # In order of first success.
     tools: dict[str, ToolUse]
-    slips: list[Slip]
+    slips: list[ToolError]
     plan: str | None = None
     footprint: JsonObject
 
@@ -48,33 +48,34 @@ def sketch(trace: Trace, plan: str | None) -> Sketch:
     return Sketch(
         outcome=trace.outcome,
         duration_ms=trace.duration_ms,
-        cues=cues_of(trace),
+        cues=trace_keywords(trace),
         tools={
             tool: ToolUse(calls=counts[tool], worked=tool in worked, repeats=tool in repeated, args=args[tool])
-            for tool in list(worked | dict.fromkeys(counts))[:_MOST_TOOLS]
+            for tool in list(worked | dict.fromkeys(counts))[:_MAX_TOOLS]
         },
-        slips=[Slip(tool=one.call.tool, kind=one.kind, remedy=one.remedy) for one in mishaps(trace)],
+        slips=[
+            ToolError(tool=failure.call.tool, kind=failure.kind, remedy=failure.remedy)
+            for failure in find_failures(trace)
+        ],
         plan=plan,
-        footprint=footprint(trace.goal, steps(calls)),
+        footprint=run_features(trace.goal, steps(calls)),
     )
 
 
-def steps(calls: Sequence[Call]) -> list[Move]:
+def steps(calls: Sequence[Call]) -> list[Step]:
     return [
-        Move(call.tool, call.args, call.error if call.result is None else call.result, call.failed) for call in calls
+        Step(call.tool, call.args, call.error if call.result is None else call.result, call.failed) for call in calls
     ]
 
 
-def cues_of(trace: Trace) -> list[str]:
-    """From the goal, and from what the user first asked."""
-    asked = next((turn.text for turn in trace.dialogue if turn.role == "user" and not turn.after), "")
-    named = (value for call in trace.tool_graph for path, value in values_in(call.args) if is_personal(path))
+def trace_keywords(trace: Trace) -> list[str]:
+    """The keywords of the goal and of the user's first message."""
+    first_message = next((turn.text for turn in trace.dialogue if turn.role == "user" and not turn.after), "")
+    named = (value for call in trace.tool_graph for path, value in argument_values(call.args) if is_identifying(path))
     private = frozenset(word for value in named for word in value.lower().split()[:4])
-    return cues(f"{trace.goal[:1000]}\n{asked}", private)
+    return keywords(f"{trace.goal[:1000]}\n{first_message}", private)
 
 
 def argument_types(args: Any) -> dict[str, str]:
-    named = (
-        list(args.items())[:_MOST_ARGUMENTS] if isinstance(args, dict) else [] if args is None else [("input", args)]
-    )
+    named = list(args.items())[:_MAX_ARGUMENTS] if isinstance(args, dict) else [] if args is None else [("input", args)]
     return {name[:60]: _TYPES.get(type(value), "null") for name, value in named}

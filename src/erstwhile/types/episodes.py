@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import ConfigDict, Field
 
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import Arguments, JsonObject, Limits, Name, Record, Scope, Tags, Text, Time, byte_size
 
 EpisodeType = Literal["message", "document", "code", "event", "decision", "task", "observation"]

@@ -10,7 +10,7 @@ from erstwhile.records.evidence import evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence, knowledge
 from erstwhile.text.hashing import digest
-from erstwhile.traces.results import in_words, only_looks, purpose
+from erstwhile.traces.results import is_read_only, pattern_name, tool_label
 from erstwhile.traces.sketches import Sketch
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry, Performance, RecipeStep, Skill
@@ -28,7 +28,7 @@ def likeness(one: Collection[str], other: Collection[str]) -> float:
     """The share of their tools that two patterns have in common, or 0 if that is too little."""
 
     def weight(tools: set[str]) -> float:
-        return sum(_LOOKING_WEIGHT if only_looks(tool) else 1 for tool in sorted(tools))
+        return sum(_LOOKING_WEIGHT if is_read_only(tool) else 1 for tool in sorted(tools))
 
     either = weight({*one, *other})
     share = weight({*one} & {*other}) / (either or 1)
@@ -107,7 +107,7 @@ def _skill(worked: list[Sketch], sample: Sequence[Evidence], performance: Perfor
     required = [tool for tool, share in shares.items() if share >= 0.9 * top]
     recipe = [
         RecipeStep(
-            step=in_words(tool),
+            step=tool_label(tool),
             tool=tool,
             args_schema=next(one.tools[tool].args for one in worked if tool in one.tools),
             optional=tool not in required,
@@ -118,7 +118,7 @@ def _skill(worked: list[Sketch], sample: Sequence[Evidence], performance: Perfor
     ]
     slips = Counter(f"{slip['tool']}: {slip['kind']}" for run in sample for slip in run.detail["slips"])
     skill = Skill(
-        skill_name=purpose(core),
+        skill_name=pattern_name(core),
         triggers=patterns.triggers([one.cues for one in worked]),
         recipe=recipe,
         required_tools=required,

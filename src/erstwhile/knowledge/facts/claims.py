@@ -96,8 +96,8 @@ def claims_of(entry: LogEntry, found: Extraction | None) -> list[Claim]:
     extracted = (found or rules.extract(entry)).claims
     if entry.claims:
         return [_with_exclusivity(claim, extracted) for claim in entry.claims]
-    own_words = _ECHO.sub("", entry.content[: rules.MOST_CHARACTERS]) if extracted else ""
-    if extracted and len(own_words) < len(entry.content[: rules.MOST_CHARACTERS]):
+    own_words = _ECHO.sub("", entry.content[: rules.MAX_CHARACTERS]) if extracted else ""
+    if extracted and len(own_words) < len(entry.content[: rules.MAX_CHARACTERS]):
         return rules.extract(entry.model_copy(update={"content": own_words})).claims
     return extracted
 

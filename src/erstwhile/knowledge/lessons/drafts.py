@@ -4,11 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.terms import fold
-from erstwhile.traces.error_recovery import Mishap, command_of, mishaps
-from erstwhile.traces.results import error_kind, failure_of, is_personal, kind_key, only_looks, stem, values_in
-from erstwhile.traces.sketches import cues_of
+from erstwhile.traces.error_recovery import ToolFailure, command_of, find_failures
+from erstwhile.traces.results import (
+    argument_values,
+    detect_error,
+    error_signature,
+    is_identifying,
+    is_read_only,
+    signature_key,
+    stem,
+)
+from erstwhile.traces.sketches import trace_keywords
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.lessons import Algorithm, Draft, Taught
@@ -32,14 +40,14 @@ def stated(entry: LogEntry, taught: Taught, algorithm: Algorithm) -> Keyed:
     draft = Draft(
         form="stated", algorithm=algorithm, outcome=trace.outcome, tools=_tools(trace), **taught.model_dump(), **own
     )
-    if (mishap := next(mishaps(trace), None)) is None:
+    if (mishap := next(find_failures(trace), None)) is None:
         return ["text", text_key(taught.content)], draft
     # Reports of one error differ in their ids and numbers.
     key = [
         "report",
         mishap.call.tool,
-        kind_key(mishap.kind),
-        kind_key(error_kind(taught.content)) or text_key(taught.content),
+        signature_key(mishap.kind),
+        signature_key(error_signature(taught.content)) or text_key(taught.content),
     ]
     note = next(
         (one.get("note") for one in taught.tools_used[int(mishap.call.id) :][:1] if isinstance(one, dict)), None
@@ -57,9 +65,9 @@ def as_trace(taught: Taught) -> Trace:
         used: JsonObject = {"tool": one} if isinstance(one, str) else one
         said, error = (value if isinstance(value, str) else None for value in (used.get("status"), used.get("error")))
         try:
-            error = failure_of(used.get("result"), said, error)
+            error = detect_error(used.get("result"), said, error)
         except InvalidError:
-            error = failure_of(used.get("result"), None, error)
+            error = detect_error(used.get("result"), None, error)
         tool, before = used.get("tool", used.get("name")), [call.id for call in calls[-1:]]
         calls.append(
             Call(
@@ -76,18 +84,18 @@ def as_trace(taught: Taught) -> Trace:
 
 
 def errors(trace: Trace, algorithm: Algorithm) -> Iterator[Keyed]:
-    task = " ".join(cues_of(trace)) or None
-    for mishap in mishaps(trace):
+    task = " ".join(trace_keywords(trace)) or None
+    for mishap in find_failures(trace):
         draft = Draft(form="error", algorithm=algorithm, query=task, outcome=trace.outcome, **_error_fields(mishap))
-        yield ["error", mishap.call.tool, kind_key(mishap.kind)], draft
+        yield ["error", mishap.call.tool, signature_key(mishap.kind)], draft
 
 
-def _error_fields(mishap: Mishap) -> dict[str, Any]:
+def _error_fields(mishap: ToolFailure) -> dict[str, Any]:
     fix = mishap.remedy.description(mishap.call.tool) if mishap.remedy else None
     return {"tool": mishap.call.tool, "error": mishap.kind, "fix": fix, "example": _example(mishap)}
 
 
-def _example(mishap: Mishap) -> str | None:
+def _example(mishap: ToolFailure) -> str | None:
     """The arguments that made the difference, such as a command, unless they may say who a run was about."""
     if not (mishap.remedy and mishap.recovery):
         return None
@@ -96,7 +104,7 @@ def _example(mishap: Mishap) -> str | None:
         chain = ", then ".join(f"`{command[:_LONGEST_EXAMPLE]}`" for command in commands)
         return chain if worked == failed else f"{chain} in place of `{failed[:_LONGEST_EXAMPLE]}`"
     changed = mishap.remedy.changed_args
-    steps = [(call, None) for call in mishap.between[-2:] if not only_looks(call.tool)]
+    steps = [(call, None) for call in mishap.between[-2:] if not is_read_only(call.tool)]
     shown = (
         _shown(call, names) for call, names in [*steps, (mishap.recovery, None if mishap.remedy.instead else changed)]
     )
@@ -110,7 +118,7 @@ def _shown(call: Call, names: tuple[str, ...] | None) -> str | None:
         for name, value in given.items()
         if (names is None or name in names)
         and len(compact_json(value)) <= _LONGEST_EXAMPLE
-        and not any(is_personal(path) or "@" in text for path, text in values_in({name: value}))
+        and not any(is_identifying(path) or "@" in text for path, text in argument_values({name: value}))
     }
     return f"{call.tool} {compact_json(dict(list(plain.items())[:3]))}" if plain else None
 
@@ -119,19 +127,19 @@ def approach(trace: Trace, algorithm: Algorithm) -> Iterator[Keyed]:
     """Runs that changed the same things took one approach."""
     tools = _tools(trace)
     if len(tools) >= _FEWEST_TOOLS and trace.outcome in ("success", "failure"):
-        acting = sorted(tool for tool in tools if not only_looks(tool)) or sorted(tools)
+        acting = sorted(tool for tool in tools if not is_read_only(tool)) or sorted(tools)
         yield ["approach", acting], Draft(form="approach", algorithm=algorithm, **_attempt_fields(trace))
 
 
 def attempt(trace: Trace, algorithm: Algorithm) -> Iterator[Keyed]:
     """Runs whose goals have the same words are attempts at one task, and can be compared."""
-    words = sorted(set(map(stem, cues_of(trace))))
+    words = sorted(set(map(stem, trace_keywords(trace))))
     if words and trace.tool_graph and trace.outcome in ("success", "failure"):
         yield ["attempt", words], Draft(form="attempt", algorithm=algorithm, **_attempt_fields(trace))
 
 
 def _attempt_fields(trace: Trace) -> dict[str, Any]:
-    return {"query": " ".join(cues_of(trace)) or None, "outcome": trace.outcome, "tools": _tools(trace)}
+    return {"query": " ".join(trace_keywords(trace)) or None, "outcome": trace.outcome, "tools": _tools(trace)}
 
 
 def _tools(trace: Trace) -> list[str]:

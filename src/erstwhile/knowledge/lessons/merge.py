@@ -23,7 +23,7 @@ from erstwhile.store import evidence, knowledge, tombstones
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import STOP_WORDS, index_terms
 from erstwhile.text.times import parse_time
-from erstwhile.traces.results import VALUE, kind_key, purpose, stem
+from erstwhile.traces.results import VALUE, pattern_name, signature_key, stem
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Scopes
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
@@ -114,7 +114,7 @@ def _error(drafts: Sequence[Draft]) -> Fields | None:
             described = f"Met in {len(drafts)} recent run{'s' * (len(drafts) > 1)}, of which {saved} still succeeded."
             return fields | {"content": f'Expect {tool} to refuse with "{error}". {worked}', "description": described}
     # Validation: an error that says nothing, has no fix and happened once teaches nothing.
-    is_valid = fixes or len(drafts) > 1 or len(kind_key(error).split()) > 1
+    is_valid = fixes or len(drafts) > 1 or len(signature_key(error).split()) > 1
     return fields | {"content": f'{tool} has failed with "{error}". {worked}'} if is_valid else None
 
 
@@ -144,7 +144,7 @@ def _approach(drafts: Sequence[Draft]) -> Fields | None:
     steps = ", then ".join(tools)
     return {
         "section": "strategies",
-        "title": f"{purpose(tools)}: an approach that {'works' if works else 'has failed'}",
+        "title": f"{pattern_name(tools)}: an approach that {'works' if works else 'has failed'}",
         "description": f"It succeeded in {len(worked)} of {len(drafts)} recent runs.",
         "when_to_use": _occasion(worked if works else failed),
         "content": f"Call {steps}." if works else f"Calling {steps} has not been enough. Look for what it misses.",
@@ -163,7 +163,7 @@ def _contrast(drafts: Sequence[Draft]) -> Fields | None:
     wrong = " and ".join(differences) or f"took them in the order {', '.join(bad)}"
     return {
         "section": "strategies",
-        "title": f"{purpose(good)}: what set success apart",
+        "title": f"{pattern_name(good)}: what set success apart",
         "description": f"From {len(worked)} successful and {len(failed)} failed attempts at one task.",
         "when_to_use": _occasion(drafts),
         "content": f"Call {', then '.join(good)}. The attempt that failed {wrong}.",

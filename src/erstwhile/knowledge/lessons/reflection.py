@@ -18,10 +18,10 @@ from erstwhile.knowledge.lessons.similarity import Candidate, rank
 from erstwhile.providers.llm import Llm
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge
+from erstwhile.text.json_text import compact_json, leaves
 from erstwhile.text.masking import mask, mask_json, mask_start
-from erstwhile.text.passages import compact_json, leaves
 from erstwhile.text.terms import STOP_WORDS, index_terms
-from erstwhile.traces.sketches import cues_of
+from erstwhile.traces.sketches import trace_keywords
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.lessons import Algorithm, Draft, Lesson, taught_in
@@ -277,7 +277,7 @@ class Reflection:
 
     def _apply(self, shelf: UnitOfWork, work: Work, proposal: Proposal) -> None:
         """A model may add lessons, and reword or retire its own. Others it can only count for or against."""
-        entry, task = work.entry, {"query": " ".join(cues_of(work.trace)) or None}
+        entry, task = work.entry, {"query": " ".join(trace_keywords(work.trace)) or None}
         named = shelf.with_ids([*proposal.updated, *proposal.removed, *proposal.tagged])
         lessons = {id: one for id, one in named.items() if one.stands}
         own = {

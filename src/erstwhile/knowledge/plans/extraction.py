@@ -14,10 +14,10 @@ from erstwhile.records.evidence import evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence
 from erstwhile.text.hashing import digest
-from erstwhile.text.passages import compact_json
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.terms import STOP_WORDS
-from erstwhile.traces.results import is_personal, purpose, values_in
-from erstwhile.traces.sketches import argument_types, cues_of
+from erstwhile.traces.results import argument_values, is_identifying, pattern_name
+from erstwhile.traces.sketches import argument_types, trace_keywords
 from erstwhile.types.base import JsonObject, Record
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry, PlanGraph, PlanMetrics, PlanNode
@@ -75,7 +75,7 @@ def shape(trace: Trace) -> Shape | None:
         signature=digest(sorted(labels)),
         outcome=trace.outcome,
         duration_ms=trace.duration_ms,
-        cues=cues_of(trace),
+        cues=trace_keywords(trace),
         nodes=[_node(names[index], groups[index][0], said, data) for index in order],
         edges=[*control, *data],
         environment=_settings(trace.environment, 3),
@@ -114,7 +114,7 @@ def _in_layers(trace: Trace) -> list[Group]:
 
 
 def _data_edges(trace: Trace, node_of: dict[str, str]) -> list[Edge]:
-    values = {value for call in trace.tool_graph for _, value in values_in(call.args)}
+    values = {value for call in trace.tool_graph for _, value in argument_values(call.args)}
     found: dict[tuple[str, str], Edge] = {}
     for edge in trace.edges:
         source, target = node_of.get(edge.source), node_of.get(edge.target)
@@ -150,7 +150,7 @@ def _options(calls: list[Call], said: str) -> JsonObject:
     return {
         name: value
         for name, value in single.items()
-        if not is_personal(name)
+        if not is_identifying(name)
         and (
             isinstance(value, bool)
             or (
@@ -171,7 +171,7 @@ def _settings(environment: JsonObject, depth: int) -> JsonObject:
         elif len(compact_json(value)) > 200:
             continue
         # "os_name" or "model_name" says how, where "user_name" says who.
-        if value != {} and len(name) <= 60 and not is_personal(re.sub(r"(?i)(?<=.)name$", "", name)):
+        if value != {} and len(name) <= 60 and not is_identifying(re.sub(r"(?i)(?<=.)name$", "", name)):
             kept[name] = value
     return kept
 
@@ -242,7 +242,7 @@ def _graph(shapes: list[Shape], metrics: PlanMetrics) -> PlanGraph:
             latencies[id] = round(mean(times), 1)
     when = ", ".join(sorted(trigger.signal for trigger in patterns.triggers([shape.cues for shape in shapes])))
     return PlanGraph(
-        intent=f"{purpose([node.op for node in nodes])}{f' (asked about: {when})' if when else ''}",
+        intent=f"{pattern_name([node.op for node in nodes])}{f' (asked about: {when})' if when else ''}",
         nodes=nodes,
         edges=[*(edge for edge in shapes[0].edges if edge.kind == "control"), *data],
         inputs_schema=inputs,

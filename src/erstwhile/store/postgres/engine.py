@@ -19,7 +19,7 @@ from erstwhile.store.columns import HalfVector, PgHalfVector, Vector
 from erstwhile.store.fair_lock import FairLock
 from erstwhile.store.filters import EVERYTHING, selected_passages
 from erstwhile.store.schema import metadata, passages, vectors, workspaces
-from erstwhile.text.terms import LENGTH_EFFECT, SATURATION
+from erstwhile.text.terms import BM25_B, BM25_K1
 from erstwhile.types.filters import Selection
 
 # Up to this many passages, comparing with each is about as quick as the index, and exact.
@@ -155,7 +155,7 @@ class PostgresStore(Store):
 
     def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
         usual_length = tx.state.usual_length
-        damping = SATURATION * (1 - LENGTH_EFFECT) + SATURATION * LENGTH_EFFECT / usual_length * passages.c.length
+        damping = BM25_K1 * (1 - BM25_B) + BM25_K1 * BM25_B / usual_length * passages.c.length
         # BM25's count / (count + damping), rearranged so that each term is counted once: the least loss is the best.
         losses = [
             literal(weight, Float) / (func.cardinality(func.array_positions(passages.c.terms, term)) + damping)

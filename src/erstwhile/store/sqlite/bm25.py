@@ -13,7 +13,7 @@ from erstwhile.store.columns import Vector
 from erstwhile.store.schema import passages
 from erstwhile.store.sqlite import fts
 from erstwhile.store.sqlite.shortlists import Ids, Scored, removed_since
-from erstwhile.text.terms import LENGTH_EFFECT, SATURATION
+from erstwhile.text.terms import BM25_B, BM25_K1
 
 # Past this many new passages, reading each term again is quicker than reading their terms.
 _LONGEST_TAIL = 2000
@@ -69,7 +69,7 @@ class PostingCache:
         for term, postings in found.items():
             # A writer sees rows that may yet be rolled back, so it keeps clear of the cache and its lengths.
             lengths = usual_length if tx.writes else self._lengths.take(postings.ids)
-            damping = SATURATION * (1 - LENGTH_EFFECT) + SATURATION * LENGTH_EFFECT / usual_length * lengths
+            damping = BM25_K1 * (1 - BM25_B) + BM25_K1 * BM25_B / usual_length * lengths
             np.add.at(total, postings.ids, weights[term] * postings.counts / (postings.counts + damping))
         ids = np.flatnonzero(total[: state.last_passage + 1] > 0)
         return Scored(ids, total.take(ids))

@@ -1,4 +1,4 @@
-"""Finding credentials in text and JSON, and replacing them with a marker. It takes linear time."""
+"""Finding credentials in text and JSON, and replacing them with a marker, in linear time."""
 
 import re
 from collections.abc import Callable
@@ -20,9 +20,9 @@ __all__ = [
     "replace",
 ]
 
-_SHORTEST = 6
-# Masking a value can reveal the syntax around another. Real text settles in one pass.
-_PASSES = 4
+_MIN_TEXT_LENGTH = 6
+# Masking one value can reveal the syntax around another. Real text needs only one pass.
+_MAX_PASSES = 4
 _LOOKAHEAD = 4000
 _ESCAPE = re.compile(r"(?:\x1b|\\u001b)\[[\d;]{0,20}m|\\(?<!\\\\)\\*+[nrt]")
 _PAIR_NAMES = ("name", "key", "Name", "Key", "ParameterKey", "predicate")
@@ -30,8 +30,8 @@ _PAIR_VALUES = frozenset({"value", "Value", "ParameterValue", "object"})
 
 
 def mask(text: str, name: str = "") -> str:
-    """The text with its credentials replaced, and all else kept. `name` is the field that holds the text, if any."""
-    for _ in range(_PASSES):
+    """The text with its credentials replaced. `name` is the field that contains the text, if any."""
+    for _ in range(_MAX_PASSES):
         if not (secrets := find_secrets(text, name)):
             break
         text = replace(text, secrets)
@@ -39,13 +39,13 @@ def mask(text: str, name: str = "") -> str:
 
 
 def mask_excerpt(text: str) -> str:
-    """As `mask`, for a passage that may begin in the middle of a private key."""
+    """Like `mask`, for a passage that may begin in the middle of a private key."""
     return mask(replace(text, tokens.leading_key_lines(text)))
 
 
-def mask_start(text: str, most: int) -> str:
-    """The first characters of the masked text, at a cost that doesn't grow with the rest."""
-    return mask(text[: most + _LOOKAHEAD])[:most]
+def mask_start(text: str, length: int) -> str:
+    """The first characters of the masked text. The cost doesn't depend on the length of the rest."""
+    return mask(text[: length + _LOOKAHEAD])[:length]
 
 
 def mask_json(value: Any) -> Any:
@@ -55,27 +55,27 @@ def mask_json(value: Any) -> Any:
 
 def count_masked(before: Any, after: Any) -> int:
     """How many secrets were replaced between a text or JSON value and its masked form."""
-    return max(0, _markers(after) - _markers(before))
+    return max(0, _count_markers(after) - _count_markers(before))
 
 
 def find_secrets(text: str, name: str = "") -> list[Secret]:
     """The credentials in a text, in order and without overlaps."""
-    is_secret_field = assignments.field_kind(name, text) if name else None
-    if is_secret_field:
-        return [Secret(0, len(text), is_secret_field)]
-    if len(text) < _SHORTEST:
+    field_kind = assignments.field_kind(name, text) if name else None
+    if field_kind:
+        return [Secret(0, len(text), field_kind)]
+    if len(text) < _MIN_TEXT_LENGTH:
         return []
     view = _unescaped(text)
     lowered = view.lower()
     if len(lowered) != len(view):
         lowered = view.encode("ascii", "replace").decode().lower()
-    found = [*tokens.find(view), *protocols.find(text, view, lowered), *assignments.find(text, view, lowered)]
-    return _merged([*found, *protocols.find_in_markdown(view, lowered)])
+    secrets = [*tokens.find(view), *protocols.find(text, view, lowered), *assignments.find(text, view, lowered)]
+    return _merge_overlaps([*secrets, *protocols.find_in_markdown(view, lowered)])
 
 
 def replace(text: str, secrets: list[Secret]) -> str:
     parts, end = [], 0
-    for secret in _merged(secrets):
+    for secret in _merge_overlaps(secrets):
         parts += [text[end : secret.start], secret.quote, MASK, secret.quote]
         end = secret.end
     return "".join([*parts, text[end:]])
@@ -92,7 +92,7 @@ def map_strings(value: Any, change: Callable[[str, str], str], name: str = "") -
         result: dict[Any, Any] = {}
         for key, item in value.items():
             new_key = change(key, "") if isinstance(key, str) else key
-            # Two keys that are masked alike must both keep their values.
+            # Two keys that become equal when masked must both keep their values.
             while new_key != key and (new_key in result or new_key in value):
                 new_key = f"{new_key} {len(result)}"
             result[new_key] = map_strings(item, change, paired if key in _PAIR_VALUES else str(key))
@@ -109,7 +109,7 @@ def _unescaped(text: str) -> str:
     return _ESCAPE.sub(lambda match: {"n": "\n", "r": "\r"}.get(match[0][-1], " ").rjust(len(match[0])), text)
 
 
-def _merged(secrets: list[Secret]) -> list[Secret]:
+def _merge_overlaps(secrets: list[Secret]) -> list[Secret]:
     merged: list[Secret] = []
     for secret in sorted(secrets, key=lambda secret: (secret.start, secret.kind == "API key")):
         if not merged or secret.start >= merged[-1].end:
@@ -119,9 +119,9 @@ def _merged(secrets: list[Secret]) -> list[Secret]:
     return merged
 
 
-def _markers(value: Any) -> int:
+def _count_markers(value: Any) -> int:
     if isinstance(value, str):
         return value.count(MASK)
     if isinstance(value, dict):
-        return sum(_markers(key) + _markers(item) for key, item in value.items())
-    return sum(map(_markers, value)) if isinstance(value, list | tuple) else 0
+        return sum(_count_markers(key) + _count_markers(item) for key, item in value.items())
+    return sum(map(_count_markers, value)) if isinstance(value, list | tuple) else 0

@@ -1,4 +1,4 @@
-"""Credentials that their own shape gives away: providers' tokens and private keys."""
+"""Credentials recognised by their format: providers' tokens and private keys."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from erstwhile.text.masking.values import Secret, compiled, is_plainly_random, looks_random
+from erstwhile.text.masking.values import Secret, compiled, is_clearly_random, looks_random
 
 
 class Rule(NamedTuple):
@@ -16,8 +16,8 @@ class Rule(NamedTuple):
     pattern: str
 
 
-# What token_rules.json lacks, or knows only at one exact length.
-_OWN_RULES = [
+# Formats that token_rules.json lacks, or matches only at one exact length.
+_EXTRA_RULES = [
     Rule("Erstwhile API key", ["ewk_"], r"ewk_[0-9a-f]{12}\.[\w-]{1,700}+\.[0-9a-f]{8}"),
     Rule("JSON Web Token", ["eyJ"], r"(?<![_-])eyJ[\w-]{8,}+={0,2}\.[\w-]{8,}+={0,2}(?:\.[\w-]*+){0,2}\.[\w-]{8}"),
     Rule("API key", ["sk-", "sk_"], r"sk-[\w-]{20}|sk_[A-Za-z0-9]{32}"),
@@ -40,15 +40,15 @@ _PREFIXES = """
     sha256~ sb_secret_ sntrys_ shippo_live_ duffel_live_ dckr_pat_ ntn_ secret_ ATATT dp.st. tskey- p8e- rnd_ bkua_
     EZAK EZTK FLWSECK tk-us- fio-u- sl. AKCp
 """
-_OWN_RULES += [Rule("API key", [prefix], rf"{re.escape(prefix)}[\w.-]{{23}}\w") for prefix in _PREFIXES.split()]
+_EXTRA_RULES += [Rule("API key", [prefix], rf"{re.escape(prefix)}[\w.-]{{23}}\w") for prefix in _PREFIXES.split()]
 
-# Every token lies within such a run, and prose has hardly any.
+# Every token is inside such a run of characters, and prose has very few of them.
 _RUN = re.compile(r"(?<![!-~])[!-~]{19,}+")
 _START = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2})|(?<=\\u00[0-9a-f]{2}))"
 _REST = r"(?:[\w-]++|[+/](?=[\w+/-]{0,60}?[A-Z]\w{0,9}[a-z\d]))*+(?:=[0-9A-Fa-f]{8}\b|={1,2}(?![\w=]))?"
 
 _UNBROKEN = r"(?<![A-Za-z\d])(?=[A-Za-z]{0,40}\d)[A-Za-z\d]{16}|[A-Z]{20}|(?:[a-z]{1,9}[A-Z]{2,9}){2}"
-# The layout that most providers now use, for those that no rule names.
+# The format that most providers use, for providers that have no rule.
 _PREFIXED = r"(?<![\w/+.-])[A-Za-z]{2,12}[_-](?:[a-z\d]{1,8}[_-])?(?P<body>[A-Za-z\d]{32,}+)(?![\w/+-]|\.\w)"
 
 _BEGIN = r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
@@ -67,7 +67,7 @@ def find(text: str) -> Iterator[Secret]:
         return
     joined = "\n".join([run[0] for run in runs])
     for match in compiled(_PREFIXED).finditer(text) if compiled(r"[_-][A-Za-z\d]{32}").search(joined) else ():
-        if is_plainly_random(match[0]) and is_plainly_random(match["body"]):
+        if is_clearly_random(match[0]) and is_clearly_random(match["body"]):
             yield Secret(*match.span(), "API key")
     for rule in {rule.pattern: rule for keyword, rule in _rules() if keyword in joined}.values():
         for run in runs:
@@ -87,7 +87,7 @@ def _matches(rule: Rule, text: str, start: int, stop: int) -> Iterator[Secret]:
         first, last = match.span("value" if "value" in pattern.groupindex else 0)
         rest = compiled(_REST).match(text, last, stop)
         start = rest.end() if rest else last
-        # A long identifier can begin as a token does.
+        # A long identifier can start with a token's prefix.
         if (
             rule.kind == "webhook URL"
             or looks_random(text[first:start])
@@ -98,5 +98,7 @@ def _matches(rule: Rule, text: str, start: int, stop: int) -> Iterator[Secret]:
 
 @cache
 def _rules() -> list[tuple[str, Rule]]:
-    listed = json.loads(Path(__file__).with_name("token_rules.json").read_bytes())["rules"]
-    return [(keyword, rule) for rule in [*(Rule(**rule) for rule in listed), *_OWN_RULES] for keyword in rule.keywords]
+    bundled = json.loads(Path(__file__).with_name("token_rules.json").read_bytes())["rules"]
+    return [
+        (keyword, rule) for rule in [*(Rule(**rule) for rule in bundled), *_EXTRA_RULES] for keyword in rule.keywords
+    ]

@@ -12,27 +12,16 @@ MASK = "[masked]"
 compiled = cache(re.compile)
 
 
-class Secret(NamedTuple):
-    start: int
-    end: int
-    kind: str
-    # Put around the marker where it replaces a number in JSON.
-    quote: str = ""
-
-
-class Value(NamedTuple):
-    start: int
-    end: int
-    text: str
-    quote: str
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
 
 
 _OPENING = r"""(?:[bru]|br|rb|@|[ELN]|u8)?(?P<escapes>\\{0,7})(?P<quote>"{3}(?!")|'{3}(?!')|["'`“‘]|&quot;)"""
 _CLOSING = {"“": "”", "‘": "’"}
 _BARE = r"""(?:[^\s"'`\\]++|\\{1,16}+[^\s"'`\\])++"""
-_LONGEST_VALUE = 20_000
-_JSON_SEAM = r"""(?<!\\)"\s?[,:}\]]"""
-# How a text goes on when a quote closes a string instead of opening one, as in `input("Password: ")`.
+_MAX_VALUE_LENGTH = 20_000
+_JSON_STRING_END = r"""(?<!\\)"\s?[,:}\]]"""
+# What follows a quote that closes a string instead of opening one, as in `input("Password: ")`.
 _AFTER_A_STRING = (
     r"[\s,:;)\]}+.%]*$|\s|[,:)\]}][\s\[\]{}(),]|[,:](?:true|false|null|-?\d[\d.eE+-]*)[,}\]]|[+.] ?\$?\w+ ?[+.]$"
 )
@@ -52,44 +41,46 @@ _FILLER = (
     r"(?i)[\W_]{1,5}|![01](?:[,;)}].*)?|#[0-9a-f]{6}|[*•.#_ -]+|.{0,12}(?:x{4,}|\*{3,}|\.{3}|…)[\w-]{0,6}|[x-]+"
     r"|(?:your|insert|enter)[-_ ][a-z_ -]+"
 )
-_NOTHING = frozenset(
-    {
-        "str",
-        "integer",
-        "number",
-        "boolean",
-        "object",
-        "array",
-        "none",
-        "null",
-        "nil",
-        "true",
-        "false",
-        "undefined",
-        "redacted",
-        "masked",
-        "hidden",
-        "string",
-    }
+_NON_VALUES = word_set(
+    "str string integer number boolean object array none null nil true false undefined redacted masked hidden"
 )
 _LOCATION = r"(?:~|\.{1,2}|[A-Za-z]:)?[/\\][\w.@-][\w./\\@ -]*|[\w./-]+\.(?:pem|key|json|txt|ya?ml|crt|p12|env|py|html)"
 _RECORD_ID = r"(?:ep|fact|comp|plan|lesson|run|ret|mem|evt)_[0-9a-f_]{12,}"
 _OBJECT_ID = r"(?i)(?:call|toolu|srvtoolu|msg|req|resp|chatcmpl|file|thread|asst|user|org|sha\d{1,3}|[a-z]{0,9}id)[_-]"
 _UUID_OR_HASH = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{40}"
 
+_SEARCH_WORD = r"(?:\\[nrt])?([^\W_]+)"
+_MIN_DISTINCTIVE_LENGTH = 8
+_FRAGMENT_LENGTH = 12
 
-def read_value(text: str, view: str, start: int, most: int = _LONGEST_VALUE) -> Value | None:
-    """The quoted or bare value at an offset. Its span never splits an escape or leaves a JSON string."""
+
+class Secret(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    # Put around the marker where it replaces a number in JSON.
+    quote: str = ""
+
+
+class Value(NamedTuple):
+    start: int
+    end: int
+    text: str
+    quote: str
+
+
+def read_value(text: str, view: str, start: int, max_length: int = _MAX_VALUE_LENGTH) -> Value | None:
+    """The quoted or unquoted value at an offset. Its span never splits an escape or leaves a JSON string."""
     if opening := compiled(_OPENING).match(text, start):
         match = _quoted(len(opening["escapes"]), opening["quote"]).match(text, opening.end())
-        if match and opening["quote"] != '"' and compiled(_JSON_SEAM).search(match[0]):
+        if match and opening["quote"] != '"' and compiled(_JSON_STRING_END).search(match[0]):
             match = None
         if compiled(_AFTER_A_STRING).match(match[0] if match else text[opening.end() : opening.end() + 40]):
             return None
         # The quote is never closed, as in a text that was cut off.
-        match = match or compiled(_BARE + r"(?![^\n])").match(view, opening.end(), start + _LONGEST_VALUE)
+        match = match or compiled(_BARE + r"(?![^\n])").match(view, opening.end(), start + _MAX_VALUE_LENGTH)
         return Value(*match.span(), match[0], opening["quote"]) if match and match[0] else None
-    if not (match := compiled(_BARE).match(view, start, start + most)):
+    if not (match := compiled(_BARE).match(view, start, start + max_length)):
         return None
     value = _trimmed(compiled(_NEXT_FIELD).split(match[0], 1)[0])
     return Value(start, start + len(value), value, "") if value else None
@@ -107,7 +98,7 @@ def _quoted(escapes: int, quote: str) -> re.Pattern[str]:
 
 
 def _trimmed(value: str) -> str:
-    """Without the punctuation of the sentence or the code around it."""
+    """The value without trailing punctuation from the surrounding sentence or code."""
     if value.endswith("..."):
         return value
     unopened = {closing: value.count(closing) - value.count(opening) for closing, opening in _BRACKETS.items()}
@@ -118,58 +109,61 @@ def _trimmed(value: str) -> str:
     return value[:end].rstrip("\\") if end < len(value) else value
 
 
-def word_set(listed: str) -> frozenset[str]:
-    return frozenset(listed.split())
-
-
 def words_of(name: str) -> list[str]:
     return [word.lower() for word in compiled(_WORD).findall(name)]
 
 
-# Several checks ask about the same value in a row.
+# Several checks call this with the same value in a row.
 @lru_cache(maxsize=4)
 def looks_random(value: str) -> bool:
-    """Whether letters and digits follow each other as no name or phrase has them."""
+    """Whether the sequence of letters and digits is unlike any name or phrase."""
     parts = compiled(_WORD).findall(value[:200])
     size = sum(map(len, parts))
     if size < 6 or all(map(str.isdigit, parts)):
         return False
     words = [part for part in parts if len(part) > 2 and part.isalpha()]
-    spoken = sum(len(word) for word in words if not compiled(_UNPRONOUNCEABLE).search(word))
-    # Changes of case or between letters and digits. Separators make none, so `to_be_or_not` has none.
+    pronounceable = sum(len(word) for word in words if not compiled(_UNPRONOUNCEABLE).search(word))
+    # Changes of case or between letters and digits. Separators don't count, so `to_be_or_not` has none.
     changes = len(parts) - len(compiled(r"[A-Za-z\d]+").findall(value[:200]))
     numbers = sum(map(str.isdigit, parts))
-    if numbers >= 3 and changes >= 5 and spoken < 0.8 * size:
+    if numbers >= 3 and changes >= 5 and pronounceable < 0.8 * size:
         return True
-    if value.isalpha() and changes >= size / 3 and sum(len(part) < 3 for part in parts) >= 2 and spoken < 0.8 * size:
+    if (
+        value.isalpha()
+        and changes >= size / 3
+        and sum(len(part) < 3 for part in parts) >= 2
+        and pronounceable < 0.8 * size
+    ):
         return True
-    return (changes >= size / 5 and spoken < 0.6 * size) or (spoken < 0.3 * size and max(map(len, parts)) >= 10)
+    return (changes >= size / 5 and pronounceable < 0.6 * size) or (
+        pronounceable < 0.3 * size and max(map(len, parts)) >= 10
+    )
 
 
-def is_plainly_random(value: str) -> bool:
-    """Whether it is random and mixes cases and digits, as no hash, UUID or name does."""
+def is_clearly_random(value: str) -> bool:
+    """Whether a value is random and mixes both cases with digits, unlike a hash, UUID or name."""
     is_mixed = value.lower() != value != value.upper() and any(map(str.isdigit, value[:200]))
     return is_mixed and looks_random(value) and not compiled(_OBJECT_ID).match(value)
 
 
-def looks_chosen(value: str) -> bool:
-    """Whether it is random, or mixes letters with digits or symbols as people's passwords do."""
+def looks_like_password(value: str) -> bool:
+    """Whether a value is random, or mixes letters with digits or symbols as people's passwords do."""
     if len(value) < 6 or " " in value or not compiled(r"[^\W\d_]").search(value):
         return False
     return bool(compiled(r"\d|\w[!@#$%^&*]+\w").search(value)) or looks_random(value) or _is_oddly_cased(value)
 
 
 def _is_oddly_cased(value: str) -> bool:
-    """Whether its capitals fall elsewhere than at the starts of words."""
-    # A last capital, as in `TokenT`, is a convention for types.
+    """Whether a value has capitals that don't start words."""
+    # A trailing capital, as in `TokenT`, is a convention for type names.
     parts = words_of(value[:200].removesuffix("T")) if value.isalpha() else []
     odd = (part for part in parts if len(part) < 3 or compiled(_UNPRONOUNCEABLE).search(part))
     return len(parts) >= 3 and not _SHORT_WORDS.issuperset(odd)
 
 
 def is_placeholder(value: str) -> bool:
-    """Whether it stands for a credential, or says where to find it."""
-    if value.lower() in _NOTHING or (MASK in value and not looks_random(value.replace(MASK, ""))):
+    """Whether a value is a stand-in for a credential, or a reference to where it is stored."""
+    if value.lower() in _NON_VALUES or (MASK in value and not looks_random(value.replace(MASK, ""))):
         return True
     if compiled(_FILLER).fullmatch(value) or compiled(r"(?i)[a-z][a-z+]{1,15}://|arn:|\$\{|\{\{|\$\(").match(value):
         return True
@@ -178,7 +172,7 @@ def is_placeholder(value: str) -> bool:
 
 
 def is_identifier(value: str) -> bool:
-    """Whether it is a record's id, a UUID or a git hash."""
+    """Whether a value is a record id, a UUID or a git hash."""
     return is_record_id(value) or bool(compiled(_UUID_OR_HASH).fullmatch(value))
 
 
@@ -186,23 +180,18 @@ def is_record_id(value: str) -> bool:
     return bool(compiled(_RECORD_ID).fullmatch(value))
 
 
-_SEARCH_WORD = r"(?:\\[nrt])?([^\W_]+)"
-_SHORTEST = 8
-_FRAGMENT = 12
-
-
 def is_distinctive(value: str) -> bool:
     """Whether the same characters elsewhere must be the same credential, unlike the password `postgres`."""
-    return len(value) >= _SHORTEST and looks_chosen("".join(value.split()))
+    return len(value) >= _MIN_DISTINCTIVE_LENGTH and looks_like_password("".join(value.split()))
 
 
 class KnownSecrets:
-    """Copies are found in any letter case, and in time that doesn't grow with the number of credentials."""
+    """Finds copies of known credentials in any letter case, in time independent of how many there are."""
 
     def __init__(self) -> None:
-        # Under the longest word of each value: where that word starts, the value and its kind.
+        # Keyed by the longest word of each value: that word's offset, the value and its kind.
         self._values: defaultdict[str, set[tuple[int, str, str]]] = defaultdict(set)
-        # The starts of long random words, because derived text may hold a credential cut short or split up.
+        # Prefixes of long random words, because derived text may contain a truncated or split credential.
         self._fragments: dict[str, str] = {}
 
     def add(self, value: str, kind: str) -> None:
@@ -212,8 +201,8 @@ class KnownSecrets:
         longest = max(words, key=lambda word: len(word[1]))
         self._values[longest[1].lower()].add((longest.start(1), value.lower(), kind))
         for word in words:
-            if len(word[1]) >= _FRAGMENT and looks_random(word[1]):
-                self._fragments[word[1][:_FRAGMENT].lower()] = kind
+            if len(word[1]) >= _FRAGMENT_LENGTH and looks_random(word[1]):
+                self._fragments[word[1][:_FRAGMENT_LENGTH].lower()] = kind
 
     def find(self, text: str) -> Iterator[Secret]:
         for word in compiled(_SEARCH_WORD).finditer(text) if self._values else ():
@@ -222,5 +211,5 @@ class KnownSecrets:
                 start = word.start(1) - offset
                 if start >= 0 and text[start : start + len(value)].lower() == value:
                     yield Secret(start, start + len(value), kind)
-            if fragment_kind := self._fragments.get(lowered[:_FRAGMENT]):
+            if fragment_kind := self._fragments.get(lowered[:_FRAGMENT_LENGTH]):
                 yield Secret(*word.span(1), fragment_kind)

@@ -12,7 +12,7 @@ from erstwhile.config import DEFAULT_MODEL
 
 
 @pytest.fixture
-def fond_of_otters(tmp_path):
+def otter_reranker(tmp_path):
     """A cross-encoder's inputs and outputs, around a model that only counts the word "otter"."""
     folder = tmp_path / "reranker"
     folder.mkdir()
@@ -35,12 +35,12 @@ def fond_of_otters(tmp_path):
     return folder
 
 
-def test_a_reranker_has_its_say_and_recall_survives_its_loss(open_memory, fond_of_otters, tmp_path):
+def test_a_reranker_changes_the_order_and_recall_works_without_it(open_memory, otter_reranker, tmp_path):
     plain = open_memory()
     best, otter = plain.remember(["the team mascot", "a mascot that is an otter"])
     assert plain.recall("team mascot")[0].id == best
 
-    first = open_memory(config={"reranker": {"model": fond_of_otters}}).recall("team mascot")[0]
+    first = open_memory(config={"reranker": {"model": otter_reranker}}).recall("team mascot")[0]
     assert (first.id, first.why["reranker"] > 0) == (otter, True)
 
     hits = open_memory(config={"reranker": {"model": tmp_path / "missing"}}).recall("team mascot")

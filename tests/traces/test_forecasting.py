@@ -4,23 +4,23 @@ from typing import Any
 
 import pytest
 
-from erstwhile.traces.features import Move, footprint
-from erstwhile.traces.suggestions import Forecaster
+from erstwhile.traces.features import Step, run_features
+from erstwhile.traces.forecaster import Forecaster
 
 
-def call(tool: str, args: Any = None, result: Any = None, *, failed: bool = False) -> Move:
-    return Move(tool, args, result, failed)
+def call(tool: str, args: Any = None, result: Any = None, *, failed: bool = False) -> Step:
+    return Step(tool, args, result, failed)
 
 
-def steps(*calls: str | Move) -> list[Move]:
-    return [call(each) if isinstance(each, str) else each for each in calls]
+def steps(*calls: str | Step) -> list[Step]:
+    return [call(item) if isinstance(item, str) else item for item in calls]
 
 
-def run(goal: str, *calls: str | Move, outcome: str = "success") -> tuple[dict[str, Any], str]:
-    return json.loads(json.dumps(footprint(goal, steps(*calls)))), outcome
+def run(goal: str, *calls: str | Step, outcome: str = "success") -> tuple[dict[str, Any], str]:
+    return json.loads(json.dumps(run_features(goal, steps(*calls)))), outcome
 
 
-def best(runs: list[tuple[dict[str, Any], str]], goal: str, *calls: str | Move) -> str:
+def best(runs: list[tuple[dict[str, Any], str]], goal: str, *calls: str | Step) -> str:
     return Forecaster(runs).next_tools(goal, steps(*calls))[0][0]
 
 
@@ -64,7 +64,7 @@ def test_a_failed_call_is_followed_by_its_recovery() -> None:
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("first", "second"),
     [
         ('{"state": "open"}', '{"state": "closed"}'),
         ({"status": 200}, {"status": 404}),
@@ -72,16 +72,16 @@ def test_a_failed_call_is_followed_by_its_recovery() -> None:
         ("all checks passed", "the disk is full"),
     ],
 )
-def test_the_result_picks_between_paths(one: Any, other: Any) -> None:
-    runs = [run("triage", call("look", result=one), "a"), run("triage", call("look", result=other), "b")]
-    assert best(runs, "triage", call("look", result=one)) == "a"
-    assert best(runs, "triage", call("look", result=other)) == "b"
+def test_the_result_picks_between_paths(first: Any, second: Any) -> None:
+    runs = [run("triage", call("look", result=first), "a"), run("triage", call("look", result=second), "b")]
+    assert best(runs, "triage", call("look", result=first)) == "a"
+    assert best(runs, "triage", call("look", result=second)) == "b"
 
 
 def test_a_list_is_worked_through_to_its_end() -> None:
-    def reading(count: int) -> list[Move]:
+    def reading(count: int) -> list[Step]:
         ids = [f"T-{count}00{n}" for n in range(count)]
-        return [call("list", result=ids), *(call("read", {"id": each}) for each in ids)]
+        return [call("list", result=ids), *(call("read", {"id": item}) for item in ids)]
 
     runs = [run("sum up", *reading(count), "report") for count in (2, 3, 5, 6)]
     assert best(runs, "sum up", *reading(4)) == "report"
@@ -114,18 +114,18 @@ def test_forecasts_depend_on_neither_the_order_of_runs_nor_the_thread() -> None:
         assert list(pool.map(lambda _: shared.next_tools("task 3", steps("a")), range(16))) == [expected] * 16
 
 
-def test_a_footprint_holds_no_text_but_tool_names() -> None:
-    stored = json.dumps(footprint("pay marigold", [call("pay", {"iban": "marigold-7"}, {"marigold": "paid"})]))
+def test_stored_features_contain_no_text_but_tool_names() -> None:
+    stored = json.dumps(run_features("pay marigold", [call("pay", {"iban": "marigold-7"}, {"marigold": "paid"})]))
     assert "pay" in stored
     assert not any(word in stored for word in ("marigold", "iban", "paid"))
 
 
-def test_a_footprint_stays_small_whatever_the_run_holds() -> None:
+def test_stored_features_stay_small_for_any_run() -> None:
     loop: list[Any] = []
     loop.append(loop)
     results = [loop, "[" * 100_000, "word " * 500_000, list(range(100_000)), 10**9000, b"\xff", "\ud800", object()]
-    assert len(json.dumps(footprint("go " * 100_000, [call("a", each, each) for each in results]))) < 3_000
-    assert len(json.dumps(footprint("go", steps("a") * 5_000))) < 20_000
+    assert len(json.dumps(run_features("go " * 100_000, [call("a", item, item) for item in results]))) < 3_000
+    assert len(json.dumps(run_features("go", steps("a") * 5_000))) < 20_000
 
 
 def test_a_very_long_run_is_forecast_from_its_latest_calls() -> None:

@@ -104,10 +104,10 @@ def test_a_reader_follows_vectors_as_they_come_and_go(open_memory):
 
 def test_filters_apply_before_the_top_k_is_taken(memory):
     memory.remember([f"the kiln kiln {number}" for number in range(700)])
-    faint = memory.remember([f"the kiln and much else besides, {number}" for number in range(5)], source="rare")
+    weak_matches = memory.remember([f"the kiln and much else besides, {number}" for number in range(5)], source="rare")
     memory.flush()
     for query in ("kiln", "the the the unseen"):
-        assert {hit.id for hit in memory.recall(query, k=5, source="rare")} == set(faint)
+        assert {hit.id for hit in memory.recall(query, k=5, source="rare")} == set(weak_matches)
 
 
 def test_a_long_document_gives_its_best_passage_once(keywords_only):

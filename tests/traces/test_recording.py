@@ -5,7 +5,7 @@ import pytest
 from tests.support import refund
 
 
-def asks(*calls, **more):
+def tool_calls(*calls, **more):
     listed = [
         {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(args)}}
         for id, name, args in calls
@@ -13,7 +13,7 @@ def asks(*calls, **more):
     return {"role": "assistant", "content": None, "tool_calls": listed, **more}
 
 
-def answers(id, content, **more):
+def tool_result(id, content, **more):
     return {"role": "tool", "tool_call_id": id, "content": content, **more}
 
 
@@ -28,13 +28,13 @@ def edges(trace, kind):
 OPENAI = [
     {"role": "system", "content": "Be brief."},
     {"role": "user", "content": "Where are my parcels?"},
-    asks(("a", "find_user", {"email": "x@example.com"})),
-    answers("a", '{"user": "u_17", "email": "x@example.com", "parcels": ["P-1", "P-2"]}'),
-    asks(("b", "track", {"parcel": "P-1"}), ("c", "track", {"parcel": "P-2"})),
-    answers("b", "Error: parcel P-1 is lost"),
-    answers("c", "at depot D-9"),
-    asks(("d", "notify", {"to": "x@example.com", "depot": "D-9"})),
-    answers("d", "sent"),
+    tool_calls(("a", "find_user", {"email": "x@example.com"})),
+    tool_result("a", '{"user": "u_17", "email": "x@example.com", "parcels": ["P-1", "P-2"]}'),
+    tool_calls(("b", "track", {"parcel": "P-1"}), ("c", "track", {"parcel": "P-2"})),
+    tool_result("b", "Error: parcel P-1 is lost"),
+    tool_result("c", "at depot D-9"),
+    tool_calls(("d", "notify", {"to": "x@example.com", "depot": "D-9"})),
+    tool_result("d", "sent"),
 ]
 
 
@@ -58,13 +58,13 @@ def as_anthropic(message):
 
 
 def test_order_gives_control_edges_and_values_give_data_edges(memory):
-    found = trace(memory, *OPENAI)
-    assert found["goal"] == "Where are my parcels?"
-    assert edges(found, "control") == {("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")}
+    recorded = trace(memory, *OPENAI)
+    assert recorded["goal"] == "Where are my parcels?"
+    assert edges(recorded, "control") == {("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")}
     # The address was an argument before any result held it.
-    assert edges(found, "data") == {("a", "b"), ("a", "c"), ("c", "d")}
-    assert [call.get("error") for call in found["tool_graph"]] == [None, "parcel P-1 is lost", None, None]
-    assert "Be brief" not in json.dumps(found)
+    assert edges(recorded, "data") == {("a", "b"), ("a", "c"), ("c", "d")}
+    assert [call.get("error") for call in recorded["tool_graph"]] == [None, "parcel P-1 is lost", None, None]
+    assert "Be brief" not in json.dumps(recorded)
 
 
 def test_both_chat_formats_give_the_same_trace(memory):
@@ -72,17 +72,21 @@ def test_both_chat_formats_give_the_same_trace(memory):
 
 
 def test_a_result_belongs_to_the_nearest_call_with_its_id(memory):
-    found = trace(
-        memory, asks(("0", "lost", {})), {"role": "user", "content": "Well?"}, asks(("0", "b", {})), answers("0", "B")
+    recorded = trace(
+        memory,
+        tool_calls(("0", "lost", {})),
+        {"role": "user", "content": "Well?"},
+        tool_calls(("0", "b", {})),
+        tool_result("0", "B"),
     )
-    assert [(call["tool"], call.get("result")) for call in found["tool_graph"]] == [("lost", None), ("b", "B")]
+    assert [(call["tool"], call.get("result")) for call in recorded["tool_graph"]] == [("lost", None), ("b", "B")]
 
 
 def test_timings_come_from_messages_or_from_the_slowest_chain(memory):
     chat = trace(
         memory,
-        asks(("a", "x", {}), timestamp="2026-01-01T00:00:00Z"),
-        answers("a", "", timestamp="2026-01-01T00:00:02Z"),
+        tool_calls(("a", "x", {}), timestamp="2026-01-01T00:00:00Z"),
+        tool_result("a", "", timestamp="2026-01-01T00:00:02Z"),
     )
     assert (chat["duration_ms"], chat["tool_graph"][0]["duration_ms"]) == (2000, 2000)
     graph = [
@@ -106,7 +110,7 @@ def test_timings_come_from_messages_or_from_the_slowest_chain(memory):
         ({"status": "timeout"}, "timeout"),
     ],
 )
-def test_errors_are_told_from_results(memory, call, error):
+def test_errors_are_detected_in_results(memory, call, error):
     assert trace(memory, tool_graph=[{"tool": "t"} | call])["tool_graph"][0].get("error") == error
 
 
@@ -114,8 +118,8 @@ def test_credentials_are_masked_everywhere(memory):
     secret = "DB_PASSWORD=made-up-value-123"
     messages = [
         {"role": "user", "content": secret},
-        asks(("a", "sh", {"cmd": secret})),
-        answers("a", f"Error: {secret} HOST=db"),
+        tool_calls(("a", "sh", {"cmd": secret})),
+        tool_result("a", f"Error: {secret} HOST=db"),
     ]
     memory.record(messages, outcome="failure", environment={"api_key": "made-up-value-123"}, metadata={"note": secret})
     memory.consolidate()
@@ -133,24 +137,24 @@ def test_a_key_keeps_one_version_of_a_run(memory):
     memory.consolidate()
     record(refund(1), "run")
     memory.consolidate()
-    assert [one.support for one in [*memory.competences(), *memory.plans()]] == [2, 2]
+    assert [entry.support for entry in [*memory.competences(), *memory.plans()]] == [2, 2]
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         ({}, "messages or tool_graph is required"),
         ({"messages": [{"role": "robot"}]}, 'messages[0]: role "robot"'),
         ({"messages": [{"role": "assistant", "tool_calls": [{"function": {}}]}]}, "needs a name"),
         ({"tool_graph": [{"id": "a", "tool": "x", "depends_on": ["b"]}]}, 'names "b"'),
-        ({"tool_graph": [{"id": "a", "tool": "x", "depends_on": ["a"]}]}, "circle"),
+        ({"tool_graph": [{"id": "a", "tool": "x", "depends_on": ["a"]}]}, "dependency cycle"),
         ({"tool_graph": [{"id": "a", "tool": "x"}] * 2}, "two calls"),
         ({"tool_graph": [{"tool": "x", "status": "sucess"}]}, 'tool_graph[0].status "sucess"'),
         ({"tool_graph": ["x"], "outcome": "won"}, "outcome"),
         ({"tool_graph": [{"tool": "x", "result": "y" * 2000}]}, "limits.document_bytes"),
     ],
 )
-def test_a_bad_trace_is_refused_whole(open_memory, arguments, said):
+def test_a_bad_trace_is_rejected_and_nothing_is_stored(open_memory, arguments, message):
     memory = open_memory(config={"limits": {"document_bytes": 1000}})
-    assert said in memory.call("experience_record", {"outcome": "success"} | arguments)["error"]["message"]
+    assert message in memory.call("experience_record", {"outcome": "success"} | arguments)["error"]["message"]
     assert memory.status().episodes == 0

@@ -13,8 +13,10 @@ def test_suggestions_follow_the_goal_and_outlast_the_traces(memory, clock):
     assert memory.consolidate().pruned == 6
     advice = memory.suggest("Please refund order B-9", refund(9)[:1])
     assert (advice.next, advice.pitfalls) == (before.next, before.pitfalls)
-    assert [one.required_tools for one in advice.competences] == [["find_invoice", "close_invoice", "refund_invoice"]]
-    assert [set(one.pruned_sources) for one in advice.plans] == [set(sources)]
+    assert [entry.required_tools for entry in advice.competences] == [
+        ["find_invoice", "close_invoice", "refund_invoice"]
+    ]
+    assert [set(entry.pruned_sources) for entry in advice.plans] == [set(sources)]
     (pitfall,) = advice.pitfalls
     assert (pitfall.tool, pitfall.error, pitfall.count) == ("refund_invoice", "invoice <value> is still open", 3)
     assert pitfall.fixes[0].called_first == ["close_invoice"]
@@ -30,7 +32,7 @@ def test_a_scope_is_advised_by_its_own_runs_and_the_unscoped(memory):
     ben = memory.suggest("refund", scope="ben")
     assert (ben.next[0].tool, ben.competences, ben.pitfalls) == ("find_invoice", [], [])
     assert memory.suggest("refund", scope="cy").next == []
-    assert [one.scope for one in memory.suggest("refund", scope="ann").competences] == ["ann"]
+    assert [entry.scope for entry in memory.suggest("refund", scope="ann").competences] == ["ann"]
 
 
 def test_another_process_sees_new_learning_and_forgetting(open_memory):

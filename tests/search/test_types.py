@@ -1,4 +1,4 @@
-"""Each type's part in recall, with chat, decisions, tasks and code mixed in one workspace and the real model."""
+"""How each episode type is ranked, with chat, decisions, tasks and code mixed in one workspace and the real model."""
 
 import pytest
 
@@ -50,7 +50,7 @@ def test_a_decision_on_another_subject_stays_below_a_relevant_hit(mixed):
 
 
 def test_an_exact_id_path_or_identifier_ranks_first(mixed):
-    for query, wanted in [
+    for query, expected in [
         ("PAY-8", "Upgrade the card"),
         ("what happened to refunds and captures in pay-8?", "Upgrade the card"),
         ("src/payments/retry_logic.py", "Back off"),
@@ -60,7 +60,7 @@ def test_an_exact_id_path_or_identifier_ranks_first(mixed):
         ("where is HTTPClient used", "Rename"),
         ("PAY-008", "Upgrade the card"),
     ]:
-        assert mixed.recall(query)[0].content.startswith(wanted), query
+        assert mixed.recall(query)[0].content.startswith(expected), query
 
 
 def test_questions_about_work_are_answered_from_the_current_state(mixed):
@@ -89,8 +89,8 @@ def test_a_score_means_the_same_in_every_query(mixed):
 def test_the_exact_match_scores_highest_and_drops_out_last(real, author):
     real.remember(["green tea", "tax form"], author=author)
     real.flush()
-    kept = [tuple(contents(real.recall("green tea", min_score=step / 100))) for step in range(0, 101, 2)]
-    assert list(dict.fromkeys(kept)) == [("green tea", "tax form"), ("green tea",), ()]
+    results = [tuple(contents(real.recall("green tea", min_score=step / 100))) for step in range(0, 101, 2)]
+    assert list(dict.fromkeys(results)) == [("green tea", "tax form"), ("green tea",), ()]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_decision_outweighs_a_note_that_says_as_much(keywords_only):
     assert keywords_only.recall("exports")[0].id == decision
 
 
-def test_an_observation_shows_its_confidence_which_counts(keywords_only):
+def test_an_observation_shows_its_confidence_and_is_ranked_by_it(keywords_only):
     source = keywords_only.remember("Asked on Monday again.")
     sure, unsure = (
         keywords_only.remember(text, type="observation", metadata={"confidence": value, "based_on_episodes": [source]})
@@ -129,10 +129,10 @@ def test_an_observation_shows_its_confidence_which_counts(keywords_only):
     assert keywords_only.get(sure).sources == [source]
 
 
-def test_an_observation_goes_with_the_last_of_its_sources(memory):
-    one, two = memory.remember(["first clue", "second clue"])
-    memory.remember("A conclusion.", type="observation", metadata={"based_on_episodes": [one, two]})
-    assert [memory.forget(id).forgotten for id in (one, two)] == [1, 2]
+def test_an_observation_is_deleted_with_the_last_of_its_sources(memory):
+    first, second = memory.remember(["first clue", "second clue"])
+    memory.remember("A conclusion.", type="observation", metadata={"based_on_episodes": [first, second]})
+    assert [memory.forget(id).forgotten for id in (first, second)] == [1, 2]
 
 
 def test_copies_do_not_crowd_the_list(keywords_only):
@@ -147,9 +147,9 @@ def test_a_reply_is_found_through_its_question_but_not_across_conversations(keyw
     say("The printer is jammed again.", author="theo", channel="b")
     answer = say("The old boathouse by the lake, for both days.", author="theo", channel="a")
     say("Lunch is here.", author="mira", channel="a", timestamp="2026-04-01")
-    found = keywords_only.recall("Which venue did Theo book for the offsite?")
-    assert found[0].id == answer
-    assert found[0].why["author"] > 0
+    hits = keywords_only.recall("Which venue did Theo book for the offsite?")
+    assert hits[0].id == answer
+    assert hits[0].why["author"] > 0
     assert len(keywords_only.recall("venue offsite")) == 2
 
 
