@@ -1,1 +1,1 @@
-"""Measurements through the public interface. docs/reference/benchmarks.md gives each one's command and result."""
+"""Measurements through the public interface. The manual's Benchmarks and Speed pages give the commands and results."""

@@ -38,7 +38,7 @@ def required(variable, what):
     if not os.environ.get(variable):
         if os.environ.get("ERSTWHILE_TEST_REQUIRE_POSTGRES"):
             pytest.fail(f"{variable} is not set, and this run must not skip PostgreSQL")
-        pytest.skip(f"set {variable} to {what} (docs/development.md)")
+        pytest.skip(f"needs PostgreSQL; set {variable} to {what}")
     return os.environ[variable]
 
 

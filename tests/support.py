@@ -122,7 +122,7 @@ def eventually(condition, seconds=60):
 
 def public_data(name):
     if not os.environ.get("ERSTWHILE_TEST_DATA"):
-        pytest.skip("set ERSTWHILE_TEST_DATA to a folder of the public data sets (docs/development.md)")
+        pytest.skip("needs the public data sets; set ERSTWHILE_TEST_DATA to their folder")
     return Path(os.environ["ERSTWHILE_TEST_DATA"], name)
 
 

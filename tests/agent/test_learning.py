@@ -121,7 +121,7 @@ def test_forgetting_reaches_recorded_contexts(run, memory):
 @sqlite_only
 def test_a_node_script_completes_a_run_over_a_plain_websocket(address):
     if not shutil.which("node"):
-        pytest.skip("needs Node 20.10 or later")
+        pytest.skip("needs Node; put version 20.10 or later on the PATH")
     with in_thread(address) as server:
         script = ["node", "--experimental-websocket", ROOT / "examples/socket.mjs", f"ws{server.url[4:]}/v1/agent"]
         result = subprocess.run(

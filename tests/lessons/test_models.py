@@ -208,7 +208,10 @@ def test_the_four_variables_choose_models_for_lessons_alone(open_memory, monkeyp
 
 @sqlite_only
 @pytest.mark.timeout(1800)
-@pytest.mark.skipif(not os.environ.get("ERSTWHILE_TEST_LLM"), reason="set ERSTWHILE_TEST_LLM to a base URL and a model")
+@pytest.mark.skipif(
+    not os.environ.get("ERSTWHILE_TEST_LLM"),
+    reason="needs a language model; set ERSTWHILE_TEST_LLM to a base URL and a model",
+)
 @pytest.mark.parametrize("algorithm", SCRIPTS)
 def test_with_a_real_model(open_memory, algorithm):
     url, model = os.environ["ERSTWHILE_TEST_LLM"].split()

@@ -1,11 +1,13 @@
-"""The README and the manual, as code blocks, spans of code and tables."""
+"""The README, the contributor guide and the manual, as code blocks, spans of code and tables."""
 
 import re
 
 from tests.support import ROOT
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
+TUTORIALS = [DOCS / "quickstart.md", *sorted(DOCS.glob("tutorials/*.md"))]
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -21,7 +23,7 @@ def fenced(page):
 
 
 def blocks(page, language):
-    return [text for own, text in fenced(page) if own == language]
+    return [text for block_language, text in fenced(page) if block_language == language]
 
 
 def prose(page):
@@ -41,7 +43,8 @@ def tables(page):
 
 def column(name, heading):
     """The cells under this heading in all of a page's tables."""
-    return [row[own.index(heading)] for own, rows in tables(page_named(name)) if heading in own for row in rows]
+    found = tables(page_named(name))
+    return [row[headings.index(heading)] for headings, rows in found if heading in headings for row in rows]
 
 
 def listed(name, heading):

@@ -33,10 +33,10 @@ _SUBSTITUTION = re.compile(r"\$\((.*?)\)")
 
 def lines(page):
     text = "".join(blocks(page, "sh")).replace("\\\n", " ")
-    return [line for line in text.splitlines() if shlex.split(line, comments=True)]
+    return [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
 
 
-def parted(words, *separators):
+def split_on(words, *separators):
     return [list(part) for is_separator, part in groupby(words, separators.__contains__) if not is_separator]
 
 
@@ -51,9 +51,9 @@ class Shell:
         """The output of the line's last command."""
         line = _SUBSTITUTION.sub(lambda inner: self.run(inner[1]).strip(), line)
         output = ""
-        for pipeline in parted(shlex.split(line, comments=True), "&&", "&"):
+        for pipeline in split_on(shlex.split(line, comments=True), "&&", "&"):
             output = ""
-            for words in parted(pipeline, "|"):
+            for words in split_on(pipeline, "|"):
                 output = self._command([self._expanded(word) for word in words], output)
         return output
 

@@ -17,7 +17,7 @@ from erstwhile.config import Config, load_config
 from erstwhile.importers import formats
 from tests import postgres
 from tests.manual import expected, shell
-from tests.manual.pages import DOCS, PAGES, blocks, fenced, page_named
+from tests.manual.pages import DOCS, PAGES, TUTORIALS, blocks, fenced, page_named
 from tests.support import NO_MODEL, git, public_data
 
 # The lines of shell that can't run here, by how they begin. test_names.py still checks our commands within them.
@@ -33,11 +33,17 @@ NOT_RUN = {
     "claude ": "it is another program, with the user's settings",
     "gh ": "it needs a GitHub account",
 }
-LANGUAGES_NOT_RUN = {"sql": "it makes a role and a database, as a superuser in psql", "text": "it is a drawing"}
+LANGUAGES_NOT_RUN = {
+    "sql": "it makes a role and a database, as a superuser in psql",
+    "text": "it is a diagram or output",
+}
+# test_tutorials.py runs the other pages.
+EXAMPLE_PAGES = [page for page in PAGES if page not in TUTORIALS]
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda one: one.name)
+    pages = [page for page in EXAMPLE_PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
 def runnable(page):
@@ -87,11 +93,11 @@ def expectation_for(page, line):
 
 
 def test_every_expected_output_belongs_to_an_example():
-    used = {(page.name, expectation_for(page, line)) for page in PAGES for line in runnable(page)}
+    used = {(page.name, expectation_for(page, line)) for page in EXAMPLE_PAGES for line in runnable(page)}
     assert used == {(name, start) for name, starts in expected.OUTPUT.items() for start in starts}
 
 
-@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, EXAMPLE_PAGES)), ids=lambda page: page.name)
 def test_a_pages_commands_run_in_order_and_print_what_they_should(page, project, monkeypatch):
     script = "\n".join(runnable(page)).replace("8377", str(project)).replace("0.0.0.0", "127.0.0.1")
     if "curl " in script and not shutil.which("curl"):

@@ -56,7 +56,7 @@ def test_the_commands_and_flags_on_a_page_exist(page):
     commands = [ours or in_docker for text in texts for ours, in_docker in _OUR_COMMAND.findall(text)]
     alone = {span.split()[0] for span in spans(prose(page)) if re.match(r"--[a-z]", span)}
     assert [text for text in commands if not (is_a_command(text) or text.startswith("COMMAND"))] == []
-    if page.name not in ("benchmarks.md", "development.md", "faults.md"):
+    if page.name not in ("CONTRIBUTING.md", "benchmarks.md", "faults.md", "speed.md"):
         assert alone - {"--version"}.union(*flags().values()) == set()
 
 

@@ -2,20 +2,23 @@
 
 import re
 import tomllib
+from importlib import import_module
 from typing import Annotated
 
 import pytest
 import yaml
 from pydantic import TypeAdapter
 
-from erstwhile import config, operations
+import erstwhile
+from erstwhile import agent, config, operations, testing
 from erstwhile.agent import manifest
 from erstwhile.cli import transfer
 from erstwhile.errors import ERRORS
 from erstwhile.importers.formats import FORMATS
+from erstwhile.integrations import langgraph, openai_agents, toolkit
 from erstwhile.types.base import Limits
 from tests.manual import references
-from tests.manual.pages import PAGES, column, listed, page_named, prose, spans, tables
+from tests.manual.pages import DOCS, MANUAL, PAGES, column, listed, page_named, prose, spans, tables
 from tests.promises import interface
 from tests.support import ROOT
 
@@ -111,14 +114,29 @@ def test_every_member_of_ctx_is_named():
     assert members - said - of_plain_values == set()
 
 
-def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\(docs/(?:[\w-]+/)?([\w-]+\.md)", prose(PAGES[0])))
-    assert linked == {page.name for page in PAGES[1:]}
+def test_the_api_reference_has_every_public_name():
+    text = "".join(map(prose, DOCS.glob("api/*.md")))
+    paths = [path.rpartition(".") for path in re.findall(r"^::: (\S+)", text, re.MULTILINE)]
+    documented = {getattr(import_module(module), name) for module, _, name in paths}
+    modules = (erstwhile, agent, testing, langgraph, openai_agents, toolkit)
+    assert documented == {getattr(module, name) for module in modules for name in module.__all__}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+def test_the_navigation_lists_every_page():
+    listed_pages = re.findall(r'"([\w/-]+\.md)"', (ROOT / "zensical.toml").read_text("utf-8").partition("nav = ")[2])
+    assert sorted(DOCS / name for name in listed_pages) == MANUAL
+
+
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / path for path in re.findall(r"\((docs/[\w/-]+\.md)", prose(page_named("README.md")))}
+    # The README links to CONTRIBUTING.md itself, instead of the page that includes it.
+    assert linked == set(MANUAL) - {page_named("development.md")}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_work_on_github(page):
+    """The site's build checks only the pages under docs/, and derives anchors in its own way."""
+    for name, anchor in re.findall(r"\](?:\(|: )(?!https?:)([^)#\s]*)#?([^)\s]*)", prose(page)):
         target = page.parent / name if name else page
         assert target.exists()
         if anchor:

@@ -23,7 +23,7 @@ from tests.manual.pages import PAGES, fenced, prose, spans
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 # These pages are for contributors, and promise nothing.
-CONTRIBUTOR_PAGES = {"architecture.md", "benchmarks.md", "development.md", "speed.md"}
+CONTRIBUTOR_PAGES = {"CONTRIBUTING.md", "architecture.md", "benchmarks.md", "development.md", "speed.md"}
 # The tool reference lists these, but only the web page and the runtime call them.
 PRIVATE_TOOLS = {
     *("memory_activity", "memory_latest", "memory_streams", "memory_board", "memory_salience", "memory_forget_preview"),

@@ -49,7 +49,8 @@ def test_a_reranker_changes_the_order_and_recall_works_without_it(open_memory, o
 
 
 @pytest.mark.skipif(
-    not os.environ.get("ERSTWHILE_TEST_RERANKER"), reason="set ERSTWHILE_TEST_RERANKER to a cross-encoder"
+    not os.environ.get("ERSTWHILE_TEST_RERANKER"),
+    reason="needs a reranker; set ERSTWHILE_TEST_RERANKER to a cross-encoder",
 )
 def test_a_real_cross_encoder_prefers_the_answer(open_memory):
     memory = open_memory(config={"reranker": {"model": os.environ["ERSTWHILE_TEST_RERANKER"]}})

@@ -20,7 +20,8 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
-        (pytest.fail if os.environ.get("ERSTWHILE_TEST_REQUIRE_BROWSER") else pytest.skip)("no chromium is on the PATH")
+        stop = pytest.fail if os.environ.get("ERSTWHILE_TEST_REQUIRE_BROWSER") else pytest.skip
+        stop("needs a browser; put chromium on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=_QUIET)
 
