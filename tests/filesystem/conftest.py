@@ -30,7 +30,7 @@ def outside(tmp_path):
 
 
 @pytest.fixture
-def bounds(root):
+def policy(root):
     return PathPolicy(root, protected=["*.lock", "deploy/"], unreadable=[".env", "secrets/"])
 
 

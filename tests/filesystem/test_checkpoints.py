@@ -14,8 +14,8 @@ from tests.filesystem.trees import ODD_NAMES, commit, git, plant, state
 
 
 @pytest.fixture
-def shadow(bounds):
-    return Checkpointer(bounds, "run")
+def shadow(policy):
+    return Checkpointer(policy, "run")
 
 
 def checkpoint_then_call(shadow):
@@ -99,8 +99,8 @@ def test_what_is_ignored_then_or_now_is_not_touched(shadow, root):
     assert {name: (root / name).read_text() for name in ignored} == ignored
 
 
-def test_protected_unreadable_and_left_out_files_are_not_touched(bounds, root):
-    shadow = Checkpointer(bounds, "run", leave_out=[root / "m.db", root.parent / "elsewhere.db"])
+def test_protected_unreadable_and_left_out_files_are_not_touched(policy, root):
+    shadow = Checkpointer(policy, "run", excluded=[root / "m.db", root.parent / "elsewhere.db"])
     plant(root, dict.fromkeys(["uv.lock", ".env", "m.db"], "1"))
     id = checkpoint_then_call(shadow)
     plant(root, dict.fromkeys(["uv.lock", ".env", "m.db", "m.db-wal", "deploy/a", "secrets/a"], "2"))
@@ -114,7 +114,7 @@ def test_protected_unreadable_and_left_out_files_are_not_touched(bounds, root):
 
 
 def test_what_a_checkpoint_passed_over_is_not_taken_for_new(shadow, root, monkeypatch):
-    monkeypatch.setattr(snapshots, "LARGEST_FILE", 5)
+    monkeypatch.setattr(snapshots, "MAX_FILE_BYTES", 5)
     plant(root, {".env": "1", "secrets/a": "1", "large": "123456"})
     os.mkfifo(root / "fifo")
     id = checkpoint_then_call(shadow)
@@ -189,9 +189,9 @@ def test_checkpoints_go_on_after_a_crash_or_a_clean(shadow, root, monkeypatch):
     assert shadow.read_file(shadow.checkpoint(), "a") == "1"
 
 
-def test_concurrent_checkpoints_are_all_kept(bounds, shadow):
+def test_concurrent_checkpoints_are_all_kept(policy, shadow):
     with ThreadPoolExecutor(4) as pool:
-        ids = list(pool.map(lambda _: Checkpointer(bounds, "run").checkpoint(), range(8)))
+        ids = list(pool.map(lambda _: Checkpointer(policy, "run").checkpoint(), range(8)))
     assert sorted(c["id"] for c in shadow.checkpoints()) == sorted(set(ids)) == sorted(ids)
 
 
@@ -201,9 +201,9 @@ def test_cached_listings_follow_new_files_and_new_ignore_rules(shadow, root, mon
 
     def kept():
         time.sleep(0.02)  # one tick of the file system's clock
-        return sorted(name for name in camera.take().entries if name.startswith("d/e/"))
+        return sorted(name for name in camera.scan().entries if name.startswith("d/e/"))
 
-    camera = snapshots.Camera(PathPolicy(root), lambda name: False)
+    camera = snapshots.Scanner(PathPolicy(root), lambda name: False)
     assert kept() == kept() == ["d/e/a.log", "d/e/b.tmp", "d/e/c"]
     plant(root, {".gitignore": "*.log"})
     assert kept() == ["d/e/b.tmp", "d/e/c"]

@@ -43,51 +43,51 @@ SOURCES = {
 }
 
 
-def outline(bounds, path):
-    symbols = codemap(bounds, path)["files"][0]["symbols"]
+def outline(policy, path):
+    symbols = codemap(policy, path)["files"][0]["symbols"]
     return ", ".join(f"{s['kind']} {'.'.join(filter(None, (s.get('parent'), s['name'])))}" for s in symbols)
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_each_language_gives_its_symbols(bounds, root, name):
+def test_each_language_gives_its_symbols(policy, root, name):
     plant(root, {name: SOURCES[name][0]})
-    assert outline(bounds, name) == SOURCES[name][1]
+    assert outline(policy, name) == SOURCES[name][1]
 
 
-def test_a_symbol_has_its_line_and_signature(bounds, root):
+def test_a_symbol_has_its_line_and_signature(policy, root):
     plant(root, {"a.py": ("\r\n" * 300 + "def é(a,\r\n  b) -> int:\r\n  # why\r\n  return 1\r\n").encode("utf-16")})
     symbol = {"name": "é", "kind": "function", "line": 301, "signature": "def é(a, b) -> int"}
     files = [{"path": "a.py", "language": "python", "symbols": [symbol]}]
-    assert codemap(bounds) == {"files": files, "truncated": False, "notices": []}
+    assert codemap(policy) == {"files": files, "truncated": False, "notices": []}
 
 
-def test_the_map_leaves_out_what_is_ignored_or_unreadable(bounds, root):
+def test_the_map_leaves_out_what_is_ignored_or_unreadable(policy, root):
     plant(root, {".gitignore": "gen", "gen/a.py": "", "secrets/a.py": "", "src/a.py": "", "b.py": "", "c.md": ""})
-    assert [file["path"] for file in codemap(bounds)["files"]] == ["b.py", "src/a.py"]
-    assert [file["path"] for file in codemap(bounds, "src")["files"]] == ["src/a.py"]
+    assert [file["path"] for file in codemap(policy)["files"]] == ["b.py", "src/a.py"]
+    assert [file["path"] for file in codemap(policy, "src")["files"]] == ["src/a.py"]
     for path, error in [("secrets", Denial), ("..", Denial), ("no", NotFoundError), ("c.md", InvalidError)]:
         with pytest.raises(error):
-            codemap(bounds, path)
+            codemap(policy, path)
 
 
-def test_a_changed_file_is_parsed_again_even_if_broken(bounds, root, monkeypatch):
+def test_a_changed_file_is_parsed_again_even_if_broken(policy, root, monkeypatch):
     monkeypatch.setattr(code_map, "SETTLED_NS", -(10**12))
     plant(root, {"a.py": "def f(): ..."})
-    assert outline(bounds, "a.py") == "function f"
+    assert outline(policy, "a.py") == "function f"
     plant(root, {"a.py": "def g(): ...\n)(\n"})
-    assert outline(bounds, "a.py") == "function g"
+    assert outline(policy, "a.py") == "function g"
 
 
-def test_limits_are_reported(bounds, root, monkeypatch):
-    monkeypatch.setattr(code_map, "MOST_FILES", 2)
-    plant(root, {"a.py": "#" * (code_map.LARGEST_FILE + 1), "b.py": "", "c.py": ""})
-    found = codemap(bounds)
+def test_limits_are_reported(policy, root, monkeypatch):
+    monkeypatch.setattr(code_map, "MAX_FILES", 2)
+    plant(root, {"a.py": "#" * (code_map.MAX_FILE_BYTES + 1), "b.py": "", "c.py": ""})
+    found = codemap(policy)
     assert (len(found["files"]), found["truncated"], len(found["notices"])) == (2, True, 2)
 
 
-def test_without_the_extra_files_are_listed_with_a_notice(bounds, root, monkeypatch):
+def test_without_the_extra_files_are_listed_with_a_notice(policy, root, monkeypatch):
     monkeypatch.setitem(sys.modules, "tree_sitter", None)
     plant(root, {"a.go": "func F() {}", "b.py": "def f(): ..."})
-    found = codemap(bounds)
+    found = codemap(policy)
     assert [file["symbols"] for file in found["files"]] == [[], []]
     assert [".[code]" in notice for notice in found["notices"]] == [True]

@@ -12,8 +12,8 @@ from tests.filesystem.trees import git, plant, state
 
 
 @pytest.fixture
-def files(bounds):
-    return Files(bounds, 1000)
+def files(policy):
+    return Files(policy, 1000)
 
 
 def rule(call, *arguments):
@@ -199,9 +199,9 @@ while done < 25:
 """
 
 
-def test_no_update_is_lost_among_threads_and_processes(bounds, root):
+def test_no_update_is_lost_among_threads_and_processes(policy, root):
     def count(_):
-        files, done = Files(bounds, 100), 0
+        files, done = Files(policy, 100), 0
         while done < 25:
             try:
                 files.write("count", str(int(files.read("count")) + 1))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from erstwhile import InvalidError, TooLargeError, UnavailableError
-from erstwhile.importers.documents import from_html
+from erstwhile.importers.documents import read_html
 from erstwhile.text.decoding import decode_blocks
 from erstwhile.text.written_times import read_time
 from tests.importers.files import conversation, current, dump, write
@@ -187,10 +187,10 @@ def test_an_xhtml_page_keeps_the_text_after_an_empty_element(memory):
 @pytest.mark.parametrize("start_tags", ["<div>", "<ul><li>", "<table><td>", "<p><font id={}>"])
 def test_a_page_of_unclosed_tags_keeps_its_text_in_bounded_memory(start_tags):
     page = "".join(f"{start_tags.format(number)}word{number} " for number in range(1500)).encode()
-    from_html(b"<p>Loads the libraries")
+    read_html(b"<p>Loads the libraries")
     tracemalloc.start()
     try:
-        _, text = from_html(page)
+        _, text = read_html(page)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -1,1 +1,1 @@
-"""The folder that agents work in: its bounds, files, symbols, git state and checkpoints."""
+"""The folder that agents work in: its permissions, files, symbols, git state and checkpoints."""

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from erstwhile.filesystem import disk
-from erstwhile.filesystem.history import REPOSITORY, make_repository_folder
 from erstwhile.filesystem.ignore_rules import is_within
-from erstwhile.filesystem.snapshots import FOLDER, Entry, Snapshot
+from erstwhile.filesystem.snapshots import FOLDER, REPOSITORY, Entry, Snapshot, make_repository_folder
 
 Action = Literal["write", "rollback", "restore"]
 
 
 class Change(NamedTuple):
-    """None stands for nothing at that name."""
+    """`before` or `after` is None if nothing exists at that name."""
 
     name: str
     before: Entry | None
@@ -36,7 +35,7 @@ class ChangeSet(NamedTuple):
 
 
 class ChangeLog:
-    """A line of JSON for each change set. Whoever appends holds the folder's lock."""
+    """A line of JSON for each change set. Appending requires the workspace lock."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -45,26 +44,26 @@ class ChangeLog:
     def append(self, action: Action, runs: Sequence[str], changes: list[Change]) -> str:
         id, now = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="seconds")
         make_repository_folder(self._root)
-        # The line break comes first, so that a line which a crash cut short can't spoil this one.
+        # The line break comes first, so that a line truncated by a crash can't corrupt this record.
         disk.append(self._path, b"\n" + json.dumps(ChangeSet(id, now, action, tuple(runs), changes)).encode())
         return id
 
     def end(self) -> int:
-        found = disk.status_of(self._path)
-        return found.st_size if found else 0
+        status = disk.stat_or_none(self._path)
+        return status.st_size if status else 0
 
     def read(self, offset: int = 0) -> list[ChangeSet]:
-        """The change sets that were appended since `end` gave this offset, oldest first."""
+        """The change sets that were appended since `end` returned this offset, oldest first."""
         try:
-            with disk.opened(self._path) as file:
-                # A shorter log was deleted and begun again.
+            with disk.open_regular_file(self._path) as file:
+                # A shorter log was deleted and recreated.
                 file.seek(offset if offset <= os.fstat(file.fileno()).st_size else 0)
-                return [change_set for line in file if (change_set := _parsed(line))]
+                return [change_set for line in file if (change_set := _parse_change_set(line))]
         except (FileNotFoundError, NotADirectoryError):
             return []
 
 
-def _parsed(line: bytes) -> ChangeSet | None:
+def _parse_change_set(line: bytes) -> ChangeSet | None:
     try:
         id, created_at, action, runs, rows = json.loads(line)
         changes = [Change(name, before and Entry(*before), after and Entry(*after)) for name, before, after in rows]
@@ -82,7 +81,7 @@ class ToolCall:
     has_ended: bool = False
 
 
-class _Attributed(NamedTuple):
+class _AttributedChange(NamedTuple):
     change: Change
     runs: Collection[str]
     is_inferred: bool
@@ -101,14 +100,14 @@ class Ownership:
 
 
 class Attribution:
-    """A run shares this with its descendants. Whoever calls a method holds the folder's lock."""
+    """Tracks which run made each change. A run shares it with its descendants, and calls it under the lock."""
 
     def __init__(self, log: ChangeLog) -> None:
         self.calls: list[ToolCall] = []
         self._log = log
         self._offset = log.end()
         self._last: Snapshot | None = None
-        self._changes: list[_Attributed] = []
+        self._changes: list[_AttributedChange] = []
         self._positions: dict[str, int] = {}
 
     @property
@@ -116,7 +115,7 @@ class Attribution:
         return self._last is not None
 
     def update(self, snapshot: Snapshot, *, checkpoint: str | None = None, reported: ToolCall | None = None) -> None:
-        """Accounts for each difference from the last snapshot: by the change log, else by the calls in progress."""
+        """Attributes each difference from the last snapshot, using the change log or else the calls in progress."""
         self.calls = [call for call in self.calls if not call.has_ended]
         calls = [*self.calls, *([reported] if reported else [])]
         logged: dict[str, Entry | None] = {}
@@ -125,7 +124,7 @@ class Attribution:
             for change in change_set.changes:
                 before = logged.get(change.name, expected.get(change.name))
                 self._infer(Change(change.name, before, change.before), calls, snapshot)
-                self._changes.append(_Attributed(change, change_set.runs, is_inferred=False))
+                self._changes.append(_AttributedChange(change, change_set.runs, is_inferred=False))
                 logged[change.name] = change.after
         if calls and self._last:
             for name in logged.keys() | snapshot.differences(self._last):
@@ -162,5 +161,5 @@ class Attribution:
         runs = {run for call in calls if any(is_within(change.name, path) for path in call.paths) for run in call.runs}
         is_folder = FOLDER in (change.before, change.after)
         # A file that was ignored until now is not new.
-        if runs and not any(side.knows_nothing_of(change.name, is_folder) for side in (self._last, snapshot)):
-            self._changes.append(_Attributed(change, runs, is_inferred=True))
+        if runs and not any(side.excludes(change.name, is_folder) for side in (self._last, snapshot)):
+            self._changes.append(_AttributedChange(change, runs, is_inferred=True))

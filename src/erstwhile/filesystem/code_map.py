@@ -1,6 +1,6 @@
 """A map of the workspace's source files and the symbols that they define.
 
-What is local to a named function is left out.
+Definitions inside a named function are left out.
 """
 
 from __future__ import annotations
@@ -14,24 +14,13 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
 from erstwhile.errors import InvalidError, NotFoundError, TooLargeError, quoted
-from erstwhile.filesystem.disk import SETTLED_NS, decode_file, read_bytes, shown
+from erstwhile.filesystem.disk import SETTLED_NS, decode_file, display_name, read_bytes
 from erstwhile.filesystem.permissions import PathPolicy, holds_private_key, private_file_denial
 from erstwhile.filesystem.search import list_files
 from erstwhile.types.base import JsonObject
 
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
-
-
-@dataclass(frozen=True, eq=False)
-class Language:
-    """`kinds` maps a type of node to a kind of symbol. `module` and `entry` lead to the grammar."""
-
-    name: str
-    module: str
-    kinds: Mapping[str, str]
-    entry: str = "language"
-
 
 _PYTHON = {"class_definition": "class", "function_definition": "function"}
 _JAVASCRIPT = {
@@ -93,7 +82,30 @@ _C = {
 }
 _RUBY = {"class": "class", "method": "function", "module": "module", "singleton_method": "method"}
 
-BY_SUFFIX = {
+MAX_SIGNATURE_LENGTH = 200
+_FUNCTIONS = {"arrow_function", "function_expression", "generator_function"}
+_HAS_METHODS = {"class", "impl", "trait"}
+_HAS_LOCALS = {"function", "method", "constructor", "constant", "macro"}
+_GO_TYPES = {"struct_type": "struct", "interface_type": "interface"}
+
+MAX_FILE_BYTES = 1 << 20
+MAX_FILES = 2_000
+MAX_SYMBOLS = 20_000
+_MAX_NOTICES = 20
+_NEEDS_EXTRA = 'symbols need the code extra: in the clone, run pip install ".[code]"'
+
+
+@dataclass(frozen=True, eq=False)
+class Language:
+    """`kinds` maps a type of node to a kind of symbol. `entry` is the function in `module` that loads the grammar."""
+
+    name: str
+    module: str
+    kinds: Mapping[str, str]
+    entry: str = "language"
+
+
+_LANGUAGES_BY_SUFFIX = {
     suffix: language
     for suffixes, language in (
         (".py .pyi", Language("python", "tree_sitter_python", _PYTHON)),
@@ -110,13 +122,6 @@ BY_SUFFIX = {
 }
 
 
-LONGEST_SIGNATURE = 200
-_FUNCTIONS = {"arrow_function", "function_expression", "generator_function"}
-_HAS_METHODS = {"class", "impl", "trait"}
-_HAS_LOCALS = {"function", "method", "constructor", "constant", "macro"}
-_GO_TYPES = {"struct_type": "struct", "interface_type": "interface"}
-
-
 class Symbol(NamedTuple):
     name: str
     kind: str
@@ -125,7 +130,7 @@ class Symbol(NamedTuple):
     signature: str
 
 
-def parser_for(language: Language) -> Parser:
+def _new_parser(language: Language) -> Parser:
     """A new parser, as threads can't share one. Raises ImportError without the extra `code`."""
     import tree_sitter
 
@@ -133,19 +138,19 @@ def parser_for(language: Language) -> Parser:
     return tree_sitter.Parser(tree_sitter.Language(grammar))
 
 
-def symbols_in(text: str, language: Language, parser: Parser) -> tuple[Symbol, ...]:
+def _extract_symbols(text: str, language: Language, parser: Parser) -> tuple[Symbol, ...]:
     source = text.encode()
     tree = parser.parse(source)
-    found = []
+    symbols = []
     pending: list[tuple[Node, Symbol | None]] = [(tree.root_node, None)]
     while pending:
         node, owner = pending.pop()
         symbol = _symbol(node, language, owner, source) if node.type in language.kinds else None
         if symbol and symbol.kind != "impl":
-            found.append(symbol)
+            symbols.append(symbol)
         if not symbol or symbol.kind not in _HAS_LOCALS:
             pending += [(child, symbol or owner) for child in reversed(node.named_children)]
-    return tuple(found)
+    return tuple(symbols)
 
 
 def _symbol(node: Node, language: Language, owner: Symbol | None, source: bytes) -> Symbol | None:
@@ -178,7 +183,7 @@ def _name(node: Node) -> Node | None:
 
 
 def _type_name(node: Node) -> str:
-    """The bare name in a receiver such as `(s *Stack[T])`, or in the subject of an `impl`."""
+    """The bare name in a receiver such as `(s *Stack[T])`, or in the type of an `impl`."""
     pending = [node]
     while pending:
         current = pending.pop()
@@ -191,12 +196,12 @@ def _type_name(node: Node) -> str:
 def _signature(node: Node, body: Node | None, source: bytes) -> str:
     end = body.start_byte if body else node.end_byte
     # Comments between a heading and its body belong to the heading's node.
-    if body and (before := [c for c in node.children if c.start_byte < end and not c.is_extra]):
+    if body and (before := [child for child in node.children if child.start_byte < end and not child.is_extra]):
         end = min(end, before[-1].end_byte)
-    heading = source[node.start_byte : min(end, node.start_byte + 8 * LONGEST_SIGNATURE)].decode(errors="ignore")
+    heading = source[node.start_byte : min(end, node.start_byte + 8 * MAX_SIGNATURE_LENGTH)].decode(errors="ignore")
     if body is None and node.child_by_field_name("parameters") is None:
         heading = heading.partition("\n")[0]
-    return " ".join(heading.split()).rstrip(" {:;")[:LONGEST_SIGNATURE]
+    return " ".join(heading.split()).rstrip(" {:;")[:MAX_SIGNATURE_LENGTH]
 
 
 def _field(node: Node, *names: str) -> Node | None:
@@ -204,78 +209,75 @@ def _field(node: Node, *names: str) -> Node | None:
 
 
 def _text(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")[:LONGEST_SIGNATURE]
+    return (node.text or b"").decode(errors="replace")[:MAX_SIGNATURE_LENGTH]
 
 
-LARGEST_FILE = 1 << 20
-MOST_FILES = 2_000
-MOST_SYMBOLS = 20_000
-_MOST_NOTICES = 20
-_NEEDS_EXTRA = 'symbols need the code extra: in the clone, run pip install ".[code]"'
-
-
-def codemap(bounds: PathPolicy, path: str | None = None) -> JsonObject:
+def codemap(policy: PathPolicy, path: str | None = None) -> JsonObject:
     """The source files of the workspace, of one folder, or the one file that `path` names."""
     files: list[JsonObject] = []
     notices: list[str] = []
-    room, truncated = MOST_SYMBOLS, False
-    for name in _names(bounds, path or "."):
-        if (language := _language(name)) is None or bounds.is_private_name(name):
+    remaining, truncated = MAX_SYMBOLS, False
+    for name in _names(policy, path or "."):
+        if (language := _language(name)) is None or policy.is_private_name(name):
             continue
-        if len(files) == MOST_FILES or room <= 0:
+        if len(files) == MAX_FILES or remaining <= 0:
             truncated = True
             break
-        symbols, notice = _symbols(bounds, name, language)
-        if notice and notice not in notices and len(notices) < _MOST_NOTICES:
+        symbols, notice = _file_symbols(policy, name, language)
+        if notice and notice not in notices and len(notices) < _MAX_NOTICES:
             notices.append(notice)
-        files.append({"path": shown(name), "language": language.name, "symbols": list(map(_plain, symbols[:room]))})
-        room -= len(symbols)
-    if truncated := truncated or room < 0:
-        notices.append(f"the map stops at {MOST_FILES:,} files or {MOST_SYMBOLS:,} symbols; ask for one folder")
+        files.append(
+            {"path": display_name(name), "language": language.name, "symbols": list(map(_to_json, symbols[:remaining]))}
+        )
+        remaining -= len(symbols)
+    if truncated := truncated or remaining < 0:
+        notices.append(f"the map stops at {MAX_FILES:,} files or {MAX_SYMBOLS:,} symbols; ask for one folder")
     return {"files": files, "truncated": truncated, "notices": notices}
 
 
-def _names(bounds: PathPolicy, path: str) -> Iterable[str]:
-    real = bounds.for_reading(path)
-    name = bounds.name_of(real)
+def _names(policy: PathPolicy, path: str) -> Iterable[str]:
+    real = policy.for_reading(path)
+    name = policy.name_of(real)
     if real.is_dir():
-        return list_files(bounds, name)
+        return list_files(policy, name)
     if not real.exists():
         raise NotFoundError(f"{quoted(path)} doesn't exist")
-    if bounds.is_private_name(name) or bounds.is_private_name(bounds.name_of(path)):
+    if policy.is_private_name(name) or policy.is_private_name(policy.name_of(path)):
         raise private_file_denial(path)
     if _language(name) is None:
-        raise InvalidError(f"{quoted(path)} is in no language of the code map. Known: {', '.join(BY_SUFFIX)}")
+        raise InvalidError(
+            f"{quoted(path)} is in no language of the code map. Known: {', '.join(_LANGUAGES_BY_SUFFIX)}"
+        )
     return [name]
 
 
 def _language(name: str) -> Language | None:
-    return BY_SUFFIX.get(PurePosixPath(name).suffix.lower())
+    return _LANGUAGES_BY_SUFFIX.get(PurePosixPath(name).suffix.lower())
 
 
-def _symbols(bounds: PathPolicy, name: str, language: Language) -> tuple[tuple[Symbol, ...], str | None]:
-    file = bounds.root / name
+def _file_symbols(policy: PathPolicy, name: str, language: Language) -> tuple[tuple[Symbol, ...], str | None]:
+    file = policy.root / name
     try:
-        found = file.stat()
-        parse = _parsed if time.time_ns() - found.st_mtime_ns > SETTLED_NS else _parsed.__wrapped__
-        symbols, has_key = parse(file, language, (found.st_mtime_ns, found.st_ctime_ns, found.st_size))
+        status = file.stat()
+        parse = _parse_file if time.time_ns() - status.st_mtime_ns > SETTLED_NS else _parse_file.__wrapped__
+        symbols, has_key = parse(file, language, (status.st_mtime_ns, status.st_ctime_ns, status.st_size))
     except ImportError:
         return (), _NEEDS_EXTRA
     except TooLargeError:
-        return (), f"{quoted(name, 200)} is past the limit of {LARGEST_FILE:,} bytes, so its symbols are left out"
+        return (), f"{quoted(name, 200)} is past the limit of {MAX_FILE_BYTES:,} bytes, so its symbols are left out"
     except (OSError, InvalidError):
         return (), f"{quoted(name, 200)} can't be read as text, so its symbols are left out"
-    if has_key and not bounds.exposes(name):
+    if has_key and not policy.exposes(name):
         return (), f"{quoted(name, 200)} holds a private key, so its symbols are left out"
     return symbols, None
 
 
-@lru_cache(maxsize=2 * MOST_FILES)
-def _parsed(file: Path, language: Language, version: tuple[int, ...]) -> tuple[tuple[Symbol, ...], bool]:
+@lru_cache(maxsize=2 * MAX_FILES)
+def _parse_file(file: Path, language: Language, version: tuple[int, ...]) -> tuple[tuple[Symbol, ...], bool]:
     """The symbols, and whether the file holds a private key. `version` is here only as part of the cache's key."""
-    parser, data = parser_for(language), read_bytes(file, LARGEST_FILE)
-    return symbols_in(decode_file(data, file)[0], language, parser), holds_private_key(data)
+    parser, data = _new_parser(language), read_bytes(file, MAX_FILE_BYTES)
+    return _extract_symbols(decode_file(data, file)[0], language, parser), holds_private_key(data)
 
 
-def _plain(symbol: Symbol) -> JsonObject:
+def _to_json(symbol: Symbol) -> JsonObject:
     return {key: value for key, value in symbol._asdict().items() if value is not None}

@@ -14,21 +14,27 @@ from pathlib import Path
 from erstwhile.errors import DeniedError, InvalidError, NotFoundError, TooLargeError, UnavailableError, quoted
 from erstwhile.text.decoding import decode, decode_narrow, wide_encoding
 
-OWN_FOLDER = ".erstwhile"
-DRAFT_PREFIX = ".erstwhile-draft-"
+STATE_FOLDER = ".erstwhile"
+TEMPORARY_PREFIX = ".erstwhile-draft-"
 # A store's file, and those that SQLite keeps beside it.
 SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
-# A file that changes twice in one tick of the file system's clock would look unchanged, so a newer one is read again.
+# A file that changes twice in one tick of the file system's clock would look unchanged, so newer files are reread.
 SETTLED_NS = 2 * 10**9
-_LOCK_SECONDS = 300
-_BINARY = getattr(os, "O_BINARY", 0)
-_CAUTIOUS = _BINARY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
-_BAD_PATH = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL)
+_LOCK_TIMEOUT = 300
+_BINARY_FLAG = getattr(os, "O_BINARY", 0)
+_SAFE_OPEN_FLAGS = _BINARY_FLAG | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+_BAD_PATH_ERRORS = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL)
+
+_BOM = "\ufeff"
+_SAMPLE_BYTES = 4096
+# Windows maps its five unassigned bytes to control characters. Doing the same lets any bytes survive a round trip.
+_CP1252_DECODING = "".join(bytes([byte]).decode("cp1252", errors="ignore") or chr(byte) for byte in range(256))
+_CP1252_ENCODING = codecs.charmap_build(_CP1252_DECODING)
 
 
 @contextmanager
 def translate_errors(path: str | Path) -> Iterator[None]:
-    """Turns the system's errors into ours, naming the path as the caller gave it."""
+    """Converts an OSError to an Erstwhile error that names the path as the caller gave it."""
     try:
         yield
     except FileNotFoundError:
@@ -36,27 +42,27 @@ def translate_errors(path: str | Path) -> Iterator[None]:
     except PermissionError:
         raise DeniedError(f"the system denies access to {quoted(path)}") from None
     except OSError as error:
-        kind = InvalidError if error.errno in _BAD_PATH else UnavailableError
+        kind = InvalidError if error.errno in _BAD_PATH_ERRORS else UnavailableError
         raise kind(f"{quoted(path)} can't be used: {error.strerror}") from None
 
 
-def status_of(path: Path) -> os.stat_result | None:
-    """The status of whatever is there, following links."""
+def stat_or_none(path: Path) -> os.stat_result | None:
+    """The path's status, following links, or None if nothing exists there."""
     try:
         return path.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
 
 
-def shown(name: str) -> str:
+def display_name(name: str) -> str:
     """A name that JSON can carry, even if its bytes are not UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[BufferedReader]:
-    """A regular file, open for reading. Anything else, a link too, raises OSError."""
-    descriptor = os.open(path, os.O_RDONLY | _CAUTIOUS)
+def open_regular_file(path: Path) -> Iterator[BufferedReader]:
+    """A regular file, open for reading. Anything else, including a link, raises OSError."""
+    descriptor = os.open(path, os.O_RDONLY | _SAFE_OPEN_FLAGS)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file")
@@ -66,21 +72,23 @@ def opened(path: Path) -> Iterator[BufferedReader]:
         os.close(descriptor)
 
 
-def read_bytes(path: Path, most: int) -> bytes:
-    with opened(path) as file:
-        if os.fstat(file.fileno()).st_size <= most and len(data := file.read()) <= most:
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    with open_regular_file(path) as file:
+        if os.fstat(file.fileno()).st_size <= max_bytes and len(data := file.read()) <= max_bytes:
             return data
-    raise TooLargeError(f"{quoted(path.name)} is past the limit of {most:,} bytes")
+    raise TooLargeError(f"{quoted(path.name)} is past the limit of {max_bytes:,} bytes")
 
 
 def replace(path: Path, data: bytes, mode: int | None = None) -> None:
-    """Puts a whole file in place at once. With no `mode`, a file that is there keeps its own."""
-    before = None if path.is_symlink() else status_of(path)
+    """Replaces a file atomically. With no `mode`, an existing file keeps its permissions."""
+    before = None if path.is_symlink() else stat_or_none(path)
     if mode is None and before:
         mode = before.st_mode
-    with _draft_of(path) as draft:
-        # A private file's text must not be open to others even while it is a draft.
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY, 0o666 if mode is None else 0o600)
+    with _via_temporary_file(path) as temporary:
+        # A private file's text must not be readable by others, even in the temporary file.
+        descriptor = os.open(
+            temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY_FLAG, 0o666 if mode is None else 0o600
+        )
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
@@ -88,31 +96,31 @@ def replace(path: Path, data: bytes, mode: int | None = None) -> None:
                 with suppress(OSError):
                     os.fchown(descriptor, before.st_uid, before.st_gid)
             if mode is not None:
-                draft.chmod(mode & 0o777)
+                temporary.chmod(mode & 0o777)
             os.fsync(descriptor)
 
 
 def append(path: Path, data: bytes) -> None:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | _CAUTIOUS, 0o666), "ab") as file:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | _SAFE_OPEN_FLAGS, 0o666), "ab") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
 
 
 def replace_with_link(path: Path, target: str) -> None:
-    with _draft_of(path) as draft:
-        draft.symlink_to(target)
+    with _via_temporary_file(path) as temporary:
+        temporary.symlink_to(target)
 
 
 @contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
+def _via_temporary_file(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(DRAFT_PREFIX + secrets.token_hex(8))
+    temporary = path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
     try:
-        yield draft
-        draft.replace(path)
+        yield temporary
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     # The new name is durable only once its folder is, and not every system can flush a folder.
     with suppress(OSError):
         descriptor = os.open(path.parent, os.O_RDONLY)
@@ -122,74 +130,67 @@ def _draft_of(path: Path) -> Iterator[Path]:
             os.close(descriptor)
 
 
-def keep_out_of_git(folder: Path) -> None:
+def add_gitignore(folder: Path) -> None:
     if not os.path.lexists(folder / ".gitignore"):
         replace(folder / ".gitignore", b"*\n")
 
 
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
-    """Holds off every other write, checkpoint and restore of this folder, in any thread or process."""
-    # It is slow to import, and task memory needs this module without it.
+    """The workspace lock, which serialises writes, checkpoints and restores across threads and processes."""
+    # Imported late, because filelock is slow to import and hooks load this module.
     from filelock import FileLock, Timeout
 
-    own = root / OWN_FOLDER
-    if own.is_symlink():
-        raise InvalidError(f"{OWN_FOLDER} is a link; it must be a real folder of the workspace")
-    lock = FileLock(own / "folder.lock")
-    with translate_errors(OWN_FOLDER):
-        own.mkdir(exist_ok=True)
+    state_folder = root / STATE_FOLDER
+    if state_folder.is_symlink():
+        raise InvalidError(f"{STATE_FOLDER} is a link; it must be a real folder of the workspace")
+    lock = FileLock(state_folder / "folder.lock")
+    with translate_errors(STATE_FOLDER):
+        state_folder.mkdir(exist_ok=True)
         try:
-            lock.acquire(timeout=_LOCK_SECONDS, poll_interval=0.01)
+            lock.acquire(timeout=_LOCK_TIMEOUT, poll_interval=0.01)
         except Timeout:
-            raise UnavailableError(f"another run has kept the workspace locked for {_LOCK_SECONDS} s") from None
+            raise UnavailableError(f"another run has kept the workspace locked for {_LOCK_TIMEOUT} s") from None
     try:
-        with translate_errors(OWN_FOLDER):
-            keep_out_of_git(own)
+        with translate_errors(STATE_FOLDER):
+            add_gitignore(state_folder)
         yield
     finally:
         lock.release()
 
 
-_MARK = "\ufeff"
-_SAMPLE = 4096
-# Windows maps its five unassigned bytes to control characters. Doing the same lets any bytes survive a round trip.
-_WINDOWS = "".join(bytes([byte]).decode("cp1252", errors="ignore") or chr(byte) for byte in range(256))
-_WINDOWS_BYTES = codecs.charmap_build(_WINDOWS)
-
-
 @dataclass(frozen=True)
 class Encoding:
     codec: str = "utf-8"
-    marked: bool = False
+    has_bom: bool = False
 
     def encode(self, text: str) -> bytes:
         """The text in this encoding, or in UTF-8 if this one lacks one of its characters."""
         if self.codec != "cp1252":
-            return (_MARK + text.removeprefix(_MARK) if self.marked else text).encode(self.codec)
+            return (_BOM + text.removeprefix(_BOM) if self.has_bom else text).encode(self.codec)
         try:
-            return codecs.charmap_encode(text, "strict", _WINDOWS_BYTES)[0]
+            return codecs.charmap_encode(text, "strict", _CP1252_ENCODING)[0]
         except UnicodeEncodeError:
             return text.encode()
 
 
 def decode_file(data: bytes, path: object) -> tuple[str, Encoding]:
-    """A file's text, with its line ends as they are."""
+    """A file's text, with its line endings unchanged, and its encoding."""
     try:
-        decode(data[: 4 * _SAMPLE])
+        decode(data[: 4 * _SAMPLE_BYTES])
     except ValueError:
         raise InvalidError(f"{quoted(path)} is binary data, not text") from None
-    codec = _codec(data)
+    codec = _detect_codec(data)
     text = (
-        codecs.charmap_decode(data, "strict", _WINDOWS)[0]
+        codecs.charmap_decode(data, "strict", _CP1252_DECODING)[0]
         if codec == "cp1252"
         else data.decode(codec, errors="replace")
     )
-    return text.removeprefix(_MARK), Encoding(codec, text.startswith(_MARK))
+    return text.removeprefix(_BOM), Encoding(codec, text.startswith(_BOM))
 
 
-def _codec(data: bytes) -> str:
-    wide = wide_encoding(data[:_SAMPLE])
+def _detect_codec(data: bytes) -> str:
+    wide = wide_encoding(data[:_SAMPLE_BYTES])
     if wide in ("utf-16", "utf-32"):
         return f"{wide}-le" if data.startswith(codecs.BOM_UTF16_LE) else f"{wide}-be"
     if wide:

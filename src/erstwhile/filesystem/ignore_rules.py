@@ -18,43 +18,45 @@ _FILE, _FOLDER, _EITHER = "\0f", "\0d", "\0?"
 _ANY_FOLDER = "^(?:.+/)?"
 _ESCAPE_OR_CLASS = re.compile(r"\\.|(?P<class>\[\^?\]?(?:\\.|[^]\\])*\])", re.DOTALL)
 
+_MAX_RULES_BYTES = 1 << 20
+
 
 class Patterns:
-    """A list of patterns in which the last match wins. Unless `lenient`, a malformed one is an error."""
+    """A list of patterns in which the last match wins. Unless `lenient`, a malformed pattern is an error."""
 
-    def __init__(self, lines: Iterable[str], *, any_case: bool = False, lenient: bool = False) -> None:
-        self._any_case = any_case
+    def __init__(self, lines: Iterable[str], *, ignore_case: bool = False, lenient: bool = False) -> None:
+        self._ignore_case = ignore_case
         compiled = []
         for line in [lines] if isinstance(lines, str) else lines:
             try:
-                compiled += list(GitIgnoreSpec.from_lines([_marked(self._folded(line))], backend="simple").patterns)
+                compiled += list(GitIgnoreSpec.from_lines([_mark(self._fold(line))], backend="simple").patterns)
             except (ValueError, re.error):
                 if not lenient:
                     raise InvalidError(f"{quoted(line)} is not a pattern in the style of .gitignore") from None
         for pattern in compiled:
             if pattern.regex:
-                pattern.regex = re.compile(_ESCAPE_OR_CLASS.sub(_within_a_name, pattern.regex.pattern))
+                pattern.regex = re.compile(_ESCAPE_OR_CLASS.sub(_exclude_slash, pattern.regex.pattern))
         self._spec = GitIgnoreSpec(compiled, backend="simple") if compiled else None
-        self._any = _union(pattern.regex.pattern for pattern in compiled if pattern.regex)
+        self._prefilter = _union(pattern.regex.pattern for pattern in compiled if pattern.regex)
 
-    def verdict(self, name: str, is_folder: bool) -> bool | None:
-        """Whether this very entry is matched (True), excepted by `!` (False) or not mentioned (None)."""
+    def match(self, name: str, is_folder: bool) -> bool | None:
+        """Whether this entry itself is matched (True), excepted by `!` (False) or not mentioned (None)."""
         if self._spec is None:
             return None
         # pathspec's `**` stops at a line break.
-        marked = self._folded(name).replace("\n", "\1") + (_FOLDER if is_folder else _FILE)
-        return self._spec.check_file(marked).include if self._any.search(marked) else None
+        marked = self._fold(name).replace("\n", "\1") + (_FOLDER if is_folder else _FILE)
+        return self._spec.check_file(marked).include if self._prefilter.search(marked) else None
 
     def covers(self, name: str, is_folder: bool = False) -> bool:
         """Whether the entry, or a folder above it, is matched."""
-        return self._spec is not None and any(self.verdict(*step) for step in descent(name, is_folder))
+        return self._spec is not None and any(self.match(*step) for step in path_steps(name, is_folder))
 
-    def _folded(self, text: str) -> str:
-        return unicodedata.normalize("NFC", text).casefold() if self._any_case else text
+    def _fold(self, text: str) -> str:
+        return unicodedata.normalize("NFC", text).casefold() if self._ignore_case else text
 
 
-def descent(name: str, is_folder: bool = False) -> Iterator[tuple[str, bool]]:
-    """Each entry on the way from the root to `name`, and whether it is a folder."""
+def path_steps(name: str, is_folder: bool = False) -> Iterator[tuple[str, bool]]:
+    """Each entry on the path from the root to `name`, and whether it is a folder."""
     parts = name.split("/") if name else []
     for depth in range(1, len(parts) + 1):
         yield "/".join(parts[:depth]), is_folder or depth < len(parts)
@@ -73,12 +75,12 @@ def _union(sources: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join([f"{_ANY_FOLDER}(?:{'|'.join(anywhere) or '(?!)'})", *others]))
 
 
-def _within_a_name(match: re.Match[str]) -> str:
+def _exclude_slash(match: re.Match[str]) -> str:
     """pathspec lets a class such as `[!a]` match a slash, and git doesn't."""
     return f"(?!/){match[0]}" if match["class"] and match[0] != "[^/]" else match[0]
 
 
-def _marked(line: str) -> str:
+def _mark(line: str) -> str:
     pattern = line.rstrip(" ")
     if (len(pattern) - len(pattern.rstrip("\\"))) % 2:
         if pattern == line:
@@ -90,18 +92,15 @@ def _marked(line: str) -> str:
     return body + ("/*" if body.endswith("/**") else "") + (_EITHER if body == pattern else _FOLDER)
 
 
-_LARGEST_RULES = 1 << 20
-
-
 def repository_root(folder: Path) -> Path | None:
     """The top of the working tree that holds an absolute path."""
     return next((parent for parent in (folder, *folder.parents) if os.path.lexists(parent / ".git")), None)
 
 
-class Ignores:
+class IgnoreRules:
     """The rules of each folder: as they were recorded, or read on demand from below `top`.
 
-    Folders are named from the top of the repository. `prefix` leads from there to the workspace.
+    Folders are named from the top of the repository. `prefix` is the path from there to the workspace.
     """
 
     def __init__(self, prefix: str, rules: dict[str, str], top: Path | None = None) -> None:
@@ -111,27 +110,27 @@ class Ignores:
         self._patterns: dict[str, Patterns] = {}
 
     @classmethod
-    def of(cls, root: Path) -> "Ignores":
+    def for_folder(cls, root: Path) -> "IgnoreRules":
         top = repository_root(root) or root
-        way = "/".join(root.relative_to(top).parts)
+        relative_path = "/".join(root.relative_to(top).parts)
         outer = cls("", {}, top)
-        # A workspace that the repository around it ignores, as one of dotfiles does, is no part of it.
-        if not way or outer.covers(way, is_folder=True):
+        # A workspace that an enclosing repository ignores, as a dotfiles repository does, is not part of it.
+        if not relative_path or outer.covers(relative_path, is_folder=True):
             return cls("", {}, root)
-        return cls(f"{way}/", outer.rules, top)
+        return cls(f"{relative_path}/", outer.rules, top)
 
     def match(self, name: str, is_folder: bool) -> bool:
         """Whether an entry is ignored, given that its folder is not."""
         parts = (self.prefix + name).split("/")
         for depth in reversed(range(len(parts))):
-            verdict = self._patterns_in("/".join(parts[:depth])).verdict("/".join(parts[depth:]), is_folder)
-            if verdict is not None:
-                return verdict
+            is_ignored = self._patterns_in("/".join(parts[:depth])).match("/".join(parts[depth:]), is_folder)
+            if is_ignored is not None:
+                return is_ignored
         return False
 
     def covers(self, name: str, is_folder: bool = False) -> bool:
         """Whether an entry, or a folder above it, is ignored."""
-        return any(self.match(*step) for step in descent(name, is_folder))
+        return any(self.match(*step) for step in path_steps(name, is_folder))
 
     def rules_in(self, name: str) -> str:
         """The rules that a folder of the workspace adds to those above it."""
@@ -141,29 +140,29 @@ class Ignores:
 
     def _patterns_in(self, folder: str) -> Patterns:
         if folder not in self._patterns:
-            if self._top and (rules := _rules_in(self._top / folder)):
+            if self._top and (rules := _read_rules(self._top / folder)):
                 self.rules[folder] = rules
-            self._patterns[folder] = _compiled(self.rules.get(folder, ""))
+            self._patterns[folder] = _compile_rules(self.rules.get(folder, ""))
         return self._patterns[folder]
 
 
 @lru_cache(maxsize=256)
-def _compiled(rules: str) -> Patterns:
+def _compile_rules(rules: str) -> Patterns:
     return Patterns(rules.split("\n") if rules else (), lenient=True)
 
 
-def _rules_in(folder: Path) -> str:
+def _read_rules(folder: Path) -> str:
     repository = folder / ".git"
     # In a submodule or a linked worktree, `.git` is a file that says where the repository is.
-    if pointer := _text(repository):
+    if pointer := _read_text(repository):
         repository = folder / pointer.removeprefix("gitdir:").strip()
-        repository /= _text(repository / "commondir").strip()
-    return "\n".join(filter(None, (_text(repository / "info" / "exclude"), _text(folder / ".gitignore"))))
+        repository /= _read_text(repository / "commondir").strip()
+    return "\n".join(filter(None, (_read_text(repository / "info" / "exclude"), _read_text(folder / ".gitignore"))))
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
-        data = read_bytes(path, _LARGEST_RULES)
+        data = read_bytes(path, _MAX_RULES_BYTES)
     except (OSError, ValueError, TooLargeError):
         return ""
     return data.decode("utf-8-sig", errors="surrogateescape").replace("\r\n", "\n")

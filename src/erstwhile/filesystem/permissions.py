@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted
-from erstwhile.filesystem.disk import OWN_FOLDER, status_of, translate_errors
+from erstwhile.filesystem.disk import STATE_FOLDER, stat_or_none, translate_errors
 from erstwhile.filesystem.ignore_rules import Patterns
 
 _BASE64 = rb"[A-Za-z0-9+/]"
@@ -43,7 +43,7 @@ _OTHER_BLOCK = re.compile(rb"----- ?BEGIN|Private-Key:")
 
 def has_private_name(name: str, is_folder: bool = False) -> bool:
     """Whether a relative POSIX path, or a folder above it, is one that usually holds credentials."""
-    return _patterns().covers(name, is_folder)
+    return _private_patterns().covers(name, is_folder)
 
 
 def holds_private_key(data: bytes) -> bool:
@@ -66,13 +66,13 @@ def _is_public(name: str, data: bytes) -> bool:
 
 
 @cache
-def _patterns() -> Patterns:
+def _private_patterns() -> Patterns:
     lines = files("erstwhile.filesystem").joinpath("private_files.txt").read_text(encoding="utf-8").splitlines()
-    return Patterns(lines, any_case=True)
+    return Patterns(lines, ignore_case=True)
 
 
 class Denial(Exception):
-    """A guardrail's refusal. `rule` is `outside_workspace` or `protected_path`."""
+    """A guardrail denied a call. `rule` is `outside_workspace` or `protected_path`."""
 
     def __init__(self, reason: str, rule: str) -> None:
         super().__init__(reason)
@@ -80,14 +80,14 @@ class Denial(Exception):
         self.rule = rule
 
     def reply(self) -> dict[str, str]:
-        """This refusal as the result of a call."""
+        """This denial as the result of a call."""
         return {"status": "denied", "reason": self.reason, "rule": self.rule}
 
 
 class PathPolicy:
     """A root folder, with patterns for what can't be written (`protected`) or even read (`unreadable`).
 
-    Private files can be neither, unless `exposed` matches them. PathPolicy never allow more than their `parent` does.
+    Private files can't be read or written unless `exposed` matches them. A policy never allows more than its `parent`.
 
     A path is what a caller gives. A name is a path in its normal form: relative, POSIX, and empty for the root.
     """
@@ -104,26 +104,26 @@ class PathPolicy:
         if not self.root.is_dir():
             raise NotFoundError(f"the workspace {quoted(root, 200)} is not a folder")
         self._root_as_given = Path(os.path.normpath(Path(root).absolute()))
-        self._protected = Patterns(protected, any_case=True)
-        # Our own folder holds saved copies of files, whatever their names were.
-        self._unreadable = Patterns([*unreadable, OWN_FOLDER], any_case=True)
-        self._exposed = Patterns(exposed, any_case=True)
+        self._protected = Patterns(protected, ignore_case=True)
+        # The `.erstwhile` folder holds saved copies of files, whatever their names were.
+        self._unreadable = Patterns([*unreadable, STATE_FOLDER], ignore_case=True)
+        self._exposed = Patterns(exposed, ignore_case=True)
         self._lineage: list[PathPolicy] = [self, *(parent._lineage if parent else ())]
 
     def for_reading(self, path: str | Path) -> Path:
-        """Where the file or folder really is, whether or not it exists. What is read must pass `check_content`."""
-        real = self._resolved(path)
+        """The resolved path, whether or not it exists. Content read from it must pass `check_content`."""
+        real = self._resolve(path)
         with translate_errors(path):
-            found = status_of(real)
-        is_folder = found is not None and stat.S_ISDIR(found.st_mode)
+            status = stat_or_none(real)
+        is_folder = status is not None and stat.S_ISDIR(status.st_mode)
         if any(self.hides(name, is_folder) for name in self._names(path, real)):
             raise Denial(f"{quoted(path)} is protected from reading and writing", "protected_path")
-        if found and not is_folder and not stat.S_ISREG(found.st_mode):
+        if status and not is_folder and not stat.S_ISREG(status.st_mode):
             raise InvalidError(f"{quoted(path)} is not a regular file")
         return real
 
     def for_writing(self, path: str | Path) -> Path:
-        """Where the file really is, or would be. What is replaced must pass `check_content`."""
+        """The resolved path, whether or not it exists. Content that is replaced must pass `check_content`."""
         real = self.for_reading(path)
         names = self._names(path, real)
         if any(self.is_private_name(name) for name in names):
@@ -139,17 +139,17 @@ class PathPolicy:
             raise private_file_denial(path)
 
     def name_of(self, path: str | Path) -> str:
-        """The name that a path spells, whatever links lie on it now."""
-        name = self._spelled(path)
-        return self.name_of(self._resolved(path)) if name is None else name
+        """The normal form of a path, without resolving links unless the path is written outside the root."""
+        name = self._lexical_name(path)
+        return self.name_of(self._resolve(path)) if name is None else name
 
     def hides(self, name: str, is_folder: bool = False) -> bool:
-        return any(bounds._unreadable.covers(name, is_folder) for bounds in self._lineage)
+        return any(policy._unreadable.covers(name, is_folder) for policy in self._lineage)
 
     def protects(self, name: str, is_folder: bool = False) -> bool:
         return (
             is_internal(name)
-            or any(bounds._protected.covers(name, is_folder) for bounds in self._lineage)
+            or any(policy._protected.covers(name, is_folder) for policy in self._lineage)
             or self.hides(name, is_folder)
             or self.is_private_name(name, is_folder)
         )
@@ -161,20 +161,20 @@ class PathPolicy:
         return is_private(name, data) and not self.exposes(name)
 
     def exposes(self, name: str, is_folder: bool = False) -> bool:
-        return all(bounds._exposed.covers(name, is_folder) for bounds in self._lineage)
+        return all(policy._exposed.covers(name, is_folder) for policy in self._lineage)
 
     def _names(self, path: str | Path, real: Path) -> set[str]:
         return {self.name_of(path), self.name_of(real)}
 
-    def _spelled(self, path: str | Path) -> str | None:
-        whole = Path(os.path.normpath(self.root / _checked(path)))
+    def _lexical_name(self, path: str | Path) -> str | None:
+        absolute = Path(os.path.normpath(self.root / _check_path(path)))
         for root in (self.root, self._root_as_given):
-            if whole.is_relative_to(root):
-                return "/".join(whole.relative_to(root).parts)
+            if absolute.is_relative_to(root):
+                return "/".join(absolute.relative_to(root).parts)
         return None
 
-    def _resolved(self, path: str | Path) -> Path:
-        real = Path(os.path.realpath(self.root / _checked(path)))
+    def _resolve(self, path: str | Path) -> Path:
+        real = Path(os.path.realpath(self.root / _check_path(path)))
         # At a loop, realpath gives up and leaves the links after it unresolved.
         if Path(os.path.realpath(real)) != real:
             raise InvalidError(f"{quoted(path)} leads through a loop of links")
@@ -192,12 +192,12 @@ def private_file_denial(path: str | Path) -> Denial:
 
 
 def is_internal(name: str) -> bool:
-    """Whether the name lies in git's folder or in ours, at any depth."""
+    """Whether the name is in a `.git` or `.erstwhile` folder, at any depth."""
     # Windows drops dots and spaces from the end of a name.
-    return any(part.rstrip(". ") in (".git", OWN_FOLDER) for part in name.casefold().split("/"))
+    return any(part.rstrip(". ") in (".git", STATE_FOLDER) for part in name.casefold().split("/"))
 
 
-def _checked(path: object) -> str | Path:
+def _check_path(path: object) -> str | Path:
     if not isinstance(path, str | Path) or path == "":
         raise InvalidError("a path must be a string that is not empty")
     try:

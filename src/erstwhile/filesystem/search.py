@@ -10,17 +10,28 @@ from typing import Literal
 import regex as re
 
 from erstwhile.errors import InvalidError, TooLargeError, quoted
-from erstwhile.filesystem.disk import DRAFT_PREFIX, decode_file, read_bytes, shown
-from erstwhile.filesystem.ignore_rules import Ignores, Patterns
+from erstwhile.filesystem.disk import TEMPORARY_PREFIX, decode_file, display_name, read_bytes
+from erstwhile.filesystem.ignore_rules import IgnoreRules, Patterns
 from erstwhile.filesystem.permissions import PathPolicy, is_internal
 from erstwhile.types.base import LARGEST_PAGE, JsonObject
 
-Kind = Literal["file", "link", "folder", "closed"]
+Kind = Literal["file", "link", "folder", "excluded"]
+
+MAX_FILE_BYTES = 16 << 20
+MAX_EXCERPT_LENGTH = 400
+LINE_TIMEOUT = 1.0
+SEARCH_TIMEOUT = 30.0
+_MAX_REPEATS = 100_000
+_LINE_END = re.compile(r"\r\n?|\n")
+# The capitals in `\S`, `\p{Lu}` and `(?P<Name>` are syntax, so they don't make the search case-sensitive.
+_SYNTAX = re.compile(r"\\[pPN]\{[^}]*\}|\\.|\(\?P?<\w+>")
+# Anchors, lookarounds, flags and possessive repeats can match a line alone and fail on it among others.
+_CONTEXT_SENSITIVE = re.compile(r"\\[AGZz]|\((?:\*|\?[^:])|[*+?}]\+")
 
 
-def list_files(bounds: PathPolicy, under: str = "") -> Iterator[str]:
+def list_files(policy: PathPolicy, under: str = "") -> Iterator[str]:
     """The regular files, in order of name. Links are left out: a target inside is listed under its own name."""
-    ignores = Ignores.of(bounds.root)
+    ignores = IgnoreRules.for_folder(policy.root)
     if is_internal(under) or ignores.covers(under, is_folder=True):
         return
     pending: list[tuple[str, Kind]] = [(under, "folder")]
@@ -28,98 +39,86 @@ def list_files(bounds: PathPolicy, under: str = "") -> Iterator[str]:
         name, kind = pending.pop()
         if kind == "folder":
             with suppress(OSError):
-                pending += sorted(children(bounds, ignores, name), reverse=True)
+                pending += sorted(children(policy, ignores, name), reverse=True)
         elif kind == "file":
             yield name
 
 
-def children(bounds: PathPolicy, ignores: Ignores, folder: str) -> Iterator[tuple[str, Kind]]:
-    """The entries of one folder. What is there but can't be looked into is `closed`."""
-    with os.scandir(bounds.root / folder) as entries:
+def children(policy: PathPolicy, ignores: IgnoreRules, folder: str) -> Iterator[tuple[str, Kind]]:
+    """The entries of one folder. Unreadable entries and special files are `excluded`."""
+    with os.scandir(policy.root / folder) as entries:
         for entry in entries:
             name = f"{folder}/{entry.name}" if folder else entry.name
             is_folder = entry.is_dir(follow_symlinks=False)
-            if is_internal(entry.name) or entry.name.startswith(DRAFT_PREFIX) or ignores.match(name, is_folder):
+            if is_internal(entry.name) or entry.name.startswith(TEMPORARY_PREFIX) or ignores.match(name, is_folder):
                 continue
-            if bounds.hides(name, is_folder):
-                yield name, "closed"
+            if policy.hides(name, is_folder):
+                yield name, "excluded"
             elif entry.is_symlink():
                 yield name, "link"
             else:
-                yield name, "folder" if is_folder else "file" if entry.is_file() else "closed"
-
-
-LARGEST_FILE = 16 << 20
-LONGEST_TEXT = 400
-SECONDS_FOR_A_LINE = 1.0
-SECONDS_IN_ALL = 30.0
-_MOST_REPEATS = 100_000
-_LINE_END = re.compile(r"\r\n?|\n")
-# The capitals in `\S`, `\p{Lu}` and `(?P<Name>` are syntax, and say nothing about the case that is wanted.
-_SYNTAX = re.compile(r"\\[pPN]\{[^}]*\}|\\.|\(\?P?<\w+>")
-# Anchors, lookarounds, flags and possessive repeats can match a line alone and fail on it among others.
-_SEES_OTHER_LINES = re.compile(r"\\[AGZz]|\((?:\*|\?[^:])|[*+?}]\+")
+                yield name, "folder" if is_folder else "file" if entry.is_file() else "excluded"
 
 
 def search(
-    bounds: PathPolicy, query: str, *, regex: bool = False, glob: str | None = None, limit: int = 200
+    policy: PathPolicy, query: str, *, regex: bool = False, glob: str | None = None, limit: int = 200
 ) -> JsonObject:
     """Matching lines, in order of path. Case counts only if the query has a capital letter."""
     if type(limit) is not int or not 1 <= limit <= LARGEST_PAGE:
         raise InvalidError(f"limit must be a whole number from 1 to {LARGEST_PAGE:,}")
     if glob is not None and not isinstance(glob, str):
         raise InvalidError('glob must be a string, such as "*.py" or "src/**/*.ts"')
-    pattern = _compiled(query, regex)
-    deadline = time.monotonic() + SECONDS_IN_ALL
+    pattern = _compile_query(query, regex)
+    deadline = time.monotonic() + SEARCH_TIMEOUT
     matches: list[JsonObject] = []
-    for name in _chosen(bounds, glob):
+    for name in _matching_files(policy, glob):
         try:
-            data = read_bytes(bounds.root / name, LARGEST_FILE)
+            data = read_bytes(policy.root / name, MAX_FILE_BYTES)
             text = decode_file(data, name)[0]
         except (OSError, InvalidError, TooLargeError):
             continue
         if time.monotonic() > deadline:
             return {"matches": matches, "truncated": True}
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if not _may_match(pattern, text) or bounds.is_private(name, data):
+        if not _may_match(pattern, text) or policy.is_private(name, data):
             continue
         for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
-            found = _found(pattern, line)
-            if (found and len(matches) == limit) or time.monotonic() > deadline:
+            match = _search_line(pattern, line)
+            if (match and len(matches) == limit) or time.monotonic() > deadline:
                 return {"matches": matches, "truncated": True}
-            if found:
-                matches.append({"path": shown(name), "line": number, "text": _around(line, found.start())})
+            if match:
+                matches.append({"path": display_name(name), "line": number, "text": _excerpt(line, match.start())})
     return {"matches": matches, "truncated": False}
 
 
-def _compiled(query: str, regex: bool) -> re.Pattern[str]:
+def _compile_query(query: str, regex: bool) -> re.Pattern[str]:
     if not isinstance(query, str) or not query or _LINE_END.search(query):
         raise InvalidError("the query must be one line of text")
-    if regex and _repeats(query) > _MOST_REPEATS:
+    if regex and _count_repeats(query) > _MAX_REPEATS:
         raise InvalidError(f"the pattern {quoted(query)} repeats too often; use + or * in place of large counts")
-    has_capital = any(c.isupper() for c in (_SYNTAX.sub("", query) if regex else query))
+    has_capital = any(character.isupper() for character in (_SYNTAX.sub("", query) if regex else query))
     try:
         return re.compile(query if regex else re.escape(query), re.MULTILINE | (0 if has_capital else re.IGNORECASE))
     except (re.error, RecursionError, ValueError) as error:
         raise InvalidError(f"{quoted(query)} is not a regular expression: {error}") from None
 
 
-def _repeats(query: str) -> int:
+def _count_repeats(query: str) -> int:
     # The library unrolls counted repeats as it compiles, where no timeout applies.
-    of_groups = [int(count) or 1 for count in re.findall(r"\)\{(\d{1,12})", query)]
-    of_others = [int(count) or 1 for count in re.findall(r"(?<!\))\{(\d{1,12})", query)]
-    return math.prod(of_groups) * max(of_others, default=1)
+    group_counts = [int(count) or 1 for count in re.findall(r"\)\{(\d{1,12})", query)]
+    other_counts = [int(count) or 1 for count in re.findall(r"(?<!\))\{(\d{1,12})", query)]
+    return math.prod(group_counts) * max(other_counts, default=1)
 
 
-def _chosen(bounds: PathPolicy, glob: str | None) -> Iterator[str]:
+def _matching_files(policy: PathPolicy, glob: str | None) -> Iterator[str]:
     if not glob:
-        return list_files(bounds)
-    excepting = glob.startswith("!")
-    patterns = Patterns(_expanded(glob.removeprefix("!").removeprefix("./")))
-    return (name for name in list_files(bounds) if patterns.covers(name) != excepting)
+        return list_files(policy)
+    is_negated = glob.startswith("!")
+    patterns = Patterns(_expand_braces(glob.removeprefix("!").removeprefix("./")))
+    return (name for name in list_files(policy) if patterns.covers(name) != is_negated)
 
 
-def _expanded(glob: str) -> list[str]:
+def _expand_braces(glob: str) -> list[str]:
     """Models write `*.{ts,tsx}`, which .gitignore has no form for."""
     braces = re.fullmatch(r"(.*)\{([^{}]*,[^{}]*)\}(.*)", glob)
     return [braces[1] + choice + braces[3] for choice in braces[2].split(",")] if braces else [glob]
@@ -127,22 +126,22 @@ def _expanded(glob: str) -> list[str]:
 
 def _may_match(pattern: re.Pattern[str], text: str) -> bool:
     """One pass over a whole file rules most files out, many times faster than a pass for each line."""
-    if not text or _SEES_OTHER_LINES.search(pattern.pattern):
+    if not text or _CONTEXT_SENSITIVE.search(pattern.pattern):
         return bool(text)
     try:
-        return pattern.search(text, timeout=SECONDS_FOR_A_LINE) is not None
+        return pattern.search(text, timeout=LINE_TIMEOUT) is not None
     except TimeoutError:
         return True
 
 
-def _found(pattern: re.Pattern[str], line: str) -> re.Match[str] | None:
+def _search_line(pattern: re.Pattern[str], line: str) -> re.Match[str] | None:
     try:
-        return pattern.search(line, timeout=SECONDS_FOR_A_LINE)
+        return pattern.search(line, timeout=LINE_TIMEOUT)
     except TimeoutError:
         raise InvalidError(f"the pattern {quoted(pattern.pattern)} takes too long to match; simplify it") from None
 
 
-def _around(line: str, position: int) -> str:
-    start = max(0, min(position - LONGEST_TEXT // 4, len(line) - LONGEST_TEXT))
-    end = start + LONGEST_TEXT
+def _excerpt(line: str, position: int) -> str:
+    start = max(0, min(position - MAX_EXCERPT_LENGTH // 4, len(line) - MAX_EXCERPT_LENGTH))
+    end = start + MAX_EXCERPT_LENGTH
     return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")

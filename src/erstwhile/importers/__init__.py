@@ -1,4 +1,4 @@
-"""Reading users' files into episodes. Readers find items; this module checks, masks and sends them."""
+"""Reading users' files into episodes. Readers produce items, and `Importer` validates, masks and stores them."""
 
 import os
 from collections import Counter
@@ -17,8 +17,8 @@ from erstwhile.types.base import Arguments, JsonObject, Limits, Name, byte_size,
 from erstwhile.types.episodes import Episode, NewEpisode
 from erstwhile.types.transfer import Imported, ImportReport, Skipped
 
-_RECORDS_A_BATCH = 500
-_MASKED = ("content", "metadata", "claims", "channel", "tags")
+_RECORDS_PER_BATCH = 500
+_MASKED_FIELDS = ("content", "metadata", "claims", "channel", "tags")
 
 
 class _Options(Arguments):
@@ -37,13 +37,13 @@ class Importer:
         list_stored: Callable[..., Iterable[Episode]] = lambda **filters: (),
         dry_run: bool = False,
     ) -> None:
-        """`list_stored` takes the filters of `Memory.list`, and gives the current episodes of exactly that scope."""
+        """`list_stored` takes the filters of `Memory.list`, and returns the current episodes of exactly that scope."""
         self._send = send
         self._limits = limits
         self._list_stored = list_stored
         self._dry_run = dry_run
-        self._place_file: Callable[[Source, JsonObject], JsonObject | None] = lambda source, record: {}
-        # A dry run stores nothing, so the store can't tell it what an earlier batch held.
+        self._link_file: Callable[[Source, JsonObject], JsonObject | None] = lambda source, record: {}
+        # A dry run stores nothing, so the identities in earlier batches are tracked here.
         self._sent: set[str] = set()
         self._batch: list[JsonObject] = []
         self._batch_bytes = 0
@@ -61,27 +61,26 @@ class Importer:
         date_order: str | None = None,
         exclude: Iterable[str] = (),
     ) -> ImportReport:
-        # A hook needs one reader, and has no time to load them all.
-        from erstwhile.importers.decision_series import Series
-        from erstwhile.importers.renames import Renames
-        from erstwhile.importers.sources import Opener
-        from erstwhile.importers.stored_files import StoredFiles
+        # Imported late, because a hook uses only one reader and must start quickly.
+        from erstwhile.importers.decisions import SeriesNames
+        from erstwhile.importers.sources import SourceOpener
+        from erstwhile.importers.stored_files import RenameDetector, StoredFiles
 
         options = parse_arguments(_Options, {"scope": scope, "stream": stream, "date_order": date_order}, self._limits)
-        named = [Path(path).expanduser() for path in paths]
+        roots = [Path(path).expanduser() for path in paths]
         stored = StoredFiles(lambda: self._list_stored(source="file", scope=options.scope))
-        renames, series = Renames(stored, named), Series(stored)
+        renames, series = RenameDetector(stored, roots), SeriesNames(stored)
         runs = StoredRuns(self._list_stored, options.scope)
 
-        def place_file(source: Source, record: JsonObject) -> JsonObject | None:
+        def link_file(source: Source, record: JsonObject) -> JsonObject | None:
             if record["type"] == "decision":
                 record["metadata"]["series"], renamed = series.assign(source)
                 for episode in () if self._dry_run else renamed:
                     self._save_metadata(episode)
-            return renames.placement(source, record)
+            return renames.link_fields(source, record)
 
-        self._place_file = place_file
-        opener = Opener(format, exclude, stored.holds)
+        self._link_file = link_file
+        opener = SourceOpener(format, exclude, stored.contains)
         readers = [
             opener.open(
                 Source(
@@ -93,29 +92,29 @@ class Importer:
                     stored_runs=runs,
                 )
             )
-            for path in named
+            for path in roots
         ]
-        report = self.store((found for read in readers for found in read()), options.scope, options.stream, progress)
+        report = self.store((item for read in readers for item in read()), options.scope, options.stream, progress)
         return report.model_copy(update={"ignored": opener.ignored})
 
     def store(
         self,
-        all_found: Iterable[Item | Restored | Skipped],
+        items: Iterable[Item | Restored | Skipped],
         scope: str | None = None,
         stream: str | None = None,
         progress: Callable[[int], None] | None = None,
     ) -> ImportReport:
-        """Stores what a reader found."""
+        """Stores the output of a reader."""
         defaults = {name: value for name, value in (("scope", scope), ("stream", stream)) if value}
-        for count, found in enumerate(all_found, 1):
-            if isinstance(found, Item):
-                self._add_item(found, defaults)
-            elif isinstance(found, Restored):
+        for count, item in enumerate(items, 1):
+            if isinstance(item, Item):
+                self._add_item(item, defaults)
+            elif isinstance(item, Restored):
                 if defaults:
-                    raise InvalidError("an export is restored as it was, so it takes no scope or stream")
-                self._add(found.record, 4 * found.size)
+                    raise InvalidError("an export is restored unchanged, so it takes no scope or stream")
+                self._add(item.record, 4 * item.size)
             else:
-                self._skip(found.place, found.reason, found.malformed)
+                self._skip(item.place, item.reason, item.malformed)
             if progress:
                 progress(count)
         self._commit()
@@ -133,17 +132,17 @@ class Importer:
 
     def _add_item(self, item: Item, defaults: dict[str, Any]) -> None:
         try:
-            record = self._record(item, defaults)
+            record = self._to_record(item, defaults)
         except (InvalidError, TooLargeError, RecursionError) as error:
             self._skip(item.place, "nested too deeply" if isinstance(error, RecursionError) else str(error))
             return
-        placement = self._place_file(item.file, record) if item.file else {}
-        if placement is None or (record["identity"] in self._sent and "distinct" not in placement):
+        link_fields = self._link_file(item.file, record) if item.file else {}
+        if link_fields is None or (record["identity"] in self._sent and "distinct" not in link_fields):
             self._unchanged += 1
             return
         if self._dry_run:
             self._sent.add(record["identity"])
-        self._add(record | placement, byte_size(compact_json(record)))
+        self._add(record | link_fields, byte_size(compact_json(record)))
 
     def _save_metadata(self, episode: Episode) -> None:
         self._commit()
@@ -151,14 +150,14 @@ class Importer:
         identity = digest(episode.scope, "file", episode.content)
         self._send([record | {"record": "item", "identity": identity, "snapshot": True, "moved_from": episode.key}])
 
-    def _record(self, item: Item, defaults: dict[str, Any]) -> JsonObject:
+    def _to_record(self, item: Item, defaults: dict[str, Any]) -> JsonObject:
         fields = defaults | valid_unicode(item.fields)
         event = {name: fields.pop(name) for name in ("event_type", "payload") if name in fields}
         episode = parse_arguments(NewEpisode, fields, self._limits)
         record = episode.model_dump(mode="json", exclude_defaults=True)
-        unmasked = {name: record[name] for name in _MASKED if name in record}
+        unmasked = {name: record[name] for name in _MASKED_FIELDS if name in record}
         record |= {name: mask_json(value) for name, value in unmasked.items()}
-        # One item past a limit would have its whole batch refused.
+        # Checked here, because one item over a limit would make the store reject its whole batch.
         parse_arguments(NewEpisode, record, self._limits).check_size(self._limits)
         if event:
             self._limits.check("document_bytes", byte_size(compact_json(event)), "its payload")
@@ -171,7 +170,7 @@ class Importer:
         return record | ({"dated": True} if item.dated else {})
 
     def _add(self, record: JsonObject, size: int) -> None:
-        is_full = len(self._batch) >= min(_RECORDS_A_BATCH, self._limits.batch)
+        is_full = len(self._batch) >= min(_RECORDS_PER_BATCH, self._limits.batch)
         if is_full or self._batch_bytes + size > self._limits.request_bytes // 16:
             self._commit()
         self._batch.append(record)

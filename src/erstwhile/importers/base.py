@@ -1,4 +1,4 @@
-"""What a reader is given and what it returns."""
+"""The inputs and outputs of readers, and the helpers that they share."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,32 +16,32 @@ from erstwhile.types.transfer import Skipped
 
 @dataclass(frozen=True)
 class Source:
-    """A file or folder to read. That of an archive's member is a temporary copy."""
+    """A file or folder to read. For an archive member, `path` is a temporary copy."""
 
     path: Path
-    # What reports call it.
+    # The name used in reports.
     place: str
-    # Where it lasts, as an absolute path.
-    home: str
+    # The permanent absolute path, such as `/data/docs.zip!/a.md` for an archive member.
+    origin: str
     limits: Limits
     date_order: DateOrder | None = None
-    # Its path from the folder that the user named.
-    shown: str | None = None
+    # The path starting at the folder that the user named. None if the user named the file itself.
+    relative_path: str | None = None
     stored_runs: StoredRuns | None = None
 
 
 @dataclass(frozen=True)
 class Item:
-    """A would-be episode, not yet checked or masked. The payload of a trace or a learn is both already."""
+    """An episode before validation and masking. A trace's or lesson submission's payload has been through both."""
 
     place: str
     fields: dict[str, Any]
     # JSON values that are the same whenever this item is read, and differ for any other.
     identity: tuple[object, ...]
     snapshot: bool = False
-    # Its `metadata.updated_at` decides between it and the stored version of its key.
+    # Whether `metadata.updated_at` decides between this item and the stored version of its key.
     dated: bool = False
-    # The identity that an earlier import gave it, if that read it as a plain episode or away from its export.
+    # The identity it has if an earlier import read it as a plain episode, or outside its export.
     alias: tuple[object, ...] | None = None
     # How many secrets its reader masked in the payload.
     masked: int = 0
@@ -57,58 +57,59 @@ class Restored:
     size: int
 
 
-class UnknownShapeError(InvalidError):
-    """A file is in none of our formats."""
+class UnknownFormatError(InvalidError):
+    """A file is in none of the supported formats."""
 
 
 class NotDataError(InvalidError):
-    """A record is in order, but of no use."""
+    """A record is well formed but contains nothing to import."""
 
 
 class AmbiguousDateError(InvalidError):
-    """Stops a whole file, because half of its dates could be wrong."""
+    """Aborts the whole file, because half of its dates could be wrong."""
 
 
-Found = Iterator[Item | Restored | Skipped]
-# Places, each with its JSON value, its row, or the error that reading it gave.
+Items = Iterator[Item | Restored | Skipped]
+# Pairs of a location and its JSON value, its row, or the error from reading it.
 Records = Iterable[tuple[str, Any]]
 
 
-def each(records: Records, read: Callable[[str, Any], Iterable[Item | Skipped]]) -> Iterator[Item | Skipped]:
-    """What `read` makes of each record. A bad record is skipped whole, and costs no other."""
+def read_each(records: Records, read: Callable[[str, Any], Iterable[Item | Skipped]]) -> Iterator[Item | Skipped]:
+    """Applies `read` to each record. A bad record is skipped entirely and does not affect the others."""
     for place, value in records:
         try:
             if isinstance(value, InvalidError):
                 raise value
-            found = list(read(place, value))
+            items = list(read(place, value))
         except AmbiguousDateError:
             raise
         except NotDataError as error:
-            found = [passed_over(place, str(error))]
+            items = [ignored_entry(place, str(error))]
         except (InvalidError, TooLargeError, ValueError) as error:
-            found = [Skipped(place=place, reason=valid_unicode(str(error)))]
+            items = [Skipped(place=place, reason=valid_unicode(str(error)))]
         except KeyError as error:
-            found = [Skipped(place=place, reason=valid_unicode(f"it has no {error}"))]
+            items = [Skipped(place=place, reason=valid_unicode(f"it has no {error}"))]
         except (TypeError, AttributeError, IndexError, OverflowError, RecursionError):
-            found = [Skipped(place=place, reason="it doesn't have the shape that this format gives it")]
-        yield from found
+            items = [Skipped(place=place, reason="its structure doesn't match this format")]
+        yield from items
 
 
-def passed_over(place: str, reason: str) -> Skipped:
+def ignored_entry(place: str, reason: str) -> Skipped:
+    """A report entry for input that is well formed but is deliberately not imported."""
     return Skipped(place=valid_unicode(place), reason=reason, malformed=False)
 
 
-def present(**fields: Any) -> dict[str, Any]:
+def non_empty(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
-def version(place: str, key: str, fields: dict[str, Any]) -> Item:
+def versioned_item(place: str, key: str, fields: dict[str, Any]) -> Item:
     """The state of something that changes at its source, such as a ticket."""
     return Item(place, fields | {"key": key}, identity=(key, digest(fields)), dated=True)
 
 
 def valid_unicode(value: Any) -> Any:
-    """Half an emoji in a file, or an undecodable byte in its name, is no reason to lose the rest."""
+    """Replaces lone surrogates, so that a truncated emoji or an undecodable file name doesn't fail the item."""
     if isinstance(value, str):
         return value if value.isascii() else LONE_SURROGATE.sub("\ufffd", value)
     if isinstance(value, list):
@@ -118,28 +119,30 @@ def valid_unicode(value: Any) -> Any:
     return value
 
 
-def iso(value: object) -> str | None:
-    """A time that a program wrote, in the one spelling that compares as text."""
+def iso_time(value: object) -> str | None:
+    """A machine-written time in a canonical form that sorts as text."""
     return short_time(read_time(value)) if value else None
 
 
-class Times:
+class TimeParser:
+    """Parses a file's times, inferring the order of day and month from its unambiguous dates."""
+
     def __init__(self, order: DateOrder | None, all_times: Callable[[], Iterable[object]]) -> None:
-        """`all_times` reads the file once more, which only an ambiguous date calls for."""
+        """`all_times` reads the file again, so it is called only when a date is ambiguous."""
         self._order = order
         self._all_times = all_times
-        self._shown: set[DateOrder] | None = None
+        self._orders_seen: set[DateOrder] | None = None
 
     def read(self, value: object, place: str) -> str:
-        order = self._order or (self._only_order(value, place) if is_ambiguous(value) else None)
+        order = self._order or (self._infer_order(value, place) if is_ambiguous(value) else None)
         return read_time(value, order).isoformat().replace("+00:00", "Z")
 
-    def _only_order(self, value: object, place: str) -> DateOrder:
-        if self._shown is None:
-            self._shown = set(filter(None, map(infer_date_order, self._all_times())))
-        if len(self._shown) != 1:
+    def _infer_order(self, value: object, place: str) -> DateOrder:
+        if self._orders_seen is None:
+            self._orders_seen = set(filter(None, map(infer_date_order, self._all_times())))
+        if len(self._orders_seen) != 1:
             raise AmbiguousDateError(
                 f"{place}: the date {quoted(value)} is ambiguous, as its day and month could be either way round; "
                 "give --date-order dmy or --date-order mdy (date_order in Python)"
             )
-        return next(iter(self._shown))
+        return next(iter(self._orders_seen))

@@ -1,15 +1,15 @@
-"""A ChatGPT export: the messages that each conversation shows, on the branch that was kept."""
+"""A ChatGPT export: the visible messages on each conversation's current branch."""
 
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from erstwhile.importers.base import Found, Item, Records, Source, each, passed_over, present
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each
 from erstwhile.types.transfer import Skipped
 
 _ENTITY = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"[^\ue201]{0,500}\ue201')
 _CITATION = re.compile(" ?\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]|【\\d[^【】]{0,80}†[^【】]{0,200}】")
-_SAID = ("text", "multimodal_text", "code")
+_TEXT_TYPES = ("text", "multimodal_text", "code")
 
 
 def matches(value: object) -> bool:
@@ -20,41 +20,41 @@ def _is_tree(mapping: dict[str, Any]) -> bool:
     return any(isinstance(node, dict) and "message" in node for node in mapping.values())
 
 
-def read(source: Source, records: Callable[[], Records]) -> Found:
-    return each(records(), _conversation)
+def read(source: Source, records: Callable[[], Records]) -> Items:
+    return read_each(records(), _read_conversation)
 
 
-def _conversation(place: str, conversation: dict[str, Any]) -> Iterator[Item | Skipped]:
-    nodes, title, at = conversation["mapping"], conversation.get("title"), conversation.get("create_time")
-    id = conversation.get("conversation_id") or conversation.get("id") or f"{title} {at}"
-    kept = _kept_branch(nodes, conversation.get("current_node"))
-    for name, node in nodes.items():
-        if name not in kept and _text(node.get("message")):
-            yield passed_over(f"{place}, message {name}", "on a branch that was not kept")
-    unsaid = 0
-    for name, message in kept.items():
+def _read_conversation(place: str, conversation: dict[str, Any]) -> Iterator[Item | Skipped]:
+    nodes, title, timestamp = conversation["mapping"], conversation.get("title"), conversation.get("create_time")
+    id = conversation.get("conversation_id") or conversation.get("id") or f"{title} {timestamp}"
+    branch = _current_branch(nodes, conversation.get("current_node"))
+    for node_id, node in nodes.items():
+        if node_id not in branch and _text(node.get("message")):
+            yield ignored_entry(f"{place}, message {node_id}", "on a branch that was not kept")
+    hidden_count = 0
+    for node_id, message in branch.items():
         if not (text := _text(message)):
-            unsaid += bool(message)
+            hidden_count += bool(message)
             continue
-        role, at = message["author"]["role"], message.get("create_time") or at
+        role, timestamp = message["author"]["role"], message.get("create_time") or timestamp
         model = (message.get("metadata") or {}).get("model_slug")
-        fields = present(
+        fields = non_empty(
             type="message",
             content=text,
             source="chatgpt",
             author=role,
             channel=title and title.strip()[:200],
-            timestamp=at,
-            key=f"chatgpt:{id}:{name}",
-            metadata=present(role=role, conversation_id=id, model=model),
+            timestamp=timestamp,
+            key=f"chatgpt:{id}:{node_id}",
+            metadata=non_empty(role=role, conversation_id=id, model=model),
         )
-        yield Item(f"{place}, message {name}", fields, identity=("chatgpt", id, name, text))
-    if unsaid:
-        yield passed_over(f"{place} ({unsaid} of its messages)", "system prompts, reasoning and tool use")
+        yield Item(f"{place}, message {node_id}", fields, identity=("chatgpt", id, node_id, text))
+    if hidden_count:
+        yield ignored_entry(f"{place} ({hidden_count} of its messages)", "system prompts, reasoning and tool use")
 
 
-def _kept_branch(nodes: dict[str, Any], last: str | None) -> dict[str, Any]:
-    """The messages from the root to the last node, by their nodes' names."""
+def _current_branch(nodes: dict[str, Any], last: str | None) -> dict[str, Any]:
+    """The messages from the root to the last node, by node id."""
     if last not in nodes:
         parents = {node.get("parent") for node in nodes.values()}
         leaves = [name for name in reversed(nodes) if name not in parents]
@@ -67,12 +67,12 @@ def _kept_branch(nodes: dict[str, Any], last: str | None) -> dict[str, Any]:
 
 
 def _text(message: dict[str, Any] | None) -> str:
-    """What one party said to the other, if anything."""
+    """The text of a visible user or assistant message, or an empty string."""
     if not message or message["author"]["role"] not in ("user", "assistant"):
         return ""
     content, metadata = message.get("content") or {}, message.get("metadata") or {}
     is_hidden = metadata.get("is_visually_hidden_from_conversation") or message.get("recipient") not in (None, "all")
-    if is_hidden or content.get("content_type", "text") not in _SAID:
+    if is_hidden or content.get("content_type", "text") not in _TEXT_TYPES:
         return ""
     parts = [_part(part) for part in content.get("parts") or [content.get("text")]]
     parts += [f"[file: {file['name']}]" for file in metadata.get("attachments") or () if file.get("name")]

@@ -1,4 +1,4 @@
-"""Claude Code transcripts: what was said, and a trace for each turn that called tools."""
+"""Claude Code transcripts: the messages, and a trace for each turn that called tools."""
 
 import json
 import os
@@ -10,13 +10,13 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.importers.base import Found, Item, Records, Source, each, iso, passed_over, present
-from erstwhile.importers.runs import message_fields, said, trace_item
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
+from erstwhile.importers.runs import message_fields, text_content, trace_item
 from erstwhile.types.base import Limits
 from erstwhile.types.transfer import Skipped
 
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId", "queue-operation": "sessionId"}
-_FROM_THE_HOST = re.compile(
+_HOST_MARKUP = re.compile(
     r"<(local-command-\w+|command-message|bash-\w+|ide_\w+|task-notification|user-prompt-submit-hook)>.*?(?:</\1>|\Z)"
     r"|^\[Request interrupted by user[^\]]*\]",
     re.DOTALL,
@@ -33,23 +33,23 @@ def matches(value: object) -> bool:
     return _BOOKKEEPING.get(value["type"]) in value or {"uuid", "sessionId", "message"} <= value.keys()
 
 
-def read(source: Source, records: Callable[[], Records]) -> Found:
-    read_turn = partial(_turn, source.limits)
-    start, turn, others = source.place, list[Line](), 0
+def read(source: Source, records: Callable[[], Records]) -> Items:
+    read_turn = partial(_read_turn, source.limits)
+    start, turn, ignored_count = source.place, list[Line](), 0
     for place, value in records():
         if isinstance(value, InvalidError):
             yield Skipped(place=place, reason=str(value))
-        elif (line := _spoken(value)) is None:
-            others += 1
+        elif (line := _parse_line(value)) is None:
+            ignored_count += 1
         else:
             if turn and _is_prompt(line):
-                yield from each([(start, turn)], read_turn)
+                yield from read_each([(start, turn)], read_turn)
                 turn = []
             start = start if turn else place
             turn.append(line)
-    yield from each([(start, turn)], read_turn) if turn else [passed_over(source.place, "it holds no messages")]
-    if others and turn:
-        yield passed_over(f"{source.place} ({others:,} of its lines)", "summaries, meta lines and bookkeeping")
+    yield from read_each([(start, turn)], read_turn) if turn else [ignored_entry(source.place, "it holds no messages")]
+    if ignored_count and turn:
+        yield ignored_entry(f"{source.place} ({ignored_count:,} of its lines)", "summaries, meta lines and bookkeeping")
 
 
 def last_turn(path: Path, limits: Limits, since: int | None = None) -> list[Item]:
@@ -62,38 +62,38 @@ def last_turn(path: Path, limits: Limits, since: int | None = None) -> list[Item
     for start, text in _lines_backwards(path, limits.request_bytes):
         # The last line may still be being written.
         with suppress(ValueError, RecursionError):
-            if line := _spoken(json.loads(text)):
+            if line := _parse_line(json.loads(text)):
                 turn.append(line)
                 if _is_prompt(line):
-                    later, turn = _items(path, turn[::-1], limits) + later, []
+                    later, turn = _turn_items(path, turn[::-1], limits) + later, []
                     if since is None or start < since:
                         return later
-    return _items(path, turn[::-1], limits) + later
+    return _turn_items(path, turn[::-1], limits) + later
 
 
-def _items(path: Path, turn: list[Line], limits: Limits) -> list[Item]:
-    return [one for one in each([(str(path), turn)], partial(_turn, limits)) if isinstance(one, Item)]
+def _turn_items(path: Path, turn: list[Line], limits: Limits) -> list[Item]:
+    return [item for item in read_each([(str(path), turn)], partial(_read_turn, limits)) if isinstance(item, Item)]
 
 
-def _lines_backwards(path: Path, most: int) -> Iterator[tuple[int, bytes]]:
+def _lines_backwards(path: Path, max_bytes: int) -> Iterator[tuple[int, bytes]]:
     """Each line, with the offset at which it starts."""
     with path.open("rb") as file:
-        end = at = file.seek(0, os.SEEK_END)
+        end = offset = file.seek(0, os.SEEK_END)
         rest, start = b"", end + 1
-        while at:
-            if end - at > most:
-                raise InvalidError(f"the last turn of {path} is past the limit of {most:,} (limits.request_bytes)")
-            size = min(at, max(_BLOCK_BYTES, len(rest)))
-            at = file.seek(at - size)
-            rest, *whole = (file.read(size) + rest).split(b"\n")
-            for line in reversed(whole):
+        while offset:
+            if end - offset > max_bytes:
+                raise InvalidError(f"the last turn of {path} is past the limit of {max_bytes:,} (limits.request_bytes)")
+            size = min(offset, max(_BLOCK_BYTES, len(rest)))
+            offset = file.seek(offset - size)
+            rest, *lines = (file.read(size) + rest).split(b"\n")
+            for line in reversed(lines):
                 start -= len(line) + 1
                 yield start, line
         yield 0, rest
 
 
-def _spoken(line: Any) -> Line | None:
-    """A line of the user, the assistant or a tool. Each is judged alone, so that reading can start anywhere."""
+def _parse_line(line: Any) -> Line | None:
+    """Normalises a user, assistant or tool line. It uses no context, so reading can start anywhere in the file."""
     if not isinstance(line, dict) or any(map(line.get, ("isMeta", "isCompactSummary", "isApiErrorMessage"))):
         return None
     queued = line.get("attachment")
@@ -104,19 +104,19 @@ def _spoken(line: Any) -> Line | None:
         return None
     content = message.get("content")
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
-    text = said(content)
+    text = text_content(content)
     is_command = line["type"] == "user" and "<command-name>" in text
     if line["type"] == "user":
-        text = _COMMAND.sub(" ", _FROM_THE_HOST.sub("", text)).strip()
-    tools = [_without_pictures(block) for block in blocks if block.get("type") in ("tool_use", "tool_result")]
-    kept = {name: line.get(name) for name in line if name not in ("message", "toolUseResult", "attachment")}
-    own = {"text": text, "tools": tools, "model": message.get("model"), "command": is_command}
-    return kept | own if (text or tools) and message.get("model") != "<synthetic>" else None
+        text = _COMMAND.sub(" ", _HOST_MARKUP.sub("", text)).strip()
+    tools = [_without_images(block) for block in blocks if block.get("type") in ("tool_use", "tool_result")]
+    copied = {name: line.get(name) for name in line if name not in ("message", "toolUseResult", "attachment")}
+    derived = {"text": text, "tools": tools, "model": message.get("model"), "command": is_command}
+    return copied | derived if (text or tools) and message.get("model") != "<synthetic>" else None
 
 
-def _without_pictures(block: Line) -> Line:
+def _without_images(block: Line) -> Line:
     if block["type"] == "tool_result" and isinstance(block.get("content"), list):
-        return block | {"content": said(block["content"]) or "[no text]"}
+        return block | {"content": text_content(block["content"]) or "[no text]"}
     return block
 
 
@@ -124,16 +124,16 @@ def _is_prompt(line: Line) -> bool:
     return line["type"] == "user" and not (line["tools"] or line.get("isSidechain") or line.get("queued"))
 
 
-def _turn(limits: Limits, place: str, lines: list[Line]) -> Iterator[Item | Skipped]:
+def _read_turn(limits: Limits, place: str, lines: list[Line]) -> Iterator[Item | Skipped]:
     main = [line for line in lines if not line.get("isSidechain")]
-    # A command that the host answered itself, such as /clear, is no part of the conversation.
+    # A command that the host answered itself, such as /clear, is not part of the conversation.
     if len(main) == 1 and main[0]["command"]:
         main = []
     for line in main:
         if line["text"]:
-            fields = message_fields(line["type"], line["text"], _metadata(line), **_whence(line))
+            fields = message_fields(line["type"], line["text"], _metadata(line), **_source_fields(line))
             yield Item(place, fields, identity=("claude-code", line["uuid"]))
-    # A subagent's prompt was written by the agent, so it is the goal of a trace and nobody's message.
+    # A subagent's prompt was written by the agent, so it is the goal of a trace and not a message.
     roots: dict[str, str] = {}
     chains: dict[str, list[Line]] = {}
     for line in lines:
@@ -143,29 +143,29 @@ def _turn(limits: Limits, place: str, lines: list[Line]) -> Iterator[Item | Skip
             chains.setdefault(root, []).append(line)
     for chain in (main, *chains.values()):
         if any(block["type"] == "tool_use" for line in chain for block in line["tools"]):
-            yield _trace(place, chain, limits)
+            yield _read_trace(place, chain, limits)
 
 
-def _trace(place: str, chain: list[Line], limits: Limits) -> Item | Skipped:
+def _read_trace(place: str, chain: list[Line], limits: Limits) -> Item | Skipped:
     first, last = chain[0], chain[-1]
     messages = [
-        {"role": one["type"], "content": [{"text": one["text"]}, *one["tools"]], "timestamp": one.get("timestamp")}
-        for one in chain
+        {"role": line["type"], "content": [{"text": line["text"]}, *line["tools"]], "timestamp": line.get("timestamp")}
+        for line in chain
     ]
-    run = {"messages": messages, "environment": present(working_directory=first.get("cwd"))}
-    metadata = _metadata(first) | present(
-        updated_at=iso(last.get("timestamp")), subagent=first.get("isSidechain") or None
+    run = {"messages": messages, "environment": non_empty(working_directory=first.get("cwd"))}
+    metadata = _metadata(first) | non_empty(
+        updated_at=iso_time(last.get("timestamp")), subagent=first.get("isSidechain") or None
     )
-    fields = _whence(first) | {"author": "claude-code", "metadata": metadata}
+    fields = _source_fields(first) | {"author": "claude-code", "metadata": metadata}
     key = f"claude-code:{first['uuid']}"
     return trace_item(place, key, last["uuid"], run, fields, limits, has_messages=not first.get("isSidechain"))
 
 
-def _whence(line: Line) -> dict[str, Any]:
+def _source_fields(line: Line) -> dict[str, Any]:
     # A Windows path takes either separator, so this reads a transcript from any system.
     project = PureWindowsPath(line.get("cwd") or "").name
-    return present(source="claude-code", channel=project, timestamp=line.get("timestamp"))
+    return non_empty(source="claude-code", channel=project, timestamp=line.get("timestamp"))
 
 
 def _metadata(line: Line) -> dict[str, Any]:
-    return present(conversation_id=line.get("sessionId"), branch=line.get("gitBranch"), model=line["model"])
+    return non_empty(conversation_id=line.get("sessionId"), branch=line.get("gitBranch"), model=line["model"])

@@ -1,4 +1,4 @@
-"""Episodes as their fields are typed: in JSON, JSON Lines or CSV."""
+"""Episodes given field by field, in JSON, JSON Lines or CSV."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from erstwhile.errors import InvalidError
-from erstwhile.importers.base import Found, Item, Records, Source, Times, each
+from erstwhile.importers.base import Item, Items, Records, Source, TimeParser, read_each
 from erstwhile.importers.tables import Row, column
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
@@ -23,69 +23,73 @@ def matches(value: object) -> bool:
     return isinstance(value, dict) and any(name.strip().lower() == "content" for name in value)
 
 
-def fits(columns: set[str]) -> bool:
+def matches_header(columns: set[str]) -> bool:
     return "content" in columns
 
 
 class Identities:
-    """Two equal lines are two episodes; the same file read twice is not."""
+    """Numbers equal lines, so that they stay separate episodes while a file that is read twice adds nothing."""
 
     def __init__(self) -> None:
         self._seen: Counter[int] = Counter()
 
-    def of(self, fields: dict[str, Any]) -> tuple[object, ...]:
-        same = digest(fields)
-        # A file can have millions of lines, and a number takes less room than its text.
-        short = int(same[:15], 16)
-        self._seen[short] += 1
-        return "line", same, self._seen[short]
+    def assign(self, fields: dict[str, Any]) -> tuple[object, ...]:
+        fields_hash = digest(fields)
+        # A file can have millions of lines, and an integer takes less memory than a digest.
+        short_hash = int(fields_hash[:15], 16)
+        self._seen[short_hash] += 1
+        return "line", fields_hash, self._seen[short_hash]
 
 
-def read(source: Source, records: Callable[[], Records]) -> Found:
+def read(source: Source, records: Callable[[], Records]) -> Items:
     identities = Identities()
-    times = Times(source.date_order, lambda: (fields_of(one).get("timestamp") for _, one in records() if matches(one)))
+    times = TimeParser(
+        source.date_order, lambda: (fields_of(record).get("timestamp") for _, record in records() if matches(record))
+    )
 
     def episode(place: str, value: object) -> Iterator[Item]:
         fields = fields_of(value)
         try:
-            # Stores know a line by its fields as written, so a time that needs no help is left alone.
+            # A line's identity is the hash of its fields as written, so a time that already parses is not rewritten.
             if "timestamp" in fields:
                 parse_time(fields["timestamp"])
         except ValueError:
             fields["timestamp"] = times.read(fields["timestamp"], place)
-        yield Item(place, fields, identities.of(fields))
+        yield Item(place, fields, identities.assign(fields))
 
-    return each(records(), episode)
+    return read_each(records(), episode)
 
 
-def read_table(source: Source, rows: Callable[[], Records]) -> Found:
+def read_table(source: Source, rows: Callable[[], Records]) -> Items:
     identities = Identities()
-    times = Times(source.date_order, lambda: (_cells(row).get("timestamp") for _, row in rows() if type(row) is list))
+    times = TimeParser(
+        source.date_order, lambda: (_cells(row).get("timestamp") for _, row in rows() if type(row) is list)
+    )
 
     def episode(place: str, row: Row) -> Iterator[Item]:
         cells = _cells(row)
         if "metadata" in cells:
-            cells["metadata"] = _json(cells["metadata"])
+            cells["metadata"] = _parse_metadata(cells["metadata"])
         if "tags" in cells and not cells["tags"].startswith("["):
             cells["tags"] = [tag.strip() for tag in cells["tags"].replace(";", ",").split(",") if tag.strip()]
         if "timestamp" in cells:
             cells["timestamp"] = times.read(cells["timestamp"], place)
         fields = fields_of(cells)
-        yield Item(place, fields, identities.of(fields))
+        yield Item(place, fields, identities.assign(fields))
 
-    return each(rows(), episode)
+    return read_each(rows(), episode)
 
 
 def _cells(row: Row) -> dict[str, Any]:
-    """The cells that hold something, by titles in snake_case, as metadata such as `ticket_id` is spelt."""
+    """The non-empty cells, by column title in snake_case, which is how metadata such as `ticket_id` is named."""
     columns = [column(title) for title, _ in row]
     time = next((name for name in _TIME_COLUMNS if name in columns), None)
     cells: dict[str, Any] = {}
     for number, (name, (title, cell)) in enumerate(zip(columns, row, strict=True), 1):
-        spelt = "_".join(title.lower().split()).removeprefix("metadata.") or f"column_{number}"
-        own = "timestamp" if name == time else name if name in NewEpisode.model_fields else spelt
+        snake_case = "_".join(title.lower().split()).removeprefix("metadata.") or f"column_{number}"
+        field = "timestamp" if name == time else name if name in NewEpisode.model_fields else snake_case
         if cell:
-            cells[f"{own}_{number}" if own in cells else own] = cell
+            cells[f"{field}_{number}" if field in cells else field] = cell
     day, clock = cells.get("timestamp"), cells.get("time", "")
     if day is None and _DAY.match(clock):
         cells["timestamp"] = cells.pop("time")
@@ -94,7 +98,7 @@ def _cells(row: Row) -> dict[str, Any]:
     return cells
 
 
-def _json(cell: str) -> Any:
+def _parse_metadata(cell: str) -> Any:
     try:
         return json.loads(cell)
     except ValueError:
@@ -102,17 +106,17 @@ def _json(cell: str) -> Any:
 
 
 def fields_of(value: object) -> dict[str, Any]:
-    """An episode's own fields in any letter case. The rest join its metadata, so that nothing is lost."""
+    """Picks out the episode fields, in any letter case. Other fields go into the metadata, so nothing is lost."""
     if not isinstance(value, dict):
         raise InvalidError("not a JSON object")
     fields: dict[str, Any] = {}
-    others: dict[str, Any] = {}
+    extra: dict[str, Any] = {}
     for name, item in value.items():
-        own = name.strip().lower()
-        if own not in NewEpisode.model_fields or own in fields:
-            others[name] = item
+        field = name.strip().lower()
+        if field not in NewEpisode.model_fields or field in fields:
+            extra[name] = item
         elif item not in (None, ""):
-            fields[own] = item.strip().lower() if own == "type" and isinstance(item, str) else item
-    if others and isinstance(metadata := fields.get("metadata", {}), dict):
-        fields["metadata"] = others | metadata
+            fields[field] = item.strip().lower() if field == "type" and isinstance(item, str) else item
+    if extra and isinstance(metadata := fields.get("metadata", {}), dict):
+        fields["metadata"] = extra | metadata
     return fields

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from erstwhile.errors import ErstwhileError, InvalidError, quoted
 from erstwhile.importers import json_values
-from erstwhile.importers.base import Found, Restored, Source
+from erstwhile.importers.base import Items, Restored, Source
 from erstwhile.types.base import Limits, parse_arguments
 from erstwhile.types.transfer import (
     EXPORT_FORMAT,
@@ -35,8 +35,8 @@ def matches(value: object) -> bool:
     return isinstance(value, dict) and value.get("record") in ("export", *_RECORDS)
 
 
-def read(source: Source) -> Found:
-    # The whole file is checked first: half a backup that looks restored is worse than an error.
+def read(source: Source) -> Items:
+    # The whole file is checked first: a partly restored backup would look complete.
     for _ in _export_records(source):
         pass
     return _export_records(source)

@@ -1,4 +1,4 @@
-"""A git repository's history: one `code` episode a commit."""
+"""A git repository's history: one `code` episode per commit."""
 
 import os
 import subprocess
@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 
 from erstwhile.errors import InvalidError, UnavailableError
-from erstwhile.importers.base import Found, Item
+from erstwhile.importers.base import Item, Items
 from erstwhile.text.decoding import decode_narrow
 
-_FILES_KEPT = 500
+_MAX_FILES = 500
 # The flags after the format keep a repository's own settings from running programs or changing the output.
-_LOG = [
+_LOG_ARGUMENTS = [
     *("log", "--reverse", "-z", "--numstat", "--format=%H%x00%an%x00%aI%x00%B", "--encoding=UTF-8", "--ignore-missing"),
     *("--no-renames", "--no-ext-diff", "--no-textconv", "--no-show-signature", "--no-notes", "--no-color", "--root"),
     *("HEAD", "--"),
@@ -24,7 +24,7 @@ def is_repository(path: Path) -> bool:
     return (path / ".git").exists() or ((path / "HEAD").is_file() and (path / "objects").is_dir())
 
 
-def read(path: Path) -> Found:
+def read(path: Path) -> Items:
     repo = path.resolve().name.removesuffix(".git")
     fields = _log(path)
     commit = next(fields, None)
@@ -51,7 +51,7 @@ def read(path: Path) -> Found:
 def _summary(changes: list[list[str]]) -> dict[str, object]:
     added, removed = (sum(int(change[side]) for change in changes if change[side].isdigit()) for side in (0, 1))
     return {
-        "files_changed": [change[2] for change in changes[:_FILES_KEPT]],
+        "files_changed": [change[2] for change in changes[:_MAX_FILES]],
         "diff_summary": f"+{added} -{removed} across {len(changes)} file{'s' * (len(changes) != 1)}",
     }
 
@@ -62,7 +62,9 @@ def _log(path: Path) -> Iterator[str]:
     environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     with tempfile.TemporaryFile() as errors:
         try:
-            git = subprocess.Popen(["git", *_LOG], cwd=path, stdout=subprocess.PIPE, stderr=errors, env=environment)
+            git = subprocess.Popen(
+                ["git", *_LOG_ARGUMENTS], cwd=path, stdout=subprocess.PIPE, stderr=errors, env=environment
+            )
         except FileNotFoundError:
             raise UnavailableError(f"importing the history of {path} needs git on the PATH") from None
         with git:

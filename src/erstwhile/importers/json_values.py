@@ -13,19 +13,19 @@ from erstwhile.text.decoding import decode_blocks, decode_lines
 
 LINE_SUFFIXES = frozenset({".jsonl", ".ndjson"})
 # The fields under which APIs and exports list their records.
-LISTS = (
+LIST_FIELDS = (
     *("issues", "results", "items", "data", "nodes", "episodes", "memories", "conversations", "messages", "runs"),
     *("records", "resourceSpans", "resource_spans", "resourceLogs", "batches"),
 )
 
-_READ_WHOLE = 4 << 20
+_MAX_UNSTREAMED_SIZE = 4 << 20
 _SPACE = re.compile(r"\s*")
-# Python's own decoder takes what strict streaming parsers stop at, and real exports hold: half an emoji, NaN.
+# Real exports contain lone surrogates and NaN, which Python's decoder accepts and strict streaming parsers reject.
 _DECODER = json.JSONDecoder(strict=False)
 
 
 def lines(source: Source) -> Iterator[tuple[int, Any, int]]:
-    """Each line that isn't blank: its number, its value or the error that it gave, and its length."""
+    """Each line that isn't blank: its number, its value or parse error, and its length."""
     with source.path.open("rb") as file:
         for number, line in enumerate(decode_lines(file, source.limits.request_bytes), 1):
             if line.strip():
@@ -37,29 +37,32 @@ def lines(source: Source) -> Iterator[tuple[int, Any, int]]:
 
 
 def values(source: Source) -> Iterator[tuple[str, Any]]:
-    """Lines, or the elements of a list, each with its place. Damage ends the file with an error as its value."""
-    if _is_lines(source):
+    """Lines, or the elements of a list, each with its location. After a syntax error, the last value is the error."""
+    if _is_json_lines(source):
         yield from ((f"{source.place}:{number}", value) for number, value, _ in lines(source))
         return
     with source.path.open("rb") as file:
         stream = _Stream(decode_blocks(file), source.limits.request_bytes)
         try:
-            yield from ((f"{source.place}:{line}, record {n}", one) for n, (line, one) in enumerate(stream.read(), 1))
+            yield from (
+                (f"{source.place}:{line}, record {number}", value)
+                for number, (line, value) in enumerate(stream.read(), 1)
+            )
         except (InvalidError, TooLargeError) as error:
             yield f"{source.place}:{stream.line}", InvalidError(f"{error}; the rest of the file was not read")
 
 
-def _is_lines(source: Source) -> bool:
-    with source.path.open("rb") as file, closing(decode_lines(file, _READ_WHOLE)) as text:
-        is_named_so = source.path.suffix.lower() in LINE_SUFFIXES
+def _is_json_lines(source: Source) -> bool:
+    with source.path.open("rb") as file, closing(decode_lines(file, _MAX_UNSTREAMED_SIZE)) as text:
+        has_lines_suffix = source.path.suffix.lower() in LINE_SUFFIXES
         try:
             first = next(filter(None, map(str.strip, text)), "")
         except ValueError:
-            return is_named_so and any(map(str.strip, _later_lines(source)))
+            return has_lines_suffix and any(map(str.strip, _later_lines(source)))
     try:
         json.loads(first)
     except (ValueError, RecursionError):
-        return is_named_so and first != "{" and not first.startswith("[")
+        return has_lines_suffix and first != "{" and not first.startswith("[")
     return True
 
 
@@ -77,9 +80,9 @@ def _later_lines(source: Source) -> Iterator[str]:
 class _Stream:
     """Walks the outer list or object, and leaves each value inside it to the decoder."""
 
-    def __init__(self, blocks: Iterator[str], longest: int) -> None:
-        self._blocks, self._longest = blocks, longest
-        self._text, self._at = "", 0
+    def __init__(self, blocks: Iterator[str], max_size: int) -> None:
+        self._blocks, self._max_size = blocks, max_size
+        self._text, self._position = "", 0
         self.line = 1
 
     def read(self) -> Iterator[tuple[int, Any]]:
@@ -90,59 +93,59 @@ class _Stream:
                 yield from self._elements()
                 continue
             try:
-                yield line, self._value(_READ_WHOLE)
+                yield line, self._value(_MAX_UNSTREAMED_SIZE)
             except TooLargeError:
                 yield from self._large_object()
 
     def _elements(self) -> Iterator[tuple[int, Any]]:
         for _ in self._members("[", "]"):
-            yield self.line, self._value(self._longest)
+            yield self.line, self._value(self._max_size)
 
     def _large_object(self) -> Iterator[tuple[int, Any]]:
         line, fields, is_list = self.line, {}, False
         for _ in self._members("{", "}"):
-            name = str(self._value(self._longest))
-            self._take(":")
-            if self._peek() == "[" and name in LISTS:
+            name = str(self._value(self._max_size))
+            self._expect(":")
+            if self._peek() == "[" and name in LIST_FIELDS:
                 is_list = True
                 yield from self._elements()
             else:
-                fields[name] = self._value(self._longest)
+                fields[name] = self._value(self._max_size)
         if not is_list:
             yield line, fields
 
     def _members(self, opening: str, closing: str) -> Iterator[None]:
-        self._take(opening)
+        self._expect(opening)
         for number in count():
             if number and self._peek() != closing:
-                self._take(",")
+                self._expect(",")
             if self._peek() == closing:
-                return self._take(closing)
+                return self._expect(closing)
             yield None
 
-    def _take(self, expected: str) -> None:
-        if (found := self._peek()) != expected:
-            raise InvalidError(f"not valid JSON ({f'expecting {expected!r}' if found else 'it is cut short'})")
-        self._advance(self._at + 1)
+    def _expect(self, expected: str) -> None:
+        if (character := self._peek()) != expected:
+            raise InvalidError(f"not valid JSON ({f'expecting {expected!r}' if character else 'it is cut short'})")
+        self._advance(self._position + 1)
 
     def _peek(self) -> str:
         while True:
-            space = _SPACE.match(self._text, self._at)
-            self._advance(space.end() if space else self._at)
-            if self._at < len(self._text) or not self._fill():
-                return self._text[self._at : self._at + 1]
+            space = _SPACE.match(self._text, self._position)
+            self._advance(space.end() if space else self._position)
+            if self._position < len(self._text) or not self._fill():
+                return self._text[self._position : self._position + 1]
 
-    def _value(self, longest: int) -> Any:
+    def _value(self, max_size: int) -> Any:
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
+                value, end = _DECODER.raw_decode(self._text, self._position)
             except json.JSONDecodeError as error:
-                may_go_on = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
-                if may_go_on and len(self._text) - self._at > longest:
-                    raise TooLargeError(f"a record is past the limit of {longest:,} (limits.request_bytes)") from None
-                if not (may_go_on and self._fill()):
-                    self.line += self._text.count("\n", self._at, error.pos)
-                    is_cut = may_go_on and not self._text.rstrip().endswith(("}", "]"))
+                may_continue = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
+                if may_continue and len(self._text) - self._position > max_size:
+                    raise TooLargeError(f"a record is past the limit of {max_size:,} (limits.request_bytes)") from None
+                if not (may_continue and self._fill()):
+                    self.line += self._text.count("\n", self._position, error.pos)
+                    is_cut = may_continue and not self._text.rstrip().endswith(("}", "]"))
                     raise InvalidError(f"not valid JSON ({'it is cut short' if is_cut else error.msg})") from None
             except (ValueError, RecursionError):
                 raise InvalidError("not valid JSON (too deep or too long)") from None
@@ -153,16 +156,16 @@ class _Stream:
                     return value
 
     def _advance(self, to: int) -> None:
-        self.line += self._text.count("\n", self._at, to)
-        self._at = to
+        self.line += self._text.count("\n", self._position, to)
+        self._position = to
 
     def _fill(self) -> bool:
         """Doubles the unread text, so that decoding a long value again and again stays linear."""
-        more, wanted = [], len(self._text) - self._at
+        more, remaining = [], len(self._text) - self._position
         for block in filter(None, self._blocks):
             more.append(block)
-            if (wanted := wanted - len(block)) < 0:
+            if (remaining := remaining - len(block)) < 0:
                 break
         if more:
-            self._text, self._at = "".join([self._text[self._at :], *more]), 0
+            self._text, self._position = "".join([self._text[self._position :], *more]), 0
         return bool(more)

@@ -1,9 +1,9 @@
-"""What mem0's `get_all` returns: an episode a memory, in the scope of its user."""
+"""What mem0's `get_all` returns: one episode per memory, in the scope of its user."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
-from erstwhile.importers.base import Found, Item, Records, Source, each, iso, present, version
+from erstwhile.importers.base import Item, Items, Records, Source, iso_time, non_empty, read_each, versioned_item
 from erstwhile.types.episodes import EpisodeType
 
 
@@ -11,18 +11,20 @@ def matches(value: object) -> bool:
     return isinstance(value, dict) and isinstance(value.get("memory"), str) and "id" in value
 
 
-def read(source: Source, records: Callable[[], Records]) -> Found:
-    return each(records(), _memory)
+def read(source: Source, records: Callable[[], Records]) -> Items:
+    return read_each(records(), _memory)
 
 
 def _memory(place: str, memory: dict[str, Any]) -> Iterator[Item]:
     metadata = memory.get("metadata") or {}
-    created, updated = (iso(memory.get(f"{name}_at") or memory.get(f"{name}At")) for name in ("created", "updated"))
+    created, updated = (
+        iso_time(memory.get(f"{name}_at") or memory.get(f"{name}At")) for name in ("created", "updated")
+    )
     ids = {
         f"{name}_id": memory.get(f"{name}_id") or memory.get(f"{name}Id") for name in ("user", "agent", "run", "app")
     }
-    fields = present(
-        # A model concluded it; nobody said it in these words.
+    fields = non_empty(
+        # A mem0 memory is a model's conclusion, not a message, so the default type is an observation.
         type=metadata["type"] if metadata.get("type") in get_args(EpisodeType) else "observation",
         content=memory["memory"],
         source="mem0",
@@ -30,6 +32,7 @@ def _memory(place: str, memory: dict[str, Any]) -> Iterator[Item]:
         scope=ids["user_id"],
         timestamp=updated or created,
         tags=memory.get("categories"),
-        metadata=metadata | present(role=memory.get("role"), created_at=created, updated_at=updated or created, **ids),
+        metadata=metadata
+        | non_empty(role=memory.get("role"), created_at=created, updated_at=updated or created, **ids),
     )
-    yield version(place, f"mem0:{memory['id']}", fields)
+    yield versioned_item(place, f"mem0:{memory['id']}", fields)

@@ -1,4 +1,4 @@
-"""Logs of runs in OpenAI's format: a run, a request with its response, or one message a record."""
+"""Logs of runs in OpenAI's format: a run, a request with its response, or one message per record."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -8,8 +8,8 @@ from typing import Any
 
 from erstwhile.errors import InvalidError
 from erstwhile.importers import episodes
-from erstwhile.importers.base import Found, Item, Records, Source, each, passed_over, present, valid_unicode
-from erstwhile.importers.runs import message_fields, said, trace_item
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each, valid_unicode
+from erstwhile.importers.runs import message_fields, text_content, trace_item
 from erstwhile.importers.stored_runs import StoredRuns, call_fingerprints, message_fingerprint
 from erstwhile.text.hashing import digest
 from erstwhile.traces.parser import ITEMS, ROLES
@@ -17,18 +17,18 @@ from erstwhile.types.base import Limits
 from erstwhile.types.episodes import NewEpisode
 from erstwhile.types.transfer import Skipped
 
-_CALLS = ("tool_calls", "function_call")
-_IDS = ("run_id", "conversation_id", "session_id", "thread_id")
-_TIMES = ("timestamp", "created_at", "create_time", "created", "start_time")
+_CALL_FIELDS = ("tool_calls", "function_call")
+_ID_FIELDS = ("run_id", "conversation_id", "session_id", "thread_id")
+_TIME_FIELDS = ("timestamp", "created_at", "create_time", "created", "start_time")
 _OUTCOMES = {"success": "success", "succeeded": "success", "failure": "failure", "failed": "failure"}
 _OUTCOMES |= {"partial": "partial", "true": "success", "false": "failure"}
-_OF_AN_EPISODE = NewEpisode.model_fields.keys() - {"content", "timestamp", "type"}
-_LONGEST_RUN = 2000
+_EPISODE_ONLY_FIELDS = NewEpisode.model_fields.keys() - {"content", "timestamp", "type"}
+_MAX_RUN_MESSAGES = 2000
 
 
 def is_message(value: object) -> bool:
     """A record with a field that only an episode has is an episode, even if it has a role."""
-    if not isinstance(value, dict) or _OF_AN_EPISODE & {name.lower() for name in value}:
+    if not isinstance(value, dict) or _EPISODE_ONLY_FIELDS & {name.lower() for name in value}:
         return False
     return value.get("type") in ITEMS or (value.get("role") in ROLES and value.get("type", "message") == "message")
 
@@ -41,43 +41,45 @@ def _messages(run: Any) -> list[Any]:
     if isinstance(run, dict):
         request = run["request"] if isinstance(run.get("request"), dict) else run
         reply = run["response"] if isinstance(run.get("response"), dict) else run
-        asked = request.get("messages") or request.get("input")
+        inputs = request.get("messages") or request.get("input")
         answers = reply.get("choices") or reply.get("output")
-        answers = [one for one in answers if isinstance(one, dict)] if isinstance(answers, list) else []
-        asked = [{"role": "user", "content": asked}] if isinstance(asked, str) and answers else asked
+        answers = [answer for answer in answers if isinstance(answer, dict)] if isinstance(answers, list) else []
+        inputs = [{"role": "user", "content": inputs}] if isinstance(inputs, str) and answers else inputs
         answers = [answers[0].get("message")] if answers and "choices" in reply else answers
-        run = [*asked, *filter(None, answers)] if isinstance(asked, list) else None
-    is_chat = isinstance(run, list) and any(isinstance(one, dict) and one.get("role") in ROLES for one in run[:5])
+        run = [*inputs, *filter(None, answers)] if isinstance(inputs, list) else None
+    is_chat = isinstance(run, list) and any(
+        isinstance(message, dict) and message.get("role") in ROLES for message in run[:5]
+    )
     return run if is_chat else []
 
 
-def read(source: Source, records: Callable[[], Records]) -> Found:
-    return each(_runs(records()), _Log(source.limits, source.stored_runs).run)
+def read(source: Source, records: Callable[[], Records]) -> Items:
+    return read_each(_group_runs(records()), _RunReader(source.limits, source.stored_runs).read)
 
 
-def _runs(records: Records) -> Records:
-    """Gathers single messages into runs, which a system prompt or another id begins."""
+def _group_runs(records: Records) -> Records:
+    """Groups single messages into runs. A system prompt or a different id starts a new run."""
     start, lines = "", list[dict[str, Any]]()
     for place, value in records:
         if not is_message(value):
             yield place, value
             continue
         role = value.get("role")
-        is_next = lines and (
+        starts_run = lines and (
             (role == "system" and lines[-1].get("role") != "system")
-            or _first(value, _IDS) not in (None, _first(lines[0], _IDS))
-            or (role == "user" and len(lines) >= _LONGEST_RUN)
+            or _first(value, _ID_FIELDS) not in (None, _first(lines[0], _ID_FIELDS))
+            or (role == "user" and len(lines) >= _MAX_RUN_MESSAGES)
         )
-        if is_next:
-            yield start, _Lines(lines)
+        if starts_run:
+            yield start, _MessageLines(lines)
             lines = []
         start = start if lines else place
         lines.append(value)
     if lines:
-        yield start, _Lines(lines)
+        yield start, _MessageLines(lines)
 
 
-class _Lines(list[dict[str, Any]]):
+class _MessageLines(list[dict[str, Any]]):
     """Messages that were each a record of the file."""
 
 
@@ -85,63 +87,77 @@ def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
     return next(filter(None, map(fields.get, names)), None)
 
 
-class _Log:
-    """A run is known by its id and its opening, and a message by all that led up to it."""
+class _RunReader:
+    """Identifies a run by its id and opening messages, and a message by all the messages up to it."""
 
     def __init__(self, limits: Limits, stored: StoredRuns | None) -> None:
         self._stored = stored
         self._limits = limits
         self._openings: Counter[str] = Counter()
-        self._ends: dict[str, str] = {}
-        self._as_lines = episodes.Identities()
+        self._name_by_last_hash: dict[str, str] = {}
+        self._line_identities = episodes.Identities()
 
-    def run(self, place: str, value: Any) -> Iterator[Item | Skipped]:
-        messages = value if isinstance(value, _Lines) else _messages(value)
+    def read(self, place: str, value: Any) -> Iterator[Item | Skipped]:
+        messages = value if isinstance(value, _MessageLines) else _messages(value)
         if not messages and episodes.matches(value):
             fields = episodes.fields_of(value)
-            yield Item(place, fields, self._as_lines.of(fields))
+            yield Item(place, fields, self._line_identities.assign(fields))
             return
         if not messages:
             raise InvalidError('it has no "messages" with roles')
-        messages = [one | {"role": str(one["role"]).strip().lower()} if "role" in one else one for one in messages]
-        about = value if isinstance(value, dict) else present(run_id=_first(messages[0], _IDS))
+        messages = [
+            message | {"role": str(message["role"]).strip().lower()} if "role" in message else message
+            for message in messages
+        ]
+        header = value if isinstance(value, dict) else non_empty(run_id=_first(messages[0], _ID_FIELDS))
         # A completion's id names one request, not the run.
-        id = _first(about, _IDS) or (None if "choices" in about or "request" in about else about.get("id"))
-        steps = list(accumulate(map(_essence, messages), digest, initial=digest(id)))[1:]
-        name = self._name(messages, steps)
-        began = at = _first(about, _TIMES) or _first(about.get("response") or {}, _TIMES)
-        metadata = present(conversation_id=id or name, model=about.get("model"))
-        whence = present(source="openai", scope=about.get("scope"), channel=about.get("channel") or about.get("title"))
+        id = _first(header, _ID_FIELDS) or (None if "choices" in header or "request" in header else header.get("id"))
+        prefix_hashes = list(accumulate(map(_stable_fields, messages), digest, initial=digest(id)))[1:]
+        name = self._name(messages, prefix_hashes)
+        started_at = timestamp = _first(header, _TIME_FIELDS) or _first(header.get("response") or {}, _TIME_FIELDS)
+        metadata = non_empty(conversation_id=id or name, model=header.get("model"))
+        source_fields = non_empty(
+            source="openai", scope=header.get("scope"), channel=header.get("channel") or header.get("title")
+        )
         items: list[Item | Skipped] = []
         leading = None
-        for number, (message, step) in enumerate(zip(messages, steps, strict=True), 1):
-            line = episodes.fields_of(message) if isinstance(value, _Lines) else {}
-            alias = self._as_lines.of(line) if line else None
-            at = _first(message, _TIMES) or at
-            began = began or at
-            leading = len(items) if leading is None and _calls_a_tool(message) else leading
-            if message.get("role") in ("user", "assistant") and (text := said(message.get("content"))):
+        for number, (message, prefix_hash) in enumerate(zip(messages, prefix_hashes, strict=True), 1):
+            line = episodes.fields_of(message) if isinstance(value, _MessageLines) else {}
+            alias = self._line_identities.assign(line) if line else None
+            timestamp = _first(message, _TIME_FIELDS) or timestamp
+            started_at = started_at or timestamp
+            leading = len(items) if leading is None and _calls_tool(message) else leading
+            if message.get("role") in ("user", "assistant") and (text := text_content(message.get("content"))):
                 author = message.get("name") or message.get("author")
-                own = {field: item for field, item in line.get("metadata", {}).items() if field not in _CALLS}
-                fields = message_fields(message["role"], text, own | metadata, author=author, timestamp=at, **whence)
-                items.append(Item(f"{place}, message {number}", fields, identity=("openai", name, step), alias=alias))
-        first_call = next((step for one, step in zip(messages, steps, strict=True) if _calls_a_tool(one)), None)
+                line_metadata = {
+                    field: item for field, item in line.get("metadata", {}).items() if field not in _CALL_FIELDS
+                }
+                fields = message_fields(
+                    message["role"], text, line_metadata | metadata, author=author, timestamp=timestamp, **source_fields
+                )
+                items.append(
+                    Item(f"{place}, message {number}", fields, identity=("openai", name, prefix_hash), alias=alias)
+                )
+        first_call = next(
+            (prefix_hash for message, prefix_hash in zip(messages, prefix_hashes, strict=True) if _calls_tool(message)),
+            None,
+        )
         if first_call:
-            outcome = _OUTCOMES.get(str(about.get("outcome", about.get("success"))).lower(), "unknown")
-            known = [one for one in messages if "role" in one or one.get("type") in ITEMS]
-            run = present(messages=known, outcome=outcome, goal=about.get("goal"))
-            run |= {"environment": about["environment"]} if isinstance(about.get("environment"), dict) else {}
-            fields = whence | present(timestamp=began, metadata=metadata)
+            outcome = _OUTCOMES.get(str(header.get("outcome", header.get("success"))).lower(), "unknown")
+            chat = [message for message in messages if "role" in message or message.get("type") in ITEMS]
+            run = non_empty(messages=chat, outcome=outcome, goal=header.get("goal"))
+            run |= {"environment": header["environment"]} if isinstance(header.get("environment"), dict) else {}
+            fields = source_fields | non_empty(timestamp=started_at, metadata=metadata)
             key = f"openai:{name}:{first_call}"
-            items.append(trace_item(place, key, [steps[-1], outcome], run, fields, self._limits))
+            items.append(trace_item(place, key, [prefix_hashes[-1], outcome], run, fields, self._limits))
         if not items:
-            yield passed_over(place, "a run with no text and no tool calls")
-        yield from items if id else self._kept_apart(items, leading, name, digest(name, steps[-1]))
+            yield ignored_entry(place, "a run with no text and no tool calls")
+        yield from items if id else self._disambiguate(items, leading, name, digest(name, prefix_hashes[-1]))
 
-    def _kept_apart(
-        self, items: list[Item | Skipped], leading: int | None, opening: str, spare_name: str
+    def _disambiguate(
+        self, items: list[Item | Skipped], leading: int | None, opening: str, new_name: str
     ) -> list[Item | Skipped]:
-        """Gives a run its own name if another file's run opens the same way and then goes on differently.
+        """Gives a run its own name if another file's run opens the same way and then diverges.
 
         `leading` counts the messages before the first tool call.
         """
@@ -149,7 +165,7 @@ class _Log:
         if self._stored is None or not valid:
             return items
         fingerprints = set[int]().union(*map(_fingerprints, valid))
-        name, shared = self._stored.match(valid[0].fields.get("scope"), opening, fingerprints, spare_name)
+        name, shared = self._stored.match(valid[0].fields.get("scope"), opening, fingerprints, new_name)
         if name == opening:
             return items
         renamed: list[Item | Skipped] = [item for item in items if isinstance(item, Skipped)]
@@ -163,14 +179,28 @@ class _Log:
             renamed.append(replace(item, fields=fields, identity=identity, alias=alias))
         return renamed
 
-    def _name(self, messages: list[Any], steps: list[str]) -> str:
-        """A request that repeats an earlier one and goes on is the same run. Any other is new, however it opens."""
-        name = next((self._ends.pop(step) for step in reversed(steps[:-1]) if step in self._ends), None)
+    def _name(self, messages: list[Any], prefix_hashes: list[str]) -> str:
+        """A request that extends an earlier request is the same run. Any other is new, even with the same opening."""
+        name = next(
+            (
+                self._name_by_last_hash.pop(prefix_hash)
+                for prefix_hash in reversed(prefix_hashes[:-1])
+                if prefix_hash in self._name_by_last_hash
+            ),
+            None,
+        )
         if name is None:
-            opening = next((s for one, s in zip(messages, steps, strict=True) if one.get("role") == "user"), steps[0])
+            opening = next(
+                (
+                    prefix_hash
+                    for message, prefix_hash in zip(messages, prefix_hashes, strict=True)
+                    if message.get("role") == "user"
+                ),
+                prefix_hashes[0],
+            )
             self._openings[opening] += 1
             name = digest(opening, self._openings[opening])
-        self._ends[steps[-1]] = name
+        self._name_by_last_hash[prefix_hashes[-1]] = name
         return name
 
 
@@ -181,13 +211,13 @@ def _fingerprints(item: Item) -> set[int]:
     return {message_fingerprint(fields["metadata"]["role"], fields["content"])}
 
 
-def _essence(message: dict[str, Any]) -> list[object]:
-    """What stays the same when a response is sent back as part of the next request."""
+def _stable_fields(message: dict[str, Any]) -> list[object]:
+    """The fields that stay the same when a response is sent back as part of the next request."""
     names = ("role", "content", "tool_calls", "function_call", "call_id", "arguments", "output", "timestamp")
     return [message.get(name) or None for name in names]
 
 
-def _calls_a_tool(message: dict[str, Any]) -> bool:
+def _calls_tool(message: dict[str, Any]) -> bool:
     blocks = message["content"] if isinstance(message.get("content"), list) else []
-    kinds = [one.get("type") for one in [message, *blocks] if isinstance(one, dict)]
-    return any(map(message.get, _CALLS)) or "function_call" in kinds or "tool_use" in kinds
+    kinds = [part.get("type") for part in [message, *blocks] if isinstance(part, dict)]
+    return any(map(message.get, _CALL_FIELDS)) or "function_call" in kinds or "tool_use" in kinds

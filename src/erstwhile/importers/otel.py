@@ -9,13 +9,32 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from erstwhile.importers.base import Found, Item, Records, Source, each, iso, passed_over, present
-from erstwhile.importers.runs import message_fields, said, trace_item
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
+from erstwhile.importers.runs import message_fields, text_content, trace_item
 from erstwhile.text.hashing import digest
 from erstwhile.types.base import Limits, from_json_text
 from erstwhile.types.transfer import Skipped
 
-_SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs")
+_SCOPE_FIELDS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs")
+
+_INDEXED_ATTRIBUTE = re.compile(
+    r"gen_ai\.(prompt|completion)\.(\d+)\.(?:message\.)?(?:tool_calls\.(\d+)\.(?:function\.)?)?(\w+)"
+)
+_INPUT_ATTRIBUTES = ("gen_ai.input.messages", "gen_ai.prompt", "gcp.vertex.agent.llm_request")
+_OUTPUT_ATTRIBUTES = ("gen_ai.output.messages", "gen_ai.completion", "gcp.vertex.agent.llm_response")
+_ARGUMENT_ATTRIBUTES = (
+    "gen_ai.tool.call.arguments",
+    "gen_ai.tool.arguments",
+    "gcp.vertex.agent.tool_call_args",
+    "tool_arguments",
+)
+_RESULT_ATTRIBUTES = (
+    "gen_ai.tool.call.result",
+    "gen_ai.tool.result",
+    "gcp.vertex.agent.tool_response",
+    "tool_response",
+)
+_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 
 
 @dataclass
@@ -33,21 +52,23 @@ class Span:
 
 
 def matches(value: object) -> bool:
-    return isinstance(value, dict) and (any(name in value for name in _SCOPES) or {"traceID", "spans"} <= value.keys())
+    return isinstance(value, dict) and (
+        any(name in value for name in _SCOPE_FIELDS) or {"traceID", "spans"} <= value.keys()
+    )
 
 
-def spans_of(record: dict[str, Any]) -> Iterator[Span]:
+def _spans(record: dict[str, Any]) -> Iterator[Span]:
     if "traceID" in record:
         yield from (_from_jaeger(span, record.get("processes") or {}) for span in record["spans"])
         return
     service = _attributes((record.get("resource") or {}).get("attributes")).get("service.name")
-    for scope in (scope for name in _SCOPES for scope in record.get(name) or ()):
+    for scope in (scope for name in _SCOPE_FIELDS for scope in record.get(name) or ()):
         yield from (_from_otlp(_camel_case(span), service) for span in scope.get("spans") or ())
         yield from (_from_log(log, service) for log in scope.get("logRecords") or () if log.get("traceId"))
 
 
 def _camel_case(fields: dict[str, Any]) -> dict[str, Any]:
-    """Protobuf's JSON may keep the names of its schema."""
+    """Protobuf's JSON encoding may use the schema's snake_case names."""
     parts = ((name.partition("_"), value) for name, value in fields.items())
     return {first + rest.title().replace("_", ""): value for (first, _, rest), value in parts}
 
@@ -62,12 +83,12 @@ def _from_otlp(span: dict[str, Any], service: str | None) -> Span:
 
 
 def _from_log(log: dict[str, Any], service: str | None) -> Span:
-    """An event that was exported as a log record, as a part of the span that it names."""
+    """An event that was exported as a log record, as a fragment of the span that it refers to."""
     attributes, body = _attributes(log.get("attributes")), _value(log.get("body"))
     name = log.get("eventName") or attributes.get("event.name") or ""
-    at = float(log.get("timeUnixNano") or log.get("observedTimeUnixNano") or 0) / 1e9
+    timestamp = float(log.get("timeUnixNano") or log.get("observedTimeUnixNano") or 0) / 1e9
     event = (name, attributes | (body if isinstance(body, dict) else {}))
-    return Span(log["traceId"], log.get("spanId", ""), "", service, at, at, {}, [event])
+    return Span(log["traceId"], log.get("spanId", ""), "", service, timestamp, timestamp, {}, [event])
 
 
 def _from_jaeger(span: dict[str, Any], processes: dict[str, Any]) -> Span:
@@ -102,19 +123,6 @@ def _value(value: Any) -> Any:
     return int(inner) if inner and kind == "intValue" else inner
 
 
-_INDEXED = re.compile(r"gen_ai\.(prompt|completion)\.(\d+)\.(?:message\.)?(?:tool_calls\.(\d+)\.(?:function\.)?)?(\w+)")
-_INPUTS = ("gen_ai.input.messages", "gen_ai.prompt", "gcp.vertex.agent.llm_request")
-_OUTPUTS = ("gen_ai.output.messages", "gen_ai.completion", "gcp.vertex.agent.llm_response")
-_ARGUMENTS = (
-    "gen_ai.tool.call.arguments",
-    "gen_ai.tool.arguments",
-    "gcp.vertex.agent.tool_call_args",
-    "tool_arguments",
-)
-_RESULTS = ("gen_ai.tool.call.result", "gen_ai.tool.result", "gcp.vertex.agent.tool_response", "tool_response")
-_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
-
-
 @dataclass
 class Message:
     role: str
@@ -124,60 +132,64 @@ class Message:
     answers: list[dict[str, Any]] = field(default_factory=list)
 
 
-def is_about_a_model(span: Span) -> bool:
+def _is_genai(span: Span) -> bool:
     names = [*span.attributes, *(name for name, _ in span.events)]
     return any(name.startswith("gen_ai.") and not name.endswith(".id") for name in names)
 
 
-def tool_call(span: Span) -> dict[str, Any] | None:
-    """The call that a span stands for, if it ran a tool."""
-    own, operation = span.attributes, span.attributes.get("gen_ai.operation.name")
-    if operation != "execute_tool" and (operation or "gen_ai.tool.name" not in own):
+def _tool_call(span: Span) -> dict[str, Any] | None:
+    """The tool call that a span represents, if any."""
+    attributes, operation = span.attributes, span.attributes.get("gen_ai.operation.name")
+    if operation != "execute_tool" and (operation or "gen_ai.tool.name" not in attributes):
         return None
-    tool = own.get("gen_ai.tool.name") or span.name.removeprefix("execute_tool").strip()
+    tool = attributes.get("gen_ai.tool.name") or span.name.removeprefix("execute_tool").strip()
     # Google's ADK adds a span for the joint response of parallel calls.
     if not tool or tool.startswith("(merged"):
         return None
-    call = present(id=own.get("gen_ai.tool.call.id"), tool=tool, error=span.error, status=span.error and "error")
-    call |= {"args": _first(own, _ARGUMENTS), "result": _first(own, _RESULTS)}
-    return call | present(timestamp=span.start or None, duration_ms=round(max(span.end - span.start, 0) * 1000, 3))
+    call = non_empty(
+        id=attributes.get("gen_ai.tool.call.id"), tool=tool, error=span.error, status=span.error and "error"
+    )
+    call |= {"args": _first(attributes, _ARGUMENT_ATTRIBUTES), "result": _first(attributes, _RESULT_ATTRIBUTES)}
+    return call | non_empty(timestamp=span.start or None, duration_ms=round(max(span.end - span.start, 0) * 1000, 3))
 
 
 def _first(attributes: dict[str, Any], names: tuple[str, ...]) -> Any:
     return next((from_json_text(attributes[name]) for name in names if name in attributes), None)
 
 
-def exchange(span: Span) -> tuple[list[Message], list[Message]]:
-    """What a model was sent, and what it answered."""
+def _inputs_and_outputs(span: Span) -> tuple[list[Message], list[Message]]:
+    """A model call's input and output messages."""
     attributes = {name: value for _, fields in span.events for name, value in fields.items()} | span.attributes
-    asked = list(_listed(_first(attributes, _INPUTS), "user")) or list(_indexed(attributes, "prompt", "user"))
-    answers = list(_listed(_first(attributes, _OUTPUTS), "assistant"))
-    answers = answers or list(_indexed(attributes, "completion", "assistant"))
+    inputs = list(_listed_messages(_first(attributes, _INPUT_ATTRIBUTES), "user")) or list(
+        _indexed_messages(attributes, "prompt", "user")
+    )
+    outputs = list(_listed_messages(_first(attributes, _OUTPUT_ATTRIBUTES), "assistant"))
+    outputs = outputs or list(_indexed_messages(attributes, "completion", "assistant"))
     events: dict[bool, list[Message]] = {True: [], False: []}
     for name, fields in span.events:
         body = _first(fields, ("gen_ai.event.content",))
         body = body if isinstance(body, dict) else fields
         if name == "gen_ai.choice":
-            events[True] += _listed(from_json_text(body.get("message")), "assistant")
+            events[True] += _listed_messages(from_json_text(body.get("message")), "assistant")
         elif role := re.fullmatch(r"gen_ai\.(\w+)\.message", name):
             events[False].append(_message(body, role[1]))
-    return asked or events[False], answers or events[True]
+    return inputs or events[False], outputs or events[True]
 
 
-def _listed(value: Any, role: str) -> Iterator[Message]:
+def _listed_messages(value: Any, role: str) -> Iterator[Message]:
     if isinstance(value, dict):
         inner = value.get("contents") or value.get("messages") or value.get("content")
         value = value if "role" in value or "tool_calls" in value else inner
-    for one in value if isinstance(value, list) else [value] if value else []:
-        is_whole = isinstance(one, dict) and one.keys() & {"role", "parts", "content", "tool_calls"}
-        yield _message(one if is_whole else {"content": [one] if isinstance(one, dict) else one}, role)
+    for entry in value if isinstance(value, list) else [value] if value else []:
+        is_message = isinstance(entry, dict) and entry.keys() & {"role", "parts", "content", "tool_calls"}
+        yield _message(entry if is_message else {"content": [entry] if isinstance(entry, dict) else entry}, role)
 
 
-def _indexed(attributes: dict[str, Any], side: str, role: str) -> Iterator[Message]:
+def _indexed_messages(attributes: dict[str, Any], side: str, role: str) -> Iterator[Message]:
     messages: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     calls: defaultdict[int, defaultdict[int, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
     for name, value in attributes.items():
-        if (match := _INDEXED.fullmatch(name)) and match[1] == side:
+        if (match := _INDEXED_ATTRIBUTE.fullmatch(name)) and match[1] == side:
             message = messages[int(match[2])]
             (calls[int(match[2])][int(match[3])] if match[3] else message)[match[4]] = value
     for number, message in sorted(messages.items()):
@@ -193,8 +205,11 @@ def _message(fields: dict[str, Any], role: str) -> Message:
     if not (isinstance(parts, list) and all(isinstance(part, str | dict) for part in parts) and _are_parts(parts)):
         parts = content if isinstance(content, list) else [content]
     message, texts = Message(_ROLES.get(role, role), ""), []
-    listed = from_json_text(fields.get("tool_calls"))
-    for part in [*parts, *(call | {"type": "tool_call"} for call in (listed if isinstance(listed, list) else ()))]:
+    tool_calls = from_json_text(fields.get("tool_calls"))
+    for part in [
+        *parts,
+        *(call | {"type": "tool_call"} for call in (tool_calls if isinstance(tool_calls, list) else ())),
+    ]:
         if not isinstance(part, dict):
             texts.append(part)
         elif part.get("type") in ("tool_call", "tool_use") or part.get("function_call"):
@@ -207,81 +222,86 @@ def _message(fields: dict[str, Any], role: str) -> Message:
             message.answers.append({"id": answer.get("id") or answer.get("tool_use_id"), "result": result})
         elif part.get("type", "text") == "text" and not part.get("thought"):
             texts.append(part.get("text") or part.get("content"))
-    message.text = said(texts)
+    message.text = text_content(texts)
     return message
 
 
 def _are_parts(parts: list[Any]) -> bool:
     """An answer may itself be a list in JSON."""
     return any(
-        isinstance(one, dict) and one.keys() & {"type", "text", "function_call", "function_response"} for one in parts
+        isinstance(part, dict) and part.keys() & {"type", "text", "function_call", "function_response"}
+        for part in parts
     )
 
 
-def read(source: Source, records: Callable[[], Records]) -> Found:
-    # The spans of a trace may lie anywhere in the file, so they wait on disk until all have been seen.
+def read(source: Source, records: Callable[[], Records]) -> Items:
+    # The spans of a trace may be anywhere in the file, so they are spooled to disk until all have been read.
     offsets: defaultdict[str, list[int]] = defaultdict(list)
-    with tempfile.TemporaryFile() as waiting:
+    with tempfile.TemporaryFile() as spool_file:
 
-        def put_aside(place: str, record: dict[str, Any]) -> list[Item]:
-            for span in spans_of(record):
-                own = offsets[span.trace]
-                if is_about_a_model(span):
-                    own.append(waiting.tell())
-                    waiting.write(json.dumps(vars(span)).encode() + b"\n")
+        def spool(place: str, record: dict[str, Any]) -> list[Item]:
+            for span in _spans(record):
+                trace_offsets = offsets[span.trace]
+                if _is_genai(span):
+                    trace_offsets.append(spool_file.tell())
+                    spool_file.write(json.dumps(vars(span)).encode() + b"\n")
             return []
 
         def fetch(offset: int) -> Span:
-            waiting.seek(offset)
-            return Span(**json.loads(waiting.readline()))
+            spool_file.seek(offset)
+            return Span(**json.loads(spool_file.readline()))
 
-        yield from each(records(), put_aside)
-        traces = ((f"{source.place}, trace {id}", list(map(fetch, own))) for id, own in offsets.items())
-        yield from each(traces, partial(_trace, source.limits))
+        yield from read_each(records(), spool)
+        traces = (
+            (f"{source.place}, trace {id}", list(map(fetch, trace_offsets))) for id, trace_offsets in offsets.items()
+        )
+        yield from read_each(traces, partial(_read_trace, source.limits))
 
 
-def _trace(limits: Limits, place: str, parts: list[Span]) -> Iterator[Item | Skipped]:
-    spans = _merged(parts)
-    spoken = sorted((one for span in spans for one in _turn(span)), key=lambda one: one[0])
-    calls = _calls(spans, spoken)
-    # The spans around a model's call, and each later call, repeat what was said.
+def _read_trace(limits: Limits, place: str, fragments: list[Span]) -> Iterator[Item | Skipped]:
+    spans = _merge_fragments(fragments)
+    messages = sorted((pair for span in spans for pair in _new_messages(span)), key=lambda pair: pair[0])
+    calls = _calls(spans, messages)
+    # The spans around a model's call, and each later call, repeat the same messages.
     texts: dict[tuple[str, str], float] = {}
-    for at, message in spoken:
+    for timestamp, message in messages:
         if message.text and message.role in ("user", "assistant"):
-            texts.setdefault((message.role, message.text), at)
+            texts.setdefault((message.role, message.text), timestamp)
     if not (texts or calls):
-        yield passed_over(place, "a trace with no GenAI messages or tool calls")
+        yield ignored_entry(place, "a trace with no GenAI messages or tool calls")
         return
     first = spans[0]
     agent = _attribute(spans, "gen_ai.agent.name")
     conversation = _attribute(spans, "gen_ai.conversation.id") or _attribute(spans, "session.id") or first.trace
     model = _attribute(spans, "gen_ai.request.model")
-    metadata = present(conversation_id=conversation, trace_id=first.trace, model=model)
-    whence = present(source="otel", channel=next((span.service for span in spans if any(_turn(span))), first.service))
-    for (role, text), at in texts.items():
+    metadata = non_empty(conversation_id=conversation, trace_id=first.trace, model=model)
+    source_fields = non_empty(
+        source="otel", channel=next((span.service for span in spans if any(_new_messages(span))), first.service)
+    )
+    for (role, text), timestamp in texts.items():
         author = agent if role == "assistant" else None
-        fields = message_fields(role, text, metadata, author=author, timestamp=at or None, **whence)
+        fields = message_fields(role, text, metadata, author=author, timestamp=timestamp or None, **source_fields)
         yield Item(place, fields, identity=("otel", first.trace, role, text))
     if calls:
         end = max(span.end for span in spans)
         goal = next((text for role, text in texts if role == "user"), agent or first.name)
         dialogue = [{"role": role, "content": text} for role, text in texts]
-        run = present(
+        run = non_empty(
             tool_graph=calls, messages=dialogue, goal=goal, duration_ms=round(max(end - first.start, 0) * 1000)
         )
-        fields = whence | present(author=agent, timestamp=first.start or None)
-        fields["metadata"] = metadata | present(updated_at=iso(end))
+        fields = source_fields | non_empty(author=agent, timestamp=first.start or None)
+        fields["metadata"] = metadata | non_empty(updated_at=iso_time(end))
         key = f"otel:{first.trace}:{calls[0].get('id') or calls[0]['tool']}"
         yield trace_item(place, key, digest(sorted(span.id for span in spans)), run, fields, limits)
 
 
-def _merged(parts: list[Span]) -> list[Span]:
-    """One span for each id, with the events that were exported apart from it."""
+def _merge_fragments(fragments: list[Span]) -> list[Span]:
+    """One span for each id, with the events that were exported separately."""
     spans: dict[str, Span] = {}
-    for part in sorted(parts, key=lambda part: not part.name):
-        span = spans.setdefault(part.id, part)
-        if span is not part and not part.name:
-            span.events += part.events
+    for fragment in sorted(fragments, key=lambda fragment: not fragment.name):
+        span = spans.setdefault(fragment.id, fragment)
+        if span is not fragment and not fragment.name:
+            span.events += fragment.events
     return sorted(spans.values(), key=lambda span: span.start)
 
 
@@ -289,33 +309,36 @@ def _attribute(spans: list[Span], name: str) -> Any:
     return next((span.attributes[name] for span in spans if span.attributes.get(name)), None)
 
 
-def _turn(span: Span) -> Iterator[tuple[float, Message]]:
-    """What came before the user's latest words is history, which belongs to earlier traces."""
-    if tool_call(span):
+def _new_messages(span: Span) -> Iterator[tuple[float, Message]]:
+    """The span's new messages. Those before the last user message are history, and belong to earlier traces."""
+    if _tool_call(span):
         return
-    asked, answers = exchange(span)
-    latest = max((index for index, one in enumerate(asked) if one.role == "user" and one.text), default=0)
-    yield from ((span.start, message) for message in asked[latest:])
-    yield from ((span.end, message) for message in answers)
+    inputs, outputs = _inputs_and_outputs(span)
+    latest = max((index for index, message in enumerate(inputs) if message.role == "user" and message.text), default=0)
+    yield from ((span.start, message) for message in inputs[latest:])
+    yield from ((span.end, message) for message in outputs)
 
 
-def _calls(spans: list[Span], spoken: list[tuple[float, Message]]) -> list[dict[str, Any]]:
+def _calls(spans: list[Span], messages: list[tuple[float, Message]]) -> list[dict[str, Any]]:
     """The calls that have spans, completed from the messages, and those that only the messages show."""
-    results = {answer["id"]: answer["result"] for _, message in spoken for answer in message.answers if answer["id"]}
+    results = {answer["id"]: answer["result"] for _, message in messages for answer in message.answers if answer["id"]}
     requested: dict[str, dict[str, Any]] = {}
-    for at, message in spoken:
+    for timestamp, message in messages:
         for call in message.calls:
-            known = call | {"result": results.get(call["id"]), "timestamp": at or None}
-            requested.setdefault(call["id"] or digest(call), known)
-    ran: list[dict[str, Any]] = []
-    for call in filter(None, map(tool_call, spans)):
-        alike = (
-            id for id, one in requested.items() if one["tool"] == call["tool"] and not (one["id"] and "id" in call)
+            completed = call | {"result": results.get(call["id"]), "timestamp": timestamp or None}
+            requested.setdefault(call["id"] or digest(call), completed)
+    executed: list[dict[str, Any]] = []
+    for call in filter(None, map(_tool_call, spans)):
+        similar = (
+            id
+            for id, request in requested.items()
+            if request["tool"] == call["tool"] and not (request["id"] and "id" in call)
         )
-        match = call["id"] if call.get("id") in requested else next(alike, "")
-        ran.append(requested.pop(match, {}) | {name: value for name, value in call.items() if value is not None})
+        match = call["id"] if call.get("id") in requested else next(similar, "")
+        executed.append(requested.pop(match, {}) | {name: value for name, value in call.items() if value is not None})
     calls = sorted(
-        [*ran, *(one for one in requested.values() if one["tool"])], key=lambda one: one.get("timestamp") or 0
+        [*executed, *(request for request in requested.values() if request["tool"])],
+        key=lambda request: request.get("timestamp") or 0,
     )
     # Some providers use one id again and again.
     is_unique = len({call.get("id") for call in calls}) == len(calls)

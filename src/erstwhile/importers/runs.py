@@ -1,9 +1,9 @@
-"""What the readers of agents' runs share: a run's messages and its trace, as items."""
+"""Turning an agent run's messages and trace into items, for the readers of run formats."""
 
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.importers.base import Item, present, valid_unicode
+from erstwhile.importers.base import Item, non_empty, valid_unicode
 from erstwhile.text.masking import count_masked
 from erstwhile.traces import parser
 from erstwhile.traces.parser import INJECTED, Chat
@@ -12,15 +12,15 @@ from erstwhile.types.traces import TRACE_EVENT, NewTrace, Trace
 from erstwhile.types.transfer import Skipped
 
 
-def said(content: object) -> str:
-    """The text of a message's content, without its reasoning, pictures and tool calls."""
+def text_content(content: object) -> str:
+    """The text of a message's content, without its reasoning, images and tool calls."""
     blocks = content if isinstance(content, list) else [content]
     texts = (block.get("text") if isinstance(block, dict) else block for block in blocks)
     return INJECTED.sub("", "\n".join(text for text in texts if isinstance(text, str))).strip()
 
 
 def message_fields(role: str, text: str, metadata: dict[str, Any], **fields: Any) -> dict[str, Any]:
-    return {"type": "message", "content": text, "author": role, "metadata": metadata | {"role": role}} | present(
+    return {"type": "message", "content": text, "author": role, "metadata": metadata | {"role": role}} | non_empty(
         **fields
     )
 
@@ -39,25 +39,25 @@ def trace_item(
     `has_messages` says that the run's dialogue is also imported as messages.
     """
     try:
-        given = parse_arguments(NewTrace, {"outcome": "unknown"} | valid_unicode(run), limits)
-        trace = parser.build(given, limits)
+        new_trace = parse_arguments(NewTrace, {"outcome": "unknown"} | valid_unicode(run), limits)
+        trace = parser.build(new_trace, limits)
     except (InvalidError, TooLargeError) as error:
         return Skipped(place=valid_unicode(place), reason=f"its trace was left out: {error}")
     event = {"event_type": TRACE_EVENT, "payload": trace.model_dump(mode="json", exclude_none=True)}
-    own = {"type": "event", "content": parser.summary(trace), "key": key}
-    masked = _count_secrets(given, trace, has_messages) if count_masked(None, event) else 0
-    return Item(place, fields | own | event, identity=(key, state), dated=True, masked=masked)
+    trace_fields = {"type": "event", "content": parser.summary(trace), "key": key}
+    masked = _count_secrets(new_trace, trace, has_messages) if count_masked(None, event) else 0
+    return Item(place, fields | trace_fields | event, identity=(key, state), dated=True, masked=masked)
 
 
-def _count_secrets(given: NewTrace, trace: Trace, has_messages: bool) -> int:
+def _count_secrets(new_trace: NewTrace, trace: Trace, has_messages: bool) -> int:
     """Counts each secret once, though a trace repeats its first message as the goal, and a result as the error."""
-    chat = Chat(given.messages or [])
-    calls = chat.calls if given.tool_graph is None else parser.from_graph(given.tool_graph, "tool_graph")
-    count = count_masked(given.environment, trace.environment)
+    chat = Chat(new_trace.messages or [])
+    calls = chat.calls if new_trace.tool_graph is None else parser.from_graph(new_trace.tool_graph, "tool_graph")
+    count = count_masked(new_trace.environment, trace.environment)
     for before, after in zip(calls, trace.tool_graph, strict=True):
         count += count_masked(before.args, after.args)
         count += max(count_masked(before.result, after.result), count_masked(before.error, after.error))
     dialogue = [turn.text for turn in chat.dialogue]
-    if given.goal and given.goal not in dialogue:
-        count += count_masked(given.goal, trace.goal)
+    if new_trace.goal and new_trace.goal not in dialogue:
+        count += count_masked(new_trace.goal, trace.goal)
     return count if has_messages else count + count_masked(dialogue, [turn.text for turn in trace.dialogue])

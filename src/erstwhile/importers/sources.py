@@ -17,21 +17,27 @@ from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError, quoted
 from erstwhile.filesystem.ignore_rules import Patterns, repository_root
 from erstwhile.filesystem.permissions import has_private_name
 from erstwhile.importers import documents, folders, formats, git, json_values, slack, tables
-from erstwhile.importers.base import Found, Source, UnknownShapeError, passed_over, valid_unicode
-from erstwhile.importers.stored_files import archive_root
+from erstwhile.importers.base import Items, Source, UnknownFormatError, ignored_entry, valid_unicode
+from erstwhile.importers.stored_files import TEXT_SUFFIXES, archive_root
 from erstwhile.types.transfer import Skipped
 
 # Exports shrink by 5 to 30 times, and deflate's best is about 1,000.
-_MOST_EXPANSION = 200
-_ALWAYS_ALLOWED = 64 << 20
-_MOST_MEMBERS = 500_000
-_MEDIA = frozenset({".png", ".jpg", ".jpeg", ".gif", ".webp", ".wav", ".mp3", ".mp4", ".mov", ".webm", ".dat"})
+_MAX_EXPANSION_RATIO = 200
+_ALWAYS_ALLOWED_BYTES = 64 << 20
+_MAX_MEMBERS = 500_000
+_MEDIA_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".gif", ".webp", ".wav", ".mp3", ".mp4", ".mov", ".webm", ".dat"})
 # Python can't bound what one read of bzip2 or LZMA expands to.
-_BOUNDED = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_SAFE_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+
+_CREDENTIALS = "a private key or environment file"
+_NOT_PROSE = "data or settings, not prose; name the file to import it"
+# In a folder, these formats choose files by name.
+_SUFFIXES = {"text": TEXT_SUFFIXES, "jsonl": json_values.LINE_SUFFIXES, "csv": tables.SUFFIXES, "json": {".json"}}
+_READ_ERRORS = (ErstwhileError, OSError, ValueError)
 
 
-def check(source: Source) -> None:
-    """Refuses an archive by its listing. `zipfile` never reads more of a member than the listing declares."""
+def _check_archive(source: Source) -> None:
+    """Validates an archive's listing. `zipfile` never reads more of a member than the listing declares."""
     try:
         with zipfile.ZipFile(source.path) as archive:
             members = archive.infolist()
@@ -40,27 +46,27 @@ def check(source: Source) -> None:
     if any(member.filename in ("[Content_Types].xml", "mimetype") for member in members):
         raise InvalidError("an office document can't be read; save it as CSV, HTML or PDF")
     size = sum(member.file_size for member in members)
-    most = max(_ALWAYS_ALLOWED, _MOST_EXPANSION * source.path.stat().st_size)
-    if size > most or len(members) > _MOST_MEMBERS:
+    max_size = max(_ALWAYS_ALLOWED_BYTES, _MAX_EXPANSION_RATIO * source.path.stat().st_size)
+    if size > max_size or len(members) > _MAX_MEMBERS:
         raise TooLargeError(
-            f"the archive would expand to {size:,} bytes in {len(members):,} files, past the limit of {most:,} bytes "
-            f"or {_MOST_MEMBERS:,} files; if you trust it, unpack it and import the folder"
+            f"the archive would expand to {size:,} bytes in {len(members):,} files, past the limit of {max_size:,} bytes "
+            f"or {_MAX_MEMBERS:,} files; if you trust it, unpack it and import the folder"
         )
 
 
-def unpack(source: Source, folder: Path) -> Iterator[Skipped]:
+def _unpack(source: Source, folder: Path) -> Iterator[Skipped]:
     with zipfile.ZipFile(source.path) as archive:
         for member in (member for member in archive.infolist() if not member.filename.endswith("/")):
-            place, name = valid_unicode(f"{source.place}/{_name(member)}"), PureWindowsPath(_name(member))
+            place, name = valid_unicode(f"{source.place}/{_member_name(member)}"), PureWindowsPath(_member_name(member))
             if name.anchor or not name.parts or any(not part.strip(". ") for part in name.parts):
                 yield Skipped(place=place, reason="its path leads out of the archive")
             elif stat.S_ISLNK(member.external_attr >> 16):
-                yield passed_over(place, "a link")
+                yield ignored_entry(place, "a link")
             elif name.suffix.lower() == ".zip":
-                yield passed_over(place, "an archive inside an archive; unpack the outer one first")
-            elif name.suffix.lower() in _MEDIA:
-                yield passed_over(place, "a picture, sound or video")
-            elif _is_needed(name) and (problem := _copy(archive, member, folder, folder.joinpath(*name.parts))):
+                yield ignored_entry(place, "an archive inside an archive; unpack the outer one first")
+            elif name.suffix.lower() in _MEDIA_SUFFIXES:
+                yield ignored_entry(place, "a picture, sound or video")
+            elif _is_needed(name) and (problem := _extract(archive, member, folder, folder.joinpath(*name.parts))):
                 yield Skipped(place=place, reason=problem)
 
 
@@ -69,17 +75,17 @@ def _is_needed(name: PureWindowsPath) -> bool:
     return not any(part.startswith(".") or part == "__MACOSX" for part in parts)
 
 
-def _name(member: zipfile.ZipInfo) -> str:
+def _member_name(member: zipfile.ZipInfo) -> str:
     """Many programs write names in UTF-8 without the flag that says so."""
     with suppress(UnicodeError):
         return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
     return member.filename
 
 
-def _copy(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, target: Path) -> str | None:
+def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, target: Path) -> str | None:
     if not target.resolve().is_relative_to(folder.resolve()):
         return "its path leads out of the archive"
-    if member.flag_bits & 1 or member.compress_type not in _BOUNDED:
+    if member.flag_bits & 1 or member.compress_type not in _SAFE_COMPRESSIONS:
         return "it is encrypted, or compressed in an unusual way; unpack the archive first"
     if member.file_size > shutil.disk_usage(folder).free // 2:
         return "there is no room for it in the temporary folder (TMPDIR)"
@@ -96,14 +102,7 @@ def _copy(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, targe
     return None
 
 
-_CREDENTIALS = "a private key or environment file"
-_NOT_PROSE = "data or settings, not prose; name the file to import it"
-# In a folder, these formats choose files by name.
-_SUFFIXES = {"text": documents.SUFFIXES, "jsonl": json_values.LINE_SUFFIXES, "csv": tables.SUFFIXES, "json": {".json"}}
-_FAILURES = (ErstwhileError, OSError, ValueError)
-
-
-class Opener:
+class SourceOpener:
     def __init__(self, format: str | None, exclude: Iterable[str], is_document: Callable[[str], bool]) -> None:
         """`is_document` says whether the store holds a document under a key."""
         if format not in (None, *formats.FORMATS):
@@ -114,8 +113,8 @@ class Opener:
         # How many files and folders the ignore rules and `exclude` have left out so far.
         self.ignored = 0
 
-    def open(self, source: Source) -> Callable[[], Found]:
-        """A function that reads the path. Whatever is wrong with the path itself is raised now, before any write."""
+    def open(self, source: Source) -> Callable[[], Items]:
+        """A function that reads the path. Any problem with the path itself is raised now, before any write."""
         path = source.path
         if not path.exists():
             raise InvalidError(f"{path} does not exist")
@@ -124,118 +123,124 @@ class Opener:
         if path.is_dir():
             if self._format in (None, "git") and git.is_repository(path):
                 return partial(git.read, path)
-            return partial(self._folder, source)
+            return partial(self._read_folder, source)
         if not path.is_file():
             raise InvalidError(f"{path} is not a regular file; to read a pipe, give - as the path")
-        with _naming(source):
+        with _errors_with_location(source):
             with path.open("rb") as file:
                 is_archive = file.read(4) in (b"PK\3\4", b"PK\5\6")
             if is_archive:
-                check(source)
-                return partial(self._archive, source)
-            return partial(_named_file, source, self._reader(source, self._format))
+                _check_archive(source)
+                return partial(self._read_archive, source)
+            return partial(_read_named_file, source, self._reader(source, self._format))
 
     def _reader(self, source: Source, format: str | None) -> formats.Reader:
-        reader = formats.reader(source, format)
-        # A file that is already in the store as a document would be doubled if it were now read as an export.
+        reader = formats.choose_reader(source, format)
+        # A file that is already in the store as a document would be duplicated if it were now read as an export.
         may_be_text = format is None and source.path.suffix.lower() in ("", ".txt")
-        if may_be_text and reader.format not in ("text", "html", "pdf") and self._is_document(documents.key_of(source)):
-            return formats.reader(source, "text")
+        if (
+            may_be_text
+            and reader.format not in ("text", "html", "pdf")
+            and self._is_document(documents.document_key(source))
+        ):
+            return formats.choose_reader(source, "text")
         return reader
 
-    def _archive(self, source: Source) -> Found:
+    def _read_archive(self, source: Source) -> Items:
         with tempfile.TemporaryDirectory(prefix="erstwhile-") as temporary:
-            # Readers look at a file's folder and the one above, so both are ours.
+            # Readers look at a file's folder and the one above, so both must be inside the temporary folder.
             folder = Path(temporary, source.path.stem.strip(". ") or "archive")
             folder.mkdir()
-            yield from unpack(source, folder)
-            yield from self._folder(replace(source, path=folder, home=f"{source.home}!"), is_unpacked=True)
+            yield from _unpack(source, folder)
+            yield from self._read_folder(replace(source, path=folder, origin=f"{source.origin}!"), is_unpacked=True)
 
-    def _folder(self, root: Source, is_unpacked: bool = False) -> Found:
-        top = root.path.resolve()
+    def _read_folder(self, root: Source, is_unpacked: bool = False) -> Items:
+        folder_path = root.path.resolve()
         # A repository with no documents, or a folder whose files are all left out on purpose, is not a mistake.
-        is_usable = not is_unpacked and repository_root(top) is not None
-        for entry in folders.entries(top, self._exclude, is_unpacked):
+        is_usable = not is_unpacked and repository_root(folder_path) is not None
+        for entry in folders.entries(folder_path, self._exclude, is_unpacked):
             place = valid_unicode(str(Path(root.place, entry.name)))
-            if entry.left_out:
-                is_ignored = entry.left_out in (folders.IGNORED, folders.EXCLUDED)
+            if entry.skip_reason:
+                is_ignored = entry.skip_reason in (folders.IGNORED, folders.EXCLUDED)
                 is_usable |= is_ignored
                 self.ignored += is_ignored
-                yield Skipped(place=place, reason=entry.left_out, malformed=entry.unreadable)
+                yield Skipped(place=place, reason=entry.skip_reason, malformed=entry.unreadable)
                 continue
             path = root.path / entry.name
-            home = f"{root.home}/{entry.name}" if is_unpacked else str(path.resolve())
-            source = replace(root, path=path, place=place, home=home, shown=Path(top.name, entry.name).as_posix())
+            origin = f"{root.origin}/{entry.name}" if is_unpacked else str(path.resolve())
+            source = replace(
+                root, path=path, place=place, origin=origin, relative_path=Path(folder_path.name, entry.name).as_posix()
+            )
             try:
-                read = self._member(source)
+                read = self._open_member(source)
                 is_usable = True
                 yield from read()
-            except UnknownShapeError as error:
-                yield passed_over(place, str(error).partition(":")[0])
-            except _FAILURES as error:
+            except UnknownFormatError as error:
+                yield ignored_entry(place, str(error).partition(":")[0])
+            except _READ_ERRORS as error:
                 is_usable = True
                 yield Skipped(place=place, reason=valid_unicode(_reason(error)))
         if not is_usable:
             kinds = f"{self._format} files" if self._format else "Markdown, text, HTML, PDF or known export"
-            raise UnknownShapeError(f"{root.place} is not a git repository, and holds no {kinds}")
+            raise UnknownFormatError(f"{root.place} is not a git repository, and holds no {kinds}")
 
-    def _member(self, source: Source) -> Callable[[], Found]:
-        path, wanted = source.path, self._format
+    def _open_member(self, source: Source) -> Callable[[], Items]:
+        path, format = source.path, self._format
         if not path.is_file():
-            raise UnknownShapeError("not a regular file")
-        if has_private_name(path.name) and path.suffix.lower() not in documents.SUFFIXES:
-            raise UnknownShapeError(_CREDENTIALS)
+            raise UnknownFormatError("not a regular file")
+        if has_private_name(path.name) and path.suffix.lower() not in TEXT_SUFFIXES:
+            raise UnknownFormatError(_CREDENTIALS)
         if path.name == "chat.html" and any(path.parent.glob("conversations*.json")):
-            raise UnknownShapeError("a copy of the conversations beside it")
+            raise UnknownFormatError("a copy of the conversations beside it")
         if path.name in slack.LISTINGS and any(path.parent.glob("*/????-??-??.json")):
-            raise UnknownShapeError("read only for the names in it")
-        if path.suffix.lower() == ".zip" and wanted != "text":
-            check(source)
-            return partial(self._archive, source)
-        if wanted in _SUFFIXES and path.suffix.lower() not in _SUFFIXES[wanted]:
-            raise UnknownShapeError(f"not {wanted}")
+            raise UnknownFormatError("read only for the names in it")
+        if path.suffix.lower() == ".zip" and format != "text":
+            _check_archive(source)
+            return partial(self._read_archive, source)
+        if format in _SUFFIXES and path.suffix.lower() not in _SUFFIXES[format]:
+            raise UnknownFormatError(f"not {format}")
         if path.suffix.lower() == ".txt" and _in_repository(source) and folders.read_sample(path) is None:
-            raise UnknownShapeError(_NOT_PROSE)
-        reader = formats.reader(source, wanted) if wanted in _SUFFIXES else self._reader(source, None)
+            raise UnknownFormatError(_NOT_PROSE)
+        reader = formats.choose_reader(source, format) if format in _SUFFIXES else self._reader(source, None)
         # A file with no suffix, such as a Makefile, is a document only if the user names it.
-        if wanted not in (None, *_SUFFIXES, reader.format) or (reader.format == "text" and not path.suffix):
-            raise UnknownShapeError(f"not {wanted}" if wanted else formats.UNKNOWN)
+        if format not in (None, *_SUFFIXES, reader.format) or (reader.format == "text" and not path.suffix):
+            raise UnknownFormatError(f"not {format}" if format else formats.UNKNOWN)
         if reader.format == "text":
-            self._screen(source)
+            self._check_is_document(source)
         return reader.read
 
-    def _screen(self, source: Source) -> None:
-        """Raises UnknownShapeError for a folder's text file that is not a document."""
+    def _check_is_document(self, source: Source) -> None:
+        """Raises UnknownFormatError for a folder's text file that is not a document."""
         text = folders.read_sample(source.path) or ""
         if folders.is_credentials(source.path, text):
-            raise UnknownShapeError(_CREDENTIALS)
+            raise UnknownFormatError(_CREDENTIALS)
         if source.path.suffix.lower() != ".txt":
             return
         # Among source code, `.txt` is also the suffix of word lists and fixtures. Elsewhere a list is someone's note.
         is_data = folders.is_tool_input(source.path, text) or (
-            _in_repository(source) and folders.is_project_data(Path(source.shown or ""), text)
+            _in_repository(source) and folders.is_project_data(Path(source.relative_path or ""), text)
         )
         # A file that is already stored is kept up to date.
-        if is_data and not self._is_document(documents.key_of(source)):
-            raise UnknownShapeError(_NOT_PROSE)
+        if is_data and not self._is_document(documents.document_key(source)):
+            raise UnknownFormatError(_NOT_PROSE)
 
 
 def _in_repository(source: Source) -> bool:
-    return archive_root(Path(source.home)) is None and repository_root(Path(source.home)) is not None
+    return archive_root(Path(source.origin)) is None and repository_root(Path(source.origin)) is not None
 
 
-def _named_file(source: Source, reader: formats.Reader) -> Found:
-    with _naming(source):
+def _read_named_file(source: Source, reader: formats.Reader) -> Items:
+    with _errors_with_location(source):
         yield from reader.read()
 
 
 @contextmanager
-def _naming(source: Source) -> Iterator[None]:
+def _errors_with_location(source: Source) -> Iterator[None]:
     try:
         yield
-    except _FAILURES as error:
+    except _READ_ERRORS as error:
         reason = _reason(error)
-        if isinstance(error, UnknownShapeError):
+        if isinstance(error, UnknownFormatError):
             reason += "; to read it as a document anyway, give the format text"
         kind = type(error) if isinstance(error, ErstwhileError) else InvalidError
         raise kind(reason if reason.startswith(source.place) else f"{source.place}: {reason}") from None

@@ -1,12 +1,21 @@
-"""The documents that earlier imports stored, and the repository or archive that a file belongs to."""
+"""Matching a file with the documents that earlier imports stored: it may be moved, copied or new.
 
+A wrong match hides a document and a missed one only duplicates it, so doubtful cases are not matched.
+"""
+
+import heapq
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+import re
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cache, cached_property
-from pathlib import Path
+from itertools import islice
+from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from erstwhile.errors import UnavailableError
 from erstwhile.filesystem.git import Git
@@ -15,7 +24,37 @@ from erstwhile.importers.base import Source
 from erstwhile.text.decoding import decode
 from erstwhile.text.hashing import digest
 from erstwhile.text.masking import mask
+from erstwhile.text.terms import STOP_WORDS
+from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import Episode
+
+KEY_PREFIX = "file:"
+TEXT_SUFFIXES = frozenset({".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc"})
+
+_SKETCH_SIZE = 128
+_MAX_LOST_SHARE = 0.2
+_MIN_KEPT_SHARE = 0.5
+# Comparing words takes quadratic time, so a larger block of changed lines counts as rewritten.
+_MAX_COMPARISONS = 4_000_000
+
+# Chinese, Japanese and Thai are written without spaces, so each character counts as a word.
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W_\u0e00-\u0e7f\u3040-\u9fff]+(?:[.,:]\d+)*")
+_FIELD = re.compile(r"[\s>*_-]*(?:\||[^\W\d][\w /#-]{0,30}[*_]*(?::[*_]*\s|：| = |\t)|\[[ xX]\])")
+# Fields that change with every revision, and so do not identify a document.
+_REVISION_FIELD = re.compile(
+    r"(?i)[\s>*_|-]*(?:(?:status|title|(?:last[ _-])?(?:updated|modified|reviewed))[*_ ]*[:|]"
+    r"|(?:draft|proposed|accepted|rejected|deprecated|super[sc]eded)\W*(?:$|by\b))"
+)
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|january|february|march|april|june|july|august"
+_SERIAL = re.compile(
+    rf"(?<![a-z])(?:{_MONTHS}|september|october|november|december|(?:mon|tues|wednes|thurs|fri|satur|sun)day)(?![a-z])"
+    r"|\d+"
+)
+_VERSION = re.compile(r"(?<![a-z])v\d+")
+
+_MAX_CANDIDATES = 5
+_MIN_SHARED_PHRASES = 0.3
+_MAX_SIBLINGS = 20
 
 
 def archive_root(path: Path) -> Path | None:
@@ -34,31 +73,28 @@ def exists(path: Path) -> bool:
     return os.path.lexists(str(archive).removesuffix("!") if archive else path)
 
 
-def repository_names(top: Path) -> set[str]:
+def _repository_names(root: Path) -> set[str]:
     """Names that the clones and worktrees of a repository have in common.
 
     The first commit would not do, because repositories that start from one template share it.
     """
-    names = {str(top)}
+    names = {str(root)}
     with suppress(UnavailableError):
-        git = Git(top)
-        common = git.ask("rev-parse", "--git-common-dir")
-        origin = git.ask("config", "--local", "remote.origin.url")
+        git = Git(root)
+        common = git.query("rev-parse", "--git-common-dir")
+        origin = git.query("config", "--local", "remote.origin.url")
         for address in filter(None, (common, origin)):
-            resolved = str((top / address).resolve()) if os.path.lexists(top / address) else address
+            resolved = str((root / address).resolve()) if os.path.lexists(root / address) else address
             names.add(resolved.rstrip("/").removesuffix(".git").rstrip("/\\"))
     return names
-
-
-KEY_PREFIX = "file:"
 
 
 @dataclass(frozen=True)
 class StoredFile:
     key: str
     text_hash: str
-    is_gone: bool = False
-    # Kept only for decisions and for files that are gone, because a store's documents may not fit in memory.
+    is_missing: bool = False
+    # Set only for decisions and missing files, because a store's documents may not fit in memory.
     episode: Episode | None = None
 
     @cached_property
@@ -68,9 +104,9 @@ class StoredFile:
 
 class StoredFiles:
     def __init__(self, list_files: Callable[[], Iterable[Episode]]) -> None:
-        """`list_files` is called once, and only if the import meets a document."""
+        """`list_files` is called once, and only if the import contains a document."""
         self._list_files = list_files
-        self._repository_names = cache(repository_names)
+        self._repository_names = cache(_repository_names)
         self._same_trees: dict[tuple[Path, Path], bool] = {}
 
     @cached_property
@@ -79,9 +115,9 @@ class StoredFiles:
         files = {}
         for episode in self._list_files():
             if episode.key and episode.key.startswith(KEY_PREFIX):
-                is_gone = not exists(Path(episode.key.removeprefix(KEY_PREFIX)))
-                kept = episode if is_gone or episode.type == "decision" else None
-                files[episode.key] = StoredFile(episode.key, digest(episode.content), is_gone, kept)
+                is_missing = not exists(Path(episode.key.removeprefix(KEY_PREFIX)))
+                retained = episode if is_missing or episode.type == "decision" else None
+                files[episode.key] = StoredFile(episode.key, digest(episode.content), is_missing, retained)
         return files
 
     @cached_property
@@ -92,27 +128,27 @@ class StoredFiles:
                 folders[folder].append(file)
         return folders
 
-    def holds(self, key: str) -> bool:
+    def contains(self, key: str) -> bool:
         return key in self.by_key
 
     def same_repository(self, first: Path, second: Path) -> bool | None:
         """Whether two paths are in checkouts of one repository. None if either is in no repository."""
-        tops = [None if archive_root(path) else container(path) for path in (first, second)]
-        if tops[0] is None or tops[1] is None:
+        roots = [None if archive_root(path) else container(path) for path in (first, second)]
+        if roots[0] is None or roots[1] is None:
             return None
-        return tops[0] == tops[1] or not self._repository_names(tops[0]).isdisjoint(self._repository_names(tops[1]))
+        return roots[0] == roots[1] or not self._repository_names(roots[0]).isdisjoint(self._repository_names(roots[1]))
 
     def same_project(self, old: Path, source: Source) -> bool:
-        """Whether a stored path is in the source's repository or archive, or in a copy or former place of it."""
-        new = Path(source.home)
+        """Whether a stored path is in the source's repository or archive, or in a copy or former location of it."""
+        new = Path(source.origin)
         if container(old) == container(new):
             return True
-        verdict = self.same_repository(old, new)
-        return self._same_tree(old, source) if verdict is None else verdict
+        is_same = self.same_repository(old, new)
+        return self._same_tree(old, source) if is_same is None else is_same
 
     def _same_tree(self, old: Path, source: Source) -> bool:
-        """Whether most stored files around `old` are found unchanged at the same places around the source."""
-        old_root, new_root = old.parent, Path(source.home).parent
+        """Whether most stored files around `old` are found unchanged at the same relative paths around the source."""
+        old_root, new_root = old.parent, Path(source.origin).parent
         while old_root.name and old_root.name == new_root.name:
             old_root, new_root = old_root.parent, new_root.parent
         if (old_root, new_root) not in self._same_trees:
@@ -128,11 +164,11 @@ class StoredFiles:
 
 
 def on_disk(source: Source, path: Path) -> Path:
-    """Where a path near the source's home can be read. They differ while an archive is unpacked."""
-    archive = archive_root(Path(source.home))
+    """Where a path near the source's origin can be read: for an archive member, in the unpacked copy."""
+    archive = archive_root(Path(source.origin))
     if archive is None or not path.is_relative_to(archive):
         return path
-    depth = len(Path(source.home).relative_to(archive).parts)
+    depth = len(Path(source.origin).relative_to(archive).parts)
     return source.path.parents[depth - 1] / path.relative_to(archive)
 
 
@@ -142,3 +178,228 @@ def stored_text(path: Path, source: Source) -> str | None:
         if path.is_file() and path.stat().st_size <= source.limits.document_bytes:
             return mask(decode(path.read_bytes()).strip("\n").rstrip())
     return None
+
+
+class Version(NamedTuple):
+    path: PurePath
+    text: str
+
+
+class _Word(NamedTuple):
+    text: str
+    starts_sentence: bool
+    in_heading: bool
+    in_field: bool
+    in_template: bool
+
+
+def _sketch(text: str) -> list[int]:
+    """The smallest hashes of a text's three-word phrases, which similar texts mostly share."""
+    words = _WORD.findall(text[:200_000])
+    phrases = (" ".join(words[index : index + 3]) for index in range(len(words) - 2))
+    return heapq.nsmallest(_SKETCH_SIZE, {zlib.crc32(phrase.encode()) for phrase in phrases})
+
+
+def is_revision(old: Version, new: Version, template: Collection[str] = ()) -> bool:
+    """Whether `new` keeps most of `old`, and all that identifies it. `template` holds lines that other files share."""
+    if _differ_in_serial(old.path, new.path):
+        return False
+    old_lines, new_lines = _lines(old.text, template), _lines(new.text, template)
+    changes = list(_changes(old_lines, new_lines))
+    old_words = [word for line in old_lines for word in line]
+    lost = [word for removed, _ in changes for word in removed]
+    if len(lost) > _MAX_LOST_SHARE * sum(not word.in_template for word in old_words):
+        return False
+    if len(old_words) - len(lost) < _MIN_KEPT_SHARE * sum(map(len, new_lines)):
+        return False
+    replacements = [(removed, added) for removed, added in changes if removed and added]
+    lowercase = {word.text for line in old_lines + new_lines for word in line if word.text.islower()} | STOP_WORDS
+    return not (
+        _changes_figures(replacements)
+        or any(word.in_field for word in lost)
+        or any(_changes_name(*replacement, lowercase) for replacement in replacements)
+        or any(_changes_with_path(*replacement, old.path, new.path) for replacement in replacements)
+    )
+
+
+def _differ_in_serial(old: PurePath, new: PurePath) -> bool:
+    """Whether two paths name different members of a sequence, such as two invoices or two days' notes."""
+
+    def in_name(path: PurePath) -> list[str]:
+        return [part.lstrip("0") for part in _SERIAL.findall(_VERSION.sub("", path.stem.lower()))]
+
+    def in_folders(path: PurePath, other: PurePath) -> list[str]:
+        folders = (part.lower() for part in path.parent.parts if part not in other.parent.parts)
+        return [folder for folder in folders if not _SERIAL.sub("", folder).strip("-_. qw")]
+
+    pairs = (in_name(old), in_name(new)), (in_folders(old, new), in_folders(new, old))
+    return any(before and after and before != after for before, after in pairs)
+
+
+def _lines(text: str, template: Collection[str]) -> list[list[_Word]]:
+    lines: list[list[_Word]] = []
+    for line in map(str.strip, text.split("\n")):
+        if _REVISION_FIELD.match(line):
+            continue
+        is_heading = line.startswith("#") or (not lines and len(line) < 80 and not line.endswith("."))
+        # A longer line with a colon is a sentence.
+        is_field = bool(_FIELD.match(line)) and (len(line) < 100 or line.startswith("|"))
+        words, end = [], 0
+        for match in _WORD.finditer(line):
+            starts_sentence = not end or bool(re.search(r"[.!?]\W*\s", line[end : match.start()]))
+            words.append(_Word(match[0], starts_sentence, is_heading, is_field, line in template))
+            end = match.end()
+        lines += [words] if words else []
+    return lines
+
+
+def _changes(old: list[list[_Word]], new: list[list[_Word]]) -> Iterator[tuple[list[_Word], list[_Word]]]:
+    """The words removed and added by each edit. Lines are compared first, for speed."""
+    old_keys, new_keys = ([tuple(word.text.lower() for word in line) for line in lines] for lines in (old, new))
+    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old_keys, new_keys).get_opcodes():
+        if kind == "equal":
+            continue
+        removed = [word for line in old[old_start:old_end] for word in line]
+        added = [word for line in new[new_start:new_end] for word in line]
+        if len(removed) * len(added) > _MAX_COMPARISONS:
+            yield removed, added
+            continue
+        before, after = ([word.text.lower() for word in words] for words in (removed, added))
+        start = added_start = 0
+        for at, added_at, size in SequenceMatcher(None, before, after, False).get_matching_blocks():
+            # A lone "the" inside a rewritten sentence matches by chance, and would split it into swapped words.
+            if size == 1 and before[at] in STOP_WORDS and 0 < at < len(before) - 1:
+                continue
+            if at > start or added_at > added_start:
+                yield removed[start:at], added[added_start:added_at]
+            start, added_start = at + size, added_at + size
+
+
+def _changes_figures(replacements: list[tuple[list[_Word], list[_Word]]]) -> bool:
+    """One small number in the body is a correction. Any other changed number is an id, a date or an amount."""
+    figures = [word for removed, added in replacements if _numbers(added) for word in _numbers(removed)]
+    return len(figures) > 1 or any(word.in_heading or not re.fullmatch(r"\d{1,3}", word.text) for word in figures)
+
+
+def _numbers(words: list[_Word]) -> list[_Word]:
+    return [word for word in words if any(map(str.isdigit, word.text))]
+
+
+def _changes_name(removed: list[_Word], added: list[_Word], lowercase: Collection[str]) -> bool:
+    is_swap = max(len(removed), len(added)) <= 3
+
+    def is_name(word: _Word) -> bool:
+        if word.text[0].isalpha() and word.text.lower() == word.text.upper():
+            # In a script without capitals, any short replacement may be a name.
+            return is_swap
+        is_capitalised = word.text[0].isupper() and word.text.lower() not in lowercase
+        return is_capitalised and (not word.starts_sentence or (is_swap and not word.in_heading))
+
+    return any(map(is_name, removed)) and any(map(is_name, added))
+
+
+def _changes_with_path(removed: list[_Word], added: list[_Word], old: PurePath, new: PurePath) -> bool:
+    """Whether the text changes as the path does, which means that each file is named for its subject."""
+
+    def names(words: list[_Word], path: PurePath, other: PurePath) -> bool:
+        in_path, in_name, in_other = (set(_WORD.findall(str(part).lower())) for part in (path, path.stem, other))
+        # A file is often renamed together with its title.
+        texts = {word.text.lower() for word in words if not (word.in_heading and word.text.lower() in in_name)}
+        return bool(texts & in_path - in_other - STOP_WORDS)
+
+    return names(removed, old, new) and names(added, new, old)
+
+
+class RenameDetector:
+    def __init__(self, stored: StoredFiles, roots: Sequence[Path]) -> None:
+        self._stored = stored
+        self._parent_folders = [path.resolve().parent for path in roots]
+        self._moved_keys: set[str] = set()
+        # The series of the decisions that this import has read, by key.
+        self._series: dict[str, object] = {}
+
+    @cached_property
+    def _by_text(self) -> defaultdict[str, list[StoredFile]]:
+        files = defaultdict(list)
+        for file in self._stored.by_key.values():
+            files[file.text_hash].append(file)
+        return files
+
+    @cached_property
+    def _missing_by_phrase(self) -> dict[int, list[str]]:
+        keys = defaultdict(list)
+        for file in self._stored.by_key.values():
+            for phrase in _sketch(file.episode.content) if file.is_missing and file.episode else ():
+                keys[phrase].append(file.key)
+        return keys
+
+    def link_fields(self, source: Source, record: JsonObject) -> JsonObject | None:
+        """The fields that link a file's record to a stored record or mark it as distinct. None for a redundant copy."""
+        key, text_hash, series = record["key"], digest(record["content"]), record["metadata"].get("series")
+        duplicates = [file for file in self._by_text[text_hash] if file.key != key and file.key not in self._moved_keys]
+        related = [file for file in duplicates if self._is_related(file, source, series)]
+        fields: JsonObject = {"distinct": True} if len(related) < len(duplicates) else {}
+        if self._stored.contains(key):
+            pass
+        elif old := next(
+            (file for file in related if file.is_missing), None if related else self._previous_version(source, record)
+        ):
+            self._moved_keys.add(old.key)
+            fields["moved_from"] = old.key
+        elif related and fields:
+            # The store would take any record with this text for the copy's original, even another project's.
+            return None
+        if not related or "moved_from" in fields:
+            self._series[key] = series
+            self._by_text[text_hash].append(StoredFile(key, text_hash))
+        return fields
+
+    def _is_related(self, file: StoredFile, source: Source, series: object) -> bool:
+        """Whether a file with the same text is the same document, and not boilerplate that two projects share."""
+        origin = Path(source.origin)
+        stored_series = file.episode.metadata.get("series") if file.episode else self._series.get(file.key)
+        if series and stored_series:
+            return series == stored_series or (file.is_missing and self._is_near(file.path, origin))
+        # A path that is gone, and in no repository here, may have moved or be another machine's.
+        return (file.is_missing and container(file.path) is None) or self._stored.same_project(file.path, source)
+
+    def _is_near(self, old: Path, new: Path) -> bool:
+        root = container(new)
+        return container(old) == root and (root is not None or any(map(old.is_relative_to, self._parent_folders)))
+
+    def _previous_version(self, source: Source, record: JsonObject) -> StoredFile | None:
+        """The missing stored file of which the record is a revision, if there is exactly one."""
+        if not self._missing_by_phrase:
+            return None
+        new = Version(Path(source.origin), record["content"])
+        phrases = _sketch(new.text)
+        shared = Counter(key for phrase in phrases for key in self._missing_by_phrase.get(phrase, ()))
+        similar = (
+            self._stored.by_key[key]
+            for key, count in shared.most_common()
+            if count >= _MIN_SHARED_PHRASES * len(phrases) and key not in self._moved_keys
+        )
+        candidates = sorted(
+            (file for file in similar if self._may_have_moved(file.path, source)),
+            key=lambda file: file.path.name != new.path.name,
+        )[:_MAX_CANDIDATES]
+        template = _sibling_lines(source) if candidates else set()
+        matches = [
+            file
+            for file in candidates
+            if file.episode and is_revision(Version(file.path, file.episode.content), new, template)
+        ]
+        same_name = [file for file in matches if file.path.name == new.path.name]
+        return next((files[0] for files in (same_name, matches) if len(files) == 1), None)
+
+    def _may_have_moved(self, old: Path, source: Source) -> bool:
+        new = Path(source.origin)
+        is_elsewhere = container(old) != container(new)
+        return self._stored.same_project(old, source) if is_elsewhere else self._is_near(old, new)
+
+
+def _sibling_lines(source: Source) -> set[str]:
+    """The lines of other files in the folder. A line that recurs there belongs to a template."""
+    siblings = (path for path in source.path.parent.iterdir() if path.suffix == source.path.suffix)
+    texts = (stored_text(path, source) for path in islice(siblings, _MAX_SIBLINGS) if path != source.path)
+    return {line.strip() for text in texts if text for line in text.split("\n")}

@@ -1,4 +1,4 @@
-"""Telling runs without an id apart, when they open with the same messages."""
+"""Distinguishing runs that have no id and open with the same messages."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -24,15 +24,15 @@ class StoredRuns:
         self._default_scope = default_scope
         self._by_opening: dict[tuple[str | None, str], dict[str, set[int]]] = {}
 
-    def match(self, scope: str | None, opening: str, fingerprints: set[int], spare_name: str) -> Match:
-        """The run that these fingerprints repeat or continue. A run that departs from all others gets `spare_name`."""
+    def match(self, scope: str | None, opening: str, fingerprints: set[int], new_name: str) -> Match:
+        """The run that these fingerprints repeat or continue. A run that diverges from all others gets `new_name`."""
         scope = scope or self._default_scope
         if (scope, opening) not in self._by_opening:
             self._by_opening[scope, opening] = self._load(scope, opening)
         runs = self._by_opening[scope, opening]
         repeated = (name for name, known in runs.items() if fingerprints <= known)
         continued = sorted((name for name in runs if runs[name] <= fingerprints), key=lambda name: -len(runs[name]))
-        name = next(repeated, None) or next(iter(continued), spare_name if opening in runs else opening)
+        name = next(repeated, None) or next(iter(continued), new_name if opening in runs else opening)
         runs[name] = runs.get(name, set()) | fingerprints
         others = (fingerprints & known for other, known in runs.items() if other != name)
         return Match(name, set().union(*others))

@@ -1,4 +1,4 @@
-"""The rows of a CSV file, whatever its delimiter and whatever stands above its header."""
+"""The rows of a CSV file, with any delimiter and any lines above the header."""
 
 import csv
 import re
@@ -13,7 +13,7 @@ from erstwhile.text.decoding import decode_lines
 SUFFIXES = frozenset({".csv", ".tsv"})
 
 _DELIMITERS = ",;\t|"
-_LINES_ABOVE_A_HEADER = 30
+_MAX_LINES_ABOVE_HEADER = 30
 _SUM = re.compile(r"-?[\d.,\s]+")
 
 
@@ -33,21 +33,21 @@ def column(title: str) -> str:
     return re.sub(r"[\W_]+", "", title).lower()
 
 
-def find_header(source: Source, fits: Callable[[set[str]], bool]) -> Header | None:
+def find_header(source: Source, matches_header: Callable[[set[str]], bool]) -> Header | None:
     with source.path.open("rb") as file:
-        start = list(islice(decode_lines(file, source.limits.content_bytes, "content_bytes"), _LINES_ABOVE_A_HEADER))
-    found = [
+        start = list(islice(decode_lines(file, source.limits.content_bytes, "content_bytes"), _MAX_LINES_ABOVE_HEADER))
+    headers = [
         Header(number, delimiter, [title.strip() for title in titles])
         for number, line in enumerate(start, 1)
         for delimiter in _DELIMITERS
         for titles in csv.reader([line[:100_000].rstrip("\n")], delimiter=delimiter, skipinitialspace=True)
-        if fits(set(map(column, titles)))
+        if matches_header(set(map(column, titles)))
     ]
     # A title above the table may be the name of one of its columns.
-    return next((one for one in found if sum(map(bool, one.titles)) > 1), found[0] if found else None)
+    return next((header for header in headers if sum(map(bool, header.titles)) > 1), headers[0] if headers else None)
 
 
-def _is_a_total(cells: list[str]) -> bool:
+def _is_total(cells: list[str]) -> bool:
     label, *sums = [cell for cell in cells if cell] or [""]
     return bool(sums) and column(label) in ("total", "totals", "grandtotal", "sum") and all(map(_SUM.fullmatch, sums))
 
@@ -72,7 +72,7 @@ def rows(source: Source, header: Header) -> Iterator[tuple[str, Row | InvalidErr
                 continue
             if any(cells[width:]):
                 yield place, InvalidError(f"it has {len(cells)} cells, and the header {width}")
-            elif _is_a_total(cells):
+            elif _is_total(cells):
                 yield place, NotDataError("a row of totals")
             elif len(cells) == 1 and cells[0] and width > 2:
                 yield place, InvalidError(f"it has one cell, and the header {width}")
