@@ -218,7 +218,7 @@ def test_a_reported_call_owns_only_the_paths_that_it_names(scenario, folder):
 
 
 def test_no_tool_call_scans_the_folder_before_the_first_checkpoint(scenario, folder, monkeypatch):
-    monkeypatch.delattr(snapshots.Camera, "take")
+    monkeypatch.delattr(snapshots.Scanner, "scan")
     assert scenario(lambda ctx: ctx.tools.call("put", name="a", text="tool")) is None
     assert [path.name for path in folder.iterdir()] == ["a"]
 

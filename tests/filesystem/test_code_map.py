@@ -81,13 +81,13 @@ def test_a_changed_file_is_parsed_again_even_if_broken(policy, root, monkeypatch
 def test_limits_are_reported(policy, root, monkeypatch):
     monkeypatch.setattr(code_map, "MAX_FILES", 2)
     plant(root, {"a.py": "#" * (code_map.MAX_FILE_BYTES + 1), "b.py": "", "c.py": ""})
-    found = codemap(policy)
-    assert (len(found["files"]), found["truncated"], len(found["notices"])) == (2, True, 2)
+    result = codemap(policy)
+    assert (len(result["files"]), result["truncated"], len(result["notices"])) == (2, True, 2)
 
 
 def test_without_the_extra_files_are_listed_with_a_notice(policy, root, monkeypatch):
     monkeypatch.setitem(sys.modules, "tree_sitter", None)
     plant(root, {"a.go": "func F() {}", "b.py": "def f(): ..."})
-    found = codemap(policy)
-    assert [file["symbols"] for file in found["files"]] == [[], []]
-    assert [".[code]" in notice for notice in found["notices"]] == [True]
+    result = codemap(policy)
+    assert [file["symbols"] for file in result["files"]] == [[], []]
+    assert [".[code]" in notice for notice in result["notices"]] == [True]

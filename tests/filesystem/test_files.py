@@ -66,7 +66,7 @@ def test_what_is_no_file_is_invalid(files, root, path):
         files.write(path, "x")
 
 
-def test_a_loop_of_links_hides_no_way_out(files, root, outside):
+def test_a_loop_of_links_cannot_lead_outside(files, root, outside):
     (root / "loop").symlink_to("loop")
     (root / "out").symlink_to(outside)
     # Some Pythons stop resolving at the loop, and others go on to the link that leads out.
@@ -76,7 +76,7 @@ def test_a_loop_of_links_hides_no_way_out(files, root, outside):
         files.write("loop/../out/a.txt", "x")
 
 
-def test_a_malformed_pattern_is_refused(root):
+def test_a_malformed_pattern_is_rejected(root):
     with pytest.raises(InvalidError, match="not a pattern"):
         PathPolicy(root, ["a\\"])
 
@@ -175,7 +175,7 @@ def test_writing_keeps_the_users_status_clean(files, repository):
     assert git(repository, "status", "--porcelain") == "?? a\n"
 
 
-def test_our_folder_is_not_followed_outside(files, root, outside):
+def test_the_state_folder_is_not_followed_outside(files, root, outside):
     (root / ".erstwhile").symlink_to(outside)
     with pytest.raises(InvalidError, match="link"):
         files.write("a", "x")

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from erstwhile.errors import InvalidError
-from erstwhile.filesystem import search as searching
+from erstwhile.filesystem import search as search_module
 from erstwhile.filesystem.permissions import PathPolicy
 from erstwhile.filesystem.search import list_files, search
 from tests.filesystem.trees import commit, git, plant
@@ -108,7 +108,7 @@ def test_a_long_line_is_cut_around_the_match(policy, root):
 
 @pytest.mark.parametrize("query", ["", "(", "a\nb", "(a{1000}){1000}", "(a|aa)+$"])
 def test_a_bad_or_runaway_pattern_is_invalid(policy, root, monkeypatch, query):
-    monkeypatch.setattr(searching, "LINE_TIMEOUT", 0.05)
+    monkeypatch.setattr(search_module, "LINE_TIMEOUT", 0.05)
     plant(root, {"a": "a" * 80 + "!"})
     with pytest.raises(InvalidError):
         search(policy, query, regex=True)

@@ -13,14 +13,14 @@ def plant(root, files):
 
 
 def state(root):
-    """Everything in a tree but our own folder."""
-    found = {}
+    """Everything in a tree except the `.erstwhile` folder."""
+    entries = {}
     for folder, folders, files in os.walk(root):
         folders[:] = [name for name in folders if name != ".erstwhile"]
         for path in (root / folder / name for name in folders + files):
             content = path.readlink() if path.is_symlink() else path.read_bytes() if path.is_file() else None
-            found[path.relative_to(root).as_posix()] = (path.lstat().st_mode, content)
-    return found
+            entries[path.relative_to(root).as_posix()] = (path.lstat().st_mode, content)
+    return entries
 
 
 def git(folder, *arguments, check=True):

@@ -36,11 +36,13 @@ def dump(path, value):
 
 
 def current(memory, **filters):
-    return [one for one in memory.list(all_scopes=True, limit=1000, **filters).episodes if not one.replaced_by]
+    return [
+        episode for episode in memory.list(all_scopes=True, limit=1000, **filters).episodes if not episode.replaced_by
+    ]
 
 
-def spoken(memory):
-    return [(one.author, one.content) for one in current(memory, type="message")]
+def stored_messages(memory):
+    return [(episode.author, episode.content) for episode in current(memory, type="message")]
 
 
 def conversation(id, *turns):

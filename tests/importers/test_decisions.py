@@ -66,7 +66,7 @@ def test_decision_records_are_recognised_with_their_status_and_links(keywords_on
 def test_real_records_are_all_recognised(keywords_only, folder, count):
     assert keywords_only.import_path(public_data("imports/adrs") / folder).added == {"decision": count}
     superseded = keywords_only.list(metadata={"status": "superseded"}).episodes
-    assert [one.metadata["superseded_by"] for one in superseded] == [["ADR-0015"]] * (folder != "madr")
+    assert [episode.metadata["superseded_by"] for episode in superseded] == [["ADR-0015"]] * (folder != "madr")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_real_records_are_all_recognised(keywords_only, folder, count):
     ],
     ids=["across", "down"],
 )
-def test_the_fields_may_stand_in_a_table(keywords_only, table):
+def test_the_fields_may_be_in_a_table(keywords_only, table):
     Path("0002-x.md").write_text(f"# X\n\n{table}\n\n## Context\n\nx\n\n## Decision\n\ny")
     keywords_only.import_path("0002-x.md")
     (record,) = keywords_only.recall("ADR-2")

@@ -21,22 +21,24 @@ TABLE = 'content,type,timestamp,ticket_id\n"Zoë’s kiln,\nagain",task,2026-03-
 
 def test_a_table_saved_in_any_way_is_the_same_table(memory):
     memory.import_path(write("clean.csv", TABLE))
-    assert [(one.content, one.metadata) for one in current(memory)] == [("Zoë’s kiln,\nagain", {"ticket_id": "K-1"})]
+    assert [(episode.content, episode.metadata) for episode in current(memory)] == [
+        ("Zoë’s kiln,\nagain", {"ticket_id": "K-1"})
+    ]
     typed = 'Content\n\nCONTENT; Type;Timestamp;Ticket ID\n;;;\n"Zoë’s kiln,\nagain";Task;15.03.2026 10:30;K-1\n\n'
     for encoding in ("utf-8-sig", "utf-16", "cp1252"):
         report = memory.import_path(write("typed.csv", typed, encoding, "\r\n"))
         assert (report.added, report.unchanged, report.skipped) == ({}, 1, [])
 
 
-def test_a_row_of_totals_and_a_projects_settings_are_passed_over(memory):
+def test_a_row_of_totals_and_a_projects_settings_are_ignored(memory):
     write("in/a.csv", "content,hours\nFired,2\nTotal,2\n"), write("in/settings.json", '{"a": 1, // why\n}')
     report = memory.import_path("in")
-    assert (report.added, [one.malformed for one in report.skipped]) == ({"message": 1}, [False, False])
+    assert (report.added, [entry.malformed for entry in report.skipped]) == ({"message": 1}, [False, False])
 
 
 def test_each_bad_row_is_reported_with_its_line(memory):
     report = memory.import_path(write("a.csv", TABLE + 'a,task,soon,\nb,task,,K-2,more\nfine,,,\n"open,task,,\n'))
-    assert [one.place for one in report.skipped] == ["a.csv:4", "a.csv:5", "a.csv:7"]
+    assert [entry.place for entry in report.skipped] == ["a.csv:4", "a.csv:5", "a.csv:7"]
     assert sum(report.added.values()) == 2
 
 
@@ -52,7 +54,7 @@ def test_a_time_is_read_however_it_is_spelt(text):
 
 
 @pytest.mark.parametrize("text", ["March 15", "10:30", "2026", "15 Mar 2026 10:30 IST", "31/31/2026"])
-def test_a_time_that_would_need_a_guess_is_refused(text):
+def test_a_time_that_would_need_a_guess_is_rejected(text):
     with pytest.raises(ValueError, match="not a date"):
         read_time(text)
 
@@ -62,14 +64,16 @@ def test_an_ambiguous_date_is_settled_by_a_flag_or_by_another_date(memory):
         memory.import_path(write("a.csv", "content,date\none,01/02/2026\n"))
     memory.import_path("a.csv", date_order="mdy")
     memory.import_path(write("b.csv", "content,date\ntwo,01/02/2026\nthree,25/02/2026\n"))
-    assert [f"{one.timestamp:%d %b}" for one in current(memory)] == ["02 Jan", "01 Feb", "25 Feb"]
+    assert [f"{episode.timestamp:%d %b}" for episode in current(memory)] == ["02 Jan", "01 Feb", "25 Feb"]
 
 
 def test_a_page_gives_its_text_under_its_headings(memory):
     page = "<!DOCTYPE html><meta charset=koi8-r><title>Kiln</title>"
     page += "<nav>Home</nav><script>x</script><h2>Дверь</h2><p>a &amp; b"
     memory.import_path(write("saved", page, "koi8-r"))
-    assert [(one.metadata["title"], one.content) for one in current(memory)] == [("Kiln", "## Дверь\n\na & b")]
+    assert [(episode.metadata["title"], episode.content) for episode in current(memory)] == [
+        ("Kiln", "## Дверь\n\na & b")
+    ]
 
 
 def pdf(text):
@@ -113,7 +117,7 @@ def test_a_zip_is_read_as_its_folder_would_be(memory):
     for note in ("one", "two"):
         report = memory.import_path(archive({"conversations.json": chats, "chat.html": "<p>Hi", "docs/a.md": note}))
     assert contents(current(memory)) == ["Hi", "two"]
-    assert [Path(one.place) for one in report.skipped] == [Path("export.zip/chat.html")]
+    assert [Path(entry.place) for entry in report.skipped] == [Path("export.zip/chat.html")]
 
 
 def test_a_zip_cannot_write_outside_its_folder(memory, tmp_path, monkeypatch):
@@ -121,7 +125,7 @@ def test_a_zip_cannot_write_outside_its_folder(memory, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
     names = ["../../out.md", "..\\..\\out.md", str(tmp_path / "out.md"), "C:/out.md"]
     report = memory.import_path(archive(dict.fromkeys(names, "out") | {"in.md": "in"}))
-    assert [one.reason for one in report.skipped] == ["its path leads out of the archive"] * 4
+    assert [entry.reason for entry in report.skipped] == ["its path leads out of the archive"] * 4
     assert (contents(current(memory)), list(tmp_path.rglob("out.md"))) == (["in"], [])
 
 
@@ -133,7 +137,7 @@ def test_a_zip_cannot_expand_without_bound(memory):
 def test_a_list_that_is_cut_short_keeps_its_whole_records_and_says_so(memory):
     report = memory.import_path(write("a.json", '[{"content": "cut \\ud83d"},\n{"content": "b"},\n{"conte'))
     assert contents(current(memory)) == ["cut \ufffd", "b"]
-    assert [(one.place, "cut short" in one.reason) for one in report.skipped] == [("a.json:3", True)]
+    assert [(entry.place, "cut short" in entry.reason) for entry in report.skipped] == [("a.json:3", True)]
 
 
 def test_no_character_is_lost_between_blocks():

@@ -50,7 +50,7 @@ def test_a_repository_without_commits_adds_nothing(memory, tmp_path):
     assert memory.import_path("bare").added == {}
 
 
-def test_a_folder_is_read_and_what_was_passed_over_is_named(memory):
+def test_a_folder_is_read_and_what_was_skipped_is_reported(memory):
     write("docs/deep/guide.MD", GUIDE)
     write("docs/front.md", "---\ntitle: 'From the front'\n---\n# Heading\n")
     write("docs/plain.txt", "No heading.")
@@ -59,12 +59,14 @@ def test_a_folder_is_read_and_what_was_passed_over_is_named(memory):
     Path("docs/logo.png").write_bytes(b"\x89PNG\0")
     Path("docs/fake.txt").write_bytes(b"\0\0\0\1binary\0\2\3")
     report = memory.import_path("docs")
-    assert {Path(one.place).name: one.malformed for one in report.skipped} == {
+    assert {Path(entry.place).name: entry.malformed for entry in report.skipped} == {
         "empty.md": False,
         "logo.png": False,
         "fake.txt": True,
     }
-    assert {one.metadata["path"]: one.metadata["title"] for one in memory.list(type="document").episodes} == {
+    assert {
+        episode.metadata["path"]: episode.metadata["title"] for episode in memory.list(type="document").episodes
+    } == {
         "docs/deep/guide.MD": "Café guide",
         "docs/front.md": "From the front",
         "docs/plain.txt": "plain",
@@ -100,7 +102,7 @@ def test_json_lines_keep_every_field_and_report_each_bad_line(memory):
     text = lines(good) + "{broken\n" + lines({"content": "x", "type": "decison"}, [1]) + '{"content": "cut \\ud83d"}\n'
     report = memory.import_path(write("in.jsonl", text), scope="team")
     assert report.added == {"task": 1, "message": 1}
-    assert [(one.place, one.reason[:9]) for one in report.skipped] == [
+    assert [(entry.place, entry.reason[:9]) for entry in report.skipped] == [
         ("in.jsonl:2", "not valid"),
         ("in.jsonl:3", 'type "dec'),
         ("in.jsonl:4", "not a JSO"),
@@ -172,7 +174,7 @@ def test_a_file_both_renamed_and_edited_replaces_its_last_version_and_no_other(k
     Path("docs/old.md").unlink(), Path("docs/gone.md").unlink()
     write("docs/new.md", f"{steps} Then wait."), write("docs/other.md", "Glaze is bought by the bucket.")
     keywords_only.import_path("docs")
-    assert {Path(one.metadata["path"]).stem for one in current(keywords_only)} == {"gone", "new", "other"}
+    assert {Path(episode.metadata["path"]).stem for episode in current(keywords_only)} == {"gone", "new", "other"}
 
 
 def test_a_dry_run_counts_as_the_import_does_and_stores_nothing(open_memory):

@@ -120,7 +120,7 @@ def test_a_deleted_repositorys_file_is_not_replaced_by_anothers(keywords_only):
 
 
 @sqlite_only
-def test_a_clone_a_worktree_or_a_moved_repository_doubles_nothing(keywords_only):
+def test_a_clone_a_worktree_or_a_moved_repository_duplicates_nothing(keywords_only):
     keywords_only.import_path(repository("shop", {"README.md": GUIDE, "terms.md": TERMS}), format="text")
     git("shop", "worktree", "add", "../tree"), git(".", "clone", "shop", "clone")
     for folder in ("tree", "clone", "shop"):

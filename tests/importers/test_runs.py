@@ -5,7 +5,7 @@ import pytest
 from erstwhile.importers import Importer
 from erstwhile.importers.claude_code import last_turn
 from erstwhile.types.transfer import Imported
-from tests.importers.files import current, dump, lines, spoken, write
+from tests.importers.files import current, dump, lines, stored_messages, write
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "fire", "arguments": '{"cone": 6}'}}
 RUN = [
@@ -20,10 +20,14 @@ FIRED = [("Fire it", "unknown", [("fire", {"cone": 6}, "hot")])]
 
 
 def traces(memory):
-    payloads = [one.payload for one in current(memory, type="event")]
+    payloads = [episode.payload for episode in current(memory, type="event")]
     return [
-        (one["goal"], one["outcome"], [(call["tool"], call["args"], call.get("result")) for call in one["tool_graph"]])
-        for one in payloads
+        (
+            payload["goal"],
+            payload["outcome"],
+            [(call["tool"], call["args"], call.get("result")) for call in payload["tool_graph"]],
+        )
+        for payload in payloads
     ]
 
 
@@ -43,7 +47,7 @@ RESULT = ("user", [{"type": "tool_result", "tool_use_id": "c1", "content": "hot"
 TURN = [("user", "Fire it<system-reminder>Be careful.</system-reminder>"), USE, RESULT, ("assistant", "Fired.")]
 
 
-def test_a_transcript_gives_what_was_said_and_a_trace_for_each_turn_with_calls(memory):
+def test_a_transcript_gives_its_messages_and_a_trace_for_each_turn_with_calls(memory):
     aside = {"isSidechain": True}
     text = lines({"type": "summary", "summary": "Pots", "leafUuid": "x"}) + transcript(
         ("user", "<command-name>/clear</command-name>"),
@@ -56,7 +60,7 @@ def test_a_transcript_gives_what_was_said_and_a_trace_for_each_turn_with_calls(m
         ("user", "Thanks"),
     )
     memory.import_path(write("session.jsonl", text))
-    assert spoken(memory) == [*SAID, ("user", "Thanks")]
+    assert stored_messages(memory) == [*SAID, ("user", "Thanks")]
     assert traces(memory) == [*FIRED, ("Look inside", *FIRED[0][1:])]
     assert (current(memory)[1].metadata["role"], current(memory)[1].channel) == ("assistant", "shop")
 
@@ -67,13 +71,13 @@ def test_a_turn_that_has_grown_replaces_its_trace(memory):
     assert traces(memory) == FIRED
 
 
-def test_the_last_turn_alone_is_not_doubled_by_a_later_import(memory):
+def test_the_last_turn_alone_is_not_duplicated_by_a_later_import(memory):
 
     path = write("session.jsonl", transcript(("user", "Hello"), ("assistant", "long " * 40_000), *TURN) + '{"cut')
     limits = memory.config.limits
     items = last_turn(path, limits.model_copy(update={"request_bytes": 100_000}))
     Importer(lambda records: Imported(**memory.call("memory_import", {"records": records})), limits).store(items)
-    assert (spoken(memory), traces(memory)) == (SAID, FIRED)
+    assert (stored_messages(memory), traces(memory)) == (SAID, FIRED)
     report = memory.import_path(path)
     assert (report.added, report.unchanged) == ({"message": 2}, 3)
 
@@ -92,7 +96,7 @@ LOGS = {
 @pytest.mark.parametrize("name", LOGS)
 def test_every_layout_of_a_run_log_gives_the_same(memory, name):
     assert memory.import_path(write("log.json", LOGS[name])).skipped == []
-    assert (spoken(memory), traces(memory)) == (SAID, FIRED)
+    assert (stored_messages(memory), traces(memory)) == (SAID, FIRED)
     assert memory.import_path("log.json").added == {}
 
 
@@ -109,17 +113,17 @@ def test_runs_in_different_files_that_open_alike_stay_apart(memory, together):
     paths = [write("a.jsonl", lines({"messages": RUN})), write("b.jsonl", lines({"messages": other}))]
     for named in [paths] if together else [paths[:1], paths[1:]]:
         memory.import_path(*named)
-    assert (spoken(memory), [calls[0][2] for _, _, calls in traces(memory)]) == (SAID * 2, ["hot", "cold"])
+    assert (stored_messages(memory), [calls[0][2] for _, _, calls in traces(memory)]) == (SAID * 2, ["hot", "cold"])
     assert len({episode.metadata["conversation_id"] for episode in current(memory)}) == 2
     assert memory.import_path(*reversed(paths)).added == {}
     grown = write("renamed.jsonl", lines({"messages": [*other, {"role": "user", "content": "Thanks"}]}))
     memory.import_path(grown)
-    assert (spoken(memory), len(traces(memory))) == ([*SAID, *SAID, ("user", "Thanks")], 2)
+    assert (stored_messages(memory), len(traces(memory))) == ([*SAID, *SAID, ("user", "Thanks")], 2)
     memory.forget(source="openai", confirm=True)
     assert memory.import_path(grown).added == memory.import_path(*paths).added == {}
 
 
-def test_messages_that_were_imported_as_episodes_are_not_doubled(memory):
+def test_messages_that_were_imported_as_episodes_are_not_duplicated(memory):
     memory.import_path(write("log.jsonl", lines(RUN[1], RUN[4])), format="jsonl")
     assert memory.import_path("log.jsonl").added == {}
 
@@ -132,8 +136,14 @@ def pairs(values):
 def span(number, attributes, events=(), **more):
     times = {"startTimeUnixNano": f"17000000{number:02}000000000", "endTimeUnixNano": f"17000000{number:02}500000000"}
     events = [{"name": name, "attributes": pairs(fields)} for name, fields in events]
-    own = {"traceId": "t1", "spanId": f"s{number}", "name": "span", "attributes": pairs(attributes), "events": events}
-    return {"resourceSpans": [{"scopeSpans": [{"spans": [own | times | more]}]}]}
+    fields = {
+        "traceId": "t1",
+        "spanId": f"s{number}",
+        "name": "span",
+        "attributes": pairs(attributes),
+        "events": events,
+    }
+    return {"resourceSpans": [{"scopeSpans": [{"spans": [fields | times | more]}]}]}
 
 
 def parts(role, **part):
@@ -157,7 +167,7 @@ CONVENTIONS = {
         1,
         {},
         [
-            *((f"gen_ai.{one['role']}.message", one) for one in RUN[:2]),
+            *((f"gen_ai.{message['role']}.message", message) for message in RUN[:2]),
             ("gen_ai.assistant.message", {"tool_calls": [CALL]}),
             ("gen_ai.tool.message", {"id": "c1", "content": "hot"}),
             ("gen_ai.choice", {"message": {"content": "Fired."}}),
@@ -176,7 +186,7 @@ CONVENTIONS = {
 @pytest.mark.parametrize("name", CONVENTIONS)
 def test_every_generation_of_the_genai_conventions_gives_the_same(memory, name):
     memory.import_path(dump("spans.json", CONVENTIONS[name]))
-    assert (spoken(memory), traces(memory)) == (SAID, FIRED)
+    assert (stored_messages(memory), traces(memory)) == (SAID, FIRED)
 
 
 def test_a_tools_span_in_another_batch_completes_its_call(memory):

@@ -21,14 +21,14 @@ CALLS = {"claude-code": 99, "otel-genai": 2}
 @pytest.mark.parametrize("name", COUNTS)
 def test_a_public_sample_imports_whole_and_once(keywords_only, name):
     folder = public_data(f"imports/{name}")
-    assert [one for one in keywords_only.import_path(folder).skipped if one.malformed] == []
-    held = current(keywords_only)
-    assert Counter(one.type for one in held) == COUNTS[name]
-    assert sum(len(one.payload["tool_graph"]) for one in held if one.payload) == CALLS.get(name, 0)
+    assert [entry for entry in keywords_only.import_path(folder).skipped if entry.malformed] == []
+    episodes = current(keywords_only)
+    assert Counter(episode.type for episode in episodes) == COUNTS[name]
+    assert sum(len(episode.payload["tool_graph"]) for episode in episodes if episode.payload) == CALLS.get(name, 0)
     assert keywords_only.import_path(folder).added == {}
 
 
 @sqlite_only
 def test_the_public_jira_csv_has_its_statuses(keywords_only):
     keywords_only.import_path(public_data("imports/jira/Jira.csv"))
-    assert Counter(one.status for one in keywords_only.tasks()) == {"done": 10, "todo": 9, "in_progress": 3}
+    assert Counter(task.status for task in keywords_only.tasks()) == {"done": 10, "todo": 9, "in_progress": 3}

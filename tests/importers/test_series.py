@@ -81,7 +81,7 @@ def test_an_old_record_in_a_subfolder_stays_in_its_series(keywords_only, subfold
 @sqlite_only
 @pytest.mark.parametrize("move", [("blog", "site"), ("blog/docs/adr", "blog/decisions"), "clone"])
 @pytest.mark.parametrize("singly", [False, True])
-def test_a_series_holds_together_in_another_place(keywords_only, move, singly):
+def test_a_series_keeps_its_name_when_moved_or_cloned(keywords_only, move, singly):
     keywords_only.import_path(repository("shop", SHOP) / "docs", repository("blog", FIRST) / "docs")
     git(".", "clone", "blog", "site") if move == "clone" else shutil.move(*move)
     folder = Path("blog/decisions" if "blog/decisions" in move else "site/docs/adr")

@@ -1,7 +1,7 @@
 import json
 from datetime import UTC, datetime
 
-from tests.importers.files import current, dump, spoken, write
+from tests.importers.files import current, dump, stored_messages, write
 
 HEADER = "Summary,Issue key,Status,Assignee,Reporter,Reporter Id,Updated,Labels,Labels,Comment\n"
 API = "https://api.github.com/repos/acme/kiln"
@@ -12,15 +12,15 @@ def test_a_jira_csv_gives_tasks_with_repeated_columns_and_comments(memory):
     assert memory.import_path(write("jira.csv", HEADER + row)).added == {"task": 1, "message": 1}
     task = current(memory)[0]
     assert (task.author, task.timestamp) == ("Ada", datetime(2025, 9, 5, 14, 26, tzinfo=UTC))
-    assert (task.metadata["labels"], spoken(memory)) == (["a", "b"], [("Ada", "Hinge; maybe")])
-    assert [(one.ticket_id, one.status, one.assignee) for one in memory.tasks()] == [("K-1", "in_progress", "Bo")]
+    assert (task.metadata["labels"], stored_messages(memory)) == (["a", "b"], [("Ada", "Hinge; maybe")])
+    assert [(task.ticket_id, task.status, task.assignee) for task in memory.tasks()] == [("K-1", "in_progress", "Bo")]
 
 
-def test_a_ticket_moves_on_with_a_later_export_and_not_back_with_an_earlier_one(memory):
+def test_a_later_export_updates_a_ticket_and_an_earlier_export_does_not(memory):
     for status, day in [("To Do", 2), ("Done", 3), ("Blocked", 1)]:
         memory.import_path(write("jira.csv", f"{HEADER}Fix the door,K-1,{status},,,,2025-09-0{day},,,\n"))
     assert [step.status for step in memory.tasks()[0].history] == ["todo", "done"]
-    assert [one.metadata["status"] for one in current(memory)] == ["Done"]
+    assert [episode.metadata["status"] for episode in current(memory)] == ["Done"]
 
 
 def test_jira_replies_of_cloud_and_server_are_read(memory):
@@ -33,8 +33,8 @@ def test_jira_replies_of_cloud_and_server_are_read(memory):
         {"key": "K-3", "fields": {"summary": "Broken", "comment": 7}},
     ]
     report = memory.import_path(dump("search.json", {"total": 3, "issues": issues}))
-    assert [one.content for one in current(memory)] == ["Cloud\n\nAsk @Bo", "Server\n\nh1. Wiki", "On it"]
-    assert [one.place for one in report.skipped] == ["search.json:1, record 1, item 3"]
+    assert [episode.content for episode in current(memory)] == ["Cloud\n\nAsk @Bo", "Server\n\nh1. Wiki", "On it"]
+    assert [entry.place for entry in report.skipped] == ["search.json:1, record 1, item 3"]
 
 
 def test_pages_of_the_github_api_give_tasks_code_and_comments(memory):
@@ -43,8 +43,8 @@ def test_pages_of_the_github_api_give_tasks_code_and_comments(memory):
     comment = {"id": 9, "issue_url": f"{API}/issues/1", "body": "Sticks", "user": {"login": "ada"}}
     report = memory.import_path(write("pages.json", json.dumps([issue, pull]) + json.dumps([comment])))
     assert report.added == {"task": 1, "code": 1, "message": 1}
-    assert [(one.ticket_id, one.status) for one in memory.tasks()] == [("acme/kiln#1", "cancelled")]
-    assert spoken(memory) == [("ada", "Sticks")]
+    assert [(task.ticket_id, task.status) for task in memory.tasks()] == [("acme/kiln#1", "cancelled")]
+    assert stored_messages(memory) == [("ada", "Sticks")]
 
 
 def test_gh_output_keeps_files_reviews_and_assignees(memory):
@@ -54,11 +54,11 @@ def test_gh_output_keeps_files_reviews_and_assignees(memory):
     memory.import_path(dump("pulls.json", [pull]), dump("issues.json", [issue]))
     code = current(memory, type="code")[0].metadata
     assert (code["pr_number"], code["files_changed"], code["status"]) == (2, ["door.py"], "merged")
-    assert (spoken(memory), memory.tasks("todo")[0].assignee) == ([("bo", "Good")], "ada")
+    assert (stored_messages(memory), memory.tasks("todo")[0].assignee) == ([("bo", "Good")], "ada")
 
 
 def test_issues_that_name_no_repository_are_kept_apart(memory):
     for title, state in [("Login fails", "OPEN"), ("Invoice typo", "CLOSED"), ("Login fails", "CLOSED")]:
         memory.import_path(write("issues.json", json.dumps([{"number": 1, "title": title, "state": state}])))
-    histories = {one.title: [step.status for step in one.history] for one in memory.tasks()}
+    histories = {task.title: [step.status for step in task.history] for task in memory.tasks()}
     assert histories == {"Login fails": ["todo", "done"], "Invoice typo": ["done"]}

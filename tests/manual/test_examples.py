@@ -158,7 +158,7 @@ def test_the_new_tool_and_importer_work_once_they_are_listed(monkeypatch):
     added = {}
     exec("\n".join(blocks(page_named("architecture.md"), "python")), added)
     monkeypatch.setitem(operations.OPERATIONS, "memory_authors", added["authors"])
-    monkeypatch.setitem(formats._SHAPES, "bookmarks", type("Reader", (), added))
+    monkeypatch.setitem(formats._JSON_FORMATS, "bookmarks", type("Reader", (), added))
     Path("saved.json").write_text('[{"href": "https://example.com/kilns", "note": "On kilns", "user": "ada"}]')
     with Memory(config=NO_MODEL | {"background": False}) as memory:
         assert [memory.import_path("saved.json").added for _ in range(2)] == [{"document": 1}, {}]

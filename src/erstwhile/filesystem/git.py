@@ -238,7 +238,7 @@ def _repository(folder: Path) -> tuple[Git, str]:
         output = ""
     inside, _, prefix = output.partition("\n")
     if inside != "true":
-        raise NotFoundError("the workspace is not in a git repository; `git init` makes one")
+        raise NotFoundError("the workspace is not in a git repository; run `git init` to create one")
     keys = os.fsdecode(git.run("config", "--list", "--name-only", "-z")).split("\0")
     filters = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
     settings = {f"{name}.{key}": value for name in filters for key, value in _NO_FILTER.items()}

@@ -142,7 +142,7 @@ def _json_reader(source: Source, format: str | None) -> Reader:
             break
     last_detected = next(filter(None, reversed(detected)), None)
     if format == "jsonl" and last_detected not in ("jsonl", "openai") and not first_error:
-        raise UnknownFormatError('expected an export, or one JSON object a line, each with a "content" field')
+        raise UnknownFormatError('expected an export, or one JSON object per line, each with a "content" field')
     if name := (format if last_detected and format in _JSON_FORMATS else last_detected):
         return Reader(name, partial(_JSON_FORMATS[name].read, source, records))
     if format is None and task_data.looks_like(source.path):

@@ -49,8 +49,8 @@ def _check_archive(source: Source) -> None:
     max_size = max(_ALWAYS_ALLOWED_BYTES, _MAX_EXPANSION_RATIO * source.path.stat().st_size)
     if size > max_size or len(members) > _MAX_MEMBERS:
         raise TooLargeError(
-            f"the archive would expand to {size:,} bytes in {len(members):,} files, past the limit of {max_size:,} bytes "
-            f"or {_MAX_MEMBERS:,} files; if you trust it, unpack it and import the folder"
+            f"the archive would expand to {size:,} bytes in {len(members):,} files, past the limit of "
+            f"{max_size:,} bytes or {_MAX_MEMBERS:,} files; if you trust it, unpack it and import the folder"
         )
 
 

@@ -71,10 +71,10 @@ def rows(source: Source, header: Header) -> Iterator[tuple[str, Row | InvalidErr
                 yield place, InvalidError(f"a quote is out of place ({error}){lost}")
                 continue
             if any(cells[width:]):
-                yield place, InvalidError(f"it has {len(cells)} cells, and the header {width}")
+                yield place, InvalidError(f"it has {len(cells)} cells, but the header has {width}")
             elif _is_total(cells):
                 yield place, NotDataError("a row of totals")
             elif len(cells) == 1 and cells[0] and width > 2:
-                yield place, InvalidError(f"it has one cell, and the header {width}")
+                yield place, InvalidError(f"it has one cell, but the header has {width}")
             elif any(cells) and cells != header.titles:
                 yield place, list(zip(header.titles, cells, strict=False))
