@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from erstwhile.config import Config
 from erstwhile.errors import UnavailableError, describe
 from erstwhile.knowledge.lessons import drafts, merge
-from erstwhile.knowledge.lessons.similarity import Candidate, rank
+from erstwhile.knowledge.lessons.ranking import Candidate, rank
 from erstwhile.providers.llm import Llm
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge
@@ -236,7 +236,7 @@ class Reflection:
             for one in knowledge.latest_of_topic(tx, merge.topic(entry.scope, written), _COMPARED)
         ]
         lessons = {one.id: Candidate.of(one) for one in recent if one.stands}
-        related = rank(compact_json(run), list(lessons.values()), "ACE", {})[:_BULLETS_SHOWN]
+        related = rank(compact_json(run), list(lessons.values()), "ACE")[:_BULLETS_SHOWN]
         same_task = [
             merge.lesson_id(entry.scope, key)
             for key, _ in drafts.attempt(trace.model_copy(update={"outcome": "success"}), "ReMe")

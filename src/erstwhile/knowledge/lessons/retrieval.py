@@ -8,15 +8,16 @@ from datetime import datetime
 
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import InvalidError, describe
-from erstwhile.knowledge.lessons import merge, reflection, similarity
+from erstwhile.knowledge.lessons import merge, ranking, reflection
 from erstwhile.knowledge.lessons.drafts import text_key
 from erstwhile.knowledge.lessons.merge import tool_key
+from erstwhile.knowledge.lessons.ranking import Candidate
 from erstwhile.knowledge.lessons.service import TaskMemory
-from erstwhile.knowledge.lessons.similarity import Candidate
 from erstwhile.providers.llm import Llm
 from erstwhile.providers.timeouts import OptionalCall
 from erstwhile.records.views import Viewer
 from erstwhile.search.recall import Search
+from erstwhile.search.texts import Embeddings
 from erstwhile.store import knowledge
 from erstwhile.text.masking import mask
 from erstwhile.text.terms import STOP_WORDS, index_terms
@@ -126,7 +127,7 @@ class Retrieval:
         if len(few) <= _CANDIDATES:
             return few
         hits = self.search.recall(self.query, Filters(), _CANDIDATES, self.now, ["lesson"]).hits
-        named = similarity.tools_named(self.query)
+        named = ranking.possible_tool_names(self.query)
         with store.read(workspace, self.search.scopes) as tx:
             about_tools = knowledge.about(tx, map(tool_key, [*named[:_TOOLS_LOOKED_UP], *named[-20:]]), _CANDIDATES)
             found = knowledge.with_ids(tx, [hit.id for hit in hits]) | {entry.id: entry for entry in about_tools}
@@ -143,9 +144,7 @@ class Retrieval:
 
     def _best(self, local: list[KnowledgeEntry], shared: list[Lesson], notices: list[str]) -> list[Lesson]:
         candidates = [*map(Candidate.of, local), *map(Candidate.of, shared)]
-        scores = dict(
-            similarity.rank(self.query, candidates, self.algorithm, self._cosines(candidates, notices))[: self.k]
-        )
+        scores = dict(ranking.rank(self.query, candidates, self.algorithm, self._embed(candidates, notices))[: self.k])
         with self.search.store.read(self.search.workspace) as tx:
             viewer = Viewer(tx, self.search.retention, self.now)
             found = {one.id: one for one in shared} | {
@@ -153,21 +152,21 @@ class Retrieval:
             }
         return [found[id].model_copy(update={"score": score}) for id, score in scores.items() if id in found]
 
-    def _cosines(self, candidates: list[Candidate], notices: list[str]) -> dict[str, float]:
-        similarity = self.memory.similarity
-        if not (similarity and candidates):
-            return {}
-        query = self.query[:4000]
+    def _embed(self, candidates: list[Candidate], notices: list[str]) -> Embeddings | None:
+        embedder = self.memory.embedder
+        if not (embedder and candidates):
+            return None
+        query, texts = self.query[:4000], ranking.compared_texts(candidates, self.algorithm)
         if self.memory.embeds_remotely:
-            errand = OptionalCall("the embedder", lambda: similarity.cosines(query, candidates, self.algorithm))
+            errand = OptionalCall("the embedder", lambda: embedder.embed(query, texts))
             found = errand.result(time.monotonic() + self.memory.settings.timeout)
             notices += [f"Ranked by keywords alone, because {errand.problem}."] if errand.problem else []
-            return found or {}
+            return found
         try:
-            return similarity.cosines(query, candidates, self.algorithm)
+            return embedder.embed(query, texts)
         except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
             notices.append(f"Ranked by keywords alone, because the embedder failed: {describe(error)}")
-            return {}
+            return None
 
 
 def _adapted(llm: Llm, query: str, lessons: list[Lesson], notices: list[str]) -> tuple[list[Lesson], str | None]:

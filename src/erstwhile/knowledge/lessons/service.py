@@ -17,13 +17,13 @@ from erstwhile.knowledge.lessons import merge, shared_server
 from erstwhile.knowledge.lessons.data_file import DataFile
 from erstwhile.knowledge.lessons.reflection import Reflection
 from erstwhile.knowledge.lessons.shared_server import SharedServer
-from erstwhile.knowledge.lessons.similarity import Similarity
 from erstwhile.log.imports import Intake
 from erstwhile.providers.embedding import EmbeddingModel, embedding_model
 from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.providers.timeouts import OptionalCall
 from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.search.texts import CachedEmbedder
 from erstwhile.store import Store, Transaction, jobs, service
 from erstwhile.store.base import Commit
 from erstwhile.types.base import JsonObject
@@ -125,7 +125,7 @@ class TaskMemory:
         self.job = Reflection(self.llm, seconds, config, now) if self.llm and settings.enabled else None
         embedder = embedder_config(config) if settings.enabled else None
         model = embedding_model(embedder) if embedder else model
-        self.similarity = Similarity(model) if model else None
+        self.embedder = CachedEmbedder(model) if model else None
         self.embeds_remotely = (embedder or config.embedder).provider == "openai"
         url, path = (settings.service_url, settings.data_file) if settings.enabled else (None, None)
         self._server = SharedServer(url, service_key(config), settings.timeout) if url else None

@@ -1,0 +1,113 @@
+"""Scoring texts that are not in the index, with the same signals and weights as recall."""
+
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from erstwhile.providers.embedding import EmbeddingModel
+from erstwhile.search import ranking
+from erstwhile.search.query import Question
+from erstwhile.store.base import Passage
+from erstwhile.store.columns import Vector
+from erstwhile.text.terms import STOP_WORDS, index_terms, query_terms, rarity
+from erstwhile.types.search import Traits
+
+_MAX_CACHED_VECTORS = 5000
+_MAX_QUERY_CHARACTERS = 8000
+# Recall's other signals need an author, a date or a conversation.
+_WEIGHTS = {
+    name: weight
+    for name, weight in ranking.WEIGHTS.items()
+    if name.startswith(("keywords.", "meaning.", "context.")) and not name.startswith("context.answers")
+}
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    query: Vector
+    texts: Mapping[str, Vector]
+
+
+class CachedEmbedder:
+    """An embedding model with a least-recently-used cache of the texts' vectors."""
+
+    def __init__(self, model: EmbeddingModel) -> None:
+        self._model = model
+        self._lock = threading.Lock()
+        self._cache: OrderedDict[str, Vector] = OrderedDict()
+
+    def embed(self, query: str, texts: Sequence[str]) -> Embeddings:
+        with self._lock:
+            vectors = {text: self._cache[text] for text in texts if text in self._cache}
+        if missing := [text for text in texts if text not in vectors]:
+            vectors |= zip(missing, self._model.documents(missing), strict=True)
+        with self._lock:
+            for text, vector in vectors.items():
+                self._cache[text] = vector
+                self._cache.move_to_end(text)
+            while len(self._cache) > _MAX_CACHED_VECTORS:
+                self._cache.popitem(last=False)
+        return Embeddings(self._model.queries([query])[0], vectors)
+
+
+@dataclass(frozen=True)
+class Match:
+    # About 1 for a text that equals the query, and 0 for an unrelated text.
+    relevance: float
+    # 0 without embeddings.
+    cosine: float
+    matched_terms: int
+
+
+def content_terms(query: str) -> list[str]:
+    return [term for term in query_terms(query[:_MAX_QUERY_CHARACTERS]) if term not in STOP_WORDS]
+
+
+def match(query: str, texts: Sequence[str], embeddings: Embeddings | None) -> dict[str, Match]:
+    """How well each of the distinct `texts` matches the query. Term weights come from these texts alone."""
+    if not texts:
+        return {}
+    passages = [_passage(number, text) for number, text in enumerate(texts, 1)]
+    vectors = [embeddings.texts[text] if embeddings else None for text in texts]
+    signals = ranking.weigh(
+        list(zip(passages, vectors, strict=True)),
+        _question(query, passages),
+        embeddings.query if embeddings else None,
+        max(sum(passage.length for passage in passages) / len(passages), 1),
+    )
+    weighted = [weight * signals.features[name] for name, weight in _WEIGHTS.items()]
+    relevance = np.sum(weighted, axis=0) / sum(_WEIGHTS.values())
+    cosines, matched_terms = signals.cosine * signals.has_vector, signals.holds.sum(axis=1)
+    return {
+        text: Match(float(relevance[row]), float(cosines[row]), int(matched_terms[row]))
+        for row, text in enumerate(texts)
+    }
+
+
+def _passage(number: int, text: str) -> Passage:
+    terms = index_terms(text)
+    length = sum(term not in STOP_WORDS for term in terms)
+    return Passage(number, number, 0, len(text), length, "", terms, Traits(type="text", day=0, body=len(terms)))
+
+
+def _question(query: str, passages: Sequence[Passage]) -> Question:
+    frequencies = Counter(term for passage in passages for term in set(passage.terms))
+    terms = content_terms(query)
+    return Question(
+        text=query,
+        topic=query,
+        weights={term: rarity(frequencies.get(term, 1), len(passages)) for term in terms},
+        subject=frozenset(terms),
+        known=[term for term in terms if term in frequencies],
+        exact={},
+        authors=[],
+        dates=[],
+        asks_time=False,
+        asks_name=False,
+        asks_why=False,
+        states=(),
+        narrowing=[],
+    )
