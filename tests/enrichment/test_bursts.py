@@ -1,20 +1,20 @@
-from erstwhile.enrichment.worker import LONGEST_SECONDS, Bursts
+from erstwhile.enrichment.background import MAX_BURST_SECONDS, Bursts
 
 
-def test_a_burst_goes_first_until_it_pauses_or_has_had_its_time():
+def test_a_burst_has_priority_until_it_pauses_or_reaches_its_limit():
     now = 0.0
     bursts = Bursts(lambda: now)
-    assert not bursts.go_first()
+    assert not bursts.has_priority()
     with bursts.writing():
         now += 1
-        assert bursts.go_first()
-    assert bursts.go_first()
+        assert bursts.has_priority()
+    assert bursts.has_priority()
     now += 1
-    assert not bursts.go_first()
+    assert not bursts.has_priority()
 
-    began, turns = now, []
-    while now < began + 2 * LONGEST_SECONDS:
+    began, priorities = now, []
+    while now < began + 2 * MAX_BURST_SECONDS:
         with bursts.writing():
             now += 0.25
-        turns.append(bursts.go_first())
-    assert turns == [True] * 19 + [False] * 21
+        priorities.append(bursts.has_priority())
+    assert priorities == [True] * 19 + [False] * 21

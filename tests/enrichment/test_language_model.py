@@ -17,7 +17,7 @@ FINDINGS = {
 }
 
 
-def known(memory, id):
+def extracted_names(memory, id):
     record = memory.get(id)
     return {entity.name for entity in record.entities} | {claim.predicate for claim in record.relationships}
 
@@ -32,7 +32,7 @@ def test_a_model_adds_to_the_rules_only_what_the_text_holds(open_memory, reply):
     memory = open_memory(llm=model)
     id = memory.remember(TEXT)
     assert memory.flush().pending == 0
-    assert known(memory, id) - {"Ida"} == {"zorblax", "tried", "is allergic to"}
+    assert extracted_names(memory, id) - {"Ida"} == {"zorblax", "tried", "is allergic to"}
     assert memory.entity("Zorblax").timeline[0].id == id
     assert json.loads(model.requests[0]["messages"][1]["content"])["content"] == TEXT
     assert memory.status().llm_usage.requests == 1
@@ -56,10 +56,10 @@ def test_a_failure_is_reported_loses_nothing_and_can_be_retried(open_memory, fai
     assert memory.flush().failed == 1
     assert memory.status().failures[0].episode == id
     assert memory.recall("sesame")[0].content == TEXT
-    assert "is allergic to" in known(memory, id)
+    assert "is allergic to" in extracted_names(memory, id)
 
     assert memory.flush().pending == 0
-    assert "zorblax" in known(memory, id)
+    assert "zorblax" in extracted_names(memory, id)
 
 
 def test_an_endpoint_is_retried_and_asked_plainly_if_it_takes_no_schema(open_memory):
@@ -80,7 +80,7 @@ def test_an_endpoint_is_retried_and_asked_plainly_if_it_takes_no_schema(open_mem
         ids = memory.remember([TEXT, TEXT])
         assert memory.flush().pending == 0
     assert ["response_format" in body for body in bodies] == [True, True, True, False, False]
-    assert all("zorblax" in known(memory, id) for id in ids)
+    assert all("zorblax" in extracted_names(memory, id) for id in ids)
     assert memory.status().llm_usage.model_dump() == {"requests": 2, "input_tokens": 60, "output_tokens": 14}
 
 

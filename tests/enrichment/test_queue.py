@@ -11,7 +11,7 @@ from erstwhile.store import jobs
 from tests.support import WordEmbedder, contents, eventually
 
 
-class Stuck(WordEmbedder):
+class BlockingEmbedder(WordEmbedder):
     def __init__(self, **arguments):
         super().__init__(**arguments)
         self.entered, self.released = threading.Event(), threading.Event()
@@ -30,7 +30,7 @@ def test_the_background_thread_enriches_without_a_flush(open_memory):
 
 
 def test_writes_and_close_never_wait_for_the_model(open_memory):
-    stuck = Stuck()
+    stuck = BlockingEmbedder()
     memory = open_memory(config={"background": True}, embedder=stuck)
     memory.remember("first kiln")
     assert stuck.entered.wait(60)
@@ -41,13 +41,13 @@ def test_writes_and_close_never_wait_for_the_model(open_memory):
     stuck.released.set()
 
 
-def test_one_failing_text_holds_back_no_other(open_memory):
+def test_one_failing_text_blocks_no_other(open_memory):
     embedder = WordEmbedder(poison="second")
     memory = open_memory(embedder=embedder)
     ids = memory.remember(["first note", "second note", "third note"])
-    left = memory.flush()
+    backlog = memory.flush()
     (failure,) = memory.status().failures
-    assert (left.pending, left.failed) == (1, 1)
+    assert (backlog.pending, backlog.failed) == (1, 1)
     assert (failure.episode, failure.attempts, failure.error) == (ids[1], 1, "RuntimeError: this text is poison")
     assert len(memory.recall("note")) == 3
 
@@ -81,7 +81,7 @@ def test_workers_share_the_queue_and_do_each_job_once(open_memory):
     notes = [f"note {number}" for number in range(900)]
     memories[0].remember(notes)
     with ThreadPoolExecutor(3) as pool:
-        assert [left.pending for left in pool.map(lambda memory: memory.flush(), memories)] == [0, 0, 0]
+        assert [backlog.pending for backlog in pool.map(lambda memory: memory.flush(), memories)] == [0, 0, 0]
     assert sorted(text for embedder in embedders for text in embedder.seen) == sorted(notes)
 
 
@@ -101,7 +101,7 @@ Memory(sys.argv[1], embedder=WordEmbedder()).flush()
 
 
 def test_an_episode_forgotten_while_it_is_embedded_stays_forgotten(open_memory):
-    stuck = Stuck()
+    stuck = BlockingEmbedder()
     memory = open_memory(embedder=stuck)
     doomed, _ = memory.remember(["the secret", "the rest"])
     with ThreadPoolExecutor(1) as pool:
@@ -113,7 +113,7 @@ def test_an_episode_forgotten_while_it_is_embedded_stays_forgotten(open_memory):
     assert contents(memory.recall("the secret")) == ["the rest"]
 
 
-def test_a_document_longer_than_a_round_is_embedded_whole(open_memory):
+def test_a_document_longer_than_a_batch_is_embedded_whole(open_memory):
     embedder = WordEmbedder()
     memory = open_memory(embedder=embedder)
     memory.remember("".join(f"# Part {n}\n\n{'clay ' * 100}\n\n" for n in range(300)), type="document")
@@ -129,11 +129,11 @@ def test_another_model_is_noticed_until_a_reindex(open_memory, second):
 
     new = open_memory(embedder=WordEmbedder(**second))
     new.remember("new kiln")
-    hits, left = new.recall("kiln"), new.flush()
+    hits, backlog = new.recall("kiln"), new.flush()
     assert len(hits) == 2
     assert not any(hit.why.get("meaning") for hit in hits)
-    assert left.pending == 1
-    assert all("erstwhile reindex" in report.notices[0] for report in (hits, left, new.status()))
+    assert backlog.pending == 1
+    assert all("erstwhile reindex" in report.notices[0] for report in (hits, backlog, new.status()))
 
     assert new.reindex().pending == 2
     assert new.flush().pending == 0
@@ -143,7 +143,7 @@ def test_another_model_is_noticed_until_a_reindex(open_memory, second):
 
 
 def test_vectors_computed_before_a_switch_are_dropped(open_memory):
-    stuck, other = Stuck(), WordEmbedder("other")
+    stuck, other = BlockingEmbedder(), WordEmbedder("other")
     slow, switching = open_memory(embedder=stuck), open_memory(embedder=other)
     slow.remember("kiln")
     with ThreadPoolExecutor(1) as pool:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from erstwhile import operations
 from erstwhile.config import Config, LlmConfig, workspace_name
+from erstwhile.enrichment.background import BackgroundThread, Bursts
 from erstwhile.enrichment.jobs import Embedding, ModelExtraction, RuleExtraction
-from erstwhile.enrichment.worker import Background, Bursts, Job, Worker
+from erstwhile.enrichment.worker import Job, Worker
 from erstwhile.errors import NotFoundError, UnavailableError
 from erstwhile.knowledge.consolidation import Schedule
 from erstwhile.knowledge.lessons.service import TaskMemory
@@ -41,61 +42,73 @@ class Local:
         llm: ChatModel | None = None,
         home: str | None = None,
     ) -> None:
-        """`home` is the workspace that task memory's file and shared server are for."""
+        """`home` is the workspace that task-data.json and the shared server belong to."""
         self.config = config
         self._clock = clock or partial(datetime.now, UTC)
         self._model = embedding_model(config.embedder, embedder)
         self._reranker = Reranker(config.reranker) if config.reranker else None
-        given = BoundedChatModel(llm, config.llm.timeout if config.llm else None) if llm else None
-        chat = given or (RemoteChatModel(config.llm) if config.llm else None)
+        callers_model = BoundedChatModel(llm, config.llm.timeout if config.llm else None) if llm else None
+        chat = callers_model or (RemoteChatModel(config.llm) if config.llm else None)
         self.llm = Llm(chat) if chat else None
         self.store = open_store(address, config.pool_size)
         # Closing any other descriptor of a SQLite file would drop this process's locks on it.
         self.files = [] if "://" in address else [Path(self.store.location)]
         self.now = partial(read_clock, self._clock)
-        own = (self._model, self.llm if llm else None, self.llm)
-        self._task_memory = TaskMemory(self.store, config, workspace_name(home, config), self.now, *own)
+        self._task_memory = TaskMemory(
+            self.store,
+            config,
+            workspace_name(home, config),
+            self.now,
+            self._model,
+            self.llm,
+            is_callers_llm=llm is not None,
+        )
         self._worker = Worker(self.store, self._jobs())
         self._bursts = Bursts()
-        self._threads: list[Background] = []
-        self._scheduled: list[Background] = []
-        self._advisers = AdviserCache(self.store)
+        self._threads: list[BackgroundThread] = []
+        self._scheduled: list[BackgroundThread] = []
+        self._advisers = Advisers(self.store)
         self._closed = False
         self.store.subscribe(self._wake)
 
     def _jobs(self) -> list[Job]:
         settings = self.config.llm or LlmConfig.model_construct(base_url="", model="")
-        by_model: list[Job] = [ModelExtraction(self.llm, settings.timeout)] if self.llm and settings.extract else []
+        model_extraction: list[Job] = (
+            [ModelExtraction(self.llm, settings.timeout)] if self.llm and settings.extract else []
+        )
         embedding: list[Job] = [Embedding(self.store, self._model)] if self._model else []
+        reflection: list[Job] = [self._task_memory.job] if self._task_memory.job else []
         return [
-            RuleExtraction(then_by_model=bool(by_model)),
+            RuleExtraction(queue_model_extraction=bool(model_extraction)),
             *embedding,
-            *by_model,
-            *filter(None, [self._task_memory.job]),
+            *model_extraction,
+            *reflection,
         ]
 
     def work_in_background(self, workspace: str | None = None, *, with_language_model: bool = True) -> None:
-        """Drains the queue of one workspace, or of all, and keeps to the schedule of consolidation, in threads."""
-        rounds = {
-            str(job.kind): partial(self._round, job, workspace)
+        """Drains the queue of one workspace, or of all, and runs scheduled consolidation, in threads."""
+        steps = {
+            str(job.kind): partial(self._step, job, workspace)
             for job in self._worker.kinds
             if with_language_model or not job.lease_seconds
         }
-        # A server's writes are many clients', and hardly ever pause.
+        # A server's writes come from many clients and rarely pause, so its enrichment doesn't wait for them.
         bursts = self._bursts if workspace else None
         schedule = Schedule(self.store, self._worker, self.config, self.now, workspace)
-        self._threads = [Background(self._worker, name, round, bursts) for name, round in rounds.items()]
-        self._scheduled = [Background(self._worker, "consolidate", schedule.round)]
+        self._threads = [BackgroundThread(self._worker, name, step, bursts) for name, step in steps.items()]
+        self._scheduled = [BackgroundThread(self._worker, "consolidate", schedule.round)]
         if self._task_memory.has_copies:
-            self._scheduled.append(Background(self._worker, "lessons", partial(self._task_memory.round, self._worker)))
+            self._scheduled.append(
+                BackgroundThread(self._worker, "lessons", partial(self._task_memory.background_step, self._worker))
+            )
         for thread in [*self._threads, *self._scheduled]:
             thread.start()
 
-    def _round(self, job: Job, only: str | None) -> bool:
-        """One batch for each workspace, so that a large backlog starves no one."""
+    def _step(self, job: Job, workspace: str | None) -> bool:
+        """One batch for each workspace, so that a large backlog starves no other workspace."""
         with going_ahead():
-            workspaces = [only] if only else jobs.workspaces_with_work(self.store, job.kind)
-            return sum(self._worker.step(workspace, job) for workspace in workspaces) > 0
+            names = [workspace] if workspace else jobs.workspaces_with_work(self.store, job.kind)
+            return sum(self._worker.step(name, job) for name in names) > 0
 
     def run(self, workspace: str, operation: Operation[In, Out], arguments: object, *, read_only: bool = False) -> Out:
         """With `read_only`, a read operation has no side effects, such as importing from task-data.json."""

@@ -1,12 +1,10 @@
-"""Checking a workspace's indexes against its log, and rebuilding or repairing them.
+"""Checking a workspace's indexes against its log, and repairing or rebuilding them.
 
-It only reads, and each comparison sees one snapshot.
-
-A sound store is only read.
+A check only reads, and each comparison sees one snapshot. A repair writes only where it finds a fault.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime
@@ -47,96 +45,12 @@ from erstwhile.types.filters import Selection
 from erstwhile.types.lessons import is_learn
 from erstwhile.types.salience import Strength, category_of
 
-_RECORDS = 500
-_CHARACTERS = 2_000_000
-
-
-class Batch:
-    """The next records after a position: as many as fit in a little memory, and at least one."""
-
-    def __init__(self, tx: Transaction, after: int) -> None:
-        self._tx = tx
-        following = integrity.positions_after(tx, after, _RECORDS)
-        self.positions = episodes.fitting(tx, following, _CHARACTERS)
-        self.episodes = episodes.at(tx, self.positions)
-        self.knowledge = knowledge.at(tx, self.positions)
-        self.ids = {at: one.id for records in (self.episodes, self.knowledge) for at, one in records.items()}
-        self._current = {at: one for at, one in self.episodes.items() if not (one.replaced_by or is_learn(one))}
-        self._standing = {at: one for at, one in self.knowledge.items() if one.is_indexed}
-
-    def faults(self) -> dict[str, list[int]]:
-        """For each index, the positions at which it is wrong."""
-        stored: defaultdict[int, list[tuple[Passage, Vector | None]]] = defaultdict(list)
-        for passage, vector in passages.of_episodes(self._tx, self.positions):
-            stored[passage.position].append((passage, vector))
-        searched = self._current | indexed_at(self._tx, self._standing)
-        queued = jobs.among(self._tx, "embed", self.positions)
-        return {
-            "passages": [at for at, one in searched.items() if not _cover(one.content, [p for p, _ in stored[at]])],
-            "vectors": [at for at in searched if not all(self._will_do(v, at in queued) for _, v in stored[at])],
-            "entities": self._wrong_entities(),
-            "facets": list(self.wrong_facets()),
-            "strengths": [one.position for one in self.wrong_strengths()],
-            "tasks": integrity.wrong_tasks(self._tx, list(self.episodes.values())),
-            "evidence": self._unsupported(),
-        }
-
-    def _will_do(self, vector: Vector | None, is_queued: bool) -> bool:
-        if vector is None:
-            return is_queued
-        # An embedder may give all zeros. Anything else was scaled to a length of one.
-        length = float(np.linalg.norm(vector))
-        return len(vector) == self._tx.state.dimensions and (length == 0 or abs(length - 1) < 0.01)
-
-    def _wrong_entities(self) -> list[int]:
-        found = extractions.at(self._tx, self.positions)
-        queued = jobs.among(self._tx, "extract", self.positions)
-        stored = integrity.mentions_at(self._tx, self.positions)
-        wanted = {at: {(digest_number(key),) for key in topics_of(one)} for at, one in found.items()}
-        return [at for at in self._current if (stored[at] != wanted[at] if at in found else at not in queued)]
-
-    def wrong_facets(self) -> dict[int, set[tuple[int, str]]]:
-        """The right facets and stream of each record whose stored ones differ."""
-        stored = integrity.facets_at(self._tx, self.positions)
-        wanted = {at: {(f, one.stream) for f in facets_of(one.tags, one.metadata)} for at, one in self.episodes.items()}
-        wanted |= {at: {(f, "") for f in facets_of(one.tags, one.metadata)} for at, one in self._standing.items()}
-        return {at: own for at, own in wanted.items() if own != stored[at]}
-
-    def wrong_strengths(self) -> list[Strength]:
-        """A new record's strength for each one that has none, or one of another category."""
-        stored = strengths.at(self._tx, self.positions)
-        wanted = [
-            Strength(at, category_of(one), one.recorded_at, pinned=one.pinned) for at, one in self.episodes.items()
-        ]
-        wanted += [
-            Strength(at, one.kind, one.updated_at, compressed=True, consolidated=True, pinned=one.pinned)
-            for at, one in self.knowledge.items()
-            if one.status != "candidate"
-        ]
-        return [one for one in wanted if one.position not in stored or stored[one.position].category != one.category]
-
-    def _unsupported(self) -> list[int]:
-        known = {at: one for at, one in self.knowledge.items() if one.status != "candidate"}
-        counts = orphans.evidence_counts(self._tx, [one.id for one in known.values()])
-        return [at for at, one in known.items() if counts.get(one.id, 0) < max(one.support, 1)]
-
-
-def _cover(text: str, stored: Sequence[Passage]) -> bool:
-    """Whether these passages hold each of a text's words once, and are indexed under the terms of those words."""
-    end = 0
-    for passage in sorted(stored, key=lambda passage: passage.start):
-        if not end <= passage.start <= passage.stop <= len(text) or text[end : passage.start].strip():
-            return False
-        if not set(passage.terms).issuperset(index_terms(text[passage.start : passage.stop])):
-            return False
-        end = passage.stop
-    return not text[end:].strip()
-
-
-_EXAMPLES = 5
-_REINDEX = "Run `erstwhile reindex`"
-_FORGET = "Restore a backup, or import an export that holds the evidence; or `erstwhile forget` each"
-
+_RECORDS_PER_BATCH = 500
+_CHARACTERS_PER_BATCH = 2_000_000
+_RECORDS_PER_COMMIT = 200
+_MAX_EXAMPLES = 5
+_REINDEX_REMEDY = "Run `erstwhile reindex`"
+_EVIDENCE_REMEDY = "Restore a backup, or import an export that holds the evidence; or `erstwhile forget` each"
 _MESSAGES = {
     "engine": "The store is damaged",
     "strays": "Rows belong to no record",
@@ -153,7 +67,119 @@ _MESSAGES = {
     "tasks": "Tickets don't match their episodes",
     "evidence": "Knowledge has less evidence than it claims",
 }
-_REMEDIES = {"engine": RESTORE, "evidence": _FORGET}
+_REMEDIES = {"engine": RESTORE, "evidence": _EVIDENCE_REMEDY}
+
+
+class Batch:
+    """The records that follow a position, up to a limit on their total size, and at least one."""
+
+    def __init__(self, tx: Transaction, after: int) -> None:
+        self._tx = tx
+        following = integrity.positions_after(tx, after, _RECORDS_PER_BATCH)
+        self.positions = episodes.fitting(tx, following, _CHARACTERS_PER_BATCH)
+        self.episodes = episodes.at(tx, self.positions)
+        self.knowledge = knowledge.at(tx, self.positions)
+        self.ids = {position: record.id for position, record in [*self.episodes.items(), *self.knowledge.items()]}
+        self._current = {
+            position: record
+            for position, record in self.episodes.items()
+            if not (record.replaced_by or is_learn(record))
+        }
+        self._indexed_knowledge = {position: record for position, record in self.knowledge.items() if record.is_indexed}
+
+    def faults(self) -> dict[str, list[int]]:
+        """For each index, the positions at which it is wrong."""
+        stored: defaultdict[int, list[tuple[Passage, Vector | None]]] = defaultdict(list)
+        for passage, vector in passages.of_episodes(self._tx, self.positions):
+            stored[passage.position].append((passage, vector))
+        searched = self._current | indexed_at(self._tx, self._indexed_knowledge)
+        queued = jobs.among(self._tx, "embed", self.positions)
+        return {
+            "passages": [
+                position
+                for position, record in searched.items()
+                if not _passages_cover(record.content, [passage for passage, _ in stored[position]])
+            ],
+            "vectors": [
+                position
+                for position in searched
+                if not all(self._is_valid_vector(vector, position in queued) for _, vector in stored[position])
+            ],
+            "entities": self._wrong_entities(),
+            "facets": list(self.wrong_facets()),
+            "strengths": [strength.position for strength in self.wrong_strengths()],
+            "tasks": integrity.wrong_tasks(self._tx, list(self.episodes.values())),
+            "evidence": self._unsupported(),
+        }
+
+    def _is_valid_vector(self, vector: Vector | None, is_queued: bool) -> bool:
+        if vector is None:
+            return is_queued
+        # An embedder may give all zeros. Anything else was scaled to a length of one.
+        length = float(np.linalg.norm(vector))
+        return len(vector) == self._tx.state.dimensions and (length == 0 or abs(length - 1) < 0.01)
+
+    def _wrong_entities(self) -> list[int]:
+        extracted = extractions.at(self._tx, self.positions)
+        queued = jobs.among(self._tx, "extract", self.positions)
+        stored = integrity.mentions_at(self._tx, self.positions)
+        expected = {
+            position: {(digest_number(key),) for key in topics_of(extraction)}
+            for position, extraction in extracted.items()
+        }
+        return [
+            position
+            for position in self._current
+            if (stored[position] != expected[position] if position in extracted else position not in queued)
+        ]
+
+    def wrong_facets(self) -> dict[int, set[tuple[int, str]]]:
+        """The correct facets and stream of each record whose stored facets differ."""
+        stored = integrity.facets_at(self._tx, self.positions)
+        expected = {
+            position: {(facet, record.stream) for facet in facets_of(record.tags, record.metadata)}
+            for position, record in self.episodes.items()
+        }
+        expected |= {
+            position: {(facet, "") for facet in facets_of(record.tags, record.metadata)}
+            for position, record in self._indexed_knowledge.items()
+        }
+        return {position: facets for position, facets in expected.items() if facets != stored[position]}
+
+    def wrong_strengths(self) -> list[Strength]:
+        """An initial strength for each record whose strength is missing or has the wrong category."""
+        stored = strengths.at(self._tx, self.positions)
+        expected = [
+            Strength(position, category_of(record), record.recorded_at, pinned=record.pinned)
+            for position, record in self.episodes.items()
+        ]
+        expected += [
+            Strength(position, record.kind, record.updated_at, compressed=True, consolidated=True, pinned=record.pinned)
+            for position, record in self.knowledge.items()
+            if record.status != "candidate"
+        ]
+        return [
+            strength
+            for strength in expected
+            if strength.position not in stored or stored[strength.position].category != strength.category
+        ]
+
+    def _unsupported(self) -> list[int]:
+        known = {position: record for position, record in self.knowledge.items() if record.status != "candidate"}
+        counts = orphans.evidence_counts(self._tx, [record.id for record in known.values()])
+        return [position for position, record in known.items() if counts.get(record.id, 0) < max(record.support, 1)]
+
+
+def _passages_cover(text: str, stored: Sequence[Passage]) -> bool:
+    """Whether these passages hold each of a text's words once, and are indexed under the terms of those words."""
+    end = 0
+    for passage in sorted(stored, key=lambda passage: passage.start):
+        if not end <= passage.start <= passage.stop <= len(text) or text[end : passage.start].strip():
+            return False
+        if not set(passage.terms).issuperset(index_terms(text[passage.start : passage.stop])):
+            return False
+        end = passage.stop
+    return not text[end:].strip()
 
 
 class _Findings:
@@ -162,85 +188,82 @@ class _Findings:
     def __init__(self) -> None:
         self.problems: dict[str, Problem] = {}
 
-    def note(self, kind: str, count: int, examples: Iterable[str] = ()) -> None:
+    def add(self, kind: str, count: int, examples: Iterable[str] = ()) -> None:
         if count:
             earlier = self.problems.get(kind)
             self.problems[kind] = Problem(
                 kind=kind,
                 message=_MESSAGES[kind],
                 count=count + (earlier.count if earlier else 0),
-                examples=[*(earlier.examples if earlier else ()), *islice(examples, _EXAMPLES)][:_EXAMPLES],
-                remedy=_REMEDIES.get(kind, _REINDEX),
+                examples=[*(earlier.examples if earlier else ()), *islice(examples, _MAX_EXAMPLES)][:_MAX_EXAMPLES],
+                remedy=_REMEDIES.get(kind, _REINDEX_REMEDY),
             )
 
-    def note_each(self, kind: str, faults: Sequence[str]) -> None:
-        self.note(kind, len(faults), faults)
+    def add_each(self, kind: str, faults: Sequence[str]) -> None:
+        self.add(kind, len(faults), faults)
 
     @contextmanager
-    def noting_damage(self) -> Iterator[None]:
+    def catching_damage(self) -> Iterator[None]:
         try:
             yield
         except DamagedError as error:
-            self.note("engine", 1, [error.cause])
+            self.add("engine", 1, [error.cause])
         except ValidationError:
-            self.note("engine", 1, ["a row holds a value that no release writes"])
+            self.add("engine", 1, ["a row holds a value that no release writes"])
 
 
 def check(store: Store, workspace: str) -> Checked:
-    found, records = _Findings(), 0
+    findings, records = _Findings(), 0
     notices: list[str] = []
-    with found.noting_damage():
+    with findings.catching_damage():
         faults, notices = integrity.engine_faults(store)
-        found.note_each("engine", faults)
+        findings.add_each("engine", faults)
     # Nothing that is read from a damaged file can be trusted.
-    if not found.problems:
-        with found.noting_damage():
-            for part in _WHOLE:
+    if not findings.problems:
+        with findings.catching_damage():
+            for check_part in (_check_orphans, _check_keywords, _check_counts):
                 with store.read(workspace) as tx:
-                    part(tx, found)
-            records = _records(store, workspace, found)
+                    check_part(tx, findings)
+            records = _check_records(store, workspace, findings)
             with store.read(workspace) as tx:
                 if early := orphans.early_evidence(tx):
                     notices.append(
-                        f"{early:,} rows of evidence wait for their knowledge. If an import was cut off, run it again."
+                        f"{early:,} rows of evidence wait for their knowledge. If an import was interrupted, rerun it."
                     )
-    problems = [found.problems[kind] for kind in _MESSAGES if kind in found.problems]
+    problems = [findings.problems[kind] for kind in _MESSAGES if kind in findings.problems]
     return Checked(ok=not problems, records=records, problems=problems, notices=notices)
 
 
-def _strays(tx: Transaction, found: _Findings) -> None:
+def _check_orphans(tx: Transaction, findings: _Findings) -> None:
     counts = orphans.by_table(tx)
-    found.note("strays", sum(counts.values()), (f"{count:,} in {table}" for table, count in counts.items()))
-    found.note("models", orphans.foreign_vectors(tx))
+    findings.add("strays", sum(counts.values()), (f"{count:,} in {table}" for table, count in counts.items()))
+    findings.add("models", orphans.foreign_vectors(tx))
 
 
-def _keywords(tx: Transaction, found: _Findings) -> None:
-    found.note("keywords", int(not integrity.keywords_agree(tx)))
+def _check_keywords(tx: Transaction, findings: _Findings) -> None:
+    findings.add("keywords", int(not integrity.keywords_agree(tx)))
 
 
-def _counts(tx: Transaction, found: _Findings) -> None:
-    found.note_each("counters", list(counters.wrong_counters(tx)))
+def _check_counts(tx: Transaction, findings: _Findings) -> None:
+    findings.add_each("counters", list(counters.wrong_counters(tx)))
     days = [(min(max(day, 1), date.max.toordinal()), type) for day, type in counters.wrong_tallies(tx)]
-    found.note_each("tallies", [f"{date.fromordinal(day)} {type}" for day, type in days])
-    found.note_each("streams", list({*counters.wrong_streams(tx), *counters.wrong_lags(tx)}))
+    findings.add_each("tallies", [f"{date.fromordinal(day)} {type}" for day, type in days])
+    findings.add_each("streams", list({*counters.wrong_streams(tx), *counters.wrong_lags(tx)}))
 
 
-_WHOLE: list[Callable[[Transaction, _Findings], None]] = [_strays, _keywords, _counts]
-
-
-def _records(store: Store, workspace: str, found: _Findings) -> int:
-    """Goes as far as the log went at the start, so that it ends however busy the writers are."""
+def _check_records(store: Store, workspace: str, findings: _Findings) -> int:
+    """Stops where the log ended at the start, so that the check finishes however busy the writers are."""
     with store.read(workspace) as tx:
         through = counters.wrong_counters(tx).get("last_position", tx.state.last_position)
     after = count = 0
     while after < through:
         with store.read(workspace) as tx:
-            stretch = Batch(tx, after)
-            if not stretch.positions:
+            batch = Batch(tx, after)
+            if not batch.positions:
                 break
-            for kind, positions in stretch.faults().items():
-                found.note_each(kind, [stretch.ids[position] for position in positions])
-        after, count = stretch.positions[-1], count + len(stretch.positions)
+            for kind, positions in batch.faults().items():
+                findings.add_each(kind, [batch.ids[position] for position in positions])
+        after, count = batch.positions[-1], count + len(batch.positions)
     return count
 
 
@@ -267,31 +290,29 @@ def repair(store: Store, workspace: str, now: datetime) -> None:
     after = 0
     while after < through:
         with store.read(workspace) as tx:
-            stretch = Batch(tx, after)
-            is_sound = not (stretch.wrong_facets() or stretch.wrong_strengths())
+            batch = Batch(tx, after)
+            is_sound = not (batch.wrong_facets() or batch.wrong_strengths())
         if not is_sound:
             with store.write(workspace) as tx:
-                _mend_stretch(tx, stretch := Batch(tx, after), now)
-        after = stretch.positions[-1] if stretch.positions else through
+                _repair_batch(tx, batch := Batch(tx, after), now)
+        after = batch.positions[-1] if batch.positions else through
 
 
-def _mend_stretch(tx: Transaction, stretch: Batch, now: datetime) -> None:
-    integrity.replace_facets(tx, stretch.wrong_facets())
+def _repair_batch(tx: Transaction, batch: Batch, now: datetime) -> None:
+    integrity.replace_facets(tx, batch.wrong_facets())
     archived = set(streams.archived_ids(tx))
-    frozen = {at for at, entry in stretch.episodes.items() if entry.stream in archived}
-    # When each was last reinforced is lost. Starting from now, none is pruned before its time.
-    fresh = [
-        replace(one, since=now, frozen_at=now if one.position in frozen else None) for one in stretch.wrong_strengths()
+    frozen = {position for position, entry in batch.episodes.items() if entry.stream in archived}
+    # The time of the last reinforcement is lost. Counting from now, no record is pruned too early.
+    initial = [
+        replace(strength, since=now, frozen_at=now if strength.position in frozen else None)
+        for strength in batch.wrong_strengths()
     ]
-    strengths.remove(tx, [one.position for one in fresh])
-    strengths.add(tx, fresh)
-
-
-_EPISODES_A_STEP = 200
+    strengths.remove(tx, [strength.position for strength in initial])
+    strengths.add(tx, initial)
 
 
 def check_model(model: EmbeddingModel | None) -> None:
-    """Tries the model, before any vectors are given up for it."""
+    """Tests the model before the existing vectors are dropped."""
     try:
         if model is not None:
             model.documents(["probe"])
@@ -300,7 +321,7 @@ def check_model(model: EmbeddingModel | None) -> None:
 
 
 def begin_reindex(tx: Transaction, model: EmbeddingModel | None) -> None:
-    # The jobs go in with the switch, so that a reindex that is killed still ends with every vector in place.
+    # The jobs are queued in the same transaction, so that every vector is rebuilt even if the reindex is killed.
     passages.switch_model(tx, model.name if model else None, model.dimensions if model else None)
     positions = episodes.current_positions(tx)
     jobs.remove(tx, positions, jobs.INDEXING)
@@ -311,19 +332,19 @@ def begin_reindex(tx: Transaction, model: EmbeddingModel | None) -> None:
 
 
 def rebuild_indexes(store: Store, workspace: str) -> None:
-    """Rebuilds the keyword index in short steps, so that recall and writes go on meanwhile."""
+    """Rebuilds the keyword index in short steps, so that recall and writes continue meanwhile."""
     with store.read(workspace) as tx:
         positions, learned = pagination.positions(tx, Selection()), knowledge.indexed_positions(tx)
-    for some in batches(positions, _EPISODES_A_STEP):
+    for batch in batches(positions, _RECORDS_PER_COMMIT):
         with store.write(workspace) as tx:
-            entries = [entry for _, entry in sorted(episodes.at(tx, some).items())]
-            index.unindex(tx, some)
+            entries = [entry for _, entry in sorted(episodes.at(tx, batch).items())]
+            index.unindex(tx, batch)
             index.index(tx, [entry for entry in entries if not entry.replaced_by])
-            tasks.remove(tx, some)
+            tasks.remove(tx, batch)
             tasks.add(tx, entries)
-    for some in batches(learned, _EPISODES_A_STEP):
+    for batch in batches(learned, _RECORDS_PER_COMMIT):
         with store.write(workspace) as tx:
-            index.unindex(tx, some)
+            index.unindex(tx, batch)
             index.index_knowledge(
-                tx, [entry for _, entry in sorted(knowledge.at(tx, some).items()) if entry.is_indexed]
+                tx, [entry for _, entry in sorted(knowledge.at(tx, batch).items()) if entry.is_indexed]
             )

@@ -13,126 +13,130 @@ from erstwhile.providers.llm import Llm
 from erstwhile.store import Store, Transaction, episodes, extractions, jobs, passages, strengths
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
-from erstwhile.store.jobs import Kind
 from erstwhile.types.episodes import Extraction, LogEntry
 from erstwhile.types.traces import is_trace
 
-# A long document takes several rounds, each well within a lease.
-_PASSAGES_A_ROUND = 128
+# A long document takes several batches, each well within a lease.
+_PASSAGES_PER_BATCH = 128
+# The rules process this much in a few seconds, well within a lease.
+_CHARACTERS_PER_BATCH = 200_000
 
 
 @dataclass
-class Embedded:
+class EmbeddingResult:
     vectors: dict[int, Vector] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
 
 
 class Embedding:
-    kind: Kind = "embed"
-    batch_size = _PASSAGES_A_ROUND
+    kind: jobs.Kind = "embed"
+    batch_size = _PASSAGES_PER_BATCH
     lease_seconds: float | None = None
 
     def __init__(self, store: Store, model: EmbeddingModel) -> None:
         self._store = store
         self._model = model
 
-    def obstacle(self, tx: Transaction) -> str | None:
-        return self._model.incompatibility(tx.state.model, tx.state.dimensions)
+    def blocked_reason(self, tx: Transaction) -> str | None:
+        return self._model.obstacle(tx.state.model, tx.state.dimensions)
 
     def load(self, tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, str]]:
-        waiting = passages.unembedded(tx, positions, _PASSAGES_A_ROUND)
-        entries = indexed_at(tx, {passage.position for passage in waiting})
-        return [(passage, embedded_text(entries[passage.position], passage)) for passage in waiting]
+        unembedded = passages.unembedded(tx, positions, _PASSAGES_PER_BATCH)
+        entries = indexed_at(tx, {passage.position for passage in unembedded})
+        return [(passage, embedded_text(entries[passage.position], passage)) for passage in unembedded]
 
-    def compute(self, work: list[tuple[Passage, str]]) -> Embedded:
-        done = Embedded()
-        if work and self._attempt(work, done):
-            # One bad text must not hold back the rest.
-            for position, own in groupby(work, key=lambda item: item[0].position):
-                if error := self._attempt(list(own), done):
-                    done.errors[position] = error
-        if done.vectors and self._model.dimensions:
+    def compute(self, work: list[tuple[Passage, str]]) -> EmbeddingResult:
+        result = EmbeddingResult()
+        if work and self._try_embedding(work, result):
+            # One bad text must not block the rest.
+            for position, group in groupby(work, key=lambda item: item[0].position):
+                if error := self._try_embedding(list(group), result):
+                    result.errors[position] = error
+        if result.vectors and self._model.dimensions:
             self._store.expect_vectors(self._model.dimensions)
-        return done
+        return result
 
-    def _attempt(self, work: list[tuple[Passage, str]], done: Embedded) -> str | None:
+    def _try_embedding(self, work: list[tuple[Passage, str]], result: EmbeddingResult) -> str | None:
         try:
             vectors = self._model.documents([text for _, text in work])
         except UnavailableError:
             raise
         except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
             return describe(error)
-        done.vectors.update(zip((passage.id for passage, _ in work), vectors, strict=True))
+        result.vectors.update(zip((passage.id for passage, _ in work), vectors, strict=True))
         return None
 
-    def save(self, tx: Transaction, positions: Sequence[int], done: Embedded) -> tuple[set[int], dict[int, str]]:
+    def save(
+        self, tx: Transaction, positions: Sequence[int], result: EmbeddingResult
+    ) -> tuple[set[int], dict[int, str]]:
         # Meanwhile the model may have been switched, an episode forgotten, or the job done by another worker.
-        if obstacle := self.obstacle(tx):
-            raise ConflictError(obstacle)
-        if done.vectors and tx.state.model is None:
+        if reason := self.blocked_reason(tx):
+            raise ConflictError(reason)
+        if result.vectors and tx.state.model is None:
             passages.switch_model(tx, self._model.name, self._model.dimensions)
-        lacking = passages.unembedded_ids(tx, positions)
-        if fresh := {id: vector for id, vector in done.vectors.items() if id in lacking}:
-            passages.add_vectors(tx, fresh)
-        unfinished = {position for id, position in lacking.items() if id not in fresh}
-        return set(positions) - unfinished, done.errors
+        unembedded = passages.unembedded_ids(tx, positions)
+        if new_vectors := {id: vector for id, vector in result.vectors.items() if id in unembedded}:
+            passages.add_vectors(tx, new_vectors)
+        unfinished = {position for id, position in unembedded.items() if id not in new_vectors}
+        return set(positions) - unfinished, result.errors
 
 
-# The rules read this in a few seconds, well within a lease.
-_CHARACTERS_A_ROUND = 200_000
-
-Done = tuple[dict[int, Extraction], dict[int, str]]
+ExtractionResult = tuple[dict[int, Extraction], dict[int, str]]
 
 
-class _Extracting:
+class _ExtractionJob:
     kind: jobs.Kind
 
-    def obstacle(self, tx: Transaction) -> str | None:
+    def blocked_reason(self, tx: Transaction) -> str | None:
         return None
 
     def load(self, tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
-        return list(episodes.at(tx, episodes.fitting(tx, positions, _CHARACTERS_A_ROUND)).values())
+        return list(episodes.at(tx, episodes.fitting(tx, positions, _CHARACTERS_PER_BATCH)).values())
 
-    def compute(self, work: list[LogEntry]) -> Done:
-        found, errors = {}, {}
+    def compute(self, work: list[LogEntry]) -> ExtractionResult:
+        extracted, errors = {}, {}
         for entry in work:
             try:
-                found[entry.position] = self._extract(entry)
+                extracted[entry.position] = self._extract(entry)
             except UnavailableError:
                 raise
-            except Exception as error:  # noqa: BLE001 - one bad text or reply must not hold back the rest
+            except Exception as error:  # noqa: BLE001 - one bad text or reply must not block the rest
                 errors[entry.position] = describe(error)
-        return found, errors
+        return extracted, errors
 
     def _extract(self, entry: LogEntry) -> Extraction:
         return rules.extract(entry)
 
-    def save(self, tx: Transaction, positions: Sequence[int], done: Done) -> tuple[set[int], dict[int, str]]:
+    def save(
+        self, tx: Transaction, positions: Sequence[int], result: ExtractionResult
+    ) -> tuple[set[int], dict[int, str]]:
         # A job is gone if its episode was forgotten or replaced meanwhile, or another worker was quicker.
-        # It has no lease if it was queued again because the episode was masked, which outdates this result.
-        wanted = jobs.among(tx, self.kind, list(done[0]), leased=True)
-        self._store(tx, {position: done[0][position] for position in sorted(wanted)})
-        return wanted, done[1]
+        # A job has no lease if its episode was masked and queued again, which makes this result stale.
+        finished = jobs.among(tx, self.kind, list(result[0]), leased=True)
+        self._store(tx, {position: result[0][position] for position in sorted(finished)})
+        return finished, result[1]
 
-    def _store(self, tx: Transaction, found: Mapping[int, Extraction]) -> None:
-        extractions.put(tx, {position: (one, topics_of(one)) for position, one in found.items()})
+    def _store(self, tx: Transaction, extracted: Mapping[int, Extraction]) -> None:
+        extractions.put(
+            tx, {position: (extraction, topics_of(extraction)) for position, extraction in extracted.items()}
+        )
 
 
-class RuleExtraction(_Extracting):
+class RuleExtraction(_ExtractionJob):
     kind: jobs.Kind = "extract"
     batch_size = 200
     lease_seconds: float | None = None
 
-    def __init__(self, *, then_by_model: bool) -> None:
-        self._then_by_model = then_by_model
+    def __init__(self, *, queue_model_extraction: bool) -> None:
+        self._queue_model_extraction = queue_model_extraction
 
-    def _store(self, tx: Transaction, found: Mapping[int, Extraction]) -> None:
-        super()._store(tx, found)
-        if self._then_by_model:
-            jobs.add(tx, list(found), ["interpret"])
+    def _store(self, tx: Transaction, extracted: Mapping[int, Extraction]) -> None:
+        super()._store(tx, extracted)
+        if self._queue_model_extraction:
+            jobs.add(tx, list(extracted), ["interpret"])
 
 
-class ModelExtraction(_Extracting):
+class ModelExtraction(_ExtractionJob):
     kind: jobs.Kind = "interpret"
     batch_size = 1
 
@@ -141,18 +145,20 @@ class ModelExtraction(_Extracting):
         self.lease_seconds: float | None = jobs.LEASE_SECONDS + 2 * timeout
 
     def _extract(self, entry: LogEntry) -> Extraction:
-        # A trace's text is a summary of our own, and gives no claims.
+        # A trace's text is a generated summary, which has no claims.
         if is_trace(entry):
             return rules.extract(entry)
         findings = self._llm.structured(llm.build_messages(entry), llm.Findings)
         return llm.merge(entry, rules.extract(entry), findings)
 
-    def _store(self, tx: Transaction, found: Mapping[int, Extraction]) -> None:
-        super()._store(tx, found)
+    def _store(self, tx: Transaction, extracted: Mapping[int, Extraction]) -> None:
+        super()._store(tx, extracted)
         # Consolidation may have read these episodes before the model found their claims.
-        strengths.change(tx, [position for position, one in found.items() if one.claims], consolidated=False)
+        strengths.change(
+            tx, [position for position, extraction in extracted.items() if extraction.claims], consolidated=False
+        )
 
 
-def topics_of(found: Extraction) -> dict[str, str]:
-    # "Tomorrow" is another day each time, so it ties nothing together.
-    return {entity_key(mention.name): topic(mention) for mention in found.entities if mention.kind != "temporal"}
+def topics_of(extraction: Extraction) -> dict[str, str]:
+    # "Tomorrow" is a different day each time, so it links no episodes.
+    return {entity_key(mention.name): topic(mention) for mention in extraction.entities if mention.kind != "temporal"}

@@ -13,9 +13,9 @@ from erstwhile.text.masking import Secret, find_secrets, map_strings, mask, repl
 from erstwhile.text.masking.values import KnownSecrets, is_distinctive
 from erstwhile.types.administration import FoundSecret, Scanned
 
-_LISTED = 1000
-_ROWS_A_COMMIT = 50
-_DERIVED = ("evidence", "knowledge")
+_MAX_LISTED = 1000
+_ROWS_PER_COMMIT = 50
+_DERIVED_TABLES = ("evidence", "knowledge")
 _REFERENCE_NOTICE = (
     "A credential is part of a scope, a stream's id, a swarm's id or a namespace. Programs refer to those names, "
     "so they are not masked: forget or delete what has that name."
@@ -23,7 +23,7 @@ _REFERENCE_NOTICE = (
 
 
 class Scan:
-    """One scan of a workspace. No transaction is long, and one that is cut off can be run again."""
+    """One scan of a workspace. Its transactions are short, and an interrupted scan can be run again."""
 
     def __init__(self, store: Store, workspace: str) -> None:
         self._store = store
@@ -45,13 +45,13 @@ class Scan:
             place = {"record": self._masked(str(row[source.record]), "", None), "table": source.name}
             listed += [
                 FoundSecret(**place, field=field, kind=kind, masked=confirm and field in source.texts)
-                for field, kind in fields[: _LISTED - len(listed)]
+                for field, kind in fields[: _MAX_LISTED - len(listed)]
             ]
         if confirm:
             # Copies go first: once an original is masked, a later scan could no longer recognise them.
             for copies_only in (True, False):
                 for source in TABLES:
-                    for keys in batches(affected[source.name], _ROWS_A_COMMIT):
+                    for keys in batches(affected[source.name], _ROWS_PER_COMMIT):
                         with self._store.write(self._workspace) as tx:
                             for key in keys:
                                 self._mask_row(tx, source, key, copies_only)
@@ -71,7 +71,7 @@ class Scan:
                 after = source.key_of(rows[-1])
 
     def _collect(self) -> bool:
-        """Learns the credentials' values, so that their copies can be found. Returns whether there are any."""
+        """Collects the credentials' values, so that their copies can be found. Returns whether there are any."""
         has_any = False
         for source, row in self._rows():
             record = str(row[source.record])
@@ -89,7 +89,7 @@ class Scan:
 
     def _weak_secrets(self, source: TextTable, row: Row, field: str) -> KnownSecrets | None:
         values = self._weak.get(str(row[source.record]))
-        if not values or not (source.name in _DERIVED or field == "claims"):
+        if not values or not (source.name in _DERIVED_TABLES or field == "claims"):
             return None
         known = KnownSecrets()
         for value, kind in values:
@@ -103,13 +103,15 @@ class Scan:
 
     def _findings(self, source: TextTable, row: Row) -> list[tuple[str, str]]:
         """Each field that holds a credential, with its kind."""
-        found: dict[tuple[str, str], None] = {}
+        findings: dict[tuple[str, str], None] = {}
         for field in (*source.texts, *source.references):
             weak = self._weak_secrets(source, row, field)
             for text, name in _strings(source, row, field):
                 originals = find_secrets(text, name)
-                found |= {(field, secret.kind): None for secret in [*originals, *self._copies(text, originals, weak)]}
-        return list(found)
+                findings |= {
+                    (field, secret.kind): None for secret in [*originals, *self._copies(text, originals, weak)]
+                }
+        return list(findings)
 
     def _masked(self, text: str, name: str, weak: KnownSecrets | None, copies_only: bool = False) -> str:
         text = replace(text, self._copies(text, find_secrets(text, name), weak))
@@ -127,7 +129,7 @@ class Scan:
         # Read again under the lock, because the row may have changed or gone since it was listed.
         if (row := stored_text.find(tx, source, key)) is None:
             return
-        # A key changes once, in the last round, because a value's key is also how its row is found.
+        # A key changes once, in the last pass, because a value's key is also how its row is found.
         fields = [field for field in source.texts if not (copies_only and field == "key")]
         masked = {field: self._masked_field(source, row, field, copies_only) for field in fields}
         if changed := {field: value for field, value in masked.items() if value != row[field]}:
@@ -137,15 +139,15 @@ class Scan:
 
 def _strings(source: TextTable, row: Row, field: str) -> list[tuple[str, str]]:
     """Each string in a column, with the name of the JSON field that holds it."""
-    found = []
+    strings = []
 
-    def note(text: str, name: str) -> str:
+    def collect(text: str, name: str) -> str:
         if not _is_count(source, text):
-            found.append((text, name))
+            strings.append((text, name))
         return text
 
-    map_strings(row[field], note, _name_of(source, row, field))
-    return found
+    map_strings(row[field], collect, _name_of(source, row, field))
+    return strings
 
 
 def _name_of(source: TextTable, row: Row, field: str) -> str:
@@ -155,7 +157,7 @@ def _name_of(source: TextTable, row: Row, field: str) -> str:
 
 def _is_count(source: TextTable, text: str) -> bool:
     """Knowledge counts calls by their tools' names, and the count for `reset_password` is no password."""
-    return source.name in _DERIVED and text.isdigit()
+    return source.name in _DERIVED_TABLES and text.isdigit()
 
 
 def _with_dependent_columns(source: TextTable, row: Row, changed: Row) -> Row:
@@ -184,7 +186,7 @@ def _update_indexes(tx: Transaction, source: TextTable, row: Row) -> None:
         index.unindex(tx, [row["position"]])
         knowledge.set_facets(tx, indexed, [row["position"]])
         index.index_knowledge(tx, indexed)
-    if source.name in _DERIVED:
-        # These make every process drop its cached suggestions, and task-data.json be written again.
+    if source.name in _DERIVED_TABLES:
+        # These counters make every process drop its cached suggestions and rewrite task-data.json.
         tx.state.last_sketch += row["kind"] == "competence"
         tx.state.last_lesson += row["kind"] == "lesson"

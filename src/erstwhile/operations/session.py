@@ -9,7 +9,8 @@ from typing import Annotated, Any, TypeVar, cast
 from pydantic import Field
 
 from erstwhile.config import Config
-from erstwhile.enrichment.worker import Bursts, Worker
+from erstwhile.enrichment.background import Bursts
+from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ConflictError, InvalidError, NotFoundError, UnavailableError, quoted
 from erstwhile.knowledge import decay
 from erstwhile.knowledge.lessons.service import TaskMemory

@@ -214,7 +214,7 @@ class Reflection:
         self._now = now
         self.lease_seconds: float | None = jobs.LEASE_SECONDS + 3 * timeout
 
-    def obstacle(self, tx: Transaction) -> str | None:
+    def blocked_reason(self, tx: Transaction) -> str | None:
         return None
 
     def load(self, tx: Transaction, positions: Sequence[int]) -> list[Work]:

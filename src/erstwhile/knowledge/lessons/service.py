@@ -109,8 +109,9 @@ class TaskMemory:
         home: str,
         now: Callable[[], datetime],
         model: EmbeddingModel | None,
-        given: Llm | None,
-        main: Llm | None,
+        main_llm: Llm | None,
+        *,
+        is_callers_llm: bool,
     ) -> None:
         self._store = store
         self._config = config
@@ -119,7 +120,11 @@ class TaskMemory:
         self._next_send = 0.0
         self.settings = settings = config.task_memory
         own = llm_config(config) if settings.enabled else None
-        self.llm = given or (None if own is None else main if own == config.llm else Llm(RemoteChatModel(own)))
+        # A model that the caller passed in overrides the settings.
+        if is_callers_llm or (own and own == config.llm):
+            self.llm = main_llm
+        else:
+            self.llm = Llm(RemoteChatModel(own)) if own else None
         self.absence = NO_ADDRESS if lacks_an_address(config) else NO_SERVICE
         seconds = own.timeout if own else _USUAL_MODEL_SECONDS
         self.job = Reflection(self.llm, seconds, config, now) if self.llm and settings.enabled else None
@@ -246,7 +251,7 @@ class TaskMemory:
             if not worker.step(workspace, self.job, position, only=True):
                 time.sleep(_POLL_SECONDS)
 
-    def round(self, worker: Worker) -> bool:
+    def background_step(self, worker: Worker) -> bool:
         """In the background: what changed elsewhere reaches the file, and what waits reaches the server."""
         with worker.open():
             self.refresh(self._home)
