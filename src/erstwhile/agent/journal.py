@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from erstwhile.agent.values import status_of
-from erstwhile.knowledge.lessons import merge
+from erstwhile.knowledge.lessons import credit
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
@@ -143,7 +143,7 @@ class Journal:
         )
         goal = (self._task or input_goal or (compact_json(self._input) if self._input else ""))[:4000]
         lessons = list(self._lessons)
-        retrievals = [merge.retrieval_id(lessons[start : start + 40]) for start in range(0, len(lessons), 40)]
+        retrievals = [credit.retrieval_id(lessons[at : at + 40]) for at in range(0, len(lessons), 40)]
         calls = {"messages": list(self._messages)} if self._messages else {"tool_graph": []}
         return calls | {"goal": goal, "duration_ms": self.elapsed_ms(), "retrieval_ids": retrievals}
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from pydantic import AliasChoices, Field
 
 from erstwhile.errors import NotFoundError, quoted
-from erstwhile.knowledge.lessons import merge
+from erstwhile.knowledge.lessons.credit import is_retrieval
 from erstwhile.log.writer import Batch
 from erstwhile.operations import rendering_knowledge
 from erstwhile.operations import session as records
@@ -83,7 +83,7 @@ def record(session: Session, args: RecordTrace) -> Recorded:
     odd = [
         f"{quoted(id)} is no retrieval_id, so nothing was credited for it."
         for id in args.retrieval_ids
-        if not merge.is_retrieval(id)
+        if not is_retrieval(id)
     ]
     return Recorded(id=session.write(args, write), notices=odd[:3])
 
@@ -151,4 +151,4 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
         raise NotFoundError(f"the retrieval {quoted(args.id)} holds no lesson that is still here")
     with session.read() as tx:
         detail = records.detail(session.viewer(tx), ids[0])
-    return detail.model_copy(update={"credited": ids}) if merge.is_retrieval(args.id) else detail
+    return detail.model_copy(update={"credited": ids}) if is_retrieval(args.id) else detail

@@ -1,4 +1,4 @@
-"""task-data.json: its format, and keeping it in step with the store."""
+"""task-data.json: its format, and its synchronisation with the store."""
 
 import json
 import threading
@@ -22,19 +22,21 @@ from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.lessons import LEARN_EVENT, LEARN_SOURCE, LessonBody, NewLesson, Taught
 from erstwhile.types.transfer import ItemRecord
 
-# What we write beside a lesson's own fields.
-_OURS = frozenset({"lesson_id", "workspace", "scope", "added_at"})
+_NO_LIMIT = 2**31 - 1
+_MAX_NOTICES = 3
+# The fields that Erstwhile adds to a lesson's own.
+_MANAGED_FIELDS = frozenset({"lesson_id", "workspace", "scope", "added_at"})
 
 
 def parse(data: bytes) -> JsonObject:
     """The file's top-level object. Raises ValueError, with the reason, if it is damaged."""
 
-    def refuse(constant: str) -> None:
+    def reject(constant: str) -> None:
         raise ValueError(f"it holds {constant}, which is not JSON")
 
     text = decode(data)
     try:
-        value = json.loads(text, parse_constant=refuse) if text.strip() else {"entries": []}
+        value = json.loads(text, parse_constant=reject) if text.strip() else {"entries": []}
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON ({error.msg} at line {error.lineno})") from None
     except RecursionError:
@@ -45,65 +47,70 @@ def parse(data: bytes) -> JsonObject:
 
 
 def as_item(entry: Any, limits: Limits) -> tuple[JsonObject, tuple[object, ...]]:
-    """An entry as the fields of a learn's episode, masked, and what tells it from any other entry."""
+    """An entry as the masked fields of a lesson submission, and the values that identify the entry."""
     if not isinstance(entry, dict):
         raise InvalidError("not a JSON object")
     entry = mask_json(entry)
-    own = {name: value for name, value in entry.items() if name in NewLesson.model_fields}
+    lesson_fields = {name: value for name, value in entry.items() if name in NewLesson.model_fields}
     extra = {
-        name: value for name, value in entry.items() if name not in own and name not in _OURS and value is not None
+        name: value
+        for name, value in entry.items()
+        if name not in lesson_fields and name not in _MANAGED_FIELDS and value is not None
     }
     extra = {name: value for name, value in extra.items() if value != 0 or name not in ("helpful", "harmful")}
     if "lesson_id" in entry and extra.get("memory_id") == entry["lesson_id"]:
         del extra["memory_id"]
-    taught = parse_arguments(Taught, own | {"extra": extra}, limits)
+    submission = parse_arguments(Taught, lesson_fields | {"extra": extra}, limits)
     try:
         timestamp = parse_time(entry.get("added_at")).isoformat()
     except ValueError:
         timestamp = None
     fields = (
-        episode_fields(taught) | {"timestamp": timestamp} | ({"scope": entry["scope"]} if entry.get("scope") else {})
+        episode_fields(submission)
+        | {"timestamp": timestamp}
+        | ({"scope": entry["scope"]} if entry.get("scope") else {})
     )
     parse_arguments(NewEpisode, {name: fields.get(name) for name in ("content", "scope")}, limits)
-    return fields, ("lesson", taught.content, taught.section or "general", timestamp)
+    return fields, ("lesson", submission.content, submission.section or "general", timestamp)
 
 
-def episode_fields(taught: Taught) -> JsonObject:
-    payload = taught.model_dump(mode="json", exclude_defaults=True)
+def episode_fields(submission: Taught) -> JsonObject:
+    payload = submission.model_dump(mode="json", exclude_defaults=True)
     return {
         "type": "observation",
         "source": LEARN_SOURCE,
-        "content": taught.content,
+        "content": submission.content,
         "event_type": LEARN_EVENT,
         "payload": payload,
     }
 
 
 def as_entry(lesson: KnowledgeEntry, workspace: str, earlier: JsonObject) -> JsonObject:
-    """Whatever else the `earlier` entry for it held is kept."""
+    """A lesson as an entry of the file. Unknown fields of its `earlier` entry are kept."""
     body = LessonBody.model_validate(lesson.body)
-    given = body.model_dump(include={"when_to_use", "title", "description", "query", "label", "tools_used"})
-    own = {
+    optional = body.model_dump(include={"when_to_use", "title", "description", "query", "label", "tools_used"})
+    required = {
         "content": lesson.text,
         "section": body.section,
         "memory_id": lesson.id,
         "added_at": body.added_at.isoformat(),
     }
-    ours = {"helpful": lesson.helpful, "harmful": lesson.harmful, "lesson_id": lesson.id, "workspace": workspace}
-    unknown = {name: value for name, value in earlier.items() if name not in own | given and name not in _OURS}
+    managed = {"helpful": lesson.helpful, "harmful": lesson.harmful, "lesson_id": lesson.id, "workspace": workspace}
+    unknown = {
+        name: value
+        for name, value in earlier.items()
+        if name not in required | optional and name not in _MANAGED_FIELDS
+    }
     return (
-        own
-        | {name: value for name, value in given.items() if value}
+        required
+        | {name: value for name, value in optional.items() if value}
         | body.extra
         | dict(mask_json(unknown))
-        # A scan may have masked in the store what nothing in the file marks as a credential.
+        # A scan may have masked a value in the store that the file alone doesn't reveal as a credential.
         | {name: value for name, value in body.extra.items() if count_masked(unknown.get(name), value)}
-        | ours
+        | managed
         | ({"scope": lesson.scope} if lesson.scope else {})
     )
-
-
-_ALL = 2**31 - 1
 
 
 class DataFile:
@@ -115,14 +122,14 @@ class DataFile:
         store: Store,
         workspace: str,
         limits: Limits,
-        take_in: Callable[[Transaction, list[ItemRecord]], object],
+        import_items: Callable[[Transaction, list[ItemRecord]], object],
     ) -> None:
         self._path = Path(path).expanduser().absolute()
         self._store = store
         self._workspace = workspace
         self._limits = limits
-        self._take_in = take_in
-        self._seen: object = None
+        self._import_items = import_items
+        self._synced_version: object = None
         self._thread = threading.local()
         # The problems that the last sync found.
         self.notices: list[str] = []
@@ -135,7 +142,7 @@ class DataFile:
         self._thread.is_syncing = True
         try:
             with self._store.read(self._workspace) as tx:
-                if self._state(tx) == self._seen:
+                if self._version(tx) == self._synced_version:
                     return self.notices
                 if not (tx.state.last_lesson or self._path.exists()):
                     return []
@@ -144,85 +151,90 @@ class DataFile:
             path = self._path.resolve()
             path.parent.mkdir(parents=True, exist_ok=True)
             with _locked(path.parent):
-                self.notices = self._exchange(path)
+                self.notices = self._merge(path)
         except OSError as error:
-            return [f"{self._path} could not be kept current: {error.strerror}. The lessons are in the store."]
+            return [f"{self._path} could not be updated: {error.strerror}. The lessons are in the store."]
         finally:
             self._thread.is_syncing = False
         return self.notices
 
-    def _state(self, tx: Transaction) -> object:
+    def _version(self, tx: Transaction) -> object:
         stat = self._path.stat() if self._path.exists() else None
         return tx.state.last_lesson, stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns)
 
-    def _exchange(self, path: Path) -> list[str]:
+    def _merge(self, path: Path) -> list[str]:
         try:
             self._limits.check("request_bytes", path.stat().st_size if path.exists() else 0, "it")
             document = parse(path.read_bytes() if path.exists() else b"")
         except (ValueError, TooLargeError) as error:
             with self._store.read(self._workspace) as tx:
-                self._seen = self._state(tx)
+                self._synced_version = self._version(tx)
             return [
-                f"{self._path} was left untouched, because {error}. Mend or remove it; the lessons are in the store."
+                f"{self._path} was left untouched, because {error}. Fix or remove it; the lessons are in the store."
             ]
         with self._store.read(self._workspace) as tx:
-            items, kept, notices = self._sort(tx, document["entries"])
-        # The entries are in the store for good before the file is written without them.
+            items, unchanged, notices = self._classify(tx, document["entries"])
+        # New entries are committed to the store before the file is rewritten without them.
         if items:
             with self._store.write(self._workspace) as tx:
-                self._take_in(tx, items)
+                self._import_items(tx, items)
         with self._store.read(self._workspace) as tx:
-            earlier = {one["lesson_id"]: one for one in document["entries"] if self._is_written_by_us(one)}
-            lessons = knowledge.page(tx, 0, _ALL, kinds=["lesson"], statuses=["active", "contested"])
-            ours = [as_entry(lesson, self._workspace, earlier.get(lesson.id, {})) for lesson in lessons]
-            # A stable order, or two workspaces would rewrite the file in turn for ever.
-            listed = sorted(
-                [*kept, *ours], key=lambda one: str(one.get("workspace", "")) if isinstance(one, dict) else ""
+            earlier = {entry["lesson_id"]: entry for entry in document["entries"] if self._is_managed(entry)}
+            lessons = knowledge.page(tx, 0, _NO_LIMIT, kinds=["lesson"], statuses=["active", "contested"])
+            own_entries = [as_entry(lesson, self._workspace, earlier.get(lesson.id, {})) for lesson in lessons]
+            # A stable order, or two workspaces would keep rewriting each other's file.
+            entries = sorted(
+                [*unchanged, *own_entries],
+                key=lambda entry: str(entry.get("workspace", "")) if isinstance(entry, dict) else "",
             )
-            if listed != document["entries"] or not path.exists():
-                _replace(path, document | {"entries": listed})
-            self._seen = self._state(tx)
+            if entries != document["entries"] or not path.exists():
+                _replace(path, document | {"entries": entries})
+            self._synced_version = self._version(tx)
         return notices
 
-    def _is_written_by_us(self, entry: Any) -> bool:
+    def _is_managed(self, entry: Any) -> bool:
         return (
             isinstance(entry, dict)
             and entry.get("workspace") == self._workspace
             and isinstance(entry.get("lesson_id"), str)
         )
 
-    def _sort(self, tx: Transaction, listed: list[Any]) -> tuple[list[ItemRecord], list[Any], list[str]]:
-        """The entries that are new to the store, those to leave alone, and a notice for each that is malformed."""
-        settled = _settled(tx, [one["lesson_id"] for one in listed if self._is_written_by_us(one)])
-        settled -= _copied(listed)
-        texts = {id: lesson.text for id, lesson in knowledge.with_ids(tx, _copied(listed)).items()}
-        items, kept, notices = [], [], []
-        for number, entry in enumerate(listed, 1):
-            if isinstance(entry, dict) and "lesson_id" in entry and not self._is_written_by_us(entry):
-                kept.append(entry)
+    def _classify(self, tx: Transaction, entries: list[Any]) -> tuple[list[ItemRecord], list[Any], list[str]]:
+        """The entries that are new to the store, the entries to leave as they are, and notices of malformed ones."""
+        known = _known_ids(tx, [entry["lesson_id"] for entry in entries if self._is_managed(entry)])
+        known -= _duplicate_ids(entries)
+        texts = {id: lesson.text for id, lesson in knowledge.with_ids(tx, _duplicate_ids(entries)).items()}
+        items, unchanged, notices = [], [], []
+        for number, entry in enumerate(entries, 1):
+            if isinstance(entry, dict) and "lesson_id" in entry and not self._is_managed(entry):
+                unchanged.append(entry)
             elif not (
-                self._is_written_by_us(entry)
-                and (entry["lesson_id"] in settled or texts.get(entry["lesson_id"], ...) == entry.get("content"))
+                self._is_managed(entry)
+                and (entry["lesson_id"] in known or texts.get(entry["lesson_id"], ...) == entry.get("content"))
             ):
                 try:
                     fields, identity = as_item(entry, self._limits)
                     items.append(ItemRecord(record="item", identity=digest(fields.get("scope"), *identity), **fields))
                 except (InvalidError, TooLargeError, RecursionError) as error:
-                    kept.append(entry)
-                    notices.append(f"Entry {number} of {self._path} was passed over: {error}.")
-        return items, kept, notices[:3] + [f"{len(notices) - 3} more entries were passed over."] * (len(notices) > 3)
+                    unchanged.append(entry)
+                    notices.append(f"Entry {number} of {self._path} was ignored: {error}.")
+        if len(notices) > _MAX_NOTICES:
+            notices[_MAX_NOTICES:] = [f"{len(notices) - _MAX_NOTICES} more entries were ignored."]
+        return items, unchanged, notices
 
 
-def _copied(listed: list[Any]) -> set[str]:
+def _duplicate_ids(entries: list[Any]) -> set[str]:
     """The ids that occur twice: someone has made a new entry from a copy of an old one."""
-    ids = Counter(one["lesson_id"] for one in listed if isinstance(one, dict) and isinstance(one.get("lesson_id"), str))
+    ids = Counter(
+        entry["lesson_id"] for entry in entries if isinstance(entry, dict) and isinstance(entry.get("lesson_id"), str)
+    )
     return {id for id, count in ids.items() if count > 1}
 
 
-def _settled(tx: Transaction, ids: list[str]) -> set[str]:
-    """Those that the store holds or has erased. Any other was written from a store that is gone, and is taken in."""
-    buried = tombstones.among(tx, [mark for id in ids for mark in marks(id, None)])
-    return {*knowledge.with_ids(tx, ids), *(id for id in ids if buried.intersection(marks(id, None)))}
+def _known_ids(tx: Transaction, ids: list[str]) -> set[str]:
+    """The ids that the store holds or has erased. Any other id is from a lost store, so its entry is imported."""
+    erased = tombstones.among(tx, [mark for id in ids for mark in marks(id, None)])
+    return {*knowledge.with_ids(tx, ids), *(id for id in ids if erased.intersection(marks(id, None)))}
 
 
 @contextmanager

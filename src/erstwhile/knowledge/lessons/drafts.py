@@ -1,4 +1,4 @@
-"""What can be seen in a run or a learn without a model. Each draft comes with the key of the lesson it belongs to."""
+"""Drafting lessons from a trace or a lesson submission by rules. Each draft comes with the key of its lesson."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,53 +22,58 @@ from erstwhile.types.episodes import LogEntry
 from erstwhile.types.lessons import Algorithm, Draft, Taught
 from erstwhile.types.traces import Call, Trace
 
-Keyed = tuple[list[Any], Draft]
+KeyedDraft = tuple[list[Any], Draft]
 
-_LONGEST_EXAMPLE = 160
-_MOST_TOOLS = 30
-_FEWEST_TOOLS = 2
+_MAX_EXAMPLE_CHARACTERS = 160
+_MAX_TOOLS = 30
+_MIN_APPROACH_TOOLS = 2
 
 
 def text_key(text: str) -> list[str]:
-    """The same for two texts that differ only in case, spacing and the stop at their end."""
+    """The same for two texts that differ only in case, spacing and final punctuation."""
     return fold(text).rstrip(" .!\n").split()
 
 
-def stated(entry: LogEntry, taught: Taught, algorithm: Algorithm) -> Keyed:
-    trace = as_trace(taught)
-    own = entry.model_dump(include={"author", "tags", "metadata"})
+def stated(entry: LogEntry, submission: Taught, algorithm: Algorithm) -> KeyedDraft:
+    trace = as_trace(submission)
+    attribution = entry.model_dump(include={"author", "tags", "metadata"})
     draft = Draft(
-        form="stated", algorithm=algorithm, outcome=trace.outcome, tools=_tools(trace), **taught.model_dump(), **own
+        form="stated",
+        algorithm=algorithm,
+        outcome=trace.outcome,
+        tools=_tools(trace),
+        **submission.model_dump(),
+        **attribution,
     )
-    if (mishap := next(find_failures(trace), None)) is None:
-        return ["text", text_key(taught.content)], draft
+    if (failure := next(mishaps(trace), None)) is None:
+        return ["text", text_key(submission.content)], draft
     # Reports of one error differ in their ids and numbers.
     key = [
         "report",
-        mishap.call.tool,
-        signature_key(mishap.kind),
-        signature_key(error_signature(taught.content)) or text_key(taught.content),
+        failure.call.tool,
+        kind_key(failure.kind),
+        kind_key(error_kind(submission.content)) or text_key(submission.content),
     ]
     note = next(
-        (one.get("note") for one in taught.tools_used[int(mishap.call.id) :][:1] if isinstance(one, dict)), None
+        (call.get("note") for call in submission.tools_used[int(failure.call.id) :][:1] if isinstance(call, dict)), None
     )
-    fields = _error_fields(mishap)
+    fields = _error_fields(failure)
     return key, draft.model_copy(
         update=fields | {"fix": fields["fix"] or (note[:500] if isinstance(note, str) else None)}
     )
 
 
-def as_trace(taught: Taught) -> Trace:
-    """A learn's `tools_used` as the run that it reports. It went as its last call did."""
+def as_trace(submission: Taught) -> Trace:
+    """A submission's `tools_used` as a trace, whose outcome is that of the last call."""
     calls: list[Call] = []
-    for index, one in enumerate(taught.tools_used):
-        used: JsonObject = {"tool": one} if isinstance(one, str) else one
-        said, error = (value if isinstance(value, str) else None for value in (used.get("status"), used.get("error")))
+    for index, item in enumerate(submission.tools_used):
+        used: JsonObject = {"tool": item} if isinstance(item, str) else item
+        status, error = (value if isinstance(value, str) else None for value in (used.get("status"), used.get("error")))
         try:
-            error = detect_error(used.get("result"), said, error)
+            error = failure_of(used.get("result"), status, error)
         except InvalidError:
-            error = detect_error(used.get("result"), None, error)
-        tool, before = used.get("tool", used.get("name")), [call.id for call in calls[-1:]]
+            error = failure_of(used.get("result"), None, error)
+        tool, previous = used.get("tool", used.get("name")), [call.id for call in calls[-1:]]
         calls.append(
             Call(
                 id=str(index),
@@ -76,64 +81,65 @@ def as_trace(taught: Taught) -> Trace:
                 args=used.get("args"),
                 failed=error is not None,
                 error=error,
-                depends_on=before,
+                depends_on=previous,
             )
         )
     outcome = "unknown" if not calls else "failure" if calls[-1].failed else "success"
-    return Trace.model_validate({"goal": taught.query or "", "outcome": outcome, "tool_graph": calls, "edges": []})
+    return Trace.model_validate({"goal": submission.query or "", "outcome": outcome, "tool_graph": calls, "edges": []})
 
 
-def errors(trace: Trace, algorithm: Algorithm) -> Iterator[Keyed]:
-    task = " ".join(trace_keywords(trace)) or None
-    for mishap in find_failures(trace):
-        draft = Draft(form="error", algorithm=algorithm, query=task, outcome=trace.outcome, **_error_fields(mishap))
-        yield ["error", mishap.call.tool, signature_key(mishap.kind)], draft
+def errors(trace: Trace, algorithm: Algorithm) -> Iterator[KeyedDraft]:
+    task = " ".join(cues_of(trace)) or None
+    for failure in mishaps(trace):
+        draft = Draft(form="error", algorithm=algorithm, query=task, outcome=trace.outcome, **_error_fields(failure))
+        yield ["error", failure.call.tool, kind_key(failure.kind)], draft
 
 
-def _error_fields(mishap: ToolFailure) -> dict[str, Any]:
-    fix = mishap.remedy.description(mishap.call.tool) if mishap.remedy else None
-    return {"tool": mishap.call.tool, "error": mishap.kind, "fix": fix, "example": _example(mishap)}
+def _error_fields(failure: Mishap) -> dict[str, Any]:
+    fix = failure.remedy.description(failure.call.tool) if failure.remedy else None
+    return {"tool": failure.call.tool, "error": failure.kind, "fix": fix, "example": _example(failure)}
 
 
-def _example(mishap: ToolFailure) -> str | None:
-    """The arguments that made the difference, such as a command, unless they may say who a run was about."""
-    if not (mishap.remedy and mishap.recovery):
+def _example(failure: Mishap) -> str | None:
+    """The arguments that made the difference, such as a command, unless they may identify a person."""
+    if not (failure.remedy and failure.recovery):
         return None
-    if (failed := command_of(mishap.call)) and (worked := command_of(mishap.recovery)):
-        commands = [*filter(None, map(command_of, mishap.between[-2:])), worked]
-        chain = ", then ".join(f"`{command[:_LONGEST_EXAMPLE]}`" for command in commands)
-        return chain if worked == failed else f"{chain} in place of `{failed[:_LONGEST_EXAMPLE]}`"
-    changed = mishap.remedy.changed_args
-    steps = [(call, None) for call in mishap.between[-2:] if not is_read_only(call.tool)]
-    shown = (
-        _shown(call, names) for call, names in [*steps, (mishap.recovery, None if mishap.remedy.instead else changed)]
+    if (failed := command_of(failure.call)) and (worked := command_of(failure.recovery)):
+        commands = [*filter(None, map(command_of, failure.between[-2:])), worked]
+        chain = ", then ".join(f"`{command[:_MAX_EXAMPLE_CHARACTERS]}`" for command in commands)
+        return chain if worked == failed else f"{chain} in place of `{failed[:_MAX_EXAMPLE_CHARACTERS]}`"
+    changed = failure.remedy.changed_args
+    steps = [(call, None) for call in failure.between[-2:] if not only_looks(call.tool)]
+    examples = (
+        _format_call(call, names)
+        for call, names in [*steps, (failure.recovery, None if failure.remedy.instead else changed)]
     )
-    return ", then ".join(filter(None, shown)) or None
+    return ", then ".join(filter(None, examples)) or None
 
 
-def _shown(call: Call, names: tuple[str, ...] | None) -> str | None:
-    given = call.args if isinstance(call.args, dict) else {} if call.args is None else {"input": call.args}
-    plain = {
+def _format_call(call: Call, names: tuple[str, ...] | None) -> str | None:
+    arguments = call.args if isinstance(call.args, dict) else {} if call.args is None else {"input": call.args}
+    safe = {
         name: value
-        for name, value in given.items()
+        for name, value in arguments.items()
         if (names is None or name in names)
-        and len(compact_json(value)) <= _LONGEST_EXAMPLE
-        and not any(is_identifying(path) or "@" in text for path, text in argument_values({name: value}))
+        and len(compact_json(value)) <= _MAX_EXAMPLE_CHARACTERS
+        and not any(is_personal(path) or "@" in text for path, text in values_in({name: value}))
     }
-    return f"{call.tool} {compact_json(dict(list(plain.items())[:3]))}" if plain else None
+    return f"{call.tool} {compact_json(dict(list(safe.items())[:3]))}" if safe else None
 
 
-def approach(trace: Trace, algorithm: Algorithm) -> Iterator[Keyed]:
-    """Runs that changed the same things took one approach."""
+def approach(trace: Trace, algorithm: Algorithm) -> Iterator[KeyedDraft]:
+    """Runs that changed the same things took the same approach."""
     tools = _tools(trace)
-    if len(tools) >= _FEWEST_TOOLS and trace.outcome in ("success", "failure"):
-        acting = sorted(tool for tool in tools if not is_read_only(tool)) or sorted(tools)
+    if len(tools) >= _MIN_APPROACH_TOOLS and trace.outcome in ("success", "failure"):
+        acting = sorted(tool for tool in tools if not only_looks(tool)) or sorted(tools)
         yield ["approach", acting], Draft(form="approach", algorithm=algorithm, **_attempt_fields(trace))
 
 
-def attempt(trace: Trace, algorithm: Algorithm) -> Iterator[Keyed]:
-    """Runs whose goals have the same words are attempts at one task, and can be compared."""
-    words = sorted(set(map(stem, trace_keywords(trace))))
+def attempt(trace: Trace, algorithm: Algorithm) -> Iterator[KeyedDraft]:
+    """Runs whose goals have the same words are attempts at the same task, and can be compared."""
+    words = sorted(set(map(stem, cues_of(trace))))
     if words and trace.tool_graph and trace.outcome in ("success", "failure"):
         yield ["attempt", words], Draft(form="attempt", algorithm=algorithm, **_attempt_fields(trace))
 
@@ -143,5 +149,5 @@ def _attempt_fields(trace: Trace) -> dict[str, Any]:
 
 
 def _tools(trace: Trace) -> list[str]:
-    counted = (call.tool for call in trace.tool_graph if not call.failed or trace.outcome != "success")
-    return list(dict.fromkeys(counted))[:_MOST_TOOLS]
+    names = (call.tool for call in trace.tool_graph if not call.failed or trace.outcome != "success")
+    return list(dict.fromkeys(names))[:_MAX_TOOLS]

@@ -13,7 +13,7 @@ from erstwhile.config import Config, EmbedderConfig, LlmConfig
 from erstwhile.config_files import KEY_PREFIX
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ErstwhileError, UnavailableError
-from erstwhile.knowledge.lessons import merge, shared_server
+from erstwhile.knowledge.lessons import credit, merge, shared_server
 from erstwhile.knowledge.lessons.data_file import DataFile
 from erstwhile.knowledge.lessons.reflection import Reflection
 from erstwhile.knowledge.lessons.shared_server import SharedServer
@@ -187,12 +187,12 @@ class TaskMemory:
         """Credits a lesson, or those of a retrieval. Returns their ids in this store, or None for any other id."""
         tx = shelf.tx
         server = self.server(tx.workspace) if share else None
-        if merge.is_retrieval(id):
-            ids = [lesson.id for lesson in merge.handed_out(shelf, id, tx.scopes)]
-            is_new = merge.credit_retrieval(shelf, id, helpful, tx.scopes, self._config)
+        if credit.is_retrieval(id):
+            ids = [lesson.id for lesson in credit.retrieved_lessons(shelf, id, tx.scopes)]
+            is_new = credit.credit_retrieval(shelf, id, helpful, tx.scopes, self._config)
         elif (entry := views.find(tx, id)) and entry.kind == "lesson":
             ids, is_new = [id], True
-            merge.credit(shelf, entry, helpful, self._config)
+            credit.credit(shelf, entry, helpful, self._config)
         else:
             return [] if server and id.startswith("lesson_") else None
         if server and ids and is_new:
@@ -214,10 +214,10 @@ class TaskMemory:
             trace = trace_of(entry) if self.settings.enabled else None
             if entry.replaced_by or not (is_learn(entry) or trace):
                 continue
-            for retrieval in filter(merge.is_retrieval, trace.retrieval_ids if trace else ()):
+            for retrieval in filter(credit.is_retrieval, trace.retrieval_ids if trace else ()):
                 helpful = _HELPED.get(trace.outcome) if trace else None
                 if (
-                    merge.credit_retrieval(shelf, retrieval, helpful, Scopes(entry.scope), self._config)
+                    credit.credit_retrieval(shelf, retrieval, helpful, Scopes(entry.scope), self._config)
                     and server
                     and helpful is not None
                 ):
