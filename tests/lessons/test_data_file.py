@@ -37,7 +37,7 @@ def test_without_the_block_there_is_no_file(memory):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_entries_are_taken_in_once_and_unknown_fields_kept(open_memory, encoding):
+def test_entries_are_imported_once_and_unknown_fields_kept(open_memory, encoding):
     write({"entries": [OLD, {"section": "no content"}], "owner": "ops"}, encoding)
     memory = open_memory(config=WITH_FILE)
     result = memory.retrieve("exports")
@@ -51,14 +51,14 @@ def test_entries_are_taken_in_once_and_unknown_fields_kept(open_memory, encoding
     assert set(FILE.parent.iterdir()) - {FILE.with_name(".task-data.lock")} == {FILE}
 
 
-def test_the_file_follows_every_change_and_the_store_holds_the_truth(open_memory):
+def test_the_file_follows_every_change_and_the_store_is_authoritative(open_memory):
     memory = open_memory(config=WITH_FILE)
     first, second = memory.learn("Wombats jam the printer."), memory.learn("Herons eat the koi.")
     record_refunds(memory, [1], trips=True)
     stale = FILE.read_bytes()
     memory.forget(first.episode_id)
     memory.feedback(second.memory_id, True)
-    assert [(one["content"][:6], one["helpful"]) for one in entries()] == [("Herons", 1), ("refund", 0)]
+    assert [(entry["content"][:6], entry["helpful"]) for entry in entries()] == [("Herons", 1), ("refund", 0)]
     FILE.unlink()
     memory.retrieve("koi")
     assert len(entries()) == 2
@@ -70,9 +70,9 @@ def test_the_file_follows_every_change_and_the_store_holds_the_truth(open_memory
 
 def test_a_new_store_recovers_the_lessons_of_a_lost_one(open_memory, new_address):
     open_memory(config=WITH_FILE).learn("Herons eat the koi.", scope="pond")
-    assert [(one.content, one.scope) for one in open_memory(new_address(), config=WITH_FILE).lessons(scope="pond")] == [
-        ("Herons eat the koi.", "pond")
-    ]
+    assert [
+        (lesson.content, lesson.scope) for lesson in open_memory(new_address(), config=WITH_FILE).lessons(scope="pond")
+    ] == [("Herons eat the koi.", "pond")]
     assert len(entries()) == 1
 
 
@@ -82,7 +82,7 @@ def test_two_workspaces_share_a_file_and_nothing_else(open_memory):
     blue.learn("The mascot is a heron.")
     assert (contents(red.lessons()), len(entries())) == (["The mascot is an otter."], 2)
     red.clear_lessons(confirm=True)
-    assert [one["content"] for one in entries()] == ["The mascot is a heron."]
+    assert [entry["content"] for entry in entries()] == ["The mascot is a heron."]
 
 
 @pytest.mark.parametrize("damage", [b'{"entries": [{"content": "cut', b"[1]", b'{"entries": {}}', b'{"other": 1}'])
@@ -112,7 +112,7 @@ def test_four_processes_keep_one_file(address):
         assert len(entries()) == len(memory.lessons()) == memory.status().episodes == 40
 
 
-def test_the_seeds_config_works_as_written_and_gets_its_file_once_trusted(monkeypatch):
+def test_a_host_config_works_as_written_and_gets_its_file_once_trusted(monkeypatch):
     monkeypatch.delenv("ERSTWHILE_CONFIG")
     (user_config_path("erstwhile", ensure_exists=True) / "config.yaml").write_text(json.dumps(NO_MODEL))
     write({"entries": [OLD]})
@@ -142,9 +142,9 @@ def test_the_seeds_config_works_as_written_and_gets_its_file_once_trusted(monkey
 def test_import_reads_one(memory):
     write({"entries": [OLD, 7]}, "utf-16")
     report = memory.import_path(FILE)
-    assert (report.added, [one.place[-7:] for one in report.skipped]) == ({"observation": 1}, ["entry 2"])
+    assert (report.added, [skipped.place[-7:] for skipped in report.skipped]) == ({"observation": 1}, ["entry 2"])
     assert memory.import_path(FILE).added == {}
-    assert [(one.section, one.added_at.year, one.extra["reviewer"]) for one in memory.lessons()] == [
+    assert [(lesson.section, lesson.added_at.year, lesson.extra["reviewer"]) for lesson in memory.lessons()] == [
         ("data", 2025, {"team": "data"})
     ]
 
@@ -154,7 +154,7 @@ def test_an_edited_copy_of_an_entry_is_a_new_lesson_and_counts_carry_over(open_m
     memory = open_memory(config=WITH_FILE)
     memory.lessons()
     write({"entries": [*entries(), entries()[0] | {"content": "Use pnpm.", "helpful": 0}]})
-    assert [(one.content, one.helpful, one.support) for one in memory.lessons()] == [
+    assert [(lesson.content, lesson.helpful, lesson.support) for lesson in memory.lessons()] == [
         (OLD["content"], 7, 1),
         ("Use pnpm.", 0, 1),
     ]

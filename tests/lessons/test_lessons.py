@@ -14,11 +14,11 @@ def using(retrieval, summary=None):
     return {"task_memory": {"retrieval_algo": retrieval, "summary_algo": summary or retrieval, "data_file": False}}
 
 
-def found(memory, query, **more):
+def retrieved_texts(memory, query, **more):
     return contents(memory.retrieve(query, **more).retrieved_memory)
 
 
-def test_the_seeds_params_and_flat_fields_mean_the_same(memory):
+def test_params_and_flat_fields_mean_the_same(memory):
     params = {
         "content": "Quote paths with spaces.",
         "section": "shell",
@@ -27,7 +27,8 @@ def test_the_seeds_params_and_flat_fields_mean_the_same(memory):
         "tools_used": ["sh"],
     }
     replies = [
-        memory.call("experience_learn", given) for given in ({"params": params}, params, {"params": json.dumps(params)})
+        memory.call("experience_learn", arguments)
+        for arguments in ({"params": params}, params, {"params": json.dumps(params)})
     ]
     assert {(reply["status"], reply["summary"]) for reply in replies} == {
         ("persisted_only", "[shell] Quote paths with spaces.")
@@ -44,7 +45,7 @@ def test_the_seeds_params_and_flat_fields_mean_the_same(memory):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         ({}, "params.content is required"),
         ({"params": {"content": " "}}, "params.content must not be empty"),
@@ -53,8 +54,8 @@ def test_the_seeds_params_and_flat_fields_mean_the_same(memory):
         ({"content": "x", "tools_used": [{"status": "failed"}]}, 'needs a "tool"'),
     ],
 )
-def test_a_bad_learn_is_refused(memory, arguments, said):
-    assert said in memory.call("experience_learn", arguments)["error"]["message"]
+def test_an_invalid_submission_is_rejected(memory, arguments, message):
+    assert message in memory.call("experience_learn", arguments)["error"]["message"]
     assert memory.status().episodes == 0
 
 
@@ -64,8 +65,8 @@ def test_retrieval_is_ranked_and_bounded(open_memory, algorithm):
     memory.learn("Vacuum the ledger database before a restore.")
     for number in range(80):
         memory.learn(f"Service {number} restarts slowly after a restore.")
-    assert found(memory, "restore the ledger database")[0].startswith("Vacuum")
-    assert (len(found(memory, "restore")), found(memory, "pelicans")) == (5, [])
+    assert retrieved_texts(memory, "restore the ledger database")[0].startswith("Vacuum")
+    assert (len(retrieved_texts(memory, "restore")), retrieved_texts(memory, "pelicans")) == (5, [])
 
 
 @sqlite_only
@@ -74,16 +75,16 @@ def test_each_algorithm_reads_its_own_part_of_a_lesson(real):
     real.learn(topic, **other)
     real.learn("Ask the platform team.", **other | {"query": topic})
     real.learn("Open a ticket.", **other | {"when_to_use": topic})
-    best = [found(real, "our SSL cert ran out", algorithm=name)[0] for name in ALGORITHMS]
+    best = [retrieved_texts(real, "our SSL cert ran out", algorithm=name)[0] for name in ALGORITHMS]
     assert best == [topic, "Ask the platform team.", "Open a ticket."]
-    assert found(real, "photograph a heron") == []
+    assert retrieved_texts(real, "photograph a heron") == []
 
 
 @pytest.mark.parametrize(("retrieval", "summary"), list(product(ALGORITHMS, repeat=2)))
 def test_twelve_copies_of_a_failure_become_one_lesson_with_its_fix(open_memory, retrieval, summary):
     memory = open_memory(config=using(retrieval, summary))
     record_refunds(memory, range(12), trips=True)
-    (lesson,) = [one for one in memory.lessons() if one.error]
+    (lesson,) = [lesson for lesson in memory.lessons() if lesson.error]
     assert (lesson.support, lesson.algorithm) == (12, summary)
     result = memory.retrieve("About to call refund_invoice for an order")
     assert result.retrieved_memory[0].id == lesson.id
@@ -118,7 +119,7 @@ def test_the_algorithms_draw_different_lessons_from_the_same_runs(open_memory):
         memory = open_memory(workspace=algorithm, config=using(algorithm))
         memory.record(tool_graph=["build", "deploy"], goal="Release the shop", outcome="failure")
         memory.record(tool_graph=["build", "migrate", "deploy"], goal="release the shop!", outcome="success")
-        titles[algorithm] = {one.title.partition(": ")[2]: one.content for one in memory.lessons()}
+        titles[algorithm] = {lesson.title.partition(": ")[2]: lesson.content for lesson in memory.lessons()}
     assert titles["ACE"] == {}
     assert titles["ReasoningBank"].keys() == {
         "an approach that has failed",
@@ -136,9 +137,9 @@ def test_changing_an_algorithm_loses_and_doubles_nothing(open_memory):
         record_refunds(memory, [number], trips=True)
     for algorithm in ALGORITHMS:
         assert {f"Refund rule {number}." for number in range(3)} < set(
-            found(memory, "refund rule", algorithm=algorithm)
+            retrieved_texts(memory, "refund rule", algorithm=algorithm)
         )
-    assert [one.support for one in memory.lessons() if one.error] == [3]
+    assert [lesson.support for lesson in memory.lessons() if lesson.error] == [3]
 
 
 def test_reme_merges_near_copies_and_never_opposites(open_memory):
@@ -148,10 +149,10 @@ def test_reme_merges_near_copies_and_never_opposites(open_memory):
         memory.learn(text)
     memory.learn("Pin numpy>=2")
     memory.learn("Pin numpy<2")
-    assert [one.support for one in memory.lessons()] == [2, 1, 1, 1, 1]
+    assert [lesson.support for lesson in memory.lessons()] == [2, 1, 1, 1, 1]
 
 
-def test_outcomes_credit_the_lessons_that_were_handed_out_once(memory):
+def test_outcomes_credit_the_lessons_that_were_retrieved_once(memory):
     good, bad = (memory.learn(f"To deploy, use the {name} script.").memory_id for name in ("blue", "green"))
     for outcome, name in [("success", "blue"), ("failure", "green"), ("partial", "green")]:
         retrieval = memory.retrieve(f"{name} script", k=1).retrieval_id
@@ -159,7 +160,10 @@ def test_outcomes_credit_the_lessons_that_were_handed_out_once(memory):
             memory.record(tool_graph=["sh"], outcome=outcome, retrieval_ids=[retrieval, "another-systems-id"])
         assert memory.feedback(retrieval, True).credited == [good if name == "blue" else bad]
     memory.feedback(good, True)
-    counts = [(one.id, one.helpful, one.harmful, one.neutral) for one in memory.retrieve("deploy").retrieved_memory]
+    counts = [
+        (lesson.id, lesson.helpful, lesson.harmful, lesson.neutral)
+        for lesson in memory.retrieve("deploy").retrieved_memory
+    ]
     assert counts == [(good, 2, 0, 0), (bad, 0, 1, 1)]
 
 
@@ -169,9 +173,9 @@ def test_reme_retires_what_proves_useless(open_memory, algorithm, is_retired):
     id = memory.learn("Clear the cache.").memory_id
     for helpful in (True, False, False, False, False):
         memory.feedback(id, helpful)
-    assert bool(found(memory, "cache")) != is_retired
+    assert bool(retrieved_texts(memory, "cache")) != is_retired
     memory.revise(id, "restore")
-    assert found(memory, "cache")
+    assert retrieved_texts(memory, "cache")
 
 
 def test_clearing_takes_lessons_alone_and_they_stay_gone(memory):
@@ -191,15 +195,15 @@ def test_clearing_takes_lessons_alone_and_they_stay_gone(memory):
     assert (memory.status().knowledge, memory.status().episodes) == ({"competence": 1, "fact": 1, "plan": 1}, 3)
     assert "ombat" not in json.dumps(list(memory.export()))
     record_refunds(memory, [3], trips=True)
-    assert [one.support for one in memory.lessons()] == [1]
+    assert [lesson.support for lesson in memory.lessons()] == [1]
 
 
 def test_scopes_keep_their_own_lessons(memory):
     for scope in ("ann", "ben", None):
         memory.learn(f"Greet {scope} warmly.", scope=scope)
-    assert sorted(found(memory, "greet", scope="ann")) == ["Greet None warmly.", "Greet ann warmly."]
+    assert sorted(retrieved_texts(memory, "greet", scope="ann")) == ["Greet None warmly.", "Greet ann warmly."]
     assert memory.clear_lessons(confirm=True, scope="ann").lessons == 1
-    assert [one.scope for one in memory.lessons(all_scopes=True)] == ["ben", None]
+    assert [lesson.scope for lesson in memory.lessons(all_scopes=True)] == ["ben", None]
 
 
 def test_forgetting_a_lesson_or_its_source_takes_both(memory):
@@ -214,7 +218,7 @@ def test_a_secret_in_a_tool_result_is_masked_and_the_rest_kept(memory):
     memory.learn("The login failed.", tools_used=[{"tool": "psql", "status": "failed", "error": result}])
     memory.record(tool_graph=[{"tool": "psql", "result": result}], outcome="failure")
     assert "made-up-value" not in json.dumps(list(memory.export()))
-    assert ["on replica" in one.error for one in memory.lessons()] == [True, True]
+    assert ["on replica" in lesson.error for lesson in memory.lessons()] == [True, True]
 
 
 def test_a_new_text_keeps_tags_metadata_owner_and_creation_time(memory, clock):
@@ -237,7 +241,7 @@ def test_a_key_replaces_a_lesson_and_a_run_counts_once(memory):
     for day in ("Tuesday", "Thursday"):
         memory.learn(f"Deploy on {day}.", key="day")
         memory.record(tool_graph=refund(1, trips=True), goal=day, outcome="success", key="run")
-    assert [(one.content[:18], one.support) for one in memory.lessons()] == [
+    assert [(lesson.content[:18], lesson.support) for lesson in memory.lessons()] == [
         ("refund_invoice can", 1),
         ("Deploy on Thursday", 1),
     ]
@@ -278,8 +282,8 @@ def test_the_command_line(shell):
 )
 def test_a_commands_fix_is_what_made_that_command_work(memory, commands, shown):
     calls = [
-        {"tool": "Bash", "args": {"command": one}, "error": None if at else "it broke"}
-        for at, one in enumerate(commands)
+        {"tool": "Bash", "args": {"command": command}, "error": None if index else "it broke"}
+        for index, command in enumerate(commands)
     ]
     memory.record(tool_graph=calls, outcome="success")
     assert shown in memory.lessons()[0].content

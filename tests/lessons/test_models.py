@@ -34,7 +34,7 @@ def settings(url, **more):
 
 
 def by_model(memory):
-    return contents(one for one in memory.lessons() if one.written_by == "model")
+    return contents(lesson for lesson in memory.lessons() if lesson.written_by == "model")
 
 
 @contextmanager
@@ -90,7 +90,7 @@ def test_reme_reranks_and_rewrites_for_the_query_but_invents_nothing(open_memory
     ],
     ids=["truncated", "empty", "500", "429"],
 )
-def test_a_learn_outlasts_a_failing_model_and_is_summarised_later(open_memory, fault, status):
+def test_a_submission_survives_a_failing_model_and_is_summarised_later(open_memory, fault, status):
     faults = [fault] * (3 if fault[0] == 500 else 1)
     with scripted(*faults, *ACE) as url:
         memory = open_memory(config=settings(url))
@@ -101,7 +101,7 @@ def test_a_learn_outlasts_a_failing_model_and_is_summarised_later(open_memory, f
     assert "can't be reached" in memory.retrieve("refund").reason
 
 
-def test_a_model_that_hangs_holds_nothing_up(open_memory):
+def test_a_model_that_hangs_blocks_nothing(open_memory):
     released = threading.Event()
     replies = iter(ACE)
 
@@ -115,7 +115,7 @@ def test_a_model_that_hangs_holds_nothing_up(open_memory):
             results = memory.learn("The refund failed on an open invoice."), memory.retrieve("refund")
         finally:
             released.set()
-        assert [(one.status, "in time" in one.reason) for one in results] == [("persisted_only", True)] * 2
+        assert [(reply.status, "in time" in reply.reason) for reply in results] == [("persisted_only", True)] * 2
         assert (len(results[1].retrieved_memory), "keywords alone" in results[1].notices[0]) == (1, True)
         memory.flush()
         assert by_model(memory) == [RULE]
@@ -149,7 +149,7 @@ def test_ace_changes_its_own_bullets_by_deltas(open_memory):
     memory = open_memory(llm=model, config={"llm": {"base_url": "http://127.0.0.1:1", "model": "m", "extract": False}})
     record_refunds(memory, [1])
     memory.flush()
-    (id,) = [one.id for one in memory.lessons()]
+    (id,) = [lesson.id for lesson in memory.lessons()]
     better = "Close the invoice with mode final, then refund it."
     model.replies += [
         {"insight": "x", "tags": [{"id": id, "helpful": True}]},
@@ -157,7 +157,9 @@ def test_ace_changes_its_own_bullets_by_deltas(open_memory):
     ]
     (second,) = record_refunds(memory, [2])
     memory.flush()
-    assert [(one.id, one.content, one.section, one.helpful) for one in memory.lessons()] == [(id, better, "billing", 1)]
+    assert [(lesson.id, lesson.content, lesson.section, lesson.helpful) for lesson in memory.lessons()] == [
+        (id, better, "billing", 1)
+    ]
     memory.forget(second)
     assert by_model(memory) == [RULE]
 
@@ -222,10 +224,10 @@ def test_with_a_real_model(open_memory, algorithm):
     )
     record_refunds(memory, [1], trips=True)
     learned = memory.learn("Refunds fail while an invoice is open.", query="Refund an order")
-    before = {one.id: one.content for one in memory.lessons() if one.written_by != "model"}
+    before = {lesson.id: lesson.content for lesson in memory.lessons() if lesson.written_by != "model"}
     memory.flush()
     result = memory.retrieve("refund_invoice for an order", k=20)
     print(algorithm, by_model(memory), memory.status().failures, result.memory_string, result.notices, sep="\n")
     assert (learned.status, result.status) == ("success", "success")
-    assert before.items() <= {one.id: one.content for one in result.retrieved_memory}.items()
+    assert before.items() <= {lesson.id: lesson.content for lesson in result.retrieved_memory}.items()
     assert memory.status().llm_usage.output_tokens > 0

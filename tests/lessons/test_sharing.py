@@ -42,7 +42,7 @@ def test_results_merge_without_duplicates_and_credit_reaches_the_server(member, 
     ann.flush()
     assert ann.feedback(ben.lessons()[1].id, True).helpful == 2
     with team.memory() as shared:
-        assert [(one.support, one.helpful) for one in shared.lessons()] == [(2, 1), (1, 2)]
+        assert [(lesson.support, lesson.helpful) for lesson in shared.lessons()] == [(2, 1), (1, 2)]
 
 
 def test_what_was_learned_or_cleared_while_it_was_down_is_sent_later(member, team):
@@ -51,7 +51,7 @@ def test_what_was_learned_or_cleared_while_it_was_down_is_sent_later(member, tea
         ann = member("ann", broken)
         learned, secret = ann.learn("Deploy with the blue script."), ann.learn("Deploy wombats.")
         result = ann.retrieve("blue script")
-        assert [(one.status, "502" in one.reason) for one in (learned, result)] == [("persisted_only", True)] * 2
+        assert [(reply.status, "502" in reply.reason) for reply in (learned, result)] == [("persisted_only", True)] * 2
         assert result.retrieved_memory[0].id == learned.memory_id
         ann.forget(secret.memory_id)
         assert member("ann").retrieve("deploy").status == "success"

@@ -17,7 +17,7 @@ _IDLE_SECONDS = 1.0
 # A short wait after a write lets a burst of writes share one batch.
 _BATCHING_SECONDS = 0.05
 _ERROR_PAUSE_SECONDS = 10.0
-_EXIT_SECONDS = 3.0
+_EXIT_TIMEOUT = 3.0
 # A burst ends after this long without a write.
 _QUIET_SECONDS = 0.05
 # A longer burst shares the process with enrichment, so that the backlog stays bounded.
@@ -82,7 +82,7 @@ class BackgroundThread:
         # A thread that returns from native code into an interpreter that is shutting down can abort the process.
         self.stop()
         self._worker.stop()
-        self._thread.join(_EXIT_SECONDS)
+        self._thread.join(_EXIT_TIMEOUT)
 
     def _run(self) -> None:
         while not self._stopped.wait(_BATCHING_SECONDS):

@@ -1,4 +1,4 @@
-"""One retrieval of lessons, local and shared, within one deadline, and its text."""
+"""Retrieving local and shared lessons within a deadline, and formatting them for a prompt."""
 
 import re
 import time
@@ -28,14 +28,19 @@ from erstwhile.types.lessons import Algorithm, Lesson, Retrieved
 GUIDANCE = "For this task: "
 
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n+")
-_SHORT_ENOUGH = 600
+_MAX_UNTRIMMED_CHARACTERS = 600
+_MAX_CANDIDATES = 60
+_MAX_TOOL_NAMES = 300
+_ACTIVE_STATUSES = ["active", "contested"]
 
 
 def memory_string(lessons: Sequence[Lesson], algorithm: Algorithm, query: str) -> str:
-    return mask("\n\n".join(_block(number, lesson, algorithm, query) for number, lesson in enumerate(lessons, 1)))
+    return mask(
+        "\n\n".join(_format_lesson(number, lesson, algorithm, query) for number, lesson in enumerate(lessons, 1))
+    )
 
 
-def _block(number: int, lesson: Lesson, algorithm: Algorithm, query: str) -> str:
+def _format_lesson(number: int, lesson: Lesson, algorithm: Algorithm, query: str) -> str:
     lines: dict[str, str | None]
     if algorithm == "ACE":
         head = [f"[{lesson.id}] helpful={lesson.helpful} harmful={lesson.harmful} neutral={lesson.neutral}"]
@@ -45,33 +50,28 @@ def _block(number: int, lesson: Lesson, algorithm: Algorithm, query: str) -> str
     else:
         head, lines = (
             [f"Memory {number}:"],
-            {"When to use": lesson.when_to_use, "Content": _for_query(mask(lesson.content), query)},
+            {"When to use": lesson.when_to_use, "Content": _trim_to_query(mask(lesson.content), query)},
         )
     lines |= reported_error(lesson)
-    # Further lines of a text are indented, so that they can't pass for another lesson.
+    # Continuation lines are indented, so that they can't be mistaken for another lesson.
     return "\n".join([*head, *(f"{name}: " + "\n  ".join(text.splitlines()) for name, text in lines.items() if text)])
 
 
 def reported_error(lesson: Lesson) -> dict[str, str | None]:
-    """What `tools_used` adds to a caller's own words."""
+    """The error and fix from `tools_used`, for a lesson whose text a caller wrote."""
     if lesson.written_by != "caller" or not lesson.tool:
         return {}
     return {"Failed": f"{lesson.tool}: {lesson.error}", "Fix": lesson.fix}
 
 
-def _for_query(text: str, query: str) -> str:
-    """A long lesson, cut to its first sentence and those that touch the query."""
-    if len(text) <= _SHORT_ENOUGH:
+def _trim_to_query(text: str, query: str) -> str:
+    """Cuts a long lesson to its first sentence and the sentences that share a term with the query."""
+    if len(text) <= _MAX_UNTRIMMED_CHARACTERS:
         return text
-    asked = set(index_terms(query)) - STOP_WORDS
+    query_terms = set(index_terms(query)) - STOP_WORDS
     first, *rest = _SENTENCE_BREAK.split(text)
-    kept = [sentence for sentence in rest if asked.intersection(index_terms(sentence))]
-    return " ".join([first, *kept, "…"]) if 0 < len(kept) < len(rest) else text
-
-
-_CANDIDATES = 60
-_TOOLS_LOOKED_UP = 300
-_STANDING = ["active", "contested"]
+    relevant = [sentence for sentence in rest if query_terms.intersection(index_terms(sentence))]
+    return " ".join([first, *relevant, "…"]) if 0 < len(relevant) < len(rest) else text
 
 
 @dataclass
@@ -85,31 +85,31 @@ class Retrieval:
     algorithm: Algorithm
 
     def run(self, *, read_only: bool, local_only: bool = False, with_model: bool = True) -> Retrieved:
-        # It may go to a model or a server.
+        # The query may be sent to a model or a server.
         self.query = mask(self.query)
         workspace, llm = self.search.workspace, self.memory.llm if with_model and not local_only else None
         notices = self.memory.refresh(workspace, read_only=read_only)
         server = None if local_only else self.memory.server(workspace)
         # Sending removes calls from the outbox, which is a write.
-        sending = None if local_only or read_only else self.memory.sending(workspace, self.worker)
-        asking_server = server and OptionalCall(
+        send = None if local_only or read_only else self.memory.start_sending(workspace, self.worker)
+        server_query = server and OptionalCall(
             "the shared server", lambda: server.retrieve(self.query, self.k, self.search.scopes, self.algorithm)
         )
-        checking = llm and OptionalCall("the language model", llm.check)
+        llm_check = llm and OptionalCall("the language model", llm.check)
         deadline = time.monotonic() + self.memory.settings.timeout
-        local = self._local()
-        shared = self._news((asking_server.result(deadline) if asking_server else None) or [], local)
-        lessons = self._best(local, shared, notices)
-        errands = [errand for errand in (asking_server, sending, checking) if errand]
-        for errand in errands:
-            errand.result(deadline)
-        problems, guidance = [errand.problem for errand in errands if errand.problem], None
-        if llm and checking and not checking.problem and self.algorithm == "ReMe" and lessons:
-            adapting = OptionalCall("the language model", lambda: _adapted(llm, self.query, lessons, notices))
-            lessons, guidance = adapting.result(time.monotonic() + self.memory.settings.timeout) or (lessons, None)
-            problems += [adapting.problem] if adapting.problem else []
+        local = self._local_candidates()
+        shared = self._only_new((server_query.result(deadline) if server_query else None) or [], local)
+        lessons = self._top_lessons(local, shared, notices)
+        calls = [call for call in (server_query, send, llm_check) if call]
+        for call in calls:
+            call.result(deadline)
+        problems, guidance = [call.problem for call in calls if call.problem], None
+        if llm and llm_check and not llm_check.problem and self.algorithm == "ReMe" and lessons:
+            adaptation = OptionalCall("the language model", lambda: _adapt(llm, self.query, lessons, notices))
+            lessons, guidance = adaptation.result(time.monotonic() + self.memory.settings.timeout) or (lessons, None)
+            problems += [adaptation.problem] if adaptation.problem else []
         text = memory_string(lessons, self.algorithm, self.query)
-        reason = "; ".join(dict.fromkeys(problems)) if errands else self.memory.absence
+        reason = "; ".join(dict.fromkeys(problems)) if calls else self.memory.no_service_reason
         return Retrieved(
             status="persisted_only" if reason else "success",
             reason=reason or None,
@@ -119,38 +119,38 @@ class Retrieval:
             retrieval_id=credit.retrieval_id([lesson.id for lesson in lessons]),
         )
 
-    def _local(self) -> list[KnowledgeEntry]:
-        """All lessons while they are few; then those that recall finds, and those about a tool that the query names."""
+    def _local_candidates(self) -> list[KnowledgeEntry]:
+        """All lessons if there are few. Otherwise recall's hits, and the lessons about a tool that the query names."""
         store, workspace = self.search.store, self.search.workspace
         with store.read(workspace, self.search.scopes) as tx:
-            few = knowledge.page(tx, 0, _CANDIDATES + 1, kinds=["lesson"], statuses=_STANDING)
-        if len(few) <= _CANDIDATES:
-            return few
-        hits = self.search.recall(self.query, Filters(), _CANDIDATES, self.now, ["lesson"]).hits
-        named = ranking.possible_tool_names(self.query)
+            first_page = knowledge.page(tx, 0, _MAX_CANDIDATES + 1, kinds=["lesson"], statuses=_ACTIVE_STATUSES)
+        if len(first_page) <= _MAX_CANDIDATES:
+            return first_page
+        hits = self.search.recall(self.query, Filters(), _MAX_CANDIDATES, self.now, ["lesson"]).hits
+        names = ranking.possible_tool_names(self.query)
         with store.read(workspace, self.search.scopes) as tx:
-            about_tools = knowledge.about(tx, map(tool_key, [*named[:_TOOLS_LOOKED_UP], *named[-20:]]), _CANDIDATES)
-            found = knowledge.with_ids(tx, [hit.id for hit in hits]) | {entry.id: entry for entry in about_tools}
-        return [entry for entry in found.values() if entry.stands]
+            about_tools = knowledge.about(tx, map(tool_key, [*names[:_MAX_TOOL_NAMES], *names[-20:]]), _MAX_CANDIDATES)
+            entries = knowledge.with_ids(tx, [hit.id for hit in hits]) | {entry.id: entry for entry in about_tools}
+        return [entry for entry in entries.values() if entry.stands]
 
-    def _news(self, shared: list[Lesson], local: list[KnowledgeEntry]) -> list[Lesson]:
-        """Those of the server's lessons that aren't here too, and that haven't been retracted here."""
+    def _only_new(self, shared: list[Lesson], local: list[KnowledgeEntry]) -> list[Lesson]:
+        """The server's lessons that neither duplicate a local lesson nor were retracted locally."""
         with self.search.store.read(self.search.workspace) as tx:
             retracted = {
-                id for id, entry in knowledge.with_ids(tx, [one.id for one in shared]).items() if entry.retracted
+                id for id, entry in knowledge.with_ids(tx, [lesson.id for lesson in shared]).items() if entry.retracted
             }
         ids, texts = {entry.id for entry in local} | retracted, [text_key(entry.text) for entry in local]
-        return [one for one in shared if one.id not in ids and text_key(one.content) not in texts]
+        return [lesson for lesson in shared if lesson.id not in ids and text_key(lesson.content) not in texts]
 
-    def _best(self, local: list[KnowledgeEntry], shared: list[Lesson], notices: list[str]) -> list[Lesson]:
+    def _top_lessons(self, local: list[KnowledgeEntry], shared: list[Lesson], notices: list[str]) -> list[Lesson]:
         candidates = [*map(Candidate.of, local), *map(Candidate.of, shared)]
         scores = dict(ranking.rank(self.query, candidates, self.algorithm, self._embed(candidates, notices))[: self.k])
         with self.search.store.read(self.search.workspace) as tx:
             viewer = Viewer(tx, self.search.retention, self.now)
-            found = {one.id: one for one in shared} | {
+            lessons = {lesson.id: lesson for lesson in shared} | {
                 id: viewer.lesson(entry) for id, entry in knowledge.with_ids(tx, scores).items() if entry.stands
             }
-        return [found[id].model_copy(update={"score": score}) for id, score in scores.items() if id in found]
+        return [lessons[id].model_copy(update={"score": score}) for id, score in scores.items() if id in lessons]
 
     def _embed(self, candidates: list[Candidate], notices: list[str]) -> Embeddings | None:
         embedder = self.memory.embedder
@@ -158,10 +158,10 @@ class Retrieval:
             return None
         query, texts = self.query[:4000], ranking.compared_texts(candidates, self.algorithm)
         if self.memory.embeds_remotely:
-            errand = OptionalCall("the embedder", lambda: embedder.embed(query, texts))
-            found = errand.result(time.monotonic() + self.memory.settings.timeout)
-            notices += [f"Ranked by keywords alone, because {errand.problem}."] if errand.problem else []
-            return found
+            call = OptionalCall("the embedder", lambda: embedder.embed(query, texts))
+            embeddings = call.result(time.monotonic() + self.memory.settings.timeout)
+            notices += [f"Ranked by keywords alone, because {call.problem}."] if call.problem else []
+            return embeddings
         try:
             return embedder.embed(query, texts)
         except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
@@ -169,7 +169,7 @@ class Retrieval:
             return None
 
 
-def _adapted(llm: Llm, query: str, lessons: list[Lesson], notices: list[str]) -> tuple[list[Lesson], str | None]:
+def _adapt(llm: Llm, query: str, lessons: list[Lesson], notices: list[str]) -> tuple[list[Lesson], str | None]:
     try:
         return reflection.adapt(llm, query, lessons)
     except InvalidError as error:

@@ -1,21 +1,17 @@
 """Task memory in one process: its models, its shared server and its file."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 
-from pydantic import SecretStr
-
-from erstwhile.config import Config, EmbedderConfig, LlmConfig
-from erstwhile.config_files import KEY_PREFIX
+from erstwhile.config import Config
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ErstwhileError, UnavailableError
 from erstwhile.knowledge.lessons import credit, merge, shared_server
 from erstwhile.knowledge.lessons.data_file import DataFile
 from erstwhile.knowledge.lessons.reflection import Reflection
+from erstwhile.knowledge.lessons.settings import embedder_config, lacks_endpoint, llm_config, service_key
 from erstwhile.knowledge.lessons.shared_server import SharedServer
 from erstwhile.log.imports import Intake
 from erstwhile.providers.embedding import EmbeddingModel, embedding_model
@@ -33,74 +29,17 @@ from erstwhile.types.lessons import is_learn
 from erstwhile.types.traces import trace_of
 from erstwhile.types.transfer import ItemRecord
 
-
-def _setting(config: Config, name: str, variable: str) -> str | None:
-    value = getattr(config.task_memory, name)
-    return (
-        (value.get_secret_value() if isinstance(value, SecretStr) else value)
-        or os.environ.get(f"TASK_MEMORY_{variable}")
-        or None
-    )
-
-
-def _endpoint(config: Config, main: LlmConfig | EmbedderConfig | None) -> tuple[str | None, SecretStr | None]:
-    """The main model's key goes to the main model's address, and nowhere else."""
-    main_base = main.base_url if main else None
-    base, key = _setting(config, "api_base", "API_BASE") or main_base, _setting(config, "api_key", "API_KEY")
-    if key and not key.startswith(KEY_PREFIX):
-        return base, SecretStr(key)
-    return base, main.api_key if main and (base or "").rstrip("/") == (main_base or "").rstrip("/") else None
-
-
-def llm_config(config: Config) -> LlmConfig | None:
-    base, key = _endpoint(config, config.llm)
-    model = _setting(config, "llm_model", "LLM_MODEL") or (config.llm.model if config.llm else None)
-    if not (base and model):
-        return None
-    return (config.llm or LlmConfig(base_url=base, model=model)).model_copy(
-        update={"base_url": base, "model": model, "api_key": key}
-    )
-
-
-def lacks_an_address(config: Config) -> bool:
-    return bool(_setting(config, "llm_model", "LLM_MODEL")) and llm_config(config) is None
-
-
-def embedder_config(config: Config) -> EmbedderConfig | None:
-    """None for the main one. Without any endpoint of its own, a hub name or a folder is run here."""
-    if (model := _setting(config, "embedding_model", "EMBED_MODEL")) is None:
-        return None
-    is_local = "/" in model or Path(model).is_dir()
-    base, key = _endpoint(config, config.embedder if config.embedder.base_url or is_local else config.llm)
-    return (
-        EmbedderConfig(provider="openai", model=model, base_url=base, api_key=key)
-        if base
-        else EmbedderConfig(model=model)
-    )
-
-
-def service_key(config: Config) -> str | None:
-    own, general = config.task_memory.service_key, _setting(config, "api_key", "API_KEY") or ""
-    return (
-        own.get_secret_value()
-        if own
-        else general
-        if general.startswith(KEY_PREFIX)
-        else os.environ.get("ERSTWHILE_API_KEY")
-    )
-
-
 NO_SERVICE = "no service is configured: neither a language model nor task_memory.service_url"
-NO_ADDRESS = "task_memory.llm_model has no endpoint: set task_memory.api_base, or llm.base_url"
+_NO_ENDPOINT = "task_memory.llm_model has no endpoint: set task_memory.api_base, or llm.base_url"
 
-_HELPED = {"success": True, "failure": False}
+_HELPFUL_BY_OUTCOME = {"success": True, "failure": False}
 _POLL_SECONDS = 0.02
 _RESEND_SECONDS = 5.0
-_USUAL_MODEL_SECONDS = 60.0
+_DEFAULT_LLM_TIMEOUT = 60.0
 
 
 class TaskMemory:
-    """The file and the shared server belong to one workspace, `home`, since nothing may cross workspaces."""
+    """The file and the shared server belong to the workspace `home`, because no data may cross workspaces."""
 
     def __init__(
         self,
@@ -108,7 +47,7 @@ class TaskMemory:
         config: Config,
         home: str,
         now: Callable[[], datetime],
-        model: EmbeddingModel | None,
+        main_embedder: EmbeddingModel | None,
         main_llm: Llm | None,
         *,
         is_callers_llm: bool,
@@ -119,22 +58,22 @@ class TaskMemory:
         self._now = now
         self._next_send = 0.0
         self.settings = settings = config.task_memory
-        own = llm_config(config) if settings.enabled else None
+        llm_settings = llm_config(config) if settings.enabled else None
         # A model that the caller passed in overrides the settings.
-        if is_callers_llm or (own and own == config.llm):
+        if is_callers_llm or (llm_settings and llm_settings == config.llm):
             self.llm = main_llm
         else:
-            self.llm = Llm(RemoteChatModel(own)) if own else None
-        self.absence = NO_ADDRESS if lacks_an_address(config) else NO_SERVICE
-        seconds = own.timeout if own else _USUAL_MODEL_SECONDS
-        self.job = Reflection(self.llm, seconds, config, now) if self.llm and settings.enabled else None
-        embedder = embedder_config(config) if settings.enabled else None
-        model = embedding_model(embedder) if embedder else model
+            self.llm = Llm(RemoteChatModel(llm_settings)) if llm_settings else None
+        self.no_service_reason = _NO_ENDPOINT if lacks_endpoint(config) else NO_SERVICE
+        llm_timeout = llm_settings.timeout if llm_settings else _DEFAULT_LLM_TIMEOUT
+        self.job = Reflection(self.llm, llm_timeout, config, now) if self.llm and settings.enabled else None
+        embedder_settings = embedder_config(config) if settings.enabled else None
+        model = embedding_model(embedder_settings) if embedder_settings else main_embedder
         self.embedder = CachedEmbedder(model) if model else None
-        self.embeds_remotely = (embedder or config.embedder).provider == "openai"
+        self.embeds_remotely = (embedder_settings or config.embedder).provider == "openai"
         url, path = (settings.service_url, settings.data_file) if settings.enabled else (None, None)
         self._server = SharedServer(url, service_key(config), settings.timeout) if url else None
-        self._file = DataFile(path, store, home, config.limits, self._take_in) if path else None
+        self._file = DataFile(path, store, home, config.limits, self._import_items) if path else None
         if self._file:
             store.subscribe(self._on_commit)
 
@@ -161,17 +100,17 @@ class TaskMemory:
 
     def flush(self, workspace: str, worker: Worker) -> list[str]:
         """Brings task-data.json and the shared server up to date. Returns a notice for whatever has to wait."""
-        sending = self.sending(workspace, worker)
-        if sending:
-            sending.result(time.monotonic() + self.settings.timeout)
+        send = self.start_sending(workspace, worker)
+        if send:
+            send.result(time.monotonic() + self.settings.timeout)
         notices = self.refresh(workspace)
-        if sending and sending.problem:
-            notices.append(f"The shared copies are updated later, because {sending.problem}.")
+        if send and send.problem:
+            notices.append(f"The shared copies are updated later, because {send.problem}.")
         return notices
 
     def backlog_notices(self, tx: Transaction) -> list[str]:
         unsent = service.outbox_size(tx)
-        return [f"{unsent:,} calls wait for the shared server."] if unsent else []
+        return [f"{unsent:,} calls are queued for the shared server."] if unsent else []
 
     def scan_notices(self, workspace: str) -> list[str]:
         """For a secret scan that masked something: the copies that the scan could not reach."""
@@ -183,16 +122,16 @@ class TaskMemory:
         if self.server(tx.workspace):
             shared_server.queue_forgetting(tx, submission_ids)
 
-    def credit(self, shelf: UnitOfWork, id: str, helpful: bool, *, share: bool) -> list[str] | None:
+    def credit(self, uow: UnitOfWork, id: str, helpful: bool, *, share: bool) -> list[str] | None:
         """Credits a lesson, or those of a retrieval. Returns their ids in this store, or None for any other id."""
-        tx = shelf.tx
+        tx = uow.tx
         server = self.server(tx.workspace) if share else None
         if credit.is_retrieval(id):
-            ids = [lesson.id for lesson in credit.retrieved_lessons(shelf, id, tx.scopes)]
-            is_new = credit.credit_retrieval(shelf, id, helpful, tx.scopes, self._config)
+            ids = [lesson.id for lesson in credit.retrieved_lessons(uow, id, tx.scopes)]
+            is_new = credit.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
         elif (entry := views.find(tx, id)) and entry.kind == "lesson":
             ids, is_new = [id], True
-            credit.credit(shelf, entry, helpful, self._config)
+            credit.credit(uow, entry, helpful, self._config)
         else:
             return [] if server and id.startswith("lesson_") else None
         if server and ids and is_new:
@@ -206,36 +145,36 @@ class TaskMemory:
         reply = server.call("experience_feedback", arguments | {"local_only": True})
         return EpisodeDetail.model_validate({name: reply[name] for name in reply if name != "llmContent"})
 
-    def absorb(self, shelf: UnitOfWork, entries: Sequence[LogEntry], *, share: bool = True) -> None:
-        """Draws lessons from new learns and traces by rules, and queues the rest."""
-        tx = shelf.tx
+    def absorb(self, uow: UnitOfWork, entries: Sequence[LogEntry], *, share: bool = True) -> None:
+        """Draws lessons from new submissions and traces by rules, and queues the work for the model and the server."""
+        tx = uow.tx
         server = self.server(tx.workspace) if share else None
         for entry in entries:
             trace = trace_of(entry) if self.settings.enabled else None
             if entry.replaced_by or not (is_learn(entry) or trace):
                 continue
             for retrieval in filter(credit.is_retrieval, trace.retrieval_ids if trace else ()):
-                helpful = _HELPED.get(trace.outcome) if trace else None
+                helpful = _HELPFUL_BY_OUTCOME.get(trace.outcome) if trace else None
                 if (
-                    credit.credit_retrieval(shelf, retrieval, helpful, Scopes(entry.scope), self._config)
+                    credit.credit_retrieval(uow, retrieval, helpful, Scopes(entry.scope), self._config)
                     and server
                     and helpful is not None
                 ):
                     shared_server.queue_feedback(tx, retrieval, helpful, Scopes(entry.scope))
-            merge.learn(shelf, entry, merge.drafts_of(entry, self.settings.summary_algo))
-            shelf.save()
-            # An entry of a file was summarised by whatever wrote it.
+            merge.learn(uow, entry, merge.drafts_of(entry, self.settings.summary_algo))
+            uow.save()
+            # An imported entry was already summarised by the program that wrote it.
             if self.job and (trace.tool_graph if trace else entry.origin == "stated"):
                 jobs.add(tx, [entry.position], ["reflect"])
             if server and not trace:
                 shared_server.queue_learns(tx, [entry.id])
 
-    def _take_in(self, tx: Transaction, items: list[ItemRecord]) -> None:
+    def _import_items(self, tx: Transaction, items: list[ItemRecord]) -> None:
         intake = Intake(tx, self._now(), include_forgotten=False)
         intake.take(items)
         self.absorb(UnitOfWork(tx, self._now()), intake.events)
 
-    def sending(self, workspace: str, worker: Worker) -> OptionalCall[None] | None:
+    def start_sending(self, workspace: str, worker: Worker) -> OptionalCall[None] | None:
         if (server := self.server(workspace)) is None or self._store.is_read_only():
             return None
         return OptionalCall("the shared server", lambda: server.send(self._store, workspace, worker.open))
@@ -252,7 +191,7 @@ class TaskMemory:
                 time.sleep(_POLL_SECONDS)
 
     def background_step(self, worker: Worker) -> bool:
-        """In the background: what changed elsewhere reaches the file, and what waits reaches the server."""
+        """Picks up edits to the file and other processes' lessons, and retries the outbox."""
         with worker.open():
             self.refresh(self._home)
             if not self._server or time.monotonic() < self._next_send or self._store.is_read_only():
