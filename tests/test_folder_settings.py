@@ -8,7 +8,7 @@ from platformdirs import user_config_path
 
 from erstwhile import InvalidError, Memory
 from erstwhile.config import load_config
-from erstwhile.knowledge.lessons.settings import llm_config
+from erstwhile.knowledge.lessons.settings import llm_config, service_key
 from tests.support import NO_MODEL, endpoint, git, invoke
 
 USERS_LLM = {"base_url": "https://mine.example/v1", "model": "m", "api_key": "users-key"}
@@ -175,7 +175,7 @@ def test_the_users_key_does_not_follow_an_address_that_a_folder_changed(users, f
     config = layered(users, folders)
     endpoints = (config.llm, config.embedder, config.task_memory, llm_config(config))
     assert [section.api_key for section in endpoints if section and section.api_key] == []
-    assert service.service_key(config) is None
+    assert service_key(config) is None
 
 
 def test_a_folder_may_name_a_key_or_switch_the_provider():

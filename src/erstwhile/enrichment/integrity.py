@@ -79,7 +79,7 @@ class Batch:
         self.positions = episodes.fitting(tx, following, _CHARACTERS_PER_BATCH)
         self.episodes = episodes.at(tx, self.positions)
         self.knowledge = knowledge.at(tx, self.positions)
-        self.ids = {position: record.id for position, record in [*self.episodes.items(), *self.knowledge.items()]}
+        self.ids = {position: record.id for position, record in (self.episodes | self.knowledge).items()}
         self._current = {
             position: record
             for position, record in self.episodes.items()

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from erstwhile.config import Config, EmbedderConfig, LlmConfig
-from erstwhile.types.administration import KEY_PREFIX
+from erstwhile.config_files import KEY_PREFIX
 
 
 def _setting(config: Config, name: str, variable: str) -> str | None:
