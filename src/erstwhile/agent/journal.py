@@ -143,7 +143,7 @@ class Journal:
         )
         goal = (self._task or input_goal or (compact_json(self._input) if self._input else ""))[:4000]
         lessons = list(self._lessons)
-        retrievals = [credit.retrieval_id(lessons[at : at + 40]) for at in range(0, len(lessons), 40)]
+        retrievals = [credit.retrieval_id(lessons[start : start + 40]) for start in range(0, len(lessons), 40)]
         calls = {"messages": list(self._messages)} if self._messages else {"tool_graph": []}
         return calls | {"goal": goal, "duration_ms": self.elapsed_ms(), "retrieval_ids": retrievals}
 

@@ -67,7 +67,7 @@ class Local:
         self._bursts = Bursts()
         self._threads: list[BackgroundThread] = []
         self._scheduled: list[BackgroundThread] = []
-        self._advisers = Advisers(self.store)
+        self._advisers = AdviserCache(self.store)
         self._closed = False
         self.store.subscribe(self._wake)
 

@@ -38,7 +38,7 @@ class Embedding:
         self._model = model
 
     def blocked_reason(self, tx: Transaction) -> str | None:
-        return self._model.obstacle(tx.state.model, tx.state.dimensions)
+        return self._model.incompatibility(tx.state.model, tx.state.dimensions)
 
     def load(self, tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, str]]:
         unembedded = passages.unembedded(tx, positions, _PASSAGES_PER_BATCH)

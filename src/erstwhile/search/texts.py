@@ -9,10 +9,10 @@ import numpy as np
 
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.search import ranking
-from erstwhile.search.query import Question
+from erstwhile.search.query import ParsedQuery
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
-from erstwhile.text.terms import STOP_WORDS, index_terms, query_terms, rarity
+from erstwhile.text.terms import STOP_WORDS, idf, index_terms, query_terms
 from erstwhile.types.search import Traits
 
 _MAX_CACHED_VECTORS = 5000
@@ -72,15 +72,15 @@ def match(query: str, texts: Sequence[str], embeddings: Embeddings | None) -> di
         return {}
     passages = [_passage(number, text) for number, text in enumerate(texts, 1)]
     vectors = [embeddings.texts[text] if embeddings else None for text in texts]
-    signals = ranking.weigh(
+    signals = ranking.compute_features(
         list(zip(passages, vectors, strict=True)),
-        _question(query, passages),
+        _parse_query(query, passages),
         embeddings.query if embeddings else None,
         max(sum(passage.length for passage in passages) / len(passages), 1),
     )
     weighted = [weight * signals.features[name] for name, weight in _WEIGHTS.items()]
     relevance = np.sum(weighted, axis=0) / sum(_WEIGHTS.values())
-    cosines, matched_terms = signals.cosine * signals.has_vector, signals.holds.sum(axis=1)
+    cosines, matched_terms = signals.cosine * signals.has_vector, signals.has_term.sum(axis=1)
     return {
         text: Match(float(relevance[row]), float(cosines[row]), int(matched_terms[row]))
         for row, text in enumerate(texts)
@@ -93,13 +93,13 @@ def _passage(number: int, text: str) -> Passage:
     return Passage(number, number, 0, len(text), length, "", terms, Traits(type="text", day=0, body=len(terms)))
 
 
-def _question(query: str, passages: Sequence[Passage]) -> Question:
+def _parse_query(query: str, passages: Sequence[Passage]) -> ParsedQuery:
     frequencies = Counter(term for passage in passages for term in set(passage.terms))
     terms = content_terms(query)
-    return Question(
+    return ParsedQuery(
         text=query,
         topic=query,
-        weights={term: rarity(frequencies.get(term, 1), len(passages)) for term in terms},
+        weights={term: idf(frequencies.get(term, 1), len(passages)) for term in terms},
         subject=frozenset(terms),
         known=[term for term in terms if term in frequencies],
         exact={},

@@ -45,14 +45,14 @@ def stated(entry: LogEntry, submission: Taught, algorithm: Algorithm) -> KeyedDr
         **submission.model_dump(),
         **attribution,
     )
-    if (failure := next(mishaps(trace), None)) is None:
+    if (failure := next(find_failures(trace), None)) is None:
         return ["text", text_key(submission.content)], draft
     # Reports of one error differ in their ids and numbers.
     key = [
         "report",
         failure.call.tool,
-        kind_key(failure.kind),
-        kind_key(error_kind(submission.content)) or text_key(submission.content),
+        signature_key(failure.kind),
+        signature_key(error_signature(submission.content)) or text_key(submission.content),
     ]
     note = next(
         (call.get("note") for call in submission.tools_used[int(failure.call.id) :][:1] if isinstance(call, dict)), None
@@ -70,9 +70,9 @@ def as_trace(submission: Taught) -> Trace:
         used: JsonObject = {"tool": item} if isinstance(item, str) else item
         status, error = (value if isinstance(value, str) else None for value in (used.get("status"), used.get("error")))
         try:
-            error = failure_of(used.get("result"), status, error)
+            error = detect_error(used.get("result"), status, error)
         except InvalidError:
-            error = failure_of(used.get("result"), None, error)
+            error = detect_error(used.get("result"), None, error)
         tool, previous = used.get("tool", used.get("name")), [call.id for call in calls[-1:]]
         calls.append(
             Call(
@@ -89,18 +89,18 @@ def as_trace(submission: Taught) -> Trace:
 
 
 def errors(trace: Trace, algorithm: Algorithm) -> Iterator[KeyedDraft]:
-    task = " ".join(cues_of(trace)) or None
-    for failure in mishaps(trace):
+    task = " ".join(trace_keywords(trace)) or None
+    for failure in find_failures(trace):
         draft = Draft(form="error", algorithm=algorithm, query=task, outcome=trace.outcome, **_error_fields(failure))
-        yield ["error", failure.call.tool, kind_key(failure.kind)], draft
+        yield ["error", failure.call.tool, signature_key(failure.kind)], draft
 
 
-def _error_fields(failure: Mishap) -> dict[str, Any]:
+def _error_fields(failure: ToolFailure) -> dict[str, Any]:
     fix = failure.remedy.description(failure.call.tool) if failure.remedy else None
     return {"tool": failure.call.tool, "error": failure.kind, "fix": fix, "example": _example(failure)}
 
 
-def _example(failure: Mishap) -> str | None:
+def _example(failure: ToolFailure) -> str | None:
     """The arguments that made the difference, such as a command, unless they may identify a person."""
     if not (failure.remedy and failure.recovery):
         return None
@@ -109,7 +109,7 @@ def _example(failure: Mishap) -> str | None:
         chain = ", then ".join(f"`{command[:_MAX_EXAMPLE_CHARACTERS]}`" for command in commands)
         return chain if worked == failed else f"{chain} in place of `{failed[:_MAX_EXAMPLE_CHARACTERS]}`"
     changed = failure.remedy.changed_args
-    steps = [(call, None) for call in failure.between[-2:] if not only_looks(call.tool)]
+    steps = [(call, None) for call in failure.between[-2:] if not is_read_only(call.tool)]
     examples = (
         _format_call(call, names)
         for call, names in [*steps, (failure.recovery, None if failure.remedy.instead else changed)]
@@ -124,7 +124,7 @@ def _format_call(call: Call, names: tuple[str, ...] | None) -> str | None:
         for name, value in arguments.items()
         if (names is None or name in names)
         and len(compact_json(value)) <= _MAX_EXAMPLE_CHARACTERS
-        and not any(is_personal(path) or "@" in text for path, text in values_in({name: value}))
+        and not any(is_identifying(path) or "@" in text for path, text in argument_values({name: value}))
     }
     return f"{call.tool} {compact_json(dict(list(safe.items())[:3]))}" if safe else None
 
@@ -133,13 +133,13 @@ def approach(trace: Trace, algorithm: Algorithm) -> Iterator[KeyedDraft]:
     """Runs that changed the same things took the same approach."""
     tools = _tools(trace)
     if len(tools) >= _MIN_APPROACH_TOOLS and trace.outcome in ("success", "failure"):
-        acting = sorted(tool for tool in tools if not only_looks(tool)) or sorted(tools)
+        acting = sorted(tool for tool in tools if not is_read_only(tool)) or sorted(tools)
         yield ["approach", acting], Draft(form="approach", algorithm=algorithm, **_attempt_fields(trace))
 
 
 def attempt(trace: Trace, algorithm: Algorithm) -> Iterator[KeyedDraft]:
     """Runs whose goals have the same words are attempts at the same task, and can be compared."""
-    words = sorted(set(map(stem, cues_of(trace))))
+    words = sorted(set(map(stem, trace_keywords(trace))))
     if words and trace.tool_graph and trace.outcome in ("success", "failure"):
         yield ["attempt", words], Draft(form="attempt", algorithm=algorithm, **_attempt_fields(trace))
 

@@ -115,7 +115,7 @@ def _error_fields(drafts: Sequence[Draft]) -> Fields | None:
             )
             return fields | {"content": f'Expect {tool} to refuse with "{error}". {worked}', "description": description}
     # Validation: an error that has no message or fix, and happened only once, is not a lesson.
-    is_valid = fixes or len(drafts) > 1 or len(kind_key(error).split()) > 1
+    is_valid = fixes or len(drafts) > 1 or len(signature_key(error).split()) > 1
     return fields | {"content": f'{tool} has failed with "{error}". {worked}'} if is_valid else None
 
 

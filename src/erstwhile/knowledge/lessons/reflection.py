@@ -287,7 +287,7 @@ class Reflection:
 
     def _apply(self, uow: UnitOfWork, work: ReflectionInput, proposal: Proposal) -> None:
         """A model may add lessons, and reword or retire its own. Any other lesson it can only rate."""
-        entry, task = work.entry, {"query": " ".join(cues_of(work.trace)) or None}
+        entry, task = work.entry, {"query": " ".join(trace_keywords(work.trace)) or None}
         named = uow.with_ids([*proposal.updated, *proposal.removed, *proposal.tagged])
         lessons = {id: lesson for id, lesson in named.items() if lesson.stands}
         reworded = {
