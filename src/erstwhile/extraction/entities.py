@@ -64,7 +64,7 @@ _USED = _preceded_by(r"using|via|install|installed|written in")
 _TOOL_NOUN = re.compile(r" (?:integration|sdk|api|cluster|library|framework|database|plugin|webhook)s?\b", re.I)
 _PRODUCT = re.compile(r"[A-Z][a-z]{2,}(?:DB|JS|SQL|MQ|CI|OS|AI|ML|Kit|Hub)")
 _FIRST_WORDS = frozenset(name.partition(" ")[0] for name in NAMES)
-_LIBRARY = re.compile(r"lib(?!er|ra|ya|id|el|s$)[a-zX][a-zA-Z0-9-]{1,20}")
+_LIBRARY = re.compile(r"lib(?!er|ra|ya|id|el|s$)[a-z][a-zA-Z0-9-]{1,20}")
 
 # Handles, tickets, versions, files and identifiers, recognised by their format.
 _TOKEN = re.compile(r"(?:--|~/|\.{1,2}/|[@#./])?\w(?:[\w./+#-]|::|(?<=\w)\\(?=\w))*(?<![./-])")
