@@ -93,7 +93,7 @@ def test_retention_is_set_by_type_origin_or_kind(open_memory, clock):
         ({"retention": {"mesage": "1d"}}, 'did you mean "message"'),
         ({"retention": {"message": 30}}, "retention.message .* half-life"),
         ({"consolidation_interval": "6 parsecs"}, "consolidation_interval .* 6h"),
-        ({"consolidation_interval": "0s"}, "span of time"),
+        ({"consolidation_interval": "0s"}, "duration"),
     ],
 )
 def test_a_bad_setting_names_itself(open_memory, config, said):

@@ -43,7 +43,7 @@ def test_a_duration_is_within_bounds_or_refused(text):
     try:
         assert timedelta(0) < parse_duration(text) <= timedelta(days=36_525)
     except ValueError as error:
-        assert "is not a span of time" in str(error)
+        assert "is not a duration" in str(error)
 
 
 @fuzzed(30)

@@ -9,6 +9,11 @@ from erstwhile.errors import quoted
 _MILLISECONDS_FROM = 1e11
 _SECONDS_FROM = 1e8
 
+_SECONDS_PER_YEAR = 365.25 * 86_400
+# pytimeparse has no unit for years. It accepts signs and clock times, but "1:30" could be hours or minutes.
+_DURATION = re.compile(r"(?:(?P<years>\d{1,9}(?:\.\d{1,9})?) ?y(?:ears?)? ?)?(?P<rest>[0-9a-z. ]{0,100})")
+_MINUTES_OR_MONTHS = re.compile(r"(?<![A-Za-z])M(?![A-Za-z])")
+
 
 def parse_time(value: object) -> datetime:
     """A time from ISO 8601, a Unix time or a `datetime`. One without an offset is UTC."""
@@ -57,29 +62,23 @@ def short_time(moment: datetime) -> str:
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-_UNITS = {
-    0.001: "ms",
-    1: "s sec secs second seconds",
-    60: "m min mins minute minutes",
-    3600: "h hr hrs hour hours",
-    86_400: "d day days",
-    604_800: "w week weeks",
-    31_557_600: "y year years",
-}
-_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
-_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([a-z]+) ?")
-_LONGEST = timedelta(days=36_525)
-
-
 def parse_duration(value: object) -> timedelta:
-    """A positive span of up to a century. A number alone is refused, since its unit would be a guess."""
-    if isinstance(value, timedelta):
-        seconds = value.total_seconds()
-    else:
-        text = str(value).strip().lower()[:100]
-        parts = _PART.findall(text)
-        is_whole = not _PART.sub("", text) and all(unit in _SECONDS for _, unit in parts)
-        seconds = sum(float(count) * _SECONDS[unit] for count, unit in parts) if is_whole else 0
-    if not 0.001 <= seconds <= _LONGEST.total_seconds():
-        raise ValueError(f"{quoted(value)} is not a span of time such as 90m, 6h or 30d")
+    """A positive duration of up to a century. Ambiguous input, such as a number without a unit, is rejected."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else _to_seconds(str(value).strip())
+    if seconds is None or not 0.001 <= seconds <= 100 * _SECONDS_PER_YEAR:
+        raise ValueError(
+            f"{quoted(value)} is not a duration of up to 100 years; write it as 90m, 6h, 30d or 1d12h, "
+            "with the units s, m (minutes), h, d, w and y"
+        )
     return timedelta(seconds=seconds)
+
+
+def _to_seconds(text: str) -> float | None:
+    # Imported late, because every command imports this module and few parse a duration.
+    from pytimeparse.timeparse import timeparse
+
+    match = _DURATION.fullmatch(" ".join(text.lower().split()))
+    if not match or _MINUTES_OR_MONTHS.search(text):
+        return None
+    seconds = timeparse(match["rest"]) if match["rest"] else 0
+    return None if seconds is None else seconds + float(match["years"] or 0) * _SECONDS_PER_YEAR
