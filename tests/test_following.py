@@ -17,11 +17,11 @@ def payloads(follower):
 
 def test_following_starts_at_the_call(memory):
     note(memory, "before")
-    one, tagged = memory.follow(swarm_id="s", idle_timeout=0), memory.follow(tags=["t"], idle_timeout=0)
+    by_swarm, tagged = memory.follow(swarm_id="s", idle_timeout=0), memory.follow(tags=["t"], idle_timeout=0)
     everything, not_yet = memory.follow(idle_timeout=0), memory.follow(swarm_id="new", idle_timeout=0)
     note(memory, "after")
     note(memory, "elsewhere", "new", tags=["t"])
-    assert payloads(one) == ["after"]
+    assert payloads(by_swarm) == ["after"]
     assert payloads(tagged) == payloads(not_yet) == ["elsewhere"]
     assert payloads(everything) == ["after", "elsewhere"]
 
@@ -68,7 +68,7 @@ def test_async_memory_works_off_the_event_loop(address):
             threads.add(threading.current_thread())
             return super().embed(texts)
 
-    async def story():
+    async def scenario():
         async with AsyncMemory(address, embedder=Watched()) as memory:
             following = memory.follow(idle_timeout=0.2)
             async with anyio.create_task_group() as group:
@@ -81,6 +81,6 @@ def test_async_memory_works_off_the_event_loop(address):
             with pytest.raises(InvalidError):
                 await memory.remember(" ")
 
-    anyio.run(story)
+    anyio.run(scenario)
     assert threads
     assert threading.current_thread() not in threads

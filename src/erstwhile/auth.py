@@ -1,4 +1,4 @@
-"""Making, checking and revoking the keys that a server asks for."""
+"""Creating, checking and revoking a server's API keys."""
 
 import hashlib
 import hmac
@@ -12,7 +12,7 @@ from erstwhile.types.administration import PERMISSIONS, ApiKey, read_key, write_
 
 
 def create_key(store: Store, workspace: str, permission: str, name: str | None = None) -> tuple[str, ApiKey]:
-    """A new key, which can't be read back later, and its record."""
+    """Returns a new key and its record. Only the key's hash is stored."""
     if permission not in PERMISSIONS:
         raise InvalidError(f"permission {quoted(permission)} is unknown; {suggestion(permission, PERMISSIONS)}")
     fields = {"workspace": workspace, "name": name, "permission": permission, "created_at": datetime.now(UTC)}
@@ -28,7 +28,7 @@ def list_keys(store: Store, workspace: str | None) -> list[ApiKey]:
 
 
 def revoke_key(store: Store, workspace: str | None, key_or_id: str) -> ApiKey:
-    key_id = claimed[1] if (claimed := read_key(key_or_id)) else key_or_id
+    key_id = claim[1] if (claim := read_key(key_or_id)) else key_or_id
     for key in list_keys(store, workspace):
         if key.id == key_id:
             now = datetime.now(UTC)
@@ -57,5 +57,5 @@ def find_key(store: Store, key: str) -> tuple[ApiKey, str] | None:
 
 
 def hash_key(key: str) -> str:
-    # A key has 192 random bits, so a fast hash is enough: there is no dictionary to try.
+    # A key has 192 random bits, so a fast hash is enough: a dictionary attack is impossible.
     return hashlib.sha256(key.encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Settings: where they are read from, and what they may say."""
+"""The settings models, and loading them from files or a mapping."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from erstwhile.types.lessons import Algorithm
 from erstwhile.types.salience import RetentionKey
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-LONGEST_WORKSPACE = 100
+MAX_WORKSPACE_LENGTH = 100
 DEFAULT_DATA_FILE = "workspace/agent/task-data.json"
 
 
@@ -38,7 +38,7 @@ class EmbedderConfig(Arguments):
     timeout: float = Field(30, gt=0)
 
     @model_validator(mode="after")
-    def _fits_provider(self) -> Self:
+    def _check_provider(self) -> Self:
         if self.provider == "openai" and not (self.base_url and "model" in self.model_fields_set):
             raise ValueError('needs base_url and model when provider is "openai"')
         if self.provider == "onnx" and self.base_url:
@@ -54,7 +54,7 @@ class RerankerConfig(Arguments):
 
 
 class Price(Arguments):
-    """Dollars for a million tokens."""
+    """Dollars per million tokens."""
 
     input: float = Field(ge=0, allow_inf_nan=False)
     output: float = Field(ge=0, allow_inf_nan=False)
@@ -90,7 +90,7 @@ class Hook(Arguments):
     call: Name | None = None
 
     @model_validator(mode="after")
-    def _does_one_thing(self) -> Self:
+    def _check_action(self) -> Self:
         if bool(self.command) == bool(self.call):
             raise ValueError("needs a command, or a call such as module:function")
         return self
@@ -117,18 +117,18 @@ class TaskMemoryConfig(Arguments):
 
     @property
     def notices(self) -> list[str]:
-        """Why a data file that the section asks for is not in use."""
+        """Explains why the configured data file is not in use."""
         return list(self._notices)
 
 
-def _interval(value: object) -> object:
+def _parse_interval(value: object) -> object:
     # YAML reads `off` as false.
-    return "off" if value is False or value in ("off", "never") else parse_duration(value)
+    return "off" if value is False or value == "off" else parse_duration(value)
 
 
-def _half_life(value: object) -> object:
+def _parse_half_life(value: object) -> object:
     try:
-        return "keep" if value in ("keep", "forever") else parse_duration(value)
+        return "keep" if value == "keep" else parse_duration(value)
     except ValueError as error:
         raise ValueError(f'{error}; give a half-life, or "keep"') from None
 
@@ -141,15 +141,15 @@ class Config(Arguments):
     llm: LlmConfig | None = None
     limits: Limits = Field(default_factory=Limits)
     background: bool = True
-    consolidation_interval: Annotated[timedelta | Literal["off"], BeforeValidator(_interval)] = timedelta(hours=6)
-    retention: dict[RetentionKey, Annotated[timedelta | Literal["keep"], BeforeValidator(_half_life)]] = Field(
+    consolidation_interval: Annotated[timedelta | Literal["off"], BeforeValidator(_parse_interval)] = timedelta(hours=6)
+    retention: dict[RetentionKey, Annotated[timedelta | Literal["keep"], BeforeValidator(_parse_half_life)]] = Field(
         default_factory=dict
     )
     vacuum_on_forget: bool = True
     pool_size: int = Field(10, ge=1)
     remote_timeout: float = Field(60, gt=0)
     remote_retries: int = Field(4, ge=0, le=10)
-    # Only a config that has the block gets the file.
+    # The data file is used only if the config has a task_memory section.
     task_memory: TaskMemoryConfig = Field(default_factory=lambda: TaskMemoryConfig.model_validate({"data_file": False}))
     hooks: list[Hook] = Field(default_factory=list)
     serving: ServingConfig = Field(default_factory=ServingConfig)
@@ -170,7 +170,7 @@ def load_config(source: ConfigSource = None) -> Config:
     if isinstance(source, Config):
         return source
     if isinstance(source, Mapping):
-        with _naming("config"):
+        with _errors_prefixed("config"):
             return parse(Config, expand({name: value for name, value in source.items() if is_setting(name, value)}))
     return config_from(find_layers(source, Path()))
 
@@ -185,7 +185,7 @@ def config_from(layers: Sequence[Layer]) -> Config:
         make_paths_absolute(settings, layer)
         merged = overlay(merged, settings)
         # Validating after each file lets an error name the file that caused it.
-        with _naming(str(layer.path)):
+        with _errors_prefixed(str(layer.path)):
             config = parse(Config, merged)
         if not layer.is_trusted:
             untrusted = layer.path
@@ -203,29 +203,31 @@ def config_from(layers: Sequence[Layer]) -> Config:
     return config.model_copy(update={"task_memory": task_memory})
 
 
-def store_address(given: str | os.PathLike[str] | None, config: Config) -> str:
-    return choose_store(given, config.store)[0]
+def store_address(explicit: str | os.PathLike[str] | None, config: Config) -> str:
+    return choose_store(explicit, config.store)[0]
 
 
-def workspace_name(given: str | None, config: Config) -> str:
+def workspace_name(explicit: str | None, config: Config) -> str:
     name = (
-        given if given is not None else os.environ.get("ERSTWHILE_WORKSPACE") or config.workspace or DEFAULT_WORKSPACE
+        explicit
+        if explicit is not None
+        else os.environ.get("ERSTWHILE_WORKSPACE") or config.workspace or DEFAULT_WORKSPACE
     )
-    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= LONGEST_WORKSPACE):
-        raise InvalidError(f"workspace {quoted(name)} must be 1 to {LONGEST_WORKSPACE} printable characters")
+    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= MAX_WORKSPACE_LENGTH):
+        raise InvalidError(f"workspace {quoted(name)} must be 1 to {MAX_WORKSPACE_LENGTH} printable characters")
     return name
 
 
 def is_setting(name: object, value: object) -> bool:
-    """A name close to one of ours is taken for a slip, and so gets its error; any other belongs to another program."""
-    # Many programs have hooks, and only ours are a list.
+    """Whether a top-level key is Erstwhile's. A near miss counts, so that validation reports the typo."""
+    # Many programs have a `hooks` section, but only Erstwhile's is a list.
     if name == "hooks":
         return isinstance(value, list)
     return bool(get_close_matches(str(name).lower(), list(Config.model_fields), 1, 0.8))
 
 
 @contextmanager
-def _naming(source: str) -> Iterator[None]:
+def _errors_prefixed(source: str) -> Iterator[None]:
     try:
         yield
     except InvalidError as error:

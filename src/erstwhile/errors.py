@@ -1,4 +1,4 @@
-"""The errors that Erstwhile raises, the same on every engine and way in, and the wording that messages share."""
+"""The errors that Erstwhile raises, which are the same on every engine and interface, and message helpers."""
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 
 class ErstwhileError(Exception):
-    """A refusal. `code` and `status` are what a tool's reply and an HTTP response carry."""
+    """The base error. `code` appears in a tool's reply, and `status` is the HTTP status."""
 
     code: ClassVar[str] = "unavailable"
     status: ClassVar[int] = 503
@@ -16,7 +16,7 @@ class ErstwhileError(Exception):
         return str(self)
 
     def reply(self) -> dict[str, Any]:
-        """This refusal as a tool's reply."""
+        """This error as a tool's reply."""
         return {"error": {"code": self.code, "message": self.message}, "llmContent": f"Error ({self.code}): {self}"}
 
 
@@ -63,7 +63,7 @@ class ArchivedError(ErstwhileError):
 
 
 class TooLargeError(ErstwhileError):
-    """The input is past a limit."""
+    """The input exceeds a limit."""
 
     code = "too_large"
     status = 413
@@ -80,32 +80,32 @@ class UnavailableError(ErstwhileError):
     """The store, a server or a model can't be used now."""
 
 
-# Listed now, before a program derives errors of its own that share our codes.
-ERRORS = {kind.code: kind for kind in ErstwhileError.__subclasses__()}
+# Built at import, before a program can define subclasses that reuse these codes.
+ERRORS = {error_class.code: error_class for error_class in ErstwhileError.__subclasses__()}
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def quoted(value: object, most: int = 80) -> str:
-    """A caller's value as it appears in a message: short, and safe to print whatever it holds."""
+def quoted(value: object, max_length: int = 80) -> str:
+    """Quotes a caller's value for a message, truncated and with unprintable characters escaped."""
     text = str(value)
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:most])
-    return f'"{shown}{"…" if len(text) > most else ""}"'
+    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:max_length])
+    return f'"{escaped}{"…" if len(text) > max_length else ""}"'
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, then all of them."""
     allowed = list(choices)
     by_lower = {choice.lower(): choice for choice in allowed}
-    near = get_close_matches(str(word)[:80].lower(), by_lower, n=1)
-    guess = f'did you mean "{by_lower[near[0]]}"? ' if near else ""
+    matches = get_close_matches(str(word)[:80].lower(), by_lower, n=1)
+    guess = f'did you mean "{by_lower[matches[0]]}"? ' if matches else ""
     return f"{guess}Allowed: {', '.join(allowed) or 'none'}"
 
 
 def error_of(reply: Mapping[str, Any]) -> ErstwhileError:
-    """The error that a tool's refusal stands for."""
+    """Converts a tool's error reply to an exception."""
     return ERRORS[reply["error"]["code"]](reply["error"]["message"])
 
 

@@ -1,8 +1,8 @@
-"""Surviving a fork.
+"""Fork safety for connections, locks and imports.
 
-A child has none of its parent's threads, and may neither use nor close its connections. With SQLite even a new
-connection is unsafe beside an inherited one, because it counts on file locks that only the parent holds. So a fork
-waits for the transactions under way, and closes every connection first. Both sides then connect again as they need to.
+A child process has none of its parent's threads, and must not use or close the parent's connections. With SQLite even
+a new connection is unsafe while an inherited one is open, because it relies on file locks that only the parent holds.
+So a fork waits for active transactions and then closes every connection. Both processes reconnect on demand.
 """
 
 import os
@@ -21,46 +21,46 @@ class Closable(Protocol):
 Resource = TypeVar("Resource", bound=Closable)
 
 
-class _Process:
-    """What a child starts afresh, since a thread that is gone may have held its locks."""
+class _ProcessState:
+    """State that a child process recreates, because one of the parent's threads may have held its locks."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition(threading.Lock())
-        self.under_way: set[ForkGuard] = set()
-        self.forks = 0
-        self.renewing = threading.RLock()
+        self.guards: set[ForkGuard] = set()
+        self.pending_forks = 0
+        self.renew_lock = threading.RLock()
 
 
-_process = _Process()
+_process = _ProcessState()
 _pools: WeakSet[Closable] = WeakSet()
-# What was in use at a fork that could wait no longer. Children inherit this too.
+# The resources that were still in use when a fork stopped waiting. Later children inherit this set.
 in_use_at_fork: set[str] = set()
-# A parent's objects are kept, because finalising one could wait for a thread that is gone.
+# The parent's objects are kept alive, because a finaliser could wait for a thread that the child doesn't have.
 _inherited: list[object] = []
 
 
 class ForkGuard:
-    """A block that a fork waits for, and that doesn't begin while a fork waits."""
+    """A context manager that makes a fork wait until the block ends. No new block starts while a fork is waiting."""
 
-    __slots__ = ("_process", "thread", "uses")
+    __slots__ = ("_process", "resource", "thread")
 
-    def __init__(self, uses: str = "") -> None:
-        self.uses = uses
+    def __init__(self, resource: str = "") -> None:
+        self.resource = resource
         self.thread = threading.get_ident()
         self._process = _process
 
     def __enter__(self) -> None:
         process = self._process
         with process.changed:
-            while process.forks and all(other.thread != self.thread for other in process.under_way):
+            while process.pending_forks and all(other.thread != self.thread for other in process.guards):
                 process.changed.wait()
-            process.under_way.add(self)
+            process.guards.add(self)
 
     def __exit__(self, *_: object) -> None:
         process = self._process
         with process.changed:
-            process.under_way.discard(self)
-            if process.forks:
+            process.guards.discard(self)
+            if process.pending_forks:
                 process.changed.notify_all()
 
 
@@ -71,7 +71,7 @@ def close_before_each_fork(pool: Closable) -> None:
 
 
 class PerProcess(Generic[Resource]):
-    """A resource that is made now, and again by each child that uses it."""
+    """Holds a resource that each child process recreates on first use."""
 
     def __init__(self, first: Resource, renew: Callable[[], Resource]) -> None:
         self._resource = first
@@ -81,7 +81,7 @@ class PerProcess(Generic[Resource]):
 
     def get(self) -> Resource:
         if self._owner is not _process:
-            with _process.renewing:
+            with _process.renew_lock:
                 if self._owner is not _process:
                     _inherited.append(self._resource)
                     self._resource = self._renew()
@@ -99,10 +99,10 @@ class PerProcess(Generic[Resource]):
 
 
 def _before() -> None:
-    process, own = _process, threading.get_ident()
+    process, thread = _process, threading.get_ident()
     with process.changed:
-        process.forks += 1
-        process.changed.wait_for(lambda: all(block.thread == own for block in process.under_way), FORK_TIMEOUT)
+        process.pending_forks += 1
+        process.changed.wait_for(lambda: all(guard.thread == thread for guard in process.guards), FORK_TIMEOUT)
         pools = list(_pools)
     for pool in pools:
         pool.close()
@@ -110,14 +110,14 @@ def _before() -> None:
 
 def _in_parent() -> None:
     with _process.changed:
-        _process.forks -= 1
+        _process.pending_forks -= 1
         _process.changed.notify_all()
 
 
 def _in_child() -> None:
     global _process
-    in_use_at_fork.update(block.uses for block in _process.under_way if block.uses)
-    _process = _Process()
+    in_use_at_fork.update(guard.resource for guard in _process.guards if guard.resource)
+    _process = _ProcessState()
 
 
 if hasattr(os, "register_at_fork"):

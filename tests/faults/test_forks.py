@@ -67,12 +67,12 @@ def outlive_the_parents_close(address, reopens):
 
     def in_the_child():
         os.chdir("/")
-        own = opened(address, {"background": True}) if reopens else memory
-        own.remember("beside the parent")
+        child_memory = opened(address, {"background": True}) if reopens else memory
+        child_memory.remember("beside the parent")
         os.write(has_written, b".")
         os.read(closed, 1)
-        own.remember("after its close")
-        eventually(lambda: own.status().pending == 0)
+        child_memory.remember("after its close")
+        eventually(lambda: child_memory.status().pending == 0)
 
     wait = fork(in_the_child)
     os.close(has_written)

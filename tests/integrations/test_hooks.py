@@ -46,11 +46,11 @@ def last_failure():
 def turn(number, prompt):
     call = {"type": "tool_use", "id": f"t{number}", "name": "Bash", "input": {"command": "pytest"}}
     result = {"type": "tool_result", "tool_use_id": f"t{number}", "content": "12 passed"}
-    said = [("user", prompt), ("assistant", [call]), ("user", [result]), ("assistant", f"Done with {number}.")]
+    messages = [("user", prompt), ("assistant", [call]), ("user", [result]), ("assistant", f"Done with {number}.")]
     return [
         json.dumps({"type": role, "uuid": f"{number}-{at}", "sessionId": "then", "message": {"content": content}})
         + "\n"
-        for at, (role, content) in enumerate(said)
+        for at, (role, content) in enumerate(messages)
     ]
 
 
@@ -155,14 +155,14 @@ def test_whatever_goes_wrong_the_host_sees_success(address, monkeypatch):
 @sqlite_only
 def test_a_locked_store_holds_up_no_hook_and_the_turn_is_captured_afterwards(project, address, tmp_path):
     project.remember(DECISION)
-    said = f"<erstwhile-memory>{DECISION}</erstwhile-memory>Run the tests with password=hunter2hunter2"
-    (transcript := tmp_path / "t.jsonl").write_text("".join(turn(1, "An earlier turn.") + turn(2, said)))
+    prompt = f"<erstwhile-memory>{DECISION}</erstwhile-memory>Run the tests with password=hunter2hunter2"
+    (transcript := tmp_path / "t.jsonl").write_text("".join(turn(1, "An earlier turn.") + turn(2, prompt)))
     with closing(sqlite3.connect(address)) as writer:
         writer.execute("BEGIN EXCLUSIVE")
         assert DECISION in hook()
         assert hook("Stop", transcript_path=str(transcript)) == ""
     captured = eventually(lambda: project.list(source="claude-code").episodes)
-    assert [(one.type, one.origin) for one in captured] == [
+    assert [(episode.type, episode.origin) for episode in captured] == [
         (type, "captured") for type in ("message", "message", "event")
     ]
     assert "hunter2" not in str(captured) and "cron" not in str(captured)
@@ -177,7 +177,11 @@ def test_a_turn_is_captured_whole_though_its_end_and_the_next_prompt_came_late(p
         capture.capture(
             {"transcript": transcript, "size": len("".join(lines[:7])), "cwd": None, "options": {}, "at": 0}
         )
-    assert [one.content for one in project.list(type="message").episodes] == ["Second.", "Done with 2.", "Third."]
+    assert [episode.content for episode in project.list(type="message").episodes] == [
+        "Second.",
+        "Done with 2.",
+        "Third.",
+    ]
 
 
 @pytest.fixture
@@ -222,8 +226,10 @@ def test_the_users_own_settings_count_and_the_open_folders_do_not(project, addre
         monkeypatch.delenv(name)
     Path("erstwhile.yaml").write_text(f"store: {address}")
     assert hook() == ""
-    own = platformdirs.user_config_path("erstwhile", ensure_exists=True)
-    (own / "config.yaml").write_text(f"store: {os.path.relpath(address, own)}\ntask_memory: {{enabled: false}}")
+    config_folder = platformdirs.user_config_path("erstwhile", ensure_exists=True)
+    (config_folder / "config.yaml").write_text(
+        f"store: {os.path.relpath(address, config_folder)}\ntask_memory: {{enabled: false}}"
+    )
     assert DECISION in (context := hook()) and LESSON not in context
 
 

@@ -54,14 +54,14 @@ def plain(result):
     if isinstance(result, Item):
         score = getattr(result, "score", None)
         return result.namespace, result.key, result.value, score and round(score, 4)
-    return [plain(one) for one in result] if isinstance(result, list) else result
+    return [plain(value) for value in result] if isinstance(result, list) else result
 
 
 def test_it_behaves_as_the_in_memory_store_does(memory, monkeypatch):
     scopes = count()
     # Its cosines for equal texts differ in the last bit, which would order ties by chance.
     cosines = in_memory._cosine_similarity
-    monkeypatch.setattr(in_memory, "_cosine_similarity", lambda *given: [round(one, 9) for one in cosines(*given)])
+    monkeypatch.setattr(in_memory, "_cosine_similarity", lambda *given: [round(value, 9) for value in cosines(*given)])
 
     @settings(max_examples=25)
     @given(st.lists(PUT, min_size=4, max_size=8), st.lists(st.tuples(STEPS, st.booleans()), min_size=8, max_size=16))
@@ -83,17 +83,17 @@ def test_it_behaves_as_the_in_memory_store_does(memory, monkeypatch):
 @sqlite_only
 def test_a_graph_keeps_its_items_on_a_server(server):
     class State(TypedDict):
-        said: str
+        text: str
 
     def note(state, *, store: BaseStore):
-        store.put(("users", "ada"), state["said"], {"text": state["said"]})
-        return {"said": store.search(("users",), query="tea")[0].key}
+        store.put(("users", "ada"), state["text"], {"text": state["text"]})
+        return {"text": store.search(("users",), query="tea")[0].key}
 
     graph, key = StateGraph(State).add_node(note).add_edge(START, "note"), server.key()
-    for said in ("green tea", "red wine"):
+    for text in ("green tea", "red wine"):
         with server.memory(key) as memory:
             store = ErstwhileStore(memory, index={"fields": ["text"]})
-            assert graph.compile(store=store).invoke({"said": said}) == {"said": "green tea"}
+            assert graph.compile(store=store).invoke({"text": text}) == {"text": "green tea"}
 
 
 def test_an_item_expires_unless_it_is_read(memory, clock):
@@ -120,7 +120,7 @@ def test_a_query_ranks_without_the_memorys_model_and_unindexed_items_come_last(k
     assert [item.key for item in found] == ["tea", "wine", "hidden"] and found[-1].score is None
 
 
-def test_an_update_keeps_the_time_of_creation_and_odd_values_are_refused_or_passed_over(memory):
+def test_an_update_keeps_the_creation_time_and_odd_values_are_rejected_or_ignored(memory):
     store = ErstwhileStore(memory)
     store.put(("a",), "k", {"n": 1})
     first = store.get(("a",), "k")

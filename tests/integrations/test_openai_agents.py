@@ -8,7 +8,7 @@ from erstwhile.integrations.openai_agents import ErstwhileSession
 from tests.support import sqlite_only
 
 
-def said(*texts):
+def messages(*texts):
     return [{"role": "user", "content": text} for text in texts]
 
 
@@ -37,41 +37,41 @@ def test_the_runner_sees_the_same_history_on_a_server_as_with_the_sdks_own_sessi
 
 
 def test_items_come_back_exactly_whatever_their_size(memory):
-    items = [*said("\0\ud800 é\\", '"' * 700_000), {"z": None, "a": [1.0, 2**70, {}], "password": "hunter2"}]
+    items = [*messages("\0\ud800 é\\", '"' * 700_000), {"z": None, "a": [1.0, 2**70, {}], "password": "hunter2"}]
     session = ErstwhileSession("chat", memory)
     asyncio.run(session.add_items(items))
     assert json.dumps(asyncio.run(session.get_items())) == json.dumps(items)
 
 
 def test_limits_pops_and_clearing_reach_one_session_alone(memory):
-    async def story():
+    async def scenario():
         session = ErstwhileSession("chat", memory)
         others = [ErstwhileSession("chat2", memory), ErstwhileSession("chat", memory, scope="ada")]
-        for one in (session, *others):
+        for each_session in (session, *others):
             for batch in ("ab", "", "cde"):
-                await one.add_items(said(*batch))
+                await each_session.add_items(messages(*batch))
         for limit, texts in ((0, ""), (2, "de"), (4, "bcde"), (9, "abcde")):
-            assert await session.get_items(limit) == said(*texts)
-        assert await ErstwhileSession("chat", memory, session_settings=SessionSettings(limit=1)).get_items() == said(
-            "e"
-        )
-        assert [await session.pop_item() for _ in range(4)] == said(*"edcb")
+            assert await session.get_items(limit) == messages(*texts)
+        assert await ErstwhileSession(
+            "chat", memory, session_settings=SessionSettings(limit=1)
+        ).get_items() == messages("e")
+        assert [await session.pop_item() for _ in range(4)] == messages(*"edcb")
         await session.clear_session()
         assert (await session.get_items(), await session.pop_item()) == ([], None)
-        assert [await one.get_items() for one in others] == [said(*"abcde")] * 2
+        assert [await each_session.get_items() for each_session in others] == [messages(*"abcde")] * 2
         await others[0].clear_session()
 
-    asyncio.run(story())
+    asyncio.run(scenario())
     assert [item["value"] for item in memory.call("kv_list", {"namespace": "openai-agents"})["items"]] == [[], []]
 
 
 def test_writers_at_once_lose_nothing_and_never_interleave(open_memory):
-    async def story():
+    async def scenario():
         sessions = [ErstwhileSession("chat", open_memory()) for _ in range(4)]
-        await asyncio.gather(*(one.add_items(said(n, n)) for n, one in enumerate(sessions)))
+        await asyncio.gather(*(each_session.add_items(messages(n, n)) for n, each_session in enumerate(sessions)))
         held = [item["content"] for item in await sessions[0].get_items()]
         assert held[::2] == held[1::2] and sorted(held[::2]) == [0, 1, 2, 3]
-        popped = await asyncio.gather(*(one.pop_item() for one in sessions * 2))
+        popped = await asyncio.gather(*(each_session.pop_item() for each_session in sessions * 2))
         assert sorted(item["content"] for item in popped) == sorted(held)
 
-    asyncio.run(story())
+    asyncio.run(scenario())

@@ -35,8 +35,8 @@ def test_a_loop_on_chat_completions_stores_what_the_model_says(memory):
         {"role": "assistant", "tool_calls": [chat_call("memory_remember", json.dumps(NOTE))]},
     )
     with mock({"choices": [{"message": message}]}) as (where, requests), openai.OpenAI(**where) as client:
-        said = client.chat.completions.create(model="m", messages=ASK, tools=kit.openai()).choices[0].message
-        client.chat.completions.create(model="m", messages=[*ASK, said, *map(kit.answer, said.tool_calls)])
+        message = client.chat.completions.create(model="m", messages=ASK, tools=kit.openai()).choices[0].message
+        client.chat.completions.create(model="m", messages=[*ASK, message, *map(kit.answer, message.tool_calls)])
     (stored,) = memory.list().episodes
     assert requests[0]["tools"] == kit.openai()
     assert requests[1]["messages"][-1] == {"role": "tool", "tool_call_id": "c1", "content": f"Stored: {stored.id}"}
@@ -54,25 +54,26 @@ def test_a_loop_on_responses_recalls(memory):
     }
     with mock({"output": [{"type": "reasoning"}, call]}) as (where, requests), openai.OpenAI(**where) as client:
         output = client.responses.create(model="m", input=ASK, tools=kit.openai_responses()).output
-        client.responses.create(model="m", input=[kit.answer(one) for one in output if kit.handles(one)])
+        client.responses.create(model="m", input=[kit.answer(item) for item in output if kit.handles(item)])
     (answer,) = requests[1]["input"]
     assert (answer["type"], answer["call_id"]) == ("function_call_output", "c1") and "Fridays" in answer["output"]
 
 
 @sqlite_only
-def test_a_loop_on_anthropic_works_on_a_server_and_marks_refusals(server):
+def test_a_loop_on_anthropic_works_on_a_server_and_marks_errors(server):
     uses = [
-        {"type": "tool_use", "id": id, "name": "memory_remember", "input": one} for id, one in (("a", NOTE), ("b", {}))
+        {"type": "tool_use", "id": id, "name": "memory_remember", "input": item}
+        for id, item in (("a", NOTE), ("b", {}))
     ]
     reply = {"role": "assistant", "content": [{"type": "text", "text": "Noting."}, *uses]}
     with server.memory() as memory, mock(reply) as (where, requests), anthropic.Anthropic(**where) as client:
         kit = Toolkit(memory)
-        said = client.messages.create(model="m", max_tokens=9, messages=ASK, tools=kit.anthropic())
-        results = [asyncio.run(kit.aanswer(block)) for block in said.content if kit.handles(block)]
+        message = client.messages.create(model="m", max_tokens=9, messages=ASK, tools=kit.anthropic())
+        results = [asyncio.run(kit.aanswer(block)) for block in message.content if kit.handles(block)]
         client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": results}])
         assert contents(memory.list().episodes) == [NOTE["content"]]
     sent = requests[1]["messages"][0]["content"]
-    assert [(one["tool_use_id"], one["is_error"]) for one in sent] == [("a", False), ("b", True)]
+    assert [(item["tool_use_id"], item["is_error"]) for item in sent] == [("a", False), ("b", True)]
 
 
 @sqlite_only
@@ -93,7 +94,7 @@ def test_a_models_mistakes_come_back_as_text(memory):
         ("memory_list", "", "No episodes"),
     ):
         assert expected in kit.answer(chat_call(name, arguments))["content"]
-    with pytest.raises(InvalidError, match="no tool call"):
+    with pytest.raises(InvalidError, match="not a tool call"):
         kit.answer({"type": "text", "text": "Hello."})
 
 

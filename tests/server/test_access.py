@@ -22,7 +22,7 @@ def rows_of(server, workspace):
         }
 
 
-def furnish(server, workspace):
+def seed_workspace(server, workspace):
     """Gives a workspace private records, and returns arguments for every operation that aim at them."""
     with server.memory(server.key(workspace)) as memory:
         event = memory.append(
@@ -43,7 +43,7 @@ def furnish(server, workspace):
 
 
 def test_no_operation_reaches_another_workspace(server):
-    samples, intruder = furnish(server, "victim"), server.key("intruder")
+    samples, intruder = seed_workspace(server, "victim"), server.key("intruder")
     before = rows_of(server, "victim")
     for name, arguments in samples.items():
         fields = operations.OPERATIONS[name].input_schema()["properties"].keys()
@@ -61,7 +61,7 @@ def test_no_operation_reaches_another_workspace(server):
 
 @pytest.mark.parametrize(("permission", "allowed"), [("read", {"read"}), ("write", {"read", "write"})])
 def test_a_key_does_only_what_it_permits(server, permission, allowed):
-    samples, key = furnish(server, "team"), server.key("team", permission)
+    samples, key = seed_workspace(server, "team"), server.key("team", permission)
     before = rows_of(server, "team")
     for name, arguments in samples.items():
         expected = 200 if operations.OPERATIONS[name].permission in allowed else 403
@@ -80,7 +80,7 @@ def test_every_route_that_touches_data_needs_a_key(server):
     assert response.headers["www-authenticate"] == "Bearer"
 
 
-def test_a_key_is_stored_hashed_and_cannot_be_bent(server):
+def test_a_key_is_stored_hashed_and_cannot_be_altered(server):
     key, other = server.key("a"), server.key("b")
     id, workspace, secret = key.split(".")
     with server.local.store.connect(write=False) as connection:
@@ -165,5 +165,5 @@ def test_each_key_has_its_own_rate_limit(address):
 
 def test_the_rate_limit_allows_a_burst_and_then_its_rate():
     limit = RateLimit(2)
-    assert [limit.wait("k", 0) for _ in range(21)] == [0] * 20 + [1]
-    assert [limit.wait("k", 1) for _ in range(3)] == [0, 0, 1]
+    assert [limit.acquire("k", 0) for _ in range(21)] == [0] * 20 + [1]
+    assert [limit.acquire("k", 1) for _ in range(3)] == [0, 0, 1]

@@ -61,15 +61,15 @@ def test_errors_keep_their_types(address):
                 action()
 
 
-@pytest.mark.parametrize("mishap", ["lost", "late"])
-def test_a_write_whose_answer_goes_missing_is_not_doubled(server, mishap):
+@pytest.mark.parametrize("failure", ["lost", "late"])
+def test_a_write_whose_answer_goes_missing_is_not_doubled(server, failure):
     key, attempts = server.key(), []
 
     def proxy(path, body, headers):
         response = server.post(path.rpartition("/")[2], body, key)
         attempts.append(response.json())
         if len(attempts) == 1:
-            time.sleep(3 if mishap == "late" else 0)
+            time.sleep(3 if failure == "late" else 0)
             return 502, b"Bad Gateway"
         return response.status_code, response.content
 
@@ -95,13 +95,13 @@ def test_the_client_waits_as_told_and_gives_up_with_the_cause():
 
 
 def test_async_memory_follows_a_server(server):
-    async def story():
+    async def scenario():
         async with AsyncMemory(server.url, api_key=server.key()) as memory:
             following = memory.follow(idle_timeout=0)
             await memory.remember("kiln")
             return [event.payload async for event in following]
 
-    assert anyio.run(story) == ["kiln"]
+    assert anyio.run(scenario) == ["kiln"]
 
 
 @sqlite_only
@@ -115,9 +115,9 @@ def test_the_commands_and_the_mcp_server_work_against_a_server(server, monkeypat
     assert "Everything is indexed" in run("reindex").stdout
     assert "not through a server" in run("keys", "list", code=2).stderr
 
-    async def story():
+    async def scenario():
         stdio = StdioServerParameters(command=ERSTWHILE[0], args=[*ERSTWHILE[1:], "mcp"], env=dict(os.environ))
         async with Client(stdio) as client:
             return await client.call_tool("memory_recall", {"query": "kiln"})
 
-    assert "shed 4" in anyio.run(story).content[0].text
+    assert "shed 4" in anyio.run(scenario).content[0].text

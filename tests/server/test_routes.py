@@ -16,7 +16,7 @@ from tests.support import eventually, run, sample_arguments, sqlite_only
 EVENT = {"swarmId": "s", "event_type": "e", "emitting_agent_id": "a"}
 
 
-def test_each_refusal_has_its_status(server):
+def test_each_error_has_its_status(server):
     key = server.key()
     server.post("episodic_append_event", EVENT | {"payload": 1, "request_id": "r"}, key)
     server.post("episodic_archive_memory", {"swarmId": "s"}, key)
@@ -96,13 +96,13 @@ def test_a_stream_of_events_keeps_to_its_workspace_and_ends_when_its_key_is_revo
         assert [frame["event"] for frame in received] == ["error"]
 
 
-def over_mcp(server, key, story, **options):
+def over_mcp(server, key, scenario, **options):
     async def main():
         async with (
             httpx2.AsyncClient(headers=bearer(key), timeout=60) as http,
             Client(streamable_http_client(f"{server.url}/mcp", http_client=http), **options) as client,
         ):
-            return await story(client)
+            return await scenario(client)
 
     return anyio.run(main)
 
@@ -112,27 +112,27 @@ def test_the_official_client_calls_every_tool_over_http(address, options):
     with in_thread(address, {"serving": {"mcp_tools": "all"}}) as server, server.memory(key := server.key()) as memory:
         samples = sample_arguments(memory.create_stream("Kiln").id, memory.remember("kiln"))
 
-        async def story(client):
+        async def scenario(client):
             names = [tool.name for tool in (await client.list_tools()).tools]
             return names, [(await client.call_tool(name, arguments)).is_error for name, arguments in samples.items()]
 
-        names, errors = over_mcp(server, key, story, **options)
+        names, errors = over_mcp(server, key, scenario, **options)
         assert set(names) == operations.OPERATIONS.keys()
         assert not any(errors)
         assert memory.streams()[0].title == "Renamed"
 
 
 def test_a_read_key_cannot_write_over_mcp(server):
-    async def story(client):
+    async def scenario(client):
         return (await client.list_tools()).tools, await client.call_tool("memory_remember", {"content": "x"})
 
-    listed, result = over_mcp(server, server.key(permission="read"), story)
+    listed, result = over_mcp(server, server.key(permission="read"), scenario)
     assert all(tool.annotations.read_only_hint for tool in listed)
     assert result.structured_content["error"]["code"] == "denied"
 
 
 @sqlite_only
-def test_a_fault_is_a_500_that_tells_nothing(server, monkeypatch):
+def test_an_internal_error_is_a_500_without_details(server, monkeypatch):
     monkeypatch.setattr(server.local, "run", lambda *_: {}["private"])
     response = server.post("memory_list", {}, server.key())
     assert response.status_code == 500

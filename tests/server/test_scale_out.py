@@ -54,8 +54,11 @@ def test_nothing_acknowledged_is_lost_or_doubled():
         acknowledged, followed, stop = [], [], threading.Event()
 
         def client(agent):
-            with Memory(urls[0], api_key=key, config={"remote_retries": 0}) as one, Memory(urls[1], api_key=key) as two:
-                handles = cycle([one, two] if agent % 2 else [two, one])
+            with (
+                Memory(urls[0], api_key=key, config={"remote_retries": 0}) as first,
+                Memory(urls[1], api_key=key) as second,
+            ):
+                handles = cycle([first, second] if agent % 2 else [second, first])
                 for number in count():
                     event = {"event_type": "e", "emitting_agent_id": agent, "payload": f"{agent} says {number}"}
                     # As behind a load balancer, the same request goes to the other server when one fails.

@@ -165,8 +165,8 @@ def test_forgetting_first_shows_what_would_go(page, team, ids):
 
 def test_stored_markup_stays_text(page, team, site):
     text = '"><script>window.ran=1</script><img src=x onerror=window.ran=1> [go](javascript:window.ran=1) marker'
-    said = {"author": text, "tags": [text], "claims": [claim(text, "is", text)]}
-    task = team.remember(text, type="task", metadata={"ticket_id": text, "status": text}, **said)
+    fields = {"author": text, "tags": [text], "claims": [claim(text, "is", text)]}
+    task = team.remember(text, type="task", metadata={"ticket_id": text, "status": text}, **fields)
     swarm = team.append(swarm_id=text, event_type=text, emitting_agent_id=text, team_id=text, payload=text).memory_id
     run = team.call("runs_start", {"agent": text, "input": {"task": text}})["id"]
     team.flush()

@@ -10,18 +10,19 @@ from erstwhile import auth
 from erstwhile.errors import UnauthenticatedError
 from erstwhile.web import sessions
 from tests.serving import bearer, in_thread
+from tests.support import claim
 
 ACTIONS = "pin unpin helpful harmful retract restore forget rename archive unarchive retry consolidate".split()  # noqa: SIM905
 
 
-def enter(site, key):
+def sign_in_client(site, key):
     """Signs the site's client in, and returns the token of its forms."""
     assert site.http.post("/ui/sign-in", data={"key": key}).status_code == 303
     return re.search(r'name="csrf" value="(\w+)"', site.http.get("/ui/tasks").text)[1]
 
 
 def test_a_read_key_can_change_nothing(site, team, ids):
-    csrf, before = enter(site, site.key(permission="read")), team.call("memory_export", {})
+    csrf, before = sign_in_client(site, site.key(permission="read")), team.call("memory_export", {})
     for action in ACTIONS:
         assert site.http.post(f"/ui/do/{action}", data={"csrf": csrf, "id": ids.fact}).status_code == 403, action
     assert site.http.get(f"/ui/forget/{ids.fact}").status_code == 403
@@ -29,16 +30,16 @@ def test_a_read_key_can_change_nothing(site, team, ids):
 
 
 def test_a_change_needs_the_sessions_token_and_the_sites_own_origin(site, team, ids):
-    stale, csrf = enter(site, site.key()), enter(site, site.key())
+    stale, csrf = sign_in_client(site, site.key()), sign_in_client(site, site.key())
     elsewhere = [{"Origin": "http://elsewhere.test"}, {"Sec-Fetch-Site": "same-site"}]
-    for token, headers in [("", {}), ("é", {}), (stale, {}), *((csrf, one) for one in elsewhere)]:
+    for token, headers in [("", {}), ("é", {}), (stale, {}), *((csrf, header) for header in elsewhere)]:
         assert site.http.post("/ui/do/pin", data={"csrf": token, "id": ids.fact}, headers=headers).status_code == 403
     assert site.http.get("/ui/do/pin", params={"csrf": csrf, "id": ids.fact}).status_code == 404
     assert not team.get(ids.fact).pinned
 
 
 def test_a_session_opens_no_rest_route_and_does_not_hold_the_key(site):
-    enter(site, key := site.key())
+    sign_in_client(site, key := site.key())
     session = site.http.cookies["erstwhile"]
     assert key.rpartition(".")[2] not in session
     for token in ("", session, session.partition(".")[2]):
@@ -46,7 +47,7 @@ def test_a_session_opens_no_rest_route_and_does_not_hold_the_key(site):
 
 
 def test_a_session_holds_on_another_server_until_its_key_is_revoked(site, tmp_path):
-    enter(site, key := site.key())
+    sign_in_client(site, key := site.key())
     with in_thread(str(tmp_path / "site.db")) as other:
         cookie = {"Cookie": f"erstwhile={site.http.cookies['erstwhile']}"}
         assert other.http.get("/", headers=cookie).status_code == 200
@@ -77,7 +78,7 @@ def test_a_form_leads_back_only_to_the_page(site, back):
 
 
 def test_nonsense_in_a_url_is_refused_or_ignored(site, ids):
-    enter(site, site.key())
+    sign_in_client(site, site.key())
     names = ["cursor", "range", "q", "k", "type", "kind", "status", "since", "tags", "tag", "stream", "name", "agent"]
     for path in [*ids.pages, "/ui/records/none", "/ui/forget/none", "/ui/streams/none", "/ui/runs/none", "/ui/none"]:
         for params in [dict.fromkeys(names, "\0<é"), {"cursor": "9" * 15}]:
@@ -86,7 +87,7 @@ def test_nonsense_in_a_url_is_refused_or_ignored(site, ids):
 
 
 def test_the_ends_of_time_can_be_drawn(site, team):
-    enter(site, site.key())
+    sign_in_client(site, site.key())
     for year in ("0001-01-01", "9999-12-31T23:59:59"):
         id = team.remember("Far off.", timestamp=year, claims=[{"subject": year, "predicate": "is", "object": "far"}])
     team.flush()
@@ -97,5 +98,14 @@ def test_the_ends_of_time_can_be_drawn(site, team):
 
 def test_a_trimmed_address_leads_home_and_a_correction_names_its_key(site, team, ids):
     assert [site.http.get(path).headers["location"] for path in ("/ui", "/ui/")] == ["/", "/"]
-    site.http.post("/ui/do/retract", data={"csrf": enter(site, site.key()), "id": ids.fact})
+    site.http.post("/ui/do/retract", data={"csrf": sign_in_client(site, site.key()), "id": ids.fact})
     assert re.search(r"by key \w+", site.http.get(f"/ui/records/{ids.fact}").text)
+
+
+def test_a_scheduled_fact_is_listed_by_default_and_by_its_status(site, team):
+    team.remember("The kiln moves.", claims=[claim("kiln", "stands_in", "shed nine")], timestamp="2999-01-01")
+    team.consolidate()
+    sign_in_client(site, site.key())
+    for status, is_listed in [("", True), ("scheduled", True), ("active", False)]:
+        html = site.http.get("/ui/knowledge", params={"status": status}).text
+        assert ("shed nine" in html, '<option value="scheduled"' in html) == (is_listed, True)

@@ -15,7 +15,7 @@ logger = logging.getLogger("erstwhile")
 
 
 class Follower:
-    """Each event once, in order. `cursor` is where to resume after the last one that was handed out."""
+    """Yields each event once, in order. `cursor` is where to resume after the last event that was returned."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Follower:
         self._query = {name: value for name, value in query.items() if value is not None}
         self._idle_timeout = math.inf if idle_timeout is None else idle_timeout
         self._closed = threading.Event()
-        self._waiting: deque[Event] = deque()
+        self._buffer: deque[Event] = deque()
         self._in_outage = False
         self._poll_seconds = poll_seconds
         self.starts_now = not self._query.keys() & {"cursor", "last_count", "last_minutes", "since"}
@@ -39,12 +39,12 @@ class Follower:
         else:
             self.cursor = str(self._query.pop("cursor", "0"))
             page = read(self._query | {"cursor": self.cursor})
-            self._waiting.extend(page.events)
-        self._read_to = page.resume_cursor
-        # These only say where to start. A window that moved on would pass over what a slow reader has yet to read.
+            self._buffer.extend(page.events)
+        self._fetch_cursor = page.resume_cursor
+        # These filters only set the start. A moving window would skip events that a slow reader hasn't read yet.
         for name in ("last_count", "last_minutes"):
             self._query.pop(name, None)
-        self._start_waiting()
+        self._reset_idle_timer()
 
     def close(self) -> None:
         """Ends the iteration. Any thread may call this."""
@@ -54,49 +54,49 @@ class Follower:
         return self
 
     def __next__(self) -> Event:
-        self._start_waiting()
-        while not self._is_over:
+        self._reset_idle_timer()
+        while not self._is_finished:
             if event := self._poll():
                 return event
-            if not self._is_over:
+            if not self._is_finished:
                 self._closed.wait(self._poll_seconds)
         raise StopIteration
 
     async def ticks(self) -> AsyncGenerator[Event | None, None]:
-        """The same iteration for async code, with a None for each look that found nothing."""
+        """The same iteration for async code, which also yields None after each empty poll."""
         import anyio
 
-        self._start_waiting()
-        while not self._is_over:
+        self._reset_idle_timer()
+        while not self._is_finished:
             event = await anyio.to_thread.run_sync(self._poll)
             yield event
             if event:
-                self._start_waiting()
-            elif not self._is_over:
+                self._reset_idle_timer()
+            elif not self._is_finished:
                 await anyio.sleep(self._poll_seconds)
 
-    def _start_waiting(self) -> None:
+    def _reset_idle_timer(self) -> None:
         self._deadline = time.monotonic() + self._idle_timeout
-        self._has_idled = False
+        self._timed_out = False
 
     @property
-    def _is_over(self) -> bool:
-        return self._has_idled or self._closed.is_set()
+    def _is_finished(self) -> bool:
+        return self._timed_out or self._closed.is_set()
 
     def _poll(self) -> Event | None:
-        if not self._waiting:
+        if not self._buffer:
             self._fetch()
-        if not self._waiting:
-            self._has_idled = time.monotonic() >= self._deadline
+        if not self._buffer:
+            self._timed_out = time.monotonic() >= self._deadline
             return None
-        self.cursor = self._waiting[0].cursor
-        return self._waiting.popleft()
+        self.cursor = self._buffer[0].cursor
+        return self._buffer.popleft()
 
     def _fetch(self) -> None:
         try:
-            page = self._read(self._query | {"cursor": self._read_to})
+            page = self._read(self._query | {"cursor": self._fetch_cursor})
         except (UnavailableError, RateLimitedError) as error:
-            # An outage is waited out, but must not pass for a quiet stream when the time is up.
+            # Polling continues through an outage, but a timeout then raises: the stream may not be idle.
             if not self._closed.is_set():
                 if time.monotonic() >= self._deadline:
                     raise
@@ -104,5 +104,5 @@ class Follower:
                     logger.warning("Following is on hold: %s", error)
                 self._in_outage = True
             return
-        self._waiting.extend(page.events)
-        self._read_to, self._in_outage = page.resume_cursor, False
+        self._buffer.extend(page.events)
+        self._fetch_cursor, self._in_outage = page.resume_cursor, False

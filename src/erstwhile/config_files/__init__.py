@@ -1,6 +1,6 @@
-"""Where settings files are, and how they are read.
+"""Locating and parsing settings files, and expanding the variables in them.
 
-Their models are in `config`, because a hook has no time to import pydantic.
+The settings models are in `config`, because this package is imported by hooks, for which pydantic is too slow.
 """
 
 import os
@@ -14,6 +14,7 @@ import platformdirs
 
 from erstwhile.errors import InvalidError, quoted
 
+DEFAULT_WORKSPACE = "default"
 # Every Erstwhile API key starts with this.
 KEY_PREFIX = "ewk_"
 # The variable that each setting of task memory falls back on.
@@ -24,22 +25,22 @@ TASK_MEMORY_VARIABLES = {
     "api_base": "${TASK_MEMORY_API_BASE}",
 }
 
-_MOST_VALUES = 100_000
+_MAX_VALUES = 100_000
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _OTHER_SYNTAX = re.compile(r"\$\{|^\$[A-Za-z_]")
-# Their defaults would put one tenant's records with another's.
+# Falling back on these settings' defaults would mix the records of different tenants.
 _NEVER_EMPTY = ("store", "workspace")
-# Their defaults would send, run, offer or delete something other than what the author meant.
+# Falling back on these settings' defaults would send, run, offer or delete something that the author didn't intend.
 _NO_FALLBACK = re.compile(
     r"(?:store|workspace|retention|hooks|consolidation_interval|embedder\.(?:provider|base_url)"
     r"|llm\.(?:base_url|extract)|serving\.(?:mcp_tools|folders)|task_memory\.(?:api_base|service_key|data_file)"
-    # In an agent's manifest, an empty argument, variable or header could give a server more reach.
+    # In an agent's manifest, an empty argument, variable or header could give a server more access.
     r"|mcp_servers|mcpServers)\b"
 )
 
 
 def expand(value: Any) -> Any:
-    """Fills in the variables. An empty result counts as not given, where the setting's default is safe."""
+    """Expands environment variables. An empty result counts as unset, if the setting's default is safe."""
     return _expand(value, (), count())
 
 
@@ -47,8 +48,8 @@ def _expand(value: Any, keys: tuple[object, ...], visited: Iterator[int]) -> Any
     if len(keys) > 8:
         raise InvalidError("the settings are nested too deeply")
     # A few lines of YAML aliases can stand for billions of values.
-    if next(visited) > _MOST_VALUES:
-        raise InvalidError(f"the settings hold too many values; they may have {_MOST_VALUES:,}")
+    if next(visited) > _MAX_VALUES:
+        raise InvalidError(f"the settings hold too many values; they may have {_MAX_VALUES:,}")
     if isinstance(value, Mapping):
         return {name: _expand(item, (*keys, name), visited) for name, item in value.items()}
     if isinstance(value, list):
@@ -92,14 +93,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return parse_yaml(path, read_file(path), lambda *_: True)
 
 
-def parse_yaml(path: Path, content: bytes, is_ours: Callable[[Any, Any], bool]) -> dict[str, Any]:
-    """The top-level sections that are ours. In those, a repeated key is an error: YAML would keep the last alone."""
+def parse_yaml(path: Path, content: bytes, include: Callable[[Any, Any], bool]) -> dict[str, Any]:
+    """Returns the top-level sections that `include` accepts. A duplicate key in those is an error, not an override."""
     import yaml
 
     from erstwhile.text.decoding import decode
 
     class Loader(yaml.SafeLoader):
-        """Reads past the custom tags in other programs' sections."""
+        """Ignores the custom tags in other programs' sections."""
 
     Loader.add_multi_constructor("", lambda *_: None)
     try:
@@ -111,14 +112,14 @@ def parse_yaml(path: Path, content: bytes, is_ours: Callable[[Any, Any], bool]) 
         raise InvalidError(f"{path} is not valid YAML: a value doesn't fit its !! tag") from None
     if not isinstance(settings, dict):
         raise InvalidError(f"{path} must hold a mapping of settings")
-    ours = {name: value for name, value in settings.items() if is_ours(name, value)}
-    if ours:
+    selected = {name: value for name, value in settings.items() if include(name, value)}
+    if selected:
         sections = cast(yaml.MappingNode, yaml.compose(text, Loader)).value
-        _refuse_repeats(path, [(name, node) for name, node in sections if name.value in list(ours)])
-    return ours
+        _reject_duplicate_keys(path, [(name, node) for name, node in sections if name.value in list(selected)])
+    return selected
 
 
-def _refuse_repeats(path: Path, sections: list[tuple[Any, Any]]) -> None:
+def _reject_duplicate_keys(path: Path, sections: list[tuple[Any, Any]]) -> None:
     mappings, nodes, seen = [sections], [node for _, node in sections], set()
     for node in nodes:
         # An alias may lead back to its own anchor.
@@ -135,9 +136,6 @@ def _refuse_repeats(path: Path, sections: list[tuple[Any, Any]]) -> None:
             lines[name] = line
 
 
-DEFAULT_WORKSPACE = "default"
-
-
 def user_config_folder() -> Path:
     return platformdirs.user_config_path("erstwhile", appauthor=False)
 
@@ -150,15 +148,12 @@ def is_server(address: str) -> bool:
     return address.lower().startswith(("http://", "https://"))
 
 
-def choose_store(given: str | os.PathLike[str] | None, configured: str | None) -> tuple[str, str | None]:
-    """The store's address and what named it, which is None for the default store."""
-    if given is not None and not os.fspath(given).strip():
+def choose_store(explicit: str | os.PathLike[str] | None, configured: str | None) -> tuple[str, str | None]:
+    """Returns the store's address and where it was set, which is None for the default store."""
+    if explicit is not None and not os.fspath(explicit).strip():
         raise InvalidError("store must not be empty")
-    candidates = {"--store": given, "ERSTWHILE_STORE": os.environ.get("ERSTWHILE_STORE"), "the settings": configured}
+    candidates = {"--store": explicit, "ERSTWHILE_STORE": os.environ.get("ERSTWHILE_STORE"), "the settings": configured}
     for source, address in candidates.items():
         if address:
             return os.fspath(address), source
     return str(user_data_folder() / "memory.db"), None
-
-
-__all__ = ["expand", "is_server", "read_yaml"]

@@ -12,7 +12,25 @@ from erstwhile.config_files import KEY_PREFIX, TASK_MEMORY_VARIABLES, expand, pa
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.text.hashing import digest
 
+Settings = dict[str, Any]
 TrustState = Literal["trusted", "ignored", "changed", "unknown"]
+
+FOLDER_FILE = "erstwhile.yaml"
+# This file belongs to the host application. Erstwhile reads only its task_memory section.
+HOST_FILE = "config/config.yaml"
+_SAFE_SETTINGS = ("enabled", "retrieval_algo", "summary_algo")
+_SECTION_START = re.compile(rb"""^(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?["']?task_memory["']?[ \t]*:""", re.MULTILINE)
+_MODEL_SETTINGS = ("file", "pooling", "window", "query_prefix", "document_prefix", "dimensions")
+# When a file changes the setting on the left, those on the right are not inherited: a key belongs to its address.
+_DEPENDENTS = {
+    ("llm", "base_url"): ("api_key",),
+    ("embedder", "base_url"): ("api_key",),
+    ("embedder", "provider"): ("base_url", "api_key", "model", *_MODEL_SETTINGS),
+    ("embedder", "model"): _MODEL_SETTINGS,
+    ("reranker", "model"): ("file",),
+    ("task_memory", "api_base"): ("api_key",),
+    ("task_memory", "service_url"): ("service_key",),
+}
 
 
 def trust_state(path: Path, content: bytes) -> TrustState:
@@ -42,14 +60,6 @@ def _record_path(path: Path) -> Path:
     return user_config_folder() / "trust" / f"{digest(str(path))}.json"
 
 
-FOLDER_FILE = "erstwhile.yaml"
-# It belongs to the host application, and only its task_memory section is ours.
-HOST_FILE = "config/config.yaml"
-
-_HARMLESS = ("enabled", "retrieval_algo", "summary_algo")
-_SECTION_START = re.compile(rb"""^(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?["']?task_memory["']?[ \t]*:""", re.MULTILINE)
-
-
 class Layer(NamedTuple):
     """One settings file. Its content is read once, so what was checked for trust is what is used."""
 
@@ -58,17 +68,17 @@ class Layer(NamedTuple):
     is_host_file: bool = False
     is_trusted: bool = True
 
-    def sections(self, wanted: Callable[[Any, Any], bool]) -> dict[str, Any]:
-        """The wanted sections as they are written."""
+    def sections(self, include: Callable[[Any, Any], bool]) -> dict[str, Any]:
+        """The sections that `include` accepts, as they are written."""
         return parse_yaml(
             self.path,
             self.content,
-            lambda name, value: (name == "task_memory" or not self.is_host_file) and wanted(name, value),
+            lambda name, value: (name == "task_memory" or not self.is_host_file) and include(name, value),
         )
 
-    def settings(self, wanted: Callable[[Any, Any], bool]) -> dict[str, Any]:
-        """The wanted sections, with their variables expanded."""
-        sections = self.sections(wanted)
+    def settings(self, include: Callable[[Any, Any], bool]) -> dict[str, Any]:
+        """The sections that `include` accepts, with their variables expanded."""
+        sections = self.sections(include)
         try:
             return dict(expand(sections))
         except InvalidError as error:
@@ -84,12 +94,12 @@ class Layer(NamedTuple):
             raise InvalidError(f"{self.path} holds a path that is too long, or names an unknown user after ~") from None
 
 
-def find_layers(given: str | os.PathLike[str] | None, folder: Path, *, skip_untrusted: bool = False) -> list[Layer]:
+def find_layers(explicit: str | os.PathLike[str] | None, folder: Path, *, skip_untrusted: bool = False) -> list[Layer]:
     """The files that apply in a folder, lowest priority first. An untrusted file is an error, unless it is skipped."""
-    if given is not None and not os.fspath(given).strip():
+    if explicit is not None and not os.fspath(explicit).strip():
         raise InvalidError("config must not be empty")
-    if named := given or os.environ.get("ERSTWHILE_CONFIG"):
-        path = Path(named).expanduser()
+    if named_path := explicit or os.environ.get("ERSTWHILE_CONFIG"):
+        path = Path(named_path).expanduser()
         content = read_file(path)
         return [Layer(path, content, path.absolute().match(HOST_FILE) and _has_task_memory(path, content))]
     user_files = [path for name in ("config.yaml", FOLDER_FILE) if _is_file(path := user_config_folder() / name)]
@@ -114,7 +124,7 @@ def folder_layers(folder: Path) -> list[Layer]:
     """The settings files in a folder, trusted or not."""
     host_file, folder_file = folder / HOST_FILE, folder / FOLDER_FILE
     layers = []
-    # The folder is resolved and the file is not: a link must not borrow the trust of its target.
+    # The folder is resolved and the file is not: a symlink must not inherit its target's trust.
     if _is_file(host_file) and os.access(host_file, os.R_OK):
         content = read_file(host_file)
         if _has_task_memory(host_file, content):
@@ -131,14 +141,14 @@ def _is_file(path: Path) -> bool:
 
 def _has_task_memory(path: Path, content: bytes) -> bool:
     # Without its NUL bytes, UTF-16 spells these names as ASCII does.
-    narrow = content.replace(b"\0", b"")
-    if b"task_memory" not in narrow:
+    without_nuls = content.replace(b"\0", b"")
+    if b"task_memory" not in without_nuls:
         return False
     try:
         return bool(parse_yaml(path, content, lambda name, value: name == "task_memory" and value is not None))
     except InvalidError:
         # Another program's file may be a template, or hold several documents.
-        return bool(_SECTION_START.search(narrow))
+        return bool(_SECTION_START.search(without_nuls))
 
 
 def _needs_no_trust(layer: Layer) -> bool:
@@ -148,24 +158,9 @@ def _needs_no_trust(layer: Layer) -> bool:
     except InvalidError:
         return False
     return isinstance(section, dict) and all(
-        name in _HARMLESS or (name in TASK_MEMORY_VARIABLES and value in (TASK_MEMORY_VARIABLES[name], None, ""))
+        name in _SAFE_SETTINGS or (name in TASK_MEMORY_VARIABLES and value in (TASK_MEMORY_VARIABLES[name], None, ""))
         for name, value in section.items()
     )
-
-
-Settings = dict[str, Any]
-
-_OF_A_MODEL = ("file", "pooling", "window", "query_prefix", "document_prefix", "dimensions")
-# When a file changes the setting on the left, those on the right are not inherited: a key belongs to its address.
-_DEPENDENTS = {
-    ("llm", "base_url"): ("api_key",),
-    ("embedder", "base_url"): ("api_key",),
-    ("embedder", "provider"): ("base_url", "api_key", "model", *_OF_A_MODEL),
-    ("embedder", "model"): _OF_A_MODEL,
-    ("reranker", "model"): ("file",),
-    ("task_memory", "api_base"): ("api_key",),
-    ("task_memory", "service_url"): ("service_key",),
-}
 
 
 def overlay(lower: Settings, upper: Settings) -> Settings:
@@ -225,6 +220,6 @@ def make_paths_absolute(settings: Settings, layer: Layer) -> None:
 
 
 def data_file_path(path: str, layer: Layer) -> str:
-    # A project keeps its config folder beside its workspace folder.
+    # A host application's config and workspace folders are siblings.
     is_in_config_folder = layer.path.resolve().parent.name == "config"
     return (layer._replace(path=layer.path.resolve().parent) if is_in_config_folder else layer).absolute(path)

@@ -1,1 +1,1 @@
-"""Ways in from other programs. Each module imports only what it needs, because hooks load this package."""
+"""Integrations with other programs. This module imports nothing, because hooks load it and must start quickly."""

@@ -1,4 +1,4 @@
-"""What the frameworks' adapters share: a memory's tools, with refusals raised, and its values under keys."""
+"""What the framework adapters share: tool calls that raise their errors, and a key-value namespace."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from erstwhile.errors import error_of
 from erstwhile.memory import Memory
 from erstwhile.types.base import JsonObject
 
-_PAGE = 500
+_PAGE_SIZE = 500
 
 
-def blocking(memory: Memory | AsyncMemory) -> Memory:
+def sync_memory(memory: Memory | AsyncMemory) -> Memory:
     return memory.sync if isinstance(memory, AsyncMemory) else memory
 
 
@@ -24,7 +24,7 @@ def call(memory: Memory, tool: str, /, **arguments: Any) -> JsonObject:
 
 
 @dataclass(frozen=True)
-class Values:
+class KeyValueNamespace:
     """One namespace of the kv tools."""
 
     memory: Memory
@@ -40,16 +40,16 @@ class Values:
     def set(self, key: str, value: object, seconds: float | None = None) -> None:
         self._call("kv_set", key=key, value=value, ttl_seconds=seconds)
 
-    def swap(self, key: str, expected: object, value: object, seconds: float | None = None) -> bool:
+    def compare_and_set(self, key: str, expected: object, value: object, seconds: float | None = None) -> bool:
         return bool(self._call("kv_set", key=key, value=value, expected=expected, ttl_seconds=seconds)["stored"])
 
     def delete(self, key: str) -> None:
         self._call("kv_delete", key=key)
 
-    def under(self, prefix: str, page: int = _PAGE) -> Iterator[tuple[str, Any]]:
+    def scan(self, prefix: str, page_size: int = _PAGE_SIZE) -> Iterator[tuple[str, Any]]:
         cursor = None
         while True:
-            reply = self._call("kv_list", prefix=prefix, cursor=cursor, limit=page)
+            reply = self._call("kv_list", prefix=prefix, cursor=cursor, limit=page_size)
             yield from ((item["key"], item["value"]) for item in reply["items"])
             if (cursor := reply["nextCursor"]) is None:
                 return

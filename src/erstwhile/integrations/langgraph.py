@@ -1,4 +1,4 @@
-"""LangGraph's long-term store, kept in a memory's values."""
+"""LangGraph's long-term store, on a memory's key-value store."""
 
 import operator
 import threading
@@ -11,9 +11,14 @@ import numpy as np
 from anyio import to_thread
 from numpy.typing import NDArray
 
+try:
+    from langgraph.store import base
+except ModuleNotFoundError as error:
+    raise ImportError('this needs the langgraph extra: in the clone, run pip install ".[langgraph]"') from error
+
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.errors import InvalidError, UnavailableError, quoted, suggestion
-from erstwhile.integrations.base import Values, blocking, call
+from erstwhile.integrations.base import KeyValueNamespace, call, sync_memory
 from erstwhile.memory import Memory
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import STOP_WORDS, index_terms
@@ -22,33 +27,38 @@ from erstwhile.types.base import JsonObject
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
 
+__all__ = ["ErstwhileStore"]
+
 _EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
-_ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_TEXTS_A_CALL = 32
-_CHARACTERS_EMBEDDED = 4000
-_VECTORS_KEPT = 20_000
+_COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_TEXTS_PER_CALL = 32
+_MAX_EMBEDDED_CHARACTERS = 4000
+_MAX_CACHED_VECTORS = 20_000
+_MAX_LABELS_PER_KEY = 16
 
 Vector = NDArray[np.float32]
 
 
-def fits(value: Any, wanted: Any) -> bool:
-    if isinstance(wanted, dict):
-        if any(name.startswith("$") for name in wanted):
-            return all(_holds(value, name, operand) for name, operand in wanted.items())
-        return isinstance(value, dict) and all(fits(value.get(name), inner) for name, inner in wanted.items())
-    if isinstance(wanted, list | tuple):
-        return isinstance(value, list) and len(value) == len(wanted) and all(map(fits, value, wanted))
-    return bool(value == wanted)
+def _matches_filter(value: Any, expected: Any) -> bool:
+    if isinstance(expected, dict):
+        if any(name.startswith("$") for name in expected):
+            return all(_compare(value, name, operand) for name, operand in expected.items())
+        return isinstance(value, dict) and all(
+            _matches_filter(value.get(name), inner) for name, inner in expected.items()
+        )
+    if isinstance(expected, list | tuple):
+        return isinstance(value, list) and len(value) == len(expected) and all(map(_matches_filter, value, expected))
+    return bool(value == expected)
 
 
-def _holds(value: Any, name: str, operand: Any) -> bool:
+def _compare(value: Any, name: str, operand: Any) -> bool:
     if name in _EQUALITIES:
         return bool(_EQUALITIES[name](value, operand))
-    if name not in _ORDERS:
-        raise InvalidError(f"the operator {quoted(name)} is unknown; {suggestion(name, _EQUALITIES | _ORDERS)}")
+    if name not in _COMPARISONS:
+        raise InvalidError(f"the operator {quoted(name)} is unknown; {suggestion(name, _EQUALITIES | _COMPARISONS)}")
     if (bound := _number(operand)) is None:
-        raise InvalidError(f"{name} compares numbers, and {quoted(operand)} is none")
-    return (number := _number(value)) is not None and bool(_ORDERS[name](number, bound))
+        raise InvalidError(f"{name} compares numbers, and {quoted(operand)} is not a number")
+    return (number := _number(value)) is not None and bool(_COMPARISONS[name](number, bound))
 
 
 def _number(value: Any) -> float | None:
@@ -58,58 +68,64 @@ def _number(value: Any) -> float | None:
         return None
 
 
-def has_path(namespace: Sequence[str], end: str, path: Sequence[str]) -> bool:
+def _matches_path(namespace: Sequence[str], match_type: str, path: Sequence[str]) -> bool:
     """Whether a namespace has a path as its `prefix` or `suffix`. `*` stands for any one label."""
-    if end not in ("prefix", "suffix"):
-        raise InvalidError(f"match_type {quoted(end)} is unknown; {suggestion(end, ['prefix', 'suffix'])}")
+    if match_type not in ("prefix", "suffix"):
+        raise InvalidError(
+            f"match_type {quoted(match_type)} is unknown; {suggestion(match_type, ['prefix', 'suffix'])}"
+        )
     if len(namespace) < len(path):
         return False
-    labels = namespace if end == "prefix" else namespace[len(namespace) - len(path) :]
-    return all(wanted in ("*", label) for wanted, label in zip(path, labels, strict=False))
+    labels = namespace if match_type == "prefix" else namespace[len(namespace) - len(path) :]
+    return all(pattern in ("*", label) for pattern, label in zip(path, labels, strict=False))
 
 
-class Similarity:
+class _TextScorer:
     """Texts are embedded when first searched, so a write never waits for a model and a new model needs no reindex."""
 
     def __init__(self, memory: Memory, embeddings: "Embeddings | None") -> None:
         self._memory = memory
         self._embeddings = embeddings
-        self._kept: dict[str, Vector] = {}
+        self._cache: dict[str, Vector] = {}
         self._lock = threading.Lock()
 
-    def best(self, query: str, items: Sequence[Sequence[str]]) -> list[float | None]:
+    def scores_for(self, query: str, items: Sequence[Sequence[str]]) -> list[float | None]:
         """For each item, the score of its nearest text; None if it has no text."""
         texts = list(dict.fromkeys(text for item in items for text in item if text.strip()))
         try:
             scores = self._cosines(query, texts) if texts and query.strip() else {}
         except UnavailableError:
-            asked = set(index_terms(query)) - STOP_WORDS
-            scores = {text: len(asked.intersection(index_terms(text))) / max(len(asked), 1) for text in texts}
+            query_terms = set(index_terms(query)) - STOP_WORDS
+            scores = {
+                text: len(query_terms.intersection(index_terms(text))) / max(len(query_terms), 1) for text in texts
+            }
         return [max((scores[text] for text in item if text in scores), default=None) for item in items]
 
     def _cosines(self, query: str, texts: list[str]) -> dict[str, float]:
         if self._embeddings:
-            model, asked = "", _unit(self._embeddings.embed_query(query))
+            model, query_vector = "", _unit(self._embeddings.embed_query(query))
         else:
-            reply = call(self._memory, "vector_embed", texts=[query[:_CHARACTERS_EMBEDDED]])
-            model, asked = reply["model"], _unit(reply["vectors"][0])
-        names = {text: digest(model, text) for text in texts}
+            reply = call(self._memory, "vector_embed", texts=[query[:_MAX_EMBEDDED_CHARACTERS]])
+            model, query_vector = reply["model"], _unit(reply["vectors"][0])
+        cache_keys = {text: digest(model, text) for text in texts}
         with self._lock:
-            vectors = {text: self._kept.pop(name) for text, name in names.items() if name in self._kept}
+            vectors = {text: self._cache.pop(key) for text, key in cache_keys.items() if key in self._cache}
         missing = [text for text in texts if text not in vectors]
-        for start in range(0, len(missing), _TEXTS_A_CALL):
-            some = missing[start : start + _TEXTS_A_CALL]
-            vectors |= zip(some, map(_unit, self._embedded(some)), strict=True)
+        for start in range(0, len(missing), _TEXTS_PER_CALL):
+            batch = missing[start : start + _TEXTS_PER_CALL]
+            vectors |= zip(batch, map(_unit, self._embed(batch)), strict=True)
         with self._lock:
-            self._kept |= {names[text]: vector for text, vector in vectors.items()}
-            for name in list(self._kept)[:-_VECTORS_KEPT]:
-                del self._kept[name]
-        return {text: float(vector @ asked) for text, vector in vectors.items()}
+            self._cache |= {cache_keys[text]: vector for text, vector in vectors.items()}
+            for key in list(self._cache)[:-_MAX_CACHED_VECTORS]:
+                del self._cache[key]
+        return {text: float(vector @ query_vector) for text, vector in vectors.items()}
 
-    def _embedded(self, texts: list[str]) -> list[list[float]]:
+    def _embed(self, texts: list[str]) -> list[list[float]]:
         if self._embeddings:
             return self._embeddings.embed_documents(texts)
-        return list(call(self._memory, "vector_embed", texts=[one[:_CHARACTERS_EMBEDDED] for one in texts])["vectors"])
+        return list(
+            call(self._memory, "vector_embed", texts=[text[:_MAX_EMBEDDED_CHARACTERS] for text in texts])["vectors"]
+        )
 
 
 def _unit(numbers: Sequence[float]) -> Vector:
@@ -117,24 +133,13 @@ def _unit(numbers: Sequence[float]) -> Vector:
     return np.asarray(vector / (np.linalg.norm(vector) or 1), dtype=np.float32)
 
 
-try:
-    from langgraph.store import base
-except ModuleNotFoundError as error:
-    raise ImportError('this needs the langgraph extra: in the clone, run pip install ".[langgraph]"') from error
-
-
-__all__ = ["ErstwhileStore"]
-
-_LABELS_IN_A_KEY = 16
-
-
 class ErstwhileStore(base.BaseStore):
-    """A `BaseStore` on a memory, local or served.
+    """A `BaseStore` on a local or remote memory.
 
     Args:
         index: LangGraph's settings for search by `query`. Without `embed`, the memory's own model is used.
         ttl: LangGraph's settings for expiry, in minutes.
-        scope: Whose items these are. Each scope has its own.
+        scope: The scope that the items belong to. Scopes don't share items.
     """
 
     supports_ttl = True
@@ -148,18 +153,18 @@ class ErstwhileStore(base.BaseStore):
         scope: str | None = None,
     ) -> None:
         self.ttl_config = ttl
-        self._values = Values(blocking(memory), "langgraph", scope)
+        self._values = KeyValueNamespace(sync_memory(memory), "langgraph", scope)
         self._fields = (index or {}).get("fields") or ["$"]
         embed = (index or {}).get("embed")
-        self._similarity = Similarity(blocking(memory), base.ensure_embeddings(embed) if embed else None)
-        self._last_turn = 0
+        self._scorer = _TextScorer(sync_memory(memory), base.ensure_embeddings(embed) if embed else None)
+        self._last_sequence = 0
         self._lock = threading.Lock()
 
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         """As in LangGraph's own stores, the reads see none of the batch's writes, and a key's last write wins."""
-        listed = list(ops)
-        results = [None if isinstance(op, base.PutOp) else self._read(op) for op in listed]
-        for put in {(op.namespace, op.key): op for op in listed if isinstance(op, base.PutOp)}.values():
+        operations = list(ops)
+        results = [None if isinstance(op, base.PutOp) else self._read(op) for op in operations]
+        for put in {(op.namespace, op.key): op for op in operations if isinstance(op, base.PutOp)}.values():
             self._put(put)
         return results
 
@@ -170,12 +175,12 @@ class ErstwhileStore(base.BaseStore):
         if isinstance(op, base.GetOp):
             if (record := self._values.get(_key(op.namespace, op.key))) is None:
                 return None
-            return base.Item(**self._shown(record, op.refresh_ttl))
+            return base.Item(**self._item_fields(record, op.refresh_ttl))
         if isinstance(op, base.SearchOp):
             return self._search(op)
         if isinstance(op, base.ListNamespacesOp):
             return self._namespaces(op)
-        raise InvalidError(f"{type(op).__name__} is no operation of a LangGraph store")
+        raise InvalidError(f"{type(op).__name__} is not an operation of a LangGraph store")
 
     def _put(self, op: base.PutOp) -> None:
         key = _key(op.namespace, op.key)
@@ -194,41 +199,43 @@ class ErstwhileStore(base.BaseStore):
     def _next_order(self, namespace: tuple[str, ...]) -> list[int]:
         """Items are listed namespace by namespace, each in the order in which it was first written."""
         with self._lock:
-            turn = self._last_turn = max(self._last_turn + 1, time.time_ns() // 1000)
-        sibling = next(self._values.under(_folder(namespace), page=1), None)
-        return [sibling[1]["order"][0] if sibling else turn, turn]
+            sequence = self._last_sequence = max(self._last_sequence + 1, time.time_ns() // 1000)
+        sibling = next(self._values.scan(_namespace_prefix(namespace), page_size=1), None)
+        return [sibling[1]["order"][0] if sibling else sequence, sequence]
 
     def _search(self, op: base.SearchOp) -> list[base.SearchItem]:
         prefix = list(op.namespace_prefix)
         records = [
             record
-            for _, record in self._values.under(_branch(prefix))
+            for _, record in self._values.scan(_key_prefix(prefix))
             if record["namespace"][: len(prefix)] == prefix
-            and all(fits(record["value"].get(name), wanted) for name, wanted in (op.filter or {}).items())
+            and all(
+                _matches_filter(record["value"].get(name), expected) for name, expected in (op.filter or {}).items()
+            )
         ]
         records.sort(key=lambda record: record["order"])
-        scores = self._similarity.best(op.query, list(map(_texts, records))) if op.query else [None] * len(records)
+        scores = self._scorer.scores_for(op.query, list(map(_texts, records))) if op.query else [None] * len(records)
         ranked = sorted(zip(scores, records, strict=True), key=lambda pair: (pair[0] is None, -(pair[0] or 0)))
         return [
-            base.SearchItem(**self._shown(record, op.refresh_ttl), score=score)
+            base.SearchItem(**self._item_fields(record, op.refresh_ttl), score=score)
             for score, record in ranked[op.offset : op.offset + op.limit]
         ]
 
     def _namespaces(self, op: base.ListNamespacesOp) -> list[tuple[str, ...]]:
         conditions = op.match_conditions or ()
-        start = next((one.path for one in conditions if one.match_type == "prefix"), ())
-        held = self._values.under(_branch(start[: (*start, "*").index("*")]))
-        found = {
+        start = next((condition.path for condition in conditions if condition.match_type == "prefix"), ())
+        records = self._values.scan(_key_prefix(start[: (*start, "*").index("*")]))
+        namespaces = {
             namespace[: op.max_depth]
-            for namespace in {tuple(record["namespace"]) for _, record in held}
-            if all(has_path(namespace, one.match_type, one.path) for one in conditions)
+            for namespace in {tuple(record["namespace"]) for _, record in records}
+            if all(_matches_path(namespace, condition.match_type, condition.path) for condition in conditions)
         }
-        return sorted(found)[op.offset : op.offset + op.limit]
+        return sorted(namespaces)[op.offset : op.offset + op.limit]
 
-    def _shown(self, record: JsonObject, refresh_ttl: bool) -> dict[str, Any]:
+    def _item_fields(self, record: JsonObject, refresh_ttl: bool) -> dict[str, Any]:
         if refresh_ttl and record["seconds"]:
             # A plain write could undo what another process has just put or deleted.
-            self._values.swap(_key(record["namespace"], record["key"]), record, record, record["seconds"])
+            self._values.compare_and_set(_key(record["namespace"], record["key"]), record, record, record["seconds"])
         times = {name: datetime.fromisoformat(record[name]) for name in ("created_at", "updated_at")}
         return {"namespace": tuple(record["namespace"]), "key": record["key"], "value": record["value"], **times}
 
@@ -237,14 +244,14 @@ def _texts(record: JsonObject) -> list[str]:
     return [text for path in record["fields"] for text in base.get_text_at_path(record["value"], path)]
 
 
-def _branch(labels: Iterable[str]) -> str:
+def _key_prefix(labels: Iterable[str]) -> str:
     """The start of every key under a prefix. Labels are hashed, because they may be of any length and keys may not."""
-    return "".join(f"{digest(label)[:12]}." for label in list(labels)[:_LABELS_IN_A_KEY])
+    return "".join(f"{digest(label)[:12]}." for label in list(labels)[:_MAX_LABELS_PER_KEY])
 
 
-def _folder(namespace: Iterable[str]) -> str:
-    return f"{_branch(namespace)}/{digest(*namespace)}/"
+def _namespace_prefix(namespace: Iterable[str]) -> str:
+    return f"{_key_prefix(namespace)}/{digest(*namespace)}/"
 
 
 def _key(namespace: Iterable[str], key: str) -> str:
-    return _folder(namespace) + digest(key)
+    return _namespace_prefix(namespace) + digest(key)

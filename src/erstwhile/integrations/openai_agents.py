@@ -1,7 +1,7 @@
-"""A conversation of the OpenAI Agents SDK, kept in a memory's values.
+"""A session of the OpenAI Agents SDK, stored in a memory's key-value store.
 
-The items of one write are saved as pieces of JSON text, and become part of the conversation when a compare-and-set
-adds them to its table of contents. So a write is whole or absent, whatever its size and whoever else is writing.
+The items of one write form a part, which is saved as chunks of JSON text. A compare-and-set then adds the part to the
+session's index. So a write is atomic, whatever its size and however many writers there are.
 """
 
 import json
@@ -18,7 +18,7 @@ except ModuleNotFoundError as error:
 
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.errors import InvalidError, UnavailableError, quoted
-from erstwhile.integrations.base import Values, blocking
+from erstwhile.integrations.base import KeyValueNamespace, sync_memory
 from erstwhile.memory import Memory
 from erstwhile.text.hashing import digest, new_id
 from erstwhile.types.base import JsonObject
@@ -29,7 +29,7 @@ Items = list[TResponseInputItem]
 
 
 class ErstwhileSession(SessionABC):
-    """A `Session` on a memory, local or served. Each `scope` has its own sessions."""
+    """A `Session` on a local or remote memory. Each `scope` has its own sessions."""
 
     def __init__(
         self,
@@ -41,10 +41,10 @@ class ErstwhileSession(SessionABC):
     ) -> None:
         self.session_id = session_id
         self.session_settings = session_settings
-        self._values = Values(blocking(memory), "openai-agents", scope)
+        self._values = KeyValueNamespace(sync_memory(memory), "openai-agents", scope)
         self._key = digest(session_id)
-        # Held as a JSON string, ASCII text at most doubles.
-        self._piece_size = max(1, blocking(memory).config.limits.content_bytes // 3)
+        # A chunk is stored as a JSON string, and escaping at most doubles the size of ASCII text.
+        self._chunk_size = max(1, sync_memory(memory).config.limits.content_bytes // 3)
 
     async def get_items(self, limit: int | None = None) -> Items:
         """The items in order: all of them, or the last `limit`."""
@@ -64,41 +64,41 @@ class ErstwhileSession(SessionABC):
 
     def _get(self, limit: int | None) -> Items:
         while True:
-            contents = self._values.get(self._key)
-            wanted: list[JsonObject] = []
+            index = self._values.get(self._key)
+            parts: list[JsonObject] = []
             count = 0
-            for part in reversed(contents or []):
+            for part in reversed(index or []):
                 if limit is None or count < limit:
-                    wanted.append(part)
+                    parts.append(part)
                     count += part["items"]
-            if (items := self._load(contents, wanted[::-1])) is not None:
+            if (items := self._load(index, parts[::-1])) is not None:
                 return items if limit is None else items[max(0, count - limit) :]
 
     def _add(self, items: Items) -> None:
         part = self._save(items)
         while True:
-            contents = self._values.get(self._key)
-            if self._values.swap(self._key, contents, [*(contents or []), part]):
+            index = self._values.get(self._key)
+            if self._values.compare_and_set(self._key, index, [*(index or []), part]):
                 return
 
     def _pop(self) -> TResponseInputItem | None:
-        while contents := self._values.get(self._key):
-            if (items := self._load(contents, contents[-1:])) is None:
+        while index := self._values.get(self._key):
+            if (items := self._load(index, index[-1:])) is None:
                 continue
             rest = [self._save(items[:-1])] if items[:-1] else []
-            if self._values.swap(self._key, contents, contents[:-1] + rest):
-                self._erase(contents[-1:])
+            if self._values.compare_and_set(self._key, index, index[:-1] + rest):
+                self._erase(index[-1:])
                 return items[-1]
             self._erase(rest)
         return None
 
     def _clear(self) -> None:
-        while contents := self._values.get(self._key):
-            if self._values.swap(self._key, contents, []):
-                self._erase(contents)
+        while index := self._values.get(self._key):
+            if self._values.compare_and_set(self._key, index, []):
+                self._erase(index)
                 return
 
-    def _pieces(self, part: JsonObject) -> list[str]:
+    def _chunk_keys(self, part: JsonObject) -> list[str]:
         return [f"{self._key}/{part['id']}/{number}" for number in range(part["pieces"])]
 
     def _save(self, items: Items) -> JsonObject:
@@ -106,25 +106,29 @@ class ErstwhileSession(SessionABC):
             text = json.dumps(items, separators=(",", ":"))
         except (TypeError, ValueError) as error:
             raise InvalidError(f"a session's items must be JSON: {error}") from None
-        starts = range(0, len(text), self._piece_size)
+        starts = range(0, len(text), self._chunk_size)
         part = {"id": new_id("part"), "pieces": len(starts), "items": len(items)}
-        for key, start in zip(self._pieces(part), starts, strict=True):
-            self._values.set(key, text[start : start + self._piece_size])
+        for key, start in zip(self._chunk_keys(part), starts, strict=True):
+            self._values.set(key, text[start : start + self._chunk_size])
         return part
 
-    def _load(self, contents: Any, parts: Sequence[JsonObject]) -> Items | None:
-        """None if another writer has taken one of the parts away since `contents` was read."""
-        keys = [key for part in parts for key in self._pieces(part)]
-        if len(parts) > 1 and len(parts) == len(contents):
-            held = dict(self._values.under(f"{self._key}/", page=100))
+    def _load(self, index: Any, parts: Sequence[JsonObject]) -> Items | None:
+        """Returns None if another writer has removed one of the parts since `index` was read."""
+        keys = [key for part in parts for key in self._chunk_keys(part)]
+        if len(parts) > 1 and len(parts) == len(index):
+            chunks = dict(self._values.scan(f"{self._key}/", page_size=100))
         else:
-            held = {key: self._values.get(key) for key in keys}
-        if all(map(held.get, keys)):
-            return [item for part in parts for item in json.loads("".join(held[key] for key in self._pieces(part)))]
-        if self._values.get(self._key) == contents:
-            raise UnavailableError(f"part of the session {quoted(self.session_id)} was deleted; clear it to go on")
+            chunks = {key: self._values.get(key) for key in keys}
+        if all(map(chunks.get, keys)):
+            return [
+                item for part in parts for item in json.loads("".join(chunks[key] for key in self._chunk_keys(part)))
+            ]
+        if self._values.get(self._key) == index:
+            raise UnavailableError(
+                f"part of the session {quoted(self.session_id)} was deleted; clear the session to continue"
+            )
         return None
 
     def _erase(self, parts: Sequence[JsonObject]) -> None:
-        for key in (key for part in parts for key in self._pieces(part)):
+        for key in (key for part in parts for key in self._chunk_keys(part)):
             self._values.delete(key)

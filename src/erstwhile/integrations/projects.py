@@ -1,218 +1,22 @@
-"""The project that a folder belongs to, and the store and workspace that commands, hooks and MCP use there.
-
-Git's files are read directly, which is far quicker.
-
-A repository is recognised by an empty marker file with a random name in its git directory. A clone has no marker, and
-a marker that is not in this user's record means nothing, so nothing that is downloaded can claim a project.
-"""
+"""The project that a folder belongs to, and the store and workspace that commands, hooks and MCP use there."""
 
 import json
 import os
-import re
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from erstwhile.config_files import DEFAULT_WORKSPACE, choose_store, is_server, user_config_folder, user_data_folder
+from erstwhile.config_files import DEFAULT_WORKSPACE, choose_store, is_server, user_config_folder
 from erstwhile.config_files.layers import Layer, find_layers, folder_layers
 from erstwhile.errors import InvalidError
+from erstwhile.integrations.repositories import Entry, find_repository, locked, look_up, register, save_json
 from erstwhile.text.hashing import digest
 
-_INSIDE_A_CHECKOUT = (".git", ".bare")
-_WORKTREE_SETTING = re.compile(r'^\s*worktree\s*=\s*"?(.*?)"?\s*$', re.MULTILINE)
-
-
-class Repository(NamedTuple):
-    # The top of the working tree that the folder is in.
-    checkout: Path
-    # What all its worktrees have in common: the main checkout, or the git directory if that stands alone.
-    root: Path
-    # None if `.git` points at a git directory that doesn't point back.
-    git_dir: Path | None
-    # The path that a new project is named after.
-    origin: Path
-
-
-def find_repository(folder: Path) -> Repository | None:
-    folder, home = folder.resolve(), Path.home().resolve()
-    for checkout in (folder, *folder.parents):
-        # A repository of dotfiles doesn't make one project of everything under it.
-        if checkout == home:
-            break
-        if os.path.exists(checkout / ".git"):  # noqa: PTH110 - Path.exists raises where searching is denied
-            return _repository_at(checkout)
-    return None
-
-
-def _repository_at(checkout: Path) -> Repository:
-    """An archive can hold a `.git` that points at any other repository, so a pointer counts only if it is mutual."""
-    dot_git = checkout / ".git"
-    if dot_git.is_dir():
-        return Repository(checkout, checkout, None if dot_git.is_symlink() else dot_git, checkout)
-    unconfirmed = Repository(checkout, checkout, None, checkout)
-    target = _follow(dot_git, "gitdir:")
-    if target is None or not target.is_dir():
-        return unconfirmed
-    if common := _follow(target / "commondir"):
-        registered = _follow(target / "gitdir")
-        # Git goes on working in a worktree that was moved without telling it.
-        is_mutual = target.parent.parent == common and registered and (registered == dot_git or not registered.exists())
-    elif setting := _WORKTREE_SETTING.search(_read(target / "config")):
-        common, is_mutual = target, (target / setting[1]).resolve() == checkout
-    elif target.is_relative_to(checkout):
-        common, is_mutual = target, True
-    else:
-        # With --separate-git-dir nothing points back. Only the first checkout to be seen gets that directory's name.
-        return unconfirmed if target.name in _INSIDE_A_CHECKOUT else unconfirmed._replace(origin=target)
-    root = common.parent if common.name in _INSIDE_A_CHECKOUT else common
-    return Repository(checkout, root, common, root) if is_mutual else unconfirmed
-
-
-def _follow(pointer: Path, label: str = "") -> Path | None:
-    target = _read(pointer).partition("\n")[0].removeprefix(label).strip()
-    return Path(os.path.realpath(pointer.parent / target)) if target else None
-
-
-def _read(path: Path) -> str:
-    if not (path.is_file() and os.access(path, os.R_OK)):
-        return ""
-    with path.open("rb") as file:
-        return os.fsdecode(file.read(65536).replace(b"\0", b""))
-
-
-_LOCK_SECONDS = 5
-
-
-class Entry(NamedTuple):
-    # Where the repository was first seen, and how many others had been first seen there. They name its workspace.
-    origin: str
-    generation: int
-    # Where it was last seen.
-    git_dir: str = ""
-    # None for a repository that couldn't be written to, which `created` and `inodes` identify instead.
-    marker: str | None = None
-    created: int = 0
-    inodes: tuple[int, ...] = ()
-    # Hashes of the stores for which `init` or `connect` has run in it.
-    stores: tuple[str, ...] = ()
-
-
-class _Sighting(NamedTuple):
-    git_dir: str
-    created: int
-    inode: int
-    files: frozenset[str]
-
-
-def look_up(origin: Path, repository: Repository | None) -> Entry:
-    """The repository's entry, or the one that it would get. Nothing is written."""
-    entries = _load()
-    return (repository and _match(entries, _observe(repository))) or _new_entry(entries, origin)
-
-
-def register(repository: Repository, store: str | None = None) -> Entry:
-    """Records a new or moved repository, and a store that it is connected to. Raises OSError if it can't."""
-    sighting = _observe(repository)
-    if (entry := _match(_load(), sighting)) and entry == _updated(entry, sighting, store):
-        return entry
-    with locked():
-        # Another process may have registered it meanwhile.
-        entries, sighting = _load(), _observe(repository)
-        if (entry := _match(entries, sighting)) is None:
-            entries.append(entry := _new_entry(entries, repository.origin))
-        updated = _updated(entry, sighting, store)._replace(marker=entry.marker or _mark(repository))
-        save_json(_path(), [(updated if other is entry else other)._asdict() for other in entries])
-    return updated
-
-
-def _new_entry(entries: list[Entry], origin: Path) -> Entry:
-    return Entry(str(origin), sum(entry.origin == str(origin) for entry in entries))
-
-
-def _observe(repository: Repository) -> _Sighting:
-    git_dir = repository.git_dir or repository.checkout / ".git"
-    status = git_dir.lstat()
-    created, files = status.st_mtime_ns, frozenset[str]()
-    if repository.git_dir:
-        created = 0
-        with suppress(OSError):
-            files = frozenset(path.name for path in git_dir.iterdir())
-            # Inodes are reused. Git writes this file once, when it makes the repository.
-            created = (git_dir / "description").lstat().st_mtime_ns
-    return _Sighting(str(git_dir), created, status.st_ino, files)
-
-
-def _match(entries: list[Entry], seen: _Sighting) -> Entry | None:
-    # Newest first: a copy holds the original's marker as well as its own.
-    for entry in reversed(entries):
-        is_in_place = seen.git_dir == entry.git_dir or seen.inode in entry.inodes
-        if entry.marker is None:
-            if is_in_place and seen.created == entry.created:
-                return entry
-        elif entry.marker in seen.files:
-            # A move to another disk changes the inode. Unlike a copy, it leaves nothing behind.
-            return entry if is_in_place or not os.path.lexists(Path(entry.git_dir, entry.marker)) else None
-    return None
-
-
-def _updated(entry: Entry, seen: _Sighting, store: str | None) -> Entry:
-    return entry._replace(
-        git_dir=seen.git_dir,
-        created=seen.created,
-        inodes=tuple(sorted({*entry.inodes, seen.inode})),
-        stores=tuple(sorted({*entry.stores, *filter(None, [store])})),
-    )
-
-
-def _mark(repository: Repository) -> str | None:
-    if repository.git_dir:
-        name = f"erstwhile-{secrets.token_hex(16)}"
-        with suppress(OSError):
-            (repository.git_dir / name).touch(exist_ok=False)
-            return name
-    return None
-
-
-def _path() -> Path:
-    # Not with the settings, which people copy between machines.
-    return user_data_folder() / "repositories.json"
-
-
-def _load() -> list[Entry]:
-    try:
-        entries = [Entry(**fields) for fields in json.loads(_path().read_bytes())]
-        return [entry._replace(inodes=tuple(entry.inodes), stores=tuple(entry.stores)) for entry in entries]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except (ValueError, TypeError):
-        raise InvalidError(
-            f"{_path()} is damaged; restore it, or delete it to name each project after its current path again"
-        ) from None
-
-
-@contextmanager
-def locked() -> Iterator[None]:
-    # It is slow to import, and a hook needs it only for a new or moved repository.
-    from filelock import FileLock
-
-    user_data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with FileLock(_path().with_suffix(".lock"), timeout=_LOCK_SECONDS):
-        yield
-
-
-def save_json(path: Path, value: object) -> None:
-    from erstwhile.filesystem import disk
-
-    disk.replace(path.resolve(), f"{json.dumps(value, indent=2)}\n".encode())
-
-
-_NAME_CHARACTERS = 60
+_MAX_NAME_LENGTH = 60
 
 
 def open_folder(named: str | None = None) -> Path:
-    """The folder that a client has open. Claude Code names it to hooks and servers alike, wherever it has moved to."""
+    """The folder that a client has open. Claude Code's variable stays the same when the agent changes folder."""
     for candidate in (os.environ.get("CLAUDE_PROJECT_DIR"), named):
         if candidate and Path(candidate).is_dir():
             return Path(candidate)
@@ -239,8 +43,8 @@ class Project:
         """The workspace that is named after the project."""
         entry = self._register()
         name = "".join(c if c.isalnum() or c in "._-" else "-" for c in Path(entry.origin).name.removesuffix(".git"))
-        # Stores hold these names, so the recipe never changes.
-        return f"{name[:_NAME_CHARACTERS].lstrip('-') or 'project'}-{digest(os.path.normcase(_key(entry)))[:8]}"
+        # Stores hold these names, so the formula must never change.
+        return f"{name[:_MAX_NAME_LENGTH].lstrip('-') or 'project'}-{digest(os.path.normcase(_key(entry)))[:8]}"
 
     def chosen_workspace(self) -> str | None:
         return _load_choices().get(_key(self._register()))
@@ -262,7 +66,7 @@ class Project:
 
     def _register(self) -> Entry:
         if self.repository:
-            # In a sandbox with a read-only home folder the project still works; it just can't be followed.
+            # In a sandbox with a read-only home folder the project still works, but a move of it can't be tracked.
             with suppress(OSError):
                 return register(self.repository)
         return self._look_up()
@@ -304,7 +108,7 @@ def _load_choices() -> dict[str, str]:
 class Location(NamedTuple):
     store: str
     store_reason: str
-    # None leaves it to a server's key.
+    # None if a server's key determines the workspace.
     workspace: str | None
     workspace_reason: str
     is_project_workspace: bool
@@ -329,32 +133,32 @@ def locate(
     project = Project(folder)
     layers = find_layers(config, settings_folder(folder), skip_untrusted=skip_untrusted)
     configured = _configured(layers)
-    address, named_by = choose_store(store, configured.get("store"))
+    address, store_source = choose_store(store, configured.get("store"))
 
-    def choice(name: str | None, reason: str, is_project_workspace: bool = False) -> Location:
-        store_reason = f"named by {named_by}" if named_by else "the default store"
+    def location(name: str | None, reason: str, is_project_workspace: bool = False) -> Location:
+        store_reason = f"named by {store_source}" if store_source else "the default store"
         return Location(address, store_reason, name, reason, is_project_workspace, project, layers)
 
     if workspace is not None:
-        return choice(workspace, "named by --workspace")
+        return location(workspace, "named by --workspace")
     if from_environment := os.environ.get("ERSTWHILE_WORKSPACE"):
-        return choice(from_environment, "named by ERSTWHILE_WORKSPACE")
+        return location(from_environment, "named by ERSTWHILE_WORKSPACE")
     if is_server(address):
-        return choice(None, "the server's key belongs to it")
-    uses_project = as_client or (project.repository and (not named_by or project.is_connected_to(address)))
+        return location(None, "the server's key belongs to it")
+    uses_project = as_client or (project.repository and (not store_source or project.is_connected_to(address)))
     if uses_project and (chosen := project.chosen_workspace()):
-        return choice(chosen, f"set for the project at {project.root}", True)
+        return location(chosen, f"set for the project at {project.root}", True)
     if "workspace" in configured:
-        return choice(configured["workspace"], "named by the settings")
+        return location(configured["workspace"], "named by the settings")
     if uses_project:
-        return choice(project.workspace(), f"the project at {project.root}", True)
+        return location(project.workspace(), f"the project at {project.root}", True)
     if project.repository:
-        return choice(DEFAULT_WORKSPACE, "neither `init` nor `connect` has run in this repository with this store")
-    return choice(DEFAULT_WORKSPACE, "this folder is in no repository")
+        return location(DEFAULT_WORKSPACE, "neither `init` nor `connect` has run in this repository with this store")
+    return location(DEFAULT_WORKSPACE, "this folder is in no repository")
 
 
 def settings_folder(folder: Path) -> Path:
-    """The settings at the top of a repository hold in its subfolders, or they would use another store."""
+    """A repository's top-level settings apply in its subfolders, which would otherwise use another store."""
     repository = None if folder_layers(folder) else find_repository(folder)
     return repository.checkout if repository else folder
 

@@ -1,4 +1,4 @@
-"""The tools for a hand-written loop: their schemas as OpenAI and Anthropic take them, and the answers to calls."""
+"""Tools for a hand-written agent loop: their schemas in OpenAI's and Anthropic's formats, and running their calls."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from erstwhile import operations
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
-from erstwhile.integrations.base import blocking
+from erstwhile.integrations.base import sync_memory
 from erstwhile.memory import Memory
 from erstwhile.operations import model_calls
 from erstwhile.types.base import JsonObject, from_json_text
@@ -25,48 +25,49 @@ class Toolkit:
 
     Args:
         tools: Groups or single tools. Default: those that the MCP server offers.
-        scope: Every call gets this scope, whatever the model asks for. Tools that take none are left out.
+        scope: Every call gets this scope, whatever the model asks for. Tools without a scope are left out.
     """
 
     def __init__(
         self, memory: Memory | AsyncMemory, tools: Iterable[str] = operations.AGENT_GROUPS, *, scope: str | None = None
     ) -> None:
-        self._memory = blocking(memory)
+        self._memory = sync_memory(memory)
         self._scope = scope
         self._offered = {
-            one.name: one
-            for one in operations.chosen([tools] if isinstance(tools, str) else tools)
-            if operations.is_offered(one, self._memory.config) and (scope is None or "scope" in one.input.model_fields)
+            operation.name: operation
+            for operation in operations.chosen([tools] if isinstance(tools, str) else tools)
+            if operations.is_offered(operation, self._memory.config)
+            and (scope is None or "scope" in operation.input.model_fields)
         }
 
     def openai(self) -> list[Any]:
         """For `tools` in OpenAI's Chat Completions."""
-        return [{"type": "function", "function": one} for one in self._described("parameters")]
+        return [{"type": "function", "function": definition} for definition in self._definitions("parameters")]
 
     def openai_responses(self) -> list[Any]:
         """For `tools` in OpenAI's Responses. Strict mode can't express optional or free-form arguments."""
-        return [{"type": "function", **one, "strict": False} for one in self._described("parameters")]
+        return [{"type": "function", **definition, "strict": False} for definition in self._definitions("parameters")]
 
     def anthropic(self) -> list[Any]:
         """For `tools` in Anthropic's Messages."""
-        return self._described("input_schema")
+        return self._definitions("input_schema")
 
     def handles(self, call: ToolCall) -> bool:
-        """Whether this is a call to one of these tools, rather than to one of the loop's own or no call at all."""
-        fields = _plain(call)
+        """Whether this is a call to one of these tools, as opposed to another tool or an item that isn't a call."""
+        fields = _as_mapping(call)
         return _is_call(fields) and (fields.get("function") or fields).get("name") in self._offered
 
     def answer(self, call: ToolCall) -> Any:
-        """Makes a model's call, and gives the message or block that answers it in the same API.
+        """Runs a model's tool call, and returns the result as a message or block for the same API.
 
-        What the model got wrong comes back as text that it can act on, and is not raised.
+        A mistake in the call is not raised. It is returned as text, so that the model can correct it.
         """
-        fields = _plain(call)
+        fields = _as_mapping(call)
         if not _is_call(fields):
-            raise InvalidError("this is no tool call: give one of tool_calls, or a function_call or tool_use item")
-        named = fields.get("function") or fields
+            raise InvalidError("this is not a tool call: pass one of tool_calls, or a function_call or tool_use item")
+        function = fields.get("function") or fields
         try:
-            reply = self._call(str(named.get("name")), named.get("arguments", named.get("input")))
+            reply = self._call(str(function.get("name")), function.get("arguments", function.get("input")))
         except ErstwhileError as error:
             reply = error.reply()
         text = reply["llmContent"]
@@ -77,18 +78,18 @@ class Toolkit:
         return {"role": "tool", "tool_call_id": fields["id"], "content": text}
 
     async def aanswer(self, call: ToolCall) -> Any:
-        """`answer`, off the event loop."""
+        """Runs `answer` in a worker thread."""
         return await to_thread.run_sync(self.answer, call)
 
-    def _described(self, schema_field: str) -> list[JsonObject]:
-        described = []
-        for one in self._offered.values():
-            schema = model_calls.input_schema(one)
+    def _definitions(self, schema_field: str) -> list[JsonObject]:
+        definitions = []
+        for operation in self._offered.values():
+            schema = model_calls.input_schema(operation)
             if self._scope is not None:
-                for holder in (schema, *schema.get("$defs", {}).values()):
-                    holder.get("properties", {}).pop("scope", None)
-            described.append({"name": one.name, "description": one.description, schema_field: schema})
-        return described
+                for object_schema in (schema, *schema.get("$defs", {}).values()):
+                    object_schema.get("properties", {}).pop("scope", None)
+            definitions.append({"name": operation.name, "description": operation.description, schema_field: schema})
+        return definitions
 
     def _call(self, name: str, arguments: Any) -> JsonObject:
         if name not in self._offered:
@@ -99,14 +100,16 @@ class Toolkit:
             raise InvalidError(f"the arguments are not valid JSON: {error}") from None
         model_calls.check(self._offered[name], arguments)
         if self._scope is not None and isinstance(arguments, dict):
-            own = {"scope": self._scope}
-            arguments = arguments | own
+            fixed_scope = {"scope": self._scope}
+            arguments = arguments | fixed_scope
             if isinstance(batch := from_json_text(arguments.get("episodes")), list):
-                arguments["episodes"] = [one | own if isinstance(one, dict) else one for one in batch]
+                arguments["episodes"] = [
+                    episode | fixed_scope if isinstance(episode, dict) else episode for episode in batch
+                ]
         return self._memory.call(name, arguments)
 
 
-def _plain(call: ToolCall) -> Mapping[str, Any]:
+def _as_mapping(call: ToolCall) -> Mapping[str, Any]:
     return call.model_dump() if isinstance(call, BaseModel) else call
 
 

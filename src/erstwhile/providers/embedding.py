@@ -14,38 +14,15 @@ from erstwhile.providers.timeouts import CircuitBreaker
 from erstwhile.text.masking import mask_excerpt
 
 # The smallest batch limit among the common servers.
-_TEXTS_A_REQUEST = 32
-
-
-class RemoteEmbedder:
-    def __init__(self, config: EmbedderConfig) -> None:
-        self._endpoint = Endpoint(config.base_url or "", config.api_key, config.timeout)
-        self._options = {"model": config.model} | ({"dimensions": config.dimensions} if config.dimensions else {})
-        self.name = config.model
-        self.dimensions = config.dimensions
-
-    def embed(self, texts: list[str]) -> list[list[float]]:
-        texts = [mask_excerpt(text) for text in texts]
-        vectors: list[list[float]] = []
-        for start in range(0, len(texts), _TEXTS_A_REQUEST):
-            reply = self._endpoint.post(
-                "embeddings", {**self._options, "input": texts[start : start + _TEXTS_A_REQUEST]}
-            )
-            try:
-                vectors += [item["embedding"] for item in sorted(reply["data"], key=lambda item: item.get("index", 0))]
-                self.dimensions = self.dimensions or len(vectors[0])
-            except (LookupError, TypeError, AttributeError):
-                raise UnavailableError(f"the endpoint of {self.name} answered without embeddings") from None
-        return vectors
-
-
+_TEXTS_PER_REQUEST = 32
 _TEXTS_PER_TIMEOUT = 16
+
 
 Vectors = NDArray[np.float32]
 
 
 class Embedder(Protocol):
-    """Turns texts into vectors. `name` and `dimensions` together tell one model from another."""
+    """Turns texts into vectors. `name` and `dimensions` together identify the model."""
 
     @property
     def name(self) -> str: ...
@@ -58,8 +35,50 @@ class Embedder(Protocol):
         """One row of floats for each text."""
 
 
+class RemoteEmbedder:
+    def __init__(self, config: EmbedderConfig) -> None:
+        self._endpoint = Endpoint(config.base_url or "", config.api_key, config.timeout)
+        self._options = {"model": config.model} | ({"dimensions": config.dimensions} if config.dimensions else {})
+        self.name = config.model
+        self.dimensions = config.dimensions
+
+    def embed(self, texts: list[str]) -> list[list[float]]:
+        texts = [mask_excerpt(text) for text in texts]
+        vectors: list[list[float]] = []
+        for start in range(0, len(texts), _TEXTS_PER_REQUEST):
+            reply = self._endpoint.post(
+                "embeddings", {**self._options, "input": texts[start : start + _TEXTS_PER_REQUEST]}
+            )
+            try:
+                vectors += [item["embedding"] for item in sorted(reply["data"], key=lambda item: item.get("index", 0))]
+                self.dimensions = self.dimensions or len(vectors[0])
+            except (LookupError, TypeError, AttributeError):
+                raise UnavailableError(f"the endpoint of {self.name} answered without embeddings") from None
+        return vectors
+
+
+class BoundedEmbedder:
+    """A caller's embedder, with a timeout."""
+
+    def __init__(self, embedder: Embedder, timeout: float) -> None:
+        self._embedder = embedder
+        self._breaker = CircuitBreaker("the embedder", timeout, "embedder.timeout")
+
+    @property
+    def name(self) -> str:
+        return self._embedder.name
+
+    @property
+    def dimensions(self) -> int | None:
+        return self._embedder.dimensions
+
+    def embed(self, texts: list[str], /) -> Any:
+        timeout_factor = max(math.ceil(len(texts) / _TEXTS_PER_TIMEOUT), 1)
+        return self._breaker.call(lambda: self._embedder.embed(texts), timeout_factor)
+
+
 class EmbeddingModel:
-    """An embedder that gives unit vectors of one width, or raises."""
+    """Wraps an embedder: adds prefixes, validates the vectors and normalises them to unit length."""
 
     def __init__(self, embedder: Embedder, query_prefix: str = "", document_prefix: str = "") -> None:
         self._embedder = embedder
@@ -68,7 +87,7 @@ class EmbeddingModel:
 
     @property
     def name(self) -> str:
-        # A prefix changes every stored vector, so it makes another model.
+        # A prefix changes every stored vector, so it counts as a different model.
         prefix = f" (prefix {self._document_prefix!r})" if self._document_prefix else ""
         return f"{self._embedder.name}{prefix}"
 
@@ -106,33 +125,15 @@ class EmbeddingModel:
         )
 
 
-def embedding_model(config: EmbedderConfig, given: Embedder | None = None) -> EmbeddingModel | None:
+def embedding_model(config: EmbedderConfig, custom: Embedder | None = None) -> EmbeddingModel | None:
     """The caller's embedder, else the configured one. Nothing is loaded or fetched until it is used."""
-    if given is not None:
-        if not all(hasattr(given, part) for part in ("name", "dimensions", "embed")):
+    if custom is not None:
+        if not all(hasattr(custom, part) for part in ("name", "dimensions", "embed")):
             raise InvalidError("embedder must have name, dimensions and embed(texts)")
-        return EmbeddingModel(BoundedEmbedder(given, config.timeout))
+        return EmbeddingModel(BoundedEmbedder(custom, config.timeout))
     if config.provider == "none":
         return None
     from erstwhile.providers.onnx import OnnxEmbedder
 
     embedder = OnnxEmbedder(config) if config.provider == "onnx" else RemoteEmbedder(config)
     return EmbeddingModel(embedder, config.query_prefix, config.document_prefix)
-
-
-class BoundedEmbedder:
-    def __init__(self, embedder: Embedder, seconds: float) -> None:
-        self._embedder = embedder
-        self._breaker = CircuitBreaker("the embedder", seconds, "embedder.timeout")
-
-    @property
-    def name(self) -> str:
-        return self._embedder.name
-
-    @property
-    def dimensions(self) -> int | None:
-        return self._embedder.dimensions
-
-    def embed(self, texts: list[str], /) -> Any:
-        shares = max(math.ceil(len(texts) / _TEXTS_PER_TIMEOUT), 1)
-        return self._breaker.call(lambda: self._embedder.embed(texts), shares)

@@ -16,10 +16,10 @@ from erstwhile.providers.http import Endpoint
 from erstwhile.providers.timeouts import CircuitBreaker
 from erstwhile.types.runs import ChatModel, ChatReply, Usage
 
-Shape = TypeVar("Shape", bound=BaseModel)
+Model = TypeVar("Model", bound=BaseModel)
 Messages = Sequence[Mapping[str, Any]]
 
-_OBJECTS_TRIED = 200
+_MAX_JSON_CANDIDATES = 200
 # Applies when no `llm` section sets a timeout. It is long because a model in this process may be slow.
 DEFAULT_CHAT_TIMEOUT = 600.0
 
@@ -59,12 +59,12 @@ class BoundedChatModel:
 
 
 class Llm:
-    """Any chat model, with a count of what this process has used of it."""
+    """Wraps a chat model, and counts this process's usage."""
 
     def __init__(self, model: ChatModel) -> None:
         self._model = model
         self._lock = threading.Lock()
-        self._takes_schemas = True
+        self._supports_schemas = True
         self.usage = Usage()
         self.is_down = False
 
@@ -80,36 +80,38 @@ class Llm:
         return reply
 
     def check(self) -> None:
-        """Raises if an endpoint can't be used now. It costs a token only when it hasn't been seen to work."""
+        """Raises if an endpoint can't be used now. This costs a token only on first use or after a failure."""
         if not isinstance(self._model, RemoteChatModel):
             return
         if self.usage.requests and not self.is_down:
             self._model.check()
             return
-        # A refusal of so odd a request still shows that the model is there.
+        # A model that rejects this unusual request is still available.
         with suppress(InvalidError):
             self.chat([{"role": "user", "content": "Say OK."}], max_tokens=1)
 
-    def structured(self, messages: Messages, shape: type[Shape]) -> Shape:
-        """The reply as a `shape`. The prompt must describe it too, because not every server enforces a schema."""
+    def structured(self, messages: Messages, model_class: type[Model]) -> Model:
+        """Parses the reply as `model_class`. The prompt must describe the schema too: not every server enforces it."""
         reply = None
-        if self._takes_schemas:
-            schema = {"name": shape.__name__, "schema": shape.model_json_schema()}
+        if self._supports_schemas:
+            schema = {"name": model_class.__name__, "schema": model_class.model_json_schema()}
             try:
                 reply = self.chat(messages, response_format={"type": "json_schema", "json_schema": schema})
             except InvalidError:
                 reply = self.chat(messages)
-                self._takes_schemas = False
-        return _read(reply or self.chat(messages), shape)
+                self._supports_schemas = False
+        return _parse_reply(reply or self.chat(messages), model_class)
 
 
-def _read(reply: ChatReply, shape: type[Shape]) -> Shape:
-    """The first JSON object that fits, wherever it stands among a model's chatter."""
+def _parse_reply(reply: ChatReply, model_class: type[Model]) -> Model:
+    """Returns the first valid JSON object in the reply, ignoring any text around it."""
     text, decoder = reply.content.rpartition("</think>")[2], json.JSONDecoder()
-    for brace in islice(re.finditer(r"\{", text), _OBJECTS_TRIED):
+    for brace in islice(re.finditer(r"\{", text), _MAX_JSON_CANDIDATES):
         try:
-            return shape.model_validate(decoder.raw_decode(text, brace.start())[0])
+            return model_class.model_validate(decoder.raw_decode(text, brace.start())[0])
         except (ValueError, RecursionError):
             continue
-    cut = ", and was cut off at its token limit" if reply.finish_reason == "length" else ""
-    raise InvalidError(f"the model's reply holds no JSON object with valid {' and '.join(shape.model_fields)}{cut}")
+    truncation = ", and was cut off at its token limit" if reply.finish_reason == "length" else ""
+    raise InvalidError(
+        f"the model's reply holds no JSON object with valid {' and '.join(model_class.model_fields)}{truncation}"
+    )

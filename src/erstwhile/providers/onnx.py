@@ -21,10 +21,11 @@ from erstwhile.fork_safety import ForkGuard
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer, Encoding
 
-_USUAL_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
-_RETRY_SECONDS = 60
-# Few enough that a layer's values stay in the processor's cache.
-_TOKENS_A_BATCH = 256
+_DEFAULT_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+_RELOAD_DELAY = 60
+# Small enough that a layer's values stay in the processor's cache.
+_TOKENS_PER_BATCH = 256
+_RERANKER_WINDOW = 320
 
 Reduce = Callable[[NDArray[np.float32], NDArray[np.int64]], NDArray[np.float32]]
 
@@ -42,7 +43,7 @@ class OnnxModel:
 
     @cached_property
     def name(self) -> str:
-        """A hub model goes by its name. One in a folder goes by its weights, so that it can move but not change."""
+        """A hub model's name, or else a hash of the weights, so that a local model can move but not change."""
         if self._folder is None:
             return f"{self._model}/{self._file}" if self._file else self._model
         try:
@@ -53,16 +54,16 @@ class OnnxModel:
 
     @property
     def _weights(self) -> Sequence[str]:
-        return [self._file] if self._file else _USUAL_FILES
+        return [self._file] if self._file else _DEFAULT_FILES
 
     @property
     def tokenizer(self) -> "CompiledTokenizer":
         return self._load()[1]
 
     def run(self, encodings: Sequence["Encoding"], reduce: Reduce) -> NDArray[np.float32]:
-        """A row for each encoding: what `reduce` makes of the model's first output and the attention mask."""
+        """Returns a row for each encoding: `reduce` applied to the model's first output and the attention mask."""
         session = self._load()[0]
-        wanted = {entry.name for entry in session.get_inputs()}
+        input_names = {entry.name for entry in session.get_inputs()}
         rows: dict[int, NDArray[np.float32]] = {}
 
         def run_batch(batch: list[int]) -> None:
@@ -72,10 +73,10 @@ class OnnxModel:
                 ids[row, :length], types[row, :length] = encodings[index].ids, encodings[index].type_ids
                 mask[row, :length] = 1
             inputs = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
-            output = session.run(None, {name: inputs[name] for name in wanted})[0]
+            output = session.run(None, {name: inputs[name] for name in input_names})[0]
             rows.update(zip(batch, reduce(output, mask), strict=True))
 
-        _share_out(run_batch, list(_batches([len(one) for one in encodings])), self._threads)
+        _run_in_threads(run_batch, list(_batches([len(encoding) for encoding in encodings])), self._threads)
         return np.array([rows[index] for index in range(len(encodings))], np.float32)
 
     def _load(self) -> tuple[Any, "CompiledTokenizer"]:
@@ -91,7 +92,7 @@ class OnnxModel:
                 # The hub, the runtime and the tokenizer share no base class narrower than this.
                 except Exception as error:
                     reason = f"the model {self._model} can't be loaded: {' '.join(str(error).split())[:300]}"
-                    self._failure = (reason, time.monotonic() + _RETRY_SECONDS)
+                    self._failure = (reason, time.monotonic() + _RELOAD_DELAY)
                     raise UnavailableError(reason) from error
             return self._loaded
 
@@ -102,10 +103,10 @@ class OnnxModel:
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(self._find(["tokenizer.json"]))
-        # Tokenizer files often pad and cut to a length of their own.
+        # Tokenizer files often set their own padding and truncation.
         tokenizer.padding = tokenizer.truncation = None
         options = onnxruntime.SessionOptions()
-        # A batch a thread. Threads that share one small batch lose more in waking each other than they gain.
+        # One thread per batch. On a small batch, synchronising several threads costs more than it saves.
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(str(self._find(self._weights)), options, ["CPUExecutionProvider"])
@@ -118,8 +119,8 @@ class OnnxModel:
                 if (self._folder / name).is_file():
                     return self._folder / name
             raise FileNotFoundError(f"{self._folder} has no {names[0]}")
-        if (usual := _in_the_cache(self._model, names[0])) is not None:
-            return usual
+        if (path := _cached_path(self._model, names[0])) is not None:
+            return path
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
         from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
@@ -134,7 +135,7 @@ class OnnxModel:
                 except RemoteEntryNotFoundError:
                     continue
                 except LocalEntryNotFoundError:
-                    raise FileNotFoundError(f"{name} is not in the cache, and the hub didn't deliver it") from None
+                    raise FileNotFoundError(f"{name} is not in the cache, and could not be downloaded") from None
         raise FileNotFoundError(f"it has none of {', '.join(names)}")
 
 
@@ -142,46 +143,46 @@ def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
     """The indexes in batches of similar length, the longest first in each."""
     order, start = sorted(range(len(lengths)), key=lambda index: -lengths[index]), 0
     while start < len(order):
-        size = max(1, _TOKENS_A_BATCH // max(lengths[order[start]], 1))
+        size = max(1, _TOKENS_PER_BATCH // max(lengths[order[start]], 1))
         yield order[start : start + size]
         start += size
 
 
-def _share_out(work: Callable[[list[int]], None], batches: list[list[int]], threads: int) -> None:
-    """Among this thread and some more. An executor would refuse work as the interpreter exits, and fail the job."""
-    waiting, errors = deque(batches), []
+def _run_in_threads(work: Callable[[list[int]], None], batches: list[list[int]], threads: int) -> None:
+    """Uses this thread and extra workers. An executor would reject work at interpreter exit, failing the job."""
+    pending, errors = deque(batches), []
 
     def drain() -> None:
         while True:
             try:
-                batch = waiting.popleft()
+                batch = pending.popleft()
             except IndexError:
                 return
             try:
                 work(batch)
             except Exception as error:  # noqa: BLE001 - raised below, in the caller's thread
                 errors.append(error)
-                waiting.clear()
+                pending.clear()
 
-    helpers = [threading.Thread(target=drain, daemon=True) for _ in range(min(threads, len(batches)) - 1)]
+    workers = [threading.Thread(target=drain, daemon=True) for _ in range(min(threads, len(batches)) - 1)]
     started = []
     try:
         # Python starts no thread once it has begun to exit.
         with suppress(RuntimeError):
-            for helper in helpers:
-                helper.start()
-                started.append(helper)
+            for worker in workers:
+                worker.start()
+                started.append(worker)
         drain()
     finally:
-        waiting.clear()
-        for helper in started:
-            helper.join()
+        pending.clear()
+        for worker in started:
+            worker.join()
     if errors:
         raise errors[0]
 
 
-def _in_the_cache(model: str, name: str) -> Path | None:
-    """By the cache's documented layout. Importing the hub's own lookup takes a fifth of a first recall's time."""
+def _cached_path(model: str, name: str) -> Path | None:
+    """Follows the cache's documented layout, because importing the hub's lookup takes a fifth of a first recall."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     home = Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
@@ -210,10 +211,10 @@ class OnnxEmbedder:
         starts: list[int] = []
         pieces: list[str] = []
         encodings = tokenizer.encode_batch(texts)
-        for text, whole in zip(texts, encodings, strict=True):
+        for text, encoding in zip(texts, encodings, strict=True):
             starts.append(len(pieces))
-            pieces += self._pieces(text, len(whole))
-        if any(len(whole) > window for whole in encodings):
+            pieces += self._pieces(text, len(encoding))
+        if any(len(encoding) > window for encoding in encodings):
             encodings = tokenizer.encode_batch(pieces, truncation=Truncation(window))
         if not pieces:
             return np.zeros((0, self.dimensions or 0), np.float32)
@@ -235,18 +236,17 @@ class OnnxEmbedder:
         return [piece for half in halves for piece in self._pieces(half, len(self._model.tokenizer.encode(half)))]
 
 
-_WINDOW = 320
-
-
 class Reranker:
     def __init__(self, config: RerankerConfig) -> None:
         self._model = OnnxModel(config.model, config.file, config.threads)
         self.candidates = config.candidates
 
     def scores(self, query: str, texts: Sequence[str]) -> list[float]:
-        """The model's logit for each text: over 0 when it finds the text relevant."""
+        """The model's logit for each text: positive if the text is relevant."""
         from tokenizers import Truncation
 
-        pairs = self._model.tokenizer.encode_batch([(query, text) for text in texts], truncation=Truncation(_WINDOW))
+        pairs = self._model.tokenizer.encode_batch(
+            [(query, text) for text in texts], truncation=Truncation(_RERANKER_WINDOW)
+        )
         scores: list[float] = self._model.run(pairs, lambda logits, _: logits.reshape(len(logits), -1)[:, -1]).tolist()
         return scores

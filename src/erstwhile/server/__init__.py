@@ -14,13 +14,13 @@ from starlette.types import ASGIApp
 from erstwhile.backends.local import Local
 from erstwhile.config import Config
 from erstwhile.errors import UnavailableError
-from erstwhile.server import middleware
+from erstwhile.server import observability
 from erstwhile.server.app import create_app
 from erstwhile.server.service import Service
 
-_DRAIN_SECONDS = 20
-# Longer than clients and proxies keep an idle connection, so that they are the ones to close it.
-_KEEP_ALIVE_SECONDS = 75
+_SHUTDOWN_TIMEOUT = 20
+# Longer than clients and proxies keep an idle connection, so that they close it first.
+_KEEP_ALIVE_TIMEOUT = 75
 
 
 def serve(
@@ -32,13 +32,13 @@ def serve(
 ) -> None:
     """Serves until SIGINT or SIGTERM, then finishes the requests in progress.
 
-    For one person at a terminal, `announce` takes the URL in place of a log, and `home` is the workspace to work on.
+    For interactive use, `announce` receives the URL instead of the log, and `home` is the workspace to work on.
     """
     with (
         _listen(config.serving.host, config.serving.port) as listener,
         closing(Local(address, config, home=home)) as local,
     ):
-        middleware.configure(logging.WARNING if announce else logging.INFO)
+        observability.configure_logging(logging.WARNING if announce else logging.INFO)
         service = Service(local)
 
         class Server(uvicorn.Server):
@@ -53,26 +53,26 @@ def serve(
                 access_log=False,
                 server_header=False,
                 ws_max_size=config.limits.request_bytes,
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                timeout_graceful_shutdown=_DRAIN_SECONDS,
+                timeout_keep_alive=_KEEP_ALIVE_TIMEOUT,
+                timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT,
             )
         )
-        # Uvicorn raises the signal again once it has stopped, which would kill us before the store is closed.
+        # Uvicorn raises the signal again once it has stopped, which would end the process with the store still open.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         if config.background:
             local.work_in_background(home)
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        middleware.event(logging.INFO, "listening", url=url, store=local.store.location)
+        observability.log_event(logging.INFO, "listening", url=url, store=local.store.location)
         if announce:
             announce(url)
         else:
             local.store.hide_location()
-        # A full collection stops every request, and most of what it would walk is the modules.
+        # A full garbage collection pauses every request, and most of the objects that it would scan are modules.
         gc.freeze()
         server.run([listener])
-    middleware.event(logging.INFO, "stopped")
+    observability.log_event(logging.INFO, "stopped")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,4 +1,4 @@
-"""The routes, including server-sent events and the OpenAPI document."""
+"""The routes: REST, server-sent events, MCP, health checks and metrics."""
 
 import json
 import time
@@ -26,60 +26,59 @@ from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, TooLar
 from erstwhile.mcp import Context, build_server
 from erstwhile.operations import maintenance
 from erstwhile.server import openapi
-from erstwhile.server.middleware import Gate, Metrics, Observer
-from erstwhile.server.service import Service, Visit, refusal
+from erstwhile.server.middleware import AccessMiddleware
+from erstwhile.server.observability import Metrics, ObservabilityMiddleware
+from erstwhile.server.service import RequestState, Service, error_response
 from erstwhile.server.websocket import Connection
 from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import JsonObject, parse_arguments
 
-_KEY_CHECK_SECONDS = 1
-_HEARTBEAT_SECONDS = 15
+_KEY_CHECK_INTERVAL = 1
+_HEARTBEAT_INTERVAL = 15
+# Most of these threads only wait for a workspace's write lock, and readers must not queue behind them.
+_MAX_THREADS = 128
 
 
 async def stream_events(service: Service, request: Request) -> StreamingResponse:
-    visit = Visit.of(request.scope)
-    given: dict[str, Any] = dict(request.query_params)
+    state = RequestState.of(request.scope)
+    parameters: dict[str, Any] = dict(request.query_params)
     if len(tags := request.query_params.getlist("tags")) > 1:
-        given["tags"] = tags
-    query = parse_arguments(maintenance.events.input, given, service.local.config.limits).model_dump(
+        parameters["tags"] = tags
+    query = parse_arguments(maintenance.events.input, parameters, service.local.config.limits).model_dump(
         by_alias=False, exclude_unset=True
     )
     if resume := request.headers.get("last-event-id"):
         # A browser reconnects to the same URL, whose lastCount would skip what it has missed.
         query |= {"cursor": resume, "last_count": None}
-    read = partial(service.run, visit, maintenance.events)
+    read = partial(service.run, state, maintenance.events)
     follower = await to_thread.run_sync(Follower, read, query, None, service.local.poll_seconds)
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_frames(service, visit, follower), media_type="text/event-stream", headers=headers)
+    return StreamingResponse(_sse_frames(service, state, follower), media_type="text/event-stream", headers=headers)
 
 
-async def _frames(service: Service, visit: Visit, follower: Follower) -> AsyncIterator[str]:
+async def _sse_frames(service: Service, state: RequestState, follower: Follower) -> AsyncIterator[str]:
     # An id without data sets where a client resumes, should the connection drop before the first event.
     yield f"retry: 1000\nid: {follower.cursor}\n\n" if follower.starts_now else "retry: 1000\n\n"
-    checked = sent = time.monotonic()
+    checked_at = sent_at = time.monotonic()
     try:
         async for event in follower.ticks():
             if service.closing.is_set():
                 return
-            if time.monotonic() - checked >= _KEY_CHECK_SECONDS:
-                # An outage is waited out: while it lasts, there are no events to withhold either.
+            if time.monotonic() - checked_at >= _KEY_CHECK_INTERVAL:
+                # A store outage doesn't end the stream. No events can be read during it, so none can leak.
                 with suppress(UnavailableError):
-                    await to_thread.run_sync(auth.authenticate, service.local.store, visit.token)
-                checked = time.monotonic()
-            if event or time.monotonic() - sent >= _HEARTBEAT_SECONDS:
+                    await to_thread.run_sync(auth.authenticate, service.local.store, state.token)
+                checked_at = time.monotonic()
+            if event or time.monotonic() - sent_at >= _HEARTBEAT_INTERVAL:
                 yield f"id: {event.cursor}\ndata: {_one_line(event.model_dump_json())}\n\n" if event else ":\n\n"
-                sent = time.monotonic()
+                sent_at = time.monotonic()
     except ErstwhileError as error:
         yield f"event: error\ndata: {compact_json(error.reply())}\n\n"
 
 
 def _one_line(text: str) -> str:
-    """JSON allows these three in a string, but many clients split lines at them."""
+    """Escapes three characters that JSON allows in a string, but at which many clients split lines."""
     return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
-
-
-# Most of these threads only wait for a workspace's turn to write, and readers must not queue behind them.
-_THREADS = 128
 
 
 def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
@@ -88,7 +87,7 @@ def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        to_thread.current_default_thread_limiter().total_tokens = _THREADS
+        to_thread.current_default_thread_limiter().total_tokens = _MAX_THREADS
         async with mcp.run():
             yield
 
@@ -99,24 +98,17 @@ def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
 
     @app.post("/v1/tools/{name}")
     async def call(name: str, request: Request) -> Response:
-        visit, operation, body = Visit.of(request.scope), operations.find(name), await request.body()
-        service.admit(visit, operation)
+        state, operation, body = RequestState.of(request.scope), operations.find(name), await request.body()
+        service.authorize(state, operation)
         return await to_thread.run_sync(
-            lambda: JSONResponse(operation.reply(service.run(visit, operation, _json(body))))
+            lambda: JSONResponse(operation.reply(service.run(state, operation, _parse_body(body))))
         )
 
     @app.get("/v1/tools")
-    def listing(request: Request) -> Response:
-        key = Visit.of(request.scope).key
-        return JSONResponse(
-            {
-                "tools": [
-                    tool
-                    for tool in operations.catalogue(service.local.config)
-                    if key and key.permits(tool["permission"])
-                ]
-            }
-        )
+    def list_tools(request: Request) -> Response:
+        key = RequestState.of(request.scope).key
+        tools = operations.catalogue(service.local.config)
+        return JSONResponse({"tools": [tool for tool in tools if key and key.permits(tool["permission"])]})
 
     @app.get("/v1/events")
     async def events(request: Request) -> Response:
@@ -137,27 +129,29 @@ def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
         return JSONResponse({"status": "ok"})
 
     @app.get("/metrics")
-    def measurements() -> Response:
-        return Response(metrics.page(), media_type=CONTENT_TYPE_LATEST)
+    def render_metrics() -> Response:
+        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(ErstwhileError)
-    async def refuse(_: Request, error: ErstwhileError) -> Response:
-        return refusal(error)
+    async def handle_error(_: Request, error: ErstwhileError) -> Response:
+        return error_response(error)
 
     @app.exception_handler(HTTPException)
-    async def no_route(_: Request, error: HTTPException) -> Response:
-        kind = NotFoundError if error.status_code == NotFoundError.status else InvalidError
-        reply = kind(f"{error.detail}; tools are at POST /v1/tools/NAME, and /openapi.json lists all routes").reply()
+    async def handle_http_error(_: Request, error: HTTPException) -> Response:
+        error_class = NotFoundError if error.status_code == NotFoundError.status else InvalidError
+        reply = error_class(
+            f"{error.detail}; tools are at POST /v1/tools/NAME, and /openapi.json lists all routes"
+        ).reply()
         return JSONResponse(reply, error.status_code, error.headers)
 
-    app.add_middleware(Gate, service, page)
+    app.add_middleware(AccessMiddleware, service, page)
     if origins := service.local.config.serving.allowed_origins:
         app.add_middleware(CORSMiddleware, origins, ["GET", "POST"], ["*"], expose_headers=["Retry-After"])
-    app.add_middleware(Observer, metrics)
+    app.add_middleware(ObservabilityMiddleware, metrics)
     return app
 
 
-def _json(body: bytes) -> object:
+def _parse_body(body: bytes) -> object:
     try:
         return json.loads(body) if body.strip() else {}
     except RecursionError:
@@ -169,24 +163,24 @@ def _json(body: bytes) -> object:
 def _mcp_sessions(service: Service) -> StreamableHTTPSessionManager:
     config = service.local.config
     offered = [
-        one
-        for one in operations.chosen(config.serving.mcp_tools or operations.AGENT_GROUPS)
-        if operations.is_offered(one, config)
+        operation
+        for operation in operations.chosen(config.serving.mcp_tools or operations.AGENT_GROUPS)
+        if operations.is_offered(operation, config)
     ]
 
-    def visit(context: Context) -> Visit:
+    def state(context: Context) -> RequestState:
         assert context.request is not None
-        return Visit.of(context.request.scope)
+        return RequestState.of(context.request.scope)
 
     def call(context: Context, name: str, arguments: JsonObject) -> JsonObject:
         operation = operations.find(name)
         try:
-            return operation.reply(service.run(visit(context), operation, arguments))
+            return operation.reply(service.run(state(context), operation, arguments))
         except ErstwhileError as error:
             return error.reply()
 
     server = build_server(
-        offered, call, lambda context, needed: bool((key := visit(context).key) and key.permits(needed))
+        offered, call, lambda context, permission: bool((key := state(context).key) and key.permits(permission))
     )
     # Without sessions, any server behind a load balancer can take any request.
     limit = config.limits.request_bytes

@@ -16,15 +16,15 @@ def document() -> JsonObject:
     for group, members in operations.GROUPS.items():
         for operation in members:
             name = operation.name.title().replace("_", "")
-            request = _add(schemas, f"{name}Request", operation.input_schema())
-            reply = _add(schemas, f"{name}Reply", operation.output_schema())
+            request = _add_schema(schemas, f"{name}Request", operation.input_schema())
+            reply = _add_schema(schemas, f"{name}Reply", operation.output_schema())
             paths[f"/v1/tools/{operation.name}"] = {
                 "post": {
                     "operationId": operation.name,
                     "tags": [group],
                     "description": f"{operation.description} Needs {operation.permission} permission.",
                     "requestBody": {"content": {"application/json": {"schema": request}}},
-                    "responses": {"200": _json_content("The result.", reply), **_refusals()},
+                    "responses": {"200": _json_content("The result.", reply), **_error_responses()},
                 }
             }
     return {
@@ -36,9 +36,9 @@ def document() -> JsonObject:
     }
 
 
-def _add(schemas: JsonObject, name: str, schema: JsonObject) -> JsonObject:
-    moved = json.loads(json.dumps(schema | {"title": name}).replace("#/$defs/", "#/components/schemas/"))
-    schemas |= moved.pop("$defs", {}) | {name: moved}
+def _add_schema(schemas: JsonObject, name: str, schema: JsonObject) -> JsonObject:
+    component = json.loads(json.dumps(schema | {"title": name}).replace("#/$defs/", "#/components/schemas/"))
+    schemas |= component.pop("$defs", {}) | {name: component}
     return _reference(name)
 
 
@@ -50,17 +50,17 @@ def _json_content(description: str, schema: JsonObject) -> JsonObject:
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
-def _refusals() -> JsonObject:
+def _error_responses() -> JsonObject:
     reasons: dict[int, list[str]] = {}
-    for kind in ERRORS.values():
-        reasons.setdefault(kind.status, []).append(kind.__doc__ or "")
+    for error_class in ERRORS.values():
+        reasons.setdefault(error_class.status, []).append(error_class.__doc__ or "")
     return {str(status): _json_content(" ".join(texts), _reference("Refusal")) for status, texts in reasons.items()}
 
 
 def _other_paths() -> JsonObject:
-    def get(name: str, description: str, media_type: str, **more: Any) -> JsonObject:
-        responses = {"200": {"description": description, "content": {media_type: {}}}, **_refusals()}
-        return {"get": {"operationId": name, "description": description, "responses": responses, **more}}
+    def get(name: str, description: str, media_type: str, **fields: Any) -> JsonObject:
+        responses = {"200": {"description": description, "content": {media_type: {}}}, **_error_responses()}
+        return {"get": {"operationId": name, "description": description, "responses": responses, **fields}}
 
     filters = maintenance.events.input_schema()["properties"]
     parameters = [{"name": name, "in": "query", "schema": schema} for name, schema in filters.items()]

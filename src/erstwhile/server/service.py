@@ -23,28 +23,28 @@ class RateLimit:
         self._capacity = max(per_second * _BURST_SECONDS, 1)
         self._buckets: dict[str, tuple[float, float]] = {}
 
-    def wait(self, key_id: str, now: float) -> int:
-        """0 if the key may make a request now, which is then counted; else the seconds until it may."""
+    def acquire(self, key_id: str, now: float) -> int:
+        """Takes a token and returns 0, or else returns the seconds until the key has a token."""
         if not self._rate:
             return 0
-        tokens, counted_at = self._buckets.get(key_id, (self._capacity, now))
-        tokens = min(self._capacity, tokens + (now - counted_at) * self._rate)
+        tokens, updated_at = self._buckets.get(key_id, (self._capacity, now))
+        tokens = min(self._capacity, tokens + (now - updated_at) * self._rate)
         self._buckets[key_id] = (tokens - 1 if tokens >= 1 else tokens, now)
         return 0 if tokens >= 1 else math.ceil((1 - tokens) / self._rate)
 
 
 @dataclass
-class Visit:
-    """What has been learned of one request, for the routes and for its line in the log."""
+class RequestState:
+    """What is known about one request, for the routes and the access log."""
 
     token: str | None = field(default=None, repr=False)
     key: ApiKey | None = None
     tool: str | None = None
 
     @staticmethod
-    def of(scope: Scope) -> "Visit":
-        visit: Visit = scope.setdefault("erstwhile.visit", Visit())
-        return visit
+    def of(scope: Scope) -> "RequestState":
+        state: RequestState = scope.setdefault("erstwhile.request_state", RequestState())
+        return state
 
 
 class Service:
@@ -53,23 +53,23 @@ class Service:
         self.closing = threading.Event()
         self.rate_limit = RateLimit(local.config.serving.rate_limit)
 
-    def admit(self, visit: Visit, operation: Operation[In, Out]) -> ApiKey:
-        key = visit.key
-        assert key is not None, "the gate lets no request this far without a key"
-        visit.tool = operation.name
+    def authorize(self, state: RequestState, operation: Operation[In, Out]) -> ApiKey:
+        key = state.key
+        assert key is not None, "the middleware rejects requests without a key"
+        state.tool = operation.name
         if not key.permits(operation.permission):
             raise DeniedError(
                 f"{operation.name} needs {operation.permission} permission; this key has {key.permission}"
             )
         return key
 
-    def run(self, visit: Visit, operation: Operation[In, Out], arguments: object) -> Out:
+    def run(self, state: RequestState, operation: Operation[In, Out], arguments: object) -> Out:
         """The workspace comes from the key and from nowhere else."""
-        key = self.admit(visit, operation)
+        key = self.authorize(state, operation)
         return self.local.run(key.workspace, operation, arguments, read_only=not key.permits("write"))
 
 
-def refusal(error: ErstwhileError, retry_after: int = 1) -> JSONResponse:
+def error_response(error: ErstwhileError, retry_after: int = 1) -> JSONResponse:
     retry = {"Retry-After": str(retry_after)}
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: retry, 503: retry}.get(error.status)
     return JSONResponse(error.reply(), error.status, headers)

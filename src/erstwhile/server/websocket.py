@@ -1,4 +1,4 @@
-"""Level 3: one run over one WebSocket, in JSON frames."""
+"""The WebSocket protocol for agents in any language: one run per connection, in JSON frames."""
 
 import asyncio
 import json
@@ -20,14 +20,14 @@ from erstwhile.agent.values import describe_error
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, RateLimitedError, UnauthenticatedError
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.operations import runs
-from erstwhile.server.service import Service, Visit
+from erstwhile.server.service import RequestState, Service
 from erstwhile.types.base import Arguments, JsonObject, Name, Scope, parse, plain_arguments
 from erstwhile.types.runs import Run
 
 logger = logging.getLogger("erstwhile")
 
-_START_SECONDS = 10
-_MOST_UNDER_WAY = 100
+_START_TIMEOUT = 10
+_MAX_CONCURRENT_CALLS = 100
 
 
 class _Frame(Arguments):
@@ -53,14 +53,14 @@ class Connection:
     def __init__(self, service: Service, socket: WebSocket) -> None:
         self._service = service
         self._socket = socket
-        self._visit = Visit.of(socket.scope)
+        self._state = RequestState.of(socket.scope)
         self._calls: set[asyncio.Task[None]] = set()
 
     async def serve(self) -> None:
         await self._socket.accept()
         with suppress(WebSocketDisconnect, TimeoutError):
             if driver := await self._start():
-                await self._attend(driver)
+                await self._serve_run(driver)
         with suppress(WebSocketDisconnect, RuntimeError):
             await self._socket.close()
 
@@ -78,24 +78,24 @@ class Connection:
             raise InvalidError("a frame must be one JSON object with id, method and params") from None
         return parse(_Frame, plain_arguments(_Frame, value, self._service.local.config.limits))
 
-    async def _admit(self) -> None:
-        """For every frame, so that a revoked key stops working at once."""
-        service, visit = self._service, self._visit
-        visit.key = await in_thread(lambda: auth.authenticate(service.local.store, visit.token))
-        service.admit(visit, runs.start_run)
-        if service.rate_limit.wait(visit.key.id, time.monotonic()):
+    async def _authorize(self) -> None:
+        """Runs for every frame, so that a revoked key stops working at once."""
+        service, state = self._service, self._state
+        state.key = await in_thread(lambda: auth.authenticate(service.local.store, state.token))
+        service.authorize(state, runs.start_run)
+        if service.rate_limit.acquire(state.key.id, time.monotonic()):
             raise RateLimitedError(f"this key may make {service.local.config.serving.rate_limit:g} requests a second")
 
     async def _start(self) -> runner.Driver | None:
         id, driver = None, None
         try:
-            frame = await asyncio.wait_for(self._receive(), _START_SECONDS)
+            frame = await asyncio.wait_for(self._receive(), _START_TIMEOUT)
             id = frame.id
             if frame.method != "run.start":
                 raise UnauthenticatedError("the first frame must be run.start, with a key")
             start = parse(_Start, frame.params)
-            self._visit.token = start.key or self._socket.headers.get("authorization", "").partition(" ")[2].strip()
-            await self._admit()
+            self._state.token = start.key or self._socket.headers.get("authorization", "").partition(" ")[2].strip()
+            await self._authorize()
             driver = runner.Driver(await runner.begin(self._host(), _agent(start.agent), start.input, start.scope))
             await self._send({"id": id, "result": await driver.open()})
         except (ErstwhileError, Denial) as problem:
@@ -107,15 +107,15 @@ class Connection:
         return driver
 
     def _host(self) -> Host:
-        local, visit = self._service.local, self._visit
-        assert visit.key
-        workspace, serving = visit.key.workspace, local.config.serving
+        local, state = self._service.local, self._state
+        assert state.key
+        workspace, serving = state.key.workspace, local.config.serving
         folder, agents = (
             Path(path).expanduser() if path else None for path in (serving.folders.get(workspace), serving.agents)
         )
         return Host(
             workspace,
-            lambda one, arguments: local.run(workspace, one, arguments),
+            lambda operation, arguments: local.run(workspace, operation, arguments),
             local.config,
             local.llm,
             folder,
@@ -124,13 +124,13 @@ class Connection:
             agents,
         )
 
-    async def _attend(self, driver: runner.Driver) -> None:
-        reading = asyncio.create_task(self._read(driver))
+    async def _serve_run(self, driver: runner.Driver) -> None:
+        reader = asyncio.create_task(self._read(driver))
         stop_requested = asyncio.create_task(driver.run.stop_requested.wait())
         try:
-            await asyncio.wait([reading, stop_requested], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([reader, stop_requested], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in (reading, stop_requested, *self._calls):
+            for task in (reader, stop_requested, *self._calls):
                 task.cancel()
             record: Run = await driver.end("killed", "its client went away without finishing it")
         await self._send({"event": "run.ended", "run": record.model_dump(mode="json")})
@@ -142,33 +142,33 @@ class Connection:
                 try:
                     frame = await self._receive()
                     id = frame.id
-                    await self._admit()
+                    await self._authorize()
                     if frame.method == "run.finish":
-                        await self._send({"id": id, "result": await _finished(driver, parse(_Finish, frame.params))})
+                        await self._send({"id": id, "result": await _finish_run(driver, parse(_Finish, frame.params))})
                         return
-                    if len(self._calls) >= _MOST_UNDER_WAY:
-                        raise RateLimitedError(f"a run may have {_MOST_UNDER_WAY} calls under way")
-                    self._calls.add(task := asyncio.create_task(self._answer(driver, frame)))
+                    if len(self._calls) >= _MAX_CONCURRENT_CALLS:
+                        raise RateLimitedError(f"a run may have {_MAX_CONCURRENT_CALLS} calls in progress")
+                    self._calls.add(task := asyncio.create_task(self._handle_call(driver, frame)))
                     task.add_done_callback(self._calls.discard)
                 except ErstwhileError as error:
                     await self._send({"id": id, "error": error.reply()["error"]})
                     if isinstance(error, UnauthenticatedError):
                         driver.run.stop("killed", "its key was revoked")
 
-    async def _answer(self, driver: runner.Driver, frame: _Frame) -> None:
+    async def _handle_call(self, driver: runner.Driver, frame: _Frame) -> None:
         try:
-            answer = {"result": await driver.dispatcher.call(frame.method, frame.params)}
+            reply = {"result": await driver.dispatcher.call(frame.method, frame.params)}
         except ErstwhileError as error:
-            answer = {"error": error.reply()["error"]}
+            reply = {"error": error.reply()["error"]}
         except Exception:
-            logger.exception("A call of a run met a fault.")
-            answer = {"error": {"code": "unavailable", "message": "the server met a fault"}}
-        if frame.id is not None or "error" in answer:
-            await self._send({"id": frame.id} | answer)
+            logger.exception("A run's call failed with an internal error.")
+            reply = {"error": {"code": "unavailable", "message": "the server had an internal error"}}
+        if frame.id is not None or "error" in reply:
+            await self._send({"id": frame.id} | reply)
 
 
-def _agent(given: JsonObject | str) -> Agent:
-    manifest = parse_manifest({"name": given} if isinstance(given, str) else given)
+def _agent(agent: JsonObject | str) -> Agent:
+    manifest = parse_manifest({"name": agent} if isinstance(agent, str) else agent)
     if manifest.mcp_servers:
         raise DeniedError("a client can't have the server start programs or call addresses, so it takes no mcp_servers")
     if manifest.guardrails.exposed_paths:
@@ -176,10 +176,9 @@ def _agent(given: JsonObject | str) -> Agent:
     return Agent(manifest)
 
 
-async def _finished(driver: runner.Driver, args: _Finish) -> JsonObject:
-    failing = (
-        driver.end("cancelled" if args.cancelled else "failed", (args.error or "")[:4000])
-        if args.error or args.cancelled
-        else None
-    )
-    return (await (failing or driver.complete(args.output))).model_dump(mode="json")
+async def _finish_run(driver: runner.Driver, args: _Finish) -> JsonObject:
+    if args.error or args.cancelled:
+        run = await driver.end("cancelled" if args.cancelled else "failed", (args.error or "")[:4000])
+    else:
+        run = await driver.complete(args.output)
+    return run.model_dump(mode="json")

@@ -7,7 +7,7 @@ from starlette.types import ASGIApp
 
 from erstwhile.server.service import Service
 from erstwhile.web import forms, pages
-from erstwhile.web.app import Site, guarded
+from erstwhile.web.app import Site, with_security_headers
 from erstwhile.web.sessions import Authenticator, KeyAuthenticator
 
 _PAGES = {
@@ -34,8 +34,8 @@ def create_page(service: Service, authenticator: Authenticator | None = None) ->
         Route("/ui/sign-in", site.endpoint(forms.sign_in_with_key, public=True), methods=["POST"]),
         Route("/ui/enter/{secret}", site.endpoint(forms.sign_in_with_link, public=True)),
         Route("/ui/sign-out", site.endpoint(forms.sign_out), methods=["POST"]),
-        *(Route(path, site.endpoint(lambda visitor: visitor.go("/"), public=True)) for path in ("/ui", "/ui/")),
+        *(Route(path, site.endpoint(lambda ctx: ctx.redirect("/"), public=True)) for path in ("/ui", "/ui/")),
         Mount("/ui/static", StaticFiles(packages=[(__name__, "static")])),
         Route("/ui/{rest:path}", site.endpoint(forms.not_found)),
     ]
-    return guarded(Starlette(routes=routes))
+    return with_security_headers(Starlette(routes=routes))

@@ -1,8 +1,6 @@
-"""The layout of charts, which templates turn into SVG. A share runs from 0 to 1.
+"""The layout of charts, which templates turn into SVG.
 
-Both are in pixels.
-
-Templates turn these into SVG. A share runs from 0 to 1.
+Plan diagrams and entity graphs are in pixels. All other positions are fractions from 0 to 1.
 """
 
 import math
@@ -19,8 +17,8 @@ from erstwhile.types.knowledge import PlanGraph, PlanNode
 from erstwhile.types.runs import Assembled, Step
 from erstwhile.types.search import Brief, Day, Neighbour
 
-TICKS = 4
-_LABELS = [
+_TICKS = 4
+_TIME_FORMATS = [
     (timedelta(seconds=5), "%H:%M:%S.%f"),
     (timedelta(minutes=10), "%H:%M:%S"),
     (timedelta(days=1), "%H:%M"),
@@ -28,6 +26,12 @@ _LABELS = [
     (timedelta(days=200), "%d %b"),
     (timedelta.max, "%b %Y"),
 ]
+_MAX_BARS = 90
+_CATEGORIES = {"llm": "model", "tools": "tool", "files": "tool", "git": "tool", "memory": "memory", "context": "memory"}
+_SUBJECT_FIELDS = ("tool", "agent", "path", "query", "event_type", "task", "message", "run_id")
+# The dimensions of a plan diagram.
+_WIDTH, _HEIGHT, _COLUMN_GAP, _ROW_GAP = 270, 40, 24, 36
+_FIRST_LANE, _LANE, _LABEL_WIDTH = 30, 16, 245
 
 
 @dataclass(frozen=True)
@@ -40,23 +44,19 @@ class Axis:
         ordered = sorted(moments)
         return cls(ordered[0], ordered[-1])
 
-    def share(self, moment: datetime) -> float:
+    def fraction(self, moment: datetime) -> float:
         return min(max((moment - self.start) / (self.end - self.start), 0), 1) if self.end > self.start else 0.5
 
     @property
     def ticks(self) -> list[str]:
         """Labels at even steps, from one end to the other."""
         span = self.end - self.start
-        return [self.label(self.start + span // TICKS * step) for step in range(TICKS + 1 if span else 1)]
+        return [self.label(self.start + span // _TICKS * step) for step in range(_TICKS + 1 if span else 1)]
 
     def label(self, moment: datetime) -> str:
         span = self.end - self.start
-        pattern = next(pattern for longest, pattern in _LABELS if span <= longest) if span else "%d %b %H:%M"
+        pattern = next(pattern for max_span, pattern in _TIME_FORMATS if span <= max_span) if span else "%d %b %H:%M"
         return moment.strftime(pattern)[: -4 if "%f" in pattern else None]
-
-
-_MOST_BARS = 90
-_TICKS = 4
 
 
 @dataclass(frozen=True)
@@ -69,36 +69,38 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Chart:
+class ActivityChart:
     bars: list[Bar]
     ceiling: int
     ticks: list[str]
-    days_a_bar: int
+    days_per_bar: int
     totals: dict[str, int]
 
 
-def chart(days: Sequence[Day], first: int, last: int) -> Chart:
-    """Of the days between two ordinals."""
-    size = math.ceil((last - first + 1) / _MOST_BARS)
+def activity_chart(days: Sequence[Day], first: int, last: int) -> ActivityChart:
+    """Lays out the episode counts of the days between two date ordinals."""
+    size = math.ceil((last - first + 1) / _MAX_BARS)
     slots = math.ceil((last - first + 1) / size)
     counts = [Counter[str]() for _ in range(slots)]
-    for one in days:
-        if first <= one.day.toordinal() <= last:
-            counts[(one.day.toordinal() - first) // size].update(one.types)
-    ceiling, bars = _round_up(max(own.total() for own in counts)), []
-    for slot, own in enumerate(counts):
+    for day in days:
+        if first <= day.day.toordinal() <= last:
+            counts[(day.day.toordinal() - first) // size].update(day.types)
+    ceiling, bars = _round_up(max(counter.total() for counter in counts)), []
+    for slot, counter in enumerate(counts):
         top, parts = 1.0, []
-        for type in filter(own.get, get_args(EpisodeType)):
-            # A single episode stays in sight beside a day of thousands.
-            height = min(max(own[type] / ceiling, 0.008), top)
+        for type in filter(counter.get, get_args(EpisodeType)):
+            # A single episode stays visible next to a day with thousands.
+            height = min(max(counter[type] / ceiling, 0.008), top)
             top -= height
-            parts.append((type, own[type], top, height))
+            parts.append((type, counter[type], top, height))
         if parts:
             bars.append(Bar(_label(first + slot * size, "%d %b %Y"), (slot + 0.14) / slots, 0.72 / slots, parts))
     pattern = "%b %Y" if last - first > 200 else "%d %b"
     ticks = [_label(first + round((last - first) * step / _TICKS), pattern) for step in range(_TICKS + 1)]
     totals = sum(counts, Counter[str]())
-    return Chart(bars, ceiling, ticks, size, {type: totals[type] for type in get_args(EpisodeType) if totals[type]})
+    return ActivityChart(
+        bars, ceiling, ticks, size, {type: totals[type] for type in get_args(EpisodeType) if totals[type]}
+    )
 
 
 def _label(ordinal: int, pattern: str) -> str:
@@ -106,30 +108,26 @@ def _label(ordinal: int, pattern: str) -> str:
 
 
 def _round_up(count: int) -> int:
-    """To a round number with a whole half."""
+    """Rounds up to a round, even number, so that the middle of the scale is an integer."""
     unit: int = 10 ** (len(str(count)) - 1)
     return next(step * unit for step in (2, 4, 6, 8, 10) if step * unit >= count)
 
 
 def timeline(events: Sequence[Brief], by_time: bool) -> tuple[dict[str, float], list[str]]:
-    """Each event's share by its id, and the labels. Agents work in bursts, which only even spacing pulls apart."""
+    """Returns each event's position by id, and the tick labels. Even spacing keeps a burst of events readable."""
     axis, last = Axis.over(event.timestamp for event in events), len(events) - 1
     if by_time or not last:
-        return {event.id: axis.share(event.timestamp) for event in events}, axis.ticks
-    steps = min(TICKS, last)
+        return {event.id: axis.fraction(event.timestamp) for event in events}, axis.ticks
+    steps = min(_TICKS, last)
     labels = [axis.label(events[round(last * step / steps)].timestamp) for step in range(steps + 1)]
     return {event.id: index / last for index, event in enumerate(events)}, labels
 
 
-_FAMILIES = {"llm": "model", "tools": "tool", "files": "tool", "git": "tool", "memory": "memory", "context": "memory"}
-_SUBJECTS = ("tool", "agent", "path", "query", "event_type", "task", "message", "run_id")
-
-
 @dataclass(frozen=True)
-class Fall:
+class WaterfallRow:
     step: Step
-    family: str
-    # What the call was about, and why it was refused or failed.
+    category: str
+    # What the call was about, and why it was denied or failed.
     subject: str
     reason: str
     left: float
@@ -137,17 +135,19 @@ class Fall:
     context: Assembled | None
 
 
-def waterfall(steps: Sequence[Step]) -> tuple[list[Fall], float, float]:
-    """With the milliseconds at which the first began and the last ended."""
+def waterfall(steps: Sequence[Step]) -> tuple[list[WaterfallRow], float, float]:
+    """Returns the rows, and the milliseconds at which the first step began and the last ended."""
     start = min((step.started_ms for step in steps), default=0)
     end = max((step.started_ms + step.duration_ms for step in steps), default=0)
-    span, falls = (end - start) or 1, []
-    for step in sorted(steps, key=lambda one: (one.started_ms, one.number)):
-        family, width = _FAMILIES.get(step.method.partition(".")[0], "other"), max(step.duration_ms / span, 0.006)
+    span, rows = (end - start) or 1, []
+    for step in sorted(steps, key=lambda step: (step.started_ms, step.number)):
+        category, width = _CATEGORIES.get(step.method.partition(".")[0], "other"), max(step.duration_ms / span, 0.006)
         reason = "" if step.status == "ok" else _first(step.reply, ("reason", "message"))
         left = min((step.started_ms - start) / span, 1 - width)
-        falls.append(Fall(step, family, _first(step.request, _SUBJECTS), reason, left, width, _context(step)))
-    return falls, start, end
+        rows.append(
+            WaterfallRow(step, category, _first(step.request, _SUBJECT_FIELDS), reason, left, width, _context(step))
+        )
+    return rows, start, end
 
 
 def _first(value: object, names: Sequence[str]) -> str:
@@ -161,11 +161,6 @@ def _context(step: Step) -> Assembled | None:
         return None
 
 
-_WIDTH, _HEIGHT, _ACROSS, _DOWN = 270, 40, 24, 36
-_FIRST_LANE, _LANE = 30, 16
-_LABEL_ROOM = 245
-
-
 @dataclass(frozen=True)
 class Arrow:
     kind: str
@@ -174,47 +169,47 @@ class Arrow:
 
 
 @dataclass(frozen=True)
-class Drawn:
+class PlanDiagram:
     boxes: list[tuple[PlanNode, int, int]]
     arrows: list[Arrow]
-    # What each step takes from earlier results, and where to write it.
+    # The arguments that each step takes from earlier results, and the label's position.
     labels: list[tuple[str, int, int]]
     width: int
     height: int
     box: tuple[int, int] = (_WIDTH, _HEIGHT)
 
 
-def plan(graph: PlanGraph) -> Drawn:
-    """Steps go down in the order that they must run. Data runs in lanes at the right, one for each giver."""
+def plan_diagram(graph: PlanGraph) -> PlanDiagram:
+    """Lays out steps from top to bottom in dependency order. Data edges run at the right, one lane per producer."""
     depth: dict[str, int] = {}
     for node in graph.nodes:
         earlier = (depth[edge.source] for edge in graph.edges if edge.target == node.id and edge.source in depth)
         depth[node.id] = max(earlier, default=-1) + 1
-    used, place = Counter[int](), {}
+    used, positions = Counter[int](), {}
     for id, row in depth.items():
-        place[id] = (2 + used[row] * (_WIDTH + _ACROSS), 2 + row * (_HEIGHT + _DOWN))
+        positions[id] = (2 + used[row] * (_WIDTH + _COLUMN_GAP), 2 + row * (_HEIGHT + _ROW_GAP))
         used[row] += 1
-    right = max(used.values(), default=1) * (_WIDTH + _ACROSS) - _ACROSS
-    edges = [edge for edge in graph.edges if edge.source in place and edge.target in place]
-    givers = list(dict.fromkeys(edge.source for edge in edges if edge.kind == "data"))
-    arrows, taken = [], dict[int, dict[str, None]]()
+    right = max(used.values(), default=1) * (_WIDTH + _COLUMN_GAP) - _COLUMN_GAP
+    edges = [edge for edge in graph.edges if edge.source in positions and edge.target in positions]
+    producers = list(dict.fromkeys(edge.source for edge in edges if edge.kind == "data"))
+    arrows, inputs = [], dict[int, dict[str, None]]()
     for edge in edges:
-        (x1, y1), (x2, y2) = place[edge.source], place[edge.target]
+        (x1, y1), (x2, y2) = positions[edge.source], positions[edge.target]
         if edge.kind == "control":
-            x1, x2, y1, bend = x1 + _WIDTH // 2, x2 + _WIDTH // 2, y1 + _HEIGHT, _DOWN // 2
+            x1, x2, y1, bend = x1 + _WIDTH // 2, x2 + _WIDTH // 2, y1 + _HEIGHT, _ROW_GAP // 2
             arrows.append(Arrow("control", f"M{x1} {y1}C{x1} {y1 + bend} {x2} {y2 - bend} {x2} {y2 - 2}", "then"))
             continue
-        lane, y1, y2 = right + _FIRST_LANE + givers.index(edge.source) * _LANE, y1 + 29, y2 + 13
+        lane, y1, y2 = right + _FIRST_LANE + producers.index(edge.source) * _LANE, y1 + 29, y2 + 13
         path = f"M{x1 + _WIDTH} {y1}H{lane - 10}q10 0 10 10V{y2 - 10}q0 10 -10 10H{x2 + _WIDTH + 2}"
         arrows.append(Arrow("data", path, f"{edge.field or 'its result'} → {edge.argument or 'an argument'}"))
-        taken.setdefault(y2, {})[edge.argument or "data"] = None
-    margin = right + _FIRST_LANE + len(givers) * _LANE
-    return Drawn(
-        [(node, *place[node.id]) for node in graph.nodes],
+        inputs.setdefault(y2, {})[edge.argument or "data"] = None
+    margin = right + _FIRST_LANE + len(producers) * _LANE
+    return PlanDiagram(
+        [(node, *positions[node.id]) for node in graph.nodes],
         arrows,
-        [(", ".join(names), margin, y) for y, names in taken.items()],
-        margin + _LABEL_ROOM if givers else right + 4,
-        max(len(used), 1) * (_HEIGHT + _DOWN) - _DOWN + 4,
+        [(", ".join(names), margin, y) for y, names in inputs.items()],
+        margin + _LABEL_WIDTH if producers else right + 4,
+        max(len(used), 1) * (_HEIGHT + _ROW_GAP) - _ROW_GAP + 4,
     )
 
 
@@ -223,16 +218,16 @@ class Spoke:
     neighbour: Neighbour
     x: int
     y: int
-    # Its count of shared episodes, as a share of the largest.
+    # The number of shared episodes, as a fraction of the largest such number.
     weight: float
 
 
-def orbit(neighbours: Sequence[Neighbour], across: int, down: int) -> list[Spoke]:
-    """Around the origin, right and left by turns, at even heights so that no two names meet."""
-    most, spokes = max((one.episodes for one in neighbours), default=1), []
-    for side, own in ((1, neighbours[::2]), (-1, neighbours[1::2])):
-        for row, one in enumerate(own):
-            height = (2 * row + 1) / len(own) - 1
-            x = side * across * math.sqrt(1 - 0.8 * height**2)
-            spokes.append(Spoke(one, round(x), round(height * down), one.episodes / most))
+def entity_graph(neighbours: Sequence[Neighbour], half_width: int, half_height: int) -> list[Spoke]:
+    """Places neighbours alternately right and left of the origin, evenly spaced so that no names overlap."""
+    max_episodes, spokes = max((neighbour.episodes for neighbour in neighbours), default=1), []
+    for side, column in ((1, neighbours[::2]), (-1, neighbours[1::2])):
+        for row, neighbour in enumerate(column):
+            height = (2 * row + 1) / len(column) - 1
+            x = side * half_width * math.sqrt(1 - 0.8 * height**2)
+            spokes.append(Spoke(neighbour, round(x), round(height * half_height), neighbour.episodes / max_episodes))
     return spokes

@@ -1,7 +1,4 @@
-"""The forms: signing in and out, and corrections. Each correction runs one operation.
-
-Each form runs one operation, which checks the key's permission.
-"""
+"""The forms: signing in and out, and corrections. A correction runs one operation, which checks permissions."""
 
 from contextlib import suppress
 
@@ -9,85 +6,84 @@ from starlette.responses import Response
 
 from erstwhile.errors import NotFoundError, UnauthenticatedError, counted, quoted
 from erstwhile.operations import episodic, experience, knowledge, maintenance, memory
-from erstwhile.web.request import Visitor
+from erstwhile.web.request import PageContext
+
+# Well under the minute after which proxies commonly give up.
+_CONSOLIDATION_TIMEOUT = 25
 
 
-def sign_in_with_key(visitor: Visitor) -> Response:
-    return _enter(visitor, visitor.form.get("key", "").strip())
+def sign_in_with_key(ctx: PageContext) -> Response:
+    return _sign_in(ctx, ctx.form.get("key", "").strip())
 
 
-def sign_in_with_link(visitor: Visitor) -> Response:
-    if visitor.authenticator.accepts_keys:
+def sign_in_with_link(ctx: PageContext) -> Response:
+    if ctx.authenticator.accepts_keys:
         # A key in a URL would be left in histories and in the logs of proxies.
         raise UnauthenticatedError("this server takes keys, not links")
     with suppress(UnauthenticatedError):
-        visitor.authenticator.authenticate(visitor.session)
-        return visitor.go("/")
-    return _enter(visitor, visitor.request.path_params["secret"])
+        ctx.authenticator.authenticate(ctx.session)
+        return ctx.redirect("/")
+    return _sign_in(ctx, ctx.request.path_params["secret"])
 
 
-def _enter(visitor: Visitor, secret: str) -> Response:
-    response = visitor.go()
-    visitor.keep(response, visitor.authenticator.cookie, visitor.authenticator.sign_in(secret))
+def _sign_in(ctx: PageContext, secret: str) -> Response:
+    response = ctx.redirect()
+    ctx.set_cookie(response, ctx.authenticator.cookie, ctx.authenticator.sign_in(secret))
     return response
 
 
-def sign_out(visitor: Visitor) -> Response:
-    response = visitor.go("/")
-    response.delete_cookie(visitor.authenticator.cookie)
+def sign_out(ctx: PageContext) -> Response:
+    response = ctx.redirect("/")
+    response.delete_cookie(ctx.authenticator.cookie)
     return response
 
 
-def not_found(visitor: Visitor) -> Response:
+def not_found(ctx: PageContext) -> Response:
     raise NotFoundError("there is no page at this address")
 
 
-# Well under the minute after which proxies commonly give up.
-_CONSOLIDATION_SECONDS = 25
+def apply_correction(ctx: PageContext) -> Response:
+    action = ctx.request.path_params["action"]
+    return ctx.redirect("/" if action == "forget" else None, _run_action(ctx, action))
 
 
-def apply_correction(visitor: Visitor) -> Response:
-    action = visitor.request.path_params["action"]
-    return visitor.go("/" if action == "forget" else None, _run(visitor, action))
-
-
-def _run(visitor: Visitor, action: str) -> str:
-    """Returns what to tell the person."""
-    id, key = visitor.form.get("id", ""), visitor.visit.key
+def _run_action(ctx: PageContext, action: str) -> str:
+    """Returns the message to show to the user."""
+    id, key = ctx.form.get("id", ""), ctx.state.key
     match action:
         case "pin" | "unpin":
-            visitor.run(knowledge.pin, id=id, pinned=action == "pin")
+            ctx.run(knowledge.pin, id=id, pinned=action == "pin")
             return "Pinned. It won't fade." if action == "pin" else "Unpinned."
         case "helpful" | "harmful":
-            visitor.run(experience.feedback, id=id, helpful=action == "helpful")
+            ctx.run(experience.feedback, id=id, helpful=action == "helpful")
             return "Marked helpful. It fades later." if action == "helpful" else "Marked harmful. It fades sooner."
         case "retract" | "restore":
-            actor = (key.name or f"key {key.id}") if key and visitor.authenticator.accepts_keys else "web page"
-            why = {"rationale": visitor.form.get("rationale"), "actor": actor}
-            visitor.run(knowledge.revise, id=id, action=action, **why)
+            actor = (key.name or f"key {key.id}") if key and ctx.authenticator.accepts_keys else "web page"
+            audit = {"rationale": ctx.form.get("rationale"), "actor": actor}
+            ctx.run(knowledge.revise, id=id, action=action, **audit)
             return "Retracted. Agents no longer recall it." if action == "retract" else "Restored."
         case "forget":
-            gone = visitor.run(memory.forget, id=id)
-            learned = f", and {gone.knowledge:,} more learned from that" if gone.knowledge else ""
-            return " ".join([f"Forgot {counted(gone.forgotten, 'record')}{learned}.", *gone.notices])
+            erased = ctx.run(memory.forget, id=id)
+            learned = f", and {erased.knowledge:,} more learned from that" if erased.knowledge else ""
+            return " ".join([f"Forgot {counted(erased.forgotten, 'record')}{learned}.", *erased.notices])
         case "rename":
-            visitor.run(episodic.update_title, memory_id=id, title=visitor.form.get("title", ""))
+            ctx.run(episodic.update_title, memory_id=id, title=ctx.form.get("title", ""))
             return "Renamed."
         case "archive":
-            visitor.run(episodic.archive_memory, memory_id=id)
+            ctx.run(episodic.archive_memory, memory_id=id)
             return "Archived. Nothing was deleted."
         case "unarchive":
-            visitor.run(episodic.unarchive_memory, memory_id=id)
-            return "Back in use."
+            ctx.run(episodic.unarchive_memory, memory_id=id)
+            return "Unarchived."
         case "retry":
-            left = visitor.run(maintenance.flush)
-            return " ".join([f"Retried. Still waiting: {left.pending:,}.", *left.notices])
+            backlog = ctx.run(maintenance.flush)
+            return " ".join([f"Retried. Still waiting: {backlog.pending:,}.", *backlog.notices])
         case "consolidate":
-            done = visitor.run(knowledge.consolidate, seconds=_CONSOLIDATION_SECONDS)
-            made = [
-                counted(done.semantic_extracted, "new fact"),
-                counted(done.competence_extracted, "competence"),
-                counted(done.plan_graphs_extracted, "plan"),
+            result = ctx.run(knowledge.consolidate, seconds=_CONSOLIDATION_TIMEOUT)
+            counts = [
+                counted(result.semantic_extracted, "new fact"),
+                counted(result.competence_extracted, "competence"),
+                counted(result.plan_graphs_extracted, "plan"),
             ]
-            return " ".join([f"Consolidated: {', '.join(made)}; {done.pruned:,} pruned.", *done.notices])
+            return " ".join([f"Consolidated: {', '.join(counts)}; {result.pruned:,} pruned.", *result.notices])
     raise NotFoundError(f"the action {quoted(action)} is unknown")

@@ -1,7 +1,4 @@
-"""The templates, and values formatted for people. Everything that a template is given is escaped.
-
-Everything that they are given is escaped, and no stored text is ever read as markup.
-"""
+"""The templates and their filters. Every value is escaped, so stored text is never interpreted as markup."""
 
 import json
 import re
@@ -22,7 +19,7 @@ _WORD = re.compile(r"\w+")
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
 _PASSAGE_CHARACTERS = 420
 _LEAD_CHARACTERS = 80
-_JSON_CHARACTERS = 20_000
+_MAX_JSON_CHARACTERS = 20_000
 
 
 def relative(moment: datetime, now: datetime) -> str:
@@ -44,22 +41,22 @@ def duration(milliseconds: float) -> str:
     return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
 
 
-def cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
+def shorten(text: str, max_length: int) -> str:
+    return text if len(text) <= max_length else f"{text[: max_length - 1].rstrip()}…"
 
 
-def flowing(text: str) -> str:
-    """For a line or two of preview: Markdown's headings become run-in, and its bold marks go."""
+def flatten_markdown(text: str) -> str:
+    """Makes Markdown headings inline and removes bold markers, for a short preview."""
     return _BOLD.sub(r"\1", _HEADING.sub(r"· \1:", text)).removeprefix("· ")
 
 
 def pretty(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
-    rest = len(text) - _JSON_CHARACTERS
-    return text if rest <= 0 else f"{text[:_JSON_CHARACTERS]}\n… and {rest:,} more characters"
+    rest = len(text) - _MAX_JSON_CHARACTERS
+    return text if rest <= 0 else f"{text[:_MAX_JSON_CHARACTERS]}\n… and {rest:,} more characters"
 
 
-def address(id: str, section: str = "records") -> str:
+def record_url(id: str, section: str = "records") -> str:
     return f"/ui/{section}/{quote(id, safe='')}"
 
 
@@ -68,23 +65,23 @@ def url(path: str, **query: object) -> str:
 
 
 def highlighted(text: str, query: str) -> Markup:
-    """The stretch of a text with the most of the query's terms, with the words that hold them marked."""
+    """Returns the span of a text that has the most query terms, with the matching words marked."""
     terms = set(query_terms(query))
     spans = [word.span() for word in _WORD.finditer(text) if _matches(word[0], terms)]
     if unspaced := sorted(filter(_UNSPACED.match, terms), key=len, reverse=True):
         spans = sorted([*spans, *(run.span() for run in re.finditer("|".join(map(re.escape, unspaced)), text))])
-    reach, start = _PASSAGE_CHARACTERS - _LEAD_CHARACTERS, 0
+    window, start = _PASSAGE_CHARACTERS - _LEAD_CHARACTERS, 0
     if spans and len(text) > _PASSAGE_CHARACTERS:
-        first = max(spans[:200], key=lambda one: len({text[a:b] for a, b in spans if 0 <= a - one[0] < reach}))[0]
+        first = max(spans[:200], key=lambda span: len({text[a:b] for a, b in spans if 0 <= a - span[0] < window}))[0]
         start = text.find(" ", first - _LEAD_CHARACTERS, first) + 1 or first if first > _LEAD_CHARACTERS else 0
-    stop, at, parts = start + _PASSAGE_CHARACTERS, start, [escape("… " * (start > 0))]
+    stop, position, parts = start + _PASSAGE_CHARACTERS, start, [escape("… " * (start > 0))]
     if stop < len(text):
         stop = max(text.rfind(" ", stop - 30, stop), 0) or stop
     for left, right in spans:
-        if at <= left and right <= stop:
-            parts += [escape(text[at:left]), Markup("<mark>{}</mark>").format(text[left:right])]
-            at = right
-    return Markup().join([*parts, text[at:stop], "…" * (stop < len(text))])
+        if position <= left and right <= stop:
+            parts += [escape(text[position:left]), Markup("<mark>{}</mark>").format(text[left:right])]
+            position = right
+    return Markup().join([*parts, text[position:stop], "…" * (stop < len(text))])
 
 
 def _matches(word: str, terms: set[str]) -> bool:
@@ -101,18 +98,18 @@ TEMPLATES = Environment(
 )
 TEMPLATES.globals["url"] = url
 TEMPLATES.filters |= {
-    "address": address,
+    "record_url": record_url,
     "counted": counted,
-    "cut": cut,
+    "shorten": shorten,
     "day": day,
     "duration": duration,
-    "flowing": flowing,
+    "flatten_markdown": flatten_markdown,
     "highlighted": highlighted,
     "pretty": pretty,
     "relative": relative,
     "number": "{:,}".format,
     "percent": "{:.0%}".format,
-    # A share of a drawing's width or height, as SVG takes it.
-    "along": "{:.2%}".format,
+    # A fraction of a chart's width or height.
+    "svg_percent": "{:.2%}".format,
     "words": lambda name: name.replace("_", " "),
 }

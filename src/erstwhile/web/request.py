@@ -1,4 +1,4 @@
-"""One request as a page sees it, and how its sender is authenticated."""
+"""The context that a page's view and template get for one request."""
 
 import hmac
 import re
@@ -10,24 +10,24 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from erstwhile.operations.base import In, Operation, Out
-from erstwhile.server.service import Service, Visit
+from erstwhile.server.service import RequestState, Service
 from erstwhile.web.rendering import TEMPLATES
 from erstwhile.web.sessions import Authenticator
 
-_NOTE = "erstwhile-note"
-_OUR_PAGE = re.compile(r"/(?:(?:\?|ui/)[!-~]*)?")
+_FLASH_COOKIE = "erstwhile-note"
+_LOCAL_PATH = re.compile(r"/(?:(?:\?|ui/)[!-~]*)?")
 
 
 @dataclass
-class Visitor:
+class PageContext:
     service: Service
     authenticator: Authenticator
     request: Request
     form: dict[str, str] = field(default_factory=dict)
 
     @property
-    def visit(self) -> Visit:
-        return Visit.of(self.request.scope)
+    def state(self) -> RequestState:
+        return RequestState.of(self.request.scope)
 
     @property
     def session(self) -> str:
@@ -39,7 +39,7 @@ class Visitor:
 
     @property
     def can_write(self) -> bool:
-        return self.visit.key is not None and self.visit.key.permits("write")
+        return self.state.key is not None and self.state.key.permits("write")
 
     @property
     def id(self) -> str:
@@ -47,45 +47,45 @@ class Visitor:
         return str(self.request.path_params["id"])
 
     @property
-    def here(self) -> str:
-        return self.link()
+    def url(self) -> str:
+        return self.url_with()
 
-    def asked(self, name: str) -> str | None:
-        """A value from the URL. A form sends its empty fields too, and those mean nothing."""
+    def param(self, name: str) -> str | None:
+        """A query parameter. An empty value counts as absent, because a form also sends its empty fields."""
         return self.request.query_params.get(name, "").strip() or None
 
-    def link(self, **changes: object) -> str:
+    def url_with(self, **changes: object) -> str:
         """This page's URL with some values changed. Any change starts again from the first page."""
-        kept = dict(self.request.query_params) | ({"cursor": None, **changes} if changes else {})
-        query = urlencode({name: value for name, value in kept.items() if value})
+        parameters = dict(self.request.query_params) | ({"cursor": None, **changes} if changes else {})
+        query = urlencode({name: value for name, value in parameters.items() if value})
         return quote(self.request.scope["path"]) + (f"?{query}" if query else "")
 
     def run(self, operation: Operation[In, Out], **arguments: object) -> Out:
-        """The page is for operators, so it covers every scope unless the visitor filters by one."""
+        """The page is for operators, so it covers every scope unless the user filters by one."""
         if "all_scopes" in operation.input.model_fields and arguments.get("scope") is None:
             arguments["all_scopes"] = True
-        return self.service.run(self.visit, operation, arguments)
+        return self.service.run(self.state, operation, arguments)
 
-    def show(self, template: str, code: int = 200, /, **values: Any) -> Response:
-        # A page that refreshes part of itself must leave the note for the page that a person opens.
-        note = "" if "x-live" in self.request.headers else unquote(self.request.cookies.get(_NOTE, ""))
-        common = {"visitor": self, "key": self.visit.key, "note": note, "now": self.service.local.now()}
+    def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
+        # A background refresh must not consume the flash message that is meant for the next page.
+        flash = "" if "x-live" in self.request.headers else unquote(self.request.cookies.get(_FLASH_COOKIE, ""))
+        common = {"ctx": self, "key": self.state.key, "flash": flash, "now": self.service.local.now()}
         html = TEMPLATES.get_template(f"{template}.html").render(common | values)
         response = HTMLResponse(html.encode(errors="replace"), code)
-        if note:
-            response.delete_cookie(_NOTE)
+        if flash:
+            response.delete_cookie(_FLASH_COOKIE)
         return response
 
-    def go(self, to: str | None = None, note: str = "") -> Response:
-        """Sends the browser to one of our pages, by default the one that the form names, and shows a note there."""
-        to = to or self.form.get("back", "/")
-        response = RedirectResponse(to if _OUR_PAGE.fullmatch(to) else "/", 303)
-        if note:
-            self.keep(response, _NOTE, quote(note[:600]), 60)
+    def redirect(self, target: str | None = None, flash: str = "") -> Response:
+        """Redirects to a local page, by default the form's `back`, and shows a flash message there."""
+        target = target or self.form.get("back", "/")
+        response = RedirectResponse(target if _LOCAL_PATH.fullmatch(target) else "/", 303)
+        if flash:
+            self.set_cookie(response, _FLASH_COOKIE, quote(flash[:600]), 60)
         return response
 
-    def keep(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
-        # A proxy that ends TLS hides the scheme, but the browser's Origin still has it.
+    def set_cookie(self, response: Response, name: str, value: str, max_age: int | None = None) -> None:
+        # A proxy that terminates TLS hides the scheme, but the browser's Origin still has it.
         secure = self.request.url.scheme == "https" or self.request.headers.get("origin", "").startswith("https:")
         # Lax, not Strict, so that a link shared in a chat opens signed in. No GET changes anything.
-        response.set_cookie(name, value, seconds, httponly=True, secure=secure, samesite="lax")
+        response.set_cookie(name, value, max_age, httponly=True, secure=secure, samesite="lax")

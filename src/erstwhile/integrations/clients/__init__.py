@@ -1,4 +1,4 @@
-"""Adding Erstwhile to the user-wide settings of an MCP client, and taking it out again."""
+"""Adding Erstwhile to the user-wide settings of an MCP client, and removing it."""
 
 import os
 from collections.abc import Callable
@@ -44,28 +44,28 @@ class _Client(NamedTuple):
     server_file: Path
     read_entry: Callable[[str], dict[str, Any]] = json_settings.server_entry
     with_server: Callable[[str, dict[str, Any] | None], str] = json_settings.with_server
-    # How it names the folder that it has open, if it opens one.
+    # The value of --project that stands for the client's open folder, if the client opens folders.
     project: str | None = None
     needs_type: bool = False
     hooks_file: Path | None = None
 
 
 def plan(name: str, options: Options | None) -> Plan:
-    """Reads and checks all the client's files, and changes none. Without options, the plan takes us out of them.
+    """Reads and checks all the client's files, and changes none. Without options, the plan removes Erstwhile.
 
-    A given `--project` is only for a client that opens no folder of its own.
+    An explicit `--project` applies only to a client that opens no folder of its own.
     """
     client, result = _client(name), Plan()
 
     def edit_server(text: str) -> str:
         if options is None:
             return client.with_server(text, None)
-        given, defaults = dict(options.given), dict(options.defaults)
+        explicit, defaults = dict(options.explicit), dict(options.defaults)
         if client.project:
-            given.pop("--project", None)
+            explicit.pop("--project", None)
             defaults = {"--project": client.project} | defaults
         old = client.read_entry(text)
-        command = command_lines.server_command(old, Options(given, defaults))
+        command = command_lines.server_command(old, Options(explicit, defaults))
         result.server_options = command_lines.server_options(old | command)
         return client.with_server(text, ({"type": "stdio"} if client.needs_type else {}) | command)
 
@@ -73,22 +73,22 @@ def plan(name: str, options: Options | None) -> Plan:
         if options is None:
             return json_settings.with_hooks(text, None)
         # New hooks must use the memory that the server uses.
-        given, inherited = (
+        explicit, inherited = (
             {name: value for name, value in source.items() if name != "--project"}
-            for source in (options.given, result.server_options)
+            for source in (options.explicit, result.server_options)
         )
-        new = command_lines.hook_command(None, Options(given, inherited))
-        # A hook keeps its memory unless it is told otherwise, or it is told what the server has just been told.
+        new = command_lines.hook_command(None, Options(explicit, inherited))
+        # An existing hook keeps its options. It gets only the explicit ones, and defaults that the server also has.
         shared = {name: value for name, value in options.defaults.items() if inherited.get(name) == value}
         edited = json_settings.with_hooks(
-            text, new, partial(command_lines.hook_command, options=Options(given, shared))
+            text, new, partial(command_lines.hook_command, options=Options(explicit, shared))
         )
         result.hook_options = list(map(command_lines.hook_options, json_settings.hook_commands(edited)))
         return edited
 
-    result.changes.append(_planned(client.server_file, edit_server))
+    result.changes.append(_plan_change(client.server_file, edit_server))
     if client.hooks_file:
-        result.changes.append(_planned(client.hooks_file, edit_hooks))
+        result.changes.append(_plan_change(client.hooks_file, edit_hooks))
     return result
 
 
@@ -97,7 +97,9 @@ def apply(plan: Plan) -> None:
         if change.is_needed and change.after is not None:
             with disk.translate_errors(change.path):
                 if _read(change.path) != change.before:
-                    raise ConflictError(f"{change.path} changed meanwhile; close the client and try again")
+                    raise ConflictError(
+                        f"{change.path} changed while it was being edited; close the client and try again"
+                    )
                 # A file in a folder of dotfiles is often a link, and must stay one.
                 disk.replace(change.path.resolve(), change.after, 0o600 if change.before is None else None)
 
@@ -106,15 +108,17 @@ def _client(name: str) -> _Client:
     home = Path.home()
     match name:
         case "claude-code":
-            moved = _named_folder("CLAUDE_CONFIG_DIR")
-            hooks_file = (moved or home / ".claude") / "settings.json"
-            return _Client((moved or home) / ".claude.json", project=".", needs_type=True, hooks_file=hooks_file)
+            config_folder = _folder_from_environment("CLAUDE_CONFIG_DIR")
+            hooks_file = (config_folder or home / ".claude") / "settings.json"
+            return _Client(
+                (config_folder or home) / ".claude.json", project=".", needs_type=True, hooks_file=hooks_file
+            )
         case "cursor":
             with_server = partial(json_settings.with_server, comments=True)
             path = home / ".cursor" / "mcp.json"
             return _Client(path, with_server=with_server, project="${workspaceFolder}", needs_type=True)
         case "codex":
-            path = (_named_folder("CODEX_HOME") or home / ".codex") / "config.toml"
+            path = (_folder_from_environment("CODEX_HOME") or home / ".codex") / "config.toml"
             return _Client(path, toml_settings.server_entry, toml_settings.with_server, project=".")
         case "claude-desktop":
             folder = platformdirs.user_config_path("Claude", appauthor=False, roaming=True)
@@ -122,15 +126,15 @@ def _client(name: str) -> _Client:
     raise InvalidError(f"the client {quoted(name)} is unknown; {suggestion(name, CLIENTS)}")
 
 
-def _named_folder(variable: str) -> Path | None:
-    return Path(named).expanduser() if (named := os.environ.get(variable)) else None
+def _folder_from_environment(variable: str) -> Path | None:
+    return Path(value).expanduser() if (value := os.environ.get(variable)) else None
 
 
 def _read(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
-def _planned(path: Path, edit: Edit) -> Change:
+def _plan_change(path: Path, edit: Edit) -> Change:
     with disk.translate_errors(path):
         before = _read(path)
     text, encoding = decode_file(before or b"", path)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# Clients start us in the folder that they have open. Without -P, Python would import that folder's modules.
+# A client runs the command in its open folder. Without -P, Python would import that folder's modules.
 _LAUNCH = ("-P", "-m", "erstwhile")
 _VARIABLES = {"--store": "ERSTWHILE_STORE", "--workspace": "ERSTWHILE_WORKSPACE", "--config": "ERSTWHILE_CONFIG"}
 _OPTIONS = {name: name for name in (*_VARIABLES, "--project")} | {"-w": "--workspace"}
@@ -17,9 +17,9 @@ _PYTHON = re.compile(r"(?:^|[/\\])(?:python|py)[\w.]*$")
 
 
 class Options(NamedTuple):
-    """Options by name, such as `--store`. `given` replace those in a command; `defaults` only fill gaps."""
+    """Options by name, such as `--store`. `explicit` options override a command's; `defaults` only fill gaps."""
 
-    given: Mapping[str, str]
+    explicit: Mapping[str, str]
     defaults: Mapping[str, str]
 
 
@@ -30,7 +30,7 @@ class _Word(NamedTuple):
 
 
 class _Command(NamedTuple):
-    # Up to and including our program's name.
+    # Up to and including the program's name.
     launcher: list[_Word]
     arguments: list[_Word]
 
@@ -88,12 +88,12 @@ def _shell_words(line: str) -> list[_Word]:
 def _split_entry(entry: Mapping[str, Any]) -> _Command:
     arguments = entry.get("args") or []
     if not (isinstance(arguments, list) and all(isinstance(argument, str) for argument in arguments)):
-        raise ValueError("the args of our entry are not a list of strings")
+        raise ValueError("the args of the erstwhile entry are not a list of strings")
     return _split([_Word(value, value) for value in [str(entry.get("command", "")), *arguments]], "mcp")
 
 
 def _split(words: list[_Word], subcommand: str) -> _Command:
-    """Our options may also stand before the subcommand; they come back among its arguments."""
+    """Erstwhile's options may also precede the subcommand. They are returned among its arguments."""
     launcher: list[_Word] = []
     leading: list[_Word] = []
     position = 0
@@ -109,7 +109,7 @@ def _split(words: list[_Word], subcommand: str) -> _Command:
 
 
 def _groups(words: Sequence[_Word]) -> Iterator[tuple[str | None, list[_Word]]]:
-    """Each of our options with its value, and each other word alone with no name."""
+    """Yields each of Erstwhile's options with its value, and each other word alone with None as its name."""
     rest = iter(words)
     for word in rest:
         flag, equals, _ = word.value.partition("=")
@@ -126,16 +126,16 @@ def _values(words: Sequence[_Word]) -> dict[str, str]:
 
 
 def _with_options(words: list[_Word], options: Options, variables: object) -> list[_Word]:
-    def written(name: str, value: str) -> list[_Word]:
+    def option_words(name: str, value: str) -> list[_Word]:
         return [_Word(name, name), _Word(value, shlex.quote(value))]
 
     present, in_environment = _values(words), _options_in_environment(variables)
     defaults = {name: value for name, value in options.defaults.items() if name not in in_environment}
     # New options go first, ahead of any redirection or pipe.
-    missing = {name: value for name, value in {**defaults, **options.given}.items() if name not in present}
-    result = [word for name, value in missing.items() for word in written(name, value)]
+    missing = {name: value for name, value in {**defaults, **options.explicit}.items() if name not in present}
+    result = [word for name, value in missing.items() for word in option_words(name, value)]
     for name, group in _groups(words):
-        result += written(name, options.given[name]) if name and name in options.given else group
+        result += option_words(name, options.explicit[name]) if name and name in options.explicit else group
     return result
 
 
@@ -144,8 +144,8 @@ def _python_position(launcher: list[_Word]) -> int | None:
         return None
     # An interpreter with an unusual name is the word before its flags.
     first_flag = len(launcher) - 2 - (len(launcher) > 2 and launcher[-3].value == "-P")
-    named = [position for position, word in enumerate(launcher) if _PYTHON.search(word.value)]
-    return named[-1] if named else max(first_flag - 1, 0)
+    interpreters = [position for position, word in enumerate(launcher) if _PYTHON.search(word.value)]
+    return interpreters[-1] if interpreters else max(first_flag - 1, 0)
 
 
 def _python_arguments(arguments: list[str]) -> list[str]:

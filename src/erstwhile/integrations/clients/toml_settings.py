@@ -1,4 +1,4 @@
-"""Our entry in Codex's TOML file, with its comments and layout kept."""
+"""Editing Erstwhile's entry in Codex's TOML file, keeping the file's comments and layout."""
 
 import re
 import tomllib
@@ -12,7 +12,7 @@ from tomlkit.exceptions import TOMLKitError
 from erstwhile.integrations.clients.json_settings import NAME
 
 _SERVERS = "mcp_servers"
-_OUR_HEADER = re.compile(rf"""\s*\[\s*["']?{_SERVERS}["']?\s*\.\s*["']?{NAME}["']?\s*[.\]]""")
+_TABLE_HEADER = re.compile(rf"""\s*\[\s*["']?{_SERVERS}["']?\s*\.\s*["']?{NAME}["']?\s*[.\]]""")
 
 
 def server_entry(text: str) -> dict[str, Any]:
@@ -34,24 +34,24 @@ def with_server(text: str, server: dict[str, Any] | None) -> str:
     entry = None if server is None else (old or {}) | server
     if entry == old:
         return text
-    others = {name: one for name, one in servers.items() if name != NAME}
-    wanted = before | {_SERVERS: others | ({NAME: entry} if entry else {})}
+    others = {name: table for name, table in servers.items() if name != NAME}
+    expected = before | {_SERVERS: others | ({NAME: entry} if entry else {})}
     is_crlf = 0 < text.count("\r\n") == text.count("\n")
     for edited in _edits(text.replace("\r\n", "\n") if is_crlf else text, server, is_new=old is None):
         with suppress(tomllib.TOMLDecodeError):
-            if {_SERVERS: {}} | tomllib.loads(edited) == wanted:
+            if {_SERVERS: {}} | tomllib.loads(edited) == expected:
                 return edited.replace("\n", "\r\n") if is_crlf else edited
     raise ValueError(f"{_SERVERS} is laid out in a way that can't be edited safely; change it by hand")
 
 
 def _edits(text: str, server: dict[str, Any] | None, *, is_new: bool) -> Iterator[str]:
-    """Ways to make the change, gentlest first.
+    """Yields candidate edits, the least invasive first.
 
     To tomlkit, a comment above a table is the end of the table before. It would put a new table between the two, and
-    delete the comment along with ours. So whole tables are added at the end, and removed by the line.
+    delete the comment with the table. So whole tables are added at the end, and removed by the line.
     """
     if server is None:
-        yield _without_our_table(text)
+        yield _without_table(text)
     elif is_new:
         yield text + "\n" * bool(text) + tomlkit.dumps({_SERVERS: {NAME: server}})
     with suppress(TOMLKitError):
@@ -67,14 +67,14 @@ def _edits(text: str, server: dict[str, Any] | None, *, is_new: bool) -> Iterato
         yield tomlkit.dumps(document)
 
 
-def _without_our_table(text: str) -> str:
-    kept: list[str] = []
-    is_ours = False
+def _without_table(text: str) -> str:
+    lines: list[str] = []
+    in_table = False
     for line in text.splitlines(keepends=True):
         if line.lstrip().startswith("["):
-            is_ours = bool(_OUR_HEADER.match(line))
-            if is_ours and kept[-1:] == ["\n"]:
-                kept.pop()
-        if not is_ours or line.lstrip()[:1] in ("", "#"):
-            kept.append(line)
-    return "".join(kept)
+            in_table = bool(_TABLE_HEADER.match(line))
+            if in_table and lines[-1:] == ["\n"]:
+                lines.pop()
+        if not in_table or line.lstrip()[:1] in ("", "#"):
+            lines.append(line)
+    return "".join(lines)

@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from erstwhile.integrations.hooks.settings import Setting, report
+from erstwhile.integrations.hooks.settings import HookSettings, log_error
 
 # The host may signal the end of a turn before it has written the turn's last lines.
-_SETTLING_SECONDS = 1.0
-_PATIENCE_SECONDS = 5.0
+_QUIET_PERIOD = 1.0
+_TRANSCRIPT_TIMEOUT = 5.0
 
 
 def start(event: dict[str, Any], options: dict[str, str]) -> None:
@@ -35,7 +35,7 @@ def start(event: dict[str, Any], options: dict[str, str]) -> None:
 
 
 def capture(job: dict[str, Any]) -> None:
-    setting = Setting.of(job["options"], job["cwd"])
+    settings = HookSettings.load(job["options"], job["cwd"])
 
     from erstwhile.config import config_from
     from erstwhile.importers import Importer, claude_code
@@ -43,22 +43,22 @@ def capture(job: dict[str, Any]) -> None:
     from erstwhile.memory import Memory
     from erstwhile.types.transfer import Imported
 
-    config = config_from(setting.layers).model_copy(update={"background": False})
+    config = config_from(settings.layers).model_copy(update={"background": False})
     transcript = Path(job["transcript"])
-    while (now := time.time()) < job["at"] + _PATIENCE_SECONDS:
-        if transcript.exists() and now > max(job["at"], transcript.stat().st_mtime) + _SETTLING_SECONDS:
+    while (now := time.time()) < job["at"] + _TRANSCRIPT_TIMEOUT:
+        if transcript.exists() and now > max(job["at"], transcript.stat().st_mtime) + _QUIET_PERIOD:
             break
         time.sleep(0.05)
     # The next turn may have begun by now.
     items = claude_code.last_turn(transcript, config.limits, since=job["size"])
-    with Memory(setting.store, setting.workspace, config) as memory:
+    with Memory(settings.store, settings.workspace, config) as memory:
 
         def send(records: list[dict[str, Any]]) -> Imported:
             captured = [record | {"origin": "captured"} for record in records]
             return Imported.model_validate(call(memory, "memory_import", records=captured))
 
         for skipped in Importer(send, config.limits).store(items).skipped:
-            report(ValueError(f"{skipped.place}: {skipped.reason}"))
+            log_error(ValueError(f"{skipped.place}: {skipped.reason}"))
 
 
 if __name__ == "__main__":
@@ -66,5 +66,5 @@ if __name__ == "__main__":
         if hasattr(os, "nice"):
             os.nice(5)
         capture(json.load(sys.stdin))
-    except Exception as error:  # noqa: BLE001 - nobody is there to read a traceback
-        report(error)
+    except Exception as error:  # noqa: BLE001 - a detached process has nowhere to print a traceback
+        log_error(error)

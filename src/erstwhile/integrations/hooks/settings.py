@@ -1,4 +1,4 @@
-"""Where a hook's memory is, and where it says what went wrong."""
+"""A hook's options and settings, and its error log."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _OPTIONS = {"--store": "store", "--workspace": "workspace", "-w": "workspace", "--config": "config"}
 
 
-def options_of(arguments: Sequence[str]) -> dict[str, str]:
+def parse_options(arguments: Sequence[str]) -> dict[str, str]:
     options = {}
     rest = iter(arguments)
     for argument in rest:
@@ -26,14 +26,14 @@ def options_of(arguments: Sequence[str]) -> dict[str, str]:
     return options
 
 
-class Setting(NamedTuple):
+class HookSettings(NamedTuple):
     store: str
     workspace: str | None
     layers: "list[Layer]"
     with_lessons: bool
 
     @classmethod
-    def of(cls, options: Mapping[str, str], cwd: str | None) -> "Setting":
+    def load(cls, options: Mapping[str, str], cwd: str | None) -> "HookSettings":
         from erstwhile.integrations.projects import locate, open_folder
 
         location = locate(open_folder(cwd), **options, as_client=True, skip_untrusted=True)
@@ -45,7 +45,7 @@ class Setting(NamedTuple):
         return cls(location.store, location.workspace, location.layers, with_lessons)
 
 
-def report(error: BaseException) -> None:
+def log_error(error: BaseException) -> None:
     """The host hides what a hook prints, so the latest failure is also kept in a file."""
     import platformdirs
 

@@ -1,4 +1,4 @@
-"""A shared Erstwhile server as the service: sending it what is learned here, and asking it for what others learned."""
+"""The client of a shared lesson server: it sends this store's lessons through an outbox, and retrieves others'."""
 
 import secrets
 import threading
@@ -19,11 +19,11 @@ from erstwhile.types.base import JsonObject
 from erstwhile.types.filters import Scopes
 from erstwhile.types.lessons import Algorithm, Lesson, Retrieved, taught_in
 
-_FINAL = (InvalidError, NotFoundError, ConflictError, ArchivedError, TooLargeError)
+_PERMANENT_ERRORS = (InvalidError, NotFoundError, ConflictError, ArchivedError, TooLargeError)
 
 
 def queue_learns(tx: Transaction, ids: Sequence[str]) -> None:
-    """Only the id waits, so that a learn which is forgotten meanwhile is never sent."""
+    """Queues only the ids, so that a lesson submission that is forgotten in the meantime is never sent."""
     service.add_to_outbox(tx, "experience_learn", [{"episode": id} for id in ids])
 
 
@@ -47,7 +47,7 @@ def _key(episode_id: str) -> str:
 class SharedServer:
     def __init__(self, url: str, key: str | None, timeout: float) -> None:
         self._client = ServerClient(url, key, timeout)
-        self._sending = threading.Lock()
+        self._send_lock = threading.Lock()
 
     def call(self, tool: str, arguments: JsonObject) -> JsonObject:
         return self._client.call(tool, arguments)
@@ -57,20 +57,20 @@ class SharedServer:
         return Retrieved.model_validate(self.call("experience_retrieve", arguments)).retrieved_memory
 
     def send(self, store: Store, workspace: str, gate: Callable[[], AbstractContextManager[None]]) -> None:
-        """Empties the outbox. Every call is safe to repeat, so senders in other processes need no lease."""
-        with self._sending:
+        """Empties the outbox. Every call is idempotent, so senders in other processes need no lease."""
+        with self._send_lock:
             while True:
                 with gate(), store.read(workspace) as tx:
-                    if (waiting := service.first_in_outbox(tx)) is None:
+                    if (message := service.first_in_outbox(tx)) is None:
                         return
-                    number, tool, arguments = waiting
-                    call = _learn(tx, arguments["episode"]) if tool == "experience_learn" else arguments
+                    number, tool, arguments = message
+                    call = _submission_arguments(tx, arguments["episode"]) if tool == "experience_learn" else arguments
                 try:
                     if call:
                         self.call(tool, call)
                 except ErstwhileError as error:
-                    # What the server will never take must not hold up the rest, unless it takes no lessons at all.
-                    if not isinstance(error, _FINAL) or (
+                    # A permanently rejected call is dropped, unless the server accepts no lessons at all.
+                    if not isinstance(error, _PERMANENT_ERRORS) or (
                         isinstance(error, NotFoundError) and tool == "experience_learn"
                     ):
                         raise
@@ -81,14 +81,14 @@ class SharedServer:
         self._client.close()
 
 
-def _learn(tx: Transaction, episode_id: str) -> JsonObject | None:
+def _submission_arguments(tx: Transaction, episode_id: str) -> JsonObject | None:
     entry = episodes.with_ids(tx, [episode_id]).get(episode_id)
     if entry is None or (taught := taught_in(entry)) is None:
         return None
-    own = entry.model_dump(include={"scope", "author", "tags", "metadata"})
+    attribution = entry.model_dump(include={"scope", "author", "tags", "metadata"})
     return {
         "params": taught.model_dump(mode="json", exclude={"extra"}),
         "key": _key(entry.id),
         "local_only": True,
-        **own,
+        **attribution,
     }

@@ -1,5 +1,5 @@
 // Keeps a part of the page current. It polls, so any server behind a load balancer can answer.
-const EVERY_MS = 1500;
+const POLL_INTERVAL_MS = 1500;
 
 async function refresh(part) {
   const reply = await fetch(location.href, { headers: { "X-Live": part.dataset.live } });
@@ -13,7 +13,7 @@ async function refresh(part) {
   if (focused) fresh.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
 }
 
-function say(state) {
+function showState(state) {
   const badge = document.querySelector("[data-pulse]");
   if (badge.dataset.state !== state) badge.textContent = badge.dataset.state = state;
 }
@@ -22,9 +22,9 @@ async function follow() {
   const part = document.querySelector("[data-live]");
   if (!part) return;
   if (!document.hidden && getSelection().isCollapsed) {
-    await refresh(part).then(() => say("live"), () => say("offline"));
+    await refresh(part).then(() => showState("live"), () => showState("offline"));
   }
-  setTimeout(follow, EVERY_MS);
+  setTimeout(follow, POLL_INTERVAL_MS);
 }
 
-setTimeout(follow, EVERY_MS);
+setTimeout(follow, POLL_INTERVAL_MS);
