@@ -1,4 +1,4 @@
-"""`Memory` for async programs: the same methods, run off the event loop."""
+"""`Memory` for async programs: the same methods, run in worker threads."""
 
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 Ids = list[str]
 
 
-def _off_loop(
+def _in_thread(
     method: Callable[Concatenate[Memory, Parameters], Result],
 ) -> Callable[Concatenate["AsyncMemory", Parameters], Coroutine[Any, Any, Result]]:
     @wraps(method)
@@ -86,55 +86,55 @@ class AsyncMemory:
         return self._each(self.sync.salvage(lost))
 
     async def _each(self, records: Iterator[JsonObject]) -> AsyncIterator[JsonObject]:
-        while some := await to_thread.run_sync(lambda: [*islice(records, 100)]):
-            for record in some:
+        while batch := await to_thread.run_sync(lambda: [*islice(records, 100)]):
+            for record in batch:
                 yield record
 
     @property
     def is_remote(self) -> bool:
         return self.sync.is_remote
 
-    close = _off_loop(Memory.close)
-    call = _off_loop(Memory.call)
-    recall = _off_loop(Memory.recall)
-    get = _off_loop(Memory.get)
-    list = _off_loop(Memory.list)
-    forget = _off_loop(Memory.forget)
-    tasks = _off_loop(Memory.tasks)
-    entity = _off_loop(Memory.entity)
-    related = _off_loop(Memory.related)
-    create_stream = _off_loop(Memory.create_stream)
-    streams = _off_loop(Memory.streams)
-    stream = _off_loop(Memory.stream)
-    rename = _off_loop(Memory.rename)
-    archive = _off_loop(Memory.archive)
-    unarchive = _off_loop(Memory.unarchive)
-    append = _off_loop(Memory.append)
-    events = _off_loop(Memory.events)
-    event_types = _off_loop(Memory.event_types)
-    tags = _off_loop(Memory.tags)
-    agents = _off_loop(Memory.agents)
-    flush = _off_loop(Memory.flush)
-    status = _off_loop(Memory.status)
-    reindex = _off_loop(Memory.reindex)
-    check = _off_loop(Memory.check)
-    scan = _off_loop(Memory.scan)
-    import_path = _off_loop(Memory.import_path)
-    record = _off_loop(Memory.record)
-    suggest = _off_loop(Memory.suggest)
-    feedback = _off_loop(Memory.feedback)
-    consolidate = _off_loop(Memory.consolidate)
-    facts = _off_loop(Memory.facts)
-    knowledge = _off_loop(Memory.knowledge)
-    competences = _off_loop(Memory.competences)
-    plans = _off_loop(Memory.plans)
-    sources = _off_loop(Memory.sources)
-    revise = _off_loop(Memory.revise)
-    pin = _off_loop(Memory.pin)
-    retrieve = _off_loop(Memory.retrieve)
-    learn = _off_loop(Memory.learn)
-    lessons = _off_loop(Memory.lessons)
-    clear_lessons = _off_loop(Memory.clear_lessons)
-    assemble = _off_loop(Memory.assemble)
-    runs = _off_loop(Memory.runs)
-    get_run = _off_loop(Memory.get_run)
+    close = _in_thread(Memory.close)
+    call = _in_thread(Memory.call)
+    recall = _in_thread(Memory.recall)
+    get = _in_thread(Memory.get)
+    list = _in_thread(Memory.list)
+    forget = _in_thread(Memory.forget)
+    tasks = _in_thread(Memory.tasks)
+    entity = _in_thread(Memory.entity)
+    related = _in_thread(Memory.related)
+    create_stream = _in_thread(Memory.create_stream)
+    streams = _in_thread(Memory.streams)
+    stream = _in_thread(Memory.stream)
+    rename = _in_thread(Memory.rename)
+    archive = _in_thread(Memory.archive)
+    unarchive = _in_thread(Memory.unarchive)
+    append = _in_thread(Memory.append)
+    events = _in_thread(Memory.events)
+    event_types = _in_thread(Memory.event_types)
+    tags = _in_thread(Memory.tags)
+    agents = _in_thread(Memory.agents)
+    flush = _in_thread(Memory.flush)
+    status = _in_thread(Memory.status)
+    reindex = _in_thread(Memory.reindex)
+    check = _in_thread(Memory.check)
+    scan = _in_thread(Memory.scan)
+    import_path = _in_thread(Memory.import_path)
+    record = _in_thread(Memory.record)
+    suggest = _in_thread(Memory.suggest)
+    feedback = _in_thread(Memory.feedback)
+    consolidate = _in_thread(Memory.consolidate)
+    facts = _in_thread(Memory.facts)
+    knowledge = _in_thread(Memory.knowledge)
+    competences = _in_thread(Memory.competences)
+    plans = _in_thread(Memory.plans)
+    sources = _in_thread(Memory.sources)
+    revise = _in_thread(Memory.revise)
+    pin = _in_thread(Memory.pin)
+    retrieve = _in_thread(Memory.retrieve)
+    learn = _in_thread(Memory.learn)
+    lessons = _in_thread(Memory.lessons)
+    clear_lessons = _in_thread(Memory.clear_lessons)
+    assemble = _in_thread(Memory.assemble)
+    runs = _in_thread(Memory.runs)
+    get_run = _in_thread(Memory.get_run)

@@ -1,34 +1,78 @@
-"""The library's front door: opening a store, calling any tool, and following. The typed methods are in `methods`."""
+"""`Memory`, the library's main class. Each typed method runs an operation, in this process or on a server."""
 
+import builtins
 import os
+import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from erstwhile import operations
 from erstwhile.backends.followers import Follower
 from erstwhile.backends.local import Clock, Local
 from erstwhile.config import Config, ConfigSource, load_config, store_address, workspace_name
 from erstwhile.config_files import DEFAULT_WORKSPACE, is_server
-from erstwhile.errors import ErstwhileError, InvalidError
+from erstwhile.errors import DeniedError, ErstwhileError, InvalidError
 from erstwhile.fork_safety import PerProcess
-from erstwhile.methods.episodes import EpisodeMethods
-from erstwhile.methods.learning import LearningMethods
-from erstwhile.methods.lessons import LessonMethods
-from erstwhile.methods.runs import RunMethods
-from erstwhile.methods.streams import StreamMethods
-from erstwhile.methods.transfer import TransferMethods
-from erstwhile.methods.upkeep import UpkeepMethods
-from erstwhile.operations import maintenance
+from erstwhile.knowledge.revisions import Action
+from erstwhile.operations import (
+    context,
+    episodic,
+    experience,
+    knowledge,
+    maintenance,
+    memory,
+    relations,
+    runs,
+    task_memory,
+    views,
+)
 from erstwhile.operations.base import In, Operation, Out
 from erstwhile.providers.embedding import Embedder
+from erstwhile.providers.timeouts import BackgroundCall
+from erstwhile.types.administration import Backlog, Checked, Scanned, Status
 from erstwhile.types.base import JsonObject
-from erstwhile.types.keywords import EventKeywords
-from erstwhile.types.runs import ChatModel
+from erstwhile.types.consolidation import Consolidated, KnowledgePage, Suggestion
+from erstwhile.types.episodes import (
+    Episode,
+    EpisodeDetail,
+    EpisodePage,
+    EpisodeType,
+    Event,
+    EventPage,
+    Forgotten,
+    KnowledgeKind,
+    NewEpisode,
+    Stream,
+)
+from erstwhile.types.keywords import (
+    EpisodeKeywords,
+    EventKeywords,
+    FilterKeywords,
+    LessonKeywords,
+    RecallKeywords,
+    ScopeKeyword,
+    TraceKeywords,
+)
+from erstwhile.types.knowledge import Competence, Fact, KnowledgeStatus, Plan, Source
+from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
+from erstwhile.types.runs import Assembled, ChatModel, RunDetail, RunPage, RunStatus
+from erstwhile.types.search import EntityView, Hits, Related, Task
+from erstwhile.types.traces import Outcome
+from erstwhile.types.transfer import Imported, ImportReport
 
 if TYPE_CHECKING:
     from erstwhile.backends.remote import Remote
+
+Statuses = KnowledgeStatus | Sequence[KnowledgeStatus] | None
+
+_FLUSH_SLICE_SECONDS = 1.0
+# How long past its timeout a flush waits for the batch that it has begun.
+_GRACE_SECONDS = 2.0
+_FLUSH_TIMED_OUT = "The time ran out while a model was at work. Its batch is saved if it answers."
 
 
 def _open_local(
@@ -40,7 +84,7 @@ def _open_local(
     return local
 
 
-class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunMethods, TransferMethods, UpkeepMethods):
+class Memory:
     """One workspace of a store. Threads may share it, and a forked child may go on using it.
 
     Args:
@@ -91,6 +135,7 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
 
     @property
     def is_remote(self) -> bool:
+        """Whether the store is a server's."""
         return not isinstance(self._backend, Local)
 
     def __enter__(self) -> Self:
@@ -100,7 +145,7 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
         self.close()
 
     def close(self) -> None:
-        """Lets go of the store without waiting for enrichment, which any later process takes up."""
+        """Closes the store without waiting for enrichment, which any later process resumes."""
         for follower in list(self._followers):
             follower.close()
         self._backends.close()
@@ -108,13 +153,203 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
     def _run(self, operation: Operation[In, Out], /, **arguments: Any) -> Out:
         return self._backend.run(self.workspace, operation, arguments)
 
+    def _pages(self, operation: Operation[In, Out], /, **arguments: Any) -> Iterator[Out]:
+        page = self._run(operation, **arguments)
+        yield page
+        while cursor := vars(page)["next_cursor"]:
+            page = self._run(operation, cursor=cursor, **arguments)
+            yield page
+
     def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> JsonObject:
-        """Runs any tool: JSON in, JSON out. A refusal is returned as `{"error": ...}`, not raised."""
+        """Runs any tool, with JSON in and JSON out. An error is returned as `{"error": ...}`, not raised."""
         try:
             operation = operations.find(tool)
             return operation.reply(self._backend.run(self.workspace, operation, {} if arguments is None else arguments))
         except ErstwhileError as error:
             return error.reply()
+
+    # Episodes and search
+
+    @overload
+    def remember(self, content: str, **fields: Unpack[EpisodeKeywords]) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def remember(
+        self, content: Sequence[str | Mapping[str, Any] | NewEpisode], **fields: Unpack[EpisodeKeywords]
+    ) -> builtins.list[str]: ...
+
+    def remember(self, content: object, **fields: Unpack[EpisodeKeywords]) -> str | builtins.list[str]:
+        """Stores an episode durably and returns its id.
+
+        Given a list, stores all or none and returns their ids; the keyword arguments are then defaults for each.
+        """
+        if isinstance(content, list | tuple):
+            batch = [{"content": item} if isinstance(item, str) else item for item in content]
+            return self._run(memory.remember, episodes=batch, **fields).ids
+        return self._run(memory.remember, content=content, **fields).ids[0]
+
+    def recall(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        max_tokens: int | None = None,
+        min_score: float | None = None,
+        **filters: Unpack[RecallKeywords],
+    ) -> Hits:
+        """Returns the best `k` matches, by keyword and meaning, among the records that pass the filters."""
+        result = self._run(memory.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
+        return Hits(result.hits, result.omitted, result.notices)
+
+    def get(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> EpisodeDetail:
+        """Returns one episode or knowledge record in full, with its entities and sources."""
+        return self._run(memory.get, id=id, scope=scope, all_scopes=all_scopes)
+
+    def list(self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[FilterKeywords]) -> EpisodePage:
+        """Returns a page of episodes, in the order in which they were stored."""
+        return self._run(memory.list_episodes, cursor=cursor, limit=limit, **filters)
+
+    def forget(
+        self,
+        id: str | None = None,
+        *,
+        confirm: bool = False,
+        request_id: str | None = None,
+        **filters: Unpack[FilterKeywords],
+    ) -> Forgotten:
+        """Erases one record, or with `confirm` all that pass the filters, and their older versions."""
+        return self._run(memory.forget, id=id, confirm=confirm, request_id=request_id, **filters)
+
+    def tasks(
+        self,
+        status: str | Sequence[str] | None = None,
+        assignee: str | None = None,
+        *,
+        ticket_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> builtins.list[Task]:
+        """Returns tickets with their current state and history, most recently changed first."""
+        return self._run(
+            relations.tasks, status=status, assignee=assignee, ticket_id=ticket_id, scope=scope, all_scopes=all_scopes
+        ).tasks
+
+    def entity(
+        self, name: str, *, limit: int | None = None, scope: str | None = None, all_scopes: bool = False
+    ) -> EntityView:
+        """Returns an entity's timeline, neighbours and relationships. Any of its spellings finds it."""
+        return self._run(relations.entity, name=name, limit=limit, scope=scope, all_scopes=all_scopes)
+
+    def related(
+        self,
+        id: str,
+        k: int | None = None,
+        *,
+        hours: float | None = None,
+        type: EpisodeType | Sequence[EpisodeType] | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> builtins.list[Related]:
+        """Returns the episodes that are close in time to this one and share its entities, closest first."""
+        return self._run(
+            relations.related, id=id, k=k, hours=hours, type=type, scope=scope, all_scopes=all_scopes
+        ).related
+
+    # Streams and their events
+
+    def create_stream(self, title: str, *, scope: str | None = None, request_id: str | None = None) -> Stream:
+        """Creates an empty stream."""
+        return self._run(episodic.create_memory, title=title, scope=scope, request_id=request_id)
+
+    def streams(
+        self, *, include_archived: bool = False, scope: str | None = None, all_scopes: bool = False
+    ) -> builtins.list[Stream]:
+        """Lists the streams."""
+        return self._run(
+            episodic.list_memories, include_archived=include_archived, scope=scope, all_scopes=all_scopes
+        ).memories
+
+    def stream(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Stream:
+        """Returns one stream, by its id or by its swarm's."""
+        return self._run(
+            episodic.get_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        )
+
+    def rename(
+        self,
+        memory_id: str | None = None,
+        *,
+        title: str,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Stream:
+        """Changes a stream's title."""
+        return self._run(
+            episodic.update_title,
+            memory_id=memory_id,
+            swarm_id=swarm_id,
+            title=title,
+            scope=scope,
+            all_scopes=all_scopes,
+        )
+
+    def archive(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Stream:
+        """Archives a stream: it takes no new events, and its events stop fading."""
+        return self._run(
+            episodic.archive_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        )
+
+    def unarchive(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Stream:
+        """Makes an archived stream active again."""
+        return self._run(
+            episodic.unarchive_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        )
+
+    def append(
+        self,
+        memory_id: str | None = None,
+        *,
+        event_type: str,
+        emitting_agent_id: str,
+        payload: Any,
+        swarm_id: str | None = None,
+        team_id: str | None = None,
+        tags: Sequence[str] | None = None,
+        scope: str | None = None,
+        request_id: str | None = None,
+    ) -> Event:
+        """Adds an event to a stream. A swarm's first event creates its stream."""
+        where = {"memory_id": memory_id, "swarm_id": swarm_id, "scope": scope, "request_id": request_id}
+        event = {"event_type": event_type, "emitting_agent_id": emitting_agent_id, "team_id": team_id, "tags": tags}
+        return self._run(episodic.append_event, payload=payload, **where, **event)
+
+    def events(
+        self, memory_id: str | None = None, *, limit: int | None = None, **query: Unpack[EventKeywords]
+    ) -> EventPage:
+        """Returns a page of a stream's events, oldest first."""
+        return self._run(episodic.query_events, memory_id=memory_id, limit=limit, **query)
 
     def follow(
         self, memory_id: str | None = None, *, idle_timeout: float | None = None, **query: Unpack[EventKeywords]
@@ -132,3 +367,319 @@ class Memory(EpisodeMethods, StreamMethods, LearningMethods, LessonMethods, RunM
         )
         self._followers.add(follower)
         return follower
+
+    def event_types(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> builtins.list[str]:
+        """Lists the distinct event types in a stream."""
+        return self._run(
+            episodic.get_event_types, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        ).event_types
+
+    def tags(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> builtins.list[str]:
+        """Lists the distinct tags in a stream."""
+        return self._run(
+            episodic.get_tags, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        ).tags
+
+    def agents(
+        self,
+        memory_id: str | None = None,
+        *,
+        swarm_id: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> builtins.list[str]:
+        """Lists the agents that wrote to a stream."""
+        return self._run(
+            episodic.get_agents, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
+        ).agents
+
+    # Traces and knowledge
+
+    def record(
+        self, messages: Sequence[Mapping[str, Any]] | None = None, *, outcome: Outcome, **fields: Unpack[TraceKeywords]
+    ) -> str:
+        """Stores a run, as chat messages or as a `tool_graph`, and returns the id of its trace."""
+        return self._run(experience.record, messages=messages, outcome=outcome, **fields).id
+
+    def suggest(
+        self,
+        goal: str,
+        calls: Sequence[str | Mapping[str, Any]] = (),
+        *,
+        k: int | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Suggestion:
+        """Returns the likely next tools, competences, plans and pitfalls for a run with this goal and these calls."""
+        return self._run(experience.suggest, goal=goal, calls=calls, k=k, scope=scope, all_scopes=all_scopes)
+
+    def feedback(
+        self,
+        id: str,
+        helpful: bool,
+        *,
+        scope: str | None = None,
+        all_scopes: bool = False,
+        request_id: str | None = None,
+    ) -> EpisodeDetail:
+        """Reports that a record helped, which reinforces it, or that it misled."""
+        return self._run(
+            experience.feedback, id=id, helpful=helpful, scope=scope, all_scopes=all_scopes, request_id=request_id
+        )
+
+    def consolidate(self, *, dry_run: bool = False, if_due: bool = False, seconds: float | None = None) -> Consolidated:
+        """Turns new episodes into facts, competences and plans, and prunes the records that have faded."""
+        return self._run(knowledge.consolidate, dry_run=dry_run, if_due=if_due, seconds=seconds)
+
+    def facts(
+        self,
+        subject: str | None = None,
+        predicate: str | None = None,
+        *,
+        as_of: datetime | str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> builtins.list[Fact]:
+        """Returns the facts that hold now, or that held at `as_of`."""
+        pages = self._pages(
+            knowledge.facts, subject=subject, predicate=predicate, as_of=as_of, scope=scope, all_scopes=all_scopes
+        )
+        return [fact for page in pages for fact in page.facts]
+
+    def knowledge(
+        self,
+        type: KnowledgeKind | Sequence[KnowledgeKind] | None = None,
+        *,
+        status: Statuses = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> KnowledgePage:
+        """Returns a page of knowledge records: by default, those that are active or contested."""
+        return self._run(
+            views.list_knowledge,
+            type=type,
+            status=status,
+            scope=scope,
+            all_scopes=all_scopes,
+            cursor=cursor,
+            limit=limit,
+        )
+
+    def competences(
+        self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
+    ) -> builtins.list[Competence]:
+        """Lists the competences: by default, those that are active or contested."""
+        pages = self._pages(views.list_knowledge, type="competence", status=status, scope=scope, all_scopes=all_scopes)
+        return [competence for page in pages for competence in page.competences]
+
+    def plans(
+        self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
+    ) -> builtins.list[Plan]:
+        """Lists the plans: by default, those that are active or contested."""
+        pages = self._pages(views.list_knowledge, type="plan", status=status, scope=scope, all_scopes=all_scopes)
+        return [plan for page in pages for plan in page.plans]
+
+    def sources(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> builtins.list[Source]:
+        """Returns every episode that supports a knowledge record, newest first."""
+        pages = self._pages(views.list_sources, id=id, scope=scope, all_scopes=all_scopes)
+        return [source for page in pages for source in page.sources]
+
+    def revise(
+        self,
+        id: str,
+        action: Action,
+        *,
+        object: str | None = None,
+        content: str | None = None,
+        rationale: str | None = None,
+        actor: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+        request_id: str | None = None,
+    ) -> EpisodeDetail:
+        """Supersedes, contests, retracts, restores or rewords a knowledge record, and returns the current record."""
+        change = {"object": object, "content": content, "rationale": rationale, "actor": actor}
+        return self._run(
+            knowledge.revise, id=id, action=action, scope=scope, all_scopes=all_scopes, request_id=request_id, **change
+        )
+
+    def pin(self, id: str, pinned: bool = True, *, scope: str | None = None, all_scopes: bool = False) -> EpisodeDetail:
+        """Exempts a record from fading. With `pinned=False`, it fades again."""
+        return self._run(knowledge.pin, id=id, pinned=pinned, scope=scope, all_scopes=all_scopes)
+
+    # Lessons
+
+    def retrieve(
+        self,
+        query: str,
+        k: int | None = None,
+        *,
+        algorithm: str | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Retrieved:
+        """Returns the lessons relevant to a task, best first, and a `retrieval_id` with which to credit them."""
+        return self._run(
+            task_memory.retrieve, query=query, k=k, algorithm=algorithm, scope=scope, all_scopes=all_scopes
+        )
+
+    def learn(self, content: str, **fields: Unpack[LessonKeywords]) -> Learned:
+        """Stores a lesson. It can be retrieved as soon as this returns."""
+        return self._run(task_memory.learn, content=content, **fields)
+
+    def lessons(
+        self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
+    ) -> builtins.list[Lesson]:
+        """Lists the lessons: by default, those that are active or contested."""
+        pages = self._pages(views.list_knowledge, type="lesson", status=status, scope=scope, all_scopes=all_scopes)
+        return [lesson for page in pages for lesson in page.lessons]
+
+    def clear_lessons(self, *, confirm: bool = False, **scope: Unpack[ScopeKeyword]) -> Cleared:
+        """Erases the shared lessons, one scope's, or all scopes'. Without `confirm`, only counts them."""
+        return self._run(task_memory.clear, confirm=confirm, **scope)
+
+    # Contexts and runs
+
+    def assemble(
+        self,
+        task: str,
+        history: Sequence[Mapping[str, Any]] = (),
+        budget: int | None = None,
+        *,
+        tools: Sequence[Mapping[str, Any]] = (),
+        rules: Sequence[str] = (),
+        scope: str | None = None,
+        all_scopes: bool = False,
+    ) -> Assembled:
+        """Builds the messages and tools of a model call, with the relevant memories, within a budget of tokens."""
+        return self._run(
+            context.context_assemble,
+            task=task,
+            history=history,
+            budget=budget,
+            tools=tools,
+            rules=rules,
+            scope=scope,
+            all_scopes=all_scopes,
+        )
+
+    def runs(
+        self,
+        *,
+        agent: str | None = None,
+        status: RunStatus | None = None,
+        scope: str | None = None,
+        all_scopes: bool = False,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> RunPage:
+        """Returns a page of runs, newest first."""
+        return self._run(
+            runs.list_runs, agent=agent, status=status, scope=scope, all_scopes=all_scopes, cursor=cursor, limit=limit
+        )
+
+    def get_run(self, id: str) -> RunDetail:
+        """Returns a run with its children and all its steps."""
+        pages = list(self._pages(runs.get_run, id=id))
+        return pages[-1].model_copy(update={"steps": [step for page in pages for step in page.steps]})
+
+    # Import and export
+
+    def export(self) -> Iterator[JsonObject]:
+        """Yields every record in the workspace. Saved as JSON Lines, they are a file that `import_path` restores."""
+        for page in self._pages(maintenance.export):
+            yield from page.records
+
+    def salvage(self, lost: Callable[[str], None]) -> Iterator[JsonObject]:
+        """Like `export`, for a damaged store. `lost` is called with a message for each part that can't be read."""
+        for page in self._pages(maintenance.export, salvage=True):
+            for notice in page.notices:
+                lost(notice)
+            yield from page.records
+
+    def import_path(
+        self,
+        *paths: str | os.PathLike[str],
+        format: str | None = None,
+        scope: str | None = None,
+        stream: str | None = None,
+        include_forgotten: bool = False,
+        progress: Callable[[int], None] | None = None,
+        dry_run: bool = False,
+        date_order: str | None = None,
+        exclude: Iterable[str] = (),
+    ) -> ImportReport:
+        """Imports files, folders, zips and git histories. Importing again adds only what is new or changed.
+
+        `date_order` is `dmy`, `mdy` or `ymd`, for a file whose dates could be read either way round.
+        `exclude` holds patterns, written as in `.gitignore`, for what to leave out of a folder or zip.
+        """
+        from erstwhile.importers import Importer
+
+        options = {"include_forgotten": include_forgotten} | ({"dry_run": True} if dry_run else {})
+
+        def send(records: builtins.list[JsonObject]) -> Imported:
+            return self._run(maintenance.import_records, records=records, **options)
+
+        def list_stored(scope: str | None, **filters: Any) -> Iterator[Episode]:
+            # A key that may write and not read can still import; it just can't follow renames.
+            with suppress(DeniedError):
+                for page in self._pages(memory.list_episodes, scope=scope, **filters):
+                    yield from (
+                        episode for episode in page.episodes if episode.scope == scope and not episode.replaced_by
+                    )
+
+        importer = Importer(send, self.config.limits, list_stored, dry_run)
+        return importer.run(paths, format, scope, stream, progress, date_order, exclude or ())
+
+    # Maintenance
+
+    def flush(self, timeout: float | None = None, progress: Callable[[Backlog], None] | None = None) -> Backlog:
+        """Waits until each stored episode is enriched or has failed another attempt, and returns the backlog."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        through = None
+        while True:
+            seconds = max(0.0, min(_FLUSH_SLICE_SECONDS, deadline - time.monotonic()))
+            work = partial(self._run, maintenance.flush, seconds=seconds, through=through)
+            call = BackgroundCall(work, join_at_exit=True) if timeout and not self.is_remote else None
+            if call and not call.wait(deadline + _GRACE_SECONDS):
+                status = self.status()
+                return Backlog(pending=status.pending, failed=status.failed, notices=[_FLUSH_TIMED_OUT])
+            left = call.result() if call else work()
+            if progress:
+                progress(left)
+            if left.settled or time.monotonic() >= deadline:
+                return Backlog(pending=left.pending, failed=left.failed, notices=left.notices)
+            through = left.through
+
+    def status(self) -> Status:
+        """Returns the workspace's counts, model, queue and consolidation schedule."""
+        return self._run(maintenance.status)
+
+    def reindex(self) -> Backlog:
+        """Switches the workspace to this process's model and rebuilds its indexes. `flush` waits for the vectors."""
+        return self._run(maintenance.reindex)
+
+    def check(self) -> Checked:
+        """Checks the store's integrity, and the workspace's indexes against its log. It changes nothing."""
+        return self._run(maintenance.check)
+
+    def scan(self, *, confirm: bool = False) -> Scanned:
+        """Lists where the workspace holds credentials, in all scopes. With `confirm`, masks them permanently."""
+        return self._run(maintenance.scan, confirm=confirm)

@@ -7,7 +7,6 @@ import threading
 import pytest
 
 from erstwhile import ChatReply, UnavailableError
-from erstwhile.methods import upkeep
 from erstwhile.providers import timeouts
 from erstwhile.providers.embedding import BoundedEmbedder
 from tests.support import WordEmbedder, contents, endpoint, eventually, sqlite_only
@@ -63,7 +62,7 @@ def test_while_a_call_is_overdue_others_fail_at_once(hanging, monkeypatch):
 
 @pytest.mark.parametrize("role", ["embedder", "llm"])
 def test_a_flush_keeps_to_its_timeout_and_close_hands_the_jobs_back(open_memory, hanging, monkeypatch, role):
-    monkeypatch.setattr(upkeep, "_GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("erstwhile.memory._GRACE_SECONDS", 0.05)
     settings = {"embedder": {"timeout": 10_000}}
     memory = open_memory(config=settings, **{"embedder": WordEmbedder(), role: hanging})
     memory.remember("The kiln is hot.")

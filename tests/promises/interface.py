@@ -24,11 +24,6 @@ from tests.manual.pages import PAGES, fenced, prose, spans
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 # These pages are for contributors, and promise nothing.
 CONTRIBUTOR_PAGES = {"CONTRIBUTING.md", "architecture.md", "benchmarks.md", "development.md", "speed.md"}
-# The tool reference lists these, but only the web page and the runtime call them.
-PRIVATE_TOOLS = {
-    *("memory_activity", "memory_latest", "memory_streams", "memory_board", "memory_salience", "memory_forget_preview"),
-    *("runs_start", "runs_record", "runs_emit", "runs_finish", "vector_embed"),
-}
 # The classes that the manual constructs. The others are only ever returned.
 CONSTRUCTED = {"Memory", "AsyncMemory", "Client", "Toolkit", "ErstwhileStore", "ErstwhileSession", "ScriptedModel"}
 
@@ -67,8 +62,7 @@ def names_in(line):
 
 def routes():
     for path, methods in openapi.document()["paths"].items():
-        if path.rpartition("/")[2] not in PRIVATE_TOOLS:
-            yield from (f"route {method} {path}" for method in methods)
+        yield from (f"route {method} {path}" for method in methods)
     yield from ("route post /mcp", "route get /openapi.json", "route websocket /v1/agent")
 
 
@@ -124,7 +118,7 @@ def parameters(place, function, is_method=True):
 
 def tool_schemas():
     for group, operations in tools.GROUPS.items():
-        for operation in (operation for operation in operations if operation.name not in PRIVATE_TOOLS):
+        for operation in operations:
             yield f"tool {operation.name} in {group} for {operation.permission}"
             yield from accepted(f"tool {operation.name} in", operation.input_schema())
             yield from (f"tool {operation.name} out.{name}" for name in operation.output_schema()["properties"])

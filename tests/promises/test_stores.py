@@ -1,11 +1,14 @@
 import json
+import sqlite3
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from erstwhile import UnavailableError, auth
 from erstwhile.store import open_store
 from erstwhile.store.migrate import FORMAT, VERSION_TABLE
+from erstwhile.text.hashing import digest
 from tests import tables
 from tests.promises.old_stores import put_back
 from tests.promises.save_store import STORES
@@ -33,6 +36,8 @@ def assert_whole(memory, format):
     if format >= 2:
         assert [fact.object for fact in memory.facts("kiln", "shed", as_of="2025-02-01")] == ["4"]
         assert memory.suggest("refund", ["find_invoice"]).pitfalls[0].count == 2
+        kinds = {(record.get("event_type"), record.get("record_kind")) for record in now}
+        assert {pair for pair in kinds if pair[1]} == {("trace", "trace"), ("learn", "lesson_submission")}
     current = memory.remember("The glaze is green.", key="glaze", pinned=True)
     assert memory.forget(current).forgotten == 2
 
@@ -73,6 +78,19 @@ def test_a_future_claim_in_a_format_3_store_stops_being_current(open_memory, add
     memory.consolidate()
     assert [hit.content for hit in memory.recall("who is on call?", type="fact")] == ["on-call engineer is Ann"]
     assert memory.check().problems == []
+
+
+def test_a_forget_from_format_1_is_answered_from_its_receipt(open_memory, address, tmp_path):
+    """Its receipt holds one number, where later formats hold three."""
+    put_back(1, address, tmp_path)
+    fingerprint = digest("Forget", {"request_id": "retry", "id": "ep_gone"})
+    with closing(psycopg.connect(address) if "://" in address else sqlite3.connect(address)) as connection:
+        connection.execute(
+            "INSERT INTO receipts (workspace, request, fingerprint, written_at, result) "
+            f"VALUES ('saved', '{digest('retry')}', '{fingerprint}', 0, '3')"
+        )
+        connection.commit()
+    assert open_memory(workspace="saved").forget("ep_gone", request_id="retry").forgotten == 3
 
 
 def test_a_store_of_a_future_format_is_refused_untouched(open_memory, address):

@@ -114,10 +114,10 @@ def test_the_official_client_calls_every_tool_over_http(address, options):
 
         async def scenario(client):
             names = [tool.name for tool in (await client.list_tools()).tools]
-            return names, [(await client.call_tool(name, arguments)).is_error for name, arguments in samples.items()]
+            return names, [(await client.call_tool(name, samples[name])).is_error for name in samples if name in names]
 
         names, errors = over_mcp(server, key, scenario, **options)
-        assert set(names) == operations.OPERATIONS.keys()
+        assert set(names) == operations.PUBLIC.keys()
         assert not any(errors)
         assert memory.streams()[0].title == "Renamed"
 

@@ -42,7 +42,6 @@ from erstwhile.text.hashing import digest_number
 from erstwhile.text.terms import index_terms
 from erstwhile.types.administration import Checked, Problem
 from erstwhile.types.filters import Selection
-from erstwhile.types.lessons import is_learn
 from erstwhile.types.salience import Strength, category_of
 
 _RECORDS_PER_BATCH = 500
@@ -83,7 +82,7 @@ class Batch:
         self._current = {
             position: record
             for position, record in self.episodes.items()
-            if not (record.replaced_by or is_learn(record))
+            if not (record.replaced_by or record.record_kind == "lesson_submission")
         }
         self._indexed_knowledge = {position: record for position, record in self.knowledge.items() if record.is_indexed}
 

@@ -14,7 +14,6 @@ from erstwhile.store import Store, Transaction, episodes, extractions, jobs, pas
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
 from erstwhile.types.episodes import Extraction, LogEntry
-from erstwhile.types.traces import is_trace
 
 # A long document takes several batches, each well within a lease.
 _PASSAGES_PER_BATCH = 128
@@ -146,7 +145,7 @@ class ModelExtraction(_ExtractionJob):
 
     def _extract(self, entry: LogEntry) -> Extraction:
         # A trace's text is a generated summary, which has no claims.
-        if is_trace(entry):
+        if entry.record_kind == "trace":
             return rules.extract(entry)
         findings = self._llm.structured(llm.build_messages(entry), llm.Findings)
         return llm.merge(entry, rules.extract(entry), findings)

@@ -17,7 +17,6 @@ from erstwhile.text.terms import ASKS_WHY, STOP_WORDS, fold, index_terms
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import FactBody, KnowledgeEntry
-from erstwhile.types.lessons import is_learn
 from erstwhile.types.search import TURN_BITS, Traits
 
 # A longer silence ends a sitting. People answer chat within hours, not always within minutes.
@@ -160,7 +159,7 @@ _LONGEST_TITLE = 200
 def index(tx: Transaction, entries: Sequence[LogEntry]) -> None:
     """Makes episodes findable by keyword now, and queues the rest of their enrichment."""
     # A learn is found as the lesson that it became, which may since have been reworded or retracted.
-    entries = [entry for entry in entries if not is_learn(entry)]
+    entries = [entry for entry in entries if entry.record_kind != "lesson_submission"]
     conversations = Conversations(tx)
     passages.add(tx, [conversations.place(entry, passage) for entry in entries for passage in _passages(tx, entry)])
     jobs.add(tx, [entry.position for entry in entries])

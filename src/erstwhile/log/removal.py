@@ -12,7 +12,6 @@ from erstwhile.text.hashing import digest
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Selection
-from erstwhile.types.lessons import is_learn
 
 
 def marks(episode_id: str | None, identity: str | None) -> list[str]:
@@ -39,7 +38,10 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
         for some in batches(episodes.with_older_versions(tx, positions), 200):
             entries = _remove(tx, some)
             tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, entry.identity)])
-            erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, is_learn(entry)) for entry in entries]
+            erased += [
+                Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind == "lesson_submission")
+                for entry in entries
+            ]
         positions = _left_without_sources(tx, [one.id for one in erased[start:]])
     return erased
 

@@ -9,10 +9,11 @@ from erstwhile.log import index
 from erstwhile.log import streams as named_streams
 from erstwhile.store import Transaction, episodes, streams, strengths, tasks
 from erstwhile.text.hashing import digest, new_id
-from erstwhile.types.episodes import LogEntry, NewEpisode, Origin, Stream
+from erstwhile.types.episodes import EVENT_TYPES, LogEntry, NewEpisode, Origin, RecordKind, Stream
 from erstwhile.types.salience import Strength, category_of
 
 _STATED = ("type", "content", "source", "author", "channel", "metadata", "tags", "key", "claims", "pinned", "scope")
+_RECORD_KINDS: dict[str | None, RecordKind] = {event_type: kind for kind, event_type in EVENT_TYPES.items()}
 
 
 class Batch:
@@ -42,7 +43,7 @@ class Batch:
     ) -> tuple[str, bool]:
         """The episode's id, and whether it is new rather than equal to its key's latest version.
 
-        `event` is the type and payload of an episode that has them, as a trace does. `pruned_id` restores a pruned
+        `event` is the event type and payload of a trace or a lesson submission. `pruned_id` restores a pruned
         episode under the id that knowledge cites. `is_current` is for a source that is known to show its present state.
         """
         event_type, payload = event or (None, None)
@@ -64,6 +65,7 @@ class Batch:
             identity=identity,
             event_type=event_type,
             payload=payload,
+            record_kind=_RECORD_KINDS.get(event_type),
             position=self._tx.state.last_position + 1,
             **{name: getattr(new, name) for name in _STATED},
         )

@@ -30,13 +30,17 @@ _MODULES = {
     "runs": [runs],
     "maintenance": [maintenance, views],
 }
-GROUPS: dict[str, list[Operation[Any, Any]]] = {
-    name: [value for module in modules for value in vars(module).values() if isinstance(value, Operation)]
-    for name, modules in _MODULES.items()
+_DECLARED: dict[str, list[Operation[Any, Any]]] = {
+    group: [value for module in modules for value in vars(module).values() if isinstance(value, Operation)]
+    for group, modules in _MODULES.items()
 }
-OPERATIONS = {operation.name: operation for group in GROUPS.values() for operation in group}
+# Every operation by name, including the internal ones.
+OPERATIONS = {operation.name: operation for members in _DECLARED.values() for operation in members}
+# The public operations, by group.
+GROUPS = {group: [operation for operation in members if not operation.internal] for group, members in _DECLARED.items()}
+PUBLIC = {operation.name: operation for members in GROUPS.values() for operation in members}
 
-# What a model is offered unless someone chooses otherwise.
+# The groups that a model is offered by default.
 AGENT_GROUPS = ("memory", "episodic", "experience")
 
 
@@ -46,26 +50,26 @@ def is_offered(operation: Operation[Any, Any], config: Config) -> bool:
 
 def find(name: str) -> Operation[Any, Any]:
     if name not in OPERATIONS:
-        raise NotFoundError(f"the tool {quoted(name)} is unknown; {suggestion(name, OPERATIONS)}")
+        raise NotFoundError(f"the tool {quoted(name)} is unknown; {suggestion(name, PUBLIC)}")
     return OPERATIONS[name]
 
 
 def chosen(names: Iterable[str]) -> list[Operation[Any, Any]]:
-    """The operations in the named groups, and any named singly."""
-    choices = {"all": list(OPERATIONS.values())} | GROUPS | {name: [one] for name, one in OPERATIONS.items()}
-    found: dict[str, Operation[Any, Any]] = {}
+    """The public operations that have one of these names, or are in a group that has."""
+    choices = {"all": list(PUBLIC.values())} | GROUPS | {name: [operation] for name, operation in PUBLIC.items()}
+    selected: dict[str, Operation[Any, Any]] = {}
     for name in names:
         if name not in choices:
             raise InvalidError(f"the group or tool {quoted(name)} is unknown; {suggestion(name, choices)}")
-        found |= {operation.name: operation for operation in choices[name]}
-    return list(found.values())
+        selected |= {operation.name: operation for operation in choices[name]}
+    return list(selected.values())
 
 
 def catalogue(config: Config | None = None) -> list[dict[str, Any]]:
     return [
-        {"name": one.name, "group": group, "permission": one.permission, "description": one.description}
-        | {"inputSchema": one.input_schema(), "outputSchema": one.output_schema()}
-        for group, operations in GROUPS.items()
-        for one in operations
-        if config is None or is_offered(one, config)
+        {"name": tool.name, "group": group, "permission": tool.permission, "description": tool.description}
+        | {"inputSchema": tool.input_schema(), "outputSchema": tool.output_schema()}
+        for group, members in GROUPS.items()
+        for tool in members
+        if config is None or is_offered(tool, config)
     ]

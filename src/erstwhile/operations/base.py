@@ -46,6 +46,8 @@ class Operation(Generic[In, Out]):
     finds: tuple[str, ...]
     # Whether it gets one thing by its id, and so covers the whole workspace unless it is given a scope.
     by_id: bool
+    # Used by the web page or the agent runtime. It can be called by name, but is in no public list.
+    internal: bool
 
     def scopes(self, arguments: In) -> Scopes:
         """The scopes that a call may reach. An operation that takes no scope is about the workspace as a whole."""
@@ -83,13 +85,16 @@ def operation(
     slow: bool = False,
     finds: tuple[str, ...] = (),
     by_id: bool = False,
+    internal: bool = False,
 ) -> Callable[[Callable[[Session, In], Out]], Operation[In, Out]]:
     """Declares a handler as an operation. Its docstring is what a model reads, and its annotations give the schemas."""
 
     def declare(handler: Callable[[Session, In], Out]) -> Operation[In, Out]:
-        _, takes, gives = get_type_hints(handler).values()
+        _, arguments, result = get_type_hints(handler).values()
         description = " ".join((inspect.getdoc(handler) or "").split())
-        return Operation(name, description, takes, gives, permission, handler, render, destructive, slow, finds, by_id)
+        return Operation(
+            name, description, arguments, result, permission, handler, render, destructive, slow, finds, by_id, internal
+        )
 
     return declare
 

@@ -163,7 +163,10 @@ def search_vectors(session: Session, args: SearchVectors) -> Matches:
 
 
 @operation(
-    "vector_embed", "read", lambda result: f"{len(result.vectors)} vectors of {result.model}: {as_json(result)[:2000]}"
+    "vector_embed",
+    "read",
+    lambda result: f"{len(result.vectors)} vectors of {result.model}: {as_json(result)[:2000]}",
+    internal=True,
 )
 def embed(session: Session, args: Embed) -> Embeddings:
     """Turn texts into unit vectors with the workspace's embedding model."""

@@ -179,7 +179,5 @@ def forget(session: Session, args: Forget) -> Forgotten:
             count = len(erasure.erase_episodes(session, shelf, erasure.matching(tx, args)))
         return [count, shelf.erased, count + len(shelf.removed)]
 
-    counts = session.write(args, erase)
-    # A receipt from format 1 holds the first count alone.
-    count, learned, removed = (counts, 0, counts) if isinstance(counts, int) else counts
+    count, learned, removed = session.write(args, erase)
     return Forgotten(forgotten=count, knowledge=learned, notices=session.scrub() if removed else [])

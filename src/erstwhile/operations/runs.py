@@ -140,7 +140,7 @@ def get_run(session: Session, args: GetRun) -> RunDetail:
     return RunDetail(**vars(run), children=children, steps=steps[: args.limit], next_cursor=cursor)
 
 
-@operation("runs_start", "write", as_json)
+@operation("runs_start", "write", as_json, internal=True)
 def start_run(session: Session, args: StartRun) -> Saved:
     """Open the record of a run. The runtime calls this; credentials in the input are masked."""
     fields = args.model_dump(include={"agent", "parent_run_id", "folder", "setting"})
@@ -172,7 +172,7 @@ def _scope_of(tx: Transaction, args: StartRun) -> str | None:
     return parent.run.scope
 
 
-@operation("runs_record", "write", lambda _: "Recorded.")
+@operation("runs_record", "write", lambda _: "Recorded.", internal=True)
 def record_steps(session: Session, args: RecordSteps) -> Done:
     """Add calls to the record of a run that is under way. The runtime calls this."""
 
@@ -185,7 +185,7 @@ def record_steps(session: Session, args: RecordSteps) -> Done:
     return Done()
 
 
-@operation("runs_emit", "write", as_json)
+@operation("runs_emit", "write", as_json, internal=True)
 def emit(session: Session, args: Emit) -> Saved:
     """Put an event in a run's stream, masked, to fade as captured episodes do. The runtime calls this."""
     _check_size(session, args.payload, "payload")
@@ -220,7 +220,7 @@ def emit(session: Session, args: Emit) -> Saved:
     return Saved(id=session.write(args, append))
 
 
-@operation("runs_finish", "write", line)
+@operation("runs_finish", "write", line, internal=True)
 def finish_run(session: Session, args: FinishRun) -> Run:
     """Close the record of a run with how it ended. The runtime calls this; credentials are masked."""
     _check_size(session, args.output, "output")

@@ -25,8 +25,6 @@ from erstwhile.types.base import JsonObject, Name, Scope, Tags, Text, byte_size,
 from erstwhile.types.episodes import Key, NewEpisode
 from erstwhile.types.filters import ScopeArguments, Selection
 from erstwhile.types.lessons import (
-    LEARN_EVENT,
-    LEARN_SOURCE,
     Algorithm,
     Cleared,
     Learned,
@@ -186,7 +184,7 @@ def clear(session: Session, args: Clear) -> Cleared:
     memories stay. Call it only when the user explicitly asks, and confirm with them first."""
     notices = session.refresh_lessons()
 
-    def erase(tx: Transaction, now: datetime) -> int:
+    def erase(tx: Transaction, now: datetime) -> list[int]:
         owned = Selection(scopes=tx.scopes.owned)
         lessons = [
             lesson for lesson in knowledge.page(tx, 0, _NO_LIMIT, kinds=["lesson"]) if lesson.scope in owned.scopes
@@ -196,16 +194,17 @@ def clear(session: Session, args: Clear) -> Cleared:
                 jobs.remove(tx, sorted(queued.intersection(pagination.positions(tx, owned))), ["reflect"])
             uow = UnitOfWork(tx, now)
             deletion.forget_knowledge(uow, lessons)
-            submissions = pagination.positions(tx, replace(owned, source=LEARN_SOURCE, event_type=LEARN_EVENT))
+            submissions = pagination.positions(tx, replace(owned, record_kind="lesson_submission"))
             erasure.erase_episodes(session, uow, submissions)
-        return sum(lesson.status != "candidate" for lesson in lessons)
+        count = sum(lesson.status != "candidate" for lesson in lessons)
+        return [count, 0, count]
 
     if not args.confirm:
         with session.read() as tx:
-            count = erase(tx, session.now())
+            count, *_ = erase(tx, session.now())
         message = f"Nothing was cleared. This would erase {counted(count, 'lesson')}; repeat it with confirm."
         return Cleared(status="confirmation_required", lessons=count, message=message, notices=notices)
-    count = session.write(args, erase)
+    count, *_ = session.write(args, erase)
     return Cleared(
         status="success",
         lessons=count,

@@ -122,7 +122,7 @@ class GetBoard(_Paged):
     status: Name | None = Field(None, description='Only this status; "none" for the tickets that have none.')
 
 
-@operation("memory_activity", "read", rendering.as_json)
+@operation("memory_activity", "read", rendering.as_json, internal=True)
 def activity(session: Session, args: GetActivity) -> Activity:
     """Count the episodes of each type by the day on which they happened."""
     today = session.now().toordinal()
@@ -133,7 +133,7 @@ def activity(session: Session, args: GetActivity) -> Activity:
     return Activity(days=[Day(day=day, types=types) for day, types in found.items()])
 
 
-@operation("memory_latest", "read", rendering.as_json)
+@operation("memory_latest", "read", rendering.as_json, internal=True)
 def latest(session: Session, args: ListLatest) -> BriefPage:
     """List the episodes that were stored last, newest first, with the start of each one's text."""
     through = parse_cursor(args.cursor)[0] if args.cursor else None
@@ -150,7 +150,7 @@ def latest(session: Session, args: ListLatest) -> BriefPage:
     )
 
 
-@operation("memory_streams", "read", rendering.as_json)
+@operation("memory_streams", "read", rendering.as_json, internal=True)
 def list_streams(session: Session, args: ListStreams) -> StreamPage:
     """List streams a page at a time, the one that changed last first."""
     skipped = parse_cursor(args.cursor)[0]
@@ -160,7 +160,7 @@ def list_streams(session: Session, args: ListStreams) -> StreamPage:
     return StreamPage(streams=found[: args.limit], next_cursor=more)
 
 
-@operation("memory_board", "read", rendering.as_json)
+@operation("memory_board", "read", rendering.as_json, internal=True)
 def board(session: Session, args: GetBoard) -> Board:
     """Count the tickets in each status, and list those of each that changed last, with their histories."""
     skipped, columns = parse_cursor(args.cursor)[0], []
@@ -196,7 +196,7 @@ class _UndoneError(Exception):
     """Rolls an erasure back."""
 
 
-@operation("memory_salience", "read", rendering.as_json)
+@operation("memory_salience", "read", rendering.as_json, internal=True)
 def salience_curve(session: Session, args: memory.Get) -> Curve:
     """Get a record's salience over time, from when it was last reinforced until it levels off or is pruned."""
     now, retention = session.now(), session.config.retention
@@ -221,7 +221,7 @@ def salience_curve(session: Session, args: memory.Get) -> Curve:
     )
 
 
-@operation("memory_forget_preview", "write", rendering.as_json)
+@operation("memory_forget_preview", "write", rendering.as_json, internal=True)
 def forget_preview(session: Session, args: memory.Get) -> Loss:
     """Show what memory_forget would erase with this id, and what it would weaken. It changes nothing."""
     # The real erasure, so that the two can't disagree.

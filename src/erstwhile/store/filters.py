@@ -11,7 +11,6 @@ from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.schema import episodes, facets, knowledge, passages, runs, streams, workspaces
 from erstwhile.text.hashing import digest
 from erstwhile.types.filters import ALL_SCOPES, SHARED, Scopes, Selection
-from erstwhile.types.traces import TRACE_EVENT
 
 
 def in_scopes(table: Table, scopes: Scopes) -> list[ColumnElement[bool]]:
@@ -73,6 +72,7 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         (c.channel, selection.channel),
         (c.label, selection.event_type),
         (c.team_id, selection.team_id),
+        (c.record_kind, selection.record_kind),
     )
     found = [c.workspace == WORKSPACE, *(column == value for column, value in equal if value is not None)]
     if selection.key is not None:
@@ -88,8 +88,7 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         found.append(c.timestamp <= selection.until)
     found += in_scopes(episodes, selection.scopes)
     if not selection.with_traces:
-        # As `is_trace` has it: anyone may append an event of that type.
-        found.append(or_(c.label != TRACE_EVENT, c.origin == "stated", c.source == "run"))
+        found.append(c.record_kind.is_distinct_from("trace"))
     if selection.tags and selection.any_tag:
         found.append(_has_any(facets_of(selection.tags, None)))
     found += [_has_any([facet]) for facet in required_facets(selection)]

@@ -54,8 +54,7 @@ _KNOWLEDGE = "r.kind, r.updated_at, r.author, '{}', coalesce(r.wording, r.conten
 _STANDS = "r.scope IS NULL AND r.status IN ('active', 'contested')"
 _EPISODE = "r.type, r.timestamp, r.author, r.metadata"
 _IN_PLAY = """r.scope IS NULL AND r.replaced_by IS NULL AND r.origin != 'run'
-    AND (r.label != 'trace' OR r.origin = 'stated')
-    AND (r.label != 'learn' OR r.source IS NULL)
+    AND r.record_kind IS NULL
     AND r.stream NOT IN (SELECT id FROM streams WHERE workspace = :workspace AND archived)"""
 
 

@@ -6,10 +6,9 @@ from erstwhile.store import schema
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.schema import episodes, evidence, knowledge, workspaces
 from erstwhile.types.knowledge import INDEXED_STATUSES
-from erstwhile.types.lessons import LEARN_EVENT, LEARN_SOURCE
 
 _CURRENT = episodes.c.replaced_by.is_(None)
-_NOT_A_LEARN = episodes.c.event_type.is_distinct_from(LEARN_EVENT) | episodes.c.source.is_distinct_from(LEARN_SOURCE)
+_NOT_A_SUBMISSION = episodes.c.record_kind.is_distinct_from("lesson_submission")
 _INDEXED = knowledge.c.status.in_(INDEXED_STATUSES)
 
 
@@ -22,7 +21,7 @@ def _ownerless() -> dict[Table, list[ColumnElement[bool]]]:
     """For each table, what holds of a stray row. An owner's table comes before those of its rows."""
     s = schema
     return {
-        s.passages: [~_has(s.passages, episodes, _CURRENT, _NOT_A_LEARN), ~_has(s.passages, knowledge, _INDEXED)],
+        s.passages: [~_has(s.passages, episodes, _CURRENT, _NOT_A_SUBMISSION), ~_has(s.passages, knowledge, _INDEXED)],
         s.vectors: [~_has(s.vectors, s.passages, by=("passage", "id"))],
         s.facets: [~_has(s.facets, episodes), ~_has(s.facets, knowledge, _INDEXED)],
         s.extractions: [~_has(s.extractions, episodes, _CURRENT)],

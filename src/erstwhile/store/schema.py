@@ -1,7 +1,4 @@
-"""The tables of the current format. `workspace` leads every key and index, so that they can be sharded.
-
-`workspace` leads every key and index, so they can be sharded by it.
-"""
+"""The tables of the current format. `workspace` leads every key and index, so that they can be sharded."""
 
 from sqlalchemy import (
     BigInteger,
@@ -105,6 +102,8 @@ episodes = Table(
     Column("metadata", Json, nullable=False),
     Column("payload", Json),
     Column("content", AnyText, nullable=False),
+    # Null for most rows, which SQLite reads from the row's header without passing the long values.
+    Column("record_kind", Text),
     PrimaryKeyConstraint("workspace", "position"),
     Index("episodes_by_id", "workspace", "id", unique=True),
     Index("episodes_by_stream", "workspace", "stream", "position"),
@@ -450,32 +449,3 @@ api_keys = Table(
     Column("revoked_at", Instant),
     PrimaryKeyConstraint("workspace", "id"),
 )
-
-
-__all__ = [
-    "api_keys",
-    "episodes",
-    "evidence",
-    "extractions",
-    "facets",
-    "jobs",
-    "knowledge",
-    "mentions",
-    "metadata",
-    "notes",
-    "outbox",
-    "passages",
-    "receipts",
-    "runs",
-    "schedules",
-    "sightings",
-    "steps",
-    "streams",
-    "strengths",
-    "tallies",
-    "task_updates",
-    "tickets",
-    "tombstones",
-    "vectors",
-    "workspaces",
-]

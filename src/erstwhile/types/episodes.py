@@ -13,6 +13,10 @@ EpisodeType = Literal["message", "document", "code", "event", "decision", "task"
 KnowledgeKind = Literal["fact", "competence", "plan", "lesson"]
 KNOWLEDGE_KINDS: tuple[KnowledgeKind, ...] = get_args(KnowledgeKind)
 Origin = Literal["stated", "imported", "captured", "run"]
+# The episodes whose payload is read by Erstwhile itself. An appended event has no kind, whatever its event type.
+RecordKind = Literal["trace", "lesson_submission"]
+# The event type under which each kind appears in its stream.
+EVENT_TYPES: dict[RecordKind, str] = {"trace": "trace", "lesson_submission": "learn"}
 
 DEFAULT_STREAM = "default"
 Key = Annotated[Text, Field(max_length=4096)]
@@ -85,7 +89,8 @@ class Episode(Record):
     claims: list[Claim] = Field(default_factory=list)
     pinned: bool = False
     replaced_by: str | None = None
-    # These three are set on an appended event only.
+    record_kind: RecordKind | None = None
+    # These three are set on appended events, traces and lesson submissions only.
     event_type: str | None = None
     team_id: str | None = None
     payload: Any = None

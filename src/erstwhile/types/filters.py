@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Scope, Tags, Time, Until
-from erstwhile.types.episodes import EpisodeType, Key, KnowledgeKind
+from erstwhile.types.episodes import EpisodeType, Key, KnowledgeKind, RecordKind
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +88,7 @@ class Selection:
     key: str | None = None
     event_type: str | None = None
     team_id: str | None = None
+    record_kind: RecordKind | None = None
     tags: list[str] | None = None
     any_tag: bool = False
     metadata: dict[str, Any] | None = None

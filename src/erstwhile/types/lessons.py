@@ -7,10 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from erstwhile.errors import quoted, suggestion
 from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Record, Text
-from erstwhile.types.episodes import Episode
+from erstwhile.types.episodes import EVENT_TYPES, Episode
 from erstwhile.types.knowledge import Knowledge
 
-LEARN_EVENT = "learn"
+LEARN_EVENT = EVENT_TYPES["lesson_submission"]
 LEARN_SOURCE = "task_memory"
 LONGEST_LESSON = 20_000
 
@@ -75,14 +75,9 @@ class Taught(NewLesson):
     extra: JsonObject = Field(default_factory=dict)
 
 
-def is_learn(episode: Episode) -> bool:
-    # An appended event has no source, so none can pass for a learn.
-    return episode.event_type == LEARN_EVENT and episode.source == LEARN_SOURCE
-
-
 def taught_in(episode: Episode) -> Taught | None:
     try:
-        return Taught.model_validate(episode.payload) if is_learn(episode) else None
+        return Taught.model_validate(episode.payload) if episode.record_kind == "lesson_submission" else None
     except ValidationError:
         return None
 

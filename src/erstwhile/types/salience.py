@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
 from erstwhile.types.episodes import Episode, EpisodeType, KnowledgeKind, Origin
-from erstwhile.types.traces import is_trace
 
 PRUNED_UNDER = 0.001
 COMPRESSED_AFTER = timedelta(hours=24)
@@ -54,7 +53,7 @@ CATEGORIES = [*EPISODE_CATEGORIES, *get_args(KnowledgeKind)]
 
 
 def category_of(episode: Episode) -> str:
-    return f"{episode.origin}/{'trace' if is_trace(episode) else episode.type}"
+    return f"{episode.origin}/{'trace' if episode.record_kind == 'trace' else episode.type}"
 
 
 def profile_of(category: str, retention: Retention) -> Profile:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AliasChoices, BeforeValidator, Field, ValidationError, model_validator
 
 from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Record, Time
-from erstwhile.types.episodes import Episode
+from erstwhile.types.episodes import EVENT_TYPES, Episode
 
-TRACE_EVENT = "trace"
+TRACE_EVENT = EVENT_TYPES["trace"]
 
 Outcome = Literal["success", "failure", "partial", "unknown"]
 Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
@@ -97,14 +97,9 @@ class Trace(Record):
     retrieval_ids: list[str] = Field(default_factory=list)
 
 
-def is_trace(episode: Episode) -> bool:
-    # Anyone may append an event of this type, but an appended event is stated, or else emitted by a run.
-    return episode.event_type == TRACE_EVENT and episode.origin != "stated" and episode.source != "run"
-
-
 def trace_of(episode: Episode) -> Trace | None:
     """None for any other episode, and for a trace that was mangled in an export."""
     try:
-        return Trace.model_validate(episode.payload) if is_trace(episode) else None
+        return Trace.model_validate(episode.payload) if episode.record_kind == "trace" else None
     except ValidationError:
         return None

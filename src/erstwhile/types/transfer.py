@@ -1,11 +1,11 @@
 """The records of an export and of an import."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from erstwhile.types.base import Arguments, JsonObject, Name, Record, Tags, Time
-from erstwhile.types.episodes import Claim, EpisodeType, Key, KnowledgeKind, NewEpisode, Origin
+from erstwhile.types.episodes import Claim, EpisodeType, Key, KnowledgeKind, NewEpisode, Origin, RecordKind
 from erstwhile.types.knowledge import AuditEntry, KnowledgeStatus
 from erstwhile.types.runs import Run, Step
 from erstwhile.types.state import NoteKind
@@ -49,12 +49,22 @@ class EpisodeRecord(Arguments):
     event_type: Name | None = None
     team_id: Name | None = None
     payload: Any = None
+    record_kind: RecordKind | None = None
     identity: Name | None = None
     # What its salience comes from, where that differs from a new episode's.
     reinforced_at: Time | None = None
     level: float = Field(1, gt=0, le=1)
     compressed: bool = False
     consolidated: bool = False
+
+    @model_validator(mode="after")
+    def _upgrade_from_format_2(self) -> Self:
+        """Exports of formats 1 and 2 have no `record_kind`. This is the rule of the store's migration to format 4."""
+        if self.record_kind is None and self.event_type == "trace" and self.origin != "stated" and self.source != "run":
+            return self.model_copy(update={"record_kind": "trace"})
+        if self.record_kind is None and self.event_type == "learn" and self.source == "task_memory":
+            return self.model_copy(update={"record_kind": "lesson_submission"})
+        return self
 
 
 Turn = Annotated[int, Field(ge=0, lt=2**40)]
@@ -150,7 +160,7 @@ class ItemRecord(NewEpisode):
 
     record: Literal["item"]
     identity: Name = Field(description="The same for this item whenever and wherever it is read.")
-    event_type: Name | None = Field(None, description="With payload, for a trace or a learn.")
+    event_type: Name | None = Field(None, description="With payload, for a trace or a lesson submission.")
     payload: Any = None
     snapshot: bool = Field(False, description="The source shows a current state, which may return to an earlier one.")
     dated: bool = Field(False, description="Left out if its key's version has a later metadata.updated_at.")

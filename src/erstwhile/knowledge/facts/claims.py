@@ -19,7 +19,6 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
 from erstwhile.types.episodes import Claim, Extraction, LogEntry
 from erstwhile.types.knowledge import Evidence, FactBody, Founder, KnowledgeEntry, Period, period_status
-from erstwhile.types.traces import is_trace
 
 
 class Mark(NamedTuple):
@@ -91,7 +90,7 @@ def claims_of(entry: LogEntry, found: Extraction | None) -> list[Claim]:
 
     What was recalled into a conversation must not come back as new support, so a trace gives none.
     """
-    if is_trace(entry) or entry.origin == "run" or not (entry.claims or _speaks_for_itself(entry)):
+    if entry.record_kind == "trace" or entry.origin == "run" or not (entry.claims or _speaks_for_itself(entry)):
         return []
     extracted = (found or rules.extract(entry)).claims
     if entry.claims:

@@ -25,7 +25,6 @@ from erstwhile.store.base import Commit
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import EpisodeDetail, LogEntry
 from erstwhile.types.filters import Scopes
-from erstwhile.types.lessons import is_learn
 from erstwhile.types.traces import trace_of
 from erstwhile.types.transfer import ItemRecord
 
@@ -151,7 +150,7 @@ class TaskMemory:
         server = self.server(tx.workspace) if share else None
         for entry in entries:
             trace = trace_of(entry) if self.settings.enabled else None
-            if entry.replaced_by or not (is_learn(entry) or trace):
+            if entry.replaced_by or not (entry.record_kind == "lesson_submission" or trace):
                 continue
             for retrieval in filter(credit.is_retrieval, trace.retrieval_ids if trace else ()):
                 helpful = _HELPFUL_BY_OUTCOME.get(trace.outcome) if trace else None

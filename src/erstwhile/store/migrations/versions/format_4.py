@@ -1,4 +1,4 @@
-"""Format 4: the scopes of streams and receipts, pruned episodes, scheduled facts, and a workspace's retention."""
+"""Format 4: scopes of streams and receipts, kinds of episodes, pruned episodes, scheduled facts and retention."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -29,8 +29,15 @@ _SCOPED_NAMES = [
     "SELECT workspace, id AS name, scope FROM streams WHERE scope IS NOT NULL",
     "SELECT workspace, notes.key AS name, scope FROM notes WHERE scope IS NOT NULL AND kind = 'json'",
 ]
+# An appended event may have either event type, but it is stated or from a run, and has no other source.
+_SET_RECORD_KINDS = [
+    """UPDATE episodes SET record_kind = 'trace'
+    WHERE label = 'trace' AND origin != 'stated' AND (source IS NULL OR source != 'run')""",
+    "UPDATE episodes SET record_kind = 'lesson_submission' WHERE label = 'learn' AND source = 'task_memory'",
+]
 
 _receipts = table("receipts", column("workspace"), column("request"), column("result", Json), column("scope_hash"))
+_THIS_RECEIPT = (_receipts.c.workspace == bindparam("ws"), _receipts.c.request == bindparam("digest"))
 _outbox = table("outbox", column("workspace"), column("number"), column("tool"), column("arguments", Json))
 
 
@@ -41,10 +48,26 @@ def upgrade() -> None:
             index(f"{name}_by_{label.removesuffix('_hash')}", label, partial=True)
     op.add_column("streams", Column("scoped_count", BigInteger, nullable=False, server_default="0"))
     op.add_column("workspaces", Column("retention", Text))
+    op.add_column("episodes", Column("record_kind", Text))
+    for statement in _SET_RECORD_KINDS:
+        op.execute(statement)
+    _expand_deletion_receipts()
     _give_streams_their_scopes()
     _give_receipts_their_scopes()
     _widen_waiting_erasures()
     _schedule_future_facts()
+
+
+def _expand_deletion_receipts() -> None:
+    """Only a deletion left a bare number. Each now holds three: the records, the knowledge, and the total."""
+    connection = op.get_bind()
+    changes = [
+        {"ws": workspace, "digest": request, "result": [result, 0, result]}
+        for workspace, request, result, _ in connection.execute(select(_receipts))
+        if type(result) is int
+    ]
+    if changes:
+        connection.execute(update(_receipts).where(*_THIS_RECEIPT), changes)
 
 
 def _give_streams_their_scopes() -> None:
@@ -69,8 +92,7 @@ def _give_receipts_their_scopes() -> None:
         if isinstance(name, str) and (scope := scopes.get((workspace, name))):
             changes.append({"ws": workspace, "digest": request, "scope_hash": digest(scope)})
     if changes:
-        this = (_receipts.c.workspace == bindparam("ws"), _receipts.c.request == bindparam("digest"))
-        connection.execute(update(_receipts).where(*this), changes)
+        connection.execute(update(_receipts).where(*_THIS_RECEIPT), changes)
 
 
 def _widen_waiting_erasures() -> None:

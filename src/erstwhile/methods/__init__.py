@@ -1,1 +1,0 @@
-"""The typed methods of `Memory`, in groups. Each runs an operation, here or on a server."""
