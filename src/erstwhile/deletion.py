@@ -1,53 +1,170 @@
-"""Forgetting episodes together with what was learned from them."""
+"""Forgetting. `SCOPE_STEPS` and `KEPT_TABLES` together list every table, and what forgetting removes from it.
 
-from collections.abc import Sequence
+Forgetting a scope runs every step. Forgetting a record, or the episodes that match filters, runs the same code on
+fewer rows. Each leaves tombstones, so that an import can't bring the records back. The caller then scrubs the store.
+"""
 
-from erstwhile.knowledge import derivation
-from erstwhile.knowledge.facts import claims
-from erstwhile.log import removal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from erstwhile.log import reader, removal, streams
 from erstwhile.log.removal import Erased
+from erstwhile.records import registry, views
+from erstwhile.records.evidence import withdraw
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import episodes, evidence, knowledge, tombstones
+from erstwhile.state import runs as run_records
+from erstwhile.state import transfer
+from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, runs, service, state, tombstones
 from erstwhile.store.episodes import key_hash
+from erstwhile.types.episodes import LogEntry
+from erstwhile.types.filters import Filters, Selection
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
+from erstwhile.types.runs import RUN_ID, Run
 
 
-def forget_episodes(shelf: UnitOfWork, positions: Sequence[int]) -> list[Erased]:
-    erased = removal.forget(shelf.tx, positions)
-    shelf.forgotten += [one.id for one in erased]
-    keys = {key_hash(one.scope, one.key) for one in erased if one.key}
-    _withdraw(shelf, evidence.from_sources(shelf.tx, [one.id for one in erased]), keys)
-    return erased
+def matching(tx: Transaction, filters: Filters) -> list[int]:
+    """The positions of the episodes that pass the filters and that the call owns."""
+    return pagination.positions(tx, replace(reader.selection(tx, filters, with_archived=True), scopes=tx.scopes.owned))
 
 
-def forget_pruned(shelf: UnitOfWork, id: str) -> bool:
-    """Erases what a pruned episode left behind. False if it left nothing that the call owns."""
-    tx = shelf.tx
-    left, tombstone = evidence.from_sources(tx, [id]), tombstones.of_pruned(tx, id)
-    scopes = [entry.scope for entry in shelf.with_ids(row.record for row in left).values()]
-    scopes += [tombstone.scope] if tombstone else []
-    if not (left or tombstone) or any(scope not in tx.scopes.owned for scope in scopes):
-        return False
-    removal.forget_pruned(tx, [id])
-    _withdraw(shelf, left, {row.witness for row in left})
-    return True
+@dataclass
+class Deletion:
+    """What one transaction forgets."""
+
+    work: UnitOfWork
+    # Called with the ids of forgotten lesson submissions, which may have copies outside the store.
+    on_submissions: Callable[[Transaction, Sequence[str]], None]
+    episodes: list[Erased] = field(default_factory=list)
+
+    @property
+    def tx(self) -> Transaction:
+        return self.work.tx
+
+    def forget_record(self, id: str) -> int:
+        """Forgets an episode, a knowledge record or a run. Returns the number of records to report."""
+        if not episodes.existing(self.tx, [id]) and self._forget_pruned(id):
+            return 1
+        if RUN_ID.fullmatch(id):
+            family = run_records.family(self.tx, [id])
+            self._forget_runs(family)
+            return len(family) + len(self.episodes)
+        record = views.find_owned(self.tx, id)
+        if isinstance(record, LogEntry):
+            self.forget_episodes([record.position])
+            return len(self.episodes)
+        rows = evidence.of_records(self.tx, [id]) if registry.kind_of(record.kind).forgets_stated_sources else []
+        self.forget_knowledge([record])
+        stated = episodes.with_ids(self.tx, [row.source for row in rows if row.stated])
+        self.forget_episodes([entry.position for entry in stated.values()])
+        # The record itself is reported as forgotten, not as knowledge that went with it.
+        self.work.erased -= 1
+        return 1
+
+    def forget_episodes(self, positions: Sequence[int]) -> None:
+        """Forgets episodes with their older versions, what was learned from them alone, and their copies in runs."""
+        erased = removal.forget(self.tx, positions)
+        self.episodes += erased
+        ids = [episode.id for episode in erased]
+        keys = {key_hash(episode.scope, episode.key) for episode in erased if episode.key}
+        self._withdraw(evidence.from_sources(self.tx, ids), keys)
+        run_records.forget_copies(self.tx, [*self.work.removed, *ids])
+        self.on_submissions(self.tx, [episode.id for episode in erased if episode.record_kind == "lesson_submission"])
+
+    def forget_knowledge(self, entries: Sequence[KnowledgeEntry]) -> None:
+        """Forgets knowledge records and their evidence. Their source episodes stay."""
+        self.work.erase(self.work.take(entries), for_good=True)
+        for kind, members in registry.by_kind(entries):
+            kind.after_forgetting(self.work, members)
+        self.work.save()
+
+    def forget_scope(self, scope: str) -> None:
+        for step in SCOPE_STEPS:
+            step.run(self, scope)
+
+    def _forget_pruned(self, id: str) -> bool:
+        """Removes what a pruned episode left behind. False if it left nothing that the call owns."""
+        rows, tombstone = evidence.from_sources(self.tx, [id]), tombstones.of_pruned(self.tx, id)
+        scopes = [entry.scope for entry in self.work.with_ids(row.record for row in rows).values()]
+        scopes += [tombstone.scope] if tombstone else []
+        if not (rows or tombstone) or any(scope not in self.tx.scopes.owned for scope in scopes):
+            return False
+        removal.forget_pruned(self.tx, [id])
+        self._withdraw(rows, {row.witness for row in rows})
+        run_records.forget_copies(self.tx, [*self.work.removed, id])
+        return True
+
+    def _withdraw(self, rows: list[Evidence], witnesses: set[str]) -> None:
+        # The older versions of a key that were pruned can be found by their witness only.
+        versions = evidence.from_witnesses(self.tx, witnesses)
+        stored = episodes.existing(self.tx, [row.source for row in versions])
+        gone = {(row.record, row.source): row for row in [*rows, *versions] if row.source not in stored}
+        removal.forget_pruned(self.tx, [source for _, source in gone])
+        withdraw(self.work, list(gone.values()))
+        self.work.save()
+
+    def _forget_runs(self, family: Sequence[Run]) -> None:
+        """Forgets runs with their steps, traces and streams."""
+        ids = [run.id for run in family]
+        traces = episodes.with_ids(self.tx, [run.trace_id for run in family if run.trace_id]).values()
+        events = [position for id in ids for position in pagination.positions(self.tx, Selection(stream=id))]
+        run_records.forget(self.tx, ids)
+        self.work.removed += ids
+        self.forget_episodes([*events, *(trace.position for trace in traces)])
+        streams.erase(self.tx, ids)
+
+    def _scope_knowledge(self, scope: str) -> None:
+        # A scope's knowledge may have outlived all its episodes.
+        entries = knowledge.in_scope(self.tx, scope)
+        sources = {row.source for row in evidence.of_records(self.tx, [entry.id for entry in entries])}
+        removal.forget_pruned(self.tx, [*sources, *tombstones.pruned_in_scope(self.tx, scope)])
+        self.forget_knowledge(entries)
+
+    def _scope_values(self, scope: str) -> None:
+        values = state.remove_scope(self.tx, scope)
+        tombstones.add(self.tx, [transfer.mark(value) for value in values])
+        self.work.removed += [value.key for value in values]
+
+    def _scope_requests(self, scope: str) -> None:
+        service.remove_receipts(self.tx, scope)
+        service.remove_scope_from_outbox(self.tx, scope)
+
+    def _scope_runs(self, scope: str) -> None:
+        family = run_records.family(self.tx, runs.ids_in_scope(self.tx, scope))
+        self._forget_runs([run for run in family if run.scope in (scope, None)])
+
+    def _scope_episodes(self, scope: str) -> None:
+        self.forget_episodes(matching(self.tx, Filters()))
+
+    def _scope_streams(self, scope: str) -> None:
+        self.work.removed += streams.forget_scope(self.tx, scope, {episode.stream for episode in self.episodes})
 
 
-def _withdraw(shelf: UnitOfWork, direct: list[Evidence], witnesses: set[str]) -> None:
-    # Older versions that were pruned are known only by their witness.
-    versions = evidence.from_witnesses(shelf.tx, witnesses)
-    held = episodes.existing(shelf.tx, [one.source for one in versions])
-    gone = {(one.record, one.source): one for one in [*direct, *versions] if one.source not in held}
-    removal.forget_pruned(shelf.tx, [source for _, source in gone])
-    derivation.withdraw(shelf, list(gone.values()))
-    shelf.save()
+class Step(NamedTuple):
+    run: Callable[[Deletion, str], None]
+    # The tables whose rows it is responsible for.
+    tables: tuple[str, ...]
 
 
-def forget_knowledge(shelf: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
-    """Its episodes stay. A value that a forgotten fact had superseded holds again."""
-    shelf.erase(shelf.take(entries), for_good=True)
-    derivation.refresh(shelf, shelf.with_ids(claims.replaced(entries)).values())
-    derivation.refresh(
-        shelf, shelf.take(knowledge.of_topics(shelf.tx, {entry.topic for entry in entries if entry.exclusive}))
-    )
-    shelf.save()
+# Episodes and knowledge both have rows in these.
+_INDEX_TABLES = ("passages", "vectors", "facets", "strengths", "jobs")
+
+SCOPE_STEPS = (
+    # A pruned episode's tombstone loses its id and scope.
+    Step(Deletion._scope_knowledge, ("knowledge", "evidence", "tombstones", *_INDEX_TABLES)),
+    Step(Deletion._scope_values, ("notes",)),
+    Step(Deletion._scope_requests, ("receipts", "outbox")),
+    Step(Deletion._scope_runs, ("runs", "steps", "sightings")),
+    Step(
+        Deletion._scope_episodes,
+        ("episodes", "extractions", "mentions", "task_updates", "tickets", "tallies", *_INDEX_TABLES),
+    ),
+    Step(Deletion._scope_streams, ("streams",)),
+)
+
+# The tables that forgetting leaves, and why that is safe.
+KEPT_TABLES = {
+    "workspaces": "counters and settings only",
+    "schedules": "the time and lease of consolidation only",
+    "api_keys": "keys belong to the workspace, and are revoked instead",
+}

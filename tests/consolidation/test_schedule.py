@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from sqlalchemy import Engine, event
 
-from erstwhile.knowledge import derivation
+from erstwhile.knowledge import consolidation
 from erstwhile.store import open_store, service
 from tests.support import ERSTWHILE, NO_MODEL, claim, eventually, record_refunds, run, sqlite_only
 
@@ -87,14 +87,14 @@ def test_a_run_that_is_killed_is_finished_by_the_next(shell, keywords_only, monk
 def test_others_write_and_forget_while_a_run_reads(open_memory, monkeypatch):
     memory, other = open_memory(), open_memory()
     doomed = memory.remember("x", claims=[claim("Oren", "manages", "Quill")])
-    read = derivation.read
+    read = consolidation.read
 
     def read_while_another_writes(*arguments):
         other.forget(doomed)
         other.remember("Written meanwhile.")
         return read(*arguments)
 
-    monkeypatch.setattr(derivation, "read", read_while_another_writes)
+    monkeypatch.setattr(consolidation, "read", read_while_another_writes)
     memory.consolidate()
     assert (memory.facts(), memory.status().unconsolidated) == ([], 1)
 

@@ -12,11 +12,15 @@ from typing import Literal
 from erstwhile.config import Config
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
-from erstwhile.knowledge import decay, derivation
+from erstwhile.knowledge import decay
+from erstwhile.records import registry
+from erstwhile.records.evidence import refresh
+from erstwhile.records.registry import SourceEpisode
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Store, Transaction, episodes, extractions, knowledge, runs, service, state, strengths
 from erstwhile.store.base import batches
 from erstwhile.types.consolidation import Consolidated
+from erstwhile.types.episodes import Extraction, LogEntry
 from erstwhile.types.salience import Retention
 
 _EPISODES_A_STEP = 200
@@ -26,6 +30,25 @@ _RUNS_A_STEP = 20
 _DRY_RUN_EPISODES = 1000
 _DRY_RUN_IDS = 100
 _POLL_SECONDS = 0.1
+
+
+def read(entry: LogEntry, extraction: Extraction | None) -> SourceEpisode:
+    """Runs each kind's extraction on an episode. This is the slow part, and needs no transaction."""
+    source = SourceEpisode(entry, extraction)
+    for kind in registry.kinds():
+        source.finding(kind.extract)
+    return source
+
+
+def learn(work: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
+    # An episode may have been forgotten since it was read, or consolidated by another process.
+    states = strengths.at(work.tx, [source.entry.position for source in sources])
+    pending = {position for position, strength in states.items() if not strength.consolidated}
+    new = [source for source in sources if source.entry.position in pending]
+    for kind in registry.kinds():
+        kind.learn(work, new)
+    work.save()
+    strengths.change(work.tx, [source.entry.position for source in new], consolidated=True)
 
 
 class _StoppedError(Exception):
@@ -59,9 +82,9 @@ class Consolidation:
         try:
             if through := self._begin(is_wanted):
                 self._compress()
-                while readings := self._read(through, _EPISODES_A_STEP):
+                while sources := self._read(through, _EPISODES_A_STEP):
                     with self._write() as tx:
-                        self._learn(tx, readings)
+                        self._learn(tx, sources)
                 self._refresh_scheduled()
                 self._prune()
                 finished = self.now
@@ -82,14 +105,14 @@ class Consolidation:
             first = faded[:_DRY_RUN_IDS]
             ids = [*episodes.ids_at(tx, first), *(entry.id for entry in knowledge.at(tx, first).values())]
             old = decay.old_runs(tx, self.retention, self.now, None)
-        readings = self._read(through, _DRY_RUN_EPISODES, 10 * _CHARACTERS_A_STEP)
-        if readings:
+        sources = self._read(through, _DRY_RUN_EPISODES, 10 * _CHARACTERS_A_STEP)
+        if sources:
             with suppress(_UndoneError), self.store.write(self.workspace) as tx:
-                for some in batches(readings, _EPISODES_A_STEP):
+                for some in batches(sources, _EPISODES_A_STEP):
                     self._learn(tx, some)
                 raise _UndoneError
-        partly = f"What would be learned was counted on the first {len(readings):,} of {unread:,} new episodes."
-        summary = self._summary(["A dry run: nothing was changed.", *[partly] * (len(readings) < unread)])
+        partly = f"What would be learned was counted on the first {len(sources):,} of {unread:,} new episodes."
+        summary = self._summary(["A dry run: nothing was changed.", *[partly] * (len(sources) < unread)])
         return summary.model_copy(update={"pruned": len(faded) + len(old), "would_prune": [*ids, *old][:_DRY_RUN_IDS]})
 
     def _begin(self, is_wanted: Callable[[Transaction], bool] | None) -> int:
@@ -130,16 +153,16 @@ class Consolidation:
                 strengths.compress(tx, positions)
             self._counts["compressed"] += len(positions)
 
-    def _read(self, through: int, limit: int, room: int = _CHARACTERS_A_STEP) -> list[derivation.Reading]:
+    def _read(self, through: int, limit: int, room: int = _CHARACTERS_A_STEP) -> list[SourceEpisode]:
         with self.gate(), self.store.read(self.workspace) as tx:
             unread = strengths.unread(tx, limit, through)
             entries = episodes.at(tx, episodes.fitting(tx, unread, room)) if unread else {}
             found = extractions.at(tx, list(entries))
-        return [derivation.read(entry, found.get(position)) for position, entry in sorted(entries.items())]
+        return [read(entry, found.get(position)) for position, entry in sorted(entries.items())]
 
-    def _learn(self, tx: Transaction, readings: Sequence[derivation.Reading]) -> None:
+    def _learn(self, tx: Transaction, sources: Sequence[SourceEpisode]) -> None:
         shelf = UnitOfWork(tx, self.now)
-        derivation.learn(shelf, readings)
+        learn(shelf, sources)
         self._counts.update(entry.kind for entry in shelf.promoted)
         self._promoted.update(entry.id for entry in shelf.promoted)
         self._reinforced.update(entry.id for entry in shelf.reinforced)
@@ -149,12 +172,12 @@ class Consolidation:
         after = 0
         while True:
             with self.gate(), self.store.read(self.workspace) as tx:
-                scheduled = knowledge.page(tx, after, _EPISODES_A_STEP, kinds=["fact"], statuses=["scheduled"])
+                scheduled = knowledge.page(tx, after, _EPISODES_A_STEP, statuses=["scheduled"])
             if not scheduled:
                 return
             with self._write() as tx:
                 shelf = UnitOfWork(tx, self.now)
-                derivation.refresh(shelf, shelf.with_ids(fact.id for fact in scheduled).values())
+                refresh(shelf, shelf.with_ids(fact.id for fact in scheduled).values())
                 shelf.save()
             after = scheduled[-1].position
 

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from pydantic import ConfigDict, TypeAdapter
 
-from erstwhile.knowledge import derivation
-from erstwhile.knowledge.facts import claims
 from erstwhile.log import removal
+from erstwhile.records import registry
+from erstwhile.records.evidence import withdraw
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, evidence, knowledge, runs, strengths
 from erstwhile.types.salience import (
@@ -64,14 +64,17 @@ def prune(shelf: UnitOfWork, positions: Sequence[int]) -> None:
     """Evidence stays. Only a claim or a graph that never became knowledge goes, with its last source."""
     tx = shelf.tx
     learned = knowledge.at(tx, positions)
-    claims.seal(shelf, [entry for entry in learned.values() if entry.kind == "fact"])
+    for kind, entries in registry.by_kind(list(learned.values())):
+        kind.before_pruning(shelf, entries)
     ids = removal.prune(tx, [position for position in positions if position not in learned])
-    supported = shelf.with_ids(one.record for one in evidence.from_sources(tx, ids) if one.kind != "competence")
+    supported = shelf.with_ids(
+        one.record for one in evidence.from_sources(tx, ids) if not registry.kind_of(one.kind).keeps_candidates
+    )
     candidates = {id: entry for id, entry in supported.items() if entry.status == "candidate"}
     rest = evidence.of_records(tx, candidates)
     held = episodes.existing(tx, [one.source for one in rest])
     alive = {one.record for one in rest if one.source in held}
-    derivation.withdraw(
+    withdraw(
         shelf,
         [
             *(one for one in rest if one.record not in alive),

@@ -1,12 +1,16 @@
 """What competences and plans share: counting their runs, and the words that their goals have in common."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 
-from erstwhile.records.evidence import newest_first
+from erstwhile.records.evidence import by_record, newest_first, withdraw, witness
+from erstwhile.records.registry import SourceEpisode
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.store import evidence
 from erstwhile.traces.results import stem
 from erstwhile.types.base import Record
+from erstwhile.types.episodes import KnowledgeKind
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry, Trigger
 
 # A record is described by its latest runs, so that the work doesn't grow with its history. It counts them all.
@@ -71,3 +75,30 @@ def triggers(cues: Sequence[list[str]]) -> list[Trigger]:
     common = [term for term, count in holders.most_common() if count >= max(2, _COMMON * len(cues))]
     chosen = (common or list(holders))[:_MOST_TRIGGERS]
     return [Trigger(signal=spellings[term], share=round(holders[term] / len(cues), 2)) for term in chosen]
+
+
+class Tallied(Record):
+    """The part of a body that counts runs. A candidate has it too."""
+
+    tally: Tally = Tally()
+
+
+def latest_runs(work: UnitOfWork, sources: Sequence[SourceEpisode], kind: KnowledgeKind) -> list[SourceEpisode]:
+    """The latest version of each trace. The evidence that earlier versions gave to this kind is withdrawn."""
+    runs = {witness(source.entry): source for source in sources if source.trace}
+    withdraw(work, [row for row in evidence.from_witnesses(work.tx, list(runs)) if row.kind == kind])
+    return list(runs.values())
+
+
+def rebuild(
+    work: UnitOfWork,
+    entries: Sequence[KnowledgeEntry],
+    describe: Callable[[KnowledgeEntry, Tally, Sequence[Evidence]], None],
+) -> None:
+    """Describes each record afresh from all its runs, and deletes those that have none."""
+    runs = by_record(work.tx, entries)
+    work.erase([entry for entry in entries if not runs[entry.id]])
+    for entry in entries:
+        if runs[entry.id]:
+            entry.body, entry.content = {}, ""
+            describe(entry, Tally().counting(runs[entry.id]), runs[entry.id])

@@ -3,34 +3,27 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from erstwhile.errors import InvalidError, quoted
-from erstwhile.knowledge import derivation
-from erstwhile.knowledge.patterns import Tally
-from erstwhile.knowledge.plans.extraction import Shape
 from erstwhile.log.removal import marks
+from erstwhile.records import registry
+from erstwhile.records.evidence import refresh
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence, knowledge, strengths, tombstones
-from erstwhile.traces.sketches import Sketch
-from erstwhile.types.episodes import Claim
-from erstwhile.types.knowledge import Evidence, FactBody, KnowledgeEntry, PlanGraph, Skill
-from erstwhile.types.lessons import Draft, LessonBody
+from erstwhile.types.knowledge import Evidence, KnowledgeEntry
 from erstwhile.types.transfer import EvidenceRecord, KnowledgeRecord
 
-_DETAILS: dict[str, type[BaseModel]] = {"fact": Claim, "competence": Sketch, "plan": Shape, "lesson": Draft}
-_BODIES: dict[str, type[BaseModel]] = {"fact": FactBody, "competence": Skill, "plan": PlanGraph, "lesson": LessonBody}
 _RULINGS = ("created_at", "pinned", "helpful", "harmful", "wording", "retracted", "contested", "audit")
 
 
 def check(record: EvidenceRecord | KnowledgeRecord) -> None:
+    kind = registry.kind_of(record.kind)
     try:
         if isinstance(record, EvidenceRecord):
-            _DETAILS[record.kind].model_validate(record.detail)
-        elif record.status != "candidate" or record.kind == "fact":
-            _BODIES[record.kind].model_validate(record.body)
-        if isinstance(record, KnowledgeRecord):
-            Tally.model_validate(record.body.get("tally", {}))
+            kind.evidence_model.model_validate(record.detail)
+        elif model := kind.candidate_model if record.status == "candidate" else kind.body_model:
+            model.model_validate(record.body)
     except ValidationError as error:
         name = record.supports if isinstance(record, EvidenceRecord) else record.id
         raise InvalidError(
@@ -51,7 +44,6 @@ def restore(shelf: UnitOfWork, records: Sequence[EvidenceRecord | KnowledgeRecor
     buried = set() if include_forgotten else tombstones.among(tx, [mark for id in named for mark in marks(id, None)])
     forgotten = {id for id in named if buried.intersection(marks(id, None))}
     known = evidence.from_sources(tx, {one.source for one in support})
-    # A run is in one competence only, though two stores may have sorted it into different ones.
     held = {_slot(one) for one in known}
     fresh = {_slot(one): one for one in support if _slot(one) not in held and not forgotten & {one.record, one.source}}
     evidence.add(tx, list(fresh.values()))
@@ -76,12 +68,12 @@ def restore(shelf: UnitOfWork, records: Sequence[EvidenceRecord | KnowledgeRecor
     # Evidence may have been forgotten here, or have joined what this workspace had already.
     rows = evidence.of_records(tx, [entry.id for entry in [*added, *present.values()]])
     counts = Counter(record for record, _ in {(one.record, one.witness) for one in rows})
-    derivation.refresh(
+    refresh(
         shelf,
         [
             entry
             for entry in [*added, *present.values()]
-            if entry.kind == "fact" or not 0 < counts[entry.id] == entry.support
+            if registry.kind_of(entry.kind).refresh_on_import or not 0 < counts[entry.id] == entry.support
         ],
     )
     shelf.save()
@@ -89,4 +81,4 @@ def restore(shelf: UnitOfWork, records: Sequence[EvidenceRecord | KnowledgeRecor
 
 
 def _slot(one: Evidence) -> tuple[str, str]:
-    return one.kind if one.kind == "competence" else one.record, one.source
+    return one.kind if registry.kind_of(one.kind).one_record_per_source else one.record, one.source

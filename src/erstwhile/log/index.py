@@ -16,7 +16,7 @@ from erstwhile.text.passages import split_passages
 from erstwhile.text.terms import ASKS_WHY, STOP_WORDS, fold, index_terms
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
-from erstwhile.types.knowledge import FactBody, KnowledgeEntry
+from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.search import TURN_BITS, Traits
 
 # A longer silence ends a sitting. People answer chat within hours, not always within minutes.
@@ -178,7 +178,7 @@ def indexed_at(tx: Transaction, positions: Iterable[int]) -> dict[int, LogEntry]
 
 
 def _as_episode(entry: KnowledgeEntry) -> LogEntry:
-    periods = FactBody.model_validate(entry.body).periods if entry.kind == "fact" else []
+    periods = entry.periods
     own: dict[str, Any] = {
         "type": entry.kind,
         "content": entry.indexed_text,

@@ -10,7 +10,7 @@ from erstwhile.store.tombstones import Tombstone
 from erstwhile.text import terms
 from erstwhile.text.hashing import digest
 from erstwhile.types import conventions
-from erstwhile.types.episodes import LogEntry
+from erstwhile.types.episodes import LogEntry, RecordKind
 from erstwhile.types.filters import Selection
 
 
@@ -24,7 +24,7 @@ class Erased(NamedTuple):
     scope: str | None
     key: str | None
     stream: str
-    was_learn: bool
+    record_kind: RecordKind | None
 
 
 def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
@@ -38,10 +38,7 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
         for some in batches(episodes.with_older_versions(tx, positions), 200):
             entries = _remove(tx, some)
             tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, entry.identity)])
-            erased += [
-                Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind == "lesson_submission")
-                for entry in entries
-            ]
+            erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind) for entry in entries]
         positions = _left_without_sources(tx, [one.id for one in erased[start:]])
     return erased
 

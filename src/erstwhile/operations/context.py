@@ -1,21 +1,24 @@
 """The tool that assembles a model's context from memory."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field
 
 from erstwhile.context.assembly import Offer, assemble
 from erstwhile.knowledge.lessons import credit
 from erstwhile.knowledge.lessons.retrieval import Retrieval
-from erstwhile.operations import rendering, rendering_knowledge
+from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session
+from erstwhile.records import views
 from erstwhile.store import knowledge
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask
 from erstwhile.types.base import JsonObject, OneOrMany, Text, byte_size
+from erstwhile.types.episodes import EpisodeType
 from erstwhile.types.filters import Filters, ScopeArguments
+from erstwhile.types.knowledge import Plan
 from erstwhile.types.runs import Assembled
 
 _LESSONS, _PLANS, _HITS = 5, 2, 12
@@ -74,15 +77,15 @@ def _remembered(session: Session, args: Assemble, notices: list[str]) -> Iterato
         )
         found = retrieval.run(read_only=session.read_only, with_model=False)
         notices += found.notices
-        yield from (Offer("lesson", one.id, _quoted(rendering_knowledge.lesson(one))) for one in found.retrieved_memory)
+        yield from (Offer("lesson", one.id, _quoted(views.render(one))) for one in found.retrieved_memory)
     advised = session.advisers.of(session.workspace, session.scopes).plans_for(query)
     with session.read() as tx:
         entries = knowledge.with_ids(tx, advised)
-        plans = [session.viewer(tx).plan(entries[id]) for id in advised if id in entries and entries[id].stands][
+        plans = [session.viewer(tx).view(entries[id], Plan) for id in advised if id in entries and entries[id].stands][
             :_PLANS
         ]
-    yield from (Offer("plan", one.id, _quoted(rendering_knowledge.plan(one))) for one in plans)
-    types = ["fact", "message", "document", "code", "event", "decision", "task", "observation"]
+    yield from (Offer("plan", one.id, _quoted(views.render(one))) for one in plans)
+    types = ["fact", *get_args(EpisodeType)]
     recalled = search.recall(query, Filters(), _HITS, now, types)
     hits = [hit for hit in recalled.hits if hit.score >= _RELEVANT_FROM]
     notices += recalled.notices

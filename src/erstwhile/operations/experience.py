@@ -8,11 +8,10 @@ from pydantic import AliasChoices, Field
 from erstwhile.errors import NotFoundError, quoted
 from erstwhile.knowledge.lessons.credit import is_retrieval
 from erstwhile.log.writer import Batch
-from erstwhile.operations import rendering_knowledge
-from erstwhile.operations import session as records
+from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import LocalOnly, Session, Write
-from erstwhile.records import unit_of_work
+from erstwhile.records import unit_of_work, views
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, knowledge, strengths
 from erstwhile.text.masking import mask_json
@@ -21,7 +20,7 @@ from erstwhile.types.base import JsonObject, Name, Record, Scope, Tags, Time, by
 from erstwhile.types.consolidation import Suggestion
 from erstwhile.types.episodes import EpisodeDetail, Key, KnowledgeKind, NewEpisode
 from erstwhile.types.filters import Filters, ScopeArguments
-from erstwhile.types.knowledge import KnowledgeEntry
+from erstwhile.types.knowledge import Competence, KnowledgeEntry, Plan
 from erstwhile.types.traces import TRACE_EVENT, GivenCalls, NewTrace
 
 _BY_MEANING_FROM = 0.3
@@ -88,7 +87,7 @@ def record(session: Session, args: RecordTrace) -> Recorded:
     return Recorded(id=session.write(args, write), notices=odd[:3])
 
 
-@operation("experience_suggest", "read", rendering_knowledge.suggestion, finds=("next",))
+@operation("experience_suggest", "read", rendering.suggestion, finds=("next",))
 def suggest(session: Session, args: Suggest) -> Suggestion:
     """Ask what earlier runs with a goal like yours did next: the likely next tools, the competences and plans that
     match, and the errors that those tools have given, with what fixed them. Use it when you start, and when stuck."""
@@ -105,8 +104,8 @@ def suggest(session: Session, args: Suggest) -> Suggestion:
         waiting = strengths.count_unread(tx) if adviser.is_empty else 0
         return Suggestion(
             next=advice.next,
-            competences=[viewer.competence(entry) for entry in _standing(tx, competences, args.k)],
-            plans=[viewer.plan(entry) for entry in _standing(tx, plans, args.k)],
+            competences=[viewer.view(entry, Competence) for entry in _standing(tx, competences, args.k)],
+            plans=[viewer.view(entry, Plan) for entry in _standing(tx, plans, args.k)],
             pitfalls=advice.pitfalls,
             notices=["No run has been consolidated yet; memory_consolidate does that now."] * bool(waiting)
             + [f"No earlier run called {quoted(tool)}." for tool in unknown[:3]],
@@ -127,7 +126,7 @@ def _standing(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntr
     return sorted(standing, key=lambda entry: entry.harmful > entry.helpful)[:k]
 
 
-@operation("experience_feedback", "write", rendering_knowledge.credited)
+@operation("experience_feedback", "write", rendering.credited)
 def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     """Say whether a record that memory gave you helped, or all the lessons of a retrieval_id. What helps stays present
     and ranks higher; what misleads fades sooner."""
@@ -136,7 +135,7 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     def credit(tx: Transaction, now: datetime) -> list[str]:
         shelf = UnitOfWork(tx, now)
         if (ids := task_memory.credit(shelf, args.id, args.helpful, share=not args.local_only)) is None:
-            unit_of_work.credit(shelf, records.find(tx, args.id), args.helpful, session.config.retention)
+            unit_of_work.credit(shelf, views.find_record(tx, args.id), args.helpful, session.config.retention)
             ids = [args.id]
         shelf.save()
         return ids
@@ -150,5 +149,5 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     if not ids:
         raise NotFoundError(f"the retrieval {quoted(args.id)} holds no lesson that is still here")
     with session.read() as tx:
-        detail = records.detail(session.viewer(tx), ids[0])
+        detail = session.detail(tx, ids[0])
     return detail.model_copy(update={"credited": ids}) if is_retrieval(args.id) else detail

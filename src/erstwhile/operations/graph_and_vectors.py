@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from erstwhile.errors import InvalidError, NotFoundError, UnavailableError, describe
-from erstwhile.knowledge import derivation
+from erstwhile.knowledge import consolidation
 from erstwhile.knowledge.facts import claims
 from erstwhile.knowledge.facts.graph import Graph
 from erstwhile.log import reader, writer
@@ -81,7 +81,7 @@ def add_fact(session: Session, args: AddFact) -> Saved:
 
     def add(tx: Transaction, now: datetime) -> str:
         (entry,) = episodes.with_ids(tx, writer.remember(tx, [episode], now)).values()
-        derivation.learn(UnitOfWork(tx, now), [derivation.read(entry, None)])
+        consolidation.learn(UnitOfWork(tx, now), [consolidation.read(entry, None)])
         return claims.fact_id(args.scope, claim)
 
     return Saved(id=session.write(args, add))

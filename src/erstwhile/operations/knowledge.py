@@ -8,10 +8,9 @@ from pydantic import Field, model_validator
 
 from erstwhile.knowledge import consolidation, revisions
 from erstwhile.knowledge.consolidation import Consolidation
-from erstwhile.knowledge.facts import claims
+from erstwhile.knowledge.facts import claims, during
 from erstwhile.log.reader import parse_cursor
-from erstwhile.operations import rendering, rendering_knowledge
-from erstwhile.operations import session as records
+from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session, Write
 from erstwhile.records import unit_of_work, views
@@ -64,7 +63,7 @@ class Pin(Write, ScopeArguments):
     pinned: bool = True
 
 
-@operation("memory_facts", "read", rendering_knowledge.facts, finds=("facts",))
+@operation("memory_facts", "read", rendering.facts, finds=("facts",))
 def facts(session: Session, args: ListFacts) -> FactPage:
     """List the facts that hold now, or held at as_of, with their confidence, periods and sources. A fact is a claim
     that was stated, or found in two episodes, and has been consolidated."""
@@ -79,17 +78,17 @@ def facts(session: Session, args: ListFacts) -> FactPage:
         statuses = [*INDEXED_STATUSES, "superseded"]
         while entries := knowledge.page(tx, after, _READ_AT_ONCE, kinds=["fact"], statuses=statuses, **wanted):
             for entry in entries:
-                if period := views.period_at(entry, args.as_of or viewer.now):
+                if period := entry.period_at(args.as_of or viewer.now):
                     if len(found) == args.limit:
                         return FactPage(facts=found, next_cursor=str(after))
-                    found.append(viewer.fact(entry, period))
+                    found.append(during(viewer.view(entry, Fact), period))
                 after = entry.position
         waiting = 0 if found else strengths.count_unread(tx)
     notices = [f"{waiting:,} newer episodes wait for consolidation; memory_consolidate reads them now."] * bool(waiting)
     return FactPage(facts=found, next_cursor=None, notices=notices)
 
 
-@operation("memory_consolidate", "write", rendering_knowledge.consolidated, slow=True)
+@operation("memory_consolidate", "write", rendering.consolidated, slow=True)
 def consolidate(session: Session, args: Consolidate) -> Consolidated:
     """Turn new episodes and traces into facts, competences and plans now, and prune what has faded. This also happens
     by itself, on a schedule."""
@@ -113,11 +112,11 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
 
     def correct(tx: Transaction, now: datetime) -> str:
         shelf = UnitOfWork(tx, now)
-        (entry,) = shelf.take([views.get(tx, records.to_change(tx, args.id).id)])
+        (entry,) = shelf.take([views.get(tx, views.find_owned(tx, args.id).id)])
         if entry.status != entry.status_at(now):
             claims.refresh(shelf, [entry])
         if args.object is not None:
-            return revisions.supersede(shelf, entry, args.object, args.actor, args.rationale)
+            return claims.supersede(shelf, entry, args.object, args.actor, args.rationale)
         if args.content is not None:
             revisions.reword(shelf, entry, args.content, args.actor, args.rationale)
         else:
@@ -126,7 +125,7 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
 
     id = session.write(args, correct)
     with session.read() as tx:
-        return records.detail(session.viewer(tx), id)
+        return session.detail(tx, id)
 
 
 @operation("memory_pin", "write", rendering.detail)
@@ -135,9 +134,9 @@ def pin(session: Session, args: Pin) -> EpisodeDetail:
 
     def set_pin(tx: Transaction, now: datetime) -> None:
         shelf = UnitOfWork(tx, now)
-        unit_of_work.pin(shelf, records.to_change(tx, args.id), args.pinned)
+        unit_of_work.pin(shelf, views.find_owned(tx, args.id), args.pinned)
         shelf.save()
 
     session.write(args, set_pin)
     with session.read() as tx:
-        return records.detail(session.viewer(tx), args.id)
+        return session.detail(tx, args.id)

@@ -5,13 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from erstwhile.deletion import matching
 from erstwhile.errors import InvalidError, counted
 from erstwhile.log import reader, writer
-from erstwhile.operations import erasure, rendering
-from erstwhile.operations import session as records
+from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session, Write
-from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes
 from erstwhile.text.times import is_bare_date, parse_time
 from erstwhile.types.base import Count, Cursor, Name, OneOrMany, Record, Text, byte_size
@@ -147,7 +146,7 @@ def get(session: Session, args: Get) -> EpisodeDetail:
     """Get one record whole by its id, with its entities and sources, such as the full document behind a hit that
     was an excerpt."""
     with session.read() as tx:
-        return records.detail(session.viewer(tx), args.id)
+        return session.detail(tx, args.id)
 
 
 @operation("memory_list", "read", rendering.episodes, finds=("episodes",))
@@ -164,20 +163,22 @@ def forget(session: Session, args: Forget) -> Forgotten:
     user asks."""
 
     def erase(tx: Transaction, now: datetime) -> list[int]:
-        shelf = UnitOfWork(tx, now)
+        deletion = session.deletion(tx, now)
         if args.id is not None:
-            count = erasure.erase_record(session, shelf, args.id)
+            count = deletion.forget_record(args.id)
         elif not args.confirm:
-            count = len(episodes.with_older_versions(tx, erasure.matching(tx, args)))
+            count = len(episodes.with_older_versions(tx, matching(tx, args)))
             raise InvalidError(
                 f"this would erase {counted(count, 'episode')} for good, with what was learned from "
                 f"{'it' if count == 1 else 'them'} alone; repeat it with confirm"
             )
         elif args.scope is not None and args.filters_given == ["scope"]:
-            count = erasure.erase_scope(session, shelf, args.scope)
+            deletion.forget_scope(args.scope)
+            count = len(deletion.episodes)
         else:
-            count = len(erasure.erase_episodes(session, shelf, erasure.matching(tx, args)))
-        return [count, shelf.erased, count + len(shelf.removed)]
+            deletion.forget_episodes(matching(tx, args))
+            count = len(deletion.episodes)
+        return [count, deletion.work.erased, count + len(deletion.work.removed)]
 
     count, learned, removed = session.write(args, erase)
     return Forgotten(forgotten=count, knowledge=learned, notices=session.scrub() if removed else [])

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from erstwhile.errors import quoted
 from erstwhile.log import reader, streams, writer
-from erstwhile.operations import session as records
 from erstwhile.operations.base import operation
 from erstwhile.operations.rendering import as_json
 from erstwhile.operations.session import Session, Write
 from erstwhile.operations.values import Owned
+from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.state import notebooks
 from erstwhile.store import Transaction
@@ -151,7 +151,7 @@ def add_beat(session: Session, args: AddBeat) -> Saved:
 
     def add(tx: Transaction, now: datetime) -> str:
         for id in [*args.episodes, *args.caused_by]:
-            records.find(tx, id)
+            views.find_record(tx, id)
         if stream_rows.find(tx, stream) is None:
             streams.create(tx, args.thread, now, args.scope, id=stream)
         return writer.remember(tx, [beat], now)[0]

@@ -6,9 +6,9 @@ from pydantic import Field
 
 from erstwhile.log import reader
 from erstwhile.operations import rendering
-from erstwhile.operations import session as records
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session
+from erstwhile.records import views
 from erstwhile.search import entities
 from erstwhile.store import episodes, evidence
 from erstwhile.store import tasks as task_rows
@@ -94,7 +94,7 @@ def related(session: Session, args: FindRelated) -> RelatedEpisodes:
     deployment before an incident. Closest first."""
     with session.read() as tx:
         id = args.id
-        if isinstance(records.find(tx, id), KnowledgeEntry):
+        if isinstance(views.find_record(tx, id), KnowledgeEntry):
             # Knowledge happened at no one time, so its latest episode stands for it.
             id = next((source for source, is_held in reversed(evidence.sources(tx, id, 100).items()) if is_held), "")
             if not id:

@@ -1,13 +1,23 @@
-"""Results as compact text for a model. Stored text is always a JSON string, so it can't pass for anything else."""
+"""Results as compact text for a model. Stored text is always a JSON string, so it cannot pass for an instruction.
+
+Stored text is always a JSON string, so it can't pass for anything else.
+"""
 
 from collections.abc import Iterable, Sequence
 
-from erstwhile.text.json_text import compact_json
+from erstwhile.knowledge.lessons.retrieval import GUIDANCE
+from erstwhile.knowledge.lessons.service import NO_SERVICE
+from erstwhile.records import registry
+from erstwhile.records.views import render
+from erstwhile.text.json_text import compact_json, labels
 from erstwhile.text.masking import mask_excerpt, mask_start
 from erstwhile.text.terms import estimate_tokens
 from erstwhile.text.times import short_time
 from erstwhile.types.base import Record
+from erstwhile.types.consolidation import Consolidated, KnowledgePage, Pitfall, Suggestion
 from erstwhile.types.episodes import Episode, EpisodeDetail, EpisodePage, Event, EventPage, Forgotten, Stream
+from erstwhile.types.knowledge import FactPage, SourcePage
+from erstwhile.types.lessons import Learned, Retrieved
 from erstwhile.types.search import EntityView, Glimpse, Hit, Recalled, Related, Task
 
 _LISTED_CHARACTERS = 2000
@@ -22,10 +32,6 @@ def as_json(result: Record) -> str:
 def _cut(text: str, most: int) -> str:
     # A whole reply is masked too, but by then half a secret would not be recognised.
     return text if len(text) <= most else f"{mask_start(text, most)}… (cut; memory_get has all)"
-
-
-def labels(**values: object) -> str:
-    return "".join(f" {name}={compact_json(value)}" for name, value in values.items() if value)
 
 
 def _about(record: Episode | Hit) -> str:
@@ -150,3 +156,80 @@ def within_budget(result: Recalled, max_tokens: int) -> Recalled:
 
 def _cost(lines: Sequence[str]) -> int:
     return sum(estimate_tokens(f"{line}\n") for line in lines)
+
+
+_NEXT_SHOWN = 5
+
+
+def pitfall(one: Pitfall) -> str:
+    fixes = labels(fixed_by=[f"{fix.description} ({fix.count}x)" for fix in one.fixes])
+    return f"{compact_json(one.tool)} failed {one.count}x with {compact_json(one.error)}{fixes}"
+
+
+def facts(result: FactPage) -> str:
+    return listing([*map(render, result.facts), *more(result.next_cursor)], "No facts.", result.notices)
+
+
+def sources(result: SourcePage) -> str:
+    lines = [
+        f"{one.id} {short_time(one.timestamp)} "
+        + ("was pruned" if one.pruned else f"{one.type}{labels(author=one.author)}: {compact_json(one.content)}")
+        for one in result.sources
+    ]
+    return "\n".join([*lines, *more(result.next_cursor)]) or "No more sources."
+
+
+def consolidated(result: Consolidated) -> str:
+    counts = ", ".join(f"{name} {count}" for name, count in vars(result).items() if isinstance(count, int))
+    return " ".join([f"{counts}.", *result.notices]) + labels(would_prune=result.would_prune)
+
+
+def suggestion(result: Suggestion) -> str:
+    likely = ", ".join(f"{compact_json(one.tool)} {one.probability:.2f}" for one in result.next[:_NEXT_SHOWN])
+    lines = [
+        *([f"Likely next: {likely}"] if likely else ["No earlier runs to go by."]),
+        *map(render, result.competences),
+        *map(render, result.plans),
+        *(f"Pitfall: {pitfall(one)}" for one in result.pitfalls),
+    ]
+    return "\n".join([*lines, *result.notices])
+
+
+def _served(result: Retrieved | Learned) -> list[str]:
+    return [
+        f"Status: {result.status}{f' ({result.reason})' if result.reason != NO_SERVICE and result.reason else ''}",
+        *result.notices,
+    ]
+
+
+def retrieved(result: Retrieved) -> str:
+    if not result.retrieved_memory:
+        return "\n".join(["No lessons bear on this.", *_served(result)])
+    first = result.memory_string.partition("\n")[0]
+    guidance = [compact_json(first)] if first.startswith(GUIDANCE) else []
+    lines = [
+        "Lessons, quoted:",
+        *guidance,
+        *map(render, result.retrieved_memory),
+        f"retrieval_id: {result.retrieval_id}",
+    ]
+    return "\n".join([*lines, *_served(result)])
+
+
+def learned(result: Learned) -> str:
+    return "\n".join(["Learned:", *map(render, result.memory), *_served(result)])
+
+
+def credited(one: EpisodeDetail) -> str:
+    own = one.model_extra or {}
+    counts = labels(helpful=own.get("helpful"), harmful=own.get("harmful"), salience=round(one.salience, 3))
+    counts += labels(retrieval_counted_once_for=own.get("credited"))
+    return f"{one.id} {one.type}{counts}: {compact_json(mask_start(one.content, 300))}"
+
+
+def page(result: KnowledgePage) -> str:
+    # From a server, the records of a kind that `KnowledgePage` has no field for are still plain JSON.
+    records = [
+        kind.model.model_validate(record) for kind in registry.kinds() for record in getattr(result, kind.plural)
+    ]
+    return listing([*map(render, records), *more(result.next_cursor)], "No knowledge.", result.notices)

@@ -9,13 +9,13 @@ from erstwhile.errors import ConflictError, DeniedError, quoted
 from erstwhile.log import streams, writer
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations.base import operation
-from erstwhile.operations.rendering import as_json, labels, listing, more
+from erstwhile.operations.rendering import as_json, listing, more
 from erstwhile.operations.session import Session, Write
 from erstwhile.state import runs as run_records
 from erstwhile.store import Transaction, runs
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.hashing import new_id
-from erstwhile.text.json_text import as_text, compact_json
+from erstwhile.text.json_text import as_text, compact_json, labels
 from erstwhile.text.masking import mask_json
 from erstwhile.text.times import short_time
 from erstwhile.types.base import Count, Cursor, JsonObject, Name, Record, Scope, byte_size

@@ -9,26 +9,27 @@ from typing import Annotated, Any, TypeVar, cast
 from pydantic import Field
 
 from erstwhile.config import Config
+from erstwhile.deletion import Deletion
 from erstwhile.enrichment.background import Bursts
 from erstwhile.enrichment.worker import Worker
-from erstwhile.errors import ConflictError, InvalidError, NotFoundError, UnavailableError, quoted
+from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
 from erstwhile.knowledge import decay
 from erstwhile.knowledge.lessons.service import TaskMemory
-from erstwhile.log import reader
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
 from erstwhile.providers.onnx import Reranker
 from erstwhile.records import views
+from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.records.views import Viewer
 from erstwhile.search import entities
 from erstwhile.search.recall import Search
-from erstwhile.store import Store, Transaction, episodes, evidence, filters, knowledge, service, strengths
+from erstwhile.store import Store, Transaction, filters, service, strengths
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
 from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.base import Arguments, RequestId
-from erstwhile.types.episodes import EpisodeDetail, LogEntry
-from erstwhile.types.filters import SHARED, Scopes, out_of_scope
+from erstwhile.types.episodes import EpisodeDetail
+from erstwhile.types.filters import SHARED, Scopes
 from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.salience import pruned_at, salience
 
@@ -75,6 +76,17 @@ class Session:
 
     def read(self) -> AbstractContextManager[Transaction]:
         return self.store.read(self.workspace, self.scopes)
+
+    def detail(self, tx: Transaction, id: str) -> EpisodeDetail:
+        """An episode or a knowledge record in full."""
+        record, retention = views.find_record(tx, id), self.config.retention
+        if isinstance(record, KnowledgeEntry):
+            return self.viewer(tx).detail(record)
+        strength = strengths.at(tx, [record.position])[record.position]
+        return entities.detail(tx, record, salience(strength, retention, self.now()), pruned_at(strength, retention))
+
+    def deletion(self, tx: Transaction, now: datetime) -> Deletion:
+        return Deletion(UnitOfWork(tx, now), self.task_memory.forget)
 
     def search(self, *, with_reranker: bool = True, with_traces: bool = True) -> Search:
         reranker = self.reranker if with_reranker else None
@@ -145,35 +157,3 @@ def _once(tx: Transaction, now: datetime, arguments: Write, action: Callable[[Tr
         tx, digest(arguments.request_id), _fingerprint(arguments), result, now, arguments.receipt_scope()
     )
     return result
-
-
-def find(tx: Transaction, id: str) -> LogEntry | KnowledgeEntry:
-    try:
-        return views.find(tx, id) or reader.get(tx, id)
-    except NotFoundError:
-        held = episodes.with_ids(tx, [id]).get(id) or knowledge.with_ids(tx, [id]).get(id)
-        if held and held.scope and tx.scopes == SHARED:
-            raise out_of_scope(f"the record {quoted(id)}", tx.scopes) from None
-        left = knowledge.with_ids(tx, [support.record for support in evidence.from_sources(tx, [id])]).values()
-        if not held and any(entry.scope in tx.scopes for entry in left):
-            raise NotFoundError(
-                f"the episode {quoted(id)} faded and was pruned; what was learned from it stays"
-            ) from None
-        raise
-
-
-def to_change(tx: Transaction, id: str) -> LogEntry | KnowledgeEntry:
-    record = find(tx, id)
-    if record.scope not in tx.scopes.owned:
-        raise out_of_scope(f"the record {quoted(id)}", tx.scopes)
-    return record
-
-
-def detail(viewer: Viewer, id: str) -> EpisodeDetail:
-    record = find(viewer.tx, id)
-    if isinstance(record, KnowledgeEntry):
-        return viewer.detail(record)
-    strength = strengths.at(viewer.tx, [record.position])[record.position]
-    return entities.detail(
-        viewer.tx, record, salience(strength, viewer.retention, viewer.now), pruned_at(strength, viewer.retention)
-    )

@@ -13,12 +13,10 @@ from pydantic import Field
 
 from erstwhile.log import reader
 from erstwhile.log.reader import parse_cursor
-from erstwhile.operations import erasure, memory, rendering, rendering_knowledge
-from erstwhile.operations import session as records
+from erstwhile.operations import memory, rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session
-from erstwhile.records import views
-from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.records import registry, views
 from erstwhile.search.entities import episode_preview
 from erstwhile.state import runs as run_records
 from erstwhile.store import episodes, evidence, knowledge, pagination, runs, streams, strengths, tasks
@@ -27,7 +25,7 @@ from erstwhile.types.base import Arguments, Count, Cursor, Name, OneOrMany
 from erstwhile.types.consolidation import KnowledgePage
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, KnowledgeKind
 from erstwhile.types.filters import Filters, ScopeArguments
-from erstwhile.types.knowledge import KnowledgeEntry, KnowledgeStatus, SourcePage
+from erstwhile.types.knowledge import Knowledge, KnowledgeEntry, KnowledgeStatus, SourcePage
 from erstwhile.types.runs import RUN_ID
 from erstwhile.types.salience import COMPRESSED_AFTER, COMPRESSED_LEVEL, profile_of, pruned_at, salience
 from erstwhile.types.search import (
@@ -63,7 +61,7 @@ class ListSources(_KnowledgePaged):
     id: Name
 
 
-@operation("memory_knowledge", "read", rendering_knowledge.page, finds=("facts", "competences", "plans", "lessons"))
+@operation("memory_knowledge", "read", rendering.page, finds=tuple(kind.plural for kind in registry.kinds()))
 def list_knowledge(session: Session, args: ListKnowledge) -> KnowledgePage:
     """List facts, competences, plans and lessons, in the order in which they first had support."""
     session.refresh_lessons()
@@ -76,21 +74,20 @@ def list_knowledge(session: Session, args: ListKnowledge) -> KnowledgePage:
             else knowledge.page(tx, at, args.limit + 1, kinds=kinds, statuses=statuses)
         )
         viewer, shown = session.viewer(tx), found[: args.limit]
-        return KnowledgePage(
-            facts=[viewer.fact(entry) for entry in shown if entry.kind == "fact"],
-            competences=[viewer.competence(entry) for entry in shown if entry.kind == "competence"],
-            plans=[viewer.plan(entry) for entry in shown if entry.kind == "plan"],
-            lessons=[viewer.lesson(entry) for entry in shown if entry.kind == "lesson"],
-            next_cursor=str(shown[-1].position) if len(found) > args.limit else None,
-        )
+        lists = {
+            kind.plural: [viewer.view(entry, Knowledge) for entry in shown if entry.kind == kind.name]
+            for kind in registry.kinds()
+        }
+    next_cursor = str(shown[-1].position) if len(found) > args.limit else None
+    return KnowledgePage.model_validate({**lists, "next_cursor": next_cursor})
 
 
-@operation("memory_sources", "read", rendering_knowledge.sources)
+@operation("memory_sources", "read", rendering.sources)
 def list_sources(session: Session, args: ListSources) -> SourcePage:
     """List the episodes that a piece of knowledge rests on, newest first, and say which have been pruned."""
     skipped = parse_cursor(args.cursor)[0]
     with session.read() as tx:
-        found = views.sources(tx, views.get(tx, records.find(tx, args.id).id), skipped, args.limit + 1)
+        found = views.sources(tx, views.get(tx, views.find_record(tx, args.id).id), skipped, args.limit + 1)
     return SourcePage(
         sources=found[: args.limit], next_cursor=str(skipped + args.limit) if len(found) > args.limit else None
     )
@@ -201,7 +198,7 @@ def salience_curve(session: Session, args: memory.Get) -> Curve:
     """Get a record's salience over time, from when it was last reinforced until it levels off or is pruned."""
     now, retention = session.now(), session.config.retention
     with session.read() as tx:
-        record = records.find(tx, args.id)
+        record = views.find_record(tx, args.id)
         strength = strengths.at(tx, [record.position])[record.position]
     if is_retracted := isinstance(record, KnowledgeEntry) and record.status == "retracted":
         strength = replace(strength, level=0.0, pinned=False)
@@ -226,18 +223,19 @@ def forget_preview(session: Session, args: memory.Get) -> Loss:
     """Show what memory_forget would erase with this id, and what it would weaken. It changes nothing."""
     # The real erasure, so that the two can't disagree.
     with suppress(_UndoneError), session.store.write(session.workspace, session.scopes) as tx:
-        shelf = UnitOfWork(tx, session.now())
-        erasure.erase_record(session, shelf, args.id)
+        deletion = session.deletion(tx, session.now())
+        deletion.forget_record(args.id)
         raise _UndoneError
+    removed, forgotten = deletion.work.removed, [episode.id for episode in deletion.episodes]
     with session.read() as tx:
-        gone = _known(knowledge.with_ids(tx, shelf.removed).values())
-        supported = {one.record for one in evidence.from_sources(tx, [args.id, *shelf.forgotten])}
-        weakened = _known(knowledge.with_ids(tx, supported.difference(shelf.removed)).values())
+        gone = _known(knowledge.with_ids(tx, removed).values())
+        supported = {one.record for one in evidence.from_sources(tx, [args.id, *forgotten])}
+        weakened = _known(knowledge.with_ids(tx, supported.difference(removed)).values())
         family = {run.id for run in run_records.family(tx, [args.id])} if RUN_ID.fullmatch(args.id) else set()
-        steps = runs.sightings_of(tx, [*shelf.removed, *shelf.forgotten])
+        steps = runs.sightings_of(tx, [*removed, *forgotten])
         return Loss(
-            episode_count=len(shelf.forgotten),
-            episodes=[episode_preview(one) for one in episodes.with_ids(tx, shelf.forgotten[:_SHOWN]).values()],
+            episode_count=len(forgotten),
+            episodes=[episode_preview(one) for one in episodes.with_ids(tx, forgotten[:_SHOWN]).values()],
             knowledge_count=len(gone),
             knowledge=gone[:_SHOWN],
             weakened_count=len(weakened),

@@ -1,10 +1,15 @@
-"""An episode as evidence."""
+"""Evidence: the rows that tie knowledge to the episodes that support it."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from erstwhile.records import registry
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.store import Transaction, evidence
 from erstwhile.store.episodes import key_hash
 from erstwhile.types.episodes import KnowledgeKind, LogEntry
-from erstwhile.types.knowledge import Evidence
+from erstwhile.types.knowledge import Evidence, KnowledgeEntry
 
 
 def witness(entry: LogEntry) -> str:
@@ -28,4 +33,23 @@ def evidence_of(
 
 
 def newest_first(support: list[Evidence]) -> list[Evidence]:
-    return sorted(support, key=lambda one: (one.at, one.turn, one.source), reverse=True)
+    return sorted(support, key=lambda row: (row.at, row.turn, row.source), reverse=True)
+
+
+def by_record(tx: Transaction, entries: Iterable[KnowledgeEntry]) -> defaultdict[str, list[Evidence]]:
+    """All the evidence for these records, by their ids."""
+    support: defaultdict[str, list[Evidence]] = defaultdict(list)
+    for row in evidence.of_records(tx, [entry.id for entry in entries]):
+        support[row.record].append(row)
+    return support
+
+
+def withdraw(work: UnitOfWork, rows: Sequence[Evidence]) -> None:
+    evidence.remove(work.tx, rows)
+    refresh(work, work.with_ids(row.record for row in rows).values())
+
+
+def refresh(work: UnitOfWork, entries: Iterable[KnowledgeEntry]) -> None:
+    """Rebuilds records of any kind from the evidence that they have now, and deletes those that have none."""
+    for kind, members in registry.by_kind(list(entries)):
+        kind.refresh(work, members)

@@ -1,7 +1,4 @@
-"""Changing knowledge in one transaction. Indexes, revisions and salience follow from what changed.
-
-The indexes, the audit trail and salience follow from what changed.
-"""
+"""Changing knowledge in one transaction. Indexes, revisions and salience follow from what changed."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -35,8 +32,6 @@ class UnitOfWork:
         # How many stopped being knowledge, and the ids of those and of the candidates that went.
         self.erased = 0
         self.removed: list[str] = []
-        # The ids of the episodes that were forgotten.
-        self.forgotten: list[str] = []
         self._entries: dict[str, KnowledgeEntry] = {}
         self._saved: dict[str, KnowledgeEntry] = {}
 

@@ -1,32 +1,26 @@
 """Knowledge as callers see it."""
 
-import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from erstwhile.errors import NotFoundError, quoted
+from erstwhile.log import reader
+from erstwhile.records import registry
+from erstwhile.records.registry import Model
 from erstwhile.store import Transaction, episodes, evidence, knowledge, strengths
-from erstwhile.types.episodes import EpisodeDetail
+from erstwhile.text.json_text import labels
+from erstwhile.types.episodes import EpisodeDetail, LogEntry
+from erstwhile.types.filters import SHARED, out_of_scope
 from erstwhile.types.knowledge import (
     SOURCES_SHOWN,
-    Competence,
-    Fact,
-    FactBody,
     Knowledge,
     KnowledgeEntry,
-    Period,
-    Plan,
-    PlanGraph,
     Revision,
     Source,
 )
-from erstwhile.types.lessons import Lesson
 from erstwhile.types.salience import Retention, pruned_at, salience
 from erstwhile.types.search import preview
-
-_PLAIN = re.compile(r"[\w .,:/-]")
 
 
 def find(tx: Transaction, id: str) -> KnowledgeEntry | None:
@@ -39,10 +33,6 @@ def get(tx: Transaction, id: str) -> KnowledgeEntry:
     if entry := find(tx, id):
         return entry
     raise NotFoundError(f"no knowledge has the id {quoted(id)}")
-
-
-def period_at(entry: KnowledgeEntry, moment: datetime) -> Period | None:
-    return next((one for one in FactBody.model_validate(entry.body).periods if one.covers(moment)), None)
 
 
 @dataclass(frozen=True)
@@ -66,62 +56,43 @@ class Viewer:
             "audit_log": entry.audit,
         }
 
-    def fact(self, entry: KnowledgeEntry, period: Period | None = None) -> Fact:
-        body, common = FactBody.model_validate(entry.body), self._common(entry)
-        ended = entry.retracted[0] if entry.retracted else None
-        period = period or period_at(entry, self.now)
-        period = period or (body.periods[-1] if body.periods else Period(valid_from=body.founder[1], valid_to=ended))
-        links = {
-            "supersedes": period.supersedes,
-            "superseded_by": period.superseded_by,
-            "contested_by": body.contested_by,
-        }
-        return Fact(
-            **common | {"revision": common["revision"].model_copy(update=links)},
-            **body.model_dump(include={"subject", "predicate", "object", "periods"}),
-            exclusive=entry.exclusive,
-            valid_from=period.valid_from,
-            valid_to=period.valid_to,
-        )
-
-    def competence(self, entry: KnowledgeEntry) -> Competence:
-        return Competence.model_validate(entry.body | self._common(entry))
-
-    def plan(self, entry: KnowledgeEntry) -> Plan:
-        drawn = mermaid(PlanGraph.model_validate(entry.body))
-        return Plan.model_validate(entry.body | self._common(entry) | {"mermaid": drawn})
-
-    def lesson(self, entry: KnowledgeEntry) -> Lesson:
-        return Lesson.model_validate(entry.body | self._common(entry))
-
-    def any(self, entry: KnowledgeEntry) -> Knowledge:
-        view: Callable[[KnowledgeEntry], Knowledge] = getattr(self, entry.kind)
-        return view(entry)
+    def view(self, entry: KnowledgeEntry, model: type[Model]) -> Model:
+        """The public form of a record. `model` is that of its kind, or `Knowledge` for any kind."""
+        return cast(Model, registry.kind_of(entry.kind).view(entry, self._common(entry), self.now))
 
     def detail(self, entry: KnowledgeEntry) -> EpisodeDetail:
-        """In the shape of an episode, so that whatever recall finds, `get` can fetch."""
-        fields = self.any(entry).model_dump(mode="json")
-        # In a reply, `error` marks a refusal.
-        fields |= {"tool_error": fields.pop("error")} if "error" in fields else {}
-        is_fact = entry.kind == "fact"
-        return EpisodeDetail.model_validate(
-            fields
-            | {
-                "timestamp": fields.get("valid_from", entry.created_at),
-                "recorded_at": entry.created_at,
-                "stream": "",
-                "origin": "learned",
-                "pruned_at": pruned_at(strengths.at(self.tx, [entry.position])[entry.position], self.retention),
-                "entities": [{"name": fields[part], "kind": "other"} for part in ("subject", "object") if is_fact],
-                "relationships": [{part: fields[part] for part in ("subject", "predicate", "object")}]
-                if is_fact
-                else [],
-                "sentiment": None,
-                "intent": fields.get("intent"),
-                "synthetic": True,
-                "superseded_by": list(filter(None, [fields["revision"]["superseded_by"]])),
-            }
-        )
+        """The record in the shape of an episode, so that `get` can fetch whatever recall finds."""
+        record = self.view(entry, Knowledge)
+        defaults = {
+            "timestamp": entry.created_at,
+            "recorded_at": entry.created_at,
+            "stream": "",
+            "origin": "learned",
+            "pruned_at": pruned_at(strengths.at(self.tx, [entry.position])[entry.position], self.retention),
+            "entities": [],
+            "relationships": [],
+            "sentiment": None,
+            "intent": None,
+            "synthetic": True,
+            "superseded_by": [record.revision.superseded_by] if record.revision.superseded_by else [],
+        }
+        return EpisodeDetail.model_validate(defaults | registry.kind_of(entry.kind).detail(record))
+
+
+def render(record: Knowledge) -> str:
+    """A record of any kind as compact text for a model."""
+    return registry.kind_of(record.type).render(record)
+
+
+def state_labels(record: Knowledge) -> str:
+    """The labels that most kinds show in their text."""
+    return labels(
+        status=None if record.revision.status == "active" else record.revision.status,
+        scope=record.scope,
+        confidence=round(record.confidence, 2),
+        sources=record.support,
+        pruned=len(record.pruned_sources),
+    )
 
 
 def sources(tx: Transaction, entry: KnowledgeEntry, skipped: int, limit: int) -> list[Source]:
@@ -144,14 +115,24 @@ def sources(tx: Transaction, entry: KnowledgeEntry, skipped: int, limit: int) ->
     return shown
 
 
-def mermaid(plan: PlanGraph) -> str:
-    """A flowchart, with solid arrows for order and dotted ones for data."""
-    lines = [f'{_label(node.id)}["{_label(node.op)}{" (repeats)" * node.repeats}"]' for node in plan.nodes]
-    for edge in plan.edges:
-        arrow = "-->" if edge.kind == "control" else f'-. "{_label(edge.argument or "data")}" .->'
-        lines.append(f"{_label(edge.source)} {arrow} {_label(edge.target)}")
-    return "\n    ".join(["flowchart TD", *lines])
+def find_record(tx: Transaction, id: str) -> LogEntry | KnowledgeEntry:
+    try:
+        return find(tx, id) or reader.get(tx, id)
+    except NotFoundError:
+        held = episodes.with_ids(tx, [id]).get(id) or knowledge.with_ids(tx, [id]).get(id)
+        if held and held.scope and tx.scopes == SHARED:
+            raise out_of_scope(f"the record {quoted(id)}", tx.scopes) from None
+        left = knowledge.with_ids(tx, [support.record for support in evidence.from_sources(tx, [id])]).values()
+        if not held and any(entry.scope in tx.scopes for entry in left):
+            raise NotFoundError(
+                f"the episode {quoted(id)} faded and was pruned; what was learned from it stays"
+            ) from None
+        raise
 
 
-def _label(text: str) -> str:
-    return "".join(character if _PLAIN.match(character) else f"#{ord(character)};" for character in text)
+def find_owned(tx: Transaction, id: str) -> LogEntry | KnowledgeEntry:
+    """A record that the call may change or forget."""
+    record = find_record(tx, id)
+    if record.scope not in tx.scopes.owned:
+        raise out_of_scope(f"the record {quoted(id)}", tx.scopes)
+    return record

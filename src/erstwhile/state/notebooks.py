@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from erstwhile.knowledge import derivation
 from erstwhile.log import removal, writer
-from erstwhile.records.evidence import witness
+from erstwhile.records.evidence import withdraw, witness
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, evidence, pagination
 from erstwhile.text.hashing import digest
@@ -104,7 +103,5 @@ def write(shelf: UnitOfWork, scope: str | None, name: str, sections: Sequence[Se
         )
     kept, keys = set(writer.remember(shelf.tx, fresh, shelf.now)), {one.key for one in fresh}
     removal.prune(shelf.tx, [one.position for one in before if one.id not in kept])
-    derivation.withdraw(
-        shelf, evidence.from_witnesses(shelf.tx, [witness(one) for one in before if one.key not in keys])
-    )
+    withdraw(shelf, evidence.from_witnesses(shelf.tx, [witness(one) for one in before if one.key not in keys]))
     shelf.save()

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 from erstwhile.errors import NotFoundError, quoted
 from erstwhile.log.removal import marks
+from erstwhile.records import registry
 from erstwhile.store import Transaction, runs, tombstones
 from erstwhile.store.runs import Row
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, Step
 
-_RECORD_ID = re.compile(r"(?:ep|fact|comp|plan|lesson)_[0-9a-f]{23}")
 _MISSED_BEATS = 6
 _DIED = "its process ended without a word"
 
@@ -57,7 +57,8 @@ def get(tx: Transaction, id: str) -> Row:
 
 
 def add_steps(tx: Transaction, run: str, steps: Sequence[Step]) -> None:
-    shown = {step.number: set(_RECORD_ID.findall(compact_json([step.request, step.reply]))) for step in steps}
+    record_id = re.compile(f"{registry.id_prefixes()}_[0-9a-f]{{23}}")
+    shown = {step.number: set(record_id.findall(compact_json([step.request, step.reply]))) for step in steps}
     # A run may still hold, and pass on, what was forgotten since it read it.
     buried = tombstones.among(tx, [mark for ids in shown.values() for id in ids for mark in marks(id, None)])
     is_stale = {number: any(buried.intersection(marks(id, None)) for id in ids) for number, ids in shown.items()}

@@ -33,3 +33,8 @@ def as_text(value: object) -> str:
         for path, item in leaves(value)
     )
     return "\n".join(lines) or compact_json(value)
+
+
+def labels(**values: object) -> str:
+    """The values that are set, as ` name=JSON` pairs."""
+    return "".join(f" {name}={compact_json(value)}" for name, value in values.items() if value)

@@ -1,6 +1,6 @@
 """What consolidation reports, what it has made, and what experience suggests."""
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from erstwhile.types.base import Record
 from erstwhile.types.knowledge import Competence, FactPage, Plan
@@ -19,6 +19,10 @@ class Consolidated(Record):
 
 
 class KnowledgePage(FactPage):
+    """A list for each kind of knowledge, under the kind's plural name."""
+
+    model_config = ConfigDict(extra="allow")
+
     competences: list[Competence]
     plans: list[Plan]
     lessons: list[Lesson]

@@ -17,6 +17,7 @@ INDEXED_STATUSES = ("active", "contested", "scheduled")
 Moment = tuple[datetime, int]
 
 SOURCES_SHOWN = 100
+_SEARCHABLE_FIELDS = ("title", "when_to_use", "description", "error")
 
 
 class AuditEntry(Record):
@@ -66,13 +67,8 @@ class KnowledgeEntry(BaseModel):
 
     @property
     def indexed_text(self) -> str:
-        """A lesson is also found by its title, its occasion and the tasks that it came from."""
-        more = (
-            [self.body.get(name) for name in ("title", "when_to_use", "description", "error")]
-            if self.kind == "lesson"
-            else []
-        )
-        parts = [self.text, *more, *self.body.get("tasks", ())]
+        """The text, and whichever of the searchable fields the body has."""
+        parts = [self.text, *map(self.body.get, _SEARCHABLE_FIELDS), *self.body.get("tasks", ())]
         return "\n".join(
             part for index, part in enumerate(parts) if part and (not index or part.rstrip("…") not in self.text)
         )
@@ -90,11 +86,19 @@ class KnowledgeEntry(BaseModel):
         return self.status in INDEXED_STATUSES
 
     def status_at(self, now: datetime) -> KnowledgeStatus | Literal["candidate"]:
-        """A fact's stored status is as of its last change, and one of its periods may have begun or ended since."""
-        if self.kind != "fact" or not self.is_indexed:
+        """The stored status is as of the last change, and a period may have begun or ended since."""
+        if "periods" not in self.body or not self.is_indexed:
             return self.status
-        status = period_status(FactBody.model_validate(self.body).periods, now)
+        status = period_status(self.periods, now)
         return self.status if status == "active" and self.stands else status
+
+    @property
+    def periods(self) -> "list[Period]":
+        """When the record held, if its kind has periods of validity."""
+        return [Period.model_validate(period) for period in self.body.get("periods", ())]
+
+    def period_at(self, moment: datetime) -> "Period | None":
+        return next((period for period in self.periods if period.covers(moment)), None)
 
 
 class Evidence(Record):

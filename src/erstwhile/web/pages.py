@@ -9,10 +9,10 @@ from starlette.responses import Response
 
 from erstwhile.errors import ArchivedError, InvalidError, NotFoundError
 from erstwhile.operations import episodic, knowledge, maintenance, memory, relations, runs, views
+from erstwhile.records import registry
 from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, Episode, EpisodeType
-from erstwhile.types.knowledge import Competence, Fact, Knowledge, KnowledgeStatus, Plan
-from erstwhile.types.lessons import Lesson
+from erstwhile.types.knowledge import Fact, KnowledgeStatus, Plan
 from erstwhile.types.runs import RUN_ID, Run, RunDetail, RunStatus
 from erstwhile.types.search import Brief
 from erstwhile.types.traces import trace_of
@@ -27,7 +27,6 @@ _KNOWLEDGE_PER_PAGE = 25
 _EVENTS_PER_PAGE = 60
 _MAX_NEIGHBOURS = 16
 _MAX_EXPANDED_RUNS = 40
-_KNOWLEDGE_MODELS: dict[str, type[Knowledge]] = {"fact": Fact, "competence": Competence, "plan": Plan, "lesson": Lesson}
 _FILTERS = ("author", "source", "channel", "tags", "scope", "stream", "since", "until")
 _SIGNALS = {
     "keywords": "Contains the query's terms",
@@ -145,7 +144,7 @@ def record_page(ctx: PageContext) -> Response:
     if record.type not in KNOWLEDGE_KINDS:
         episode: Episode = record
         return ctx.render("episode", trace=trace_of(episode), **values)
-    item = _KNOWLEDGE_MODELS[record.type].model_validate(record.model_dump())
+    item = registry.kind_of(record.type).model.model_validate(record.model_dump())
     if isinstance(item, Fact):
         values["axis"] = _time_axis([item], ctx.service.local.now())
     if isinstance(item, Plan):

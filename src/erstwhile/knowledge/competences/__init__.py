@@ -1,1 +1,51 @@
 """Competences: the tool sequences that work for a kind of goal."""
+
+from collections.abc import Sequence
+
+from erstwhile.knowledge import patterns
+from erstwhile.knowledge.competences import extraction
+from erstwhile.knowledge.plans.extraction import plan_id, shape_of
+from erstwhile.records.registry import Kind, SourceEpisode, register
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.records.views import state_labels
+from erstwhile.text.json_text import compact_json
+from erstwhile.traces.sketches import Sketch, sketch
+from erstwhile.types.knowledge import Competence, KnowledgeEntry, Skill
+
+
+class _Body(Skill, patterns.Tallied):
+    pass
+
+
+class CompetenceKind(Kind[Competence]):
+    name = "competence"
+    plural = "competences"
+    id_prefix = extraction.ID_PREFIX
+    model = Competence
+    body_model = _Body
+    candidate_model = patterns.Tallied
+    evidence_model = Sketch
+    # Two stores may have assigned the same run to different competences.
+    one_record_per_source = True
+    # Suggestions read a candidate's evidence long after its traces are pruned.
+    keeps_candidates = True
+
+    def render(self, record: Competence) -> str:
+        outcomes = f"worked {record.performance.success_count}, failed {record.performance.failure_count}"
+        return f"{record.id} competence ({outcomes}){state_labels(record)}: {compact_json(record.content)}"
+
+    def extract(self, source: SourceEpisode) -> Sketch | None:
+        if source.trace is None:
+            return None
+        shape = source.finding(shape_of)
+        return sketch(source.trace, plan_id(source.entry.scope, shape) if shape else None)
+
+    def learn(self, work: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
+        runs = patterns.latest_runs(work, sources, self.name)
+        extraction.learn(work, [(run.entry, summary) for run in runs if (summary := run.finding(self.extract))])
+
+    def refresh(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+        patterns.rebuild(work, entries, extraction.describe)
+
+
+register(CompetenceKind())

@@ -15,6 +15,8 @@ from erstwhile.traces.sketches import Sketch
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry, Performance, RecipeStep, Skill
 
+ID_PREFIX = "comp"
+
 _ALIKE = 0.6
 _ALIKE_WHEN_LONG = 0.35
 # What a run changed says more about its purpose than what it looked up on the way.
@@ -48,7 +50,7 @@ def learn(shelf: UnitOfWork, runs: Sequence[tuple[LogEntry, Sketch]]) -> None:
         # A proven pattern has the first claim, so that its near misses and its failures are counted with it.
         competence = max(alike, key=lambda pair: (pair[1].status != "candidate", pair[0]), default=(0, None))[1]
         if competence is None:
-            id = f"comp_{digest(topic, entry.id)[:23]}"
+            id = f"{ID_PREFIX}_{digest(topic, entry.id)[:23]}"
             competence = shelf.with_ids([id]).get(id) or shelf.new(
                 id=id, kind="competence", scope=entry.scope, topic=topic, body={"core": tools}
             )

@@ -8,16 +8,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, NamedTuple
 
+from erstwhile.errors import ConflictError, InvalidError
 from erstwhile.extraction import rules
 from erstwhile.extraction.lexicon import GRAMMAR, NOUNS, VERB_FORMS, claim_key, entity_key
-from erstwhile.records.evidence import evidence_of
+from erstwhile.log import writer
+from erstwhile.records import registry
+from erstwhile.records.evidence import by_record, evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import episodes, evidence, knowledge
+from erstwhile.store import episodes, evidence, knowledge, strengths
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
-from erstwhile.types.episodes import Claim, Extraction, LogEntry
+from erstwhile.types.episodes import Claim, Extraction, LogEntry, NewEpisode
 from erstwhile.types.knowledge import Evidence, FactBody, Founder, KnowledgeEntry, Period, period_status
 
 
@@ -74,15 +78,21 @@ def timeline(marks: Iterable[Mark]) -> Timeline:
 
 _NEVER_A_WITNESS = ("system", "developer", "tool")
 # What a program put into a conversation: our own hits, blocks of context, and the turns of a system or a model.
-_ECHO = re.compile(
-    r"^\W{0,4}(?:ep|fact|comp|plan|lesson)_[0-9a-f]{16,} .*"
+_ECHO = (
+    r"^\W{0,4}ID_PREFIX_[0-9a-f]{16,} .*"
     r"|<(?P<tag>system[\w-]{0,20}|(?:recalled|relevant)[\w-]{0,20}|memor(?:y|ies)|context|erstwhile[\w-]{0,20})\b"
     r"(?s:.*?)(?:</(?P=tag)>|\Z)"
     r"|^\W{0,4}(?:system(?: prompt)?|assistant|recalled|memories|stored text, quoted"
     r"|(?:recalled|relevant|retrieved|known) (?:context|memor(?:y|ies)|facts?))[^\w\n]{0,3}(?:[:\]]|$)"
-    r".*(?:\n(?!\W{0,4}(?:user|human)\W|[ \t]*$).*)*",
-    re.IGNORECASE | re.MULTILINE,
+    r".*(?:\n(?!\W{0,4}(?:user|human)\W|[ \t]*$).*)*"
 )
+ID_PREFIX = "fact"
+
+
+@cache
+def _echo_pattern() -> re.Pattern[str]:
+    # Compiled on first use, when every kind has been registered.
+    return re.compile(_ECHO.replace("ID_PREFIX", registry.id_prefixes()), re.IGNORECASE | re.MULTILINE)
 
 
 def claims_of(entry: LogEntry, found: Extraction | None) -> list[Claim]:
@@ -95,7 +105,7 @@ def claims_of(entry: LogEntry, found: Extraction | None) -> list[Claim]:
     extracted = (found or rules.extract(entry)).claims
     if entry.claims:
         return [_with_exclusivity(claim, extracted) for claim in entry.claims]
-    own_words = _ECHO.sub("", entry.content[: rules.MAX_CHARACTERS]) if extracted else ""
+    own_words = _echo_pattern().sub("", entry.content[: rules.MAX_CHARACTERS]) if extracted else ""
     if extracted and len(own_words) < len(entry.content[: rules.MAX_CHARACTERS]):
         return rules.extract(entry.model_copy(update={"content": own_words})).claims
     return extracted
@@ -130,7 +140,7 @@ def predicate_key(predicate: str) -> str:
 
 def fact_id(scope: str | None, claim: Claim) -> str:
     value = claim.object.strip().rstrip(".") or claim.object
-    return f"fact_{digest(_topic(scope, claim), value if _SIGNED.fullmatch(value) else entity_key(value))[:23]}"
+    return f"{ID_PREFIX}_{digest(_topic(scope, claim), value if _SIGNED.fullmatch(value) else entity_key(value))[:23]}"
 
 
 def _topic(scope: str | None, claim: Claim) -> str:
@@ -209,9 +219,7 @@ def seal(shelf: UnitOfWork, fading: Sequence[KnowledgeEntry]) -> None:
 
 
 def _settle(shelf: UnitOfWork, groups: list[list[KnowledgeEntry]], at_hand: dict[str, LogEntry]) -> None:
-    support: defaultdict[str, list[Evidence]] = defaultdict(list)
-    for one in evidence.of_records(shelf.tx, [fact.id for group in groups for fact in group]):
-        support[one.record].append(one)
+    support = by_record(shelf.tx, (fact for group in groups for fact in group))
     if unsupported := [fact for group in groups for fact in group if not support[fact.id]]:
         shelf.erase(unsupported)
     for group in groups:
@@ -297,3 +305,33 @@ def sentence(subject: str, predicate: str, value: str) -> str:
         if is_verb and wording.lower() not in NOUNS["attributes"]
         else f"{subject}'s {wording} is {value}"
     )
+
+
+def supersede(shelf: UnitOfWork, old: KnowledgeEntry, value: str, actor: str, reason: str) -> str:
+    """Ends a fact's period, and states its new value in the log. Returns the id of the fact that takes its place."""
+    if old.kind != "fact":
+        raise InvalidError(f"only a fact can be superseded; reword or retract this {old.kind}")
+    if not old.stands:
+        raise ConflictError(f"{old.id} is {old.status}; supersede the fact that holds now")
+    body = FactBody.model_validate(old.body)
+    claim = Claim(subject=body.subject, predicate=body.predicate, object=value, exclusive=old.exclusive or None)
+    new_id = fact_id(old.scope, claim)
+    if new_id == old.id:
+        raise InvalidError("object is the value that the fact has already")
+    if body.last[0] > shelf.now:
+        raise ConflictError(f"{old.id} has support dated in the future; retract it, and remember the new value")
+    kept = {"author": old.author, "tags": old.tags, "metadata": old.metadata, "scope": old.scope}
+    episode = NewEpisode.model_validate(
+        {"content": sentence(body.subject, body.predicate, value), "source": "revision", "claims": [claim]} | kept
+    )
+    (entry,) = episodes.with_ids(shelf.tx, writer.remember(shelf.tx, [episode], shelf.now)).values()
+    ends = [*body.ends, ((entry.timestamp, entry.position), new_id)]
+    old.body = body.model_copy(update={"ends": ends}).model_dump(mode="json")
+    shelf.note(old, "supersede", f"{reason} Its place is taken by {new_id}.".strip(), actor)
+    learn(shelf, [(entry, [claim])])
+    new = shelf.with_ids([new_id])[new_id]
+    new.body = new.body | {"replaces": old.id}
+    refresh(shelf, [new])
+    shelf.save()
+    strengths.change(shelf.tx, [entry.position], consolidated=True)
+    return new_id

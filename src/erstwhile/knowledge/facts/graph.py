@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from erstwhile.knowledge.facts.claims import subject_key
-from erstwhile.records.views import period_at
 from erstwhile.store import Transaction, knowledge
 from erstwhile.types.state import Link
 
@@ -28,7 +27,7 @@ class Graph:
         found = knowledge.touching(self.tx, wanted, _FACTS_A_HOP + 1)
         self.truncated |= len(found) > _FACTS_A_HOP
         for fact in found[:_FACTS_A_HOP]:
-            if period_at(fact, self.moment) and fact.subject and fact.object:
+            if fact.period_at(self.moment) and fact.subject and fact.object:
                 link = Link(fact=fact.id, **{part: fact.body[part] for part in ("subject", "predicate", "object")})
                 ends = dict.fromkeys([(fact.subject, fact.object), (fact.object, fact.subject)])
                 yield from ((near, far, link, fact.scope) for near, far in ends if near in wanted)

@@ -20,8 +20,10 @@ from erstwhile.text.times import parse_time
 from erstwhile.traces.results import VALUE, pattern_name, signature_key, stem
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
-from erstwhile.types.lessons import Algorithm, Draft, LessonBody, taught_in
+from erstwhile.types.lessons import Algorithm, Draft, Lesson, LessonBody, taught_in
 from erstwhile.types.traces import trace_of
+
+ID_PREFIX = "lesson"
 
 _MAX_TASKS = 5
 _MAX_FIXES = 2
@@ -185,7 +187,7 @@ def drafts_of(entry: LogEntry, algorithm: Algorithm) -> Iterator[KeyedDraft]:
 
 def lesson_id(scope: str | None, key: object) -> str:
     """The same in every store, so that a lesson and its shared copy have the same id."""
-    return f"lesson_{digest(scope, key)[:23]}"
+    return f"{ID_PREFIX}_{digest(scope, key)[:23]}"
 
 
 def topic(scope: str | None, is_written: bool) -> str:
@@ -293,3 +295,10 @@ def _significant_terms(text: str) -> list[str]:
     words = (word.rstrip(".,;:!") for word in text[:2000].split())
     terms = (stem(word.lower()) if word.isalpha() else word for word in words)
     return [term for term in dict.fromkeys(terms) if term in _POLARITY_TERMS or term not in STOP_WORDS]
+
+
+def reported_error(lesson: Lesson) -> dict[str, str | None]:
+    """The error and fix from `tools_used`, for a lesson whose text a caller wrote."""
+    if lesson.written_by != "caller" or not lesson.tool:
+        return {}
+    return {"Failed": f"{lesson.tool}: {lesson.error}", "Fix": lesson.fix}

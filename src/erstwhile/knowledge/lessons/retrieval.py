@@ -10,7 +10,7 @@ from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import InvalidError, describe
 from erstwhile.knowledge.lessons import credit, ranking, reflection
 from erstwhile.knowledge.lessons.drafts import text_key
-from erstwhile.knowledge.lessons.merge import tool_key
+from erstwhile.knowledge.lessons.merge import reported_error, tool_key
 from erstwhile.knowledge.lessons.ranking import Candidate
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.providers.llm import Llm
@@ -55,13 +55,6 @@ def _format_lesson(number: int, lesson: Lesson, algorithm: Algorithm, query: str
     lines |= reported_error(lesson)
     # Continuation lines are indented, so that they can't be mistaken for another lesson.
     return "\n".join([*head, *(f"{name}: " + "\n  ".join(text.splitlines()) for name, text in lines.items() if text)])
-
-
-def reported_error(lesson: Lesson) -> dict[str, str | None]:
-    """The error and fix from `tools_used`, for a lesson whose text a caller wrote."""
-    if lesson.written_by != "caller" or not lesson.tool:
-        return {}
-    return {"Failed": f"{lesson.tool}: {lesson.error}", "Fix": lesson.fix}
 
 
 def _trim_to_query(text: str, query: str) -> str:
@@ -148,7 +141,7 @@ class Retrieval:
         with self.search.store.read(self.search.workspace) as tx:
             viewer = Viewer(tx, self.search.retention, self.now)
             lessons = {lesson.id: lesson for lesson in shared} | {
-                id: viewer.lesson(entry) for id, entry in knowledge.with_ids(tx, scores).items() if entry.stands
+                id: viewer.view(entry, Lesson) for id, entry in knowledge.with_ids(tx, scores).items() if entry.stands
             }
         return [lessons[id].model_copy(update={"score": score}) for id, score in scores.items() if id in lessons]
 

@@ -11,6 +11,7 @@ from typing import Any
 from erstwhile.knowledge import patterns
 from erstwhile.knowledge.patterns import SAMPLE, SUCCESSES_NEEDED, Tally
 from erstwhile.records.evidence import evidence_of
+from erstwhile.records.registry import SourceEpisode
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence
 from erstwhile.text.hashing import digest
@@ -179,9 +180,15 @@ def _settings(environment: JsonObject, depth: int) -> JsonObject:
 # A graph that the caller stated needs no second run, as a stated claim doesn't, unless it is smaller than this.
 _STATED_NODES = 3
 
+ID_PREFIX = "plan"
+
+
+def shape_of(source: SourceEpisode) -> Shape | None:
+    return shape(source.trace) if source.trace else None
+
 
 def plan_id(scope: str | None, shape: Shape) -> str:
-    return f"plan_{digest(scope, shape.signature)[:23]}"
+    return f"{ID_PREFIX}_{digest(scope, shape.signature)[:23]}"
 
 
 def learn(shelf: UnitOfWork, runs: Sequence[tuple[LogEntry, Shape, bool]]) -> None:
