@@ -1,10 +1,16 @@
 """A call without a scope reaches the shared records only, and forgetting a scope leaves nothing of it."""
 
 import json
+from contextlib import closing
 
 import pytest
+from sqlalchemy import func, select
 
-from erstwhile import InvalidError, NotFoundError, operations
+from erstwhile import InvalidError, NotFoundError, deletion, operations
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.store import open_store, schema, service, tombstones
+from erstwhile.store.base import WORKSPACE
+from erstwhile.types.filters import Scopes
 from tests import tables
 from tests.support import claim, contents, run
 
@@ -223,6 +229,40 @@ def test_forgetting_a_scope_leaves_nothing_of_it_in_any_table(memory, address, c
     assert memory.list(all_scopes=True).episodes == others
     assert {"clinic", "About lactase", "lactase-swarm"} < {one.title for one in memory.streams(all_scopes=True)}
     assert memory.check().problems == []
+
+
+def test_every_table_is_listed_for_deletion_or_kept_for_a_reason():
+    deleted = {table for step in deletion.SCOPE_STEPS for table in step.tables}
+    assert deleted | deletion.KEPT_TABLES.keys() == schema.metadata.tables.keys()
+    assert deleted.isdisjoint(deletion.KEPT_TABLES)
+
+
+def test_each_deletion_step_empties_the_tables_that_it_lists(memory, address, clock):
+    ids = fill(memory, OWNER, PRIVATE)
+    run_id = call(memory, "runs_start", agent="reader", scope=OWNER)["id"]
+    step = {"number": 1, "method": "memory.call", "digest": "d", "request": {}, "reply": ids["episode"]}
+    call(memory, "runs_record", id=run_id, steps=[step])
+    memory.remember("Not yet embedded.", scope=OWNER)
+
+    def rows(tx, name):
+        table = schema.metadata.tables[name]
+        # A tombstone stays, without its episode's id and scope.
+        where = [table.c.scope.is_not(None)] if name == "tombstones" else []
+        return tx.run(select(func.count()).select_from(table).where(table.c.workspace == WORKSPACE, *where)).scalar()
+
+    with closing(open_store(address)) as store, store.write(memory.workspace, Scopes(OWNER)) as tx:
+        service.add_to_outbox(tx, "experience_learn", [{"content": PRIVATE, "scope": OWNER}])
+        tombstones.put(tx, [tombstones.Tombstone("0" * 32, f"ep_{1:023}", OWNER)])
+        listed = {table for step in deletion.SCOPE_STEPS for table in step.tables}
+        before = {table: rows(tx, table) for table in listed}
+        assert all(before.values()), before
+        forgetting = deletion.Deletion(UnitOfWork(tx, clock()), lambda tx, ids: None)
+        for index, step in enumerate(deletion.SCOPE_STEPS):
+            step.run(forgetting, OWNER)
+            later = {table for later in deletion.SCOPE_STEPS[index + 1 :] for table in later.tables}
+            left = {table: count for table in set(step.tables) - later if (count := rows(tx, table))}
+            # The default stream is shared.
+            assert left == ({"streams": 1} if "streams" in step.tables else {})
 
 
 def test_an_older_export_does_not_bring_a_forgotten_scope_back(memory, address, tmp_path):

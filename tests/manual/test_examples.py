@@ -11,13 +11,12 @@ from pathlib import Path
 import pytest
 from platformdirs import user_config_path
 
-from erstwhile import Memory, operations
+from erstwhile import Memory
 from erstwhile.agent.manifest import read_manifest
 from erstwhile.config import Config, load_config
-from erstwhile.importers import formats
 from tests import postgres
 from tests.manual import expected, shell
-from tests.manual.pages import DOCS, PAGES, TUTORIALS, blocks, fenced, page_named
+from tests.manual.pages import DOCS, PAGES, TUTORIALS, blocks, fenced
 from tests.support import NO_MODEL, git, public_data
 
 # The lines of shell that can't run here, by how they begin. test_names.py still checks our commands within them.
@@ -59,7 +58,9 @@ def test_every_block_is_run_or_excused():
 
 @pages_with("python")
 def test_a_pages_python_runs_in_order(page):
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+    # A new kind of knowledge can't be added to a running process; test_architecture.py runs that example.
+    examples = [block for block in blocks(page, "python") if "(Kind[" not in block]
+    exec(compile("\n".join(examples), page.name, "exec"), {})
 
 
 @pytest.fixture
@@ -152,14 +153,3 @@ def test_a_pages_json_is_taken_by_what_it_is_meant_for(page):
                 Path("example.json").write_text(example)
                 report = memory.import_path("example.json")
                 assert (sum(report.added.values()), report.skipped) == (1, [])
-
-
-def test_the_new_tool_and_importer_work_once_they_are_listed(monkeypatch):
-    added = {}
-    exec("\n".join(blocks(page_named("architecture.md"), "python")), added)
-    monkeypatch.setitem(operations.OPERATIONS, "memory_authors", added["authors"])
-    monkeypatch.setitem(formats._JSON_FORMATS, "bookmarks", type("Reader", (), added))
-    Path("saved.json").write_text('[{"href": "https://example.com/kilns", "note": "On kilns", "user": "ada"}]')
-    with Memory(config=NO_MODEL | {"background": False}) as memory:
-        assert [memory.import_path("saved.json").added for _ in range(2)] == [{"document": 1}, {}]
-        assert memory.call("memory_authors") == {"authors": ["ada"], "llmContent": '{"authors":["ada"]}'}

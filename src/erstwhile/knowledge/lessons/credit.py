@@ -1,5 +1,6 @@
 """Crediting lessons with the outcomes of the runs that used them."""
 
+from erstwhile.knowledge.lessons.merge import ID_PREFIX
 import re
 import secrets
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from erstwhile.text.hashing import digest
 from erstwhile.types.filters import Scopes
 from erstwhile.types.knowledge import KnowledgeEntry
 
-_PREFIX = "lesson_"
+_PREFIX = f"{ID_PREFIX}_"
 _ID_DIGITS = 10
 _RETRIEVAL_ID = re.compile(rf"ret_[0-9a-f]{{8}}_((?:[0-9a-f]{{{_ID_DIGITS}}})*)")
 _MIN_RATINGS_TO_RETIRE = 5

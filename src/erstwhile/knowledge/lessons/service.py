@@ -132,7 +132,7 @@ class TaskMemory:
             ids, is_new = [id], True
             credit.credit(uow, entry, helpful, self._config)
         else:
-            return [] if server and id.startswith("lesson_") else None
+            return [] if server and id.startswith(f"{merge.ID_PREFIX}_") else None
         if server and ids and is_new:
             shared_server.queue_feedback(tx, id, helpful, tx.scopes)
         return ids

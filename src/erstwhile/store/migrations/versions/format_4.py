@@ -32,8 +32,9 @@ _SCOPED_NAMES = [
 # An appended event may have either event type, but it is stated or from a run, and has no other source.
 _SET_RECORD_KINDS = [
     """UPDATE episodes SET record_kind = 'trace'
-    WHERE label = 'trace' AND origin != 'stated' AND (source IS NULL OR source != 'run')""",
-    "UPDATE episodes SET record_kind = 'lesson_submission' WHERE label = 'learn' AND source = 'task_memory'",
+    WHERE episodes.workspace = :ws AND label = 'trace' AND origin != 'stated' AND (source IS NULL OR source != 'run')""",
+    """UPDATE episodes SET record_kind = 'lesson_submission'
+    WHERE episodes.workspace = :ws AND label = 'learn' AND source = 'task_memory'""",
 ]
 
 _receipts = table("receipts", column("workspace"), column("request"), column("result", Json), column("scope_hash"))
@@ -49,13 +50,19 @@ def upgrade() -> None:
     op.add_column("streams", Column("scoped_count", BigInteger, nullable=False, server_default="0"))
     op.add_column("workspaces", Column("retention", Text))
     op.add_column("episodes", Column("record_kind", Text))
-    for statement in _SET_RECORD_KINDS:
-        op.execute(statement)
+    _set_record_kinds()
     _expand_deletion_receipts()
     _give_streams_their_scopes()
     _give_receipts_their_scopes()
     _widen_waiting_erasures()
     _schedule_future_facts()
+
+
+def _set_record_kinds() -> None:
+    connection = op.get_bind()
+    for workspace in connection.scalars(text("SELECT workspace FROM workspaces")).all():
+        for statement in _SET_RECORD_KINDS:
+            connection.execute(text(statement), {"ws": workspace})
 
 
 def _expand_deletion_receipts() -> None:
