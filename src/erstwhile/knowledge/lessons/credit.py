@@ -1,12 +1,11 @@
 """Crediting lessons with the outcomes of the runs that used them."""
 
-from erstwhile.knowledge.lessons.merge import ID_PREFIX
 import re
 import secrets
 from collections.abc import Sequence
 
 from erstwhile.config import Config
-from erstwhile.knowledge.lessons.merge import update_confidence
+from erstwhile.knowledge.lessons.merge import ID_PREFIX, update_confidence
 from erstwhile.records import unit_of_work
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import knowledge, tombstones

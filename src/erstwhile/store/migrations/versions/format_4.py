@@ -32,7 +32,8 @@ _SCOPED_NAMES = [
 # An appended event may have either event type, but it is stated or from a run, and has no other source.
 _SET_RECORD_KINDS = [
     """UPDATE episodes SET record_kind = 'trace'
-    WHERE episodes.workspace = :ws AND label = 'trace' AND origin != 'stated' AND (source IS NULL OR source != 'run')""",
+    WHERE episodes.workspace = :ws AND label = 'trace'
+    AND origin != 'stated' AND (source IS NULL OR source != 'run')""",
     """UPDATE episodes SET record_kind = 'lesson_submission'
     WHERE episodes.workspace = :ws AND label = 'learn' AND source = 'task_memory'""",
 ]
