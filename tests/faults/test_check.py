@@ -72,7 +72,7 @@ def test_a_sound_workspace_is_clean_and_left_as_it_was(memory, monkeypatch):
     fill(memory)
     memory.remember("Fired before the epoch.", timestamp="1969-12-31T23:59:59Z")
     before, whole = list(memory.export()), memory.check()
-    monkeypatch.setattr(integrity, "_RECORDS", 4)
+    monkeypatch.setattr(integrity, "_RECORDS_PER_BATCH", 4)
     assert memory.check() == whole
     assert (whole.ok, whole.problems) == (True, [])
     assert whole.records == sum(record["record"] in ("episode", "knowledge") for record in before)
@@ -138,11 +138,11 @@ def test_evidence_that_an_import_brought_first_is_only_a_notice(memory, open_mem
     other = open_memory(workspace="other")
     other.call("memory_import", {"records": [one for one in memory.export() if one["record"] == "evidence"]})
     assert other.check().ok
-    assert "run it again" in other.check().notices[-1]
+    assert "rerun it" in other.check().notices[-1]
 
 
 def test_writers_at_work_raise_no_false_alarm(open_memory, monkeypatch):
-    monkeypatch.setattr(integrity, "_RECORDS", 10)
+    monkeypatch.setattr(integrity, "_RECORDS_PER_BATCH", 10)
     writer, checker, checked = open_memory(), open_memory(), threading.Event()
 
     def write():
