@@ -71,8 +71,8 @@ def main() -> None:
                 memory.consolidate()
                 times[size].append(time.perf_counter() - began)
     small, large = map(median, times.values())
-    for size, own in times.items():
-        print(f"{NEW} new episodes after {size:,}: {median(own) * 1000:.0f} ms")
+    for size, samples in times.items():
+        print(f"{NEW} new episodes after {size:,}: {median(samples) * 1000:.0f} ms")
     print(f"Ratio: {large / small:.2f}")
 
 

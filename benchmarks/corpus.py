@@ -13,19 +13,19 @@ from typing import Any
 from benchmarks import locomo
 
 START = datetime(2022, 1, 1, tzinfo=UTC)
-_TURNS_A_SITTING = 20
+_TURNS_PER_SESSION = 20
 _CHANNELS = 50
 # This share of the turns names an id, so that the vocabulary keeps growing, as a real one does.
-_WITH_AN_ID = 0.2
+_ID_SHARE = 0.2
 
 
 class Corpus:
     def __init__(self, path: Path) -> None:
         conversations = locomo.load(path)
-        self._speakers = [sorted({turn["author"] for turn in one.turns}) for one in conversations]
-        self._questions = [question.text for one in conversations for question in one.questions]
+        self._speakers = [sorted({turn["author"] for turn in conversation.turns}) for conversation in conversations]
+        self._questions = [question.text for conversation in conversations for question in conversation.questions]
         self._next: defaultdict[str, list[str]] = defaultdict(list)
-        for turn in (turn for one in conversations for turn in one.turns):
+        for turn in (turn for conversation in conversations for turn in conversation.turns):
             for word, following in pairwise(["", *turn["content"].split(), ""]):
                 self._next[word].append(following)
 
@@ -34,22 +34,22 @@ class Corpus:
         return random.Random(1).sample(sorted(set(self._questions)), number)
 
     def turns(self, seed: int = 1) -> Iterator[dict[str, Any]]:
-        """Messages a minute apart, in sittings of two speakers."""
-        chance = random.Random(seed)
-        for sitting in count():
-            speakers, channel = chance.choice(self._speakers), f"channel-{sitting % _CHANNELS}"
-            for turn in range(_TURNS_A_SITTING):
-                at = START + timedelta(minutes=sitting * _TURNS_A_SITTING + turn)
+        """Messages a minute apart, in sessions of two speakers."""
+        rng = random.Random(seed)
+        for session in count():
+            speakers, channel = rng.choice(self._speakers), f"channel-{session % _CHANNELS}"
+            for turn in range(_TURNS_PER_SESSION):
+                at = START + timedelta(minutes=session * _TURNS_PER_SESSION + turn)
                 who = speakers[turn % len(speakers)]
-                yield {"content": self._walk(chance), "author": who, "channel": channel, "timestamp": at.isoformat()}
+                yield {"content": self._walk(rng), "author": who, "channel": channel, "timestamp": at.isoformat()}
 
-    def _walk(self, chance: random.Random) -> str:
+    def _walk(self, rng: random.Random) -> str:
         words: list[str] = []
         while len(words) < 4:
             word = ""
-            while word := chance.choice(self._next[word]):
+            while word := rng.choice(self._next[word]):
                 words.append(word)
-        return " ".join(words[:80]) + (f" See REF-{chance.randrange(10**6)}." if chance.random() < _WITH_AN_ID else "")
+        return " ".join(words[:80]) + (f" See REF-{rng.randrange(10**6)}." if rng.random() < _ID_SHARE else "")
 
 
 @contextmanager

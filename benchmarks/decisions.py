@@ -24,10 +24,10 @@ def main() -> None:
     issues += json.loads((arguments.data / "imports/github-issues/octokit-issues.json").read_text("utf-8"))
     tasks = [
         {
-            "content": f"{one['title']}\n{one['body'] or ''}",
-            "metadata": {"ticket_id": f"GH-{n}", "status": one["state"]},
+            "content": f"{issue['title']}\n{issue['body'] or ''}",
+            "metadata": {"ticket_id": f"GH-{n}", "status": issue["state"]},
         }
-        for n, one in enumerate(issues, 1)
+        for n, issue in enumerate(issues, 1)
     ]
     with tempfile.TemporaryDirectory() as folder:
         store = arguments.store or Path(folder, "decisions.db")
@@ -36,14 +36,14 @@ def main() -> None:
             memory.remember(tasks, type="task")
             memory.remember(load(next((arguments.data / "locomo").glob("*.json")))[0].turns)
             # The hardest chat for a question is the question itself.
-            repeats = [] if arguments.no_repeats else [one["question"] for one in questions]
+            repeats = [] if arguments.no_repeats else [case["question"] for case in questions]
             memory.remember(repeats, author="asker", channel="questions")
             memory.flush()
             print(memory.status().types)
             ranks = []
-            for one in questions:
-                paths = [str(hit.metadata.get("path")).removeprefix("adrs/") for hit in memory.recall(one["question"])]
-                ranks.append(next((rank for rank, path in enumerate(paths, 1) if path in one["records"]), 99))
+            for case in questions:
+                paths = [str(hit.metadata.get("path")).removeprefix("adrs/") for hit in memory.recall(case["question"])]
+                ranks.append(next((rank for rank, path in enumerate(paths, 1) if path in case["records"]), 99))
     for k in (1, 3, 10):
         print(f"In the top {k}: {sum(rank <= k for rank in ranks) / len(ranks):.3f} of {len(ranks)}")
 

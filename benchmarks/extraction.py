@@ -51,20 +51,20 @@ def same_claim(found: Label, wanted: Label) -> bool:
     def words(claim: Label, *parts: str) -> set[str]:
         return set(index_terms(" ".join(claim[part] for part in parts))) - STOP_WORDS
 
-    one, other = words(found, "predicate", "object"), words(wanted, "predicate", "object")
+    found_words, wanted_words = words(found, "predicate", "object"), words(wanted, "predicate", "object")
     return (
         entity_key(found["subject"]) == entity_key(wanted["subject"].replace("@author", AUTHOR))
         and bool(words(found, "object") & words(wanted, "object"))
-        and 2 * len(one & other) >= min(len(one), len(other))
+        and 2 * len(found_words & wanted_words) >= min(len(found_words), len(wanted_words))
     )
 
 
 def count(found: Sequence[Label], wanted: Sequence[Label], same: Callable[[Label, Label], bool]) -> Counter[str]:
     return Counter(
         found=len(found),
-        right=sum(any(same(one, other) for other in wanted) for one in found),
+        right=sum(any(same(claim, other) for other in wanted) for claim in found),
         wanted=len(wanted),
-        met=sum(any(same(one, other) for one in found) for other in wanted),
+        met=sum(any(same(claim, other) for claim in found) for other in wanted),
     )
 
 

@@ -42,16 +42,18 @@ def main() -> None:
     for known, asked in folds(load(arguments.path)):
         counts = Counter(kind(run.calls[index]) for run, index in failures(known))
         for run, index in failures(asked):
-            own = kind(run.calls[index])
-            frequent.append(own in [one for one, _ in counts.most_common() if one[0] == own[0]][:K])
-            possible.append(own in counts)
+            error = kind(run.calls[index])
+            frequent.append(error in [other for other, _ in counts.most_common() if other[0] == error[0]][:K])
+            possible.append(error in counts)
         for algorithm in ALGORITHMS:
             settings = {"retrieval_algo": algorithm, "summary_algo": algorithm, "data_file": False}
             with learned(known, arguments.store, Clock(), {"task_memory": settings}) as memory:
                 for run, index in failures(asked):
                     call = run.calls[index]
                     lessons = memory.retrieve(f"{run.goal} {call['tool']}", K).retrieved_memory
-                    same = (one for one in lessons if (one.tool, error_words(one.error or "")) == kind(call))
+                    same = (
+                        lesson for lesson in lessons if (lesson.tool, error_words(lesson.error or "")) == kind(call)
+                    )
                     found[algorithm].append((next(same, None), run, index))
     print(
         f"| Method | The same error in the top {K} | With a fix that worked | This run's own fix |\n|---|---|---|---|"

@@ -52,9 +52,9 @@ def _conversation(sample: dict[str, Any]) -> Conversation:
     talk = sample["conversation"]
     turns: list[dict[str, Any]] = []
     places: dict[str, int] = {}
-    for sitting in sorted((name for name in talk if re.fullmatch(r"session_\d+", name)), key=lambda n: int(n[8:])):
-        at = datetime.strptime(talk[f"{sitting}_date_time"], "%I:%M %p on %d %B, %Y").replace(tzinfo=UTC)
-        for turn in talk[sitting]:
+    for session in sorted((name for name in talk if re.fullmatch(r"session_\d+", name)), key=lambda n: int(n[8:])):
+        at = datetime.strptime(talk[f"{session}_date_time"], "%I:%M %p on %d %B, %Y").replace(tzinfo=UTC)
+        for turn in talk[session]:
             image = f" [image: {turn['blip_caption']}]" if turn.get("blip_caption") else ""
             places[turn["dia_id"]] = len(turns)
             turns.append({"content": turn["text"] + image, "author": turn["speaker"], "timestamp": at})
@@ -88,7 +88,7 @@ def through(memory: Memory, ids: list[str], type: Literal["message"] | None = No
 
 @contextmanager
 def aged(conversation: Conversation, store: str | None, config: str | None) -> Iterator[tuple[Memory, list[str]]]:
-    """The same, with each sitting recorded and consolidated at its own date, a year after the last."""
+    """The same, with each session recorded and consolidated at its own date, a year after the last."""
     now = conversation.turns[0]["timestamp"]
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -97,8 +97,8 @@ def aged(conversation: Conversation, store: str | None, config: str | None) -> I
         ) as memory,
     ):
         ids = []
-        for now, sitting in groupby(conversation.turns, lambda turn: turn["timestamp"]):  # noqa: B007 - the clock reads it
-            ids += memory.remember(list(sitting))
+        for now, session in groupby(conversation.turns, lambda turn: turn["timestamp"]):  # noqa: B007 - the clock reads it
+            ids += memory.remember(list(session))
             memory.consolidate()
         now += timedelta(days=365)
         memory.consolidate()
@@ -127,7 +127,9 @@ class Table:
         self._scores: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
 
     def score(self, method: str, conversation: Conversation, search: Search) -> None:
-        self._scores[method] += [(one.category, one.recall(search(one.text))) for one in conversation.questions]
+        self._scores[method] += [
+            (question.category, question.recall(search(question.text))) for question in conversation.questions
+        ]
 
     def show(self) -> None:
         print(f"| Method | Recall@{K} | {' | '.join(CATEGORIES.values())} |\n{'|---' * (2 + len(CATEGORIES))}|")

@@ -26,31 +26,31 @@ _WORDS = [
 ]
 
 
-def episode(number: int, swarm: str, chance: random.Random) -> dict[str, Any]:
-    """Of every 20: 2 ticket updates, 2 claims, 8 events of one swarm and 8 notes, over one year."""
-    service, place = f"SVC-{chance.randrange(50)}", number % 20
-    one: dict[str, Any] = {
-        "content": f"{' '.join(chance.sample(_WORDS, 8))} on {service}.",
-        "timestamp": datetime.now(UTC) - timedelta(days=365 * chance.random()),
+def episode(number: int, swarm: str, rng: random.Random) -> dict[str, Any]:
+    """Of every 20: 2 ticket updates, 2 claims, 8 events of episode swarm and 8 notes, over episode year."""
+    service, place = f"SVC-{rng.randrange(50)}", number % 20
+    episode: dict[str, Any] = {
+        "content": f"{' '.join(rng.sample(_WORDS, 8))} on {service}.",
+        "timestamp": datetime.now(UTC) - timedelta(days=365 * rng.random()),
     }
     if place < 2:
-        return one | {
+        return episode | {
             "type": "task",
-            "metadata": {"ticket_id": f"T-{number // 20}", "status": chance.choice(_STATUSES)},
+            "metadata": {"ticket_id": f"T-{number // 20}", "status": rng.choice(_STATUSES)},
         }
     if place < 4:
-        return one | {"claims": [{"subject": f"job-{number}", "predicate": "belongs to", "object": service}]}
+        return episode | {"claims": [{"subject": f"job-{number}", "predicate": "belongs to", "object": service}]}
     if place < 12:
-        agent = chance.randrange(6)
-        return one | {"type": "event", "stream": swarm, "author": f"agent-{agent}", "tags": [f"tag-{agent % 3}"]}
-    return one | {"type": chance.choice(["message", "observation", "code", "document"])}
+        agent = rng.randrange(6)
+        return episode | {"type": "event", "stream": swarm, "author": f"agent-{agent}", "tags": [f"tag-{agent % 3}"]}
+    return episode | {"type": rng.choice(["message", "observation", "code", "document"])}
 
 
 def fill(memory: Memory, size: int) -> None:
     """Every thousand episodes come with 5 traces, 20 runs and 2 streams."""
-    chance, swarm = random.Random(1), memory.create_stream("swarm").id
+    rng, swarm = random.Random(1), memory.create_stream("swarm").id
     for start in range(0, size, _BATCH):
-        memory.remember([episode(number, swarm, chance) for number in range(start, start + _BATCH - 5)])
+        memory.remember([episode(number, swarm, rng) for number in range(start, start + _BATCH - 5)])
         for number in range(5):
             calls = [{"tool": tool, "args": {"id": number}} for tool in _TOOLS[number % 2 :: 3]]
             memory.record(tool_graph=calls, goal=f"Look after order {start + number}", outcome="success")
@@ -69,7 +69,9 @@ def addresses(memory: Memory) -> dict[str, str]:
     def first(tool: str, field: str, **arguments: Any) -> str:
         return quote(memory.call(tool, arguments | {"limit": 1})[field][0]["id"])
 
-    swarm = next(one["id"] for one in memory.call("episodic_list_memories", {})["memories"] if one["title"] == "swarm")
+    swarm = next(
+        stream["id"] for stream in memory.call("episodic_list_memories", {})["memories"] if stream["title"] == "swarm"
+    )
     note = first("memory_latest", "episodes", type="message")
     return {
         "Overview": "/",
@@ -120,12 +122,12 @@ def main() -> None:
         print(f"| Page | {arguments.sizes[0]:,} (ms) | {arguments.sizes[1]:,} (ms) | Ratio |\n|---|---|---|---|")
         for name in sites[0][1]:
             times: list[list[float]] = [[], []]
-            # Turn about, so that whatever else the machine does falls on both alike.
+            # Alternating, so that other load on the machine affects both equally.
             for _ in range(ROUNDS):
-                for own, (client, pages) in zip(times, sites, strict=True):
+                for samples, (client, pages) in zip(times, sites, strict=True):
                     began = time.perf_counter()
                     client.get(pages[name], follow_redirects=False).raise_for_status()
-                    own.append(1000 * (time.perf_counter() - began))
+                    samples.append(1000 * (time.perf_counter() - began))
             small, large = map(median, times)
             print(f"| {name} | {small:.1f} | {large:.1f} | {large / small:.1f} |")
 

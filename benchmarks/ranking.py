@@ -90,8 +90,12 @@ def main() -> None:
     arguments = parser.parse_args()
     conversations, table = load(arguments.path), Table()
     with ExitStack() as stack:
-        stored = [stack.enter_context(remembered(one, arguments.store, None)) for one in conversations]
-        every = [list(cases(memory, one)) for (memory, _), one in zip(stored, conversations, strict=True)]
+        stored = [
+            stack.enter_context(remembered(conversation, arguments.store, None)) for conversation in conversations
+        ]
+        every = [
+            list(cases(memory, conversation)) for (memory, _), conversation in zip(stored, conversations, strict=True)
+        ]
         for held_out, (conversation, (memory, ids)) in enumerate(zip(conversations, stored, strict=True)):
             training = [case for index, some in enumerate(every) if index != held_out for case in some]
             with weighted(fit(training)):

@@ -32,7 +32,7 @@ from erstwhile.text.terms import query_terms
 
 SMALL, LARGE = 100_000, 1_000_000
 _BATCH = 5000
-_WARM_UP, _QUERIES, _A_TURN = 20, 200, 20
+_WARM_UP, _QUERIES, _QUERIES_PER_ROUND = 20, 200, 20
 _K = 10
 _QUIET = {"background": False}
 
@@ -102,10 +102,10 @@ def _peak_megabytes() -> float:
 def _agreement_of_hits(path: Path, embedder: str, questions: list[str]) -> float:
     """The share of recall's hits that stay the same when every vector is compared."""
     memory = _memory(path, embedder)
-    sifted = [{hit.id for hit in memory.recall(question, _K)} for question in questions]
+    approximate = [{hit.id for hit in memory.recall(question, _K)} for question in questions]
     with patch.object(vectors, "EXACT_UP_TO", math.inf):
         exact = [{hit.id for hit in memory.recall(question, _K)} for question in questions]
-    return mean(len(one & other) / _K for one, other in zip(sifted, exact, strict=True))
+    return mean(len(found & expected) / _K for found, expected in zip(approximate, exact, strict=True))
 
 
 def _agreement_of_vectors(path: Path, embedder: str, questions: list[str]) -> float:
@@ -122,7 +122,9 @@ def _agreement_of_vectors(path: Path, embedder: str, questions: list[str]) -> fl
         for query, tenth in zip(queries, best.min(axis=0), strict=True):
             found = passages.with_vectors(tx, store.nearest(tx, query, EVERYTHING, INITIAL_CANDIDATES))
             # By cosine and not by id, because equal texts tie.
-            shares.append(min(sum(float(own @ query) >= tenth - 1e-6 for _, own in found if own is not None), _K) / _K)
+            shares.append(
+                min(sum(float(vector @ query) >= tenth - 1e-6 for _, vector in found if vector is not None), _K) / _K
+            )
     return mean(shares)
 
 
@@ -132,15 +134,17 @@ def compare(folder: Path, corpus: Corpus, embedder: str) -> None:
     times: list[list[float]] = [[], []]
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as small, ProcessPoolExecutor(1, spawn) as large:
-        for start in range(0, len(questions), _A_TURN):
-            for own, process, path in zip(times, (small, large), paths, strict=True):
-                own += process.submit(_timed, path, embedder, questions[start : start + _A_TURN]).result()
+        for start in range(0, len(questions), _QUERIES_PER_ROUND):
+            for samples, process, path in zip(times, (small, large), paths, strict=True):
+                samples += process.submit(
+                    _timed, path, embedder, questions[start : start + _QUERIES_PER_ROUND]
+                ).result()
         peak = large.submit(_peak_megabytes).result()
         hits = large.submit(_agreement_of_hits, paths[1], embedder, questions[_WARM_UP:]).result()
     vectors = _agreement_of_vectors(paths[1], embedder, questions[_WARM_UP:])
     where = f"at {LARGE:,}, {embedder}"
     for name, cut, most in (("p50", 49, 5), ("p95", 94, None)):
-        few, many = (quantiles(own[_WARM_UP:], n=100)[cut] for own in times)
+        few, many = (quantiles(samples[_WARM_UP:], n=100)[cut] for samples in times)
         targets.row(f"Recall {name} {where}", f"{many:.1f} ms", f"{few:.1f} ms at {SMALL:,}", many / few, most=most)
     targets.row(
         f"First recall {where}",

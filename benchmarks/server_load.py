@@ -176,14 +176,18 @@ def stored(memory: Memory) -> Counter[tuple[str, str]]:
 
 def report(requests: list[Request], seconds: float) -> None:
     print("| Operation | Requests | Errors | A second | p50 ms | p99 ms | Slowest ms |\n|---|---|---|---|---|---|---|")
-    groups = {f"`{tool}`": [one for one in requests if one.tool == tool] for tool in MIX} | {"All": requests}
+    groups = {f"`{tool}`": [request for request in requests if request.tool == tool] for tool in MIX} | {
+        "All": requests
+    }
     for name, group in groups.items():
         if group:
-            times = " | ".join(f"{1000 * t:,.0f}" for t in np.percentile([one.seconds for one in group], [50, 99, 100]))
-            errors = sum(one.error is not None for one in group)
+            times = " | ".join(
+                f"{1000 * t:,.0f}" for t in np.percentile([request.seconds for request in group], [50, 99, 100])
+            )
+            errors = sum(request.error is not None for request in group)
             print(f"| {name} | {len(group):,} | {errors} | {len(group) / seconds:.0f} | {times} |")
     print()
-    for error, times_seen in Counter(one.error for one in requests if one.error).items():
+    for error, times_seen in Counter(request.error for request in requests if request.error).items():
         print(f"{times_seen} times: {error}")
 
 
@@ -207,7 +211,7 @@ def measure(store: str, url: str, workspaces: int, episodes: int, clients: int, 
                 for number, (home, key) in enumerate(zip(homes, keys, strict=True))
             ]
         ended, cpu = time.perf_counter(), server_cpu_seconds(url) - cpu
-        requests = [request for one in running for request in one.result()]
+        requests = [request for future in running for request in future.result()]
 
         # No flush: this is how the server's own workers keep up.
         backlog = left = sum(memory.status().pending for memory in memories.values())

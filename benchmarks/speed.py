@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from benchmarks import appending, last_events, scale, targets
+from benchmarks import appends, last_events, scale, targets
 from benchmarks.corpus import Corpus
-from benchmarks.peers import comparing
+from benchmarks.peers import comparison
 from benchmarks.peers.processes import Launcher
 
 PARTS = ("append", "bulk", "recall", "start", "scale", "scatter", "events")
@@ -30,10 +30,10 @@ def main() -> None:
         corpus = Corpus(arguments.path)
         launcher = cache(lambda: Launcher(folder, arguments.python, arguments.threads))
         parts = {
-            "append": lambda: appending.compare(folder, corpus),
-            "bulk": lambda: comparing.bulk(launcher(), corpus),
-            "recall": lambda: comparing.recall(launcher(), corpus),
-            "start": lambda: comparing.cold_start(launcher(), corpus),
+            "append": lambda: appends.compare(folder, corpus),
+            "bulk": lambda: comparison.bulk(launcher(), corpus),
+            "recall": lambda: comparison.recall(launcher(), corpus),
+            "start": lambda: comparison.cold_start(launcher(), corpus),
             "scale": lambda: scale.compare(folder, corpus, "words"),
             "scatter": lambda: scale.compare(folder, corpus, "scatter"),
             "events": lambda: last_events.compare(folder),

@@ -2,12 +2,30 @@
 
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 
+from starlette.testclient import TestClient
+
 from erstwhile import Memory
+from erstwhile.backends.local import Local
+from erstwhile.config import load_config
+from erstwhile.server.service import Service
+from erstwhile.web import create_page
+from erstwhile.web.sessions import LinkAuthenticator
 
 URL = "https://example.com/glazes"
 CONFIG = {"embedder": {"provider": "none"}, "background": False, "retention": {"link": "keep"}}
+
+
+def web_page(address, path):
+    authenticator = LinkAuthenticator("original")
+    with (
+        closing(Local(address, load_config(CONFIG))) as local,
+        TestClient(create_page(Service(local), authenticator)) as client,
+    ):
+        client.get(authenticator.link)
+        return client.get(path).raise_for_status().text
 
 
 def main(address):
@@ -24,6 +42,9 @@ def main(address):
         assert {source.id for source in memory.sources(link.id)} == set(sources[:2])
         assert memory.revise(link.id, "retract").revision["status"] == "retracted"
         assert memory.revise(link.id, "restore").revision["status"] == "active"
+
+        for path in ("/ui/knowledge?kind=link", f"/ui/records/{link.id}"):
+            assert f"Often cited: {URL}" in web_page(address, path)
 
         records = list(memory.export())
         Path("export.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records))

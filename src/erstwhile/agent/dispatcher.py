@@ -39,7 +39,7 @@ _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING
 _MEMORY_OPERATIONS = {
     *(operation.name for operation in operations.GROUPS["notes"]),
     *("episodic_append_event", "episodic_query_events"),
-    *("memory_remember", "memory_recall", "memory_get", "memory_facts", "vector_embed"),
+    *("memory_remember", "memory_recall", "memory_get", "memory_facts"),
     *("experience_learn", "experience_retrieve", "experience_suggest"),
 }
 # The tool whose entry in tools.deny also denies a method of another name.

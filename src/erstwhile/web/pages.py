@@ -105,6 +105,7 @@ def knowledge_page(ctx: PageContext) -> Response:
     return ctx.render(
         "knowledge",
         page=page,
+        records=[record for listed in registry.kinds() for record in getattr(page, listed.plural)],
         kind=kind,
         kinds=KNOWLEDGE_KINDS,
         statuses=get_args(KnowledgeStatus),

@@ -1,6 +1,6 @@
 """Time and peak memory of importing a generated ChatGPT export, and one of ten times its size.
 
-Usage: python -m benchmarks.importing [--megabytes 500] [--said 0.25]
+Usage: python -m benchmarks.imports [--megabytes 500] [--message-share 0.25]
 """
 
 import argparse
@@ -22,13 +22,13 @@ TURN_CHARACTERS = 32_000
 TURNS = 10
 
 
-def conversation(number: int, sentences: list[str], said: float, chance: random.Random) -> dict[str, Any]:
+def conversation(number: int, sentences: list[str], message_share: float, rng: random.Random) -> dict[str, Any]:
     """Each turn is a message, which is stored, and a tool's output, which is parsed and passed over."""
     nodes: dict[str, Any] = {}
     last = None
     for turn in range(TURNS):
-        for role, share in (("assistant" if turn % 2 else "user", said), ("tool", 1 - said)):
-            text = " ".join(chance.choices(sentences, k=round(TURN_CHARACTERS * share / 100)))
+        for role, share in (("assistant" if turn % 2 else "user", message_share), ("tool", 1 - message_share)):
+            text = " ".join(rng.choices(sentences, k=round(TURN_CHARACTERS * share / 100)))
             content = {"content_type": "text", "parts": [text]}
             message = {"author": {"role": role}, "create_time": 1.7e9 + number * 1000 + turn, "content": content}
             name = f"{number}-{turn}-{role}"
@@ -36,16 +36,18 @@ def conversation(number: int, sentences: list[str], said: float, chance: random.
     return {"title": f"Conversation {number}", "id": str(number), "mapping": nodes, "current_node": last}
 
 
-def generate(path: Path, size: int, said: float) -> None:
+def generate(path: Path, size: int, message_share: float) -> None:
     """One list on one line, as ChatGPT writes it, in invented words whose frequencies follow Zipf's law."""
-    chance = random.Random(0)
-    words = ["".join(chance.choices("abcdefghiklmnoprstuvw", k=chance.randint(3, 9))) for _ in range(30_000)]
+    rng = random.Random(0)
+    words = ["".join(rng.choices("abcdefghiklmnoprstuvw", k=rng.randint(3, 9))) for _ in range(30_000)]
     weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
-    sentences = [f"{' '.join(chance.choices(words, cum_weights=weights, k=14))}." for _ in range(100_000)]
+    sentences = [f"{' '.join(rng.choices(words, cum_weights=weights, k=14))}." for _ in range(100_000)]
     with path.open("w", encoding="ascii") as file:
         written = number = 0
         while written < size:
-            written += file.write(("," if number else "[") + json.dumps(conversation(number, sentences, said, chance)))
+            written += file.write(
+                ("," if number else "[") + json.dumps(conversation(number, sentences, message_share, rng))
+            )
             number += 1
         file.write("]")
 
@@ -64,14 +66,14 @@ def measure(path: Path) -> tuple[int, float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=500)
-    parser.add_argument("--said", type=float, default=0.25, help="The share of the text that is in messages.")
+    parser.add_argument("--message-share", type=float, default=0.25, help="The share of the text that is in messages.")
     arguments = parser.parse_args()
     print("| Export | Messages | Seconds | CPU seconds | Peak memory |\n|---|---|---|---|---|")
     for megabytes in (arguments.megabytes / 10, arguments.megabytes):
         # A new process for each size, so that the peak is that import's own.
         with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as process:
             path = Path(folder, "conversations.json")
-            generate(path, int(megabytes * 1e6), arguments.said)
+            generate(path, int(megabytes * 1e6), arguments.message_share)
             added, seconds, cpu, peak = process.submit(measure, path).result()
         print(f"| {megabytes:g} MB | {added:,} | {seconds:.1f} | {cpu:.1f} | {peak:.0f} MB |", flush=True)
 

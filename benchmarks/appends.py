@@ -34,12 +34,12 @@ _PLAIN_TABLES = """
 
 
 def events(corpus: Corpus) -> Iterator[Event]:
-    chance = random.Random(3)
+    rng = random.Random(3)
     for turn in corpus.turns(seed=3):
-        tags = [f"area-{chance.randrange(10)}", f"step-{chance.randrange(10)}"]
+        tags = [f"area-{rng.randrange(10)}", f"step-{rng.randrange(10)}"]
         yield {
-            "type": chance.choice(_TYPES),
-            "agent": f"agent-{chance.randrange(8)}",
+            "type": rng.choice(_TYPES),
+            "agent": f"agent-{rng.randrange(8)}",
             "tags": tags,
             "text": turn["content"],
         }
@@ -53,12 +53,12 @@ def _through_memory(path: Path) -> Iterator[Write]:
         memory.remember("A first note.")
         memory.flush()
 
-        def write(some: list[Event]) -> None:
-            if len(some) > 1:
-                batch = [{"content": one["text"], "author": one["agent"], "tags": one["tags"]} for one in some]
+        def write(group: list[Event]) -> None:
+            if len(group) > 1:
+                batch = [{"content": event["text"], "author": event["agent"], "tags": event["tags"]} for event in group]
                 memory.remember(batch, type="event", stream=stream)
             else:
-                type, agent, tags, text = some[0].values()
+                type, agent, tags, text = group[0].values()
                 memory.append(stream, event_type=type, emitting_agent_id=agent, tags=tags, payload=text)
 
         yield write
@@ -77,10 +77,10 @@ def _same_indexes(path: Path) -> Iterator[Write]:
     positions = count(1)
     with _connect(path) as connection:
 
-        def write(some: list[Event]) -> None:
+        def write(group: list[Event]) -> None:
             now = time.time_ns() // 1000
             rows: list[Event] = [
-                one | {"at": next(positions), "now": now, "id": f"{now:x}{secrets.token_hex(6)}"} for one in some
+                event | {"at": next(positions), "now": now, "id": f"{now:x}{secrets.token_hex(6)}"} for event in group
             ]
             with connection:
                 connection.executemany(
@@ -118,15 +118,15 @@ def _plain_log(path: Path) -> Iterator[Write]:
     with _connect(path) as connection:
         connection.executescript(_PLAIN_TABLES)
 
-        def write(some: list[Event]) -> None:
-            rows = [(next(positions), secrets.token_hex(12), one) for one in some]
+        def write(group: list[Event]) -> None:
+            rows = [(next(positions), secrets.token_hex(12), event) for event in group]
             with connection:
                 connection.executemany(
                     "INSERT INTO events VALUES (?, ?, 'events', ?, ?, ?, ?)",
-                    [(at, id, one["type"], one["agent"], time.time(), one["text"]) for at, id, one in rows],
+                    [(at, id, event["type"], event["agent"], time.time(), event["text"]) for at, id, event in rows],
                 )
                 connection.executemany(
-                    "INSERT INTO tags VALUES (?, ?)", [(tag, at) for at, _, one in rows for tag in one["tags"]]
+                    "INSERT INTO tags VALUES (?, ?)", [(tag, at) for at, _, event in rows for tag in event["tags"]]
                 )
 
         yield write
@@ -141,7 +141,7 @@ def _rates(folder: Path, source: Iterator[Event], size: int, writes: int, lead: 
     }
     for _ in range(_ROUNDS):
         batches = [list(islice(source, size)) for _ in range(writes)]
-        for writer, own in rates.items():
+        for writer, samples in rates.items():
             with ExitStack() as stack:
                 write = stack.enter_context(
                     writer(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)), "log.db"))
@@ -152,8 +152,8 @@ def _rates(folder: Path, source: Iterator[Event], size: int, writes: int, lead: 
                 began = time.perf_counter()
                 for batch in batches:
                     write(batch)
-                own.append(size * writes / (time.perf_counter() - began))
-    return [median(own) for own in rates.values()]
+                samples.append(size * writes / (time.perf_counter() - began))
+    return [median(samples) for samples in rates.values()]
 
 
 def compare(folder: Path, corpus: Corpus) -> None:
