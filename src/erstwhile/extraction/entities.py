@@ -220,11 +220,8 @@ def _run_kind(text: str, run: list[Word], in_code: bool, known: int) -> EntityKi
         if known:
             has_surname = len(run) <= 3 and not any(word.folded in ORDINARY_WORDS for word in run[1:])
             leading_kind = _known_kind(text, run[:known], in_code)
-            return (
-                "person"
-                if leading_kind == "person" and has_surname and not text.startswith("of", run[1].start)
-                else None
-            )
+            is_person = leading_kind == "person" and has_surname and not text.startswith("of", run[1].start)
+            return "person" if is_person else None
         if any(word.folded in NAMES and (first.starts_sentence or NAMES[word.folded].kind != "person") for word in run):
             return None
     elif first.folded in NOUNS["holiday"]:
@@ -342,9 +339,8 @@ def _is_symbol(token: str, marked: bool, in_code: bool) -> bool:
     if marked or _CODE_LIKE.search(token):
         return True
     camel_words = len(_CAMEL_CASE_WORD.findall(token)) if "." not in token else 0
-    return camel_words > 2 or (
-        camel_words == 2 and (bool(_CLASS_ENDING.search(token)) or (in_code and token[:2] != "Mc"))
-    )
+    is_class_name = bool(_CLASS_ENDING.search(token)) or (in_code and token[:2] != "Mc")
+    return camel_words > 2 or (camel_words == 2 and is_class_name)
 
 
 def _find_phrases(words: list[Word], in_code: bool) -> Iterator[EntitySpan]:

@@ -115,9 +115,8 @@ def _decisions_on_subject(ranked: Sequence[ScoredEpisode], question: ParsedQuery
     def covers_most_terms(hit: ScoredEpisode) -> bool:
         # By count as well as by weight, because sharing one rare word doesn't make the subject the same.
         matched = {term for term, is_match in zip(question.known, hit.has_term, strict=True) if is_match}
-        return coverage(hit) >= _MIN_TERM_COVERAGE and len(matched & question.subject) >= _MIN_TERM_COVERAGE * len(
-            question.subject
-        )
+        has_enough = len(matched & question.subject) >= _MIN_TERM_COVERAGE * len(question.subject)
+        return has_enough and coverage(hit) >= _MIN_TERM_COVERAGE
 
     best = max((relevance(hit) for hit in ranked if not _is_question(hit, question)), default=0)
     return [

@@ -143,9 +143,8 @@ class _DateMatch:
         return (self.regex_match[group] or "") if group in self.regex_match.re.groupindex else ""
 
     def follows(self, cue: re.Pattern[str]) -> bool:
-        return bool(
-            cue.search(self.regex_match.string, max(0, self.regex_match.start() - 16), self.regex_match.start())
-        )
+        start = self.regex_match.start()
+        return bool(cue.search(self.regex_match.string, max(0, start - 16), start))
 
     def tense(self) -> int:
         """-1 in a sentence about the past, 1 in one about the future, and otherwise 0."""

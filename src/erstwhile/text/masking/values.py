@@ -135,9 +135,8 @@ def looks_random(value: str) -> bool:
         and pronounceable < 0.8 * size
     ):
         return True
-    return (changes >= size / 5 and pronounceable < 0.6 * size) or (
-        pronounceable < 0.3 * size and max(map(len, parts)) >= 10
-    )
+    has_long_random_part = pronounceable < 0.3 * size and max(map(len, parts)) >= 10
+    return has_long_random_part or (changes >= size / 5 and pronounceable < 0.6 * size)
 
 
 def is_clearly_random(value: str) -> bool:
