@@ -121,7 +121,7 @@ def open_memory(address, clock):
                 "embedder": None if "embedder" in (config or {}) else WordEmbedder(),
             } | arguments
             if store == address:
-                templates.furnish(address)
+                templates.initialize(address)
             return stack.enter_context(Memory(store, config={"background": False} | (config or {}), **arguments))
 
         yield open_

@@ -90,7 +90,7 @@ def new_schema():
             _keeper().execute(f"DROP SCHEMA {name} CASCADE")
 
 
-def furnish(address):
+def initialize(address):
     """Gives a schema that is still bare the tables of a store: an earlier test's, emptied, if there are any."""
     name = _names.get(address)
     if name is None or name in _furnished or _shape(name):

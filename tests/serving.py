@@ -44,7 +44,7 @@ class Served:
 
 @contextmanager
 def in_thread(address, config=None, clock=None):
-    templates.furnish(address)
+    templates.initialize(address)
     with (
         closing(Local(address, load_config(config or {}), clock, WordEmbedder())) as local,
         socket.create_server(("127.0.0.1", 0)) as listener,

@@ -15,10 +15,10 @@ def _empty_file():
         return Path(folder, "empty.db").read_bytes()
 
 
-def furnish(address):
+def initialize(address):
     """Puts an empty store at an address from `new_address`, unless something is there."""
     if "://" in address:
-        postgres.furnish(address)
+        postgres.initialize(address)
     elif not (path := Path(address)).exists():
         path.touch(0o600)
         path.write_bytes(_empty_file())

@@ -12,7 +12,7 @@ from sqlalchemy import Engine, event
 from erstwhile import Memory
 from erstwhile.log import writer
 from erstwhile.store import open_store, passages
-from erstwhile.store.columns import widened
+from erstwhile.store.columns import to_float32
 from erstwhile.store.filters import EVERYTHING
 from erstwhile.store.sqlite import bm25
 from erstwhile.store.sqlite import vectors as vector_cache
@@ -195,4 +195,4 @@ def test_the_last_events_take_no_more_steps_in_a_longer_stream(path, usual, scop
 def test_every_finite_half_is_widened_exactly(order):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     halves = halves[np.isfinite(halves)].astype(f"{order}f2")
-    assert np.array_equal(widened(halves), halves.astype(np.float32))
+    assert np.array_equal(to_float32(halves), halves.astype(np.float32))

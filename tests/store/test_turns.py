@@ -6,7 +6,7 @@ import pytest
 
 from erstwhile import UnavailableError
 from erstwhile.store import open_store
-from erstwhile.store.fair_lock import FairLock, going_ahead
+from erstwhile.store.fair_lock import FairLock, lock_priority
 from erstwhile.store.postgres import engine
 from tests.support import NO_MODEL, eventually, postgres_only
 
@@ -15,7 +15,7 @@ def test_threads_go_in_order_of_arrival_but_for_one_that_goes_ahead():
     turns, order = FairLock(), []
 
     def go(name):
-        with going_ahead() if name == "worker" else nullcontext(), turns:
+        with lock_priority() if name == "worker" else nullcontext(), turns:
             order.append(name)
 
     with ThreadPoolExecutor(4) as pool:

@@ -24,7 +24,7 @@ from erstwhile.errors import ConflictError, ErstwhileError, NotFoundError, quote
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.text.masking import mask
 from erstwhile.text.terms import estimate_tokens
-from erstwhile.types.base import Arguments, JsonObject, Name, Nothing, from_json_text, parse
+from erstwhile.types.base import Arguments, JsonObject, Name, NoArguments, from_json_text, parse
 from erstwhile.types.runs import Run
 
 logger = logging.getLogger("erstwhile.agent")
@@ -118,15 +118,15 @@ class Dispatcher:
             "llm.count": (_Text, _as_async(lambda args: estimate_tokens(args.text))),
             "tools.call": (_Call, lambda args: self._tools.call(args.tool, from_json_text(args.args or {}))),
             "tools.report": (_Report, self._report),
-            "tools.available": (Nothing, _as_async(lambda _: [tool.name for tool in self._tools.available()])),
+            "tools.available": (NoArguments, _as_async(lambda _: [tool.name for tool in self._tools.available()])),
             "tools.schema": (_ToolName, _as_async(lambda args: self._tools.find(args.tool).schema())),
             "context.assemble": (model_calls.Assemble, assembler.assemble),
-            "context.rules": (Nothing, _as_async(lambda _: assembler.rules())),
+            "context.rules": (NoArguments, _as_async(lambda _: assembler.rules())),
             "memory.call": (_Call, self._call_memory),
             "children.start": (_Start, self._start),
             "children.wait": (_Child, lambda args: children.wait(args.run_id)),
             "children.cancel": (_Child, lambda args: children.cancel(args.run_id)),
-            "children.list": (Nothing, _as_async(lambda _: children.statuses())),
+            "children.list": (NoArguments, _as_async(lambda _: children.statuses())),
             "checkpoint.create": (_Checkpoint, self._checkpoint),
             "checkpoint.rollback": (_Rollback, self._roll_back),
             "events.emit": (_Emit, self._emit),

@@ -20,7 +20,7 @@ from erstwhile.providers.llm import BoundedChatModel, Llm, RemoteChatModel
 from erstwhile.providers.onnx import Reranker
 from erstwhile.store import jobs, open_store
 from erstwhile.store.base import Commit
-from erstwhile.store.fair_lock import going_ahead
+from erstwhile.store.fair_lock import lock_priority
 from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.base import parse_arguments
 from erstwhile.types.runs import ChatModel
@@ -106,7 +106,7 @@ class Local:
 
     def _step(self, job: Job, workspace: str | None) -> bool:
         """One batch for each workspace, so that a large backlog starves no other workspace."""
-        with going_ahead():
+        with lock_priority():
             names = [workspace] if workspace else jobs.workspaces_with_work(self.store, job.kind)
             return sum(self._worker.step(name, job) for name in names) > 0
 

@@ -75,7 +75,7 @@ class Batch:
     def __init__(self, tx: Transaction, after: int) -> None:
         self._tx = tx
         following = integrity.positions_after(tx, after, _RECORDS_PER_BATCH)
-        self.positions = episodes.fitting(tx, following, _CHARACTERS_PER_BATCH)
+        self.positions = episodes.within_size(tx, following, _CHARACTERS_PER_BATCH)
         self.episodes = episodes.at(tx, self.positions)
         self.knowledge = knowledge.at(tx, self.positions)
         self.ids = {position: record.id for position, record in (self.episodes | self.knowledge).items()}
@@ -225,7 +225,7 @@ def check(store: Store, workspace: str) -> Checked:
                     check_part(tx, findings)
             records = _check_records(store, workspace, findings)
             with store.read(workspace) as tx:
-                if early := orphans.early_evidence(tx):
+                if early := orphans.count_unattached_evidence(tx):
                     notices.append(
                         f"{early:,} rows of evidence wait for their knowledge. If an import was interrupted, rerun it."
                     )
@@ -236,11 +236,11 @@ def check(store: Store, workspace: str) -> Checked:
 def _check_orphans(tx: Transaction, findings: _Findings) -> None:
     counts = orphans.by_table(tx)
     findings.add("strays", sum(counts.values()), (f"{count:,} in {table}" for table, count in counts.items()))
-    findings.add("models", orphans.foreign_vectors(tx))
+    findings.add("models", orphans.count_other_model_vectors(tx))
 
 
 def _check_keywords(tx: Transaction, findings: _Findings) -> None:
-    findings.add("keywords", int(not integrity.keywords_agree(tx)))
+    findings.add("keywords", int(not integrity.keyword_index_is_valid(tx)))
 
 
 def _check_counts(tx: Transaction, findings: _Findings) -> None:
@@ -277,13 +277,13 @@ def repair(store: Store, workspace: str, now: datetime) -> None:
                 counters.wrong_lags,
             )
         )
-        is_sound = not (is_miscounted or orphans.by_table(tx)) and integrity.keywords_agree(tx)
+        is_sound = not (is_miscounted or orphans.by_table(tx)) and integrity.keyword_index_is_valid(tx)
         through = tx.state.last_position
     if not is_sound:
         with store.write(workspace) as tx:
             orphans.remove(tx)
             counters.repair(tx, now)
-            if not integrity.keywords_agree(tx):
+            if not integrity.keyword_index_is_valid(tx):
                 integrity.rebuild_keywords(tx)
             through = tx.state.last_position
     after = 0

@@ -90,7 +90,7 @@ class _ExtractionJob:
         return None
 
     def load(self, tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
-        return list(episodes.at(tx, episodes.fitting(tx, positions, _CHARACTERS_PER_BATCH)).values())
+        return list(episodes.at(tx, episodes.within_size(tx, positions, _CHARACTERS_PER_BATCH)).values())
 
     def compute(self, work: list[LogEntry]) -> ExtractionResult:
         extracted, errors = {}, {}

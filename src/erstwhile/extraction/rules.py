@@ -13,7 +13,7 @@ from erstwhile.extraction.lexicon import claim_key, entity_key
 from erstwhile.extraction.tokens import code_blocks, strip_markup, without_code_blocks
 from erstwhile.text.masking import mask_start
 from erstwhile.text.terms import fold
-from erstwhile.types.base import LONGEST_NAME
+from erstwhile.types.base import MAX_NAME_LENGTH
 from erstwhile.types.episodes import Claim, Episode, Extraction, Intent, Mention, Sentiment
 
 # VADER takes quadratic time, and the start of a message usually shows its sentiment.
@@ -110,7 +110,7 @@ def _statements(episode: Episode, prose: str, speaker: Speaker) -> Iterator[Stat
 def _distinct_entities(mentions: Iterable[Mention]) -> list[Mention]:
     distinct: dict[object, Mention] = {}
     for mention in mentions:
-        if 0 < len(mention.name) <= LONGEST_NAME:
+        if 0 < len(mention.name) <= MAX_NAME_LENGTH:
             distinct.setdefault((entity_key(mention.name), mention.first), mention)
         if len(distinct) == MAX_ENTITIES:
             break

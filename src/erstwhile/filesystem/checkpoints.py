@@ -12,7 +12,7 @@ from erstwhile.filesystem.disk import SQLITE_SUFFIXES, decode_file, locked, tran
 from erstwhile.filesystem.ignore_rules import is_within, path_steps
 from erstwhile.filesystem.permissions import Denial, PathPolicy, is_internal, private_file_denial
 from erstwhile.filesystem.snapshots import FOLDER, REPOSITORY, History, Scanner, Snapshot, is_file
-from erstwhile.types.base import LONGEST_NAME, JsonObject
+from erstwhile.types.base import MAX_NAME_LENGTH, JsonObject
 
 
 class Checkpointer:
@@ -34,8 +34,8 @@ class Checkpointer:
 
     def checkpoint(self, label: str | None = None) -> str:
         """Saves the current state of the workspace, and returns the checkpoint's id."""
-        if label is not None and not (isinstance(label, str) and len(label) <= LONGEST_NAME):
-            raise InvalidError(f"a label must be a string of at most {LONGEST_NAME} characters")
+        if label is not None and not (isinstance(label, str) and len(label) <= MAX_NAME_LENGTH):
+            raise InvalidError(f"a label must be a string of at most {MAX_NAME_LENGTH} characters")
         with self._locked():
             return self._record(label and label.encode(errors="replace").decode())[0]
 

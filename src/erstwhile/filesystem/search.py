@@ -13,7 +13,7 @@ from erstwhile.errors import InvalidError, TooLargeError, quoted
 from erstwhile.filesystem.disk import TEMPORARY_PREFIX, decode_file, display_name, read_bytes
 from erstwhile.filesystem.ignore_rules import IgnoreRules, Patterns
 from erstwhile.filesystem.permissions import PathPolicy, is_internal
-from erstwhile.types.base import LARGEST_PAGE, JsonObject
+from erstwhile.types.base import MAX_PAGE_SIZE, JsonObject
 
 Kind = Literal["file", "link", "folder", "excluded"]
 
@@ -64,8 +64,8 @@ def search(
     policy: PathPolicy, query: str, *, regex: bool = False, glob: str | None = None, limit: int = 200
 ) -> JsonObject:
     """Matching lines, in order of path. Case counts only if the query has a capital letter."""
-    if type(limit) is not int or not 1 <= limit <= LARGEST_PAGE:
-        raise InvalidError(f"limit must be a whole number from 1 to {LARGEST_PAGE:,}")
+    if type(limit) is not int or not 1 <= limit <= MAX_PAGE_SIZE:
+        raise InvalidError(f"limit must be a whole number from 1 to {MAX_PAGE_SIZE:,}")
     if glob is not None and not isinstance(glob, str):
         raise InvalidError('glob must be a string, such as "*.py" or "src/**/*.ts"')
     pattern = _compile_query(query, regex)

@@ -127,7 +127,7 @@ def _value(value: Any) -> Any:
 class Message:
     role: str
     text: str
-    # Each with the fields of a `GivenCall`: a call has its `tool`, and an answer its `result`.
+    # Each with the fields of a `NewCall`: a call has its `tool`, and an answer its `result`.
     calls: list[dict[str, Any]] = field(default_factory=list)
     answers: list[dict[str, Any]] = field(default_factory=list)
 

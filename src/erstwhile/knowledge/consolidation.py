@@ -99,7 +99,7 @@ class Consolidation:
 
     def dry(self) -> Consolidated:
         with self.store.read(self.workspace) as tx:
-            through, unread = tx.state.last_position, strengths.count_unread(tx)
+            through, unread = tx.state.last_position, strengths.count_unconsolidated(tx)
             self._counts["compressed"] = len(decay.compressible(tx, self.now, None))
             faded = decay.faded(tx, self.retention, self.now, None, ahead=True)
             first = faded[:_DRY_RUN_IDS]
@@ -155,8 +155,8 @@ class Consolidation:
 
     def _read(self, through: int, limit: int, room: int = _CHARACTERS_A_STEP) -> list[SourceEpisode]:
         with self.gate(), self.store.read(self.workspace) as tx:
-            unread = strengths.unread(tx, limit, through)
-            entries = episodes.at(tx, episodes.fitting(tx, unread, room)) if unread else {}
+            unread = strengths.unconsolidated(tx, limit, through)
+            entries = episodes.at(tx, episodes.within_size(tx, unread, room)) if unread else {}
             found = extractions.at(tx, list(entries))
         return [read(entry, found.get(position)) for position, entry in sorted(entries.items())]
 
@@ -185,7 +185,7 @@ class Consolidation:
         while self._any(lambda tx: decay.faded(tx, self.retention, self.now, 1)):
             with self._write() as tx:
                 positions = decay.faded(tx, self.retention, self.now, _EPISODES_A_STEP)
-                positions = list(episodes.fitting(tx, positions, 10 * _CHARACTERS_A_STEP))
+                positions = list(episodes.within_size(tx, positions, 10 * _CHARACTERS_A_STEP))
                 decay.prune(UnitOfWork(tx, self.now), positions)
             self._counts["pruned"] += len(positions)
         while self._any(lambda tx: decay.old_runs(tx, self.retention, self.now, 1) or state.any_expired(tx, self.now)):
@@ -221,7 +221,7 @@ Interval = timedelta | Literal["off"]
 
 def next_run(tx: Transaction, interval: Interval) -> datetime | None:
     """One interval after the last run, or after the first episode was recorded."""
-    last = service.last_consolidation(tx) or strengths.first_unread_since(tx)
+    last = service.last_consolidation(tx) or strengths.oldest_unconsolidated_time(tx)
     try:
         return last + interval if last and interval != "off" else None
     except OverflowError:

@@ -14,7 +14,7 @@ from erstwhile.types.salience import (
     CATEGORIES,
     COMPRESSED_AFTER,
     COMPRESSED_LEVEL,
-    RUNS_KEPT_FOR,
+    RUN_RETENTION,
     Retention,
     earlier,
     lifetime,
@@ -54,7 +54,7 @@ def faded(tx: Transaction, retention: Retention, now: datetime, limit: int | Non
 
 
 def old_runs(tx: Transaction, retention: Retention, now: datetime, limit: int | None) -> list[str]:
-    own, recorded = (settings.get("run", RUNS_KEPT_FOR) for settings in (retention, _with_recorded(tx, retention)))
+    own, recorded = (settings.get("run", RUN_RETENTION) for settings in (retention, _with_recorded(tx, retention)))
     if own == "keep" or recorded == "keep":
         return []
     return runs.ended_before(tx, earlier(now, max(own, recorded)), limit)

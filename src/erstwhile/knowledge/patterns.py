@@ -58,7 +58,7 @@ def judge(entry: KnowledgeEntry, tally: Tally, is_proven: bool) -> None:
     entry.support = tally.runs
     entry.confidence = (tally.successes + 1) / (tally.successes + tally.failures + 2)
     entry.body = entry.body | {"tally": tally.model_dump(mode="json")}
-    entry.status = entry.ruled_status if is_proven else "candidate"
+    entry.status = entry.revised_status if is_proven else "candidate"
 
 
 def successes(runs: Iterable[Evidence]) -> list[Evidence]:

@@ -18,7 +18,7 @@ def reword(shelf: UnitOfWork, entry: KnowledgeEntry, text: str, actor: str, reas
 
 def rule(shelf: UnitOfWork, entry: KnowledgeEntry, action: Action, actor: str, reason: str) -> None:
     """Contests, retracts or restores a record."""
-    if action == "contest" and not entry.stands:
+    if action == "contest" and not entry.is_in_effect:
         raise ConflictError(f"{entry.id} is {entry.status}, so there is nothing to contest")
     kind = registry.kind_of(entry.kind)
     moment = kind.revised_at(entry, (shelf.now, shelf.tx.state.last_position))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from erstwhile.errors import InvalidError, quoted
-from erstwhile.log.removal import marks
+from erstwhile.log.removal import tombstone_digests
 from erstwhile.records import registry
 from erstwhile.records.evidence import refresh
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -41,8 +41,12 @@ def restore(shelf: UnitOfWork, records: Sequence[EvidenceRecord | KnowledgeRecor
     ]
     learned = {one.id: one for one in records if isinstance(one, KnowledgeRecord)}
     named = {*learned, *(id for one in support for id in (one.record, one.source))}
-    buried = set() if include_forgotten else tombstones.among(tx, [mark for id in named for mark in marks(id, None)])
-    forgotten = {id for id in named if buried.intersection(marks(id, None))}
+    buried = (
+        set()
+        if include_forgotten
+        else tombstones.among(tx, [mark for id in named for mark in tombstone_digests(id, None)])
+    )
+    forgotten = {id for id in named if buried.intersection(tombstone_digests(id, None))}
     known = evidence.from_sources(tx, {one.source for one in support})
     held = {_slot(one) for one in known}
     fresh = {_slot(one): one for one in support if _slot(one) not in held and not forgotten & {one.record, one.source}}

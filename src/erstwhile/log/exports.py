@@ -58,7 +58,7 @@ def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
     positions = pagination.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_A_PAGE)
     if not positions:
         return ExportPage(records=[], next_cursor="evidence:")
-    entries = sorted(episodes.at(tx, episodes.fitting(tx, positions, _BYTES_A_PAGE)).items())
+    entries = sorted(episodes.at(tx, episodes.within_size(tx, positions, _BYTES_A_PAGE)).items())
     states = strengths.at(tx, [position for position, _ in entries])
     records = [episode_record(entry, states[position]) for position, entry in entries]
     # A version written since the export began isn't in it, so the one that it replaced must stay current there.

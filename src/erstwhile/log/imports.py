@@ -8,7 +8,7 @@ from typing import Any
 from erstwhile.errors import InvalidError, quoted
 from erstwhile.log import index
 from erstwhile.log import streams as named_streams
-from erstwhile.log.removal import marks
+from erstwhile.log.removal import tombstone_digests
 from erstwhile.log.writer import Batch
 from erstwhile.store import Transaction, episodes, streams, strengths, tombstones
 from erstwhile.store.tombstones import Tombstone
@@ -18,7 +18,7 @@ from erstwhile.types.salience import category_of
 from erstwhile.types.transfer import EpisodeRecord, Imported, ItemRecord, StreamRecord, TombstoneRecord, TransferRecord
 
 
-class Intake:
+class RecordImporter:
     """Adds what the workspace neither holds nor has forgotten."""
 
     def __init__(self, tx: Transaction, now: datetime, include_forgotten: bool) -> None:
@@ -30,38 +30,40 @@ class Intake:
         # The new items that are traces or learns, from which the caller draws lessons.
         self.events: list[LogEntry] = []
 
-    def take(self, records: Sequence[TransferRecord]) -> Imported:
+    def add(self, records: Sequence[TransferRecord]) -> Imported:
         declared = [record for record in records if isinstance(record, StreamRecord)]
-        buried = self._buried([named_streams.mark(record.id)] for record in declared)
+        buried = self._buried([named_streams.tombstone_digest(record.id)] for record in declared)
         for record in declared:
-            if streams.find(self._tx, record.id) is None and named_streams.mark(record.id) not in buried:
+            if streams.find(self._tx, record.id) is None and named_streams.tombstone_digest(record.id) not in buried:
                 streams.add(self._tx, Stream(**record.model_dump(exclude={"record"})))
         self._restore([record for record in records if isinstance(record, EpisodeRecord)])
         self._add_items([record for record in records if isinstance(record, ItemRecord)])
         return Imported(added=dict(self._added), unchanged=self._unchanged, forgotten=self._forgotten)
 
-    def bury(self, records: Sequence[TransferRecord]) -> None:
+    def add_tombstones(self, records: Sequence[TransferRecord]) -> None:
         """Last of all: what an export holds was learned again after whatever its tombstones stand for."""
         buried = [record for record in records if isinstance(record, TombstoneRecord)]
-        forgotten = tombstones.among(self._tx, [mark for record in buried for mark in marks(record.pruned, None)])
+        forgotten = tombstones.among(
+            self._tx, [mark for record in buried for mark in tombstone_digests(record.pruned, None)]
+        )
         tombstones.put(
             self._tx,
             [
                 Tombstone(record.digest)
-                if forgotten.intersection(marks(record.pruned, None))
+                if forgotten.intersection(tombstone_digests(record.pruned, None))
                 else Tombstone(record.digest, record.pruned, record.scope)
                 for record in buried
             ],
         )
 
     def preview(self, records: Sequence[TransferRecord]) -> Imported:
-        """What `take` would report. Nothing is written."""
+        """What `add` would report. Nothing is written."""
         items = [record for record in records if isinstance(record, ItemRecord)]
         restored = [record for record in records if isinstance(record, EpisodeRecord)]
         held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
         ids = self._held(restored)
         current = episodes.current_versions(self._tx, [(item.scope, item.key) for item in items if item.key])
-        judged = [(one.type, one.id in ids, marks(one.id, one.identity)) for one in restored]
+        judged = [(one.type, one.id in ids, tombstone_digests(one.id, one.identity)) for one in restored]
         for item in items:
             latest = current.get((item.scope, item.key or ""))
             is_held = bool(held.intersection(_names(item)))
@@ -83,12 +85,12 @@ class Intake:
     def _restore(self, records: Sequence[EpisodeRecord]) -> None:
         frozen_at: dict[str, datetime | None] = {}
         held = self._held(records)
-        buried = self._buried(marks(record.id, record.identity) for record in records)
+        buried = self._buried(tombstone_digests(record.id, record.identity) for record in records)
         batch = Batch(self._tx, self._now, [(record.scope, record.key) for record in records])
         for record in records:
             if record.id in held:
                 self._unchanged += 1
-            elif buried.intersection(marks(record.id, record.identity)):
+            elif buried.intersection(tombstone_digests(record.id, record.identity)):
                 self._forgotten += 1
             else:
                 if record.stream not in frozen_at:
@@ -113,7 +115,7 @@ class Intake:
     def _stream_for_restoring(self, id: str) -> Stream:
         if stream := streams.find(self._tx, id):
             return stream
-        if not tombstones.among(self._tx, [named_streams.mark(id)]):
+        if not tombstones.among(self._tx, [named_streams.tombstone_digest(id)]):
             raise InvalidError(f"an episode is in the stream {quoted(id)}, which no earlier record declares")
         # The stream was erased with a scope, but this episode was not.
         return named_streams.create(self._tx, "Untitled", self._now, None, id=id)
@@ -207,7 +209,7 @@ def _names(item: ItemRecord) -> list[str]:
 
 
 def _marks(item: ItemRecord) -> list[str]:
-    return [mark for name in _names(item) for mark in marks(None, name)]
+    return [mark for name in _names(item) for mark in tombstone_digests(None, name)]
 
 
 def _is_outdated(item: ItemRecord, latest: LogEntry | None) -> bool:

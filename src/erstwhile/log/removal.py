@@ -14,7 +14,7 @@ from erstwhile.types.episodes import LogEntry, RecordKind
 from erstwhile.types.filters import Selection
 
 
-def marks(episode_id: str | None, identity: str | None) -> list[str]:
+def tombstone_digests(episode_id: str | None, identity: str | None) -> list[str]:
     """The tombstones that stand for an episode: one against restoring it, one against importing its source again."""
     return [digest(kind, value) for kind, value in (("id", episode_id), ("identity", identity)) if value]
 
@@ -37,7 +37,7 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
         start = len(erased)
         for some in batches(episodes.with_older_versions(tx, positions), 200):
             entries = _remove(tx, some)
-            tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, entry.identity)])
+            tombstones.add(tx, [mark for entry in entries for mark in tombstone_digests(entry.id, entry.identity)])
             erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind) for entry in entries]
         positions = _left_without_sources(tx, [one.id for one in erased[start:]])
     return erased
@@ -46,7 +46,9 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
 def prune(tx: Transaction, positions: Sequence[int]) -> list[str]:
     """Deletes faded episodes. Importing their source again restores them, unless they are forgotten meanwhile."""
     entries = _remove(tx, positions)
-    pruned = [Tombstone(mark, entry.id, entry.scope) for entry in entries for mark in marks(None, entry.identity)]
+    pruned = [
+        Tombstone(mark, entry.id, entry.scope) for entry in entries for mark in tombstone_digests(None, entry.identity)
+    ]
     tombstones.put(tx, pruned)
     return [entry.id for entry in entries]
 
@@ -54,7 +56,7 @@ def prune(tx: Transaction, positions: Sequence[int]) -> list[str]:
 def forget_pruned(tx: Transaction, ids: Sequence[str]) -> None:
     """Keeps episodes that are gone already from being restored, from an export or from their source."""
     tombstones.forget_pruned(tx, ids)
-    tombstones.add(tx, [mark for id in ids for mark in marks(id, None)])
+    tombstones.add(tx, [mark for id in ids for mark in tombstone_digests(id, None)])
 
 
 def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
@@ -75,7 +77,7 @@ def _left_without_sources(tx: Transaction, erased: Sequence[str]) -> list[int]:
         if held := tx.store.frequencies(tx, [terms.source_marker(id) for id in some]):
             ids = tx.store.matching(tx, dict.fromkeys(held, 1.0), Selection(), sum(held.values()))
             for entry in episodes.at(tx, [passage.position for passage, _ in passages.with_vectors(tx, ids)]).values():
-                wanted = {mark for source in conventions.sources(entry) for mark in marks(source, None)}
+                wanted = {mark for source in conventions.sources(entry) for mark in tombstone_digests(source, None)}
                 if tombstones.among(tx, wanted) == wanted:
                     found.add(entry.position)
     return sorted(found)

@@ -110,10 +110,10 @@ def erase(tx: Transaction, ids: Sequence[str]) -> None:
     """Removes streams that hold no events."""
     for id in ids:
         streams.remove(tx, id)
-    tombstones.add(tx, [mark(id) for id in ids])
+    tombstones.add(tx, [tombstone_digest(id) for id in ids])
 
 
-def mark(stream_id: str) -> str:
+def tombstone_digest(stream_id: str) -> str:
     """The tombstone that keeps an older export from bringing an erased stream back."""
     return digest("stream", stream_id)
 

@@ -81,9 +81,9 @@ def _remembered(session: Session, args: Assemble, notices: list[str]) -> Iterato
     advised = session.advisers.of(session.workspace, session.scopes).plans_for(query)
     with session.read() as tx:
         entries = knowledge.with_ids(tx, advised)
-        plans = [session.viewer(tx).view(entries[id], Plan) for id in advised if id in entries and entries[id].stands][
-            :_PLANS
-        ]
+        plans = [
+            session.viewer(tx).view(entries[id], Plan) for id in advised if id in entries and entries[id].is_in_effect
+        ][:_PLANS]
     yield from (Offer("plan", one.id, _quoted(views.render(one))) for one in plans)
     types = ["fact", *get_args(EpisodeType)]
     recalled = search.recall(query, Filters(), _HITS, now, types)

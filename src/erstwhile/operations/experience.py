@@ -21,7 +21,7 @@ from erstwhile.types.consolidation import Suggestion
 from erstwhile.types.episodes import EpisodeDetail, Key, KnowledgeKind, NewEpisode
 from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.knowledge import Competence, KnowledgeEntry, Plan
-from erstwhile.types.traces import TRACE_EVENT, GivenCalls, NewTrace
+from erstwhile.types.traces import TRACE_EVENT, NewCalls, NewTrace
 
 _BY_MEANING_FROM = 0.3
 
@@ -44,7 +44,7 @@ class Recorded(Record):
 
 class Suggest(ScopeArguments):
     goal: str = Field(description="What you are trying to do, in the words of the request.")
-    calls: GivenCalls = Field(default_factory=list, description="Your calls so far, in order. Results help.")
+    calls: NewCalls = Field(default_factory=list, description="Your calls so far, in order. Results help.")
     k: int = Field(3, ge=1, le=50, description="The most competences, and the most plans, to return.")
 
 
@@ -101,7 +101,7 @@ def suggest(session: Session, args: Suggest) -> Suggestion:
     unknown = sorted({call.tool for call in calls} - {one.tool for one in advice.next}) if advice.next else []
     with session.read() as tx:
         viewer = session.viewer(tx)
-        waiting = strengths.count_unread(tx) if adviser.is_empty else 0
+        waiting = strengths.count_unconsolidated(tx) if adviser.is_empty else 0
         return Suggestion(
             next=advice.next,
             competences=[viewer.view(entry, Competence) for entry in _standing(tx, competences, args.k)],
@@ -122,7 +122,7 @@ def _by_meaning(session: Session, args: Suggest, kind: KnowledgeKind) -> list[st
 def _standing(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntry]:
     """In the given order, except that what has done more harm than good comes last."""
     entries = knowledge.with_ids(tx, ids)
-    standing = [entries[id] for id in ids if id in entries and entries[id].stands]
+    standing = [entries[id] for id in ids if id in entries and entries[id].is_in_effect]
     return sorted(standing, key=lambda entry: entry.harmful > entry.helpful)[:k]
 
 

@@ -83,7 +83,7 @@ def facts(session: Session, args: ListFacts) -> FactPage:
                         return FactPage(facts=found, next_cursor=str(after))
                     found.append(during(viewer.view(entry, Fact), period))
                 after = entry.position
-        waiting = 0 if found else strengths.count_unread(tx)
+        waiting = 0 if found else strengths.count_unconsolidated(tx)
     notices = [f"{waiting:,} newer episodes wait for consolidation; memory_consolidate reads them now."] * bool(waiting)
     return FactPage(facts=found, next_cursor=None, notices=notices)
 

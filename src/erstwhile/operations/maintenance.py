@@ -21,7 +21,7 @@ from erstwhile.store import Transaction, episodes, jobs, knowledge, migrate, ser
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.json_text import compact_json
 from erstwhile.types.administration import Backlog, Checked, Flushed, Scanned, Status
-from erstwhile.types.base import Arguments, JsonObject, Nothing, byte_size
+from erstwhile.types.base import Arguments, JsonObject, NoArguments, byte_size
 from erstwhile.types.episodes import EventPage
 from erstwhile.types.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
 
@@ -49,7 +49,7 @@ class Import(Write):
 
 
 @operation("memory_status", "read", rendering.as_json)
-def status(session: Session, args: Nothing) -> Status:
+def status(session: Session, args: NoArguments) -> Status:
     """Report where the store is, what the workspace holds, the enrichment backlog, failed jobs and the model."""
     configured = None
     with suppress(UnavailableError):
@@ -67,7 +67,7 @@ def status(session: Session, args: Nothing) -> Status:
             types=types,
             streams=stream_rows.count(tx),
             knowledge=knowledge.count_by_kind(tx),
-            unconsolidated=strengths.count_unread(tx),
+            unconsolidated=strengths.count_unconsolidated(tx),
             last_consolidation=service.last_consolidation(tx),
             next_consolidation=consolidation.next_run(tx, session.config.consolidation_interval),
             model=tx.state.model,
@@ -99,7 +99,7 @@ def reindex(session: Session, args: Reindex) -> Backlog:
 
 
 @operation("memory_check", "admin", rendering.as_json, slow=True)
-def check(session: Session, args: Nothing) -> Checked:
+def check(session: Session, args: NoArguments) -> Checked:
     """Check the store's integrity, and the workspace's indexes against its log. Nothing is changed."""
     return integrity.check(session.store, session.workspace)
 
@@ -142,16 +142,16 @@ def import_records(session: Session, args: Import) -> Imported:
     if args.dry_run:
         ids = {one.id for one in learned if isinstance(one, KnowledgeRecord) and one.status != "candidate"}
         with session.read() as tx:
-            counted = imports.Intake(tx, session.now(), args.include_forgotten).preview(args.records)
+            counted = imports.RecordImporter(tx, session.now(), args.include_forgotten).preview(args.records)
             return counted.model_copy(update={"knowledge": len(ids - knowledge.with_ids(tx, list(ids)).keys())})
 
     def take_in(tx: Transaction, now: datetime) -> JsonObject:
-        intake = imports.Intake(tx, now, args.include_forgotten)
-        imported = intake.take(args.records)
+        importer = imports.RecordImporter(tx, now, args.include_forgotten)
+        imported = importer.add(args.records)
         transfer.restore(tx, args.records, args.include_forgotten)
-        session.task_memory.absorb(UnitOfWork(tx, now), intake.events)
+        session.task_memory.absorb(UnitOfWork(tx, now), importer.events)
         restored = restoring.restore(UnitOfWork(tx, now), learned, args.include_forgotten) if learned else 0
-        intake.bury(args.records)
+        importer.add_tombstones(args.records)
         return imported.model_dump() | {"knowledge": restored}
 
     return Imported(**session.write(args, take_in))

@@ -18,7 +18,7 @@ from erstwhile.types.consolidation import Consolidated, KnowledgePage, Pitfall, 
 from erstwhile.types.episodes import Episode, EpisodeDetail, EpisodePage, Event, EventPage, Forgotten, Stream
 from erstwhile.types.knowledge import FactPage, SourcePage
 from erstwhile.types.lessons import Learned, Retrieved
-from erstwhile.types.search import EntityView, Glimpse, Hit, Recalled, Related, Task
+from erstwhile.types.search import EntityView, Hit, Recalled, RecordPreview, Related, Task
 
 _LISTED_CHARACTERS = 2000
 _METADATA_CHARACTERS = 300
@@ -92,7 +92,7 @@ def task(one: Task) -> str:
     return f"{compact_json(one.ticket_id)}{named} {one.id}: {compact_json(one.content)}"
 
 
-def _glimpse(one: Glimpse, extra: str = "") -> str:
+def _glimpse(one: RecordPreview, extra: str = "") -> str:
     about = f"{short_time(one.timestamp)}{labels(author=one.author)}{extra}"
     return f"{one.id} {one.type} {about}: {compact_json(one.content)}"
 

@@ -230,7 +230,7 @@ def finish_run(session: Session, args: FinishRun) -> Run:
 
     def finish(tx: Transaction, now: datetime) -> None:
         runs.change(tx, _under_way(tx, args.id).model_copy(update=ending | {"ended_at": now}))
-        runs.let_go(tx, args.id)
+        runs.release(tx, args.id)
         run_records.add_steps(tx, args.id, args.steps)
 
     session.write(args, finish)

@@ -29,10 +29,10 @@ from erstwhile.types.lessons import (
     Learned,
     Lesson,
     LessonFields,
+    LessonSubmission,
     LessonText,
     NewLesson,
     Retrieved,
-    Taught,
 )
 
 _NO_LIMIT = 2**31 - 1
@@ -68,9 +68,9 @@ class Learn(Write, LessonFields):
             raise ValueError(f"{duplicated[0]} is given both in params and beside it")
         return self
 
-    def submission(self) -> Taught:
+    def submission(self) -> LessonSubmission:
         flat = self.model_dump(include=self.model_fields_set & NewLesson.model_fields.keys())
-        return Taught.model_construct(
+        return LessonSubmission.model_construct(
             **mask_json(flat | (self.params.model_dump(exclude_unset=True) if self.params else {}))
         )
 

@@ -31,14 +31,14 @@ from erstwhile.types.salience import COMPRESSED_AFTER, COMPRESSED_LEVEL, profile
 from erstwhile.types.search import (
     Activity,
     Board,
-    Brief,
-    BriefPage,
     Column,
     Curve,
     Day,
-    Glimpse,
-    Loss,
+    EpisodeSummary,
+    EpisodeSummaryPage,
+    ForgetPreview,
     Point,
+    RecordPreview,
     StreamPage,
     preview,
 )
@@ -93,7 +93,7 @@ def list_sources(session: Session, args: ListSources) -> SourcePage:
     )
 
 
-_AS_STORED = Brief.model_fields.keys() - {"content"}
+_AS_STORED = EpisodeSummary.model_fields.keys() - {"content"}
 _USUAL_ORDER = ["todo", "in_progress", "in_review", "blocked", "done", "cancelled"]
 
 
@@ -131,16 +131,18 @@ def activity(session: Session, args: GetActivity) -> Activity:
 
 
 @operation("memory_latest", "read", rendering.as_json, internal=True)
-def latest(session: Session, args: ListLatest) -> BriefPage:
+def latest(session: Session, args: ListLatest) -> EpisodeSummaryPage:
     """List the episodes that were stored last, newest first, with the start of each one's text."""
     through = parse_cursor(args.cursor)[0] if args.cursor else None
     with session.read() as tx:
         selection = replace(reader.selection(tx, args), event_type=args.event_type, team_id=args.team_id)
         found = pagination.positions(tx, selection, through=through, limit=args.limit + 1, from_end=True)[::-1]
         entries = episodes.at(tx, found[: args.limit])
-    return BriefPage(
+    return EpisodeSummaryPage(
         episodes=[
-            Brief(content=preview(entries[at].content), **{name: getattr(entries[at], name) for name in _AS_STORED})
+            EpisodeSummary(
+                content=preview(entries[at].content), **{name: getattr(entries[at], name) for name in _AS_STORED}
+            )
             for at in found[: args.limit]
         ],
         next_cursor=str(found[-1]) if len(found) > args.limit else None,
@@ -219,7 +221,7 @@ def salience_curve(session: Session, args: memory.Get) -> Curve:
 
 
 @operation("memory_forget_preview", "write", rendering.as_json, internal=True)
-def forget_preview(session: Session, args: memory.Get) -> Loss:
+def forget_preview(session: Session, args: memory.Get) -> ForgetPreview:
     """Show what memory_forget would erase with this id, and what it would weaken. It changes nothing."""
     # The real erasure, so that the two can't disagree.
     with suppress(_UndoneError), session.store.write(session.workspace, session.scopes) as tx:
@@ -232,8 +234,8 @@ def forget_preview(session: Session, args: memory.Get) -> Loss:
         supported = {one.record for one in evidence.from_sources(tx, [args.id, *forgotten])}
         weakened = _known(knowledge.with_ids(tx, supported.difference(removed)).values())
         family = {run.id for run in run_records.family(tx, [args.id])} if RUN_ID.fullmatch(args.id) else set()
-        steps = runs.sightings_of(tx, [*removed, *forgotten])
-        return Loss(
+        steps = runs.steps_containing(tx, [*removed, *forgotten])
+        return ForgetPreview(
             episode_count=len(forgotten),
             episodes=[episode_preview(one) for one in episodes.with_ids(tx, forgotten[:_SHOWN]).values()],
             knowledge_count=len(gone),
@@ -245,9 +247,9 @@ def forget_preview(session: Session, args: memory.Get) -> Loss:
         )
 
 
-def _known(entries: Iterable[KnowledgeEntry]) -> list[Glimpse]:
+def _known(entries: Iterable[KnowledgeEntry]) -> list[RecordPreview]:
     return [
-        Glimpse(id=one.id, type=one.kind, content=preview(one.text), timestamp=one.created_at, author=one.author)
+        RecordPreview(id=one.id, type=one.kind, content=preview(one.text), timestamp=one.created_at, author=one.author)
         for one in entries
         if one.status != "candidate"
     ]

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, Extraction, KnowledgeKind, LogEntry
-from erstwhile.types.knowledge import Knowledge, KnowledgeEntry, Moment
+from erstwhile.types.knowledge import Knowledge, KnowledgeEntry, LogTime
 from erstwhile.types.traces import Trace, trace_of
 
 logger = logging.getLogger("erstwhile")
@@ -89,13 +89,13 @@ class Kind(ABC, Generic[Model]):
 
     # Revising
 
-    def revised_at(self, entry: KnowledgeEntry, now: Moment) -> Moment:
+    def revised_at(self, entry: KnowledgeEntry, now: LogTime) -> LogTime:
         """When a retraction or contest that is made now takes effect."""
         return now
 
     def update_status(self, work: UnitOfWork, entry: KnowledgeEntry) -> None:
         """Sets the status of a record that a caller has just contested, retracted or restored."""
-        entry.status = entry.ruled_status
+        entry.status = entry.revised_status
 
     # Export and import. Records are exported as they are stored, and these models validate them on import.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from erstwhile.errors import counted
 from erstwhile.log import index
-from erstwhile.log.removal import marks
+from erstwhile.log.removal import tombstone_digests
 from erstwhile.store import Transaction, episodes, evidence, knowledge, strengths, tombstones
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import AuditEntry, KnowledgeEntry
@@ -76,7 +76,7 @@ class UnitOfWork:
         strengths.remove(tx, positions)
         knowledge.remove(tx, positions)
         if for_good:
-            tombstones.add(tx, [mark for entry in entries for mark in marks(entry.id, None)])
+            tombstones.add(tx, [mark for entry in entries for mark in tombstone_digests(entry.id, None)])
         tx.state.last_lesson += any(entry.kind == "lesson" for entry in entries)
         self.removed += [entry.id for entry in entries]
         for entry in entries:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from erstwhile.search.query import ParsedQuery
 from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
-from erstwhile.store.columns import Vector, widened
+from erstwhile.store.columns import Vector, to_float32
 from erstwhile.text.terms import index_terms
 from erstwhile.types.filters import Selection
 from erstwhile.types.search import TicketState
@@ -53,7 +53,7 @@ def cosines(vectors: Sequence[Vector | None], query: Vector | None) -> tuple[NDA
     has_vector = np.array([query is not None and vector is not None for vector in vectors], np.bool_)
     similarities = np.zeros(len(vectors))
     if query is not None and (present := [vector for vector in vectors if vector is not None]):
-        similarities[has_vector] = np.maximum(widened(np.concatenate(present)).reshape(len(present), -1) @ query, 0)
+        similarities[has_vector] = np.maximum(to_float32(np.concatenate(present)).reshape(len(present), -1) @ query, 0)
     return has_vector, similarities
 
 
@@ -122,7 +122,7 @@ def _count_episodes(pool: Pool) -> int:
 def _has_enough_distinct(pool: Pool, k: int) -> bool:
     wordings: set[frozenset[str]] = set()
     for passage in pool:
-        wordings.add(passage.wording)
+        wordings.add(passage.words)
         if len(wordings) >= k:
             return _count_episodes(pool) >= k
     return False

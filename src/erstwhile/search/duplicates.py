@@ -86,7 +86,7 @@ class Duplicates:
             text = self._texts[hit.passage.id]
             words = tuple(_TOKEN.findall(text))
             # A record that negates the flood's text is not part of the flood.
-            polarity = (hit.passage.wording & _NEGATIONS, len(_CONTRACTED_NEGATION.findall(text)))
+            polarity = (hit.passage.words & _NEGATIONS, len(_CONTRACTED_NEGATION.findall(text)))
             if copies[words]:
                 hit.add("copies", -_penalty(max(copies[words], variants[polarity] * is_flood)))
             elif is_flood:
@@ -106,7 +106,7 @@ def _penalty(earlier: int) -> float:
 def _wording(passage: Passage) -> frozenset[str]:
     """Empty for tickets and knowledge, which are never duplicates however similar their text is."""
     is_distinct = "ticket" in passage.traits or passage.traits["type"] in KNOWLEDGE_KINDS
-    return frozenset() if is_distinct else passage.wording
+    return frozenset() if is_distinct else passage.words
 
 
 def _are_similar(first: frozenset[str], second: frozenset[str]) -> bool:

@@ -16,7 +16,7 @@ from erstwhile.text.terms import idf
 from erstwhile.types import conventions
 from erstwhile.types.episodes import Claim, Entity, EpisodeDetail, Extraction, LogEntry, Mention
 from erstwhile.types.filters import SHARED, Scopes, Selection
-from erstwhile.types.search import EntityView, Glimpse, Neighbour, Related, Relationship, preview
+from erstwhile.types.search import EntityView, Neighbour, RecordPreview, Related, Relationship, preview
 
 _DEFAULT_SAMPLE = 1000
 _MAX_NEIGHBOURS = 25
@@ -146,7 +146,7 @@ def _add_hours(moment: datetime, hours: float) -> datetime:
         return (datetime.max if hours > 0 else datetime.min).replace(tzinfo=UTC)  # noqa: DTZ901
 
 
-def episode_preview(entry: LogEntry) -> Glimpse:
-    return Glimpse(
+def episode_preview(entry: LogEntry) -> RecordPreview:
+    return RecordPreview(
         id=entry.id, type=entry.type, content=preview(entry.content), timestamp=entry.timestamp, author=entry.author
     )

@@ -66,7 +66,7 @@ def compute_features(
     candidates: Sequence[tuple[Passage, Vector | None]],
     question: ParsedQuery,
     query: Vector | None,
-    usual_length: float,
+    mean_length: float,
 ) -> CandidateFeatures:
     candidates = sorted(candidates, key=lambda item: (item[0].slot or item[0].position << TURN_BITS, item[0].id))
     passages = [passage for passage, _ in candidates]
@@ -81,7 +81,7 @@ def compute_features(
     counts = count_terms([passage.terms for passage in passages])
     has_term = np.minimum(counts, 1)
     lengths = np.array([passage.length for passage in passages], float)
-    damping = BM25_K1 * (1 - BM25_B + BM25_B * lengths / usual_length)
+    damping = BM25_K1 * (1 - BM25_B + BM25_B * lengths / mean_length)
     has_vector, cosine = cosines([vector for _, vector in candidates], query)
     # A passage without a vector gets a cosine estimated from its keywords, so that it can compete.
     cosine = np.where(has_vector, cosine, 0.65 * np.sqrt(has_term @ shares))

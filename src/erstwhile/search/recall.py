@@ -68,8 +68,8 @@ class Search:
     def _rank(
         self, tx: Transaction, question: ParsedQuery, vector: Vector | None, pool: Pool, k: int, now: datetime
     ) -> tuple[list[ScoredEpisode], str | None]:
-        usual_length = tx.state.usual_length
-        scorer = ranking.Scorer(ranking.compute_features(list(pool.passages.values()), question, vector, usual_length))
+        mean_length = tx.state.mean_length
+        scorer = ranking.Scorer(ranking.compute_features(list(pool.passages.values()), question, vector, mean_length))
         duplicates = Duplicates(tx, pool)
         # Most candidates can only lose points from here on, so the rest matter only if the top ones drop below them.
         for limit in [None] if self.reranker else [2 * k, None]:

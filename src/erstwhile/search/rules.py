@@ -133,7 +133,7 @@ def _is_question(hit: ScoredEpisode, question: ParsedQuery) -> bool:
     passage = hit.passage
     if passage.traits["type"] != "message":
         return False
-    added = passage.wording - STOP_WORDS - question.weights.keys()
+    added = passage.words - STOP_WORDS - question.weights.keys()
     is_marked = passage.traits.get("question", 0) > 0.5 or "ends_with_why" in passage.traits
     return is_marked or ("why" in passage.terms and len(added) <= _MAX_ADDED_WORDS)
 

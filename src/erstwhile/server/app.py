@@ -124,7 +124,7 @@ def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
 
     @app.api_route("/readyz", methods=["GET", "HEAD"])
     def readiness() -> Response:
-        if service.closing.is_set() or not service.local.store.answers():
+        if service.closing.is_set() or not service.local.store.is_available():
             raise UnavailableError("the server is stopping, or its store doesn't answer")
         return JSONResponse({"status": "ok"})
 

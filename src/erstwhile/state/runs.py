@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from erstwhile.errors import NotFoundError, quoted
-from erstwhile.log.removal import marks
+from erstwhile.log.removal import tombstone_digests
 from erstwhile.records import registry
 from erstwhile.store import Transaction, runs, tombstones
 from erstwhile.store.runs import Row
@@ -60,13 +60,17 @@ def add_steps(tx: Transaction, run: str, steps: Sequence[Step]) -> None:
     record_id = re.compile(f"{registry.id_prefixes()}_[0-9a-f]{{23}}")
     shown = {step.number: set(record_id.findall(compact_json([step.request, step.reply]))) for step in steps}
     # A run may still hold, and pass on, what was forgotten since it read it.
-    buried = tombstones.among(tx, [mark for ids in shown.values() for id in ids for mark in marks(id, None)])
-    is_stale = {number: any(buried.intersection(marks(id, None)) for id in ids) for number, ids in shown.items()}
+    buried = tombstones.among(
+        tx, [mark for ids in shown.values() for id in ids for mark in tombstone_digests(id, None)]
+    )
+    is_stale = {
+        number: any(buried.intersection(tombstone_digests(id, None)) for id in ids) for number, ids in shown.items()
+    }
     runs.add_steps(tx, run, [_emptied(step) if is_stale[step.number] else step for step in steps], shown)
 
 
 def forget_copies(tx: Transaction, ids: Sequence[str]) -> None:
-    for run, number in sorted(runs.take_sightings(tx, ids)):
+    for run, number in sorted(runs.pop_steps_containing(tx, ids)):
         for step in runs.steps_of(tx, run, number - 1, 1):
             runs.change_step(tx, run, _emptied(step))
 
@@ -77,7 +81,7 @@ def _emptied(step: Step) -> Step:
 
 def forget(tx: Transaction, ids: Sequence[str]) -> None:
     runs.remove(tx, ids)
-    tombstones.add(tx, [mark for id in ids for mark in marks(id, None)])
+    tombstones.add(tx, [mark for id in ids for mark in tombstone_digests(id, None)])
 
 
 def family(tx: Transaction, ids: Sequence[str]) -> list[Run]:

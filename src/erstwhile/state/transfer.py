@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from erstwhile.errors import InvalidError, quoted
-from erstwhile.log.removal import marks
+from erstwhile.log.removal import tombstone_digests
 from erstwhile.state import runs as run_records
 from erstwhile.store import Transaction, runs, state, tombstones
 from erstwhile.text.hashing import digest
@@ -72,7 +72,9 @@ def restore(tx: Transaction, records: Sequence[TransferRecord], include_forgotte
                 state.put(tx, note)
         elif isinstance(record, RunRecord):
             run = Run(**record.run.model_dump())
-            if runs.find(tx, run.id) is None and (include_forgotten or not tombstones.among(tx, marks(run.id, None))):
+            if runs.find(tx, run.id) is None and (
+                include_forgotten or not tombstones.among(tx, tombstone_digests(run.id, None))
+            ):
                 runs.add(tx, run, None)
         elif isinstance(record, StepRecord) and runs.find(tx, record.run):
             run_records.add_steps(tx, record.run, [record.step])

@@ -72,7 +72,7 @@ class WorkspaceState:
     retention: str | None = None
 
     @property
-    def usual_length(self) -> float:
+    def mean_length(self) -> float:
         """The mean length of a passage, and at least 1, so that BM25 can divide by it."""
         return max(self.passage_length / max(self.passages, 1), 1)
 
@@ -104,7 +104,7 @@ class Passage:
     slot: int | None = None
 
     @property
-    def wording(self) -> frozenset[str]:
+    def words(self) -> frozenset[str]:
         """The words of its text. Texts from one template often differ in their numbers alone, so those are left out."""
         return frozenset(filter(str.isalpha, self.terms[: self.traits["body"]]))
 
@@ -238,7 +238,7 @@ class Store(ABC):
         except PoolTimeoutError as error:
             raise UnavailableError(f"the store at {self.location} has no free connection") from error
 
-    def answers(self) -> bool:
+    def is_available(self) -> bool:
         try:
             with self.read("") as tx:
                 tx.run(_STATE)

@@ -155,7 +155,7 @@ class HalfVector(TypeDecorator[Vector]):
         return np.frombuffer(value, _BIG_HALF, offset=4) if _is_postgres(dialect) else np.frombuffer(value, _HALF)
 
 
-def widened(halves: NDArray[Any]) -> Vector:
+def to_float32(halves: NDArray[Any]) -> Vector:
     """Finite 16-bit floats as 32-bit ones, by moving their bits: NumPy's own cast takes four times as long."""
     bits = halves.astype(np.float16, copy=False).view(np.int16).astype(np.int32)
     bits <<= 13

@@ -173,7 +173,7 @@ def with_older_versions(tx: Transaction, chosen: Sequence[int]) -> list[int]:
     return sorted(found)
 
 
-def fitting(tx: Transaction, wanted: Sequence[int], room: int) -> Sequence[int]:
+def within_size(tx: Transaction, wanted: Sequence[int], room: int) -> Sequence[int]:
     """The first of these positions whose episodes fit in about `room` bytes together, and at least one."""
     size = func.length(_c.content) + func.length(_c.metadata) + func.coalesce(func.length(_c.payload), 0)
     sizes = {row[0]: row[1] for row in tx.run(select(_c.position, size).where(_OWN, _c.position.in_(wanted)))}

@@ -58,7 +58,7 @@ def from_witnesses(tx: Transaction, witnesses: Collection[str]) -> list[Evidence
     return _where_in(tx, _c.witness, witnesses)
 
 
-def witnessed(tx: Transaction, witnesses: Collection[str]) -> set[tuple[str, str]]:
+def record_witness_pairs(tx: Transaction, witnesses: Collection[str]) -> set[tuple[str, str]]:
     """The records that each of these witnesses supports, as pairs of record and witness."""
     statement = select(_c.record, _c.witness).where(_OWN, _c.witness.in_(WANTED)).distinct()
     return {(row[0], row[1]) for some in batches(list(witnesses)) for row in tx.run(statement, wanted=some)}

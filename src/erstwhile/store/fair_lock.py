@@ -15,7 +15,7 @@ _goes_ahead = ContextVar("goes_ahead", default=False)
 
 
 @contextmanager
-def going_ahead() -> Iterator[None]:
+def lock_priority() -> Iterator[None]:
     """For one thread that works on behalf of many, and would fall behind them if it queued as one of them."""
     token = _goes_ahead.set(True)
     try:

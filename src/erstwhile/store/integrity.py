@@ -123,7 +123,7 @@ def _search_rows(tx: Transaction) -> Iterator[tuple[int, str]]:
             yield int(str(row["rowid"])), str(row["terms"])
 
 
-def keywords_agree(tx: Transaction) -> bool:
+def keyword_index_is_valid(tx: Transaction) -> bool:
     """Whether the keyword index holds each term of each passage and nothing else, by a checksum of both."""
     if tx.connection.dialect.name != "sqlite":
         # PostgreSQL indexes the passages' own column.

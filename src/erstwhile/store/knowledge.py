@@ -89,7 +89,7 @@ def about(tx: Transaction, subjects: Iterable[str], limit: int) -> list[Knowledg
     return _entries(tx.run(statement.order_by(_c.support.desc(), _c.position).limit(limit)))
 
 
-def touching(tx: Transaction, keys: Collection[str], limit: int) -> list[KnowledgeEntry]:
+def linked_to(tx: Transaction, keys: Collection[str], limit: int) -> list[KnowledgeEntry]:
     """Facts that have held at some time, with one of these keys as their subject or object."""
     held = _ALL.where(
         _c.status.not_in(["candidate", "retracted"]), _c.object.is_not(None), *in_scopes(knowledge, tx.scopes)

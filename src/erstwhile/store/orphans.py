@@ -51,14 +51,14 @@ def remove(tx: Transaction) -> None:
         tx.run(delete(table).where(table.c.workspace == WORKSPACE, *where))
 
 
-def foreign_vectors(tx: Transaction) -> int:
+def count_other_model_vectors(tx: Transaction) -> int:
     """How many are not of the workspace's model."""
     vectors = schema.vectors
     same = (workspaces.c.dimensions == vectors.c.dimensions,)
     return _count(tx, vectors, ~_has(vectors, workspaces, *same, by=("model", "model")))
 
 
-def early_evidence(tx: Transaction) -> int:
+def count_unattached_evidence(tx: Transaction) -> int:
     """How many rows support no record. An import brings evidence before its knowledge."""
     return _count(tx, evidence, ~_has(evidence, knowledge, by=("record", "id")))
 

@@ -79,7 +79,7 @@ def ended_before(tx: Transaction, moment: datetime, limit: int | None) -> list[s
     )
 
 
-def let_go(tx: Transaction, id: str) -> None:
+def release(tx: Transaction, id: str) -> None:
     tx.run(update(runs).where(_OWN, _c.id == id).values(process=None))
 
 
@@ -117,16 +117,16 @@ def change_step(tx: Transaction, run: str, step: Step) -> None:
     tx.run(_CHANGE_STEP, of=run, at=step.number, body=step.model_dump(mode="json", exclude_defaults=True))
 
 
-def sightings_of(tx: Transaction, ids: Sequence[str]) -> set[tuple[str, int]]:
+def steps_containing(tx: Transaction, ids: Sequence[str]) -> set[tuple[str, int]]:
     """The steps that show any of these records."""
     c = sightings.c
     own = select(c.run, c.number).where(c.workspace == WORKSPACE)
     return {(row[0], row[1]) for some in batches(ids) for row in tx.run(own.where(c.record.in_(some)))}
 
 
-def take_sightings(tx: Transaction, ids: Sequence[str]) -> set[tuple[str, int]]:
+def pop_steps_containing(tx: Transaction, ids: Sequence[str]) -> set[tuple[str, int]]:
     """The steps that show any of these records. They are no longer listed afterwards."""
-    found = sightings_of(tx, ids)
+    found = steps_containing(tx, ids)
     for some in batches(ids):
         tx.run(delete(sightings).where(sightings.c.workspace == WORKSPACE, sightings.c.record.in_(some)))
     return found

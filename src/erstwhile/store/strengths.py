@@ -70,18 +70,18 @@ def thaw(tx: Transaction, stream: str, now: datetime) -> None:
     tx.run(update(strengths).where(_OWN, _c.frozen_at.is_not(None), _in_stream(stream)).values(values))
 
 
-def unread(tx: Transaction, limit: int, through: int) -> list[int]:
+def unconsolidated(tx: Transaction, limit: int, through: int) -> list[int]:
     statement = select(_c.position).where(*_UNREAD, _c.position <= through).order_by(_c.position).limit(limit)
     return list(tx.run(statement).scalars())
 
 
-def count_unread(tx: Transaction) -> int:
+def count_unconsolidated(tx: Transaction) -> int:
     count: int = tx.run(select(func.count()).where(*_UNREAD)).scalar_one()
     return count
 
 
-def first_unread_since(tx: Transaction) -> datetime | None:
-    return next((one.since for one in at(tx, unread(tx, 1, tx.state.last_position)).values()), None)
+def oldest_unconsolidated_time(tx: Transaction) -> datetime | None:
+    return next((one.since for one in at(tx, unconsolidated(tx, 1, tx.state.last_position)).values()), None)
 
 
 def _older(category: str, compressed: bool, before: datetime | BindParameter[Any]) -> Select[int]:

@@ -16,8 +16,8 @@ from erstwhile.text.masking import MASK, mask_json
 from erstwhile.text.terms import STOP_WORDS
 from erstwhile.text.times import parse_time
 from erstwhile.traces.results import argument_values, detect_error, is_identifying
-from erstwhile.types.base import LONGEST_NAME, JsonObject, Limits, byte_size, from_json_text
-from erstwhile.types.traces import Call, Edge, GivenCall, NewTrace, Trace, Turn
+from erstwhile.types.base import MAX_NAME_LENGTH, JsonObject, Limits, byte_size, from_json_text
+from erstwhile.types.traces import Call, Edge, NewCall, NewTrace, Trace, Turn
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 # The items of OpenAI's Responses API that are not messages.
@@ -94,12 +94,12 @@ class Chat:
             )
 
     def _add_call(self, given_id: Any, tool: Any, args: Any, at: datetime | None) -> None:
-        if not (isinstance(tool, str) and tool.strip() and len(tool) <= LONGEST_NAME):
-            raise InvalidError(f"a tool call needs a name of 1 to {LONGEST_NAME} characters")
+        if not (isinstance(tool, str) and tool.strip() and len(tool) <= MAX_NAME_LENGTH):
+            raise InvalidError(f"a tool call needs a name of 1 to {MAX_NAME_LENGTH} characters")
         if self._was_answered and self._batch:
             self._previous_batch, self._batch = self._batch, []
         self._was_answered = False
-        id = str(given_id or "")[:LONGEST_NAME]
+        id = str(given_id or "")[:MAX_NAME_LENGTH]
         self._unanswered[id or tool].append(len(self.calls))
         # Some providers reuse one id for many calls.
         while not id or id in self._used_ids:
@@ -112,7 +112,7 @@ class Chat:
 
     def _add_result(self, given_id: Any, content: Any, fields: JsonObject, at: datetime | None) -> None:
         self._was_answered = True
-        waiting = self._unanswered[str(given_id or "")[:LONGEST_NAME]] or self._unanswered[str(fields.get("name"))]
+        waiting = self._unanswered[str(given_id or "")[:MAX_NAME_LENGTH]] or self._unanswered[str(fields.get("name"))]
         # A truncated conversation can begin with a result whose call is missing.
         if not waiting:
             return
@@ -265,7 +265,7 @@ def _masked(call: Call) -> Call:
     return call.model_copy(update={name: mask_json(getattr(call, name)) for name in ("args", "result", "error")})
 
 
-def from_graph(graph: Sequence[GivenCall], place: str) -> list[Call]:
+def from_graph(graph: Sequence[NewCall], place: str) -> list[Call]:
     ids = [call.id or f"call_{number}" for number, call in enumerate(graph, 1)]
     known: set[str] = set()
     for id in ids:
@@ -284,7 +284,7 @@ def from_graph(graph: Sequence[GivenCall], place: str) -> list[Call]:
     return _topological_order(calls, place) if is_stated else calls
 
 
-def as_call(call: GivenCall, place: str, id: str = "") -> Call:
+def as_call(call: NewCall, place: str, id: str = "") -> Call:
     try:
         error = detect_error(call.result, call.status, call.error)
     except InvalidError as cause:
@@ -293,7 +293,7 @@ def as_call(call: GivenCall, place: str, id: str = "") -> Call:
     return Call(id=id, failed=error is not None, error=error, **fields)
 
 
-def _parents_by_order(graph: Sequence[GivenCall], ids: list[str]) -> list[list[str]]:
+def _parents_by_order(graph: Sequence[NewCall], ids: list[str]) -> list[list[str]]:
     """Each call depends on the previous call, except that calls with the same start time are parallel."""
     # If all calls have the same timestamp, it is the run's time and says nothing about their order.
     has_times = len({call.timestamp for call in graph}) > 1

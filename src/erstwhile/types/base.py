@@ -15,8 +15,8 @@ from erstwhile.errors import InvalidError, TooLargeError, quoted, suggestion
 from erstwhile.text.times import parse_end, parse_time
 
 # Names are indexed, and PostgreSQL's index rows hold about 2,700 bytes.
-LONGEST_NAME = 500
-LARGEST_PAGE = 10_000
+MAX_NAME_LENGTH = 500
+MAX_PAGE_SIZE = 10_000
 
 
 class Record(BaseModel):
@@ -42,7 +42,7 @@ class Arguments(BaseModel):
         return {name: value for name, value in given.items() if value is not None}
 
 
-class Nothing(Arguments):
+class NoArguments(Arguments):
     pass
 
 
@@ -83,11 +83,11 @@ def _distinct(items: list[str]) -> list[str]:
 
 Text = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
 Name = Annotated[
-    str, Field(min_length=1, max_length=LONGEST_NAME), AfterValidator(_not_blank), BeforeValidator(_number_as_text)
+    str, Field(min_length=1, max_length=MAX_NAME_LENGTH), AfterValidator(_not_blank), BeforeValidator(_number_as_text)
 ]
 Time = Annotated[datetime, BeforeValidator(parse_time)]
 Until = Annotated[datetime, BeforeValidator(parse_end)]
-Count = Annotated[int, Field(ge=1, le=LARGEST_PAGE), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(ge=1, le=MAX_PAGE_SIZE), BeforeValidator(_not_boolean)]
 OneOrMany = BeforeValidator(_as_list)
 Tags = Annotated[list[Name], OneOrMany, AfterValidator(_distinct)]
 JsonObject = dict[str, Any]

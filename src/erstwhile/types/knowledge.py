@@ -14,7 +14,7 @@ KnowledgeStatus = Literal["active", "contested", "scheduled", "superseded", "ret
 # A scheduled fact is indexed too, so that recall finds it as soon as its period begins.
 INDEXED_STATUSES = ("active", "contested", "scheduled")
 # A time, and a place in the log to order what happened at the same time.
-Moment = tuple[datetime, int]
+LogTime = tuple[datetime, int]
 
 SOURCES_SHOWN = 100
 _SEARCHABLE_FIELDS = ("title", "when_to_use", "description", "error")
@@ -56,8 +56,8 @@ class KnowledgeEntry(BaseModel):
     content: str = ""
     # What callers have ruled: a text of their own, and when they retracted or contested it.
     wording: str | None = None
-    retracted: Moment | None = None
-    contested: Moment | None = None
+    retracted: LogTime | None = None
+    contested: LogTime | None = None
     body: JsonObject = Field(default_factory=dict)
     audit: list[AuditEntry] = Field(default_factory=list)
 
@@ -74,11 +74,11 @@ class KnowledgeEntry(BaseModel):
         )
 
     @property
-    def ruled_status(self) -> KnowledgeStatus:
+    def revised_status(self) -> KnowledgeStatus:
         return "retracted" if self.retracted else "contested" if self.contested else "active"
 
     @property
-    def stands(self) -> bool:
+    def is_in_effect(self) -> bool:
         return self.status in ("active", "contested")
 
     @property
@@ -90,7 +90,7 @@ class KnowledgeEntry(BaseModel):
         if "periods" not in self.body or not self.is_indexed:
             return self.status
         status = period_status(self.periods, now)
-        return self.status if status == "active" and self.stands else status
+        return self.status if status == "active" and self.is_in_effect else status
 
     @property
     def periods(self) -> "list[Period]":
@@ -162,19 +162,19 @@ def period_status(periods: Sequence[Period], now: datetime) -> KnowledgeStatus:
 
 
 # Of a fact's claims, the one that sorts first: stated before found, then by time, spelling and episode.
-Founder = tuple[bool, datetime, int, list[str], str]
+FirstClaimKey = tuple[bool, datetime, int, list[str], str]
 
 
 class FactBody(Record):
     subject: str
     predicate: str
     object: str
-    founder: Founder
-    last: Moment
+    founder: FirstClaimKey
+    last: LogTime
     periods: list[Period] = Field(default_factory=list)
     contested_by: list[str] = Field(default_factory=list)
     # Revisions: when each ended a period and with which fact, and the fact that one replaced with this.
-    ends: list[tuple[Moment, str]] = Field(default_factory=list)
+    ends: list[tuple[LogTime, str]] = Field(default_factory=list)
     replaces: str | None = None
 
 

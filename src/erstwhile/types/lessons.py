@@ -12,7 +12,7 @@ from erstwhile.types.knowledge import Knowledge
 
 LEARN_EVENT = EVENT_TYPES["lesson_submission"]
 LEARN_SOURCE = "task_memory"
-LONGEST_LESSON = 20_000
+MAX_LESSON_LENGTH = 20_000
 
 _ALGORITHMS = {"ace": "ACE", "reasoningbank": "ReasoningBank", "rb": "ReasoningBank", "reme": "ReMe"}
 
@@ -44,7 +44,7 @@ def _names_its_tool(used: list[str | JsonObject]) -> list[str | JsonObject]:
 
 Algorithm = Annotated[Literal["ACE", "ReasoningBank", "ReMe"], BeforeValidator(_algorithm)]
 Status = Literal["success", "persisted_only"]
-LessonText = Annotated[Text, Field(max_length=LONGEST_LESSON)]
+LessonText = Annotated[Text, Field(max_length=MAX_LESSON_LENGTH)]
 _Label = Annotated[Name | None, BeforeValidator(_blank_is_absent)]
 _Note = Annotated[LessonText | None, BeforeValidator(_blank_is_absent)]
 
@@ -68,16 +68,16 @@ class NewLesson(LessonFields):
     content: LessonText = Field(description="The finding or rule, understandable on its own.")
 
 
-class Taught(NewLesson):
+class LessonSubmission(NewLesson):
     """The payload of a learn's episode."""
 
     # From an entry of task-data.json: the fields that we don't know, and so keep.
     extra: JsonObject = Field(default_factory=dict)
 
 
-def taught_in(episode: Episode) -> Taught | None:
+def submission_of(episode: Episode) -> LessonSubmission | None:
     try:
-        return Taught.model_validate(episode.payload) if episode.record_kind == "lesson_submission" else None
+        return LessonSubmission.model_validate(episode.payload) if episode.record_kind == "lesson_submission" else None
     except ValidationError:
         return None
 

@@ -8,10 +8,10 @@ from typing import Literal, get_args
 
 from erstwhile.types.episodes import Episode, EpisodeType, KnowledgeKind, Origin
 
-PRUNED_UNDER = 0.001
+PRUNE_THRESHOLD = 0.001
 COMPRESSED_AFTER = timedelta(hours=24)
 COMPRESSED_LEVEL = 0.5
-RUNS_KEPT_FOR = timedelta(days=90)
+RUN_RETENTION = timedelta(days=90)
 
 RetentionKey = Literal[EpisodeType, "stated", "imported", "captured", "trace", "run", KnowledgeKind]
 Retention = Mapping[RetentionKey, Literal["keep"] | timedelta]
@@ -80,7 +80,7 @@ def salience(strength: Strength, retention: Retention, now: datetime) -> float:
 
 def lifetime(profile: Profile, level: float) -> timedelta:
     """How long a record with no floor takes to fade from this level to where it is pruned."""
-    return profile.half_life * math.log2(level / PRUNED_UNDER)
+    return profile.half_life * math.log2(level / PRUNE_THRESHOLD)
 
 
 def pruned_at(strength: Strength, retention: Retention) -> datetime | None:

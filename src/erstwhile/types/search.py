@@ -92,7 +92,7 @@ def preview(text: str) -> str:
     return text if len(text) <= _PREVIEW_CHARACTERS else f"{mask_start(text, _PREVIEW_CHARACTERS)}…"
 
 
-class Glimpse(Record):
+class RecordPreview(Record):
     id: str
     type: str
     content: str = Field(description="The start of the episode's text.")
@@ -115,12 +115,12 @@ class EntityView(Entity):
     scope: str | None
     spellings: list[str]
     mentions: int = Field(description="How many episodes mention it. The timeline holds the latest of them.")
-    timeline: list[Glimpse]
+    timeline: list[RecordPreview]
     neighbours: list[Neighbour]
     relationships: list[Relationship]
 
 
-class Related(Glimpse):
+class Related(RecordPreview):
     shared: list[str] = Field(description="Its entities that tie it to the episode asked about.")
     seconds: float = Field(description="How long after that episode it happened; negative for before.")
     score: float
@@ -209,7 +209,7 @@ class Activity(Record):
     days: list[Day] = Field(description="The days, in UTC, on which anything happened, oldest first.")
 
 
-class Brief(Glimpse):
+class EpisodeSummary(RecordPreview):
     event_type: str | None
     team_id: str | None
     tags: list[str]
@@ -218,8 +218,8 @@ class Brief(Glimpse):
     scope: str | None
 
 
-class BriefPage(Record):
-    episodes: list[Brief]
+class EpisodeSummaryPage(Record):
+    episodes: list[EpisodeSummary]
     next_cursor: str | None = Field(alias="nextCursor")
 
 
@@ -252,14 +252,14 @@ class Curve(Record):
     pruned_at: datetime | None
 
 
-class Loss(Record):
+class ForgetPreview(Record):
     """What forgetting a record would do. Each list holds the first 50 of its count."""
 
     episode_count: int
-    episodes: list[Glimpse]
+    episodes: list[RecordPreview]
     knowledge_count: int
-    knowledge: list[Glimpse]
+    knowledge: list[RecordPreview]
     weakened_count: int
-    weakened: list[Glimpse] = Field(description="Knowledge that would stay, with less support.")
+    weakened: list[RecordPreview] = Field(description="Knowledge that would stay, with less support.")
     runs: int
     steps: int = Field(description="Recorded calls of other runs that hold a copy, and would be emptied.")

@@ -19,7 +19,7 @@ def _tool_alone(value: object) -> object:
     return {"tool": value} if isinstance(value, str) else value
 
 
-class GivenCall(Arguments):
+class NewCall(Arguments):
     """A tool call as a caller describes it."""
 
     tool: Name
@@ -35,12 +35,12 @@ class GivenCall(Arguments):
     duration_ms: Milliseconds | None = Field(None, validation_alias=_DURATION)
 
 
-GivenCalls = Annotated[list[Annotated[GivenCall, BeforeValidator(_tool_alone)]], OneOrMany]
+NewCalls = Annotated[list[Annotated[NewCall, BeforeValidator(_tool_alone)]], OneOrMany]
 
 
 class NewTrace(Arguments):
     messages: list[JsonObject] | None = Field(None, description="The conversation, in OpenAI's or Anthropic's format.")
-    tool_graph: GivenCalls | None = Field(None, description="The calls, instead of those in messages.")
+    tool_graph: NewCalls | None = Field(None, description="The calls, instead of those in messages.")
     outcome: Outcome
     goal: str | None = Field(None, description="What the run was for. Default: the first message of the user.")
     environment: JsonObject = Field(default_factory=dict, description="Such as os, tool_versions, working_directory.")

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from erstwhile.types.episodes import EpisodeType
 from erstwhile.types.knowledge import PlanGraph, PlanNode
 from erstwhile.types.runs import Assembled, Step
-from erstwhile.types.search import Brief, Day, Neighbour
+from erstwhile.types.search import Day, EpisodeSummary, Neighbour
 
 _TICKS = 4
 _TIME_FORMATS = [
@@ -113,7 +113,7 @@ def _round_up(count: int) -> int:
     return next(step * unit for step in (2, 4, 6, 8, 10) if step * unit >= count)
 
 
-def timeline(events: Sequence[Brief], by_time: bool) -> tuple[dict[str, float], list[str]]:
+def timeline(events: Sequence[EpisodeSummary], by_time: bool) -> tuple[dict[str, float], list[str]]:
     """Returns each event's position by id, and the tick labels. Even spacing keeps a burst of events readable."""
     axis, last = Axis.over(event.timestamp for event in events), len(events) - 1
     if by_time or not last:

@@ -14,7 +14,7 @@ from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, Episode, EpisodeType
 from erstwhile.types.knowledge import Fact, KnowledgeStatus, Plan
 from erstwhile.types.runs import RUN_ID, Run, RunDetail, RunStatus
-from erstwhile.types.search import Brief
+from erstwhile.types.search import EpisodeSummary
 from erstwhile.types.traces import trace_of
 from erstwhile.web import charts
 from erstwhile.web.charts import Axis, timeline, waterfall
@@ -182,7 +182,7 @@ def stream_page(ctx: PageContext) -> Response:
     version = digest(stream.event_count, [event.id for event in events])
     if ctx.request.headers.get("x-live") == version:
         return Response(status_code=204)
-    lanes: dict[str, list[Brief]] = {}
+    lanes: dict[str, list[EpisodeSummary]] = {}
     for event in events:
         lanes.setdefault(event.author or "", []).append(event)
     choices = {

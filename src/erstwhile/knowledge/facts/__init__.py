@@ -13,7 +13,7 @@ from erstwhile.text.json_text import compact_json
 from erstwhile.text.times import short_time
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import Claim, LogEntry
-from erstwhile.types.knowledge import Fact, FactBody, KnowledgeEntry, Moment, Period
+from erstwhile.types.knowledge import Fact, FactBody, KnowledgeEntry, LogTime, Period
 
 
 class FactKind(Kind[Fact]):
@@ -67,7 +67,7 @@ class FactKind(Kind[Fact]):
     def refresh(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         claims.refresh(work, entries)
 
-    def revised_at(self, entry: KnowledgeEntry, now: Moment) -> Moment:
+    def revised_at(self, entry: KnowledgeEntry, now: LogTime) -> LogTime:
         """A revision comes after all of the fact's evidence, even evidence that is dated in the future."""
         return max(now, FactBody.model_validate(entry.body).last)
 

@@ -22,7 +22,7 @@ from erstwhile.store import episodes, evidence, knowledge, strengths
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
 from erstwhile.types.episodes import Claim, Extraction, LogEntry, NewEpisode
-from erstwhile.types.knowledge import Evidence, FactBody, Founder, KnowledgeEntry, Period, period_status
+from erstwhile.types.knowledge import Evidence, FactBody, FirstClaimKey, KnowledgeEntry, Period, period_status
 
 
 class Mark(NamedTuple):
@@ -167,7 +167,7 @@ def learn(shelf: UnitOfWork, said: Sequence[tuple[LogEntry, list[Claim]]]) -> No
             }
             facts[id] = shelf.new(id=id, kind="fact", scope=entry.scope, topic=_topic(entry.scope, claim), **keys)
         added[id].append(evidence_of(entry, "fact", id, claim.model_dump(exclude_none=True), bool(entry.claims)))
-    witnessed = evidence.witnessed(tx, {one.witness for own in added.values() for one in own})
+    witnessed = evidence.record_witness_pairs(tx, {one.witness for own in added.values() for one in own})
     evidence.add(tx, [one for own in added.values() for one in own])
     exclusive = knowledge.exclusive_topics(tx, {facts[id].topic for id in added})
     exclusive |= {facts[id].topic for id, own in added.items() if any(one.detail.get("exclusive") for one in own)}
@@ -234,7 +234,7 @@ def _settle(shelf: UnitOfWork, groups: list[list[KnowledgeEntry]], at_hand: dict
                 _place(fact, line, support[fact.id], shelf.now)
 
 
-def _founder(one: Evidence) -> Founder:
+def _founder(one: Evidence) -> FirstClaimKey:
     return (
         not one.stated,
         one.at,
@@ -311,7 +311,7 @@ def supersede(shelf: UnitOfWork, old: KnowledgeEntry, value: str, actor: str, re
     """Ends a fact's period, and states its new value in the log. Returns the id of the fact that takes its place."""
     if old.kind != "fact":
         raise InvalidError(f"only a fact can be superseded; reword or retract this {old.kind}")
-    if not old.stands:
+    if not old.is_in_effect:
         raise ConflictError(f"{old.id} is {old.status}; supersede the fact that holds now")
     body = FactBody.model_validate(old.body)
     claim = Claim(subject=body.subject, predicate=body.predicate, object=value, exclusive=old.exclusive or None)

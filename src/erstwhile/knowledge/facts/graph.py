@@ -24,7 +24,7 @@ class Graph:
     def around(self, keys: Iterable[str]) -> Iterator[tuple[str, str, Link, str | None]]:
         """Each link of these nodes, in either direction: the near key, the far one, the link and its scope."""
         wanted = set(keys)
-        found = knowledge.touching(self.tx, wanted, _FACTS_A_HOP + 1)
+        found = knowledge.linked_to(self.tx, wanted, _FACTS_A_HOP + 1)
         self.truncated |= len(found) > _FACTS_A_HOP
         for fact in found[:_FACTS_A_HOP]:
             if fact.period_at(self.moment) and fact.subject and fact.object:

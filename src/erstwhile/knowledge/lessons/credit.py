@@ -65,6 +65,6 @@ def credit(uow: UnitOfWork, lesson: KnowledgeEntry, helpful: bool | None, config
 
 def retire(uow: UnitOfWork, lesson: KnowledgeEntry, reason: str, actor: str) -> None:
     """Retracts the lesson, so that it can still be restored."""
-    if lesson.stands and not lesson.pinned:
+    if lesson.is_in_effect and not lesson.pinned:
         lesson.retracted, lesson.status = (uow.now, uow.tx.state.last_position), "retracted"
         uow.note(lesson, "retire", reason, actor)

@@ -10,7 +10,7 @@ from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError
 from erstwhile.filesystem import disk
-from erstwhile.log.removal import marks
+from erstwhile.log.removal import tombstone_digests
 from erstwhile.store import Store, Transaction, knowledge, tombstones
 from erstwhile.text.decoding import decode
 from erstwhile.text.hashing import digest
@@ -19,7 +19,7 @@ from erstwhile.text.times import parse_time
 from erstwhile.types.base import JsonObject, Limits, parse_arguments
 from erstwhile.types.episodes import NewEpisode
 from erstwhile.types.knowledge import KnowledgeEntry
-from erstwhile.types.lessons import LEARN_EVENT, LEARN_SOURCE, LessonBody, NewLesson, Taught
+from erstwhile.types.lessons import LEARN_EVENT, LEARN_SOURCE, LessonBody, LessonSubmission, NewLesson
 from erstwhile.types.transfer import ItemRecord
 
 _NO_LIMIT = 2**31 - 1
@@ -60,7 +60,7 @@ def as_item(entry: Any, limits: Limits) -> tuple[JsonObject, tuple[object, ...]]
     extra = {name: value for name, value in extra.items() if value != 0 or name not in ("helpful", "harmful")}
     if "lesson_id" in entry and extra.get("memory_id") == entry["lesson_id"]:
         del extra["memory_id"]
-    submission = parse_arguments(Taught, lesson_fields | {"extra": extra}, limits)
+    submission = parse_arguments(LessonSubmission, lesson_fields | {"extra": extra}, limits)
     try:
         timestamp = parse_time(entry.get("added_at")).isoformat()
     except ValueError:
@@ -74,7 +74,7 @@ def as_item(entry: Any, limits: Limits) -> tuple[JsonObject, tuple[object, ...]]
     return fields, ("lesson", submission.content, submission.section or "general", timestamp)
 
 
-def episode_fields(submission: Taught) -> JsonObject:
+def episode_fields(submission: LessonSubmission) -> JsonObject:
     payload = submission.model_dump(mode="json", exclude_defaults=True)
     return {
         "type": "observation",
@@ -233,8 +233,8 @@ def _duplicate_ids(entries: list[Any]) -> set[str]:
 
 def _known_ids(tx: Transaction, ids: list[str]) -> set[str]:
     """The ids that the store holds or has erased. Any other id is from a lost store, so its entry is imported."""
-    erased = tombstones.among(tx, [mark for id in ids for mark in marks(id, None)])
-    return {*knowledge.with_ids(tx, ids), *(id for id in ids if erased.intersection(marks(id, None)))}
+    erased = tombstones.among(tx, [mark for id in ids for mark in tombstone_digests(id, None)])
+    return {*knowledge.with_ids(tx, ids), *(id for id in ids if erased.intersection(tombstone_digests(id, None)))}
 
 
 @contextmanager

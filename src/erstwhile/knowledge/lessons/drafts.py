@@ -19,7 +19,7 @@ from erstwhile.traces.results import (
 from erstwhile.traces.sketches import trace_keywords
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import LogEntry
-from erstwhile.types.lessons import Algorithm, Draft, Taught
+from erstwhile.types.lessons import Algorithm, Draft, LessonSubmission
 from erstwhile.types.traces import Call, Trace
 
 KeyedDraft = tuple[list[Any], Draft]
@@ -34,7 +34,7 @@ def text_key(text: str) -> list[str]:
     return fold(text).rstrip(" .!\n").split()
 
 
-def stated(entry: LogEntry, submission: Taught, algorithm: Algorithm) -> KeyedDraft:
+def stated(entry: LogEntry, submission: LessonSubmission, algorithm: Algorithm) -> KeyedDraft:
     trace = as_trace(submission)
     attribution = entry.model_dump(include={"author", "tags", "metadata"})
     draft = Draft(
@@ -63,7 +63,7 @@ def stated(entry: LogEntry, submission: Taught, algorithm: Algorithm) -> KeyedDr
     )
 
 
-def as_trace(submission: Taught) -> Trace:
+def as_trace(submission: LessonSubmission) -> Trace:
     """A submission's `tools_used` as a trace, whose outcome is that of the last call."""
     calls: list[Call] = []
     for index, item in enumerate(submission.tools_used):

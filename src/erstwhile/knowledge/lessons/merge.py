@@ -20,7 +20,7 @@ from erstwhile.text.times import parse_time
 from erstwhile.traces.results import VALUE, pattern_name, signature_key, stem
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
-from erstwhile.types.lessons import Algorithm, Draft, Lesson, LessonBody, taught_in
+from erstwhile.types.lessons import Algorithm, Draft, Lesson, LessonBody, submission_of
 from erstwhile.types.traces import trace_of
 
 ID_PREFIX = "lesson"
@@ -49,7 +49,7 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
     if fields is None:
         entry.status, entry.content, entry.body, entry.subject = "candidate", "", {}, None
         return
-    entry.content, entry.status = fields.pop("content"), entry.ruled_status
+    entry.content, entry.status = fields.pop("content"), entry.revised_status
     tasks = list(dict.fromkeys(draft.query[:_MAX_TASK_CHARACTERS] for draft in drafts if draft.query))[:_MAX_TASKS]
     words = entry.content.split()
     title = " ".join(words[:_TITLE_WORDS])[:200] + "…" * (len(words) > _TITLE_WORDS)
@@ -177,7 +177,7 @@ def _contrast_fields(drafts: Sequence[Draft]) -> Fields | None:
 
 def drafts_of(entry: LogEntry, algorithm: Algorithm) -> Iterator[KeyedDraft]:
     """ACE records only errors. The other algorithms also assess approaches, and compare attempts at a task."""
-    if submission := taught_in(entry):
+    if submission := submission_of(entry):
         yield drafts.stated(entry, submission, algorithm)
         yield from drafts.attempt(drafts.as_trace(submission), algorithm) if algorithm != "ACE" else ()
     elif trace := trace_of(entry):

@@ -24,7 +24,7 @@ from erstwhile.text.terms import STOP_WORDS, index_terms
 from erstwhile.traces.sketches import trace_keywords
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import LogEntry
-from erstwhile.types.lessons import Algorithm, Draft, Lesson, taught_in
+from erstwhile.types.lessons import Algorithm, Draft, Lesson, submission_of
 from erstwhile.types.traces import Trace, trace_of
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -229,7 +229,7 @@ class Reflection:
         ]
 
     def _input_for(self, tx: Transaction, entry: LogEntry) -> ReflectionInput | None:
-        submission = taught_in(entry)
+        submission = submission_of(entry)
         if (trace := drafts.as_trace(submission) if submission else trace_of(entry)) is None:
             return None
         run = _summarise(trace) | ({"the_agents_own_note": submission.content[:2000]} if submission else {})
@@ -239,7 +239,7 @@ class Reflection:
             for written in (True, False)
             for lesson in knowledge.latest_of_topic(tx, merge.topic(entry.scope, written), _RECENT_LESSONS)
         ]
-        lessons = {lesson.id: Candidate.of(lesson) for lesson in recent if lesson.stands}
+        lessons = {lesson.id: Candidate.of(lesson) for lesson in recent if lesson.is_in_effect}
         related = rank(compact_json(run), list(lessons.values()), "ACE")[:_PROMPT_BULLETS]
         same_task = [
             merge.lesson_id(entry.scope, key)
@@ -289,7 +289,7 @@ class Reflection:
         """A model may add lessons, and reword or retire its own. Any other lesson it can only rate."""
         entry, task = work.entry, {"query": " ".join(trace_keywords(work.trace)) or None}
         named = uow.with_ids([*proposal.updated, *proposal.removed, *proposal.tagged])
-        lessons = {id: lesson for id, lesson in named.items() if lesson.stands}
+        lessons = {id: lesson for id, lesson in named.items() if lesson.is_in_effect}
         reworded = {
             id: draft
             for id, draft in proposal.updated.items()

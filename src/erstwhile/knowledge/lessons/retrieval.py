@@ -124,7 +124,7 @@ class Retrieval:
         with store.read(workspace, self.search.scopes) as tx:
             about_tools = knowledge.about(tx, map(tool_key, [*names[:_MAX_TOOL_NAMES], *names[-20:]]), _MAX_CANDIDATES)
             entries = knowledge.with_ids(tx, [hit.id for hit in hits]) | {entry.id: entry for entry in about_tools}
-        return [entry for entry in entries.values() if entry.stands]
+        return [entry for entry in entries.values() if entry.is_in_effect]
 
     def _only_new(self, shared: list[Lesson], local: list[KnowledgeEntry]) -> list[Lesson]:
         """The server's lessons that neither duplicate a local lesson nor were retracted locally."""
@@ -141,7 +141,9 @@ class Retrieval:
         with self.search.store.read(self.search.workspace) as tx:
             viewer = Viewer(tx, self.search.retention, self.now)
             lessons = {lesson.id: lesson for lesson in shared} | {
-                id: viewer.view(entry, Lesson) for id, entry in knowledge.with_ids(tx, scores).items() if entry.stands
+                id: viewer.view(entry, Lesson)
+                for id, entry in knowledge.with_ids(tx, scores).items()
+                if entry.is_in_effect
             }
         return [lessons[id].model_copy(update={"score": score}) for id, score in scores.items() if id in lessons]
 

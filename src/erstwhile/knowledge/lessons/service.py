@@ -13,7 +13,7 @@ from erstwhile.knowledge.lessons.data_file import DataFile
 from erstwhile.knowledge.lessons.reflection import Reflection
 from erstwhile.knowledge.lessons.settings import embedder_config, lacks_endpoint, llm_config, service_key
 from erstwhile.knowledge.lessons.shared_server import SharedServer
-from erstwhile.log.imports import Intake
+from erstwhile.log.imports import RecordImporter
 from erstwhile.providers.embedding import EmbeddingModel, embedding_model
 from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.providers.timeouts import OptionalCall
@@ -169,9 +169,9 @@ class TaskMemory:
                 shared_server.queue_learns(tx, [entry.id])
 
     def _import_items(self, tx: Transaction, items: list[ItemRecord]) -> None:
-        intake = Intake(tx, self._now(), include_forgotten=False)
-        intake.take(items)
-        self.absorb(UnitOfWork(tx, self._now()), intake.events)
+        importer = RecordImporter(tx, self._now(), include_forgotten=False)
+        importer.add(items)
+        self.absorb(UnitOfWork(tx, self._now()), importer.events)
 
     def start_sending(self, workspace: str, worker: Worker) -> OptionalCall[None] | None:
         if (server := self.server(workspace)) is None or self._store.is_read_only():

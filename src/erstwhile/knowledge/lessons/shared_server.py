@@ -17,7 +17,7 @@ from erstwhile.providers.http import ServerClient
 from erstwhile.store import Store, Transaction, episodes, service
 from erstwhile.types.base import JsonObject
 from erstwhile.types.filters import Scopes
-from erstwhile.types.lessons import Algorithm, Lesson, Retrieved, taught_in
+from erstwhile.types.lessons import Algorithm, Lesson, Retrieved, submission_of
 
 _PERMANENT_ERRORS = (InvalidError, NotFoundError, ConflictError, ArchivedError, TooLargeError)
 
@@ -83,7 +83,7 @@ class SharedServer:
 
 def _submission_arguments(tx: Transaction, episode_id: str) -> JsonObject | None:
     entry = episodes.with_ids(tx, [episode_id]).get(episode_id)
-    if entry is None or (taught := taught_in(entry)) is None:
+    if entry is None or (taught := submission_of(entry)) is None:
         return None
     attribution = entry.model_dump(include={"scope", "author", "tags", "metadata"})
     return {

@@ -154,8 +154,8 @@ class PostgresStore(Store):
         return {term: count for term, count in zip(terms, row, strict=True) if count}
 
     def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
-        usual_length = tx.state.usual_length
-        damping = BM25_K1 * (1 - BM25_B) + BM25_K1 * BM25_B / usual_length * passages.c.length
+        mean_length = tx.state.mean_length
+        damping = BM25_K1 * (1 - BM25_B) + BM25_K1 * BM25_B / mean_length * passages.c.length
         # BM25's count / (count + damping), rearranged so that each term is counted once: the least loss is the best.
         losses = [
             literal(weight, Float) / (func.cardinality(func.array_positions(passages.c.terms, term)) + damping)

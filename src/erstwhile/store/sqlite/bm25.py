@@ -64,12 +64,12 @@ class PostingCache:
 
     def scores(self, tx: Transaction, weights: Mapping[str, float]) -> Scored:
         found, state = self.postings(tx, weights), tx.state
-        usual_length = state.usual_length
+        mean_length = state.mean_length
         total = np.zeros(max((postings.ids[-1] + 1 for postings in found.values()), default=0), np.float32)
         for term, postings in found.items():
             # A writer sees rows that may yet be rolled back, so it keeps clear of the cache and its lengths.
-            lengths = usual_length if tx.writes else self._lengths.take(postings.ids)
-            damping = BM25_K1 * (1 - BM25_B) + BM25_K1 * BM25_B / usual_length * lengths
+            lengths = mean_length if tx.writes else self._lengths.take(postings.ids)
+            damping = BM25_K1 * (1 - BM25_B) + BM25_K1 * BM25_B / mean_length * lengths
             np.add.at(total, postings.ids, weights[term] * postings.counts / (postings.counts + damping))
         ids = np.flatnonzero(total[: state.last_passage + 1] > 0)
         return Scored(ids, total.take(ids))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sqlalchemy import BigInteger, LargeBinary, bindparam, select, type_coerce
 
 from erstwhile.store.base import WORKSPACE, Transaction
-from erstwhile.store.columns import Vector, widened
+from erstwhile.store.columns import Vector, to_float32
 from erstwhile.store.schema import vectors
 from erstwhile.store.sqlite.shortlists import Ids, Scored, removed_since, rows_among
 
@@ -200,7 +200,7 @@ class VectorCache:
         start = self._size + after
         if start + len(ids) > len(self._rows.ids):
             self._move(np.arange(start), max(start + len(ids), expected))
-        added = widened(np.frombuffer(halves, "<f2")).reshape(len(ids), -1)
+        added = to_float32(np.frombuffer(halves, "<f2")).reshape(len(ids), -1)
         part = self._rows[start : start + len(ids)]
         part.ids[:], part.scales[:] = ids, np.maximum(np.abs(added).max(axis=1), 1e-9) / 127
         part.codes[:] = np.rint(added / part.scales[:, None])
