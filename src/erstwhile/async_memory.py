@@ -71,21 +71,21 @@ class AsyncMemory:
     def follow(
         self, memory_id: str | None = None, *, idle_timeout: float | None = None, **query: Unpack[EventKeywords]
     ) -> AsyncGenerator[Event, None]:
-        """As `Memory.follow`, for `async for`. The call itself does one short read, to fix where to start."""
+        """As `Memory.follow`, for `async for`. The call itself does one short read, to find the starting position."""
         return (
             event async for event in self.sync.follow(memory_id, idle_timeout=idle_timeout, **query).ticks() if event
         )
 
     async def export(self) -> AsyncIterator[JsonObject]:
         """As `Memory.export`, for `async for`."""
-        async for record in self._each(self.sync.export()):
+        async for record in self._iterate(self.sync.export()):
             yield record
 
     def salvage(self, lost: Callable[[str], None]) -> AsyncIterator[JsonObject]:
         """As `Memory.salvage`, for `async for`."""
-        return self._each(self.sync.salvage(lost))
+        return self._iterate(self.sync.salvage(lost))
 
-    async def _each(self, records: Iterator[JsonObject]) -> AsyncIterator[JsonObject]:
+    async def _iterate(self, records: Iterator[JsonObject]) -> AsyncIterator[JsonObject]:
         while batch := await to_thread.run_sync(lambda: [*islice(records, 100)]):
             for record in batch:
                 yield record

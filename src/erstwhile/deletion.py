@@ -32,14 +32,14 @@ def matching(tx: Transaction, filters: Filters) -> list[int]:
 class Deletion:
     """What one transaction forgets."""
 
-    work: UnitOfWork
+    uow: UnitOfWork
     # Called with the ids of forgotten lesson submissions, which may have copies outside the store.
     on_submissions: Callable[[Transaction, Sequence[str]], None]
     episodes: list[Erased] = field(default_factory=list)
 
     @property
     def tx(self) -> Transaction:
-        return self.work.tx
+        return self.uow.tx
 
     def forget_record(self, id: str) -> int:
         """Forgets an episode, a knowledge record or a run. Returns the number of records to report."""
@@ -57,8 +57,8 @@ class Deletion:
         self.forget_knowledge([record])
         stated = episodes.with_ids(self.tx, [row.source for row in rows if row.stated])
         self.forget_episodes([entry.position for entry in stated.values()])
-        # The record itself is reported as forgotten, not as knowledge that went with it.
-        self.work.erased -= 1
+        # The record itself is reported as forgotten, not as derived knowledge.
+        self.uow.erased -= 1
         return 1
 
     def forget_episodes(self, positions: Sequence[int]) -> None:
@@ -68,40 +68,40 @@ class Deletion:
         ids = [episode.id for episode in erased]
         keys = {key_hash(episode.scope, episode.key) for episode in erased if episode.key}
         self._withdraw(evidence.from_sources(self.tx, ids), keys)
-        run_records.forget_copies(self.tx, [*self.work.removed, *ids])
+        run_records.forget_copies(self.tx, [*self.uow.removed, *ids])
         self.on_submissions(self.tx, [episode.id for episode in erased if episode.record_kind == "lesson_submission"])
 
     def forget_knowledge(self, entries: Sequence[KnowledgeEntry]) -> None:
         """Forgets knowledge records and their evidence. Their source episodes stay."""
-        self.work.erase(self.work.take(entries), for_good=True)
+        self.uow.erase(self.uow.track(entries), permanently=True)
         for kind, members in registry.by_kind(entries):
-            kind.after_forgetting(self.work, members)
-        self.work.save()
+            kind.after_forgetting(self.uow, members)
+        self.uow.save()
 
     def forget_scope(self, scope: str) -> None:
         for step in SCOPE_STEPS:
             step.run(self, scope)
 
     def _forget_pruned(self, id: str) -> bool:
-        """Removes what a pruned episode left behind. False if it left nothing that the call owns."""
+        """Removes a pruned episode's evidence and id. Returns False if there is none that the call owns."""
         rows, tombstone = evidence.from_sources(self.tx, [id]), tombstones.of_pruned(self.tx, id)
-        scopes = [entry.scope for entry in self.work.with_ids(row.record for row in rows).values()]
+        scopes = [entry.scope for entry in self.uow.with_ids(row.record for row in rows).values()]
         scopes += [tombstone.scope] if tombstone else []
         if not (rows or tombstone) or any(scope not in self.tx.scopes.owned for scope in scopes):
             return False
         removal.forget_pruned(self.tx, [id])
         self._withdraw(rows, {row.witness for row in rows})
-        run_records.forget_copies(self.tx, [*self.work.removed, id])
+        run_records.forget_copies(self.tx, [*self.uow.removed, id])
         return True
 
     def _withdraw(self, rows: list[Evidence], witnesses: set[str]) -> None:
-        # The older versions of a key that were pruned can be found by their witness only.
+        # The older versions of a key that were pruned can be found only by the `witness` of their evidence.
         versions = evidence.from_witnesses(self.tx, witnesses)
         stored = episodes.existing(self.tx, [row.source for row in versions])
-        gone = {(row.record, row.source): row for row in [*rows, *versions] if row.source not in stored}
-        removal.forget_pruned(self.tx, [source for _, source in gone])
-        withdraw(self.work, list(gone.values()))
-        self.work.save()
+        orphaned = {(row.record, row.source): row for row in [*rows, *versions] if row.source not in stored}
+        removal.forget_pruned(self.tx, [source for _, source in orphaned])
+        withdraw(self.uow, list(orphaned.values()))
+        self.uow.save()
 
     def _forget_runs(self, family: Sequence[Run]) -> None:
         """Forgets runs with their steps, traces and streams."""
@@ -109,7 +109,7 @@ class Deletion:
         traces = episodes.with_ids(self.tx, [run.trace_id for run in family if run.trace_id]).values()
         events = [position for id in ids for position in pagination.positions(self.tx, Selection(stream=id))]
         run_records.forget(self.tx, ids)
-        self.work.removed += ids
+        self.uow.removed += ids
         self.forget_episodes([*events, *(trace.position for trace in traces)])
         streams.erase(self.tx, ids)
 
@@ -123,7 +123,7 @@ class Deletion:
     def _scope_values(self, scope: str) -> None:
         values = state.remove_scope(self.tx, scope)
         tombstones.add(self.tx, [transfer.mark(value) for value in values])
-        self.work.removed += [value.key for value in values]
+        self.uow.removed += [value.key for value in values]
 
     def _scope_requests(self, scope: str) -> None:
         service.remove_receipts(self.tx, scope)
@@ -137,12 +137,12 @@ class Deletion:
         self.forget_episodes(matching(self.tx, Filters()))
 
     def _scope_streams(self, scope: str) -> None:
-        self.work.removed += streams.forget_scope(self.tx, scope, {episode.stream for episode in self.episodes})
+        self.uow.removed += streams.forget_scope(self.tx, scope, {episode.stream for episode in self.episodes})
 
 
 class Step(NamedTuple):
     run: Callable[[Deletion, str], None]
-    # The tables whose rows it is responsible for.
+    # The tables from which the step deletes rows.
     tables: tuple[str, ...]
 
 

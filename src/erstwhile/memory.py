@@ -17,20 +17,20 @@ from erstwhile.config import Config, ConfigSource, load_config, store_address, w
 from erstwhile.config_files import DEFAULT_WORKSPACE, is_server
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError
 from erstwhile.fork_safety import PerProcess
-from erstwhile.knowledge.revisions import Action
 from erstwhile.operations import (
     context,
     episodic,
     experience,
     knowledge,
+    listings,
     maintenance,
     memory,
     relations,
     runs,
     task_memory,
-    views,
 )
 from erstwhile.operations.base import In, Operation, Out
+from erstwhile.operations.knowledge import Action
 from erstwhile.providers.embedding import Embedder
 from erstwhile.providers.timeouts import BackgroundCall
 from erstwhile.types.administration import Backlog, Checked, Scanned, Status
@@ -71,8 +71,8 @@ Statuses = KnowledgeStatus | Sequence[KnowledgeStatus] | None
 
 _FLUSH_SLICE_SECONDS = 1.0
 # How long past its timeout a flush waits for the batch that it has begun.
-_GRACE_SECONDS = 2.0
-_FLUSH_TIMED_OUT = "The time ran out while a model was at work. Its batch is saved if it answers."
+_FLUSH_GRACE_SECONDS = 2.0
+_FLUSH_TIMED_OUT = "The time ran out during a model call. Its batch is saved if the call completes."
 
 
 def _open_local(
@@ -85,7 +85,13 @@ def _open_local(
 
 
 class Memory:
-    """One workspace of a store. Threads may share it, and a forked child may go on using it.
+    """One workspace of a store. Threads may share it, and a forked child may keep using it.
+
+    Most methods take `scope`, which names a user within the workspace. A call with a scope reads that scope's records
+    and the shared ones, and writes to that scope. A call without one uses only the shared records, except that `get`,
+    `get_run` and `stream` find any record by its id. `all_scopes=True` covers every scope.
+
+    A write that is retried with the same `request_id` returns the first result instead of writing again.
 
     Args:
         store: A file path, a `postgresql://` URL or a server's `http(s)://` URL.
@@ -126,7 +132,7 @@ class Memory:
         else:
             open_at = partial(_open_local, self.config, self.workspace, clock, embedder, llm)
             local = open_at(address)
-            # A child may have another working folder.
+            # A forked child may have a different working directory.
             self._backends = PerProcess(local, partial(open_at, str(local.files[0]) if local.files else address))
 
     @property
@@ -181,7 +187,12 @@ class Memory:
     def remember(self, content: object, **fields: Unpack[EpisodeKeywords]) -> str | builtins.list[str]:
         """Stores an episode durably and returns its id.
 
-        Given a list, stores all or none and returns their ids; the keyword arguments are then defaults for each.
+        Args:
+            content: The text, or a list of texts or episodes. A list is stored in one transaction, and its ids are
+                returned.
+            **fields: The episode's other fields; for a list, defaults for each item. `key` names something that
+                changes: only its latest version is recalled. `timestamp` is when it happened (default: now). `claims`
+                are statements that become facts. `pinned` exempts it from fading.
         """
         if isinstance(content, list | tuple):
             batch = [{"content": item} if isinstance(item, str) else item for item in content]
@@ -197,7 +208,15 @@ class Memory:
         min_score: float | None = None,
         **filters: Unpack[RecallKeywords],
     ) -> Hits:
-        """Returns the best `k` matches, by keyword and meaning, among the records that pass the filters."""
+        """Searches episodes and knowledge by keyword and meaning, and returns the best matches first.
+
+        Args:
+            query: A question or keywords, as plain text. There is no search syntax.
+            k: The maximum number of hits.
+            max_tokens: Omits hits until the reply's text for a model fits in this many tokens.
+            min_score: Omits hits that score lower, on a scale of 0 to 1.
+            **filters: Conditions that must all hold. `type` also accepts kinds of knowledge, such as `"fact"`.
+        """
         result = self._run(memory.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
         return Hits(result.hits, result.omitted, result.notices)
 
@@ -217,7 +236,14 @@ class Memory:
         request_id: str | None = None,
         **filters: Unpack[FilterKeywords],
     ) -> Forgotten:
-        """Erases one record, or with `confirm` all that pass the filters, and their older versions."""
+        """Permanently erases records, with their older versions and what was learned from them alone.
+
+        Args:
+            id: An episode, a knowledge record or a run.
+            confirm: Required to erase by filters or by scope. Without it, the call raises an `InvalidError` that counts
+                the episodes.
+            **filters: Instead of `id`, the episodes to erase. `scope` alone erases all of that scope's data.
+        """
         return self._run(memory.forget, id=id, confirm=confirm, request_id=request_id, **filters)
 
     def tasks(
@@ -340,7 +366,15 @@ class Memory:
         scope: str | None = None,
         request_id: str | None = None,
     ) -> Event:
-        """Adds an event to a stream. A swarm's first event creates its stream."""
+        """Adds an event to a stream. A swarm's first event creates its stream.
+
+        Args:
+            memory_id: The stream's id. Give this or `swarm_id`.
+            event_type: A category of your choice, such as `"task_assigned"`.
+            emitting_agent_id: The agent that wrote the event.
+            payload: A string or any JSON value, which is stored exactly.
+            swarm_id: Identifies the stream that a swarm's agents share.
+        """
         where = {"memory_id": memory_id, "swarm_id": swarm_id, "scope": scope, "request_id": request_id}
         event = {"event_type": event_type, "emitting_agent_id": emitting_agent_id, "team_id": team_id, "tags": tags}
         return self._run(episodic.append_event, payload=payload, **where, **event)
@@ -354,10 +388,13 @@ class Memory:
     def follow(
         self, memory_id: str | None = None, *, idle_timeout: float | None = None, **query: Unpack[EventKeywords]
     ) -> Follower:
-        """Iterates over new events as any process writes them: one stream's, or with no id, every stream's.
+        """Iterates over new events as any process writes them, until the follower or this memory is closed.
 
-        It starts now, unless `cursor`, `since`, `last_minutes` or `last_count` reach back. It ends when it or this
-        memory is closed, or after `idle_timeout` seconds without an event.
+        Args:
+            memory_id: The stream's id. Without it or `swarm_id`, follows every active stream.
+            idle_timeout: Ends the iteration after this many seconds without an event.
+            **query: Filters on the events. Iteration starts now, unless `cursor`, `since`, `last_minutes` or
+                `last_count` selects earlier events.
         """
         follower = Follower(
             lambda page: self._run(maintenance.events, **page),
@@ -412,7 +449,15 @@ class Memory:
     def record(
         self, messages: Sequence[Mapping[str, Any]] | None = None, *, outcome: Outcome, **fields: Unpack[TraceKeywords]
     ) -> str:
-        """Stores a run, as chat messages or as a `tool_graph`, and returns the id of its trace."""
+        """Stores a finished run with its credentials masked, and returns the id of its trace.
+
+        Args:
+            messages: The conversation, in OpenAI's or Anthropic's format.
+            outcome: How the run ended. Failed runs are learned from too.
+            **fields: `tool_graph` lists the tool calls, instead of those in `messages`. `goal` defaults to the user's
+                first message. `retrieval_ids` credits those retrievals' lessons with the outcome. Recording the same
+                `key` again replaces the trace.
+        """
         return self._run(experience.record, messages=messages, outcome=outcome, **fields).id
 
     def suggest(
@@ -472,7 +517,7 @@ class Memory:
     ) -> KnowledgePage:
         """Returns a page of knowledge records: by default, those that are active or contested."""
         return self._run(
-            views.list_knowledge,
+            listings.list_knowledge,
             type=type,
             status=status,
             scope=scope,
@@ -485,19 +530,21 @@ class Memory:
         self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
     ) -> builtins.list[Competence]:
         """Lists the competences: by default, those that are active or contested."""
-        pages = self._pages(views.list_knowledge, type="competence", status=status, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(
+            listings.list_knowledge, type="competence", status=status, scope=scope, all_scopes=all_scopes
+        )
         return [competence for page in pages for competence in page.competences]
 
     def plans(
         self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
     ) -> builtins.list[Plan]:
         """Lists the plans: by default, those that are active or contested."""
-        pages = self._pages(views.list_knowledge, type="plan", status=status, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(listings.list_knowledge, type="plan", status=status, scope=scope, all_scopes=all_scopes)
         return [plan for page in pages for plan in page.plans]
 
     def sources(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> builtins.list[Source]:
         """Returns every episode that supports a knowledge record, newest first."""
-        pages = self._pages(views.list_sources, id=id, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(listings.list_sources, id=id, scope=scope, all_scopes=all_scopes)
         return [source for page in pages for source in page.sources]
 
     def revise(
@@ -513,7 +560,17 @@ class Memory:
         all_scopes: bool = False,
         request_id: str | None = None,
     ) -> EpisodeDetail:
-        """Supersedes, contests, retracts, restores or rewords a knowledge record, and returns the current record."""
+        """Corrects a knowledge record, adds the change to its audit trail, and returns the current record.
+
+        Args:
+            id: The knowledge record.
+            action: `supersede` gives a fact a new value from now on. `contest` marks the record as doubtful, `retract`
+                marks it as wrong, and `restore` undoes either. `reword` changes only its text.
+            object: The new value, for `supersede`.
+            content: The new text, for `reword`.
+            rationale: The reason, for the audit trail.
+            actor: Who made the change, for the audit trail.
+        """
         change = {"object": object, "content": content, "rationale": rationale, "actor": actor}
         return self._run(
             knowledge.revise, id=id, action=action, scope=scope, all_scopes=all_scopes, request_id=request_id, **change
@@ -534,20 +591,33 @@ class Memory:
         scope: str | None = None,
         all_scopes: bool = False,
     ) -> Retrieved:
-        """Returns the lessons relevant to a task, best first, and a `retrieval_id` with which to credit them."""
+        """Returns the lessons relevant to a task, best first, and a `retrieval_id` for `feedback` or `record`.
+
+        Args:
+            query: The task. Name a tool to get the lessons about its errors.
+            k: The maximum number of lessons. Default: 5.
+            algorithm: `"ACE"`, `"ReasoningBank"` or `"ReMe"`. Default: the configured algorithm.
+        """
         return self._run(
             task_memory.retrieve, query=query, k=k, algorithm=algorithm, scope=scope, all_scopes=all_scopes
         )
 
     def learn(self, content: str, **fields: Unpack[LessonKeywords]) -> Learned:
-        """Stores a lesson. It can be retrieved as soon as this returns."""
+        """Stores a lesson with its credentials masked. It can be retrieved as soon as this returns.
+
+        Args:
+            content: The finding or rule, understandable on its own.
+            **fields: `when_to_use` is the situation in which it applies, `section` is its category, and `query` is the
+                task on which it was learned. `tools_used` lists the tool calls in order, with any errors. A later
+                lesson with the same `key` replaces it.
+        """
         return self._run(task_memory.learn, content=content, **fields)
 
     def lessons(
         self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
     ) -> builtins.list[Lesson]:
         """Lists the lessons: by default, those that are active or contested."""
-        pages = self._pages(views.list_knowledge, type="lesson", status=status, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(listings.list_knowledge, type="lesson", status=status, scope=scope, all_scopes=all_scopes)
         return [lesson for page in pages for lesson in page.lessons]
 
     def clear_lessons(self, *, confirm: bool = False, **scope: Unpack[ScopeKeyword]) -> Cleared:
@@ -567,7 +637,15 @@ class Memory:
         scope: str | None = None,
         all_scopes: bool = False,
     ) -> Assembled:
-        """Builds the messages and tools of a model call, with the relevant memories, within a budget of tokens."""
+        """Builds the messages and tools of a model call, with the relevant memories, within a token budget.
+
+        Args:
+            task: The user's request, which is also the query for memories.
+            history: Chat messages, in OpenAI's or Anthropic's format. The oldest are dropped first.
+            budget: The maximum number of tokens, including the tools. Default: 8,000.
+            tools: Tool schemas, most important first.
+            rules: Instructions for the system message. If they don't all fit, the call raises an `InvalidError`.
+        """
         return self._run(
             context.context_assemble,
             task=task,
@@ -627,8 +705,14 @@ class Memory:
     ) -> ImportReport:
         """Imports files, folders, zips and git histories. Importing again adds only what is new or changed.
 
-        `date_order` is `dmy`, `mdy` or `ymd`, for a file whose dates could be read either way round.
-        `exclude` holds patterns, written as in `.gitignore`, for what to leave out of a folder or zip.
+        Args:
+            format: The name of an import format. Default: detected from each file.
+            stream: The id of the stream to import into.
+            include_forgotten: Also imports the items that were forgotten, which are otherwise skipped.
+            progress: Called with the number of items read so far.
+            dry_run: Counts what would be added, and stores nothing.
+            date_order: `"dmy"`, `"mdy"` or `"ymd"`, for a file whose dates are ambiguous.
+            exclude: Patterns, written as in `.gitignore`, for the files to skip in a folder or zip.
         """
         from erstwhile.importers import Importer
 
@@ -638,7 +722,7 @@ class Memory:
             return self._run(maintenance.import_records, records=records, **options)
 
         def list_stored(scope: str | None, **filters: Any) -> Iterator[Episode]:
-            # A key that may write and not read can still import; it just can't follow renames.
+            # A write-only key can still import; it just can't follow renames.
             with suppress(DeniedError):
                 for page in self._pages(memory.list_episodes, scope=scope, **filters):
                     yield from (
@@ -656,17 +740,17 @@ class Memory:
         through = None
         while True:
             seconds = max(0.0, min(_FLUSH_SLICE_SECONDS, deadline - time.monotonic()))
-            work = partial(self._run, maintenance.flush, seconds=seconds, through=through)
-            call = BackgroundCall(work, join_at_exit=True) if timeout and not self.is_remote else None
-            if call and not call.wait(deadline + _GRACE_SECONDS):
+            flush_slice = partial(self._run, maintenance.flush, seconds=seconds, through=through)
+            call = BackgroundCall(flush_slice, join_at_exit=True) if timeout and not self.is_remote else None
+            if call and not call.wait(deadline + _FLUSH_GRACE_SECONDS):
                 status = self.status()
                 return Backlog(pending=status.pending, failed=status.failed, notices=[_FLUSH_TIMED_OUT])
-            left = call.result() if call else work()
+            backlog = call.result() if call else flush_slice()
             if progress:
-                progress(left)
-            if left.settled or time.monotonic() >= deadline:
-                return Backlog(pending=left.pending, failed=left.failed, notices=left.notices)
-            through = left.through
+                progress(backlog)
+            if backlog.settled or time.monotonic() >= deadline:
+                return Backlog(pending=backlog.pending, failed=backlog.failed, notices=backlog.notices)
+            through = backlog.through
 
     def status(self) -> Status:
         """Returns the workspace's counts, model, queue and consolidation schedule."""

@@ -52,7 +52,9 @@ def by_http(memory, address, calls):
 
 def by_toolkit(memory, address, calls):
     kit = Toolkit(memory)
-    answers = [kit.answer({"type": "tool_use", "id": "t", "name": name, "input": given}) for name, given in calls]
+    answers = [
+        kit.answer({"type": "tool_use", "id": "t", "name": name, "input": arguments}) for name, arguments in calls
+    ]
     return {tool["name"]: tool["input_schema"] for tool in kit.anthropic()}, [answer["content"] for answer in answers]
 
 

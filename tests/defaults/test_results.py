@@ -36,7 +36,7 @@ def test_records_that_differ_in_a_number_are_all_found(real, type):
     assert real.recall("invoice 4402")[0].content == invoices(6)[2]
 
 
-def test_many_records_from_a_template_give_way_only_to_what_is_relevant(real):
+def test_many_records_from_a_template_rank_below_only_what_is_relevant(real):
     real.remember([*invoices(40), *OTHER_NOTES[3:]])
     disputed = real.remember("Harbour Bakery disputed the amount of an invoice, so we sent a credit note.")
     real.flush()
@@ -74,13 +74,13 @@ def test_a_query_that_names_a_date_gets_the_statement_of_that_time(real):
     assert "20" in real.recall("what was the upload limit in March 2025?")[0].content
 
 
-def test_a_record_that_negates_a_flood_is_not_buried_in_it(keywords_only):
+def test_a_record_that_negates_many_copies_is_still_found(keywords_only):
     keywords_only.remember([f"The nightly backup of shard {n} did complete on time" for n in range(24)], type="event")
     odd = keywords_only.remember("The nightly backup of shard 70 did not complete on time", type="event")
     assert odd in [hit.id for hit in keywords_only.recall("nightly backup", k=3)]
 
 
-def test_exact_copies_still_give_way(keywords_only):
+def test_exact_copies_are_still_demoted(keywords_only):
     keywords_only.remember(["The backup failed."] * 5)
     other = keywords_only.remember("After the backup failed we freed some space on the disk.")
     assert other in [hit.id for hit in keywords_only.recall("backup failed", k=2)]

@@ -8,17 +8,17 @@ from erstwhile.importers import Importer, claude_code
 from erstwhile.types.transfer import Imported
 from tests.support import contents, record_refunds
 
-SAID = "Remember this for good: the gate code is 8841."
+MESSAGE = "Remember this for good: the gate code is 8841."
 
 
 def transcript(folder):
-    """A Claude Code session of one turn, with a call that fails and one that gets past it."""
+    """A Claude Code session of one turn, with a call that fails and one that succeeds."""
 
     def use(id, command):
         return {"type": "tool_use", "id": id, "name": "Bash", "input": {"command": command}}
 
     turns = [
-        ("user", SAID),
+        ("user", MESSAGE),
         ("assistant", [use("1", "pytest")]),
         ("user", [{"type": "tool_result", "tool_use_id": "1", "content": "Error: No module", "is_error": True}]),
         ("assistant", [use("2", "python -m pytest")]),
@@ -59,10 +59,10 @@ def test_captured_messages_fade_but_stay_and_their_trace_is_pruned(memory, clock
     capture(memory, session)
     record_refunds(memory, [1])
     assert years_pass(memory, clock) == 2
-    assert contents(memory.list().episodes) == [SAID, "Noted."]
-    said = memory.get(memory.recall("gate code", type="message")[0].id)
-    assert (said.content, said.origin, said.pruned_at) == (SAID, "captured", None)
-    assert said.salience < 0.1
+    assert contents(memory.list().episodes) == [MESSAGE, "Noted."]
+    message = memory.get(memory.recall("gate code", type="message")[0].id)
+    assert (message.content, message.origin, message.pruned_at) == (MESSAGE, "captured", None)
+    assert message.salience < 0.1
 
 
 def test_retention_can_still_prune_messages(open_memory, clock, session):
@@ -75,10 +75,10 @@ def test_retention_can_still_prune_messages(open_memory, clock, session):
 def test_a_process_with_default_settings_keeps_what_another_was_told_to(open_memory, memory, clock):
     keeper = open_memory(config={"retention": {"trace": "keep", "message": "1d"}})
     record_refunds(keeper, [1])
-    keeper.remember(SAID)
+    keeper.remember(MESSAGE)
     assert years_pass(memory, clock) == 0
     assert years_pass(open_memory(config={"retention": {"trace": "7d"}}), clock) == 1
-    assert contents(memory.list().episodes) == [SAID]
+    assert contents(memory.list().episodes) == [MESSAGE]
 
 
 @pytest.mark.parametrize("was_captured", [False, True])

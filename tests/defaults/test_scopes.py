@@ -27,7 +27,7 @@ def call(memory, tool, **arguments):
 
 def fill(memory, scope, word):
     """One of every kind of thing that a scoped call can create. Returns the ids of a few."""
-    said = memory.remember(
+    episode = memory.remember(
         f"Marit takes {word} at night.",
         claims=[claim("Marit", "takes", word)],
         author=word,
@@ -63,7 +63,7 @@ def fill(memory, scope, word):
     call(memory, "runs_finish", id=child, status="completed", output=word)
     memory.consolidate()
     memory.flush()
-    return {"episode": said, "fact": memory.facts("Marit", scope=scope)[0].id, "stream": stream, "run": child}
+    return {"episode": episode, "fact": memory.facts("Marit", scope=scope)[0].id, "stream": stream, "run": child}
 
 
 def reads(ids):
@@ -112,12 +112,16 @@ BY_ID = {"memory_get", "episodic_get_memory", "runs_get"}
 UNMARKED = {"memory_related", "memory_salience"}
 
 
-def test_every_read_keeps_to_the_scopes_that_it_was_given(memory):
+def test_every_read_is_limited_to_the_scopes_that_it_was_given(memory):
     memory.remember("The pharmacy hands out medicine until six.")
     ids = fill(memory, OWNER, PRIVATE)
 
     def shown(**scopes):
-        return {tool for tool, given in reads(ids).items() if PRIVATE in json.dumps(memory.call(tool, given | scopes))}
+        return {
+            tool
+            for tool, arguments in reads(ids).items()
+            if PRIVATE in json.dumps(memory.call(tool, arguments | scopes))
+        }
 
     assert shown() == BY_ID
     assert shown(scope="someone-else") == set()
@@ -200,7 +204,9 @@ def test_a_scope_cannot_change_what_is_shared(memory):
     assert memory.clear_lessons(confirm=True, scope="a").lessons == 0
     memory.append(stream, event_type="note", emitting_agent_id="x", payload="Hello.", scope="a")
     memory.forget(scope="a", confirm=True)
-    assert [(one.title, one.event_count) for one in memory.streams() if one.id == stream] == [("Announcements", 0)]
+    assert [(listed.title, listed.event_count) for listed in memory.streams() if listed.id == stream] == [
+        ("Announcements", 0)
+    ]
 
 
 def test_forgetting_a_scope_leaves_nothing_of_it_in_any_table(memory, address, clock):
@@ -227,7 +233,7 @@ def test_forgetting_a_scope_leaves_nothing_of_it_in_any_table(memory, address, c
     memory.forget(scope=OWNER, confirm=True, request_id="erase")
     assert tables.holding(address, traces) == {}
     assert memory.list(all_scopes=True).episodes == others
-    assert {"clinic", "About lactase", "lactase-swarm"} < {one.title for one in memory.streams(all_scopes=True)}
+    assert {"clinic", "About lactase", "lactase-swarm"} < {listed.title for listed in memory.streams(all_scopes=True)}
     assert memory.check().problems == []
 
 
@@ -280,7 +286,7 @@ def test_a_stream_that_holds_another_scopes_events_stays_without_its_title(memor
     page = memory.events(stream, scope="b")
     assert ([event.payload for event in page.events], page.total, memory.streams(scope="b")) == (["from b"], 1, [])
     memory.forget(scope="a", confirm=True)
-    assert [(one.title, one.event_count) for one in memory.streams(scope="b")] == [("Untitled", 1)]
+    assert [(listed.title, listed.event_count) for listed in memory.streams(scope="b")] == [("Untitled", 1)]
 
 
 def test_a_write_into_a_scopes_stream_takes_that_scope(memory):

@@ -31,7 +31,7 @@ def victim(pipe, workload, cue, writing):
     """Works on after its `cue`th statement, a moment after which it is killed. Says how many statements there were."""
     # Many short transactions, and leases that no one has to wait for.
     jobs.LEASE_SECONDS = service.LEASE_SECONDS = 0.2
-    Embedding.batch_size = RuleExtraction.batch_size = consolidation._EPISODES_A_STEP = 6
+    Embedding.batch_size = RuleExtraction.batch_size = consolidation._EPISODES_PER_BATCH = 6
     statements, connect = 0, Store.connect
 
     sending = threading.Lock()

@@ -58,7 +58,7 @@ def test_lists_and_numbers_may_come_as_strings(memory, tags):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_refusal_names_its_cause_and_stores_nothing(memory, tool, arguments, code, words):
+def test_an_error_names_its_cause_and_stores_nothing(memory, tool, arguments, code, words):
     reply = memory.call(tool, arguments)
     assert reply["error"]["code"] == code
     assert re.search(words, reply["error"]["message"])
@@ -66,7 +66,7 @@ def test_a_refusal_names_its_cause_and_stores_nothing(memory, tool, arguments, c
     assert (memory.status().episodes, memory.streams()) == (0, [])
 
 
-def test_input_at_a_limit_is_taken_and_limits_can_be_set(open_memory):
+def test_input_at_a_limit_is_accepted_and_limits_can_be_set(open_memory):
     memory = open_memory(config={"limits": {"content_bytes": 1000}})
     memory.remember([{"content": "x" * 1000, "metadata": nested(64), "tags": list(map(str, range(100)))}])
     assert memory.list().episodes[0].metadata == nested(64)

@@ -8,14 +8,14 @@ def task(memory, ticket, status=None, **fields):
 
 def board(memory, **arguments):
     columns = memory.call("memory_board", arguments)["columns"]
-    return {one["status"]: (one["total"], [task["ticket_id"] for task in one["tasks"]]) for one in columns}
+    return {column["status"]: (column["total"], [task["ticket_id"] for task in column["tasks"]]) for column in columns}
 
 
 def pages(memory, tool, field, **arguments):
     found, cursor = [], None
     while True:
         reply = memory.call(tool, arguments | {"cursor": cursor, "limit": 2})
-        found += [one["id"] for one in reply[field]]
+        found += [record["id"] for record in reply[field]]
         if not (cursor := reply["nextCursor"]):
             return found
 
@@ -56,7 +56,7 @@ def test_the_board_follows_backfilled_forgotten_and_archived_updates(memory):
     assert board(memory) == {"blocked": (1, ["A-1"]), "done": (1, ["A-2"])}
 
 
-def test_the_migration_makes_the_summaries_that_writing_keeps(memory, address):
+def test_the_migration_makes_the_summaries_that_writes_maintain(memory, address):
     from alembic.migration import MigrationContext
     from alembic.operations import Operations
 
@@ -65,14 +65,14 @@ def test_the_migration_makes_the_summaries_that_writing_keeps(memory, address):
     for status, day in [("todo", "1969-12-31T12:00"), (None, "2026-01-05"), ("done", "2026-01-02")]:
         task(memory, "A-1", status, timestamp=day)
     task(memory, "A-2")
-    kept = board(memory), memory.call("memory_activity", {})
+    before = board(memory), memory.call("memory_activity", {})
     store = open_store(address)
     with store.connect(write=True) as connection, Operations.context(MigrationContext.configure(connection)):
         schema.tallies.drop(connection)
         schema.tickets.drop(connection)
         format_2._summaries()
     store.close()
-    assert (board(memory), memory.call("memory_activity", {})) == kept
+    assert (board(memory), memory.call("memory_activity", {})) == before
 
 
 def test_a_preview_of_forgetting_changes_nothing_and_agrees_with_it(memory):
@@ -86,7 +86,7 @@ def test_a_preview_of_forgetting_changes_nothing_and_agrees_with_it(memory):
     before = memory.call("memory_export", {})
     loss = memory.call("memory_forget_preview", {"id": id})
     assert memory.call("memory_export", {}) == before
-    assert [one["content"] for one in loss["weakened"]] == ["kiln is hot"]
+    assert [record["content"] for record in loss["weakened"]] == ["kiln is hot"]
     gone = memory.forget(id)
     assert (loss["episode_count"], loss["knowledge_count"]) == (gone.forgotten, gone.knowledge) == (2, 1)
 

@@ -63,10 +63,10 @@ def test_an_entity_merges_its_spellings_and_gives_its_timeline_and_neighbours(me
     memory.flush()
     view = memory.entity("postgres")
     assert (view.kind, view.mentions, set(view.spellings)) == ("technology", 2, {"Postgres", "PostgreSQL"})
-    assert [one.id for one in view.timeline] == [early, late]
-    assert [(one.name, one.episodes) for one in view.neighbours] == [("Grafana", 2), ("MySQL", 1)]
+    assert [episode.id for episode in view.timeline] == [early, late]
+    assert [(neighbour.name, neighbour.episodes) for neighbour in view.neighbours] == [("Grafana", 2), ("MySQL", 1)]
     assert ("Grafana", "depends on", [late]) in [
-        (one.subject, one.predicate, one.sources) for one in view.relationships
+        (claim.subject, claim.predicate, claim.sources) for claim in view.relationships
     ]
     memory.forget(early)
     with pytest.raises(NotFoundError):
@@ -76,7 +76,7 @@ def test_an_entity_merges_its_spellings_and_gives_its_timeline_and_neighbours(me
 def test_entities_never_merge_across_scopes(memory):
     ids = [memory.remember("Hello there.", author="Robin", scope=scope) for scope in ("a", "b")]
     memory.flush()
-    assert [one.id for one in memory.entity("robin", scope="a").timeline] == ids[:1]
+    assert [episode.id for episode in memory.entity("robin", scope="a").timeline] == ids[:1]
     with pytest.raises(InvalidError, match="scope"):
         memory.entity("robin", all_scopes=True)
     assert memory.related(ids[0], all_scopes=True) == []
@@ -94,9 +94,9 @@ def test_related_finds_the_change_behind_a_deployment_and_the_deployment_before_
     memory.remember("Deployed the billing service.", type="event", timestamp="2025-01-01")
     memory.flush()
     assert {"tax.py", "Python"} <= {entity.name.rpartition("/")[2] for entity in memory.get(change).entities}
-    assert [(one.id, one.seconds) for one in memory.related(incident)] == [(deployment, -3600)]
-    assert {one.id for one in memory.related(deployment)} == {change, incident}
-    assert [one.shared for one in memory.related(deployment, type="code")] == [["src/billing/tax.py"]]
+    assert [(episode.id, episode.seconds) for episode in memory.related(incident)] == [(deployment, -3600)]
+    assert {episode.id for episode in memory.related(deployment)} == {change, incident}
+    assert [episode.shared for episode in memory.related(deployment, type="code")] == [["src/billing/tax.py"]]
     assert memory.related(deployment, hours=0.5) == []
     assert "1.0 h before" in run("related", incident).stdout
     assert change in run("entity", "src/billing/tax.py").stdout
@@ -106,4 +106,4 @@ def test_related_finds_the_change_behind_a_deployment_and_the_deployment_before_
 def test_the_subject_of_a_stated_claim_is_an_entity(memory):
     id = memory.remember("It fires hot.", claims=[{"subject": "big kiln", "predicate": "reaches", "object": "cone 10"}])
     memory.flush()
-    assert [(one.object, one.sources) for one in memory.entity("Big Kiln").relationships] == [("cone 10", [id])]
+    assert [(claim.object, claim.sources) for claim in memory.entity("Big Kiln").relationships] == [("cone 10", [id])]

@@ -35,7 +35,7 @@ def test_a_session_is_recorded_and_read_back_through_the_tools(memory):
     assert memory.call("episodic_get_tags", which)["tags"] == ["y", "z"]
     assert memory.call("episodic_get_agents", which)["agents"] == ["a", "b"]
     assert memory.call("episodic_update_title", which | {"title": "Kiln"})["eventCount"] == 2
-    assert [one["title"] for one in memory.call("episodic_list_memories")["memories"]] == ["Kiln"]
+    assert [stream["title"] for stream in memory.call("episodic_list_memories")["memories"]] == ["Kiln"]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_last_minutes_reads_the_clock_and_combines_with_last_count(memory, clock
     assert memory.stream(swarm_id="swarm").updated_at == clock.now - timedelta(minutes=1)
 
 
-def test_the_pages_of_last_count_stay_put_while_events_arrive(memory):
+def test_the_pages_of_last_count_are_stable_while_events_arrive(memory):
     for number in range(6):
         note(memory, number)
     first = memory.events(swarm_id="swarm", last_count=4, limit=3)
@@ -99,16 +99,16 @@ def test_an_unknown_swarm_is_empty_and_reading_it_creates_nothing(memory):
 
 
 def test_ids_must_name_one_stream(memory):
-    own = note(memory).memory_id
-    assert memory.stream(own, swarm_id="swarm").event_count == 1
+    stream_id = note(memory).memory_id
+    assert memory.stream(stream_id, swarm_id="swarm").event_count == 1
     with pytest.raises(NotFoundError):
         memory.events("mem_unknown")
     with pytest.raises(InvalidError, match="not the memory of swarmId"):
-        memory.events(own, swarm_id="other")
+        memory.events(stream_id, swarm_id="other")
     with pytest.raises(InvalidError, match="memoryId or swarmId"):
         memory.events()
     with pytest.raises(InvalidError, match="cursor"):
-        memory.events(own, cursor="page two")
+        memory.events(stream_id, cursor="page two")
 
 
 def test_racing_first_appends_create_one_stream(open_memory):
@@ -119,7 +119,7 @@ def test_racing_first_appends_create_one_stream(open_memory):
     assert [stream.event_count for stream in memories[0].streams()] == [6]
 
 
-def test_an_archived_stream_is_set_aside_whole(memory):
+def test_an_archived_stream_is_hidden_with_all_its_events(memory):
     event = note(memory, "the kiln cracked")
     memory.flush()
     assert memory.archive(swarm_id="swarm").archived
@@ -149,7 +149,7 @@ def test_a_retried_request_writes_once(memory, clock):
     clock.advance(hours=1)
     assert note(memory, request_id="r1") == first
     assert memory.create_stream("Once", request_id="r2") == stream
-    assert [one.event_count for one in memory.streams()] == [1, 0]
+    assert [stream.event_count for stream in memory.streams()] == [1, 0]
     with pytest.raises(ConflictError, match="r1"):
         note(memory, "something else", request_id="r1")
 

@@ -8,7 +8,7 @@ from erstwhile import InvalidError, NotFoundError
 from tests.support import contents, sqlite_only
 
 
-def test_a_record_goes_with_its_older_versions(memory):
+def test_a_record_is_erased_with_its_older_versions(memory):
     versions = [memory.remember(f"kiln v{number}", key="k") for number in range(3)]
     memory.remember("kiln bystander")
     memory.flush()
@@ -26,7 +26,7 @@ def test_forgetting_an_old_version_keeps_the_current_one(memory):
     assert contents(memory.recall("kiln")) == ["kiln v2"]
 
 
-def test_forgetting_a_scope_spares_everyone_else(memory):
+def test_forgetting_a_scope_keeps_other_scopes(memory):
     ids = memory.remember([{"content": f"note of {scope}", "scope": scope} for scope in ("ann", "ben", None)])
     for other in ids[1:]:
         with pytest.raises(NotFoundError):
@@ -48,7 +48,7 @@ def test_an_empty_filter_erases_nothing(memory, filters):
     assert memory.status().episodes == 1
 
 
-def test_filters_need_confirmation_and_say_how_many_would_go(memory):
+def test_filters_need_confirmation_and_say_how_many_would_be_erased(memory):
     memory.remember(["a", "b"], tags=["old"])
     with pytest.raises(InvalidError, match=r"2 episodes.*confirm"):
         memory.forget(tags=["old"])
@@ -66,11 +66,11 @@ def stored_bytes(path):
 
 
 @sqlite_only
-def test_the_bytes_leave_a_sqlite_file(open_memory, tmp_path):
+def test_the_bytes_are_removed_from_a_sqlite_file(open_memory, tmp_path):
     path = tmp_path / "erased.db"
     memory = open_memory(path)
     chance = random.Random(0)
-    # Rows of many sizes, written and erased in turns, make SQLite move them between pages.
+    # Rows of many sizes, written and erased alternately, make SQLite move them between pages.
     for turn in range(6):
         for _ in range(10):
             batch = []

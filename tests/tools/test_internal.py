@@ -13,7 +13,7 @@ INTERNAL = {
 def test_internal_tools_are_in_no_public_list(memory):
     assert operations.OPERATIONS.keys() - {tool["name"] for tool in operations.catalogue()} == INTERNAL
     assert INTERNAL.isdisjoint(path.rpartition("/")[2] for path in document()["paths"])
-    assert INTERNAL.isdisjoint(tool.name for tool in operations.chosen(["all"]))
+    assert INTERNAL.isdisjoint(tool.name for tool in operations.select(["all"]))
     with pytest.raises(InvalidError, match="unknown"):
         Toolkit(memory, ["runs_start"])
     assert "memory_board" not in memory.call("memory_boards")["error"]["message"].partition(";")[2]

@@ -46,12 +46,12 @@ def test_no_passage_of_a_private_key_is_shown(keywords_only):
         assert "[masked]" in text and not any(line[:12] in text for line in KEY_LINES)
 
 
-def test_an_assembled_context_is_masked_but_for_the_callers_own_words(keywords_only):
+def test_an_assembled_context_is_masked_except_for_the_callers_own_words(keywords_only):
     keywords_only.remember(NOTE)
-    task, said = f"How does the deploy bot sign in? token={BODY}", {"role": "user", "content": f"password={BODY}"}
+    task, message = f"How does the deploy bot sign in? token={BODY}", {"role": "user", "content": f"password={BODY}"}
     extras = {"files": {"app.ini": f"[db]\npassword = {BODY}\n"}, "codemap": [f"a.py: ghp_{BODY}"]}
-    messages = keywords_only.call("context_assemble", {"task": task, "history": [said], **extras})["messages"]
-    assert messages[-2:] == [said, {"role": "user", "content": task}]
+    messages = keywords_only.call("context_assemble", {"task": task, "history": [message], **extras})["messages"]
+    assert messages[-2:] == [message, {"role": "user", "content": task}]
     assert BODY not in json.dumps(messages[:-2]) and json.dumps(messages).count("[masked]") == 3
 
 

@@ -41,7 +41,7 @@ def test_a_batch_takes_defaults_and_keeps_its_order(memory):
     )
     listed = memory.list(all_scopes=True).episodes
     assert [episode.id for episode in listed] == ids
-    assert [(one.scope, one.type) for one in listed] == [("a", "message"), ("b", "message"), ("a", "task")]
+    assert [(episode.scope, episode.type) for episode in listed] == [("a", "message"), ("b", "message"), ("a", "task")]
 
 
 def test_a_batch_is_stored_whole_or_not_at_all(memory):
@@ -61,7 +61,11 @@ def test_a_key_keeps_one_version_in_recall_and_all_in_the_log(memory, clock):
     new = memory.remember("The kiln is red.", key="colour")
     memory.flush()
     assert [hit.id for hit in memory.recall("kiln is blue")] == [new]
-    assert [(one.id, one.replaced_by) for one in memory.list().episodes] == [(old, noted), (noted, new), (new, None)]
+    assert [(episode.id, episode.replaced_by) for episode in memory.list().episodes] == [
+        (old, noted),
+        (noted, new),
+        (new, None),
+    ]
 
 
 def test_versions_within_one_batch_replace_each_other(memory):
@@ -93,7 +97,7 @@ FILTERS = [
 def test_list_and_recall_filter_alike(memory, filters):
     memory.append(swarm_id="swarm", event_type="e", emitting_agent_id="e", payload="start")
     memory.remember("kiln near miss", tags=["t"], metadata={"n": "1", "deep": {"a": 1, "b": 2}}, author="A")
-    wanted = memory.remember(
+    expected = memory.remember(
         "kiln",
         type="task",
         source="s",
@@ -106,8 +110,8 @@ def test_list_and_recall_filter_alike(memory, filters):
         key="k",
     )
     memory.flush()
-    assert [episode.id for episode in memory.list(**filters).episodes] == [wanted]
-    assert [hit.id for hit in memory.recall("kiln", **filters)] == [wanted]
+    assert [episode.id for episode in memory.list(**filters).episodes] == [expected]
+    assert [hit.id for hit in memory.recall("kiln", **filters)] == [expected]
 
 
 def test_list_pages_cover_everything_once(memory):

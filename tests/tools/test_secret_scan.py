@@ -61,8 +61,8 @@ def export(memory):
 
 def skeleton(memory):
     records = list(memory.export())
-    kept = ("record", "position", "pinned", "replaced_by", "supports", "support", "status")
-    return [[record.get(name) for name in (*kept, "id")] for record in records]
+    fields = ("record", "position", "pinned", "replaced_by", "supports", "support", "status")
+    return [[record.get(name) for name in (*fields, "id")] for record in records]
 
 
 @pytest.fixture

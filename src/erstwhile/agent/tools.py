@@ -211,7 +211,7 @@ class ToolRegistry:
         folder_tools = [self._folder_tool(name, *method) for name, method in self._files.tools().items()]
         memory_tools = [
             self._memory_tool(operation)
-            for operation in operations.chosen(_GROUPS)
+            for operation in operations.select(_GROUPS)
             if operations.is_offered(operation, run.host.config)
         ]
         for tool in [*custom_tools, *agents, *folder_tools, *memory_tools]:

@@ -96,7 +96,7 @@ class Local:
         bursts = self._bursts if workspace else None
         schedule = Schedule(self.store, self._worker, self.config, self.now, workspace)
         self._threads = [BackgroundThread(self._worker, name, step, bursts) for name, step in steps.items()]
-        self._scheduled = [BackgroundThread(self._worker, "consolidate", schedule.round)]
+        self._scheduled = [BackgroundThread(self._worker, "consolidate", schedule.poll)]
         if self._task_memory.has_copies:
             self._scheduled.append(
                 BackgroundThread(self._worker, "lessons", partial(self._task_memory.background_step, self._worker))

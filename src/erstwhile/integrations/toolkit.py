@@ -35,7 +35,7 @@ class Toolkit:
         self._scope = scope
         self._offered = {
             operation.name: operation
-            for operation in operations.chosen([tools] if isinstance(tools, str) else tools)
+            for operation in operations.select([tools] if isinstance(tools, str) else tools)
             if operations.is_offered(operation, self._memory.config)
             and (scope is None or "scope" in operation.input.model_fields)
         }

@@ -25,7 +25,7 @@ _RETENTION: TypeAdapter[Retention] = TypeAdapter(Retention, config=ConfigDict(de
 
 
 def record_retention(tx: Transaction, retention: Retention) -> None:
-    """Notes a writer's settings, so that a process without them doesn't prune what they keep."""
+    """Stores a writer's retention settings, so that a process without them doesn't prune what they keep."""
     if retention:
         tx.state.retention = _RETENTION.dump_json(_with_recorded(tx, retention)).decode()
 
@@ -39,46 +39,43 @@ def compressible(tx: Transaction, now: datetime, limit: int | None) -> list[int]
 
 
 def faded(tx: Transaction, retention: Retention, now: datetime, limit: int | None, *, ahead: bool = False) -> list[int]:
-    """What may be pruned. With `ahead`, what may be once the stages before pruning have run."""
-    found: list[int] = []
+    """The positions that may be pruned. With `ahead`, as if the stages before pruning had already run."""
+    positions: list[int] = []
     recorded = _with_recorded(tx, retention)
     for category in CATEGORIES:
         profiles = (profile_of(category, retention), profile_of(category, recorded))
         profile = max(profiles, key=lambda profile: (profile.floor, profile.half_life))
-        if not profile.floor and (limit is None or len(found) < limit):
+        if not profile.floor and (limit is None or len(positions) < limit):
             full, lowered = (earlier(now, lifetime(profile, level)) for level in (1, COMPRESSED_LEVEL))
-            found += strengths.faded(
+            positions += strengths.faded(
                 tx, category, full, lowered, earlier(now, COMPRESSED_AFTER) if ahead else None, limit
             )
-    return sorted(found)[:limit]
+    return sorted(positions)[:limit]
 
 
 def old_runs(tx: Transaction, retention: Retention, now: datetime, limit: int | None) -> list[str]:
-    own, recorded = (settings.get("run", RUN_RETENTION) for settings in (retention, _with_recorded(tx, retention)))
-    if own == "keep" or recorded == "keep":
+    configured, recorded = (
+        settings.get("run", RUN_RETENTION) for settings in (retention, _with_recorded(tx, retention))
+    )
+    if configured == "keep" or recorded == "keep":
         return []
-    return runs.ended_before(tx, earlier(now, max(own, recorded)), limit)
+    return runs.ended_before(tx, earlier(now, max(configured, recorded)), limit)
 
 
-def prune(shelf: UnitOfWork, positions: Sequence[int]) -> None:
-    """Evidence stays. Only a claim or a graph that never became knowledge goes, with its last source."""
-    tx = shelf.tx
+def prune(uow: UnitOfWork, positions: Sequence[int]) -> None:
+    """Deletes faded records. A pruned episode's evidence is kept, except for a candidate with no stored source left."""
+    tx = uow.tx
     learned = knowledge.at(tx, positions)
     for kind, entries in registry.by_kind(list(learned.values())):
-        kind.before_pruning(shelf, entries)
+        kind.before_pruning(uow, entries)
     ids = removal.prune(tx, [position for position in positions if position not in learned])
-    supported = shelf.with_ids(
-        one.record for one in evidence.from_sources(tx, ids) if not registry.kind_of(one.kind).keeps_candidates
+    supported = uow.with_ids(
+        row.record for row in evidence.from_sources(tx, ids) if not registry.kind_of(row.kind).keeps_candidates
     )
     candidates = {id: entry for id, entry in supported.items() if entry.status == "candidate"}
-    rest = evidence.of_records(tx, candidates)
-    held = episodes.existing(tx, [one.source for one in rest])
-    alive = {one.record for one in rest if one.source in held}
-    withdraw(
-        shelf,
-        [
-            *(one for one in rest if one.record not in alive),
-            *evidence.of_records(tx, [one.id for one in learned.values()]),
-        ],
-    )
-    shelf.save()
+    rows = evidence.of_records(tx, candidates)
+    stored = episodes.existing(tx, [row.source for row in rows])
+    still_supported = {row.record for row in rows if row.source in stored}
+    orphaned = [row for row in rows if row.record not in still_supported]
+    withdraw(uow, [*orphaned, *evidence.of_records(tx, [entry.id for entry in learned.values()])])
+    uow.save()

@@ -19,7 +19,7 @@ from erstwhile import operations as tools
 from erstwhile.errors import DeniedError, UnavailableError, quoted, suggestion
 from erstwhile.memory import Memory
 from erstwhile.operations import model_calls
-from erstwhile.operations.base import REFUSAL_SCHEMA, Operation
+from erstwhile.operations.base import ERROR_SCHEMA, Operation
 from erstwhile.types.administration import Permission
 from erstwhile.types.base import JsonObject
 
@@ -76,7 +76,7 @@ def build_server(
 
 def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = tools.AGENT_GROUPS) -> None:
     """Serves until standard input closes."""
-    operations = tools.chosen(groups)
+    operations = tools.select(groups)
 
     # Descriptor 1 points at stderr from here on, so nothing that an embedder prints, at whatever moment,
     # can reach the protocol's stream.
@@ -101,7 +101,7 @@ def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = tools
 def _mcp_tool(operation: Operation[Any, Any]) -> types.Tool:
     # Some clients validate an error against the output schema too.
     output = operation.output_schema()
-    output["properties"]["error"] = REFUSAL_SCHEMA["properties"]["error"]
+    output["properties"]["error"] = ERROR_SCHEMA["properties"]["error"]
     output["anyOf"] = [{"required": output["required"]}, {"required": ["error"]}]
     output["required"] = ["llmContent"]
     return types.Tool(

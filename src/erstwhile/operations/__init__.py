@@ -11,6 +11,7 @@ from erstwhile.operations import (
     experience,
     graph_and_vectors,
     knowledge,
+    listings,
     maintenance,
     memory,
     notebooks,
@@ -28,7 +29,7 @@ _MODULES = {
     "experience": [task_memory, experience],
     "notes": [values, notebooks, graph_and_vectors],
     "runs": [runs],
-    "maintenance": [maintenance, views],
+    "maintenance": [maintenance, listings, views],
 }
 _DECLARED: dict[str, list[Operation[Any, Any]]] = {
     group: [value for module in modules for value in vars(module).values() if isinstance(value, Operation)]
@@ -54,8 +55,8 @@ def find(name: str) -> Operation[Any, Any]:
     return OPERATIONS[name]
 
 
-def chosen(names: Iterable[str]) -> list[Operation[Any, Any]]:
-    """The public operations that have one of these names, or are in a group that has."""
+def select(names: Iterable[str]) -> list[Operation[Any, Any]]:
+    """The public operations with these names. The name of a group selects all its operations."""
     choices = {"all": list(PUBLIC.values())} | GROUPS | {name: [operation] for name, operation in PUBLIC.items()}
     selected: dict[str, Operation[Any, Any]] = {}
     for name in names:

@@ -16,7 +16,7 @@ from erstwhile.types.filters import ALL_SCOPES, Scopes
 In = TypeVar("In", bound=Arguments)
 Out = TypeVar("Out", bound=Record)
 
-REFUSAL_SCHEMA: JsonObject = {
+ERROR_SCHEMA: JsonObject = {
     "type": "object",
     "properties": {
         "error": {
@@ -42,15 +42,15 @@ class Operation(Generic[In, Out]):
     destructive: bool
     # Whether it may take far longer than a request usually does.
     slow: bool
-    # The fields of the result that hold what it found. If all are empty, the caller may have forgotten its scope.
-    finds: tuple[str, ...]
-    # Whether it gets one thing by its id, and so covers the whole workspace unless it is given a scope.
+    # The result's fields that hold the matches. If all are empty, a notice may suggest giving a scope.
+    match_fields: tuple[str, ...]
+    # Whether it gets one record by id, in which case a call without a scope covers the whole workspace.
     by_id: bool
     # Used by the web page or the agent runtime. It can be called by name, but is in no public list.
     internal: bool
 
     def scopes(self, arguments: In) -> Scopes:
-        """The scopes that a call may reach. An operation that takes no scope is about the workspace as a whole."""
+        """The scopes that a call may reach. An operation that takes no scope covers the whole workspace."""
         if "scope" not in self.input.model_fields or getattr(arguments, "all_scopes", False):
             return ALL_SCOPES
         name: str | None = vars(arguments)["scope"]
@@ -58,7 +58,7 @@ class Operation(Generic[In, Out]):
 
     def run(self, session: Session, arguments: In) -> Out:
         result = self.handler(session, arguments)
-        is_empty = self.finds and not any(getattr(result, field) for field in self.finds)
+        is_empty = self.match_fields and not any(getattr(result, field) for field in self.match_fields)
         if is_empty and (notices := session.scope_notices()):
             return result.model_copy(update={"notices": [*vars(result)["notices"], *notices]})
         return result
@@ -67,10 +67,10 @@ class Operation(Generic[In, Out]):
         return result.model_dump(mode="json") | {"llmContent": mask(self.render(result))}
 
     def input_schema(self) -> JsonObject:
-        return self.input.model_json_schema(schema_generator=_Lean)
+        return self.input.model_json_schema(schema_generator=_CompactSchema)
 
     def output_schema(self) -> JsonObject:
-        schema = self.output.model_json_schema(mode="serialization", schema_generator=_Lean)
+        schema = self.output.model_json_schema(mode="serialization", schema_generator=_CompactSchema)
         schema["properties"]["llmContent"] = {"type": "string", "description": "The same data as compact text."}
         schema["required"] = [*schema.get("required", []), "llmContent"]
         return schema
@@ -83,7 +83,7 @@ def operation(
     *,
     destructive: bool = False,
     slow: bool = False,
-    finds: tuple[str, ...] = (),
+    match_fields: tuple[str, ...] = (),
     by_id: bool = False,
     internal: bool = False,
 ) -> Callable[[Callable[[Session, In], Out]], Operation[In, Out]]:
@@ -92,14 +92,13 @@ def operation(
     def declare(handler: Callable[[Session, In], Out]) -> Operation[In, Out]:
         _, arguments, result = get_type_hints(handler).values()
         description = " ".join((inspect.getdoc(handler) or "").split())
-        return Operation(
-            name, description, arguments, result, permission, handler, render, destructive, slow, finds, by_id, internal
-        )
+        flags = destructive, slow, match_fields, by_id, internal
+        return Operation(name, description, arguments, result, permission, handler, render, *flags)
 
     return declare
 
 
-class _Lean(GenerateJsonSchema):
+class _CompactSchema(GenerateJsonSchema):
     """Leaves out the titles and null defaults that would only cost a model tokens."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:

@@ -19,28 +19,28 @@ from erstwhile.types.base import Arguments, Count, Name, Record, Scope, Tags, Ti
 from erstwhile.types.episodes import Event, EventPage, LogEntry, Stream
 from erstwhile.types.filters import ScopeArguments, Selection
 
-_USUAL_PAGE = 100
+_DEFAULT_PAGE_SIZE = 100
 
 
-class WhichStream(Arguments):
+class StreamReference(Arguments):
     memory_id: Name | None = Field(None, alias="memoryId", description="The memory's id. Give this or swarmId.")
     swarm_id: Name | None = Field(None, alias="swarmId", description="A swarm's id; its agents share one memory.")
 
 
-class ScopedStream(WhichStream, ScopeArguments):
+class ScopedStream(StreamReference, ScopeArguments):
     pass
 
 
 class CreateMemory(Write):
     title: Name
-    scope: Name | None = Field(None, description="Whom it belongs to. Its events then have this scope by default.")
+    scope: Name | None = Field(None, description="Its owner, and the default scope of its events.")
 
 
 class ListMemories(ScopeArguments):
     include_archived: bool = Field(False, alias="includeArchived")
 
 
-class AppendEvent(Write, WhichStream):
+class AppendEvent(Write, StreamReference):
     event_type: Name = Field(description="A category of your choosing, such as task_assigned.")
     emitting_agent_id: Name
     payload: Any = Field(description="A string or any JSON. Stored exactly.")
@@ -62,7 +62,7 @@ class QueryEvents(ScopedStream):
     since: Time | None = Field(None, description="At or after this time (ISO 8601).")
     until: Until | None = Field(None, description="At or before this time or day (ISO 8601).")
     cursor: Name | None = Field(None, description="nextCursor or resumeCursor from an earlier reply.")
-    limit: Count | None = Field(None, description=f"Events a page. Default: lastCount, else {_USUAL_PAGE}.")
+    limit: Count | None = Field(None, description=f"Page size. Default: lastCount, else {_DEFAULT_PAGE_SIZE}.")
 
 
 class ArchiveMemory(Write, ScopedStream):
@@ -94,7 +94,7 @@ class Agents(Record):
     agents: list[str]
 
 
-def _shown(result: Memories) -> str:
+def _render_memories(result: Memories) -> str:
     return rendering.listing(map(rendering.stream, result.memories), "No memories.", result.notices)
 
 
@@ -105,12 +105,12 @@ def create_memory(session: Session, args: CreateMemory) -> Stream:
     return _write_stream(session, args, lambda tx, now: streams.create(tx, args.title, now, args.scope))
 
 
-@operation("episodic_list_memories", "read", _shown, finds=("memories",))
+@operation("episodic_list_memories", "read", _render_memories, match_fields=("memories",))
 def list_memories(session: Session, args: ListMemories) -> Memories:
     """List the episodic memories with their ids, titles and event counts. Archived ones appear only if asked for."""
     with session.read() as tx:
-        found = stream_rows.listing(tx, with_archived=args.include_archived)
-        return Memories(memories=stream_rows.with_visible_counts(tx, found))
+        memories = stream_rows.listing(tx, with_archived=args.include_archived)
+        return Memories(memories=stream_rows.with_visible_counts(tx, memories))
 
 
 @operation("episodic_get_memory", "read", rendering.stream, by_id=True)
@@ -124,11 +124,11 @@ def get_memory(session: Session, args: ScopedStream) -> Stream:
 def append_event(session: Session, args: AppendEvent) -> Event:
     """Record something that happened in an episodic memory, for you and other agents to read. Events never change,
     and memory_recall finds them too."""
-    limits = session.config.limits
-    size = byte_size(args.payload if isinstance(args.payload, str) else compact_json(args.payload))
-    limits.check("content_bytes", size, f"payload, at {size:,} bytes,")
-    content = as_text(args.payload)[: 2 * limits.content_bytes]
-    shared = {"event_type": args.event_type, "team_id": args.team_id, "tags": args.tags, "payload": args.payload}
+    session.check_size(
+        "payload", byte_size(args.payload if isinstance(args.payload, str) else compact_json(args.payload))
+    )
+    content = as_text(args.payload)[: 2 * session.config.limits.content_bytes]
+    fields = {"event_type": args.event_type, "team_id": args.team_id, "tags": args.tags, "payload": args.payload}
 
     def append(tx: Transaction, now: datetime) -> dict[str, str]:
         stream = streams.for_appending(tx, args.memory_id, args.swarm_id, now)
@@ -141,16 +141,16 @@ def append_event(session: Session, args: AppendEvent) -> Event:
             stream=stream.id,
             scope=streams.event_scope(stream, args.scope),
             author=args.emitting_agent_id,
-            **shared,
+            **fields,
         )
         streams.join(tx, stream, entry.scope)
         position = writer.append(tx, entry).position
         return {"id": entry.id, "timestamp": now.isoformat(), "memory_id": stream.id, "cursor": str(position)}
 
-    return Event.model_validate(shared | {"emitting_agent_id": args.emitting_agent_id} | session.write(args, append))
+    return Event.model_validate(fields | {"emitting_agent_id": args.emitting_agent_id} | session.write(args, append))
 
 
-@operation("episodic_query_events", "read", rendering.events, finds=("events",))
+@operation("episodic_query_events", "read", rendering.events, match_fields=("events",))
 def query_events(session: Session, args: QueryEvents) -> EventPage:
     """Read an episodic memory's events, oldest first. All the filters given must hold. Use lastCount for the latest
     events. To search by meaning or keyword, use memory_recall instead."""
@@ -160,12 +160,7 @@ def query_events(session: Session, args: QueryEvents) -> EventPage:
 
 
 def events_page(
-    tx: Transaction,
-    args: QueryEvents,
-    now: datetime,
-    stream: Stream | None,
-    *,
-    everywhere: bool,
+    tx: Transaction, args: QueryEvents, now: datetime, stream: Stream | None, *, everywhere: bool
 ) -> EventPage:
     """The events of a stream, or of all that are active."""
     filters = (args.event_type, args.emitting_agent_id, args.team_id, args.tags, args.scope)
@@ -185,7 +180,7 @@ def events_page(
         until=args.until,
         scopes=scopes.effective(tx),
     )
-    page = reader.page(tx, selection, args.cursor, args.limit or args.last_count or _USUAL_PAGE, args.last_count)
+    page = reader.page(tx, selection, args.cursor, args.limit or args.last_count or _DEFAULT_PAGE_SIZE, args.last_count)
     return EventPage(
         events=[Event.of(entry) for entry in page.entries],
         total=_total(tx, stream),
@@ -226,14 +221,14 @@ def get_agents(session: Session, args: ScopedStream) -> Agents:
 
 @operation("episodic_archive_memory", "write", rendering.stream)
 def archive_memory(session: Session, args: ArchiveMemory) -> Stream:
-    """Set a finished episodic memory aside. Nothing is deleted, but it leaves listings and recall, and refuses appends
+    """Archive an episodic memory. Nothing is deleted, but it is hidden from listings and recall, and rejects appends
     and queries until episodic_unarchive_memory."""
     return _change(session, args, archived=True)
 
 
 @operation("episodic_unarchive_memory", "write", rendering.stream)
 def unarchive_memory(session: Session, args: UnarchiveMemory) -> Stream:
-    """Bring an archived episodic memory back into use, with all its events."""
+    """Make an archived episodic memory active again, with all its events."""
     return _change(session, args, archived=False)
 
 

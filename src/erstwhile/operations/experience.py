@@ -1,4 +1,4 @@
-"""The tools for an agent's own runs: recording them, and drawing on them."""
+"""The tools for an agent's own runs: recording, suggestions and feedback."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -23,7 +23,7 @@ from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.knowledge import Competence, KnowledgeEntry, Plan
 from erstwhile.types.traces import TRACE_EVENT, NewCalls, NewTrace
 
-_BY_MEANING_FROM = 0.3
+_MIN_SEMANTIC_SCORE = 0.3
 
 
 class RecordTrace(Write, NewTrace):
@@ -45,7 +45,7 @@ class Recorded(Record):
 class Suggest(ScopeArguments):
     goal: str = Field(description="What you are trying to do, in the words of the request.")
     calls: NewCalls = Field(default_factory=list, description="Your calls so far, in order. Results help.")
-    k: int = Field(3, ge=1, le=50, description="The most competences, and the most plans, to return.")
+    k: int = Field(3, ge=1, le=50, description="Maximum number of competences, and of plans.")
 
 
 class Feedback(Write, ScopeArguments):
@@ -79,15 +79,15 @@ def record(session: Session, args: RecordTrace) -> Recorded:
         session.task_memory.absorb(UnitOfWork(tx, now), list(episodes.with_ids(tx, [id] * is_new).values()))
         return id
 
-    odd = [
-        f"{quoted(id)} is no retrieval_id, so nothing was credited for it."
+    notices = [
+        f"{quoted(id)} is not a retrieval_id, so nothing was credited for it."
         for id in args.retrieval_ids
         if not is_retrieval(id)
     ]
-    return Recorded(id=session.write(args, write), notices=odd[:3])
+    return Recorded(id=session.write(args, write), notices=notices[:3])
 
 
-@operation("experience_suggest", "read", rendering.suggestion, finds=("next",))
+@operation("experience_suggest", "read", rendering.suggestion, match_fields=("next",))
 def suggest(session: Session, args: Suggest) -> Suggestion:
     """Ask what earlier runs with a goal like yours did next: the likely next tools, the competences and plans that
     match, and the errors that those tools have given, with what fixed them. Use it when you start, and when stuck."""
@@ -96,48 +96,50 @@ def suggest(session: Session, args: Suggest) -> Suggestion:
     calls = [parser.as_call(call, f"calls[{index}]") for index, call in enumerate(args.calls)]
     adviser = session.advisers.of(session.workspace, session.scopes)
     advice = adviser.advise(args.goal, calls)
-    competences = advice.competences or ([] if adviser.is_empty else _by_meaning(session, args, "competence"))
-    plans = advice.plans or ([] if adviser.is_empty or advice.competences else _by_meaning(session, args, "plan"))
-    unknown = sorted({call.tool for call in calls} - {one.tool for one in advice.next}) if advice.next else []
+    competences = advice.competences or ([] if adviser.is_empty else _semantic_matches(session, args, "competence"))
+    plans = advice.plans or ([] if adviser.is_empty or advice.competences else _semantic_matches(session, args, "plan"))
+    unknown = (
+        sorted({call.tool for call in calls} - {prediction.tool for prediction in advice.next}) if advice.next else []
+    )
     with session.read() as tx:
         viewer = session.viewer(tx)
-        waiting = strengths.count_unconsolidated(tx) if adviser.is_empty else 0
+        unconsolidated = strengths.count_unconsolidated(tx) if adviser.is_empty else 0
         return Suggestion(
             next=advice.next,
-            competences=[viewer.view(entry, Competence) for entry in _standing(tx, competences, args.k)],
-            plans=[viewer.view(entry, Plan) for entry in _standing(tx, plans, args.k)],
+            competences=[viewer.view(entry, Competence) for entry in _in_effect(tx, competences, args.k)],
+            plans=[viewer.view(entry, Plan) for entry in _in_effect(tx, plans, args.k)],
             pitfalls=advice.pitfalls,
-            notices=["No run has been consolidated yet; memory_consolidate does that now."] * bool(waiting)
+            notices=["No run has been consolidated yet; memory_consolidate does that now."] * bool(unconsolidated)
             + [f"No earlier run called {quoted(tool)}." for tool in unknown[:3]],
         )
 
 
-def _by_meaning(session: Session, args: Suggest, kind: KnowledgeKind) -> list[str]:
-    """For a goal that shares no word with any earlier one."""
+def _semantic_matches(session: Session, args: Suggest, kind: KnowledgeKind) -> list[str]:
+    """The fallback for a goal that shares no word with any earlier goal."""
     search = session.search(with_reranker=False)
-    found = search.recall(args.goal, Filters(), args.k, session.now(), [kind]).hits if args.goal.strip() else []
-    return [hit.id for hit in found if hit.score >= _BY_MEANING_FROM]
+    hits = search.recall(args.goal, Filters(), args.k, session.now(), [kind]).hits if args.goal.strip() else []
+    return [hit.id for hit in hits if hit.score >= _MIN_SEMANTIC_SCORE]
 
 
-def _standing(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntry]:
-    """In the given order, except that what has done more harm than good comes last."""
+def _in_effect(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEntry]:
+    """The records in effect, in the given order, except that those with mostly harmful feedback come last."""
     entries = knowledge.with_ids(tx, ids)
-    standing = [entries[id] for id in ids if id in entries and entries[id].is_in_effect]
-    return sorted(standing, key=lambda entry: entry.harmful > entry.helpful)[:k]
+    current = [entries[id] for id in ids if id in entries and entries[id].is_in_effect]
+    return sorted(current, key=lambda entry: entry.harmful > entry.helpful)[:k]
 
 
 @operation("experience_feedback", "write", rendering.credited)
 def feedback(session: Session, args: Feedback) -> EpisodeDetail:
-    """Say whether a record that memory gave you helped, or all the lessons of a retrieval_id. What helps stays present
-    and ranks higher; what misleads fades sooner."""
+    """Report whether a record, or the lessons of a retrieval_id, helped. Helpful records last longer and rank
+    higher; misleading ones fade sooner."""
     task_memory = session.task_memory
 
     def credit(tx: Transaction, now: datetime) -> list[str]:
-        shelf = UnitOfWork(tx, now)
-        if (ids := task_memory.credit(shelf, args.id, args.helpful, share=not args.local_only)) is None:
-            unit_of_work.credit(shelf, views.find_record(tx, args.id), args.helpful, session.config.retention)
+        uow = UnitOfWork(tx, now)
+        if (ids := task_memory.credit(uow, args.id, args.helpful, share=not args.local_only)) is None:
+            unit_of_work.credit(uow, views.find_record(tx, args.id), args.helpful, session.config.retention)
             ids = [args.id]
-        shelf.save()
+        uow.save()
         return ids
 
     ids = session.write(args, credit)
@@ -147,7 +149,7 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
         elif detail := task_memory.forward_feedback(session.workspace, args.model_dump(exclude_defaults=True)):
             return detail
     if not ids:
-        raise NotFoundError(f"the retrieval {quoted(args.id)} holds no lesson that is still here")
+        raise NotFoundError(f"the retrieval {quoted(args.id)} has no lesson that still exists")
     with session.read() as tx:
         detail = session.detail(tx, ids[0])
     return detail.model_copy(update={"credited": ids}) if is_retrieval(args.id) else detail

@@ -1,4 +1,4 @@
-"""The tools that see memory as a graph of facts, or as vectors."""
+"""The tools for the graph of facts and for vector search."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,28 +24,28 @@ from erstwhile.types.episodes import Claim, Key, NewEpisode
 from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.state import Adjacent, Embeddings, Match, Matches, Neighbours, Paths, Saved
 
-_TOGETHER = "is mentioned with"
+_CO_MENTION_PREDICATE = "is mentioned with"
 _CATCH_UP_SECONDS = 5
-_MATCH_CHARACTERS = 4000
+_MAX_MATCH_CHARACTERS = 4000
 
 
 class AddFact(Write, Claim):
-    timestamp: Time | None = Field(None, description="From when it holds. Default: now.")
+    timestamp: Time | None = Field(None, description="When it starts to hold. Default: now.")
     author: Name | None = None
     scope: Scope = None
 
 
-class _InGraph(ScopeArguments):
-    as_of: Time | None = Field(None, description="By the facts that held then. Default: now.")
+class _GraphQuery(ScopeArguments):
+    as_of: Time | None = Field(None, description="Use the facts at this time. Default: now.")
     limit: int = Field(50, ge=1, le=1000)
 
 
-class FindNeighbours(_InGraph):
+class FindNeighbours(_GraphQuery):
     name: Name
     predicate: Name | None = Field(None, description="Only links with this predicate.")
 
 
-class FindPaths(_InGraph):
+class FindPaths(_GraphQuery):
     start: Name
     end: Name
     max_hops: int = Field(4, ge=1, le=8)
@@ -72,7 +72,7 @@ class Embed(Arguments):
 
 @operation("kg_add", "write", as_json)
 def add_fact(session: Session, args: AddFact) -> Saved:
-    """State a subject, a predicate and an object as a fact that holds at once, and get the fact's id."""
+    """State a subject, a predicate and an object as a fact that holds immediately, and get the fact's id."""
     claim = Claim(**args.model_dump(include=set(Claim.model_fields)))
     text = claims.sentence(claim.subject, claim.predicate, claim.object)
     episode = NewEpisode(
@@ -81,7 +81,7 @@ def add_fact(session: Session, args: AddFact) -> Saved:
 
     def add(tx: Transaction, now: datetime) -> str:
         (entry,) = episodes.with_ids(tx, writer.remember(tx, [episode], now)).values()
-        consolidation.learn(UnitOfWork(tx, now), [consolidation.read(entry, None)])
+        consolidation.learn(UnitOfWork(tx, now), [consolidation.extract(entry, None)])
         return claims.fact_id(args.scope, claim)
 
     return Saved(id=session.write(args, add))
@@ -92,32 +92,39 @@ def neighbours(session: Session, args: FindNeighbours) -> Neighbours:
     """List what a name is linked to: by facts in either direction, then by being mentioned together."""
     key = claims.subject_key(args.name)
     with session.read() as tx:
-        links = Graph(tx, args.as_of or session.now())
-        found = [
+        graph = Graph(tx, args.as_of or session.now())
+        adjacent = [
             Adjacent(name=link.object if claims.subject_key(link.subject) == key else link.subject, **vars(link))
-            for _, _, link, _ in links.around([key])
+            for _, _, link, _ in graph.links([key])
         ]
-        linked = {claims.subject_key(one.name) for one in found}
+        linked = {claims.subject_key(neighbour.name) for neighbour in adjacent}
         with suppress(NotFoundError, InvalidError):
             entity = entities.entity(tx, args.name, reader.selection(tx, Filters(until=args.as_of)), 1)
             others = [
-                one.name for one in entity.neighbours if claims.subject_key(one.name) not in linked and not args.as_of
+                neighbour.name
+                for neighbour in entity.neighbours
+                if claims.subject_key(neighbour.name) not in linked and not args.as_of
             ]
-            found += [
-                Adjacent(name=name, subject=entity.name, predicate=_TOGETHER, object=name, fact=None) for name in others
+            adjacent += [
+                Adjacent(name=name, subject=entity.name, predicate=_CO_MENTION_PREDICATE, object=name, fact=None)
+                for name in others
             ]
     if args.predicate:
-        found = [one for one in found if claims.predicate_key(one.predicate) == claims.predicate_key(args.predicate)]
-    return Neighbours(neighbours=found[: args.limit], truncated=links.truncated or len(found) > args.limit)
+        adjacent = [
+            neighbour
+            for neighbour in adjacent
+            if claims.predicate_key(neighbour.predicate) == claims.predicate_key(args.predicate)
+        ]
+    return Neighbours(neighbours=adjacent[: args.limit], truncated=graph.truncated or len(adjacent) > args.limit)
 
 
 @operation("kg_paths", "read", as_json)
 def paths(session: Session, args: FindPaths) -> Paths:
     """Find the chains of facts that join two names, shortest first. A fact may be followed in either direction."""
     with session.read() as tx:
-        links = Graph(tx, args.as_of or session.now())
-        found = links.paths(args.start, args.end, args.max_hops, args.limit)
-    return Paths(paths=found, truncated=links.truncated)
+        graph = Graph(tx, args.as_of or session.now())
+        chains = graph.paths(args.start, args.end, args.max_hops, args.limit)
+    return Paths(paths=chains, truncated=graph.truncated)
 
 
 @operation("vector_add", "write", as_json)
@@ -137,18 +144,22 @@ def add_vector(session: Session, args: AddVector) -> Saved:
     return Saved(id=session.write(args, lambda tx, now: writer.remember(tx, [episode], now)[0]))
 
 
-@operation("vector_search", "read", as_json, finds=("matches",))
+@operation("vector_search", "read", as_json, match_fields=("matches",))
 def search_vectors(session: Session, args: SearchVectors) -> Matches:
     """Find the episodes nearest in meaning to a text, by cosine alone. For most questions, memory_recall is better."""
-    vector = _embedded(session, [args.query], EmbeddingModel.queries)[0]
+    vector = _embed(session, [args.query], EmbeddingModel.queries)[0]
     is_current = session.worker.catch_up(session.workspace, "embed", _CATCH_UP_SECONDS)
     filters = Filters(source="vector" if args.collection else None, channel=args.collection, metadata=args.metadata)
     with session.read() as tx:
-        if obstacle := session.model and session.model.incompatibility(tx.state.model, tx.state.dimensions):
-            raise UnavailableError(obstacle)
+        if mismatch := session.model and session.model.incompatibility(tx.state.model, tx.state.dimensions):
+            raise UnavailableError(mismatch)
         ids = tx.store.nearest(tx, vector, reader.selection(tx, filters), 4 * args.k) if tx.state.model else []
         scored = sorted(
-            ((float(own @ vector), one) for one, own in passages.with_vectors(tx, ids) if own is not None),
+            (
+                (float(stored @ vector), passage)
+                for passage, stored in passages.with_vectors(tx, ids)
+                if stored is not None
+            ),
             key=lambda pair: pair[0],
         )
         best = {passage.position: (score, passage) for score, passage in scored}
@@ -156,7 +167,11 @@ def search_vectors(session: Session, args: SearchVectors) -> Matches:
     matches = []
     for position, entry in entries.items():
         score, passage = best[position]
-        text = entry.content if len(entry.content) <= _MATCH_CHARACTERS else entry.content[passage.start : passage.stop]
+        text = (
+            entry.content
+            if len(entry.content) <= _MAX_MATCH_CHARACTERS
+            else entry.content[passage.start : passage.stop]
+        )
         matches.append(Match(id=entry.id, content=text, metadata=entry.metadata, score=round(score, 4)))
     matches.sort(key=lambda match: (-match.score, match.id))
     return Matches(matches=matches[: args.k], notices=[] if is_current else ["Some episodes are not embedded yet."])
@@ -170,15 +185,15 @@ def search_vectors(session: Session, args: SearchVectors) -> Matches:
 )
 def embed(session: Session, args: Embed) -> Embeddings:
     """Turn texts into unit vectors with the workspace's embedding model."""
-    vectors = _embedded(session, args.texts, EmbeddingModel.documents)
+    vectors = _embed(session, args.texts, EmbeddingModel.documents)
     return Embeddings(model=session.model.name if session.model else "", vectors=vectors.tolist())
 
 
-def _embedded(session: Session, texts: list[str], way: Callable[[EmbeddingModel, list[str]], Vectors]) -> Vectors:
+def _embed(session: Session, texts: list[str], method: Callable[[EmbeddingModel, list[str]], Vectors]) -> Vectors:
     session.config.limits.check("content_bytes", sum(map(byte_size, texts)), "the text to embed")
     if session.model is None:
         raise UnavailableError('this needs an embedding model, and embedder.provider is "none"')
     try:
-        return way(session.model, texts)
+        return method(session.model, texts)
     except Exception as error:
         raise UnavailableError(f"the embedder failed: {describe(error)}") from error

@@ -1,34 +1,37 @@
-"""The tools for what is learned: consolidating, reading facts, and correcting knowledge."""
+"""The tools for knowledge: consolidating, reading facts, revising and pinning."""
 
 import time
 from datetime import datetime
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from erstwhile.knowledge import consolidation, revisions
+from erstwhile.errors import ConflictError
+from erstwhile.knowledge import consolidation
 from erstwhile.knowledge.consolidation import Consolidation
-from erstwhile.knowledge.facts import claims, during
+from erstwhile.knowledge.facts import claims, in_period
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session, Write
-from erstwhile.records import unit_of_work, views
+from erstwhile.records import registry, unit_of_work, views
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, knowledge, strengths
 from erstwhile.types.base import Count, Cursor, Name, Text, Time
 from erstwhile.types.consolidation import Consolidated
 from erstwhile.types.episodes import EpisodeDetail
 from erstwhile.types.filters import ScopeArguments
-from erstwhile.types.knowledge import INDEXED_STATUSES, Fact, FactPage
+from erstwhile.types.knowledge import INDEXED_STATUSES, Fact, FactPage, KnowledgeEntry
 
-_READ_AT_ONCE = 500
+Action = Literal["supersede", "contest", "retract", "restore", "reword"]
+
+_BATCH_SIZE = 500
 
 
 class Consolidate(Write):
     dry_run: bool = Field(False, description="Report what would happen, and change nothing.")
-    if_due: bool = Field(False, description="Do nothing unless the schedule calls for a run.")
-    seconds: float | None = Field(None, gt=0, description="Stop after about this long; the next run goes on.")
+    if_due: bool = Field(False, description="Run only if the schedule says it is due.")
+    seconds: float | None = Field(None, gt=0, description="Stop after about this long; the next run resumes.")
 
 
 class ListFacts(ScopeArguments):
@@ -41,9 +44,9 @@ class ListFacts(ScopeArguments):
 
 class Revise(Write, ScopeArguments):
     id: Name
-    action: revisions.Action = Field(
+    action: Action = Field(
         description="supersede: a fact has a new value from now on. contest: it is in doubt. retract: it was wrong. "
-        "restore: undo a contest or retraction. reword: change its text alone."
+        "restore: undo a contest or retraction. reword: change only its text."
     )
     object: Name | None = Field(None, description="The new value, for supersede.")
     content: Text | None = Field(None, max_length=10_000, description="The new text, for reword.")
@@ -51,10 +54,10 @@ class Revise(Write, ScopeArguments):
     actor: Name = Field("caller", description="Who, for the audit trail.")
 
     @model_validator(mode="after")
-    def _fits_the_action(self) -> Self:
+    def _check_action(self) -> Self:
         for name, action in (("object", "supersede"), ("content", "reword")):
             if (getattr(self, name) is None) == (self.action == action):
-                raise ValueError(f"{name} is required for {action}, and is for nothing else")
+                raise ValueError(f"{name} is required for {action}, and is not allowed with any other action")
         return self
 
 
@@ -63,43 +66,45 @@ class Pin(Write, ScopeArguments):
     pinned: bool = True
 
 
-@operation("memory_facts", "read", rendering.facts, finds=("facts",))
+@operation("memory_facts", "read", rendering.facts, match_fields=("facts",))
 def facts(session: Session, args: ListFacts) -> FactPage:
     """List the facts that hold now, or held at as_of, with their confidence, periods and sources. A fact is a claim
     that was stated, or found in two episodes, and has been consolidated."""
-    wanted = {
+    keys = {
         "subject": args.subject and claims.subject_key(args.subject),
         "predicate": args.predicate and claims.predicate_key(args.predicate),
     }
     after = parse_cursor(args.cursor)[0]
-    found: list[Fact] = []
+    matches: list[Fact] = []
     with session.read() as tx:
         viewer = session.viewer(tx)
         statuses = [*INDEXED_STATUSES, "superseded"]
-        while entries := knowledge.page(tx, after, _READ_AT_ONCE, kinds=["fact"], statuses=statuses, **wanted):
+        while entries := knowledge.page(tx, after, _BATCH_SIZE, kinds=["fact"], statuses=statuses, **keys):
             for entry in entries:
                 if period := entry.period_at(args.as_of or viewer.now):
-                    if len(found) == args.limit:
-                        return FactPage(facts=found, next_cursor=str(after))
-                    found.append(during(viewer.view(entry, Fact), period))
+                    if len(matches) == args.limit:
+                        return FactPage(facts=matches, next_cursor=str(after))
+                    matches.append(in_period(viewer.view(entry, Fact), period))
                 after = entry.position
-        waiting = 0 if found else strengths.count_unconsolidated(tx)
-    notices = [f"{waiting:,} newer episodes wait for consolidation; memory_consolidate reads them now."] * bool(waiting)
-    return FactPage(facts=found, next_cursor=None, notices=notices)
+        unconsolidated = 0 if matches else strengths.count_unconsolidated(tx)
+    notices = [
+        f"{unconsolidated:,} newer episodes are not consolidated yet; memory_consolidate reads them now."
+    ] * bool(unconsolidated)
+    return FactPage(facts=matches, next_cursor=None, notices=notices)
 
 
 @operation("memory_consolidate", "write", rendering.consolidated, slow=True)
 def consolidate(session: Session, args: Consolidate) -> Consolidated:
     """Turn new episodes and traces into facts, competences and plans now, and prune what has faded. This also happens
-    by itself, on a schedule."""
+    automatically, on a schedule."""
     now, config = session.now(), session.config
     deadline = time.monotonic() + (args.seconds or float("inf"))
-    run = Consolidation(session.store, session.workspace, config.retention, now, session.worker.open, deadline)
+    consolidator = Consolidation(session.store, session.workspace, config.retention, now, session.worker.open, deadline)
     if args.dry_run:
-        return run.dry()
+        return consolidator.dry_run()
     if (earlier := session.receipt(args)) is not None:
         return Consolidated(**earlier)
-    summary = run.whole(
+    summary = consolidator.run(
         (lambda tx: consolidation.is_due(tx, config.consolidation_interval, now)) if args.if_due else None
     )
     return Consolidated(**session.write(args, lambda *_: summary.model_dump())) if args.request_id else summary
@@ -107,20 +112,22 @@ def consolidate(session: Session, args: Consolidate) -> Consolidated:
 
 @operation("memory_revise", "write", rendering.detail)
 def revise(session: Session, args: Revise) -> EpisodeDetail:
-    """Correct a fact or other knowledge by its id, and get the record that then stands. Nothing is overwritten: the
-    change goes into its audit trail."""
+    """Correct a fact or other knowledge by its id, and get the current record. Nothing is overwritten: the change
+    goes into its audit trail."""
 
     def correct(tx: Transaction, now: datetime) -> str:
-        shelf = UnitOfWork(tx, now)
-        (entry,) = shelf.take([views.get(tx, views.find_owned(tx, args.id).id)])
+        uow = UnitOfWork(tx, now)
+        (entry,) = uow.track([views.get(tx, views.find_owned(tx, args.id).id)])
         if entry.status != entry.status_at(now):
-            claims.refresh(shelf, [entry])
+            claims.refresh(uow, [entry])
         if args.object is not None:
-            return claims.supersede(shelf, entry, args.object, args.actor, args.rationale)
+            return claims.supersede(uow, entry, args.object, args.actor, args.rationale)
         if args.content is not None:
-            revisions.reword(shelf, entry, args.content, args.actor, args.rationale)
+            uow.audit(entry, "revise", f"{args.rationale} It read: {entry.text}".strip(), args.actor)
+            entry.wording = args.content
         else:
-            revisions.rule(shelf, entry, args.action, args.actor, args.rationale)
+            _change_status(uow, entry, args.action, args.actor, args.rationale)
+        uow.save()
         return entry.id
 
     id = session.write(args, correct)
@@ -128,14 +135,30 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
         return session.detail(tx, id)
 
 
+def _change_status(uow: UnitOfWork, entry: KnowledgeEntry, action: Action, actor: str, reason: str) -> None:
+    """Contests, retracts or restores a record."""
+    if action == "contest" and not entry.is_in_effect:
+        raise ConflictError(f"{entry.id} is {entry.status}, so there is nothing to contest")
+    kind = registry.kind_of(entry.kind)
+    moment = kind.revised_at(entry, (uow.now, uow.tx.state.last_position))
+    if action == "restore":
+        entry.retracted = entry.contested = None
+    elif action == "retract":
+        entry.retracted = moment
+    else:
+        entry.contested = moment
+    uow.audit(entry, action, reason, actor)
+    kind.update_status(uow, entry)
+
+
 @operation("memory_pin", "write", rendering.detail)
 def pin(session: Session, args: Pin) -> EpisodeDetail:
-    """Pin an episode or a piece of knowledge, so that it never fades or is pruned. With pinned false, let it go."""
+    """Pin an episode or a knowledge record, so that it never fades or is pruned. With pinned false, unpin it."""
 
     def set_pin(tx: Transaction, now: datetime) -> None:
-        shelf = UnitOfWork(tx, now)
-        unit_of_work.pin(shelf, views.find_owned(tx, args.id), args.pinned)
-        shelf.save()
+        uow = UnitOfWork(tx, now)
+        unit_of_work.pin(uow, views.find_owned(tx, args.id), args.pinned)
+        uow.save()
 
     session.write(args, set_pin)
     with session.read() as tx:

@@ -9,7 +9,7 @@ from erstwhile.enrichment import integrity
 from erstwhile.enrichment.secret_scan import Scan
 from erstwhile.errors import UnavailableError
 from erstwhile.knowledge import consolidation
-from erstwhile.knowledge import transfer as restoring
+from erstwhile.knowledge import transfer as knowledge_transfer
 from erstwhile.log import exports, imports, streams
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
@@ -25,12 +25,12 @@ from erstwhile.types.base import Arguments, JsonObject, NoArguments, byte_size
 from erstwhile.types.episodes import EventPage
 from erstwhile.types.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
 
-_FAILURES_SHOWN = 10
+_MAX_FAILURES_SHOWN = 10
 
 
 class Flush(Arguments):
     seconds: float = Field(10, ge=0, le=30, description="About how long to wait.")
-    through: int | None = Field(None, ge=0, lt=2**62, description="From an earlier reply, to go on waiting.")
+    through: int | None = Field(None, ge=0, lt=2**62, description="From an earlier reply, to keep waiting.")
 
 
 class Reindex(Write):
@@ -39,7 +39,11 @@ class Reindex(Write):
 
 class Export(Arguments):
     cursor: str | None = Field(None, description="nextCursor from an earlier reply.")
-    salvage: bool = Field(False, description="Pass over what is damaged, rather than stop there.")
+    salvage: bool = Field(False, description="Skip damaged records instead of stopping.")
+
+
+class ScanArguments(Arguments):
+    confirm: bool = Field(False, description="Mask what is found. This can't be undone.")
 
 
 class Import(Write):
@@ -74,7 +78,7 @@ def status(session: Session, args: NoArguments) -> Status:
             dimensions=tx.state.dimensions,
             configured_model=configured,
             llm_usage=session.llm.usage if session.llm else None,
-            failures=jobs.failures(tx, _FAILURES_SHOWN),
+            failures=jobs.failures(tx, _MAX_FAILURES_SHOWN),
             **vars(backlog) | {"notices": notices},
         )
 
@@ -130,35 +134,31 @@ def export(session: Session, args: Export) -> ExportPage:
 
 @operation("memory_import", "write", rendering.as_json)
 def import_records(session: Session, args: Import) -> Imported:
-    """Add the records of an export, or an importer's items, leaving out what is already held or was forgotten."""
+    """Add the records of an export, or an importer's items, skipping those already stored or forgotten."""
     for index, record in enumerate(args.records):
         if isinstance(record, ItemRecord):
             record.check_size(session.config.limits, f"records[{index}].")
             size = byte_size(compact_json(record.payload))
             session.config.limits.check("document_bytes", size, f"records[{index}].payload, at {size:,} bytes,")
     learned = [record for record in args.records if isinstance(record, EvidenceRecord | KnowledgeRecord)]
-    for one in learned:
-        restoring.check(one)
+    for record in learned:
+        knowledge_transfer.check(record)
     if args.dry_run:
-        ids = {one.id for one in learned if isinstance(one, KnowledgeRecord) and one.status != "candidate"}
+        ids = {record.id for record in learned if isinstance(record, KnowledgeRecord) and record.status != "candidate"}
         with session.read() as tx:
-            counted = imports.RecordImporter(tx, session.now(), args.include_forgotten).preview(args.records)
-            return counted.model_copy(update={"knowledge": len(ids - knowledge.with_ids(tx, list(ids)).keys())})
+            preview = imports.RecordImporter(tx, session.now(), args.include_forgotten).preview(args.records)
+            return preview.model_copy(update={"knowledge": len(ids - knowledge.with_ids(tx, list(ids)).keys())})
 
-    def take_in(tx: Transaction, now: datetime) -> JsonObject:
+    def write(tx: Transaction, now: datetime) -> JsonObject:
         importer = imports.RecordImporter(tx, now, args.include_forgotten)
         imported = importer.add(args.records)
         transfer.restore(tx, args.records, args.include_forgotten)
         session.task_memory.absorb(UnitOfWork(tx, now), importer.events)
-        restored = restoring.restore(UnitOfWork(tx, now), learned, args.include_forgotten) if learned else 0
+        restored = knowledge_transfer.restore(UnitOfWork(tx, now), learned, args.include_forgotten) if learned else 0
         importer.add_tombstones(args.records)
         return imported.model_dump() | {"knowledge": restored}
 
-    return Imported(**session.write(args, take_in))
-
-
-class ScanArguments(Arguments):
-    confirm: bool = Field(False, description="Mask what is found. This can't be undone.")
+    return Imported(**session.write(args, write))
 
 
 @operation("memory_scan", "admin", rendering.as_json, destructive=True, slow=True)
@@ -168,7 +168,7 @@ def scan(session: Session, args: ScanArguments) -> Scanned:
     result = Scan(session.store, session.workspace).run(confirm=args.confirm)
     if not args.confirm:
         return result
-    # Also when nothing was found, because an earlier scan may have been cut off before this step.
+    # Also when nothing was found, because an earlier scan may have been interrupted before this step.
     notices = [*result.notices, *session.scrub()]
     if result.masked:
         notices += session.task_memory.scan_notices(session.workspace)

@@ -25,7 +25,7 @@ def input_schema(operation: Operation[Any, Any]) -> JsonObject:
 
 
 def check(operation: Operation[Any, Any], arguments: object) -> None:
-    """Raises if a model's arguments go beyond what it is offered. Anything malformed is left to validation."""
+    """Raises if a model uses an argument that is for operators. Malformed arguments are left to validation."""
     if not isinstance(arguments, dict):
         return
     if arguments.get("all_scopes") not in (None, False):
@@ -40,6 +40,6 @@ def check(operation: Operation[Any, Any], arguments: object) -> None:
 
 
 def masked(operation: Operation[Any, Any], reply: JsonObject) -> JsonObject:
-    """A reply for a client that shows its model the fields too. An export stays exact, or it would be no backup."""
+    """Masks a reply's fields, which some clients show to the model. An export must stay exact to be a backup."""
     result: JsonObject = reply if operation is export else mask_json(reply)
     return result

@@ -1,4 +1,4 @@
-"""The tools that follow what episodes have in common: a ticket, an entity, a moment."""
+"""The tools that connect episodes by ticket, entity or time."""
 
 from typing import Annotated
 
@@ -37,7 +37,7 @@ class Tasks(Record):
 class GetEntity(ScopeArguments):
     name: Name = Field(description="A person, technology, feature, file, ticket or other name, in any spelling.")
     limit: int = Field(50, ge=1, le=1000, description="How many of the latest episodes the timeline holds.")
-    sample: int = Field(1000, ge=1, le=1000, description="Neighbours come from at least so many of the latest.")
+    sample: int = Field(1000, ge=1, le=1000, description="Neighbours come from at least this many episodes.")
 
 
 class FindRelated(ScopeArguments):
@@ -51,11 +51,11 @@ class RelatedEpisodes(Record):
     related: list[Related]
 
 
-def _shown(result: Tasks) -> str:
+def _render_tasks(result: Tasks) -> str:
     return rendering.listing(map(rendering.task, result.tasks), "No tasks.", result.notices)
 
 
-@operation("memory_tasks", "read", _shown, finds=("tasks",))
+@operation("memory_tasks", "read", _render_tasks, match_fields=("tasks",))
 def tasks(session: Session, args: ListTasks) -> Tasks:
     """List tickets with their current status, assignee and history, most recently changed first. Use it for what is
     in progress, blocked or done. To change one, remember a task with its ticket_id and new status in metadata."""
@@ -65,23 +65,23 @@ def tasks(session: Session, args: ListTasks) -> Tasks:
             state
             for state in task_rows.states(tx, reader.selection(tx, Filters())).values()
             if (not statuses or state.now.status in statuses)
-            and _is(state.now.assignee, args.assignee)
-            and _is(state.latest.ticket_id, args.ticket_id)
+            and _matches(state.now.assignee, args.assignee)
+            and _matches(state.latest.ticket_id, args.ticket_id)
         ]
-        entries = episodes.at(tx, {one.position for state in states for one in (state.first, state.latest)})
+        entries = episodes.at(tx, {update.position for state in states for update in (state.first, state.latest)})
     texts = {position: entry.content for position, entry in entries.items()}
     states.sort(key=lambda state: (state.latest.timestamp, state.latest.position), reverse=True)
     return Tasks(tasks=[state.as_task(texts) for state in states])
 
 
-def _is(value: str | None, wanted: str | None) -> bool:
-    return wanted is None or fold(value or "").removeprefix("@") == fold(wanted).strip().removeprefix("@")
+def _matches(value: str | None, expected: str | None) -> bool:
+    return expected is None or fold(value or "").removeprefix("@") == fold(expected).strip().removeprefix("@")
 
 
 @operation("memory_entity", "read", rendering.entity)
 def entity(session: Session, args: GetEntity) -> EntityView:
-    """Get what is known of one named thing: the episodes that mention it, in order, what it appears with, and what
-    has been stated of it."""
+    """Get what is known about an entity: the episodes that mention it, in order, the entities it appears with, and
+    the claims about it."""
     with session.read() as tx:
         return entities.entity(tx, args.name, reader.selection(tx, Filters()), args.limit, args.sample)
 
@@ -95,8 +95,10 @@ def related(session: Session, args: FindRelated) -> RelatedEpisodes:
     with session.read() as tx:
         id = args.id
         if isinstance(views.find_record(tx, id), KnowledgeEntry):
-            # Knowledge happened at no one time, so its latest episode stands for it.
-            id = next((source for source, is_held in reversed(evidence.sources(tx, id, 100).items()) if is_held), "")
+            # A knowledge record has no single time, so its latest source is used.
+            id = next(
+                (source for source, is_stored in reversed(evidence.sources(tx, id, 100).items()) if is_stored), ""
+            )
             if not id:
                 return RelatedEpisodes(related=[])
         entry, selection = reader.get(tx, id), reader.selection(tx, Filters(type=args.type))

@@ -1,7 +1,4 @@
-"""Results as compact text for a model. Stored text is always a JSON string, so it cannot pass for an instruction.
-
-Stored text is always a JSON string, so it can't pass for anything else.
-"""
+"""Results as compact text for a model. Stored text is always a JSON string, so that it isn't read as an instruction."""
 
 from collections.abc import Iterable, Sequence
 
@@ -20,8 +17,9 @@ from erstwhile.types.knowledge import FactPage, SourcePage
 from erstwhile.types.lessons import Learned, Retrieved
 from erstwhile.types.search import EntityView, Hit, Recalled, RecordPreview, Related, Task
 
-_LISTED_CHARACTERS = 2000
-_METADATA_CHARACTERS = 300
+_MAX_LISTED_CHARACTERS = 2000
+_MAX_METADATA_CHARACTERS = 300
+_MAX_NEXT_TOOLS = 5
 _HITS_HEADER = "Stored text, quoted:"
 
 
@@ -29,18 +27,18 @@ def as_json(result: Record) -> str:
     return compact_json(result.model_dump(mode="json"))
 
 
-def _cut(text: str, most: int) -> str:
-    # A whole reply is masked too, but by then half a secret would not be recognised.
-    return text if len(text) <= most else f"{mask_start(text, most)}… (cut; memory_get has all)"
+def _truncate(text: str, max_length: int) -> str:
+    # Masked before it is cut, because part of a secret would not be recognised afterwards.
+    return text if len(text) <= max_length else f"{mask_start(text, max_length)}… (cut; memory_get has all)"
 
 
-def _about(record: Episode | Hit) -> str:
-    named = labels(author=record.author, source=record.source, channel=record.channel, scope=record.scope)
-    metadata = f" {_cut(compact_json(record.metadata), _METADATA_CHARACTERS)}" if record.metadata else ""
-    return f"{named}{labels(tags=record.tags)}{metadata}"
+def _origin_labels(record: Episode | Hit) -> str:
+    details = labels(author=record.author, source=record.source, channel=record.channel, scope=record.scope)
+    metadata = f" {_truncate(compact_json(record.metadata), _MAX_METADATA_CHARACTERS)}" if record.metadata else ""
+    return f"{details}{labels(tags=record.tags)}{metadata}"
 
 
-def more(cursor: str | None) -> list[str]:
+def next_page(cursor: str | None) -> list[str]:
     return [f'More follow: repeat the call with cursor "{cursor}".'] if cursor else []
 
 
@@ -48,35 +46,36 @@ def listing(lines: Iterable[str], if_empty: str, notices: Sequence[str]) -> str:
     return "\n".join([*(list(lines) or [if_empty]), *notices])
 
 
-def stream(one: Stream) -> str:
-    state = ", archived" if one.archived else ""
-    times = f"created {short_time(one.created_at)}, updated {short_time(one.updated_at)}"
-    named = labels(swarmId=one.swarm_id, scope=one.scope)
-    return f"{one.id} {compact_json(one.title)}{named}: {one.event_count} events, {times}{state}"
+def stream(result: Stream) -> str:
+    state = ", archived" if result.archived else ""
+    times = f"created {short_time(result.created_at)}, updated {short_time(result.updated_at)}"
+    details = labels(swarmId=result.swarm_id, scope=result.scope)
+    return f"{result.id} {compact_json(result.title)}{details}: {result.event_count} events, {times}{state}"
 
 
-def event(one: Event) -> str:
-    named = labels(type=one.event_type, agent=one.emitting_agent_id, team=one.team_id, tags=one.tags)
-    return f"{one.id} {short_time(one.timestamp)}{named}: {_cut(compact_json(one.payload), _LISTED_CHARACTERS)}"
+def event(result: Event) -> str:
+    details = labels(type=result.event_type, agent=result.emitting_agent_id, team=result.team_id, tags=result.tags)
+    payload = _truncate(compact_json(result.payload), _MAX_LISTED_CHARACTERS)
+    return f"{result.id} {short_time(result.timestamp)}{details}: {payload}"
 
 
 def events(page: EventPage) -> str:
     header = f"{len(page.events)} of {page.total} events, oldest first."
-    return "\n".join([header, *map(event, page.events), *more(page.next_cursor), *page.notices])
+    return "\n".join([header, *map(event, page.events), *next_page(page.next_cursor), *page.notices])
 
 
 def episodes(page: EpisodePage) -> str:
     lines = [
-        f"{one.id} {one.type} {short_time(one.timestamp)}{_about(one)}{labels(replaced_by=one.replaced_by)}: "
-        f"{_cut(compact_json(one.content), _LISTED_CHARACTERS)}"
-        for one in page.episodes
+        f"{episode.id} {episode.type} {short_time(episode.timestamp)}{_origin_labels(episode)}"
+        f"{labels(replaced_by=episode.replaced_by)}: {_truncate(compact_json(episode.content), _MAX_LISTED_CHARACTERS)}"
+        for episode in page.episodes
     ]
-    return listing([*lines, *more(page.next_cursor)], "No episodes.", page.notices)
+    return listing([*lines, *next_page(page.next_cursor)], "No episodes.", page.notices)
 
 
-def detail(one: EpisodeDetail) -> str:
+def detail(result: EpisodeDetail) -> str:
     return compact_json(
-        {name: value for name, value in one.model_dump(mode="json", exclude_none=True).items() if value}
+        {name: value for name, value in result.model_dump(mode="json", exclude_none=True).items() if value}
     )
 
 
@@ -85,98 +84,98 @@ def forgotten(result: Forgotten) -> str:
     return " ".join([f"Forgot {result.forgotten}{learned}.", *result.notices])
 
 
-def task(one: Task) -> str:
-    steps = " > ".join(f"{step.status or 'unknown'} {step.timestamp.date()}" for step in one.history)
-    title = None if one.content.startswith(one.title) else one.title
-    named = labels(title=title, status=one.status, assignee=one.assignee, scope=one.scope, history=steps)
-    return f"{compact_json(one.ticket_id)}{named} {one.id}: {compact_json(one.content)}"
+def task(result: Task) -> str:
+    steps = " > ".join(f"{step.status or 'unknown'} {step.timestamp.date()}" for step in result.history)
+    title = None if result.content.startswith(result.title) else result.title
+    details = labels(title=title, status=result.status, assignee=result.assignee, scope=result.scope, history=steps)
+    return f"{compact_json(result.ticket_id)}{details} {result.id}: {compact_json(result.content)}"
 
 
-def _glimpse(one: RecordPreview, extra: str = "") -> str:
-    about = f"{short_time(one.timestamp)}{labels(author=one.author)}{extra}"
-    return f"{one.id} {one.type} {about}: {compact_json(one.content)}"
+def _preview(result: RecordPreview, extra: str = "") -> str:
+    about = f"{short_time(result.timestamp)}{labels(author=result.author)}{extra}"
+    return f"{result.id} {result.type} {about}: {compact_json(result.content)}"
 
 
-def entity(one: EntityView) -> str:
-    neighbours = ", ".join(f"{compact_json(other.name)} ({other.kind}, {other.episodes})" for other in one.neighbours)
+def entity(result: EntityView) -> str:
+    name = f"{compact_json(result.name)} ({result.kind}){labels(scope=result.scope)}"
+    neighbours = ", ".join(
+        f"{compact_json(other.name)} ({other.kind}, {other.episodes})" for other in result.neighbours
+    )
     return "\n".join(
         [
-            f"{compact_json(one.name)} ({one.kind}){labels(scope=one.scope)}, spelt {compact_json(one.spellings)}",
+            f"{name}, spelt {compact_json(result.spellings)}",
             f"Appears with: {neighbours or 'nothing else'}",
-            *(f"Stated: {compact_json([link.subject, link.predicate, link.object])}" for link in one.relationships),
-            f"The latest {len(one.timeline)} of {one.mentions} episodes, oldest first:",
-            *map(_glimpse, one.timeline),
+            *(f"Stated: {compact_json([link.subject, link.predicate, link.object])}" for link in result.relationships),
+            f"The latest {len(result.timeline)} of {result.mentions} episodes, oldest first:",
+            *map(_preview, result.timeline),
         ]
     )
 
 
-def related(one: Related) -> str:
-    gap = f"{abs(one.seconds) / 3600:.1f} h {'before' if one.seconds < 0 else 'after'}"
-    return _glimpse(one, f" ({gap}){labels(shared=one.shared)}")
+def related(result: Related) -> str:
+    gap = f"{abs(result.seconds) / 3600:.1f} h {'before' if result.seconds < 0 else 'after'}"
+    return _preview(result, f" ({gap}){labels(shared=result.shared)}")
 
 
-def hit(one: Hit) -> str:
-    where = f"{' excerpt' if one.excerpt else ''}{labels(under=one.heading if one.excerpt else None)}"
-    where = (
-        labels(
-            status=one.status,
-            synthetic=one.synthetic,
-            confidence=one.confidence and round(one.confidence, 2),
-            sources=one.support,
-        )
-        + where
+def hit(result: Hit) -> str:
+    confidence = result.confidence and round(result.confidence, 2)
+    details = labels(status=result.status, synthetic=result.synthetic, confidence=confidence, sources=result.support)
+    if result.excerpt:
+        details += f" excerpt{labels(under=result.heading)}"
+    content = mask_excerpt(result.content) if result.excerpt else result.content
+    return (
+        f"{result.id} {result.type} {result.timestamp.date()}{_origin_labels(result)}{details}: {compact_json(content)}"
     )
-    content = mask_excerpt(one.content) if one.excerpt else one.content
-    return f"{one.id} {one.type} {one.timestamp.date()}{_about(one)}{where}: {compact_json(content)}"
 
 
 def recalled(result: Recalled) -> str:
     lines = [_HITS_HEADER, *map(hit, result.hits)] if result.hits else [] if result.omitted else ["No matches."]
-    left_out = [_left_out(result.omitted)] if result.omitted else []
-    return "\n".join([*lines, *left_out, *result.notices])
+    omitted = [_omitted_notice(result.omitted)] if result.omitted else []
+    return "\n".join([*lines, *omitted, *result.notices])
 
 
-def _left_out(count: int) -> str:
+def _omitted_notice(count: int) -> str:
     return f"{count} left out to fit max_tokens."
 
 
 def within_budget(result: Recalled, max_tokens: int) -> Recalled:
-    """The best hits whose whole rendered reply fits. One that is too long makes way for shorter ones."""
+    """The best hits whose whole rendered reply fits. A hit that is too long is skipped."""
     if estimate_tokens(recalled(result)) <= max_tokens:
         return result
-    room = max_tokens - _cost([_HITS_HEADER, _left_out(len(result.hits))])
+    available = max_tokens - _tokens([_HITS_HEADER, _omitted_notice(len(result.hits))])
     hits: list[Hit] = []
-    for one in result.hits:
-        if (cost := _cost([hit(one)])) <= room:
-            hits.append(one)
-            room -= cost
-    notices = result.notices if _cost(result.notices) <= room else []
+    for candidate in result.hits:
+        if (cost := _tokens([hit(candidate)])) <= available:
+            hits.append(candidate)
+            available -= cost
+    notices = result.notices if _tokens(result.notices) <= available else []
     return Recalled(hits=hits, omitted=len(result.hits) - len(hits), notices=notices)
 
 
-def _cost(lines: Sequence[str]) -> int:
+def _tokens(lines: Sequence[str]) -> int:
     return sum(estimate_tokens(f"{line}\n") for line in lines)
 
 
-_NEXT_SHOWN = 5
-
-
-def pitfall(one: Pitfall) -> str:
-    fixes = labels(fixed_by=[f"{fix.description} ({fix.count}x)" for fix in one.fixes])
-    return f"{compact_json(one.tool)} failed {one.count}x with {compact_json(one.error)}{fixes}"
+def pitfall(result: Pitfall) -> str:
+    fixes = labels(fixed_by=[f"{fix.description} ({fix.count}x)" for fix in result.fixes])
+    return f"{compact_json(result.tool)} failed {result.count}x with {compact_json(result.error)}{fixes}"
 
 
 def facts(result: FactPage) -> str:
-    return listing([*map(render, result.facts), *more(result.next_cursor)], "No facts.", result.notices)
+    return listing([*map(render, result.facts), *next_page(result.next_cursor)], "No facts.", result.notices)
 
 
 def sources(result: SourcePage) -> str:
     lines = [
-        f"{one.id} {short_time(one.timestamp)} "
-        + ("was pruned" if one.pruned else f"{one.type}{labels(author=one.author)}: {compact_json(one.content)}")
-        for one in result.sources
+        f"{source.id} {short_time(source.timestamp)} "
+        + (
+            "was pruned"
+            if source.pruned
+            else f"{source.type}{labels(author=source.author)}: {compact_json(source.content)}"
+        )
+        for source in result.sources
     ]
-    return "\n".join([*lines, *more(result.next_cursor)]) or "No more sources."
+    return "\n".join([*lines, *next_page(result.next_cursor)]) or "No more sources."
 
 
 def consolidated(result: Consolidated) -> str:
@@ -185,17 +184,17 @@ def consolidated(result: Consolidated) -> str:
 
 
 def suggestion(result: Suggestion) -> str:
-    likely = ", ".join(f"{compact_json(one.tool)} {one.probability:.2f}" for one in result.next[:_NEXT_SHOWN])
+    likely = ", ".join(f"{compact_json(entry.tool)} {entry.probability:.2f}" for entry in result.next[:_MAX_NEXT_TOOLS])
     lines = [
-        *([f"Likely next: {likely}"] if likely else ["No earlier runs to go by."]),
+        *([f"Likely next: {likely}"] if likely else ["No earlier runs."]),
         *map(render, result.competences),
         *map(render, result.plans),
-        *(f"Pitfall: {pitfall(one)}" for one in result.pitfalls),
+        *(f"Pitfall: {pitfall(entry)}" for entry in result.pitfalls),
     ]
     return "\n".join([*lines, *result.notices])
 
 
-def _served(result: Retrieved | Learned) -> list[str]:
+def _status_lines(result: Retrieved | Learned) -> list[str]:
     return [
         f"Status: {result.status}{f' ({result.reason})' if result.reason != NO_SERVICE and result.reason else ''}",
         *result.notices,
@@ -204,7 +203,7 @@ def _served(result: Retrieved | Learned) -> list[str]:
 
 def retrieved(result: Retrieved) -> str:
     if not result.retrieved_memory:
-        return "\n".join(["No lessons bear on this.", *_served(result)])
+        return "\n".join(["No relevant lessons.", *_status_lines(result)])
     first = result.memory_string.partition("\n")[0]
     guidance = [compact_json(first)] if first.startswith(GUIDANCE) else []
     lines = [
@@ -213,23 +212,23 @@ def retrieved(result: Retrieved) -> str:
         *map(render, result.retrieved_memory),
         f"retrieval_id: {result.retrieval_id}",
     ]
-    return "\n".join([*lines, *_served(result)])
+    return "\n".join([*lines, *_status_lines(result)])
 
 
 def learned(result: Learned) -> str:
-    return "\n".join(["Learned:", *map(render, result.memory), *_served(result)])
+    return "\n".join(["Learned:", *map(render, result.memory), *_status_lines(result)])
 
 
-def credited(one: EpisodeDetail) -> str:
-    own = one.model_extra or {}
-    counts = labels(helpful=own.get("helpful"), harmful=own.get("harmful"), salience=round(one.salience, 3))
-    counts += labels(retrieval_counted_once_for=own.get("credited"))
-    return f"{one.id} {one.type}{counts}: {compact_json(mask_start(one.content, 300))}"
+def credited(result: EpisodeDetail) -> str:
+    extra = result.model_extra or {}
+    counts = labels(helpful=extra.get("helpful"), harmful=extra.get("harmful"), salience=round(result.salience, 3))
+    counts += labels(retrieval_counted_once_for=extra.get("credited"))
+    return f"{result.id} {result.type}{counts}: {compact_json(mask_start(result.content, 300))}"
 
 
-def page(result: KnowledgePage) -> str:
+def knowledge_page(result: KnowledgePage) -> str:
     # From a server, the records of a kind that `KnowledgePage` has no field for are still plain JSON.
     records = [
         kind.model.model_validate(record) for kind in registry.kinds() for record in getattr(result, kind.plural)
     ]
-    return listing([*map(render, records), *more(result.next_cursor)], "No knowledge.", result.notices)
+    return listing([*map(render, records), *next_page(result.next_cursor)], "No knowledge.", result.notices)

@@ -1,4 +1,4 @@
-"""Operations on the record of runs. The runtime writes it; people and programs read it."""
+"""Operations on run records. The agent runtime writes them, and any caller can read them."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -9,7 +9,7 @@ from erstwhile.errors import ConflictError, DeniedError, quoted
 from erstwhile.log import streams, writer
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations.base import operation
-from erstwhile.operations.rendering import as_json, listing, more
+from erstwhile.operations.rendering import as_json, listing, next_page
 from erstwhile.operations.session import Session, Write
 from erstwhile.state import runs as run_records
 from erstwhile.store import Transaction, runs
@@ -24,7 +24,7 @@ from erstwhile.types.filters import ScopeArguments
 from erstwhile.types.runs import RUN_ID, Run, RunDetail, RunPage, RunStatus, RunUsage, Step
 from erstwhile.types.state import Saved
 
-_READ_AT_ONCE = 200
+_BATCH_SIZE = 200
 
 
 class StartRun(Write):
@@ -34,18 +34,18 @@ class StartRun(Write):
     parent_run_id: Name | None = None
     folder: str | None = None
     setting: JsonObject = Field(default_factory=dict)
-    process: Name = Field("elsewhere", description="Tells a reader on the same machine which process to look for.")
+    process: Name = Field("elsewhere", description="Identifies the process, to detect that it has exited.")
     scope: Scope = None
 
 
 class RecordSteps(Write):
     id: Name
-    steps: list[Step] = Field(default_factory=list, description="With none, it only shows that the run is alive.")
+    steps: list[Step] = Field(default_factory=list, description="An empty list is a heartbeat.")
 
 
 class Emit(Write):
     id: Name
-    event_type: Name | None = Field(None, description="Without one, it only makes sure that the run's stream exists.")
+    event_type: Name | None = Field(None, description="If omitted, only creates the run's stream.")
     payload: Any = None
 
 
@@ -74,7 +74,7 @@ class Done(Record):
     pass
 
 
-def line(run: Run) -> str:
+def _summary(run: Run) -> str:
     about = labels(
         parent=run.parent_run_id,
         scope=run.scope,
@@ -85,57 +85,58 @@ def line(run: Run) -> str:
     return f"{run.id} {run.status:9} {short_time(run.started_at)} {compact_json(run.agent)}{about}"
 
 
-def _step_line(step: Step) -> str:
-    what = (
+def _render_step(step: Step) -> str:
+    summary = (
         f"({step.lost.replace('_', ' ')})"
         if step.lost
         else f"{compact_json(step.request)[:200]} -> {compact_json(step.reply)[:200]}"
     )
-    return (
-        f"{step.number:4} {step.started_ms / 1000:7.2f}s {step.duration_ms:6.0f}ms {step.method} {step.status} {what}"
-    )
+    timing = f"{step.started_ms / 1000:7.2f}s {step.duration_ms:6.0f}ms"
+    return f"{step.number:4} {timing} {step.method} {step.status} {summary}"
 
 
-def _shown(run: RunDetail) -> str:
-    ends = [f"input  {compact_json(run.input)[:2000]}", f"output {compact_json(run.output)[:2000]}"]
+def _render_run(run: RunDetail) -> str:
+    input_and_output = [f"input  {compact_json(run.input)[:2000]}", f"output {compact_json(run.output)[:2000]}"]
     return "\n".join(
         [
-            line(run),
-            *ends,
-            *(f"child  {line(one)}" for one in run.children),
-            *map(_step_line, run.steps),
-            *more(run.next_cursor),
+            _summary(run),
+            *input_and_output,
+            *(f"child  {_summary(child)}" for child in run.children),
+            *map(_render_step, run.steps),
+            *next_page(run.next_cursor),
         ]
     )
 
 
-def _listed(page: RunPage) -> str:
-    return listing([*map(line, page.runs), *more(page.next_cursor)], "No runs.", page.notices)
+def _render_page(page: RunPage) -> str:
+    return listing([*map(_summary, page.runs), *next_page(page.next_cursor)], "No runs.", page.notices)
 
 
-@operation("runs_list", "read", _listed, finds=("runs",))
+@operation("runs_list", "read", _render_page, match_fields=("runs",))
 def list_runs(session: Session, args: ListRuns) -> RunPage:
-    """List the runs of agents, newest first, with how each ended."""
-    before, found = parse_cursor(args.cursor)[0], list[Run]()
+    """List the runs of agents, newest first, with their status."""
+    before, matches = parse_cursor(args.cursor)[0], list[Run]()
     with session.read() as tx:
-        while rows := runs.latest(tx, before, _READ_AT_ONCE if before else args.limit + 1):
+        while rows := runs.latest(tx, before, _BATCH_SIZE if before else args.limit + 1):
             for row in rows:
-                run = run_records.as_it_is(row)
+                run = run_records.with_current_status(row)
                 if args.agent in (None, run.agent) and args.status in (None, run.status):
-                    if len(found) == args.limit:
-                        return RunPage(runs=found, next_cursor=str(before))
-                    found.append(run)
+                    if len(matches) == args.limit:
+                        return RunPage(runs=matches, next_cursor=str(before))
+                    matches.append(run)
                 before = row.number
-    return RunPage(runs=found, next_cursor=None)
+    return RunPage(runs=matches, next_cursor=None)
 
 
-@operation("runs_get", "read", _shown, by_id=True)
+@operation("runs_get", "read", _render_run, by_id=True)
 def get_run(session: Session, args: GetRun) -> RunDetail:
     """Get one run with its children and its recorded calls, a page of calls at a time."""
     with session.read() as tx:
-        run = run_records.as_it_is(run_records.get(tx, args.id))
+        run = run_records.with_current_status(run_records.get(tx, args.id))
         steps = runs.steps_of(tx, args.id, parse_cursor(args.cursor)[0], args.limit + 1)
-        children = [run_records.as_it_is(row) for row in runs.children(tx, args.id) if row.run.scope in tx.scopes]
+        children = [
+            run_records.with_current_status(row) for row in runs.children(tx, args.id) if row.run.scope in tx.scopes
+        ]
     cursor = str(steps[-2].number) if len(steps) > args.limit else None
     return RunDetail(**vars(run), children=children, steps=steps[: args.limit], next_cursor=cursor)
 
@@ -144,7 +145,7 @@ def get_run(session: Session, args: GetRun) -> RunDetail:
 def start_run(session: Session, args: StartRun) -> Saved:
     """Open the record of a run. The runtime calls this; credentials in the input are masked."""
     fields = args.model_dump(include={"agent", "parent_run_id", "folder", "setting"})
-    _check_size(session, args.input, "input")
+    session.check_size("the input", byte_size(compact_json(args.input)))
 
     def start(tx: Transaction, now: datetime) -> str:
         run = Run(
@@ -155,7 +156,7 @@ def start_run(session: Session, args: StartRun) -> Saved:
             **fields,
         )
         if runs.find(tx, run.id):
-            raise ConflictError(f"the run {quoted(run.id)} has begun already")
+            raise ConflictError(f"the run {quoted(run.id)} has already started")
         runs.add(tx, run, args.process)
         return run.id
 
@@ -174,10 +175,10 @@ def _scope_of(tx: Transaction, args: StartRun) -> str | None:
 
 @operation("runs_record", "write", lambda _: "Recorded.", internal=True)
 def record_steps(session: Session, args: RecordSteps) -> Done:
-    """Add calls to the record of a run that is under way. The runtime calls this."""
+    """Add calls to the record of a run in progress. The runtime calls this."""
 
     def record(tx: Transaction, now: datetime) -> None:
-        _under_way(tx, args.id)
+        _get_running(tx, args.id)
         runs.touch(tx, args.id)
         run_records.add_steps(tx, args.id, args.steps)
 
@@ -187,24 +188,17 @@ def record_steps(session: Session, args: RecordSteps) -> Done:
 
 @operation("runs_emit", "write", as_json, internal=True)
 def emit(session: Session, args: Emit) -> Saved:
-    """Put an event in a run's stream, masked, to fade as captured episodes do. The runtime calls this."""
-    _check_size(session, args.payload, "payload")
+    """Append a masked event to a run's stream, as a captured episode. The runtime calls this."""
+    session.check_size("the payload", byte_size(compact_json(args.payload)))
     payload = mask_json({} if args.payload is None else args.payload)
 
     def append(tx: Transaction, now: datetime) -> str:
-        run = _under_way(tx, args.id)
+        run = _get_running(tx, args.id)
         streams.active(
             stream_rows.find(tx, run.id) or streams.create(tx, f"A run of {run.agent}"[:500], now, run.scope, id=run.id)
         )
         if args.event_type is None:
             return run.id
-        own = {
-            "author": run.agent,
-            "scope": run.scope,
-            "event_type": args.event_type,
-            "payload": payload,
-            "source": "run",
-        }
         entry = LogEntry(
             id=new_id("ep"),
             type="event",
@@ -213,23 +207,27 @@ def emit(session: Session, args: Emit) -> Saved:
             recorded_at=now,
             stream=run.id,
             origin="captured",
-            **own,
+            author=run.agent,
+            scope=run.scope,
+            event_type=args.event_type,
+            payload=payload,
+            source="run",
         )
         return writer.append(tx, entry).id
 
     return Saved(id=session.write(args, append))
 
 
-@operation("runs_finish", "write", line, internal=True)
+@operation("runs_finish", "write", _summary, internal=True)
 def finish_run(session: Session, args: FinishRun) -> Run:
-    """Close the record of a run with how it ended. The runtime calls this; credentials are masked."""
-    _check_size(session, args.output, "output")
+    """Close the record of a run with its result. The runtime calls this; credentials are masked."""
+    session.check_size("the output", byte_size(compact_json(args.output)))
     ending = {"output": mask_json(args.output), "error": mask_json(args.error)} | {
         name: getattr(args, name) for name in ("status", "usage", "trace_id")
     }
 
     def finish(tx: Transaction, now: datetime) -> None:
-        runs.change(tx, _under_way(tx, args.id).model_copy(update=ending | {"ended_at": now}))
+        runs.change(tx, _get_running(tx, args.id).model_copy(update=ending | {"ended_at": now}))
         runs.release(tx, args.id)
         run_records.add_steps(tx, args.id, args.steps)
 
@@ -238,12 +236,7 @@ def finish_run(session: Session, args: FinishRun) -> Run:
         return run_records.get(tx, args.id).run
 
 
-def _under_way(tx: Transaction, id: str) -> Run:
+def _get_running(tx: Transaction, id: str) -> Run:
     if (run := run_records.get(tx, id).run).status != "running":
         raise ConflictError(f"the run {quoted(id)} has ended")
     return run
-
-
-def _check_size(session: Session, value: Any, what: str) -> None:
-    size = byte_size(compact_json(value))
-    session.config.limits.check("content_bytes", size, f"the {what}, at {size:,} bytes,")

@@ -1,4 +1,4 @@
-"""What a handler works with: the call's scopes in one workspace of one store."""
+"""The session that an operation's handler gets: one workspace of one store, limited to the call's scopes."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -37,10 +37,10 @@ Result = TypeVar("Result")
 
 SHARED_ONLY = "This covered the shared records only, and others have a scope. Give a scope, or all_scopes."
 
+LocalOnly = Annotated[bool, Field(description="Use no language model or shared server.")]
 
-LocalOnly = Annotated[bool, Field(description="Involve no language model or shared server.")]
 
-
+# Don't rename a subclass: its class name is hashed into stored receipts, so a retry would become a conflict.
 class Write(Arguments):
     """The arguments of an operation that writes."""
 
@@ -92,8 +92,11 @@ class Session:
         reranker = self.reranker if with_reranker else None
         return Search(self.store, self.workspace, self.scopes, self.model, reranker, self.config.retention, with_traces)
 
+    def check_size(self, name: str, size: int) -> None:
+        self.config.limits.check("content_bytes", size, f"{name}, at {size:,} bytes,")
+
     def scope_notices(self) -> list[str]:
-        """For a call that found nothing, perhaps because it named no scope."""
+        """Notices for a call that found nothing, if the cause may be that it gave no scope."""
         if self.scopes != SHARED:
             return []
         with self.read() as tx:
@@ -104,7 +107,7 @@ class Session:
         return self.task_memory.refresh(self.workspace, read_only=self.read_only)
 
     def scrub(self) -> list[str]:
-        """Removes the bytes and copies of what was just erased, and says what had to stay."""
+        """Removes the bytes and copies of erased records. Returns notices about any that remain."""
         try:
             notices = self.store.scrub(rewrite=self.config.vacuum_on_forget)
             return [*notices, *self.task_memory.flush(self.workspace, self.worker)]
@@ -114,7 +117,7 @@ class Session:
     def receipt(self, arguments: Write) -> Any:
         """The result of an earlier request with this id, for work that doesn't fit in one transaction."""
         with self.read() as tx:
-            earlier = _earlier(tx, arguments) if arguments.request_id else None
+            earlier = _find_receipt(tx, arguments) if arguments.request_id else None
         return earlier and earlier[0]
 
     def write(self, arguments: Write, action: Callable[[Transaction, datetime], Result]) -> Result:
@@ -123,12 +126,17 @@ class Session:
         The result is kept as the receipt, so it must be JSON and hold nothing that may later be forgotten.
         """
         with self.bursts.writing(), self.store.write(self.workspace, self.scopes) as tx:
-            # Read under the lock, so that times rise with positions.
+            # Read under the lock, so that timestamps increase with positions.
             now = self.now()
             decay.record_retention(tx, self.config.retention)
             if arguments.request_id is None:
                 return action(tx, now)
-            return cast(Result, _once(tx, now, arguments, action))
+            if earlier := _find_receipt(tx, arguments):
+                return cast(Result, earlier[0])
+            result = action(tx, now)
+            request = digest(arguments.request_id)
+            service.add_receipt(tx, request, _fingerprint(arguments), result, now, arguments.receipt_scope())
+            return result
 
 
 def read_clock(clock: Callable[[], datetime]) -> datetime:
@@ -138,7 +146,8 @@ def read_clock(clock: Callable[[], datetime]) -> datetime:
         raise InvalidError(f"clock must return a datetime: {error}") from None
 
 
-def _earlier(tx: Transaction, arguments: Write) -> tuple[Any] | None:
+def _find_receipt(tx: Transaction, arguments: Write) -> tuple[Any] | None:
+    """The stored result of the same request, in a tuple because the result itself may be None."""
     earlier = service.find_receipt(tx, digest(arguments.request_id))
     if earlier and earlier[0] != _fingerprint(arguments):
         raise ConflictError(f"request_id {quoted(arguments.request_id)} was already used for a different request")
@@ -147,13 +156,3 @@ def _earlier(tx: Transaction, arguments: Write) -> tuple[Any] | None:
 
 def _fingerprint(arguments: Write) -> str:
     return digest(type(arguments).__name__, arguments.model_dump(mode="json", exclude_defaults=True))
-
-
-def _once(tx: Transaction, now: datetime, arguments: Write, action: Callable[[Transaction, datetime], Any]) -> Any:
-    if earlier := _earlier(tx, arguments):
-        return earlier[0]
-    result = action(tx, now)
-    service.add_receipt(
-        tx, digest(arguments.request_id), _fingerprint(arguments), result, now, arguments.receipt_scope()
-    )
-    return result

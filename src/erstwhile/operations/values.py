@@ -20,11 +20,11 @@ from erstwhile.types.filters import ScopeArguments, only_scope
 from erstwhile.types.state import Deleted, Document, Documents, Item, Items, Note, NoteKind, Saved, Stored
 
 
-class Owned(Arguments):
-    scope: Name | None = Field(None, description="Whose it is. Each scope has its own, apart from the shared ones.")
+class OwnerArguments(Arguments):
+    scope: Name | None = Field(None, description="The owner. Each scope's data is separate from shared data.")
 
 
-class _InNamespace(Owned):
+class _InNamespace(OwnerArguments):
     namespace: Name = "default"
 
 
@@ -39,12 +39,14 @@ class DeleteValue(Write, GetValue):
 class SetValue(Write, _InNamespace):
     key: Name
     value: Any
-    ttl_seconds: float | None = Field(None, gt=0, le=3e9, description="After this long, it is gone.")
+    ttl_seconds: float | None = Field(None, gt=0, le=3e9, description="Seconds until it expires.")
     expected: Any = Field(None, description="Set it only if this is its value now. Null: only if it has none.")
 
     @classmethod
-    def without_nulls(cls, given: JsonObject) -> JsonObject:
-        return super().without_nulls(given) | {name: given[name] for name in ("value", "expected") if name in given}
+    def without_nulls(cls, arguments: JsonObject) -> JsonObject:
+        return super().without_nulls(arguments) | {
+            name: arguments[name] for name in ("value", "expected") if name in arguments
+        }
 
 
 class ListValues(_InNamespace, ScopeArguments):
@@ -53,7 +55,7 @@ class ListValues(_InNamespace, ScopeArguments):
     limit: Count = 100
 
 
-class _InCollection(Owned):
+class _InCollection(OwnerArguments):
     collection: Name = "default"
 
 
@@ -81,17 +83,17 @@ class QueryDocuments(_InCollection, ScopeArguments):
         description='Dotted paths with values or conditions, as in {"n": {"$gt": 2}}. The operators are $eq, $ne, '
         "$gt, $gte, $lt, $lte, $in, $contains and $exists.",
     )
-    order_by: Name | None = Field(None, description="A path, with - before it for falling order. Default: the id.")
+    order_by: Name | None = Field(None, description="A path; prefix - for descending order. Default: the id.")
     offset: int = Field(0, ge=0, le=2**31)
     limit: Count = 100
 
 
-def _live(tx: Transaction, kind: NoteKind, scope: str | None, space: str, key: str, now: datetime) -> Note | None:
+def _find_live(tx: Transaction, kind: NoteKind, scope: str | None, space: str, key: str, now: datetime) -> Note | None:
     note = state.find(tx, state.slot(kind, scope, space), key)
     return note if note and note.is_live(now) else None
 
 
-def _named(tx: Transaction, kind: NoteKind, space: str, key: str) -> list[Note]:
+def _find_in_scopes(tx: Transaction, kind: NoteKind, space: str, key: str) -> list[Note]:
     """The note of the call's scope with this key, or with `all_scopes` that of each scope."""
     if tx.scopes.is_all:
         return state.in_every_scope(tx, kind, space, key)
@@ -100,7 +102,7 @@ def _named(tx: Transaction, kind: NoteKind, space: str, key: str) -> list[Note]:
 
 def _get(session: Session, kind: NoteKind, space: str, key: str) -> Note | None:
     with session.read() as tx:
-        live = {note.scope: note for note in _named(tx, kind, space, key) if note.is_live(session.now())}
+        live = {note.scope: note for note in _find_in_scopes(tx, kind, space, key) if note.is_live(session.now())}
     return live.get(only_scope(live, quoted(key)))
 
 
@@ -114,18 +116,17 @@ def _as_document(note: Note) -> Document:
 
 
 def _put(session: Session, tx: Transaction, old: Note | None, **fields: Any) -> int:
-    size = byte_size(compact_json(fields["value"]))
-    session.config.limits.check("content_bytes", size, f"the value, at {size:,} bytes,")
+    session.check_size("the value", byte_size(compact_json(fields["value"])))
     state.put(tx, note := Note(version=old.version + 1 if old else 1, **fields))
     return note.version
 
 
 def _delete(session: Session, args: DeleteValue | DeleteDocument, kind: NoteKind, space: str, key: str) -> Deleted:
     def delete(tx: Transaction, now: datetime) -> bool:
-        held = _named(tx, kind, space, key)
-        for note in held:
+        notes = _find_in_scopes(tx, kind, space, key)
+        for note in notes:
             state.remove(tx, state.slot(kind, note.scope, space), key)
-        return any(note.is_live(now) for note in held)
+        return any(note.is_live(now) for note in notes)
 
     return Deleted(deleted=session.write(args, delete))
 
@@ -142,12 +143,12 @@ def set_value(session: Session, args: SetValue) -> Stored:
     """Put any JSON value under a key. With expected, it is an atomic compare-and-set, as for a lock or a counter."""
 
     def put(tx: Transaction, now: datetime) -> tuple[bool, int]:
-        old = _live(tx, "kv", args.scope, args.namespace, args.key, now)
-        if "expected" in args.model_fields_set and not documents.same(old.value if old else None, args.expected):
+        old = _find_live(tx, "kv", args.scope, args.namespace, args.key, now)
+        if "expected" in args.model_fields_set and not documents.json_equal(old.value if old else None, args.expected):
             return False, old.version if old else 0
         expires_at = now + timedelta(seconds=args.ttl_seconds) if args.ttl_seconds else None
-        place = {"kind": "kv", "scope": args.scope, "space": args.namespace, "key": args.key}
-        return True, _put(session, tx, old, value=args.value, updated_at=now, expires_at=expires_at, **place)
+        address = {"kind": "kv", "scope": args.scope, "space": args.namespace, "key": args.key}
+        return True, _put(session, tx, old, value=args.value, updated_at=now, expires_at=expires_at, **address)
 
     stored, version = session.write(args, put)
     return Stored(stored=stored, version=version)
@@ -167,11 +168,11 @@ def list_values(session: Session, args: ListValues) -> Items:
         return _list_every_scope(session, args)
     with session.read() as tx:
         later = state.starting_at(tx, state.slot("kv", args.scope, args.namespace), max(args.cursor or "", args.prefix))
-        own = takewhile(lambda note: note.key.startswith(args.prefix), later)
-        found = list(islice((note for note in own if note.is_live(now)), args.limit + 1))
+        with_prefix = takewhile(lambda note: note.key.startswith(args.prefix), later)
+        notes = list(islice((note for note in with_prefix if note.is_live(now)), args.limit + 1))
     return Items(
-        items=[Item(**vars(note)) for note in found[: args.limit]],
-        next_cursor=found[-1].key if len(found) > args.limit else None,
+        items=[Item(**vars(note)) for note in notes[: args.limit]],
+        next_cursor=notes[-1].key if len(notes) > args.limit else None,
     )
 
 
@@ -180,10 +181,10 @@ def _list_every_scope(session: Session, args: ListValues) -> Items:
     now, start = session.now(), parse_cursor(args.cursor)[0]
     with session.read() as tx:
         stored = state.in_every_scope(tx, "kv", args.namespace)
-    found = [note for note in stored if note.key.startswith(args.prefix) and note.is_live(now)]
+    notes = [note for note in stored if note.key.startswith(args.prefix) and note.is_live(now)]
     end = start + args.limit
     return Items(
-        items=[Item(**vars(note)) for note in found[start:end]], next_cursor=str(end) if end < len(found) else None
+        items=[Item(**vars(note)) for note in notes[start:end]], next_cursor=str(end) if end < len(notes) else None
     )
 
 
@@ -193,18 +194,9 @@ def save_document(session: Session, args: SaveDocument) -> Saved:
 
     def save(tx: Transaction, now: datetime) -> str:
         id = args.id or new_id("doc")
-        old = _live(tx, "json", args.scope, args.collection, id, now)
-        _put(
-            session,
-            tx,
-            old,
-            kind="json",
-            scope=args.scope,
-            space=args.collection,
-            key=id,
-            value=args.document,
-            updated_at=now,
-        )
+        old = _find_live(tx, "json", args.scope, args.collection, id, now)
+        address = {"kind": "json", "scope": args.scope, "space": args.collection, "key": id}
+        _put(session, tx, old, value=args.document, updated_at=now, **address)
         return id
 
     return Saved(id=session.write(args, save))
@@ -212,19 +204,19 @@ def save_document(session: Session, args: SaveDocument) -> Saved:
 
 @operation("json_get", "read", as_json)
 def get_document(session: Session, args: GetDocument) -> Document:
-    """Get one JSON document by its id, or null if the collection has none such."""
+    """Get one JSON document by its id, or null if there is none."""
     return _document(session, args.collection, args.id)
 
 
 @operation("json_update", "write", as_json)
 def update_document(session: Session, args: UpdateDocument) -> Document:
-    """Merge fields into a JSON document in one step, and get it as it then is."""
+    """Atomically merge fields into a JSON document, and get the result."""
 
     def update(tx: Transaction, now: datetime) -> None:
-        if (old := _live(tx, "json", args.scope, args.collection, args.id, now)) is None:
+        if (old := _find_live(tx, "json", args.scope, args.collection, args.id, now)) is None:
             raise NotFoundError(f"the collection {quoted(args.collection)} has no document {quoted(args.id)}")
-        place = old.model_dump(include={"kind", "scope", "space", "key"})
-        _put(session, tx, old, value=documents.patched(old.value, args.patch), updated_at=now, **place)
+        address = old.model_dump(include={"kind", "scope", "space", "key"})
+        _put(session, tx, old, value=documents.merge_patch(old.value, args.patch), updated_at=now, **address)
 
     session.write(args, update)
     return _document(session, args.collection, args.id)
@@ -239,17 +231,17 @@ def delete_document(session: Session, args: DeleteDocument) -> Deleted:
 @operation("json_query", "read", as_json)
 def query_documents(session: Session, args: QueryDocuments) -> Documents:
     """Find the JSON documents of a collection whose fields meet all the given conditions."""
-    matches = documents.matcher(args.where)
+    matches = documents.compile_query(args.where)
     with session.read() as tx:
         stored = (
             state.in_every_scope(tx, "json", args.collection)
             if args.all_scopes
             else state.starting_at(tx, state.slot("json", args.scope, args.collection))
         )
-        found = [note for note in stored if matches(note.value)]
+        notes = [note for note in stored if matches(note.value)]
     if path := args.order_by:
-        found.sort(
+        notes.sort(
             key=lambda note: documents.sort_key(note.value, path.removeprefix("-")), reverse=path.startswith("-")
         )
-    shown = found[args.offset : args.offset + args.limit]
-    return Documents(documents=[_as_document(note) for note in shown], total=len(found))
+    page = notes[args.offset : args.offset + args.limit]
+    return Documents(documents=[_as_document(note) for note in page], total=len(notes))

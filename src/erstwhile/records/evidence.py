@@ -12,7 +12,8 @@ from erstwhile.types.episodes import KnowledgeKind, LogEntry
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
 
 
-def witness(entry: LogEntry) -> str:
+def source_identity(entry: LogEntry) -> str:
+    """The value of `Evidence.witness`. All versions of a key or imported item share it, so they count once."""
     return key_hash(entry.scope, entry.key) if entry.key else entry.identity or entry.id
 
 
@@ -24,7 +25,7 @@ def evidence_of(
         record=record,
         source=entry.id,
         kind=kind,
-        witness=witness(entry),
+        witness=source_identity(entry),
         at=entry.timestamp,
         turn=turn,
         stated=stated,
@@ -37,19 +38,20 @@ def newest_first(support: list[Evidence]) -> list[Evidence]:
 
 
 def by_record(tx: Transaction, entries: Iterable[KnowledgeEntry]) -> defaultdict[str, list[Evidence]]:
-    """All the evidence for these records, by their ids."""
+    """All the evidence for these records, by record id."""
     support: defaultdict[str, list[Evidence]] = defaultdict(list)
     for row in evidence.of_records(tx, [entry.id for entry in entries]):
         support[row.record].append(row)
     return support
 
 
-def withdraw(work: UnitOfWork, rows: Sequence[Evidence]) -> None:
-    evidence.remove(work.tx, rows)
-    refresh(work, work.with_ids(row.record for row in rows).values())
+def withdraw(uow: UnitOfWork, rows: Sequence[Evidence]) -> None:
+    """Removes evidence and rebuilds the records that it supported."""
+    evidence.remove(uow.tx, rows)
+    refresh(uow, uow.with_ids(row.record for row in rows).values())
 
 
-def refresh(work: UnitOfWork, entries: Iterable[KnowledgeEntry]) -> None:
+def refresh(uow: UnitOfWork, entries: Iterable[KnowledgeEntry]) -> None:
     """Rebuilds records of any kind from the evidence that they have now, and deletes those that have none."""
     for kind, members in registry.by_kind(list(entries)):
-        kind.refresh(work, members)
+        kind.refresh(uow, members)

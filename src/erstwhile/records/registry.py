@@ -20,16 +20,16 @@ from erstwhile.types.traces import Trace, trace_of
 logger = logging.getLogger("erstwhile")
 
 Model = TypeVar("Model", bound=Knowledge)
-Finding = TypeVar("Finding")
+Extracted = TypeVar("Extracted")
 
 
 @dataclass
 class SourceEpisode:
-    """An episode that consolidation reads, with what each kind has found in it."""
+    """An episode that consolidation reads, with the results that each kind has extracted from it."""
 
     entry: LogEntry
     extraction: Extraction | None
-    _findings: dict[object, Any] = field(default_factory=dict)
+    _results: dict[object, Any] = field(default_factory=dict)
 
     @cached_property
     def trace(self) -> Trace | None:
@@ -37,29 +37,29 @@ class SourceEpisode:
         trace = None if self.entry.replaced_by else trace_of(self.entry)
         return trace if trace and trace.tool_graph else None
 
-    def finding(self, extract: Callable[["SourceEpisode"], Finding]) -> Finding | None:
+    def extracted(self, extract: Callable[["SourceEpisode"], Extracted]) -> Extracted | None:
         """The result of `extract`, computed once. None if it failed."""
-        if extract not in self._findings:
+        if extract not in self._results:
             try:
-                self._findings[extract] = extract(self)
+                self._results[extract] = extract(self)
             except Exception:
                 # One malformed episode must not keep its workspace from ever being consolidated.
-                logger.exception("Nothing was learned from %s.", self.entry.id)
-                self._findings[extract] = None
-        return cast(Finding | None, self._findings[extract])
+                logger.exception("Extraction failed for episode %s, which is skipped.", self.entry.id)
+                self._results[extract] = None
+        return cast(Extracted | None, self._results[extract])
 
 
 class Kind(ABC, Generic[Model]):
     """Everything that shared code needs to know about one kind of knowledge."""
 
     name: ClassVar[KnowledgeKind]
-    # Its field in a page of knowledge.
+    # The kind's field in `KnowledgePage`.
     plural: ClassVar[str]
     id_prefix: ClassVar[str]
     # The record as callers see it.
     model: type[Model]
 
-    # Showing
+    # Presentation
 
     def view(self, entry: KnowledgeEntry, common: JsonObject, now: datetime) -> Model:
         """The public form of a stored record. `common` holds the fields of `Knowledge`."""
@@ -71,7 +71,7 @@ class Kind(ABC, Generic[Model]):
 
     @abstractmethod
     def render(self, record: Model) -> str:
-        """Compact text for a model. Stored text must be quoted, so that it can't pass for an instruction."""
+        """Compact text for a model. Stored text must be quoted, so that it isn't read as an instruction."""
 
     # Learning
 
@@ -79,21 +79,21 @@ class Kind(ABC, Generic[Model]):
         """The slow part of learning from an episode. It runs outside any transaction."""
         return None
 
-    def learn(self, work: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
-        """Adds evidence from newly consolidated episodes. `source.finding(self.extract)` is already computed."""
+    def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
+        """Adds evidence from newly consolidated episodes. `source.extracted(self.extract)` is already computed."""
         return
 
     @abstractmethod
-    def refresh(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+    def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         """Rebuilds records from the evidence that they have now, and deletes those that have none."""
 
-    # Revising
+    # Revision
 
     def revised_at(self, entry: KnowledgeEntry, now: LogTime) -> LogTime:
         """When a retraction or contest that is made now takes effect."""
         return now
 
-    def update_status(self, work: UnitOfWork, entry: KnowledgeEntry) -> None:
+    def update_status(self, uow: UnitOfWork, entry: KnowledgeEntry) -> None:
         """Sets the status of a record that a caller has just contested, retracted or restored."""
         entry.status = entry.revised_status
 
@@ -114,12 +114,12 @@ class Kind(ABC, Generic[Model]):
     # Whether a candidate stays when its last source is pruned.
     keeps_candidates: ClassVar[bool] = False
 
-    def after_forgetting(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+    def after_forgetting(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         """Updates other records that depended on these, which have just been deleted."""
         return
 
-    def before_pruning(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
-        """Preserves in other records whatever must outlast these, which have faded."""
+    def before_pruning(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+        """Copies to other records any state that must remain after these records are pruned."""
         return
 
 

@@ -12,21 +12,15 @@ from erstwhile.store import Transaction, episodes, evidence, knowledge, strength
 from erstwhile.text.json_text import labels
 from erstwhile.types.episodes import EpisodeDetail, LogEntry
 from erstwhile.types.filters import SHARED, out_of_scope
-from erstwhile.types.knowledge import (
-    SOURCES_SHOWN,
-    Knowledge,
-    KnowledgeEntry,
-    Revision,
-    Source,
-)
+from erstwhile.types.knowledge import SOURCES_SHOWN, Knowledge, KnowledgeEntry, Revision, Source
 from erstwhile.types.salience import Retention, pruned_at, salience
 from erstwhile.types.search import preview
 
 
 def find(tx: Transaction, id: str) -> KnowledgeEntry | None:
     entry = knowledge.with_ids(tx, [id]).get(id)
-    is_shown = entry and entry.status != "candidate" and entry.scope in tx.scopes
-    return entry if is_shown else None
+    is_visible = entry and entry.status != "candidate" and entry.scope in tx.scopes
+    return entry if is_visible else None
 
 
 def get(tx: Transaction, id: str) -> KnowledgeEntry:
@@ -51,7 +45,7 @@ class Viewer:
             "content": entry.text,
             "salience": 0.0 if entry.status == "retracted" else salience(strength, self.retention, self.now),
             "sources": list(sources),
-            "pruned_sources": [source for source, is_held in sources.items() if not is_held],
+            "pruned_sources": [source for source, is_stored in sources.items() if not is_stored],
             "revision": Revision.model_validate({"status": entry.status_at(self.now)}),
             "audit_log": entry.audit,
         }
@@ -95,37 +89,38 @@ def state_labels(record: Knowledge) -> str:
     )
 
 
-def sources(tx: Transaction, entry: KnowledgeEntry, skipped: int, limit: int) -> list[Source]:
-    """Newest first."""
-    found = evidence.latest(tx, entry.id, limit, skipped)
-    shown = []
+def sources(tx: Transaction, entry: KnowledgeEntry, offset: int, limit: int) -> list[Source]:
+    """A page of the episodes that support a record, newest first."""
+    rows = evidence.latest(tx, entry.id, limit, offset)
+    page = []
     # One at a time, because a trace can be large.
-    for one in found:
-        episode = episodes.with_ids(tx, [one.source]).get(one.source)
-        shown.append(
+    for row in rows:
+        episode = episodes.with_ids(tx, [row.source]).get(row.source)
+        page.append(
             Source(
-                id=one.source,
-                timestamp=one.at,
+                id=row.source,
+                timestamp=row.at,
                 pruned=episode is None,
                 type=episode.type if episode else None,
                 author=episode.author if episode else None,
                 content=preview(episode.content) if episode else None,
             )
         )
-    return shown
+    return page
 
 
 def find_record(tx: Transaction, id: str) -> LogEntry | KnowledgeEntry:
+    """An episode or knowledge record that the call may read. The error says if it is out of scope or was pruned."""
     try:
         return find(tx, id) or reader.get(tx, id)
     except NotFoundError:
-        held = episodes.with_ids(tx, [id]).get(id) or knowledge.with_ids(tx, [id]).get(id)
-        if held and held.scope and tx.scopes == SHARED:
+        stored = episodes.with_ids(tx, [id]).get(id) or knowledge.with_ids(tx, [id]).get(id)
+        if stored and stored.scope and tx.scopes == SHARED:
             raise out_of_scope(f"the record {quoted(id)}", tx.scopes) from None
-        left = knowledge.with_ids(tx, [support.record for support in evidence.from_sources(tx, [id])]).values()
-        if not held and any(entry.scope in tx.scopes for entry in left):
+        derived = knowledge.with_ids(tx, [row.record for row in evidence.from_sources(tx, [id])]).values()
+        if not stored and any(entry.scope in tx.scopes for entry in derived):
             raise NotFoundError(
-                f"the episode {quoted(id)} faded and was pruned; what was learned from it stays"
+                f"the episode {quoted(id)} faded and was pruned; what was learned from it remains"
             ) from None
         raise
 

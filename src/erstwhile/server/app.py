@@ -164,7 +164,7 @@ def _mcp_sessions(service: Service) -> StreamableHTTPSessionManager:
     config = service.local.config
     offered = [
         operation
-        for operation in operations.chosen(config.serving.mcp_tools or operations.AGENT_GROUPS)
+        for operation in operations.select(config.serving.mcp_tools or operations.AGENT_GROUPS)
         if operations.is_offered(operation, config)
     ]
 

@@ -6,12 +6,12 @@ from typing import Any
 from erstwhile import __version__, operations
 from erstwhile.errors import ERRORS
 from erstwhile.operations import maintenance
-from erstwhile.operations.base import REFUSAL_SCHEMA
+from erstwhile.operations.base import ERROR_SCHEMA
 from erstwhile.types.base import JsonObject
 
 
 def document() -> JsonObject:
-    schemas: JsonObject = {"Refusal": REFUSAL_SCHEMA}
+    schemas: JsonObject = {"Refusal": ERROR_SCHEMA}
     paths: JsonObject = {}
     for group, members in operations.GROUPS.items():
         for operation in members:

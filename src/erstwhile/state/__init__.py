@@ -1,1 +1,1 @@
-"""What agents keep besides the log's episodes: values, documents, notebooks, and the records of their runs."""
+"""Agent state outside the log: key-value entries, JSON documents, notebooks and run records."""

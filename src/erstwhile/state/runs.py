@@ -1,4 +1,4 @@
-"""The record of runs: their true state, their steps, and what forgetting does to them."""
+"""Run records: detecting dead runs, storing steps, and forgetting."""
 
 import os
 import re
@@ -15,24 +15,24 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, Step
 
-_MISSED_BEATS = 6
-_DIED = "its process ended without a word"
+_MAX_MISSED_HEARTBEATS = 6
+_KILLED_ERROR = "its process ended without reporting a result"
 
 
 def this_process() -> str:
-    return f"{_machine()}:{os.getpid()}"
+    return f"{_machine_id()}:{os.getpid()}"
 
 
-def _machine() -> str:
+def _machine_id() -> str:
     # Containers may share a host name, but not a namespace of process ids.
     namespace = os.readlink("/proc/self/ns/pid") if os.path.islink("/proc/self/ns/pid") else ""  # noqa: PTH114, PTH115
     return digest(socket.gethostname(), namespace)
 
 
-def _is_gone(process: str) -> bool:
+def _has_exited(process: str) -> bool:
     machine, _, pid = process.partition(":")
-    # On Windows, signal 0 is no mere question.
-    if os.name != "posix" or machine != _machine() or not (pid.isdecimal() and 0 < int(pid) < 2**31):
+    # On Windows, os.kill with signal 0 interrupts the process instead of probing it.
+    if os.name != "posix" or machine != _machine_id() or not (pid.isdecimal() and 0 < int(pid) < 2**31):
         return False
     try:
         os.kill(int(pid), 0)
@@ -41,11 +41,11 @@ def _is_gone(process: str) -> bool:
     return False
 
 
-def as_it_is(row: Row) -> Run:
-    """A run whose process is gone or silent was killed, though it had no chance to say so."""
-    is_silent = time.time() - row.seen > _MISSED_BEATS * HEARTBEAT_SECONDS
-    if row.run.status == "running" and (is_silent or _is_gone(row.process or "")):
-        return row.run.model_copy(update={"status": "killed", "error": _DIED})
+def with_current_status(row: Row) -> Run:
+    """The run, marked as killed if its process has exited or has stopped sending heartbeats."""
+    is_silent = time.time() - row.seen > _MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS
+    if row.run.status == "running" and (is_silent or _has_exited(row.process or "")):
+        return row.run.model_copy(update={"status": "killed", "error": _KILLED_ERROR})
     return row.run
 
 
@@ -58,24 +58,26 @@ def get(tx: Transaction, id: str) -> Row:
 
 def add_steps(tx: Transaction, run: str, steps: Sequence[Step]) -> None:
     record_id = re.compile(f"{registry.id_prefixes()}_[0-9a-f]{{23}}")
-    shown = {step.number: set(record_id.findall(compact_json([step.request, step.reply]))) for step in steps}
-    # A run may still hold, and pass on, what was forgotten since it read it.
-    buried = tombstones.among(
-        tx, [mark for ids in shown.values() for id in ids for mark in tombstone_digests(id, None)]
+    mentioned = {step.number: set(record_id.findall(compact_json([step.request, step.reply]))) for step in steps}
+    # A step may contain a record that was forgotten after the run read it.
+    forgotten = tombstones.among(
+        tx, [mark for ids in mentioned.values() for id in ids for mark in tombstone_digests(id, None)]
     )
     is_stale = {
-        number: any(buried.intersection(tombstone_digests(id, None)) for id in ids) for number, ids in shown.items()
+        number: any(forgotten.intersection(tombstone_digests(id, None)) for id in ids)
+        for number, ids in mentioned.items()
     }
-    runs.add_steps(tx, run, [_emptied(step) if is_stale[step.number] else step for step in steps], shown)
+    runs.add_steps(tx, run, [_redacted(step) if is_stale[step.number] else step for step in steps], mentioned)
 
 
 def forget_copies(tx: Transaction, ids: Sequence[str]) -> None:
+    """Redacts the steps that contain these records."""
     for run, number in sorted(runs.pop_steps_containing(tx, ids)):
         for step in runs.steps_of(tx, run, number - 1, 1):
-            runs.change_step(tx, run, _emptied(step))
+            runs.change_step(tx, run, _redacted(step))
 
 
-def _emptied(step: Step) -> Step:
+def _redacted(step: Step) -> Step:
     return step.model_copy(update={"request": None, "reply": None, "lost": "forgotten"})
 
 
@@ -85,11 +87,11 @@ def forget(tx: Transaction, ids: Sequence[str]) -> None:
 
 
 def family(tx: Transaction, ids: Sequence[str]) -> list[Run]:
-    """These runs and all that descend from them."""
-    found = {id: get(tx, id).run for id in ids}
-    parents = list(found)
+    """These runs and all their descendants."""
+    members = {id: get(tx, id).run for id in ids}
+    parents = list(members)
     while parents:
-        children = {row.run.id: row.run for row in runs.children(tx, parents.pop()) if row.run.id not in found}
-        found |= children
+        children = {row.run.id: row.run for row in runs.children(tx, parents.pop()) if row.run.id not in members}
+        members |= children
         parents += children
-    return list(found.values())
+    return list(members.values())

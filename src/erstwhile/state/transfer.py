@@ -14,46 +14,49 @@ from erstwhile.types.transfer import ExportPage, NoteRecord, RunRecord, StepReco
 
 CURSORS = ("notes:", "runs:")
 
-_RECORDS_A_PAGE = 50
+_RECORDS_PER_PAGE = 50
 
 
 def export_page(tx: Transaction, cursor: str) -> ExportPage:
     try:
         kind, first, second = [*cursor.split(":"), ""][:3]
         if kind == "notes":
-            return _notes(tx, (bytes.fromhex(first).hex(), bytes.fromhex(second).decode()))
-        return _runs(tx, min(abs(int(first)), 2**40), min(abs(int(second)), 2**31 - 1))
+            return _notes_page(tx, (bytes.fromhex(first).hex(), bytes.fromhex(second).decode()))
+        return _runs_page(tx, min(abs(int(first)), 2**40), min(abs(int(second)), 2**31 - 1))
     except ValueError:
         raise InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave") from None
 
 
-def _notes(tx: Transaction, after: tuple[str, str]) -> ExportPage:
-    if not (found := state.page(tx, after, _RECORDS_A_PAGE)):
-        return _runs(tx, 0, 0)
-    last = found[-1]
+def _notes_page(tx: Transaction, after: tuple[str, str]) -> ExportPage:
+    if not (notes := state.page(tx, after, _RECORDS_PER_PAGE)):
+        return _runs_page(tx, 0, 0)
+    last = notes[-1]
     return ExportPage(
-        records=[{"record": "note", **note.model_dump(mode="json", exclude_defaults=True)} for note in found],
+        records=[{"record": "note", **note.model_dump(mode="json", exclude_defaults=True)} for note in notes],
         next_cursor=f"notes:{state.slot(last.kind, last.scope, last.space)}:{last.key.encode().hex()}",
     )
 
 
-def _runs(tx: Transaction, done: int, step: int) -> ExportPage:
-    """From the run after number `done`, and within it from the step after `step`."""
+def _runs_page(tx: Transaction, last_run: int, last_step: int) -> ExportPage:
+    """Starts at the run after number `last_run`, and within that run at the step after `last_step`."""
     records: list[dict[str, Any]] = []
-    while len(records) < _RECORDS_A_PAGE:
-        if (row := runs.after(tx, done)) is None:
+    while len(records) < _RECORDS_PER_PAGE:
+        if (row := runs.after(tx, last_run)) is None:
             return ExportPage(records=records, next_cursor="tombstones:")
-        if not step:
+        if not last_step:
             records.append(
-                {"record": "run", "run": run_records.as_it_is(row).model_dump(mode="json", exclude_defaults=True)}
+                {
+                    "record": "run",
+                    "run": run_records.with_current_status(row).model_dump(mode="json", exclude_defaults=True),
+                }
             )
-        steps = runs.steps_of(tx, row.run.id, step, _RECORDS_A_PAGE)
+        steps = runs.steps_of(tx, row.run.id, last_step, _RECORDS_PER_PAGE)
         records += [
-            {"record": "step", "run": row.run.id, "step": one.model_dump(mode="json", exclude_defaults=True)}
-            for one in steps
+            {"record": "step", "run": row.run.id, "step": step.model_dump(mode="json", exclude_defaults=True)}
+            for step in steps
         ]
-        done, step = (done, steps[-1].number) if len(steps) == _RECORDS_A_PAGE else (row.number, 0)
-    return ExportPage(records=records, next_cursor=f"runs:{done}:{step}")
+        last_run, last_step = (last_run, steps[-1].number) if len(steps) == _RECORDS_PER_PAGE else (row.number, 0)
+    return ExportPage(records=records, next_cursor=f"runs:{last_run}:{last_step}")
 
 
 def mark(note: Note) -> str:
@@ -61,12 +64,12 @@ def mark(note: Note) -> str:
 
 
 def restore(tx: Transaction, records: Sequence[TransferRecord], include_forgotten: bool) -> None:
-    """A value that is newer here stays."""
+    """Imports values, documents and runs. A stored value that is newer than the imported one is kept."""
     for record in records:
         if isinstance(record, NoteRecord):
             note = Note(**record.model_dump(exclude={"record"}))
-            held = state.find(tx, state.slot(note.kind, note.scope, note.space), note.key)
-            if (held is None or held.updated_at < note.updated_at) and (
+            stored = state.find(tx, state.slot(note.kind, note.scope, note.space), note.key)
+            if (stored is None or stored.updated_at < note.updated_at) and (
                 include_forgotten or not tombstones.among(tx, [mark(note)])
             ):
                 state.put(tx, note)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from starlette.responses import Response
 
 from erstwhile.errors import ArchivedError, InvalidError, NotFoundError
-from erstwhile.operations import episodic, knowledge, maintenance, memory, relations, runs, views
+from erstwhile.operations import episodic, knowledge, listings, maintenance, memory, relations, runs, views
 from erstwhile.records import registry
 from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, Episode, EpisodeType
@@ -58,7 +58,7 @@ def overview_page(ctx: PageContext) -> Response:
     else:
         ordinals = [today - 29, today, *(day.day.toordinal() for day in days)]
         first, last = min(ordinals), max(ordinals)
-    page = ctx.run(views.list_knowledge, newest=True, limit=_OVERVIEW_ROWS)
+    page = ctx.run(listings.list_knowledge, newest=True, limit=_OVERVIEW_ROWS)
     learned = [*page.facts, *page.competences, *page.plans, *page.lessons]
     return ctx.render(
         "overview",
@@ -94,7 +94,7 @@ def search_page(ctx: PageContext) -> Response:
 def knowledge_page(ctx: PageContext) -> Response:
     kind, status = ctx.param("kind") or "fact", ctx.param("status")
     page = ctx.run(
-        views.list_knowledge,
+        listings.list_knowledge,
         type=kind,
         status=status or [name for name in get_args(KnowledgeStatus) if name != "retracted"],
         scope=ctx.param("scope"),
@@ -150,7 +150,7 @@ def record_page(ctx: PageContext) -> Response:
         values["axis"] = _time_axis([item], ctx.service.local.now())
     if isinstance(item, Plan):
         values["diagram"] = charts.plan_diagram(item)
-    sources = ctx.run(views.list_sources, id=record.id, cursor=ctx.param("cursor"), limit=8)
+    sources = ctx.run(listings.list_sources, id=record.id, cursor=ctx.param("cursor"), limit=8)
     return ctx.render("knowledge_record", item=item, sources=sources, **values)
 
 

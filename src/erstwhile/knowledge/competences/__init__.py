@@ -37,15 +37,15 @@ class CompetenceKind(Kind[Competence]):
     def extract(self, source: SourceEpisode) -> Sketch | None:
         if source.trace is None:
             return None
-        shape = source.finding(shape_of)
+        shape = source.extracted(shape_of)
         return sketch(source.trace, plan_id(source.entry.scope, shape) if shape else None)
 
-    def learn(self, work: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
-        runs = patterns.latest_runs(work, sources, self.name)
-        extraction.learn(work, [(run.entry, summary) for run in runs if (summary := run.finding(self.extract))])
+    def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
+        runs = patterns.latest_runs(uow, sources, self.name)
+        extraction.learn(uow, [(run.entry, summary) for run in runs if (summary := run.extracted(self.extract))])
 
-    def refresh(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
-        patterns.rebuild(work, entries, extraction.describe)
+    def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+        patterns.rebuild(uow, entries, extraction.describe)
 
 
 register(CompetenceKind())

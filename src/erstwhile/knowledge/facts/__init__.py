@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from erstwhile.knowledge.facts import claims
-from erstwhile.records.evidence import withdraw, witness
+from erstwhile.records.evidence import source_identity, withdraw
 from erstwhile.records.registry import Kind, SourceEpisode, register
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.records.views import state_labels
@@ -36,7 +36,7 @@ class FactKind(Kind[Fact]):
             valid_from=latest.valid_from,
             valid_to=latest.valid_to,
         )
-        return during(fact, entry.period_at(now) or latest)
+        return in_period(fact, entry.period_at(now) or latest)
 
     def detail(self, record: Fact) -> JsonObject:
         return super().detail(record) | {
@@ -50,52 +50,56 @@ class FactKind(Kind[Fact]):
         return f"{record.id} fact {period}{state_labels(record)}: {compact_json(record.content)}"
 
     def extract(self, source: SourceEpisode) -> list[Claim]:
-        # A claim that a key no longer makes is history only if another value took its place.
+        # A claim that a key no longer makes is kept as history only if it is exclusive.
         entry = source.entry
         return [
             claim for claim in claims.claims_of(entry, source.extraction) if claim.exclusive or not entry.replaced_by
         ]
 
-    def learn(self, work: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
-        claimed = [(source.entry, source.finding(self.extract) or []) for source in sources]
-        claims.learn(work, [(entry, made) for entry, made in claimed if made])
-        work.save()
+    def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
+        claimed = [(source.entry, source.extracted(self.extract) or []) for source in sources]
+        claims.learn(uow, [(entry, source_claims) for entry, source_claims in claimed if source_claims])
+        uow.save()
         _withdraw_dropped_claims(
-            work, [(entry, made) for entry, made in claimed if entry.key and not entry.replaced_by]
+            uow, [(entry, source_claims) for entry, source_claims in claimed if entry.key and not entry.replaced_by]
         )
 
-    def refresh(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
-        claims.refresh(work, entries)
+    def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+        claims.refresh(uow, entries)
 
     def revised_at(self, entry: KnowledgeEntry, now: LogTime) -> LogTime:
         """A revision comes after all of the fact's evidence, even evidence that is dated in the future."""
         return max(now, FactBody.model_validate(entry.body).last)
 
-    def update_status(self, work: UnitOfWork, entry: KnowledgeEntry) -> None:
-        claims.refresh(work, [entry])
+    def update_status(self, uow: UnitOfWork, entry: KnowledgeEntry) -> None:
+        claims.refresh(uow, [entry])
 
-    def after_forgetting(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+    def after_forgetting(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         """A value that a forgotten fact had superseded holds again."""
-        claims.refresh(work, list(work.with_ids(claims.replaced(entries)).values()))
+        claims.refresh(uow, list(uow.with_ids(claims.replaced_ids(entries)).values()))
         topics = {entry.topic for entry in entries if entry.exclusive}
-        claims.refresh(work, work.take(knowledge.of_topics(work.tx, topics)))
+        claims.refresh(uow, uow.track(knowledge.of_topics(uow.tx, topics)))
 
-    def before_pruning(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
-        claims.seal(work, entries)
+    def before_pruning(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+        claims.preserve_closed_periods(uow, entries)
 
 
 register(FactKind())
 
 
-def during(fact: Fact, period: Period) -> Fact:
+def in_period(fact: Fact, period: Period) -> Fact:
     """The fact with the dates and revision links of one of its periods."""
     revision = fact.revision.model_copy(update=period.model_dump(include={"supersedes", "superseded_by"}))
     return fact.model_copy(update={"valid_from": period.valid_from, "valid_to": period.valid_to, "revision": revision})
 
 
-def _withdraw_dropped_claims(work: UnitOfWork, latest: Sequence[tuple[LogEntry, list[Claim]]]) -> None:
+def _withdraw_dropped_claims(uow: UnitOfWork, latest: Sequence[tuple[LogEntry, list[Claim]]]) -> None:
     """Withdraws the claims that an earlier version of a key made and its latest version doesn't."""
-    current = {(claims.fact_id(entry.scope, claim), witness(entry)) for entry, made in latest for claim in made}
-    earlier = evidence.from_witnesses(work.tx, [witness(entry) for entry, _ in latest])
-    plain = [row for row in earlier if row.kind == "fact" and not row.detail.get("exclusive")]
-    withdraw(work, [row for row in plain if (row.record, row.witness) not in current])
+    current = {
+        (claims.fact_id(entry.scope, claim), source_identity(entry))
+        for entry, source_claims in latest
+        for claim in source_claims
+    }
+    earlier = evidence.from_witnesses(uow.tx, [source_identity(entry) for entry, _ in latest])
+    non_exclusive = [row for row in earlier if row.kind == "fact" and not row.detail.get("exclusive")]
+    withdraw(uow, [row for row in non_exclusive if (row.record, row.witness) not in current])

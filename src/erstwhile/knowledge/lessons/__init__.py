@@ -43,8 +43,8 @@ class LessonKind(Kind[Lesson]):
         )
         return f"{record.id} lesson{about}: {compact_json(record.content)}"
 
-    def refresh(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
-        merge.refresh(work, entries)
+    def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+        merge.refresh(uow, entries)
 
 
 register(LessonKind())

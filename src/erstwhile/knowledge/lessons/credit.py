@@ -33,7 +33,7 @@ def retrieved_lessons(uow: UnitOfWork, retrieval: str, scopes: Scopes) -> list[K
     prefixes = dict.fromkeys(
         _PREFIX + digits[offset : offset + _ID_DIGITS] for offset in range(0, len(digits), _ID_DIGITS)
     )
-    lessons = uow.take(entry for prefix in prefixes for entry in knowledge.with_id_starting(uow.tx, prefix))
+    lessons = uow.track(entry for prefix in prefixes for entry in knowledge.with_id_starting(uow.tx, prefix))
     return [lesson for lesson in lessons if lesson.status != "candidate" and lesson.scope in scopes]
 
 
@@ -51,7 +51,7 @@ def credit_retrieval(uow: UnitOfWork, retrieval: str, helpful: bool | None, scop
 
 def credit(uow: UnitOfWork, lesson: KnowledgeEntry, helpful: bool | None, config: Config) -> None:
     """`helpful` is None for a run that neither succeeded nor failed."""
-    (lesson,) = uow.take([lesson])
+    (lesson,) = uow.track([lesson])
     if helpful is None:
         lesson.body = lesson.body | {"neutral": lesson.body.get("neutral", 0) + 1}
         return
@@ -67,4 +67,4 @@ def retire(uow: UnitOfWork, lesson: KnowledgeEntry, reason: str, actor: str) -> 
     """Retracts the lesson, so that it can still be restored."""
     if lesson.is_in_effect and not lesson.pinned:
         lesson.retracted, lesson.status = (uow.now, uow.tx.state.last_position), "retracted"
-        uow.note(lesson, "retire", reason, actor)
+        uow.audit(lesson, "retire", reason, actor)

@@ -11,7 +11,7 @@ from typing import Any
 
 from erstwhile.knowledge.lessons import drafts
 from erstwhile.knowledge.lessons.drafts import KeyedDraft
-from erstwhile.records.evidence import evidence_of, newest_first, witness
+from erstwhile.records.evidence import evidence_of, newest_first, source_identity
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence, knowledge
 from erstwhile.text.hashing import digest
@@ -197,7 +197,9 @@ def topic(scope: str | None, is_written: bool) -> str:
 def learn(uow: UnitOfWork, entry: LogEntry, drafts: Iterable[KeyedDraft]) -> None:
     """Adds a new episode's drafts, in place of those of its older versions."""
     older = (
-        [row for row in evidence.from_witnesses(uow.tx, [witness(entry)]) if row.kind == "lesson"] if entry.key else []
+        [row for row in evidence.from_witnesses(uow.tx, [source_identity(entry)]) if row.kind == "lesson"]
+        if entry.key
+        else []
     )
     evidence.remove(uow.tx, older)
     add(uow, entry, [(_target_id(uow, entry.scope, key, draft), draft) for key, draft in drafts])
@@ -243,7 +245,7 @@ def refresh(uow: UnitOfWork, lessons: Sequence[KnowledgeEntry]) -> None:
         support[row.record].append(row)
     if unsupported := [lesson for lesson in lessons if not support[lesson.id]]:
         # Leaves a tombstone, or the lesson's entry in task-data.json would be imported as a new lesson.
-        uow.erase(unsupported, for_good=True)
+        uow.erase(unsupported, permanently=True)
     for lesson in lessons:
         if rows := support[lesson.id]:
             _recompose(lesson, rows, len(rows))

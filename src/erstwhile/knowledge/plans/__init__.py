@@ -13,7 +13,7 @@ from erstwhile.text.json_text import compact_json, labels
 from erstwhile.types.base import JsonObject
 from erstwhile.types.knowledge import KnowledgeEntry, Plan, PlanGraph
 
-_PLAIN = re.compile(r"[\w .,:/-]")
+_MERMAID_SAFE = re.compile(r"[\w .,:/-]")
 
 
 class _Body(PlanGraph, patterns.Tallied):
@@ -42,18 +42,18 @@ class PlanKind(Kind[Plan]):
         return "\n".join(lines)
 
     def extract(self, source: SourceEpisode) -> extraction.Shape | None:
-        return source.finding(extraction.shape_of)
+        return source.extracted(extraction.shape_of)
 
-    def learn(self, work: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
+    def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
         runs = [
             (run.entry, shape, run.trace.stated_graph)
-            for run in patterns.latest_runs(work, sources, self.name)
-            if run.trace and (shape := run.finding(self.extract))
+            for run in patterns.latest_runs(uow, sources, self.name)
+            if run.trace and (shape := run.extracted(self.extract))
         ]
-        extraction.learn(work, runs)
+        extraction.learn(uow, runs)
 
-    def refresh(self, work: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
-        patterns.rebuild(work, entries, extraction.describe)
+    def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+        patterns.rebuild(uow, entries, extraction.describe)
 
 
 register(PlanKind())
@@ -69,4 +69,4 @@ def mermaid(plan: PlanGraph) -> str:
 
 
 def _label(text: str) -> str:
-    return "".join(character if _PLAIN.match(character) else f"#{ord(character)};" for character in text)
+    return "".join(character if _MERMAID_SAFE.match(character) else f"#{ord(character)};" for character in text)

@@ -77,7 +77,7 @@ def test_a_run_that_is_killed_is_finished_by_the_next(shell, keywords_only, monk
     with subprocess.Popen([*ERSTWHILE, "consolidate"]) as process:
         eventually(lambda: keywords_only.status().unconsolidated < 3000)
         process.kill()
-    # The lease of the dead process is waited out.
+    # The next run waits for the dead process's lease to expire.
     late = time.time() + service.LEASE_SECONDS
     monkeypatch.setattr(service, "time", type("Later", (), {"time": lambda: late}))
     keywords_only.consolidate()
@@ -87,14 +87,14 @@ def test_a_run_that_is_killed_is_finished_by_the_next(shell, keywords_only, monk
 def test_others_write_and_forget_while_a_run_reads(open_memory, monkeypatch):
     memory, other = open_memory(), open_memory()
     doomed = memory.remember("x", claims=[claim("Oren", "manages", "Quill")])
-    read = consolidation.read
+    read = consolidation.extract
 
     def read_while_another_writes(*arguments):
         other.forget(doomed)
         other.remember("Written meanwhile.")
         return read(*arguments)
 
-    monkeypatch.setattr(consolidation, "read", read_while_another_writes)
+    monkeypatch.setattr(consolidation, "extract", read_while_another_writes)
     memory.consolidate()
     assert (memory.facts(), memory.status().unconsolidated) == ([], 1)
 

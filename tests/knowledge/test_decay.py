@@ -53,7 +53,7 @@ def test_a_trace_is_learned_from_before_it_is_pruned(memory, clock):
     assert (memory.consolidate().pruned, memory.recall("refund", type="competence")[0].id) == (0, skill.id)
 
 
-def test_pins_use_and_archiving_hold_pruning_off(memory, clock):
+def test_pins_use_and_archiving_delay_pruning(memory, clock):
     pinned, used, harmful, idle = record_refunds(memory, range(4))
     stream = memory.create_stream("Old").id
     (archived,) = record_refunds(memory, [5], stream=stream)
@@ -88,7 +88,7 @@ def test_retention_is_set_by_type_origin_or_kind(open_memory, clock):
 
 @sqlite_only
 @pytest.mark.parametrize(
-    ("config", "said"),
+    ("config", "message"),
     [
         ({"retention": {"mesage": "1d"}}, 'did you mean "message"'),
         ({"retention": {"message": 30}}, "retention.message .* half-life"),
@@ -96,8 +96,8 @@ def test_retention_is_set_by_type_origin_or_kind(open_memory, clock):
         ({"consolidation_interval": "0s"}, "duration"),
     ],
 )
-def test_a_bad_setting_names_itself(open_memory, config, said):
-    with pytest.raises(InvalidError, match=said):
+def test_a_bad_setting_names_itself(open_memory, config, message):
+    with pytest.raises(InvalidError, match=message):
         open_memory(config=config)
 
 
@@ -130,16 +130,16 @@ def test_learning_survives_export_and_import(open_memory, clock):
     assert (copy.suggest("refund"), copy.facts()) == (memory.suggest("refund"), memory.facts())
 
 
-def test_an_import_joins_evidence_and_leaves_out_what_was_forgotten(open_memory):
-    one, other = open_memory(), open_memory(workspace="other")
-    secret = one.remember("x", claims=[claim("Oren", "manages", "Quill")])
-    for memory in (one, other):
+def test_an_import_merges_evidence_and_leaves_out_what_was_forgotten(open_memory):
+    first, other = open_memory(), open_memory(workspace="other")
+    secret = first.remember("x", claims=[claim("Oren", "manages", "Quill")])
+    for memory in (first, other):
         memory.remember("Uma drinks oolong")
         memory.consolidate()
-    save(one)
-    one.forget(secret)
-    one.import_path("saved.jsonl")
-    assert "Quill" not in json.dumps(list(one.export()))
+    save(first)
+    first.forget(secret)
+    first.import_path("saved.jsonl")
+    assert "Quill" not in json.dumps(list(first.export()))
     other.import_path("saved.jsonl")
     assert {fact.object: fact.support for fact in other.facts()} == {"oolong": 2, "Quill": 1}
 

@@ -56,25 +56,27 @@ def test_one_unconfirmed_claim_contests_and_a_second_supersedes(memory, clock):
     clock.advance(days=1)
     memory.remember("Lev's desk is 40.")
     memory.consolidate()
-    assert [(one.object, one.valid_from.day) for one in memory.facts()] == [("40", 15)]
+    assert [(fact.object, fact.valid_from.day) for fact in memory.facts()] == [("40", 15)]
     assert [line["action"] for line in memory.get(fact.id).audit_log] == ["create", "contest", "supersede"]
 
 
-def test_values_of_a_predicate_that_is_not_exclusive_stand_together(memory):
-    memory.remember([{"content": "x", "claims": [claim("Lev", "speaks", one)]} for one in ("Czech", "Welsh")])
+def test_values_of_a_predicate_that_is_not_exclusive_coexist(memory):
+    memory.remember([{"content": "x", "claims": [claim("Lev", "speaks", language)]} for language in ("Czech", "Welsh")])
     memory.consolidate()
     assert values(memory) == ["Czech", "Welsh"]
 
 
-SAID = st.tuples(st.sampled_from("123"), st.integers(1, 6), st.sampled_from(["found", "found", "stated", "plural"]))
+STATEMENT = st.tuples(
+    st.sampled_from("123"), st.integers(1, 6), st.sampled_from(["found", "found", "stated", "plural"])
+)
 
 
 def test_the_facts_are_the_same_whatever_order_the_episodes_arrive_in(open_memory):
     names = count()
 
-    def outcome(said, pauses):
+    def outcome(statements, pauses):
         with open_memory(workspace=f"w{next(names)}", config=NO_MODEL) as memory:
-            for index, (value, month, how) in enumerate(said):
+            for index, (value, month, how) in enumerate(statements):
                 stated = [] if how == "found" else [claim("Lev", "desk", value, exclusive=how == "stated")]
                 memory.remember(f"Lev's desk is {value}", claims=stated, timestamp=f"2026-0{month}-01")
                 if index in pauses:
@@ -82,14 +84,15 @@ def test_the_facts_are_the_same_whatever_order_the_episodes_arrive_in(open_memor
             memory.consolidate()
             facts = memory.knowledge(status=["active", "contested", "superseded"]).facts
             return {
-                one.id: (one.content, one.periods, one.confidence, one.revision.status, one.exclusive) for one in facts
+                fact.id: (fact.content, fact.periods, fact.confidence, fact.revision.status, fact.exclusive)
+                for fact in facts
             }
 
     @settings(max_examples=25)
-    @given(st.lists(SAID, min_size=3, max_size=7), st.randoms())
-    def check(said, random):
+    @given(st.lists(STATEMENT, min_size=3, max_size=7), st.randoms())
+    def check(statements, random):
         pauses = {index for index in range(7) if random.random() < 0.7}
-        assert outcome(random.sample(said, len(said)), pauses) == outcome(said, ())
+        assert outcome(random.sample(statements, len(statements)), pauses) == outcome(statements, ())
 
     check()
 
@@ -137,7 +140,7 @@ def test_junk_and_echo_add_nothing(memory):
     assert memory.facts() == before
 
 
-def test_forgetting_takes_what_rested_on_it_alone(memory):
+def test_forgetting_erases_the_facts_that_it_alone_supported(memory):
     kept = memory.remember("Pip manages Project Wren", claims=[claim("Pip", "manages", "Project Wren")])
     both = [claim("Oren", "manages", "Project Quill"), claim("Pip", "manages", "Project Wren")]
     gone = memory.remember("Oren manages Project Quill", claims=both, tags=["quill"], timestamp="2020-01-01")
@@ -196,7 +199,7 @@ def test_a_retraction_voids_old_claims_and_not_later_ones(memory, clock):
 
 
 @pytest.mark.parametrize("exclusive", [True, False])
-def test_superseding_by_hand_keeps_the_history(memory, exclusive):
+def test_superseding_explicitly_keeps_the_history(memory, exclusive):
     memory.remember("x", claims=[claim("api", "uses", "REST", exclusive=exclusive)], timestamp="2026-01-01", tags=["t"])
     memory.consolidate()
     (old,) = memory.facts()

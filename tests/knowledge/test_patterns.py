@@ -92,11 +92,13 @@ def test_a_stated_graph_keeps_its_shape_under_any_ids_and_order(memory):
     assert 'n3["test#34;#93;#60;b#62;"]' in plan.mermaid
 
 
-def test_forgetting_a_trace_takes_its_part_of_the_learning(memory, clock):
+def test_forgetting_a_trace_removes_its_evidence(memory, clock):
     ids = record_refunds(memory, [1, 2, 3], scope="ann")
     memory.consolidate()
     memory.forget(ids[0], scope="ann")
-    assert [one.sources for one in [*memory.competences(scope="ann"), *memory.plans(scope="ann")]] == [ids[1:]] * 2
+    assert [record.sources for record in [*memory.competences(scope="ann"), *memory.plans(scope="ann")]] == [
+        ids[1:]
+    ] * 2
     clock.advance(days=100)
     memory.consolidate()
     assert memory.forget(ids[1], scope="ann").knowledge == 2
@@ -112,14 +114,16 @@ def test_a_retracted_competence_is_no_longer_offered(memory):
     record_refunds(memory, [3])
     memory.consolidate()
     assert memory.suggest("refund").competences == memory.recall("refund", type="competence") == []
-    assert [one.support for one in memory.competences(status="retracted")] == [3]
+    assert [competence.support for competence in memory.competences(status="retracted")] == [3]
 
 
 def test_errors_that_differ_in_a_name_are_one_kind(memory):
     for name in ("Marguerite Smithers", "Åsa Öberg"):
         memory.record(tool_graph=[{"tool": "pay", "error": f"{name} is Not Found at 12 Elm Street"}], outcome="failure")
     memory.consolidate()
-    assert [(one.error, one.count) for one in memory.suggest("").pitfalls] == [("<value> is Not Found at <value>", 2)]
+    assert [(pitfall.error, pitfall.count) for pitfall in memory.suggest("").pitfalls] == [
+        ("<value> is Not Found at <value>", 2)
+    ]
 
 
 @sqlite_only
