@@ -12,8 +12,8 @@ def violation(statement):
     """Why Citus couldn't send the statement to one workspace's shard, or to each shard on its own."""
     sql = " ".join(statement.split())
     if insert := re.match(r"INSERT INTO (\w+) \(([^)]*)\)", sql):
-        is_ours = insert[1] in metadata.tables
-        return "an insert without a workspace" if is_ours and "workspace" not in insert[2].split(", ") else None
+        is_store_table = insert[1] in metadata.tables
+        return "an insert without a workspace" if is_store_table and "workspace" not in insert[2].split(", ") else None
     if not sql.startswith(("SELECT", "UPDATE", "DELETE")):
         return "a trigger" if re.match(r"CREATE (\w+ )*TRIGGER", sql) else None
     if re.match(r"UPDATE \w+ SET (?:(?! WHERE ).)*\bworkspace=", sql):

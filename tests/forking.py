@@ -22,10 +22,10 @@ _LOADED = [
     "erstwhile.store.sqlite.engine",
     "erstwhile.store.postgres.engine",
 ]
-_turn = threading.Lock()
+_lock = threading.Lock()
 
 
-def _read_at_start(env):
+def _startup_variables(env):
     return {name: value for name, value in env.items() if name.startswith(("PYTHON", "LC_", "LANG", "TZ"))}
 
 
@@ -39,12 +39,16 @@ def parent():
 
 
 def run(arguments, env, cwd, seconds):
-    """How the command ended, or None if only a new interpreter will do."""
-    process, its_env = parent()
-    if sys.platform != "linux" or process.poll() is not None or _read_at_start(env) != _read_at_start(its_env):
+    """Returns the completed process, or None if the command needs a new interpreter."""
+    process, parent_env = parent()
+    if (
+        sys.platform != "linux"
+        or process.poll() is not None
+        or _startup_variables(env) != _startup_variables(parent_env)
+    ):
         return None
-    # Calls from several threads mean to overlap.
-    if not _turn.acquire(blocking=False):
+    # Calls from several threads are meant to overlap, so they must not queue here.
+    if not _lock.acquire(blocking=False):
         return None
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -59,7 +63,7 @@ def run(arguments, env, cwd, seconds):
         process.wait()
         raise
     finally:
-        _turn.release()
+        _lock.release()
 
 
 def _serve():
@@ -76,7 +80,7 @@ def _serve():
     sys.exit()
 
 
-def _become(arguments, env, cwd, outputs, seconds):
+def _run_command(arguments, env, cwd, outputs, seconds):
     for number, path in enumerate([os.devnull, *outputs]):
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT)
         os.dup2(descriptor, number)
@@ -90,4 +94,4 @@ def _become(arguments, env, cwd, outputs, seconds):
 
 
 if __name__ == "__main__":
-    _become(*_serve())
+    _run_command(*_serve())

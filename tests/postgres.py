@@ -31,7 +31,7 @@ _IN_SCHEMA = "SELECT oid::regclass::text FROM pg_class WHERE relnamespace = %s::
 _VECTOR_INDEXES = f"{_IN_SCHEMA} AND starts_with(relname, 'vectors_of_')"
 _USED_TABLES = f"{_IN_SCHEMA} AND relkind = 'r' AND relname != %s AND pg_relation_size(oid) > 0"
 
-_names, _furnished, _spares = {}, {}, []
+_names, _initialized, _spares = {}, {}, []
 
 
 def required(variable, what):
@@ -53,7 +53,7 @@ def execute(url, statement):
 
 
 @cache
-def _keeper():
+def _admin():
     """The connection that makes and drops this process's schemas."""
     connection = psycopg.connect(server_url(), autocommit=True)
     connection.execute("SELECT pg_advisory_xact_lock(1); CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
@@ -76,47 +76,47 @@ def new_schema():
     """The address of an empty store: a schema of its own in the tests' database."""
     url, name = server_url(), _new_name()
     address = f"{url}{'&' if '?' in url else '?'}options={quote(f'-csearch_path={name},public')}"
-    _keeper().execute(f"CREATE SCHEMA {name}")
+    _admin().execute(f"CREATE SCHEMA {name}")
     _names[address] = name
     try:
         yield address
     finally:
         del _names[address]
-        if name in _furnished and _emptied(name, _furnished.pop(name)):
+        if name in _initialized and _reset(name, _initialized.pop(name)):
             # Under a new name it is out of the reach of whatever the test left running.
-            _keeper().execute(f"ALTER SCHEMA {name} RENAME TO {(spare := _new_name())}")
+            _admin().execute(f"ALTER SCHEMA {name} RENAME TO {(spare := _new_name())}")
             _spares.append(spare)
         else:
-            _keeper().execute(f"DROP SCHEMA {name} CASCADE")
+            _admin().execute(f"DROP SCHEMA {name} CASCADE")
 
 
 def initialize(address):
-    """Gives a schema that is still bare the tables of a store: an earlier test's, emptied, if there are any."""
+    """Creates a store's tables in an empty schema, reusing the emptied tables of an earlier test if there are any."""
     name = _names.get(address)
-    if name is None or name in _furnished or _shape(name):
+    if name is None or name in _initialized or _shape(name):
         return
     if _spares:
-        _keeper().execute(f"DROP SCHEMA {name}; ALTER SCHEMA {_spares.pop()} RENAME TO {name}")
+        _admin().execute(f"DROP SCHEMA {name}; ALTER SCHEMA {_spares.pop()} RENAME TO {name}")
     else:
         open_store(address).close()
-    _furnished[name] = _shape(name)
+    _initialized[name] = _shape(name)
 
 
 def _shape(name):
-    return set(_keeper().execute(_SHAPE, {"schema": name}))
+    return set(_admin().execute(_SHAPE, {"schema": name}))
 
 
-def _emptied(name, shape):
-    """Takes a store back to how it was made. False if the test changed more than its rows."""
-    keeper = _keeper()
-    for (index,) in keeper.execute(_VECTOR_INDEXES, [name]).fetchall():
-        keeper.execute(f"DROP INDEX {index}")
+def _reset(name, shape):
+    """Empties a store. Returns False if the test changed more than its rows."""
+    admin = _admin()
+    for (index,) in admin.execute(_VECTOR_INDEXES, [name]).fetchall():
+        admin.execute(f"DROP INDEX {index}")
     if _shape(name) != shape:
         return False
-    if keeper.execute(f"SELECT version_num FROM {name}.{VERSION_TABLE}").fetchall() != [(f"{FORMAT:04}",)]:
+    if admin.execute(f"SELECT version_num FROM {name}.{VERSION_TABLE}").fetchall() != [(f"{FORMAT:04}",)]:
         return False
-    if used := [table for (table,) in keeper.execute(_USED_TABLES, [name, VERSION_TABLE])]:
-        keeper.execute(f"TRUNCATE {', '.join(used)} RESTART IDENTITY CASCADE")
+    if used := [table for (table,) in admin.execute(_USED_TABLES, [name, VERSION_TABLE])]:
+        admin.execute(f"TRUNCATE {', '.join(used)} RESTART IDENTITY CASCADE")
     return True
 
 

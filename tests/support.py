@@ -68,13 +68,13 @@ def claim(subject, predicate, object, **more):
 
 
 def refund(number, *, trips=False):
-    """The calls of a run. One that trips has an error, and gets past it."""
+    """The calls of a refund run. With `trips`, the run hits an error and recovers."""
     invoice = {"invoice_id": f"INV-{number}"}
     find = {"tool": "find_invoice", "args": {"order": f"A-{number}"}, "result": invoice, "duration_ms": 10}
-    refused = {"tool": "refund_invoice", "args": invoice, "result": f"Error: invoice INV-{number} is still open"}
+    failed = {"tool": "refund_invoice", "args": invoice, "result": f"Error: invoice INV-{number} is still open"}
     close = {"tool": "close_invoice", "args": invoice | {"mode": "final"}, "result": "closed", "duration_ms": 20}
     pay = {"tool": "refund_invoice", "args": invoice, "result": "refunded", "duration_ms": 30}
-    return [find, *[refused] * trips, close, pay]
+    return [find, *[failed] * trips, close, pay]
 
 
 def record_refunds(memory, numbers, outcome="success", trips=False, **fields):

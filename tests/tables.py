@@ -13,7 +13,7 @@ def dump(address):
         names = inspect(connection).get_table_names(connection.dialect.default_schema_name)
         assert {"episodes", "receipts", "streams", "tombstones"} < set(names)
         if connection.dialect.name == "postgresql":
-            # Past SQLAlchemy, since these statements name no workspace, which the check for Citus would report.
+            # Bypass SQLAlchemy, since these statements name no workspace, which the check for Citus would report.
             connection = connection.connection.driver_connection
             return {name: str(connection.execute(f"SELECT * FROM {name}").fetchall()).lower() for name in names}
         return {name: str(connection.exec_driver_sql(f"SELECT * FROM {name}").all()).lower() for name in names}
@@ -21,5 +21,5 @@ def dump(address):
 
 def holding(address, texts):
     """The tables that hold any of these texts, each with those that it holds."""
-    found = {name: [text for text in texts if text.lower() in rows] for name, rows in dump(address).items()}
-    return {name: held for name, held in found.items() if held}
+    by_table = {name: [text for text in texts if text.lower() in rows] for name, rows in dump(address).items()}
+    return {name: matches for name, matches in by_table.items() if matches}

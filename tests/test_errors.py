@@ -2,7 +2,7 @@ from erstwhile import ErstwhileError, UnavailableError
 from erstwhile.errors import error_of
 
 
-def test_a_programs_own_error_does_not_take_the_place_of_ours():
+def test_a_programs_own_error_does_not_replace_erstwhiles():
     class OwnError(ErstwhileError):
         pass
 

@@ -12,34 +12,34 @@ from tests import postgres
 from tests.promises.everything import fill
 from tests.support import claim, postgres_only, record_refunds, sqlite_only
 
-OWN = "workspace = 'default'"
-ODILE = f"(SELECT position FROM episodes WHERE {OWN} AND content LIKE 'Odile%')"
-GLAZES = f"(SELECT min(position) FROM episodes WHERE {OWN} AND key = 'glaze')"
-MANUAL = f"(SELECT max(position) FROM episodes WHERE {OWN} AND type = 'document')"
+IN_WORKSPACE = "workspace = 'default'"
+ODILE = f"(SELECT position FROM episodes WHERE {IN_WORKSPACE} AND content LIKE 'Odile%')"
+GLAZES = f"(SELECT min(position) FROM episodes WHERE {IN_WORKSPACE} AND key = 'glaze')"
+MANUAL = f"(SELECT max(position) FROM episodes WHERE {IN_WORKSPACE} AND type = 'document')"
 
 # A statement, and the kinds of problem that it must cause.
 DAMAGE = {
-    f"DELETE FROM passages WHERE {OWN} AND position = {ODILE}": {"passages", "counters", "strays"},
-    f"UPDATE passages SET stop = stop - 50 WHERE {OWN} AND position = {MANUAL} AND start = 0": {"passages"},
-    f"UPDATE episodes SET content = 'Odile drinks mate.' WHERE {OWN} AND position = {ODILE}": {"passages"},
-    f"UPDATE passages SET position = {GLAZES} WHERE {OWN} AND position = {ODILE}": {"passages", "strays"},
-    f"DELETE FROM vectors WHERE {OWN}": {"vectors"},
-    f"UPDATE vectors SET model = 'another' WHERE {OWN}": {"models"},
-    f"DELETE FROM facets WHERE {OWN}": {"facets"},
-    f"UPDATE facets SET stream = 'elsewhere' WHERE {OWN}": {"facets"},
-    f"DELETE FROM extractions WHERE {OWN} AND position = {ODILE}": {"entities", "strays"},
-    f"DELETE FROM mentions WHERE {OWN} AND position = {ODILE}": {"entities"},
-    f"DELETE FROM strengths WHERE {OWN}": {"strengths"},
-    f"UPDATE strengths SET category = 'captured/event' WHERE {OWN} AND position = {ODILE}": {"strengths"},
-    f"UPDATE tallies SET day = day + 1000 WHERE {OWN} AND type = 'task'": {"tallies"},
-    f"UPDATE streams SET event_count = 99 WHERE {OWN}": {"streams"},
-    f"UPDATE streams SET latest = 0 WHERE {OWN}": {"streams"},
-    f"DELETE FROM streams WHERE {OWN} AND swarm_id = 'crew'": {"streams"},
-    f"UPDATE workspaces SET last_position = 1, last_passage = 1, passage_length = 0 WHERE {OWN}": {"counters"},
-    f"UPDATE task_updates SET assignee = 'no one' WHERE {OWN}": {"tasks"},
-    f"UPDATE tickets SET status = 'done' WHERE {OWN}": {"tasks"},
-    f"DELETE FROM episodes WHERE {OWN} AND type = 'task'": {"strays", "tallies", "streams"},
-    f"DELETE FROM runs WHERE {OWN}": {"strays"},
+    f"DELETE FROM passages WHERE {IN_WORKSPACE} AND position = {ODILE}": {"passages", "counters", "strays"},
+    f"UPDATE passages SET stop = stop - 50 WHERE {IN_WORKSPACE} AND position = {MANUAL} AND start = 0": {"passages"},
+    f"UPDATE episodes SET content = 'Odile drinks mate.' WHERE {IN_WORKSPACE} AND position = {ODILE}": {"passages"},
+    f"UPDATE passages SET position = {GLAZES} WHERE {IN_WORKSPACE} AND position = {ODILE}": {"passages", "strays"},
+    f"DELETE FROM vectors WHERE {IN_WORKSPACE}": {"vectors"},
+    f"UPDATE vectors SET model = 'another' WHERE {IN_WORKSPACE}": {"models"},
+    f"DELETE FROM facets WHERE {IN_WORKSPACE}": {"facets"},
+    f"UPDATE facets SET stream = 'elsewhere' WHERE {IN_WORKSPACE}": {"facets"},
+    f"DELETE FROM extractions WHERE {IN_WORKSPACE} AND position = {ODILE}": {"entities", "strays"},
+    f"DELETE FROM mentions WHERE {IN_WORKSPACE} AND position = {ODILE}": {"entities"},
+    f"DELETE FROM strengths WHERE {IN_WORKSPACE}": {"strengths"},
+    f"UPDATE strengths SET category = 'captured/event' WHERE {IN_WORKSPACE} AND position = {ODILE}": {"strengths"},
+    f"UPDATE tallies SET day = day + 1000 WHERE {IN_WORKSPACE} AND type = 'task'": {"tallies"},
+    f"UPDATE streams SET event_count = 99 WHERE {IN_WORKSPACE}": {"streams"},
+    f"UPDATE streams SET latest = 0 WHERE {IN_WORKSPACE}": {"streams"},
+    f"DELETE FROM streams WHERE {IN_WORKSPACE} AND swarm_id = 'crew'": {"streams"},
+    f"UPDATE workspaces SET last_position = 1, last_passage = 1, passage_length = 0 WHERE {IN_WORKSPACE}": {"counters"},
+    f"UPDATE task_updates SET assignee = 'no one' WHERE {IN_WORKSPACE}": {"tasks"},
+    f"UPDATE tickets SET status = 'done' WHERE {IN_WORKSPACE}": {"tasks"},
+    f"DELETE FROM episodes WHERE {IN_WORKSPACE} AND type = 'task'": {"strays", "tallies", "streams"},
+    f"DELETE FROM runs WHERE {IN_WORKSPACE}": {"strays"},
     "INSERT INTO jobs (workspace, kind, position, due, attempts) VALUES ('default', 'embed', 9999, 0, 0)": {"strays"},
 }
 SQLITE_DAMAGE = {
@@ -50,7 +50,7 @@ SQLITE_DAMAGE = {
 }
 
 
-def plant(address, statement):
+def damage(address, statement):
     """Through the driver itself, as another program would."""
     with closing(open_store(address)) as store, store.connect(write=True) as connection:
         assert connection.connection.driver_connection.execute(statement).rowcount
@@ -67,7 +67,7 @@ def kinds(memory):
     return {problem.kind for problem in memory.check().problems}
 
 
-def test_a_sound_workspace_is_clean_and_left_as_it_was(memory, monkeypatch):
+def test_an_intact_workspace_is_clean_and_left_as_it_was(memory, monkeypatch):
     assert (memory.check().ok, memory.check().records) == (True, 0)
     fill(memory)
     memory.remember("Fired before the epoch.", timestamp="1969-12-31T23:59:59Z")
@@ -80,11 +80,11 @@ def test_a_sound_workspace_is_clean_and_left_as_it_was(memory, monkeypatch):
 
 
 @sqlite_only
-def test_each_kind_of_damage_is_named_and_a_reindex_mends_it(memory, address):
+def test_each_kind_of_damage_is_named_and_a_reindex_repairs_it(memory, address):
     fill(memory)
     for statement, expected in (SQLITE_DAMAGE | DAMAGE).items():
         memory.flush()
-        plant(address, statement)
+        damage(address, statement)
         problems = {problem.kind: problem for problem in memory.check().problems}
         assert expected <= problems.keys() <= expected | {"keywords"}, statement
         assert all("erstwhile reindex" in problem.remedy for problem in problems.values())
@@ -92,7 +92,7 @@ def test_each_kind_of_damage_is_named_and_a_reindex_mends_it(memory, address):
         assert kinds(memory) == set(), statement
 
 
-def test_all_damage_at_once_is_mended_and_spares_the_next_workspace(memory, open_memory, address):
+def test_all_damage_at_once_is_repaired_and_spares_the_next_workspace(memory, open_memory, address):
     fill(memory)
     neighbour = open_memory(workspace="neighbour")
     neighbour.remember("Next door has a kiln too.", tags=["a"])
@@ -113,19 +113,19 @@ def test_all_damage_at_once_is_mended_and_spares_the_next_workspace(memory, open
 
 def test_a_lost_job_is_noticed(memory, address):
     id = memory.remember("Redis is down.")
-    plant(address, "DELETE FROM jobs")
+    damage(address, "DELETE FROM jobs")
     assert {problem.kind: problem.examples for problem in memory.check().problems} == {
         "vectors": [id],
         "entities": [id],
     }
 
 
-def test_knowledge_that_lost_its_evidence_is_mended_by_an_import_or_forgotten(memory, address, tmp_path):
+def test_knowledge_that_lost_its_evidence_is_repaired_by_an_import_or_forgotten(memory, address, tmp_path):
     memory.remember("Cone six.", claims=[claim("kiln", "fires to", "cone 6")])
     memory.consolidate()
     (tmp_path / "export.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in memory.export()))
     for way_out in (lambda _: memory.import_path(tmp_path / "export.jsonl"), memory.forget):
-        plant(address, "DELETE FROM evidence")
+        damage(address, "DELETE FROM evidence")
         (problem,) = memory.check().problems
         assert (problem.kind, problem.examples) == ("evidence", [memory.facts()[0].id])
         way_out(problem.examples[0])
@@ -136,7 +136,7 @@ def test_evidence_that_an_import_brought_first_is_only_a_notice(memory, open_mem
     memory.remember("Cone six.", claims=[claim("kiln", "fires to", "cone 6")])
     memory.consolidate()
     other = open_memory(workspace="other")
-    other.call("memory_import", {"records": [one for one in memory.export() if one["record"] == "evidence"]})
+    other.call("memory_import", {"records": [record for record in memory.export() if record["record"] == "evidence"]})
     assert other.check().ok
     assert "rerun it" in other.check().notices[-1]
 
@@ -168,10 +168,10 @@ def test_writers_at_work_raise_no_false_alarm(open_memory, monkeypatch):
 
 
 @sqlite_only
-def test_the_command_exits_with_1_and_names_the_way_out(shell, keywords_only, address):
+def test_the_command_exits_with_1_and_names_the_remedy(shell, keywords_only, address):
     id = keywords_only.remember("kiln", tags=["a"])
     assert command("check", code=0) == "No problems in 1 record.\n"
-    plant(address, "DELETE FROM facets")
+    damage(address, "DELETE FROM facets")
     assert f"indexed wrongly (1): {id}\n    Run `erstwhile reindex`." in command("check", code=1)
     assert json.loads(command("check", "--json", code=1))["problems"][0]["kind"] == "facets"
 

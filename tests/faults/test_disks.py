@@ -45,7 +45,7 @@ def on_a_full_disk(confine, folder):
 
 
 @pytest.mark.parametrize("confine", [small_disk, small_files])
-def test_a_full_disk_refuses_writes_until_there_is_room(confine, tmp_path):
+def test_a_full_disk_rejects_writes_until_there_is_room(confine, tmp_path):
     (tmp_path / "disk").mkdir()
     in_child(on_a_full_disk, confine, tmp_path / "disk")
 
@@ -77,7 +77,7 @@ def on_a_full_tablespace(disk):
         fill_up_and_recover(f"{url}?options=-cdefault_tablespace%3Dsmall", lambda: resize(50))
 
 
-def test_postgres_on_a_full_disk_refuses_writes_until_there_is_room():
+def test_postgres_on_a_full_disk_rejects_writes_until_there_is_room():
     # The server's user can't reach pytest's folders.
     with tempfile.TemporaryDirectory() as disk:
         in_child(on_a_full_tablespace, Path(disk))
@@ -112,7 +112,7 @@ def with_modes(folder, file_mode, folder_mode):
 
 
 @pytest.mark.parametrize("modes", [(0o400, 0o700), (0o600, 0o500), (0o400, 0o500)], ids=["file", "folder", "both"])
-def test_a_read_only_store_is_read_and_refuses_writes(tmp_path, modes):
+def test_a_read_only_store_is_read_and_rejects_writes(tmp_path, modes):
     (tmp_path / "kept").mkdir()
     in_child(with_modes, tmp_path / "kept", *modes)
 
@@ -127,8 +127,8 @@ def what_cannot_be_read(folder):
         for suffix in ("", "-wal"):
             shutil.copy(folder / f"live.db{suffix}", folder / f"copied.db{suffix}")
     folder.chmod(0o500)
-    refusals = {"old": "to migrate it", "private": "the right to read", "copied": "its folder", "new": "can't create"}
-    for name, words in refusals.items():
+    errors = {"old": "to migrate it", "private": "the right to read", "copied": "its folder", "new": "can't create"}
+    for name, words in errors.items():
         with pytest.raises(UnavailableError, match=words):
             opened(folder / f"{name}.db")
     folder.chmod(0o700)
@@ -149,12 +149,12 @@ def read_beneath_a_writer(path):
             writer.remember("kiln " * 10_000)
 
 
-def test_a_read_without_locks_is_refused_if_the_file_changes_beneath_it(tmp_path):
+def test_a_read_without_locks_is_rejected_if_the_file_changes_beneath_it(tmp_path):
     in_child(read_beneath_a_writer, tmp_path / "memory.db")
 
 
 @postgres_only
-def test_a_read_only_postgres_is_read_and_refuses_writes(memory, open_memory, address):
+def test_a_read_only_postgres_is_read_and_rejects_writes(memory, open_memory, address):
     memory.remember("The kiln is in shed 4.")
     memory.flush()
     assert_only_readable(open_memory(f"{address}%20-cdefault_transaction_read_only%3Don"), "read-only.*takes writes")
@@ -192,7 +192,7 @@ def test_a_file_that_is_cut_or_has_no_header_is_called_damaged_and_left_alone(so
 
 
 def verdict(path):
-    """The error or the remedies that a user is given. No call may raise anything but a refusal."""
+    """The error or the remedies that a user is given. No call may raise anything but an ErstwhileError."""
     try:
         with opened(path) as memory:
             return " ".join(problem.remedy for problem in memory.check().problems)
@@ -210,10 +210,10 @@ def test_an_overwritten_page_is_found_and_no_call_crashes(sound, tmp_path):
     for start in chance.sample(used, min(len(used), 12 * SCALE)):
         path.write_bytes(sound[:start] + chance.randbytes(size) + sound[start + size :])
         assert "Restore a backup" in verdict(path), start
-        assert refusals(path) <= {"unavailable"}
+        assert errors_from(path) <= {"unavailable"}
 
 
-def refusals(path):
+def errors_from(path):
     try:
         with opened(path) as memory:
             replies = [memory.call(tool, arguments) for tool, arguments in READS.items()]
@@ -235,7 +235,7 @@ def refusals(path):
 def test_damage_inside_a_value_is_found_too(sound, tmp_path, stored, spoilt):
     (path := tmp_path / "memory.db").write_bytes(sound.replace(stored, spoilt))
     assert "Restore a backup" in verdict(path)
-    assert refusals(path) == {"unavailable"}
+    assert errors_from(path) == {"unavailable"}
 
 
 def test_a_salvage_keeps_every_episode_but_those_on_the_damaged_page(tmp_path):
@@ -243,15 +243,17 @@ def test_a_salvage_keeps_every_episode_but_those_on_the_damaged_page(tmp_path):
     with opened(path) as memory:
         memory.remember(texts)
         memory.call("kv_set", {"key": "oven", "value": "unreadable"})
-    held = path.read_bytes()
-    pages = [held[start : start + 4096] for start in range(0, len(held), 4096)]
+    data = path.read_bytes()
+    pages = [data[start : start + 4096] for start in range(0, len(data), 4096)]
     ruined = [page for page in pages if page[0] == 13 and (texts[300].encode() in page or b'"unreadable"' in page)]
     path.write_bytes(b"".join(b"\xff" * 4096 if page in ruined else page for page in pages))
     lost = []
     with opened(path) as memory:
         with pytest.raises(UnavailableError, match="--salvage"):
             list(memory.export())
-        (tmp_path / "rest.jsonl").write_text("".join(f"{json.dumps(one)}\n" for one in memory.salvage(lost.append)))
+        (tmp_path / "rest.jsonl").write_text(
+            "".join(f"{json.dumps(record)}\n" for record in memory.salvage(lost.append))
+        )
     with opened(tmp_path / "new.db") as memory:
         memory.import_path(tmp_path / "rest.jsonl")
         kept = contents(memory.list(limit=1000).episodes)

@@ -114,7 +114,7 @@ def fork_amid_a_long_write(address):
 
 
 @sqlite_only
-def test_a_child_forked_amid_a_long_write_is_refused_the_file(address):
+def test_a_child_forked_amid_a_long_write_is_rejected_the_file(address):
     in_child(fork_amid_a_long_write, address)
 
 

@@ -1,4 +1,4 @@
-"""The importers' readers, given sound files of each format that are then spoilt at random."""
+"""The importers' readers, given valid files of each format that are then corrupted at random."""
 
 import copy
 import io
@@ -105,8 +105,8 @@ def places(value, path=()):
             yield from places(value[key], (*path, key))
 
 
-def imports_or_refuses(memory, name):
-    """Whether anything was added. Whatever was must be sound, and no error but a refusal may come out."""
+def imports_or_rejects(memory, name):
+    """Whether anything was added. Whatever was must be valid, and only an ErstwhileError may be raised."""
     try:
         return bool(memory.import_path(name).added)
     except (InvalidError, TooLargeError) as error:
@@ -116,15 +116,15 @@ def imports_or_refuses(memory, name):
 
 @sqlite_only
 @pytest.mark.parametrize("format", RECORDS)
-def test_a_record_with_an_odd_value_is_imported_skipped_or_refused(open_memory, format):
+def test_a_record_with_an_odd_value_is_imported_skipped_or_rejected(open_memory, format):
     memory, spots = open_memory(), list(places(RECORDS[format]))
     name = Path("fuzzed.json" if format == "task-data" else "fuzzed.jsonl")
 
     def imports(records):
         name.write_text("".join(f"{json.dumps(record)}\n" for record in records))
-        # A restore passes over what the workspace holds already.
+        # A restore skips what the workspace holds already.
         memory.workspace = f"w{hash(name.read_text())}" if format == "export" else "default"
-        return imports_or_refuses(memory, name)
+        return imports_or_rejects(memory, name)
 
     @settings(max_examples=(8 if format == "export" else 20) * SCALE)
     @given(st.sampled_from(spots), SHAPED | st.just(...))
@@ -145,7 +145,7 @@ def test_a_record_with_an_odd_value_is_imported_skipped_or_refused(open_memory, 
 
 @sqlite_only
 @pytest.mark.parametrize("name", BYTES)
-def test_a_file_with_odd_bytes_is_imported_skipped_or_refused(memory, name):
+def test_a_file_with_odd_bytes_is_imported_skipped_or_rejected(memory, name):
     @settings(max_examples=20 * SCALE)
     @given(st.lists(st.tuples(st.integers(0, len(BYTES[name])), st.integers(0, 2), SPLINTERS), min_size=1, max_size=3))
     @example([(0, 0, b"<![")])
@@ -155,10 +155,10 @@ def test_a_file_with_odd_bytes_is_imported_skipped_or_refused(memory, name):
         for start, length, splinter in edits:
             data[start : start + length] = splinter
         Path(name).write_bytes(data)
-        imports_or_refuses(memory, name)
+        imports_or_rejects(memory, name)
 
     Path(name).write_bytes(BYTES[name])
-    assert imports_or_refuses(memory, name)
+    assert imports_or_rejects(memory, name)
     check()
     assert memory.check().problems == []
 

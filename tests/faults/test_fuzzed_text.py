@@ -32,14 +32,16 @@ def fuzzed(examples=100):
     return settings(max_examples=examples * SCALE)
 
 
-def made_of(*pieces, most=10):
+def made_of(*pieces, max_size=10):
     """Text that is mostly a parser's own words, which random characters alone would never spell."""
-    return st.lists(st.sampled_from(pieces) | st.sampled_from(pieces) | st.text(max_size=2), max_size=most).map("".join)
+    return st.lists(st.sampled_from(pieces) | st.sampled_from(pieces) | st.text(max_size=2), max_size=max_size).map(
+        "".join
+    )
 
 
 @fuzzed()
 @given(made_of("1", "0", "999999999", ".", "5", "h", "ms", "y", " ", "days", "-", "e9", "٣"))
-def test_a_duration_is_within_bounds_or_refused(text):
+def test_a_duration_is_within_bounds_or_rejected(text):
     try:
         assert timedelta(0) < parse_duration(text) <= timedelta(days=36_525)
     except ValueError as error:
@@ -95,7 +97,7 @@ TIME_SIGNS = (
 @fuzzed(300)
 @given(made_of(*TIME_WORDS, *TIME_SIGNS) | st.floats() | st.integers(), st.sampled_from([None, "dmy", "mdy", "ymd"]))
 @example("9" * 30 + "h", None)
-def test_a_written_time_is_in_utc_or_refused(value, order):
+def test_a_written_time_is_in_utc_or_rejected(value, order):
     try:
         moment = read_time(value, order)
     except ValueError as error:
@@ -153,7 +155,7 @@ def test_a_secret_on_its_own_line_is_masked_whatever_is_around_it(before, leak, 
 @given(made_of("# A\n", "## B\n", "### C\n", "```\n", "~~~\n", "\n", "\r\n", "text", "#", " "))
 def test_a_notebooks_sections_lose_no_word(text):
     sections = notebooks.split(text)
-    assert "".join(one.text for one in sections).split() == text.split()
+    assert "".join(section.text for section in sections).split() == text.split()
 
 
 @fuzzed()
@@ -184,11 +186,13 @@ TAGS = ("!!int ", "!!bool ", "!!timestamp ", "!!binary ", "!!set ", "!!float ", 
 
 @fuzzed()
 @given(
-    st.lists(st.tuples(st.sampled_from(KEYS), st.sampled_from(["", *KEYS]), made_of(*YAML, *TAGS, most=3)), max_size=2)
+    st.lists(
+        st.tuples(st.sampled_from(KEYS), st.sampled_from(["", *KEYS]), made_of(*YAML, *TAGS, max_size=3)), max_size=2
+    )
 )
 @example([("store", "", "!!bool x")])
 @example([("store", "", "~no-such-user/memory.db")])
-def test_any_file_of_settings_loads_or_is_refused_by_name(lines):
+def test_any_file_of_settings_loads_or_is_rejected_by_name(lines):
     text = "".join(f"{key}:\n  {inner and f'{inner}: '}{value}\n" for key, inner, value in lines)
     Path("fuzzed.yaml").write_text(text, "utf-8")
     try:
@@ -222,14 +226,14 @@ def test_patterns_judge_as_git_does(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs file names of any characters")
 def test_a_patch_hides_exactly_the_files_asked_for(tmp_path_factory):
-    name = made_of("a", " b/", " ", '"', "\\", "\t", "\n", "é", "diff --git ", most=4)
+    name = made_of("a", " b/", " ", '"', "\\", "\t", "\n", "é", "diff --git ", max_size=4)
 
     @fuzzed(10)
     @given(st.lists(name.map(lambda text: re.sub("[/\0]", "", f"x{text}")), min_size=2, max_size=4, unique=True))
     def check(names):
         git(folder := tmp_path_factory.mktemp("patched"), "init", "-q")
-        for number, own in enumerate(names):
-            (folder / own).write_text(f"diff --git a/x b/x\nbody {number}\n")
+        for number, file_name in enumerate(names):
+            (folder / file_name).write_text(f"diff --git a/x b/x\nbody {number}\n")
         git(folder, "add", ".")
         patch = subprocess.check_output(["git", "diff", "--cached", *PATCH_OPTIONS], cwd=folder)
         shown = filter_patch(patch, lambda path: path == names[0])
@@ -241,11 +245,11 @@ def test_a_patch_hides_exactly_the_files_asked_for(tmp_path_factory):
 STARTS = ("episodes:", "evidence:", "knowledge:", "tombstones:", "notes:", "runs:")
 
 
-def test_any_cursor_gives_a_page_or_is_refused(memory):
+def test_any_cursor_gives_a_page_or_is_rejected(memory):
     memory.append(swarm_id="crew", event_type="fired", emitting_agent_id="a1", payload="kiln")
     tools = {name: {} for name in ("memory_list", "memory_latest", "memory_streams", "memory_facts", "runs_list")}
     tools |= {"memory_knowledge": {}, "memory_board": {}, "kv_list": {}, "episodic_query_events": {"swarmId": "crew"}}
-    numbers = made_of("0", "1", "9" * 9, "9" * 15, "9" * 18, ":", ".", "-", "00", "ff", "٣", "\0", most=3)
+    numbers = made_of("0", "1", "9" * 9, "9" * 15, "9" * 18, ":", ".", "-", "00", "ff", "٣", "\0", max_size=3)
 
     @fuzzed(40)
     @given(st.sampled_from(list(tools)), st.sampled_from(STARTS), numbers)

@@ -68,7 +68,7 @@ def victim(pipe, workload, cue, writing):
 
 def attempt(workload, cue=None, delay=0):
     """What the victim acknowledged, its statements if it finished, and whether it died in a write transaction."""
-    heard, statements = dict.fromkeys(workload.prepare(), True), None
+    acknowledged, statements = dict.fromkeys(workload.prepare(), True), None
     writing = multiprocessing.RawValue(ctypes.c_int)
     with child(victim, workload, cue, writing) as (process, pipe), suppress(EOFError):
         while statements is None:
@@ -78,11 +78,11 @@ def attempt(workload, cue=None, delay=0):
                 time.sleep(delay)
                 process.kill()
             elif kind == "acknowledged":
-                heard.update([value])
+                acknowledged.update([value])
             else:
                 statements = value
     assert statements or (cue and process.exitcode == -signal.SIGKILL)
-    return heard, statements, writing.value > 0
+    return acknowledged, statements, writing.value > 0
 
 
 @pytest.mark.parametrize("kind", WORKLOADS, ids=lambda kind: kind.__name__.lower())
@@ -98,12 +98,12 @@ def test_a_kill_loses_and_doubles_nothing(kind, new_address, tmp_path, request):
         landed["sent"] += 1
         assert landed["sent"] <= 10 * KILLS_EACH + 10
         killed = workload(landed["sent"])
-        heard, finished, was_writing = attempt(killed, chance.randint(1, statements), chance.uniform(0, 0.004))
+        acknowledged, finished, was_writing = attempt(killed, chance.randint(1, statements), chance.uniform(0, 0.004))
         landed.update({"in the work": int(not finished), "in a write transaction": int(was_writing)})
         with killed.open() as memory:
             assert memory.check().problems == []
-            held = {record.get("id") for record in memory.export()}
-            assert {id: id in held for id in heard} == heard
+            stored = {record.get("id") for record in memory.export()}
+            assert {id: id in stored for id in acknowledged} == acknowledged
         killed.work(lambda *_: None)
         assert killed.outcome() == expected
     print(f"\nkills, {request.node.callspec.id}: {dict(landed)}")

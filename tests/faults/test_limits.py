@@ -34,7 +34,7 @@ def entangled(calls):
     return [{"id": id, "tool": "t", "depends_on": ids[:n]} for n, id in enumerate(ids)]
 
 
-# The tool, a function that makes its arguments, and what the refusal must name.
+# The tool, a function that makes its arguments, and what the error must name.
 CALLS = [
     ("memory_remember", lambda: {"content": "x " * 10 * MB}, "content_bytes"),
     ("memory_remember", lambda: {"content": "é" * (MB // 2 + 1)}, "content_bytes"),
@@ -69,7 +69,7 @@ CALLS = [
 ]
 
 
-def refuse_calls(address):
+def reject_calls(address):
     with opened(address) as memory:
         for tool, make, words in CALLS:
             cap(2000, 20)
@@ -82,8 +82,8 @@ def refuse_calls(address):
         return [record["record"] for record in memory.export()]
 
 
-def test_a_call_past_a_limit_is_refused_by_name_and_stores_nothing(tmp_path):
-    assert in_child(refuse_calls, tmp_path / "memory.db") == ["export", "end"]
+def test_a_call_past_a_limit_is_rejected_by_name_and_stores_nothing(tmp_path):
+    assert in_child(reject_calls, tmp_path / "memory.db") == ["export", "end"]
 
 
 def vast(name, start):
@@ -119,7 +119,7 @@ FILES = [
 ]
 
 
-def refuse_files(address):
+def reject_files(address):
     with opened(address, NO_MODEL) as memory:
         for make, words in FILES:
             cap(2000, 20)
@@ -127,19 +127,19 @@ def refuse_files(address):
             # A record may be as long as a request, and is held more than once while it is read.
             cap(500, 5)
             try:
-                said = " ".join(one.reason for one in memory.import_path(name).skipped)
+                message = " ".join(skipped.reason for skipped in memory.import_path(name).skipped)
             except ErstwhileError as error:
-                said = str(error)
-            assert words in said, (name, said)
+                message = str(error)
+            assert words in message, (name, message)
             Path(name).unlink()
         return memory.status().episodes
 
 
-def test_a_file_past_a_limit_is_refused_without_being_read_whole(tmp_path):
-    assert in_child(refuse_files, tmp_path / "memory.db") == 0
+def test_a_file_past_a_limit_is_rejected_without_being_read_whole(tmp_path):
+    assert in_child(reject_files, tmp_path / "memory.db") == 0
 
 
-def refuse_aliases():
+def reject_aliases():
     levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 100)}]" for n in range(6)]
     Path("aliases.yaml").write_text("\n".join(["a0: &a0 x", *levels, "serving: {allowed_hosts: *a6}"]))
     cap(150, 3)
@@ -148,5 +148,5 @@ def refuse_aliases():
     return str(refusal.value)
 
 
-def test_settings_whose_aliases_multiply_are_refused():
-    assert "too many" in in_child(refuse_aliases)
+def test_settings_whose_aliases_multiply_are_rejected():
+    assert "too many" in in_child(reject_aliases)

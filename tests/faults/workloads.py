@@ -38,11 +38,14 @@ class Workload:
             assert memory.flush().pending == 0
             assert memory.check().problems == []
             records = list(memory.export())
-        learned = [one for one in records if one["record"] == "knowledge"]
+        learned = [record for record in records if record["record"] == "knowledge"]
         return (
-            Counter(one["record"] for one in records),
-            [(one["content"], "replaced_by" in one) for one in records if one["record"] == "episode"],
-            Counter((one["kind"], one.get("status"), one.get("support"), one.get("content")) for one in learned),
+            Counter(record["record"] for record in records),
+            [(record["content"], "replaced_by" in record) for record in records if record["record"] == "episode"],
+            Counter(
+                (record["kind"], record.get("status"), record.get("support"), record.get("content"))
+                for record in learned
+            ),
         )
 
 
@@ -94,10 +97,10 @@ class Consolidation(Workload):
     def prepare(self):
         with self.open() as memory:
             record_refunds(memory, range(4), trips=True)
-            kept = memory.remember(_notes(16))
+            kept_ids = memory.remember(_notes(16))
         # By then the traces have faded, so the run also compresses and prunes.
         self.days_later = 200
-        return kept
+        return kept_ids
 
     def work(self, acknowledge):
         with self.open() as memory:
@@ -110,11 +113,11 @@ class Forgetting(Workload):
     def prepare(self):
         self.secret = f"zq{self.workspace}"
         with self.open() as memory:
-            kept = memory.remember(_notes(8))
+            kept_ids = memory.remember(_notes(8))
             self.doomed = [memory.remember(_notes(3, self.secret), scope=f"user {n}") for n in range(3)]
             memory.flush()
             memory.consolidate()
-        return kept
+        return kept_ids
 
     def work(self, acknowledge):
         with self.open() as memory:

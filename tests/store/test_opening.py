@@ -52,7 +52,7 @@ def write_sql(path, statement):
     ],
     ids=["newer", "foreign", "not a database"],
 )
-def test_a_file_that_we_cannot_use_is_refused_untouched(tmp_path, spoil, error, words):
+def test_an_unusable_file_is_rejected_untouched(tmp_path, spoil, error, words):
     path = tmp_path / "file.db"
     spoil(path)
     before = path.read_bytes()

@@ -58,7 +58,7 @@ def test_a_store_further_along_the_search_path_is_another_store(open_memory, add
 
 
 @postgres_only
-def test_a_newer_format_is_refused(address):
+def test_a_newer_format_is_rejected(address):
     Memory(address).close()
     postgres.execute(address, "UPDATE erstwhile_format SET version_num = '0999'")
     with pytest.raises(UnavailableError, match="format 999"):
@@ -107,7 +107,7 @@ def test_the_schema_keeps_to_the_rules_of_citus(memory, address):
         ("CREATE TRIGGER t AFTER INSERT ON jobs", False),
     ],
 )
-def test_the_check_on_statements_catches_what_citus_refuses(statement, is_allowed):
+def test_the_check_on_statements_catches_what_citus_rejects(statement, is_allowed):
     assert (citus.violation(statement) is None) == is_allowed
 
 

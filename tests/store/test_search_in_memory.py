@@ -1,4 +1,4 @@
-"""SQLite's copies of its indexes, held against the plain answer."""
+"""SQLite's in-memory indexes, compared with a brute-force search."""
 
 import random
 from collections import Counter
@@ -32,36 +32,36 @@ def path(tmp_path):
 
 @pytest.fixture
 def store(path):
-    """Another opening of the store than the writer's, as another process has."""
+    """The store, opened separately from the writer's, as in another process."""
     with closing(open_store(path)) as store:
         yield store
 
 
 def plain_bm25(tx, weights):
-    every = [passage for some in passages.in_batches(tx) for passage in some]
-    usual = max(sum(passage.length for passage in every) / max(len(every), 1), 1)
+    all_passages = [passage for batch in passages.in_batches(tx) for passage in batch]
+    mean_length = max(sum(passage.length for passage in all_passages) / max(len(all_passages), 1), 1)
     scores = Counter()
-    for passage in every:
-        damping = BM25_K1 * (1 - BM25_B + BM25_B * passage.length / usual)
+    for passage in all_passages:
+        damping = BM25_K1 * (1 - BM25_B + BM25_B * passage.length / mean_length)
         for term, weight in weights.items():
             if count := passage.terms.count(term):
                 scores[passage.id] += weight * count / (count + damping)
-    return scores, Counter(term for passage in every for term in set(passage.terms) & weights.keys())
+    return scores, Counter(term for passage in all_passages for term in set(passage.terms) & weights.keys())
 
 
-@pytest.mark.parametrize("bounds", [{}, {"_LONGEST_TAIL": 2}, {"_MOST_POSTINGS": 150}], ids=str)
+@pytest.mark.parametrize("bounds", [{}, {"_MAX_NEW_PASSAGES": 2}, {"_MAX_POSTINGS": 150}], ids=str)
 def test_keyword_scores_follow_another_writer(path, store, monkeypatch, bounds):
     for name, value in bounds.items():
         monkeypatch.setattr(bm25, name, value)
-    chance, ids = random.Random(1), []
+    rng, ids = random.Random(1), []
     with Memory(path, config=NO_MODEL | QUIET) as memory, Memory(path, "other", NO_MODEL | QUIET) as other:
         for _ in range(40):
-            texts = [" ".join(chance.choices(WORDS, k=chance.randint(1, 7))) for _ in range(chance.randint(1, 4))]
+            texts = [" ".join(rng.choices(WORDS, k=rng.randint(1, 7))) for _ in range(rng.randint(1, 4))]
             ids += memory.remember(texts)
             other.remember(texts[0])
-            if chance.random() < 0.2:
-                memory.forget(ids.pop(chance.randrange(len(ids))))
-            weights = {term: chance.uniform(0.5, 2) for term in chance.sample(WORDS[:5], 2)}
+            if rng.random() < 0.2:
+                memory.forget(ids.pop(rng.randrange(len(ids))))
+            weights = {term: rng.uniform(0.5, 2) for term in rng.sample(WORDS[:5], 2)}
             with store.read("default") as tx:
                 scores, counts = plain_bm25(tx, weights)
                 found = store.matching(tx, weights, EVERYTHING, 5)
@@ -93,28 +93,28 @@ def test_a_write_that_is_rolled_back_leaves_nothing_to_find(path, store):
         assert store.frequencies(tx, ["kiln", "clay"]) == {"clay": 1}
 
 
-def scattered(chance, size):
-    return chance.standard_normal((size, 384))
+def scattered(rng, size):
+    return rng.standard_normal((size, 384))
 
 
-def bunched(chance, size):
+def clustered(rng, size):
     """All alike, as e5's are."""
-    return 2 + chance.standard_normal((size, 384))
+    return 2 + rng.standard_normal((size, 384))
 
 
-def sparse(chance, size):
-    return chance.random((size, 64)) * (chance.random((size, 64)) < 0.1) + 1e-6
+def sparse(rng, size):
+    return rng.random((size, 64)) * (rng.random((size, 64)) < 0.1) + 1e-6
 
 
-def wide(chance, size):
-    return chance.standard_normal((size, 20)) @ np.random.default_rng(0).standard_normal((20, 768))
+def wide(rng, size):
+    return rng.standard_normal((size, 20)) @ np.random.default_rng(0).standard_normal((20, 768))
 
 
-@pytest.mark.parametrize("drawn", [scattered, bunched, sparse, wide])
-def test_sifting_by_signs_finds_the_nearest_with_any_model(store, monkeypatch, drawn):
+@pytest.mark.parametrize("distribution", [scattered, clustered, sparse, wide])
+def test_prefiltering_by_binary_code_finds_the_nearest_with_any_model(store, monkeypatch, distribution):
     monkeypatch.setattr(vector_cache, "EXACT_UP_TO", 100)
-    monkeypatch.setattr(vector_cache, "_FIRST_LOOK", 50)
-    vectors = drawn(np.random.default_rng(1), 6030).astype(np.float32)
+    monkeypatch.setattr(vector_cache, "_FIRST_PASS_SIZE", 50)
+    vectors = distribution(np.random.default_rng(1), 6030).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     queries, stored, shares = vectors[:30], vectors[30:], []
     for half in (0, 3000):
@@ -129,7 +129,7 @@ def test_sifting_by_signs_finds_the_nearest_with_any_model(store, monkeypatch, d
     assert np.mean(shares) >= 0.95
 
 
-def test_removed_vectors_stay_out_of_a_sifted_search(path, monkeypatch):
+def test_removed_vectors_stay_out_of_a_prefiltered_search(path, monkeypatch):
     monkeypatch.setattr(vector_cache, "EXACT_UP_TO", 10)
     with Memory(path, config=QUIET, embedder=WordEmbedder()) as memory, closing(open_store(path)) as store:
         memory.remember([{"content": f"kiln {number}", "scope": f"s{number % 10}"} for number in range(300)])

@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from erstwhile.errors import InvalidError, counted, quoted
+from erstwhile.errors import InvalidError, counted
+from erstwhile.log.reader import invalid_cursor
 from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, streams, strengths, tombstones
 from erstwhile.store.errors import DamagedError
 from erstwhile.store.filters import EVERYTHING
@@ -15,8 +16,14 @@ from erstwhile.types.episodes import LogEntry
 from erstwhile.types.salience import Strength, category_of
 from erstwhile.types.transfer import EXPORT_FORMAT, ExportPage
 
-_RECORDS_A_PAGE = 500
-_BYTES_A_PAGE = 8 * MEGABYTE
+_RECORDS_PER_PAGE = 500
+_BYTES_PER_PAGE = 8 * MEGABYTE
+
+Read = Callable[[], AbstractContextManager[Transaction]]
+# A damaged value may also get past the engine, and fail as it is decoded.
+_DAMAGE_ERRORS = (DamagedError, ValueError, LookupError, TypeError)
+_POSITIONS_PER_SALVAGE_PAGE = 100
+_NEXT_PART = {"evidence": "knowledge:0", "knowledge": "notes:", "notes": "runs:0:0", "runs": "tombstones:"}
 
 
 def export_page(tx: Transaction, cursor: str | None) -> ExportPage:
@@ -31,15 +38,15 @@ def export_page(tx: Transaction, cursor: str | None) -> ExportPage:
         case ["knowledge", after] if _is_position(after):
             return _knowledge(tx, int(after))
         case ["tombstones", after]:
-            found = tombstones.page(tx, after, _RECORDS_A_PAGE)
+            rows = tombstones.page(tx, after, _RECORDS_PER_PAGE)
             records = [
                 {"record": "tombstone"} | {name: value for name, value in tombstone._asdict().items() if value}
-                for tombstone in found
+                for tombstone in rows
             ]
-            if len(found) == _RECORDS_A_PAGE:
-                return ExportPage(records=records, next_cursor=f"tombstones:{found[-1].digest}")
+            if len(rows) == _RECORDS_PER_PAGE:
+                return ExportPage(records=records, next_cursor=f"tombstones:{rows[-1].digest}")
             return ExportPage(records=[*records, {"record": "end"}], next_cursor=None)
-    raise InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave")
+    raise invalid_cursor(cursor)
 
 
 def _is_position(text: str) -> bool:
@@ -55,12 +62,12 @@ def _start(tx: Transaction) -> ExportPage:
 
 
 def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
-    positions = pagination.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_A_PAGE)
+    positions = pagination.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_PER_PAGE)
     if not positions:
         return ExportPage(records=[], next_cursor="evidence:")
-    entries = sorted(episodes.at(tx, episodes.within_size(tx, positions, _BYTES_A_PAGE)).items())
+    entries = sorted(episodes.at(tx, episodes.within_size(tx, positions, _BYTES_PER_PAGE)).items())
     states = strengths.at(tx, [position for position, _ in entries])
-    records = [episode_record(entry, states[position]) for position, entry in entries]
+    records = [_episode_record(entry, states[position]) for position, entry in entries]
     # A version written since the export began isn't in it, so the one that it replaced must stay current there.
     replacements = episodes.with_ids(tx, [entry.replaced_by for _, entry in entries if entry.replaced_by])
     for record in records:
@@ -69,7 +76,7 @@ def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
     return ExportPage(records=records, next_cursor=f"episodes:{entries[-1][0]}:{through}")
 
 
-def episode_record(entry: LogEntry, strength: Strength) -> dict[str, Any]:
+def _episode_record(entry: LogEntry, strength: Strength) -> dict[str, Any]:
     state = {
         "reinforced_at": strength.since != entry.recorded_at and to_jsonable_python(strength.since),
         "level": strength.level != 1 and strength.level,
@@ -84,24 +91,24 @@ def _evidence(tx: Transaction, after: str) -> ExportPage:
     try:
         record, _, source = bytes.fromhex(after).decode().partition("\n")
     except ValueError:
-        raise InvalidError(f"cursor {quoted(f'evidence:{after}')} is not one that an earlier reply gave") from None
-    found = evidence.page(tx, (record, source), _RECORDS_A_PAGE)
-    if not found:
+        raise invalid_cursor(f"evidence:{after}") from None
+    rows = evidence.page(tx, (record, source), _RECORDS_PER_PAGE)
+    if not rows:
         return _knowledge(tx, 0)
     records = [
         {
             "record": "evidence",
-            "supports": one.record,
-            **one.model_dump(mode="json", exclude={"record"}, exclude_defaults=True),
+            "supports": row.record,
+            **row.model_dump(mode="json", exclude={"record"}, exclude_defaults=True),
         }
-        for one in found
+        for row in rows
     ]
-    last = f"{found[-1].record}\n{found[-1].source}"
+    last = f"{rows[-1].record}\n{rows[-1].source}"
     return ExportPage(records=records, next_cursor=f"evidence:{last.encode().hex()}")
 
 
 def _knowledge(tx: Transaction, after: int) -> ExportPage:
-    entries = knowledge.page(tx, after, _RECORDS_A_PAGE)
+    entries = knowledge.page(tx, after, _RECORDS_PER_PAGE)
     states = strengths.at(tx, [entry.position for entry in entries])
     records = [
         {"record": "knowledge", **entry.model_dump(mode="json", exclude_defaults=True)}
@@ -111,40 +118,32 @@ def _knowledge(tx: Transaction, after: int) -> ExportPage:
     return ExportPage(records=records, next_cursor=f"knowledge:{entries[-1].position}" if entries else "notes:")
 
 
-Read = Callable[[], AbstractContextManager[Transaction]]
-
-# A damaged value may also get past the engine, and fail as it is decoded.
-_DAMAGE = (DamagedError, ValueError, LookupError, TypeError)
-_POSITIONS_A_PAGE = 100
-_NEXT_PART = {"evidence": "knowledge:0", "knowledge": "notes:", "notes": "runs:0:0", "runs": "tombstones:"}
-
-
 def salvage_page(read: Read, whole_page: Callable[[], ExportPage], cursor: str | None) -> ExportPage:
-    """The usual page. Where that fails: the episodes one by one, and of any other part nothing more."""
+    """Returns the normal page. If that is damaged, reads episodes one by one, or skips the rest of any other part."""
     try:
         return whole_page()
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         if not cursor or isinstance(error, InvalidError):
             raise
-    part, *place = cursor.split(":")
+    part, *bounds = cursor.split(":")
     if part == "episodes":
-        return _one_by_one(read, *map(int, place))
+        return _salvage_episodes(read, *map(int, bounds))
     records = [] if part in _NEXT_PART else [{"record": "end"}]
     notice = f"The rest of the {part} could not be read."
     return ExportPage(records=records, next_cursor=_NEXT_PART.get(part), notices=[notice])
 
 
-def _one_by_one(read: Read, after: int, through: int) -> ExportPage:
-    last = min(after + _POSITIONS_A_PAGE, through)
+def _salvage_episodes(read: Read, after: int, through: int) -> ExportPage:
+    last = min(after + _POSITIONS_PER_SALVAGE_PAGE, through)
     records, lost = [], 0
     for position in range(after + 1, last + 1):
         try:
             records += _episode_at(read, position)
-        except _DAMAGE:
+        except _DAMAGE_ERRORS:
             lost += 1
     notices = [f"Up to {counted(lost, 'episode')} could not be read."] if lost else []
-    following = f"episodes:{last}:{through}" if last < through else "evidence:"
-    return ExportPage(records=records, next_cursor=following, notices=notices)
+    next_cursor = f"episodes:{last}:{through}" if last < through else "evidence:"
+    return ExportPage(records=records, next_cursor=next_cursor, notices=notices)
 
 
 def _episode_at(read: Read, position: int) -> list[dict[str, Any]]:
@@ -153,6 +152,6 @@ def _episode_at(read: Read, position: int) -> list[dict[str, Any]]:
     if entry is None:
         return []
     strength = Strength(position, category_of(entry), entry.recorded_at)
-    with suppress(*_DAMAGE), read() as tx:
+    with suppress(*_DAMAGE_ERRORS), read() as tx:
         strength = strengths.at(tx, [position])[position]
-    return [episode_record(entry, strength)]
+    return [_episode_record(entry, strength)]

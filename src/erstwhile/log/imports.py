@@ -1,4 +1,4 @@
-"""Taking records in: an export's, exactly as they were, and the items that importers find."""
+"""Importing records: those of an export, unchanged, and the items that importers produce."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ from erstwhile.types.transfer import EpisodeRecord, Imported, ItemRecord, Stream
 
 
 class RecordImporter:
-    """Adds what the workspace neither holds nor has forgotten."""
+    """Adds the records that the workspace neither holds nor has forgotten."""
 
     def __init__(self, tx: Transaction, now: datetime, include_forgotten: bool) -> None:
         self._tx = tx
@@ -27,24 +27,24 @@ class RecordImporter:
         self._include_forgotten = include_forgotten
         self._added: Counter[str] = Counter()
         self._unchanged = self._forgotten = 0
-        # The new items that are traces or learns, from which the caller draws lessons.
+        # The new traces and lesson submissions, from which the caller derives lessons.
         self.events: list[LogEntry] = []
 
     def add(self, records: Sequence[TransferRecord]) -> Imported:
         declared = [record for record in records if isinstance(record, StreamRecord)]
-        buried = self._buried([named_streams.tombstone_digest(record.id)] for record in declared)
+        blocked = self._blocked_digests([named_streams.tombstone_digest(record.id)] for record in declared)
         for record in declared:
-            if streams.find(self._tx, record.id) is None and named_streams.tombstone_digest(record.id) not in buried:
+            if streams.find(self._tx, record.id) is None and named_streams.tombstone_digest(record.id) not in blocked:
                 streams.add(self._tx, Stream(**record.model_dump(exclude={"record"})))
         self._restore([record for record in records if isinstance(record, EpisodeRecord)])
         self._add_items([record for record in records if isinstance(record, ItemRecord)])
         return Imported(added=dict(self._added), unchanged=self._unchanged, forgotten=self._forgotten)
 
     def add_tombstones(self, records: Sequence[TransferRecord]) -> None:
-        """Last of all: what an export holds was learned again after whatever its tombstones stand for."""
-        buried = [record for record in records if isinstance(record, TombstoneRecord)]
+        """Call this last: whatever an export holds was stored after the deletions that its tombstones record."""
+        exported = [record for record in records if isinstance(record, TombstoneRecord)]
         forgotten = tombstones.among(
-            self._tx, [mark for record in buried for mark in tombstone_digests(record.pruned, None)]
+            self._tx, [digest for record in exported for digest in tombstone_digests(record.pruned, None)]
         )
         tombstones.put(
             self._tx,
@@ -52,7 +52,7 @@ class RecordImporter:
                 Tombstone(record.digest)
                 if forgotten.intersection(tombstone_digests(record.pruned, None))
                 else Tombstone(record.digest, record.pruned, record.scope)
-                for record in buried
+                for record in exported
             ],
         )
 
@@ -60,37 +60,37 @@ class RecordImporter:
         """What `add` would report. Nothing is written."""
         items = [record for record in records if isinstance(record, ItemRecord)]
         restored = [record for record in records if isinstance(record, EpisodeRecord)]
-        held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
-        ids = self._held(restored)
+        existing = episodes.identities(self._tx, [name for item in items for name in _identities(item)])
+        ids = self._existing_ids(restored)
         current = episodes.current_versions(self._tx, [(item.scope, item.key) for item in items if item.key])
-        judged = [(one.type, one.id in ids, tombstone_digests(one.id, one.identity)) for one in restored]
+        checks = [(record.type, record.id in ids, tombstone_digests(record.id, record.identity)) for record in restored]
         for item in items:
             latest = current.get((item.scope, item.key or ""))
-            is_held = bool(held.intersection(_names(item)))
-            if is_held and item.snapshot:
+            exists = bool(existing.intersection(_identities(item)))
+            if exists and item.snapshot:
                 if not item.distinct or item.moved_from:
                     latest = latest or episodes.current_with_identity(self._tx, item.identity)
-                is_held = latest is not None and latest.identity == item.identity
-            judged.append((item.type, is_held or _is_outdated(item, latest), _marks(item)))
-        buried = self._buried(own for _, _, own in judged)
-        new = [(type, bool(buried.intersection(own))) for type, is_held, own in judged if not is_held]
-        added = Counter(type for type, is_buried in new if not is_buried)
-        return Imported(added=dict(added), unchanged=len(judged) - len(new), forgotten=len(new) - added.total())
+                exists = latest is not None and latest.identity == item.identity
+            checks.append((item.type, exists or _is_outdated(item, latest), _item_digests(item)))
+        blocked = self._blocked_digests(digests for _, _, digests in checks)
+        new = [(type, bool(blocked.intersection(digests))) for type, exists, digests in checks if not exists]
+        added = Counter(type for type, is_blocked in new if not is_blocked)
+        return Imported(added=dict(added), unchanged=len(checks) - len(new), forgotten=len(new) - added.total())
 
-    def _buried(self, wanted: Iterable[list[str]]) -> set[str]:
-        return (
-            set() if self._include_forgotten else tombstones.among(self._tx, [mark for one in wanted for mark in one])
-        )
+    def _blocked_digests(self, digest_lists: Iterable[list[str]]) -> set[str]:
+        if self._include_forgotten:
+            return set()
+        return tombstones.among(self._tx, [digest for digests in digest_lists for digest in digests])
 
     def _restore(self, records: Sequence[EpisodeRecord]) -> None:
         frozen_at: dict[str, datetime | None] = {}
-        held = self._held(records)
-        buried = self._buried(tombstone_digests(record.id, record.identity) for record in records)
+        existing = self._existing_ids(records)
+        blocked = self._blocked_digests(tombstone_digests(record.id, record.identity) for record in records)
         batch = Batch(self._tx, self._now, [(record.scope, record.key) for record in records])
         for record in records:
-            if record.id in held:
+            if record.id in existing:
                 self._unchanged += 1
-            elif buried.intersection(tombstone_digests(record.id, record.identity)):
+            elif blocked.intersection(tombstone_digests(record.id, record.identity)):
                 self._forgotten += 1
             else:
                 if record.stream not in frozen_at:
@@ -98,19 +98,19 @@ class RecordImporter:
                     frozen_at[stream.id] = stream.updated_at if stream.archived else None
                 state = record.model_dump(include={"level", "compressed", "consolidated"})
                 state |= {"since": record.reinforced_at or record.recorded_at, "frozen_at": frozen_at[record.stream]}
-                held.add(batch.add(LogEntry.model_validate(vars(record)), **state).id)
+                existing.add(batch.add(LogEntry.model_validate(vars(record)), **state).id)
                 self._added[record.type] += 1
         batch.save(touch_streams=False)
 
-    def _held(self, records: Sequence[EpisodeRecord]) -> set[str]:
-        """The ids of the exported episodes that are here already, perhaps imported from the same source.
+    def _existing_ids(self, records: Sequence[EpisodeRecord]) -> set[str]:
+        """Returns the ids of the exported episodes that are already stored, perhaps imported from the same source.
 
-        A key's versions are left to the key, because a file that is changed back repeats an identity.
+        Keyed episodes are not matched by identity, because a file that is changed back repeats an identity.
         """
         identities = {record.id: record.identity for record in records if record.identity and not record.key}
         imported = episodes.identities(self._tx, list(identities.values()))
-        held = episodes.existing(self._tx, [record.id for record in records])
-        return held | {id for id, identity in identities.items() if identity in imported}
+        existing = episodes.existing(self._tx, [record.id for record in records])
+        return existing | {id for id, identity in identities.items() if identity in imported}
 
     def _stream_for_restoring(self, id: str) -> Stream:
         if stream := streams.find(self._tx, id):
@@ -126,9 +126,11 @@ class RecordImporter:
         for item in items:
             if item.stream and item.stream != DEFAULT_STREAM:
                 scopes[item.stream].add(item.scope)
-        for name, found in scopes.items():
+        for name, item_scopes in scopes.items():
             if not named_streams.by_either_id(self._tx, name):
-                named_streams.create(self._tx, name, self._now, found.pop() if len(found) == 1 else None, id=name)
+                named_streams.create(
+                    self._tx, name, self._now, item_scopes.pop() if len(item_scopes) == 1 else None, id=name
+                )
 
     def _keep_captured(self, identities: Sequence[str]) -> None:
         """What a hook captured is kept like any other import once the user imports its source."""
@@ -136,32 +138,34 @@ class RecordImporter:
             strengths.change(self._tx, [position], category=category_of(entry))
 
     def _forgotten_and_pruned(self, items: Sequence[ItemRecord]) -> tuple[set[str], dict[str, str]]:
-        """The items' tombstones: those that block an import, and for each that is pruned and still gone, its id."""
-        found = tombstones.find(self._tx, [mark for item in items for mark in _marks(item)])
-        ids = {mark: tombstone.pruned for mark, tombstone in found.items() if tombstone.pruned}
+        """Returns the digests that block an import, and the former id for each digest of a pruned episode."""
+        by_digest = tombstones.find(self._tx, [digest for item in items for digest in _item_digests(item)])
+        ids = {digest: tombstone.pruned for digest, tombstone in by_digest.items() if tombstone.pruned}
         restored = episodes.existing(self._tx, list(ids.values()))
-        forgotten = set() if self._include_forgotten else found.keys() - ids.keys()
-        return forgotten, {mark: id for mark, id in ids.items() if id not in restored}
+        forgotten = set() if self._include_forgotten else by_digest.keys() - ids.keys()
+        return forgotten, {digest: id for digest, id in ids.items() if id not in restored}
 
     def _add_items(self, items: Sequence[ItemRecord]) -> None:
-        held = episodes.identities(self._tx, [name for item in items for name in _names(item)])
-        buried, pruned = self._forgotten_and_pruned(items)
-        self._create_streams([item for item in items if not buried.intersection(_marks(item))])
-        self._keep_captured([name for item in items if item.origin == "imported" for name in held & {*_names(item)}])
+        existing = episodes.identities(self._tx, [name for item in items for name in _identities(item)])
+        blocked, pruned = self._forgotten_and_pruned(items)
+        self._create_streams([item for item in items if not blocked.intersection(_item_digests(item))])
+        self._keep_captured(
+            [name for item in items if item.origin == "imported" for name in existing & {*_identities(item)}]
+        )
         keys = [(item.scope, key) for item in items for key in (item.key, item.moved_from)]
         batch = Batch(self._tx, self._now, keys)
         with_events: list[str] = []
         for item in items:
-            if item.moved_from and not buried.intersection(_marks(item)):
-                self._follow(item, batch)
-            if held.intersection(_names(item)) and (not item.snapshot or self._is_current(item, batch)):
+            if item.moved_from and not blocked.intersection(_item_digests(item)):
+                self._apply_rename(item, batch)
+            if existing.intersection(_identities(item)) and (not item.snapshot or self._is_current(item, batch)):
                 self._unchanged += 1
-            elif buried.intersection(_marks(item)):
+            elif blocked.intersection(_item_digests(item)):
                 self._forgotten += 1
             elif _is_outdated(item, batch.latest(item.scope, item.key)):
                 self._unchanged += 1
             else:
-                pruned_id = next((pruned.pop(mark) for mark in _marks(item) if mark in pruned), None)
+                pruned_id = next((pruned.pop(digest) for digest in _item_digests(item) if digest in pruned), None)
                 # A file on disk, or a ticket's latest update, is current whatever its timestamp says.
                 is_current = item.snapshot or item.dated
                 id, is_new = batch.remember(
@@ -170,14 +174,14 @@ class RecordImporter:
                 if is_new:
                     # The lessons of a pruned trace outlived it, and must not be counted again.
                     with_events += [id] if item.event_type and not pruned_id else []
-                    held.add(item.identity)
+                    existing.add(item.identity)
                     self._added[item.type] += 1
                 else:
                     self._unchanged += 1
         batch.save()
         self.events += sorted(episodes.with_ids(self._tx, with_events).values(), key=lambda entry: entry.position)
 
-    def _follow(self, item: ItemRecord, batch: Batch) -> None:
+    def _apply_rename(self, item: ItemRecord, batch: Batch) -> None:
         """Gives a renamed file's versions its new key, and its new path too if its text is the same."""
         old = batch.latest(item.scope, item.moved_from)
         if old is None or item.key is None or (item.key != old.key and batch.latest(item.scope, item.key)):
@@ -204,19 +208,19 @@ class RecordImporter:
         return same is not None
 
 
-def _names(item: ItemRecord) -> list[str]:
+def _identities(item: ItemRecord) -> list[str]:
     return [item.identity, item.alias] if item.alias else [item.identity]
 
 
-def _marks(item: ItemRecord) -> list[str]:
-    return [mark for name in _names(item) for mark in tombstone_digests(None, name)]
+def _item_digests(item: ItemRecord) -> list[str]:
+    return [digest for name in _identities(item) for digest in tombstone_digests(None, name)]
 
 
 def _is_outdated(item: ItemRecord, latest: LogEntry | None) -> bool:
     """Whether an older export is being imported after a newer one. These times are ISO 8601 in UTC."""
     stored = latest.metadata.get("updated_at") if latest and item.dated else None
-    own = item.metadata.get("updated_at") or (item.timestamp and short_time(item.timestamp))
-    return isinstance(stored, str) and isinstance(own, str) and own < stored
+    incoming = item.metadata.get("updated_at") or (item.timestamp and short_time(item.timestamp))
+    return isinstance(stored, str) and isinstance(incoming, str) and incoming < stored
 
 
 def _event(item: ItemRecord) -> tuple[str, Any] | None:

@@ -1,4 +1,4 @@
-"""What is indexed of an episode, and keeping the indexes and the queue in step with the log."""
+"""Turning records into passages, and keeping the indexes and the job queue in step with the log."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,10 +19,29 @@ from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.search import TURN_BITS, Traits
 
-# A longer silence ends a sitting. People answer chat within hours, not always within minutes.
-_SILENCE = timedelta(hours=6)
-_LAST_TURN = 2**TURN_BITS - 100
+# A longer gap ends a session. People answer chat within hours, not always within minutes.
+_SESSION_GAP = timedelta(hours=6)
+_MAX_TURN = 2**TURN_BITS - 100
 _THREAD_FIELDS = ("thread_ts", "thread_id", "conversation_id")
+
+_MAX_METADATA_VALUES = 2000
+_MAX_METADATA_CHARACTERS = 50_000
+_SUBJECT_FIELDS = ("title", "ticket_id", "decision_id", "commit", "files_changed")
+_MAX_SUBJECT_TERMS = 100
+# Finding dates in every passage of a long document would hold up its write.
+_MAX_DATED_CHARACTERS = 4000
+_MAX_NAME_WORDS = 4
+_MAX_TITLE_LENGTH = 200
+
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n")
+_DURATION = re.compile(
+    r"(?i)\b(?:ago|recently|the other day|(?:19|20)\d\d"
+    r"|(?:\d{1,4}|a|few|two|three|four|five|six|seven|eight|nine|ten) (?:day|week|month|year)s?)\b"
+)
+_DURATION_CUES = ("ago", "recently", "19", "20", "day", "week", "month", "year")
+_NAME = re.compile(r" (?<=[a-z] )[\"']?[A-Z][a-z]")
+# A name that a verb or a possessive follows is talked about; any other may only be addressed.
+_TALKED_ABOUT = re.compile(r"\b([A-Z][a-z]{1,20})(?:['’]s [a-z]| (?:is|was|has|had|will|said|[a-z]{2,15}(?:s|ed))\b)")
 
 
 class Conversations:
@@ -43,60 +62,41 @@ class Conversations:
         last_slot = recent[-1].slot if recent else None
         if (
             last_slot
-            and abs(at - recent[-1].traits["at"]) <= _SILENCE.total_seconds()
-            and last_slot % 2**TURN_BITS < _LAST_TURN
+            and abs(at - recent[-1].traits["at"]) <= _SESSION_GAP.total_seconds()
+            and last_slot % 2**TURN_BITS < _MAX_TURN
         ):
             slot = last_slot + 1
         else:
             slot, recent = entry.position << TURN_BITS, []
-        own = set(passage.terms[: passage.traits["body"]]) - STOP_WORDS
+        words = set(passage.terms[: passage.traits["body"]]) - STOP_WORDS
         traits = passage.traits
         traits["at"] = at
-        traits["fresh"] = round(len(own.difference(*(turn.terms for turn in recent))) / (len(own) + 1), 2)
+        traits["fresh"] = round(len(words.difference(*(turn.terms for turn in recent))) / (len(words) + 1), 2)
         traits["reply"] = bool(recent) and terms.author_marker(entry.author) not in recent[-1].terms
         passage.conversation, passage.slot = conversation, slot
         self._recent[conversation] = [*recent[-1:], passage]
         return passage
 
 
-_METADATA_VALUES = 2000
-_METADATA_CHARACTERS = 50_000
-_SUBJECT_FIELDS = ("title", "ticket_id", "decision_id", "commit", "files_changed")
-_SUBJECT_TERMS = 100
-# Finding dates in every passage of a long document would hold up its write.
-_DATED_CHARACTERS = 4000
-_NAME_WORDS = 4
-
-_SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n")
-_DURATION = re.compile(
-    r"(?i)\b(?:ago|recently|the other day|(?:19|20)\d\d"
-    r"|(?:\d{1,4}|a|few|two|three|four|five|six|seven|eight|nine|ten) (?:day|week|month|year)s?)\b"
-)
-_DURATION_CUES = ("ago", "recently", "19", "20", "day", "week", "month", "year")
-_NAME = re.compile(r" (?<=[a-z] )[\"']?[A-Z][a-z]")
-# A name that a verb or a possessive follows is talked about; any other may only be addressed.
-_TALKED_ABOUT = re.compile(r"\b([A-Z][a-z]{1,20})(?:['’]s [a-z]| (?:is|was|has|had|will|said|[a-z]{2,15}(?:s|ed))\b)")
-
-
-def field_terms(entry: LogEntry) -> list[str]:
+def _field_terms(entry: LogEntry) -> list[str]:
     """The terms of an episode's metadata, tags and author."""
-    fields = islice(leaves(entry.metadata), _METADATA_VALUES) if entry.metadata else ()
+    fields = islice(leaves(entry.metadata), _MAX_METADATA_VALUES) if entry.metadata else ()
     values = [str(value) for _, value in fields if type(value) in (str, int)]
     names = filter(None, [entry.author, entry.event_type, *entry.tags])
-    return index_terms("\n".join([*names, *values])[:_METADATA_CHARACTERS])
+    return index_terms("\n".join([*names, *values])[:_MAX_METADATA_CHARACTERS])
 
 
-def author_markers(entry: LogEntry) -> list[str]:
+def _author_markers(entry: LogEntry) -> list[str]:
     words = (entry.author or "").split()
-    parts = [terms.name_part_marker(word) for word in words] if 1 < len(words) <= _NAME_WORDS else []
+    parts = [terms.name_part_marker(word) for word in words] if 1 < len(words) <= _MAX_NAME_WORDS else []
     return [terms.author_marker(entry.author), *parts] if entry.author else []
 
 
-def link_markers(entry: LogEntry) -> list[str]:
+def _link_markers(entry: LogEntry) -> list[str]:
     if entry.type != "decision":
         return [terms.source_marker(source) for source in conventions.sources(entry)]
-    own = map(terms.decision_marker, conventions.decision_names(entry))
-    return [*own, *map(terms.supersedes_marker, conventions.decision_names(entry, "supersedes"))]
+    names = map(terms.decision_marker, conventions.decision_names(entry))
+    return [*names, *map(terms.supersedes_marker, conventions.decision_names(entry, "supersedes"))]
 
 
 def successor_markers(entry: LogEntry) -> list[str]:
@@ -105,7 +105,7 @@ def successor_markers(entry: LogEntry) -> list[str]:
     return [*stated_here, *map(terms.supersedes_marker, conventions.decision_names(entry))]
 
 
-def episode_traits(entry: LogEntry) -> Traits:
+def _episode_traits(entry: LogEntry) -> Traits:
     traits = Traits(type=entry.type, day=entry.timestamp.toordinal(), body=0)
     named = [
         text
@@ -113,8 +113,8 @@ def episode_traits(entry: LogEntry) -> Traits:
         if field in entry.metadata
         for text in conventions.texts(entry.metadata[field])
     ]
-    if named and (subject := _content_terms("\n".join(named[:_SUBJECT_TERMS]))):
-        traits["subject"] = subject[:_SUBJECT_TERMS]
+    if named and (subject := _content_terms("\n".join(named[:_MAX_SUBJECT_TERMS]))):
+        traits["subject"] = subject[:_MAX_SUBJECT_TERMS]
     if entry.type == "decision":
         traits["retired"], traits["successors"] = conventions.is_retired(entry), successor_markers(entry)
     elif entry.type == "task":
@@ -124,12 +124,12 @@ def episode_traits(entry: LogEntry) -> Traits:
     return traits
 
 
-def add_text_traits(traits: Traits, entry: LogEntry, text: str) -> None:
-    if len(entry.content) <= _DATED_CHARACTERS:
+def _add_text_traits(traits: Traits, entry: LogEntry, text: str) -> None:
+    if len(entry.content) <= _MAX_DATED_CHARACTERS:
         dates = find_dates(text, entry.timestamp)
         if dates:
             traits["days"] = [(phrase.first.toordinal(), phrase.last.toordinal()) for phrase in dates]
-        if dates or _tells_duration(text):
+        if dates or _mentions_duration(text):
             traits["tells_time"] = True
     if _NAME.search(text):
         traits["tells_name"] = True
@@ -144,7 +144,7 @@ def add_text_traits(traits: Traits, entry: LogEntry, text: str) -> None:
         traits["about"] = sorted(about)
 
 
-def _tells_duration(text: str) -> bool:
+def _mentions_duration(text: str) -> bool:
     lowered = text.lower()
     return (not text.isascii() or any(map(lowered.__contains__, _DURATION_CUES))) and bool(_DURATION.search(text))
 
@@ -153,12 +153,9 @@ def _content_terms(text: str) -> list[str]:
     return [term for term in dict.fromkeys(index_terms(text)) if term not in STOP_WORDS]
 
 
-_LONGEST_TITLE = 200
-
-
 def index(tx: Transaction, entries: Sequence[LogEntry]) -> None:
     """Makes episodes findable by keyword now, and queues the rest of their enrichment."""
-    # A learn is found as the lesson that it became, which may since have been reworded or retracted.
+    # A lesson submission is found through its lesson, which may since have been reworded or retracted.
     entries = [entry for entry in entries if entry.record_kind != "lesson_submission"]
     conversations = Conversations(tx)
     passages.add(tx, [conversations.place(entry, passage) for entry in entries for passage in _passages(tx, entry)])
@@ -171,22 +168,22 @@ def index_knowledge(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
 
 
 def indexed_at(tx: Transaction, positions: Iterable[int]) -> dict[int, LogEntry]:
-    """The records behind passages: episodes, and knowledge in their shape."""
-    wanted = set(positions)
-    found = episodes.at(tx, wanted)
-    return found | {at: _as_episode(entry) for at, entry in knowledge.at(tx, wanted - found.keys()).items()}
+    """Returns the records behind passages: episodes, and knowledge converted to `LogEntry`."""
+    unique = set(positions)
+    entries = episodes.at(tx, unique)
+    return entries | {at: _as_episode(entry) for at, entry in knowledge.at(tx, unique - entries.keys()).items()}
 
 
 def _as_episode(entry: KnowledgeEntry) -> LogEntry:
     periods = entry.periods
-    own: dict[str, Any] = {
+    overrides: dict[str, Any] = {
         "type": entry.kind,
         "content": entry.indexed_text,
         "stream": "",
         "recorded_at": entry.created_at,
     }
     return LogEntry.model_construct(
-        **entry.model_dump(include={"id", "position", "scope", "author", "tags", "metadata", "pinned"}) | own,
+        **entry.model_dump(include={"id", "position", "scope", "author", "tags", "metadata", "pinned"}) | overrides,
         timestamp=periods[-1].valid_from if periods else entry.created_at,
     )
 
@@ -198,32 +195,32 @@ def unindex(tx: Transaction, positions: Sequence[int]) -> None:
 
 
 def embedded_text(entry: LogEntry, passage: Passage) -> str:
-    """A passage with the little that it needs to make sense alone."""
+    """Returns a passage's text, preceded by the headings and event type that give it context."""
     text = entry.content[passage.start : passage.stop]
-    above = _above(entry, passage.heading, text)
-    return "".join([f"{above}\n" if above else "", f"{entry.event_type}: " if entry.event_type else "", text])
+    headings = _heading_path(entry, passage.heading, text)
+    return "".join([f"{headings}\n" if headings else "", f"{entry.event_type}: " if entry.event_type else "", text])
 
 
-def _above(entry: LogEntry, heading: str, text: str) -> str:
-    """The title and headings that a passage stands under and doesn't itself show."""
+def _heading_path(entry: LogEntry, heading: str, text: str) -> str:
+    """Returns the title and headings above a passage, except those that its text contains."""
     title = entry.metadata.get("title")
     if not (title or heading):
         return ""
-    titles = [title[:_LONGEST_TITLE]] if isinstance(title, str) else []
+    titles = [title[:_MAX_TITLE_LENGTH]] if isinstance(title, str) else []
     return " > ".join(part for part in dict.fromkeys([*titles, *heading.split(" > ")]) if part not in text)
 
 
 def _passages(tx: Transaction, entry: LogEntry) -> Iterator[Passage]:
-    shared, author = episode_traits(entry), author_markers(entry)
+    shared, author = _episode_traits(entry), _author_markers(entry)
     for number, span in enumerate(split_passages(entry.content)):
         text = entry.content[span.start : span.end]
-        terms = index_terms(f"{_above(entry, span.heading, text)}\n{text}")
+        terms = index_terms(f"{_heading_path(entry, span.heading, text)}\n{text}")
         length = len(terms) - sum(map(STOP_WORDS.__contains__, terms))
         traits = shared.copy()
         traits["body"] = len(terms)
-        add_text_traits(traits, entry, text)
+        _add_text_traits(traits, entry, text)
         # An episode is found by its fields too, but they neither repeat a term nor make it count as longer.
-        fields = [*field_terms(entry), *link_markers(entry)] if number == 0 else []
+        fields = [*_field_terms(entry), *_link_markers(entry)] if number == 0 else []
         known = set(terms)
         terms += [term for term in dict.fromkeys([*fields, *author]) if term not in known]
         tx.state.last_passage += 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.log import streams as named_streams
 from erstwhile.store import Transaction, episodes, pagination, streams
-from erstwhile.store import filters as scopes
+from erstwhile.store.filters import effective
 from erstwhile.types.episodes import Episode, LogEntry
 from erstwhile.types.filters import Filters, Selection
 
@@ -38,28 +38,32 @@ def selection(tx: Transaction, filters: Filters, *, with_archived: bool = False)
         metadata=filters.metadata or None,
         since=filters.since,
         until=filters.until,
-        scopes=scopes.effective(tx),
+        scopes=effective(tx),
     )
+
+
+def invalid_cursor(cursor: str | None) -> InvalidError:
+    return InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave")
 
 
 def parse_cursor(cursor: str | None) -> tuple[int, int | None]:
     match = _CURSOR.fullmatch(cursor or "0")
     if not match:
-        raise InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave")
+        raise invalid_cursor(cursor)
     return int(match[1]), int(match[2]) if match[2] else None
 
 
 def page(tx: Transaction, selected: Selection, cursor: str | None, limit: int, last: int | None = None) -> Page:
-    """Up to `limit` entries after the cursor, oldest first; with `last`, out of only the last so many."""
+    """Returns up to `limit` entries after the cursor, oldest first. `last` limits them to the newest `last`."""
     after, through = parse_cursor(cursor)
     if last and through is None:
-        found = pagination.positions(tx, selected, after=after, limit=last, from_end=True)
-        through = found[-1] if found else None
+        positions = pagination.positions(tx, selected, after=after, limit=last, from_end=True)
+        through = positions[-1] if positions else None
     else:
-        found = pagination.positions(tx, selected, after=after, through=through, limit=limit + 1)
-    shown = found[:limit]
+        positions = pagination.positions(tx, selected, after=after, through=through, limit=limit + 1)
+    shown = positions[:limit]
     entries = episodes.at(tx, shown)
-    if len(found) > limit:
+    if len(positions) > limit:
         next_cursor, resume = f"{shown[-1]}-{through}" if through else str(shown[-1]), shown[-1]
     else:
         # Positions rise in commit order, so nothing can later appear at or before the last one.

@@ -39,7 +39,7 @@ def find(tx: Transaction, memory_id: str | None, swarm_id: str | None) -> Stream
 
 
 def get(tx: Transaction, memory_id: str | None, swarm_id: str | None) -> Stream:
-    """The stream itself, with its title, which only a call in its scope may see."""
+    """Returns the stream for a call that reads it. Only a call in the stream's scope may see its title."""
     stream = find(tx, memory_id, swarm_id)
     if stream is None:
         raise NotFoundError(f"the swarm {quoted(swarm_id)} has no memory yet; its first event creates one")
@@ -93,7 +93,7 @@ def join(tx: Transaction, stream: Stream, scope: str | None) -> Stream:
 
 
 def forget_scope(tx: Transaction, scope: str, written_to: Iterable[str]) -> list[str]:
-    """Once a scope's events are erased, removes its streams and the swarms' that it left empty. Returns their ids."""
+    """Removes an erased scope's streams, and the swarm streams that it left empty. Returns their ids."""
     swarms = [stream for id in written_to if (stream := streams.find(tx, id)) and stream.swarm_id and not stream.scope]
     removed = []
     for stream in [*streams.in_scope(tx, scope), *swarms]:
@@ -114,7 +114,7 @@ def erase(tx: Transaction, ids: Sequence[str]) -> None:
 
 
 def tombstone_digest(stream_id: str) -> str:
-    """The tombstone that keeps an older export from bringing an erased stream back."""
+    """The digest that keeps an older export from restoring an erased stream."""
     return digest("stream", stream_id)
 
 

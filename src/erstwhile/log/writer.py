@@ -12,20 +12,32 @@ from erstwhile.text.hashing import digest, new_id
 from erstwhile.types.episodes import EVENT_TYPES, LogEntry, NewEpisode, Origin, RecordKind, Stream
 from erstwhile.types.salience import Strength, category_of
 
-_STATED = ("type", "content", "source", "author", "channel", "metadata", "tags", "key", "claims", "pinned", "scope")
+_CALLER_FIELDS = (
+    "type",
+    "content",
+    "source",
+    "author",
+    "channel",
+    "metadata",
+    "tags",
+    "key",
+    "claims",
+    "pinned",
+    "scope",
+)
 _RECORD_KINDS: dict[str | None, RecordKind] = {event_type: kind for kind, event_type in EVENT_TYPES.items()}
 
 
 class Batch:
-    """Episodes on their way into the log, in one transaction. Nothing is written until `save`."""
+    """Episodes to be appended to the log in one transaction. They are written by `save`."""
 
     def __init__(self, tx: Transaction, now: datetime, keys: Sequence[tuple[str | None, str | None]] = ()) -> None:
-        """`keys` are the (scope, key) pairs of the episodes to come, so that their versions are read in one go."""
+        """`keys` are the (scope, key) pairs of the episodes to come, so that their versions are read in one query."""
         self._tx = tx
         self._now = now
-        wanted = [(scope, key) for scope, key in keys if key]
-        self._current: dict[tuple[str | None, str], LogEntry | None] = dict.fromkeys(wanted)
-        self._current |= episodes.current_versions(tx, wanted)
+        pairs = [(scope, key) for scope, key in keys if key]
+        self._current: dict[tuple[str | None, str], LogEntry | None] = dict.fromkeys(pairs)
+        self._current |= episodes.current_versions(tx, pairs)
         self._streams: dict[str | None, Stream] = {}
         self._added: dict[str, LogEntry] = {}
         self._replaced: dict[int, str] = {}
@@ -54,7 +66,7 @@ class Batch:
         self._streams[new.stream] = named_streams.join(self._tx, self._streams[new.stream], scope)
         stream = self._streams[new.stream].id
         latest = self.latest(new.scope, new.key)
-        if latest and latest.stream == stream and _says_the_same(latest, new) and latest.payload == payload:
+        if latest and latest.stream == stream and _is_unchanged(latest, new) and latest.payload == payload:
             return latest.id, False
         entry = LogEntry(
             id=pruned_id or new_id("ep"),
@@ -67,9 +79,9 @@ class Batch:
             payload=payload,
             record_kind=_RECORD_KINDS.get(event_type),
             position=self._tx.state.last_position + 1,
-            **{name: getattr(new, name) for name in _STATED},
+            **{name: getattr(new, name) for name in _CALLER_FIELDS},
         )
-        # Consolidation read a pruned episode before it went.
+        # A pruned episode was consolidated before it was deleted.
         strength = {"consolidated": True} if pruned_id else {}
         # A write with no timestamp states the present, even if the clock went back or a version is dated ahead.
         return self.add(entry, is_current=is_current or new.timestamp is None, **strength).id, True
@@ -140,10 +152,10 @@ def append(tx: Transaction, entry: LogEntry) -> LogEntry:
     return entry
 
 
-def _says_the_same(stored: LogEntry, new: NewEpisode) -> bool:
+def _is_unchanged(stored: LogEntry, new: NewEpisode) -> bool:
     return (
         new.timestamp in (None, stored.timestamp)
-        and all(getattr(stored, name) == getattr(new, name) for name in _STATED if name != "tags")
+        and all(getattr(stored, name) == getattr(new, name) for name in _CALLER_FIELDS if name != "tags")
         and set(stored.tags) == set(new.tags)
         # Python holds True and 1 to be equal; JSON doesn't.
         and digest(stored.metadata) == digest(new.metadata)

@@ -1,4 +1,4 @@
-"""All SQL. One module a table; only `sqlite`, `postgres` and the column types know which engine runs."""
+"""All SQL, with a module for each table. Engine-specific code is in `sqlite`, `postgres` and the column types."""
 
 import re
 from importlib.util import find_spec
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from erstwhile.errors import InvalidError, UnavailableError, quoted
 
-# Imported on first use, so that `glance` can do without SQLAlchemy.
+# Imported on first use, so that `glance` can run without importing SQLAlchemy.
 if TYPE_CHECKING:
     from erstwhile.store.base import Store, Transaction
 else:
@@ -27,7 +27,10 @@ _NOT_A_PATH = re.compile(r"[\w.:@-]{2,}:\d+(?:/|$)|(?:host|hostaddr|dbname|user|
 
 
 def open_store(address: str, connections: int = 10, *, must_exist: bool = False, upgrade: bool = True) -> "Store":
-    """The store at a file path or a PostgreSQL URL, created or migrated as needed. Only a backup needs no upgrade."""
+    """Opens the store at a file path or a PostgreSQL URL, and creates or migrates it as needed.
+
+    A backup passes `upgrade=False`, to copy the store in the format that it has.
+    """
     scheme, is_url, rest = address.partition("://")
     if not is_url:
         from erstwhile.store.sqlite.engine import SqliteStore

@@ -1,4 +1,4 @@
-"""A store and its transactions: what every engine shares, and the little that each must supply."""
+"""The base classes of a store and its transactions, and the methods that each engine implements."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import (
     BindParameter,
+    Column,
     Connection,
     CursorResult,
     Delete,
@@ -18,6 +19,7 @@ from sqlalchemy import (
     TableClause,
     Update,
     bindparam,
+    delete,
     insert,
     select,
     update,
@@ -28,7 +30,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from erstwhile import fork_safety
 from erstwhile.errors import UnavailableError
 from erstwhile.store.columns import Vector
-from erstwhile.store.errors import explained
+from erstwhile.store.errors import translate_error
 from erstwhile.store.schema import workspaces
 from erstwhile.types.filters import ALL_SCOPES, Scopes, Selection
 from erstwhile.types.search import Traits
@@ -40,8 +42,8 @@ Item = TypeVar("Item")
 # Statements are built once, with this in place of the workspace's name.
 WORKSPACE = bindparam("ws", type_=workspaces.c.workspace.type)
 
-# The list in an `IN`.
-WANTED: BindParameter[Any] = bindparam("wanted", expanding=True)
+# The list parameter of an `IN` clause.
+IN_LIST: BindParameter[Any] = bindparam("in_list", expanding=True)
 
 _STATE = select(*(c for c in workspaces.c if c.name != "workspace")).where(workspaces.c.workspace == WORKSPACE)
 _LOCKED_STATE = _STATE.with_for_update()
@@ -50,7 +52,7 @@ _SAVE_STATE = update(workspaces).where(workspaces.c.workspace == WORKSPACE)
 
 @dataclass
 class WorkspaceState:
-    """A workspace's counters. A writer holds their row locked, which puts its writes in one order."""
+    """A workspace's counters. A writer locks their row, which serialises the workspace's writes."""
 
     number: int = 0
     last_stream: int = 0
@@ -63,7 +65,7 @@ class WorkspaceState:
     # Rises when all vectors are dropped; `last_change` rises whenever some are added or removed.
     generation: int = 0
     last_change: int = 0
-    # These rise whenever the sketch of a trace is added or removed, a lesson changes, and a call joins the outbox.
+    # Change counters for trace sketches and for lessons, and the number of the last call added to the outbox.
     last_sketch: int = 0
     last_lesson: int = 0
     last_sent: int = 0
@@ -89,7 +91,7 @@ class Commit:
 # Not frozen, which would make it five times slower to build.
 @dataclass(slots=True)
 class Passage:
-    """A searchable stretch of an episode or a piece of knowledge."""
+    """A searchable span of an episode or a piece of knowledge."""
 
     id: int
     position: int
@@ -99,13 +101,13 @@ class Passage:
     heading: str
     terms: list[str]
     traits: Traits
-    # Set for a turn of a conversation. The turns of one sitting have consecutive slots.
+    # Set for a turn of a conversation. The turns of one session have consecutive slots.
     conversation: int | None = None
     slot: int | None = None
 
     @property
     def words(self) -> frozenset[str]:
-        """The words of its text. Texts from one template often differ in their numbers alone, so those are left out."""
+        """The words of the text. Numbers are left out, because texts from one template often differ only in them."""
         return frozenset(filter(str.isalpha, self.terms[: self.traits["body"]]))
 
 
@@ -129,9 +131,9 @@ class Transaction:
             self._state = WorkspaceState(*rows[0] if rows else ())
         return self._state
 
-    def once(self, key: Hashable, work: Callable[[], Item]) -> Item:
-        """What `work` gave for this key earlier in the snapshot. A writer's view changes, so it keeps nothing."""
-        result: Item = self.memo[key] if key in self.memo else work()
+    def cached(self, key: Hashable, compute: Callable[[], Item]) -> Item:
+        """Computes a value once per snapshot and key. A write transaction caches nothing, because its view changes."""
+        result: Item = self.memo[key] if key in self.memo else compute()
         if not self.writes:
             self.memo[key] = result
         return result
@@ -144,20 +146,25 @@ class Transaction:
             self.connection.execute(statement, [{"ws": self.workspace, **row} for row in rows])
 
     def fetch(self, statement: Select[*tuple[Any, ...]], **values: Any) -> Sequence[Sequence[Any]]:
-        """The rows of a statement that is built once and run often, for which an engine may have a quicker way."""
+        """Returns the rows of a statement that is built once and run often. An engine may have a faster path for it."""
         return self.run(statement, **values).all()
 
-    def fetch_among(self, statement: Select[*tuple[Any, ...]], wanted: Iterable[object]) -> list[Sequence[Any]]:
-        """As `fetch`, for a statement that takes `WANTED`, of any length."""
-        return [row for some in batches(list(wanted)) for row in self.fetch(statement, wanted=some)]
+    def fetch_among(self, statement: Select[*tuple[Any, ...]], values: Iterable[object]) -> list[Sequence[Any]]:
+        """Like `fetch`, for a statement with `IN_LIST`. Any number of values is allowed."""
+        return [row for batch in batches(list(values)) for row in self.fetch(statement, in_list=batch)]
 
     def change(self, statement: Update | Delete, **values: Any) -> int:
-        """As `fetch`. Returns the number of rows changed."""
+        """Like `fetch`, for an update or a delete. Returns the number of rows changed."""
         return self.run(statement, **values).rowcount
 
     def insert(self, table: TableClause, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
             self.connection.execute(insert(table), [{"workspace": self.workspace, **row} for row in rows])
+
+    def delete_among(self, column: Column[Any], values: Sequence[object]) -> None:
+        """Deletes the workspace's rows in which `column` has one of the values."""
+        for batch in batches(values):
+            self.run(delete(column.table).where(column.table.c.workspace == WORKSPACE, column.in_(batch)))
 
     @contextmanager
     def locked(self) -> Iterator[WorkspaceState]:
@@ -180,14 +187,14 @@ class Store(ABC):
     def __init__(self, engine: Engine, location: str) -> None:
         self.engine = engine
         self.location = location
-        self._is_served = False
+        self._is_location_hidden = False
         self._name = location
         self._subscribers: list[Callable[[Commit], None]] = []
         fork_safety.close_before_each_fork(self)
 
     def hide_location(self) -> None:
-        """Keeps paths, hosts and the driver's messages out of what a server's clients are told."""
-        self.location, self._is_served = "this server", True
+        """Keeps paths, hosts and the driver's messages out of the errors that a server's clients see."""
+        self.location, self._is_location_hidden = "this server", True
 
     def subscribe(self, subscriber: Callable[[Commit], None]) -> None:
         """Calls `subscriber` after each write through this object, in the writer's thread and with no lock held."""
@@ -204,7 +211,7 @@ class Store(ABC):
 
     @contextmanager
     def write(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
-        """A transaction that is on disk when the block ends, or has changed nothing."""
+        """Opens a write transaction, which is either on disk when the block ends or rolled back."""
         with self._workspace_lock(workspace), self.connect(write=True) as connection:
             transaction = self._transaction(self, connection, workspace, scopes)
             with transaction.locked() as before:
@@ -214,7 +221,7 @@ class Store(ABC):
             subscriber(commit)
 
     def _workspace_lock(self, workspace: str) -> AbstractContextManager[None]:
-        """For an engine whose writers should queue before they take a connection."""
+        """An engine overrides this if its writers should queue before they take a connection."""
         return nullcontext()
 
     @contextmanager
@@ -225,16 +232,16 @@ class Store(ABC):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Around every use of a connection: it holds off a fork, and makes the driver's errors ours."""
+        """Wraps every use of a connection. Delays any fork, and turns the driver's errors into `UnavailableError`."""
         try:
             with fork_safety.ForkGuard(self._name):
                 yield
         except self._driver_errors as error:
-            original = getattr(error, "orig", error)
-            if self._is_served:
-                logger.warning("The store failed with %s.", type(original).__name__)
+            driver_error = getattr(error, "orig", error)
+            if self._is_location_hidden:
+                logger.warning("The store failed with %s.", type(driver_error).__name__)
                 raise UnavailableError("the server can't use its store now") from error
-            raise explained(original, self.location) from error
+            raise translate_error(driver_error, self.location) from error
         except PoolTimeoutError as error:
             raise UnavailableError(f"the store at {self.location} has no free connection") from error
 
@@ -264,7 +271,7 @@ class Store(ABC):
 
     @abstractmethod
     def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
-        """Called when passages are added, for an engine whose indexes don't follow by themselves."""
+        """Called when passages are added, for an engine that doesn't update its indexes automatically."""
 
     @abstractmethod
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None: ...
@@ -287,13 +294,13 @@ class Store(ABC):
 
     @abstractmethod
     def scrub(self, *, rewrite: bool) -> list[str]:
-        """Removes what deleted rows left behind. Returns a notice for whatever had to stay."""
+        """Removes the traces of deleted rows from disk. Returns a notice for whatever could not be removed."""
 
     @abstractmethod
     def back_up(self, destination: str) -> None:
-        """Writes a consistent copy of the whole store to a file, whole or not at all."""
+        """Writes a consistent copy of the whole store to a file, atomically."""
 
 
 def batches(items: Sequence[Item], size: int = 5000) -> Iterator[Sequence[Item]]:
-    """Slices short enough for one statement's parameters."""
+    """Splits a list into slices that fit in one statement's parameters."""
     return (items[start : start + size] for start in range(0, len(items), size))

@@ -26,7 +26,7 @@ _ESCAPED = re.compile(f"{_ESCAPE}([01])")
 
 
 class AnyText(TypeDecorator[str]):
-    """Text that may hold NUL, which PostgreSQL refuses and SQLite's functions stop at."""
+    """Text that may hold NUL, which PostgreSQL rejects and SQLite's functions stop at."""
 
     impl = Text
     cache_ok = True
@@ -68,15 +68,15 @@ class Json(TypeDecorator[Any]):
 
 
 class ShallowJson(Json):
-    """JSON of our own making, which a parser with a limit on nesting can read, several times faster."""
+    """JSON that Erstwhile generates. Its nesting is bounded, so a parser that is several times faster can read it."""
 
     cache_ok = True
 
     def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any]:
-        return _shallow
+        return _parse_shallow
 
 
-def _shallow(value: str) -> Any:
+def _parse_shallow(value: str) -> Any:
     try:
         return from_json(value)
     except ValueError:
@@ -156,7 +156,7 @@ class HalfVector(TypeDecorator[Vector]):
 
 
 def to_float32(halves: NDArray[Any]) -> Vector:
-    """Finite 16-bit floats as 32-bit ones, by moving their bits: NumPy's own cast takes four times as long."""
+    """Converts finite 16-bit floats by shifting their bits, which is four times faster than NumPy's cast."""
     bits = halves.astype(np.float16, copy=False).view(np.int16).astype(np.int32)
     bits <<= 13
     bits &= ~0x70000000

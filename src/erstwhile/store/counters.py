@@ -1,4 +1,4 @@
-"""The counts that writers keep, worked out again from the rows that they count."""
+"""Checking and repairing the stored counters, by recomputing them from the rows that they count."""
 
 from datetime import date, datetime
 
@@ -9,8 +9,8 @@ from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.schema import episodes, passages, tallies
 from erstwhile.types.episodes import Stream
 
-# The columns whose values each counter hands out.
-_HANDED_OUT = {
+# The columns whose values each counter allocates.
+_ALLOCATED_COLUMNS = {
     "last_position": [episodes.c.position, schema.knowledge.c.position],
     "last_passage": [passages.c.id],
     "last_stream": [schema.streams.c.number],
@@ -18,10 +18,10 @@ _HANDED_OUT = {
     "last_run": [schema.runs.c.number],
     "last_sent": [schema.outbox.c.number],
 }
-_DAY = 86_400_000_000
+_MICROSECONDS_PER_DAY = 86_400_000_000
 # Counted from the year 1, so that the division never meets a negative number.
-_SINCE_YEAR_ONE = type_coerce(episodes.c.timestamp, BigInteger) + date(1970, 1, 1).toordinal() * _DAY
-_ORDINAL = _SINCE_YEAR_ONE.self_group().op("/")(_DAY).label("ordinal")
+_SINCE_YEAR_ONE = type_coerce(episodes.c.timestamp, BigInteger) + date(1970, 1, 1).toordinal() * _MICROSECONDS_PER_DAY
+_ORDINAL = _SINCE_YEAR_ONE.self_group().op("/")(_MICROSECONDS_PER_DAY).label("ordinal")
 
 
 def _highest(tx: Transaction, column: Column[int]) -> int:
@@ -29,49 +29,56 @@ def _highest(tx: Transaction, column: Column[int]) -> int:
 
 
 def wrong_counters(tx: Transaction) -> dict[str, int]:
-    """The right value of each of the workspace's counters that is wrong."""
+    """Returns the correct value of each workspace counter that is wrong."""
     state = vars(tx.state)
-    right = {name: max(state[name], *(_highest(tx, one) for one in own)) for name, own in _HANDED_OUT.items()}
+    correct = {
+        name: max(state[name], *(_highest(tx, column) for column in columns))
+        for name, columns in _ALLOCATED_COLUMNS.items()
+    }
     sums = select(func.count(), func.sum(passages.c.length)).where(passages.c.workspace == WORKSPACE)
     count, length = tx.run(sums).one()
-    right |= {"passages": count, "passage_length": int(length or 0)}
-    return {name: value for name, value in right.items() if value != state[name]}
+    correct |= {"passages": count, "passage_length": int(length or 0)}
+    return {name: value for name, value in correct.items() if value != state[name]}
 
 
 def wrong_tallies(tx: Transaction) -> dict[tuple[int, str], int]:
-    """The right count for each day and type whose tally is wrong."""
+    """Returns the correct number of episodes for each day and type whose stored count is wrong."""
     counted = select(_ORDINAL, episodes.c.type, func.count()).where(episodes.c.workspace == WORKSPACE)
-    right = {(day, type): n for day, type, n in tx.run(counted.group_by(literal_column("ordinal"), episodes.c.type))}
-    kept = select(tallies.c.day, tallies.c.type, tallies.c.episodes).where(tallies.c.workspace == WORKSPACE)
-    stored = {(day, type): n for day, type, n in tx.run(kept)}
-    return {key: right.get(key, 0) for key in sorted(right.keys() | stored) if right.get(key) != stored.get(key)}
+    correct = {(day, type): n for day, type, n in tx.run(counted.group_by(literal_column("ordinal"), episodes.c.type))}
+    stored_rows = select(tallies.c.day, tallies.c.type, tallies.c.episodes).where(tallies.c.workspace == WORKSPACE)
+    stored = {(day, type): n for day, type, n in tx.run(stored_rows)}
+    return {key: correct.get(key, 0) for key in sorted(correct.keys() | stored) if correct.get(key) != stored.get(key)}
 
 
 def wrong_streams(tx: Transaction) -> dict[str, tuple[int, int]]:
-    """For each stream whose counts are wrong, or whose row is gone: how many events it has, and how many scoped."""
+    """Returns the correct numbers of events and of scoped events for each stream whose row is wrong or missing."""
     c = schema.streams.c
     counted = select(episodes.c.stream, func.count(), func.count(episodes.c.scope)).group_by(episodes.c.stream)
-    right = {row[0]: (row[1], row[2]) for row in tx.run(counted.where(episodes.c.workspace == WORKSPACE))}
-    kept = select(c.id, c.event_count, c.scoped_count).where(c.workspace == WORKSPACE)
-    stored = {row[0]: (row[1], row[2]) for row in tx.run(kept)}
-    return {id: counts for id in sorted(right.keys() | stored) if (counts := right.get(id, (0, 0))) != stored.get(id)}
+    correct = {row[0]: (row[1], row[2]) for row in tx.run(counted.where(episodes.c.workspace == WORKSPACE))}
+    stored_rows = select(c.id, c.event_count, c.scoped_count).where(c.workspace == WORKSPACE)
+    stored = {row[0]: (row[1], row[2]) for row in tx.run(stored_rows)}
+    return {
+        id: counts for id in sorted(correct.keys() | stored) if (counts := correct.get(id, (0, 0))) != stored.get(id)
+    }
 
 
 def wrong_lags(tx: Transaction) -> dict[str, tuple[datetime, int]]:
     """The latest time and the lag of each stream that understates either. Erasing may leave them overstated."""
     c, time = schema.streams.c, type_coerce(episodes.c.timestamp, BigInteger)
     behind = func.max(time).over(partition_by=episodes.c.stream, order_by=episodes.c.position) - time
-    each = (
+    per_episode = (
         select(episodes.c.stream, episodes.c.timestamp, behind.label("behind"))
         .where(episodes.c.workspace == WORKSPACE)
         .subquery()
     )
-    right = select(each.c.stream, func.max(each.c.timestamp), func.max(each.c.behind)).group_by(each.c.stream)
-    kept = {row[0]: row[1:] for row in tx.run(select(c.id, c.latest, c.lag).where(c.workspace == WORKSPACE))}
+    correct = select(per_episode.c.stream, func.max(per_episode.c.timestamp), func.max(per_episode.c.behind)).group_by(
+        per_episode.c.stream
+    )
+    stored = {row[0]: row[1:] for row in tx.run(select(c.id, c.latest, c.lag).where(c.workspace == WORKSPACE))}
     return {
         id: (latest, lag)
-        for id, latest, lag in tx.run(right)
-        if id in kept and (kept[id][0] is None or kept[id][0] < latest or kept[id][1] < lag)
+        for id, latest, lag in tx.run(correct)
+        if id in stored and (stored[id][0] is None or stored[id][0] < latest or stored[id][1] < lag)
     }
 
 

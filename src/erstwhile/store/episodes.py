@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, delete, func, select, tuple_, update
 
-from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import conditions, facets_of
 from erstwhile.store.schema import episodes, facets, tallies
 from erstwhile.text.hashing import digest
@@ -17,19 +17,28 @@ from erstwhile.types.filters import Selection
 
 _tally = tallies.c
 _TALLIES_IN_WORKSPACE = _tally.workspace == WORKSPACE
-_THIS = (_TALLIES_IN_WORKSPACE, _tally.day == bindparam("on"), _tally.type == bindparam("of"))
-_ADD = update(tallies).where(*_THIS).values(episodes=_tally.episodes + bindparam("added"))
-_DROP_EMPTY = delete(tallies).where(*_THIS, _tally.episodes <= 0)
+_THIS_TALLY = (_TALLIES_IN_WORKSPACE, _tally.day == bindparam("on"), _tally.type == bindparam("of"))
+_ADD_TO_TALLY = update(tallies).where(*_THIS_TALLY).values(episodes=_tally.episodes + bindparam("added"))
+_DROP_EMPTY_TALLY = delete(tallies).where(*_THIS_TALLY, _tally.episodes <= 0)
+
+_col = episodes.c
+_FIELDS = list(LogEntry.model_fields)
+_IN_WORKSPACE = _col.workspace == WORKSPACE
+_ENTRIES = select(*(_col[name] for name in _FIELDS))
+_AT = _ENTRIES.where(_IN_WORKSPACE, _col.position.in_(IN_LIST))
+_WITH_IDS = _ENTRIES.where(_IN_WORKSPACE, _col.id.in_(IN_LIST))
+_CURRENT = _ENTRIES.where(_IN_WORKSPACE, _col.key_hash.in_(IN_LIST), _col.replaced_by.is_(None))
+_CHANGE = update(episodes).where(_IN_WORKSPACE, _col.position == bindparam("at"))
 
 
-def count_by_day(tx: Transaction, happened: Iterable[tuple[datetime, str]], sign: int) -> None:
-    """Adds episodes, given by their times and types, or with a `sign` of -1 takes them away."""
-    for (day, type), number in Counter((at.astimezone(UTC).toordinal(), type) for at, type in happened).items():
+def _update_tallies(tx: Transaction, times_and_types: Iterable[tuple[datetime, str]], sign: int) -> None:
+    """Adds episodes to the daily counts, or subtracts them if `sign` is -1."""
+    for (day, type), number in Counter((at.astimezone(UTC).toordinal(), type) for at, type in times_and_types).items():
         # The writer holds the workspace's lock, so no one else can insert the row in between.
-        if not tx.change(_ADD, on=day, of=type, added=sign * number):
+        if not tx.change(_ADD_TO_TALLY, on=day, of=type, added=sign * number):
             tx.insert(tallies, [{"day": day, "type": type, "episodes": sign * number}])
         if sign < 0:
-            tx.run(_DROP_EMPTY, on=day, of=type)
+            tx.run(_DROP_EMPTY_TALLY, on=day, of=type)
 
 
 def counts_by_type(tx: Transaction) -> dict[str, int]:
@@ -42,20 +51,10 @@ def counts_by_day(tx: Transaction, first: int, last: int) -> dict[date, dict[str
     statement = select(_tally.day, _tally.type, _tally.episodes).where(
         _TALLIES_IN_WORKSPACE, _tally.day.between(first, last)
     )
-    found: dict[date, dict[str, int]] = {}
+    counts: dict[date, dict[str, int]] = {}
     for day, type, number in tx.run(statement.order_by(_tally.day, _tally.type)):
-        found.setdefault(date.fromordinal(day), {})[type] = number
-    return found
-
-
-_c = episodes.c
-_FIELDS = list(LogEntry.model_fields)
-_OWN = _c.workspace == WORKSPACE
-_ENTRIES = select(*(_c[name] for name in _FIELDS))
-_AT = _ENTRIES.where(_OWN, _c.position.in_(WANTED))
-_WITH_IDS = _ENTRIES.where(_OWN, _c.id.in_(WANTED))
-_CURRENT = _ENTRIES.where(_OWN, _c.key_hash.in_(WANTED), _c.replaced_by.is_(None))
-_CHANGE = update(episodes).where(_OWN, _c.position == bindparam("at"))
+        counts.setdefault(date.fromordinal(day), {})[type] = number
+    return counts
 
 
 def key_hash(scope: str | None, key: str) -> str:
@@ -73,7 +72,7 @@ def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
         for entry in entries
     ]
     tx.insert(episodes, rows)
-    count_by_day(tx, ((entry.timestamp, entry.type) for entry in entries), 1)
+    _update_tallies(tx, ((entry.timestamp, entry.type) for entry in entries), 1)
     tx.insert(
         facets,
         [
@@ -93,12 +92,11 @@ def pin(tx: Transaction, position: int, pinned: bool) -> None:
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
-    for some in batches(positions):
-        going = tx.run(select(_c.timestamp, _c.type).where(_OWN, _c.position.in_(some)))
-        count_by_day(tx, [(row[0], row[1]) for row in going], -1)
-    for table in (facets, episodes):
-        for some in batches(positions):
-            tx.run(delete(table).where(table.c.workspace == WORKSPACE, table.c.position.in_(some)))
+    for batch in batches(positions):
+        removed = tx.run(select(_col.timestamp, _col.type).where(_IN_WORKSPACE, _col.position.in_(batch)))
+        _update_tallies(tx, [(row[0], row[1]) for row in removed], -1)
+    tx.delete_among(facets.c.position, positions)
+    tx.delete_among(_col.position, positions)
 
 
 def _entries(rows: Iterable[Sequence[Any]]) -> list[LogEntry]:
@@ -114,88 +112,104 @@ def with_ids(tx: Transaction, ids: Iterable[str]) -> dict[str, LogEntry]:
 
 
 def existing(tx: Transaction, ids: Sequence[str]) -> set[str]:
-    return {id for some in batches(ids) for id in tx.run(select(_c.id).where(_OWN, _c.id.in_(some))).scalars()}
+    return {
+        id
+        for batch in batches(ids)
+        for id in tx.run(select(_col.id).where(_IN_WORKSPACE, _col.id.in_(batch))).scalars()
+    }
 
 
 def ids_at(tx: Transaction, positions: Sequence[int]) -> list[str]:
-    return list(tx.run(select(_c.id).where(_OWN, _c.position.in_(positions)).order_by(_c.position)).scalars())
+    return list(
+        tx.run(select(_col.id).where(_IN_WORKSPACE, _col.position.in_(positions)).order_by(_col.position)).scalars()
+    )
 
 
 def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) -> dict[tuple[str | None, str], LogEntry]:
     """The latest version of each (scope, key) that has one."""
-    found = _entries(tx.fetch_among(_CURRENT, {key_hash(*key) for key in keys}))
-    return {(entry.scope, entry.key): entry for entry in found if entry.key}
+    entries = _entries(tx.fetch_among(_CURRENT, {key_hash(*key) for key in keys}))
+    return {(entry.scope, entry.key): entry for entry in entries if entry.key}
 
 
-def identities(tx: Transaction, wanted: Sequence[str]) -> set[str]:
-    """Those of the identities that the log holds."""
-    found = (tx.run(select(_c.identity).where(_OWN, _c.identity.in_(some))).scalars() for some in batches(wanted))
-    return {identity for some in found for identity in some}
+def identities(tx: Transaction, candidates: Sequence[str]) -> set[str]:
+    """Returns those of the identities that are in the log."""
+    statement = select(_col.identity).where(_IN_WORKSPACE, _col.identity.in_(IN_LIST))
+    return {identity for batch in batches(candidates) for identity in tx.run(statement, in_list=batch).scalars()}
 
 
 def current_with_identity(tx: Transaction, identity: str) -> LogEntry | None:
-    found = _entries(tx.run(_ENTRIES.where(_OWN, _c.identity == identity, _c.replaced_by.is_(None)).limit(1)))
-    return found[0] if found else None
+    entries = _entries(
+        tx.run(_ENTRIES.where(_IN_WORKSPACE, _col.identity == identity, _col.replaced_by.is_(None)).limit(1))
+    )
+    return entries[0] if entries else None
 
 
 def move_key(tx: Transaction, scope: str | None, old: str, new: str) -> None:
     tx.run(
-        update(episodes).where(_OWN, _c.key_hash == key_hash(scope, old)).values(key=new, key_hash=key_hash(scope, new))
+        update(episodes)
+        .where(_IN_WORKSPACE, _col.key_hash == key_hash(scope, old))
+        .values(key=new, key_hash=key_hash(scope, new))
     )
 
 
 def set_metadata(tx: Transaction, entry: LogEntry) -> None:
-    tx.run(update(episodes).where(_OWN, _c.position == entry.position).values(metadata=entry.metadata))
-    tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position == entry.position))
-    own = facets_of(entry.tags, entry.metadata)
-    tx.insert(facets, [{"position": entry.position, "facet": facet, "stream": entry.stream} for facet in own])
+    tx.run(update(episodes).where(_IN_WORKSPACE, _col.position == entry.position).values(metadata=entry.metadata))
+    tx.delete_among(facets.c.position, [entry.position])
+    hashes = facets_of(entry.tags, entry.metadata)
+    tx.insert(facets, [{"position": entry.position, "facet": facet, "stream": entry.stream} for facet in hashes])
 
 
 def current_positions(tx: Transaction) -> list[int]:
-    return sorted(tx.run(select(_c.position).where(_OWN, _c.replaced_by.is_(None))).scalars())
+    return sorted(tx.run(select(_col.position).where(_IN_WORKSPACE, _col.replaced_by.is_(None))).scalars())
 
 
 def with_older_versions(tx: Transaction, chosen: Sequence[int]) -> list[int]:
-    """With every replaced version of a current episode's key, and the earlier versions of a replaced one's."""
+    """Adds every replaced version of a current episode's key, and the versions before a replaced episode."""
     older = episodes.alias("older")
-    same_key = (older.c.workspace == WORKSPACE, older.c.workspace == _c.workspace, older.c.key_hash == _c.key_hash)
-    is_earlier = tuple_(older.c.timestamp, older.c.position) < tuple_(_c.timestamp, _c.position)
+    same_key = (older.c.workspace == WORKSPACE, older.c.workspace == _col.workspace, older.c.key_hash == _col.key_hash)
+    is_earlier = tuple_(older.c.timestamp, older.c.position) < tuple_(_col.timestamp, _col.position)
     versions = select(older.c.position).where(*same_key, older.c.replaced_by.is_not(None))
-    keyed = select(_c.key_hash, _c.position).where(_OWN, _c.key_hash.is_not(None))
-    keyed = keyed.add_columns(_c.replaced_by.is_(None), _c.timestamp)
-    rows = [row for some in batches(chosen) for row in tx.run(keyed.where(_c.position.in_(some)))]
+    keyed = select(_col.key_hash, _col.position).where(_IN_WORKSPACE, _col.key_hash.is_not(None))
+    keyed = keyed.add_columns(_col.replaced_by.is_(None), _col.timestamp)
+    rows = [row for batch in batches(chosen) for row in tx.run(keyed.where(_col.position.in_(batch)))]
     # Only the latest chosen version of each key is joined, or the work would grow with the square of the versions.
     latest = {key: position for key, position, *_ in sorted(rows, key=lambda row: (row[2], row[3], row[1]))}
-    found = set(chosen)
-    for some in batches(list(latest.values())):
-        statement = versions.where(_OWN, _c.position.in_(some), _c.replaced_by.is_(None) | is_earlier)
-        found.update(tx.run(statement).scalars())
-    return sorted(found)
+    positions = set(chosen)
+    for batch in batches(list(latest.values())):
+        statement = versions.where(_IN_WORKSPACE, _col.position.in_(batch), _col.replaced_by.is_(None) | is_earlier)
+        positions.update(tx.run(statement).scalars())
+    return sorted(positions)
 
 
-def within_size(tx: Transaction, wanted: Sequence[int], room: int) -> Sequence[int]:
-    """The first of these positions whose episodes fit in about `room` bytes together, and at least one."""
-    size = func.length(_c.content) + func.length(_c.metadata) + func.coalesce(func.length(_c.payload), 0)
-    sizes = {row[0]: row[1] for row in tx.run(select(_c.position, size).where(_OWN, _c.position.in_(wanted)))}
-    return wanted[: max(1, sum(total <= room for total in accumulate(sizes.get(position, 0) for position in wanted)))]
+def within_size(tx: Transaction, positions: Sequence[int], max_bytes: int) -> Sequence[int]:
+    """Returns the leading positions whose episodes fit in about `max_bytes` together, and at least one."""
+    size = func.length(_col.content) + func.length(_col.metadata) + func.coalesce(func.length(_col.payload), 0)
+    sizes = {
+        row[0]: row[1] for row in tx.run(select(_col.position, size).where(_IN_WORKSPACE, _col.position.in_(positions)))
+    }
+    return positions[
+        : max(1, sum(total <= max_bytes for total in accumulate(sizes.get(position, 0) for position in positions)))
+    ]
 
 
 def event_types(tx: Transaction, selection: Selection) -> list[str]:
-    return sorted(tx.run(select(_c.label).where(*conditions(selection)).distinct()).scalars())
+    return sorted(tx.run(select(_col.label).where(*conditions(selection)).distinct()).scalars())
 
 
 def authors(tx: Transaction, selection: Selection) -> list[str]:
-    return sorted(tx.run(select(_c.author).where(*conditions(selection), _c.author.is_not(None)).distinct()).scalars())
+    return sorted(
+        tx.run(select(_col.author).where(*conditions(selection), _col.author.is_not(None)).distinct()).scalars()
+    )
 
 
 def tags(tx: Transaction, selection: Selection) -> list[str]:
-    lists = tx.run(select(_c.tags).where(*conditions(selection)).distinct()).scalars()
-    return sorted({tag for some in lists for tag in some})
+    lists = tx.run(select(_col.tags).where(*conditions(selection)).distinct()).scalars()
+    return sorted({tag for tag_list in lists for tag in tag_list})
 
 
 def mark_imported(tx: Transaction, identities: Sequence[str]) -> dict[int, LogEntry]:
     """Changes the origin of the captured episodes with these identities to "imported", and returns them."""
-    captured = select(_c.position).where(_OWN, _c.identity.in_(WANTED), _c.origin == "captured")
-    positions = [position for some in batches(identities) for position in tx.run(captured, wanted=some).scalars()]
+    captured = select(_col.position).where(_IN_WORKSPACE, _col.identity.in_(IN_LIST), _col.origin == "captured")
+    positions = [position for batch in batches(identities) for position in tx.run(captured, in_list=batch).scalars()]
     tx.run_each(_CHANGE, [{"at": position, "origin": "imported"} for position in positions])
     return at(tx, positions)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from pydantic import TypeAdapter
-from sqlalchemy import delete, func, select
+from sqlalchemy import func, select
 
 from erstwhile.store.base import WORKSPACE, Transaction, batches
 from erstwhile.store.filters import conditions
@@ -16,42 +16,41 @@ from erstwhile.types.filters import Selection
 
 By = Literal["entity", "topic"]
 
-_SHAPE = TypeAdapter(Extraction)
-_ITS_EPISODE = (mentions.c.workspace == episodes.c.workspace, mentions.c.position == episodes.c.position)
+_EXTRACTION = TypeAdapter(Extraction)
+_SAME_EPISODE = (mentions.c.workspace == episodes.c.workspace, mentions.c.position == episodes.c.position)
 
 
-def put(tx: Transaction, found: Mapping[int, tuple[Extraction, Mapping[str, str]]]) -> None:
-    """Replaces the extractions at these positions. Each comes with the topic of each of its entities' keys."""
-    remove(tx, list(found))
+def put(tx: Transaction, extracted: Mapping[int, tuple[Extraction, Mapping[str, str]]]) -> None:
+    """Replaces the extractions at these positions. Each comes with a map from entity key to topic."""
+    remove(tx, list(extracted))
     rows = [
-        {"position": at, "found": _SHAPE.dump_python(one, mode="json", exclude_none=True)}
-        for at, (one, _) in found.items()
+        {"position": at, "found": _EXTRACTION.dump_python(extraction, mode="json", exclude_none=True)}
+        for at, (extraction, _) in extracted.items()
     ]
     tx.insert(extractions, rows)
     tx.insert(
         mentions,
         [
             {"position": at, "entity": digest_number(key), "topic": digest_number(topic)}
-            for at, (_, topics) in found.items()
+            for at, (_, topics) in extracted.items()
             for key, topic in topics.items()
         ],
     )
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
-    for table in (mentions, extractions):
-        for some in batches(positions):
-            tx.run(delete(table).where(table.c.workspace == WORKSPACE, table.c.position.in_(some)))
+    tx.delete_among(mentions.c.position, positions)
+    tx.delete_among(extractions.c.position, positions)
 
 
 def at(tx: Transaction, positions: Sequence[int]) -> dict[int, Extraction]:
-    own = select(extractions.c.position, extractions.c.found).where(extractions.c.workspace == WORKSPACE)
-    rows = (row for some in batches(positions) for row in tx.run(own.where(extractions.c.position.in_(some))))
-    return {position: _SHAPE.validate_python(found) for position, found in rows}
+    statement = select(extractions.c.position, extractions.c.found).where(extractions.c.workspace == WORKSPACE)
+    rows = (row for batch in batches(positions) for row in tx.run(statement.where(extractions.c.position.in_(batch))))
+    return {position: _EXTRACTION.validate_python(stored) for position, stored in rows}
 
 
 def scopes_mentioning(tx: Transaction, key: str, selection: Selection) -> dict[str | None, int]:
-    statement = select(episodes.c.scope, func.count()).where(*_ITS_EPISODE, mentions.c.entity == digest_number(key))
+    statement = select(episodes.c.scope, func.count()).where(*_SAME_EPISODE, mentions.c.entity == digest_number(key))
     return {row[0]: row[1] for row in tx.run(statement.where(*conditions(selection)).group_by(episodes.c.scope))}
 
 
@@ -60,10 +59,12 @@ def latest_mentioning(
 ) -> dict[int, datetime]:
     """The positions and times of the latest, or earliest, selected episodes with this entity or topic."""
     statement = select(episodes.c.position, episodes.c.timestamp).where(
-        *_ITS_EPISODE, mentions.c[by] == digest_number(key)
+        *_SAME_EPISODE, mentions.c[by] == digest_number(key)
     )
     order = (episodes.c.timestamp, episodes.c.position)
-    statement = statement.where(*conditions(selection)).order_by(*(one if earliest else one.desc() for one in order))
+    statement = statement.where(*conditions(selection)).order_by(
+        *(column if earliest else column.desc() for column in order)
+    )
     return {row[0]: row[1] for row in tx.run(statement.limit(limit))}
 
 

@@ -1,6 +1,6 @@
-"""Waiting for a connection or a workspace in order of arrival.
+"""A first-in, first-out semaphore for connections and workspaces.
 
-A plain lock or pool lets a newcomer take what was just freed, so under load some threads wait many times their share.
+A plain lock or pool lets a newcomer take what was just released, so under load some threads starve.
 """
 
 import threading
@@ -11,32 +11,32 @@ from contextvars import ContextVar
 
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-_goes_ahead = ContextVar("goes_ahead", default=False)
+_has_priority = ContextVar("has_priority", default=False)
 
 
 @contextmanager
 def lock_priority() -> Iterator[None]:
-    """For one thread that works on behalf of many, and would fall behind them if it queued as one of them."""
-    token = _goes_ahead.set(True)
+    """Lets this thread skip most of the queue. A worker that serves many writers would otherwise fall behind."""
+    token = _has_priority.set(True)
     try:
         yield
     finally:
-        _goes_ahead.reset(token)
+        _has_priority.reset(token)
 
 
 class FairLock:
-    """Lets so many threads into a block at once. One that goes ahead joins the line behind at most `lead` others."""
+    """Admits `slots` threads at once. A thread with priority queues behind at most `priority_index` others."""
 
-    def __init__(self, places: int = 1, seconds: float | None = None, lead: int = 1) -> None:
-        self._lead = lead
-        self._free = places
-        self._seconds = -1 if seconds is None else seconds
+    def __init__(self, slots: int = 1, timeout: float | None = None, priority_index: int = 1) -> None:
+        self._priority_index = priority_index
+        self._free = slots
+        self._timeout = -1 if timeout is None else timeout
         self._lock = threading.Lock()
-        self._line: deque[threading.Lock] = deque()
+        self._queue: deque[threading.Lock] = deque()
 
     @property
     def waiting(self) -> int:
-        return len(self._line)
+        return len(self._queue)
 
     def __enter__(self) -> None:
         with self._lock:
@@ -45,24 +45,24 @@ class FairLock:
                 return
             ticket = threading.Lock()
             ticket.acquire()
-            self._line.insert(self._lead if _goes_ahead.get() else len(self._line), ticket)
+            self._queue.insert(self._priority_index if _has_priority.get() else len(self._queue), ticket)
         try:
-            if not ticket.acquire(timeout=self._seconds):
+            if not ticket.acquire(timeout=self._timeout):
                 raise PoolTimeoutError
         except BaseException:
             with self._lock:
-                if ticket in self._line:
-                    self._line.remove(ticket)
+                if ticket in self._queue:
+                    self._queue.remove(ticket)
                 else:
-                    self._pass_on()
+                    self._release()
             raise
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._pass_on()
+            self._release()
 
-    def _pass_on(self) -> None:
-        if self._line:
-            self._line.popleft().release()
+    def _release(self) -> None:
+        if self._queue:
+            self._queue.popleft().release()
         else:
             self._free += 1

@@ -12,6 +12,8 @@ from erstwhile.store.schema import episodes, facets, knowledge, passages, runs, 
 from erstwhile.text.hashing import digest
 from erstwhile.types.filters import ALL_SCOPES, SHARED, Scopes, Selection
 
+EVERYTHING = Selection()
+
 
 def in_scopes(table: Table, scopes: Scopes) -> list[ColumnElement[bool]]:
     if scopes.is_all:
@@ -37,16 +39,13 @@ def any_in_use(tx: Transaction) -> bool:
 
 def effective(tx: Transaction) -> Scopes:
     """The transaction's scopes. Where every record is shared they need no filter, which makes a search faster."""
-    is_needless = tx.scopes == SHARED and not tx.once("any scoped", lambda: tx.fetch(_SEARCHABLE_SCOPED))
-    return ALL_SCOPES if is_needless else tx.scopes
-
-
-EVERYTHING = Selection()
+    is_unfiltered = tx.scopes == SHARED and not tx.cached("any scoped", lambda: tx.fetch(_SEARCHABLE_SCOPED))
+    return ALL_SCOPES if is_unfiltered else tx.scopes
 
 
 def facets_of(tags: Sequence[str] | None, metadata: Mapping[str, Any] | None) -> list[int]:
     """A 63-bit hash for each tag and each metadata field."""
-    fields = [_facet((name, _plain(value))) for name, value in metadata.items()] if metadata else ()
+    fields = [_facet((name, _normalized(value))) for name, value in metadata.items()] if metadata else ()
     return list(dict.fromkeys([*map(_facet_of_tag, tags or ()), *fields]))
 
 
@@ -57,13 +56,13 @@ def _facet(tag_or_field: object) -> int:
 _facet_of_tag = lru_cache(maxsize=1000)(_facet)
 
 
-def _plain(value: Any) -> Any:
+def _normalized(value: Any) -> Any:
     # JSON doesn't tell 1 from 1.0.
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def conditions(selection: Selection) -> list[ColumnElement[bool]]:
-    """What a row of `episodes` must satisfy."""
+    """Returns the conditions that select rows of `episodes`."""
     c = episodes.c
     equal = (
         (c.stream, selection.stream),
@@ -74,29 +73,29 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         (c.team_id, selection.team_id),
         (c.record_kind, selection.record_kind),
     )
-    found = [c.workspace == WORKSPACE, *(column == value for column, value in equal if value is not None)]
+    where = [c.workspace == WORKSPACE, *(column == value for column, value in equal if value is not None)]
     if selection.key is not None:
-        found += [c.key_hash.is_not(None), c.key == selection.key]
+        where += [c.key_hash.is_not(None), c.key == selection.key]
     if selection.types:
         # An equality, so that the index of decisions is used.
-        found.append(c.type.in_(selection.types) if len(selection.types) > 1 else c.type == selection.types[0])
+        where.append(c.type.in_(selection.types) if len(selection.types) > 1 else c.type == selection.types[0])
     if selection.hidden_streams:
-        found.append(c.stream.not_in(selection.hidden_streams))
+        where.append(c.stream.not_in(selection.hidden_streams))
     if selection.since:
-        found.append(c.timestamp >= selection.since)
+        where.append(c.timestamp >= selection.since)
     if selection.until:
-        found.append(c.timestamp <= selection.until)
-    found += in_scopes(episodes, selection.scopes)
+        where.append(c.timestamp <= selection.until)
+    where += in_scopes(episodes, selection.scopes)
     if not selection.with_traces:
-        found.append(c.record_kind.is_distinct_from("trace"))
+        where.append(c.record_kind.is_distinct_from("trace"))
     if selection.tags and selection.any_tag:
-        found.append(_has_any(facets_of(selection.tags, None)))
-    found += [_has_any([facet]) for facet in required_facets(selection)]
-    return found
+        where.append(_has_any(facets_of(selection.tags, None)))
+    where += [_has_any([facet]) for facet in required_facets(selection)]
+    return where
 
 
 def alternatives(selection: Selection) -> Iterator[Selection]:
-    """The sides of an "or", each of which has an index."""
+    """Splits a selection that has an "or" into its branches, each of which can use an index."""
     if selection.kinds:
         yield selection
     elif selection.any_tag and selection.tags:
@@ -112,19 +111,19 @@ def required_facets(selection: Selection) -> list[int]:
     return facets_of(None if selection.any_tag else selection.tags, selection.metadata)
 
 
-def _has_any(wanted: list[int], table: Table = episodes) -> Exists:
+def _has_any(hashes: list[int], table: Table = episodes) -> Exists:
     other = facets.alias()
     same_record = (other.c.workspace == table.c.workspace, other.c.position == table.c.position)
-    return exists().where(*same_record, other.c.facet.in_(wanted))
+    return exists().where(*same_record, other.c.facet.in_(hashes))
 
 
 def _knowledge_conditions(selection: Selection) -> list[ColumnElement[bool]]:
     c = knowledge.c
-    found = [c.workspace == WORKSPACE, c.kind.in_(selection.kinds or ())]
+    where = [c.workspace == WORKSPACE, c.kind.in_(selection.kinds or ())]
     if selection.author is not None:
-        found.append(c.author == selection.author)
-    found += in_scopes(knowledge, selection.scopes)
-    return [*found, *(_has_any([facet], knowledge) for facet in required_facets(selection))]
+        where.append(c.author == selection.author)
+    where += in_scopes(knowledge, selection.scopes)
+    return [*where, *(_has_any([facet], knowledge) for facet in required_facets(selection))]
 
 
 def selected_positions(selection: Selection) -> Select[int]:
@@ -135,5 +134,5 @@ def selected_positions(selection: Selection) -> Select[int]:
 def selected_passages(selection: Selection) -> Select[int]:
     """The ids of the passages whose records are selected."""
     record = knowledge.c if selection.kinds else episodes.c
-    its_record = (passages.c.workspace == record.workspace, passages.c.position == record.position)
-    return selected_positions(selection).with_only_columns(passages.c.id).where(*its_record)
+    same_record = (passages.c.workspace == record.workspace, passages.c.position == record.position)
+    return selected_positions(selection).with_only_columns(passages.c.id).where(*same_record)

@@ -1,6 +1,6 @@
-"""A quick, read-only look into a store by keyword, for a hook that has no time to import SQLAlchemy.
+"""A fast, read-only keyword search, for hooks that have no time to import SQLAlchemy.
 
-It knows one format, and weighs terms by their rarity alone. Everything else goes through recall.
+It supports only the current format, and weights terms by their rarity alone. Everything else uses recall.
 """
 
 import json
@@ -21,28 +21,28 @@ if TYPE_CHECKING:
     import psycopg
 
 _FORMAT = "0004"
-_CONNECT_SECONDS = 2
-_WAIT_SECONDS = 0.1
+_CONNECT_TIMEOUT = 2
+_BUSY_TIMEOUT = 0.1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_TERMS_WEIGHED, _TERMS_SEARCHED, _CANDIDATES = 200, 16, 60
-# Without these imagined passages, every word of a new store would count as common.
+_MAX_WEIGHTED_TERMS, _MAX_SEARCHED_TERMS, _MAX_CANDIDATES = 200, 16, 60
+# Without this prior, every word of a new store would count as common.
 _PRIOR_PASSAGES = 50
-# A word that occurs once weighs 1. A passage must hold this share of the query's weight, or that much in all.
-_SHARE_NEEDED, _ALWAYS_ENOUGH, _UNKNOWN_WORD = 0.3, 1.5, 0.5
+# A word that occurs once weighs 1. A passage must hold this share of the query's weight, or the sufficient weight.
+_MIN_WEIGHT_SHARE, _SUFFICIENT_WEIGHT, _UNKNOWN_TERM_WEIGHT = 0.3, 1.5, 0.5
 
-_ITS_RECORD = "{table} r ON r.workspace = p.workspace AND r.position = p.position"
+_RECORD_JOIN = "{table} r ON r.workspace = p.workspace AND r.position = p.position"
 _SQLITE_MATCHES = f"""
     SELECT r.id, {{shown}}, p.terms FROM search
-    CROSS JOIN passages p ON p.workspace = :workspace AND p.id = search.rowid & 0xffffffffff CROSS JOIN {_ITS_RECORD}
-    WHERE search MATCH :query AND {{where}} ORDER BY bm25(search), search.rowid DESC LIMIT :most
+    CROSS JOIN passages p ON p.workspace = :workspace AND p.id = search.rowid & 0xffffffffff CROSS JOIN {_RECORD_JOIN}
+    WHERE search MATCH :query AND {{where}} ORDER BY bm25(search), search.rowid DESC LIMIT :limit
 """
 _POSTGRES_MATCHES = f"""
-    SELECT r.id, {{shown}}, array_to_string(p.terms, ' ') FROM passages p JOIN {_ITS_RECORD}
+    SELECT r.id, {{shown}}, array_to_string(p.terms, ' ') FROM passages p JOIN {_RECORD_JOIN}
     WHERE p.workspace = :workspace AND p.terms && CAST(:terms AS text[]) AND {{where}}
     ORDER BY (
         SELECT sum(weight) FROM unnest(CAST(:terms AS text[]), CAST(:weights AS float8[])) AS asked(term, weight)
         WHERE term = ANY(p.terms)
-    ) DESC, p.id DESC LIMIT :most
+    ) DESC, p.id DESC LIMIT :limit
 """
 _POSTGRES_COUNTS = """
     SELECT term, (SELECT count(*) FROM passages p WHERE p.workspace = :workspace AND p.terms @> ARRAY[term])
@@ -51,9 +51,9 @@ _POSTGRES_COUNTS = """
 _VERSION = "SELECT version_num FROM erstwhile_format"
 _KNOWLEDGE = "r.kind, r.updated_at, r.author, '{}', coalesce(r.wording, r.content)"
 # A hook has no scope, so it reads the shared records only.
-_STANDS = "r.scope IS NULL AND r.status IN ('active', 'contested')"
+_IN_EFFECT = "r.scope IS NULL AND r.status IN ('active', 'contested')"
 _EPISODE = "r.type, r.timestamp, r.author, r.metadata"
-_IN_PLAY = """r.scope IS NULL AND r.replaced_by IS NULL AND r.origin != 'run'
+_SEARCHABLE = """r.scope IS NULL AND r.replaced_by IS NULL AND r.origin != 'run'
     AND r.record_kind IS NULL
     AND r.stream NOT IN (SELECT id FROM streams WHERE workspace = :workspace AND archived)"""
 
@@ -86,43 +86,45 @@ class Glance(ABC):
     @abstractmethod
     def _matches(self, number: int, weights: dict[str, float], **parts: str) -> list[Any]: ...
 
-    def best_lessons(self, most: int) -> list[Excerpt]:
+    def best_lessons(self, limit: int) -> list[Excerpt]:
         statement = f"""SELECT r.id, {_KNOWLEDGE} FROM knowledge r
-            WHERE r.workspace = :workspace AND {_STANDS} AND r.kind = 'lesson'
-            ORDER BY r.pinned DESC, r.helpful - r.harmful DESC, r.position DESC LIMIT :most"""
-        return [_excerpt(row) for row in self._rows(statement, most=most)]
+            WHERE r.workspace = :workspace AND {_IN_EFFECT} AND r.kind = 'lesson'
+            ORDER BY r.pinned DESC, r.helpful - r.harmful DESC, r.position DESC LIMIT :limit"""
+        return [_excerpt(row) for row in self._rows(statement, limit=limit)]
 
-    def latest(self, most: int) -> list[Excerpt]:
+    def latest(self, limit: int) -> list[Excerpt]:
         """The newest decisions, and whatever else was stored on purpose."""
         statement = f"""SELECT r.id, {_EPISODE}, substr(r.content, 1, 2000) FROM episodes r
             WHERE r.workspace = :workspace AND (r.type = 'decision' OR r.origin = 'stated' AND r.type != 'event')
-            AND {_IN_PLAY} ORDER BY r.position DESC LIMIT :most"""
-        return [_excerpt(row) for row in self._rows(statement, most=most)]
+            AND {_SEARCHABLE} ORDER BY r.position DESC LIMIT :limit"""
+        return [_excerpt(row) for row in self._rows(statement, limit=limit)]
 
     def opening(self, id: str, characters: int) -> str:
-        statement = "SELECT substr(content, 1, :most) FROM episodes WHERE workspace = :workspace AND id = :id"
-        return str(self._rows(statement, id=id, most=characters)[0][0])
+        statement = "SELECT substr(content, 1, :limit) FROM episodes WHERE workspace = :workspace AND id = :id"
+        return str(self._rows(statement, id=id, limit=characters)[0][0])
 
     def matching(self, terms: Sequence[str]) -> list[Excerpt]:
         """The knowledge and passages that hold enough of the terms, best first."""
         state = self._rows("SELECT number, passages FROM workspaces WHERE workspace = :workspace")
         if not state:
             return []
-        number, passages, asked = state[0][0], state[0][1] + _PRIOR_PASSAGES, terms[:_TERMS_WEIGHED]
-        counts = self._counts(number, asked)
+        number, passages, query_terms = state[0][0], state[0][1] + _PRIOR_PASSAGES, terms[:_MAX_WEIGHTED_TERMS]
+        counts = self._counts(number, query_terms)
         weights = {term: math.log(passages / count) / math.log(passages) for term, count in counts.items()}
         if not weights:
             return []
-        needed = min(_ALWAYS_ENOUGH, _SHARE_NEEDED * sum(weights.get(term, _UNKNOWN_WORD) for term in asked))
-        rarest = dict(sorted(weights.items(), key=lambda pair: pair[1])[-_TERMS_SEARCHED:])
+        needed = min(
+            _SUFFICIENT_WEIGHT, _MIN_WEIGHT_SHARE * sum(weights.get(term, _UNKNOWN_TERM_WEIGHT) for term in query_terms)
+        )
+        rarest = dict(sorted(weights.items(), key=lambda pair: pair[1])[-_MAX_SEARCHED_TERMS:])
         passage = f"{_EPISODE}, substr(r.content, p.start + 1, p.stop - p.start)"
         scored = [
             ({term: weights[term] for term in weights.keys() & row[-1].split()}, row)
-            for shown, table, where in ((_KNOWLEDGE, "knowledge", _STANDS), (passage, "episodes", _IN_PLAY))
+            for shown, table, where in ((_KNOWLEDGE, "knowledge", _IN_EFFECT), (passage, "episodes", _SEARCHABLE))
             for row in self._matches(number, rarest, shown=shown, table=table, where=where)
         ]
         scored.sort(key=lambda pair: -math.fsum(pair[0].values()))
-        return [_excerpt(row)._replace(weights=held) for held, row in scored if sum(held.values()) >= needed]
+        return [_excerpt(row)._replace(weights=matched) for matched, row in scored if sum(matched.values()) >= needed]
 
 
 class _SqliteGlance(Glance):
@@ -139,7 +141,7 @@ class _SqliteGlance(Glance):
 
     def _matches(self, number: int, weights: dict[str, float], **parts: str) -> list[Any]:
         query = " OR ".join(f'"{number}_{term}"' for term in weights)
-        return self._rows(_SQLITE_MATCHES.format(**parts), query=query, most=_CANDIDATES)
+        return self._rows(_SQLITE_MATCHES.format(**parts), query=query, limit=_MAX_CANDIDATES)
 
 
 class _PostgresGlance(Glance):
@@ -155,8 +157,8 @@ class _PostgresGlance(Glance):
         return {term: count for term, count in self._rows(_POSTGRES_COUNTS, terms=list(terms)) if count}
 
     def _matches(self, number: int, weights: dict[str, float], **parts: str) -> list[Any]:
-        asked = {"terms": list(weights), "weights": list(weights.values())}
-        return self._rows(_POSTGRES_MATCHES.format(**parts), most=_CANDIDATES, **asked)
+        parameters = {"terms": list(weights), "weights": list(weights.values())}
+        return self._rows(_POSTGRES_MATCHES.format(**parts), limit=_MAX_CANDIDATES, **parameters)
 
 
 def _excerpt(row: Sequence[Any]) -> Excerpt:
@@ -168,38 +170,38 @@ def _excerpt(row: Sequence[Any]) -> Excerpt:
 
 
 def glance(address: str, workspace: str) -> AbstractContextManager[Glance | None]:
-    """Gives None for a store of another format. The driver is loaded now, and the store opened by `with`."""
+    """Yields None for a store of another format. The driver is imported now, and the store is opened by `with`."""
     if "://" not in address:
-        return _into_sqlite(Path(address).expanduser(), workspace)
+        return _open_sqlite(Path(address).expanduser(), workspace)
     import_module("psycopg")
-    return _into_postgres(f"postgresql://{address.partition('://')[2]}", workspace)
+    return _open_postgres(f"postgresql://{address.partition('://')[2]}", workspace)
 
 
 @contextmanager
-def _into_postgres(url: str, workspace: str) -> Iterator[Glance | None]:
+def _open_postgres(url: str, workspace: str) -> Iterator[Glance | None]:
     import psycopg
 
     try:
-        with psycopg.connect(url, connect_timeout=_CONNECT_SECONDS, client_encoding="UTF8") as connection:
+        with psycopg.connect(url, connect_timeout=_CONNECT_TIMEOUT, client_encoding="UTF8") as connection:
             connection.read_only = True
             connection.execute("SET LOCAL jit = off; SET LOCAL statement_timeout = '5s'")
-            found = connection.execute(_VERSION).fetchone()
-            yield _PostgresGlance(connection, workspace) if found == (_FORMAT,) else None
+            version = connection.execute(_VERSION).fetchone()
+            yield _PostgresGlance(connection, workspace) if version == (_FORMAT,) else None
     except psycopg.Error as error:
         # The driver's own message may repeat the password.
         raise UnavailableError(f"the PostgreSQL store can't be used ({type(error).__name__})") from None
 
 
 @contextmanager
-def _into_sqlite(path: Path, workspace: str) -> Iterator[Glance | None]:
+def _open_sqlite(path: Path, workspace: str) -> Iterator[Glance | None]:
     try:
         # A read-only connection would leave the write-ahead log's files behind.
         with closing(
-            sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", timeout=_WAIT_SECONDS, uri=True)
+            sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", timeout=_BUSY_TIMEOUT, uri=True)
         ) as connection:
             connection.execute("PRAGMA query_only=ON")
             connection.execute("BEGIN")
-            found = connection.execute(_VERSION).fetchone()
-            yield _SqliteGlance(connection, workspace) if found == (_FORMAT,) else None
+            version = connection.execute(_VERSION).fetchone()
+            yield _SqliteGlance(connection, workspace) if version == (_FORMAT,) else None
     except sqlite3.Error as error:
         raise UnavailableError(f"the store at {path} can't be used: {error}") from None

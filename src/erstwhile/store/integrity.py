@@ -17,61 +17,7 @@ from erstwhile.types.filters import Selection
 
 Rows = defaultdict[int, set[tuple[Any, ...]]]
 
-
-def positions_after(tx: Transaction, after: int, limit: int) -> list[int]:
-    """The next positions that an episode or a piece of knowledge holds."""
-    found: list[int] = []
-    for c in (episodes.c, knowledge.c):
-        later = select(c.position).where(c.workspace == WORKSPACE, c.position > after)
-        found += tx.run(later.order_by(c.position).limit(limit)).scalars()
-    return sorted(found)[:limit]
-
-
-def _rows(tx: Transaction, table: Table, positions: Sequence[int], *names: str) -> Rows:
-    statement = select(table.c.position, *(table.c[name] for name in names))
-    found: Rows = defaultdict(set)
-    for row in tx.run(statement.where(table.c.workspace == WORKSPACE, table.c.position.in_(positions))):
-        found[row[0]].add(tuple(row[1:]))
-    return found
-
-
-def facets_at(tx: Transaction, positions: Sequence[int]) -> Rows:
-    return _rows(tx, facets, positions, "facet", "stream")
-
-
-def mentions_at(tx: Transaction, positions: Sequence[int]) -> Rows:
-    return _rows(tx, schema.mentions, positions, "entity")
-
-
-def replace_facets(tx: Transaction, wanted: Mapping[int, set[tuple[int, str]]]) -> None:
-    tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position.in_(wanted)))
-    rows = [{"position": at, "facet": facet, "stream": stream} for at, own in wanted.items() for facet, stream in own]
-    tx.insert(facets, rows)
-
-
-def wrong_tasks(tx: Transaction, entries: Sequence[LogEntry]) -> list[int]:
-    """The positions of those task episodes whose update, or whose ticket's standing, is missing or wrong."""
-    wanted = {entry.position: tasks.update_of(entry) for entry in entries if entry.type == "task"}
-    if not wanted:
-        return []
-    names = ("ticket", "ticket_id", "status", "assignee")
-    stored = _rows(tx, task_updates, list(wanted), *names)
-    own = {str(row["ticket"]) for row in wanted.values()}
-    listed = select(tickets.c.ticket, tickets.c.status, tickets.c.updated_at).where(tickets.c.workspace == WORKSPACE)
-    standings = {row[0]: (row[1], row[2]) for row in tx.run(listed.where(tickets.c.ticket.in_(own)))}
-    settled = {
-        ticket
-        for ticket, state in tasks.states(tx, Selection(), own).items()
-        if standings.get(ticket) == (state.now.status or "", state.latest.timestamp)
-    }
-    return [
-        at
-        for at, row in wanted.items()
-        if stored[at] != {tuple(row[name] for name in names)} or row["ticket"] not in settled
-    ]
-
-
-_MOST_FAULTS = 10
+_MAX_FAULTS = 10
 _NO_AMCHECK = "PostgreSQL's indexes were not verified: that takes CREATE EXTENSION amcheck, and the right to run it."
 _AMCHECK = text(
     "SELECT pronamespace::regnamespace::text FROM pg_proc"
@@ -89,8 +35,65 @@ _POSTINGS = text(
 _MODULUS = 2**31 - 1
 
 
+def positions_after(tx: Transaction, after: int, limit: int) -> list[int]:
+    """The next positions that an episode or a piece of knowledge holds."""
+    positions: list[int] = []
+    for c in (episodes.c, knowledge.c):
+        later = select(c.position).where(c.workspace == WORKSPACE, c.position > after)
+        positions += tx.run(later.order_by(c.position).limit(limit)).scalars()
+    return sorted(positions)[:limit]
+
+
+def _rows(tx: Transaction, table: Table, positions: Sequence[int], *names: str) -> Rows:
+    statement = select(table.c.position, *(table.c[name] for name in names))
+    rows: Rows = defaultdict(set)
+    for row in tx.run(statement.where(table.c.workspace == WORKSPACE, table.c.position.in_(positions))):
+        rows[row[0]].add(tuple(row[1:]))
+    return rows
+
+
+def facets_at(tx: Transaction, positions: Sequence[int]) -> Rows:
+    return _rows(tx, facets, positions, "facet", "stream")
+
+
+def mentions_at(tx: Transaction, positions: Sequence[int]) -> Rows:
+    return _rows(tx, schema.mentions, positions, "entity")
+
+
+def replace_facets(tx: Transaction, by_position: Mapping[int, set[tuple[int, str]]]) -> None:
+    tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position.in_(by_position)))
+    rows = [
+        {"position": at, "facet": facet, "stream": stream}
+        for at, pairs in by_position.items()
+        for facet, stream in pairs
+    ]
+    tx.insert(facets, rows)
+
+
+def wrong_tasks(tx: Transaction, entries: Sequence[LogEntry]) -> list[int]:
+    """The positions of those task episodes whose update, or whose ticket's state, is missing or wrong."""
+    expected = {entry.position: tasks.update_of(entry) for entry in entries if entry.type == "task"}
+    if not expected:
+        return []
+    names = ("ticket", "ticket_id", "status", "assignee")
+    stored = _rows(tx, task_updates, list(expected), *names)
+    ticket_keys = {str(row["ticket"]) for row in expected.values()}
+    listed = select(tickets.c.ticket, tickets.c.status, tickets.c.updated_at).where(tickets.c.workspace == WORKSPACE)
+    stored_states = {row[0]: (row[1], row[2]) for row in tx.run(listed.where(tickets.c.ticket.in_(ticket_keys)))}
+    correct = {
+        ticket
+        for ticket, state in tasks.states(tx, Selection(), ticket_keys).items()
+        if stored_states.get(ticket) == (state.now.status or "", state.latest.timestamp)
+    }
+    return [
+        at
+        for at, row in expected.items()
+        if stored[at] != {tuple(row[name] for name in names)} or row["ticket"] not in correct
+    ]
+
+
 def engine_faults(store: Store) -> tuple[list[str], list[str]]:
-    """What the engine finds wrong with the whole store, and a notice of what it couldn't look at."""
+    """Runs the engine's own check on the whole store. Returns the faults, and notices of what was not checked."""
     with store.connect(write=False) as connection:
         if connection.dialect.name == "sqlite":
             return _sqlite_faults(connection), []
@@ -106,8 +109,8 @@ def _sqlite_faults(connection: Connection) -> list[str]:
     # FTS5's check trusts the segments that this connection last saw, which another may have merged away since.
     # A query makes it look again.
     connection.exec_driver_sql("SELECT 1 FROM search WHERE search MATCH 'x' LIMIT 1").all()
-    found = connection.exec_driver_sql(f"PRAGMA integrity_check({_MOST_FAULTS})").scalars()
-    lines = [line for fault in found for line in fault.splitlines()]
+    report = connection.exec_driver_sql(f"PRAGMA integrity_check({_MAX_FAULTS})").scalars()
+    lines = [line for fault in report for line in fault.splitlines()]
     faults = [line for line in lines if line != "ok" and not line.startswith("***")]
     # SQLite reads the missing end of a last page as zeros. While its log holds pages, they may yet complete the file.
     file = Path(connection.exec_driver_sql("PRAGMA database_list").all()[0][2])
@@ -118,8 +121,8 @@ def _sqlite_faults(connection: Connection) -> list[str]:
 
 
 def _search_rows(tx: Transaction) -> Iterator[tuple[int, str]]:
-    for some in passages.in_batches(tx):
-        for row in (fts.row(tx, passage) for passage in some):
+    for batch in passages.in_batches(tx):
+        for row in (fts.row(tx, passage) for passage in batch):
             yield int(str(row["rowid"])), str(row["terms"])
 
 
@@ -131,18 +134,18 @@ def keyword_index_is_valid(tx: Transaction) -> bool:
     balance = 0
     for rowid, terms in _search_rows(tx):
         balance += sum(map(zlib.crc32, set(terms.encode().split()))) * (_MODULUS + rowid % _MODULUS)
-    # A workspace's terms start with its number, and then one of these signs.
-    for sign in "_+":
-        span = {"first": f"{tx.state.number}{sign}", "last": f"{tx.state.number}{chr(ord(sign) + 1)}"}
+    # A workspace's terms start with its number, and then one of these separators.
+    for separator in "_+":
+        span = {"first": f"{tx.state.number}{separator}", "last": f"{tx.state.number}{chr(ord(separator) + 1)}"}
         for term, rows, total in tx.connection.execute(_POSTINGS, span | {"modulus": _MODULUS}):
             balance -= zlib.crc32(term.encode()) * (_MODULUS * rows + total)
     return balance == 0
 
 
 def rebuild_keywords(tx: Transaction) -> None:
-    """For every workspace of a SQLite store: FTS5 can remove a row only by the very terms that it was given."""
+    """Rebuilds the index for all workspaces of a SQLite store: FTS5 can delete a row only by its original terms."""
     tx.connection.exec_driver_sql("INSERT INTO search (search) VALUES ('delete-all')")
     for name in tx.connection.scalars(select(schema.workspaces.c.workspace)).all():
-        own = Transaction(tx.store, tx.connection, name)
-        for some in passages.in_batches(own):
-            tx.store.index(own, some)
+        workspace_tx = Transaction(tx.store, tx.connection, name)
+        for batch in passages.in_batches(workspace_tx):
+            tx.store.index(workspace_tx, batch)

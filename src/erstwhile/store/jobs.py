@@ -17,15 +17,15 @@ Kind = Literal["extract", "embed", "interpret", "reflect"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 INDEXING: tuple[Kind, ...] = ("extract", "embed", "interpret")
 # A worker that has a language model queues the others.
-_OF_EVERY_EPISODE: tuple[Kind, ...] = ("extract", "embed")
+_DEFAULT_KINDS: tuple[Kind, ...] = ("extract", "embed")
 
 LEASE_SECONDS = 20.0
 _FIRST_RETRY_SECONDS = 5
-_LONGEST_RETRY_SECONDS = 3600
+_MAX_RETRY_SECONDS = 3600
 
-_c = jobs.c
-_OWN = _c.workspace == WORKSPACE
-_ANY = select(_c.position).where(_OWN, _c.kind == bindparam("sort")).limit(1)
+_col = jobs.c
+_IN_WORKSPACE = _col.workspace == WORKSPACE
+_ANY = select(_col.position).where(_IN_WORKSPACE, _col.kind == bindparam("job_kind")).limit(1)
 
 
 def _from_now(seconds: float = 0) -> int:
@@ -33,104 +33,106 @@ def _from_now(seconds: float = 0) -> int:
 
 
 def _is_due(kind: Kind) -> ColumnElement[bool]:
-    """A time further off than any lease or retry was set before the wall clock was put back, and counts as past."""
-    is_overlong = _c.due > _from_now(2 * _LONGEST_RETRY_SECONDS)
-    if kind in _OF_EVERY_EPISODE:
-        is_overlong |= _c.lease.is_not(None) & (_c.due > _from_now(2 * LEASE_SECONDS))
-    return (_c.due <= _from_now()) | is_overlong
+    """A due time beyond any lease or retry delay was set before the wall clock went back, and counts as past."""
+    is_implausible = _col.due > _from_now(2 * _MAX_RETRY_SECONDS)
+    if kind in _DEFAULT_KINDS:
+        is_implausible |= _col.lease.is_not(None) & (_col.due > _from_now(2 * LEASE_SECONDS))
+    return (_col.due <= _from_now()) | is_implausible
 
 
-def _these(kind: Kind, positions: Sequence[int]) -> tuple[ColumnElement[bool], ...]:
-    return _OWN, _c.kind == kind, _c.position.in_(positions)
+def _matching(kind: Kind, positions: Sequence[int]) -> tuple[ColumnElement[bool], ...]:
+    return _IN_WORKSPACE, _col.kind == kind, _col.position.in_(positions)
 
 
-def add(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = _OF_EVERY_EPISODE) -> None:
+def add(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = _DEFAULT_KINDS) -> None:
     tx.insert(jobs, [{"kind": kind, "position": at, "due": 0, "attempts": 0} for kind in kinds for at in positions])
 
 
 def remove(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = KINDS) -> None:
     for kind in kinds:
-        for some in batches(positions):
-            tx.run(delete(jobs).where(*_these(kind, some)))
+        for batch in batches(positions):
+            tx.run(delete(jobs).where(*_matching(kind, batch)))
 
 
 def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None, after: int = 0) -> list[int]:
     """Jobs that may be started: new, ready for a retry, or held by a worker whose lease ran out."""
-    statement = select(_c.position).where(_OWN, _c.kind == kind, _is_due(kind), _c.position > after)
+    statement = select(_col.position).where(_IN_WORKSPACE, _col.kind == kind, _is_due(kind), _col.position > after)
     if through is not None:
-        statement = statement.where(_c.position <= through)
-    return list(tx.run(statement.order_by(_c.position).limit(limit)).scalars())
+        statement = statement.where(_col.position <= through)
+    return list(tx.run(statement.order_by(_col.position).limit(limit)).scalars())
 
 
 def positions(tx: Transaction, kind: Kind) -> set[int]:
-    return set(tx.run(select(_c.position).where(_OWN, _c.kind == kind)).scalars())
+    return set(tx.run(select(_col.position).where(_IN_WORKSPACE, _col.kind == kind)).scalars())
 
 
 def state(tx: Transaction, kind: Kind, position: int) -> tuple[bool, str | None]:
     """Whether a job is still to be done, and the error of its last attempt."""
-    row = tx.run(select(_c.error).where(*_these(kind, [position]))).first()
+    row = tx.run(select(_col.error).where(*_matching(kind, [position]))).first()
     return row is not None, row[0] if row else None
 
 
 def among(tx: Transaction, kind: Kind, positions: Sequence[int], *, leased: bool = False) -> set[int]:
-    where = [*_these(kind, positions), *([_c.lease.is_not(None)] if leased else [])]
-    return set(tx.run(select(_c.position).where(*where)).scalars())
+    where = [*_matching(kind, positions), *([_col.lease.is_not(None)] if leased else [])]
+    return set(tx.run(select(_col.position).where(*where)).scalars())
 
 
 def lease(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str, seconds: float | None) -> None:
-    tx.run(update(jobs).where(*_these(kind, positions)).values(lease=holder, due=_from_now(seconds or LEASE_SECONDS)))
+    tx.run(
+        update(jobs).where(*_matching(kind, positions)).values(lease=holder, due=_from_now(seconds or LEASE_SECONDS))
+    )
 
 
 def release(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str) -> None:
-    tx.run(update(jobs).where(*_these(kind, positions), _c.lease == holder).values(lease=None, due=0))
+    tx.run(update(jobs).where(*_matching(kind, positions), _col.lease == holder).values(lease=None, due=0))
 
 
 def fail(tx: Transaction, kind: Kind, position: int, holder: str, error: str) -> None:
-    held = (*_these(kind, [position]), _c.lease == holder)
-    attempts = tx.run(select(_c.attempts).where(*held)).scalar()
+    leased = (*_matching(kind, [position]), _col.lease == holder)
+    attempts = tx.run(select(_col.attempts).where(*leased)).scalar()
     if attempts is not None:
-        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(attempts, 20), _LONGEST_RETRY_SECONDS)
-        tx.run(update(jobs).where(*held).values(lease=None, due=_from_now(wait), attempts=attempts + 1, error=error))
+        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(attempts, 20), _MAX_RETRY_SECONDS)
+        tx.run(update(jobs).where(*leased).values(lease=None, due=_from_now(wait), attempts=attempts + 1, error=error))
 
 
 def retry_now(tx: Transaction) -> None:
-    tx.run(update(jobs).where(_OWN, _c.attempts > 0, _c.lease.is_(None)).values(due=0))
+    tx.run(update(jobs).where(_IN_WORKSPACE, _col.attempts > 0, _col.lease.is_(None)).values(due=0))
 
 
 def any_open(tx: Transaction, kind: Kind, through: int) -> bool:
-    """Whether a job is in a worker's hands or ready for one, as opposed to waiting for a retry."""
-    is_open = _c.lease.is_not(None) | (_c.due == 0)
-    statement = select(_c.position).where(_OWN, _c.kind == kind, _c.position <= through, is_open)
+    """Whether any job is leased or ready to be leased, as opposed to waiting for a retry."""
+    is_open = _col.lease.is_not(None) | (_col.due == 0)
+    statement = select(_col.position).where(_IN_WORKSPACE, _col.kind == kind, _col.position <= through, is_open)
     return tx.run(statement.limit(1)).first() is not None
 
 
 def any_pending(tx: Transaction, kind: Kind) -> bool:
-    return bool(tx.fetch(_ANY, sort=kind))
+    return bool(tx.fetch(_ANY, job_kind=kind))
 
 
 def count(tx: Transaction, kinds: Sequence[Kind]) -> tuple[int, int]:
     """How many episodes wait, and how many of those have a failed job."""
-    waiting = func.count(_c.position.distinct())
-    row = tx.run(select(waiting, waiting.filter(_c.attempts > 0)).where(_OWN, _c.kind.in_(kinds))).one()
+    waiting = func.count(_col.position.distinct())
+    row = tx.run(select(waiting, waiting.filter(_col.attempts > 0)).where(_IN_WORKSPACE, _col.kind.in_(kinds))).one()
     return row[0], row[1]
 
 
 def failures(tx: Transaction, limit: int, kinds: Sequence[Kind] = KINDS) -> list[FailedJob]:
-    its_episode = (episodes.c.workspace == _c.workspace, episodes.c.position == _c.position)
-    statement = select(episodes.c.id, _c.attempts, _c.error).where(
-        _OWN, *its_episode, _c.attempts > 0, _c.kind.in_(kinds)
+    its_episode = (episodes.c.workspace == _col.workspace, episodes.c.position == _col.position)
+    statement = select(episodes.c.id, _col.attempts, _col.error).where(
+        _IN_WORKSPACE, *its_episode, _col.attempts > 0, _col.kind.in_(kinds)
     )
-    rows = tx.run(statement.order_by(_c.position).limit(limit))
+    rows = tx.run(statement.order_by(_col.position).limit(limit))
     return [FailedJob(episode=episode, attempts=attempts, error=error) for episode, attempts, error in rows]
 
 
 def workspaces_with_work(store: Store, kind: Kind) -> list[str]:
     with store.connect(write=False) as connection:
-        return list(connection.scalars(select(_c.workspace).where(_c.kind == kind, _is_due(kind)).distinct()))
+        return list(connection.scalars(select(_col.workspace).where(_col.kind == kind, _is_due(kind)).distinct()))
 
 
 def count_everywhere(store: Store) -> tuple[int, int]:
     """The jobs of all workspaces, and how many of them have failed."""
     with store.connect(write=False) as connection:
-        pending, failed = connection.execute(select(func.count(), func.count().filter(_c.attempts > 0))).one()
+        pending, failed = connection.execute(select(func.count(), func.count().filter(_col.attempts > 0))).one()
     return pending, failed

@@ -3,36 +3,27 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import (
-    bindparam,
-    delete,
-    false,
-    func,
-    literal,
-    select,
-    true,
-    update,
-)
+from sqlalchemy import bindparam, false, func, literal, select, true, update
 
-from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import facets_of, in_scopes
 from erstwhile.store.schema import facets, knowledge
 from erstwhile.types.episodes import KnowledgeKind
 from erstwhile.types.knowledge import INDEXED_STATUSES, KnowledgeEntry
 
-_c = knowledge.c
+_col = knowledge.c
 _FIELDS = list(KnowledgeEntry.model_fields)
 _AS_JSON = {"retracted", "contested", "audit"}
-_OWN = _c.workspace == WORKSPACE
-_ALL = select(*(_c[name] for name in _FIELDS)).where(_OWN)
-_WITH_IDS = _ALL.where(_c.id.in_(WANTED))
-_AT = _ALL.where(_c.position.in_(WANTED))
-_OF_TOPICS = _ALL.where(_c.topic.in_(WANTED))
-_EXCLUSIVE = select(_c.topic).where(_OWN, _c.topic.in_(WANTED), _c.exclusive == true()).distinct()
-_STANDING = _c.status.in_([literal("active"), literal("contested")])
-_INDEXED = _c.status.in_([literal(status) for status in INDEXED_STATUSES])
-_ANY_INDEXED = select(_c.position).where(_OWN, _INDEXED).limit(1)
-_UPDATE = update(knowledge).where(_OWN, _c.position == bindparam("at"))
+_IN_WORKSPACE = _col.workspace == WORKSPACE
+_ALL = select(*(_col[name] for name in _FIELDS)).where(_IN_WORKSPACE)
+_WITH_IDS = _ALL.where(_col.id.in_(IN_LIST))
+_AT = _ALL.where(_col.position.in_(IN_LIST))
+_OF_TOPICS = _ALL.where(_col.topic.in_(IN_LIST))
+_EXCLUSIVE = select(_col.topic).where(_IN_WORKSPACE, _col.topic.in_(IN_LIST), _col.exclusive == true()).distinct()
+_IN_EFFECT = _col.status.in_([literal("active"), literal("contested")])
+_INDEXED = _col.status.in_([literal(status) for status in INDEXED_STATUSES])
+_ANY_INDEXED = select(_col.position).where(_IN_WORKSPACE, _INDEXED).limit(1)
+_UPDATE = update(knowledge).where(_IN_WORKSPACE, _col.position == bindparam("at"))
 
 
 def _row(entry: KnowledgeEntry) -> dict[str, Any]:
@@ -44,22 +35,22 @@ def add(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
 
 
 def change(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
-    rows = [{name: value for name, value in _row(one).items() if name not in ("id", "position")} for one in entries]
+    rows = [{name: value for name, value in _row(entry).items() if name not in ("id", "position")} for entry in entries]
     tx.run_each(_UPDATE, [row | {"at": entry.position} for row, entry in zip(rows, entries, strict=True)])
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
-    for some in batches(positions):
-        tx.run(delete(knowledge).where(_OWN, _c.position.in_(some)))
+    tx.delete_among(_col.position, positions)
 
 
 def set_facets(tx: Transaction, entries: Sequence[KnowledgeEntry], cleared: Sequence[int]) -> None:
-    for some in batches(cleared):
-        tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position.in_(some)))
+    tx.delete_among(facets.c.position, cleared)
     rows = [
-        {"position": one.position, "facet": facet} for one in entries for facet in facets_of(one.tags, one.metadata)
+        {"position": entry.position, "facet": facet, "stream": ""}
+        for entry in entries
+        for facet in facets_of(entry.tags, entry.metadata)
     ]
-    tx.insert(facets, [row | {"stream": ""} for row in rows])
+    tx.insert(facets, rows)
 
 
 def _entries(rows: Iterable[Sequence[Any]]) -> list[KnowledgeEntry]:
@@ -76,27 +67,26 @@ def at(tx: Transaction, positions: Iterable[int]) -> dict[int, KnowledgeEntry]:
 
 def with_id_starting(tx: Transaction, start: str) -> list[KnowledgeEntry]:
     # Ids end in hexadecimal digits, which sort before "g" in every collation.
-    return [
-        one for one in _entries(tx.run(_ALL.where(_c.id >= start, _c.id < f"{start}g"))) if one.id.startswith(start)
-    ]
+    entries = _entries(tx.run(_ALL.where(_col.id >= start, _col.id < f"{start}g")))
+    return [entry for entry in entries if entry.id.startswith(start)]
 
 
 def about(tx: Transaction, subjects: Iterable[str], limit: int) -> list[KnowledgeEntry]:
-    """The best supported of those that stand."""
+    """Returns the best-supported records about these subjects that are in effect."""
     statement = _ALL.where(
-        _c.subject.is_not(None), _c.subject.in_(list(subjects)), _STANDING, *in_scopes(knowledge, tx.scopes)
+        _col.subject.is_not(None), _col.subject.in_(list(subjects)), _IN_EFFECT, *in_scopes(knowledge, tx.scopes)
     )
-    return _entries(tx.run(statement.order_by(_c.support.desc(), _c.position).limit(limit)))
+    return _entries(tx.run(statement.order_by(_col.support.desc(), _col.position).limit(limit)))
 
 
 def linked_to(tx: Transaction, keys: Collection[str], limit: int) -> list[KnowledgeEntry]:
     """Facts that have held at some time, with one of these keys as their subject or object."""
-    held = _ALL.where(
-        _c.status.not_in(["candidate", "retracted"]), _c.object.is_not(None), *in_scopes(knowledge, tx.scopes)
+    statement = _ALL.where(
+        _col.status.not_in(["candidate", "retracted"]), _col.object.is_not(None), *in_scopes(knowledge, tx.scopes)
     )
-    ends = (end.is_not(None) & end.in_(some) for end in (_c.subject, _c.object) for some in batches(list(keys)))
-    found = (one for end in ends for one in _entries(tx.run(held.where(end).limit(limit))))
-    return sorted({one.id: one for one in found}.values(), key=lambda one: one.position)
+    ends = (end.is_not(None) & end.in_(batch) for end in (_col.subject, _col.object) for batch in batches(list(keys)))
+    entries = (entry for end in ends for entry in _entries(tx.run(statement.where(end).limit(limit))))
+    return sorted({entry.id: entry for entry in entries}.values(), key=lambda entry: entry.position)
 
 
 def of_topics(tx: Transaction, topics: Iterable[str]) -> list[KnowledgeEntry]:
@@ -104,17 +94,17 @@ def of_topics(tx: Transaction, topics: Iterable[str]) -> list[KnowledgeEntry]:
 
 
 def exclusive_topics(tx: Transaction, topics: Iterable[str]) -> set[str]:
-    return {topic for some in batches(list(topics)) for topic in tx.run(_EXCLUSIVE, wanted=some).scalars()}
+    return {topic for batch in batches(list(topics)) for topic in tx.run(_EXCLUSIVE, in_list=batch).scalars()}
 
 
 def latest_of_topic(tx: Transaction, topic: str, limit: int) -> list[KnowledgeEntry]:
-    """Those that were changed last."""
-    statement = _ALL.where(_c.topic == topic, _c.exclusive == false())
-    return _entries(tx.run(statement.order_by(_c.updated_at.desc(), _c.position.desc()).limit(limit)))
+    """Returns the topic's most recently changed non-exclusive records."""
+    statement = _ALL.where(_col.topic == topic, _col.exclusive == false())
+    return _entries(tx.run(statement.order_by(_col.updated_at.desc(), _col.position.desc()).limit(limit)))
 
 
 def in_scope(tx: Transaction, scope: str) -> list[KnowledgeEntry]:
-    return _entries(tx.run(_ALL.where(_c.scope == scope)))
+    return _entries(tx.run(_ALL.where(_col.scope == scope)))
 
 
 def any_indexed(tx: Transaction) -> bool:
@@ -122,11 +112,11 @@ def any_indexed(tx: Transaction) -> bool:
 
 
 def indexed_positions(tx: Transaction) -> list[int]:
-    return sorted(tx.run(select(_c.position).where(_OWN, _INDEXED)).scalars())
+    return sorted(tx.run(select(_col.position).where(_IN_WORKSPACE, _INDEXED)).scalars())
 
 
 def count_by_kind(tx: Transaction) -> dict[str, int]:
-    rows = tx.run(select(_c.kind, func.count()).where(_OWN, _STANDING).group_by(_c.kind))
+    rows = tx.run(select(_col.kind, func.count()).where(_IN_WORKSPACE, _IN_EFFECT).group_by(_col.kind))
     return dict(sorted((row[0], row[1]) for row in rows))
 
 
@@ -141,15 +131,10 @@ def page(
     predicate: str | None = None,
 ) -> list[KnowledgeEntry]:
     """Records in the order of their first support."""
-    where = [column.in_(wanted) for column, wanted in ((_c.kind, kinds), (_c.status, statuses)) if wanted]
-    equal = [column == wanted for column, wanted in ((_c.subject, subject), (_c.predicate, predicate)) if wanted]
-    return _entries(
-        tx.run(
-            _ALL.where(*where, *equal, *in_scopes(knowledge, tx.scopes), _c.position > after)
-            .order_by(_c.position)
-            .limit(limit)
-        )
-    )
+    where = [column.in_(value) for column, value in ((_col.kind, kinds), (_col.status, statuses)) if value]
+    equal = [column == value for column, value in ((_col.subject, subject), (_col.predicate, predicate)) if value]
+    statement = _ALL.where(*where, *equal, *in_scopes(knowledge, tx.scopes), _col.position > after)
+    return _entries(tx.run(statement.order_by(_col.position).limit(limit)))
 
 
 def newest(
@@ -160,10 +145,13 @@ def newest(
     kinds: Sequence[KnowledgeKind],
     statuses: Sequence[str],
 ) -> list[KnowledgeEntry]:
-    """As `page`, from the other end."""
-    where = [_OWN, *in_scopes(knowledge, tx.scopes), *([_c.position < before] if before else [])]
-    # One walk down the index for each status and kind: asked for all at once, an engine sorts every match.
-    walk = select(_c.position).where(*where, _c.status == bindparam("state"), _c.kind == bindparam("sort"))
-    walk = walk.order_by(_c.position.desc()).limit(limit)
-    found = {one for state in statuses for sort in kinds for one in tx.run(walk, state=state, sort=sort).scalars()}
-    return [entry for _, entry in sorted(at(tx, sorted(found)[-limit:]).items(), reverse=True)]
+    """Like `page`, newest first."""
+    where = [_IN_WORKSPACE, *in_scopes(knowledge, tx.scopes), *([_col.position < before] if before else [])]
+    # One index scan for each status and kind, because a combined query makes the engine sort every match.
+    statement = select(_col.position).where(
+        *where, _col.status == bindparam("of_status"), _col.kind == bindparam("of_kind")
+    )
+    statement = statement.order_by(_col.position.desc()).limit(limit)
+    scans = (tx.run(statement, of_status=status, of_kind=kind).scalars() for status in statuses for kind in kinds)
+    positions = {position for scan in scans for position in scan}
+    return [entry for _, entry in sorted(at(tx, sorted(positions)[-limit:]).items(), reverse=True)]

@@ -1,4 +1,4 @@
-"""Bringing a store to the current format, and refusing one that is newer or not ours."""
+"""Migrating a store to the current format, and rejecting a store of a newer format."""
 
 import threading
 from pathlib import Path
@@ -15,17 +15,17 @@ _alembic_lock = threading.Lock()
 
 
 def stored_format(connection: Connection, location: str) -> int:
-    """The store's format, or 0 if it holds nothing of ours. Raises if this release can't open it."""
-    # Only the first schema counts: another store may lie further along PostgreSQL's search path.
+    """Returns the store's format, or 0 if it has no Erstwhile tables. Raises if this release can't open it."""
+    # Only the first schema counts: another store may be further along PostgreSQL's search path.
     if not inspect(connection).has_table(VERSION_TABLE, connection.dialect.default_schema_name):
         return 0
-    found = str(connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE))))
-    if not found.isdigit() or int(found) > FORMAT:
+    version = str(connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE))))
+    if not version.isdigit() or int(version) > FORMAT:
         raise UnavailableError(
-            f"the store at {location} has format {found.lstrip('0')}, and this release reads up to format {FORMAT}. "
+            f"the store at {location} has format {version.lstrip('0')}, and this release reads up to format {FORMAT}. "
             "It was left untouched; upgrade Erstwhile to open it"
         )
-    return int(found)
+    return int(version)
 
 
 def upgrade(connection: Connection, location: str) -> None:

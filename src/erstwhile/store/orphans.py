@@ -13,12 +13,12 @@ _INDEXED = knowledge.c.status.in_(INDEXED_STATUSES)
 
 
 def _has(table: Table, owner: Table, *where: ColumnElement[bool], by: tuple[str, str] | None = None) -> Exists:
-    own, other = by or ("position", "position")
-    return exists().where(owner.c.workspace == table.c.workspace, owner.c[other] == table.c[own], *where)
+    column, owner_column = by or ("position", "position")
+    return exists().where(owner.c.workspace == table.c.workspace, owner.c[owner_column] == table.c[column], *where)
 
 
-def _ownerless() -> dict[Table, list[ColumnElement[bool]]]:
-    """For each table, what holds of a stray row. An owner's table comes before those of its rows."""
+def _orphan_conditions() -> dict[Table, list[ColumnElement[bool]]]:
+    """For each table, the conditions that make a row an orphan. Owner tables come before their dependants."""
     s = schema
     return {
         s.passages: [~_has(s.passages, episodes, _CURRENT, _NOT_A_SUBMISSION), ~_has(s.passages, knowledge, _INDEXED)],
@@ -42,24 +42,24 @@ def _count(tx: Transaction, table: Table, *where: ColumnElement[bool]) -> int:
 
 
 def by_table(tx: Transaction) -> dict[str, int]:
-    return {table.name: count for table, where in _ownerless().items() if (count := _count(tx, table, *where))}
+    return {table.name: count for table, where in _orphan_conditions().items() if (count := _count(tx, table, *where))}
 
 
 def remove(tx: Transaction) -> None:
-    """The caller then mends the keyword index and the counts."""
-    for table, where in _ownerless().items():
+    """Deletes the orphans. The caller must then repair the keyword index and the counters."""
+    for table, where in _orphan_conditions().items():
         tx.run(delete(table).where(table.c.workspace == WORKSPACE, *where))
 
 
 def count_other_model_vectors(tx: Transaction) -> int:
-    """How many are not of the workspace's model."""
+    """Counts the vectors that were not made by the workspace's model."""
     vectors = schema.vectors
     same = (workspaces.c.dimensions == vectors.c.dimensions,)
     return _count(tx, vectors, ~_has(vectors, workspaces, *same, by=("model", "model")))
 
 
 def count_unattached_evidence(tx: Transaction) -> int:
-    """How many rows support no record. An import brings evidence before its knowledge."""
+    """Counts the evidence whose record is missing. An import adds evidence before its knowledge."""
     return _count(tx, evidence, ~_has(evidence, knowledge, by=("record", "id")))
 
 

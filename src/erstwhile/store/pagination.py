@@ -1,4 +1,4 @@
-"""Finding the positions of selected episodes through the index that fits, so that a page costs the same in any log."""
+"""Finding the positions of selected episodes through the best index, so that a page costs the same in any log."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,18 +14,18 @@ from erstwhile.store.filters import alternatives, conditions, required_facets
 from erstwhile.store.schema import episodes, facets
 from erstwhile.types.filters import Selection
 
-_c = episodes.c
-_ONE_OF_STREAM = select(_c.position).where(_c.workspace == WORKSPACE, _c.stream == bindparam("stream")).limit(1)
-_JUST_BEFORE = _ONE_OF_STREAM.where(_c.timestamp < bindparam("at")).order_by(_c.timestamp.desc())
-_JUST_AFTER = _ONE_OF_STREAM.where(_c.timestamp > bindparam("at")).order_by(_c.timestamp)
-# Hidden from the index of times, through which an engine would read every match and sort them.
-_UNINDEXED_TIME = type_coerce(type_coerce(_c.timestamp, BigInteger) + 0, Instant)
-_FEW_TO_SORT = 1000
+_col = episodes.c
+_ONE_OF_STREAM = select(_col.position).where(_col.workspace == WORKSPACE, _col.stream == bindparam("stream")).limit(1)
+_JUST_BEFORE = _ONE_OF_STREAM.where(_col.timestamp < bindparam("at")).order_by(_col.timestamp.desc())
+_JUST_AFTER = _ONE_OF_STREAM.where(_col.timestamp > bindparam("at")).order_by(_col.timestamp)
+# Adding 0 keeps the engine off the time index, through which it would read every match and sort them.
+_UNINDEXED_TIME = type_coerce(type_coerce(_col.timestamp, BigInteger) + 0, Instant)
+_MAX_ROWS_TO_SORT = 1000
 
 
 @dataclass(frozen=True)
-class _Stretch:
-    """The positions to walk, and the times to check on the way."""
+class _Span:
+    """The range of positions to scan, and the time limits to check during the scan."""
 
     after: int
     through: int | None
@@ -54,47 +54,49 @@ def positions(
 ) -> list[int]:
     """The first, or last, `limit` selected positions, in rising order."""
     if limit is None or not selection.stream:
-        return sorted(_walk(tx, selection, _Stretch(after, through), limit, from_end))
-    stretch = _Stretch(after, through)
+        return sorted(_scan(tx, selection, _Span(after, through), limit, from_end))
+    span = _Span(after, through)
     if selection.since or selection.until:
         lag = streams.lag(tx, selection.stream)
-        stretch = _within_times(tx, selection, lag, stretch)
-        if not lag or _many_in_time(tx, selection):
-            stretch = replace(stretch, since=selection.since, until=selection.until)
+        span = _narrow_to_period(tx, selection, lag, span)
+        if not lag or _has_many_in_period(tx, selection):
+            span = replace(span, since=selection.since, until=selection.until)
             selection = replace(selection, since=None, until=None)
-    found = sorted({at for part in alternatives(selection) for at in _walk(tx, part, stretch, limit, from_end)})
-    return found[-limit:] if from_end else found[:limit]
+    matches = sorted({at for part in alternatives(selection) for at in _scan(tx, part, span, limit, from_end)})
+    return matches[-limit:] if from_end else matches[:limit]
 
 
-def _many_in_time(tx: Transaction, selection: Selection) -> bool:
+def _has_many_in_period(tx: Transaction, selection: Selection) -> bool:
     times = Selection(stream=selection.stream, since=selection.since, until=selection.until)
-    return tx.run(select(_c.timestamp).where(*conditions(times)).offset(_FEW_TO_SORT).limit(1)).first() is not None
+    return (
+        tx.run(select(_col.timestamp).where(*conditions(times)).offset(_MAX_ROWS_TO_SORT).limit(1)).first() is not None
+    )
 
 
-def _within_times(tx: Transaction, selection: Selection, lag: timedelta, stretch: _Stretch) -> _Stretch:
-    """An episode that is outside the times by more than its stream's lag has no match beyond it."""
-    stream, after, through = selection.stream, stretch.after, stretch.through
+def _narrow_to_period(tx: Transaction, selection: Selection, lag: timedelta, span: _Span) -> _Span:
+    """Narrows the span. No match lies beyond an episode that is outside the period by more than the stream's lag."""
+    stream, after, through = selection.stream, span.after, span.through
     with suppress(OverflowError):
         if selection.since and (rows := tx.fetch(_JUST_BEFORE, stream=stream, at=selection.since - lag)):
             after = max(after, rows[0][0])
     with suppress(OverflowError):
         if selection.until and (rows := tx.fetch(_JUST_AFTER, stream=stream, at=selection.until + lag)):
             through = rows[0][0] if through is None else min(through, rows[0][0])
-    return _Stretch(after, through)
+    return _Span(after, through)
 
 
-def _walk(tx: Transaction, selection: Selection, stretch: _Stretch, limit: int | None, from_end: bool) -> list[int]:
+def _scan(tx: Transaction, selection: Selection, span: _Span, limit: int | None, from_end: bool) -> list[int]:
     where = conditions(selection)
-    position: ColumnElement[int] = _c.position
+    position: ColumnElement[int] = _col.position
     if required := required_facets(selection):
         # Reading from the facet's index visits only the episodes that have it.
         first = (facets.c.workspace == WORKSPACE, facets.c.facet == required[0])
         if selection.stream:
             position = facets.c.position
             where += [*first, facets.c.stream == selection.stream]
-            where += [_c.workspace == facets.c.workspace, _c.position == position]
+            where += [_col.workspace == facets.c.workspace, _col.position == position]
         else:
             where.append(position.in_(select(facets.c.position).where(*first)))
-    where += stretch.conditions(position)
+    where += span.conditions(position)
     statement = select(position).where(*where).order_by(position.desc() if from_end else position).limit(limit)
     return list(tx.run(statement).scalars())

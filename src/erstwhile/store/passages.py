@@ -1,4 +1,4 @@
-"""The searchable stretches of episodes, and their vectors."""
+"""The passages of episodes and knowledge, and their vectors."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
@@ -7,28 +7,28 @@ from typing import Any
 
 from sqlalchemy import Select, and_, bindparam, delete, exists, select
 
-from erstwhile.store.base import WANTED, WORKSPACE, Passage, Transaction, batches
+from erstwhile.store.base import IN_LIST, WORKSPACE, Passage, Transaction, batches
 from erstwhile.store.columns import Vector
 from erstwhile.store.filters import EVERYTHING, conditions
 from erstwhile.store.schema import episodes, passages, vectors
 from erstwhile.types.filters import Selection
 
-_c = passages.c
+_col = passages.c
 _NAMES = [field.name for field in fields(Passage)]
 _VALUES = attrgetter(*_NAMES)
-_ALL = select(*(_c[name] for name in _NAMES)).where(_c.workspace == WORKSPACE)
-_ITS_VECTOR = passages.outerjoin(vectors, and_(vectors.c.workspace == _c.workspace, vectors.c.passage == _c.id))
-_OF_EPISODES = _ALL.where(_c.position.in_(WANTED))
-_WITH_VECTORS = _ALL.add_columns(vectors.c.embedding).select_from(_ITS_VECTOR)
-_WITH_IDS = _WITH_VECTORS.where(_c.id.in_(WANTED))
-_OF_EPISODES_WITH_VECTORS = _WITH_VECTORS.where(_c.position.in_(WANTED))
-_IN_SLOTS = _WITH_VECTORS.where(_c.slot.is_not(None), _c.slot.in_(WANTED))
+_ALL = select(*(_col[name] for name in _NAMES)).where(_col.workspace == WORKSPACE)
+_VECTOR_JOIN = passages.outerjoin(vectors, and_(vectors.c.workspace == _col.workspace, vectors.c.passage == _col.id))
+_OF_EPISODES = _ALL.where(_col.position.in_(IN_LIST))
+_WITH_VECTORS = _ALL.add_columns(vectors.c.embedding).select_from(_VECTOR_JOIN)
+_WITH_IDS = _WITH_VECTORS.where(_col.id.in_(IN_LIST))
+_OF_EPISODES_WITH_VECTORS = _WITH_VECTORS.where(_col.position.in_(IN_LIST))
+_IN_SLOTS = _WITH_VECTORS.where(_col.slot.is_not(None), _col.slot.in_(IN_LIST))
 _TURNS = (
-    _ALL.where(_c.conversation == bindparam("talk"), _c.position < bindparam("before"))
-    .order_by(_c.position.desc(), _c.id.desc())
-    .limit(bindparam("most"))
+    _ALL.where(_col.conversation == bindparam("conversation_id"), _col.position < bindparam("before"))
+    .order_by(_col.position.desc(), _col.id.desc())
+    .limit(bindparam("max_rows"))
 )
-_UNEMBEDDED = _OF_EPISODES.select_from(_ITS_VECTOR).where(vectors.c.passage.is_(None))
+_UNEMBEDDED = _OF_EPISODES.select_from(_VECTOR_JOIN).where(vectors.c.passage.is_(None))
 
 
 def add(tx: Transaction, added: Sequence[Passage]) -> None:
@@ -40,21 +40,20 @@ def add(tx: Transaction, added: Sequence[Passage]) -> None:
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
     """Removes the passages and vectors of these episodes."""
-    for some in batches(positions):
-        removed = [Passage(*row) for row in tx.run(_OF_EPISODES, wanted=some)]
+    for batch in batches(positions):
+        removed = [Passage(*row) for row in tx.run(_OF_EPISODES, in_list=batch)]
         tx.state.last_change += 1
         tx.store.unindex(tx, removed)
-        for ids in batches([passage.id for passage in removed]):
-            tx.run(delete(vectors).where(vectors.c.workspace == WORKSPACE, vectors.c.passage.in_(ids)))
-        tx.run(delete(passages).where(_c.workspace == WORKSPACE, _c.position.in_(some)))
+        tx.delete_among(vectors.c.passage, [passage.id for passage in removed])
+        tx.delete_among(_col.position, batch)
         tx.state.passages -= len(removed)
         tx.state.passage_length -= sum(passage.length for passage in removed)
 
 
 def _load(
-    tx: Transaction, statement: Select[*tuple[Any, ...]], wanted: Sequence[int]
+    tx: Transaction, statement: Select[*tuple[Any, ...]], values: Sequence[int]
 ) -> list[tuple[Passage, Vector | None]]:
-    return [(Passage(*row[:-1]), row[-1]) for row in tx.fetch_among(statement, wanted)]
+    return [(Passage(*row[:-1]), row[-1]) for row in tx.fetch_among(statement, values)]
 
 
 def with_vectors(tx: Transaction, ids: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
@@ -66,34 +65,36 @@ def of_episodes(tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage
 
 
 def in_batches(tx: Transaction) -> Iterator[list[Passage]]:
-    """All of them, a thousand at a time."""
+    """Yields all of the workspace's passages, a thousand at a time."""
     after = 0
-    while some := [Passage(*row) for row in tx.run(_ALL.where(_c.id > after).order_by(_c.id).limit(1000))]:
-        yield some
-        after = some[-1].id
+    while batch := [Passage(*row) for row in tx.run(_ALL.where(_col.id > after).order_by(_col.id).limit(1000))]:
+        yield batch
+        after = batch[-1].id
 
 
 def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> list[tuple[Passage, Vector | None]]:
     if selection == EVERYTHING:
         return _load(tx, _IN_SLOTS, slots)
-    its_episode = (episodes.c.workspace == _c.workspace, episodes.c.position == _c.position)
-    statement = _IN_SLOTS.where(exists().where(*its_episode, *conditions(selection)))
-    return [(Passage(*row[:-1]), row[-1]) for some in batches(slots) for row in tx.run(statement, wanted=some)]
+    same_episode = (episodes.c.workspace == _col.workspace, episodes.c.position == _col.position)
+    statement = _IN_SLOTS.where(exists().where(*same_episode, *conditions(selection)))
+    return [(Passage(*row[:-1]), row[-1]) for batch in batches(slots) for row in tx.run(statement, in_list=batch)]
 
 
 def turns_before(tx: Transaction, conversation: int, position: int, count: int) -> list[Passage]:
     """The last turns of a conversation before a position, in order."""
-    return [Passage(*row) for row in tx.fetch(_TURNS, talk=conversation, before=position, most=count)][::-1]
+    return [Passage(*row) for row in tx.fetch(_TURNS, conversation_id=conversation, before=position, max_rows=count)][
+        ::-1
+    ]
 
 
 def unembedded(tx: Transaction, positions: Sequence[int], limit: int) -> list[Passage]:
-    statement = _UNEMBEDDED.order_by(_c.position, _c.id).limit(limit)
-    return [Passage(*row) for row in tx.run(statement, wanted=positions)]
+    statement = _UNEMBEDDED.order_by(_col.position, _col.id).limit(limit)
+    return [Passage(*row) for row in tx.run(statement, in_list=positions)]
 
 
 def unembedded_ids(tx: Transaction, positions: Sequence[int]) -> dict[int, int]:
     """The position of each passage of these episodes that lacks a vector."""
-    return {row[0]: row[1] for row in tx.run(_UNEMBEDDED.with_only_columns(_c.id, _c.position), wanted=positions)}
+    return {row[0]: row[1] for row in tx.run(_UNEMBEDDED.with_only_columns(_col.id, _col.position), in_list=positions)}
 
 
 def add_vectors(tx: Transaction, embeddings: Mapping[int, Vector]) -> None:
@@ -105,7 +106,7 @@ def add_vectors(tx: Transaction, embeddings: Mapping[int, Vector]) -> None:
 
 
 def switch_model(tx: Transaction, model: str | None, dimensions: int | None) -> None:
-    """Makes a model the workspace's own. Any vectors of the one before go in the same step, so none are mixed."""
+    """Sets the workspace's embedding model, and deletes the old model's vectors so that the two are never mixed."""
     tx.run(delete(vectors).where(vectors.c.workspace == WORKSPACE))
     tx.state.model, tx.state.dimensions = model, dimensions
     tx.state.generation += 1

@@ -1,11 +1,11 @@
-"""Runs, their steps, and which records each step shows."""
+"""Runs, their steps, and the records that each step holds a copy of."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, delete, select, update
+from sqlalchemy import ColumnElement, bindparam, select, update
 
 from erstwhile.store.base import WORKSPACE, Transaction, batches
 from erstwhile.store.filters import in_scopes
@@ -13,22 +13,22 @@ from erstwhile.store.schema import runs, sightings, steps
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import Run, Step
 
-_c, _s = runs.c, steps.c
-_OWN, _OWN_STEPS = _c.workspace == WORKSPACE, _s.workspace == WORKSPACE
-_ALL = select(_c.number, _c.body, _c.seen, _c.process).where(_OWN)
-_CHANGE_STEP = update(steps).where(_OWN_STEPS, _s.run == bindparam("of"), _s.number == bindparam("at"))
+_col, _step = runs.c, steps.c
+_IN_WORKSPACE, _STEPS_IN_WORKSPACE = _col.workspace == WORKSPACE, _step.workspace == WORKSPACE
+_ALL = select(_col.number, _col.body, _col.seen, _col.process).where(_IN_WORKSPACE)
+_CHANGE_STEP = update(steps).where(_STEPS_IN_WORKSPACE, _step.run == bindparam("of"), _step.number == bindparam("at"))
 
 
 class Row(NamedTuple):
     number: int
     run: Run
-    # When its process last gave a sign of life, by the wall clock, and which process that is.
+    # The wall-clock time of the last heartbeat, and the process that sent it.
     seen: float
     process: str | None
 
 
-def _rows(found: Any) -> list[Row]:
-    return [Row(number, Run.model_validate(body), seen / 1000, process) for number, body, seen, process in found]
+def _rows(rows: Any) -> list[Row]:
+    return [Row(number, Run.model_validate(body), seen / 1000, process) for number, body, seen, process in rows]
 
 
 def _columns(run: Run) -> JsonObject:
@@ -42,62 +42,65 @@ def add(tx: Transaction, run: Run, process: str | None) -> None:
 
 
 def change(tx: Transaction, run: Run) -> None:
-    tx.run(update(runs).where(_OWN, _c.id == run.id).values(_columns(run)))
+    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == run.id).values(_columns(run)))
 
 
 def touch(tx: Transaction, id: str) -> None:
-    tx.run(update(runs).where(_OWN, _c.id == id).values(seen=int(time.time() * 1000)))
+    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == id).values(seen=int(time.time() * 1000)))
 
 
 def find(tx: Transaction, id: str) -> Row | None:
-    return next(iter(_rows(tx.run(_ALL.where(_c.id == id)))), None)
+    return next(iter(_rows(tx.run(_ALL.where(_col.id == id)))), None)
 
 
 def children(tx: Transaction, id: str) -> list[Row]:
-    return _rows(tx.run(_ALL.where(_c.parent == id).order_by(_c.number)))
+    return _rows(tx.run(_ALL.where(_col.parent == id).order_by(_col.number)))
 
 
 def latest(tx: Transaction, before: int | None, limit: int) -> list[Row]:
     """A run's record can hold anything that it was given, so a scope is not shown the shared runs."""
-    where = [*in_scopes(runs, tx.scopes.owned), *([_c.number < before] if before else [])]
-    return _rows(tx.run(_ALL.where(*where).order_by(_c.number.desc()).limit(limit)))
+    where = [*in_scopes(runs, tx.scopes.owned), *([_col.number < before] if before else [])]
+    return _rows(tx.run(_ALL.where(*where).order_by(_col.number.desc()).limit(limit)))
 
 
 def after(tx: Transaction, number: int) -> Row | None:
-    return next(iter(_rows(tx.run(_ALL.where(_c.number > number).order_by(_c.number).limit(1)))), None)
+    return next(iter(_rows(tx.run(_ALL.where(_col.number > number).order_by(_col.number).limit(1)))), None)
 
 
 def ids_in_scope(tx: Transaction, scope: str) -> list[str]:
-    return list(tx.run(select(_c.id).where(_OWN, _c.scope == scope)).scalars())
+    return list(tx.run(select(_col.id).where(_IN_WORKSPACE, _col.scope == scope)).scalars())
 
 
 def ended_before(tx: Transaction, moment: datetime, limit: int | None) -> list[str]:
-    """With those that began before it and never ended, unless they are still alive."""
-    is_quiet: ColumnElement[bool] = (_c.seen < int((time.time() - 3600) * 1000)) | (_c.process.is_(None))
+    """Also includes runs that started before the time and never ended, unless they still send heartbeats."""
+    is_quiet: ColumnElement[bool] = (_col.seen < int((time.time() - 3600) * 1000)) | (_col.process.is_(None))
     return list(
-        tx.run(select(_c.id).where(_OWN, _c.ended_at <= moment, is_quiet).order_by(_c.ended_at).limit(limit)).scalars()
+        tx.run(
+            select(_col.id).where(_IN_WORKSPACE, _col.ended_at <= moment, is_quiet).order_by(_col.ended_at).limit(limit)
+        ).scalars()
     )
 
 
 def release(tx: Transaction, id: str) -> None:
-    tx.run(update(runs).where(_OWN, _c.id == id).values(process=None))
+    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == id).values(process=None))
 
 
 def remove(tx: Transaction, ids: Sequence[str]) -> None:
-    for some in batches(ids):
-        for table, column in ((sightings, "run"), (steps, "run"), (runs, "id")):
-            tx.run(delete(table).where(table.c.workspace == WORKSPACE, table.c[column].in_(some)))
+    for column in (sightings.c.run, _step.run, _col.id):
+        tx.delete_among(column, ids)
 
 
 def add_steps(tx: Transaction, run: str, added: Sequence[Step], shown: Mapping[int, Collection[str]]) -> None:
     """`shown` holds the ids of the records that each step, by its number, holds a copy of."""
-    wanted = [step.number for step in added]
-    held = {
-        one
-        for some in batches(wanted)
-        for one in tx.run(select(_s.number).where(_OWN_STEPS, _s.run == run, _s.number.in_(some))).scalars()
+    numbers = [step.number for step in added]
+    existing = {
+        number
+        for batch in batches(numbers)
+        for number in tx.run(
+            select(_step.number).where(_STEPS_IN_WORKSPACE, _step.run == run, _step.number.in_(batch))
+        ).scalars()
     }
-    fresh = {step.number: step for step in added if step.number not in held}
+    fresh = {step.number: step for step in added if step.number not in existing}
     tx.insert(
         steps,
         [
@@ -109,7 +112,12 @@ def add_steps(tx: Transaction, run: str, added: Sequence[Step], shown: Mapping[i
 
 
 def steps_of(tx: Transaction, run: str, after: int, limit: int) -> list[Step]:
-    statement = select(_s.body).where(_OWN_STEPS, _s.run == run, _s.number > after).order_by(_s.number).limit(limit)
+    statement = (
+        select(_step.body)
+        .where(_STEPS_IN_WORKSPACE, _step.run == run, _step.number > after)
+        .order_by(_step.number)
+        .limit(limit)
+    )
     return [Step.model_validate(body) for body in tx.run(statement).scalars()]
 
 
@@ -118,15 +126,14 @@ def change_step(tx: Transaction, run: str, step: Step) -> None:
 
 
 def steps_containing(tx: Transaction, ids: Sequence[str]) -> set[tuple[str, int]]:
-    """The steps that show any of these records."""
+    """Returns the run and number of each step that holds a copy of one of these records."""
     c = sightings.c
-    own = select(c.run, c.number).where(c.workspace == WORKSPACE)
-    return {(row[0], row[1]) for some in batches(ids) for row in tx.run(own.where(c.record.in_(some)))}
+    statement = select(c.run, c.number).where(c.workspace == WORKSPACE)
+    return {(row[0], row[1]) for batch in batches(ids) for row in tx.run(statement.where(c.record.in_(batch)))}
 
 
 def pop_steps_containing(tx: Transaction, ids: Sequence[str]) -> set[tuple[str, int]]:
-    """The steps that show any of these records. They are no longer listed afterwards."""
-    found = steps_containing(tx, ids)
-    for some in batches(ids):
-        tx.run(delete(sightings).where(sightings.c.workspace == WORKSPACE, sightings.c.record.in_(some)))
-    return found
+    """Like `steps_containing`, and removes the records from the `sightings` table."""
+    containing = steps_containing(tx, ids)
+    tx.delete_among(sightings.c.record, ids)
+    return containing

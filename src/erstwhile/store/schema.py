@@ -20,7 +20,7 @@ from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, ShallowJ
 metadata = MetaData()
 
 
-def where_set(name: str, first: str, *after: str) -> Index:
+def _partial_index(name: str, first: str, *after: str) -> Index:
     """An index of the rows in which `first` is set, so that the others cost nothing to write."""
     condition = text(f"{first} IS NOT NULL")
     return Index(name, "workspace", first, *after, sqlite_where=condition, postgresql_where=condition)
@@ -60,18 +60,18 @@ streams = Table(
     Column("updated_at", Instant, nullable=False),
     Column("archived", Boolean, nullable=False),
     Column("event_count", BigInteger, nullable=False),
-    # The latest time of any episode, and the most microseconds by which one lies before an earlier-stored one.
+    # The latest episode time, and the most microseconds by which an episode predates one that was stored earlier.
     Column("latest", Instant),
     Column("lag", BigInteger, nullable=False, server_default="0"),
     Column("scope", AnyText),
     # How many of its events have a scope, so that no reader has to count the shared ones.
     Column("scoped_count", BigInteger, nullable=False, server_default="0"),
     PrimaryKeyConstraint("workspace", "id"),
-    where_set("streams_by_scope", "scope"),
+    _partial_index("streams_by_scope", "scope"),
     Index("streams_by_state", "workspace", "archived"),
 )
 
-_DECIDED = column("type") == "decision"
+_IS_DECISION = column("type") == "decision"
 episodes = Table(
     "episodes",
     metadata,
@@ -110,12 +110,14 @@ episodes = Table(
     Index("episodes_by_label", "workspace", "stream", "label", "position"),
     Index("episodes_by_time", "workspace", "stream", "timestamp"),
     Index("episodes_by_audience", "workspace", "stream", "scope", "position"),
-    Index("episodes_decided", "workspace", "type", "position", sqlite_where=_DECIDED, postgresql_where=_DECIDED),
-    where_set("episodes_by_author", "author", "stream", "position"),
-    where_set("episodes_by_team", "team_id", "stream", "position"),
-    where_set("episodes_by_scope", "scope", "position"),
-    where_set("episodes_by_key", "key_hash", "position"),
-    where_set("episodes_by_identity", "identity"),
+    Index(
+        "episodes_decided", "workspace", "type", "position", sqlite_where=_IS_DECISION, postgresql_where=_IS_DECISION
+    ),
+    _partial_index("episodes_by_author", "author", "stream", "position"),
+    _partial_index("episodes_by_team", "team_id", "stream", "position"),
+    _partial_index("episodes_by_scope", "scope", "position"),
+    _partial_index("episodes_by_key", "key_hash", "position"),
+    _partial_index("episodes_by_identity", "identity"),
 )
 
 tombstones = Table(
@@ -127,8 +129,8 @@ tombstones = Table(
     Column("pruned", AnyText),
     Column("scope", AnyText),
     PrimaryKeyConstraint("workspace", "digest"),
-    where_set("tombstones_by_pruned", "pruned"),
-    where_set("tombstones_by_scope", "scope"),
+    _partial_index("tombstones_by_pruned", "pruned"),
+    _partial_index("tombstones_by_scope", "scope"),
     sqlite_with_rowid=False,
 )
 
@@ -162,8 +164,8 @@ passages = Table(
     Column("terms", Terms, nullable=False),
     PrimaryKeyConstraint("workspace", "id"),
     Index("passages_by_episode", "workspace", "position", "id"),
-    where_set("passages_by_conversation", "conversation", "position", "id"),
-    where_set("passages_by_slot", "slot"),
+    _partial_index("passages_by_conversation", "conversation", "position", "id"),
+    _partial_index("passages_by_slot", "slot"),
 )
 
 vectors = Table(
@@ -215,7 +217,7 @@ task_updates = Table(
     Index("task_updates_by_ticket", "workspace", "ticket"),
 )
 
-# Where each ticket stands, as its updates leave it. The status is empty if none gave one.
+# The current state of each ticket. The status is empty if no update gave one.
 tickets = Table(
     "tickets",
     metadata,
@@ -228,6 +230,7 @@ tickets = Table(
     Index("tickets_by_status", "workspace", "status", "updated_at", "ticket"),
 )
 
+# The number of episodes of each type on each day.
 tallies = Table(
     "tallies",
     metadata,
@@ -276,11 +279,12 @@ knowledge = Table(
     Index("knowledge_by_id", "workspace", "id", unique=True),
     Index("knowledge_by_status", "workspace", "status", "kind", "position"),
     Index("knowledge_by_topic", "workspace", "topic", "exclusive", "updated_at", "position"),
-    where_set("knowledge_by_subject", "subject", "position"),
-    where_set("knowledge_by_object", "object", "position"),
-    where_set("knowledge_by_scope", "scope", "position"),
+    _partial_index("knowledge_by_subject", "subject", "position"),
+    _partial_index("knowledge_by_object", "object", "position"),
+    _partial_index("knowledge_by_scope", "scope", "position"),
 )
 
+# The columns are explained in `types.knowledge.Evidence`.
 evidence = Table(
     "evidence",
     metadata,
@@ -300,7 +304,8 @@ evidence = Table(
     Index("evidence_by_kind", "workspace", "kind", "at", "turn", "source"),
 )
 
-_UNREAD = column("consolidated").is_(False)
+_UNCONSOLIDATED = column("consolidated").is_(False)
+# The inputs of each record's salience; see `types.salience.Strength`.
 strengths = Table(
     "strengths",
     metadata,
@@ -317,11 +322,19 @@ strengths = Table(
     Column("frozen_at", Instant),
     PrimaryKeyConstraint("workspace", "position"),
     Index("strengths_by_age", "workspace", "held", "compressed", "category", "since"),
-    # With `consolidated` among its columns, or SQLite would rather walk the whole table.
-    Index("strengths_unread", "workspace", "consolidated", "position", sqlite_where=_UNREAD, postgresql_where=_UNREAD),
+    # With `consolidated` among its columns, or SQLite scans the whole table.
+    Index(
+        "strengths_unread",
+        "workspace",
+        "consolidated",
+        "position",
+        sqlite_where=_UNCONSOLIDATED,
+        postgresql_where=_UNCONSOLIDATED,
+    ),
     sqlite_with_rowid=False,
 )
 
+# The time of each workspace's last consolidation, and the lease on the next.
 schedules = Table(
     "schedules",
     metadata,
@@ -333,6 +346,7 @@ schedules = Table(
 )
 
 
+# Agent state: key-value pairs and JSON documents.
 notes = Table(
     "notes",
     metadata,
@@ -348,11 +362,11 @@ notes = Table(
     Column("expires_at", Instant),
     Column("value", Json),
     PrimaryKeyConstraint("workspace", "slot", "key"),
-    where_set("notes_by_expiry", "expires_at"),
-    where_set("notes_by_scope", "scope"),
+    _partial_index("notes_by_expiry", "expires_at"),
+    _partial_index("notes_by_scope", "scope"),
 )
 
-# A run's bookkeeping lies apart from the log, where no read of episodes can come upon it.
+# Runs are stored separately from the log, so that no read of episodes returns them.
 runs = Table(
     "runs",
     metadata,
@@ -361,16 +375,17 @@ runs = Table(
     Column("number", BigInteger, nullable=False),
     Column("parent", AnyText),
     Column("scope", AnyText),
-    # Its start, until it ends.
+    # The start time, until the run ends.
     Column("ended_at", Instant, nullable=False),
+    # The last heartbeat, in wall-clock milliseconds.
     Column("seen", BigInteger, nullable=False),
     Column("process", AnyText),
     Column("body", Json, nullable=False),
     PrimaryKeyConstraint("workspace", "id"),
     Index("runs_by_number", "workspace", "number"),
     Index("runs_by_end", "workspace", "ended_at"),
-    where_set("runs_by_parent", "parent", "number"),
-    where_set("runs_by_scope", "scope"),
+    _partial_index("runs_by_parent", "parent", "number"),
+    _partial_index("runs_by_scope", "scope"),
 )
 
 steps = Table(
@@ -383,7 +398,7 @@ steps = Table(
     PrimaryKeyConstraint("workspace", "run", "number"),
 )
 
-# Which steps hold a copy of which record, so that forgetting finds them.
+# A sighting says that a run's step holds a copy of a record, so that forgetting the record finds the step.
 sightings = Table(
     "sightings",
     metadata,
@@ -422,6 +437,7 @@ outbox = Table(
     PrimaryKeyConstraint("workspace", "number"),
 )
 
+# The result of each write that had a request id, so that a retry writes nothing twice.
 receipts = Table(
     "receipts",
     metadata,
@@ -434,7 +450,7 @@ receipts = Table(
     Column("scope_hash", Text),
     PrimaryKeyConstraint("workspace", "request"),
     Index("receipts_by_age", "workspace", "written_at"),
-    where_set("receipts_by_scope", "scope_hash"),
+    _partial_index("receipts_by_scope", "scope_hash"),
 )
 
 api_keys = Table(

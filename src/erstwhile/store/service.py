@@ -16,9 +16,23 @@ from erstwhile.types.administration import ApiKey
 from erstwhile.types.base import JsonObject
 
 _key = api_keys.c
-_ALL = select(*(_key[name] for name in ApiKey.model_fields))
-_THIS = (_key.workspace == WORKSPACE, _key.id == bindparam("wanted"))
-_ONE = _ALL.add_columns(_key.hash).where(*_THIS)
+_KEYS = select(*(_key[name] for name in ApiKey.model_fields))
+_THIS_KEY = (_key.workspace == WORKSPACE, _key.id == bindparam("key_id"))
+_FIND_KEY = _KEYS.add_columns(_key.hash).where(*_THIS_KEY)
+
+_RECEIPT_RETENTION = timedelta(days=7)
+_receipt = receipts.c
+_FIND_RECEIPT = select(_receipt.fingerprint, _receipt.result).where(
+    _receipt.workspace == WORKSPACE, _receipt.request == bindparam("digest")
+)
+_EXPIRE_RECEIPTS = delete(receipts).where(_receipt.workspace == WORKSPACE, _receipt.written_at < bindparam("before"))
+
+_outbox = outbox.c
+_OUTBOX_IN_WORKSPACE = _outbox.workspace == WORKSPACE
+
+LEASE_SECONDS = 10.0
+_schedule = schedules.c
+_SCHEDULE_IN_WORKSPACE = _schedule.workspace == WORKSPACE
 
 
 def add_key(tx: Transaction, key: ApiKey, hash: str) -> None:
@@ -26,38 +40,29 @@ def add_key(tx: Transaction, key: ApiKey, hash: str) -> None:
 
 
 def find_key(tx: Transaction, key_id: str) -> tuple[ApiKey, str] | None:
-    row = tx.run(_ONE, wanted=key_id).mappings().first()
+    row = tx.run(_FIND_KEY, key_id=key_id).mappings().first()
     return (ApiKey.model_validate(dict(row)), row["hash"]) if row else None
 
 
 def revoke_key(tx: Transaction, key_id: str, now: datetime) -> None:
-    tx.run(update(api_keys).where(*_THIS, _key.revoked_at.is_(None)), wanted=key_id, revoked_at=now)
+    tx.run(update(api_keys).where(*_THIS_KEY, _key.revoked_at.is_(None)), key_id=key_id, revoked_at=now)
 
 
 def all_keys(store: Store) -> list[ApiKey]:
     with store.connect(write=False) as connection:
         return [
-            ApiKey.model_validate(dict(row)) for row in connection.execute(_ALL.order_by(_key.created_at)).mappings()
+            ApiKey.model_validate(dict(row)) for row in connection.execute(_KEYS.order_by(_key.created_at)).mappings()
         ]
-
-
-KEPT_FOR = timedelta(days=7)
-
-_receipt = receipts.c
-_FIND = select(_receipt.fingerprint, _receipt.result).where(
-    _receipt.workspace == WORKSPACE, _receipt.request == bindparam("digest")
-)
-_EXPIRE = delete(receipts).where(_receipt.workspace == WORKSPACE, _receipt.written_at < bindparam("before"))
 
 
 def find_receipt(tx: Transaction, request: str) -> tuple[str, Any] | None:
     """The fingerprint and result of an earlier request."""
-    rows = tx.fetch(_FIND, digest=request)
+    rows = tx.fetch(_FIND_RECEIPT, digest=request)
     return (rows[0][0], rows[0][1]) if rows else None
 
 
 def add_receipt(tx: Transaction, request: str, fingerprint: str, result: Any, now: datetime, scope: str | None) -> None:
-    tx.change(_EXPIRE, before=now - KEPT_FOR)
+    tx.change(_EXPIRE_RECEIPTS, before=now - _RECEIPT_RETENTION)
     receipt = {"request": request, "fingerprint": fingerprint, "result": result, "written_at": now}
     tx.insert(receipts, [receipt | {"scope_hash": scope and digest(scope)}])
 
@@ -66,14 +71,10 @@ def remove_receipts(tx: Transaction, scope: str) -> None:
     tx.run(delete(receipts).where(_receipt.workspace == WORKSPACE, _receipt.scope_hash == digest(scope)))
 
 
-_outbox = outbox.c
-_OUTBOX_IN_WORKSPACE = _outbox.workspace == WORKSPACE
-
-
 def add_to_outbox(tx: Transaction, tool: str, calls: list[JsonObject]) -> None:
     # From a counter that never goes back, so that a slow sender can't remove a later call by its number.
     first, tx.state.last_sent = tx.state.last_sent + 1, tx.state.last_sent + len(calls)
-    tx.insert(outbox, [{"number": number, "tool": tool, "arguments": one} for number, one in enumerate(calls, first)])
+    tx.insert(outbox, [{"number": number, "tool": tool, "arguments": call} for number, call in enumerate(calls, first)])
 
 
 def first_in_outbox(tx: Transaction) -> tuple[int, str, JsonObject] | None:
@@ -101,18 +102,12 @@ def outbox_size(tx: Transaction) -> int:
     return total
 
 
-LEASE_SECONDS = 10.0
-
-_schedule = schedules.c
-_SCHEDULE_IN_WORKSPACE = _schedule.workspace == WORKSPACE
-
-
 def last_consolidation(tx: Transaction) -> datetime | None:
     return tx.run(select(_schedule.last_run).where(_SCHEDULE_IN_WORKSPACE)).scalar()
 
 
 def last_consolidations(store: Store) -> dict[str, datetime | None]:
-    """For every workspace."""
+    """Returns the time of the last consolidation of every workspace."""
     with store.connect(write=False) as connection:
         names = connection.scalars(select(workspaces.c.workspace)).all()
         return dict.fromkeys(names) | {
@@ -121,7 +116,7 @@ def last_consolidations(store: Store) -> dict[str, datetime | None]:
 
 
 def acquire_lease(tx: Transaction, holder: str) -> bool:
-    """Takes or renews the lease. False if another has it."""
+    """Takes or renews the lease. False if another process holds it."""
     now = int(time.time() * 1000)
     values = {"holder": holder, "held_until": now + int(LEASE_SECONDS * 1000)}
     row = tx.run(select(_schedule.holder, _schedule.held_until).where(_SCHEDULE_IN_WORKSPACE)).first()

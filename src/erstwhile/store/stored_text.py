@@ -17,8 +17,8 @@ from erstwhile.store.base import WORKSPACE, Transaction
 Key = tuple[Any, ...]
 Row = dict[str, Any]
 
-_ROWS_A_PAGE = 200
-_CHARACTERS_A_PAGE = 2_000_000
+_ROWS_PER_PAGE = 200
+_CHARACTERS_PER_PAGE = 2_000_000
 
 
 class TextTable(NamedTuple):
@@ -63,21 +63,21 @@ def page(tx: Transaction, source: TextTable, after: Key | None) -> list[Row]:
     later = [tuple_(*keys) > _as_tuple(source, after)] if after else []
     size = reduce(add, (func.coalesce(func.length(columns[name]), 0) for name in source.texts))
     statement = select(source.table).where(columns.workspace == WORKSPACE, *later).order_by(*keys)
-    sizes = tx.run(statement.with_only_columns(size).limit(_ROWS_A_PAGE)).scalars()
-    count = max(1, sum(total <= _CHARACTERS_A_PAGE for total in accumulate(sizes)))
+    sizes = tx.run(statement.with_only_columns(size).limit(_ROWS_PER_PAGE)).scalars()
+    count = max(1, sum(total <= _CHARACTERS_PER_PAGE for total in accumulate(sizes)))
     return [dict(row) for row in tx.run(statement.limit(count)).mappings()]
 
 
 def find(tx: Transaction, source: TextTable, key: Key) -> Row | None:
-    row = tx.run(select(source.table).where(*_is(source, key))).mappings().first()
+    row = tx.run(select(source.table).where(*_has_key(source, key))).mappings().first()
     return dict(row) if row else None
 
 
 def rewrite(tx: Transaction, source: TextTable, key: Key, values: Row) -> None:
-    tx.run(update(source.table).where(*_is(source, key)).values(values))
+    tx.run(update(source.table).where(*_has_key(source, key)).values(values))
 
 
-def _is(source: TextTable, key: Key) -> Sequence[ColumnElement[bool]]:
+def _has_key(source: TextTable, key: Key) -> Sequence[ColumnElement[bool]]:
     equal = (column == value for column, value in zip(source.key_columns, key, strict=True))
     return [source.table.c.workspace == WORKSPACE, *equal]
 

@@ -7,30 +7,30 @@ from typing import Any
 
 from sqlalchemy import Select, bindparam, delete, func, select, update
 
-from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import conditions, in_scopes
 from erstwhile.store.schema import episodes, streams
 from erstwhile.types.episodes import Episode, Stream
 from erstwhile.types.filters import Selection
 
-_c = streams.c
-_OWN = _c.workspace == WORKSPACE
-_THIS = _c.id == bindparam("stream")
+_col = streams.c
+_IN_WORKSPACE = _col.workspace == WORKSPACE
+_THIS_STREAM = _col.id == bindparam("stream")
 _FIELDS = list(Stream.model_fields)
-_ALL = select(*(_c[name] for name in _FIELDS)).where(_OWN)
-_ONE = _ALL.where(_THIS)
-_ARCHIVED = select(_c.id).where(_OWN, _c.archived.is_(True))
-_CHANGE = update(streams).where(_OWN, _THIS)
+_ALL = select(*(_col[name] for name in _FIELDS)).where(_IN_WORKSPACE)
+_FIND = _ALL.where(_THIS_STREAM)
+_ARCHIVED = select(_col.id).where(_IN_WORKSPACE, _col.archived.is_(True))
+_CHANGE = update(streams).where(_IN_WORKSPACE, _THIS_STREAM)
 _COUNT = _CHANGE.values(
-    event_count=_c.event_count + bindparam("added"), scoped_count=_c.scoped_count + bindparam("scoped")
+    event_count=_col.event_count + bindparam("added"), scoped_count=_col.scoped_count + bindparam("scoped")
 )
-_SHARED_COUNTS = select(_c.id, _c.event_count - _c.scoped_count).where(_OWN, _c.id.in_(WANTED))
+_SHARED_COUNTS = select(_col.id, _col.event_count - _col.scoped_count).where(_IN_WORKSPACE, _col.id.in_(IN_LIST))
 _COUNTS_IN_SCOPE = (
     select(episodes.c.stream, func.count())
-    .where(episodes.c.workspace == WORKSPACE, episodes.c.stream.in_(WANTED), episodes.c.scope == bindparam("scope"))
+    .where(episodes.c.workspace == WORKSPACE, episodes.c.stream.in_(IN_LIST), episodes.c.scope == bindparam("scope"))
     .group_by(episodes.c.stream)
 )
-_LAG = select(_c.latest, _c.lag).where(_OWN, _THIS)
+_LAG = select(_col.latest, _col.lag).where(_IN_WORKSPACE, _THIS_STREAM)
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -40,7 +40,7 @@ def add(tx: Transaction, stream: Stream) -> None:
 
 
 def find(tx: Transaction, stream_id: str) -> Stream | None:
-    rows = tx.fetch(_ONE, stream=stream_id)
+    rows = tx.fetch(_FIND, stream=stream_id)
     return Stream.model_validate(dict(zip(_FIELDS, rows[0], strict=True))) if rows else None
 
 
@@ -50,37 +50,37 @@ def _streams(tx: Transaction, statement: Select[*tuple[Any, ...]]) -> list[Strea
 
 def listing(tx: Transaction, *, with_archived: bool) -> list[Stream]:
     """Streams in the order of their creation."""
-    statement = _ALL if with_archived else _ALL.where(_c.archived.is_(False))
-    return _streams(tx, statement.where(*in_scopes(streams, tx.scopes)).order_by(_c.number))
+    statement = _ALL if with_archived else _ALL.where(_col.archived.is_(False))
+    return _streams(tx, statement.where(*in_scopes(streams, tx.scopes)).order_by(_col.number))
 
 
 def latest(tx: Transaction, archived: bool, skipped: int, limit: int) -> list[Stream]:
-    """Those that changed last."""
-    statement = _ALL.where(_c.archived.is_(archived), *in_scopes(streams, tx.scopes))
-    return _streams(tx, statement.order_by(_c.updated_at.desc(), _c.number.desc()).limit(limit).offset(skipped))
+    """Returns the most recently changed streams."""
+    statement = _ALL.where(_col.archived.is_(archived), *in_scopes(streams, tx.scopes))
+    return _streams(tx, statement.order_by(_col.updated_at.desc(), _col.number.desc()).limit(limit).offset(skipped))
 
 
 def in_scope(tx: Transaction, scope: str) -> list[Stream]:
-    return _streams(tx, _ALL.where(_c.scope == scope))
+    return _streams(tx, _ALL.where(_col.scope == scope))
 
 
 def remove(tx: Transaction, stream_id: str) -> None:
-    tx.run(delete(streams).where(_OWN, _THIS), stream=stream_id)
+    tx.run(delete(streams).where(_IN_WORKSPACE, _THIS_STREAM), stream=stream_id)
 
 
-def with_visible_counts(tx: Transaction, found: Sequence[Stream]) -> list[Stream]:
+def with_visible_counts(tx: Transaction, listed: Sequence[Stream]) -> list[Stream]:
     """These streams, each counting only the events in the transaction's scopes."""
     if tx.scopes.is_all:
-        return list(found)
-    ids = [stream.id for stream in found]
+        return list(listed)
+    ids = [stream.id for stream in listed]
     counts = Counter({row[0]: row[1] for row in tx.fetch_among(_SHARED_COUNTS, ids)})
-    for some in batches(ids) if tx.scopes.name else ():
-        counts.update({row[0]: row[1] for row in tx.run(_COUNTS_IN_SCOPE, wanted=some, scope=tx.scopes.name)})
-    return [stream.model_copy(update={"event_count": counts[stream.id]}) for stream in found]
+    for batch in batches(ids) if tx.scopes.name else ():
+        counts.update({row[0]: row[1] for row in tx.run(_COUNTS_IN_SCOPE, in_list=batch, scope=tx.scopes.name)})
+    return [stream.model_copy(update={"event_count": counts[stream.id]}) for stream in listed]
 
 
 def count(tx: Transaction) -> int:
-    total: int = tx.run(select(func.count()).where(_OWN)).scalar_one()
+    total: int = tx.run(select(func.count()).where(_IN_WORKSPACE)).scalar_one()
     return total
 
 
@@ -99,13 +99,13 @@ def _by_stream(entries: Sequence[Episode]) -> dict[str, list[Episode]]:
     return groups
 
 
-def _scoped(entries: Sequence[Episode]) -> int:
+def _count_scoped(entries: Sequence[Episode]) -> int:
     return sum(entry.scope is not None for entry in entries)
 
 
 def count_removed(tx: Transaction, removed: Sequence[Episode]) -> None:
     for stream_id, entries in _by_stream(removed).items():
-        tx.run(_COUNT, stream=stream_id, added=-len(entries), scoped=-_scoped(entries))
+        tx.run(_COUNT, stream=stream_id, added=-len(entries), scoped=-_count_scoped(entries))
 
 
 def count_added(tx: Transaction, added: Sequence[Episode], now: datetime | None) -> None:
@@ -116,19 +116,19 @@ def count_added(tx: Transaction, added: Sequence[Episode], now: datetime | None)
             latest = max(latest or entry.timestamp, entry.timestamp)
             lag = max(lag, (latest - entry.timestamp) // _MICROSECOND)
         times = {"latest": latest, "lag": lag} | ({"updated_at": now} if now else {})
-        tx.change(_COUNT, stream=stream_id, added=len(entries), scoped=_scoped(entries), **times)
+        tx.change(_COUNT, stream=stream_id, added=len(entries), scoped=_count_scoped(entries), **times)
 
 
 def lag(tx: Transaction, stream_id: str) -> timedelta:
-    """The most by which an episode happened before one that was stored earlier. Appended events have none."""
+    """The longest time by which an episode predates one that was stored earlier. Zero for appended events."""
     rows = tx.fetch(_LAG, stream=stream_id)
     return _MICROSECOND * int(rows[0][1] if rows else 0)
 
 
 def active_events(tx: Transaction) -> int:
     """The number of events in the transaction's scopes, over all the streams that aren't archived."""
-    counted = _c.event_count if tx.scopes.is_all else _c.event_count - _c.scoped_count
-    total = int(tx.run(select(func.sum(counted)).where(_OWN, _c.archived.is_(False))).scalar() or 0)
+    counted = _col.event_count if tx.scopes.is_all else _col.event_count - _col.scoped_count
+    total = int(tx.run(select(func.sum(counted)).where(_IN_WORKSPACE, _col.archived.is_(False))).scalar() or 0)
     if tx.scopes.name is None:
         return total
     owned = Selection(scopes=tx.scopes.owned, hidden_streams=archived_ids(tx))

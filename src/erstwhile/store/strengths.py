@@ -1,4 +1,4 @@
-"""What each record's salience comes from, and how far consolidation has got with it."""
+"""The inputs of each record's salience, and whether the record has been consolidated and compressed."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
@@ -10,7 +10,6 @@ from sqlalchemy import (
     ColumnElement,
     Select,
     bindparam,
-    delete,
     false,
     func,
     literal,
@@ -20,25 +19,26 @@ from sqlalchemy import (
     update,
 )
 
-from erstwhile.store.base import WANTED, WORKSPACE, Transaction, batches
+from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.columns import Instant
 from erstwhile.store.schema import episodes, strengths
 from erstwhile.types.salience import COMPRESSED_LEVEL, EPISODE_CATEGORIES, Strength
 
-_c = strengths.c
-_OWN = _c.workspace == WORKSPACE
-_AT = select(*(_c[field.name] for field in fields(Strength))).where(_OWN, _c.position.in_(WANTED))
+_col = strengths.c
+_IN_WORKSPACE = _col.workspace == WORKSPACE
+_AT = select(*(_col[field.name] for field in fields(Strength))).where(_IN_WORKSPACE, _col.position.in_(IN_LIST))
 # Written as the partial index has it, so that the index is used.
-_UNREAD = (_OWN, _c.consolidated.is_(False))
+_UNCONSOLIDATED = (_IN_WORKSPACE, _col.consolidated.is_(False))
 
 
 def add(tx: Transaction, added: Iterable[Strength]) -> None:
-    tx.insert(strengths, [vars(one) | {"held": one.pinned or one.frozen_at is not None} for one in added])
+    tx.insert(
+        strengths, [vars(strength) | {"held": strength.pinned or strength.frozen_at is not None} for strength in added]
+    )
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
-    for some in batches(positions):
-        tx.run(delete(strengths).where(_OWN, _c.position.in_(some)))
+    tx.delete_among(_col.position, positions)
 
 
 def at(tx: Transaction, positions: Iterable[int]) -> dict[int, Strength]:
@@ -46,48 +46,50 @@ def at(tx: Transaction, positions: Iterable[int]) -> dict[int, Strength]:
 
 
 def change(tx: Transaction, positions: Sequence[int], **values: Any) -> None:
-    for some in batches(positions):
-        tx.run(update(strengths).where(_OWN, _c.position.in_(some)).values(**values))
+    for batch in batches(positions):
+        tx.run(update(strengths).where(_IN_WORKSPACE, _col.position.in_(batch)).values(**values))
 
 
 def pin(tx: Transaction, position: int, pinned: bool) -> None:
-    change(tx, [position], pinned=pinned, held=True if pinned else _c.frozen_at.is_not(None))
+    change(tx, [position], pinned=pinned, held=True if pinned else _col.frozen_at.is_not(None))
 
 
 def _in_stream(stream: str) -> ColumnElement[bool]:
-    return _c.position.in_(
+    return _col.position.in_(
         select(episodes.c.position).where(episodes.c.workspace == WORKSPACE, episodes.c.stream == stream)
     )
 
 
 def freeze(tx: Transaction, stream: str, now: datetime) -> None:
-    tx.run(update(strengths).where(_OWN, _in_stream(stream)).values(frozen_at=now, held=True))
+    tx.run(update(strengths).where(_IN_WORKSPACE, _in_stream(stream)).values(frozen_at=now, held=True))
 
 
 def thaw(tx: Transaction, stream: str, now: datetime) -> None:
-    """Starts the clocks of a stream's episodes again where they stopped."""
-    values = {"since": _c.since + (literal(now, Instant) - _c.frozen_at), "frozen_at": None, "held": _c.pinned}
-    tx.run(update(strengths).where(_OWN, _c.frozen_at.is_not(None), _in_stream(stream)).values(values))
+    """Resumes the decay of a stream's episodes from where it was frozen."""
+    values = {"since": _col.since + (literal(now, Instant) - _col.frozen_at), "frozen_at": None, "held": _col.pinned}
+    tx.run(update(strengths).where(_IN_WORKSPACE, _col.frozen_at.is_not(None), _in_stream(stream)).values(values))
 
 
 def unconsolidated(tx: Transaction, limit: int, through: int) -> list[int]:
-    statement = select(_c.position).where(*_UNREAD, _c.position <= through).order_by(_c.position).limit(limit)
+    statement = (
+        select(_col.position).where(*_UNCONSOLIDATED, _col.position <= through).order_by(_col.position).limit(limit)
+    )
     return list(tx.run(statement).scalars())
 
 
 def count_unconsolidated(tx: Transaction) -> int:
-    count: int = tx.run(select(func.count()).where(*_UNREAD)).scalar_one()
+    count: int = tx.run(select(func.count()).where(*_UNCONSOLIDATED)).scalar_one()
     return count
 
 
 def oldest_unconsolidated_time(tx: Transaction) -> datetime | None:
-    return next((one.since for one in at(tx, unconsolidated(tx, 1, tx.state.last_position)).values()), None)
+    return next((strength.since for strength in at(tx, unconsolidated(tx, 1, tx.state.last_position)).values()), None)
 
 
 def _older(category: str, compressed: bool, before: datetime | BindParameter[Any]) -> Select[int]:
-    # One equality for each leading column of the index, or SQLite would rather scan the table.
-    state = (_c.held == false(), _c.compressed == (true() if compressed else false()), _c.category == category)
-    return select(_c.position).where(_OWN, *state, _c.since <= before)
+    # One equality for each leading column of the index, or SQLite scans the table.
+    state = (_col.held == false(), _col.compressed == (true() if compressed else false()), _col.category == category)
+    return select(_col.position).where(_IN_WORKSPACE, *state, _col.since <= before)
 
 
 _COMPRESSIBLE = union_all(*(_older(category, False, bindparam("before")) for category in EPISODE_CATEGORIES))
@@ -104,11 +106,14 @@ def compress(tx: Transaction, positions: Sequence[int]) -> None:
 def faded(
     tx: Transaction, category: str, full: datetime, lowered: datetime, ahead: datetime | None, limit: int | None
 ) -> list[int]:
-    """What has been consolidated, and has faded since `full`, or from a lowered level since `lowered`.
+    """Returns the consolidated records that have faded enough to be pruned.
 
-    With `ahead`, as if everything had been consolidated, and what is older than that compressed.
+    A record at full level has faded if it was last reinforced by `full`, and one at a lower level if by `lowered`.
+    With `ahead`, every record counts as consolidated, and those older than `ahead` as compressed.
     """
-    is_low = _c.level < 1 if ahead is None else (_c.level < 1) | (_c.compressed.is_(False) & (_c.since <= ahead))
-    where = [is_low | (_c.since <= full), *([] if ahead else [_c.consolidated.is_(True)])]
+    is_low = (
+        _col.level < 1 if ahead is None else (_col.level < 1) | (_col.compressed.is_(False) & (_col.since <= ahead))
+    )
+    where = [is_low | (_col.since <= full), *([] if ahead else [_col.consolidated.is_(True)])]
     either = union_all(*(_older(category, compressed, lowered).where(*where) for compressed in (True, False)))
     return list(tx.run(either.limit(limit)).scalars())

@@ -17,7 +17,7 @@ PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
 
 
 class ApiKey(Record):
-    """What is known of a key, which is never the key itself."""
+    """An API key's details, without its secret."""
 
     id: str
     workspace: str
@@ -31,7 +31,7 @@ class ApiKey(Record):
 
 
 def write_key(workspace: str, key_id: str, secret: str) -> str:
-    """A key carries its workspace, so that checking it reads one shard."""
+    """Formats a key. The key includes its workspace, so that checking it reads one shard."""
     return f"{KEY_PREFIX}{key_id}.{base64.urlsafe_b64encode(workspace.encode()).decode().rstrip('=')}.{secret}"
 
 
@@ -46,7 +46,7 @@ def read_key(key: str) -> tuple[str, str] | None:
 
 
 class FoundSecret(Record):
-    """Where a credential is. It never holds the credential."""
+    """The location of a stored credential, never the credential itself."""
 
     record: str = Field(description="The record's id, or a value's key.")
     table: str
@@ -70,9 +70,9 @@ class FailedJob(Record):
 
 
 class Backlog(Record):
-    """What is still to be enriched."""
+    """The episodes that are still waiting for enrichment."""
 
-    pending: int = Field(description="Episodes that wait, the failed ones included.")
+    pending: int = Field(description="Waiting episodes, including the failed ones.")
     failed: int = Field(description="Episodes whose last attempt failed. They are retried.")
     notices: list[str] = Field(default_factory=list)
 
@@ -83,13 +83,15 @@ class Flushed(Backlog):
 
 
 class Status(Backlog):
+    """A workspace's size, models and pending work."""
+
     store: str
     workspace: str
     format: int
     episodes: int
     types: dict[str, int]
     streams: int
-    knowledge: dict[str, int] = Field(default_factory=dict, description="The knowledge that stands, by kind.")
+    knowledge: dict[str, int] = Field(default_factory=dict, description="The knowledge in effect, by kind.")
     unconsolidated: int = Field(0, description="Episodes that consolidation has yet to read.")
     last_consolidation: datetime | None = None
     next_consolidation: datetime | None = None
@@ -111,7 +113,9 @@ class Problem(Record):
 
 
 class Checked(Record):
+    """The result of an integrity check."""
+
     ok: bool
-    records: int = Field(description="How many episodes and pieces of knowledge were held against their indexes.")
+    records: int = Field(description="How many episodes and pieces of knowledge were compared with their indexes.")
     problems: list[Problem]
     notices: list[str] = Field(default_factory=list)

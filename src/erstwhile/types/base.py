@@ -18,6 +18,16 @@ from erstwhile.text.times import parse_end, parse_time
 MAX_NAME_LENGTH = 500
 MAX_PAGE_SIZE = 10_000
 
+Model = TypeVar("Model", bound=BaseModel)
+MEGABYTE = 1024 * 1024
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+# The items of these lists are records, so the nesting limit counts from each item's own fields.
+_BATCH_FIELDS = ("episodes", "records")
+# These are limited to `content_bytes` once they are parsed. An imported item's payload may be a whole trace.
+_SMALL_FIELDS = frozenset({"metadata", "payload", "value", "document"})
+# These export records get the higher limits of `Limits.for_restoring`.
+_EXPORTED_RECORDS = ("episode", "evidence", "knowledge", "note", "run", "step")
+
 
 class Record(BaseModel):
     """A result. Fields that a newer server adds are ignored."""
@@ -34,12 +44,12 @@ class Arguments(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, given: Any) -> Any:
-        return cls.without_nulls(given) if isinstance(given, dict) else given
+    def _drop_nulls(cls, data: Any) -> Any:
+        return cls.without_nulls(data) if isinstance(data, dict) else data
 
     @classmethod
-    def without_nulls(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in given.items() if value is not None}
+    def without_nulls(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in data.items() if value is not None}
 
 
 class NoArguments(Arguments):
@@ -101,16 +111,6 @@ RequestId = Annotated[
 Cursor = Annotated[Name | None, Field(description="nextCursor from an earlier reply.")]
 
 
-Model = TypeVar("Model", bound=BaseModel)
-
-MEGABYTE = 1024 * 1024
-LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-# The items of these lists are records, so the nesting limit counts from each item's own fields.
-_BATCHES = ("episodes", "records")
-# These are held to `content_bytes` once they are parsed. An imported item's payload may be a whole trace.
-_SMALL_FIELDS = frozenset({"metadata", "payload", "value", "document"})
-
-
 class Limits(Arguments):
     content_bytes: int = Field(MEGABYTE, ge=1)
     document_bytes: int = Field(32 * MEGABYTE, ge=1)
@@ -124,32 +124,32 @@ class Limits(Arguments):
         return self.model_copy(update={"json_depth": self.json_depth + 40, "content_bytes": self.request_bytes})
 
     def check(self, limit: str, size: int, what: str) -> None:
-        most = getattr(self, limit)
-        if size > most:
-            raise TooLargeError(f"{what} is past the limit of {most:,} (limits.{limit})")
+        maximum = getattr(self, limit)
+        if size > maximum:
+            raise TooLargeError(f"{what} is past the limit of {maximum:,} (limits.{limit})")
 
 
 def byte_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
-def parse_arguments(model: type[Model], given: object, limits: Limits) -> Model:
+def parse_arguments(model: type[Model], data: object, limits: Limits) -> Model:
     """Arguments from a caller as a `model`, once they are known to be JSON within the limits."""
-    return parse(model, plain_arguments(model, given, limits))
+    return parse(model, plain_arguments(model, data, limits))
 
 
-def plain_arguments(model: type[BaseModel], given: object, limits: Limits) -> dict[str, Any]:
+def plain_arguments(model: type[BaseModel], data: object, limits: Limits) -> dict[str, Any]:
     """Arguments from a caller as plain JSON values."""
-    if not isinstance(given, Mapping):
-        raise InvalidError(f"the arguments must be a JSON object, not {type(given).__name__}")
+    if not isinstance(data, Mapping):
+        raise InvalidError(f"the arguments must be a JSON object, not {type(data).__name__}")
     structured = _structured_fields(model)
-    fields = {name: from_json_text(value) if name in structured else value for name, value in given.items()}
-    return _Walk(limits).record(fields)
+    fields = {name: from_json_text(value) if name in structured else value for name, value in data.items()}
+    return _RequestChecker(limits).record(fields)
 
 
-def parse(model: type[Model], given: object) -> Model:
+def parse(model: type[Model], data: object) -> Model:
     try:
-        return model.model_validate(given)
+        return model.model_validate(data)
     except ValidationError as error:
         problems = [_describe(model, detail) for detail in error.errors(include_url=False)[:3]]
         raise InvalidError("; ".join(problems)) from None
@@ -157,14 +157,14 @@ def parse(model: type[Model], given: object) -> Model:
 
 @cache
 def _structured_fields(model: type[BaseModel]) -> frozenset[str]:
-    return frozenset(name for name, field in model.model_fields.items() if _holds_many(field.annotation))
+    return frozenset(name for name, field in model.model_fields.items() if _is_collection(field.annotation))
 
 
-def _holds_many(annotation: object) -> bool:
-    return get_origin(annotation) in (list, dict) or any(map(_holds_many, get_args(annotation)))
+def _is_collection(annotation: object) -> bool:
+    return get_origin(annotation) in (list, dict) or any(map(_is_collection, get_args(annotation)))
 
 
-class _Walk:
+class _RequestChecker:
     """One pass over a request that copies it as plain JSON values and stops at the first limit."""
 
     def __init__(self, limits: Limits, used: int = 0) -> None:
@@ -183,17 +183,17 @@ class _Walk:
             where = f"{place}{self._value(str(name), 'a field name', 0)[:80]}"
             if name == "tags" and isinstance(value, list | tuple | set):
                 self._limits.check("tags", len(value), f"{where}, with {len(value):,} items,")
-            if name in _BATCHES and not place and isinstance(value, list | tuple):
+            if name in _BATCH_FIELDS and not place and isinstance(value, list | tuple):
                 self._limits.check("batch", len(value), f"a batch of {len(value):,}")
                 checked[name] = [self._item(item, f"{name}[{index}]") for index, item in enumerate(value)]
             elif name in _SMALL_FIELDS and not (place and name == "payload"):
-                checked[name] = self._small(value, where)
+                checked[name] = self._small_value(value, where)
             else:
                 checked[name] = self._value(value, where, 0)
         return checked
 
-    def _small(self, value: object, where: str) -> Any:
-        """Stops far short of a whole request. Twice the limit, because the count here is rough."""
+    def _small_value(self, value: object, where: str) -> Any:
+        """Limits a field to twice `content_bytes`, because the count is rough. The exact check follows parsing."""
         self._ceiling = min(self._bytes + 2 * self._limits.content_bytes + 2, self._limits.request_bytes)
         checked = self._value(value, where, 0)
         self._ceiling = self._limits.request_bytes
@@ -202,15 +202,8 @@ class _Walk:
     def _item(self, item: object, where: str) -> Any:
         if isinstance(item, BaseModel):
             item = item.model_dump(exclude_unset=True)
-        if isinstance(item, Mapping) and item.get("record") in (
-            "episode",
-            "evidence",
-            "knowledge",
-            "note",
-            "run",
-            "step",
-        ):
-            inner = _Walk(self._limits.for_restoring(), self._bytes)
+        if isinstance(item, Mapping) and item.get("record") in _EXPORTED_RECORDS:
+            inner = _RequestChecker(self._limits.for_restoring(), self._bytes)
             checked, self._bytes = inner.record(item, f"{where}."), inner._bytes
             return checked
         return self.record(item, f"{where}.") if isinstance(item, Mapping) else self._value(item, where, 0)
@@ -226,8 +219,8 @@ class _Walk:
         if value is None:
             return None
         if isinstance(value, str):
-            if not value.isascii() and (found := LONE_SURROGATE.search(value)):
-                raise InvalidError(f"{where} holds a lone surrogate (U+{ord(found[0]):X}), which is not valid Unicode")
+            if not value.isascii() and (match := LONE_SURROGATE.search(value)):
+                raise InvalidError(f"{where} holds a lone surrogate (U+{ord(match[0]):X}), which is not valid Unicode")
             return value
         if isinstance(value, float) and not math.isfinite(value):
             raise InvalidError(f"{where} holds {value}, which JSON can't express")

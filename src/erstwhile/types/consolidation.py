@@ -1,4 +1,4 @@
-"""What consolidation reports, what it has made, and what experience suggests."""
+"""Consolidation reports, pages of knowledge, and suggestions from past runs."""
 
 from pydantic import ConfigDict, Field
 
@@ -8,6 +8,8 @@ from erstwhile.types.lessons import Lesson
 
 
 class Consolidated(Record):
+    """What a consolidation created, merged, compressed and pruned."""
+
     episodic_compressed: int = 0
     semantic_extracted: int = 0
     competence_extracted: int = 0
@@ -34,7 +36,7 @@ class NextTool(Record):
 
 
 class Fix(Record):
-    """What an agent did between an error and getting past it."""
+    """What an agent did to recover from an error."""
 
     description: str
     changed_args: list[str]
@@ -44,6 +46,8 @@ class Fix(Record):
 
 
 class Pitfall(Record):
+    """An error that a tool gave in past runs, and how agents recovered from it."""
+
     tool: str
     error: str = Field(description="The kind of error: its message without the values of any one run.")
     count: int
@@ -53,6 +57,8 @@ class Pitfall(Record):
 
 
 class Suggestion(Record):
+    """What past runs suggest for a goal: next tools, competences, plans and pitfalls."""
+
     next: list[NextTool]
     competences: list[Competence]
     plans: list[Plan]

@@ -18,7 +18,7 @@ _STATUS_SPELLINGS = {
 _STATUSES = {spelling: status for status, listed in _STATUS_SPELLINGS.items() for spelling in listed.split(", ")}
 _RETIRED = ("supersed", "superced", "deprecated", "rejected", "obsolete", "replaced", "withdrawn", "reverted")
 _NUMBERED = re.compile(r"(?:adr|dr|rfc|decision)?[ _#-]*0*(\d{1,9})")
-_LONGEST = 200
+_MAX_TEXT_LENGTH = 200
 
 
 def texts(value: object) -> list[str]:
@@ -28,7 +28,7 @@ def texts(value: object) -> list[str]:
         item.get("name") or item.get("displayName") or item.get("login") if isinstance(item, dict) else item
         for item in items
     )
-    return [text for name in names if type(name) in (str, int) and (text := str(name).strip()[:_LONGEST])]
+    return [text for name in names if type(name) in (str, int) and (text := str(name).strip()[:_MAX_TEXT_LENGTH])]
 
 
 def first_text(episode: Episode, field: str) -> str | None:
@@ -36,7 +36,7 @@ def first_text(episode: Episode, field: str) -> str | None:
 
 
 def task_status(spelling: str) -> str:
-    """One name for each state. A state that we don't know keeps its own, in snake_case."""
+    """Returns the canonical name of a status. An unknown status keeps its spelling, in snake_case."""
     words = re.findall(r"[^\W_]+", fold(spelling).replace("'", "").replace("’", ""))
     if words[:1] == ["blocked"]:
         return "blocked"
@@ -44,8 +44,8 @@ def task_status(spelling: str) -> str:
 
 
 def ticket_id(episode: Episode) -> str:
-    """A task without a ticket id stands for itself, or for the versions of its key."""
-    return first_text(episode, "ticket_id") or (episode.key or episode.id)[:_LONGEST]
+    """A task without a ticket id is identified by its key, or else by its own id."""
+    return first_text(episode, "ticket_id") or (episode.key or episode.id)[:_MAX_TEXT_LENGTH]
 
 
 def ticket_group(episode: Episode) -> str:
@@ -59,9 +59,9 @@ def is_retired(episode: Episode) -> bool:
 
 def decision_names(episode: Episode, field: str | None = None) -> list[str]:
     """A decision's own names, or those in one of its fields. "ADR-0042" and "42" are one name within a `series`."""
-    given = texts(episode.metadata.get(field or "decision_id")) + ([] if field else [episode.id])
+    names = texts(episode.metadata.get(field or "decision_id")) + ([] if field else [episode.id])
     series = first_text(episode, "series")
-    numbers = ((fold(name), _NUMBERED.fullmatch(fold(name))) for name in given)
+    numbers = ((fold(name), _NUMBERED.fullmatch(fold(name))) for name in names)
     return [
         digest(episode.scope, series, match[1]) if match else digest(episode.scope, name) for name, match in numbers
     ]
@@ -70,10 +70,10 @@ def decision_names(episode: Episode, field: str | None = None) -> list[str]:
 def confidence(episode: Episode) -> float | None:
     """An observation's confidence, from 0 to 1. A number over 1 is read as a percentage."""
     try:
-        given = float(str(episode.metadata["confidence"]).rstrip("% "))
+        number = float(str(episode.metadata["confidence"]).rstrip("% "))
     except (KeyError, ValueError):
         return None
-    return (given / 100 if given > 1 else given) if episode.type == "observation" and 0 <= given <= 100 else None
+    return (number / 100 if number > 1 else number) if episode.type == "observation" and 0 <= number <= 100 else None
 
 
 def sources(episode: Episode) -> list[str]:

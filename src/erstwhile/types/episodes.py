@@ -32,7 +32,7 @@ class Claim(Arguments):
 
 
 class EpisodeFields(Arguments):
-    """All that can be said of a new episode besides its content."""
+    """The fields of a new episode other than its content."""
 
     type: EpisodeType = Field(
         "message",
@@ -100,14 +100,14 @@ class LogEntry(Episode):
     """An episode with its bookkeeping, as the store and an export hold it."""
 
     position: int = 0
-    # A hash by which an importer knows the same item again.
+    # A hash by which an importer recognises an item that it has imported before.
     identity: str | None = None
 
 
 class Entity(Record):
     name: str
     kind: str
-    first: date | None = Field(None, description="The first day that a temporal entity stands for.")
+    first: date | None = Field(None, description="The first day that a temporal entity covers.")
     last: date | None = None
 
 
@@ -131,14 +131,18 @@ class EpisodeDetail(Episode):
 
 
 class EpisodePage(Record):
+    """A page of episodes, and the cursor of the next page."""
+
     episodes: list[Episode]
     next_cursor: str | None = Field(alias="nextCursor")
     notices: list[str] = Field(default_factory=list)
 
 
 class Forgotten(Record):
+    """How many episodes and pieces of knowledge were erased."""
+
     forgotten: int
-    knowledge: int = Field(0, description="Pieces of knowledge that went with them.")
+    knowledge: int = Field(0, description="Pieces of knowledge that were erased with them.")
     notices: list[str] = Field(default_factory=list)
 
 
@@ -173,7 +177,7 @@ class Mention:
 
 @dataclass(frozen=True)
 class Extraction:
-    """Only a message has a sentiment and an intent."""
+    """What was extracted from an episode. Only a message has a sentiment and an intent."""
 
     entities: list[Mention] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
@@ -195,6 +199,8 @@ class Stream(Record):
 
 
 class Event(Record):
+    """An entry in a stream, as the episodic tools return it."""
+
     id: str
     event_type: str
     emitting_agent_id: str | None
@@ -222,6 +228,8 @@ class Event(Record):
 
 
 class EventPage(Record):
+    """A page of a stream's events, and the cursors to continue from."""
+
     events: list[Event]
     total: int = Field(description="The number of events in the call's scopes, before filtering.")
     filtered: bool

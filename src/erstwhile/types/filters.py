@@ -41,7 +41,7 @@ def out_of_scope(what: str, scopes: Scopes) -> NotFoundError:
 
 
 def only_scope(holders: Collection[str | None], what: str) -> str | None:
-    """Each scope has its own names, so with `all_scopes` a name can be read only if one scope alone has it."""
+    """Returns the one scope that has a name. With `all_scopes`, a name that several scopes have is ambiguous."""
     if len(holders) > 1:
         raise InvalidError(f"{what} exists in {len(holders):,} scopes; give one of them as scope")
     return next(iter(holders), None)

@@ -13,7 +13,7 @@ from erstwhile.types.traces import Edge
 KnowledgeStatus = Literal["active", "contested", "scheduled", "superseded", "retracted"]
 # A scheduled fact is indexed too, so that recall finds it as soon as its period begins.
 INDEXED_STATUSES = ("active", "contested", "scheduled")
-# A time, and a place in the log to order what happened at the same time.
+# A time, and a log position that orders events with the same time.
 LogTime = tuple[datetime, int]
 
 SOURCES_SHOWN = 100
@@ -28,7 +28,7 @@ class AuditEntry(Record):
 
 
 class KnowledgeEntry(BaseModel):
-    """A record with its bookkeeping. A candidate has too little support as yet, and is shown to no one."""
+    """A stored knowledge record. A candidate has too little support yet, and is hidden from callers."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -37,7 +37,7 @@ class KnowledgeEntry(BaseModel):
     kind: KnowledgeKind
     status: KnowledgeStatus | Literal["candidate"] = "candidate"
     scope: str | None = None
-    # Hashes to look it up by. The records of one topic are those that could be rivals.
+    # Hashes for lookups. Records with the same topic may conflict with each other.
     topic: str
     subject: str | None = None
     predicate: str | None = None
@@ -54,7 +54,7 @@ class KnowledgeEntry(BaseModel):
     tags: list[str] = Field(default_factory=list)
     metadata: JsonObject = Field(default_factory=dict)
     content: str = ""
-    # What callers have ruled: a text of their own, and when they retracted or contested it.
+    # Callers' revisions: a text that replaces `content`, and when the record was retracted or contested.
     wording: str | None = None
     retracted: LogTime | None = None
     contested: LogTime | None = None
@@ -102,15 +102,15 @@ class KnowledgeEntry(BaseModel):
 
 
 class Evidence(Record):
-    """That one episode supports one record. It outlives the episode."""
+    """The link from a record to an episode that supports it. The link outlives the episode."""
 
     record: str
     source: str
     kind: KnowledgeKind
-    # Shared by the versions of one key or one imported item, which count once.
+    # Identifies an independent source. The versions of one key or imported item share it, and so count once.
     witness: str
     at: datetime
-    # The source's place in the log if its time came from the clock, and 0 if the caller gave its time.
+    # Orders evidence with the same time: the source's log position, or 0 if the caller gave its timestamp.
     turn: int = 0
     stated: bool = False
     detail: JsonObject = Field(default_factory=dict)
@@ -134,7 +134,7 @@ class Knowledge(Record):
     confidence: float
     salience: float
     pinned: bool
-    support: int = Field(description="How many distinct episodes it rests on.")
+    support: int = Field(description="How many distinct episodes support it.")
     sources: list[str] = Field(description=f"The latest {SOURCES_SHOWN} of them; memory_sources has all.")
     pruned_sources: list[str] = Field(description="Those of the sources that have faded and been pruned.")
     helpful: int
@@ -161,7 +161,7 @@ def period_status(periods: Sequence[Period], now: datetime) -> KnowledgeStatus:
     return "scheduled" if any(period.valid_from > now for period in periods) else "superseded"
 
 
-# Of a fact's claims, the one that sorts first: stated before found, then by time, spelling and episode.
+# The sort key of a fact's first claim: stated before extracted, then by time, spelling and episode.
 FirstClaimKey = tuple[bool, datetime, int, list[str], str]
 
 
@@ -169,16 +169,19 @@ class FactBody(Record):
     subject: str
     predicate: str
     object: str
+    # The claim that sorts first, which gives the fact its spelling.
     founder: FirstClaimKey
     last: LogTime
     periods: list[Period] = Field(default_factory=list)
     contested_by: list[str] = Field(default_factory=list)
-    # Revisions: when each ended a period and with which fact, and the fact that one replaced with this.
+    # Revisions: when each ended a period and with which fact, and the fact that this one replaced.
     ends: list[tuple[LogTime, str]] = Field(default_factory=list)
     replaces: str | None = None
 
 
 class Fact(Knowledge):
+    """A subject, predicate and object, with the periods in which the statement held."""
+
     subject: str
     predicate: str
     object: str
@@ -219,7 +222,7 @@ class Skill(Record):
 
 
 class Competence(Skill, Knowledge):
-    pass
+    """A sequence of tools that has repeatedly succeeded at a kind of task."""
 
 
 class PlanNode(Record):
@@ -247,6 +250,8 @@ class PlanGraph(Record):
 
 
 class Plan(PlanGraph, Knowledge):
+    """A reusable graph of tool calls, learned from successful runs."""
+
     mermaid: str
 
 
@@ -257,6 +262,8 @@ class FactPage(Record):
 
 
 class Source(Record):
+    """An episode that supports a piece of knowledge."""
+
     id: str
     timestamp: datetime
     pruned: bool

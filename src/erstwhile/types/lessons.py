@@ -1,4 +1,4 @@
-"""Lessons: what a caller teaches, what each source contributes, and what is handed back."""
+"""Lessons: what a caller submits, what each source contributes, and what is returned."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -18,35 +18,31 @@ _ALGORITHMS = {"ace": "ACE", "reasoningbank": "ReasoningBank", "rb": "ReasoningB
 
 
 def _algorithm(name: object) -> str:
-    if found := _ALGORITHMS.get(str(name).lower().replace("_", "").replace("-", "").replace(" ", "")):
-        return found
+    if algorithm := _ALGORITHMS.get(str(name).lower().replace("_", "").replace("-", "").replace(" ", "")):
+        return algorithm
     raise ValueError(f"{quoted(name)} is unknown; {suggestion(name, dict.fromkeys(_ALGORITHMS.values()))}")
 
 
-def _blank_is_absent(value: object) -> object:
+def _optional_text(value: object) -> object:
     # ReasoningBank's labels are booleans, and models fill optional fields with empty strings.
-    return (
-        str(value).lower()
-        if isinstance(value, int)
-        else None
-        if isinstance(value, str) and not value.strip()
-        else value
-    )
+    if isinstance(value, int):
+        return str(value).lower()
+    return None if isinstance(value, str) and not value.strip() else value
 
 
-def _names_its_tool(used: list[str | JsonObject]) -> list[str | JsonObject]:
-    for index, one in enumerate(used):
-        name = one if isinstance(one, str) else one.get("tool", one.get("name"))
+def _require_tool_names(tools: list[str | JsonObject]) -> list[str | JsonObject]:
+    for index, item in enumerate(tools):
+        name = item if isinstance(item, str) else item.get("tool", item.get("name"))
         if not (isinstance(name, str) and 0 < len(name.strip()) <= 500):
             raise ValueError(f'needs a "tool" in item {index}, as in {{"tool": "web_search", "status": "failed"}}')
-    return used
+    return tools
 
 
 Algorithm = Annotated[Literal["ACE", "ReasoningBank", "ReMe"], BeforeValidator(_algorithm)]
 Status = Literal["success", "persisted_only"]
 LessonText = Annotated[Text, Field(max_length=MAX_LESSON_LENGTH)]
-_Label = Annotated[Name | None, BeforeValidator(_blank_is_absent)]
-_Note = Annotated[LessonText | None, BeforeValidator(_blank_is_absent)]
+_Label = Annotated[Name | None, BeforeValidator(_optional_text)]
+_Note = Annotated[LessonText | None, BeforeValidator(_optional_text)]
 
 
 class LessonFields(Arguments):
@@ -57,7 +53,7 @@ class LessonFields(Arguments):
     query: _Note = Field(None, description="The task on which you learned it.")
     label: _Label = None
     tools_used: Annotated[
-        list[str | JsonObject], OneOrMany, Field(max_length=1000), AfterValidator(_names_its_tool)
+        list[str | JsonObject], OneOrMany, Field(max_length=1000), AfterValidator(_require_tool_names)
     ] = Field(
         default_factory=list,
         description='In order, such as [{"tool": "web_search", "status": "failed", "error": "…"}].',
@@ -69,9 +65,9 @@ class NewLesson(LessonFields):
 
 
 class LessonSubmission(NewLesson):
-    """The payload of a learn's episode."""
+    """The payload of the episode that records a submitted lesson."""
 
-    # From an entry of task-data.json: the fields that we don't know, and so keep.
+    # The unknown fields of an entry in task-data.json, which are preserved.
     extra: JsonObject = Field(default_factory=dict)
 
 
@@ -121,31 +117,37 @@ class LessonBody(Record):
     tools_used: list[Any] = Field(default_factory=list)
     tool: str | None = Field(None, description="The tool whose error it is about.")
     error: str | None = None
-    fix: str | None = Field(None, description="What got past that error most often.")
+    fix: str | None = Field(None, description="The most frequent fix for that error.")
     added_at: datetime = Field(description="When it was first learned.")
-    algorithm: Algorithm = Field(description="The one that last wrote it.")
+    algorithm: Algorithm = Field(description="The algorithm that last wrote it.")
     written_by: Literal["caller", "model", "rules"]
     neutral: int = Field(0, description="How often it was handed to a run that neither succeeded nor failed.")
     extra: JsonObject = Field(default_factory=dict)
 
 
 class Lesson(LessonBody, Knowledge):
+    """Advice for future tasks, submitted by a caller or learned from runs."""
+
     score: float | None = Field(None, description="How well it fits the query, from 0 to 1.")
 
 
-class _Served(Record):
+class _ServiceResult(Record):
     status: Status = Field(description="persisted_only if no service took part. The results are good either way.")
     reason: str | None = Field(None, description="Why the status is persisted_only.")
     notices: list[str] = Field(default_factory=list)
 
 
-class Retrieved(_Served):
+class Retrieved(_ServiceResult):
+    """The lessons found for a query, as records and as text for a prompt."""
+
     memory_string: str
     retrieved_memory: list[Lesson]
     retrieval_id: str = Field(description="Give it to experience_record or experience_feedback, to credit these.")
 
 
-class Learned(_Served):
+class Learned(_ServiceResult):
+    """The lessons that a submission created or changed."""
+
     memory_id: str
     episode_id: str
     memory: list[Lesson] = Field(description="The lessons that it made or changed.")
@@ -153,7 +155,9 @@ class Learned(_Served):
 
 
 class Cleared(Record):
+    """The result of clearing lessons, or a request for confirmation."""
+
     status: Literal["success", "confirmation_required"]
-    lessons: int = Field(description="How many went, or would go.")
+    lessons: int = Field(description="How many were erased, or would be.")
     message: str
     notices: list[str] = Field(default_factory=list)

@@ -20,6 +20,8 @@ class Usage(Record):
 
 
 class ChatReply(Record):
+    """A language model's reply: its text, tool calls and token usage."""
+
     content: str = ""
     tool_calls: list[JsonObject] = Field(default_factory=list)
     finish_reason: str | None = None
@@ -27,6 +29,8 @@ class ChatReply(Record):
 
 
 class ChatModel(Protocol):
+    """The interface of a language model that Erstwhile can call."""
+
     def chat(self, messages: Sequence[Mapping[str, Any]], /, **options: Any) -> ChatReply:
         """Messages and options are those of OpenAI's chat completions."""
 
@@ -42,6 +46,8 @@ class Part(Record):
 
 
 class Assembled(Record):
+    """Messages and tools that fit a token budget, with what was included and dropped."""
+
     messages: list[JsonObject]
     tools: list[JsonObject]
     tokens: int = Field(description="An estimate that errs high, of messages and tools together.")
@@ -60,7 +66,7 @@ HEARTBEAT_SECONDS = 5.0
 
 
 class RunUsage(Record):
-    """With that of its children."""
+    """What a run and its children have used."""
 
     tool_calls: int = 0
     model_calls: int = 0
@@ -69,6 +75,8 @@ class RunUsage(Record):
 
 
 class Run(Record):
+    """One execution of an agent."""
+
     id: str
     agent: str
     status: RunStatus = "running"
@@ -78,11 +86,11 @@ class Run(Record):
     ended_at: datetime | None = None
     input: JsonObject = Field(default_factory=dict)
     output: Any = None
-    # In a reply, `error` marks a refusal.
+    # Sent as `reason`, because an `error` field marks a reply as a failed call.
     error: str | None = Field(None, alias="reason", description="Why it didn't complete.")
     usage: RunUsage = Field(default_factory=RunUsage)
     trace_id: str | None = None
-    folder: str | None = Field(None, description="Where its agent lies, for a replay.")
+    folder: str | None = Field(None, description="The agent's folder, for a replay.")
     setting: JsonObject = Field(default_factory=dict, description="The ctx.workspace and ctx.model that it was given.")
 
 
@@ -94,7 +102,7 @@ class Step(Arguments):
     started_ms: float = Field(0, ge=0, description="From the start of the run.")
     duration_ms: float = Field(0, ge=0)
     status: Literal["ok", "error", "denied", "conflict", "raised", "unfinished"] = "ok"
-    digest: Name = Field(description="A hash of the whole request, by which a replay knows it.")
+    digest: Name = Field(description="A hash of the whole request, by which a replay matches it.")
     request: Any = None
     reply: Any = None
     masked: bool = Field(False, description="Whether masking changed the reply.")
@@ -102,12 +110,16 @@ class Step(Arguments):
 
 
 class RunPage(Record):
+    """A page of runs, newest first."""
+
     runs: list[Run]
     notices: list[str] = Field(default_factory=list)
     next_cursor: str | None = Field(alias="nextCursor")
 
 
 class RunDetail(Run):
+    """A run with its child runs and a page of its steps."""
+
     children: list[Run]
     steps: list[Step]
     next_cursor: str | None = Field(alias="nextCursor", description="Set when more steps follow.")
@@ -124,6 +136,8 @@ class Divergence(Record):
 
 
 class Replay(Record):
+    """The result of replaying a run against its recorded steps."""
+
     run_id: str
     matches: bool
     steps: int = Field(description="How many calls were answered from the record.")

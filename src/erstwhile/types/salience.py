@@ -1,4 +1,4 @@
-"""How present a record is, and how long each kind of record lasts."""
+"""Salience: how a record fades with time, and how long each kind of record is kept."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _BEGINNING = datetime.min.replace(tzinfo=UTC)
 @dataclass(frozen=True)
 class Profile:
     half_life: timedelta
-    # A record with no floor is pruned in the end.
+    # A record with no floor is eventually pruned.
     floor: float = 0.0
 
 
@@ -34,7 +34,7 @@ _KNOWLEDGE = Profile(timedelta(days=365), 0.25)
 
 @dataclass(frozen=True)
 class Strength:
-    """What salience is worked out from."""
+    """The inputs of a record's salience."""
 
     position: int
     # A knowledge kind, or an episode's origin and type, such as "stated/decision" or "captured/trace".
@@ -84,14 +84,14 @@ def lifetime(profile: Profile, level: float) -> timedelta:
 
 
 def pruned_at(strength: Strength, retention: Retention) -> datetime | None:
-    """When it may go unless it is reinforced. None for what is kept."""
+    """When the record can be pruned unless it is reinforced. None if it is kept for good."""
     profile = profile_of(strength.category, retention)
     if profile.floor or strength.pinned or strength.frozen_at:
         return None
     try:
-        unaided = lifetime(profile, strength.level)
+        uncompressed = lifetime(profile, strength.level)
         compressed = max(lifetime(profile, COMPRESSED_LEVEL), COMPRESSED_AFTER)
-        return strength.since + (unaided if strength.compressed else min(unaided, compressed))
+        return strength.since + (uncompressed if strength.compressed else min(uncompressed, compressed))
     except OverflowError:
         return None
 

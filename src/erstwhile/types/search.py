@@ -1,7 +1,4 @@
-"""What searches and listings work with and return.
-
-It is worked out once, at the write.
-"""
+"""The types of passage traits, search results, tickets and the web page's views."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,11 +11,15 @@ from erstwhile.text.masking import mask_start
 from erstwhile.types.base import JsonObject, Record
 from erstwhile.types.episodes import Entity, Stream
 
-# A slot is a sitting's number, then this many bits for the turn within it.
+# A slot is a session's number, then this many bits for the turn within it.
 TURN_BITS = 20
+
+_PREVIEW_CHARACTERS = 500
 
 
 class Traits(TypedDict):
+    """The features of a passage that ranking uses. They are computed once, when the passage is written."""
+
     type: str
     # The day on which it happened, as an ordinal.
     day: int
@@ -26,7 +27,7 @@ class Traits(TypedDict):
     body: int
     # The terms of its title, ids and files.
     subject: NotRequired[list[str]]
-    # The spans of days that the text points to, and whether it tells a time or a name at all.
+    # The spans of days that the text points to, and whether it mentions any time or name.
     days: NotRequired[list[tuple[int, int]]]
     tells_time: NotRequired[bool]
     tells_name: NotRequired[bool]
@@ -40,7 +41,7 @@ class Traits(TypedDict):
     fresh: NotRequired[float]
     about: NotRequired[list[str]]
     confidence: NotRequired[float]
-    # A decision: whether it no longer stands, and the markers of the decisions that would supersede it.
+    # A decision: whether it is retired, and the markers of the decisions that would supersede it.
     retired: NotRequired[bool]
     successors: NotRequired[list[str]]
     # A task: its ticket, as the store groups them.
@@ -48,6 +49,8 @@ class Traits(TypedDict):
 
 
 class Hit(Record):
+    """One result of a recall, with its score and the signals behind that score."""
+
     id: str
     type: str
     content: str
@@ -60,8 +63,8 @@ class Hit(Record):
     status: str | None = Field(description="The status of a decision, of knowledge, or of a task's ticket.")
     synthetic: bool = Field(description="True for an observation or knowledge: a conclusion, not what happened.")
     confidence: float | None
-    sources: list[str] = Field(default_factory=list, description="The latest episodes that knowledge rests on.")
-    support: int = Field(0, description="How many it rests on in all.")
+    sources: list[str] = Field(default_factory=list, description="The latest episodes that support the knowledge.")
+    support: int = Field(0, description="How many episodes support it in all.")
     source: str | None
     author: str | None
     channel: str | None
@@ -83,9 +86,6 @@ class Hits(list[Hit]):
         super().__init__(hits)
         self.omitted = omitted
         self.notices = list(notices)
-
-
-_PREVIEW_CHARACTERS = 500
 
 
 def preview(text: str) -> str:
@@ -112,6 +112,8 @@ class Relationship(Record):
 
 
 class EntityView(Entity):
+    """An entity with its timeline, neighbours and relationships."""
+
     scope: str | None
     spellings: list[str]
     mentions: int = Field(description="How many episodes mention it. The timeline holds the latest of them.")
@@ -121,6 +123,8 @@ class EntityView(Entity):
 
 
 class Related(RecordPreview):
+    """An episode that is related to another by shared entities or by time."""
+
     shared: list[str] = Field(description="Its entities that tie it to the episode asked about.")
     seconds: float = Field(description="How long after that episode it happened; negative for before.")
     score: float
@@ -148,6 +152,8 @@ class Transition(Record):
 
 
 class Task(Record):
+    """A ticket's current state and history."""
+
     ticket_id: str
     status: str | None
     assignee: str | None
@@ -188,7 +194,7 @@ class TicketState:
 def ticket_states(updates: Iterable[TaskUpdate]) -> dict[str, TicketState]:
     """Replays updates by the time they happened, whatever order they were stored in."""
     states: dict[str, TicketState] = {}
-    for update in sorted(updates, key=lambda one: (one.timestamp, one.position)):
+    for update in sorted(updates, key=lambda update: (update.timestamp, update.position)):
         history = states[update.ticket].history if update.ticket in states else []
         before = (history[-1].status, history[-1].assignee) if history else (None, None)
         status, assignee = update.status or before[0], before[1] if update.assignee is None else update.assignee or None

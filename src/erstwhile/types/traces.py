@@ -15,7 +15,7 @@ Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
 _DURATION = AliasChoices("duration_ms", "latency_ms")
 
 
-def _tool_alone(value: object) -> object:
+def _name_as_call(value: object) -> object:
     return {"tool": value} if isinstance(value, str) else value
 
 
@@ -35,7 +35,7 @@ class NewCall(Arguments):
     duration_ms: Milliseconds | None = Field(None, validation_alias=_DURATION)
 
 
-NewCalls = Annotated[list[Annotated[NewCall, BeforeValidator(_tool_alone)]], OneOrMany]
+NewCalls = Annotated[list[Annotated[NewCall, BeforeValidator(_name_as_call)]], OneOrMany]
 
 
 class NewTrace(Arguments):
@@ -50,7 +50,7 @@ class NewTrace(Arguments):
     )
 
     @model_validator(mode="after")
-    def _has_a_run(self) -> Self:
+    def _require_calls(self) -> Self:
         if not (self.messages or self.tool_graph or (self.tool_graph is not None and self.goal)):
             raise ValueError("messages or tool_graph is required, and must not be empty")
         return self
@@ -98,7 +98,7 @@ class Trace(Record):
 
 
 def trace_of(episode: Episode) -> Trace | None:
-    """None for any other episode, and for a trace that was mangled in an export."""
+    """None for any other episode, and for a trace that was corrupted in an export."""
     try:
         return Trace.model_validate(episode.payload) if episode.record_kind == "trace" else None
     except ValidationError:

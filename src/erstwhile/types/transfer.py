@@ -67,8 +67,8 @@ class EpisodeRecord(Arguments):
         return self
 
 
-Turn = Annotated[int, Field(ge=0, lt=2**40)]
-Tally = Annotated[int, Field(ge=0, lt=2**31)]
+_Position = Annotated[int, Field(ge=0, lt=2**40)]
+_Counter = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class EvidenceRecord(Arguments):
@@ -78,7 +78,7 @@ class EvidenceRecord(Arguments):
     kind: KnowledgeKind
     witness: Name
     at: Time
-    turn: Turn = 0
+    turn: _Position = 0
     stated: bool = False
     detail: JsonObject = Field(default_factory=dict)
 
@@ -88,7 +88,7 @@ class KnowledgeRecord(Arguments):
 
     record: Literal["knowledge"]
     id: Name
-    position: Turn = 0
+    position: _Position = 0
     kind: KnowledgeKind
     status: KnowledgeStatus | Literal["candidate"] = "candidate"
     scope: Name | None = None
@@ -102,16 +102,16 @@ class KnowledgeRecord(Arguments):
     reinforced_at: Time | None = None
     pinned: bool = False
     author: Name | None = None
-    support: Tally = 0
+    support: _Counter = 0
     confidence: float = Field(0, ge=0, le=1)
-    helpful: Tally = 0
-    harmful: Tally = 0
+    helpful: _Counter = 0
+    harmful: _Counter = 0
     tags: Tags = Field(default_factory=list)
     metadata: JsonObject = Field(default_factory=dict)
     content: str = ""
     wording: str | None = None
-    retracted: tuple[Time, Turn] | None = None
-    contested: tuple[Time, Turn] | None = None
+    retracted: tuple[Time, _Position] | None = None
+    contested: tuple[Time, _Position] | None = None
     body: JsonObject = Field(default_factory=dict)
     audit: list[AuditEntry] = Field(default_factory=list)
 
@@ -123,7 +123,7 @@ class NoteRecord(Arguments):
     space: Name
     key: Name
     value: Any = None
-    version: Turn = 1
+    version: _Position = 1
     updated_at: Time
     expires_at: Time | None = None
 
@@ -199,10 +199,12 @@ class Imported(Record):
 class Skipped(Record):
     place: str
     reason: str
-    malformed: bool = Field(True, description="False for what is merely of no use, such as an image in a folder.")
+    malformed: bool = Field(True, description="False for an unsupported file, such as an image in a folder.")
 
 
 class ImportReport(Imported):
+    """What an import added, left unchanged and skipped."""
+
     masked: int = Field(0, description="Secrets masked in what was read, whether or not it was new.")
     ignored: int = Field(0, description="Files and folders left out by ignore rules or exclude; skipped lists them.")
     skipped: list[Skipped]

@@ -1,4 +1,4 @@
-"""Tables and indexes for migrations. Released formats depend on these, so what they make never changes."""
+"""Tables and indexes for migrations. Released formats depend on these, so their output must never change."""
 
 from typing import Any
 

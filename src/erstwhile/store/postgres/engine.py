@@ -25,9 +25,10 @@ from erstwhile.types.filters import Selection
 # Up to this many passages, comparing with each is about as quick as the index, and exact.
 EXACT_UP_TO = 4000
 CONNECTION_WAIT_SECONDS = 30.0
-# At the very front, a worker would take two turns for every write or two. This lets a batch gather.
-WRITES_BEFORE_A_WORKER = 12
-_WIDEST_INDEXED = 4000
+# How many writers a worker queues behind, so that a batch can gather. At the front of the queue, it would take the lock
+# twice for every write or two.
+WRITES_BEFORE_WORKER = 12
+_MAX_INDEXED_DIMENSIONS = 4000
 _SCHEMA_LOCK = text(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'erstwhil')})")
 _CONNECTION_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
 # A client that freezes mid-write must not hold its workspace for ever.
@@ -37,12 +38,12 @@ _SESSION = "SET lock_timeout = '120s'; SET idle_in_transaction_session_timeout =
 class PostgresStore(Store):
     def __init__(self, address: str, connections: int, *, upgrade: bool = True) -> None:
         try:
-            given: dict[str, Any] = conninfo_to_dict(address)
+            parameters: dict[str, Any] = conninfo_to_dict(address)
         except psycopg.Error:
             # The driver's own message would repeat the password.
             raise InvalidError("store is not a valid postgresql://user:password@host:port/database URL") from None
         self._options: dict[str, Any] = (
-            _CONNECTION_DEFAULTS | {"application_name": "erstwhile"} | given | {"client_encoding": "UTF8"}
+            _CONNECTION_DEFAULTS | {"application_name": "erstwhile"} | parameters | {"client_encoding": "UTF8"}
         )
         engine = create_engine(
             "postgresql+psycopg://",
@@ -55,12 +56,12 @@ class PostgresStore(Store):
             use_native_hstore=False,
             hide_parameters=True,
         )
-        port = f":{given['port']}" if "port" in given else ""
-        super().__init__(engine, f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}")
+        port = f":{parameters['port']}" if "port" in parameters else ""
+        super().__init__(engine, f"postgresql://{parameters.get('host', '')}{port}/{parameters.get('dbname', '')}")
         self._reader = engine.execution_options(isolation_level="REPEATABLE READ")
         self._connections = FairLock(connections, CONNECTION_WAIT_SECONDS)
-        self._turns: WeakValueDictionary[str, FairLock] = WeakValueDictionary()
-        self._turns_lock = threading.Lock()
+        self._writer_locks: WeakValueDictionary[str, FairLock] = WeakValueDictionary()
+        self._writer_locks_guard = threading.Lock()
         self._widths: set[int] = set()
         try:
             self._prepare(upgrade)
@@ -103,12 +104,12 @@ class PostgresStore(Store):
 
     @contextmanager
     def _workspace_lock(self, workspace: str) -> Iterator[None]:
-        # The wait counts as use, or a fork's child could inherit a turn whose thread is gone.
+        # The wait counts as use, or a fork's child could inherit a lock whose thread is gone.
         with self.in_use():
             # Threads wait for their workspace here, so that one busy workspace can't take up the whole pool.
-            with self._turns_lock:
-                turns = self._turns.setdefault(workspace, FairLock(lead=WRITES_BEFORE_A_WORKER))
-            with turns:
+            with self._writer_locks_guard:
+                lock = self._writer_locks.setdefault(workspace, FairLock(priority_index=WRITES_BEFORE_WORKER))
+            with lock:
                 yield
 
     def is_read_only(self) -> bool:
@@ -126,14 +127,14 @@ class PostgresStore(Store):
         )
 
     def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
-        """The GIN index follows the table."""
+        """The GIN index is maintained by PostgreSQL."""
 
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
-        """The GIN and HNSW indexes follow their tables."""
+        """The GIN and HNSW indexes are maintained by PostgreSQL."""
 
     def expect_vectors(self, dimensions: int) -> None:
         # HNSW needs one width, and workspaces choose their own models, so each width gets a partial index.
-        if dimensions in self._widths or dimensions > _WIDEST_INDEXED:
+        if dimensions in self._widths or dimensions > _MAX_INDEXED_DIMENSIONS:
             return
         name = f"vectors_of_{dimensions}"
         with self.connect(write=True) as connection:
@@ -161,8 +162,10 @@ class PostgresStore(Store):
             literal(weight, Float) / (func.cardinality(func.array_positions(passages.c.terms, term)) + damping)
             for term, weight in weights.items()
         ]
-        every = select(passages.c.id).where(passages.c.workspace == WORKSPACE)
-        statement = (every if selection == EVERYTHING else selected_passages(selection)).where(_holds_any(weights))
+        all_passages = select(passages.c.id).where(passages.c.workspace == WORKSPACE)
+        statement = (all_passages if selection == EVERYTHING else selected_passages(selection)).where(
+            _holds_any(weights)
+        )
         order = (damping * sum(losses[1:], losses[0]), passages.c.id.desc())
         return list(tx.run(statement.order_by(*order).limit(limit)).scalars())
 
@@ -170,18 +173,18 @@ class PostgresStore(Store):
         width = len(query)
         statement = select(vectors.c.passage).where(vectors.c.workspace == WORKSPACE).limit(limit)
         if selection != EVERYTHING:
-            its_passage = (passages.c.workspace == vectors.c.workspace, passages.c.id == vectors.c.passage)
-            statement = statement.where(selected_passages(selection).where(*its_passage).exists())
+            same_passage = (passages.c.workspace == vectors.c.workspace, passages.c.id == vectors.c.passage)
+            statement = statement.where(selected_passages(selection).where(*same_passage).exists())
         target = cast(bindparam("query", query, HalfVector), PgHalfVector(width))
         if tx.state.passages > EXACT_UP_TO:
             tx.connection.exec_driver_sql("SET LOCAL hnsw.iterative_scan = relaxed_order")
             tx.connection.exec_driver_sql(f"SET LOCAL hnsw.ef_search = {min(max(2 * limit, 200), 1000)}")
             indexed = statement.where(vectors.c.dimensions == literal(width, literal_execute=True))
             distance = cast(vectors.c.embedding, PgHalfVector(width)).op("<#>")(target)
-            found = list(tx.run(indexed.order_by(distance)).scalars())
+            ids = list(tx.run(indexed.order_by(distance)).scalars())
             # The index gives up after so many rows, which a narrow filter can leave short.
-            if len(found) == limit:
-                return found
+            if len(ids) == limit:
+                return ids
         return list(tx.run(statement.order_by(vectors.c.embedding.op("<#>")(target))).scalars())
 
     def scrub(self, *, rewrite: bool) -> list[str]:
@@ -198,7 +201,7 @@ def _holds_any(terms: Sequence[str] | Mapping[str, float]) -> ColumnElement[bool
 
 
 def statements() -> dict[str, str]:
-    """For each table, what distributes it. All are colocated, so a workspace's transactions stay on one node."""
+    """The Citus statement that distributes each table. Colocation keeps a workspace's transactions on one node."""
     others = sorted(metadata.tables.keys() - {workspaces.name})
     partners = {workspaces.name: "none"} | dict.fromkeys(others, workspaces.name)
     return {
@@ -208,14 +211,14 @@ def statements() -> dict[str, str]:
 
 
 def distribute(store: Store) -> list[str]:
-    """Distributes the tables that aren't yet, all or none, and returns their names."""
+    """Distributes the remaining tables in one transaction, and returns their names."""
     if store.engine.dialect.name != "postgresql":
         raise InvalidError(f"only a postgresql:// store can be distributed, and this one is {store.location}")
     with store.connect(write=True) as connection:
         if connection.scalar(select(func.to_regclass("pg_dist_partition"))) is None:
             raise UnavailableError(f"the database at {store.location} has no Citus; run CREATE EXTENSION citus first")
         done = set(connection.scalars(text("SELECT logicalrelid::text FROM pg_dist_partition")))
-        left = {name: statement for name, statement in statements().items() if name not in done}
-        for statement in left.values():
+        remaining = {name: statement for name, statement in statements().items() if name not in done}
+        for statement in remaining.values():
             connection.exec_driver_sql(statement)
-    return list(left)
+    return list(remaining)

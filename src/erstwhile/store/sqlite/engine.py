@@ -1,7 +1,7 @@
 """SQLite: one file, FTS5 for keywords, and both searches scored in memory.
 
-SQLite wants to make two files beside even a store that it only reads. Where it can, they take the store's permissions
-and outlast a change of those. So a store that no writer has open is read as a file that doesn't change.
+SQLite creates two WAL files beside a store even to read it. They copy the store's permissions, and keep them after
+the store's are changed. So a read-only store that no writer has open is opened as an immutable file.
 """
 
 import os
@@ -14,16 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from sqlalchemy import (
-    URL,
-    Connection,
-    NullPool,
-    QueuePool,
-    create_engine,
-    func,
-    inspect,
-    select,
-)
+from sqlalchemy import URL, Connection, NullPool, QueuePool, create_engine, func, inspect, select
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from erstwhile import fork_safety
@@ -40,47 +31,46 @@ from erstwhile.store.sqlite.shortlists import Ids, best_selected, removals
 from erstwhile.store.sqlite.vectors import VectorCache
 from erstwhile.types.filters import Selection
 
+_BUSY_TIMEOUT = 120
+_CHECKPOINT_TIMEOUT = 2
 
-def _has_log(path: Path) -> bool:
+
+def _has_wal(path: Path) -> bool:
     return os.path.lexists(f"{path}-wal")
 
 
-def is_read_only(path: Path) -> bool:
-    return path.is_file() and not (os.access(path, os.W_OK) and (os.access(path.parent, os.W_OK) or _has_log(path)))
+def _is_unwritable(path: Path) -> bool:
+    return path.is_file() and not (os.access(path, os.W_OK) and (os.access(path.parent, os.W_OK) or _has_wal(path)))
 
 
-def connect_read_only(path: Path, wait: float) -> sqlite3.Connection:
-    """Good for one transaction, since a writer may come later."""
-    address = f"{path.as_uri()}?mode=ro{'' if _has_log(path) else '&immutable=1'}"
-    return sqlite3.connect(address, timeout=wait, isolation_level=None, check_same_thread=False, uri=True)
+def _connect_read_only(path: Path, timeout: float) -> sqlite3.Connection:
+    """The connection is valid for one transaction only, because a writer may open the store later."""
+    address = f"{path.as_uri()}?mode=ro{'' if _has_wal(path) else '&immutable=1'}"
+    return sqlite3.connect(address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def _file_version(path: Path) -> tuple[int, int] | None:
     try:
-        found = path.stat()
+        stat = path.stat()
     except OSError:
         return None
-    return found.st_mtime_ns, found.st_size
+    return stat.st_mtime_ns, stat.st_size
 
 
 @contextmanager
-def read_only_guard(path: Path, location: str, *, write: bool) -> Iterator[None]:
-    """Refuses a write, and a read that took no locks if a writer changed the file beneath it."""
+def _read_only_guard(path: Path, location: str, *, write: bool) -> Iterator[None]:
+    """Rejects a write. Fails a read that took no locks if a writer changed the file meanwhile."""
     if write:
         raise UnavailableError(
             f"the store at {location} is read-only. To write to it, or to migrate it from an earlier format, "
             "give this user the right to write the file and its folder, or use a copy"
         )
-    is_locked, before = _has_log(path), _file_version(path)
+    is_locked, before = _has_wal(path), _file_version(path)
     try:
         yield
     finally:
         if not is_locked and _file_version(path) != before:
             raise UnavailableError(f"the store at {location} changed while it was read; try again")
-
-
-_WAIT_SECONDS = 120
-_CHECKPOINT_WAIT_SECONDS = 2
 
 
 class SqliteStore(Store):
@@ -96,7 +86,7 @@ class SqliteStore(Store):
                 f"this process was forked while a thread was using the store at {self.path}, so SQLite can't open it "
                 "here; fork at another moment, or start the process with spawn"
             )
-        self._is_read_only = is_read_only(self.path)
+        self._is_read_only = _is_unwritable(self.path)
         pool = {"poolclass": NullPool} if self._is_read_only else {"poolclass": QueuePool, "max_overflow": -1}
         engine = create_engine(URL.create("sqlite"), creator=self._connect, hide_parameters=True, **pool)
         super().__init__(engine, str(self.path))
@@ -125,10 +115,10 @@ class SqliteStore(Store):
 
     def _connect(self) -> sqlite3.Connection:
         if self._is_read_only:
-            connection = connect_read_only(self.path, _WAIT_SECONDS)
+            connection = _connect_read_only(self.path, _BUSY_TIMEOUT)
         else:
             connection = sqlite3.connect(
-                self.path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                self.path, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
             )
         try:
             for setting in ("synchronous=FULL", "fullfsync=ON", "secure_delete=ON", "cache_size=-32768"):
@@ -137,26 +127,26 @@ class SqliteStore(Store):
             connection.close()
             raise
         except UnicodeDecodeError:
-            # SQLite's complaint quotes the damage, and the driver can't decode that.
+            # SQLite's error message quotes the damaged bytes, and the driver can't decode them.
             connection.close()
             raise DamagedError("its schema is garbled", f"the store at {self.location}") from None
         return connection
 
     def _prepare(self, upgrade: bool) -> None:
         with self.connect(write=False) as connection:
-            found = migrate.stored_format(connection, self.location)
-            if not found and inspect(connection).get_table_names():
+            version = migrate.stored_format(connection, self.location)
+            if not version and inspect(connection).get_table_names():
                 raise InvalidError(f"{self.path} is another program's database; it was left untouched")
         if not self._is_read_only:
             with self.in_use():
                 self._use_wal()
-        if upgrade and found < migrate.FORMAT:
+        if upgrade and version < migrate.FORMAT:
             with self.connect(write=True) as connection:
                 migrate.upgrade(connection, self.location)
 
     def _use_wal(self) -> None:
         # Changing the journal needs the file to itself, and fails rather than waits when processes race for it.
-        deadline = time.monotonic() + _WAIT_SECONDS
+        deadline = time.monotonic() + _BUSY_TIMEOUT
         while True:
             try:
                 with self.engine.connect() as connection:
@@ -169,7 +159,7 @@ class SqliteStore(Store):
 
     @contextmanager
     def begin(self, *, write: bool) -> Iterator[Connection]:
-        guard = read_only_guard(self.path, self.location, write=write) if self._is_read_only else nullcontext()
+        guard = _read_only_guard(self.path, self.location, write=write) if self._is_read_only else nullcontext()
         with guard, self._writer if write else nullcontext(), self.engine.connect() as connection:
             connection.begin()
             driver_of(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -187,28 +177,28 @@ class SqliteStore(Store):
 
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
         fts.remove(tx, removed)
-        tx.insert(removals, [{"change": tx.state.last_change, "passage": one.id} for one in removed])
+        tx.insert(removals, [{"change": tx.state.last_change, "passage": passage.id} for passage in removed])
 
     def expect_vectors(self, dimensions: int) -> None:
         """The cache takes any width."""
 
     def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
-        return {term: len(found.ids) for term, found in self._postings[tx.workspace].postings(tx, terms).items()}
+        return {term: len(postings.ids) for term, postings in self._postings[tx.workspace].postings(tx, terms).items()}
 
     def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
-        ranking = tx.once(tuple(weights.items()), lambda: self._postings[tx.workspace].scores(tx, weights))
-        return best_selected(tx, ranking, selection, limit, self._learned(tx, selection))
+        ranking = tx.cached(tuple(weights.items()), lambda: self._postings[tx.workspace].scores(tx, weights))
+        return best_selected(tx, ranking, selection, limit, self._knowledge_passages(tx, selection))
 
     def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
-        ranking = tx.once(query.tobytes(), lambda: self._vectors[tx.workspace].nearness(tx, query))
-        return best_selected(tx, ranking, selection, limit, self._learned(tx, selection))
+        ranking = tx.cached(query.tobytes(), lambda: self._vectors[tx.workspace].ranking(tx, query))
+        return best_selected(tx, ranking, selection, limit, self._knowledge_passages(tx, selection))
 
-    def _learned(self, tx: Transaction, selection: Selection) -> Ids | None:
-        """For a search of knowledge, its passages."""
+    def _knowledge_passages(self, tx: Transaction, selection: Selection) -> Ids | None:
+        """Returns the ids of all knowledge passages, or None if the search is for episodes."""
         if not selection.kinds:
             return None
-        found = self._postings[tx.workspace].postings(tx, [fts.LEARNED])
-        return found[fts.LEARNED].ids if found else fts.numbers(None)
+        postings = self._postings[tx.workspace].postings(tx, [fts.KNOWLEDGE_TERM])
+        return postings[fts.KNOWLEDGE_TERM].ids if postings else fts.numbers(None)
 
     def scrub(self, *, rewrite: bool) -> list[str]:
         with self.connect(write=True) as connection:
@@ -218,12 +208,14 @@ class SqliteStore(Store):
             if rewrite:
                 # `secure_delete` zeroes a deleted row, but not the stale copies left when pages were rebalanced.
                 connection.exec_driver_sql("VACUUM")
-            connection.exec_driver_sql(f"PRAGMA busy_timeout={_CHECKPOINT_WAIT_SECONDS * 1000}")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={_CHECKPOINT_TIMEOUT * 1000}")
             try:
-                held_up = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+                is_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
             finally:
-                connection.exec_driver_sql(f"PRAGMA busy_timeout={_WAIT_SECONDS * 1000}")
-        return ["A reader held the store, so the erased bytes stay until every process has closed it."] * bool(held_up)
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_TIMEOUT * 1000}")
+        return ["A reader held the store, so the erased bytes stay until every process has closed it."] * bool(
+            is_blocked
+        )
 
     def back_up(self, destination: str) -> None:
         target = Path(destination).expanduser().resolve()

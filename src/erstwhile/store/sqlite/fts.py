@@ -15,8 +15,8 @@ from erstwhile.types.episodes import KNOWLEDGE_KINDS
 from erstwhile.types.search import Traits
 
 PASSAGE_BITS = 40
-# Held by knowledge alone, so that a search can pass over the episodes. No text has an empty term.
-LEARNED = ""
+# A term that only knowledge passages have, so that a search can skip the episodes. No text has an empty term.
+KNOWLEDGE_TERM = ""
 
 search = table("search", column("rowid", BigInteger), column("terms", Text), column("search", Text))
 _instances = table("search_instances", column("term", Text), column("doc", BigInteger))
@@ -41,18 +41,18 @@ def merge(connection: Connection) -> None:
 
 def instances(tx: Transaction, term: str) -> NDArray[np.int64]:
     """A passage's id for each time that it holds the term, in rising order."""
-    return numbers(tx.fetch(_INSTANCES, term=_stored(tx, term))[0][0])
+    return numbers(tx.fetch(_INSTANCES, term=_stored_term(tx, term))[0][0])
 
 
-def numbers(listed: str | None) -> NDArray[np.int64]:
-    return np.fromstring(listed, np.int64, sep=",") if listed else np.empty(0, np.int64)
+def numbers(comma_separated: str | None) -> NDArray[np.int64]:
+    return np.fromstring(comma_separated, np.int64, sep=",") if comma_separated else np.empty(0, np.int64)
 
 
 def indexed_terms(terms: list[str], traits: Traits) -> list[str]:
-    return [*terms, LEARNED] if traits["type"] in KNOWLEDGE_KINDS else terms
+    return [*terms, KNOWLEDGE_TERM] if traits["type"] in KNOWLEDGE_KINDS else terms
 
 
-def _stored(tx: Transaction, term: str) -> str:
+def _stored_term(tx: Transaction, term: str) -> str:
     return f"{tx.state.number}_{term}" if term else f"{tx.state.number}+learned"
 
 
@@ -60,5 +60,5 @@ def row(tx: Transaction, passage: Passage) -> dict[str, object]:
     prefix = f"{tx.state.number}_"
     terms = prefix + f" {prefix}".join(passage.terms) if passage.terms else ""
     if passage.traits["type"] in KNOWLEDGE_KINDS:
-        terms += f" {_stored(tx, LEARNED)}"
+        terms += f" {_stored_term(tx, KNOWLEDGE_TERM)}"
     return {"rowid": tx.state.number << PASSAGE_BITS | passage.id, "terms": terms}

@@ -14,18 +14,17 @@ from sqlalchemy import ClauseElement, Connection, Delete, Select, TableClause, U
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from erstwhile.store.base import Store, Transaction
+from erstwhile.store.base import IN_LIST, Store, Transaction
 from erstwhile.types.filters import ALL_SCOPES, Scopes
 
 Convert = Callable[[Any], Any] | None
 Values = Mapping[str, Any]
 
 _DIALECT = sqlite.dialect(dbapi=cast(Any, sqlite3))
-_LISTED = "wanted"
 
 
 class Prepared:
-    """The only list that it can take is the one named `wanted`."""
+    """A compiled statement. Its only list parameter may be `IN_LIST`."""
 
     def __init__(self, statement: ClauseElement, names: tuple[str, ...]) -> None:
         self._compiled = cast(SQLCompiler, statement.compile(dialect=_DIALECT, column_keys=list(names)))
@@ -33,30 +32,32 @@ class Prepared:
         self._order = list(self._compiled.positiontup or ())
         self._fixed: dict[str, Any] = {name: binds[name].value for name in self._order if name not in names}
         self._to_driver = [binds[name].type.dialect_impl(_DIALECT).bind_processor(_DIALECT) for name in self._order]
-        # From the last, so that expanding one moves none that is still to come.
-        self._lists = [place for place, name in enumerate(self._order) if name == _LISTED][::-1]
+        # In reverse order, so that expanding a list doesn't shift the lists that are still to be expanded.
+        self._lists = [index for index, name in enumerate(self._order) if name == IN_LIST.key][::-1]
         self._conversions = [
-            (at, convert) for at, convert in enumerate(self._to_driver) if convert and at not in self._lists
+            (index, convert) for index, convert in enumerate(self._to_driver) if convert and index not in self._lists
         ]
         selected = statement.selected_columns if isinstance(statement, Select) else ()
-        self._from_driver = [one.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None) for one in selected]
+        self._from_driver = [column.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None) for column in selected]
         self._by_length: dict[int, str] = {}
 
     def execute(self, driver: sqlite3.Connection, values: Values) -> sqlite3.Cursor:
-        given, sql = {**self._fixed, **values}, self._compiled.string
-        parameters = [given[name] for name in self._order]
-        for place, convert in self._conversions:
-            parameters[place] = None if parameters[place] is None else convert(parameters[place])
-        for place in self._lists:
-            items = _converted(parameters[place], self._to_driver[place])
+        bound, sql = {**self._fixed, **values}, self._compiled.string
+        parameters = [bound[name] for name in self._order]
+        for index, convert in self._conversions:
+            parameters[index] = None if parameters[index] is None else convert(parameters[index])
+        for index in self._lists:
+            items = _converted(parameters[index], self._to_driver[index])
             # Padded with nulls, which equal nothing, so that the driver sees few distinct statements.
             length = 1 << (len(items) - 1).bit_length()
-            parameters[place : place + 1] = [*items, *[None] * (length - len(items))]
-            sql = self._by_length.get(length) or self._expanded(length, given)
+            parameters[index : index + 1] = [*items, *[None] * (length - len(items))]
+            sql = self._by_length.get(length) or self._expanded(length, bound)
         return driver.execute(sql, parameters)
 
-    def _expanded(self, length: int, given: Values) -> str:
-        self._by_length[length] = self._compiled.construct_expanded_state({**given, _LISTED: [None] * length}).statement
+    def _expanded(self, length: int, bound: Values) -> str:
+        self._by_length[length] = self._compiled.construct_expanded_state(
+            {**bound, IN_LIST.key: [None] * length}
+        ).statement
         return self._by_length[length]
 
     def fetch(self, driver: sqlite3.Connection, values: Values) -> list[tuple[Any, ...]]:
@@ -75,7 +76,7 @@ class Prepared:
         columns = [
             _converted([shared[name]], convert) * len(rows)
             if name in shared
-            else _converted_once_each(list(map(itemgetter(name), rows)), convert)
+            else _converted_column(list(map(itemgetter(name), rows)), convert)
             for name, convert in zip(self._order, self._to_driver, strict=True)
         ]
         driver.executemany(self._compiled.string, zip(*columns, strict=True))
@@ -88,8 +89,8 @@ def _converted(values: Iterable[Any], convert: Convert) -> list[Any]:
     return [None if value is None else convert(value) for value in values] if convert else list(values)
 
 
-def _converted_once_each(values: list[Any], convert: Convert) -> list[Any]:
-    """Many a column holds one value throughout a batch."""
+def _converted_column(values: list[Any], convert: Convert) -> list[Any]:
+    """Converts only once if the whole column holds one value, as is common in a batch."""
     if convert and all(map(is_, values, repeat(values[0]))):
         return _converted(values[:1], convert) * len(values)
     return _converted(values, convert)
@@ -111,11 +112,11 @@ class PreparedTransaction(Transaction):
     def insert(self, table: TableClause, rows: Sequence[Values]) -> None:
         if rows:
             shared = {"workspace": self.workspace} if "workspace" in table.c else {}
-            _inserting(table, (*shared, *rows[0])).execute_each(self._driver, shared, rows)
+            _prepared_insert(table, (*shared, *rows[0])).execute_each(self._driver, shared, rows)
 
 
 @lru_cache(maxsize=512)
-def _inserting(table: TableClause, names: tuple[str, ...]) -> Prepared:
+def _prepared_insert(table: TableClause, names: tuple[str, ...]) -> Prepared:
     return Prepared(insert(table), names)
 
 

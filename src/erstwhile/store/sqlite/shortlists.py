@@ -1,4 +1,4 @@
-"""Applying a filter to a ranking that is held in memory, and knows only passages' ids."""
+"""Applying a SQL filter to an in-memory ranking of passage ids."""
 
 import json
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _REMOVED = select(removals.c.passage).where(removals.c.workspace == WORKSPACE, r
 _EVERY_STREAM = select(streams.c.id).where(streams.c.workspace == WORKSPACE)
 _ALL_IDS = select(func.group_concat(passages.c.id, type_=Text)).where(passages.c.workspace == WORKSPACE)
 _listed = func.json_each(bindparam("ids", type_=Text)).table_valued("value")
-_LONGEST_SHORT_LIST = 5000
+_MAX_SHORTLIST = 5000
 
 
 class Ranking(Protocol):
@@ -37,7 +37,7 @@ class Scored:
     scores: Vector
 
     def best(self, limit: int, among: Ids | None = None) -> list[int]:
-        """Among equals, the newer."""
+        """Ties go to the newer passage."""
         ids, scores = self.ids, self.scores
         if among is not None:
             rows = rows_among(ids, among)
@@ -50,9 +50,9 @@ class Scored:
 
 
 def rows_among(ids: Ids, among: Ids) -> Ids:
-    wanted = np.zeros(among.max(initial=0) + 2, np.bool_)
-    wanted[among] = True
-    return np.flatnonzero(wanted.take(ids, mode="clip"))
+    is_included = np.zeros(among.max(initial=0) + 2, np.bool_)
+    is_included[among] = True
+    return np.flatnonzero(is_included.take(ids, mode="clip"))
 
 
 def removed_since(tx: Transaction, change: int) -> Ids:
@@ -60,21 +60,21 @@ def removed_since(tx: Transaction, change: int) -> Ids:
 
 
 def best_selected(tx: Transaction, ranking: Ranking, selection: Selection, limit: int, among: Ids | None) -> list[int]:
-    """The best selected passages. `among`, if given, holds all that are selected."""
+    """The best selected passages. `among`, if given, is a superset of the selected passages."""
     if selection == EVERYTHING:
         return ranking.best(limit)
-    # Most filters pass most rows, so a short list is tried before all selected ids are read.
-    length, known = 4 * limit, repr(selection)
-    while length <= _LONGEST_SHORT_LIST and known not in tx.memo:
-        likely = ranking.best(length, among)
-        passed = _selected_among(tx, selection, likely)
-        if len(passed) >= limit or len(likely) < length:
-            return [id for id in likely if id in passed][:limit]
+    # Most filters pass most rows, so a shortlist is tried before all selected ids are read.
+    length, cache_key = 4 * limit, repr(selection)
+    while length <= _MAX_SHORTLIST and cache_key not in tx.memo:
+        shortlist = ranking.best(length, among)
+        passed = _selected_among(tx, selection, shortlist)
+        if len(passed) >= limit or len(shortlist) < length:
+            return [id for id in shortlist if id in passed][:limit]
         if not passed:
             break
-        # Half as long again as the share that passed calls for.
+        # 1.5 times the length that the observed pass rate needs.
         length = 3 * length * limit // (2 * len(passed))
-    return ranking.best(limit, tx.once(known, lambda: _all_selected(tx, selection)))
+    return ranking.best(limit, tx.cached(cache_key, lambda: _all_selected(tx, selection)))
 
 
 def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> set[int]:
@@ -86,7 +86,7 @@ def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> se
 
 
 def _all_selected(tx: Transaction, selection: Selection) -> Ids:
-    found = []
+    id_arrays = []
     for part in alternatives(selection):
         records = selected_positions(part)
         if not (part.stream or part.kinds) and (
@@ -94,5 +94,5 @@ def _all_selected(tx: Transaction, selection: Selection) -> Ids:
         ):
             # These are indexed within each stream.
             records = records.where(episodes.c.stream.in_(_EVERY_STREAM))
-        found.append(fts.numbers(tx.run(_ALL_IDS.where(passages.c.position.in_(records))).scalar()))
-    return np.concatenate(found)
+        id_arrays.append(fts.numbers(tx.run(_ALL_IDS.where(passages.c.position.in_(records))).scalar()))
+    return np.concatenate(id_arrays)

@@ -1,6 +1,7 @@
 """A workspace's vectors in memory, quantised to bytes and binary codes.
 
-The directions are random, so whatever the model, two vectors at an angle differ in about `angle / pi` of their bits.
+A code's bits are the signs of random projections. So with any model, two vectors at an angle differ in about `angle /
+pi` of their bits.
 """
 
 import math
@@ -18,19 +19,29 @@ from erstwhile.store.columns import Vector, to_float32
 from erstwhile.store.schema import vectors
 from erstwhile.store.sqlite.shortlists import Ids, Scored, removed_since, rows_among
 
-WORDS = 6
-_BITS = 64 * WORDS
+_WORDS = 6
+_BITS = 64 * _WORDS
 # Small enough that the intermediate arrays stay in the processor's cache.
 _CODE_BLOCK = 32_768
-# A vector's bits differ by more than this many standard deviations from the expected in 1 case of 25.
+# A Hamming distance exceeds its expected value by this many standard deviations in 1 case of 25.
 _DEVIATIONS = 1.75
+
+# Up to this many vectors, comparing with each is about as quick as prefiltering by binary code.
+EXACT_UP_TO = 5000
+_ADDED = select(vectors.c.passage, type_coerce(vectors.c.embedding, LargeBinary)).where(
+    vectors.c.workspace == WORKSPACE, vectors.c.change > bindparam("since", type_=BigInteger)
+)
+# Small enough that a block stays in the processor's cache while it is widened and multiplied.
+_VECTOR_BLOCK = 256
+_FIRST_PASS_SIZE = 500
+_SAMPLE_SIZE = 4000
 
 
 @lru_cache(maxsize=8)
 def _directions(dimensions: int) -> Vector:
-    drawn = np.random.default_rng(0).standard_normal((max(dimensions, _BITS), min(dimensions, _BITS)), np.float32)
-    # At right angles, no two of them tell the same.
-    square: Vector = np.linalg.qr(drawn)[0]
+    samples = np.random.default_rng(0).standard_normal((max(dimensions, _BITS), min(dimensions, _BITS)), np.float32)
+    # Orthogonal directions give bits that are not redundant.
+    square: Vector = np.linalg.qr(samples)[0]
     return square if dimensions >= _BITS else square.T
 
 
@@ -41,11 +52,12 @@ def binary_codes(vectors: Vector) -> NDArray[np.uint64]:
 
 def hamming_distances(signs: NDArray[np.uint64], query: Vector) -> NDArray[np.uint16]:
     """The number of bits in which each column differs from the query's."""
-    own = binary_codes(query[None])[:, 0]
+    query_code = binary_codes(query[None])[:, 0]
     total = np.empty(signs.shape[1], np.uint16)
     for start in range(0, len(total), _CODE_BLOCK):
         counts = [
-            np.bitwise_count(word[start : start + _CODE_BLOCK] ^ bits) for word, bits in zip(signs, own, strict=True)
+            np.bitwise_count(word[start : start + _CODE_BLOCK] ^ bits)
+            for word, bits in zip(signs, query_code, strict=True)
         ]
         # Three counts fit in a byte.
         np.add(
@@ -58,26 +70,14 @@ def hamming_distances(signs: NDArray[np.uint64], query: Vector) -> NDArray[np.ui
 
 
 def max_hamming_distance(cosine: float) -> int:
-    """The difference within which nearly all vectors lie that have this cosine with the query, or a higher one."""
+    """The distance that nearly all vectors with at least this cosine to the query are within."""
     share = math.acos(min(max(cosine, -1), 1)) / math.pi
     return math.ceil(_BITS * share + _DEVIATIONS * math.sqrt(_BITS * share * (1 - share)))
 
 
-# Up to this many vectors, comparing with each is about as quick as sifting them by their signs.
-EXACT_UP_TO = 5000
-
-_ADDED = select(vectors.c.passage, type_coerce(vectors.c.embedding, LargeBinary)).where(
-    vectors.c.workspace == WORKSPACE, vectors.c.change > bindparam("since", type_=BigInteger)
-)
-# Small enough that a block stays in the processor's cache while it is widened and multiplied.
-_BLOCK = 256
-_FIRST_LOOK = 500
-_SAMPLED = 4000
-
-
 @dataclass(frozen=True)
 class _Rows:
-    """Row by row: a passage's id, or 0 once it is removed, and its vector as `codes` times a scale."""
+    """Parallel arrays: passage id (0 once removed), vector as `codes` times a scale, and binary code in `signs`."""
 
     ids: Ids
     scales: Vector
@@ -86,7 +86,7 @@ class _Rows:
 
     @classmethod
     def empty(cls, capacity: int, dimensions: int) -> "_Rows":
-        codes, bits = np.empty((capacity, dimensions), np.int8), np.empty((WORDS, capacity), np.uint64)
+        codes, bits = np.empty((capacity, dimensions), np.int8), np.empty((_WORDS, capacity), np.uint64)
         return cls(np.empty(capacity, np.int64), np.empty(capacity, np.float32), codes, bits)
 
     def __getitem__(self, rows: slice) -> "_Rows":
@@ -94,13 +94,13 @@ class _Rows:
 
     def copy_to(self, target: "_Rows", rows: Ids) -> None:
         for start in range(0, len(rows), 4096):
-            some = rows[start : start + 4096]
-            part = target[start : start + len(some)]
-            part.ids[:], part.scales[:] = self.ids[some], self.scales[some]
-            part.codes[:], part.signs[:] = self.codes[some], self.signs[:, some]
+            block = rows[start : start + 4096]
+            part = target[start : start + len(block)]
+            part.ids[:], part.scales[:] = self.ids[block], self.scales[block]
+            part.codes[:], part.signs[:] = self.codes[block], self.signs[:, block]
 
 
-class Nearness:
+class VectorRanking:
     """The vectors ranked by their cosines with a query. These are approximate; the ranker rescores from disk."""
 
     def __init__(self, rows: _Rows, query: Vector) -> None:
@@ -108,31 +108,31 @@ class Nearness:
         self._query = query
 
     @cached_property
-    def _differences(self) -> NDArray[np.uint16]:
+    def _distances(self) -> NDArray[np.uint16]:
         return hamming_distances(self._rows.signs, self._query)
 
     def best(self, limit: int, among: Ids | None = None) -> list[int]:
         rows = None if among is None else rows_among(self._rows.ids, among)
         size = len(self._rows.ids if rows is None else rows)
         if size > max(EXACT_UP_TO, 16 * limit):
-            return self._sifted(rows, limit).best(limit)
+            return self._prefiltered(rows, limit).best(limit)
         return self._scored(np.arange(size) if rows is None else rows).best(limit)
 
-    def _sifted(self, rows: Ids | None, limit: int) -> Scored:
-        """Scores those whose signs are nearest, then any others that could well beat the best quarter of the list."""
-        differences = self._differences if rows is None else self._differences.take(rows)
+    def _prefiltered(self, rows: Ids | None, limit: int) -> Scored:
+        """Scores the rows with the nearest codes, then any others that could beat the best quarter of the results."""
+        distances = self._distances if rows is None else self._distances.take(rows)
 
         def scored(chosen: NDArray[np.bool_]) -> Scored:
             return self._scored(np.flatnonzero(chosen) if rows is None else rows[chosen])
 
-        sample = differences[:: max(len(differences) // _SAMPLED, 1)]
-        place = min(max(_FIRST_LOOK, 8 * limit) * len(sample) // len(differences), len(sample) - 1)
-        near = np.partition(sample, place)[place]
-        first, rank = scored(differences <= near), (limit + 3) // 4
+        sample = distances[:: max(len(distances) // _SAMPLE_SIZE, 1)]
+        index = min(max(_FIRST_PASS_SIZE, 8 * limit) * len(sample) // len(distances), len(sample) - 1)
+        near = np.partition(sample, index)[index]
+        first, rank = scored(distances <= near), (limit + 3) // 4
         far = max_hamming_distance(float(np.partition(first.scores, -rank)[-rank]) if len(first.ids) >= limit else -1)
         if far <= near:
             return first
-        second = scored((differences > near) & (differences <= far))
+        second = scored((distances > near) & (distances <= far))
         return Scored(np.concatenate([first.ids, second.ids]), np.concatenate([first.scores, second.scores]))
 
     def _scored(self, rows: Ids) -> Scored:
@@ -140,14 +140,14 @@ class Nearness:
         if not ids.all():
             rows, ids = rows[ids > 0], ids[ids > 0]
         products = np.empty(len(rows), np.float32)
-        for start in range(0, len(rows), _BLOCK):
-            codes = self._rows.codes.take(rows[start : start + _BLOCK], axis=0)
-            np.matmul(codes.astype(np.float32), self._query, out=products[start : start + _BLOCK])
+        for start in range(0, len(rows), _VECTOR_BLOCK):
+            codes = self._rows.codes.take(rows[start : start + _VECTOR_BLOCK], axis=0)
+            np.matmul(codes.astype(np.float32), self._query, out=products[start : start + _VECTOR_BLOCK])
         return Scored(ids, products * self._rows.scales.take(rows))
 
 
 class VectorCache:
-    """Follows the store by its change counter."""
+    """Caches a workspace's vectors. The workspace's change counter tells when it is stale."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -155,13 +155,13 @@ class VectorCache:
 
     def _reset(self, generation: int, dimensions: int) -> None:
         self._generation = generation
-        self._change = self._size = self._signed = 0
+        self._change = self._size = self._encoded = 0
         self._rows = _Rows.empty(0, dimensions)
 
-    def nearness(self, tx: Transaction, query: Vector) -> Nearness:
+    def ranking(self, tx: Transaction, query: Vector) -> VectorRanking:
         with self._lock:
             self._refresh(tx)
-            return Nearness(self._rows[: self._size], query)
+            return VectorRanking(self._rows[: self._size], query)
 
     def _refresh(self, tx: Transaction) -> None:
         state = tx.state
@@ -175,24 +175,24 @@ class VectorCache:
                 self._put(added, [row[0] for row in rows], b"".join([row[1] for row in rows]), state.passages)
                 added += len(rows)
             self._size, self._change = self._size + added, state.last_change
-        while self._size > max(self._signed, EXACT_UP_TO):
-            some = self._rows[self._signed : min(self._signed + 1024, self._size)]
-            some.signs[:] = binary_codes(some.codes.astype(np.float32))
-            self._signed += len(some.ids)
+        while self._size > max(self._encoded, EXACT_UP_TO):
+            block = self._rows[self._encoded : min(self._encoded + 1024, self._size)]
+            block.signs[:] = binary_codes(block.codes.astype(np.float32))
+            self._encoded += len(block.ids)
 
-    def _remove(self, gone: Ids) -> None:
-        if len(gone):
+    def _remove(self, removed: Ids) -> None:
+        if len(removed):
             ids = self._rows.ids[: self._size]
-            ids[rows_among(ids, gone)] = 0
-            kept = np.flatnonzero(ids)
-            if len(kept) < self._size * 3 // 4:
-                self._move(kept, len(kept))
-                self._size, self._signed = len(kept), int(np.searchsorted(kept, self._signed))
+            ids[rows_among(ids, removed)] = 0
+            remaining = np.flatnonzero(ids)
+            if len(remaining) < self._size * 3 // 4:
+                self._move(remaining, len(remaining))
+                self._size, self._encoded = len(remaining), int(np.searchsorted(remaining, self._encoded))
 
-    def _move(self, kept: Ids, size: int) -> None:
+    def _move(self, remaining: Ids, size: int) -> None:
         # To new arrays, because another thread may be scanning the old ones.
         moved = _Rows.empty(size * 5 // 4, self._rows.codes.shape[1])
-        self._rows.copy_to(moved, kept)
+        self._rows.copy_to(moved, remaining)
         self._rows = moved
 
     def _put(self, after: int, ids: Sequence[int], halves: bytes, expected: int) -> None:
