@@ -126,11 +126,9 @@ class RecordImporter:
         for item in items:
             if item.stream and item.stream != DEFAULT_STREAM:
                 scopes[item.stream].add(item.scope)
-        for name, item_scopes in scopes.items():
+        for name, owners in scopes.items():
             if not named_streams.by_either_id(self._tx, name):
-                named_streams.create(
-                    self._tx, name, self._now, item_scopes.pop() if len(item_scopes) == 1 else None, id=name
-                )
+                named_streams.create(self._tx, name, self._now, owners.pop() if len(owners) == 1 else None, id=name)
 
     def _keep_captured(self, identities: Sequence[str]) -> None:
         """What a hook captured is kept like any other import once the user imports its source."""

@@ -37,9 +37,7 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
         start = len(erased)
         for batch in batches(episodes.with_older_versions(tx, positions), 200):
             entries = _remove(tx, batch)
-            tombstones.add(
-                tx, [tombstone for entry in entries for tombstone in tombstone_digests(entry.id, entry.identity)]
-            )
+            tombstones.add(tx, [key for entry in entries for key in tombstone_digests(entry.id, entry.identity)])
             erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind) for entry in entries]
         positions = _unsupported_observations(tx, [episode.id for episode in erased[start:]])
     return erased
@@ -49,9 +47,7 @@ def prune(tx: Transaction, positions: Sequence[int]) -> list[str]:
     """Deletes faded episodes. Importing their source again restores them, unless they are forgotten meanwhile."""
     entries = _remove(tx, positions)
     pruned = [
-        Tombstone(tombstone, entry.id, entry.scope)
-        for entry in entries
-        for tombstone in tombstone_digests(None, entry.identity)
+        Tombstone(key, entry.id, entry.scope) for entry in entries for key in tombstone_digests(None, entry.identity)
     ]
     tombstones.put(tx, pruned)
     return [entry.id for entry in entries]
@@ -60,7 +56,7 @@ def prune(tx: Transaction, positions: Sequence[int]) -> list[str]:
 def forget_pruned(tx: Transaction, ids: Sequence[str]) -> None:
     """Keeps pruned episodes from being restored, whether from an export or from their source."""
     tombstones.forget_pruned(tx, ids)
-    tombstones.add(tx, [tombstone for id in ids for tombstone in tombstone_digests(id, None)])
+    tombstones.add(tx, [key for id in ids for key in tombstone_digests(id, None)])
 
 
 def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
@@ -81,9 +77,7 @@ def _unsupported_observations(tx: Transaction, erased: Sequence[str]) -> list[in
         if counts := tx.store.frequencies(tx, [terms.source_marker(id) for id in batch]):
             ids = tx.store.matching(tx, dict.fromkeys(counts, 1.0), Selection(), sum(counts.values()))
             for entry in episodes.at(tx, [passage.position for passage, _ in passages.with_vectors(tx, ids)]).values():
-                digests = {
-                    tombstone for source in conventions.sources(entry) for tombstone in tombstone_digests(source, None)
-                }
+                digests = {key for source in conventions.sources(entry) for key in tombstone_digests(source, None)}
                 if tombstones.among(tx, digests) == digests:
                     positions.add(entry.position)
     return sorted(positions)

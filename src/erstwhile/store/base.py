@@ -141,6 +141,14 @@ class Transaction:
     def run(self, statement: Executable, **values: Any) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, {"ws": self.workspace, **values})
 
+    def scalars(self, statement: Executable, **values: Any) -> list[Any]:
+        """Returns the first column of the statement's rows."""
+        return list(self.run(statement, **values).scalars().all())
+
+    def pairs(self, statement: Executable, **values: Any) -> dict[Any, Any]:
+        """Returns a map from the statement's first column to its second."""
+        return {row[0]: row[1] for row in self.run(statement, **values)}
+
     def run_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
             self.connection.execute(statement, [{"ws": self.workspace, **row} for row in rows])

@@ -66,14 +66,12 @@ def wrong_lags(tx: Transaction) -> dict[str, tuple[datetime, int]]:
     """The latest time and the lag of each stream that understates either. Erasing may leave them overstated."""
     c, time = schema.streams.c, type_coerce(episodes.c.timestamp, BigInteger)
     behind = func.max(time).over(partition_by=episodes.c.stream, order_by=episodes.c.position) - time
-    per_episode = (
+    lags = (
         select(episodes.c.stream, episodes.c.timestamp, behind.label("behind"))
         .where(episodes.c.workspace == WORKSPACE)
         .subquery()
     )
-    correct = select(per_episode.c.stream, func.max(per_episode.c.timestamp), func.max(per_episode.c.behind)).group_by(
-        per_episode.c.stream
-    )
+    correct = select(lags.c.stream, func.max(lags.c.timestamp), func.max(lags.c.behind)).group_by(lags.c.stream)
     stored = {row[0]: row[1:] for row in tx.run(select(c.id, c.latest, c.lag).where(c.workspace == WORKSPACE))}
     return {
         id: (latest, lag)

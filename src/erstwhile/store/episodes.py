@@ -112,17 +112,11 @@ def with_ids(tx: Transaction, ids: Iterable[str]) -> dict[str, LogEntry]:
 
 
 def existing(tx: Transaction, ids: Sequence[str]) -> set[str]:
-    return {
-        id
-        for batch in batches(ids)
-        for id in tx.run(select(_col.id).where(_IN_WORKSPACE, _col.id.in_(batch))).scalars()
-    }
+    return {id for batch in batches(ids) for id in tx.scalars(select(_col.id).where(_IN_WORKSPACE, _col.id.in_(batch)))}
 
 
 def ids_at(tx: Transaction, positions: Sequence[int]) -> list[str]:
-    return list(
-        tx.run(select(_col.id).where(_IN_WORKSPACE, _col.position.in_(positions)).order_by(_col.position)).scalars()
-    )
+    return tx.scalars(select(_col.id).where(_IN_WORKSPACE, _col.position.in_(positions)).order_by(_col.position))
 
 
 def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) -> dict[tuple[str | None, str], LogEntry]:
@@ -134,14 +128,12 @@ def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) ->
 def identities(tx: Transaction, candidates: Sequence[str]) -> set[str]:
     """Returns those of the identities that are in the log."""
     statement = select(_col.identity).where(_IN_WORKSPACE, _col.identity.in_(IN_LIST))
-    return {identity for batch in batches(candidates) for identity in tx.run(statement, in_list=batch).scalars()}
+    return {identity for batch in batches(candidates) for identity in tx.scalars(statement, in_list=batch)}
 
 
 def current_with_identity(tx: Transaction, identity: str) -> LogEntry | None:
-    entries = _entries(
-        tx.run(_ENTRIES.where(_IN_WORKSPACE, _col.identity == identity, _col.replaced_by.is_(None)).limit(1))
-    )
-    return entries[0] if entries else None
+    statement = _ENTRIES.where(_IN_WORKSPACE, _col.identity == identity, _col.replaced_by.is_(None)).limit(1)
+    return next(iter(_entries(tx.run(statement))), None)
 
 
 def move_key(tx: Transaction, scope: str | None, old: str, new: str) -> None:
@@ -160,7 +152,7 @@ def set_metadata(tx: Transaction, entry: LogEntry) -> None:
 
 
 def current_positions(tx: Transaction) -> list[int]:
-    return sorted(tx.run(select(_col.position).where(_IN_WORKSPACE, _col.replaced_by.is_(None))).scalars())
+    return sorted(tx.scalars(select(_col.position).where(_IN_WORKSPACE, _col.replaced_by.is_(None))))
 
 
 def with_older_versions(tx: Transaction, chosen: Sequence[int]) -> list[int]:
@@ -177,39 +169,34 @@ def with_older_versions(tx: Transaction, chosen: Sequence[int]) -> list[int]:
     positions = set(chosen)
     for batch in batches(list(latest.values())):
         statement = versions.where(_IN_WORKSPACE, _col.position.in_(batch), _col.replaced_by.is_(None) | is_earlier)
-        positions.update(tx.run(statement).scalars())
+        positions.update(tx.scalars(statement))
     return sorted(positions)
 
 
 def within_size(tx: Transaction, positions: Sequence[int], max_bytes: int) -> Sequence[int]:
     """Returns the leading positions whose episodes fit in about `max_bytes` together, and at least one."""
     size = func.length(_col.content) + func.length(_col.metadata) + func.coalesce(func.length(_col.payload), 0)
-    sizes = {
-        row[0]: row[1] for row in tx.run(select(_col.position, size).where(_IN_WORKSPACE, _col.position.in_(positions)))
-    }
-    return positions[
-        : max(1, sum(total <= max_bytes for total in accumulate(sizes.get(position, 0) for position in positions)))
-    ]
+    sizes = tx.pairs(select(_col.position, size).where(_IN_WORKSPACE, _col.position.in_(positions)))
+    totals = accumulate(sizes.get(position, 0) for position in positions)
+    return positions[: max(1, sum(total <= max_bytes for total in totals))]
 
 
 def event_types(tx: Transaction, selection: Selection) -> list[str]:
-    return sorted(tx.run(select(_col.label).where(*conditions(selection)).distinct()).scalars())
+    return sorted(tx.scalars(select(_col.label).where(*conditions(selection)).distinct()))
 
 
 def authors(tx: Transaction, selection: Selection) -> list[str]:
-    return sorted(
-        tx.run(select(_col.author).where(*conditions(selection), _col.author.is_not(None)).distinct()).scalars()
-    )
+    return sorted(tx.scalars(select(_col.author).where(*conditions(selection), _col.author.is_not(None)).distinct()))
 
 
 def tags(tx: Transaction, selection: Selection) -> list[str]:
-    lists = tx.run(select(_col.tags).where(*conditions(selection)).distinct()).scalars()
+    lists = tx.scalars(select(_col.tags).where(*conditions(selection)).distinct())
     return sorted({tag for tag_list in lists for tag in tag_list})
 
 
 def mark_imported(tx: Transaction, identities: Sequence[str]) -> dict[int, LogEntry]:
     """Changes the origin of the captured episodes with these identities to "imported", and returns them."""
     captured = select(_col.position).where(_IN_WORKSPACE, _col.identity.in_(IN_LIST), _col.origin == "captured")
-    positions = [position for batch in batches(identities) for position in tx.run(captured, in_list=batch).scalars()]
+    positions = [position for batch in batches(identities) for position in tx.scalars(captured, in_list=batch)]
     tx.run_each(_CHANGE, [{"at": position, "origin": "imported"} for position in positions])
     return at(tx, positions)

@@ -51,7 +51,7 @@ def at(tx: Transaction, positions: Sequence[int]) -> dict[int, Extraction]:
 
 def scopes_mentioning(tx: Transaction, key: str, selection: Selection) -> dict[str | None, int]:
     statement = select(episodes.c.scope, func.count()).where(*_SAME_EPISODE, mentions.c.entity == digest_number(key))
-    return {row[0]: row[1] for row in tx.run(statement.where(*conditions(selection)).group_by(episodes.c.scope))}
+    return tx.pairs(statement.where(*conditions(selection)).group_by(episodes.c.scope))
 
 
 def latest_mentioning(
@@ -61,11 +61,9 @@ def latest_mentioning(
     statement = select(episodes.c.position, episodes.c.timestamp).where(
         *_SAME_EPISODE, mentions.c[by] == digest_number(key)
     )
-    order = (episodes.c.timestamp, episodes.c.position)
-    statement = statement.where(*conditions(selection)).order_by(
-        *(column if earliest else column.desc() for column in order)
-    )
-    return {row[0]: row[1] for row in tx.run(statement.limit(limit))}
+    order = [column if earliest else column.desc() for column in (episodes.c.timestamp, episodes.c.position)]
+    statement = statement.where(*conditions(selection)).order_by(*order)
+    return tx.pairs(statement.limit(limit))
 
 
 def frequencies(tx: Transaction, topics: Collection[str]) -> dict[str, int]:

@@ -113,9 +113,8 @@ class Glance(ABC):
         weights = {term: math.log(passages / count) / math.log(passages) for term, count in counts.items()}
         if not weights:
             return []
-        needed = min(
-            _SUFFICIENT_WEIGHT, _MIN_WEIGHT_SHARE * sum(weights.get(term, _UNKNOWN_TERM_WEIGHT) for term in query_terms)
-        )
+        query_weight = sum(weights.get(term, _UNKNOWN_TERM_WEIGHT) for term in query_terms)
+        needed = min(_SUFFICIENT_WEIGHT, _MIN_WEIGHT_SHARE * query_weight)
         rarest = dict(sorted(weights.items(), key=lambda pair: pair[1])[-_MAX_SEARCHED_TERMS:])
         passage = f"{_EPISODE}, substr(r.content, p.start + 1, p.stop - p.start)"
         scored = [

@@ -40,7 +40,7 @@ def positions_after(tx: Transaction, after: int, limit: int) -> list[int]:
     positions: list[int] = []
     for c in (episodes.c, knowledge.c):
         later = select(c.position).where(c.workspace == WORKSPACE, c.position > after)
-        positions += tx.run(later.order_by(c.position).limit(limit)).scalars()
+        positions += tx.scalars(later.order_by(c.position).limit(limit))
     return sorted(positions)[:limit]
 
 

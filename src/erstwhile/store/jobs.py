@@ -59,11 +59,11 @@ def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None, aft
     statement = select(_col.position).where(_IN_WORKSPACE, _col.kind == kind, _is_due(kind), _col.position > after)
     if through is not None:
         statement = statement.where(_col.position <= through)
-    return list(tx.run(statement.order_by(_col.position).limit(limit)).scalars())
+    return tx.scalars(statement.order_by(_col.position).limit(limit))
 
 
 def positions(tx: Transaction, kind: Kind) -> set[int]:
-    return set(tx.run(select(_col.position).where(_IN_WORKSPACE, _col.kind == kind)).scalars())
+    return set(tx.scalars(select(_col.position).where(_IN_WORKSPACE, _col.kind == kind)))
 
 
 def state(tx: Transaction, kind: Kind, position: int) -> tuple[bool, str | None]:
@@ -74,7 +74,7 @@ def state(tx: Transaction, kind: Kind, position: int) -> tuple[bool, str | None]
 
 def among(tx: Transaction, kind: Kind, positions: Sequence[int], *, leased: bool = False) -> set[int]:
     where = [*_matching(kind, positions), *([_col.lease.is_not(None)] if leased else [])]
-    return set(tx.run(select(_col.position).where(*where)).scalars())
+    return set(tx.scalars(select(_col.position).where(*where)))
 
 
 def lease(tx: Transaction, kind: Kind, positions: Sequence[int], holder: str, seconds: float | None) -> None:

@@ -94,7 +94,7 @@ def of_topics(tx: Transaction, topics: Iterable[str]) -> list[KnowledgeEntry]:
 
 
 def exclusive_topics(tx: Transaction, topics: Iterable[str]) -> set[str]:
-    return {topic for batch in batches(list(topics)) for topic in tx.run(_EXCLUSIVE, in_list=batch).scalars()}
+    return {topic for batch in batches(list(topics)) for topic in tx.scalars(_EXCLUSIVE, in_list=batch)}
 
 
 def latest_of_topic(tx: Transaction, topic: str, limit: int) -> list[KnowledgeEntry]:
@@ -112,7 +112,7 @@ def any_indexed(tx: Transaction) -> bool:
 
 
 def indexed_positions(tx: Transaction) -> list[int]:
-    return sorted(tx.run(select(_col.position).where(_IN_WORKSPACE, _INDEXED)).scalars())
+    return sorted(tx.scalars(select(_col.position).where(_IN_WORKSPACE, _INDEXED)))
 
 
 def count_by_kind(tx: Transaction) -> dict[str, int]:
@@ -152,6 +152,6 @@ def newest(
         *where, _col.status == bindparam("of_status"), _col.kind == bindparam("of_kind")
     )
     statement = statement.order_by(_col.position.desc()).limit(limit)
-    scans = (tx.run(statement, of_status=status, of_kind=kind).scalars() for status in statuses for kind in kinds)
+    scans = (tx.scalars(statement, of_status=status, of_kind=kind) for status in statuses for kind in kinds)
     positions = {position for scan in scans for position in scan}
     return [entry for _, entry in sorted(at(tx, sorted(positions)[-limit:]).items(), reverse=True)]

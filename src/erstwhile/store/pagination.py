@@ -68,9 +68,7 @@ def positions(
 
 def _has_many_in_period(tx: Transaction, selection: Selection) -> bool:
     times = Selection(stream=selection.stream, since=selection.since, until=selection.until)
-    return (
-        tx.run(select(_col.timestamp).where(*conditions(times)).offset(_MAX_ROWS_TO_SORT).limit(1)).first() is not None
-    )
+    return bool(tx.scalars(select(_col.timestamp).where(*conditions(times)).offset(_MAX_ROWS_TO_SORT).limit(1)))
 
 
 def _narrow_to_period(tx: Transaction, selection: Selection, lag: timedelta, span: _Span) -> _Span:
@@ -99,4 +97,4 @@ def _scan(tx: Transaction, selection: Selection, span: _Span, limit: int | None,
             where.append(position.in_(select(facets.c.position).where(*first)))
     where += span.conditions(position)
     statement = select(position).where(*where).order_by(position.desc() if from_end else position).limit(limit)
-    return list(tx.run(statement).scalars())
+    return tx.scalars(statement)

@@ -82,9 +82,8 @@ def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> lis
 
 def turns_before(tx: Transaction, conversation: int, position: int, count: int) -> list[Passage]:
     """The last turns of a conversation before a position, in order."""
-    return [Passage(*row) for row in tx.fetch(_TURNS, conversation_id=conversation, before=position, max_rows=count)][
-        ::-1
-    ]
+    rows = tx.fetch(_TURNS, conversation_id=conversation, before=position, max_rows=count)
+    return [Passage(*row) for row in reversed(rows)]
 
 
 def unembedded(tx: Transaction, positions: Sequence[int], limit: int) -> list[Passage]:
@@ -94,7 +93,7 @@ def unembedded(tx: Transaction, positions: Sequence[int], limit: int) -> list[Pa
 
 def unembedded_ids(tx: Transaction, positions: Sequence[int]) -> dict[int, int]:
     """The position of each passage of these episodes that lacks a vector."""
-    return {row[0]: row[1] for row in tx.run(_UNEMBEDDED.with_only_columns(_col.id, _col.position), in_list=positions)}
+    return tx.pairs(_UNEMBEDDED.with_only_columns(_col.id, _col.position), in_list=positions)
 
 
 def add_vectors(tx: Transaction, embeddings: Mapping[int, Vector]) -> None:

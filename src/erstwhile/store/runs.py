@@ -68,16 +68,14 @@ def after(tx: Transaction, number: int) -> Row | None:
 
 
 def ids_in_scope(tx: Transaction, scope: str) -> list[str]:
-    return list(tx.run(select(_col.id).where(_IN_WORKSPACE, _col.scope == scope)).scalars())
+    return tx.scalars(select(_col.id).where(_IN_WORKSPACE, _col.scope == scope))
 
 
 def ended_before(tx: Transaction, moment: datetime, limit: int | None) -> list[str]:
     """Also includes runs that started before the time and never ended, unless they still send heartbeats."""
     is_quiet: ColumnElement[bool] = (_col.seen < int((time.time() - 3600) * 1000)) | (_col.process.is_(None))
-    return list(
-        tx.run(
-            select(_col.id).where(_IN_WORKSPACE, _col.ended_at <= moment, is_quiet).order_by(_col.ended_at).limit(limit)
-        ).scalars()
+    return tx.scalars(
+        select(_col.id).where(_IN_WORKSPACE, _col.ended_at <= moment, is_quiet).order_by(_col.ended_at).limit(limit)
     )
 
 
@@ -96,9 +94,9 @@ def add_steps(tx: Transaction, run: str, added: Sequence[Step], shown: Mapping[i
     existing = {
         number
         for batch in batches(numbers)
-        for number in tx.run(
+        for number in tx.scalars(
             select(_step.number).where(_STEPS_IN_WORKSPACE, _step.run == run, _step.number.in_(batch))
-        ).scalars()
+        )
     }
     fresh = {step.number: step for step in added if step.number not in existing}
     tx.insert(
@@ -112,13 +110,8 @@ def add_steps(tx: Transaction, run: str, added: Sequence[Step], shown: Mapping[i
 
 
 def steps_of(tx: Transaction, run: str, after: int, limit: int) -> list[Step]:
-    statement = (
-        select(_step.body)
-        .where(_STEPS_IN_WORKSPACE, _step.run == run, _step.number > after)
-        .order_by(_step.number)
-        .limit(limit)
-    )
-    return [Step.model_validate(body) for body in tx.run(statement).scalars()]
+    later = select(_step.body).where(_STEPS_IN_WORKSPACE, _step.run == run, _step.number > after)
+    return [Step.model_validate(body) for body in tx.scalars(later.order_by(_step.number).limit(limit))]
 
 
 def change_step(tx: Transaction, run: str, step: Step) -> None:

@@ -63,7 +63,7 @@ def page(tx: Transaction, source: TextTable, after: Key | None) -> list[Row]:
     later = [tuple_(*keys) > _as_tuple(source, after)] if after else []
     size = reduce(add, (func.coalesce(func.length(columns[name]), 0) for name in source.texts))
     statement = select(source.table).where(columns.workspace == WORKSPACE, *later).order_by(*keys)
-    sizes = tx.run(statement.with_only_columns(size).limit(_ROWS_PER_PAGE)).scalars()
+    sizes = tx.scalars(statement.with_only_columns(size).limit(_ROWS_PER_PAGE))
     count = max(1, sum(total <= _CHARACTERS_PER_PAGE for total in accumulate(sizes)))
     return [dict(row) for row in tx.run(statement.limit(count)).mappings()]
 

@@ -75,7 +75,7 @@ def with_visible_counts(tx: Transaction, listed: Sequence[Stream]) -> list[Strea
     ids = [stream.id for stream in listed]
     counts = Counter({row[0]: row[1] for row in tx.fetch_among(_SHARED_COUNTS, ids)})
     for batch in batches(ids) if tx.scopes.name else ():
-        counts.update({row[0]: row[1] for row in tx.run(_COUNTS_IN_SCOPE, in_list=batch, scope=tx.scopes.name)})
+        counts.update(tx.pairs(_COUNTS_IN_SCOPE, in_list=batch, scope=tx.scopes.name))
     return [stream.model_copy(update={"event_count": counts[stream.id]}) for stream in listed]
 
 

@@ -32,9 +32,8 @@ _UNCONSOLIDATED = (_IN_WORKSPACE, _col.consolidated.is_(False))
 
 
 def add(tx: Transaction, added: Iterable[Strength]) -> None:
-    tx.insert(
-        strengths, [vars(strength) | {"held": strength.pinned or strength.frozen_at is not None} for strength in added]
-    )
+    rows = [vars(strength) | {"held": strength.pinned or strength.frozen_at is not None} for strength in added]
+    tx.insert(strengths, rows)
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
@@ -71,10 +70,8 @@ def thaw(tx: Transaction, stream: str, now: datetime) -> None:
 
 
 def unconsolidated(tx: Transaction, limit: int, through: int) -> list[int]:
-    statement = (
-        select(_col.position).where(*_UNCONSOLIDATED, _col.position <= through).order_by(_col.position).limit(limit)
-    )
-    return list(tx.run(statement).scalars())
+    statement = select(_col.position).where(*_UNCONSOLIDATED, _col.position <= through)
+    return tx.scalars(statement.order_by(_col.position).limit(limit))
 
 
 def count_unconsolidated(tx: Transaction) -> int:
@@ -96,7 +93,7 @@ _COMPRESSIBLE = union_all(*(_older(category, False, bindparam("before")) for cat
 
 
 def compressible(tx: Transaction, before: datetime, limit: int | None) -> list[int]:
-    return list(tx.run(_COMPRESSIBLE.limit(limit), before=before).scalars())
+    return tx.scalars(_COMPRESSIBLE.limit(limit), before=before)
 
 
 def compress(tx: Transaction, positions: Sequence[int]) -> None:
@@ -116,4 +113,4 @@ def faded(
     )
     where = [is_low | (_col.since <= full), *([] if ahead else [_col.consolidated.is_(True)])]
     either = union_all(*(_older(category, compressed, lowered).where(*where) for compressed in (True, False)))
-    return list(tx.run(either.limit(limit)).scalars())
+    return tx.scalars(either.limit(limit))

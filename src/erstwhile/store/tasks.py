@@ -46,7 +46,7 @@ def update_of(entry: LogEntry) -> dict[str, object]:
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
     for batch in batches(positions):
         where = (_col.workspace == WORKSPACE, _col.position.in_(batch))
-        if changed := set(tx.run(select(_col.ticket).where(*where)).scalars()):
+        if changed := set(tx.scalars(select(_col.ticket).where(*where))):
             tx.run(delete(task_updates).where(*where))
             _save_states(tx, changed)
 
@@ -57,7 +57,7 @@ def _save_states(tx: Transaction, tickets: Collection[str]) -> None:
         current = states(tx, Selection(), batch)
         latest = episodes.c.position.in_([state.latest.position for state in current.values()])
         statement = select(episodes.c.position, episodes.c.stream).where(episodes.c.workspace == WORKSPACE, latest)
-        streams = {row[0]: row[1] for row in tx.run(statement)}
+        streams = tx.pairs(statement)
         tx.delete_among(_ticket.ticket, batch)
         rows = [
             {"ticket": ticket, "status": state.now.status or ""}
@@ -80,13 +80,13 @@ def _visibility(selection: Selection) -> list[ColumnElement[bool]]:
 
 def count_by_status(tx: Transaction, selection: Selection) -> dict[str, int]:
     counted = select(_ticket.status, func.count()).where(*_visibility(selection)).group_by(_ticket.status)
-    return {row[0]: row[1] for row in tx.run(counted)}
+    return tx.pairs(counted)
 
 
 def latest_in_status(tx: Transaction, status: str, selection: Selection, skipped: int, limit: int) -> list[str]:
     statement = select(_ticket.ticket).where(*_visibility(selection), _ticket.status == status)
     newest = statement.order_by(_ticket.updated_at.desc(), _ticket.ticket.desc())
-    return list(tx.run(newest.limit(limit).offset(skipped)).scalars())
+    return tx.scalars(newest.limit(limit).offset(skipped))
 
 
 def states(tx: Transaction, selection: Selection, tickets: Collection[str] | None = None) -> dict[str, TicketState]:

@@ -51,7 +51,7 @@ def of_pruned(tx: Transaction, episode_id: str) -> Tombstone | None:
 
 def pruned_in_scope(tx: Transaction, scope: str) -> list[str]:
     """The ids of a scope's pruned episodes."""
-    return list(tx.run(select(_col.pruned).where(_IN_WORKSPACE, _col.scope == scope)).scalars())
+    return tx.scalars(select(_col.pruned).where(_IN_WORKSPACE, _col.scope == scope))
 
 
 def forget_pruned(tx: Transaction, episode_ids: Sequence[str]) -> None:

@@ -162,12 +162,10 @@ class PostgresStore(Store):
             literal(weight, Float) / (func.cardinality(func.array_positions(passages.c.terms, term)) + damping)
             for term, weight in weights.items()
         ]
-        all_passages = select(passages.c.id).where(passages.c.workspace == WORKSPACE)
-        statement = (all_passages if selection == EVERYTHING else selected_passages(selection)).where(
-            _holds_any(weights)
-        )
+        every = select(passages.c.id).where(passages.c.workspace == WORKSPACE)
+        statement = (every if selection == EVERYTHING else selected_passages(selection)).where(_holds_any(weights))
         order = (damping * sum(losses[1:], losses[0]), passages.c.id.desc())
-        return list(tx.run(statement.order_by(*order).limit(limit)).scalars())
+        return tx.scalars(statement.order_by(*order).limit(limit))
 
     def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
         width = len(query)
@@ -181,11 +179,11 @@ class PostgresStore(Store):
             tx.connection.exec_driver_sql(f"SET LOCAL hnsw.ef_search = {min(max(2 * limit, 200), 1000)}")
             indexed = statement.where(vectors.c.dimensions == literal(width, literal_execute=True))
             distance = cast(vectors.c.embedding, PgHalfVector(width)).op("<#>")(target)
-            ids = list(tx.run(indexed.order_by(distance)).scalars())
+            ids = tx.scalars(indexed.order_by(distance))
             # The index gives up after so many rows, which a narrow filter can leave short.
             if len(ids) == limit:
                 return ids
-        return list(tx.run(statement.order_by(vectors.c.embedding.op("<#>")(target))).scalars())
+        return tx.scalars(statement.order_by(vectors.c.embedding.op("<#>")(target)))
 
     def scrub(self, *, rewrite: bool) -> list[str]:
         return [

@@ -213,9 +213,8 @@ class SqliteStore(Store):
                 is_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
             finally:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_TIMEOUT * 1000}")
-        return ["A reader held the store, so the erased bytes stay until every process has closed it."] * bool(
-            is_blocked
-        )
+        notice = "A reader held the store, so the erased bytes stay until every process has closed it."
+        return [notice] if is_blocked else []
 
     def back_up(self, destination: str) -> None:
         target = Path(destination).expanduser().resolve()

@@ -82,7 +82,7 @@ def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> se
         return set()
     # Asked as a plain join, SQLite walks every passage rather than look these up.
     is_selected = selected_passages(selection).where(passages.c.id == _listed.c.value).exists()
-    return set(tx.run(select(_listed.c.value).where(is_selected), ids=json.dumps(ids)).scalars().all())
+    return set(tx.scalars(select(_listed.c.value).where(is_selected), ids=json.dumps(ids)))
 
 
 def _all_selected(tx: Transaction, selection: Selection) -> Ids:
