@@ -62,7 +62,7 @@ def _result_ids(message: JsonObject) -> list[Any]:
     return [*ids, *(block.get("tool_use_id") for block in _blocks(message, "tool_result"))]
 
 
-def split_exchanges(history: Sequence[JsonObject]) -> Iterator[Exchange]:
+def _split_exchanges(history: Sequence[JsonObject]) -> Iterator[Exchange]:
     index = 0
     while index < len(history):
         exchange, pending = Exchange(index, [history[index]]), _call_ids(history[index])
@@ -85,20 +85,18 @@ def split_exchanges(history: Sequence[JsonObject]) -> Iterator[Exchange]:
         yield exchange
 
 
-def truncate(value: Any, max_length: int, is_text: bool = False) -> Any:
+def _truncate(value: Any, max_length: int, is_text: bool = False) -> Any:
     """Cuts each text in the messages to `max_length` characters. Ids and call arguments are unchanged."""
     if isinstance(value, dict):
         return {
-            name: truncate(item, max_length, True) if name in ("content", "text") else item
+            name: _truncate(item, max_length, True) if name in ("content", "text") else item
             for name, item in value.items()
         }
     if isinstance(value, list):
-        return [truncate(item, max_length) for item in value]
-    return (
-        value[:max_length] + _TRUNCATION_MARK
-        if is_text and isinstance(value, str) and len(value) > max_length + len(_TRUNCATION_MARK)
-        else value
-    )
+        return [_truncate(item, max_length) for item in value]
+    if is_text and isinstance(value, str) and len(value) > max_length + len(_TRUNCATION_MARK):
+        return value[:max_length] + _TRUNCATION_MARK
+    return value
 
 
 @dataclass(frozen=True)
@@ -112,9 +110,13 @@ class Candidate:
     is_stable: bool = False
 
 
-def token_cost(value: Any) -> int:
+def _cost(value: Any) -> int:
     """The tokens of a value as JSON, with the comma after it."""
     return estimate_tokens(json.dumps(value, ensure_ascii=False)) + 1
+
+
+def _total_cost(messages: Sequence[JsonObject]) -> int:
+    return sum(map(_cost, messages))
 
 
 @dataclass
@@ -139,14 +141,13 @@ class _Allocation:
 
 def assemble(task: str, history: Sequence[JsonObject], candidates: Sequence[Candidate], budget: int) -> Assembled:
     """Fits the task, history and candidates into `budget`. Candidates of each kind must be ordered best first."""
-    allocation, exchanges = _Allocation(budget, spent=token_cost([[], []])), list(split_exchanges(history))
+    allocation, exchanges = _Allocation(budget, spent=_cost([[], []])), list(_split_exchanges(history))
+    request = {"role": "user", "content": task}
     # The history already contains the task if the caller keeps the whole conversation.
-    task_exchange = next(
-        (exchange for exchange in reversed(exchanges) if exchange.messages == [{"role": "user", "content": task}]), None
-    )
+    task_exchange = next((exchange for exchange in reversed(exchanges) if exchange.messages == [request]), None)
     selected = _select_rules(allocation, [candidate for candidate in candidates if candidate.kind == "rule"])
-    task_messages, note = _truncate_to_fit([{"role": "user", "content": task}], budget - allocation.spent)
-    if not (task_messages and allocation.include("task", "task", sum(map(token_cost, task_messages)), reason=note)):
+    task_messages, note = _truncate_to_fit([request], budget - allocation.spent)
+    if not (task_messages and allocation.include("task", "task", _total_cost(task_messages), reason=note)):
         needed = f"the rules, which take {allocation.spent:,}, and " if selected else ""
         raise InvalidError(
             f"a budget of {budget:,} tokens has no room for {needed}the start of the task; raise the budget"
@@ -155,10 +156,8 @@ def assemble(task: str, history: Sequence[JsonObject], candidates: Sequence[Cand
     usable = [exchange for exchange in others if not exchange.problem]
     for exchange in others:
         if exchange.problem:
-            allocation.drop("history", exchange.label, sum(map(token_cost, exchange.messages)), exchange.problem)
-    reserved = min(
-        sum(token_cost(message) for exchange in usable for message in exchange.messages), int(_HISTORY_SHARE * budget)
-    )
+            allocation.drop("history", exchange.label, _total_cost(exchange.messages), exchange.problem)
+    reserved = min(sum(_total_cost(exchange.messages) for exchange in usable), int(_HISTORY_SHARE * budget))
     selected += _select(allocation, candidates, reserved, {_slot(candidate) for candidate in selected})
     recent = _select_history(allocation, usable)
     if task_exchange is None:
@@ -196,9 +195,8 @@ def _select_rules(allocation: _Allocation, rules: list[Candidate]) -> list[Candi
 def _candidate_cost(candidate: Candidate, used_slots: set[str]) -> int:
     """Includes the cost of the enclosing message, if the candidate is the first in its slot."""
     slot = _slot(candidate)
-    return token_cost(candidate.value) + (
-        0 if slot in used_slots or slot == "tools" else token_cost(_message(slot, [])) + 4
-    )
+    overhead = 0 if slot in used_slots or slot == "tools" else _cost(_message(slot, [])) + 4
+    return _cost(candidate.value) + overhead
 
 
 def _select(
@@ -245,12 +243,10 @@ def _select_history(allocation: _Allocation, exchanges: Sequence[Exchange]) -> l
     recent: list[Exchange] = []
     is_full = False
     for exchange in reversed(exchanges):
-        messages, note = (
-            (exchange.messages, None)
-            if recent or is_full
-            else _truncate_to_fit(exchange.messages, allocation.budget - allocation.spent)
-        )
-        tokens = sum(map(token_cost, messages or exchange.messages))
+        messages, note = exchange.messages, None
+        if not (recent or is_full):
+            messages, note = _truncate_to_fit(messages, allocation.budget - allocation.spent)
+        tokens = _total_cost(messages or exchange.messages)
         if is_full:
             allocation.drop("history", exchange.label, tokens, "older than a part that had no room")
         elif allocation.include("history", exchange.label, tokens, reason=note):
@@ -262,12 +258,12 @@ def _select_history(allocation: _Allocation, exchanges: Sequence[Exchange]) -> l
 
 def _truncate_to_fit(messages: list[JsonObject], available: int) -> tuple[list[JsonObject], str | None]:
     """The messages, truncated as little as possible, and a note if they were. Empty if they can't fit."""
-    if sum(map(token_cost, messages)) <= available:
+    if _total_cost(messages) <= available:
         return messages, None
     low, high, best = _MIN_TRUNCATED_LENGTH, 8 * available, []
     while low <= high:
         length = (low + high) // 2
-        if sum(map(token_cost, cut := truncate(messages, length))) <= available:
+        if _total_cost(cut := _truncate(messages, length)) <= available:
             best, low = cut, length + 1
         else:
             high = length - 1
