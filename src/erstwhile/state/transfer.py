@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from erstwhile.errors import InvalidError, quoted
+from erstwhile.log.reader import invalid_cursor
 from erstwhile.log.removal import tombstone_digests
 from erstwhile.state import runs as run_records
 from erstwhile.store import Transaction, runs, state, tombstones
@@ -24,7 +24,7 @@ def export_page(tx: Transaction, cursor: str) -> ExportPage:
             return _notes_page(tx, (bytes.fromhex(first).hex(), bytes.fromhex(second).decode()))
         return _runs_page(tx, min(abs(int(first)), 2**40), min(abs(int(second)), 2**31 - 1))
     except ValueError:
-        raise InvalidError(f"cursor {quoted(cursor)} is not one that an earlier reply gave") from None
+        raise invalid_cursor(cursor) from None
 
 
 def _notes_page(tx: Transaction, after: tuple[str, str]) -> ExportPage:
