@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks import targets
 from benchmarks.corpus import Corpus
 from erstwhile import Memory
-from erstwhile.enrichment import background
+from erstwhile.enrichment import worker
 
 Event = dict[str, Any]
 Write = Callable[[list[Event]], object]
@@ -162,7 +162,7 @@ def compare(folder: Path, corpus: Corpus) -> None:
         ours, same, plain = _rates(folder, source, size, writes, 0)
         targets.row(f"Append {work}", f"{ours:,.0f}/s", f"the same indexes {same:,.0f}/s", ours / same, least=least)
         targets.row(f"Append {work}", f"{ours:,.0f}/s", f"a plain log {plain:,.0f}/s", ours / plain)
-        ours, same, _ = _rates(folder, source, size, writes, background.MAX_BURST_SECONDS)
+        ours, same, _ = _rates(folder, source, size, writes, worker.MAX_BURST_SECONDS)
         targets.row(
             f"Append {work}, beside enrichment", f"{ours:,.0f}/s", f"the same indexes {same:,.0f}/s", ours / same
         )

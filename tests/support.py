@@ -26,6 +26,7 @@ ERSTWHILE = [sys.executable, "-m", "erstwhile"]
 RUN = f"run_{0:023}"
 NO_MODEL = {"embedder": {"provider": "none"}}
 
+# For a test that is about SQLite, or about something that no engine affects, such as a protocol or a message.
 sqlite_only = pytest.mark.parametrize("new_address", ["sqlite"], indirect=True)
 postgres_only = pytest.mark.parametrize("new_address", ["postgres"], indirect=True)
 

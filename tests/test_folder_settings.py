@@ -8,7 +8,7 @@ from platformdirs import user_config_path
 
 from erstwhile import InvalidError, Memory
 from erstwhile.config import load_config
-from erstwhile.knowledge.lessons.settings import llm_config, service_key
+from erstwhile.knowledge.lessons.service import llm_config, service_key
 from tests.support import NO_MODEL, endpoint, git, invoke
 
 USERS_LLM = {"base_url": "https://mine.example/v1", "model": "m", "api_key": "users-key"}

@@ -7,7 +7,7 @@ import pytest
 import typer.main
 
 from erstwhile.cli.app import PANEL_OF, app
-from tests.support import ERSTWHILE, eventually, run
+from tests.support import ERSTWHILE, eventually, run, sqlite_only
 
 pytestmark = pytest.mark.usefixtures("shell")
 
@@ -44,15 +44,18 @@ def test_remember_recall_get_list_and_forget():
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
+@sqlite_only
 def test_a_mistake_gets_a_message_and_an_exit_code(arguments, code, words):
     result = run(*arguments, code=code, input="")
     assert words in result.stderr + result.stdout
 
 
+@sqlite_only
 def test_an_error_is_json_too_when_json_was_asked_for():
     assert reply("get", "ep_none", code=1)["error"]["code"] == "not_found"
 
 
+@sqlite_only
 def test_help_lists_every_command_and_starts_with_setup():
     assert typer.main.get_command(app).commands.keys() == PANEL_OF.keys()
     text = run("--help").stdout
@@ -60,6 +63,7 @@ def test_help_lists_every_command_and_starts_with_setup():
     assert headings == sorted(headings)
 
 
+@sqlite_only
 def test_help_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "erstwhile", "--help"]
     result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
@@ -79,6 +83,7 @@ def test_any_text_survives_any_locale(env):
     assert run("recall", "lodz", env=env).stdout.count(text) == 3
 
 
+@sqlite_only
 def test_stored_text_cannot_control_the_terminal(keywords_only):
     text = "kiln \x1b[2J\x9b1m [bold]x[/bold]"
     keywords_only.remember(text)
@@ -102,6 +107,7 @@ def test_export_pipes_into_import(keywords_only):
     assert reply("get", id, "-w", "copy")["content"] == "kiln \u2028 \x85"
 
 
+@sqlite_only
 def test_an_import_with_bad_lines_says_so_and_fails():
     Path("in.jsonl").write_text('{"content": "fine"}\n{oops\n')
     assert "in.jsonl:2: not valid JSON" in run("import", "in.jsonl", code=1).stdout
@@ -143,6 +149,7 @@ def test_reindex_switches_to_the_configured_model(memory):
     assert "puppy" in run("recall", "dog", *real).stdout
 
 
+@sqlite_only
 def test_the_demo_answers_its_questions_and_leaves_no_store():
     output = run("demo", env={"ERSTWHILE_STORE": "mine.db"}).stdout
     answers = {part.splitlines()[0]: part for part in output.split("\n? ")}
@@ -162,6 +169,7 @@ def test_recall_enriches_what_an_earlier_command_left_pending():
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@sqlite_only
 def test_a_full_disk_ends_an_export_with_a_message(keywords_only):
     keywords_only.remember("kiln")
     with Path("/dev/full").open("w") as full:

@@ -1,4 +1,4 @@
-from erstwhile.enrichment.background import MAX_BURST_SECONDS, Bursts
+from erstwhile.enrichment.worker import MAX_BURST_SECONDS, Bursts
 
 
 def test_a_burst_has_priority_until_it_pauses_or_reaches_its_limit():

@@ -22,8 +22,7 @@ from erstwhile.state import notebooks
 from erstwhile.text import dates
 from erstwhile.text.decoding import decode, decode_blocks, decode_lines
 from erstwhile.text.masking import mask
-from erstwhile.text.times import parse_duration, parse_time
-from erstwhile.text.written_times import read_time
+from erstwhile.text.times import parse_duration, parse_time, read_time
 from tests.faults.scale import SCALE
 from tests.support import git, sqlite_only
 

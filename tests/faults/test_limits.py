@@ -143,9 +143,9 @@ def reject_aliases():
     levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 100)}]" for n in range(6)]
     Path("aliases.yaml").write_text("\n".join(["a0: &a0 x", *levels, "serving: {allowed_hosts: *a6}"]))
     cap(150, 3)
-    with pytest.raises(ErstwhileError) as refusal:
+    with pytest.raises(ErstwhileError) as error:
         load_config("aliases.yaml")
-    return str(refusal.value)
+    return str(error.value)
 
 
 def test_settings_whose_aliases_multiply_are_rejected():

@@ -12,7 +12,7 @@ import pytest
 from erstwhile import InvalidError, TooLargeError, UnavailableError
 from erstwhile.importers.documents import read_html
 from erstwhile.text.decoding import decode_blocks
-from erstwhile.text.written_times import read_time
+from erstwhile.text.times import read_time
 from tests.importers.files import conversation, current, dump, write
 from tests.support import contents, run, sqlite_only
 

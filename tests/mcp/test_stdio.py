@@ -10,7 +10,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from erstwhile import operations
-from tests.support import ERSTWHILE, run, sample_arguments
+from tests.support import ERSTWHILE, run, sample_arguments, sqlite_only
 
 pytestmark = pytest.mark.usefixtures("shell")
 
@@ -26,6 +26,7 @@ def with_client(scenario, *options):
     return anyio.run(main)
 
 
+@sqlite_only
 def test_a_stored_credential_is_in_no_part_of_a_reply(keywords_only):
     id = keywords_only.remember("The kiln's login is DB_PASS=made-up-value-123", metadata={"api_key": "made-up-456"})
 
@@ -37,21 +38,22 @@ def test_a_stored_credential_is_in_no_part_of_a_reply(keywords_only):
     assert "made-up-value-123" in keywords_only.get(id).content
 
 
-def test_the_official_client_calls_every_tool():
+def test_the_official_client_calls_every_tool(keywords_only):
+    keywords_only.call("runs_start", sample_arguments("", "")["runs_start"])
+
     async def scenario(client):
         listed = (await client.list_tools()).tools
         stream = (await client.call_tool("episodic_create_memory", {"title": "Kiln"})).structured_content["id"]
         episode = (await client.call_tool("memory_remember", {"content": "kiln"})).structured_content["ids"][0]
         # The client checks each result against the tool's output schema.
-        return listed, {
-            name: await client.call_tool(name, args) for name, args in sample_arguments(stream, episode).items()
-        }
+        samples = {name: args for name, args in sample_arguments(stream, episode).items() if name in operations.PUBLIC}
+        return listed, {name: await client.call_tool(name, args) for name, args in samples.items()}
 
     listed, results = with_client(scenario, "--tools", "all")
     assert {tool.name for tool in listed} == results.keys()
     for name, result in results.items():
         # This process has no embedding model.
-        assert result.is_error == (name in ("vector_search", "vector_embed"))
+        assert result.is_error == (name == "vector_search")
         assert result.content[0].text == result.structured_content["llmContent"]
     assert all(tool.output_schema and len(tool.description) > 40 for tool in listed)
     hints = {tool.name: (tool.annotations.read_only_hint, tool.annotations.destructive_hint) for tool in listed}
@@ -62,6 +64,7 @@ def test_the_official_client_calls_every_tool():
     ]
 
 
+@sqlite_only
 def test_only_the_chosen_tools_are_offered():
     async def scenario(client):
         with pytest.raises(MCPError, match="unknown"):
@@ -127,6 +130,7 @@ serve_stdio(lambda: Memory(embedder=Stub()), ["all"])
     return [sys.executable, "-c", script]
 
 
+@sqlite_only
 def test_a_noisy_embedder_never_reaches_stdout(keywords_only):
     keywords_only.remember("pending from the start")
     with raw_session(server_command("os.write(1, b'noise'); print('more noise')")) as call:
@@ -135,12 +139,14 @@ def test_a_noisy_embedder_never_reaches_stdout(keywords_only):
         assert call("memory_recall", query="kiln")["hits"][0]["why"]["meaning"] > 0
 
 
+@sqlite_only
 def test_a_model_that_hangs_delays_neither_the_handshake_nor_the_exit(keywords_only):
     keywords_only.remember("pending kiln")
     with raw_session(server_command("time.sleep(1000)")) as call:
         assert len(call("memory_recall", query="kiln")["hits"]) == 1
 
 
+@sqlite_only
 def test_text_survives_another_locale_and_the_server_leaves_nothing_behind(tmp_path):
     text = "Łódź Đà Nẵng 🐝"
     with raw_session([*ERSTWHILE, "mcp", "--store", "own.db"], PYTHONIOENCODING="cp1252") as call:
@@ -148,6 +154,7 @@ def test_text_survives_another_locale_and_the_server_leaves_nothing_behind(tmp_p
     assert [path.name for path in tmp_path.glob("own.db*")] == ["own.db"]
 
 
+@sqlite_only
 def test_the_open_folder_does_not_configure_the_server(monkeypatch, tmp_path):
     monkeypatch.delenv("ERSTWHILE_CONFIG")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))

@@ -111,6 +111,7 @@ def over_mcp(server, key, scenario, **options):
 def test_the_official_client_calls_every_tool_over_http(address, options):
     with in_thread(address, {"serving": {"mcp_tools": "all"}}) as server, server.memory(key := server.key()) as memory:
         samples = sample_arguments(memory.create_stream("Kiln").id, memory.remember("kiln"))
+        memory.call("runs_start", samples["runs_start"])
 
         async def scenario(client):
             names = [tool.name for tool in (await client.list_tools()).tools]
@@ -148,7 +149,7 @@ def test_schemathesis_finds_no_server_error(address):
         done = subprocess.run([sys.executable, "-m", "schemathesis.cli", *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         counted = server.http.get("/metrics").text
-    assert all(f'tool="{name}"' in counted for name in operations.OPERATIONS)
+    assert all(f'tool="{name}"' in counted for name in operations.PUBLIC)
     assert 'status="5' not in counted
 
 

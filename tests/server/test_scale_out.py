@@ -90,8 +90,8 @@ def test_nothing_acknowledged_is_lost_or_doubled():
 
         control("stop", "-m", "immediate")
         assert [httpx2.get(f"{urls[1]}/{page}").status_code for page in ("healthz", "readyz")] == [200, 503]
-        refusal = reader.call("memory_list")["error"]
-        assert refusal == {"code": "unavailable", "message": "the server can't use its store now"}
+        error = reader.call("memory_list")["error"]
+        assert error == {"code": "unavailable", "message": "the server can't use its store now"}
         control("start")
         more_writes()
         stop.set()

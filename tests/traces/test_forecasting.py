@@ -4,8 +4,7 @@ from typing import Any
 
 import pytest
 
-from erstwhile.traces.features import Step, run_features
-from erstwhile.traces.forecaster import Forecaster
+from erstwhile.traces.forecaster import Forecaster, Step, run_features
 
 
 def call(tool: str, args: Any = None, result: Any = None, *, failed: bool = False) -> Step:

@@ -156,7 +156,7 @@ def test_forgetting_first_shows_what_would_go(page, team, ids):
     expect(page.locator(".card", has_text="Knowledge that would be erased")).to_contain_text("payments")
     expect(page.get_by_text("Copies in 1 recorded call")).to_be_visible()
     assert team.get(ids.fact)
-    press(page, "Forget for good")
+    press(page, "Forget permanently")
     expect(page.get_by_role("status")).to_contain_text("Forgot 1 record")
     for id in (ids.owner, ids.fact):
         with pytest.raises(NotFoundError):

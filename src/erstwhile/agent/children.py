@@ -7,14 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from erstwhile.agent.definition import Agent
-from erstwhile.agent.manifest import FILE_NAMES, read_manifest
-from erstwhile.agent.permissions import (
-    canonical_name,
-)
+from erstwhile.agent.manifest import FILE_NAMES, canonical_name, read_manifest
 from erstwhile.agent.run_state import LiveRun, in_thread
-from erstwhile.agent.schemas import object_schema, validate_input
 from erstwhile.agent.tools import Tool
-from erstwhile.agent.values import failure
+from erstwhile.agent.values import failure, object_schema, validate_input
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.types.base import JsonObject

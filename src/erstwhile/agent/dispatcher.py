@@ -12,11 +12,7 @@ from erstwhile import operations
 from erstwhile.agent import model_calls
 from erstwhile.agent.children import ChildRuns
 from erstwhile.agent.files import Label, Restore, RunFiles
-from erstwhile.agent.manifest import Texts
-from erstwhile.agent.permissions import (
-    canonical_name,
-    find_denial,
-)
+from erstwhile.agent.manifest import Texts, canonical_name, find_denial
 from erstwhile.agent.run_state import LiveRun, in_thread
 from erstwhile.agent.tools import ToolRegistry
 from erstwhile.agent.values import failure

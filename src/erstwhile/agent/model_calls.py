@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from erstwhile.agent.files import RunFiles
-from erstwhile.agent.permissions import find_denial
+from erstwhile.agent.manifest import find_denial
 from erstwhile.agent.run_state import LiveRun, in_thread
 from erstwhile.agent.tools import ToolRegistry
 from erstwhile.config import Price

@@ -1,33 +1,90 @@
-"""A run in progress: its host, limits, usage and end."""
+"""A run in progress: its resources, its limits, the hooks that observe it, and its end.
+
+A hook only observes: it can't change or fail a run.
+"""
 
 import asyncio
+import json
 import logging
+import pkgutil
+import shlex
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from erstwhile import operations
 from erstwhile.agent.definition import Agent
-from erstwhile.agent.hooks import Hooks
 from erstwhile.agent.journal import Journal
 from erstwhile.agent.manifest import Manifest
-from erstwhile.config import Config
+from erstwhile.config import Config, Hook
 from erstwhile.errors import DeniedError, ErstwhileError, UnavailableError
 from erstwhile.operations import experience, runs
 from erstwhile.operations.base import Operation
 from erstwhile.providers.llm import Llm
 from erstwhile.state.runs import this_process
 from erstwhile.text.hashing import new_id
+from erstwhile.text.masking import mask_json
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, RunStatus
 
-Result = TypeVar("Result")
 logger = logging.getLogger("erstwhile")
+
+_TIMEOUT_SECONDS = 10
+
+
+class Hooks:
+    """Delivers one run's events in order, on a separate thread."""
+
+    def __init__(self, hooks: Sequence[Hook], run_fields: JsonObject) -> None:
+        self._hooks = [hook for hook in hooks if fnmatchcase(run_fields["agent"], hook.agent)]
+        self._run_fields = run_fields
+        self._queue: SimpleQueue[JsonObject | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._deliver, name="erstwhile-hooks", daemon=True)
+        if self._hooks:
+            self._thread.start()
+
+    def notify(self, event: str, **fields: object) -> None:
+        if any(_subscribes(hook, event) for hook in self._hooks):
+            self._queue.put({"event": event, **self._run_fields, **mask_json(fields)})
+
+    def close(self) -> None:
+        if self._hooks:
+            self._queue.put(None)
+            self._thread.join(_TIMEOUT_SECONDS)
+
+    def _deliver(self) -> None:
+        while event := self._queue.get():
+            for hook in (hook for hook in self._hooks if _subscribes(hook, event["event"])):
+                try:
+                    _call_hook(hook, event)
+                except Exception as error:  # noqa: BLE001 - a hook is the user's own code
+                    logger.warning("The hook %s failed on %s: %s", hook.call or hook.command, event["event"], error)
+
+
+def _subscribes(hook: Hook, event: str) -> bool:
+    return any(fnmatchcase(event, pattern) for pattern in hook.events)
+
+
+def _call_hook(hook: Hook, event: JsonObject) -> None:
+    if hook.call:
+        pkgutil.resolve_name(hook.call)(event)
+    elif hook.command:
+        command = shlex.split(hook.command) if isinstance(hook.command, str) else hook.command
+        # Its output goes to standard error, since standard output may be a run's result.
+        subprocess.run(
+            command, input=json.dumps(event).encode() + b"\n", stdout=2, timeout=_TIMEOUT_SECONDS, check=True
+        )
+
+
+Result = TypeVar("Result")
 GRACE_SECONDS = 2.0
 _TICK_SECONDS = 0.05
 _OUTCOMES = {"completed": "success", "failed": "failure", "killed": "failure", "cancelled": "unknown"}

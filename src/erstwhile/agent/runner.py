@@ -14,10 +14,9 @@ from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent, AgentSource, Handler, as_agent
 from erstwhile.agent.dispatcher import Dispatcher
 from erstwhile.agent.files import RunFiles
-from erstwhile.agent.recording import replay_run
+from erstwhile.agent.journal import replay_run
 from erstwhile.agent.run_state import GRACE_SECONDS, Host, LiveRun, in_thread
-from erstwhile.agent.schemas import validate_input, validate_output
-from erstwhile.agent.values import as_json, describe_error
+from erstwhile.agent.values import as_json, describe_error, validate_input, validate_output
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.backends.local import Local
 from erstwhile.config import ConfigSource, load_config

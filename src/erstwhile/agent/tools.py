@@ -15,9 +15,9 @@ from pydantic import ConfigDict, PydanticUserError, create_model
 
 from erstwhile import operations
 from erstwhile.agent.files import RunFiles
-from erstwhile.agent.manifest import McpServer
-from erstwhile.agent.permissions import (
+from erstwhile.agent.manifest import (
     STREAM_ARGUMENTS,
+    McpServer,
     canonical_name,
     check_deny_list,
     find_denial,

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from erstwhile import operations
 from erstwhile.config import Config, LlmConfig, workspace_name
-from erstwhile.enrichment.background import BackgroundThread, Bursts
 from erstwhile.enrichment.jobs import Embedding, ModelExtraction, RuleExtraction
-from erstwhile.enrichment.worker import Job, Worker
+from erstwhile.enrichment.worker import BackgroundThread, Bursts, Job, Worker
 from erstwhile.errors import NotFoundError, UnavailableError
 from erstwhile.knowledge.consolidation import Schedule
 from erstwhile.knowledge.lessons.service import TaskMemory

@@ -21,7 +21,6 @@ from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.store import (
     Store,
     Transaction,
-    counters,
     episodes,
     extractions,
     integrity,
@@ -244,16 +243,16 @@ def _check_keywords(tx: Transaction, findings: _Findings) -> None:
 
 
 def _check_counts(tx: Transaction, findings: _Findings) -> None:
-    findings.add_each("counters", list(counters.wrong_counters(tx)))
-    days = [(min(max(day, 1), date.max.toordinal()), type) for day, type in counters.wrong_tallies(tx)]
+    findings.add_each("counters", list(integrity.wrong_counters(tx)))
+    days = [(min(max(day, 1), date.max.toordinal()), type) for day, type in integrity.wrong_tallies(tx)]
     findings.add_each("tallies", [f"{date.fromordinal(day)} {type}" for day, type in days])
-    findings.add_each("streams", list({*counters.wrong_streams(tx), *counters.wrong_lags(tx)}))
+    findings.add_each("streams", list({*integrity.wrong_streams(tx), *integrity.wrong_lags(tx)}))
 
 
 def _check_records(store: Store, workspace: str, findings: _Findings) -> int:
     """Stops where the log ended at the start, so that the check finishes however busy the writers are."""
     with store.read(workspace) as tx:
-        through = counters.wrong_counters(tx).get("last_position", tx.state.last_position)
+        through = integrity.wrong_counters(tx).get("last_position", tx.state.last_position)
     after = count = 0
     while after < through:
         with store.read(workspace) as tx:
@@ -271,10 +270,10 @@ def repair(store: Store, workspace: str, now: datetime) -> None:
         is_miscounted = any(
             wrong(tx)
             for wrong in (
-                counters.wrong_counters,
-                counters.wrong_tallies,
-                counters.wrong_streams,
-                counters.wrong_lags,
+                integrity.wrong_counters,
+                integrity.wrong_tallies,
+                integrity.wrong_streams,
+                integrity.wrong_lags,
             )
         )
         is_sound = not (is_miscounted or orphans.by_table(tx)) and integrity.keyword_index_is_valid(tx)
@@ -282,7 +281,7 @@ def repair(store: Store, workspace: str, now: datetime) -> None:
     if not is_sound:
         with store.write(workspace) as tx:
             orphans.remove(tx)
-            counters.repair(tx, now)
+            integrity.repair(tx, now)
             if not integrity.keyword_index_is_valid(tx):
                 integrity.rebuild_keywords(tx)
             through = tx.state.last_position

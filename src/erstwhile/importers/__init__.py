@@ -12,7 +12,7 @@ from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import count_masked, mask_json
-from erstwhile.text.written_times import DateOrder
+from erstwhile.text.times import DateOrder
 from erstwhile.types.base import Arguments, JsonObject, Limits, Name, byte_size, parse_arguments, plain_arguments
 from erstwhile.types.episodes import Episode, NewEpisode
 from erstwhile.types.transfer import Imported, ImportReport, Skipped

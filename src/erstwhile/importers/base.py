@@ -8,8 +8,7 @@ from typing import Any
 from erstwhile.errors import InvalidError, TooLargeError, quoted
 from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.text.hashing import digest
-from erstwhile.text.times import short_time
-from erstwhile.text.written_times import DateOrder, infer_date_order, is_ambiguous, read_time
+from erstwhile.text.times import DateOrder, infer_date_order, is_ambiguous, read_time, short_time
 from erstwhile.types.base import LONE_SURROGATE, Limits
 from erstwhile.types.transfer import Skipped
 

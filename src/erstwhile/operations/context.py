@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, Field
 
 from erstwhile.context.assembly import Candidate, assemble
-from erstwhile.knowledge.lessons import credit
+from erstwhile.knowledge.lessons import merge
 from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
@@ -117,5 +117,5 @@ def context_assemble(session: Session, args: Assemble) -> Assembled:
     result = assemble(args.task, args.history, candidates, args.budget)
     lessons = [part.id for part in result.included if part.kind == "lesson"]
     return result.model_copy(
-        update={"retrieval_id": credit.retrieval_id(lessons) if lessons else None, "notices": notices}
+        update={"retrieval_id": merge.retrieval_id(lessons) if lessons else None, "notices": notices}
     )

@@ -6,7 +6,7 @@ from datetime import datetime
 from pydantic import AliasChoices, Field
 
 from erstwhile.errors import NotFoundError, quoted
-from erstwhile.knowledge.lessons.credit import is_retrieval
+from erstwhile.knowledge.lessons.merge import is_retrieval
 from erstwhile.log.writer import Batch
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation

@@ -10,8 +10,7 @@ from pydantic import Field
 
 from erstwhile.config import Config
 from erstwhile.deletion import Deletion
-from erstwhile.enrichment.background import Bursts
-from erstwhile.enrichment.worker import Worker
+from erstwhile.enrichment.worker import Bursts, Worker
 from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
 from erstwhile.knowledge import decay
 from erstwhile.knowledge.lessons.service import TaskMemory

@@ -13,9 +13,9 @@ from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search import candidates, ranking, rules
 from erstwhile.search.candidates import Pool
-from erstwhile.search.duplicates import Duplicates
 from erstwhile.search.query import ParsedQuery, parse_query
 from erstwhile.search.ranking import ScoredEpisode
+from erstwhile.search.rules import Duplicates
 from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from erstwhile.backends.local import Local
 from erstwhile.config import Config
 from erstwhile.errors import UnavailableError
-from erstwhile.server import observability
+from erstwhile.server import middleware
 from erstwhile.server.app import create_app
 from erstwhile.server.service import Service
 
@@ -38,7 +38,7 @@ def serve(
         _listen(config.serving.host, config.serving.port) as listener,
         closing(Local(address, config, home=home)) as local,
     ):
-        observability.configure_logging(logging.WARNING if announce else logging.INFO)
+        middleware.configure_logging(logging.WARNING if announce else logging.INFO)
         service = Service(local)
 
         class Server(uvicorn.Server):
@@ -64,7 +64,7 @@ def serve(
             local.work_in_background(home)
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        observability.log_event(logging.INFO, "listening", url=url, store=local.store.location)
+        middleware.log_event(logging.INFO, "listening", url=url, store=local.store.location)
         if announce:
             announce(url)
         else:
@@ -72,7 +72,7 @@ def serve(
         # A full garbage collection pauses every request, and most of the objects that it would scan are modules.
         gc.freeze()
         server.run([listener])
-    observability.log_event(logging.INFO, "stopped")
+    middleware.log_event(logging.INFO, "stopped")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -26,8 +26,7 @@ from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, TooLar
 from erstwhile.mcp import Context, build_server
 from erstwhile.operations import maintenance
 from erstwhile.server import openapi
-from erstwhile.server.middleware import AccessMiddleware
-from erstwhile.server.observability import Metrics, ObservabilityMiddleware
+from erstwhile.server.middleware import AccessMiddleware, Metrics, ObservabilityMiddleware
 from erstwhile.server.service import RequestState, Service, error_response
 from erstwhile.server.websocket import Connection
 from erstwhile.text.json_text import compact_json

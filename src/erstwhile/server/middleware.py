@@ -1,17 +1,29 @@
-"""The checks that every request passes: Host, Origin, API key, rate limit and body size."""
+"""What every request passes through: checks of Host, Origin, key, rate and size, then logs and metrics.
+
+Logs and metrics contain no stored text, arguments or keys.
+"""
 
 import ipaddress
+import json
+import logging
 import time
+import traceback
+from contextlib import suppress
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from anyio import to_thread
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from erstwhile import auth
-from erstwhile.errors import DeniedError, ErstwhileError, RateLimitedError, quoted
+from erstwhile.errors import DeniedError, ErstwhileError, RateLimitedError, UnavailableError, quoted
 from erstwhile.server.service import RequestState, Service, error_response
+from erstwhile.store import Store, jobs
 
 # Everything else needs a key, so a new route is closed until it is listed here.
 PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/openapi.json"})
@@ -94,3 +106,97 @@ def _is_ip_address(name: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+_logger = logging.getLogger("erstwhile.server")
+_ROUTES = PUBLIC_PATHS | {"/mcp", "/v1/events", "/v1/tools"}
+_BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+
+def log_event(level: int, name: str, error: BaseException | None = None, /, **fields: object) -> None:
+    _logger.log(level, name, exc_info=error, extra={"fields": fields})
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        is_safe = record.name.startswith("erstwhile") or (record.name.startswith("uvicorn") and not record.args)
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            # A library may have put a request's contents in its message, so only the place that logged it is kept.
+            "event": record.getMessage() if is_safe else f"{record.name} at {record.funcName}:{record.lineno}",
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            frames = traceback.extract_tb(error.__traceback__)
+            line["error"] = type(error).__name__
+            line["stack"] = [f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames]
+        return json.dumps(line)
+
+
+def configure_logging(level: int = logging.INFO) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("erstwhile").setLevel(level)
+    logging.captureWarnings(True)
+
+
+class Metrics:
+    """No label names a workspace, so the metrics reveal nothing about any tenant."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter("erstwhile_requests", "Requests.", ["route", "tool", "status"], registry=registry)
+        self.seconds = Histogram(
+            "erstwhile_request_seconds", "Time to answer.", ["route", "tool"], registry=registry, buckets=_BUCKETS
+        )
+        self._jobs = Gauge("erstwhile_jobs", "Enrichment jobs in the store.", ["state"], registry=registry)
+
+    def render(self) -> bytes:
+        self._jobs.clear()
+        # The request counts matter most when the store is down.
+        with suppress(UnavailableError):
+            for state, count in zip(("pending", "failed"), jobs.count_everywhere(self._store), strict=True):
+                self._jobs.labels(state).set(count)
+        return generate_latest(self._registry)
+
+
+class ObservabilityMiddleware:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app = app
+        self._metrics = metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        state, started, status = RequestState.of(scope), time.perf_counter(), 0
+
+        async def send_and_record_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_and_record_status)
+        except Exception as error:  # noqa: BLE001 - the error is logged without its message, which may quote content
+            log_event(logging.ERROR, "fault", error)
+            if not status:
+                internal_error = UnavailableError("the server had an internal error; its log has the details")
+                await JSONResponse(internal_error.reply(), 500)(scope, receive, send_and_record_status)
+        finally:
+            self._record(scope["path"], state, status, time.perf_counter() - started)
+
+    def _record(self, path: str, state: RequestState, status: int, seconds: float) -> None:
+        # The client controls the path, so only known routes become labels.
+        route = "/v1/tools" if path.startswith("/v1/tools/") else path if path in _ROUTES else "other"
+        route = "/ui" if is_page(path) else route
+        self._metrics.requests.labels(route, state.tool or "", status).inc()
+        if route != "/v1/events":
+            self._metrics.seconds.labels(route, state.tool or "").observe(seconds)
+        caller = {"workspace": state.key.workspace, "key_id": state.key.id} if state.key else {}
+        level = logging.DEBUG if route in PUBLIC_PATHS and status < 400 else logging.INFO
+        log_event(level, "request", route=route, tool=state.tool, status=status, ms=round(seconds * 1000, 1), **caller)

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from erstwhile.traces.error_recovery import Remedy, find_failures
-from erstwhile.traces.features import Step, run_features
+from erstwhile.traces.forecaster import Step, run_features
 from erstwhile.traces.results import argument_values, is_identifying, keywords
 from erstwhile.types.base import JsonObject, Record
 from erstwhile.types.traces import Call, Outcome, Trace

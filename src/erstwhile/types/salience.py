@@ -84,7 +84,7 @@ def lifetime(profile: Profile, level: float) -> timedelta:
 
 
 def pruned_at(strength: Strength, retention: Retention) -> datetime | None:
-    """When the record can be pruned unless it is reinforced. None if it is kept for good."""
+    """When the record can be pruned unless it is reinforced. None if it is never pruned."""
     profile = profile_of(strength.category, retention)
     if profile.floor or strength.pinned or strength.frozen_at:
         return None

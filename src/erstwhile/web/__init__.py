@@ -1,14 +1,94 @@
-"""The web page. It has no logic of its own: whatever it shows or changes goes through an operation."""
+"""The web UI. It has no memory logic: whatever it shows or changes goes through an operation."""
 
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from urllib.parse import parse_qsl
+
+from anyio import to_thread
 from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from erstwhile.errors import DeniedError, ErstwhileError, RateLimitedError, TooLargeError, UnauthenticatedError
 from erstwhile.server.service import Service
 from erstwhile.web import forms, pages
-from erstwhile.web.app import Site, with_security_headers
-from erstwhile.web.sessions import Authenticator, KeyAuthenticator
+from erstwhile.web.request import PageContext
+from erstwhile.web.sessions import Authenticator, KeyAuthenticator, secrets_match
+
+View = Callable[[PageContext], Response]
+
+_MAX_FORM_BYTES = 64_000
+_SECURITY_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    # With no-referrer, browsers would send a null Origin with this site's own forms.
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+
+def with_security_headers(app: ASGIApp) -> ASGIApp:
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_SECURITY_HEADERS)
+                # Forgotten records must not stay in a browser's cache.
+                headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return wrapped
+
+
+@dataclass(frozen=True)
+class Site:
+    service: Service
+    authenticator: Authenticator
+
+    def endpoint(self, view: View, *, public: bool = False) -> Callable[[Request], Awaitable[Response]]:
+        async def handle(request: Request) -> Response:
+            ctx = PageContext(self.service, self.authenticator, request)
+            try:
+                if request.method == "POST":
+                    ctx.form = await _read_form(request)
+                return await to_thread.run_sync(view if public else lambda _: view(self._authenticate(ctx)), ctx)
+            except UnauthenticatedError as error:
+                back = ctx.form.get("back", "/" if public or request.method == "POST" else ctx.url)
+                return ctx.render("sign_in", 401, back=back, problem=str(error) if public else None)
+            except ErstwhileError as error:
+                return ctx.render("error", error.status, error=error)
+
+        return handle
+
+    def _authenticate(self, ctx: PageContext) -> PageContext:
+        ctx.state.key = key = self.authenticator.authenticate(ctx.session)
+        if self.service.rate_limit.acquire(key.id, time.monotonic()):
+            raise RateLimitedError("this key is making too many requests; try again in a moment")
+        if ctx.request.method == "POST" and not secrets_match(ctx.form.get("csrf", ""), ctx.csrf):
+            raise DeniedError("this form is not from this session; go back, reload the page and try again")
+        return ctx
+
+
+async def _read_form(request: Request) -> dict[str, str]:
+    # This check protects the sign-in form, which has no session and so no CSRF token.
+    if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
+        raise DeniedError("this form was sent from another site")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_FORM_BYTES:
+            raise TooLargeError(f"a form may hold {_MAX_FORM_BYTES:,} bytes")
+    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+
 
 _PAGES = {
     "/": pages.overview_page,

@@ -1,24 +1,29 @@
-"""Merging drafts into lessons.
+"""Merging drafts into lessons, and crediting lessons with the outcomes of the runs that used them.
 
 A lesson's text and fields follow from its evidence alone, so they change only when evidence is added or removed.
 """
 
+import re
+import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import Any
 
+from erstwhile.config import Config
 from erstwhile.knowledge.lessons import drafts
 from erstwhile.knowledge.lessons.drafts import KeyedDraft
+from erstwhile.records import unit_of_work
 from erstwhile.records.evidence import evidence_of, newest_first, source_identity
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import evidence, knowledge
+from erstwhile.store import evidence, knowledge, tombstones
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import STOP_WORDS, index_terms
 from erstwhile.text.times import parse_time
 from erstwhile.traces.results import VALUE, pattern_name, signature_key, stem
 from erstwhile.types.episodes import LogEntry
+from erstwhile.types.filters import Scopes
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
 from erstwhile.types.lessons import Algorithm, Draft, Lesson, LessonBody, submission_of
 from erstwhile.types.traces import trace_of
@@ -304,3 +309,60 @@ def reported_error(lesson: Lesson) -> dict[str, str | None]:
     if lesson.written_by != "caller" or not lesson.tool:
         return {}
     return {"Failed": f"{lesson.tool}: {lesson.error}", "Fix": lesson.fix}
+
+
+_PREFIX = f"{ID_PREFIX}_"
+_ID_DIGITS = 10
+_RETRIEVAL_ID = re.compile(rf"ret_[0-9a-f]{{8}}_((?:[0-9a-f]{{{_ID_DIGITS}}})*)")
+_MIN_RATINGS_TO_RETIRE = 5
+
+
+def retrieval_id(lesson_ids: Sequence[str]) -> str:
+    """The id encodes its lessons, so that retrieving writes nothing and works with a read key."""
+    return f"ret_{secrets.token_hex(4)}_{''.join(id.removeprefix(_PREFIX)[:_ID_DIGITS] for id in lesson_ids)}"
+
+
+def is_retrieval(id: str) -> bool:
+    return bool(_RETRIEVAL_ID.fullmatch(id))
+
+
+def retrieved_lessons(uow: UnitOfWork, retrieval: str, scopes: Scopes) -> list[KnowledgeEntry]:
+    digits = match[1] if (match := _RETRIEVAL_ID.fullmatch(retrieval)) else ""
+    prefixes = dict.fromkeys(
+        _PREFIX + digits[offset : offset + _ID_DIGITS] for offset in range(0, len(digits), _ID_DIGITS)
+    )
+    lessons = uow.track(entry for prefix in prefixes for entry in knowledge.with_id_starting(uow.tx, prefix))
+    return [lesson for lesson in lessons if lesson.status != "candidate" and lesson.scope in scopes]
+
+
+def credit_retrieval(uow: UnitOfWork, retrieval: str, helpful: bool | None, scopes: Scopes, config: Config) -> bool:
+    """A retrieval is credited once, by feedback or by a trace. Returns False if it was already credited."""
+    mark = digest("credited", retrieval)
+    if tombstones.among(uow.tx, [mark]):
+        return False
+    lessons = retrieved_lessons(uow, retrieval, scopes)
+    tombstones.add(uow.tx, [mark] if lessons else [])
+    for lesson in lessons:
+        credit(uow, lesson, helpful, config)
+    return True
+
+
+def credit(uow: UnitOfWork, lesson: KnowledgeEntry, helpful: bool | None, config: Config) -> None:
+    """`helpful` is None for a run that neither succeeded nor failed."""
+    (lesson,) = uow.track([lesson])
+    if helpful is None:
+        lesson.body = lesson.body | {"neutral": lesson.body.get("neutral", 0) + 1}
+        return
+    unit_of_work.credit(uow, lesson, helpful, config.retention)
+    update_confidence(lesson)
+    ratings = lesson.helpful + lesson.harmful
+    is_useless = ratings >= _MIN_RATINGS_TO_RETIRE and 2 * lesson.helpful < ratings
+    if is_useless and not helpful and "ReMe" in (config.task_memory.retrieval_algo, config.task_memory.summary_algo):
+        retire(uow, lesson, f"It helped {lesson.helpful} of the {ratings} times that it was judged.", "ReMe")
+
+
+def retire(uow: UnitOfWork, lesson: KnowledgeEntry, reason: str, actor: str) -> None:
+    """Retracts the lesson, so that it can still be restored."""
+    if lesson.is_in_effect and not lesson.pinned:
+        lesson.retracted, lesson.status = (uow.now, uow.tx.state.last_position), "retracted"
+        uow.audit(lesson, "retire", reason, actor)

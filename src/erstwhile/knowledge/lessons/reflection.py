@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from erstwhile.config import Config
 from erstwhile.errors import UnavailableError, describe
-from erstwhile.knowledge.lessons import credit, drafts, merge
+from erstwhile.knowledge.lessons import drafts, merge
 from erstwhile.knowledge.lessons.ranking import Candidate, rank
 from erstwhile.providers.llm import Llm
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -301,11 +301,11 @@ class Reflection:
         for id, helpful in proposal.tagged.items():
             # A run that named its retrievals has credited them by its outcome already.
             if id in lessons and id not in supported and not work.trace.retrieval_ids:
-                credit.credit(uow, lessons[id], helpful, self._config)
+                merge.credit(uow, lessons[id], helpful, self._config)
         for id in proposal.removed & lessons.keys():
             lesson = lessons[id]
             if lesson.body["written_by"] == "model" and lesson.harmful > lesson.helpful + 1:
-                credit.retire(uow, lesson, "The curator found it wrong, and it has done more harm than good.", "ACE")
+                merge.retire(uow, lesson, "The curator found it wrong, and it has done more harm than good.", "ACE")
         merge.add(uow, entry, [(id, draft.model_copy(update=task)) for id, draft in drafts])
 
     def _target_id(self, uow: UnitOfWork, entry: LogEntry, draft: Draft) -> str:

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import InvalidError, describe
-from erstwhile.knowledge.lessons import credit, ranking, reflection
+from erstwhile.knowledge.lessons import merge, ranking, reflection
 from erstwhile.knowledge.lessons.drafts import text_key
 from erstwhile.knowledge.lessons.merge import reported_error, tool_key
 from erstwhile.knowledge.lessons.ranking import Candidate
@@ -109,7 +109,7 @@ class Retrieval:
             notices=list(notices),
             memory_string=f"{GUIDANCE}{guidance}\n\n{text}" if guidance else text,
             retrieved_memory=lessons,
-            retrieval_id=credit.retrieval_id([lesson.id for lesson in lessons]),
+            retrieval_id=merge.retrieval_id([lesson.id for lesson in lessons]),
         )
 
     def _local_candidates(self) -> list[KnowledgeEntry]:

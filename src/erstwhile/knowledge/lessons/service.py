@@ -1,17 +1,21 @@
 """Task memory in one process: its models, its shared server and its file."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
-from erstwhile.config import Config
+from pydantic import SecretStr
+
+from erstwhile.config import Config, EmbedderConfig, LlmConfig
+from erstwhile.config_files import KEY_PREFIX
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ErstwhileError, UnavailableError
-from erstwhile.knowledge.lessons import credit, merge, shared_server
+from erstwhile.knowledge.lessons import merge, shared_server
 from erstwhile.knowledge.lessons.data_file import DataFile
 from erstwhile.knowledge.lessons.reflection import Reflection
-from erstwhile.knowledge.lessons.settings import embedder_config, lacks_endpoint, llm_config, service_key
 from erstwhile.knowledge.lessons.shared_server import SharedServer
 from erstwhile.log.imports import RecordImporter
 from erstwhile.providers.embedding import EmbeddingModel, embedding_model
@@ -27,6 +31,59 @@ from erstwhile.types.episodes import EpisodeDetail, LogEntry
 from erstwhile.types.filters import Scopes
 from erstwhile.types.traces import trace_of
 from erstwhile.types.transfer import ItemRecord
+
+
+def _setting(config: Config, name: str, variable: str) -> str | None:
+    value = getattr(config.task_memory, name)
+    return (
+        (value.get_secret_value() if isinstance(value, SecretStr) else value)
+        or os.environ.get(f"TASK_MEMORY_{variable}")
+        or None
+    )
+
+
+def _endpoint(config: Config, main: LlmConfig | EmbedderConfig | None) -> tuple[str | None, SecretStr | None]:
+    """A base URL and its key. The main model's key is sent only to the main model's URL."""
+    main_base = main.base_url if main else None
+    base, key = _setting(config, "api_base", "API_BASE") or main_base, _setting(config, "api_key", "API_KEY")
+    if key and not key.startswith(KEY_PREFIX):
+        return base, SecretStr(key)
+    return base, main.api_key if main and (base or "").rstrip("/") == (main_base or "").rstrip("/") else None
+
+
+def llm_config(config: Config) -> LlmConfig | None:
+    base, key = _endpoint(config, config.llm)
+    model = _setting(config, "llm_model", "LLM_MODEL") or (config.llm.model if config.llm else None)
+    if not (base and model):
+        return None
+    return (config.llm or LlmConfig(base_url=base, model=model)).model_copy(
+        update={"base_url": base, "model": model, "api_key": key}
+    )
+
+
+def lacks_endpoint(config: Config) -> bool:
+    return bool(_setting(config, "llm_model", "LLM_MODEL")) and llm_config(config) is None
+
+
+def embedder_config(config: Config) -> EmbedderConfig | None:
+    """None if the main embedder is used. A hub name or a folder runs locally, unless an endpoint is set for it."""
+    if (model := _setting(config, "embedding_model", "EMBED_MODEL")) is None:
+        return None
+    is_local = "/" in model or Path(model).is_dir()
+    base, key = _endpoint(config, config.embedder if config.embedder.base_url or is_local else config.llm)
+    return (
+        EmbedderConfig(provider="openai", model=model, base_url=base, api_key=key)
+        if base
+        else EmbedderConfig(model=model)
+    )
+
+
+def service_key(config: Config) -> str | None:
+    if key := config.task_memory.service_key:
+        return key.get_secret_value()
+    api_key = _setting(config, "api_key", "API_KEY") or ""
+    return api_key if api_key.startswith(KEY_PREFIX) else os.environ.get("ERSTWHILE_API_KEY")
+
 
 NO_SERVICE = "no service is configured: neither a language model nor task_memory.service_url"
 _NO_ENDPOINT = "task_memory.llm_model has no endpoint: set task_memory.api_base, or llm.base_url"
@@ -125,12 +182,12 @@ class TaskMemory:
         """Credits a lesson, or those of a retrieval. Returns their ids in this store, or None for any other id."""
         tx = uow.tx
         server = self.server(tx.workspace) if share else None
-        if credit.is_retrieval(id):
-            ids = [lesson.id for lesson in credit.retrieved_lessons(uow, id, tx.scopes)]
-            is_new = credit.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
+        if merge.is_retrieval(id):
+            ids = [lesson.id for lesson in merge.retrieved_lessons(uow, id, tx.scopes)]
+            is_new = merge.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
         elif (entry := views.find(tx, id)) and entry.kind == "lesson":
             ids, is_new = [id], True
-            credit.credit(uow, entry, helpful, self._config)
+            merge.credit(uow, entry, helpful, self._config)
         else:
             return [] if server and id.startswith(f"{merge.ID_PREFIX}_") else None
         if server and ids and is_new:
@@ -152,10 +209,10 @@ class TaskMemory:
             trace = trace_of(entry) if self.settings.enabled else None
             if entry.replaced_by or not (entry.record_kind == "lesson_submission" or trace):
                 continue
-            for retrieval in filter(credit.is_retrieval, trace.retrieval_ids if trace else ()):
+            for retrieval in filter(merge.is_retrieval, trace.retrieval_ids if trace else ()):
                 helpful = _HELPFUL_BY_OUTCOME.get(trace.outcome) if trace else None
                 if (
-                    credit.credit_retrieval(uow, retrieval, helpful, Scopes(entry.scope), self._config)
+                    merge.credit_retrieval(uow, retrieval, helpful, Scopes(entry.scope), self._config)
                     and server
                     and helpful is not None
                 ):

@@ -79,7 +79,7 @@ class SqliteStore(Store):
 
     def __init__(self, address: str, *, upgrade: bool = True) -> None:
         if address == ":memory:":
-            raise InvalidError("store must be a file; for one that doesn't last, use a temporary folder")
+            raise InvalidError("store must be a file; for a temporary store, use a file in a temporary folder")
         self.path = Path(address).expanduser().resolve()
         if str(self.path) in fork_safety.in_use_at_fork:
             raise UnavailableError(
