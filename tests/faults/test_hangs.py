@@ -62,7 +62,7 @@ def test_while_a_call_is_overdue_others_fail_at_once(hanging, monkeypatch):
 
 @pytest.mark.parametrize("role", ["embedder", "llm"])
 def test_a_flush_keeps_to_its_timeout_and_close_hands_the_jobs_back(open_memory, hanging, monkeypatch, role):
-    monkeypatch.setattr("erstwhile.memory._GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("erstwhile.memory._FLUSH_GRACE_SECONDS", 0.05)
     settings = {"embedder": {"timeout": 10_000}}
     memory = open_memory(config=settings, **{"embedder": WordEmbedder(), role: hanging})
     memory.remember("The kiln is hot.")
@@ -102,7 +102,7 @@ def test_a_program_that_never_closes_still_exits(address, open_memory):
     script = """
 import sys, threading
 from erstwhile import Memory
-from erstwhile.enrichment import background
+from erstwhile.enrichment import worker as background
 from erstwhile.providers import timeouts
 background._EXIT_TIMEOUT = timeouts._EXIT_TIMEOUT = 0.1
 entered = threading.Semaphore(0)
