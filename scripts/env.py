@@ -3,7 +3,7 @@
 python3 scripts/env.py erstwhile demo
 python3 scripts/env.py --dev pytest
 
---dev adds every extra and the tools for development.
+--dev adds every extra and the tools for development. It installs with uv, which reads UV_INDEX_URL, not pip's settings.
 --newest installs the newest dependencies that pyproject.toml allows, in place of those that constraints.txt pins.
 """
 
@@ -31,11 +31,15 @@ def prepare(dev: bool, newest: bool) -> None:
     if not installed:
         venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
     pip = [str(BIN / "python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    versions = ["--upgrade", "--upgrade-strategy=eager"] if newest else ["-c", "constraints.txt"]
-    # Compiling would double the time, and the tests import a small part of what they need installed.
-    project = ["--no-compile", "-e", ".[dev]"] if dev else ["-e", "."]
-    if subprocess.call([*pip, *versions, *project], cwd=ROOT, stdout=sys.stderr):
-        sys.exit("The installation failed; pip's message is above.")
+    pinned = ["-c", "constraints.txt"]
+    if dev:
+        # uv installs the many development packages in a fifth of pip's time.
+        uv = [str(BIN / "uv"), "pip", "install", "--quiet", "--python", str(BIN / "python")]
+        commands = [[*pip, *pinned, "uv"], [*uv, *(["--upgrade"] if newest else pinned), "-e", ".[dev]"]]
+    else:
+        commands = [[*pip, *(["--upgrade", "--upgrade-strategy=eager"] if newest else pinned), "-e", "."]]
+    if any(subprocess.call(command, cwd=ROOT, stdout=sys.stderr) for command in commands):
+        sys.exit("The installation failed; the installer's message is above.")
     marker.write_text(f"{stamp} {'dev' if dev else 'base'}")
 
 

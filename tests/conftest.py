@@ -34,6 +34,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """Starts the slow tests first, so that no worker is left running one alone at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def environment_of_new_processes():
     with pytest.MonkeyPatch.context() as patch:

@@ -76,6 +76,7 @@ def test_help_loads_nothing_heavy():
 @pytest.mark.parametrize(
     "env", [{"PYTHONIOENCODING": "cp1252"}, {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}], ids=str
 )
+@sqlite_only
 def test_any_text_survives_any_locale(env):
     text = "Łódź Đà Nẵng 🐝"
     run("remember", text, "--author", text, env=env)

@@ -102,9 +102,9 @@ def test_a_program_that_never_closes_still_exits(address, open_memory):
     script = """
 import sys, threading
 from erstwhile import Memory
-from erstwhile.enrichment import worker as background
+from erstwhile.enrichment import worker
 from erstwhile.providers import timeouts
-background._EXIT_TIMEOUT = timeouts._EXIT_TIMEOUT = 0.1
+worker._EXIT_TIMEOUT = timeouts._EXIT_TIMEOUT = 0.1
 entered = threading.Semaphore(0)
 class Hanging:
     name, dimensions = "words", 64

@@ -71,6 +71,7 @@ STATEMENT = st.tuples(
 )
 
 
+@pytest.mark.slow
 def test_the_facts_are_the_same_whatever_order_the_episodes_arrive_in(open_memory):
     names = count()
 

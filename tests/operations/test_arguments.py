@@ -107,6 +107,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 def test_no_argument_value_makes_a_tool_raise(memory):
     samples = sample_arguments(memory.create_stream("Kiln").id, memory.remember("kiln"))
 

@@ -3,6 +3,7 @@
 import itertools
 from datetime import timedelta
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -54,6 +55,7 @@ def expected(events, query, now):
     return [event["id"] for event in found[-query.get("last_count", len(found)) :]]
 
 
+@pytest.mark.slow
 def test_queries_agree_with_a_plain_list(address):
     workspaces = itertools.count()
     found_something = []

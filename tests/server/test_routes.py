@@ -140,7 +140,10 @@ def test_an_internal_error_is_a_500_without_details(server, monkeypatch):
     assert "private" not in response.text
 
 
+@sqlite_only
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(address):
+    """This checks the HTTP layer. test_arguments.py gives every tool arbitrary values on both engines."""
     with in_thread(address, {"serving": {"rate_limit": 0}}) as server:
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
         arguments = ["run", f"{server.url}/openapi.json", "-H", f"Authorization: Bearer {server.key()}", "-c", checks]

@@ -10,6 +10,7 @@ from itertools import count, cycle
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from erstwhile import Memory, UnavailableError
 from tests import postgres
@@ -32,6 +33,7 @@ class Models:
         return 200, {"data": [{"embedding": row} for row in WordEmbedder(dimensions=8).embed(body["input"]).tolist()]}
 
 
+@pytest.mark.slow
 def test_nothing_acknowledged_is_lost_or_doubled():
     with ExitStack() as stack:
         database, control = stack.enter_context(postgres.private_server())

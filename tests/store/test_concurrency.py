@@ -3,6 +3,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 WRITER = """
 import sys
 from erstwhile import Memory
@@ -28,6 +30,7 @@ def start_writers(address, processes, count):
     return writers
 
 
+@pytest.mark.slow
 def test_four_processes_create_and_fill_one_store(address, open_memory):
     for writer in start_writers(address, 4, 50):
         writer.communicate(timeout=200)

@@ -1,3 +1,5 @@
+import pytest
+
 from benchmarks import tau2
 from tests.support import public_data, record_refunds, refund, sqlite_only
 
@@ -54,6 +56,7 @@ def test_a_goal_in_other_words_finds_its_competence(real):
     assert not real.suggest("photograph a heron").competences
 
 
+@pytest.mark.slow
 def test_the_next_tool_on_real_runs_beats_the_usual_successor():
     known, asked = next(
         pair for pair in tau2.folds(tau2.load(public_data("tau2/runs.jsonl"))) if pair[0][0].domain == "retail"
