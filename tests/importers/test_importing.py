@@ -18,10 +18,10 @@ def repository(tmp_path):
     (folder / "logo.bin").write_bytes(b"\0\1")
     git(folder, "init")
     git(folder, "add", ".")
-    git(
-        folder, "commit", "-m", "Round tax\n\nPer\tline item. TOKEN=abc123", GIT_AUTHOR_DATE="2024-05-01T12:00:00+02:00"
-    )
-    git(folder, "commit", "--allow-empty", "--allow-empty-message", "-m", "")
+    # Fixed dates give the same hashes in every run.
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2024-05-01T12:00:00+02:00")
+    git(folder, "commit", "-m", "Round tax\n\nPer\tline item. TOKEN=abc123", **dates)
+    git(folder, "commit", "--allow-empty", "--allow-empty-message", "-m", "", **dates)
     return folder
 
 
@@ -33,8 +33,13 @@ def test_a_git_history_becomes_code_episodes(memory, repository):
     assert first.timestamp == datetime(2024, 5, 1, 10, tzinfo=UTC)
     assert first.metadata["files_changed"] == ["logo.bin", "src/tax rüles.py"]
     assert (first.metadata["repo"], first.metadata["diff_summary"]) == ("shop", "+2 -0 across 2 files")
-    # Not eight characters: one time in forty those are all digits, which read as a number.
     assert [memory.recall(empty.metadata["commit"][:length])[0].id for length in (7, 24)] == [empty.id] * 2
+
+
+@pytest.mark.parametrize("start", ["e4b06ce", "57aa5ae", "3ed10ed", "1234567"])
+def test_a_commit_is_found_by_a_short_hash_that_looks_like_a_word(keywords_only, start):
+    ids = keywords_only.remember([{"content": "Fix", "metadata": {"commit": name + "f" * 33}} for name in (start, "0")])
+    assert [hit.id for hit in keywords_only.recall(start)] == ids[:1]
 
 
 def test_importing_a_history_again_adds_only_new_commits(memory, repository):

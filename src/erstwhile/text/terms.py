@@ -45,6 +45,7 @@ _CASE_CHANGE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{
 # Latin, Greek and Cyrillic accents, Hebrew and Arabic vowel points, and variation selectors.
 _ACCENTS = regex.compile(r"[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\ufe00-\ufe0f]")
 _HEX = regex.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]{8,64}")
+_SHORT_HASH = regex.compile(r"(?i)(?=.*\d)[0-9a-f]+")
 _CODE_NAME = regex.compile(
     r"""_ | :: | \w[/\\]\w+[./\\] | \w\w\.[a-z]       # snake_case, a path or a file
     | \p{L}-\d | \d\.\d+\.\d | ^v\d+\.\d              # a ticket or a version
@@ -101,7 +102,7 @@ def query_terms(text: str) -> list[str]:
     terms: list[str] = []
     for run, token, symbol in _tokens(text):
         if token:
-            terms += _token_terms(token)
+            terms += [*_token_terms(token), *_short_hash(token)]
         elif len(run) == 2:
             terms.append(run)
         else:
@@ -117,10 +118,16 @@ def exact_terms(text: str) -> dict[str, bool]:
     """
     names = [token for _, token, _ in _tokens(text) if _CODE_NAME.search(token) or _CASE_CHANGE.search(token)]
     return {
-        terms[-1 if _HEX.fullmatch(name) else 0]: bool(_CODE_NAME.search(name))
+        term: bool(_CODE_NAME.search(name))
         for name in names
         if (terms := _token_terms(name))
+        for term in (terms[-1 if _HEX.fullmatch(name) else 0], *_short_hash(name))
     }
+
+
+def _short_hash(token: str) -> list[str]:
+    """A full hash is indexed under its unstemmed start, which may end in an "e" that the stemmer would remove."""
+    return [token.lower()] if len(token) == _SHORT_HASH_LENGTH and _SHORT_HASH.fullmatch(token) else []
 
 
 def _tokens(text: str) -> list[tuple[str, str, str]]:
