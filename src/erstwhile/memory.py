@@ -55,6 +55,7 @@ from erstwhile.types.keywords import (
     LessonKeywords,
     RecallKeywords,
     ScopeKeyword,
+    StreamKeywords,
     TraceKeywords,
 )
 from erstwhile.types.knowledge import Competence, Fact, KnowledgeStatus, Plan, Source
@@ -295,63 +296,21 @@ class Memory:
             episodic.list_memories, include_archived=include_archived, scope=scope, all_scopes=all_scopes
         ).memories
 
-    def stream(
-        self,
-        memory_id: str | None = None,
-        *,
-        swarm_id: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
-    ) -> Stream:
+    def stream(self, memory_id: str | None = None, **where: Unpack[StreamKeywords]) -> Stream:
         """Returns one stream, by its id or by its swarm's."""
-        return self._run(
-            episodic.get_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
-        )
+        return self._run(episodic.get_memory, memory_id=memory_id, **where)
 
-    def rename(
-        self,
-        memory_id: str | None = None,
-        *,
-        title: str,
-        swarm_id: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
-    ) -> Stream:
+    def rename(self, memory_id: str | None = None, *, title: str, **where: Unpack[StreamKeywords]) -> Stream:
         """Changes a stream's title."""
-        return self._run(
-            episodic.update_title,
-            memory_id=memory_id,
-            swarm_id=swarm_id,
-            title=title,
-            scope=scope,
-            all_scopes=all_scopes,
-        )
+        return self._run(episodic.update_title, memory_id=memory_id, title=title, **where)
 
-    def archive(
-        self,
-        memory_id: str | None = None,
-        *,
-        swarm_id: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
-    ) -> Stream:
+    def archive(self, memory_id: str | None = None, **where: Unpack[StreamKeywords]) -> Stream:
         """Archives a stream: it takes no new events, and its events stop fading."""
-        return self._run(
-            episodic.archive_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
-        )
+        return self._run(episodic.archive_memory, memory_id=memory_id, **where)
 
-    def unarchive(
-        self,
-        memory_id: str | None = None,
-        *,
-        swarm_id: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
-    ) -> Stream:
+    def unarchive(self, memory_id: str | None = None, **where: Unpack[StreamKeywords]) -> Stream:
         """Makes an archived stream active again."""
-        return self._run(
-            episodic.unarchive_memory, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
-        )
+        return self._run(episodic.unarchive_memory, memory_id=memory_id, **where)
 
     def append(
         self,
@@ -405,44 +364,17 @@ class Memory:
         self._followers.add(follower)
         return follower
 
-    def event_types(
-        self,
-        memory_id: str | None = None,
-        *,
-        swarm_id: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
-    ) -> builtins.list[str]:
+    def event_types(self, memory_id: str | None = None, **where: Unpack[StreamKeywords]) -> builtins.list[str]:
         """Lists the distinct event types in a stream."""
-        return self._run(
-            episodic.get_event_types, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
-        ).event_types
+        return self._run(episodic.get_event_types, memory_id=memory_id, **where).event_types
 
-    def tags(
-        self,
-        memory_id: str | None = None,
-        *,
-        swarm_id: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
-    ) -> builtins.list[str]:
+    def tags(self, memory_id: str | None = None, **where: Unpack[StreamKeywords]) -> builtins.list[str]:
         """Lists the distinct tags in a stream."""
-        return self._run(
-            episodic.get_tags, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
-        ).tags
+        return self._run(episodic.get_tags, memory_id=memory_id, **where).tags
 
-    def agents(
-        self,
-        memory_id: str | None = None,
-        *,
-        swarm_id: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
-    ) -> builtins.list[str]:
+    def agents(self, memory_id: str | None = None, **where: Unpack[StreamKeywords]) -> builtins.list[str]:
         """Lists the agents that wrote to a stream."""
-        return self._run(
-            episodic.get_agents, memory_id=memory_id, swarm_id=swarm_id, scope=scope, all_scopes=all_scopes
-        ).agents
+        return self._run(episodic.get_agents, memory_id=memory_id, **where).agents
 
     # Traces and knowledge
 

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from anyio import to_thread
-from numpy.typing import NDArray
+
+from erstwhile.providers.embedding import Vectors
+from erstwhile.search.texts import CachedEmbedder
 
 try:
     from langgraph.store import base
@@ -33,10 +35,7 @@ _EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
 _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _TEXTS_PER_CALL = 32
 _MAX_EMBEDDED_CHARACTERS = 4000
-_MAX_CACHED_VECTORS = 20_000
 _MAX_LABELS_PER_KEY = 16
-
-Vector = NDArray[np.float32]
 
 
 def _matches_filter(value: Any, expected: Any) -> bool:
@@ -80,57 +79,49 @@ def _matches_path(namespace: Sequence[str], match_type: str, path: Sequence[str]
     return all(pattern in ("*", label) for pattern, label in zip(path, labels, strict=False))
 
 
-class _TextScorer:
-    """Texts are embedded when first searched, so a write never waits for a model and a new model needs no reindex."""
+class _Encoder:
+    """LangGraph's embeddings if it was given any, or else the memory's own model."""
 
     def __init__(self, memory: Memory, embeddings: "Embeddings | None") -> None:
         self._memory = memory
         self._embeddings = embeddings
-        self._cache: dict[str, Vector] = {}
-        self._lock = threading.Lock()
+        self.name = ""
 
-    def scores_for(self, query: str, items: Sequence[Sequence[str]]) -> list[float | None]:
-        """For each item, the score of its nearest text; None if it has no text."""
-        texts = list(dict.fromkeys(text for item in items for text in item if text.strip()))
-        try:
-            scores = self._cosines(query, texts) if texts and query.strip() else {}
-        except UnavailableError:
-            query_terms = set(index_terms(query)) - STOP_WORDS
-            scores = {
-                text: len(query_terms.intersection(index_terms(text))) / max(len(query_terms), 1) for text in texts
-            }
-        return [max((scores[text] for text in item if text in scores), default=None) for item in items]
+    def queries(self, texts: Sequence[str]) -> Vectors:
+        return _unit(list(map(self._embeddings.embed_query, texts))) if self._embeddings else self.documents(texts)
 
-    def _cosines(self, query: str, texts: list[str]) -> dict[str, float]:
-        if self._embeddings:
-            model, query_vector = "", _unit(self._embeddings.embed_query(query))
-        else:
-            reply = call(self._memory, "vector_embed", texts=[query[:_MAX_EMBEDDED_CHARACTERS]])
-            model, query_vector = reply["model"], _unit(reply["vectors"][0])
-        cache_keys = {text: digest(model, text) for text in texts}
-        with self._lock:
-            vectors = {text: self._cache.pop(key) for text, key in cache_keys.items() if key in self._cache}
-        missing = [text for text in texts if text not in vectors]
-        for start in range(0, len(missing), _TEXTS_PER_CALL):
-            batch = missing[start : start + _TEXTS_PER_CALL]
-            vectors |= zip(batch, map(_unit, self._embed(batch)), strict=True)
-        with self._lock:
-            self._cache |= {cache_keys[text]: vector for text, vector in vectors.items()}
-            for key in list(self._cache)[:-_MAX_CACHED_VECTORS]:
-                del self._cache[key]
-        return {text: float(vector @ query_vector) for text, vector in vectors.items()}
+    def documents(self, texts: Sequence[str]) -> Vectors:
+        starts = range(0, len(texts), _TEXTS_PER_CALL)
+        return _unit([row for start in starts for row in self._embed(list(texts[start : start + _TEXTS_PER_CALL]))])
 
     def _embed(self, texts: list[str]) -> list[list[float]]:
         if self._embeddings:
             return self._embeddings.embed_documents(texts)
-        return list(
-            call(self._memory, "vector_embed", texts=[text[:_MAX_EMBEDDED_CHARACTERS] for text in texts])["vectors"]
-        )
+        reply = call(self._memory, "vector_embed", texts=[text[:_MAX_EMBEDDED_CHARACTERS] for text in texts])
+        self.name = reply["model"]
+        return list(reply["vectors"])
 
 
-def _unit(numbers: Sequence[float]) -> Vector:
-    vector = np.asarray(numbers, dtype=np.float32)
-    return np.asarray(vector / (np.linalg.norm(vector) or 1), dtype=np.float32)
+def _unit(rows: Sequence[Sequence[float]]) -> Vectors:
+    vectors = np.asarray(rows, dtype=np.float32)
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12), dtype=np.float32)
+
+
+def _scores(embedder: CachedEmbedder, query: str, items: Sequence[Sequence[str]]) -> list[float | None]:
+    """For each item, the cosine of its nearest text, as LangGraph defines a score. None if it has no text.
+
+    Texts are embedded when first searched, so a write never waits for a model and a new model needs no reindex.
+    """
+    texts = list(dict.fromkeys(text for item in items for text in item if text.strip()))
+    if not (texts and query.strip()):
+        return [None] * len(items)
+    try:
+        embeddings = embedder.embed(query, texts)
+        scores = {text: float(vector @ embeddings.query) for text, vector in embeddings.texts.items()}
+    except UnavailableError:
+        query_terms = set(index_terms(query)) - STOP_WORDS
+        scores = {text: len(query_terms.intersection(index_terms(text))) / max(len(query_terms), 1) for text in texts}
+    return [max((scores[text] for text in item if text in scores), default=None) for item in items]
 
 
 class ErstwhileStore(base.BaseStore):
@@ -156,7 +147,7 @@ class ErstwhileStore(base.BaseStore):
         self._values = KeyValueNamespace(sync_memory(memory), "langgraph", scope)
         self._fields = (index or {}).get("fields") or ["$"]
         embed = (index or {}).get("embed")
-        self._scorer = _TextScorer(sync_memory(memory), base.ensure_embeddings(embed) if embed else None)
+        self._embedder = CachedEmbedder(_Encoder(sync_memory(memory), base.ensure_embeddings(embed) if embed else None))
         self._last_sequence = 0
         self._lock = threading.Lock()
 
@@ -214,7 +205,7 @@ class ErstwhileStore(base.BaseStore):
             )
         ]
         records.sort(key=lambda record: record["order"])
-        scores = self._scorer.scores_for(op.query, list(map(_texts, records))) if op.query else [None] * len(records)
+        scores = _scores(self._embedder, op.query, list(map(_texts, records))) if op.query else [None] * len(records)
         ranked = sorted(zip(scores, records, strict=True), key=lambda pair: (pair[0] is None, -(pair[0] or 0)))
         return [
             base.SearchItem(**self._item_fields(record, op.refresh_ttl), score=score)

@@ -4,18 +4,20 @@ import threading
 from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from erstwhile.providers.embedding import EmbeddingModel
+from erstwhile.providers.embedding import Vectors
 from erstwhile.search import ranking
 from erstwhile.search.query import ParsedQuery
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
+from erstwhile.text.hashing import digest
 from erstwhile.text.terms import STOP_WORDS, idf, index_terms, query_terms
 from erstwhile.types.search import Traits
 
-_MAX_CACHED_VECTORS = 5000
+_MAX_CACHED_VECTORS = 20_000
 _MAX_QUERY_CHARACTERS = 8000
 # Recall's other signals need an author, a date or a conversation.
 _WEIGHTS = {
@@ -31,26 +33,41 @@ class Embeddings:
     texts: Mapping[str, Vector]
 
 
+class Encoder(Protocol):
+    """A model that gives unit vectors, such as an `EmbeddingModel`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def documents(self, texts: Sequence[str]) -> Vectors: ...
+
+    def queries(self, texts: Sequence[str]) -> Vectors: ...
+
+
 class CachedEmbedder:
     """An embedding model with a least-recently-used cache of the texts' vectors."""
 
-    def __init__(self, model: EmbeddingModel) -> None:
+    def __init__(self, model: Encoder) -> None:
         self._model = model
         self._lock = threading.Lock()
         self._cache: OrderedDict[str, Vector] = OrderedDict()
 
     def embed(self, query: str, texts: Sequence[str]) -> Embeddings:
+        query_vector = self._model.queries([query])[0]
+        # The name is read after the query, because a server's model can change between calls.
+        model_name = self._model.name
+        keys = {text: digest(model_name, text) for text in texts}
         with self._lock:
-            vectors = {text: self._cache[text] for text in texts if text in self._cache}
+            vectors = {text: self._cache[key] for text, key in keys.items() if key in self._cache}
         if missing := [text for text in texts if text not in vectors]:
             vectors |= zip(missing, self._model.documents(missing), strict=True)
         with self._lock:
             for text, vector in vectors.items():
-                self._cache[text] = vector
-                self._cache.move_to_end(text)
+                self._cache[keys[text]] = vector
+                self._cache.move_to_end(keys[text])
             while len(self._cache) > _MAX_CACHED_VECTORS:
                 self._cache.popitem(last=False)
-        return Embeddings(self._model.queries([query])[0], vectors)
+        return Embeddings(query_vector, vectors)
 
 
 @dataclass(frozen=True)

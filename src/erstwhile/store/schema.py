@@ -1,5 +1,7 @@
 """The tables of the current format. `workspace` leads every key and index, so that they can be sharded."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -14,10 +16,17 @@ from sqlalchemy import (
     column,
     text,
 )
+from sqlalchemy.schema import SchemaItem
 
 from erstwhile.store.columns import AnyText, HalfVector, Instant, Json, ShallowJson, SortedText, Terms
 
 metadata = MetaData()
+
+
+def _table(name: str, key: list[str], *items: SchemaItem, **options: Any) -> Table:
+    """A table whose first column is `workspace`, and whose primary key is that column followed by `key`."""
+    workspace = Column("workspace", Text, nullable=False)
+    return Table(name, metadata, workspace, *items, PrimaryKeyConstraint("workspace", *key), **options)
 
 
 def _partial_index(name: str, first: str, *after: str) -> Index:
@@ -26,10 +35,9 @@ def _partial_index(name: str, first: str, *after: str) -> Index:
     return Index(name, "workspace", first, *after, sqlite_where=condition, postgresql_where=condition)
 
 
-workspaces = Table(
+workspaces = _table(
     "workspaces",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    [],
     Column("number", Integer, nullable=False),
     Column("last_stream", BigInteger, nullable=False),
     Column("last_position", BigInteger, nullable=False),
@@ -45,13 +53,11 @@ workspaces = Table(
     Column("last_sent", BigInteger, nullable=False, server_default="0"),
     Column("last_run", BigInteger, nullable=False, server_default="0"),
     Column("retention", Text),
-    PrimaryKeyConstraint("workspace"),
 )
 
-streams = Table(
+streams = _table(
     "streams",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["id"],
     Column("id", AnyText, nullable=False),
     Column("number", BigInteger, nullable=False),
     Column("title", AnyText, nullable=False),
@@ -66,16 +72,14 @@ streams = Table(
     Column("scope", AnyText),
     # How many of its events have a scope, so that no reader has to count the shared ones.
     Column("scoped_count", BigInteger, nullable=False, server_default="0"),
-    PrimaryKeyConstraint("workspace", "id"),
     _partial_index("streams_by_scope", "scope"),
     Index("streams_by_state", "workspace", "archived"),
 )
 
 _IS_DECISION = column("type") == "decision"
-episodes = Table(
+episodes = _table(
     "episodes",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["position"],
     Column("position", BigInteger, nullable=False),
     Column("id", AnyText, nullable=False),
     Column("stream", AnyText, nullable=False),
@@ -104,7 +108,6 @@ episodes = Table(
     Column("content", AnyText, nullable=False),
     # Null for most rows, which SQLite reads from the row's header without passing the long values.
     Column("record_kind", Text),
-    PrimaryKeyConstraint("workspace", "position"),
     Index("episodes_by_id", "workspace", "id", unique=True),
     Index("episodes_by_stream", "workspace", "stream", "position"),
     Index("episodes_by_label", "workspace", "stream", "label", "position"),
@@ -120,15 +123,13 @@ episodes = Table(
     _partial_index("episodes_by_identity", "identity"),
 )
 
-tombstones = Table(
+tombstones = _table(
     "tombstones",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["digest"],
     Column("digest", AnyText, nullable=False),
     # The id and scope of an episode that was pruned. Such a row blocks no import until they are forgotten too.
     Column("pruned", AnyText),
     Column("scope", AnyText),
-    PrimaryKeyConstraint("workspace", "digest"),
     _partial_index("tombstones_by_pruned", "pruned"),
     _partial_index("tombstones_by_scope", "scope"),
     sqlite_with_rowid=False,
@@ -136,22 +137,19 @@ tombstones = Table(
 
 
 # One row for each tag and each metadata field of an episode, hashed, so that both filter through an index.
-facets = Table(
+facets = _table(
     "facets",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["position", "facet"],
     Column("position", BigInteger, nullable=False),
     Column("facet", BigInteger, nullable=False),
     Column("stream", AnyText, nullable=False),
-    PrimaryKeyConstraint("workspace", "position", "facet"),
     Index("facets_by_value", "workspace", "facet", "stream", "position"),
     sqlite_with_rowid=False,
 )
 
-passages = Table(
+passages = _table(
     "passages",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["id"],
     Column("id", BigInteger, nullable=False),
     Column("position", BigInteger, nullable=False),
     Column("start", Integer, nullable=False),
@@ -162,93 +160,79 @@ passages = Table(
     Column("slot", BigInteger),
     Column("traits", ShallowJson, nullable=False),
     Column("terms", Terms, nullable=False),
-    PrimaryKeyConstraint("workspace", "id"),
     Index("passages_by_episode", "workspace", "position", "id"),
     _partial_index("passages_by_conversation", "conversation", "position", "id"),
     _partial_index("passages_by_slot", "slot"),
 )
 
-vectors = Table(
+vectors = _table(
     "vectors",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["passage"],
     Column("passage", BigInteger, nullable=False),
     Column("model", AnyText, nullable=False),
     Column("dimensions", Integer, nullable=False),
     Column("change", BigInteger, nullable=False),
     Column("embedding", HalfVector, nullable=False),
-    PrimaryKeyConstraint("workspace", "passage"),
 )
 
 # What the extractors found in an episode, as a whole; `mentions` indexes its entities.
-extractions = Table(
+extractions = _table(
     "extractions",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["position"],
     Column("position", BigInteger, nullable=False),
     Column("found", Json, nullable=False),
-    PrimaryKeyConstraint("workspace", "position"),
 )
 
-mentions = Table(
+mentions = _table(
     "mentions",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["position", "entity"],
     Column("position", BigInteger, nullable=False),
     # Hashes: of the entity's normal form, and of what it is a part of, such as the folder of a file.
     Column("entity", BigInteger, nullable=False),
     Column("topic", BigInteger, nullable=False),
-    PrimaryKeyConstraint("workspace", "position", "entity"),
     Index("mentions_by_entity", "workspace", "entity", "position"),
     Index("mentions_by_topic", "workspace", "topic", "position"),
     sqlite_with_rowid=False,
 )
 
-task_updates = Table(
+task_updates = _table(
     "task_updates",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["position"],
     Column("position", BigInteger, nullable=False),
     Column("ticket", Text, nullable=False),
     Column("ticket_id", AnyText, nullable=False),
     Column("status", AnyText),
     Column("assignee", AnyText),
-    PrimaryKeyConstraint("workspace", "position"),
     Index("task_updates_by_ticket", "workspace", "ticket"),
 )
 
 # The current state of each ticket. The status is empty if no update gave one.
-tickets = Table(
+tickets = _table(
     "tickets",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["ticket"],
     Column("ticket", Text, nullable=False),
     Column("status", AnyText, nullable=False),
     Column("updated_at", Instant, nullable=False),
     Column("stream", AnyText, nullable=False),
-    PrimaryKeyConstraint("workspace", "ticket"),
     Index("tickets_by_status", "workspace", "status", "updated_at", "ticket"),
 )
 
 # The number of episodes of each type on each day.
-tallies = Table(
+tallies = _table(
     "tallies",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["day", "type"],
     # The ordinal of a date in UTC.
     Column("day", Integer, nullable=False),
     Column("type", Text, nullable=False),
     Column("episodes", BigInteger, nullable=False),
-    PrimaryKeyConstraint("workspace", "day", "type"),
     sqlite_with_rowid=False,
 )
 
 
 # Knowledge takes its positions from the log's counter, so passages, facets, jobs and strengths serve both.
-knowledge = Table(
+knowledge = _table(
     "knowledge",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["position"],
     Column("position", BigInteger, nullable=False),
     Column("id", AnyText, nullable=False),
     Column("kind", Text, nullable=False),
@@ -275,7 +259,6 @@ knowledge = Table(
     Column("wording", AnyText),
     Column("body", Json, nullable=False),
     Column("audit", Json, nullable=False),
-    PrimaryKeyConstraint("workspace", "position"),
     Index("knowledge_by_id", "workspace", "id", unique=True),
     Index("knowledge_by_status", "workspace", "status", "kind", "position"),
     Index("knowledge_by_topic", "workspace", "topic", "exclusive", "updated_at", "position"),
@@ -285,10 +268,9 @@ knowledge = Table(
 )
 
 # The columns are explained in `types.knowledge.Evidence`.
-evidence = Table(
+evidence = _table(
     "evidence",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["record", "source"],
     Column("record", AnyText, nullable=False),
     Column("source", AnyText, nullable=False),
     Column("kind", Text, nullable=False),
@@ -297,7 +279,6 @@ evidence = Table(
     Column("turn", BigInteger, nullable=False),
     Column("stated", Boolean, nullable=False),
     Column("detail", Json, nullable=False),
-    PrimaryKeyConstraint("workspace", "record", "source"),
     Index("evidence_by_source", "workspace", "source"),
     Index("evidence_by_witness", "workspace", "witness", "record"),
     Index("evidence_by_record", "workspace", "record", "at", "turn", "source"),
@@ -306,10 +287,9 @@ evidence = Table(
 
 _UNCONSOLIDATED = column("consolidated").is_(False)
 # The inputs of each record's salience; see `types.salience.Strength`.
-strengths = Table(
+strengths = _table(
     "strengths",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["position"],
     Column("position", BigInteger, nullable=False),
     Column("category", Text, nullable=False),
     Column("since", Instant, nullable=False),
@@ -320,7 +300,6 @@ strengths = Table(
     # Pinned or frozen, so that a sweep never visits it.
     Column("held", Boolean, nullable=False),
     Column("frozen_at", Instant),
-    PrimaryKeyConstraint("workspace", "position"),
     Index("strengths_by_age", "workspace", "held", "compressed", "category", "since"),
     # With `consolidated` among its columns, or SQLite scans the whole table.
     Index(
@@ -335,22 +314,19 @@ strengths = Table(
 )
 
 # The time of each workspace's last consolidation, and the lease on the next.
-schedules = Table(
+schedules = _table(
     "schedules",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    [],
     Column("last_run", Instant),
     Column("holder", Text),
     Column("held_until", BigInteger, nullable=False),
-    PrimaryKeyConstraint("workspace"),
 )
 
 
 # Agent state: key-value pairs and JSON documents.
-notes = Table(
+notes = _table(
     "notes",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["slot", "key"],
     # A hash of kind, scope and space.
     Column("slot", Text, nullable=False),
     Column("key", SortedText, nullable=False),
@@ -361,16 +337,14 @@ notes = Table(
     Column("updated_at", Instant, nullable=False),
     Column("expires_at", Instant),
     Column("value", Json),
-    PrimaryKeyConstraint("workspace", "slot", "key"),
     _partial_index("notes_by_expiry", "expires_at"),
     _partial_index("notes_by_scope", "scope"),
 )
 
 # Runs are stored separately from the log, so that no read of episodes returns them.
-runs = Table(
+runs = _table(
     "runs",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["id"],
     Column("id", AnyText, nullable=False),
     Column("number", BigInteger, nullable=False),
     Column("parent", AnyText),
@@ -381,41 +355,35 @@ runs = Table(
     Column("seen", BigInteger, nullable=False),
     Column("process", AnyText),
     Column("body", Json, nullable=False),
-    PrimaryKeyConstraint("workspace", "id"),
     Index("runs_by_number", "workspace", "number"),
     Index("runs_by_end", "workspace", "ended_at"),
     _partial_index("runs_by_parent", "parent", "number"),
     _partial_index("runs_by_scope", "scope"),
 )
 
-steps = Table(
+steps = _table(
     "steps",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["run", "number"],
     Column("run", AnyText, nullable=False),
     Column("number", BigInteger, nullable=False),
     Column("body", Json, nullable=False),
-    PrimaryKeyConstraint("workspace", "run", "number"),
 )
 
 # A sighting says that a run's step holds a copy of a record, so that forgetting the record finds the step.
-sightings = Table(
+sightings = _table(
     "sightings",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["run", "number", "record"],
     Column("run", AnyText, nullable=False),
     Column("number", BigInteger, nullable=False),
     Column("record", AnyText, nullable=False),
-    PrimaryKeyConstraint("workspace", "run", "number", "record"),
     Index("sightings_by_record", "workspace", "record"),
     sqlite_with_rowid=False,
 )
 
 
-jobs = Table(
+jobs = _table(
     "jobs",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["kind", "position"],
     Column("kind", Text, nullable=False),
     Column("position", BigInteger, nullable=False),
     # Wall-clock milliseconds: the end of the lease while one is held, else the earliest next attempt.
@@ -423,45 +391,38 @@ jobs = Table(
     Column("lease", Text),
     Column("attempts", Integer, nullable=False),
     Column("error", AnyText),
-    PrimaryKeyConstraint("workspace", "kind", "position"),
     sqlite_with_rowid=False,
 )
 
-outbox = Table(
+outbox = _table(
     "outbox",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["number"],
     Column("number", BigInteger, nullable=False),
     Column("tool", Text, nullable=False),
     Column("arguments", Json, nullable=False),
-    PrimaryKeyConstraint("workspace", "number"),
 )
 
 # The result of each write that had a request id, so that a retry writes nothing twice.
-receipts = Table(
+receipts = _table(
     "receipts",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["request"],
     Column("request", Text, nullable=False),
     Column("fingerprint", Text, nullable=False),
     Column("written_at", Instant, nullable=False),
     Column("result", Json),
     # A hash, so that the receipt for erasing a scope doesn't keep its name.
     Column("scope_hash", Text),
-    PrimaryKeyConstraint("workspace", "request"),
     Index("receipts_by_age", "workspace", "written_at"),
     _partial_index("receipts_by_scope", "scope_hash"),
 )
 
-api_keys = Table(
+api_keys = _table(
     "api_keys",
-    metadata,
-    Column("workspace", Text, nullable=False),
+    ["id"],
     Column("id", Text, nullable=False),
     Column("name", AnyText),
     Column("permission", Text, nullable=False),
     Column("hash", Text, nullable=False),
     Column("created_at", Instant, nullable=False),
     Column("revoked_at", Instant),
-    PrimaryKeyConstraint("workspace", "id"),
 )

@@ -87,6 +87,17 @@ class ScopeKeyword(TypedDict, total=False):
     """Covers every scope. For operators."""
 
 
+class StreamKeywords(TypedDict, total=False):
+    """Which stream a call is about, besides its `memory_id`."""
+
+    swarm_id: str | None
+    """Names the stream by its swarm."""
+    scope: str | None
+    """The scope that the stream belongs to. Default: the stream is shared."""
+    all_scopes: bool
+    """Covers every scope. For operators."""
+
+
 class _CommonFilters(TypedDict, total=False):
     tags: Sequence[str] | None
     """Only records with these tags."""

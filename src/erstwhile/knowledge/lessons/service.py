@@ -223,7 +223,7 @@ class TaskMemory:
             if self.job and (trace.tool_graph if trace else entry.origin == "stated"):
                 jobs.add(tx, [entry.position], ["reflect"])
             if server and not trace:
-                shared_server.queue_learns(tx, [entry.id])
+                shared_server.queue_submissions(tx, [entry.id])
 
     def _import_items(self, tx: Transaction, items: list[ItemRecord]) -> None:
         importer = RecordImporter(tx, self._now(), include_forgotten=False)

@@ -22,7 +22,7 @@ from erstwhile.types.lessons import Algorithm, Lesson, Retrieved, submission_of
 _PERMANENT_ERRORS = (InvalidError, NotFoundError, ConflictError, ArchivedError, TooLargeError)
 
 
-def queue_learns(tx: Transaction, ids: Sequence[str]) -> None:
+def queue_submissions(tx: Transaction, ids: Sequence[str]) -> None:
     """Queues only the ids, so that a lesson submission that is forgotten in the meantime is never sent."""
     service.add_to_outbox(tx, "experience_learn", [{"episode": id} for id in ids])
 
