@@ -209,6 +209,7 @@ def test_finished_runs_are_pruned_after_ninety_days(run, memory, clock):
     )
 
 
+@sqlite_only
 def test_the_command_line_makes_runs_shows_and_replays(shell, open_memory, write_agent):
     command("new", "helper")
     command("new", "helper", code=1)

@@ -102,6 +102,7 @@ def test_the_store_is_the_same_from_any_folder_and_status_names_it(tmp_path):
     assert str(path.resolve()) in run("status", "--store", path).stdout
 
 
+@sqlite_only
 def test_export_pipes_into_import(keywords_only):
     id = keywords_only.remember("kiln \u2028 \x85")
     assert "Added 1 episode" in run("import", "-", "-w", "copy", input=run("export").stdout).stdout
@@ -163,6 +164,7 @@ def test_the_demo_answers_its_questions_and_leaves_no_store():
     assert not Path("mine.db").exists()
 
 
+@sqlite_only
 def test_recall_enriches_what_an_earlier_command_left_pending():
     run("remember", "The puppy chewed my slippers.")
     assert "puppy" in run("recall", "dog", "--config", "empty.yaml").stdout

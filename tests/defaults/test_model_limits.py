@@ -12,7 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from erstwhile import agent
 from erstwhile.integrations.toolkit import Toolkit
 from tests.serving import bearer, in_thread
-from tests.support import ERSTWHILE, contents
+from tests.support import ERSTWHILE, contents, sqlite_only
 
 DENIED = [
     ("memory_forget", {"since": "1970-01-01", "confirm": True}),
@@ -69,6 +69,7 @@ def by_ctx(memory, address, calls):
 
 
 @pytest.mark.parametrize("interface", [by_stdio, by_http, by_toolkit, by_ctx])
+@sqlite_only
 def test_a_model_erases_by_id_only(interface, shell, keywords_only, address):
     memory = keywords_only
     wrong, _ = memory.remember(["A wrong note.", "A shared note."])

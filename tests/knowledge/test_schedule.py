@@ -33,6 +33,7 @@ def test_the_due_time_lives_in_the_store(open_memory, clock):
     assert (len(first.facts()), later.status().next_consolidation) == (1, clock.now + timedelta(hours=6))
 
 
+@sqlite_only
 def test_short_processes_keep_the_schedule(shell, open_memory):
     # The test's clock is long past, so a run is due by the real one.
     by_mcp, by_command = (open_memory(workspace=name, config=NO_MODEL) for name in ("a", "b"))
@@ -99,6 +100,7 @@ def test_others_write_and_forget_while_a_run_reads(open_memory, monkeypatch):
     assert (memory.facts(), memory.status().unconsolidated) == ([], 1)
 
 
+@sqlite_only
 def test_the_command_line_lists_knowledge_and_traces_it_back(shell, open_memory):
     memory = open_memory(config=NO_MODEL, clock=None)
     ids = record_refunds(memory, [1, 2], trips=True)

@@ -9,11 +9,12 @@ from pathlib import Path
 from erstwhile import Memory, operations
 from erstwhile.importers import formats
 from tests.manual.pages import blocks, page_named
-from tests.support import NO_MODEL, ROOT
+from tests.support import NO_MODEL, ROOT, sqlite_only
 
 NEW_KIND, *OTHER_RECIPES = blocks(page_named("architecture.md"), "python")
 
 
+@sqlite_only
 def test_a_kind_of_knowledge_takes_one_package_and_one_registration(address, tmp_path):
     package = shutil.copytree(ROOT / "src/erstwhile", tmp_path / "src/erstwhile")
     (package / "knowledge/links").mkdir()

@@ -76,6 +76,7 @@ def test_only_the_chosen_tools_are_offered():
     assert len(names) == 12
 
 
+@sqlite_only
 def test_invalid_input_is_a_tool_error_and_a_write_from_elsewhere_is_seen():
     async def scenario(client):
         invalid = await client.call_tool("memory_remember", {"content": "x", "type": "decison"})

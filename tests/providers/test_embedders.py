@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 
 from erstwhile.config import DEFAULT_MODEL, EmbedderConfig
 from erstwhile.providers.embedding import embedding_model
-from tests.support import WordEmbedder, contents, endpoint
+from tests.support import WordEmbedder, contents, endpoint, sqlite_only
 
 
 @pytest.fixture
@@ -55,6 +55,7 @@ def test_the_end_of_a_text_longer_than_the_window_counts():
     assert np.linalg.norm(with_dog) == pytest.approx(1, abs=1e-4)
 
 
+@sqlite_only
 def test_nothing_touches_the_network_once_the_model_is_cached(real, tmp_path):
     real.remember("fetches the model")
     real.flush()

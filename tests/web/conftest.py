@@ -18,7 +18,8 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 # Playwright keeps an event loop running in this thread, which the tests of other modules must not meet.
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    # The headless shell needs less CPU time than the full browser.
+    path = next(filter(None, map(shutil.which, ["chromium-headless-shell", "chromium", "chromium-browser"])), None)
     if path is None:
         stop = pytest.fail if os.environ.get("ERSTWHILE_TEST_REQUIRE_BROWSER") else pytest.skip
         stop("needs a browser; put chromium on the PATH")
