@@ -54,7 +54,7 @@ from erstwhile.types.keywords import (
     FilterKeywords,
     LessonKeywords,
     RecallKeywords,
-    ScopeKeyword,
+    ScopeKeywords,
     StreamKeywords,
     TraceKeywords,
 )
@@ -221,9 +221,9 @@ class Memory:
         result = self._run(memory.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
         return Hits(result.hits, result.omitted, result.notices)
 
-    def get(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> EpisodeDetail:
+    def get(self, id: str, **scopes: Unpack[ScopeKeywords]) -> EpisodeDetail:
         """Returns one episode or knowledge record in full, with its entities and sources."""
-        return self._run(memory.get, id=id, scope=scope, all_scopes=all_scopes)
+        return self._run(memory.get, id=id, **scopes)
 
     def list(self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[FilterKeywords]) -> EpisodePage:
         """Returns a page of episodes, in the order in which they were stored."""
@@ -253,19 +253,14 @@ class Memory:
         assignee: str | None = None,
         *,
         ticket_id: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
+        **scopes: Unpack[ScopeKeywords],
     ) -> builtins.list[Task]:
         """Returns tickets with their current state and history, most recently changed first."""
-        return self._run(
-            relations.tasks, status=status, assignee=assignee, ticket_id=ticket_id, scope=scope, all_scopes=all_scopes
-        ).tasks
+        return self._run(relations.tasks, status=status, assignee=assignee, ticket_id=ticket_id, **scopes).tasks
 
-    def entity(
-        self, name: str, *, limit: int | None = None, scope: str | None = None, all_scopes: bool = False
-    ) -> EntityView:
+    def entity(self, name: str, *, limit: int | None = None, **scopes: Unpack[ScopeKeywords]) -> EntityView:
         """Returns an entity's timeline, neighbours and relationships. Any of its spellings finds it."""
-        return self._run(relations.entity, name=name, limit=limit, scope=scope, all_scopes=all_scopes)
+        return self._run(relations.entity, name=name, limit=limit, **scopes)
 
     def related(
         self,
@@ -274,13 +269,10 @@ class Memory:
         *,
         hours: float | None = None,
         type: EpisodeType | Sequence[EpisodeType] | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
+        **scopes: Unpack[ScopeKeywords],
     ) -> builtins.list[Related]:
         """Returns the episodes that are close in time to this one and share its entities, closest first."""
-        return self._run(
-            relations.related, id=id, k=k, hours=hours, type=type, scope=scope, all_scopes=all_scopes
-        ).related
+        return self._run(relations.related, id=id, k=k, hours=hours, type=type, **scopes).related
 
     # Streams and their events
 
@@ -288,13 +280,9 @@ class Memory:
         """Creates an empty stream."""
         return self._run(episodic.create_memory, title=title, scope=scope, request_id=request_id)
 
-    def streams(
-        self, *, include_archived: bool = False, scope: str | None = None, all_scopes: bool = False
-    ) -> builtins.list[Stream]:
+    def streams(self, *, include_archived: bool = False, **scopes: Unpack[ScopeKeywords]) -> builtins.list[Stream]:
         """Lists the streams."""
-        return self._run(
-            episodic.list_memories, include_archived=include_archived, scope=scope, all_scopes=all_scopes
-        ).memories
+        return self._run(episodic.list_memories, include_archived=include_archived, **scopes).memories
 
     def stream(self, memory_id: str | None = None, **where: Unpack[StreamKeywords]) -> Stream:
         """Returns one stream, by its id or by its swarm's."""
@@ -398,25 +386,16 @@ class Memory:
         calls: Sequence[str | Mapping[str, Any]] = (),
         *,
         k: int | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
+        **scopes: Unpack[ScopeKeywords],
     ) -> Suggestion:
         """Returns the likely next tools, competences, plans and pitfalls for a run with this goal and these calls."""
-        return self._run(experience.suggest, goal=goal, calls=calls, k=k, scope=scope, all_scopes=all_scopes)
+        return self._run(experience.suggest, goal=goal, calls=calls, k=k, **scopes)
 
     def feedback(
-        self,
-        id: str,
-        helpful: bool,
-        *,
-        scope: str | None = None,
-        all_scopes: bool = False,
-        request_id: str | None = None,
+        self, id: str, helpful: bool, *, request_id: str | None = None, **scopes: Unpack[ScopeKeywords]
     ) -> EpisodeDetail:
         """Reports that a record helped, which reinforces it, or that it misled."""
-        return self._run(
-            experience.feedback, id=id, helpful=helpful, scope=scope, all_scopes=all_scopes, request_id=request_id
-        )
+        return self._run(experience.feedback, id=id, helpful=helpful, request_id=request_id, **scopes)
 
     def consolidate(self, *, dry_run: bool = False, if_due: bool = False, seconds: float | None = None) -> Consolidated:
         """Turns new episodes into facts, competences and plans, and prunes the records that have faded."""
@@ -428,13 +407,10 @@ class Memory:
         predicate: str | None = None,
         *,
         as_of: datetime | str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
+        **scopes: Unpack[ScopeKeywords],
     ) -> builtins.list[Fact]:
         """Returns the facts that hold now, or that held at `as_of`."""
-        pages = self._pages(
-            knowledge.facts, subject=subject, predicate=predicate, as_of=as_of, scope=scope, all_scopes=all_scopes
-        )
+        pages = self._pages(knowledge.facts, subject=subject, predicate=predicate, as_of=as_of, **scopes)
         return [fact for page in pages for fact in page.facts]
 
     def knowledge(
@@ -442,41 +418,26 @@ class Memory:
         type: KnowledgeKind | Sequence[KnowledgeKind] | None = None,
         *,
         status: Statuses = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
         cursor: str | None = None,
         limit: int | None = None,
+        **scopes: Unpack[ScopeKeywords],
     ) -> KnowledgePage:
         """Returns a page of knowledge records: by default, those that are active or contested."""
-        return self._run(
-            listings.list_knowledge,
-            type=type,
-            status=status,
-            scope=scope,
-            all_scopes=all_scopes,
-            cursor=cursor,
-            limit=limit,
-        )
+        return self._run(listings.list_knowledge, type=type, status=status, cursor=cursor, limit=limit, **scopes)
 
-    def competences(
-        self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
-    ) -> builtins.list[Competence]:
+    def competences(self, *, status: Statuses = None, **scopes: Unpack[ScopeKeywords]) -> builtins.list[Competence]:
         """Lists the competences: by default, those that are active or contested."""
-        pages = self._pages(
-            listings.list_knowledge, type="competence", status=status, scope=scope, all_scopes=all_scopes
-        )
+        pages = self._pages(listings.list_knowledge, type="competence", status=status, **scopes)
         return [competence for page in pages for competence in page.competences]
 
-    def plans(
-        self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
-    ) -> builtins.list[Plan]:
+    def plans(self, *, status: Statuses = None, **scopes: Unpack[ScopeKeywords]) -> builtins.list[Plan]:
         """Lists the plans: by default, those that are active or contested."""
-        pages = self._pages(listings.list_knowledge, type="plan", status=status, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(listings.list_knowledge, type="plan", status=status, **scopes)
         return [plan for page in pages for plan in page.plans]
 
-    def sources(self, id: str, *, scope: str | None = None, all_scopes: bool = False) -> builtins.list[Source]:
+    def sources(self, id: str, **scopes: Unpack[ScopeKeywords]) -> builtins.list[Source]:
         """Returns every episode that supports a knowledge record, newest first."""
-        pages = self._pages(listings.list_sources, id=id, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(listings.list_sources, id=id, **scopes)
         return [source for page in pages for source in page.sources]
 
     def revise(
@@ -488,9 +449,8 @@ class Memory:
         content: str | None = None,
         rationale: str | None = None,
         actor: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
         request_id: str | None = None,
+        **scopes: Unpack[ScopeKeywords],
     ) -> EpisodeDetail:
         """Corrects a knowledge record, adds the change to its audit trail, and returns the current record.
 
@@ -504,24 +464,16 @@ class Memory:
             actor: Who made the change, for the audit trail.
         """
         change = {"object": object, "content": content, "rationale": rationale, "actor": actor}
-        return self._run(
-            knowledge.revise, id=id, action=action, scope=scope, all_scopes=all_scopes, request_id=request_id, **change
-        )
+        return self._run(knowledge.revise, id=id, action=action, request_id=request_id, **scopes, **change)
 
-    def pin(self, id: str, pinned: bool = True, *, scope: str | None = None, all_scopes: bool = False) -> EpisodeDetail:
+    def pin(self, id: str, pinned: bool = True, **scopes: Unpack[ScopeKeywords]) -> EpisodeDetail:
         """Exempts a record from fading. With `pinned=False`, it fades again."""
-        return self._run(knowledge.pin, id=id, pinned=pinned, scope=scope, all_scopes=all_scopes)
+        return self._run(knowledge.pin, id=id, pinned=pinned, **scopes)
 
     # Lessons
 
     def retrieve(
-        self,
-        query: str,
-        k: int | None = None,
-        *,
-        algorithm: str | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
+        self, query: str, k: int | None = None, *, algorithm: str | None = None, **scopes: Unpack[ScopeKeywords]
     ) -> Retrieved:
         """Returns the lessons relevant to a task, best first, and a `retrieval_id` for `feedback` or `record`.
 
@@ -530,9 +482,7 @@ class Memory:
             k: The maximum number of lessons. Default: 5.
             algorithm: `"ACE"`, `"ReasoningBank"` or `"ReMe"`. Default: the configured algorithm.
         """
-        return self._run(
-            task_memory.retrieve, query=query, k=k, algorithm=algorithm, scope=scope, all_scopes=all_scopes
-        )
+        return self._run(task_memory.retrieve, query=query, k=k, algorithm=algorithm, **scopes)
 
     def learn(self, content: str, **fields: Unpack[LessonKeywords]) -> Learned:
         """Stores a lesson with its credentials masked. It can be retrieved as soon as this returns.
@@ -545,16 +495,14 @@ class Memory:
         """
         return self._run(task_memory.learn, content=content, **fields)
 
-    def lessons(
-        self, *, status: Statuses = None, scope: str | None = None, all_scopes: bool = False
-    ) -> builtins.list[Lesson]:
+    def lessons(self, *, status: Statuses = None, **scopes: Unpack[ScopeKeywords]) -> builtins.list[Lesson]:
         """Lists the lessons: by default, those that are active or contested."""
-        pages = self._pages(listings.list_knowledge, type="lesson", status=status, scope=scope, all_scopes=all_scopes)
+        pages = self._pages(listings.list_knowledge, type="lesson", status=status, **scopes)
         return [lesson for page in pages for lesson in page.lessons]
 
-    def clear_lessons(self, *, confirm: bool = False, **scope: Unpack[ScopeKeyword]) -> Cleared:
+    def clear_lessons(self, *, confirm: bool = False, **scopes: Unpack[ScopeKeywords]) -> Cleared:
         """Erases the shared lessons, one scope's, or all scopes'. Without `confirm`, only counts them."""
-        return self._run(task_memory.clear, confirm=confirm, **scope)
+        return self._run(task_memory.clear, confirm=confirm, **scopes)
 
     # Contexts and runs
 
@@ -566,8 +514,7 @@ class Memory:
         *,
         tools: Sequence[Mapping[str, Any]] = (),
         rules: Sequence[str] = (),
-        scope: str | None = None,
-        all_scopes: bool = False,
+        **scopes: Unpack[ScopeKeywords],
     ) -> Assembled:
         """Builds the messages and tools of a model call, with the relevant memories, within a token budget.
 
@@ -579,14 +526,7 @@ class Memory:
             rules: Instructions for the system message. If they don't all fit, the call raises an `InvalidError`.
         """
         return self._run(
-            context.context_assemble,
-            task=task,
-            history=history,
-            budget=budget,
-            tools=tools,
-            rules=rules,
-            scope=scope,
-            all_scopes=all_scopes,
+            context.context_assemble, task=task, history=history, budget=budget, tools=tools, rules=rules, **scopes
         )
 
     def runs(
@@ -594,15 +534,12 @@ class Memory:
         *,
         agent: str | None = None,
         status: RunStatus | None = None,
-        scope: str | None = None,
-        all_scopes: bool = False,
         cursor: str | None = None,
         limit: int | None = None,
+        **scopes: Unpack[ScopeKeywords],
     ) -> RunPage:
         """Returns a page of runs, newest first."""
-        return self._run(
-            runs.list_runs, agent=agent, status=status, scope=scope, all_scopes=all_scopes, cursor=cursor, limit=limit
-        )
+        return self._run(runs.list_runs, agent=agent, status=status, cursor=cursor, limit=limit, **scopes)
 
     def get_run(self, id: str) -> RunDetail:
         """Returns a run with its children and all its steps."""

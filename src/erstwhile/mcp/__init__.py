@@ -14,8 +14,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from erstwhile import __version__
-from erstwhile import operations as tools
+from erstwhile import __version__, operations
 from erstwhile.errors import DeniedError, UnavailableError, quoted, suggestion
 from erstwhile.memory import Memory
 from erstwhile.operations import model_calls
@@ -57,7 +56,7 @@ def build_server(
         if request.name not in names:
             message = f"the tool {quoted(request.name)} is unknown; {suggestion(request.name, names)}"
             raise MCPError(types.INVALID_PARAMS, message)
-        operation, arguments = tools.find(request.name), request.arguments or {}
+        operation, arguments = operations.find(request.name), request.arguments or {}
         try:
             model_calls.check(operation, arguments)
         except DeniedError as error:
@@ -74,9 +73,9 @@ def build_server(
     )
 
 
-def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = tools.AGENT_GROUPS) -> None:
+def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = operations.AGENT_GROUPS) -> None:
     """Serves until standard input closes."""
-    operations = tools.select(groups)
+    selected = operations.select(groups)
 
     # Descriptor 1 points at stderr from here on, so nothing that an embedder prints, at whatever moment,
     # can reach the protocol's stream.
@@ -84,7 +83,7 @@ def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = tools
     with os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n") as protocol_output:
         os.dup2(2, 1)
         with open_memory() as memory:
-            offered = [operation for operation in operations if tools.is_offered(operation, memory.config)]
+            offered = [operation for operation in selected if operations.is_offered(operation, memory.config)]
             server = build_server(offered, lambda _, name, arguments: memory.call(name, arguments))
 
             async def serve() -> None:

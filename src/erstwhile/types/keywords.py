@@ -78,37 +78,29 @@ class LessonKeywords(_WriteKeywords, total=False):
     """The tools that were called, in order, as names or as objects with tool, status and error."""
 
 
-class ScopeKeyword(TypedDict, total=False):
+class ScopeKeywords(TypedDict, total=False):
     """The scopes that a call covers."""
 
-    scope: str
+    scope: str | None
     """A read sees this scope and the shared records. Default: the shared records only."""
     all_scopes: bool
     """Covers every scope. For operators."""
 
 
-class StreamKeywords(TypedDict, total=False):
+class StreamKeywords(ScopeKeywords, total=False):
     """Which stream a call is about, besides its `memory_id`."""
 
     swarm_id: str | None
     """Names the stream by its swarm."""
-    scope: str | None
-    """The scope that the stream belongs to. Default: the stream is shared."""
-    all_scopes: bool
-    """Covers every scope. For operators."""
 
 
-class _CommonFilters(TypedDict, total=False):
+class _CommonFilters(ScopeKeywords, total=False):
     tags: Sequence[str] | None
     """Only records with these tags."""
     since: datetime | str | None
     """Only records from this time on."""
     until: datetime | str | None
     """Only records up to and including this time or day."""
-    scope: str | None
-    """A read sees this scope and the shared records. Default: the shared records only."""
-    all_scopes: bool
-    """Covers every scope. For operators."""
 
 
 class _FieldFilters(_CommonFilters, total=False):
