@@ -18,28 +18,28 @@ _SETTINGS = {"background": False, "embedder": {"provider": "none"}}
 _TOOLS = [f"{verb}_{thing}" for verb in ("get", "list", "update", "cancel") for thing in ("order", "user", "plan")]
 
 
-def add(memory: Memory, count: int, chance: random.Random) -> None:
+def add(memory: Memory, count: int, rng: random.Random) -> None:
     """Of every 50: a trace, 10 claims about the same few subjects, 2 changing values, 7 new claims, 30 plain notes."""
     notes: list[dict[str, Any]] = []
     for number in range(count):
-        subject, place = f"service-{chance.randrange(200)}", number % 50
+        subject, place = f"service-{rng.randrange(200)}", number % 50
         if place == 0:
-            calls = [{"tool": tool, "args": {"id": subject}} for tool in chance.sample(_TOOLS, chance.randint(2, 4))]
+            calls = [{"tool": tool, "args": {"id": subject}} for tool in rng.sample(_TOOLS, rng.randint(2, 4))]
             memory.record(
                 tool_graph=calls,
                 goal=f"Look after {subject}",
-                outcome="success" if chance.random() < 0.8 else "failure",
+                outcome="success" if rng.random() < 0.8 else "failure",
             )
             continue
         claims: list[dict[str, Any]] = []
         if place <= 10:
-            claims = [{"subject": subject, "predicate": "uses", "object": f"queue-{chance.randrange(3)}"}]
+            claims = [{"subject": subject, "predicate": "uses", "object": f"queue-{rng.randrange(3)}"}]
         elif place <= 12:
-            claims = [{"subject": subject, "predicate": "host", "object": f"h{chance.randrange(4)}", "exclusive": True}]
+            claims = [{"subject": subject, "predicate": "host", "object": f"h{rng.randrange(4)}", "exclusive": True}]
         elif place <= 19:
-            claims = [{"subject": f"job-{chance.getrandbits(40)}", "predicate": "belongs to", "object": subject}]
+            claims = [{"subject": f"job-{rng.getrandbits(40)}", "predicate": "belongs to", "object": subject}]
         notes.append(
-            {"content": f"Note {chance.getrandbits(30)} on {subject}: the nightly run finished.", "claims": claims}
+            {"content": f"Note {rng.getrandbits(30)} on {subject}: the nightly run finished.", "claims": claims}
         )
     memory.remember(notes)
 
@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs=2, default=[10_000, 100_000])
     parser.add_argument("--store", help="Default: a temporary SQLite file for each size")
     arguments = parser.parse_args()
-    chance = random.Random(1)
+    rng = random.Random(1)
     times: dict[int, list[float]] = {size: [] for size in arguments.sizes}
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -61,12 +61,12 @@ def main() -> None:
         }
         for size, memory in memories.items():
             for done in range(0, size, 5000):
-                add(memory, min(5000, size - done), chance)
+                add(memory, min(5000, size - done), rng)
             memory.consolidate()
-        # Turn about, so that whatever else the machine does falls on both alike.
+        # Alternating, so that other load on the machine affects both equally.
         for _ in range(ROUNDS):
             for size, memory in memories.items():
-                add(memory, NEW, chance)
+                add(memory, NEW, rng)
                 began = time.perf_counter()
                 memory.consolidate()
                 times[size].append(time.perf_counter() - began)

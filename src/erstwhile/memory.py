@@ -117,7 +117,9 @@ class Memory:
         llm: ChatModel | None = None,
     ) -> None:
         self.config = load_config(config)
+        """The settings in effect."""
         self.workspace = workspace_name(workspace, self.config)
+        """The name of the workspace."""
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._backends: PerProcess[Local | Remote]
         address = store_address(store, self.config)

@@ -31,7 +31,7 @@ def web_page(address, path):
 def main(address):
     with Memory(address, "original", CONFIG) as memory, Memory(address, "copy", CONFIG) as copy:
         sources = memory.remember([f"See {URL}.", f"The recipes are at {URL}", "Only once: https://example.com/clay"])
-        memory.consolidate()
+        assert "links_extracted 1" in memory.call("memory_consolidate")["llmContent"]
 
         (link,) = memory.knowledge("link").links
         assert link.id.startswith("link_")
@@ -43,7 +43,7 @@ def main(address):
         assert memory.revise(link.id, "retract").revision["status"] == "retracted"
         assert memory.revise(link.id, "restore").revision["status"] == "active"
 
-        for path in ("/ui/knowledge?kind=link", f"/ui/records/{link.id}"):
+        for path in ("/", "/ui/knowledge?kind=link", f"/ui/records/{link.id}"):
             assert f"Often cited: {URL}" in web_page(address, path)
 
         records = list(memory.export())

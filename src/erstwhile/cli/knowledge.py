@@ -48,7 +48,7 @@ def consolidate(
         if as_json:
             print_json(report)
         else:
-            echo("\n".join(f"{name:22} {count:,}" for name, count in vars(report).items() if isinstance(count, int)))
+            echo("\n".join(f"{name:22} {count:,}" for name, count in report if isinstance(count, int)))
             for id in report.would_prune:
                 echo(f"{'would prune':22} {id}")
             for notice in report.notices:

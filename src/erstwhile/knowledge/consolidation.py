@@ -210,15 +210,14 @@ class Consolidation:
             return bool(find(tx))
 
     def _summary(self, notices: list[str]) -> Consolidated:
-        return Consolidated(
+        created = {kind.report_field: self._counts[kind.name] for kind in registry.kinds() if kind.report_field}
+        report = Consolidated(
             episodic_compressed=self._counts["compressed"],
-            semantic_extracted=self._counts["fact"],
-            competence_extracted=self._counts["competence"],
-            plan_graphs_extracted=self._counts["plan"],
             duplicates_resolved=len(self._reinforced - self._promoted),
             pruned=self._counts["pruned"],
             notices=notices,
         )
+        return report.model_copy(update=created)
 
 
 def next_run(tx: Transaction, interval: Interval) -> datetime | None:

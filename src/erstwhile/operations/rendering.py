@@ -179,7 +179,7 @@ def sources(result: SourcePage) -> str:
 
 
 def consolidated(result: Consolidated) -> str:
-    counts = ", ".join(f"{name} {count}" for name, count in vars(result).items() if isinstance(count, int))
+    counts = ", ".join(f"{name} {count}" for name, count in result if isinstance(count, int))
     return " ".join([f"{counts}.", *result.notices]) + labels(would_prune=result.would_prune)
 
 
@@ -227,8 +227,6 @@ def credited(result: EpisodeDetail) -> str:
 
 
 def knowledge_page(result: KnowledgePage) -> str:
-    # From a server, the records of a kind that `KnowledgePage` has no field for are still plain JSON.
-    records = [
-        kind.model.model_validate(record) for kind in registry.kinds() for record in getattr(result, kind.plural)
-    ]
-    return listing([*map(render, records), *next_page(result.next_cursor)], "No knowledge.", result.notices)
+    return listing(
+        [*map(render, registry.records_in(result)), *next_page(result.next_cursor)], "No knowledge.", result.notices
+    )

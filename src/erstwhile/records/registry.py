@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.types.base import JsonObject
+from erstwhile.types.consolidation import KnowledgePage
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, Extraction, KnowledgeKind, LogEntry
 from erstwhile.types.knowledge import Knowledge, KnowledgeEntry, LogTime
 from erstwhile.types.traces import Trace, trace_of
@@ -56,6 +57,8 @@ class Kind(ABC, Generic[Model]):
     # The kind's field in `KnowledgePage`.
     plural: ClassVar[str]
     id_prefix: ClassVar[str]
+    # The field that counts new records in the report of a consolidation, if consolidation creates any.
+    report_field: ClassVar[str | None] = None
     # The record as callers see it.
     model: type[Model]
 
@@ -151,3 +154,8 @@ def by_kind(entries: Sequence[KnowledgeEntry]) -> list[tuple[Kind[Any], list[Kno
 def id_prefixes() -> str:
     """A regular expression for the prefix of an episode's id or of any knowledge's."""
     return f"(?:{'|'.join(['ep', *(re.escape(kind.id_prefix) for kind in kinds())])})"
+
+
+def records_in(page: KnowledgePage) -> list[Knowledge]:
+    """A page's records of all kinds. From a server, those of a kind without a declared field arrive as plain JSON."""
+    return [kind.model.model_validate(record) for kind in kinds() for record in getattr(page, kind.plural)]

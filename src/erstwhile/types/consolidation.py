@@ -10,6 +10,8 @@ from erstwhile.types.lessons import Lesson
 class Consolidated(Record):
     """What a consolidation created, merged, compressed and pruned."""
 
+    model_config = ConfigDict(extra="allow")
+
     episodic_compressed: int = 0
     semantic_extracted: int = 0
     competence_extracted: int = 0

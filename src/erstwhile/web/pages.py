@@ -59,10 +59,11 @@ def overview_page(ctx: PageContext) -> Response:
         ordinals = [today - 29, today, *(day.day.toordinal() for day in days)]
         first, last = min(ordinals), max(ordinals)
     page = ctx.run(listings.list_knowledge, newest=True, limit=_OVERVIEW_ROWS)
-    learned = [*page.facts, *page.competences, *page.plans, *page.lessons]
+    learned = registry.records_in(page)
     return ctx.render(
         "overview",
         status=status,
+        kinds=KNOWLEDGE_KINDS,
         range_name=range_name,
         chart=charts.activity_chart(days, first, last),
         learned=sorted(learned, key=lambda record: record.created_at, reverse=True),
@@ -105,7 +106,7 @@ def knowledge_page(ctx: PageContext) -> Response:
     return ctx.render(
         "knowledge",
         page=page,
-        records=[record for listed in registry.kinds() for record in getattr(page, listed.plural)],
+        records=registry.records_in(page),
         kind=kind,
         kinds=KNOWLEDGE_KINDS,
         statuses=get_args(KnowledgeStatus),

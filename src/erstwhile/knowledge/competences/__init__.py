@@ -20,6 +20,7 @@ class _Body(Skill, patterns.Tallied):
 class CompetenceKind(Kind[Competence]):
     name = "competence"
     plural = "competences"
+    report_field = "competence_extracted"
     id_prefix = extraction.ID_PREFIX
     model = Competence
     body_model = _Body

@@ -19,6 +19,7 @@ from erstwhile.types.knowledge import Fact, FactBody, KnowledgeEntry, LogTime, P
 class FactKind(Kind[Fact]):
     name = "fact"
     plural = "facts"
+    report_field = "semantic_extracted"
     id_prefix = claims.ID_PREFIX
     model = Fact
     body_model = candidate_model = FactBody

@@ -23,6 +23,7 @@ class _Body(PlanGraph, patterns.Tallied):
 class PlanKind(Kind[Plan]):
     name = "plan"
     plural = "plans"
+    report_field = "plan_graphs_extracted"
     id_prefix = extraction.ID_PREFIX
     model = Plan
     body_model = _Body
