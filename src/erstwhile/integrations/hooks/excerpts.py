@@ -8,7 +8,6 @@ from itertools import islice
 
 from erstwhile.store.glance import Excerpt
 from erstwhile.text.masking import mask_excerpt, mask_start
-from erstwhile.text.terms import index_terms
 
 # In bytes, which track token counts across scripts better than characters do.
 _BUDGET_BYTES = 3000
@@ -98,6 +97,9 @@ def _best_sentences(passages: Sequence[Excerpt], terms: Sequence[str], bytes_lef
 
 
 def _score(text: str, weights: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+    # Imported late, because the hook that starts a session has no query and doesn't need the stemmer.
+    from erstwhile.text.terms import index_terms
+
     carried = 0.0
     for sentence in _sentences(text):
         score = sum(weights.get(term, 0) for term in set(index_terms(sentence)))

@@ -13,6 +13,7 @@ from typing import Any
 
 from erstwhile.config_files import is_server
 from erstwhile.errors import UnavailableError, error_of
+from erstwhile.integrations.hooks.excerpts import condense
 from erstwhile.integrations.hooks.settings import HookSettings, log_error
 from erstwhile.providers.timeouts import BackgroundCall
 from erstwhile.store.glance import Excerpt, Glance, glance
@@ -47,8 +48,6 @@ def find_excerpts(settings: HookSettings, prompt: str | None, conversation: obje
     excerpts = [excerpt for excerpt in excerpts if not conversation or excerpt.conversation != conversation]
     if terms is None or not excerpts:
         return excerpts
-
-    from erstwhile.integrations.hooks.excerpts import condense
 
     return list(condense(excerpts, terms))
 
