@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from anyio import to_thread
 
-from erstwhile.providers.embedding import Vectors
+from erstwhile.providers.embedding import Vectors, unit_vectors
 from erstwhile.search.texts import CachedEmbedder
 
 try:
@@ -88,11 +87,15 @@ class _Encoder:
         self.name = ""
 
     def queries(self, texts: Sequence[str]) -> Vectors:
-        return _unit(list(map(self._embeddings.embed_query, texts))) if self._embeddings else self.documents(texts)
+        return (
+            unit_vectors(list(map(self._embeddings.embed_query, texts))) if self._embeddings else self.documents(texts)
+        )
 
     def documents(self, texts: Sequence[str]) -> Vectors:
         starts = range(0, len(texts), _TEXTS_PER_CALL)
-        return _unit([row for start in starts for row in self._embed(list(texts[start : start + _TEXTS_PER_CALL]))])
+        return unit_vectors(
+            [row for start in starts for row in self._embed(list(texts[start : start + _TEXTS_PER_CALL]))]
+        )
 
     def _embed(self, texts: list[str]) -> list[list[float]]:
         if self._embeddings:
@@ -100,11 +103,6 @@ class _Encoder:
         reply = call(self._memory, "vector_embed", texts=[text[:_MAX_EMBEDDED_CHARACTERS] for text in texts])
         self.name = reply["model"]
         return list(reply["vectors"])
-
-
-def _unit(rows: Sequence[Sequence[float]]) -> Vectors:
-    vectors = np.asarray(rows, dtype=np.float32)
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12), dtype=np.float32)
 
 
 def _scores(embedder: CachedEmbedder, query: str, items: Sequence[Sequence[str]]) -> list[float | None]:

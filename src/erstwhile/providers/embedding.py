@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from erstwhile.config import EmbedderConfig
 from erstwhile.errors import InvalidError, UnavailableError
@@ -77,6 +77,13 @@ class BoundedEmbedder:
         return self._breaker.call(lambda: self._embedder.embed(texts), timeout_factor)
 
 
+def unit_vectors(rows: ArrayLike) -> Vectors:
+    """Each row scaled to a length of one. A row of zeros stays as it is."""
+    vectors = np.asarray(rows, np.float32)
+    unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return unit
+
+
 class EmbeddingModel:
     """Wraps an embedder: adds prefixes, validates the vectors and normalises them to unit length."""
 
@@ -107,8 +114,7 @@ class EmbeddingModel:
             raise ValueError(f"expected vectors of shape {(len(texts), self.dimensions)}, but got {vectors.shape}")
         if not np.isfinite(vectors).all():
             raise ValueError("a vector holds a value that is not a finite number")
-        unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        return unit
+        return unit_vectors(vectors)
 
     def incompatibility(self, model: str | None, dimensions: int | None) -> str | None:
         """Why this model can't be used with a workspace's vectors, if it can't."""

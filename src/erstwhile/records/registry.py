@@ -1,4 +1,4 @@
-"""The registry of the kinds of knowledge. Shared code asks a record's kind what to do, and has no branch per kind."""
+"""The registry of the kinds of knowledge. Shared code asks a record's kind how to show, learn and delete it."""
 
 import logging
 import re

@@ -5,7 +5,7 @@ A lesson's text and fields follow from its evidence alone, so they change only w
 
 import re
 import secrets
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
@@ -15,7 +15,7 @@ from erstwhile.config import Config
 from erstwhile.knowledge.lessons import drafts
 from erstwhile.knowledge.lessons.drafts import KeyedDraft
 from erstwhile.records import unit_of_work
-from erstwhile.records.evidence import evidence_of, newest_first, source_identity
+from erstwhile.records.evidence import by_record, evidence_of, newest_first, source_identity
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence, knowledge, tombstones
 from erstwhile.text.hashing import digest
@@ -245,9 +245,7 @@ def add(uow: UnitOfWork, entry: LogEntry, drafts: Sequence[tuple[str, Draft]]) -
 
 
 def refresh(uow: UnitOfWork, lessons: Sequence[KnowledgeEntry]) -> None:
-    support: defaultdict[str, list[Evidence]] = defaultdict(list)
-    for row in evidence.of_records(uow.tx, [lesson.id for lesson in lessons]):
-        support[row.record].append(row)
+    support = by_record(uow.tx, lessons)
     if unsupported := [lesson for lesson in lessons if not support[lesson.id]]:
         # Leaves a tombstone, or the lesson's entry in task-data.json would be imported as a new lesson.
         uow.erase(unsupported, permanently=True)
