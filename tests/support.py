@@ -190,6 +190,9 @@ def sample_arguments(stream, episode):
         "experience_learn": {"params": {"content": "Dry the pots before firing.", "tools_used": ["fire"]}},
         "experience_retrieve": {"query": "firing pots"},
         "experience_clear": {},
+        "memory_add_messages": {"messages": [{"role": "user", "content": "I prefer stoneware."}]},
+        "memory_profile": {},
+        "memory_brief": {"task": "Fire the bowls"},
         "memory_consolidate": {},
         "memory_facts": {"subject": "glaze"},
         "memory_knowledge": {},
@@ -247,5 +250,6 @@ def sample_arguments(stream, episode):
         "runs_finish": {"id": RUN, "status": "completed"},
         "runs_list": {},
         "runs_get": {"id": RUN},
+        "memory_correct": {"id": episode, "content": "The kiln is in the yard."},
         "memory_forget": {"id": episode},
     }

@@ -39,6 +39,7 @@ _MODULES = {
     ],
     "types.knowledge": ["Competence", "Fact", "Plan", "Source"],
     "types.lessons": ["Cleared", "Learned", "Lesson", "Retrieved"],
+    "types.profile": ["Brief", "BriefItem", "Profile", "Statement"],
     "types.runs": ["Assembled", "ChatModel", "ChatReply", "Run", "RunDetail", "RunPage"],
     "types.search": ["EntityView", "Hit", "Hits", "Related", "Task"],
     "types.transfer": ["ImportReport"],
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     )
     from erstwhile.types.knowledge import Competence, Fact, Plan, Source
     from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
+    from erstwhile.types.profile import Brief, BriefItem, Profile, Statement
     from erstwhile.types.runs import Assembled, ChatModel, ChatReply, Run, RunDetail, RunPage
     from erstwhile.types.search import EntityView, Hit, Hits, Related, Task
     from erstwhile.types.transfer import ImportReport
@@ -81,6 +83,8 @@ __all__ = [
     "Assembled",
     "AsyncMemory",
     "Backlog",
+    "Brief",
+    "BriefItem",
     "ChatModel",
     "ChatReply",
     "Checked",
@@ -114,6 +118,7 @@ __all__ = [
     "Pitfall",
     "Plan",
     "Problem",
+    "Profile",
     "RateLimitedError",
     "Related",
     "Retrieved",
@@ -121,6 +126,7 @@ __all__ = [
     "RunDetail",
     "RunPage",
     "Source",
+    "Statement",
     "Status",
     "Stream",
     "Suggestion",

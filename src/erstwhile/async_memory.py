@@ -96,6 +96,10 @@ class AsyncMemory:
 
     close = _in_thread(Memory.close)
     call = _in_thread(Memory.call)
+    add_messages = _in_thread(Memory.add_messages)
+    profile = _in_thread(Memory.profile)
+    brief = _in_thread(Memory.brief)
+    correct = _in_thread(Memory.correct)
     recall = _in_thread(Memory.recall)
     get = _in_thread(Memory.get)
     list = _in_thread(Memory.list)

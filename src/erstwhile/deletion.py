@@ -53,7 +53,9 @@ class Deletion:
         if isinstance(record, LogEntry):
             self.forget_episodes([record.position])
             return len(self.episodes)
-        rows = evidence.of_records(self.tx, [id]) if registry.kind_of(record.kind).forgets_stated_sources else []
+        kind = registry.kind_of(record.kind)
+        rows = evidence.of_records(self.tx, [id]) if kind.forgets_stated_sources else []
+        kind.before_forgetting(self.uow, record)
         self.forget_knowledge([record])
         stated = episodes.with_ids(self.tx, [row.source for row in rows if row.stated])
         self.forget_episodes([entry.position for entry in stated.values()])

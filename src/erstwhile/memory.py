@@ -25,6 +25,7 @@ from erstwhile.operations import (
     listings,
     maintenance,
     memory,
+    profile,
     relations,
     runs,
     task_memory,
@@ -60,6 +61,7 @@ from erstwhile.types.keywords import (
 )
 from erstwhile.types.knowledge import Competence, Fact, KnowledgeStatus, Plan, Source
 from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
+from erstwhile.types.profile import Brief, Profile
 from erstwhile.types.runs import Assembled, ChatModel, RunDetail, RunPage, RunStatus
 from erstwhile.types.search import EntityView, Hits, Related, Task
 from erstwhile.types.traces import Outcome
@@ -176,6 +178,66 @@ class Memory:
             return operation.reply(self._backend.run(self.workspace, operation, {} if arguments is None else arguments))
         except ErstwhileError as error:
             return error.reply()
+
+    # Messages, the profile and the brief
+
+    def add_messages(
+        self,
+        messages: Sequence[Any],
+        scope: str | None = None,
+        *,
+        conversation: str | None = None,
+        timestamp: datetime | str | None = None,
+        request_id: str | None = None,
+    ) -> builtins.list[str]:
+        """Stores the new messages of a chat history, and returns the id of each stored message, old or new.
+
+        Args:
+            messages: The history, as OpenAI, Anthropic or LangChain write it. It may be sent again on every turn.
+                System prompts and briefs are not stored, credentials are masked, and tool calls become traces.
+            scope: The user.
+            conversation: The conversation's id, which tells two conversations with the same messages apart.
+            timestamp: When the new messages were sent. Default: now.
+        """
+        fields = {"scope": scope, "conversation": conversation, "timestamp": timestamp, "request_id": request_id}
+        return self._run(profile.add_messages, messages=messages, **fields).ids
+
+    def profile(
+        self,
+        scope: str | None = None,
+        *,
+        as_of: datetime | str | None = None,
+        max_tokens: int | None = None,
+        all_scopes: bool = False,
+    ) -> Profile:
+        """Returns what a user has said about themselves, as it holds now or held at `as_of`."""
+        return self._run(profile.profile, scope=scope, all_scopes=all_scopes, as_of=as_of, max_tokens=max_tokens)
+
+    def brief(
+        self,
+        task: str | None = None,
+        *,
+        max_tokens: int | None = None,
+        calls: Sequence[str | Mapping[str, Any]] = (),
+        conversation: str | None = None,
+        standing: bool = True,
+        **scopes: Unpack[ScopeKeywords],
+    ) -> Brief:
+        """Returns the text to put in front of a model now, which is empty if nothing qualifies.
+
+        Args:
+            task: The user's request. Without it, the brief has only the standing items.
+            max_tokens: The maximum size of the text. Default: 600.
+            calls: Tool calls, as for `suggest`. The brief then has only advice about the last one.
+            conversation: Leaves out what was said in this conversation.
+            standing: Whether to include safety constraints, instructions and pinned records.
+        """
+        options = {"max_tokens": max_tokens, "calls": calls, "conversation": conversation, "standing": standing}
+        return self._run(profile.brief, task=task, **options, **scopes)
+
+    def correct(self, id: str, content: str, *, request_id: str | None = None, **scopes: Unpack[ScopeKeywords]) -> str:
+        """Replaces a wrong episode, statement or fact, keeps it as history, and returns the new version's id."""
+        return self._run(profile.correct, id=id, content=content, request_id=request_id, **scopes).id
 
     # Episodes and search
 

@@ -37,6 +37,8 @@ def fill(memory, scope, word):
         request_id=f"{word}-1",
     )
     memory.remember(f"Refill {word}", type="task", metadata={"ticket_id": "RX-1", "status": "open"}, scope=scope)
+    memory.add_messages([("user", f"I'm allergic to {word}.")], scope, conversation=word, request_id=f"{word}-5")
+    memory.flush()
     stream = memory.create_stream(f"About {word}", scope=scope, request_id=f"{word}-2").id
     event = {"event_type": word, "emitting_agent_id": word, "tags": [word], "payload": word}
     memory.append(stream, **event)
@@ -102,6 +104,8 @@ def reads(ids):
         "markdown_list": {},
         "narrative_get": {"thread": "care"},
         "narrative_list": {},
+        "memory_profile": {},
+        "memory_brief": {},
         "runs_list": {},
         "runs_get": {"id": ids["run"]},
     }

@@ -35,6 +35,11 @@ def fill(memory):
     later = [claim("kiln", "shed", 12, exclusive=True)]
     memory.remember("It will move to 12.", claims=later, timestamp="2031-01-01")
     memory.remember("Odile drinks rooibos.")
+    said = ["I live in Ghent.", "I moved to Bruges.", "I own a kayak.", "That's no longer true.", "I avoid raku."]
+    memory.add_messages([{"role": "user", "content": text} for text in said], "painter", conversation="c1")
+    memory.call("memory_remember", {"content": "I like tenmoku.", "scope": "painter", "by_model": True})
+    memory.brief(scope="painter")
+    memory.correct(memory.profile("painter").statements[-1].id, "I avoid lustre.", scope="painter")
     record_refunds(memory, [101, 102], trips=True, environment={"os": "linux"})
     memory.learn(
         "Candle the kiln overnight.", when_to_use="Thick pots", tools_used=[{"tool": "fire", "error": "cracked"}]

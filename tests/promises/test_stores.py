@@ -38,6 +38,8 @@ def assert_whole(memory, format):
         assert memory.suggest("refund", ["find_invoice"]).pitfalls[0].count == 2
         kinds = {(record.get("event_type"), record.get("record_kind")) for record in now}
         assert {pair for pair in kinds if pair[1]} == {("trace", "trace"), ("learn", "lesson_submission")}
+    if format >= 5:
+        assert [said.text for said in memory.profile("painter").statements] == ["I moved to Bruges.", "I avoid lustre."]
     current = memory.remember("The glaze is green.", key="glaze", pinned=True)
     assert memory.forget(current).forgotten == 2
 

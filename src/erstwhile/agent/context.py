@@ -69,6 +69,22 @@ class Persistent(_Memory):
     async def get(self, id: str) -> Any:
         return await self._operation("memory_get", None, id=id)
 
+    async def add_messages(self, messages: Sequence[Request], **fields: Any) -> Any:
+        """Stores the new messages of a chat history, and returns every message's id."""
+        return await self._operation("memory_add_messages", "ids", messages=messages, **fields)
+
+    async def profile(self, **options: Any) -> Any:
+        """Returns the user's statements."""
+        return await self._operation("memory_profile", "statements", **options)
+
+    async def brief(self, task: str | None = None, **options: Any) -> Any:
+        """Returns the `text` to put in front of a model, and its `items`."""
+        return await self._operation("memory_brief", None, task=task, **options)
+
+    async def correct(self, id: str, content: str) -> Any:
+        """Replaces a wrong record, and returns the new version's id."""
+        return await self._operation("memory_correct", "id", id=id, content=content)
+
     async def learn(self, content: str, **fields: Any) -> Any:
         """Stores a lesson, and returns its id."""
         return await self._operation("experience_learn", "memory_id", content=content, **fields)

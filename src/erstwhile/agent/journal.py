@@ -15,7 +15,7 @@ from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent
 from erstwhile.agent.values import as_json, describe_error, status_of, validate_output
 from erstwhile.errors import InvalidError, error_of
-from erstwhile.knowledge.lessons import merge
+from erstwhile.records.retrievals import retrieval_id
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK, mask_json
@@ -153,7 +153,7 @@ class Journal:
         )
         goal = (self._task or input_goal or (compact_json(self._input) if self._input else ""))[:4000]
         lessons = list(self._lessons)
-        retrievals = [merge.retrieval_id(lessons[start : start + 40]) for start in range(0, len(lessons), 40)]
+        retrievals = [retrieval_id(lessons[start : start + 40]) for start in range(0, len(lessons), 40)]
         calls = {"messages": list(self._messages)} if self._messages else {"tool_graph": []}
         return calls | {"goal": goal, "duration_ms": self.elapsed_ms(), "retrieval_ids": retrievals}
 

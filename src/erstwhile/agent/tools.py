@@ -252,7 +252,7 @@ class ToolRegistry:
     async def call_operation(self, operation: Operation[Any, Any], arguments: JsonObject) -> JsonObject:
         run = self._run
         try:
-            model_calls.check(operation, arguments)
+            arguments = model_calls.checked(operation, arguments)
         except DeniedError as error:
             raise Denial(str(error), "operators_only") from None
         arguments = restrict_arguments(arguments, run.id, run.scope, "scope" in operation.input.model_fields)
@@ -261,6 +261,8 @@ class ToolRegistry:
         reply = await run.host.call(operation.name, arguments)
         if operation.name == "experience_retrieve":
             run.journal.note_context(None, [lesson["id"] for lesson in reply["retrieved_memory"]])
+        elif operation.name == "memory_brief":
+            run.journal.note_context(None, [item["id"] for item in reply["items"] if item["type"] == "lesson"])
         return reply
 
     def available(self) -> list[Tool]:

@@ -11,6 +11,8 @@ from erstwhile.enrichment.jobs import Embedding, ModelExtraction, RuleExtraction
 from erstwhile.enrichment.worker import BackgroundThread, Bursts, Job, Worker
 from erstwhile.errors import NotFoundError, UnavailableError
 from erstwhile.knowledge.consolidation import Schedule
+from erstwhile.knowledge.facts.profile import ProfileLearning
+from erstwhile.knowledge.facts.profile_model import ModelProfileLearning
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.operations.base import In, Operation, Out
 from erstwhile.operations.session import Session, read_clock
@@ -72,13 +74,17 @@ class Local:
 
     def _jobs(self) -> list[Job]:
         settings = self.config.llm or LlmConfig.model_construct(base_url="", model="")
-        model_extraction: list[Job] = (
-            [ModelExtraction(self.llm, settings.timeout)] if self.llm and settings.extract else []
-        )
+        model_extraction: list[Job] = []
+        if self.llm and settings.extract:
+            model_extraction = [
+                ModelExtraction(self.llm, settings.timeout),
+                ModelProfileLearning(self.store, self._model, self.now, self.llm, settings.timeout),
+            ]
         embedding: list[Job] = [Embedding(self.store, self._model)] if self._model else []
         reflection: list[Job] = [self._task_memory.job] if self._task_memory.job else []
         return [
             RuleExtraction(queue_model_extraction=bool(model_extraction)),
+            ProfileLearning(self.store, self._model, self.now, queue_model=bool(model_extraction)),
             *embedding,
             *model_extraction,
             *reflection,

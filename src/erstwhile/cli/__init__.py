@@ -4,13 +4,25 @@ import io
 import os
 import sys
 
-from erstwhile.cli import agents, demo, episodes, knowledge, maintenance, server, setup, transfer
+from erstwhile.cli import agents, demo, episodes, knowledge, maintenance, profile, server, setup, transfer
 from erstwhile.cli.app import app
 from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
 
 # Importing a module registers its commands.
-__all__ = ["agents", "app", "demo", "episodes", "knowledge", "main", "maintenance", "server", "setup", "transfer"]
+__all__ = [
+    "agents",
+    "app",
+    "demo",
+    "episodes",
+    "knowledge",
+    "main",
+    "maintenance",
+    "profile",
+    "server",
+    "setup",
+    "transfer",
+]
 
 
 def main() -> None:

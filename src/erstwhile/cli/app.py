@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # The panels of `erstwhile --help` and their commands, in the order shown.
 _PANELS = {
     "Setup": "init connect project trust demo",
+    "Users and prompts": "add-messages profile brief correct",
     "Remember and recall": "remember recall get list forget streams tail tasks entity related ui",
     "Knowledge": "consolidate facts competences plans mermaid sources suggest revise pin feedback",
     "Lessons": "learn retrieve lessons clear-lessons",

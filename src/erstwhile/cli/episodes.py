@@ -25,7 +25,7 @@ from erstwhile.cli.app import (
     read_argument,
     show_reply,
 )
-from erstwhile.cli.output import echo, enrich_and_consolidate, print_json, show_record, warn
+from erstwhile.cli.output import echo, enrich_and_consolidate, enrich_pending, print_json, show_record, warn
 from erstwhile.errors import counted
 
 
@@ -70,10 +70,7 @@ def recall(
     """Search by meaning and keyword, best first."""
     with target.open() as memory:
         text = read_argument(" ".join(query), memory.config.limits.request_bytes)
-        if not memory.is_remote:
-            # Enrich what earlier commands left pending, since there may be no background worker.
-            # Passing `through` leaves failed jobs to their backoff, so a model that is down doesn't slow each recall.
-            memory.call("memory_flush", {"seconds": 0, "through": 2**53})
+        enrich_pending(memory)
         hits = memory.recall(text, k, max_tokens=max_tokens, min_score=min_score, **criteria)
         if not hits and not target.note_if_empty(memory):
             target.note_default_workspace()

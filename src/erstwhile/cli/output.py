@@ -95,6 +95,13 @@ def wait_for_enrichment(memory: "Memory") -> "Backlog":
     return backlog
 
 
+def enrich_pending(memory: "Memory") -> None:
+    """Enriches a batch of what earlier commands left pending, since there may be no background worker."""
+    if not memory.is_remote:
+        # Passing `through` leaves failed jobs to their backoff, so a model that is down doesn't slow each read.
+        memory.call("memory_flush", {"seconds": 0, "through": 2**53})
+
+
 def enrich_and_consolidate(memory: "Memory") -> None:
     """Runs due work after a write, since a user of short commands has no background worker."""
     wait_for_enrichment(memory)

@@ -110,8 +110,8 @@ class Worker:
                 notices.append(f"Enrichment is on hold and will catch up later: {error}")
         with self.open(), self._store.read(workspace) as tx:
             end = tx.state.last_position
-        if settled and end > through and any(job.kind == "reflect" for job in self.kinds):
-            # The lessons that a model has just written are part of the work.
+        if settled and end > through:
+            # The statements and lessons that these jobs have just written are part of the work.
             for job in (job for job in self.kinds if job.kind == "embed"):
                 with suppress(UnavailableError):
                     settled = self._drain(workspace, job, end, deadline)
@@ -130,6 +130,18 @@ class Worker:
         return not is_pending or all(
             self._drain(workspace, job, through, deadline) for job in self.kinds if job.kind == kind
         )
+
+    def finish(self, workspace: str, kind: jobs.Kind, positions: Sequence[int], seconds: float) -> None:
+        """Runs these jobs now, or waits for the workers that have them, until the time is up."""
+        deadline = time.monotonic() + seconds
+        for job, position in ((job, position) for job in self.kinds if job.kind == kind for position in positions):
+            while time.monotonic() < deadline:
+                has_run = self.step(workspace, job, position, only=True)
+                with self.open(), self._store.read(workspace) as tx:
+                    is_pending, error = jobs.state(tx, kind, position)
+                if error or not is_pending:
+                    break
+                time.sleep(0 if has_run else _POLL_SECONDS)
 
     def _retry_failed(self, workspace: str) -> int:
         with self.open(), self._store.read(workspace) as tx:

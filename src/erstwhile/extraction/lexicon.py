@@ -9,15 +9,21 @@ from erstwhile.text.terms import fold, index_terms
 from erstwhile.types.episodes import Claim, EntityKind, Mention
 
 
-def _sections(name: str) -> dict[str, list[str]]:
+def list_lines(name: str) -> list[str]:
+    """The lines of a list, without its comments."""
+    lines = files(__package__).joinpath("lists").joinpath(f"{name}.txt").read_text("utf-8").splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def sections(name: str) -> dict[str, list[str]]:
     """The comma-separated entries under each [heading] of a list."""
-    sections: dict[str, list[str]] = {}
-    for line in files(__package__).joinpath("lists").joinpath(f"{name}.txt").read_text("utf-8").splitlines():
+    by_heading: dict[str, list[str]] = {}
+    for line in list_lines(name):
         if line.startswith("["):
-            entries = sections[line.strip("[]")] = []
-        elif line and not line.startswith("#"):
+            entries = by_heading[line.strip("[]")] = []
+        else:
             entries += line.split(", ")
-    return sections
+    return by_heading
 
 
 @dataclass(frozen=True)
@@ -30,22 +36,22 @@ class KnownName:
 
 NAMES = {
     spelling.rstrip("?"): KnownName(cast(EntityKind, kind), entry.split("=")[0].rstrip("?"), spelling.endswith("?"))
-    for kind, entries in _sections("names").items()
+    for kind, entries in sections("names").items()
     for entry in entries
     for spelling in entry.split("=")
 }
 # Every known extension, with its language if it has one.
 EXTENSIONS = {
     extension: None if language == "none" else language
-    for language, extensions in _sections("extensions").items()
+    for language, extensions in sections("extensions").items()
     for extension in extensions
 }
-NOUNS = {section: frozenset(words) for section, words in _sections("nouns").items()}
-GRAMMAR = {section: frozenset(words) for section, words in _sections("grammar").items()}
+NOUNS = {section: frozenset(words) for section, words in sections("nouns").items()}
+GRAMMAR = {section: frozenset(words) for section, words in sections("grammar").items()}
 # For each section, a mapping from each wording to its predicate.
 VERBS = {
     section: {wording: entry.split("=")[0] for entry in entries for wording in entry.split("=")}
-    for section, entries in _sections("verbs").items()
+    for section, entries in sections("verbs").items()
 }
 
 _CLOSED = ("determiners", "pronouns", "prepositions", "conjunctions", "auxiliaries", "adverbs", "interjections")

@@ -7,12 +7,13 @@ from itertools import accumulate, takewhile
 from typing import Any
 
 from erstwhile.errors import InvalidError
+from erstwhile.extraction.speakers import ROLES
 from erstwhile.importers import episodes
 from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each, valid_unicode
 from erstwhile.importers.runs import message_fields, text_content, trace_item
 from erstwhile.importers.stored_runs import StoredRuns, call_fingerprints, message_fingerprint
 from erstwhile.text.hashing import digest
-from erstwhile.traces.parser import ITEMS, ROLES
+from erstwhile.traces.messages import is_item
 from erstwhile.types.base import Limits
 from erstwhile.types.episodes import NewEpisode
 from erstwhile.types.transfer import Skipped
@@ -30,7 +31,7 @@ def is_message(value: object) -> bool:
     """A record with a field that only an episode has is an episode, even if it has a role."""
     if not isinstance(value, dict) or _EPISODE_ONLY_FIELDS & {name.lower() for name in value}:
         return False
-    return value.get("type") in ITEMS or (value.get("role") in ROLES and value.get("type", "message") == "message")
+    return is_item(value) or (str(value.get("role")) in ROLES and value.get("type", "message") == "message")
 
 
 def matches(value: object) -> bool:
@@ -48,7 +49,7 @@ def _messages(run: Any) -> list[Any]:
         answers = [answers[0].get("message")] if answers and "choices" in reply else answers
         run = [*inputs, *filter(None, answers)] if isinstance(inputs, list) else None
     is_chat = isinstance(run, list) and any(
-        isinstance(message, dict) and message.get("role") in ROLES for message in run[:5]
+        isinstance(message, dict) and str(message.get("role")) in ROLES for message in run[:5]
     )
     return run if is_chat else []
 
@@ -144,7 +145,7 @@ class _RunReader:
         )
         if first_call:
             outcome = _OUTCOMES.get(str(header.get("outcome", header.get("success"))).lower(), "unknown")
-            chat = [message for message in messages if "role" in message or message.get("type") in ITEMS]
+            chat = [message for message in messages if "role" in message or is_item(message)]
             run = non_empty(messages=chat, outcome=outcome, goal=header.get("goal"))
             run |= {"environment": header["environment"]} if isinstance(header.get("environment"), dict) else {}
             fields = source_fields | non_empty(timestamp=started_at, metadata=metadata)

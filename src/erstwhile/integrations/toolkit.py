@@ -98,7 +98,7 @@ class Toolkit:
             arguments = json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments or {}
         except (ValueError, RecursionError) as error:
             raise InvalidError(f"the arguments are not valid JSON: {error}") from None
-        model_calls.check(self._offered[name], arguments)
+        arguments = model_calls.checked(self._offered[name], arguments)
         if self._scope is not None and isinstance(arguments, dict):
             fixed_scope = {"scope": self._scope}
             arguments = arguments | fixed_scope

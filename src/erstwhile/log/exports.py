@@ -7,8 +7,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from erstwhile.errors import InvalidError, counted
+from erstwhile.extraction.speakers import is_user_turn
 from erstwhile.log.reader import invalid_cursor
-from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, streams, strengths, tombstones
+from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge, pagination, streams, strengths, tombstones
 from erstwhile.store.errors import DamagedError
 from erstwhile.store.filters import EVERYTHING
 from erstwhile.types.base import MEGABYTE
@@ -67,7 +68,12 @@ def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
         return ExportPage(records=[], next_cursor="evidence:")
     entries = sorted(episodes.at(tx, episodes.within_size(tx, positions, _BYTES_PER_PAGE)).items())
     states = strengths.at(tx, [position for position, _ in entries])
-    records = [_episode_record(entry, states[position]) for position, entry in entries]
+    turns = {position for position, entry in entries if is_user_turn(entry)}
+    profiled = turns - jobs.among(tx, "profile", sorted(turns))
+    records: list[dict[str, Any]] = [
+        _episode_record(entry, states[position]) | ({"profiled": True} if position in profiled else {})
+        for position, entry in entries
+    ]
     # A version written since the export began isn't in it, so the one that it replaced must stay current there.
     replacements = episodes.with_ids(tx, [entry.replaced_by for _, entry in entries if entry.replaced_by])
     for record in records:

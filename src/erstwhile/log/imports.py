@@ -10,7 +10,7 @@ from erstwhile.log import index
 from erstwhile.log import streams as named_streams
 from erstwhile.log.removal import tombstone_digests
 from erstwhile.log.writer import Batch
-from erstwhile.store import Transaction, episodes, streams, strengths, tombstones
+from erstwhile.store import Transaction, episodes, jobs, streams, strengths, tombstones
 from erstwhile.store.tombstones import Tombstone
 from erstwhile.text.times import short_time
 from erstwhile.types.episodes import DEFAULT_STREAM, LogEntry, Stream
@@ -84,6 +84,7 @@ class RecordImporter:
 
     def _restore(self, records: Sequence[EpisodeRecord]) -> None:
         frozen_at: dict[str, datetime | None] = {}
+        profiled: list[int] = []
         existing = self._existing_ids(records)
         blocked = self._blocked_digests(tombstone_digests(record.id, record.identity) for record in records)
         batch = Batch(self._tx, self._now, [(record.scope, record.key) for record in records])
@@ -98,9 +99,12 @@ class RecordImporter:
                     frozen_at[stream.id] = stream.updated_at if stream.archived else None
                 state = record.model_dump(include={"level", "compressed", "consolidated"})
                 state |= {"since": record.reinforced_at or record.recorded_at, "frozen_at": frozen_at[record.stream]}
-                existing.add(batch.add(LogEntry.model_validate(vars(record)), **state).id)
+                entry = batch.add(LogEntry.model_validate(vars(record)), **state)
+                existing.add(entry.id)
+                profiled += [entry.position] if record.profiled else []
                 self._added[record.type] += 1
         batch.save(touch_streams=False)
+        jobs.remove(self._tx, profiled, ["profile"])
 
     def _existing_ids(self, records: Sequence[EpisodeRecord]) -> set[str]:
         """Returns the ids of the exported episodes that are already stored, perhaps imported from the same source.

@@ -78,6 +78,16 @@ class Conversations:
         return passage
 
 
+def earlier_turns(tx: Transaction, entry: LogEntry, max_passages: int) -> list[LogEntry]:
+    """The messages before this one in its session, oldest first."""
+    first = next((passage for passage, _ in passages.of_episodes(tx, [entry.position])), None)
+    if first is None or first.conversation is None or first.slot is None:
+        return []
+    before = passages.turns_before(tx, first.conversation, entry.position, max_passages)
+    positions = {turn.position for turn in before if (turn.slot or 0) >> TURN_BITS == first.slot >> TURN_BITS}
+    return [turn for _, turn in sorted(episodes.at(tx, positions).items())]
+
+
 def _field_terms(entry: LogEntry) -> list[str]:
     """The terms of an episode's metadata, tags and author."""
     fields = islice(leaves(entry.metadata), _MAX_METADATA_VALUES) if entry.metadata else ()

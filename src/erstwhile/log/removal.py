@@ -63,7 +63,7 @@ def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
     entries = list(episodes.at(tx, positions).values())
     streams.count_removed(tx, entries)
     index.unindex(tx, positions)
-    jobs.remove(tx, positions, ["reflect"])
+    jobs.remove(tx, positions, [kind for kind in jobs.KINDS if kind not in jobs.INDEXING])
     tasks.remove(tx, positions)
     strengths.remove(tx, positions)
     episodes.remove(tx, positions)

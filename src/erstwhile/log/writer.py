@@ -5,9 +5,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from erstwhile.extraction.speakers import is_user_turn
 from erstwhile.log import index
 from erstwhile.log import streams as named_streams
-from erstwhile.store import Transaction, episodes, streams, strengths, tasks
+from erstwhile.store import Transaction, episodes, jobs, streams, strengths, tasks
 from erstwhile.text.hashing import digest, new_id
 from erstwhile.types.episodes import EVENT_TYPES, LogEntry, NewEpisode, Origin, RecordKind, Stream
 from erstwhile.types.salience import Strength, category_of
@@ -52,6 +53,7 @@ class Batch:
         *,
         pruned_id: str | None = None,
         is_current: bool = False,
+        by_model: bool = False,
     ) -> tuple[str, bool]:
         """The episode's id, and whether it is new rather than equal to its key's latest version.
 
@@ -75,6 +77,7 @@ class Batch:
             stream=stream,
             origin=origin,
             identity=identity,
+            by_model=by_model,
             event_type=event_type,
             payload=payload,
             record_kind=_RECORD_KINDS.get(event_type),
@@ -134,13 +137,14 @@ class Batch:
         strengths.add(self._tx, self._strengths)
         tasks.add(self._tx, added)
         index.index(self._tx, [entry for entry in added if not entry.replaced_by])
+        jobs.add(self._tx, [entry.position for entry in added if is_user_turn(entry)], ["profile"])
         streams.count_added(self._tx, added, self._now if touch_streams else None)
         self._added, self._replaced, self._strengths = {}, {}, []
 
 
-def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime) -> list[str]:
+def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime, *, by_model: bool = False) -> list[str]:
     batch = Batch(tx, now, [(episode.scope, episode.key) for episode in new])
-    ids = [batch.remember(episode)[0] for episode in new]
+    ids = [batch.remember(episode, by_model=by_model)[0] for episode in new]
     batch.save()
     return ids
 

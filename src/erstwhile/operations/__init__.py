@@ -15,6 +15,7 @@ from erstwhile.operations import (
     maintenance,
     memory,
     notebooks,
+    profile,
     relations,
     runs,
     task_memory,
@@ -24,7 +25,7 @@ from erstwhile.operations import (
 from erstwhile.operations.base import Operation
 
 _MODULES = {
-    "memory": [memory, relations, knowledge, context],
+    "memory": [memory, profile, relations, knowledge, context],
     "episodic": [episodic],
     "experience": [task_memory, experience],
     "notes": [values, notebooks, graph_and_vectors],

@@ -6,12 +6,12 @@ from datetime import datetime
 from pydantic import AliasChoices, Field
 
 from erstwhile.errors import NotFoundError, quoted
-from erstwhile.knowledge.lessons.merge import is_retrieval
 from erstwhile.log.writer import Batch
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import LocalOnly, Session, Write
 from erstwhile.records import unit_of_work, views
+from erstwhile.records.retrievals import is_retrieval
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, knowledge, strengths
 from erstwhile.text.masking import mask_json
@@ -130,7 +130,7 @@ def _in_effect(tx: Transaction, ids: Sequence[str], k: int) -> list[KnowledgeEnt
 
 @operation("experience_feedback", "write", rendering.credited)
 def feedback(session: Session, args: Feedback) -> EpisodeDetail:
-    """Report whether a record, or the lessons of a retrieval_id, helped. Helpful records last longer and rank
+    """Report whether a record, or the records of a retrieval_id, helped. Helpful records last longer and rank
     higher; misleading ones fade sooner."""
     task_memory = session.task_memory
 
@@ -149,7 +149,7 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
         elif detail := task_memory.forward_feedback(session.workspace, args.model_dump(exclude_defaults=True)):
             return detail
     if not ids:
-        raise NotFoundError(f"the retrieval {quoted(args.id)} has no lesson that still exists")
+        raise NotFoundError(f"the retrieval {quoted(args.id)} has no record that still exists")
     with session.read() as tx:
         detail = session.detail(tx, ids[0])
     return detail.model_copy(update={"credited": ids}) if is_retrieval(args.id) else detail

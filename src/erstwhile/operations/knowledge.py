@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from erstwhile.errors import ConflictError
-from erstwhile.knowledge import consolidation
+from erstwhile.knowledge import consolidation, corrections
 from erstwhile.knowledge.consolidation import Consolidation
 from erstwhile.knowledge.facts import claims, in_period
 from erstwhile.log.reader import parse_cursor
@@ -121,10 +121,11 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
         if entry.status != entry.status_at(now):
             claims.refresh(uow, [entry])
         if args.object is not None:
-            return claims.supersede(uow, entry, args.object, args.actor, args.rationale)
+            if entry.statement_kind:
+                return corrections.correct(uow, entry, args.object, session.config.limits)
+            return claims.supersede(uow, entry, claims.with_value(entry, args.object), args.actor, args.rationale)
         if args.content is not None:
-            uow.audit(entry, "revise", f"{args.rationale} It read: {entry.text}".strip(), args.actor)
-            entry.wording = args.content
+            corrections.reword(uow, entry, args.content, args.actor, args.rationale)
         else:
             _change_status(uow, entry, args.action, args.actor, args.rationale)
         uow.save()

@@ -34,6 +34,8 @@ class Remember(Write, EpisodeFields):
         description="Instead of content: several episodes, stored all or none. The other fields are their defaults.",
     )
 
+    by_model: bool = Field(False, description="A model wrote it, so it is not the user's own statement.")
+
     @model_validator(mode="after")
     def _check_content(self) -> Self:
         if self.content is None and self.episodes is None:
@@ -127,7 +129,7 @@ def remember(session: Session, args: Remember) -> Remembered:
     batch = args.batch()
     for index, episode in enumerate(batch):
         episode.check_size(session.config.limits, f"episodes[{index}]." if args.episodes else "")
-    return Remembered(ids=session.write(args, lambda tx, now: writer.remember(tx, batch, now)))
+    return Remembered(ids=session.write(args, lambda tx, now: writer.remember(tx, batch, now, by_model=args.by_model)))
 
 
 @operation("memory_recall", "read", rendering.recalled, match_fields=("hits", "omitted"))

@@ -5,7 +5,7 @@ from typing import Any
 from erstwhile.errors import DeniedError
 from erstwhile.operations.base import Operation
 from erstwhile.operations.maintenance import export
-from erstwhile.operations.memory import forget
+from erstwhile.operations.memory import forget, remember
 from erstwhile.text.masking import mask_json
 from erstwhile.types.base import JsonObject
 from erstwhile.types.filters import Filters
@@ -16,7 +16,7 @@ _BULK_ERASURE = Filters.model_fields.keys() - {"scope", "all_scopes"}
 def input_schema(operation: Operation[Any, Any]) -> JsonObject:
     """The operation's schema, without the arguments that are for operators."""
     schema = operation.input_schema()
-    hidden = {"all_scopes", *([*_BULK_ERASURE, "confirm"] if operation is forget else [])}
+    hidden = {"all_scopes", "by_model", *([*_BULK_ERASURE, "confirm"] if operation is forget else [])}
     schema["properties"] = {name: field for name, field in schema["properties"].items() if name not in hidden}
     if operation is forget:
         schema["properties"]["id"] = {"type": "string", "description": "The record to erase."}
@@ -24,10 +24,13 @@ def input_schema(operation: Operation[Any, Any]) -> JsonObject:
     return schema
 
 
-def check(operation: Operation[Any, Any], arguments: object) -> None:
-    """Raises if a model uses an argument that is for operators. Malformed arguments are left to validation."""
+def checked(operation: Operation[Any, Any], arguments: Any) -> Any:
+    """The arguments to run a model's call with. Raises if the model uses an argument that is for operators.
+
+    Malformed arguments are left to validation.
+    """
     if not isinstance(arguments, dict):
-        return
+        return arguments
     if arguments.get("all_scopes") not in (None, False):
         raise DeniedError("all_scopes is for operators, and a model may not use it")
     if operation is forget and (
@@ -37,6 +40,7 @@ def check(operation: Operation[Any, Any], arguments: object) -> None:
             "a model may erase by id only; find each record with memory_recall or memory_list, and forget its id. "
             "A person can erase by scope or filters with `erstwhile forget`"
         )
+    return arguments | {"by_model": True} if operation is remember else arguments
 
 
 def masked(operation: Operation[Any, Any], reply: JsonObject) -> JsonObject:

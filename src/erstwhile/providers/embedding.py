@@ -16,6 +16,15 @@ from erstwhile.text.masking import mask_excerpt
 # The smallest batch limit among the common servers.
 _TEXTS_PER_REQUEST = 32
 _TEXTS_PER_TIMEOUT = 16
+_UNRELATED_SENTENCES = (
+    "I repaired the fence.",
+    "My accountant is on leave.",
+    "We saw a comet in March.",
+    "I never learned to whistle.",
+    "The soup needs more pepper.",
+    "How do glaciers move?",
+)
+_MAX_BASELINE = 0.9
 
 
 Vectors = NDArray[np.float32]
@@ -91,6 +100,7 @@ class EmbeddingModel:
         self._embedder = embedder
         self._query_prefix = query_prefix
         self._document_prefix = document_prefix
+        self._baselines: dict[str, float] = {}
 
     @property
     def name(self) -> str:
@@ -107,6 +117,14 @@ class EmbeddingModel:
 
     def queries(self, texts: Sequence[str]) -> Vectors:
         return self._embed([self._query_prefix + text for text in texts])
+
+    def baseline(self) -> float:
+        """The cosine similarity of unrelated sentences, which is near 0 for some models and over 0.7 for others."""
+        if self.name not in self._baselines:
+            vectors = self.documents(_UNRELATED_SENTENCES)
+            cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
+            self._baselines[self.name] = float(np.clip(cosines.mean(), 0, _MAX_BASELINE))
+        return self._baselines[self.name]
 
     def _embed(self, texts: list[str]) -> Vectors:
         vectors = np.asarray(self._embedder.embed(texts), np.float32)

@@ -117,6 +117,10 @@ class Kind(ABC, Generic[Model]):
     # Whether a candidate stays when its last source is pruned.
     keeps_candidates: ClassVar[bool] = False
 
+    def before_forgetting(self, uow: UnitOfWork, entry: KnowledgeEntry) -> None:
+        """Called when one record is forgotten by its id, while it still has its evidence."""
+        return
+
     def after_forgetting(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         """Updates other records that depended on these, which have just been deleted."""
         return

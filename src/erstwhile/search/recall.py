@@ -13,6 +13,7 @@ from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search import candidates, ranking, rules
 from erstwhile.search.candidates import Pool
+from erstwhile.search.outdated import Outdated, reconcile_pool
 from erstwhile.search.query import ParsedQuery, parse_query
 from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.search.rules import Duplicates
@@ -47,6 +48,12 @@ class Search:
         self, query: str, filters: Filters, k: int, now: datetime, types: Sequence[str] | None = None
     ) -> Recalled:
         """`types` are episode types or knowledge kinds, and override the types in the filters."""
+        return self.recall_with_vector(query, filters, k, now, types)[0]
+
+    def recall_with_vector(
+        self, query: str, filters: Filters, k: int, now: datetime, types: Sequence[str] | None = None
+    ) -> tuple[Recalled, Vector | None]:
+        """Also returns the query's vector, for a caller that compares it with other records."""
         # The embedder runs between two transactions, so that a slow embedder doesn't hold a connection.
         with self.store.read(self.workspace, self.scopes) as tx:
             before, question = tx.state, parse_query(tx, query, now)
@@ -55,18 +62,28 @@ class Search:
             vector = vector if tx.state.generation == before.generation else None
             selection = replace(reader.selection(tx, filters), with_traces=self.with_traces)
             pool = _gather(tx, question, vector, selection, types, k)
-            _drop_inactive_facts(tx, pool, now)
+            outdated = reconcile_pool(tx, pool, now)
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
             ranked: list[ScoredEpisode] = []
             if pool.passages:
-                ranked, notice = self._rank(tx, question, vector, pool, k, now)
+                ranked, notice = self._rank(tx, question, vector, pool, outdated, k, now)
                 notices.append(notice)
             entries = indexed_at(tx, [hit.passage.position for hit in ranked])
-            hits = _with_provenance(tx, [_hit(entries[hit.passage.position], hit, pool) for hit in ranked], now)
-        return Recalled(hits=hits, notices=list(filter(None, notices)))
+            hits = [
+                outdated.label(hit.passage.position, _hit(entries[hit.passage.position], hit, pool)) for hit in ranked
+            ]
+            hits = _with_provenance(tx, hits, now)
+        return Recalled(hits=hits, notices=list(filter(None, notices))), vector
 
     def _rank(
-        self, tx: Transaction, question: ParsedQuery, vector: Vector | None, pool: Pool, k: int, now: datetime
+        self,
+        tx: Transaction,
+        question: ParsedQuery,
+        vector: Vector | None,
+        pool: Pool,
+        outdated: Outdated,
+        k: int,
+        now: datetime,
     ) -> tuple[list[ScoredEpisode], str | None]:
         mean_length = tx.state.mean_length
         scorer = ranking.Scorer(ranking.compute_features(list(pool.passages.values()), question, vector, mean_length))
@@ -78,6 +95,7 @@ class Search:
             states = strengths.at(tx, [hit.passage.position for hit in ranked])
             rules.apply_salience(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
             if not question.dates:
+                outdated.lower(ranked)
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
             duplicates.put_newest_first(ranked)
             ranked = duplicates.diversify(rules.apply(ranked, question, pool), k)
@@ -132,14 +150,6 @@ def _gather(
         is_new = bool(types) or selection != EVERYTHING
         candidates.add_knowledge(tx, pool, question, vector if is_new else None, replace(selection, kinds=kinds), k)
     return pool
-
-
-def _drop_inactive_facts(tx: Transaction, pool: Pool, now: datetime) -> None:
-    """A fact's period can begin or end between two consolidations, so its index entry may be out of date."""
-    facts = knowledge.at(tx, {passage.position for passage in pool if passage.traits["type"] == "fact"})
-    for passage in pool:
-        if (fact := facts.get(passage.position)) and fact.status_at(now) in ("scheduled", "superseded"):
-            del pool.passages[passage.id]
 
 
 def _future_claims(tx: Transaction, ranked: Sequence[ScoredEpisode], now: datetime) -> dict[int, set[int]]:

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import bindparam, delete, func, select, tuple_, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
-from erstwhile.store.filters import conditions, facets_of
+from erstwhile.store.filters import conditions, facets_of, pinned_positions
 from erstwhile.store.schema import episodes, facets, tallies
 from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import LogEntry
@@ -28,6 +28,9 @@ _ENTRIES = select(*(_col[name] for name in _FIELDS))
 _AT = _ENTRIES.where(_IN_WORKSPACE, _col.position.in_(IN_LIST))
 _WITH_IDS = _ENTRIES.where(_IN_WORKSPACE, _col.id.in_(IN_LIST))
 _CURRENT = _ENTRIES.where(_IN_WORKSPACE, _col.key_hash.in_(IN_LIST), _col.replaced_by.is_(None))
+_WITH_IDENTITIES = select(_col.identity, _col.position, _col.id, _col.timestamp).where(
+    _IN_WORKSPACE, _col.identity.in_(IN_LIST)
+)
 _CHANGE = update(episodes).where(_IN_WORKSPACE, _col.position == bindparam("at"))
 
 
@@ -134,6 +137,20 @@ def identities(tx: Transaction, candidates: Sequence[str]) -> set[str]:
 def current_with_identity(tx: Transaction, identity: str) -> LogEntry | None:
     statement = _ENTRIES.where(_IN_WORKSPACE, _col.identity == identity, _col.replaced_by.is_(None)).limit(1)
     return next(iter(_entries(tx.run(statement))), None)
+
+
+def with_identities(tx: Transaction, candidates: Iterable[str]) -> dict[str, tuple[int, str, datetime]]:
+    """The position, id and timestamp of the episode for each of the identities that are in the log."""
+    return {row[0]: (row[1], row[2], row[3]) for row in tx.fetch_among(_WITH_IDENTITIES, candidates)}
+
+
+def pinned(tx: Transaction, limit: int) -> list[LogEntry]:
+    """The newest pinned episodes that the call may read."""
+    return list(at(tx, pinned_positions(tx, episodes, limit)).values())
+
+
+def set_key(tx: Transaction, entry: LogEntry, key: str) -> None:
+    tx.run(_CHANGE, at=entry.position, key=key, key_hash=key_hash(entry.scope, key))
 
 
 def move_key(tx: Transaction, scope: str | None, old: str, new: str) -> None:

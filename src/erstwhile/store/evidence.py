@@ -25,6 +25,9 @@ _SOURCES = (
     .order_by(*_NEWEST_FIRST)
     .limit(bindparam("max_rows"))
 )
+_OF_EPISODES = _ALL.add_columns(episodes.c.position).where(
+    episodes.c.workspace == _col.workspace, episodes.c.id == _col.source, episodes.c.position.in_(IN_LIST)
+)
 _DELETE = delete(evidence).where(
     _IN_WORKSPACE, _col.record == bindparam("record_id"), _col.source == bindparam("source_id")
 )
@@ -59,6 +62,13 @@ def of_records(tx: Transaction, ids: Collection[str]) -> list[Evidence]:
 
 def from_sources(tx: Transaction, ids: Collection[str]) -> list[Evidence]:
     return _where_in(tx, _col.source, ids)
+
+
+def of_episodes_at(tx: Transaction, positions: Iterable[int]) -> list[tuple[int, Evidence]]:
+    """The evidence that these episodes give for facts, each row with its episode's position."""
+    rows = tx.fetch_among(_OF_EPISODES, positions)
+    pairs = zip((row[-1] for row in rows), _rows(row[:-1] for row in rows), strict=True)
+    return [(position, row) for position, row in pairs if row.kind == "fact"]
 
 
 def from_witnesses(tx: Transaction, witnesses: Collection[str]) -> list[Evidence]:

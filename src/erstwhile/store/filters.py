@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Exists, Select, Table, exists, or_, select
+from sqlalchemy import ColumnElement, Exists, Select, Table, bindparam, exists, or_, select
 
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.schema import episodes, facets, knowledge, passages, runs, streams, workspaces
@@ -22,6 +22,23 @@ def in_scopes(table: Table, scopes: Scopes) -> list[ColumnElement[bool]]:
     if scopes.name is None:
         return [is_shared]
     return [or_(table.c.scope == scopes.name, is_shared) if scopes.with_shared else table.c.scope == scopes.name]
+
+
+def pinned_positions(tx: Transaction, table: Table, limit: int) -> list[int]:
+    """The newest pinned rows that the call may read, up to `limit` of its own scope and as many shared ones."""
+    if tx.scopes.is_all:
+        return [row[0] for row in tx.fetch(_pinned(table, "all"), max_rows=limit)]
+    rows = list(tx.fetch(_pinned(table, "shared"), max_rows=limit))
+    if tx.scopes.name is not None:
+        rows += tx.fetch(_pinned(table, "one"), in_scope=tx.scopes.name, max_rows=limit)
+    return [row[0] for row in rows]
+
+
+@cache
+def _pinned(table: Table, scopes: Literal["all", "one", "shared"]) -> Select[int]:
+    by_scope = {"all": [], "one": [table.c.scope == bindparam("in_scope")], "shared": [table.c.scope.is_(None)]}
+    statement = select(table.c.position).where(table.c.workspace == WORKSPACE, table.c.pinned.is_(True))
+    return statement.where(*by_scope[scopes]).order_by(table.c.position.desc()).limit(bindparam("max_rows"))
 
 
 def _any_scoped(*tables: Table) -> ColumnElement[bool]:

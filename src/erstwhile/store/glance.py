@@ -20,7 +20,7 @@ from erstwhile.errors import UnavailableError
 if TYPE_CHECKING:
     import psycopg
 
-_FORMAT = "0004"
+_FORMAT = "0005"
 _CONNECT_TIMEOUT = 2
 _BUSY_TIMEOUT = 0.1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -13,7 +13,7 @@ from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
 from erstwhile.store.schema import episodes, jobs
 from erstwhile.types.administration import FailedJob
 
-Kind = Literal["extract", "embed", "interpret", "reflect"]
+Kind = Literal["extract", "embed", "interpret", "reflect", "profile", "profile_model"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 INDEXING: tuple[Kind, ...] = ("extract", "embed", "interpret")
 # A worker that has a language model queues the others.
@@ -35,7 +35,7 @@ def _from_now(seconds: float = 0) -> int:
 def _is_due(kind: Kind) -> ColumnElement[bool]:
     """A due time beyond any lease or retry delay was set before the wall clock went back, and counts as past."""
     is_implausible = _col.due > _from_now(2 * _MAX_RETRY_SECONDS)
-    if kind in _DEFAULT_KINDS:
+    if kind in (*_DEFAULT_KINDS, "profile"):
         is_implausible |= _col.lease.is_not(None) & (_col.due > _from_now(2 * LEASE_SECONDS))
     return (_col.due <= _from_now()) | is_implausible
 
@@ -64,6 +64,14 @@ def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None, aft
 
 def positions(tx: Transaction, kind: Kind) -> set[int]:
     return set(tx.scalars(select(_col.position).where(_IN_WORKSPACE, _col.kind == kind)))
+
+
+def latest_in_scope(tx: Transaction, kind: Kind, scope: str | None, limit: int) -> list[int]:
+    """The last few jobs that wait for the episodes of one scope and have not failed, in order."""
+    its_episode = (episodes.c.workspace == _col.workspace, episodes.c.position == _col.position)
+    has_scope = episodes.c.scope.is_(None) if scope is None else episodes.c.scope == scope
+    statement = select(_col.position).where(_IN_WORKSPACE, _col.kind == kind, _col.attempts == 0, *its_episode)
+    return sorted(tx.scalars(statement.where(has_scope).order_by(_col.position.desc()).limit(limit)))
 
 
 def state(tx: Transaction, kind: Kind, position: int) -> tuple[bool, str | None]:

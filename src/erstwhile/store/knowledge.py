@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import bindparam, false, func, literal, select, true, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
-from erstwhile.store.filters import facets_of, in_scopes
+from erstwhile.store.filters import facets_of, in_scopes, pinned_positions
 from erstwhile.store.schema import facets, knowledge
 from erstwhile.types.episodes import KnowledgeKind
 from erstwhile.types.knowledge import INDEXED_STATUSES, KnowledgeEntry
@@ -23,6 +23,11 @@ _EXCLUSIVE = select(_col.topic).where(_IN_WORKSPACE, _col.topic.in_(IN_LIST), _c
 _IN_EFFECT = _col.status.in_([literal("active"), literal("contested")])
 _INDEXED = _col.status.in_([literal(status) for status in INDEXED_STATUSES])
 _ANY_INDEXED = select(_col.position).where(_IN_WORKSPACE, _INDEXED).limit(1)
+_ANY_SUPERSEDED_FACT = (
+    select(_col.position)
+    .where(_IN_WORKSPACE, _col.status == literal("superseded"), _col.kind == literal("fact"))
+    .limit(1)
+)
 _UPDATE = update(knowledge).where(_IN_WORKSPACE, _col.position == bindparam("at"))
 
 
@@ -89,8 +94,9 @@ def linked_to(tx: Transaction, keys: Collection[str], limit: int) -> list[Knowle
     return sorted({entry.id: entry for entry in entries}.values(), key=lambda entry: entry.position)
 
 
-def of_topics(tx: Transaction, topics: Iterable[str]) -> list[KnowledgeEntry]:
-    return _entries(tx.fetch_among(_OF_TOPICS, topics))
+def of_topics(tx: Transaction, topics: Iterable[str], status: str | None = None) -> list[KnowledgeEntry]:
+    rows = tx.fetch_among(_OF_TOPICS, topics)
+    return _entries(row for row in rows if status in (None, row[_FIELDS.index("status")]))
 
 
 def exclusive_topics(tx: Transaction, topics: Iterable[str]) -> set[str]:
@@ -111,6 +117,15 @@ def any_indexed(tx: Transaction) -> bool:
     return bool(tx.fetch(_ANY_INDEXED))
 
 
+def any_superseded_fact(tx: Transaction) -> bool:
+    return bool(tx.fetch(_ANY_SUPERSEDED_FACT))
+
+
+def pinned(tx: Transaction, limit: int) -> list[KnowledgeEntry]:
+    """The newest pinned records that the call may read."""
+    return list(at(tx, pinned_positions(tx, knowledge, limit)).values())
+
+
 def indexed_positions(tx: Transaction) -> list[int]:
     return sorted(tx.scalars(select(_col.position).where(_IN_WORKSPACE, _INDEXED)))
 
@@ -123,7 +138,7 @@ def count_by_kind(tx: Transaction) -> dict[str, int]:
 def page(
     tx: Transaction,
     after: int,
-    limit: int,
+    limit: int | None,
     *,
     kinds: Sequence[KnowledgeKind] | None = None,
     statuses: Sequence[str] | None = None,

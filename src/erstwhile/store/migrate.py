@@ -7,7 +7,7 @@ from sqlalchemy import Connection, column, inspect, select, table
 
 from erstwhile.errors import UnavailableError
 
-FORMAT = 4
+FORMAT = 5
 VERSION_TABLE = "erstwhile_format"
 
 # Alembic's `op` and `context` are single objects for the whole process.

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     column,
+    false,
     text,
 )
 from sqlalchemy.schema import SchemaItem
@@ -33,6 +34,11 @@ def _partial_index(name: str, first: str, *after: str) -> Index:
     """An index of the rows in which `first` is set, so that the others cost nothing to write."""
     condition = text(f"{first} IS NOT NULL")
     return Index(name, "workspace", first, *after, sqlite_where=condition, postgresql_where=condition)
+
+
+def _pinned_index(name: str) -> Index:
+    is_pinned = column("pinned").is_(True)
+    return Index(name, "workspace", "pinned", "scope", "position", sqlite_where=is_pinned, postgresql_where=is_pinned)
 
 
 workspaces = _table(
@@ -108,6 +114,7 @@ episodes = _table(
     Column("content", AnyText, nullable=False),
     # Null for most rows, which SQLite reads from the row's header without passing the long values.
     Column("record_kind", Text),
+    Column("by_model", Boolean, nullable=False, server_default=false()),
     Index("episodes_by_id", "workspace", "id", unique=True),
     Index("episodes_by_stream", "workspace", "stream", "position"),
     Index("episodes_by_label", "workspace", "stream", "label", "position"),
@@ -121,6 +128,7 @@ episodes = _table(
     _partial_index("episodes_by_scope", "scope", "position"),
     _partial_index("episodes_by_key", "key_hash", "position"),
     _partial_index("episodes_by_identity", "identity"),
+    _pinned_index("episodes_pinned"),
 )
 
 tombstones = _table(
@@ -265,6 +273,7 @@ knowledge = _table(
     _partial_index("knowledge_by_subject", "subject", "position"),
     _partial_index("knowledge_by_object", "object", "position"),
     _partial_index("knowledge_by_scope", "scope", "position"),
+    _pinned_index("knowledge_pinned"),
 )
 
 # The columns are explained in `types.knowledge.Evidence`.

@@ -10,18 +10,16 @@ from datetime import datetime, timedelta
 from itertools import groupby, islice
 from typing import Any
 
-from erstwhile.errors import InvalidError, TooLargeError, quoted, suggestion
+from erstwhile.errors import InvalidError, TooLargeError, quoted
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK, mask_json
 from erstwhile.text.terms import STOP_WORDS
 from erstwhile.text.times import parse_time
+from erstwhile.traces.messages import normalized
 from erstwhile.traces.results import argument_values, detect_error, is_identifying
 from erstwhile.types.base import MAX_NAME_LENGTH, JsonObject, Limits, byte_size, from_json_text
 from erstwhile.types.traces import Call, Edge, NewCall, NewTrace, Trace, Turn
 
-ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-# The items of OpenAI's Responses API that are not messages.
-ITEMS = ("function_call", "function_call_output", "reasoning")
 # Text injected by the host is not part of the dialogue, and recalled text must not be stored again as evidence.
 INJECTED = re.compile(r"<(system-reminder|erstwhile-memory)>.*?(?:</\1>|\Z)", re.DOTALL)
 
@@ -46,6 +44,9 @@ class Chat:
     def __init__(self, messages: Sequence[JsonObject]) -> None:
         self.calls: list[Call] = []
         self.dialogue: list[Turn] = []
+        # For each turn of the dialogue, the index and the time of its message.
+        self.dialogue_indexes: list[int] = []
+        self.dialogue_times: list[datetime | None] = []
         self.times: list[datetime] = []
         self._unanswered: defaultdict[str, list[int]] = defaultdict(list)
         self._used_ids: set[str] = set()
@@ -54,24 +55,20 @@ class Chat:
         self._was_answered = False
         for index, message in enumerate(messages):
             try:
-                self._read(message)
+                self._read(index, normalized(message))
             except InvalidError as error:
                 raise InvalidError(f"messages[{index}]: {error}") from None
 
-    def _read(self, message: JsonObject) -> None:
+    def _read(self, index: int, message: JsonObject) -> None:
         role, at = message.get("role"), _time(message)
         self.times += [at] if at else []
-        if role is None and message.get("type") in ITEMS:
+        if role is None:
             if message["type"] == "function_call":
                 self._add_call(message.get("call_id"), message.get("name"), message.get("arguments"), at)
             elif message["type"] == "function_call_output":
                 self._add_result(message.get("call_id"), message.get("output"), message, at)
             return
-        if role not in ROLES:
-            raise InvalidError(
-                "role is required" if role is None else f"role {quoted(role)} is unknown; {suggestion(role, ROLES)}"
-            )
-        if role in ("tool", "function"):
+        if role == "tool":
             self._add_result(message.get("tool_call_id") or message.get("name"), message.get("content"), message, at)
             return
         blocks = list(_objects(message.get("content")))
@@ -80,14 +77,17 @@ class Chat:
                 self._add_result(block.get("tool_use_id"), block.get("content"), block, at)
         if role in ("user", "assistant") and (text := INJECTED.sub("", _text(message.get("content"))).strip()):
             self.dialogue.append(Turn(role=role, text=text, after=len(self.calls)))
+            self.dialogue_indexes.append(index)
+            self.dialogue_times.append(at)
             self._was_answered |= role == "user"
-        for block in blocks:
-            if block.get("type") == "tool_use":
-                self._add_call(block.get("id"), block.get("name"), block.get("input"), at)
+        uses = [block for block in blocks if block.get("type") == "tool_use"]
+        for block in uses:
+            self._add_call(block.get("id"), block.get("name"), block.get("input"), at)
         tool_calls = message.get("tool_calls") or [call for call in [message.get("function_call")] if call]
         if not (isinstance(tool_calls, list) and all(isinstance(call, dict) for call in tool_calls)):
             raise InvalidError("tool_calls must be a list of objects")
-        for call in tool_calls:
+        # LangChain lists a call both as a block and under tool_calls.
+        for call in (call for call in tool_calls if all(call.get("id") != block.get("id") for block in uses)):
             inner = next(_objects([call.get("function"), call.get("custom"), call]))
             self._add_call(
                 call.get("id"), inner.get("name"), inner.get("arguments", inner.get("input", inner.get("args"))), at

@@ -232,7 +232,8 @@ class _RequestChecker:
             return value.isoformat()
         self._limits.check("json_depth", depth + 1, f"the nesting of {where}")
         if isinstance(value, BaseModel):
-            value = value.model_dump(exclude_unset=True)
+            # A LangChain message's role is the default value of its `type`.
+            value = value.model_dump(include={"type"}) | value.model_dump(exclude_unset=True)
         if isinstance(value, list | tuple | set | frozenset):
             return [self._value(item, where, depth + 1) for item in value]
         if isinstance(value, Mapping):

@@ -77,6 +77,6 @@ def confidence(episode: Episode) -> float | None:
 
 
 def sources(episode: Episode) -> list[str]:
-    return (
-        list(dict.fromkeys(texts(episode.metadata.get("based_on_episodes")))) if episode.type == "observation" else []
-    )
+    """The episodes that an observation or a trace is based on."""
+    is_derived = episode.type == "observation" or episode.record_kind == "trace"
+    return list(dict.fromkeys(texts(episode.metadata.get("based_on_episodes")))) if is_derived else []

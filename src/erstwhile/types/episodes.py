@@ -102,6 +102,8 @@ class LogEntry(Episode):
     position: int = 0
     # A hash by which an importer recognises an item that it has imported before.
     identity: str | None = None
+    # Whether a model's tool call wrote it.
+    by_model: bool = False
 
 
 class Entity(Record):

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from erstwhile.types.base import JsonObject, Record
 from erstwhile.types.episodes import KnowledgeKind
+from erstwhile.types.profile import StatementKind
 from erstwhile.types.traces import Edge
 
 KnowledgeStatus = Literal["active", "contested", "scheduled", "superseded", "retracted"]
@@ -15,6 +16,9 @@ KnowledgeStatus = Literal["active", "contested", "scheduled", "superseded", "ret
 INDEXED_STATUSES = ("active", "contested", "scheduled")
 # A time, and a log position that orders events with the same time.
 LogTime = tuple[datetime, int]
+
+# A denial says nothing itself. It is recorded for the statements that it closes.
+RecordedKind = Literal[StatementKind, "denial"]
 
 SOURCES_SHOWN = 100
 _SEARCHABLE_FIELDS = ("title", "when_to_use", "description", "error")
@@ -72,6 +76,17 @@ class KnowledgeEntry(BaseModel):
         return "\n".join(
             part for index, part in enumerate(parts) if part and (not index or part.rstrip("…") not in self.text)
         )
+
+    @property
+    def statement_kind(self) -> RecordedKind | None:
+        """Set for a fact whose text is a user's own sentence."""
+        return self.body.get("kind") if self.kind == "fact" else None
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether a correction closed the fact, which was then wrong and not just outdated."""
+        by = self.body.get("corrected_by")
+        return bool(by) and self.status == "superseded" and self.periods[-1].superseded_by == by
 
     @property
     def revised_status(self) -> KnowledgeStatus:
@@ -177,6 +192,19 @@ class FactBody(Record):
     # Revisions: when each ended a period and with which fact, and the fact that this one replaced.
     ends: list[tuple[LogTime, str]] = Field(default_factory=list)
     replaces: str | None = None
+    corrected_by: str | None = None
+    # A statement: its kind, the statements that it closed, and those that it may have changed or been changed by.
+    kind: RecordedKind | None = None
+    closes: list[str] = Field(default_factory=list)
+    related: list[str] = Field(default_factory=list)
+
+    @model_serializer(mode="wrap")
+    def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> JsonObject:
+        unused = {
+            *(() if self.kind else ("kind", "closes", "related")),
+            *(() if self.corrected_by else ("corrected_by",)),
+        }
+        return {name: value for name, value in serialize(self).items() if name not in unused}
 
 
 class Fact(Knowledge):
@@ -185,6 +213,7 @@ class Fact(Knowledge):
     subject: str
     predicate: str
     object: str
+    kind: RecordedKind | None = Field(None, description="Set for a user's statement, whose object is its text.")
     exclusive: bool
     valid_from: datetime = Field(description="The start of the period asked about, or else of the latest.")
     valid_to: datetime | None

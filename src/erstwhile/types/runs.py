@@ -54,7 +54,7 @@ class Assembled(Record):
     budget: int
     included: list[Part]
     dropped: list[Part]
-    retrieval_id: str | None = Field(None, description="Credits the lessons that were included.")
+    retrieval_id: str | None = Field(None, description="Credits the records that were included.")
     notices: list[str] = Field(default_factory=list)
 
 

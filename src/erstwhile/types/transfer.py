@@ -10,7 +10,7 @@ from erstwhile.types.knowledge import AuditEntry, KnowledgeStatus
 from erstwhile.types.runs import Run, Step
 from erstwhile.types.state import NoteKind
 
-EXPORT_FORMAT = 3
+EXPORT_FORMAT = 4
 
 
 class StreamRecord(Arguments):
@@ -51,6 +51,9 @@ class EpisodeRecord(Arguments):
     payload: Any = None
     record_kind: RecordKind | None = None
     identity: Name | None = None
+    by_model: bool = False
+    # Whether the export's statements already include those of this message.
+    profiled: bool = False
     # What its salience comes from, where that differs from a new episode's.
     reinforced_at: Time | None = None
     level: float = Field(1, gt=0, le=1)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from erstwhile.knowledge.facts import claims
+from erstwhile.extraction.speakers import is_user_turn
+from erstwhile.knowledge.facts import claims, statements
 from erstwhile.records.evidence import source_identity, withdraw
 from erstwhile.records.registry import Kind, SourceEpisode, register
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -32,7 +33,7 @@ class FactKind(Kind[Fact]):
         latest = body.periods[-1] if body.periods else Period(valid_from=body.founder[1], valid_to=retracted_at)
         fact = Fact(
             **common | {"revision": common["revision"].model_copy(update={"contested_by": body.contested_by})},
-            **body.model_dump(include={"subject", "predicate", "object", "periods"}),
+            **body.model_dump(include={"subject", "predicate", "object", "periods", "kind"}),
             exclusive=entry.exclusive,
             valid_from=latest.valid_from,
             valid_to=latest.valid_to,
@@ -40,6 +41,8 @@ class FactKind(Kind[Fact]):
         return in_period(fact, entry.period_at(now) or latest)
 
     def detail(self, record: Fact) -> JsonObject:
+        if record.kind:
+            return super().detail(record) | {"timestamp": record.valid_from}
         return super().detail(record) | {
             "timestamp": record.valid_from,
             "entities": [{"name": name, "kind": "other"} for name in (record.subject, record.object)],
@@ -75,6 +78,10 @@ class FactKind(Kind[Fact]):
     def update_status(self, uow: UnitOfWork, entry: KnowledgeEntry) -> None:
         claims.refresh(uow, [entry])
 
+    def before_forgetting(self, uow: UnitOfWork, entry: KnowledgeEntry) -> None:
+        if entry.statement_kind:
+            statements.withhold_sources(uow.tx, entry)
+
     def after_forgetting(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         """A value that a forgotten fact had superseded holds again."""
         claims.refresh(uow, list(uow.with_ids(claims.replaced_ids(entries)).values()))
@@ -103,4 +110,8 @@ def _withdraw_dropped_claims(uow: UnitOfWork, latest: Sequence[tuple[LogEntry, l
     }
     earlier = evidence.from_witnesses(uow.tx, [source_identity(entry) for entry, _ in latest])
     non_exclusive = [row for row in earlier if row.kind == "fact" and not row.detail.get("exclusive")]
-    withdraw(uow, [row for row in non_exclusive if (row.record, row.witness) not in current])
+    dropped = [row for row in non_exclusive if (row.record, row.witness) not in current]
+    # The job that reads a user's turn keeps its statements current.
+    from_turns = {source_identity(entry) for entry, _ in latest if is_user_turn(entry)}
+    kept = {id for id, fact in uow.with_ids(row.record for row in dropped).items() if fact.statement_kind}
+    withdraw(uow, [row for row in dropped if not (row.record in kept and row.witness in from_turns)])

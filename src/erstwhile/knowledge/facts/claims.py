@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from erstwhile.errors import ConflictError, InvalidError
 from erstwhile.extraction import rules
 from erstwhile.extraction.lexicon import GRAMMAR, NOUNS, VERB_FORMS, claim_key, entity_key
+from erstwhile.extraction.speakers import role_of
 from erstwhile.log import writer
 from erstwhile.records import registry
 from erstwhile.records.evidence import by_record, evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import episodes, evidence, knowledge, strengths
+from erstwhile.store import episodes, evidence, jobs, knowledge, strengths
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
 from erstwhile.types.episodes import Claim, Extraction, LogEntry, NewEpisode
@@ -23,7 +24,6 @@ from erstwhile.types.knowledge import Evidence, FactBody, FirstClaimKey, Knowled
 
 ID_PREFIX = "fact"
 
-_IGNORED_ROLES = ("system", "developer", "tool")
 # Text that a program inserted into a conversation: recalled hits, context blocks, and system or model turns.
 _ECHO = (
     r"^\W{0,4}ID_PREFIX_[0-9a-f]{16,} .*"
@@ -101,7 +101,7 @@ def claims_of(entry: LogEntry, extraction: Extraction | None) -> list[Claim]:
 
     Text that was recalled into a conversation must not count as new support, so a trace gives no claims.
     """
-    if entry.record_kind == "trace" or entry.origin == "run" or not (entry.claims or _is_primary_source(entry)):
+    if entry.record_kind == "trace" or entry.origin == "run" or not (entry.claims or role_of(entry) in (None, "user")):
         return []
     extracted = (extraction or rules.extract(entry)).claims
     if entry.claims:
@@ -110,12 +110,6 @@ def claims_of(entry: LogEntry, extraction: Extraction | None) -> list[Claim]:
     if extracted and len(original_text) < len(entry.content[: rules.MAX_CHARACTERS]):
         return rules.extract(entry.model_copy(update={"content": original_text})).claims
     return extracted
-
-
-def _is_primary_source(entry: LogEntry) -> bool:
-    role, author = str(entry.metadata.get("role", "")).lower(), (entry.author or "").lower()
-    is_assistant = role == "assistant" or (author == "assistant" and entry.type == "message")
-    return not (is_assistant or role in _IGNORED_ROLES or (entry.type == "message" and author in _IGNORED_ROLES))
 
 
 def _with_exclusivity(claim: Claim, extracted: list[Claim]) -> Claim:
@@ -199,14 +193,15 @@ def refresh(uow: UnitOfWork, facts: Sequence[KnowledgeEntry]) -> None:
 
 
 def replaced_ids(facts: Sequence[KnowledgeEntry]) -> list[str]:
-    return [fact.body["replaces"] for fact in facts if fact.body.get("replaces")]
+    return [id for fact in facts for id in (fact.body.get("replaces"), *fact.body.get("closes", ())) if id]
 
 
 def preserve_closed_periods(uow: UnitOfWork, fading: Sequence[KnowledgeEntry]) -> None:
     """Keeps the periods that these facts closed from reopening once the facts are pruned."""
     ids = {fact.id for fact in fading}
     topics = {fact.topic for fact in fading}
-    for fact in [other for topic in topics for other in uow.of_topic(topic) if other.id not in ids]:
+    rivals = {other.id: other for topic in topics for other in uow.of_topic(topic)}
+    for fact in [other for id, other in (rivals | uow.with_ids(replaced_ids(fading))).items() if id not in ids]:
         body = FactBody.model_validate(fact.body)
         closed = [
             ((period.valid_to, 0), "") for period in body.periods if period.valid_to and period.superseded_by in ids
@@ -242,13 +237,13 @@ def _copy_first_claim(
 ) -> None:
     """A fact takes its spelling, tags, metadata and author from its earliest claim, a stated one if it has any."""
     first_claim = min(map(_claim_order, support))
-    if fact.body and FactBody.model_validate(fact.body).founder == first_claim:
+    if "founder" in fact.body and FactBody.model_validate(fact.body).founder == first_claim:
         return
     (subject, predicate, value), id = first_claim[3:]
     source = loaded_sources.get(id) or episodes.with_ids(uow.tx, [id]).get(id)
     fact.tags, fact.author = (source.tags, source.author) if source else ([], None)
     fact.metadata = source.metadata if source and source.origin == "stated" else {}
-    fact.content = sentence(subject, predicate, value)
+    fact.content = value if fact.statement_kind else sentence(subject, predicate, value)
     spelling = {"subject": subject, "predicate": predicate, "object": value}
     fact.body = fact.body | spelling | {"founder": first_claim, "last": first_claim[1:3]}
 
@@ -258,6 +253,10 @@ def _timeline_events(uow: UnitOfWork, fact: KnowledgeEntry, support: list[Eviden
     claims = [TimelineEvent(row.at, row.turn, True, fact.id, row.witness, row.stated, row.source) for row in support]
     revisions = FactBody.model_validate(fact.body).ends
     successors = uow.with_ids(by for _, by in revisions if by)
+    if fact.statement_kind and successors:
+        # A statement is closed by one message, and holds again if that message is forgotten.
+        said = {((row.at, row.turn), row.record) for row in evidence.of_records(uow.tx, successors)}
+        revisions = [(moment, by) for moment, by in revisions if not by or (moment, by) in said]
     # A revision no longer applies once the fact that it introduced is retracted.
     ends = [
         TimelineEvent(*moment, False, fact.id, source=by)
@@ -300,23 +299,26 @@ def sentence(subject: str, predicate: str, value: str) -> str:
     return f"{subject}'s {wording} is {value}"
 
 
-def supersede(uow: UnitOfWork, old: KnowledgeEntry, value: str, actor: str, reason: str) -> str:
-    """Ends a fact's period, and states its new value in the log. Returns the id of the new fact."""
+def with_value(old: KnowledgeEntry, value: str) -> Claim:
     if old.kind != "fact":
         raise InvalidError(f"only a fact can be superseded; reword or retract this {old.kind}")
+    subject, predicate = old.body["subject"], old.body["predicate"]
+    return Claim(subject=subject, predicate=predicate, object=value, exclusive=old.exclusive or None)
+
+
+def supersede(uow: UnitOfWork, old: KnowledgeEntry, claim: Claim, actor: str, reason: str, text: str = "") -> str:
+    """Ends a fact's period, and states the new claim in the log, as `text` if given. Returns the new fact's id."""
     if not old.is_in_effect:
         raise ConflictError(f"{old.id} is {old.status}; supersede the fact that holds now")
     body = FactBody.model_validate(old.body)
-    claim = Claim(subject=body.subject, predicate=body.predicate, object=value, exclusive=old.exclusive or None)
     new_id = fact_id(old.scope, claim)
     if new_id == old.id:
         raise InvalidError("object is already the fact's value; give a different value")
     if body.last[0] > uow.now:
         raise ConflictError(f"{old.id} has support dated in the future; retract it, and remember the new value")
     inherited = {"author": old.author, "tags": old.tags, "metadata": old.metadata, "scope": old.scope}
-    episode = NewEpisode.model_validate(
-        {"content": sentence(body.subject, body.predicate, value), "source": "revision", "claims": [claim]} | inherited
-    )
+    content = text or sentence(claim.subject, claim.predicate, claim.object)
+    episode = NewEpisode.model_validate({"content": content, "source": "revision", "claims": [claim]} | inherited)
     (entry,) = episodes.with_ids(uow.tx, writer.remember(uow.tx, [episode], uow.now)).values()
     ends = [*body.ends, ((entry.timestamp, entry.position), new_id)]
     old.body = body.model_copy(update={"ends": ends}).model_dump(mode="json")
@@ -327,4 +329,5 @@ def supersede(uow: UnitOfWork, old: KnowledgeEntry, value: str, actor: str, reas
     refresh(uow, [new])
     uow.save()
     strengths.change(uow.tx, [entry.position], consolidated=True)
+    jobs.remove(uow.tx, [entry.position], ["profile"])
     return new_id

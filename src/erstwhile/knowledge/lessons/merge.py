@@ -3,8 +3,6 @@
 A lesson's text and fields follow from its evidence alone, so they change only when evidence is added or removed.
 """
 
-import re
-import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -16,6 +14,7 @@ from erstwhile.knowledge.lessons import drafts
 from erstwhile.knowledge.lessons.drafts import KeyedDraft
 from erstwhile.records import unit_of_work
 from erstwhile.records.evidence import by_record, evidence_of, newest_first, source_identity
+from erstwhile.records.retrievals import retrieved
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence, knowledge, tombstones
 from erstwhile.text.hashing import digest
@@ -309,28 +308,7 @@ def reported_error(lesson: Lesson) -> dict[str, str | None]:
     return {"Failed": f"{lesson.tool}: {lesson.error}", "Fix": lesson.fix}
 
 
-_PREFIX = f"{ID_PREFIX}_"
-_ID_DIGITS = 10
-_RETRIEVAL_ID = re.compile(rf"ret_[0-9a-f]{{8}}_((?:[0-9a-f]{{{_ID_DIGITS}}})*)")
 _MIN_RATINGS_TO_RETIRE = 5
-
-
-def retrieval_id(lesson_ids: Sequence[str]) -> str:
-    """The id encodes its lessons, so that retrieving writes nothing and works with a read key."""
-    return f"ret_{secrets.token_hex(4)}_{''.join(id.removeprefix(_PREFIX)[:_ID_DIGITS] for id in lesson_ids)}"
-
-
-def is_retrieval(id: str) -> bool:
-    return bool(_RETRIEVAL_ID.fullmatch(id))
-
-
-def retrieved_lessons(uow: UnitOfWork, retrieval: str, scopes: Scopes) -> list[KnowledgeEntry]:
-    digits = match[1] if (match := _RETRIEVAL_ID.fullmatch(retrieval)) else ""
-    prefixes = dict.fromkeys(
-        _PREFIX + digits[offset : offset + _ID_DIGITS] for offset in range(0, len(digits), _ID_DIGITS)
-    )
-    lessons = uow.track(entry for prefix in prefixes for entry in knowledge.with_id_starting(uow.tx, prefix))
-    return [lesson for lesson in lessons if lesson.status != "candidate" and lesson.scope in scopes]
 
 
 def credit_retrieval(uow: UnitOfWork, retrieval: str, helpful: bool | None, scopes: Scopes, config: Config) -> bool:
@@ -338,10 +316,13 @@ def credit_retrieval(uow: UnitOfWork, retrieval: str, helpful: bool | None, scop
     mark = digest("credited", retrieval)
     if tombstones.among(uow.tx, [mark]):
         return False
-    lessons = retrieved_lessons(uow, retrieval, scopes)
-    tombstones.add(uow.tx, [mark] if lessons else [])
-    for lesson in lessons:
-        credit(uow, lesson, helpful, config)
+    records = retrieved(uow.tx, retrieval, scopes)
+    tombstones.add(uow.tx, [mark] if records else [])
+    for record in records:
+        if isinstance(record, KnowledgeEntry) and record.kind == "lesson":
+            credit(uow, record, helpful, config)
+        elif helpful is not None:
+            unit_of_work.credit(uow, record, helpful, config.retention)
     return True
 
 

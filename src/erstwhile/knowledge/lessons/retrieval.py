@@ -8,13 +8,14 @@ from datetime import datetime
 
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import InvalidError, describe
-from erstwhile.knowledge.lessons import merge, ranking, reflection
+from erstwhile.knowledge.lessons import ranking, reflection
 from erstwhile.knowledge.lessons.drafts import text_key
 from erstwhile.knowledge.lessons.merge import reported_error, tool_key
 from erstwhile.knowledge.lessons.ranking import Candidate
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.providers.llm import Llm
 from erstwhile.providers.timeouts import OptionalCall
+from erstwhile.records.retrievals import retrieval_id
 from erstwhile.records.views import Viewer
 from erstwhile.search.recall import Search
 from erstwhile.search.texts import Embeddings
@@ -109,7 +110,7 @@ class Retrieval:
             notices=list(notices),
             memory_string=f"{GUIDANCE}{guidance}\n\n{text}" if guidance else text,
             retrieved_memory=lessons,
-            retrieval_id=merge.retrieval_id([lesson.id for lesson in lessons]),
+            retrieval_id=retrieval_id([lesson.id for lesson in lessons]),
         )
 
     def _local_candidates(self) -> list[KnowledgeEntry]:

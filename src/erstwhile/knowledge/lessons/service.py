@@ -21,7 +21,7 @@ from erstwhile.log.imports import RecordImporter
 from erstwhile.providers.embedding import EmbeddingModel, embedding_model
 from erstwhile.providers.llm import Llm, RemoteChatModel
 from erstwhile.providers.timeouts import OptionalCall
-from erstwhile.records import views
+from erstwhile.records import retrievals, views
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.search.texts import CachedEmbedder
 from erstwhile.store import Store, Transaction, jobs, service
@@ -182,8 +182,8 @@ class TaskMemory:
         """Credits a lesson, or those of a retrieval. Returns their ids in this store, or None for any other id."""
         tx = uow.tx
         server = self.server(tx.workspace) if share else None
-        if merge.is_retrieval(id):
-            ids = [lesson.id for lesson in merge.retrieved_lessons(uow, id, tx.scopes)]
+        if retrievals.is_retrieval(id):
+            ids = [record.id for record in retrievals.retrieved(tx, id, tx.scopes)]
             is_new = merge.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
         elif (entry := views.find(tx, id)) and entry.kind == "lesson":
             ids, is_new = [id], True
@@ -209,7 +209,7 @@ class TaskMemory:
             trace = trace_of(entry) if self.settings.enabled else None
             if entry.replaced_by or not (entry.record_kind == "lesson_submission" or trace):
                 continue
-            for retrieval in filter(merge.is_retrieval, trace.retrieval_ids if trace else ()):
+            for retrieval in filter(retrievals.is_retrieval, trace.retrieval_ids if trace else ()):
                 helpful = _HELPFUL_BY_OUTCOME.get(trace.outcome) if trace else None
                 if (
                     merge.credit_retrieval(uow, retrieval, helpful, Scopes(entry.scope), self._config)

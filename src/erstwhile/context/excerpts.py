@@ -1,0 +1,187 @@
+"""The episodes and facts of a brief: the sentences of recall's hits that bear on the task and still hold."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from erstwhile.context.brief import Item
+from erstwhile.extraction.own_words import own_paragraphs, split_sentences
+from erstwhile.extraction.phrases import has, plain
+from erstwhile.extraction.speakers import is_user_turn, role_of
+from erstwhile.extraction.tokens import GAP, without_code_blocks
+from erstwhile.knowledge.facts import statements
+from erstwhile.knowledge.facts.reconciliation import key_terms, read
+from erstwhile.log.index import earlier_turns
+from erstwhile.search.outdated import without
+from erstwhile.store import Transaction, episodes, evidence, knowledge
+from erstwhile.text.masking import mask_excerpt, mask_start
+from erstwhile.types import conventions
+from erstwhile.types.episodes import LogEntry
+from erstwhile.types.knowledge import KnowledgeEntry
+from erstwhile.types.search import Hit
+
+_MIN_SCORE = 0.45
+# These are short, and were written to be remembered.
+_CONCLUSIONS, _MIN_CONCLUSION_SCORE = ("fact", "decision"), 0.35
+# What an assistant once answered is seldom worth repeating, unless the task asks about it.
+_MIN_ASSISTANT_SCORE = 0.8
+_MIN_SHARE_OF_BEST = 0.7
+_MAX_ITEMS = 5
+_MAX_CHARACTERS = 320
+_MAX_READ_CHARACTERS = 20_000
+
+
+@dataclass
+class Excerpts:
+    tx: Transaction
+    now: datetime
+    task: str
+    conversation: str | None
+
+    @cached_property
+    def _terms(self) -> set[str]:
+        return set(key_terms(self.task))
+
+    @cached_property
+    def _refers_back(self) -> bool:
+        return has("refers_back", plain(self.task))
+
+    @cached_property
+    def _closed(self) -> list[KnowledgeEntry]:
+        closed = statements.visible(self.tx, status="superseded")
+        return [entry for entry in closed if entry.periods]
+
+    def items(self, hits: Sequence[Hit]) -> Iterator[Item]:
+        hits = [hit for hit in hits if plain(hit.content) != plain(self.task)]
+        floor = max(_MIN_SCORE, _MIN_SHARE_OF_BEST * hits[0].score) if hits else 0
+        hits = [hit for hit in hits if hit.score >= (_MIN_CONCLUSION_SCORE if hit.type in _CONCLUSIONS else floor)]
+        if not hits:
+            return
+        entries = episodes.with_ids(self.tx, [hit.id for hit in hits if hit.type != "fact"])
+        facts = knowledge.with_ids(self.tx, [hit.id for hit in hits if hit.type == "fact"])
+        texts = self.current_texts(entries, {hit.id: hit.content for hit in hits}, set(facts))
+        seen: set[str] = set()
+        count = 0
+        for hit in hits:
+            item, names = None, set()
+            if (fact := facts.get(hit.id)) and not fact.statement_kind:
+                item = fact_item(fact, self.now, "relevant fact")
+            elif hit.id in texts:
+                item = self._excerpt(hit, entries[hit.id], texts[hit.id])
+                # A ticket's latest update ranks first, and outdates the others.
+                names = {conventions.ticket_group(entries[hit.id])} if hit.type == "task" else set()
+            if item and count < _MAX_ITEMS and seen.isdisjoint(names := names | {plain(item.text)}):
+                seen |= names
+                count += 1
+                yield item
+
+    def current_texts(
+        self, entries: Mapping[str, LogEntry], texts: Mapping[str, str], shown_facts: Collection[str] = ()
+    ) -> dict[str, str]:
+        """The texts of those episodes that the model may see and lacks, without the sentences that facts stand for."""
+        rows = [row for row in evidence.from_sources(self.tx, entries) if row.kind == "fact"]
+        facts = knowledge.with_ids(self.tx, [row.record for row in rows]).values()
+        replacing = {
+            fact.id
+            for fact in facts
+            if fact.id in shown_facts
+            or fact.status in ("superseded", "retracted")
+            or (fact.statement_kind and not all(entries[row.source].pinned for row in rows if row.record == fact.id))
+        }
+        withheld = statements.withheld(self.tx, entries)
+        return {
+            id: without(
+                texts[id], [row.detail["object"] for row in rows if row.source == id and row.record in replacing]
+            )
+            for id, entry in entries.items()
+            if id not in withheld
+            and not (self.conversation and entry.metadata.get("conversation_id") == self.conversation)
+        }
+
+    def _excerpt(self, hit: Hit, entry: LogEntry, text: str) -> Item | None:
+        is_retired = entry.type == "decision" and (hit.status == "superseded" or conventions.is_retired(entry))
+        # In a scope, "I" is that scope's user, and not whoever wrote a shared message.
+        is_anothers = is_user_turn(entry) and entry.scope not in self.tx.scopes.owned
+        if is_retired or is_anothers or not self._is_usable_reply(hit, entry):
+            return None
+        sentences = sentences_of(text)
+        if is_user_turn(entry) and not self._refers_back:
+            # Most of what a user sends is a request and its material, which mattered only then.
+            own = {sentence for paragraph in own_paragraphs(text) for sentence in paragraph}
+            is_request = any(has("request", plain(sentence)) or sentence.endswith("?") for sentence in sentences)
+            sentences = [
+                part for part in sentences if part in own and (not is_request or has("first_person", plain(part)))
+            ]
+        if entry.type == "message":
+            sentences = [sentence for sentence in sentences if self._informs(sentence, entry)]
+        if not (excerpt := best_sentences(sentences, self._terms, whole_if_short=role_of(entry) != "assistant")):
+            return None
+        title = conventions.first_text(entry, "title") or conventions.first_text(entry, "ticket_id")
+        excerpt = f"{title}: {excerpt}" if title and title not in excerpt else excerpt
+        return episode_item(self.tx, entry, excerpt, f"relevant {entry.type}", hit.status)
+
+    def _is_usable_reply(self, hit: Hit, entry: LogEntry) -> bool:
+        if role_of(entry) != "assistant":
+            return role_of(entry) in (None, "user")
+        if hit.score < _MIN_ASSISTANT_SCORE and not self._refers_back:
+            return False
+        # A reply tends to repeat the message before it.
+        return not statements.withheld(self.tx, [turn.id for turn in earlier_turns(self.tx, entry, 1)])
+
+    def _informs(self, sentence: str, entry: LogEntry) -> bool:
+        """False for a question or a request, and for a sentence that repeats a statement that has since changed."""
+        text = plain(sentence)
+        if not self._refers_back and (text.endswith("?") or (is_user_turn(entry) and has("request", text))):
+            return False
+        if not (role_of(entry) or is_user_turn(entry)):
+            return True
+        terms = set(key_terms(sentence))
+        for old in self._closed:
+            closed_at, old_terms = old.periods[-1].valid_to, read(old.text).terms
+            if (
+                closed_at
+                and entry.timestamp <= closed_at
+                and 2 * len(terms.intersection(old_terms)) >= len(old_terms) > 0
+            ):
+                return False
+        return True
+
+
+def sentences_of(text: str) -> list[str]:
+    prose = without_code_blocks(mask_excerpt(text[:_MAX_READ_CHARACTERS])).replace(GAP, "")
+    return [sentence for part in split_sentences(prose) if (sentence := part.replace("**", "").lstrip("# "))]
+
+
+def best_sentences(sentences: Sequence[str], terms: set[str], *, whole_if_short: bool = True) -> str:
+    """A short text whole. Of a long one, the sentences that share most words with the task, in their order."""
+    if whole_if_short and len(whole := " ".join(sentences)) <= _MAX_CHARACTERS:
+        return whole
+    matches = [len(terms.intersection(key_terms(sentence))) for sentence in sentences]
+    best = max(matches, default=0)
+    order = sorted(range(len(sentences)), key=lambda index: -matches[index])
+    chosen: dict[int, str] = {}
+    available = _MAX_CHARACTERS
+    for index in order if best or whole_if_short else ():
+        is_close = 2 * matches[index] >= best
+        if is_close and (not chosen or len(sentences[index]) <= available):
+            chosen[index] = shortened(sentences[index])
+            available -= len(sentences[index])
+    return " ".join(f"{'… ' * bool(index and index - 1 not in chosen)}{chosen[index]}" for index in sorted(chosen))
+
+
+def shortened(text: str, max_length: int = _MAX_CHARACTERS) -> str:
+    return text if len(text) <= max_length else f"{mask_start(text, max_length)}…"
+
+
+def episode_item(tx: Transaction, entry: LogEntry, text: str, why: str, status: str | None = None) -> Item:
+    details = ", ".join(filter(None, [entry.author, status, entry.scope if tx.scopes.is_all else None]))
+    label = f"{entry.type} ({shortened(details, 80)})" if details else entry.type
+    return Item(entry.id, entry.type, why, entry.timestamp, label, text)
+
+
+def fact_item(entry: KnowledgeEntry, now: datetime, why: str) -> Item:
+    """A knowledge record of any kind."""
+    period = entry.period_at(now)
+    label = f"{entry.kind} (in doubt)" if entry.status == "contested" else entry.kind
+    return Item(entry.id, entry.kind, why, period.valid_from if period else entry.created_at, label, entry.text)

@@ -1,0 +1,166 @@
+"""Gathering the items of a brief from the profile, pinned records, task memory and recall."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import get_args
+
+from erstwhile.context.brief import Item
+from erstwhile.context.excerpts import Excerpts, best_sentences, episode_item, fact_item, sentences_of, shortened
+from erstwhile.context.statements import Task, statement_item, statement_items
+from erstwhile.enrichment.worker import Worker
+from erstwhile.errors import UnavailableError
+from erstwhile.extraction.phrases import has, plain
+from erstwhile.knowledge.facts.reconciliation import key_terms
+from erstwhile.knowledge.lessons import merge
+from erstwhile.knowledge.lessons.retrieval import Retrieval
+from erstwhile.knowledge.lessons.service import TaskMemory
+from erstwhile.search.recall import Search
+from erstwhile.store import Transaction, episodes, jobs, knowledge, streams
+from erstwhile.traces.results import error_signature, signature_key
+from erstwhile.traces.suggestions import AdviserCache
+from erstwhile.types.episodes import EpisodeType
+from erstwhile.types.filters import Filters
+from erstwhile.types.lessons import Lesson
+from erstwhile.types.traces import Call
+
+_MAX_TASK_CHARACTERS = 3500
+_MAX_HITS = 10
+_MAX_LESSONS = 5
+_MAX_LESSON_CHARACTERS = 600
+_MAX_PLANS = 2
+_MIN_PLAN_TERMS = 2
+_MAX_PINNED = 50
+_MAX_TOOL_LESSONS = 200
+_MAX_UNREAD_TURNS = 8
+_CATCH_UP_SECONDS = 1.0
+_RECALLED_TYPES = ["fact", *get_args(EpisodeType)]
+
+
+@dataclass
+class Sources:
+    search: Search
+    worker: Worker
+    task_memory: TaskMemory
+    advisers: AdviserCache
+    now: datetime
+    read_only: bool
+    notices: list[str] = field(default_factory=list)
+
+    def items(self, task: str | None, conversation: str | None = None, *, standing: bool = True) -> list[Item]:
+        """Standing items, then the relevant ones, each kind best first."""
+        search, query = self.search, (task or "").strip()[:_MAX_TASK_CHARACTERS]
+        query = "" if has("filler_task", plain(query[:100])) else query
+        self._read_waiting_turns()
+        hits, embedded, advice = [], None, []
+        if query:
+            recalled, vector = search.recall_with_vector(query, Filters(), _MAX_HITS, self.now, _RECALLED_TYPES)
+            hits, embedded = recalled.hits, Task(query, vector, 0.0)
+            if vector is not None and search.model:
+                # The embedder has just answered. If it fails now, most models' baseline is near 0.
+                with suppress(Exception):
+                    embedded = replace(embedded, baseline=search.model.baseline())
+            advice = [*self._lessons(query), *self._plans(query)]
+            self.notices += recalled.notices
+        with search.store.read(search.workspace, search.scopes) as tx:
+            stated = statement_items(tx, self.now, embedded, conversation, standing=standing)
+            pinned = list(self._pinned(tx, query, conversation))
+            excerpts = list(Excerpts(tx, self.now, query, conversation).items(hits))
+        decisions = [item for item in excerpts if item.type == "decision"]
+        pinned_ids = {item.id for item in pinned}
+        by_id: dict[str, Item] = {}
+        # A pinned message that is one statement would otherwise be shown twice.
+        pinned = [item for item in pinned if all(item.text != other.text for other in stated if other.id != item.id)]
+        for item in [*stated, *(pinned if standing else []), *decisions, *advice, *excerpts]:
+            by_id.setdefault(item.id, item)
+        if standing:
+            return [replace(item, is_standing=True) if item.id in pinned_ids else item for item in by_id.values()]
+        required = {id for item in by_id.values() for id in item.requires}
+        return [item for item in by_id.values() if item.id in required or item.id not in pinned_ids]
+
+    def _read_waiting_turns(self) -> None:
+        """The user's latest messages count even if no worker has read them yet, as in a short-lived process."""
+        search = self.search
+        with search.store.read(search.workspace) as tx:
+            is_waiting = not self.read_only and jobs.any_pending(tx, "profile")
+            waiting = jobs.latest_in_scope(tx, "profile", search.scopes.name, _MAX_UNREAD_TURNS) if is_waiting else []
+        with suppress(UnavailableError):
+            self.worker.finish(search.workspace, "profile", waiting, _CATCH_UP_SECONDS)
+
+    def _pinned(self, tx: Transaction, task: str, conversation: str | None) -> Iterator[Item]:
+        for entry in knowledge.pinned(tx, _MAX_PINNED):
+            if entry.status_at(self.now) not in ("active", "contested"):
+                continue
+            if not entry.statement_kind:
+                item = fact_item(entry, self.now, "pinned")
+                yield replace(item, text=shortened(item.text, _MAX_LESSON_CHARACTERS))
+            elif entry.scope in tx.scopes.owned:
+                yield replace(statement_item(tx, entry, self.now), why="pinned")
+        pinned = [entry for entry in episodes.pinned(tx, _MAX_PINNED) if not (entry.replaced_by or entry.record_kind)]
+        if not pinned:
+            return
+        archived, terms = streams.archived_ids(tx), set(key_terms(task))
+        entries = {entry.id: entry for entry in pinned if entry.stream not in archived}
+        contents = {id: entry.content for id, entry in entries.items()}
+        texts = Excerpts(tx, self.now, task, conversation).current_texts(entries, contents)
+        for id in sorted(texts, key=lambda id: -entries[id].position):
+            if text := best_sentences(sentences_of(texts[id]), terms):
+                yield episode_item(tx, entries[id], text, "pinned")
+
+    def _lessons(self, query: str) -> Iterator[Item]:
+        settings = self.task_memory.settings
+        if not settings.enabled:
+            return
+        retrieval = Retrieval(
+            self.task_memory, self.search, self.worker, self.now, query, _MAX_LESSONS, settings.retrieval_algo
+        )
+        # No language model: a brief precedes every call to one.
+        retrieved = retrieval.run(read_only=self.read_only, with_model=False)
+        self.notices += retrieved.notices
+        for lesson in retrieved.retrieved_memory:
+            yield _lesson_item(lesson, set(key_terms(query)))
+
+    def _plans(self, query: str) -> Iterator[Item]:
+        search = self.search
+        if not (advised := self.advisers.of(search.workspace, search.scopes).plans_for(query)):
+            return
+        with search.store.read(search.workspace, search.scopes) as tx:
+            entries = knowledge.with_ids(tx, advised)
+        terms = set(key_terms(query))
+        plans = [entries[id] for id in advised if id in entries and entries[id].is_in_effect][:_MAX_PLANS]
+        for plan in plans:
+            # A plan is advised for any goal that shares a word with an earlier one.
+            if len(terms.intersection(key_terms(plan.indexed_text))) >= min(_MIN_PLAN_TERMS, len(terms)):
+                yield fact_item(plan, self.now, "worked for similar tasks")
+
+    def advice(self, calls: Sequence[Call]) -> list[Item]:
+        """What got earlier runs past the last call's error."""
+        last, search = calls[-1], self.search
+        if not (last.error and self.task_memory.settings.enabled):
+            return []
+        error = signature_key(error_signature(last.error, last.args))
+        with search.store.read(search.workspace, search.scopes) as tx:
+            lessons = knowledge.about(tx, [merge.tool_key(last.tool)], _MAX_TOOL_LESSONS)
+        return [
+            replace(
+                item := fact_item(lesson, self.now, "fix for the last call's error"), text=_with_fix(item.text, fix)
+            )
+            for lesson in lessons
+            if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
+            and signature_key(error_signature(lesson.body["error"] or "")) == error
+        ][:_MAX_LESSONS]
+
+
+def _with_fix(text: str, fix: str | None) -> str:
+    text = shortened(text, _MAX_LESSON_CHARACTERS)
+    return f"{text} Fix: {shortened(fix)}" if fix and fix.lower().rstrip(".") not in text.lower() else text
+
+
+def _lesson_item(lesson: Lesson, terms: set[str]) -> Item:
+    is_long = len(lesson.content) > _MAX_LESSON_CHARACTERS
+    text = best_sentences(sentences_of(lesson.content), terms) if is_long else lesson.content
+    if lesson.written_by != "rules" and lesson.when_to_use.rstrip("…") not in lesson.content:
+        text = f"({shortened(lesson.when_to_use, 120)}) {text}"
+    fix = merge.reported_error(lesson).get("Fix")
+    return Item(lesson.id, "lesson", "relevant lesson", lesson.added_at, "lesson", _with_fix(text, fix))

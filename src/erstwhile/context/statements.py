@@ -1,0 +1,166 @@
+"""The statements of a brief: those that apply to any task, and those that are relevant to this one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from erstwhile.context.brief import Item
+from erstwhile.extraction.phrases import has, plain, topics
+from erstwhile.knowledge.facts import statements
+from erstwhile.knowledge.facts.reconciliation import key_terms, read
+from erstwhile.search.candidates import cosines
+from erstwhile.search.texts import content_terms
+from erstwhile.store import Transaction, episodes, evidence, knowledge, passages
+from erstwhile.store.columns import Vector
+from erstwhile.types.filters import Selection
+from erstwhile.types.knowledge import FactBody, KnowledgeEntry, LogTime
+
+_MAX_CANDIDATES = 24
+_MAX_CANDIDATES_WITHOUT_VECTORS = 300
+_MAX_RELEVANT = 8
+_MAX_TERMS = 48
+_REQUEST_LENGTH = 200
+_TOPIC_POINTS = 0.15
+_TERM_POINTS = 0.1
+# Advice that ignores a change is more often wrong than advice that ignores another statement.
+_CHANGE_POINTS = 0.13
+_MIN_RELEVANCE = 0.27
+# Advice should suit the user even where their statement shares little with the request.
+_MIN_RELEVANCE_FOR_ADVICE = 0.14
+_MIN_SHARE_OF_BEST = 0.45
+
+
+@dataclass(frozen=True)
+class Task:
+    text: str
+    vector: Vector | None
+    # The cosine similarity of unrelated texts.
+    baseline: float
+
+
+def statement_items(
+    tx: Transaction, now: datetime, task: Task | None, conversation: str | None, *, standing: bool
+) -> list[Item]:
+    always = _standing(tx, now)
+    scores = _relevance(tx, task, now) if task else {}
+    entries = knowledge.at(tx, scores) | {entry.position: entry for entry in always}
+    entries = {at: entry for at, entry in entries.items() if _is_current(entry, now)}
+    relevant = (
+        _select(tx, task, [(entries[at], score) for at, score in scores.items() if at in entries]) if task else []
+    )
+    relevance = {entry.id: rank for rank, entry in enumerate(relevant)}
+    always.sort(key=lambda entry: (relevance.get(entry.id, len(relevance)), -entry.position))
+    chosen = {entry.id: entry for entry in [*(always if standing else []), *relevant]}
+    if not standing:
+        # They were sent already.
+        chosen = {id: entry for id, entry in chosen.items() if entry not in always}
+    for id in _said_in(tx, conversation, list(chosen)) if conversation else ():
+        del chosen[id]
+    standing_ids = {entry.id for entry in always}
+    return list(_with_later_statements(tx, now, list(chosen.values()), standing_ids))
+
+
+def _is_current(entry: KnowledgeEntry, now: datetime) -> bool:
+    return bool(entry.statement_kind) and entry.period_at(now) is not None
+
+
+def is_safety(entry: KnowledgeEntry) -> bool:
+    return entry.statement_kind == "constraint" and has("safety", read(entry.text).text)
+
+
+def _standing(tx: Transaction, now: datetime) -> list[KnowledgeEntry]:
+    entries = statements.visible(tx, ["constraint", "instruction"])
+    if tx.scopes.name is not None:
+        # A shared rule applies in every scope, unless it is about the person who gave it.
+        shared = statements.of_scope(tx, None, ["instruction"])
+        entries += [entry for entry in shared if not has("first_person", plain(entry.text))]
+    standing = [entry for entry in entries if entry.statement_kind == "instruction" or is_safety(entry)]
+    return [entry for entry in standing if _is_current(entry, now)]
+
+
+def _relevance(tx: Transaction, task: Task, now: datetime) -> dict[int, float]:
+    """The likeliest facts of the call's own scope, with their similarity to the task."""
+    if task.vector is None:
+        latest = sorted(entry.position for entry in statements.visible(tx) if entry.is_in_effect)
+        return dict.fromkeys(latest[-_MAX_CANDIDATES_WITHOUT_VECTORS:], 0.0)
+    selection = Selection(kinds=["fact"], scopes=tx.scopes.owned)
+    ids = tx.store.nearest(tx, task.vector, selection, _MAX_CANDIDATES)
+    if len(ids) == _MAX_CANDIDATES and (terms := content_terms(task.text)[:_MAX_TERMS]):
+        known = dict.fromkeys(tx.store.frequencies(tx, terms), 1.0)
+        ids += tx.store.matching(tx, known, selection, _MAX_CANDIDATES // 3) if known else []
+    rows = passages.with_vectors(tx, list(dict.fromkeys(ids)))
+    similarities = (cosines([vector for _, vector in rows], task.vector)[1] - task.baseline) / (1 - task.baseline)
+    return {passage.position: float(score) for (passage, _), score in zip(rows, similarities, strict=True)}
+
+
+def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEntry, float]]) -> list[KnowledgeEntry]:
+    """The relevant statements, best first."""
+    if not candidates:
+        return []
+    # A long task names some topic or word by chance. It usually begins with its request.
+    request = task.text if len(task.text) <= 2 * _REQUEST_LENGTH else task.text[:_REQUEST_LENGTH]
+    task_topics, task_terms = topics(request).keys(), set(key_terms(request))
+    closed = knowledge.with_ids(tx, [id for entry, _ in candidates for id in entry.body["closes"]])
+    scored = []
+    for entry, similarity in candidates:
+        # A change is often told in few words, so it is also found by the words of what it replaced.
+        readings = [read(old.text) for old in (entry, *(closed[id] for id in entry.body["closes"] if id in closed))]
+        points = _TOPIC_POINTS * any(not task_topics.isdisjoint(reading.topics) for reading in readings)
+        shared = task_terms.intersection(term for reading in readings for term in reading.terms)
+        points += _TERM_POINTS * min(len(shared), 2) ** 0.5
+        # Without vectors, a shared topic or word is all the evidence that there can be.
+        score = similarity + points if task.vector is not None else 3 * points
+        scored.append((score + _CHANGE_POINTS * (readings[0].tells_change or len(readings) > 1), entry))
+    scored.sort(key=lambda pair: (-pair[0], -pair[1].position))
+    is_advice = (
+        has("asks_for_advice", plain(request)) and request == task.text and not has("about_code", plain(request))
+    )
+    floor = _MIN_RELEVANCE_FOR_ADVICE if is_advice else _MIN_RELEVANCE
+    close_to_best = max(floor, _MIN_SHARE_OF_BEST * scored[0][0])
+    return [
+        entry for score, entry in scored[:_MAX_RELEVANT] if score >= (floor if entry.body["closes"] else close_to_best)
+    ]
+
+
+def _said_in(tx: Transaction, conversation: str, ids: Sequence[str]) -> set[str]:
+    rows = evidence.of_records(tx, ids)
+    sources = episodes.with_ids(tx, {row.source for row in rows})
+    in_context = {id for id, source in sources.items() if source.metadata.get("conversation_id") == conversation}
+    return {row.record for row in rows if row.source in in_context}
+
+
+def _last_said(entry: KnowledgeEntry) -> LogTime:
+    return FactBody.model_validate(entry.body).last
+
+
+def _with_later_statements(
+    tx: Transaction, now: datetime, chosen: Sequence[KnowledgeEntry], standing: set[str]
+) -> Iterator[Item]:
+    """Each statement, followed by the later ones that may have changed it."""
+    known = {entry.id: entry for entry in chosen}
+    known |= knowledge.with_ids(tx, {id for entry in chosen for id in entry.body["related"]} - known.keys())
+    added = {entry.id for entry in chosen}
+    for entry in chosen:
+        related = [known[id] for id in entry.body["related"] if id in known and _is_current(known[id], now)]
+        later = [other for other in related if _last_said(other) > _last_said(entry)]
+        item = replace(statement_item(tx, entry, now), requires=tuple(other.id for other in reversed(later)))
+        if entry.id in standing:
+            why = "safety constraint" if is_safety(entry) else "instruction"
+            item = replace(item, why=why, is_standing=True, is_safety=is_safety(entry))
+        yield item
+        for other in (other for other in later if other.id not in added):
+            added.add(other.id)
+            yield replace(statement_item(tx, other, now), why=f"may update {entry.id}")
+
+
+def statement_item(tx: Transaction, entry: KnowledgeEntry, now: datetime) -> Item:
+    label = f"user {entry.scope}" if tx.scopes.is_all and entry.scope else "user"
+    label += " (in doubt)" * (entry.status == "contested")
+    text, reading = entry.text, read(entry.text)
+    if entry.body["closes"] and not (has("first_person", reading.text) or reading.topics or reading.slots):
+        # "Three, as of Tuesday" means nothing without what it replaced.
+        closed = knowledge.with_ids(tx, entry.body["closes"]).values()
+        old = max((old for old in closed if not (old.is_corrected or old.is_in_effect)), key=_last_said, default=None)
+        if old and set(read(old.text).terms).isdisjoint(reading.terms):
+            text += f" (No longer true: {old.text})"
+    return Item(entry.id, "fact", f"relevant {entry.statement_kind}", min(_last_said(entry)[0], now), label, text)

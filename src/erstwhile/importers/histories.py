@@ -1,0 +1,121 @@
+"""Storing a chat history as an application holds it: its new messages, and a trace of each request's tool calls."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from erstwhile.errors import InvalidError
+from erstwhile.log import histories
+from erstwhile.log.histories import Message, Occurrence
+from erstwhile.log.removal import tombstone_digests
+from erstwhile.log.writer import Batch
+from erstwhile.store import Transaction, episodes, tombstones
+from erstwhile.text.hashing import digest
+from erstwhile.text.masking import mask
+from erstwhile.traces import parser
+from erstwhile.traces.messages import check_content, normalized
+from erstwhile.traces.parser import Chat
+from erstwhile.types.base import MAX_NAME_LENGTH, JsonObject, Limits
+from erstwhile.types.episodes import LogEntry, NewEpisode
+from erstwhile.types.traces import TRACE_EVENT, NewTrace
+
+
+@dataclass(frozen=True)
+class Stored:
+    ids: list[str]
+    # How many messages were left out because they had been forgotten.
+    forgotten: int
+    traces: list[LogEntry]
+
+
+class History:
+    """A validated history. Nothing is written until `store`."""
+
+    def __init__(
+        self, given: Sequence[Any], scope: str | None, conversation: str | None, at: datetime | None, limits: Limits
+    ) -> None:
+        limits.check("batch", len(given), f"messages, with {len(given):,} items,")
+        self._scope, self._conversation, self._at, self._limits = scope, conversation, at, limits
+        self._raw = [_checked(index, message) for index, message in enumerate(given)]
+        chat = Chat(self._raw)
+        self._indexes = chat.dialogue_indexes
+        self._messages = [
+            Message(turn.role, mask(turn.text), time or at)
+            for turn, time in zip(chat.dialogue, chat.dialogue_times, strict=True)
+        ]
+        self._has_calls = bool(chat.calls)
+        names = [_name(self._raw[index]) for index in self._indexes]
+        speakers = {
+            name for name, message in zip(names, self._messages, strict=True) if message.role == "user" and name
+        }
+        # In a group chat no one speaker is the scope's user, so messages are stored under their names.
+        self._authors = names if len(speakers) > 1 else [None] * len(names)
+        for number, index in enumerate(self._indexes):
+            self._episode(number).check_size(limits, f"messages[{index}].")
+
+    def _fields(self, **metadata: object) -> JsonObject:
+        conversation = {"conversation_id": self._conversation} if self._conversation else {}
+        return {"scope": self._scope, "metadata": metadata | conversation}
+
+    def _episode(self, number: int) -> NewEpisode:
+        message = self._messages[number]
+        name = self._authors[number] if message.role == "user" else None
+        fields = self._fields() if name else self._fields(role=message.role)
+        return NewEpisode.model_construct(
+            content=message.text, author=name or message.role, timestamp=message.timestamp, **fields
+        )
+
+    def store(self, tx: Transaction, now: datetime) -> Stored:
+        occurrences = histories.align(tx, self._scope, self._conversation, self._messages)
+        batch = Batch(tx, now)
+        ids = [
+            batch.remember(self._episode(number), identity=found.identity)[0] if found.is_new else found.id
+            for number, found in enumerate(occurrences)
+        ]
+        traces = list(self._add_traces(tx, batch, occurrences, ids)) if self._has_calls else []
+        batch.save()
+        return Stored(list(filter(None, ids)), ids.count(None), list(episodes.with_ids(tx, traces).values()))
+
+    def _add_traces(
+        self, tx: Transaction, batch: Batch, occurrences: Sequence[Occurrence], ids: Sequence[str | None]
+    ) -> Iterator[str]:
+        """One trace for each request. It is replaced when a later history has more of that request's calls."""
+        requests = [number for number, message in enumerate(self._messages) if message.role == "user"]
+        starts = [0, *(self._indexes[number] for number in requests)]
+        # Calls before the first request belong to one that a window has cut off, unless the window begins with them.
+        is_cut_off = bool(requests) and not occurrences[requests[0]].is_new
+        for request, start, stop in zip([None, *requests], starts, [*starts[1:], len(self._raw)], strict=True):
+            calls = Chat(self._raw[start:stop]).calls
+            if not calls or (is_cut_off if request is None else ids[request] is None):
+                continue
+            anchor = None if request is None else occurrences[request].identity
+            key = (
+                f"messages:{digest(self._scope, self._conversation, anchor, calls[0].id, calls[0].tool, calls[0].args)}"
+            )
+            progress = len(calls) + sum(call.result is not None for call in calls)
+            identity = digest(key, progress)
+            latest = batch.latest(self._scope, key)
+            is_behind = latest is not None and latest.metadata.get("progress", 0) >= progress
+            if is_behind or tombstones.find(tx, tombstone_digests(None, identity)):
+                continue
+            trace = parser.build(NewTrace(messages=self._raw[start:stop], outcome="unknown"), self._limits)
+            # The messages are stored on their own. The trace repeats the request as its goal, and is erased with it.
+            payload = trace.model_copy(update={"dialogue": []}).model_dump(mode="json", exclude_none=True)
+            sources = {} if request is None else {"based_on_episodes": [ids[request]]}
+            fields = self._fields(progress=progress, **sources)
+            episode = NewEpisode(type="event", content=parser.summary(trace), key=key, timestamp=self._at, **fields)
+            yield batch.remember(episode, "captured", identity, (TRACE_EVENT, payload), is_current=True)[0]
+
+
+def _checked(index: int, message: Any) -> JsonObject:
+    try:
+        check_content(standard := normalized(message))
+    except InvalidError as error:
+        raise InvalidError(f"messages[{index}]: {error}") from None
+    return standard
+
+
+def _name(message: JsonObject) -> str | None:
+    name = message.get("name")
+    return name.strip()[:MAX_NAME_LENGTH] or None if isinstance(name, str) else None

@@ -1,0 +1,119 @@
+"""Correcting a record: a new version replaces it, and the old one stays as history."""
+
+from erstwhile.errors import ConflictError, InvalidError
+from erstwhile.extraction import rules
+from erstwhile.extraction.statements import stated_kind
+from erstwhile.knowledge.facts import claims, statements
+from erstwhile.log.writer import Batch
+from erstwhile.records.evidence import withdraw
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.store import episodes, evidence, jobs, strengths
+from erstwhile.text.masking import mask
+from erstwhile.types.base import Limits
+from erstwhile.types.episodes import LogEntry, NewEpisode
+from erstwhile.types.knowledge import FactBody, KnowledgeEntry, RecordedKind
+from erstwhile.types.lessons import MAX_LESSON_LENGTH
+from erstwhile.types.profile import MAX_STATEMENT_LENGTH
+
+_KEPT_FIELDS = {"type", "source", "author", "channel", "timestamp", "metadata", "tags", "pinned", "stream", "scope"}
+_ACTOR = "caller"
+
+
+def correct(uow: UnitOfWork, record: LogEntry | KnowledgeEntry, content: str, limits: Limits) -> str:
+    """Returns the id of the new version."""
+    if isinstance(record, LogEntry):
+        return _correct_episode(uow, record, content, limits)
+    (entry,) = uow.track([record])
+    if entry.status != entry.status_at(uow.now):
+        claims.refresh(uow, [entry])
+    max_length = MAX_STATEMENT_LENGTH if entry.kind == "fact" else MAX_LESSON_LENGTH
+    if len(content) > max_length:
+        raise InvalidError(f"content has {len(content):,} characters, and a {entry.kind} may have {max_length:,}")
+    if entry.kind == "fact" and not entry.is_in_effect:
+        successor = entry.periods[-1].superseded_by if entry.periods else None
+        raise ConflictError(f"{entry.id} is {entry.status}; correct {successor or 'a fact that holds now'} instead")
+    content = content.strip()
+    if content == entry.text:
+        return entry.id
+    id = entry.id
+    if entry.statement_kind:
+        id = _correct_statement(uow, entry, mask(content))
+    elif entry.kind == "fact":
+        id = _correct_claim(uow, entry, content)
+    if id == entry.id:
+        reword(uow, entry, content, _ACTOR, "Corrected.")
+    else:
+        entry.body = entry.body | {"corrected_by": id}
+        if entry.pinned:
+            new = uow.with_ids([id])[id]
+            uow.save()
+            new.pinned = True
+            strengths.pin(uow.tx, new.position, True)
+    uow.save()
+    return id
+
+
+def reword(uow: UnitOfWork, entry: KnowledgeEntry, content: str, actor: str, reason: str) -> None:
+    uow.audit(entry, "revise", f"{reason} It read: {entry.text}".strip(), actor)
+    entry.wording = content
+
+
+def _correct_episode(uow: UnitOfWork, old: LogEntry, content: str, limits: Limits) -> str:
+    if old.event_type:
+        raise InvalidError(f"{old.id} is an event with a payload, which can't be corrected; forget it, or add another")
+    if old.replaced_by:
+        raise ConflictError(f"{old.id} was replaced by {old.replaced_by}; correct the current version")
+    if content == old.content:
+        return old.id
+    # Versions share a key, by which forgetting the new one finds the old one.
+    key = old.key or f"correction:{old.id}"
+    new = NewEpisode(content=content, key=key, **old.model_dump(include=_KEPT_FIELDS))
+    new.check_size(limits)
+    if not old.key:
+        episodes.set_key(uow.tx, old, key)
+    batch = Batch(uow.tx, uow.now)
+    id, _ = batch.remember(new, old.origin, is_current=True, by_model=old.by_model)
+    batch.save()
+    # It was wrong, so nothing that was or would be learned from it holds.
+    strengths.change(uow.tx, [old.position], consolidated=True)
+    withdraw(uow, evidence.from_sources(uow.tx, [old.id]))
+    uow.save()
+    return id
+
+
+def _correct_statement(uow: UnitOfWork, old: KnowledgeEntry, content: str) -> str:
+    batch = Batch(uow.tx, uow.now)
+    id, _ = batch.remember(NewEpisode(content=content, source="revision", scope=old.scope))
+    batch.save()
+    source = episodes.with_ids(uow.tx, [id])[id]
+    # The correction is the statement, whatever the rules would make of it.
+    jobs.remove(uow.tx, [source.position], ["profile"])
+    strengths.change(uow.tx, [source.position], consolidated=True)
+    kind: RecordedKind = "constraint" if stated_kind(content) == "constraint" else old.body["kind"]
+    new = statements.add(uow, source, content, kind)
+    if new.id != old.id:
+        uow.audit(old, "supersede", f"Corrected by {new.id}.", _ACTOR)
+        statements.close(uow, old, new, statements.moment_of(source))
+    return new.id
+
+
+def _correct_claim(uow: UnitOfWork, old: KnowledgeEntry, content: str) -> str:
+    """The new claim is the old one with another value, or what the rules find, or else the whole text as the value."""
+    body = FactBody.model_validate(old.body)
+    lead = claims.sentence(body.subject, body.predicate, "")
+    claim = claims.with_value(old, content)
+    if content.lower().startswith(lead.lower()) and (value := content[len(lead) :].strip(" .")):
+        claim = claim.model_copy(update={"object": value})
+    else:
+        now = uow.now
+        text = LogEntry(id="", type="message", content=content, timestamp=now, recorded_at=now, stream="")
+        claim = next(iter(rules.extract(text).claims), claim)
+    if claims.fact_id(old.scope, claim) == old.id:
+        return old.id
+    id = claims.supersede(uow, old, claim, _ACTOR, "Corrected.", content)
+    new = uow.with_ids([id])[id]
+    # A bare value reads better as the sentence that the claim makes of it.
+    is_bare_value = claim.object == content and len(content.split()) <= 3
+    if new.text != content.rstrip(".") and not is_bare_value:
+        new.wording = content
+    return id

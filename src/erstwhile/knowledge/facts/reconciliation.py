@@ -1,0 +1,380 @@
+"""Deciding whether a new sentence repeats, replaces, denies or merely relates to earlier ones.
+
+The sentences may be about anyone. Similarity of meaning only says which earlier sentence is meant: "I have a dog" and
+"I have a cat" are very similar, and both true. Closing one takes an attribute that has one value at a time, a plain
+denial, or wording that a classifier finds to tell of a change.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal
+
+from erstwhile.extraction import classifier
+from erstwhile.extraction.classifier import Features
+from erstwhile.extraction.phrases import has, has_words, pattern, plain, topic_group, topics
+from erstwhile.text.terms import STOP_WORDS, index_terms
+
+# Similarities, from 0 for unrelated sentences to 1.
+_REWORDED = 0.88
+_SAME_MATTER = 0.3
+_SAME_MATTER_IN_TOPIC = 0.15
+_SAME_MATTER_WITHOUT_WORDS = 0.26
+_RELATED = 0.5
+# A sentence that tells of a change is shown with its two nearest earlier sentences from this similarity on.
+_POSSIBLY_CHANGED = 0.06
+# The classifier's probabilities that a sentence closes another.
+_POSSIBLE, _LIKELY, _VERY_LIKELY, _SURE = 0.25, 0.5, 0.7, 0.85
+_MAX_RELATED = 3
+_MAX_FRAGMENT_WORDS = 9
+_MAX_FOCUSED_TERMS = 12
+# Stems such as "allerg" and "allergi" are one word.
+_STEM_LENGTH = 6
+
+_SLOTS = ("home", "employer", "occupation", "age", "name")
+_PHRASE_END = re.compile(r"[,.;!?]| (?:and|but|so|because|when|after|since|for|at|in|to|with|now|last|this|as)\b")
+_NAMED_OWNER = re.compile(r"\b(?:[Mm]y|[Oo]ur) (?:\w+ ){1,2}?([A-Z][a-z]+)\b")
+
+Relation = Literal["repeats", "closes", "doubts", "related", "compatible"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The features of a sentence that reconciliation compares."""
+
+    text: str
+    # The stems that say what it is about, in order.
+    terms: tuple[str, ...]
+    numbers: frozenset[str]
+    topics: dict[str, set[str]]
+    # The value that it gives to each attribute that has one value at a time.
+    slots: dict[str, frozenset[str]]
+    # The relative that it is about and their name. "" is the speaker, and None is a pronoun.
+    owner: str | None
+    owner_name: str
+    context: frozenset[str]
+    is_negative: bool
+    is_attitude: bool
+    # The words that name what has ended, which may be none. None if nothing has ended.
+    ended: str | None
+    retracts: bool
+    replaces: bool
+    is_recent: bool
+    adds: bool
+
+    @property
+    def tells_change(self) -> bool:
+        return self.ended is not None or self.retracts or self.replaces or self.is_recent
+
+
+@dataclass
+class Outcome:
+    """Indexes of earlier sentences."""
+
+    repeats: int | None = None
+    closes: list[int] = field(default_factory=list)
+    related: list[int] = field(default_factory=list)
+    # Whether it may well have changed one of the related sentences.
+    casts_doubt: bool = False
+
+
+def key_terms(text: str) -> tuple[str, ...]:
+    """The stems that say what a text is about."""
+    specific = pattern(r"\b(?:{generic}|{negation}|{number})\b").sub(" ", plain(text))
+    terms = (term for term in index_terms(specific.replace("-", " ")) if term not in STOP_WORDS)
+    return tuple(dict.fromkeys(term[:_STEM_LENGTH] for term in terms))
+
+
+@lru_cache(maxsize=20_000)
+def read(sentence: str) -> Reading:
+    text = plain(sentence)
+    owner, name = pattern("{owner}").search(text), _NAMED_OWNER.search(sentence)
+    slots = {slot: match[1] for slot in _SLOTS if (match := pattern(f"{{slot_{slot}}}").search(text))}
+    if named := pattern("{slot_named}").search(text):
+        slots[named[1].replace("favourite", "favorite")] = named[2]
+    contexts = pattern("{context}").findall(text)
+    return Reading(
+        text=text,
+        terms=key_terms(text),
+        numbers=frozenset(number.rstrip(".,") for number in pattern(r"\b{number}").findall(text)),
+        topics=topics(text),
+        slots={slot: frozenset(index_terms(_first_phrase(value))) for slot, value in slots.items()},
+        owner=owner[1].rstrip("s") if owner else None if re.match(r"(?:he|she|they)\b", text) else "",
+        owner_name=name[1] if owner and name else "",
+        context=frozenset(term for context in contexts for term in key_terms(_first_phrase(context))),
+        is_negative=has_words("negation", text),
+        is_attitude=has("attitude", text),
+        ended=_ended(text),
+        retracts=has_words("retraction", text),
+        replaces=has_words("replacing", text),
+        is_recent=has_words("recent", text),
+        adds=has_words("adding", text),
+    )
+
+
+def _first_phrase(text: str) -> str:
+    return _PHRASE_END.split(f" {text}", maxsplit=1)[0].strip()
+
+
+def _ended(text: str) -> str | None:
+    if cue := pattern(r"\b{ending}").search(text):
+        # "No longer live in Porto" names what ended after a preposition.
+        rest = text[cue.end() :]
+        is_negation = cue[0].startswith(("no", "used", "have not"))
+        return re.split(r"[,.;!?]| but | and | any ?(?:more|longer)", rest)[0] if is_negation else _first_phrase(rest)
+    if cue := pattern(r"\b{ended}").search(text):
+        return re.split(r"[,.;!?]", text[: cue.start()])[-1]
+    return None
+
+
+def reconcile(new: Reading, earlier: Sequence[tuple[Reading, float]]) -> Outcome:
+    """Compares a sentence with the current ones, each of which comes with its similarity."""
+    affinities = [_affinity(old, new, similarity) for old, similarity in earlier]
+    order = sorted(range(len(earlier)), key=lambda index: -affinities[index])
+    outcome = Outcome()
+    for rank, index in enumerate(order):
+        relation = relate(*earlier[index], new, rank=rank)
+        if relation == "repeats" and outcome.repeats is None:
+            outcome.repeats = index
+        elif relation == "closes":
+            outcome.closes.append(index)
+        elif relation in ("doubts", "related") and len(outcome.related) < _MAX_RELATED:
+            outcome.related.append(index)
+            outcome.casts_doubt |= relation == "doubts"
+    return outcome
+
+
+def _affinity(old: Reading, new: Reading, similarity: float) -> float:
+    shared_topics = old.topics.keys() & new.topics.keys()
+    return similarity + 0.2 * _coverage(old.terms, new.terms) + 0.2 * bool(shared_topics)
+
+
+def _coverage(terms: Sequence[str], other: Sequence[str]) -> float:
+    """The share of `terms` that `other` has too."""
+    return len(set(terms) & set(other)) / len(terms) if terms else 0
+
+
+def relate(old: Reading, similarity: float, new: Reading, *, rank: int) -> Relation | None:
+    """`rank` counts the current sentences that are closer to the new one. A loose reference is to the closest."""
+    shares_topic = not old.topics.keys().isdisjoint(new.topics)
+    shares_slot = not old.slots.keys().isdisjoint(new.slots)
+    shares_terms = not set(old.terms).isdisjoint(new.terms)
+    if not (shares_topic or shares_slot or shares_terms or similarity >= _POSSIBLY_CHANGED):
+        return None
+    if _are_about_different_people(old, new):
+        return "compatible"
+    if _repeats(old, new, similarity):
+        return "repeats"
+    # In a long sentence, a word of change is often about something else.
+    is_focused = len(new.terms) <= _MAX_FOCUSED_TERMS or shares_slot
+    chance = classifier.probability("closing", features(old, new, similarity)) if is_focused and rank < 2 else 0
+    is_certain = is_focused and (_denies(old, new, False) or _replaces(old, new, False, similarity))
+    if is_certain or (not rank and chance >= _closing_threshold(old, new, similarity)):
+        # Closing a sentence with several attributes would lose those that didn't change.
+        return "doubts" if _says_more(old, new) else "closes"
+    is_meant = not rank and similarity >= (_SAME_MATTER_IN_TOPIC if shares_topic or shares_terms else _SAME_MATTER)
+    is_near = new.tells_change or (similarity >= _SAME_MATTER_IN_TOPIC and not (old.is_negative and new.is_negative))
+    if chance >= _POSSIBLE and is_near:
+        return "doubts"
+    if shares_slot or _rival_values(old, new, topic_group("single-valued")):
+        return "related"
+    if new.tells_change:
+        is_near = (rank < 2 and similarity >= _POSSIBLY_CHANGED) or similarity >= _RELATED
+        return "related" if is_near or shares_topic else None
+    # Two dislikes can't be at odds.
+    may_conflict = not (old.is_negative and new.is_negative)
+    return "related" if may_conflict and (is_meant or similarity >= _RELATED) else None
+
+
+def _is_linked(old: Reading, new: Reading) -> bool:
+    return not (old.topics.keys().isdisjoint(new.topics) and set(old.terms).isdisjoint(new.terms))
+
+
+def _closing_threshold(old: Reading, new: Reading, similarity: float) -> float:
+    """How sure the classifier must be. It mistakes a contrast for a change, so the wording must tell of one too."""
+    is_addition = new.adds and not (new.replaces or new.ended is not None)
+    if is_addition or similarity < (_POSSIBLY_CHANGED if _is_linked(old, new) else _SAME_MATTER_WITHOUT_WORDS):
+        return math.inf
+    if not new.tells_change:
+        return _SURE if has("past_event", new.text) and not (new.is_attitude or new.is_negative) else math.inf
+    if _denies(old, new, True) or _replaces(old, new, True, similarity):
+        return _POSSIBLE if similarity >= _SAME_MATTER_IN_TOPIC else _LIKELY
+    is_explicit = new.ended is not None or new.retracts or new.replaces or has_words("present", new.text)
+    is_sibling = new.ended is not None and _rival_values(old, read(new.ended))
+    if is_sibling or _contexts_differ(old, new) or not (is_explicit or has("past_event", new.text)):
+        return _SURE
+    return _LIKELY if is_explicit or not has_words("acquiring", new.text) else _VERY_LIKELY
+
+
+def features(old: Reading, new: Reading, similarity: float) -> Features:
+    """The new sentence's words, with those that it shares with the old one masked, and how the two compare."""
+    old_terms = set(old.terms)
+    words = ["SAME" if old_terms.intersection(key_terms(word)) else word for word in classifier.tokens(new.text)]
+    ended = read(new.ended) if new.ended and new.ended != new.text else None
+    comparisons = {
+        "denies": _denies(old, new, True),
+        "replaces value": _replaces(old, new, True, similarity),
+        "shares topic": not old.topics.keys().isdisjoint(new.topics),
+        "other topic": bool(old.topics and new.topics) and old.topics.keys().isdisjoint(new.topics),
+        "rival": _rival_values(old, new),
+        "single rival": _rival_values(old, new, topic_group("single-valued")),
+        "ends rival": ended is not None and _rival_values(old, ended),
+        "ends same": ended is not None and not old_terms.isdisjoint(ended.terms),
+        "ends other": ended is not None and not old_terms.issuperset(ended.terms),
+        "contexts differ": _contexts_differ(old, new),
+        "both in context": bool(old.context and new.context),
+        "new number": bool(old.numbers and new.numbers - old.numbers),
+        "turned": old.is_negative != new.is_negative,
+        "attitudes": old.is_attitude and new.is_attitude,
+        "same owner": old.owner == new.owner,
+        "same opening": old.text.split()[:2] == new.text.split()[:2],
+        "ended": new.ended is not None,
+        "present": has_words("present", new.text),
+        **{cue: getattr(new, cue) for cue in ("retracts", "replaces", "is_recent", "adds")},
+        **{f"similar {step}": similarity >= step / 10 for step in range(1, 8)},
+    }
+    found = classifier.word_features(words) | {f"#{name}": 1.0 for name, holds in comparisons.items() if holds}
+    found |= {f"old {word}": 0.25 for word in classifier.tokens(old.text)[:3]}
+    return found | {"#covers old": _coverage(old.terms, new.terms), "#covers new": _coverage(new.terms, old.terms)}
+
+
+def word_similarity(first: str, second: str) -> float:
+    """Stands in for the similarity of meaning where there are no vectors."""
+    one, other = read(first), read(second)
+    shared = len(set(one.terms) & set(other.terms)) / (len({*one.terms, *other.terms}) or 1)
+    return 0.6 * shared + 0.2 * (not one.topics.keys().isdisjoint(other.topics))
+
+
+def _are_about_different_people(old: Reading, new: Reading) -> bool:
+    if new.owner is None or ((old.owner or "") in new.text and not new.owner):
+        return False
+    if not old.owner and new.owner in old.text:
+        return False
+    has_other_name = bool(old.owner_name and new.owner_name) and old.owner_name != new.owner_name
+    return old.owner != new.owner or has_other_name
+
+
+def _repeats(old: Reading, new: Reading, similarity: float) -> bool:
+    def stance(reading: Reading) -> object:
+        return reading.is_negative, reading.is_attitude, reading.ended is None, reading.numbers, reading.slots
+
+    if old.text.rstrip(".!") == new.text.rstrip(".!"):
+        return True
+    if stance(old) != stance(new) or not new.terms:
+        return False
+    if has("comparison", old.text) or old.is_negative or old.replaces:
+        return old.terms == new.terms
+    return set(old.terms) == set(new.terms) or (similarity >= _REWORDED and set(new.terms) <= set(old.terms))
+
+
+def _rival_values(old: Reading, new: Reading, among: frozenset[str] | None = None) -> bool:
+    """Whether both name values of one topic, and the new sentence names one that the old one doesn't."""
+    return any(
+        old.topics.get(topic) and values - old.topics[topic]
+        for topic, values in new.topics.items()
+        if among is None or topic in among
+    )
+
+
+def _denies(old: Reading, new: Reading, is_meant: bool) -> bool:
+    if new.terms and set(old.terms) == set(new.terms) and not _contexts_differ(old, new):
+        is_reversed = has("comparison", old.text) and has("comparison", new.text) and old.terms != new.terms
+        if old.is_negative != new.is_negative or is_reversed:
+            return True
+    if new.retracts:
+        named = key_terms(pattern(r"\b{retraction}").sub(r" ", new.text)) or new.terms
+        return is_meant or (bool(named) and _coverage(named, old.terms) == 1)
+    if new.ended is None:
+        is_turned = old.is_negative != new.is_negative and new.is_recent and not _rival_values(old, new)
+        return is_turned and is_meant and _coverage(old.terms, new.terms) > 0.5 and not _contexts_differ(old, new)
+    ended = read(new.ended) if new.ended != new.text else new
+    if old.is_attitude and not new.is_attitude and pattern(r"\b(?:live|work)").search(new.ended):
+        return False
+    if ended.terms and _coverage(ended.terms, old.terms) == 1:
+        return True
+    if _rival_values(old, ended) or (ended.topics and old.topics.keys().isdisjoint(ended.topics)):
+        return False
+    if not set(ended.terms).isdisjoint(old.terms):
+        # "My pottery class" is not "my salsa class".
+        return is_meant and (_coverage(old.terms, ended.terms) == 1 or _coverage(ended.terms, old.terms) > 0.5)
+    is_loose_reference = not ended.terms or ended.topics or re.match(r" ?(?:all )?(?:the|my|our|that)\b", new.ended)
+    return is_meant and bool(is_loose_reference)
+
+
+def _contexts_differ(old: Reading, new: Reading) -> bool:
+    is_scoped = bool(new.context) and new.context.isdisjoint(old.terms)
+    return is_scoped and (bool(old.context) or not (new.replaces or new.ended is not None))
+
+
+def _replaces(old: Reading, new: Reading, is_meant: bool, similarity: float) -> bool:
+    if new.adds and not new.replaces:
+        return False
+    for slot in old.slots.keys() & new.slots.keys():
+        is_nested = old.slots[slot] <= new.slots[slot] or new.slots[slot] <= old.slots[slot]
+        is_region = slot == "home" and _names_region(old) != _names_region(new) and not new.tells_change
+        is_second_job = slot in ("employer", "occupation") and _contexts_differ(old, new) and not new.replaces
+        if not (is_nested or is_region or is_second_job):
+            return True
+    if _contexts_differ(old, new):
+        return False
+    is_present = has_words("present", new.text)
+    has_new_number = bool(old.numbers and new.numbers - old.numbers)
+    if has_new_number and (set(old.terms) == set(new.terms) or (is_meant and (is_present or new.replaces))):
+        return True
+    is_style = has("instruction", new.text) and _rival_values(old, new, topic_group("answer style"))
+    # In "I used to be a chef", the other value is the one that ended.
+    names_past_value = new.ended is not None and _rival_values(old, read(new.ended))
+    if is_style or (
+        new.tells_change and _rival_values(old, new, topic_group("single-valued")) and not names_past_value
+    ):
+        return is_meant and old.is_negative <= new.is_negative
+    if new.replaces:
+        # "I switched to X" doesn't replace a sentence that already names X.
+        target = pattern(r"\b(?:to|for|with) ([^,.;]+)").search(new.text)
+        names_old_value = target and (terms := key_terms(_first_phrase(target[1]))) and _coverage(terms, old.terms) == 1
+        return is_meant and not names_old_value and ("home" in old.slots or "home" not in new.slots)
+    is_same_frame = bool(old.terms) and new.terms[:1] == old.terms[:1] and not old.is_attitude
+    # Hobbies, languages and pets add up, so another one doesn't replace the first.
+    is_about_same = is_same_frame or (similarity >= _RELATED and not _rival_values(old, new))
+    return is_meant and is_present and is_about_same
+
+
+def _names_region(reading: Reading) -> bool:
+    place = pattern("{slot_home}").search(reading.text)
+    return bool(place and pattern("{region}").fullmatch(_first_phrase(place[1])))
+
+
+def _says_more(old: Reading, new: Reading) -> bool:
+    """Whether the old sentence has a second clause or item that the new one doesn't touch."""
+    parts = [read(part) for part in pattern(r",? and (?=(?:i |we )?{second_clause}\b)").split(old.text)]
+    if listed := pattern("{listed_conditions}").search(old.text):
+        parts = [read(item) for item in re.split(r",? and |, | or ", listed[1])]
+    untouched = [
+        part
+        for part in parts
+        if set(part.terms).isdisjoint(new.terms)
+        and part.slots.keys().isdisjoint(new.slots)
+        and (listed or part.topics.keys().isdisjoint(new.topics))
+    ]
+    return len(parts) > 1 and bool(untouched)
+
+
+def may_update(old: Reading, new: Reading, *, casts_doubt: bool) -> bool:
+    """Whether a related sentence is worth keeping beside the old one, though it is no statement by itself."""
+    is_personal = has("first_person", new.text)
+    if len(new.terms) > _MAX_FOCUSED_TERMS or has("not_an_update", new.text):
+        return False
+    if is_personal:
+        return new.tells_change or _rival_values(old, new) or not has("acknowledgement", new.text)
+    # An impersonal remark is more often about the task, however much it resembles a change.
+    is_fragment = len(new.text.split()) <= _MAX_FRAGMENT_WORDS and not has_words("task_noun", new.text)
+    is_fragment &= not (has("acknowledgement", new.text) or has("filler_task", new.text) or "you" in new.text.split())
+    return _rival_values(old, new) or (is_fragment and (new.tells_change or casts_doubt))
+
+
+def retracts_last_remark(sentence: str) -> bool:
+    """Whether a sentence takes something back without saying what, as "that's no longer true" does."""
+    text = plain(sentence)
+    return has_words("bare_retraction", text) and not key_terms(pattern(r"\b{retraction_words}\b").sub(" ", text))
