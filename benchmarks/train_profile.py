@@ -47,7 +47,8 @@ def pair_examples() -> list[Example]:
     pairs += [(chance.choice(rows)[1], new, False) for label, _, new in rows if label != "C"]
     model = embedding_model(EmbedderConfig())
     assert model
-    old_vectors, new_vectors = (model.documents([pair[side] for pair in pairs]) for side in (0, 1))
+    old_vectors = model.documents([old for old, _, _ in pairs])
+    new_vectors = model.documents([new for _, new, _ in pairs])
     similarities = np.maximum((old_vectors * new_vectors).sum(axis=1) - model.baseline(), 0) / (1 - model.baseline())
     return [
         (reconciliation.features(reconciliation.read(old), reconciliation.read(new), float(similarity)), closes)

@@ -50,6 +50,8 @@ def test_a_statement_that_is_taken_back_is_history(real):
         ("My favourite colour is green.", "My favorite colour is ochre.", False),
         ("Give me measurements in metric.", "From now on use imperial units.", False),
         ("I'm allergic to eggs.", "I've outgrown my egg allergy.", False),
+        ("I'm allergic to eggs.", "I'm not allergic to eggs.", False),
+        ("I hate olives.", "I don't hate olives.", False),
     ],
 )
 def test_only_a_replacement_or_a_denial_closes_a_statement(request, new_address, fixture, old, new, stays):

@@ -117,9 +117,8 @@ def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEnt
     )
     floor = _MIN_RELEVANCE_FOR_ADVICE if is_advice else _MIN_RELEVANCE
     close_to_best = max(floor, _MIN_SHARE_OF_BEST * scored[0][0])
-    return [
-        entry for score, entry in scored[:_MAX_RELEVANT] if score >= (floor if entry.body["closes"] else close_to_best)
-    ]
+    best = scored[:_MAX_RELEVANT]
+    return [entry for score, entry in best if score >= (floor if entry.body["closes"] else close_to_best)]
 
 
 def _said_in(tx: Transaction, conversation: str, ids: Sequence[str]) -> set[str]:

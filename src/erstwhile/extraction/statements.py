@@ -15,10 +15,11 @@ from erstwhile.types.profile import MAX_STATEMENT_LENGTH, StatementKind
 
 # What is only implied often needs the sentences around it, so a paragraph this short is kept whole.
 _MAX_WHOLE_PARAGRAPH = 240
+_MAX_TYPICAL_LENGTH = 160
 _MAX_SHORT_SENTENCE = 110
 _MAX_PER_MESSAGE = 20
 # The classifier's probabilities that a text is a statement.
-_PLAUSIBLE, _AS_LIKELY_AS_NOT, _LIKELY, _VERY_LIKELY = 0.2, 0.45, 0.65, 0.85
+_PLAUSIBLE, _AS_LIKELY_AS_NOT, _LIKELY, _VERY_LIKELY, _ALMOST_CERTAIN = 0.2, 0.4, 0.65, 0.85, 0.96
 
 _NEXT_CLAUSE = re.compile(r"(?:,? and|;|,) (?=(?:I|i|[Ww]e|[Mm]y)\b)")
 _INNER_CLAUSE = re.compile(r"(?:,? (?:and|but|because|since|as|so|though)|[,;]) (?=(?:I|i|[Ww]e|[Mm]y)\b)")
@@ -82,7 +83,14 @@ def _read_paragraph(sentences: list[str]) -> list[Sentence]:
             is_reaction = _is_question(sentences[0])
             return [stated[0]._replace(text=whole if is_reaction else declared)]
     remarks = [clause for clause in map(_trimmed, others) if not _is_question(clause)]
-    return stated + [_implied_in(remark, remark) for remark in remarks if len(remark) <= _MAX_WHOLE_PARAGRAPH]
+    found = [_implied_in(remark, remark) for remark in remarks if len(remark) <= _MAX_WHOLE_PARAGRAPH]
+    # Out of its paragraph, a sentence has to be clearer.
+    return stated + [
+        remark
+        if remark.kind == "constraint" or _probability(remark.text) >= _VERY_LIKELY
+        else remark._replace(kind=None)
+        for remark in found
+    ]
 
 
 def _trimmed(sentence: str) -> str:
@@ -150,7 +158,7 @@ def _explicit_kind(text: str) -> StatementKind | None:
     if has("conditional", text):
         return None
     if has("constraint", text):
-        return "constraint"
+        return "attribute" if has("lacks_condition", text) else "constraint"
     if has("temporary", text):
         return None
     if has("goal", text) and not has("about_task", text):
@@ -198,6 +206,23 @@ def _probability(sentence: str) -> float:
     return classifier.probability("statement", features(sentence))
 
 
+def _threshold(whole: str, *, is_personal: bool, is_plain: bool) -> float:
+    """The probability from which a text is a statement. The classifier overrates long texts and talk of the task."""
+    text, is_short = plain(whole), len(whole) <= _MAX_SHORT_SENTENCE
+    is_bare_request = all(has("request", clause) for clause in _CLAUSE_BREAK.split(text) if clause)
+    has_cue = any(has(name, text) for name in ("implied", "choice"))
+    if not is_personal:
+        # Without "I" or "my", only a short reaction or a request with an aside says anything about the user.
+        is_reaction = has_cue or bool(topics(text)) or has("dropped_subject", text)
+        return _VERY_LIKELY if is_reaction and is_short and not is_bare_request else math.inf
+    is_passing = any(has(name, text) for name in ("about_now", "acknowledgement", "promise"))
+    if is_passing and not has_cue:
+        return _VERY_LIKELY if is_short else math.inf
+    if is_bare_request or (has("about_task", text) and not has_cue) or len(whole) > _MAX_TYPICAL_LENGTH:
+        return _ALMOST_CERTAIN if not has_cue else _VERY_LIKELY
+    return _AS_LIKELY_AS_NOT if is_plain and is_short else _LIKELY
+
+
 def _implied_in(whole: str, declared: str) -> Sentence:
     """The statement that a text implies, or else its declarative part with no kind."""
     text = plain(whole)
@@ -207,17 +232,7 @@ def _implied_in(whole: str, declared: str) -> Sentence:
     score = _probability(whole)
     if has("health_condition", text) and (has("has_condition", text) or (is_personal and score >= _PLAUSIBLE)):
         return Sentence(whole, "constraint")
-    is_passing = has("about_now", text) and len(whole) > _MAX_SHORT_SENTENCE and not has("choice", text)
-    is_bare_request = all(has("request", clause) for clause in _CLAUSE_BREAK.split(text) if clause)
-    if not is_personal:
-        # Without "I" or "my", only a short reaction or a request with an aside says anything about the user.
-        is_reaction = any(has(name, text) for name in ("request", "implied", "choice")) or bool(topics(text))
-        is_reaction &= len(whole) <= _MAX_SHORT_SENTENCE and not is_bare_request
-        threshold = _VERY_LIKELY if is_reaction or has("dropped_subject", text) else math.inf
-    elif is_passing or is_bare_request:
-        threshold = _VERY_LIKELY
-    else:
-        threshold = _AS_LIKELY_AS_NOT if whole == declared and len(whole) <= _MAX_SHORT_SENTENCE else _LIKELY
+    threshold = _threshold(whole, is_personal=is_personal, is_plain=whole == declared)
     if score < threshold:
         return Sentence(declared, None)
     is_taste = any(has(name, text) for name in ("implied", "choice", "attitude")) or not has("possession", text)

@@ -36,7 +36,11 @@ def pinned_positions(tx: Transaction, table: Table, limit: int) -> list[int]:
 
 @cache
 def _pinned(table: Table, scopes: Literal["all", "one", "shared"]) -> Select[int]:
-    by_scope = {"all": [], "one": [table.c.scope == bindparam("in_scope")], "shared": [table.c.scope.is_(None)]}
+    by_scope: dict[str, list[ColumnElement[bool]]] = {
+        "all": [],
+        "one": [table.c.scope == bindparam("in_scope")],
+        "shared": [table.c.scope.is_(None)],
+    }
     statement = select(table.c.position).where(table.c.workspace == WORKSPACE, table.c.pinned.is_(True))
     return statement.where(*by_scope[scopes]).order_by(table.c.position.desc()).limit(bindparam("max_rows"))
 

@@ -270,12 +270,14 @@ def _first_moment(statement: KnowledgeEntry) -> LogTime:
 
 
 def may_close(old: KnowledgeEntry, text: str) -> bool:
-    """A statement about health is closed only by a sentence that names it, and ends or denies it."""
-    reading = read(old.text)
+    """Standing items are harder to close. One about health takes a sentence that names it, and ends or denies it."""
+    reading, new = read(old.text), read(text)
+    if old.statement_kind == "instruction":
+        # News from the user's life doesn't end an instruction.
+        return new.retracts or new.ended is not None or not has("past_event", new.text) or has("instruction", new.text)
     if old.statement_kind != "constraint" or not has("safety", reading.text):
         return True
     specific = set(reading.terms) - set(reconciliation.key_terms("allergic allergy intolerant intolerance eat severe"))
-    new = read(text)
     is_denial = new.ended is not None or new.retracts or new.replaces or new.is_negative != reading.is_negative
     return is_denial and not specific.isdisjoint(new.terms)
 

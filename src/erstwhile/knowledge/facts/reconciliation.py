@@ -22,6 +22,7 @@ _REWORDED = 0.88
 _SAME_MATTER = 0.3
 _SAME_MATTER_IN_TOPIC = 0.15
 _SAME_MATTER_WITHOUT_WORDS = 0.26
+_NEAR = 0.2
 _RELATED = 0.5
 # A sentence that tells of a change is shown with its two nearest earlier sentences from this similarity on.
 _POSSIBLY_CHANGED = 0.06
@@ -30,6 +31,7 @@ _POSSIBLE, _LIKELY, _VERY_LIKELY, _SURE = 0.25, 0.5, 0.7, 0.85
 _MAX_RELATED = 3
 _MAX_FRAGMENT_WORDS = 9
 _MAX_FOCUSED_TERMS = 12
+_MAX_LOOSE_TERMS = 8
 # Stems such as "allerg" and "allergi" are one word.
 _STEM_LENGTH = 6
 
@@ -104,7 +106,7 @@ def read(sentence: str) -> Reading:
         owner=owner[1].rstrip("s") if owner else None if re.match(r"(?:he|she|they)\b", text) else "",
         owner_name=name[1] if owner and name else "",
         context=frozenset(term for context in contexts for term in key_terms(_first_phrase(context))),
-        is_negative=has_words("negation", text),
+        is_negative=has_words("negation", text) and not has_words("double_negation", text),
         is_attitude=has("attitude", text),
         ended=_ended(text),
         retracts=has_words("retraction", text),
@@ -185,7 +187,8 @@ def relate(old: Reading, similarity: float, new: Reading, *, rank: int) -> Relat
         return "related" if is_near or shares_topic else None
     # Two dislikes can't be at odds.
     may_conflict = not (old.is_negative and new.is_negative)
-    return "related" if may_conflict and (is_meant or similarity >= _RELATED) else None
+    is_near = is_meant or similarity >= (_RELATED if rank else _NEAR)
+    return "related" if may_conflict and is_near else None
 
 
 def _is_linked(old: Reading, new: Reading) -> bool:
@@ -195,7 +198,13 @@ def _is_linked(old: Reading, new: Reading) -> bool:
 def _closing_threshold(old: Reading, new: Reading, similarity: float) -> float:
     """How sure the classifier must be. It mistakes a contrast for a change, so the wording must tell of one too."""
     is_addition = new.adds and not (new.replaces or new.ended is not None)
-    if is_addition or similarity < (_POSSIBLY_CHANGED if _is_linked(old, new) else _SAME_MATTER_WITHOUT_WORDS):
+    # Long sentences tell of several things, and share some of them by chance.
+    is_long = max(len(old.terms), len(new.terms)) > _MAX_LOOSE_TERMS
+    if (
+        is_addition
+        or (is_long and not _denies(old, new, True))
+        or similarity < (_POSSIBLY_CHANGED if _is_linked(old, new) else _SAME_MATTER_WITHOUT_WORDS)
+    ):
         return math.inf
     if not new.tells_change:
         return _SURE if has("past_event", new.text) and not (new.is_attitude or new.is_negative) else math.inf
@@ -205,7 +214,10 @@ def _closing_threshold(old: Reading, new: Reading, similarity: float) -> float:
     is_sibling = new.ended is not None and _rival_values(old, read(new.ended))
     if is_sibling or _contexts_differ(old, new) or not (is_explicit or has("past_event", new.text)):
         return _SURE
-    return _LIKELY if is_explicit or not has_words("acquiring", new.text) else _VERY_LIKELY
+    if is_explicit:
+        return _LIKELY
+    is_short = max(len(old.terms), len(new.terms)) <= _MAX_LOOSE_TERMS // 2 + 1
+    return math.inf if not is_short else _VERY_LIKELY if has_words("acquiring", new.text) else _LIKELY
 
 
 def features(old: Reading, new: Reading, similarity: float) -> Features:
@@ -364,10 +376,11 @@ def _says_more(old: Reading, new: Reading) -> bool:
 def may_update(old: Reading, new: Reading, *, casts_doubt: bool) -> bool:
     """Whether a related sentence is worth keeping beside the old one, though it is no statement by itself."""
     is_personal = has("first_person", new.text)
-    if len(new.terms) > _MAX_FOCUSED_TERMS or has("not_an_update", new.text):
+    if len(new.terms) > _MAX_LOOSE_TERMS + 2 * new.replaces or has("not_an_update", new.text):
         return False
     if is_personal:
-        return new.tells_change or _rival_values(old, new) or not has("acknowledgement", new.text)
+        is_passing = has("acknowledgement", new.text) or has("about_task", new.text)
+        return new.tells_change or _rival_values(old, new) or not is_passing
     # An impersonal remark is more often about the task, however much it resembles a change.
     is_fragment = len(new.text.split()) <= _MAX_FRAGMENT_WORDS and not has_words("task_noun", new.text)
     is_fragment &= not (has("acknowledgement", new.text) or has("filler_task", new.text) or "you" in new.text.split())
