@@ -335,6 +335,8 @@ def _replaces(old: Reading, new: Reading, is_meant: bool, similarity: float) -> 
     has_new_number = bool(old.numbers and new.numbers - old.numbers)
     if has_new_number and (set(old.terms) == set(new.terms) or (is_meant and (is_present or new.replaces))):
         return True
+    if _prefers_another(old, new) and new.tells_change:
+        return True
     is_style = has("instruction", new.text) and _rival_values(old, new, topic_group("answer style"))
     # In "I used to be a chef", the other value is the one that ended.
     names_past_value = new.ended is not None and _rival_values(old, read(new.ended))
@@ -351,6 +353,14 @@ def _replaces(old: Reading, new: Reading, is_meant: bool, similarity: float) -> 
     # Hobbies, languages and pets add up, so another one doesn't replace the first.
     is_about_same = is_same_frame or (similarity >= _RELATED and not _rival_values(old, new))
     return is_meant and is_present and is_about_same
+
+
+def _prefers_another(old: Reading, new: Reading) -> bool:
+    """Whether both say which of one sort of thing is preferred, as "window seats" and "aisle seats" do."""
+    if not all(pattern(r"\bprefer\b").search(reading.text) and reading.terms for reading in (old, new)):
+        return False
+    is_same_sort = old.terms[-1] == new.terms[-1] or (len(old.terms) == len(new.terms) == 1 and _rival_values(old, new))
+    return is_same_sort and old.terms != new.terms and old.is_negative == new.is_negative
 
 
 def _names_region(reading: Reading) -> bool:
