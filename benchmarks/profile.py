@@ -11,8 +11,11 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from erstwhile import Memory
+from erstwhile.enrichment.jobs import ModelExtraction
+from erstwhile.extraction import rules
 
 CASES = Path(__file__).with_name("data") / "profile_cases.jsonl"
 START = datetime(2025, 1, 1, tzinfo=UTC)
@@ -153,7 +156,9 @@ def main() -> None:
     config: dict[str, Any] = {"background": False}
     if args.llm:
         config["llm"] = {"base_url": args.llm[0], "model": args.llm[1], "timeout": 300}
-    with tempfile.TemporaryDirectory() as folder:
+    # The model's entities play no part in these measures, and would double the time.
+    skip_entities = patch.object(ModelExtraction, "_extract", lambda _, entry: rules.extract(entry))
+    with tempfile.TemporaryDirectory() as folder, skip_entities:
         store, name = args.store or f"{folder}/memory.db", Path(folder).name.strip("_")
         if args.data:
             with Memory(store, f"prefeval-{name}", config) as memory:
@@ -161,6 +166,8 @@ def main() -> None:
         if args.split:
             with Memory(store, f"cases-{name}", config) as memory:
                 cases(memory, args.cases, args.split, args.limit, args.verbose)
+                if (status := memory.status()).llm_usage:
+                    print(f"requests: {status.llm_usage.requests}, messages with no usable reply: {status.failed}")
 
 
 if __name__ == "__main__":

@@ -40,11 +40,11 @@ def message_examples() -> list[Example]:
 
 
 def pair_examples() -> list[Example]:
-    """The written pairs, and each change beside a random statement, which it doesn't close."""
+    """The written pairs, and some changes beside a random statement, which they don't close."""
     rows = [line.split("|") for line in (DATA / "profile_training_pairs.txt").read_text("utf-8").splitlines()]
     pairs = [(old, new, label != "C") for label, old, new in rows]
     chance = random.Random(0)
-    pairs += [(chance.choice(rows)[1], new, False) for label, _, new in rows if label != "C"]
+    pairs += [(chance.choice(rows)[1], new, False) for label, _, new in rows[::3] if label != "C"]
     model = embedding_model(EmbedderConfig())
     assert model
     old_vectors = model.documents([old for old, _, _ in pairs])

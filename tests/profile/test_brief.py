@@ -65,6 +65,16 @@ def test_a_statement_that_may_have_changed_is_never_shown_alone(real):
     assert "commute" in text
 
 
+@pytest.mark.parametrize("action", ["forget", "correct"])
+def test_a_reply_does_not_bring_back_a_message_that_was_erased_or_corrected(real, action):
+    history = [("user", "I live in Porto."), ("assistant", "Porto is a lovely place to live. Try the Porto market.")]
+    source = real.add_messages(history, "u1")[0]
+    real.flush()
+    real.forget(source, scope="u1") if action == "forget" else real.correct(source, "I live in Faro.", scope="u1")
+    real.flush()
+    assert "Porto" not in real.brief("Did you say where I live?", scope="u1").text
+
+
 def test_the_latest_messages_count_without_a_flush(memory):
     memory.add_messages([("user", "I'm allergic to kiwi.")], "u1")
     assert lines(memory.brief(scope="u1")) == ["user: I'm allergic to kiwi."]

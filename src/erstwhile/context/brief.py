@@ -54,8 +54,18 @@ def by_priority(items: Sequence[Item], budget: int) -> list[Item]:
         (first if available >= 0 else last).append(item)
     by_id = {item.id: item for item in items}
     ordered: dict[str, Item] = {item.id: item for item in first if item.is_safety}
-    for item in [*first, *(item for item in items if not item.is_standing), *last]:
-        ordered |= {id: by_id[id] for id in item.requires} | {item.id: item}
+
+    def place(item: Item) -> None:
+        # An item requires only newer ones, so this ends.
+        if item.id not in ordered:
+            for id in item.requires:
+                place(by_id[id])
+            ordered[item.id] = item
+
+    # What may have changed a safety constraint follows it.
+    updates = [by_id[id] for item in items if item.is_safety for id in item.requires]
+    for item in [*updates, *first, *(item for item in items if not item.is_standing), *last]:
+        place(item)
     return list(ordered.values())
 
 

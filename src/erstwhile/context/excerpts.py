@@ -12,7 +12,7 @@ from erstwhile.extraction.speakers import is_user_turn, role_of
 from erstwhile.extraction.tokens import GAP, without_code_blocks
 from erstwhile.knowledge.facts import statements
 from erstwhile.knowledge.facts.reconciliation import key_terms, read
-from erstwhile.log.index import earlier_turns
+from erstwhile.log.index import earlier_turns, follows_removed_turn
 from erstwhile.search.outdated import without
 from erstwhile.store import Transaction, episodes, evidence, knowledge
 from erstwhile.text.masking import mask_excerpt, mask_start
@@ -27,6 +27,7 @@ _CONCLUSIONS, _MIN_CONCLUSION_SCORE = ("fact", "decision"), 0.35
 # What an assistant once answered is seldom worth repeating, unless the task asks about it.
 _MIN_ASSISTANT_SCORE = 0.8
 _MIN_SHARE_OF_BEST = 0.7
+_MIN_TERMS = 2
 _MAX_ITEMS = 5
 _MAX_CHARACTERS = 320
 _MAX_READ_CHARACTERS = 20_000
@@ -126,17 +127,20 @@ class Excerpts:
             return role_of(entry) in (None, "user")
         if hit.score < _MIN_ASSISTANT_SCORE and not self._refers_back:
             return False
-        # A reply tends to repeat the message before it.
-        return not statements.withheld(self.tx, [turn.id for turn in earlier_turns(self.tx, entry, 1)])
+        # A reply tends to repeat the message before it, which may have been erased or corrected.
+        previous = [turn.id for turn in earlier_turns(self.tx, entry, 1)]
+        return not (follows_removed_turn(self.tx, entry) or statements.withheld(self.tx, previous))
 
     def _informs(self, sentence: str, entry: LogEntry) -> bool:
-        """False for a question or a request, and for a sentence that repeats a statement that has since changed."""
+        """False for a question, a request, a pleasantry, and an echo of what the user said or has since changed."""
         text = plain(sentence)
         if not self._refers_back and (text.endswith("?") or (is_user_turn(entry) and has("request", text))):
             return False
         if not (role_of(entry) or is_user_turn(entry)):
             return True
         terms = set(key_terms(sentence))
+        if len(terms) < _MIN_TERMS or (role_of(entry) == "assistant" and has("describes_user", text)):
+            return False
         for old in self._closed:
             closed_at, old_terms = old.periods[-1].valid_to, read(old.text).terms
             if (

@@ -33,7 +33,7 @@ _MAX_PLANS = 2
 _MIN_PLAN_TERMS = 2
 _MAX_PINNED = 50
 _MAX_TOOL_LESSONS = 200
-_MAX_UNREAD_TURNS = 8
+_MAX_CAUGHT_UP = 8
 _CATCH_UP_SECONDS = 1.0
 _RECALLED_TYPES = ["fact", *get_args(EpisodeType)]
 
@@ -52,7 +52,7 @@ class Sources:
         """Standing items, then the relevant ones, each kind best first."""
         search, query = self.search, (task or "").strip()[:_MAX_TASK_CHARACTERS]
         query = "" if has("filler_task", plain(query[:100])) else query
-        self._read_waiting_turns()
+        self._catch_up()
         hits, embedded, advice = [], None, []
         if query:
             recalled, vector = search.recall_with_vector(query, Filters(), _MAX_HITS, self.now, _RECALLED_TYPES)
@@ -79,14 +79,15 @@ class Sources:
         required = {id for item in by_id.values() for id in item.requires}
         return [item for item in by_id.values() if item.id in required or item.id not in pinned_ids]
 
-    def _read_waiting_turns(self) -> None:
-        """The user's latest messages count even if no worker has read them yet, as in a short-lived process."""
+    def _catch_up(self) -> None:
+        """The user's latest messages and statements count even if no worker has got to them, as in a short script."""
         search = self.search
+        kinds: tuple[jobs.Kind, ...] = () if self.read_only else ("profile", "embed")
         with search.store.read(search.workspace) as tx:
-            is_waiting = not self.read_only and jobs.any_pending(tx, "profile")
-            waiting = jobs.latest_in_scope(tx, "profile", search.scopes.name, _MAX_UNREAD_TURNS) if is_waiting else []
+            waiting = {kind: jobs.latest_in_scope(tx, kind, search.scopes.name, _MAX_CAUGHT_UP) for kind in kinds}
         with suppress(UnavailableError):
-            self.worker.finish(search.workspace, "profile", waiting, _CATCH_UP_SECONDS)
+            for kind, positions in waiting.items():
+                self.worker.finish(search.workspace, kind, positions, _CATCH_UP_SECONDS)
 
     def _pinned(self, tx: Transaction, task: str, conversation: str | None) -> Iterator[Item]:
         for entry in knowledge.pinned(tx, _MAX_PINNED):

@@ -139,7 +139,8 @@ class Worker:
                 has_run = self.step(workspace, job, position, only=True)
                 with self.open(), self._store.read(workspace) as tx:
                     is_pending, error = jobs.state(tx, kind, position)
-                if error or not is_pending:
+                    is_blocked = job.blocked_reason(tx)
+                if error or is_blocked or not is_pending:
                     break
                 time.sleep(0 if has_run else _POLL_SECONDS)
 

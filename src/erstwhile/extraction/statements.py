@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from erstwhile.extraction import classifier
 from erstwhile.extraction.classifier import Features
-from erstwhile.extraction.own_words import own_paragraphs
+from erstwhile.extraction.own_words import own_paragraphs, split_sentences
 from erstwhile.extraction.phrases import has, has_words, pattern, plain, topics
 from erstwhile.types.profile import MAX_STATEMENT_LENGTH, StatementKind
 
@@ -17,10 +17,12 @@ from erstwhile.types.profile import MAX_STATEMENT_LENGTH, StatementKind
 _MAX_WHOLE_PARAGRAPH = 240
 _MAX_TYPICAL_LENGTH = 160
 _MAX_SHORT_SENTENCE = 110
+_MAX_BARE_WORDS = 3
 _MAX_PER_MESSAGE = 20
 # The classifier's probabilities that a text is a statement.
 _PLAUSIBLE, _AS_LIKELY_AS_NOT, _LIKELY, _VERY_LIKELY, _ALMOST_CERTAIN = 0.2, 0.4, 0.65, 0.85, 0.96
 
+_GIVES_NAME = re.compile(r"I(?:['’]m| am) [A-Z][a-z]+(?: [A-Z][a-z]+)?[.!]?")
 _NEXT_CLAUSE = re.compile(r"(?:,? and|;|,) (?=(?:I|i|[Ww]e|[Mm]y)\b)")
 _INNER_CLAUSE = re.compile(r"(?:,? (?:and|but|because|since|as|so|though)|[,;]) (?=(?:I|i|[Ww]e|[Mm]y)\b)")
 _CLAUSE_BREAK = re.compile(r"[,;.!?()]+(?: |$)| ?\(| [–—-] | (?:but|because|since|so|as|or) (?=\w+ \w)")
@@ -57,6 +59,18 @@ def find_sentences(message: str) -> list[Sentence]:
     found = [sentence for sentence in dict.fromkeys(found) if sentence.text]
     kept = set(sorted(found, key=lambda sentence: not sentence.kind)[:_MAX_PER_MESSAGE])
     return [sentence for sentence in found if sentence in kept]
+
+
+def find_answer(previous: str, message: str) -> list[Sentence]:
+    """The statement in a short answer to a question about the user. It keeps the question, for its meaning."""
+    question = next(reversed(split_sentences(previous[-_MAX_WHOLE_PARAGRAPH:])), "")
+    answer = next((sentence for paragraph in own_paragraphs(message) for sentence in paragraph), "")
+    if not _is_question(question) or max(len(question), len(answer)) > _MAX_SHORT_SENTENCE or _is_question(answer):
+        return []
+    if not answer or has("no_answer", plain(answer)) or has("request", plain(answer)):
+        return []
+    kinds: tuple[StatementKind, ...] = ("constraint", "attribute", "preference")
+    return [Sentence(f"{question} {answer}", kind) for kind in kinds if has(f"asks_{kind}", plain(question))][:1]
 
 
 def _read_paragraph(sentences: list[str]) -> list[Sentence]:
@@ -138,12 +152,14 @@ def _stated_in(sentence: str) -> list[Sentence]:
         lasting = [clause for clause in clauses if clause.kind and not _is_question(clause.text)]
         lasting = [clause for clause in lasting if not has("about_now", plain(clause.text)) or len(clauses) == 1]
         # "No dairy, I'm intolerant" means nothing without its request.
-        return [Sentence(sentence, lasting[0].kind)] if lasting and is_whole else lasting
+        is_bare = bool(lasting) and len(lasting[0].text.split()) <= _MAX_BARE_WORDS
+        return [Sentence(sentence, lasting[0].kind)] if is_bare and is_whole else lasting
     if not (kind := stated_kind(sentence)):
         return []
     # Separate statements can change separately.
     clauses = [Sentence(clause, stated_kind(clause)) for clause in _NEXT_CLAUSE.split(sentence)]
-    is_independent = all(clause.kind for clause in clauses) and any(clause.kind == "attribute" for clause in clauses)
+    kinds = {clause.kind for clause in clauses}
+    is_independent = None not in kinds and ("attribute" in kinds or kinds == {"constraint"})
     return clauses if is_independent else [Sentence(sentence, kind)]
 
 
@@ -158,7 +174,7 @@ def _explicit_kind(text: str) -> StatementKind | None:
     if has("conditional", text):
         return None
     if has("constraint", text):
-        return "attribute" if has("lacks_condition", text) else "constraint"
+        return "attribute" if has("lacks_condition", text) or has("acquaintance", text) else "constraint"
     if has("temporary", text):
         return None
     if has("goal", text) and not has("about_task", text):
@@ -181,6 +197,8 @@ def stated_kind(sentence: str) -> StatementKind | None:
         return None
     if kind := _explicit_kind(text):
         return kind
+    if _GIVES_NAME.fullmatch(sentence):
+        return "attribute"
     # The remaining wordings are as common in remarks about the task, so only the first clause is trusted.
     first = _CLAUSE_BREAK.split(text)[0] if len(text) > _MAX_SHORT_SENTENCE or has("about_task", text) else text
     if is_temporary or any(has(name, first) for name in ("about_task", "request", "about_now")):
@@ -206,6 +224,11 @@ def _probability(sentence: str) -> float:
     return classifier.probability("statement", features(sentence))
 
 
+def is_plausible(sentence: str) -> bool:
+    """Whether a sentence could be a statement, if there is other evidence that it is."""
+    return _probability(sentence) >= _PLAUSIBLE
+
+
 def _threshold(whole: str, *, is_personal: bool, is_plain: bool) -> float:
     """The probability from which a text is a statement. The classifier overrates long texts and talk of the task."""
     text, is_short = plain(whole), len(whole) <= _MAX_SHORT_SENTENCE
@@ -218,6 +241,13 @@ def _threshold(whole: str, *, is_personal: bool, is_plain: bool) -> float:
     is_passing = any(has(name, text) for name in ("about_now", "acknowledgement", "promise"))
     if is_passing and not has_cue:
         return _VERY_LIKELY if is_short else math.inf
+    if (
+        is_bare_request
+        and not has_cue
+        and len(_CLAUSE_BREAK.split(text.rstrip(".?!"))) == 1
+        and not has("belonging_noun", text)
+    ):
+        return math.inf
     if is_bare_request or (has("about_task", text) and not has_cue) or len(whole) > _MAX_TYPICAL_LENGTH:
         return _ALMOST_CERTAIN if not has_cue else _VERY_LIKELY
     return _AS_LIKELY_AS_NOT if is_plain and is_short else _LIKELY
@@ -230,7 +260,8 @@ def _implied_in(whole: str, declared: str) -> Sentence:
         return Sentence(declared, None)
     is_personal = has("first_person", pattern(r"\b(?:tell|give|show|help|let|teach|list) (?:me|us)\b").sub("", text))
     score = _probability(whole)
-    if has("health_condition", text) and (has("has_condition", text) or (is_personal and score >= _PLAUSIBLE)):
+    is_own_condition = has("health_condition", text) and not (has("lacks_condition", text) or has("acquaintance", text))
+    if is_own_condition and (has("has_condition", text) or (is_personal and score >= _PLAUSIBLE)):
         return Sentence(whole, "constraint")
     threshold = _threshold(whole, is_personal=is_personal, is_plain=whole == declared)
     if score < threshold:

@@ -1,5 +1,7 @@
 """Correcting a record: a new version replaces it, and the old one stays as history."""
 
+from collections.abc import Sequence
+
 from erstwhile.errors import ConflictError, InvalidError
 from erstwhile.extraction import rules
 from erstwhile.extraction.statements import stated_kind
@@ -10,7 +12,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import episodes, evidence, jobs, strengths
 from erstwhile.text.masking import mask
 from erstwhile.types.base import Limits
-from erstwhile.types.episodes import LogEntry, NewEpisode
+from erstwhile.types.episodes import Claim, LogEntry, NewEpisode
 from erstwhile.types.knowledge import FactBody, KnowledgeEntry, RecordedKind
 from erstwhile.types.lessons import MAX_LESSON_LENGTH
 from erstwhile.types.profile import MAX_STATEMENT_LENGTH
@@ -107,7 +109,7 @@ def _correct_claim(uow: UnitOfWork, old: KnowledgeEntry, content: str) -> str:
     else:
         now = uow.now
         text = LogEntry(id="", type="message", content=content, timestamp=now, recorded_at=now, stream="")
-        claim = next(iter(rules.extract(text).claims), claim)
+        claim = _comparable(claim, rules.extract(text).claims)
     if claims.fact_id(old.scope, claim) == old.id:
         return old.id
     id = claims.supersede(uow, old, claim, _ACTOR, "Corrected.", content)
@@ -117,3 +119,14 @@ def _correct_claim(uow: UnitOfWork, old: KnowledgeEntry, content: str) -> str:
     if new.text != content.rstrip(".") and not is_bare_value:
         new.wording = content
     return id
+
+
+def _comparable(fallback: Claim, found: Sequence[Claim]) -> Claim:
+    """The first claim about the same subject or with the same predicate, turned round if its object is that subject."""
+    subject, predicate = claims.subject_key(fallback.subject), claims.predicate_key(fallback.predicate)
+    for claim in found:
+        if claims.subject_key(claim.object) == subject:
+            return fallback.model_copy(update={"object": claim.subject})
+        if claims.subject_key(claim.subject) == subject or claims.predicate_key(claim.predicate) == predicate:
+            return claim
+    return fallback

@@ -16,6 +16,7 @@ from erstwhile.text.passages import split_passages
 from erstwhile.text.terms import ASKS_WHY, STOP_WORDS, fold, index_terms
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
+from erstwhile.types.filters import Selection
 from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.search import TURN_BITS, Traits
 
@@ -86,6 +87,12 @@ def earlier_turns(tx: Transaction, entry: LogEntry, max_passages: int) -> list[L
     before = passages.turns_before(tx, first.conversation, entry.position, max_passages)
     positions = {turn.position for turn in before if (turn.slot or 0) >> TURN_BITS == first.slot >> TURN_BITS}
     return [turn for _, turn in sorted(episodes.at(tx, positions).items())]
+
+
+def follows_removed_turn(tx: Transaction, entry: LogEntry) -> bool:
+    """Whether the message just before this one in its session has been erased or replaced."""
+    slot = min((passage.slot or 0 for passage, _ in passages.of_episodes(tx, [entry.position])), default=0)
+    return slot % 2**TURN_BITS > 0 and not passages.in_slots(tx, [slot - 1], Selection())
 
 
 def _field_terms(entry: LogEntry) -> list[str]:

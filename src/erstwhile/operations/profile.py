@@ -104,7 +104,7 @@ def profile(session: Session, args: GetProfile) -> Profile:
     and goals, each in their own words."""
     with session.read() as tx:
         listed = statements.profile(tx, args.as_of or session.now())
-        is_behind = jobs.any_pending(tx, "profile") and jobs.latest_in_scope(tx, "profile", args.scope, 1)
+        is_behind = jobs.latest_in_scope(tx, "profile", args.scope, 1)
     available, shown = args.max_tokens or float("inf"), []
     for statement in listed:
         if (cost := estimate_tokens(f"{_statement_line(statement)}\n")) <= available:

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
 
 from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
-from erstwhile.store.schema import episodes, jobs
+from erstwhile.store.schema import episodes, jobs, knowledge
 from erstwhile.types.administration import FailedJob
 
 Kind = Literal["extract", "embed", "interpret", "reflect", "profile", "profile_model"]
@@ -67,10 +67,13 @@ def positions(tx: Transaction, kind: Kind) -> set[int]:
 
 
 def latest_in_scope(tx: Transaction, kind: Kind, scope: str | None, limit: int) -> list[int]:
-    """The last few jobs that wait for the episodes of one scope and have not failed, in order."""
-    its_episode = (episodes.c.workspace == _col.workspace, episodes.c.position == _col.position)
-    has_scope = episodes.c.scope.is_(None) if scope is None else episodes.c.scope == scope
-    statement = select(_col.position).where(_IN_WORKSPACE, _col.kind == kind, _col.attempts == 0, *its_episode)
+    """The last few jobs for one scope that have not failed, in order. Embedding jobs count for knowledge only."""
+    if not any_pending(tx, kind):
+        return []
+    record = (knowledge if kind == "embed" else episodes).c
+    its_record = (record.workspace == _col.workspace, record.position == _col.position)
+    has_scope = record.scope.is_(None) if scope is None else record.scope == scope
+    statement = select(_col.position).where(_IN_WORKSPACE, _col.kind == kind, _col.attempts == 0, *its_record)
     return sorted(tx.scalars(statement.where(has_scope).order_by(_col.position.desc()).limit(limit)))
 
 

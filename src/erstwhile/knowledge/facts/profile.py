@@ -12,7 +12,7 @@ from erstwhile.errors import describe
 from erstwhile.extraction.own_words import is_role_play
 from erstwhile.extraction.phrases import has
 from erstwhile.extraction.speakers import is_user_turn, role_of
-from erstwhile.extraction.statements import Sentence, find_sentences
+from erstwhile.extraction.statements import Sentence, find_answer, find_sentences
 from erstwhile.knowledge.facts import reconciliation, statements
 from erstwhile.knowledge.facts.reconciliation import Outcome, read
 from erstwhile.log import index
@@ -32,6 +32,7 @@ _MAX_READ_CHARACTERS = 20_000
 _EARLIER_PASSAGES = 40
 # A sentence is compared in full with this many statements: the most similar.
 _MAX_COMPARED = 40
+_MIN_STANDING_SIMILARITY = 0.35
 # Older messages, such as a store's whole history after an upgrade, are not sent to a language model unasked.
 _MAX_AGE_FOR_MODEL = timedelta(days=1)
 
@@ -102,6 +103,8 @@ class ProfileLearning:
         earlier = index.earlier_turns(tx, entry, _EARLIER_PASSAGES) if sentences else []
         if is_role_play([turn.content for turn in earlier if role_of(turn) == "user"], entry.content):
             sentences = []
+        elif earlier and role_of(earlier[-1]) == "assistant" and not any(found.kind for found in sentences):
+            sentences = find_answer(earlier[-1].content, mask_start(entry.content, _MAX_READ_CHARACTERS)) or sentences
         return Turn(entry, sentences, [turn.content[:_MAX_READ_CHARACTERS] for turn in earlier[-2:]])
 
     def compute(self, work: Work) -> Work:
@@ -197,7 +200,7 @@ class Learner:
             statement = compared[outcome.repeats]
             statements.support(self.uow, statement, self.turn.entry, sentence.text)
             self.made.add(statement.id)
-        elif kind := _recorded_kind(sentence, closed, related, outcome.casts_doubt):
+        elif kind := _recorded_kind(sentence, closed, related, bool(outcome.doubts)):
             statement = self.add(sentence.text, kind)
         else:
             return
@@ -224,8 +227,11 @@ class Learner:
         # Wrongly dropping an allergy is far worse than showing one that is over.
         unsure = [index for index in outcome.closes if not may_close(compared[index], text)]
         outcome.closes = [index for index in outcome.closes if index not in unsure]
-        outcome.related += unsure
-        outcome.casts_doubt |= bool(unsure)
+        outcome.doubts += unsure
+        # Whatever is related to a standing item is in every brief too.
+        outcome.related = [
+            index for index in [*outcome.related, *unsure] if _may_relate(compared[index], text, scored[index][1])
+        ]
         return compared, outcome
 
     def _last_remark(self, current: Sequence[KnowledgeEntry]) -> KnowledgeEntry | None:
@@ -249,7 +255,11 @@ class Learner:
             relation = reconciliation.relate(read(statement.text), score, read(entry.text), rank=rank)
             if relation == "closes" and may_close(statement, entry.text):
                 closing.append(entry)
-            elif relation in ("closes", "doubts", "related") and entry.is_in_effect:
+            elif (
+                relation in ("closes", "doubts", "related")
+                and entry.is_in_effect
+                and _may_relate(statement, entry.text, score)
+            ):
                 statements.link(statement, entry)
         for entry in sorted(closing, key=_first_moment)[:1]:
             statements.close(self.uow, statement, entry, _first_moment(entry))
@@ -267,6 +277,12 @@ class Learner:
 def _first_moment(statement: KnowledgeEntry) -> LogTime:
     _, at, turn, *_ = statement.body["founder"]
     return datetime.fromisoformat(at), turn
+
+
+def _may_relate(old: KnowledgeEntry, text: str, similarity: float) -> bool:
+    if old.statement_kind not in ("constraint", "instruction"):
+        return True
+    return similarity >= _MIN_STANDING_SIMILARITY or reconciliation.is_linked(read(old.text), read(text))
 
 
 def may_close(old: KnowledgeEntry, text: str) -> bool:

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from erstwhile.errors import UnavailableError, describe
 from erstwhile.extraction.own_words import own_paragraphs
 from erstwhile.extraction.phrases import has, plain
-from erstwhile.extraction.statements import Sentence
+from erstwhile.extraction.statements import Sentence, is_plausible
 from erstwhile.knowledge.facts import statements
 from erstwhile.knowledge.facts.profile import Learner, ProfileLearning, Turn, Work, may_close
 from erstwhile.knowledge.facts.reconciliation import key_terms, read
@@ -24,14 +24,16 @@ from erstwhile.providers.llm import Llm
 from erstwhile.store import Store, Transaction, evidence, jobs
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_start
+from erstwhile.text.terms import STOP_WORDS
 from erstwhile.types.knowledge import RecordedKind
 from erstwhile.types.profile import MAX_STATEMENT_LENGTH, StatementKind
 
 _PROMPT = files(__package__).joinpath("profile_prompt.txt").read_text("utf-8")
 _MAX_CHARACTERS = 3000
 _MAX_SHOWN = 8
-_MAX_CHANGES = 5
+_MAX_CHANGES = 4
 _MIN_QUOTE_LENGTH = 4
+_MIN_FOREIGN_TERMS = 3
 
 
 class Change(BaseModel):
@@ -125,9 +127,9 @@ class ModelProfileLearning(ProfileLearning):
                 new = known[0] if known else learner.add(sentence, "attribute" if kind == "constraint" else kind)
                 statements.close(learner.uow, old, new, learner.moment)
                 found[new.id] = text
-            elif not known and _is_about_user(text):
-                # A standing item is in every brief, so the model alone can't make one of an ordinary request.
-                is_unsure = change.kind == "instruction" and not has("first_person", text)
+            elif not known and _is_about_user(sentence):
+                # An instruction is in every brief, so it takes more than the model's word.
+                is_unsure = change.kind == "instruction" and not has("addresses_assistant", text)
                 learner.learn(Sentence(sentence, "preference" if is_unsure else change.kind))
                 found |= dict.fromkeys(learner.made - found.keys(), text)
 
@@ -152,7 +154,10 @@ def _overlap(first: str, second: str) -> bool:
     return first.rstrip(".!") in second or second.rstrip(".!") in first
 
 
-def _is_about_user(text: str) -> bool:
-    """Small models call almost any sentence a statement."""
-    is_ruled_out = any(has(name, text) for name in ("temporary", "conditional", "not_an_update", "about_reply"))
-    return not is_ruled_out and len(key_terms(text)) >= 2
+def _is_about_user(sentence: str) -> bool:
+    """Small models call almost any sentence a statement. An English one must not be implausible to the classifier."""
+    text = plain(sentence)
+    if any(has(name, text) for name in ("temporary", "conditional", "about_code", "about_reply")):
+        return False
+    is_english = sum(word in STOP_WORDS and word != "a" for word in text.split()) >= 2
+    return is_plausible(sentence) if is_english else len(key_terms(text)) >= _MIN_FOREIGN_TERMS and "?" not in text

@@ -10,6 +10,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import combinations
 from typing import Literal
 
 from erstwhile.extraction import classifier
@@ -27,7 +28,7 @@ _RELATED = 0.5
 # A sentence that tells of a change is shown with its two nearest earlier sentences from this similarity on.
 _POSSIBLY_CHANGED = 0.06
 # The classifier's probabilities that a sentence closes another.
-_POSSIBLE, _LIKELY, _VERY_LIKELY, _SURE = 0.25, 0.5, 0.7, 0.85
+_CONCEIVABLE, _POSSIBLE, _LIKELY, _VERY_LIKELY, _SURE = 0.15, 0.25, 0.5, 0.68, 0.85
 _MAX_RELATED = 3
 _MAX_FRAGMENT_WORDS = 9
 _MAX_FOCUSED_TERMS = 12
@@ -78,8 +79,8 @@ class Outcome:
     repeats: int | None = None
     closes: list[int] = field(default_factory=list)
     related: list[int] = field(default_factory=list)
-    # Whether it may well have changed one of the related sentences.
-    casts_doubt: bool = False
+    # Those of the related sentences that it may well have changed.
+    doubts: list[int] = field(default_factory=list)
 
 
 def key_terms(text: str) -> tuple[str, ...]:
@@ -144,7 +145,7 @@ def reconcile(new: Reading, earlier: Sequence[tuple[Reading, float]]) -> Outcome
             outcome.closes.append(index)
         elif relation in ("doubts", "related") and len(outcome.related) < _MAX_RELATED:
             outcome.related.append(index)
-            outcome.casts_doubt |= relation == "doubts"
+            outcome.doubts += [index] * (relation == "doubts")
     return outcome
 
 
@@ -191,7 +192,7 @@ def relate(old: Reading, similarity: float, new: Reading, *, rank: int) -> Relat
     return "related" if may_conflict and is_near else None
 
 
-def _is_linked(old: Reading, new: Reading) -> bool:
+def is_linked(old: Reading, new: Reading) -> bool:
     return not (old.topics.keys().isdisjoint(new.topics) and set(old.terms).isdisjoint(new.terms))
 
 
@@ -203,21 +204,16 @@ def _closing_threshold(old: Reading, new: Reading, similarity: float) -> float:
     if (
         is_addition
         or (is_long and not _denies(old, new, True))
-        or similarity < (_POSSIBLY_CHANGED if _is_linked(old, new) else _SAME_MATTER_WITHOUT_WORDS)
+        or similarity < (_POSSIBLY_CHANGED if is_linked(old, new) else _SAME_MATTER_WITHOUT_WORDS)
     ):
         return math.inf
     if not new.tells_change:
-        return _SURE if has("past_event", new.text) and not (new.is_attitude or new.is_negative) else math.inf
-    if _denies(old, new, True) or _replaces(old, new, True, similarity):
-        return _POSSIBLE if similarity >= _SAME_MATTER_IN_TOPIC else _LIKELY
-    is_explicit = new.ended is not None or new.retracts or new.replaces or has_words("present", new.text)
-    is_sibling = new.ended is not None and _rival_values(old, read(new.ended))
-    if is_sibling or _contexts_differ(old, new) or not (is_explicit or has("past_event", new.text)):
-        return _SURE
-    if is_explicit:
-        return _LIKELY
-    is_short = max(len(old.terms), len(new.terms)) <= _MAX_LOOSE_TERMS // 2 + 1
-    return math.inf if not is_short else _VERY_LIKELY if has_words("acquiring", new.text) else _LIKELY
+        is_contrast = new.is_attitude or new.is_negative
+        return math.inf if is_contrast or not has("past_event", new.text) else _SURE
+    replaces = _replaces(old, new, True, similarity)
+    if replaces and _is_rival(old, new) and not old.context - set(new.terms):
+        return _CONCEIVABLE
+    return _LIKELY if replaces or _denies(old, new, True) else _VERY_LIKELY
 
 
 def features(old: Reading, new: Reading, similarity: float) -> Features:
@@ -247,8 +243,11 @@ def features(old: Reading, new: Reading, similarity: float) -> Features:
         **{cue: getattr(new, cue) for cue in ("retracts", "replaces", "is_recent", "adds")},
         **{f"similar {step}": similarity >= step / 10 for step in range(1, 8)},
     }
-    found = classifier.word_features(words) | {f"#{name}": 1.0 for name, holds in comparisons.items() if holds}
-    found |= {f"old {word}": 0.25 for word in classifier.tokens(old.text)[:3]}
+    holding = [name for name, holds in comparisons.items() if holds]
+    found = classifier.word_features(words) | {f"#{name}": 1.0 for name in holding}
+    found |= {f"#{first} & {second}": 0.4 for first, second in combinations(holding, 2)}
+    found |= {f"old {word}": 0.25 for word in classifier.tokens(old.text)}
+    found |= {f"@{topic}": 0.5 if topic in new.topics else 0.2 for topic in old.topics}
     return found | {"#covers old": _coverage(old.terms, new.terms), "#covers new": _coverage(new.terms, old.terms)}
 
 
@@ -369,18 +368,25 @@ def _names_region(reading: Reading) -> bool:
 
 
 def _says_more(old: Reading, new: Reading) -> bool:
-    """Whether the old sentence has a second clause or item that the new one doesn't touch."""
-    parts = [read(part) for part in pattern(r",? and (?=(?:i |we )?{second_clause}\b)").split(old.text)]
-    if listed := pattern("{listed_conditions}").search(old.text):
-        parts = [read(item) for item in re.split(r",? and |, | or ", listed[1])]
-    untouched = [
-        part
+    """Whether the old sentence joins several clauses or items, and the new one leaves one of them alone."""
+    main_clause = pattern(r",? (?:because|since|as|so|due to|which)\b").split(old.text)[0]
+    parts = [read(part) for part in re.split(r",? and |,? or |, (?=i |we |my )|; ", main_clause) if key_terms(part)]
+    if listed := pattern("{listed_conditions}").search(main_clause):
+        parts += [read(item) for item in listed[1].split(", ")[1:]]
+    return len(parts) > 1 and any(
+        (set(part.terms).isdisjoint(new.terms) and part.slots.keys().isdisjoint(new.slots) and not _is_rival(part, new))
+        or _names_other_value(part, new)
         for part in parts
-        if set(part.terms).isdisjoint(new.terms)
-        and part.slots.keys().isdisjoint(new.slots)
-        and (listed or part.topics.keys().isdisjoint(new.topics))
-    ]
-    return len(parts) > 1 and bool(untouched)
+    )
+
+
+def _is_rival(old: Reading, new: Reading) -> bool:
+    return _rival_values(old, new, topic_group("single-valued"))
+
+
+def _names_other_value(part: Reading, new: Reading) -> bool:
+    """Whether a part shares only its verb with the new sentence, as "I take warfarin" does with "stopped taking X"."""
+    return bool(part.terms) and part.terms[-1] not in new.terms and new.ended is not None and len(part.terms) <= 2
 
 
 def may_update(old: Reading, new: Reading, *, casts_doubt: bool) -> bool:
