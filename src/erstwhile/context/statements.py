@@ -118,7 +118,8 @@ def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEnt
     floor = _MIN_RELEVANCE_FOR_ADVICE if is_advice else _MIN_RELEVANCE
     close_to_best = max(floor, _MIN_SHARE_OF_BEST * scored[0][0])
     best = scored[:_MAX_RELEVANT]
-    return [entry for score, entry in best if score >= (floor if entry.body["closes"] else close_to_best)]
+    changes = {entry.id for _, entry in best if entry.body["closes"] or read(entry.text).tells_change}
+    return [entry for score, entry in best if score >= (floor if entry.id in changes else close_to_best)]
 
 
 def _said_in(tx: Transaction, conversation: str, ids: Sequence[str]) -> set[str]:

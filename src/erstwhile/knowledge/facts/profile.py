@@ -282,7 +282,10 @@ def _first_moment(statement: KnowledgeEntry) -> LogTime:
 def _may_relate(old: KnowledgeEntry, text: str, similarity: float) -> bool:
     if old.statement_kind not in ("constraint", "instruction"):
         return True
-    return similarity >= _MIN_STANDING_SIMILARITY or reconciliation.is_linked(read(old.text), read(text))
+    new = read(text)
+    withdraws = new.retracts or (new.ended is not None and not has("past_event", new.text))
+    min_similarity = _MIN_STANDING_SIMILARITY / 2 if withdraws else _MIN_STANDING_SIMILARITY
+    return similarity >= min_similarity or reconciliation.is_linked(read(old.text), new)
 
 
 def may_close(old: KnowledgeEntry, text: str) -> bool:

@@ -28,7 +28,7 @@ _RELATED = 0.5
 # A sentence that tells of a change is shown with its two nearest earlier sentences from this similarity on.
 _POSSIBLY_CHANGED = 0.06
 # The classifier's probabilities that a sentence closes another.
-_CONCEIVABLE, _POSSIBLE, _LIKELY, _VERY_LIKELY, _SURE = 0.15, 0.25, 0.5, 0.68, 0.85
+_CONCEIVABLE, _POSSIBLE, _LIKELY, _VERY_LIKELY, _SURE = 0.15, 0.25, 0.42, 0.62, 0.85
 _MAX_RELATED = 3
 _MAX_FRAGMENT_WORDS = 9
 _MAX_FOCUSED_TERMS = 12
@@ -183,7 +183,7 @@ def relate(old: Reading, similarity: float, new: Reading, *, rank: int) -> Relat
         return "doubts"
     if shares_slot or _rival_values(old, new, topic_group("single-valued")):
         return "related"
-    if new.tells_change:
+    if new.tells_change or (has("past_event", new.text) and not new.is_attitude and has("first_person", new.text)):
         is_near = (rank < 2 and similarity >= _POSSIBLY_CHANGED) or similarity >= _RELATED
         return "related" if is_near or shares_topic else None
     # Two dislikes can't be at odds.
