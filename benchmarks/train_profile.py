@@ -13,6 +13,7 @@ from erstwhile.config import EmbedderConfig
 from erstwhile.extraction import statements
 from erstwhile.extraction.classifier import BIAS, Features
 from erstwhile.extraction.own_words import split_sentences
+from erstwhile.extraction.readings import read
 from erstwhile.knowledge.facts import reconciliation
 from erstwhile.providers.embedding import embedding_model
 
@@ -51,7 +52,7 @@ def pair_examples() -> list[Example]:
     new_vectors = model.documents([new for _, new, _ in pairs])
     similarities = np.maximum((old_vectors * new_vectors).sum(axis=1) - model.baseline(), 0) / (1 - model.baseline())
     return [
-        (reconciliation.features(reconciliation.read(old), reconciliation.read(new), float(similarity)), closes)
+        (reconciliation.features(read(old), read(new), float(similarity)), closes)
         for (old, new, closes), similarity in zip(pairs, similarities, strict=True)
     ]
 

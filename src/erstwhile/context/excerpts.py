@@ -8,10 +8,10 @@ from functools import cached_property
 from erstwhile.context.brief import Item
 from erstwhile.extraction.own_words import own_paragraphs, split_sentences
 from erstwhile.extraction.phrases import has, plain
+from erstwhile.extraction.readings import key_terms, read
 from erstwhile.extraction.speakers import is_user_turn, role_of
 from erstwhile.extraction.tokens import GAP, without_code_blocks
 from erstwhile.knowledge.facts import statements
-from erstwhile.knowledge.facts.reconciliation import key_terms, read
 from erstwhile.log.index import earlier_turns, follows_removed_turn
 from erstwhile.search.outdated import without
 from erstwhile.store import Transaction, episodes, evidence, knowledge

@@ -12,7 +12,7 @@ from erstwhile.context.statements import Task, statement_item, statement_items
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
 from erstwhile.extraction.phrases import has, plain
-from erstwhile.knowledge.facts.reconciliation import key_terms
+from erstwhile.extraction.readings import key_terms
 from erstwhile.knowledge.lessons import merge
 from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import TaskMemory

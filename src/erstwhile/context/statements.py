@@ -6,14 +6,14 @@ from datetime import datetime
 
 from erstwhile.context.brief import Item
 from erstwhile.extraction.phrases import has, plain, topics
+from erstwhile.extraction.readings import key_terms, read
 from erstwhile.knowledge.facts import statements
-from erstwhile.knowledge.facts.reconciliation import key_terms, read
 from erstwhile.search.candidates import cosines
 from erstwhile.search.texts import content_terms
 from erstwhile.store import Transaction, episodes, evidence, knowledge, passages
 from erstwhile.store.columns import Vector
 from erstwhile.types.filters import Selection
-from erstwhile.types.knowledge import FactBody, KnowledgeEntry, LogTime
+from erstwhile.types.knowledge import KnowledgeEntry
 
 _MAX_CANDIDATES = 24
 _MAX_CANDIDATES_WITHOUT_VECTORS = 300
@@ -129,10 +129,6 @@ def _said_in(tx: Transaction, conversation: str, ids: Sequence[str]) -> set[str]
     return {row.record for row in rows if row.source in in_context}
 
 
-def _last_said(entry: KnowledgeEntry) -> LogTime:
-    return FactBody.model_validate(entry.body).last
-
-
 def _with_later_statements(
     tx: Transaction, now: datetime, chosen: Sequence[KnowledgeEntry], standing: set[str]
 ) -> Iterator[Item]:
@@ -142,7 +138,7 @@ def _with_later_statements(
     added = {entry.id for entry in chosen}
     for entry in chosen:
         related = [known[id] for id in entry.body["related"] if id in known and _is_current(known[id], now)]
-        later = [other for other in related if _last_said(other) > _last_said(entry)]
+        later = [other for other in related if statements.last_said(other) > statements.last_said(entry)]
         item = replace(statement_item(tx, entry, now), requires=tuple(other.id for other in reversed(later)))
         if entry.id in standing:
             why = "safety constraint" if is_safety(entry) else "instruction"
@@ -160,7 +156,13 @@ def statement_item(tx: Transaction, entry: KnowledgeEntry, now: datetime) -> Ite
     if entry.body["closes"] and not (has("first_person", reading.text) or reading.topics or reading.slots):
         # "Three, as of Tuesday" means nothing without what it replaced.
         closed = knowledge.with_ids(tx, entry.body["closes"]).values()
-        old = max((old for old in closed if not (old.is_corrected or old.is_in_effect)), key=_last_said, default=None)
+        old = max(
+            (old for old in closed if not (old.is_corrected or old.is_in_effect)),
+            key=statements.last_said,
+            default=None,
+        )
         if old and set(read(old.text).terms).isdisjoint(reading.terms):
             text += f" (No longer true: {old.text})"
-    return Item(entry.id, "fact", f"relevant {entry.statement_kind}", min(_last_said(entry)[0], now), label, text)
+    return Item(
+        entry.id, "fact", f"relevant {entry.statement_kind}", min(statements.last_said(entry)[0], now), label, text
+    )

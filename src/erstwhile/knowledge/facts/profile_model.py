@@ -15,10 +15,11 @@ from pydantic import BaseModel, Field
 from erstwhile.errors import UnavailableError, describe
 from erstwhile.extraction.own_words import own_paragraphs
 from erstwhile.extraction.phrases import has, plain
+from erstwhile.extraction.readings import key_terms, read
 from erstwhile.extraction.statements import Sentence, is_plausible
 from erstwhile.knowledge.facts import statements
-from erstwhile.knowledge.facts.profile import Learner, ProfileLearning, Turn, Work, may_close
-from erstwhile.knowledge.facts.reconciliation import key_terms, read
+from erstwhile.knowledge.facts.learner import Learner, Turn, Work, may_close
+from erstwhile.knowledge.facts.profile import ProfileLearning
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
 from erstwhile.store import Store, Transaction, evidence, jobs

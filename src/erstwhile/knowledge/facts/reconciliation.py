@@ -9,14 +9,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import combinations
 from typing import Literal
 
 from erstwhile.extraction import classifier
 from erstwhile.extraction.classifier import Features
-from erstwhile.extraction.phrases import has, has_words, pattern, plain, topic_group, topics
-from erstwhile.text.terms import STOP_WORDS, index_terms
+from erstwhile.extraction.phrases import has, has_words, pattern, plain, topic_group
+from erstwhile.extraction.readings import Reading, first_phrase, key_terms, read
 
 # Similarities, from 0 for unrelated sentences to 1.
 _REWORDED = 0.88
@@ -28,48 +27,13 @@ _RELATED = 0.5
 # A sentence that tells of a change is shown with its two nearest earlier sentences from this similarity on.
 _POSSIBLY_CHANGED = 0.06
 # The classifier's probabilities that a sentence closes another.
-_CONCEIVABLE, _POSSIBLE, _LIKELY, _VERY_LIKELY, _SURE = 0.15, 0.25, 0.42, 0.62, 0.85
+_CONCEIVABLE, _POSSIBLE, _LIKELY, _VERY_LIKELY, _SURE = 0.15, 0.25, 0.45, 0.62, 0.72
 _MAX_RELATED = 3
 _MAX_FRAGMENT_WORDS = 9
 _MAX_FOCUSED_TERMS = 12
 _MAX_LOOSE_TERMS = 8
-# Stems such as "allerg" and "allergi" are one word.
-_STEM_LENGTH = 6
-
-_SLOTS = ("home", "employer", "occupation", "age", "name")
-_PHRASE_END = re.compile(r"[,.;!?]| (?:and|but|so|because|when|after|since|for|at|in|to|with|now|last|this|as)\b")
-_NAMED_OWNER = re.compile(r"\b(?:[Mm]y|[Oo]ur) (?:\w+ ){1,2}?([A-Z][a-z]+)\b")
 
 Relation = Literal["repeats", "closes", "doubts", "related", "compatible"]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The features of a sentence that reconciliation compares."""
-
-    text: str
-    # The stems that say what it is about, in order.
-    terms: tuple[str, ...]
-    numbers: frozenset[str]
-    topics: dict[str, set[str]]
-    # The value that it gives to each attribute that has one value at a time.
-    slots: dict[str, frozenset[str]]
-    # The relative that it is about and their name. "" is the speaker, and None is a pronoun.
-    owner: str | None
-    owner_name: str
-    context: frozenset[str]
-    is_negative: bool
-    is_attitude: bool
-    # The words that name what has ended, which may be none. None if nothing has ended.
-    ended: str | None
-    retracts: bool
-    replaces: bool
-    is_recent: bool
-    adds: bool
-
-    @property
-    def tells_change(self) -> bool:
-        return self.ended is not None or self.retracts or self.replaces or self.is_recent
 
 
 @dataclass
@@ -81,55 +45,6 @@ class Outcome:
     related: list[int] = field(default_factory=list)
     # Those of the related sentences that it may well have changed.
     doubts: list[int] = field(default_factory=list)
-
-
-def key_terms(text: str) -> tuple[str, ...]:
-    """The stems that say what a text is about."""
-    specific = pattern(r"\b(?:{generic}|{negation}|{number})\b").sub(" ", plain(text))
-    terms = (term for term in index_terms(specific.replace("-", " ")) if term not in STOP_WORDS)
-    return tuple(dict.fromkeys(term[:_STEM_LENGTH] for term in terms))
-
-
-@lru_cache(maxsize=20_000)
-def read(sentence: str) -> Reading:
-    text = plain(sentence)
-    owner, name = pattern("{owner}").search(text), _NAMED_OWNER.search(sentence)
-    slots = {slot: match[1] for slot in _SLOTS if (match := pattern(f"{{slot_{slot}}}").search(text))}
-    if named := pattern("{slot_named}").search(text):
-        slots[named[1].replace("favourite", "favorite")] = named[2]
-    contexts = pattern("{context}").findall(text)
-    return Reading(
-        text=text,
-        terms=key_terms(text),
-        numbers=frozenset(number.rstrip(".,") for number in pattern(r"\b{number}").findall(text)),
-        topics=topics(text),
-        slots={slot: frozenset(index_terms(_first_phrase(value))) for slot, value in slots.items()},
-        owner=owner[1].rstrip("s") if owner else None if re.match(r"(?:he|she|they)\b", text) else "",
-        owner_name=name[1] if owner and name else "",
-        context=frozenset(term for context in contexts for term in key_terms(_first_phrase(context))),
-        is_negative=has_words("negation", text) and not has_words("double_negation", text),
-        is_attitude=has("attitude", text),
-        ended=_ended(text),
-        retracts=has_words("retraction", text),
-        replaces=has_words("replacing", text),
-        is_recent=has_words("recent", text),
-        adds=has_words("adding", text),
-    )
-
-
-def _first_phrase(text: str) -> str:
-    return _PHRASE_END.split(f" {text}", maxsplit=1)[0].strip()
-
-
-def _ended(text: str) -> str | None:
-    if cue := pattern(r"\b{ending}").search(text):
-        # "No longer live in Porto" names what ended after a preposition.
-        rest = text[cue.end() :]
-        is_negation = cue[0].startswith(("no", "used", "have not"))
-        return re.split(r"[,.;!?]| but | and | any ?(?:more|longer)", rest)[0] if is_negation else _first_phrase(rest)
-    if cue := pattern(r"\b{ended}").search(text):
-        return re.split(r"[,.;!?]", text[: cue.start()])[-1]
-    return None
 
 
 def reconcile(new: Reading, earlier: Sequence[tuple[Reading, float]]) -> Outcome:
@@ -198,18 +113,18 @@ def is_linked(old: Reading, new: Reading) -> bool:
 
 def _closing_threshold(old: Reading, new: Reading, similarity: float) -> float:
     """How sure the classifier must be. It mistakes a contrast for a change, so the wording must tell of one too."""
-    is_addition = new.adds and not (new.replaces or new.ended is not None)
+    is_recount = bool(old.numbers and new.numbers - old.numbers) and new.is_recent
+    is_addition = new.adds and not (new.replaces or new.ended is not None or is_recount)
     # Long sentences tell of several things, and share some of them by chance.
     is_long = max(len(old.terms), len(new.terms)) > _MAX_LOOSE_TERMS
-    if (
-        is_addition
-        or (is_long and not _denies(old, new, True))
-        or similarity < (_POSSIBLY_CHANGED if is_linked(old, new) else _SAME_MATTER_WITHOUT_WORDS)
-    ):
+    if is_addition or (is_long and not _denies(old, new, True)) or similarity < _POSSIBLY_CHANGED:
         return math.inf
+    if not is_linked(old, new) and similarity < _SAME_MATTER_WITHOUT_WORDS:
+        return _SURE if similarity >= _SAME_MATTER_IN_TOPIC and not new.is_attitude else math.inf
     if not new.tells_change:
-        is_contrast = new.is_attitude or new.is_negative
-        return math.inf if is_contrast or not has("past_event", new.text) else _SURE
+        is_negated = new.is_negative and not old.is_negative and _coverage(old.terms, new.terms) == 1
+        is_event = has("past_event", new.text) and not (new.is_attitude or new.is_negative)
+        return _SURE if is_event or (is_negated and not (old.is_attitude or new.context)) else math.inf
     replaces = _replaces(old, new, True, similarity)
     if replaces and _is_rival(old, new) and not old.context - set(new.terms):
         return _CONCEIVABLE
@@ -292,7 +207,9 @@ def _rival_values(old: Reading, new: Reading, among: frozenset[str] | None = Non
 def _denies(old: Reading, new: Reading, is_meant: bool) -> bool:
     if new.terms and set(old.terms) == set(new.terms) and not _contexts_differ(old, new):
         is_reversed = has("comparison", old.text) and has("comparison", new.text) and old.terms != new.terms
-        if old.is_negative != new.is_negative or is_reversed:
+        if (
+            old.is_negative != new.is_negative and (old.is_attitude == new.is_attitude or new.tells_change)
+        ) or is_reversed:
             return True
     if new.retracts:
         named = key_terms(pattern(r"\b{retraction}").sub(r" ", new.text)) or new.terms
@@ -325,6 +242,7 @@ def _replaces(old: Reading, new: Reading, is_meant: bool, similarity: float) -> 
     for slot in old.slots.keys() & new.slots.keys():
         is_nested = old.slots[slot] <= new.slots[slot] or new.slots[slot] <= old.slots[slot]
         is_region = slot == "home" and _names_region(old) != _names_region(new) and not new.tells_change
+        is_region |= slot == "home" and "a" in new.slots[slot]
         is_second_job = slot in ("employer", "occupation") and _contexts_differ(old, new) and not new.replaces
         if not (is_nested or is_region or is_second_job):
             return True
@@ -346,7 +264,7 @@ def _replaces(old: Reading, new: Reading, is_meant: bool, similarity: float) -> 
     if new.replaces:
         # "I switched to X" doesn't replace a sentence that already names X.
         target = pattern(r"\b(?:to|for|with) ([^,.;]+)").search(new.text)
-        names_old_value = target and (terms := key_terms(_first_phrase(target[1]))) and _coverage(terms, old.terms) == 1
+        names_old_value = target and (terms := key_terms(first_phrase(target[1]))) and _coverage(terms, old.terms) == 1
         return is_meant and not names_old_value and ("home" in old.slots or "home" not in new.slots)
     is_same_frame = bool(old.terms) and new.terms[:1] == old.terms[:1] and not old.is_attitude
     # Hobbies, languages and pets add up, so another one doesn't replace the first.
@@ -364,7 +282,7 @@ def _prefers_another(old: Reading, new: Reading) -> bool:
 
 def _names_region(reading: Reading) -> bool:
     place = pattern("{slot_home}").search(reading.text)
-    return bool(place and pattern("{region}").fullmatch(_first_phrase(place[1])))
+    return bool(place and pattern("{region}").fullmatch(first_phrase(place[1])))
 
 
 def _says_more(old: Reading, new: Reading) -> bool:

@@ -65,6 +65,16 @@ def moment_of(source: LogEntry) -> LogTime:
     return source.timestamp, source.position
 
 
+def first_said(statement: KnowledgeEntry) -> LogTime:
+    _, at, turn, *_ = statement.body["founder"]
+    return datetime.fromisoformat(at), turn
+
+
+def last_said(statement: KnowledgeEntry) -> LogTime:
+    at, turn = statement.body["last"]
+    return datetime.fromisoformat(at), turn
+
+
 def add(uow: UnitOfWork, source: LogEntry, text: str, kind: RecordedKind) -> KnowledgeEntry:
     """Records that an episode makes a statement. A denial is recorded too, so that forgetting it undoes it."""
     wording = plain(text).rstrip(".!")
@@ -92,7 +102,7 @@ def close(uow: UnitOfWork, old: KnowledgeEntry, new: KnowledgeEntry, moment: Log
     """Ends a statement's period at the moment of one of the new statement's sources."""
     # What the old statement had closed stays closed if the old one is forgotten.
     earlier = [entry for entry in uow.with_ids(old.body["closes"]).values() if not entry.is_in_effect]
-    latest = sorted(earlier, key=lambda entry: FactBody.model_validate(entry.body).last)[-_MAX_INHERITED:]
+    latest = sorted(earlier, key=last_said)[-_MAX_INHERITED:]
     closed = [entry for entry in [old, *latest] if entry.id != new.id]
     for entry in closed:
         body = FactBody.model_validate(entry.body)
