@@ -34,6 +34,8 @@ class Item:
     text: str
     is_standing: bool = False
     is_safety: bool = False
+    # Whether it matches the task so well that it competes with the best statements.
+    is_strong: bool = False
     # Newer items that may have changed this one. They precede it, and it is left out if any of them is.
     requires: tuple[str, ...] = ()
 

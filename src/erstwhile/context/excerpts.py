@@ -1,7 +1,7 @@
 """The episodes and facts of a brief: the sentences of recall's hits that bear on the task and still hold."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from erstwhile.extraction.own_words import own_paragraphs, split_sentences
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.readings import key_terms, read
 from erstwhile.extraction.speakers import is_user_turn, role_of
+from erstwhile.extraction.statements import without_request
 from erstwhile.extraction.tokens import GAP, without_code_blocks
 from erstwhile.knowledge.facts import statements
 from erstwhile.log.index import earlier_turns, follows_removed_turn
@@ -27,6 +28,7 @@ _CONCLUSIONS, _MIN_CONCLUSION_SCORE = ("fact", "decision"), 0.35
 # What an assistant once answered is seldom worth repeating, unless the task asks about it.
 _MIN_ASSISTANT_SCORE = 0.8
 _MIN_SHARE_OF_BEST = 0.7
+_STRONG_SCORE = 0.65
 _MIN_TERMS = 2
 _MAX_ITEMS = 5
 _MAX_CHARACTERS = 320
@@ -47,6 +49,10 @@ class Excerpts:
     @cached_property
     def _refers_back(self) -> bool:
         return has("refers_back", plain(self.task))
+
+    @cached_property
+    def _asks_for_reply(self) -> bool:
+        return self._refers_back and not {"you", "your", "we"}.isdisjoint(plain(self.task).split())
 
     @cached_property
     def _closed(self) -> list[KnowledgeEntry]:
@@ -75,7 +81,8 @@ class Excerpts:
             if item and count < _MAX_ITEMS and seen.isdisjoint(names := names | {plain(item.text)}):
                 seen |= names
                 count += 1
-                yield item
+                is_reply = hit.id in entries and role_of(entries[hit.id]) == "assistant"
+                yield replace(item, is_strong=hit.score >= _STRONG_SCORE and (self._asks_for_reply or not is_reply))
 
     def current_texts(
         self, entries: Mapping[str, LogEntry], texts: Mapping[str, str], shown_facts: Collection[str] = ()
@@ -111,9 +118,8 @@ class Excerpts:
             # Most of what a user sends is a request and its material, which mattered only then.
             own = {sentence for paragraph in own_paragraphs(text) for sentence in paragraph}
             is_request = any(has("request", plain(sentence)) or sentence.endswith("?") for sentence in sentences)
-            sentences = [
-                part for part in sentences if part in own and (not is_request or has("first_person", plain(part)))
-            ]
+            told = (without_request(sentence) for sentence in sentences if sentence in own)
+            sentences = [sentence for sentence in told if not is_request or has("first_person", plain(sentence))]
         if entry.type == "message":
             sentences = [sentence for sentence in sentences if self._informs(sentence, entry)]
         if not (excerpt := best_sentences(sentences, self._terms, whole_if_short=role_of(entry) != "assistant")):
@@ -125,7 +131,7 @@ class Excerpts:
     def _is_usable_reply(self, hit: Hit, entry: LogEntry) -> bool:
         if role_of(entry) != "assistant":
             return role_of(entry) in (None, "user")
-        if hit.score < _MIN_ASSISTANT_SCORE and not self._refers_back:
+        if hit.score < _MIN_ASSISTANT_SCORE and not self._asks_for_reply:
             return False
         # A reply tends to repeat the message before it, which may have been erased or corrected.
         previous = [turn.id for turn in earlier_turns(self.tx, entry, 1)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import chain, zip_longest
 from typing import get_args
 
 from erstwhile.context.brief import Item
@@ -72,7 +73,12 @@ class Sources:
         by_id: dict[str, Item] = {}
         # A pinned message that is one statement would otherwise be shown twice.
         pinned = [item for item in pinned if all(item.text != other.text for other in stated if other.id != item.id)]
-        for item in [*stated, *(pinned if standing else []), *decisions, *advice, *excerpts]:
+        always = [item for item in stated if item.is_standing]
+        best = zip_longest(
+            [item for item in stated if not item.is_standing], [item for item in excerpts if item.is_strong]
+        )
+        relevant = [*filter(None, chain.from_iterable(best)), *decisions, *advice, *excerpts]
+        for item in [*always, *(pinned if standing else []), *relevant]:
             by_id.setdefault(item.id, item)
         if standing:
             return [replace(item, is_standing=True) if item.id in pinned_ids else item for item in by_id.values()]

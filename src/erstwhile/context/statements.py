@@ -18,6 +18,7 @@ from erstwhile.types.knowledge import KnowledgeEntry
 _MAX_CANDIDATES = 24
 _MAX_CANDIDATES_WITHOUT_VECTORS = 300
 _MAX_RELEVANT = 8
+_MAX_LATER = 3
 _MAX_TERMS = 48
 _REQUEST_LENGTH = 200
 _TOPIC_POINTS = 0.15
@@ -110,7 +111,7 @@ def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEnt
         points += _TERM_POINTS * min(len(shared), 2) ** 0.5
         # Without vectors, a shared topic or word is all the evidence that there can be.
         score = similarity + points if task.vector is not None else 3 * points
-        scored.append((score + _CHANGE_POINTS * (readings[0].tells_change or len(readings) > 1), entry))
+        scored.append((score + _CHANGE_POINTS * _is_change(entry), entry))
     scored.sort(key=lambda pair: (-pair[0], -pair[1].position))
     is_advice = (
         has("asks_for_advice", plain(request)) and request == task.text and not has("about_code", plain(request))
@@ -118,8 +119,12 @@ def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEnt
     floor = _MIN_RELEVANCE_FOR_ADVICE if is_advice else _MIN_RELEVANCE
     close_to_best = max(floor, _MIN_SHARE_OF_BEST * scored[0][0])
     best = scored[:_MAX_RELEVANT]
-    changes = {entry.id for _, entry in best if entry.body["closes"] or read(entry.text).tells_change}
-    return [entry for score, entry in best if score >= (floor if entry.id in changes else close_to_best)]
+    return [entry for score, entry in best if score >= (floor if _is_change(entry) else close_to_best)]
+
+
+def _is_change(entry: KnowledgeEntry) -> bool:
+    """Whether a statement replaced another, or may have."""
+    return bool(entry.body["closes"] or (entry.body["related"] and read(entry.text).tells_change))
 
 
 def _said_in(tx: Transaction, conversation: str, ids: Sequence[str]) -> set[str]:
@@ -138,7 +143,7 @@ def _with_later_statements(
     added = {entry.id for entry in chosen}
     for entry in chosen:
         related = [known[id] for id in entry.body["related"] if id in known and _is_current(known[id], now)]
-        later = [other for other in related if statements.last_said(other) > statements.last_said(entry)]
+        later = [other for other in related if statements.last_said(other) > statements.last_said(entry)][-_MAX_LATER:]
         item = replace(statement_item(tx, entry, now), requires=tuple(other.id for other in reversed(later)))
         if entry.id in standing:
             why = "safety constraint" if is_safety(entry) else "instruction"

@@ -79,7 +79,7 @@ def _read_paragraph(sentences: list[str]) -> list[Sentence]:
     others: list[str] = []
     follows_statement = False
     for sentence in sentences:
-        clause = _trimmed(sentence)
+        clause = without_request(sentence)
         found = _stated_in(clause)
         if follows_statement and _elaborates(stated[-1], clause, found[0].kind if found else None):
             stated[-1] = stated[-1]._replace(text=f"{stated[-1].text} {clause}")
@@ -90,13 +90,13 @@ def _read_paragraph(sentences: list[str]) -> list[Sentence]:
         follows_statement = bool(found)
     whole = " ".join(sentences)
     if len(whole) <= _MAX_WHOLE_PARAGRAPH and others:
-        declared = " ".join(clause for clause in map(_trimmed, sentences) if not _is_question(clause))
+        declared = " ".join(clause for clause in map(without_request, sentences) if not _is_question(clause))
         if not stated:
             return [_implied_in(whole, declared)]
         if len(stated) == 1 and _needs_context(stated[0].text, others):
             is_reaction = _is_question(sentences[0])
             return [stated[0]._replace(text=whole if is_reaction else declared)]
-    remarks = [clause for clause in map(_trimmed, others) if not _is_question(clause)]
+    remarks = [clause for clause in map(without_request, others) if not _is_question(clause)]
     found = [_implied_in(remark, remark) for remark in remarks if len(remark) <= _MAX_WHOLE_PARAGRAPH]
     # Out of its paragraph, a sentence has to be clearer.
     return stated + [
@@ -107,7 +107,7 @@ def _read_paragraph(sentences: list[str]) -> list[Sentence]:
     ]
 
 
-def _trimmed(sentence: str) -> str:
+def without_request(sentence: str) -> str:
     """A sentence without its fillers, and without the request that it leads up to."""
     sentence = pattern(r"^(?:{filler}(?:[,:!]+ | (?=(?:i|my|we)\b)))+").sub("", sentence)
     if not has("request", plain(sentence)) and (tail := pattern("{request_tail}").search(sentence.replace("’", "'"))):
@@ -268,5 +268,7 @@ def _implied_in(whole: str, declared: str) -> Sentence:
         return Sentence(declared, None)
     is_taste = any(has(name, text) for name in ("implied", "choice", "attitude")) or not has("possession", text)
     # The closing question is left out unless it holds the statement.
-    is_trimmed = declared and not _is_question(whole.split(". ")[0]) and _probability(declared) >= _LIKELY
+    opens_with_question = _is_question(without_request(whole.split(". ")[0]))
+    is_long = len(declared) > _MAX_SHORT_SENTENCE // 2
+    is_trimmed = declared and not opens_with_question and _probability(declared) >= (_PLAUSIBLE if is_long else _LIKELY)
     return Sentence(declared if is_trimmed else whole, "preference" if is_taste else "attribute")

@@ -32,6 +32,7 @@ _MAX_RELATED = 3
 _MAX_FRAGMENT_WORDS = 9
 _MAX_FOCUSED_TERMS = 12
 _MAX_LOOSE_TERMS = 8
+_MAX_BRIEF_TERMS = 7
 
 Relation = Literal["repeats", "closes", "doubts", "related", "compatible"]
 
@@ -92,19 +93,31 @@ def relate(old: Reading, similarity: float, new: Reading, *, rank: int) -> Relat
     if is_certain or (not rank and chance >= _closing_threshold(old, new, similarity)):
         # Closing a sentence with several attributes would lose those that didn't change.
         return "doubts" if _says_more(old, new) else "closes"
-    is_meant = not rank and similarity >= (_SAME_MATTER_IN_TOPIC if shares_topic or shares_terms else _SAME_MATTER)
-    is_near = new.tells_change or (similarity >= _SAME_MATTER_IN_TOPIC and not (old.is_negative and new.is_negative))
-    if chance >= _POSSIBLE and is_near:
+    return _relatedness(old, new, similarity, rank, chance)
+
+
+def _relatedness(old: Reading, new: Reading, similarity: float, rank: int, chance: float) -> Relation | None:
+    """Whether two sentences that both stay should be shown together. `chance` is that the new one closes the old."""
+    # Two dislikes can't be at odds.
+    may_conflict = new.tells_change or not (old.is_negative and new.is_negative)
+    if not may_conflict:
+        return None
+    if max(len(old.terms), len(new.terms)) > _MAX_BRIEF_TERMS:
+        # Long sentences resemble many others, and showing all of those would fill a brief.
+        is_near = similarity >= (_SAME_MATTER if chance >= _LIKELY else _RELATED) and chance >= _POSSIBLE
+        return "doubts" if is_near else "related" if _share_attribute(old, new) else None
+    if chance >= _POSSIBLE and (new.tells_change or similarity >= _SAME_MATTER_IN_TOPIC):
         return "doubts"
-    if shares_slot or _rival_values(old, new, topic_group("single-valued")):
+    if _share_attribute(old, new) or similarity >= _RELATED:
         return "related"
     if new.tells_change or (has("past_event", new.text) and not new.is_attitude and has("first_person", new.text)):
-        is_near = (rank < 2 and similarity >= _POSSIBLY_CHANGED) or similarity >= _RELATED
-        return "related" if is_near or shares_topic else None
-    # Two dislikes can't be at odds.
-    may_conflict = not (old.is_negative and new.is_negative)
-    is_near = is_meant or similarity >= (_RELATED if rank else _NEAR)
-    return "related" if may_conflict and is_near else None
+        shares_topic = not old.topics.keys().isdisjoint(new.topics)
+        return "related" if shares_topic or (rank < 2 and similarity >= _POSSIBLY_CHANGED) else None
+    return "related" if not rank and similarity >= (_SAME_MATTER_IN_TOPIC if is_linked(old, new) else _NEAR) else None
+
+
+def _share_attribute(old: Reading, new: Reading) -> bool:
+    return not old.slots.keys().isdisjoint(new.slots) or _is_rival(old, new)
 
 
 def is_linked(old: Reading, new: Reading) -> bool:
