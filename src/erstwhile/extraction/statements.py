@@ -20,7 +20,7 @@ _MAX_SHORT_SENTENCE = 110
 _MAX_BARE_WORDS = 3
 _MAX_PER_MESSAGE = 20
 # The classifier's probabilities that a text is a statement.
-_PLAUSIBLE, _AS_LIKELY_AS_NOT, _LIKELY, _VERY_LIKELY, _ALMOST_CERTAIN = 0.2, 0.4, 0.65, 0.85, 0.96
+_PLAUSIBLE, _AS_LIKELY_AS_NOT, _LIKELY, _VERY_LIKELY, _ALMOST_CERTAIN = 0.2, 0.35, 0.52, 0.78, 0.92
 
 _GIVES_NAME = re.compile(r"I(?:['’]m| am) [A-Z][a-z]+(?: [A-Z][a-z]+)?[.!]?")
 _NEXT_CLAUSE = re.compile(r"(?:,? and|;|,) (?=(?:I|i|[Ww]e|[Mm]y)\b)")
