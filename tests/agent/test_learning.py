@@ -102,6 +102,17 @@ def test_a_replay_has_no_side_effects_and_says_when_masking_is_the_cause(run, me
     assert ((folder / "copy").exists(), list(memory.export())) == (False, before)
 
 
+def test_a_run_learns_reads_and_corrects_a_profile(run):
+    async def handler(ctx, input):
+        persistent = ctx.memory.persistent
+        await persistent.add_messages([{"role": "user", "content": "I'm allergic to kiwi."}])
+        before = await persistent.brief("Lunch?")
+        await persistent.correct(before["items"][0]["id"], "I'm allergic to mango.")
+        return ["kiwi" in before.text, [statement.text for statement in await persistent.profile()]]
+
+    assert run(handler).output == [True, ["I'm allergic to mango."]]
+
+
 def test_forgetting_reaches_recorded_contexts(run, memory):
     id = memory.remember("The wombat sleeps in the kiln.")
 

@@ -75,6 +75,15 @@ def test_a_reply_does_not_bring_back_a_message_that_was_erased_or_corrected(real
     assert "Porto" not in real.brief("Did you say where I live?", scope="u1").text
 
 
+@sqlite_only
+def test_a_terse_change_is_shown_with_what_it_replaced(real):
+    say(real, "Our standup is at 9.", "2025-01-01")
+    say(real, "Make that 10:30 from now on.", "2025-01-02")
+    brief = real.brief("When is our standup?", scope="u1")
+    assert all("10:30" in line for line in lines(brief)[:1])
+    assert "standup" in brief.text
+
+
 def test_the_latest_messages_count_without_a_flush(memory):
     memory.add_messages([("user", "I'm allergic to kiwi.")], "u1")
     assert lines(memory.brief(scope="u1")) == ["user: I'm allergic to kiwi."]

@@ -36,6 +36,7 @@ _MEMORY_OPERATIONS = {
     *(operation.name for operation in operations.GROUPS["notes"]),
     *("episodic_append_event", "episodic_query_events"),
     *("memory_remember", "memory_recall", "memory_get", "memory_facts"),
+    *("memory_add_messages", "memory_profile", "memory_brief", "memory_correct"),
     *("experience_learn", "experience_retrieve", "experience_suggest"),
 }
 # The tool whose entry in tools.deny also denies a method of another name.

@@ -157,7 +157,7 @@ def _with_later_statements(
 def statement_item(tx: Transaction, entry: KnowledgeEntry, now: datetime) -> Item:
     label = f"user {entry.scope}" if tx.scopes.is_all and entry.scope else "user"
     label += " (in doubt)" * (entry.status == "contested")
-    text, reading = entry.text, read(entry.text)
+    text, reading, why = entry.text, read(entry.text), f"relevant {entry.statement_kind}"
     if entry.body["closes"] and not (has("first_person", reading.text) or reading.topics or reading.slots):
         # "Three, as of Tuesday" means nothing without what it replaced.
         closed = knowledge.with_ids(tx, entry.body["closes"]).values()
@@ -167,7 +167,5 @@ def statement_item(tx: Transaction, entry: KnowledgeEntry, now: datetime) -> Ite
             default=None,
         )
         if old and set(read(old.text).terms).isdisjoint(reading.terms):
-            text += f" (No longer true: {old.text})"
-    return Item(
-        entry.id, "fact", f"relevant {entry.statement_kind}", min(statements.last_said(entry)[0], now), label, text
-    )
+            text, why = f"{text} (No longer true: {old.text})", f"{why}, which replaced {old.id}"
+    return Item(entry.id, "fact", why, min(statements.last_said(entry)[0], now), label, text)

@@ -26,7 +26,7 @@ def split_sentences(text: str) -> list[str]:
 
 def own_paragraphs(message: str) -> list[list[str]]:
     """The user's own sentences, by paragraph."""
-    text = message[:_MAX_READ_CHARACTERS].replace("\r\n", "\n").strip()
+    text = message[:_MAX_READ_CHARACTERS].replace("\r\n", "\n").replace("\xa0", " ").replace("**", "").strip()
     if whole := _WHOLLY_QUOTED.fullmatch(text):
         text = whole[1]
     text = _QUOTATION.sub(_unless_speech, _BLOCK.sub(GAP, without_code_blocks(text)))
