@@ -60,7 +60,7 @@ class Excerpts:
         return [entry for entry in closed if entry.periods]
 
     def items(self, hits: Sequence[Hit]) -> Iterator[Item]:
-        hits = [hit for hit in hits if plain(hit.content) != plain(self.task)]
+        hits = [hit for hit in hits if hit.type != "message" or plain(hit.content) != plain(self.task)]
         floor = max(_MIN_SCORE, _MIN_SHARE_OF_BEST * hits[0].score) if hits else 0
         hits = [hit for hit in hits if hit.score >= (_MIN_CONCLUSION_SCORE if hit.type in _CONCLUSIONS else floor)]
         if not hits:

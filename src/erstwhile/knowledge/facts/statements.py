@@ -77,8 +77,9 @@ def last_said(statement: KnowledgeEntry) -> LogTime:
 
 def add(uow: UnitOfWork, source: LogEntry, text: str, kind: RecordedKind) -> KnowledgeEntry:
     """Records that an episode makes a statement. A denial is recorded too, so that forgetting it undoes it."""
-    wording = plain(text).rstrip(".!")
-    id = f"{claims.ID_PREFIX}_{digest('statement', source.scope, wording, kind == 'denial' and source.id)[:23]}"
+    # The same words deny something else each time.
+    occasion = [source.timestamp.isoformat(), source.position] if kind == "denial" else None
+    id = f"{claims.ID_PREFIX}_{digest('statement', source.scope, plain(text).rstrip('.!'), occasion)[:23]}"
     if (statement := uow.with_ids([id]).get(id)) is None:
         keys: dict[str, Any] = {"subject": claims.subject_key(SUBJECT), "predicate": claims.predicate_key(kind)}
         at, turn = moment_of(source)
