@@ -1,5 +1,6 @@
 """Gathering the items of a brief from the profile, pinned records, task memory and recall."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -93,7 +94,9 @@ class Sources:
             waiting = {kind: jobs.latest_in_scope(tx, kind, search.scopes.name, _MAX_CAUGHT_UP) for kind in kinds}
         with suppress(UnavailableError):
             for kind, positions in waiting.items():
-                self.worker.finish(search.workspace, kind, positions, _CATCH_UP_SECONDS)
+                deadline = time.monotonic() + _CATCH_UP_SECONDS
+                for position in positions:
+                    self.worker.finish(search.workspace, kind, position, deadline)
 
     def _pinned(self, tx: Transaction, task: str, conversation: str | None) -> Iterator[Item]:
         for entry in knowledge.pinned(tx, _MAX_PINNED):

@@ -51,13 +51,11 @@ def statement_items(
     )
     relevance = {entry.id: rank for rank, entry in enumerate(relevant)}
     always.sort(key=lambda entry: (relevance.get(entry.id, len(relevance)), -entry.position))
-    chosen = {entry.id: entry for entry in [*(always if standing else []), *relevant]}
-    if not standing:
-        # They were sent already.
-        chosen = {id: entry for id, entry in chosen.items() if entry not in always}
+    standing_ids = {entry.id for entry in always}
+    # Without `standing`, the model has those already.
+    chosen = {entry.id: entry for entry in [*always, *relevant] if standing or entry.id not in standing_ids}
     for id in _said_in(tx, conversation, list(chosen)) if conversation else ():
         del chosen[id]
-    standing_ids = {entry.id for entry in always}
     return list(_with_later_statements(tx, now, list(chosen.values()), standing_ids))
 
 

@@ -131,18 +131,17 @@ class Worker:
             self._drain(workspace, job, through, deadline) for job in self.kinds if job.kind == kind
         )
 
-    def finish(self, workspace: str, kind: jobs.Kind, positions: Sequence[int], seconds: float) -> None:
-        """Runs these jobs now, or waits for the workers that have them, until the time is up."""
-        deadline = time.monotonic() + seconds
-        for job, position in ((job, position) for job in self.kinds if job.kind == kind for position in positions):
+    def finish(self, workspace: str, kind: jobs.Kind, position: int, deadline: float = math.inf) -> str | None:
+        """Runs one job now, or waits for the worker that has it, until the deadline. Returns its error, if any."""
+        for job in (job for job in self.kinds if job.kind == kind):
             while time.monotonic() < deadline:
-                has_run = self.step(workspace, job, position, only=True)
                 with self.open(), self._store.read(workspace) as tx:
                     is_pending, error = jobs.state(tx, kind, position)
-                    is_blocked = job.blocked_reason(tx)
-                if error or is_blocked or not is_pending:
-                    break
-                time.sleep(0 if has_run else _POLL_SECONDS)
+                    if error or not is_pending or job.blocked_reason(tx):
+                        return error
+                if not self.step(workspace, job, position, only=True):
+                    time.sleep(_POLL_SECONDS)
+        return None
 
     def _retry_failed(self, workspace: str) -> int:
         with self.open(), self._store.read(workspace) as tx:

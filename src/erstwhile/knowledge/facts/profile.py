@@ -64,12 +64,13 @@ class ProfileLearning:
 
     def _read_turn(self, tx: Transaction, entry: LogEntry) -> Turn:
         is_source = is_user_turn(entry) and not entry.replaced_by
-        sentences = find_sentences(mask_start(entry.content, _MAX_READ_CHARACTERS)) if is_source else []
+        text = mask_start(entry.content, _MAX_READ_CHARACTERS) if is_source else ""
+        sentences = find_sentences(text)
         earlier = index.earlier_turns(tx, entry, _EARLIER_PASSAGES) if sentences else []
         if is_role_play([turn.content for turn in earlier if role_of(turn) == "user"], entry.content):
             sentences = []
         elif earlier and role_of(earlier[-1]) == "assistant" and not any(found.kind for found in sentences):
-            sentences = find_answer(earlier[-1].content, mask_start(entry.content, _MAX_READ_CHARACTERS)) or sentences
+            sentences = find_answer(earlier[-1].content, text) or sentences
         return Turn(entry, sentences, [turn.content[:_MAX_READ_CHARACTERS] for turn in earlier[-2:]])
 
     def compute(self, work: Work) -> Work:

@@ -32,7 +32,7 @@ _MAX_RELATED = 3
 _MAX_FRAGMENT_WORDS = 9
 _MAX_FOCUSED_TERMS = 12
 _MAX_LOOSE_TERMS = 8
-_MAX_BRIEF_TERMS = 7
+_MAX_SHORT_SENTENCE_TERMS = 7
 
 Relation = Literal["repeats", "closes", "doubts", "related", "compatible"]
 
@@ -66,8 +66,7 @@ def reconcile(new: Reading, earlier: Sequence[tuple[Reading, float]]) -> Outcome
 
 
 def _affinity(old: Reading, new: Reading, similarity: float) -> float:
-    shared_topics = old.topics.keys() & new.topics.keys()
-    return similarity + 0.2 * _coverage(old.terms, new.terms) + 0.2 * bool(shared_topics)
+    return similarity + 0.2 * _coverage(old.terms, new.terms) + 0.2 * _share_topic(old, new)
 
 
 def _coverage(terms: Sequence[str], other: Sequence[str]) -> float:
@@ -77,10 +76,8 @@ def _coverage(terms: Sequence[str], other: Sequence[str]) -> float:
 
 def relate(old: Reading, similarity: float, new: Reading, *, rank: int) -> Relation | None:
     """`rank` counts the current sentences that are closer to the new one. A loose reference is to the closest."""
-    shares_topic = not old.topics.keys().isdisjoint(new.topics)
     shares_slot = not old.slots.keys().isdisjoint(new.slots)
-    shares_terms = not set(old.terms).isdisjoint(new.terms)
-    if not (shares_topic or shares_slot or shares_terms or similarity >= _POSSIBLY_CHANGED):
+    if not (shares_slot or is_linked(old, new) or similarity >= _POSSIBLY_CHANGED):
         return None
     if _are_about_different_people(old, new):
         return "compatible"
@@ -102,7 +99,7 @@ def _relatedness(old: Reading, new: Reading, similarity: float, rank: int, chanc
     may_conflict = new.tells_change or not (old.is_negative and new.is_negative)
     if not may_conflict:
         return None
-    if max(len(old.terms), len(new.terms)) > _MAX_BRIEF_TERMS:
+    if max(len(old.terms), len(new.terms)) > _MAX_SHORT_SENTENCE_TERMS:
         # Long sentences resemble many others, and showing all of those would fill a brief.
         is_near = similarity >= (_SAME_MATTER if chance >= _LIKELY else _RELATED) and chance >= _POSSIBLE
         return "doubts" if is_near else "related" if _share_attribute(old, new) else None
@@ -111,9 +108,16 @@ def _relatedness(old: Reading, new: Reading, similarity: float, rank: int, chanc
     if _share_attribute(old, new) or similarity >= _RELATED:
         return "related"
     if new.tells_change or (has("past_event", new.text) and not new.is_attitude and has("first_person", new.text)):
-        shares_topic = not old.topics.keys().isdisjoint(new.topics)
-        return "related" if shares_topic or (rank < 2 and similarity >= _POSSIBLY_CHANGED) else None
+        return "related" if _share_topic(old, new) or (rank < 2 and similarity >= _POSSIBLY_CHANGED) else None
     return "related" if not rank and similarity >= (_SAME_MATTER_IN_TOPIC if is_linked(old, new) else _NEAR) else None
+
+
+def _share_topic(old: Reading, new: Reading) -> bool:
+    return not old.topics.keys().isdisjoint(new.topics)
+
+
+def _has_new_number(old: Reading, new: Reading) -> bool:
+    return bool(old.numbers and new.numbers - old.numbers)
 
 
 def _share_attribute(old: Reading, new: Reading) -> bool:
@@ -121,12 +125,12 @@ def _share_attribute(old: Reading, new: Reading) -> bool:
 
 
 def is_linked(old: Reading, new: Reading) -> bool:
-    return not (old.topics.keys().isdisjoint(new.topics) and set(old.terms).isdisjoint(new.terms))
+    return _share_topic(old, new) or not set(old.terms).isdisjoint(new.terms)
 
 
 def _closing_threshold(old: Reading, new: Reading, similarity: float) -> float:
     """How sure the classifier must be. It mistakes a contrast for a change, so the wording must tell of one too."""
-    is_recount = bool(old.numbers and new.numbers - old.numbers) and new.is_recent
+    is_recount = _has_new_number(old, new) and new.is_recent
     is_addition = new.adds and not (new.replaces or new.ended is not None or is_recount)
     # Long sentences tell of several things, and share some of them by chance.
     is_long = max(len(old.terms), len(new.terms)) > _MAX_LOOSE_TERMS
@@ -152,16 +156,16 @@ def features(old: Reading, new: Reading, similarity: float) -> Features:
     comparisons = {
         "denies": _denies(old, new, True),
         "replaces value": _replaces(old, new, True, similarity),
-        "shares topic": not old.topics.keys().isdisjoint(new.topics),
+        "shares topic": _share_topic(old, new),
         "other topic": bool(old.topics and new.topics) and old.topics.keys().isdisjoint(new.topics),
         "rival": _rival_values(old, new),
-        "single rival": _rival_values(old, new, topic_group("single-valued")),
+        "single rival": _is_rival(old, new),
         "ends rival": ended is not None and _rival_values(old, ended),
         "ends same": ended is not None and not old_terms.isdisjoint(ended.terms),
         "ends other": ended is not None and not old_terms.issuperset(ended.terms),
         "contexts differ": _contexts_differ(old, new),
         "both in context": bool(old.context and new.context),
-        "new number": bool(old.numbers and new.numbers - old.numbers),
+        "new number": _has_new_number(old, new),
         "turned": old.is_negative != new.is_negative,
         "attitudes": old.is_attitude and new.is_attitude,
         "same owner": old.owner == new.owner,
@@ -183,7 +187,7 @@ def word_similarity(first: str, second: str) -> float:
     """Stands in for the similarity of meaning where there are no vectors."""
     one, other = read(first), read(second)
     shared = len(set(one.terms) & set(other.terms)) / (len({*one.terms, *other.terms}) or 1)
-    return 0.6 * shared + 0.2 * (not one.topics.keys().isdisjoint(other.topics))
+    return 0.6 * shared + 0.2 * _share_topic(one, other)
 
 
 def _are_about_different_people(old: Reading, new: Reading) -> bool:
@@ -262,17 +266,14 @@ def _replaces(old: Reading, new: Reading, is_meant: bool, similarity: float) -> 
     if _contexts_differ(old, new):
         return False
     is_present = has_words("present", new.text)
-    has_new_number = bool(old.numbers and new.numbers - old.numbers)
-    if has_new_number and (set(old.terms) == set(new.terms) or (is_meant and (is_present or new.replaces))):
+    if _has_new_number(old, new) and (set(old.terms) == set(new.terms) or (is_meant and (is_present or new.replaces))):
         return True
     if _prefers_another(old, new) and new.tells_change:
         return True
     is_style = has("instruction", new.text) and _rival_values(old, new, topic_group("answer style"))
     # In "I used to be a chef", the other value is the one that ended.
     names_past_value = new.ended is not None and _rival_values(old, read(new.ended))
-    if is_style or (
-        new.tells_change and _rival_values(old, new, topic_group("single-valued")) and not names_past_value
-    ):
+    if is_style or (new.tells_change and _is_rival(old, new) and not names_past_value):
         return is_meant and old.is_negative <= new.is_negative
     if new.replaces:
         # "I switched to X" doesn't replace a sentence that already names X.

@@ -89,7 +89,6 @@ NO_SERVICE = "no service is configured: neither a language model nor task_memory
 _NO_ENDPOINT = "task_memory.llm_model has no endpoint: set task_memory.api_base, or llm.base_url"
 
 _HELPFUL_BY_OUTCOME = {"success": True, "failure": False}
-_POLL_SECONDS = 0.02
 _RESEND_SECONDS = 5.0
 _DEFAULT_LLM_TIMEOUT = 60.0
 
@@ -237,14 +236,7 @@ class TaskMemory:
 
     def reflect(self, workspace: str, position: int, worker: Worker) -> str | None:
         """Has the model summarise one episode now. Returns the error of its job, if that failed."""
-        assert self.job
-        while True:
-            with worker.open(), self._store.read(workspace) as tx:
-                is_pending, error = jobs.state(tx, "reflect", position)
-            if not is_pending or error:
-                return error
-            if not worker.step(workspace, self.job, position, only=True):
-                time.sleep(_POLL_SECONDS)
+        return worker.finish(workspace, "reflect", position)
 
     def background_step(self, worker: Worker) -> bool:
         """Picks up edits to the file and other processes' lessons, and retries the outbox."""
