@@ -88,3 +88,27 @@ def test_spellings_of_one_thing_share_a_key(names):
 def test_different_things_keep_their_own_keys():
     names = ["C", "C++", "C#", "a/b.py", "ab.py", "a_b.py", "1.2.3", "12.3", "CVE-2021-12", "CVE-202-112", "@", "-"]
     assert len(set(map(entity_key, names))) == len(names)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Paint the [[Allotment#Shed]] door.", "Allotment:other"),
+        ("Rang [[People/Laura Holt|the client]] about [[Redis]].", "Redis:technology, Laura Holt:person"),
+        ("| [[Seed list\\|seeds]] | ![[plan.png]] | [[#Notes]] |", "plan.png:file, Seed list:other"),
+        ("Use `[[tool]]`, rows[[name]], [[1, 2]] or [[ -f x ]].\n```\n[[Allotment]]\n```", ""),
+    ],
+)
+def test_wiki_link_names_its_target(extracted, text, expected):
+    assert listed(extracted(text, type="document")) == expected
+
+
+def test_metadata_names_links_aliases_and_options(extracted):
+    metadata = {
+        "links": ["Allotment#Shed", "Berlin", "https://example.com/a"],
+        "aliases": ["The plot"],
+        "chosen": "Nomad",
+    }
+    assert listed(extracted("done", type="decision", metadata=metadata)) == (
+        "Nomad:technology, Allotment:other, Berlin:place, The plot:other"
+    )

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from itertools import islice
 
-from erstwhile.extraction.lexicon import EXTENSIONS, FUNCTION_WORDS, GRAMMAR, NAMES, NOUNS, VERB_FORMS
+from erstwhile.extraction.lexicon import EXTENSIONS, FUNCTION_WORDS, GRAMMAR, NAMES, NOUNS, ORDINARY_WORDS, VERB_FORMS
 from erstwhile.extraction.proper_names import find_names
-from erstwhile.extraction.tokens import EntitySpan, Word, blank_out, split_words
+from erstwhile.extraction.tokens import EntitySpan, Word, blank_out, link_targets, page_name, split_words
 from erstwhile.text.dates import find_dates
+from erstwhile.text.terms import fold
 from erstwhile.types.episodes import EntityKind, Mention
 
 # Handles, tickets, versions, files and identifiers, recognised by their format.
@@ -58,7 +59,10 @@ _FIELDS: dict[str, EntityKind] = {
     "service": "other",
     "component": "other",
     "sprint": "event",
+    "chosen": "other",
     "alternatives_considered": "other",
+    "links": "other",
+    "aliases": "other",
 }
 _NAME_FIELDS = ("name", "displayName", "login", "path", "filename")
 
@@ -192,11 +196,31 @@ def metadata_mentions(metadata: Mapping[str, object]) -> Iterator[Mention]:
                 yield Mention(f"#{name}", kind)
             elif field == "sprint" and name.isdecimal():
                 yield Mention(f"Sprint {name}", kind)
-            elif field == "alternatives_considered":
+            elif field in ("chosen", "alternatives_considered"):
                 known = NAMES.get(name.lower())
                 yield Mention(name, known.kind if known else "technology" if " " not in name else kind)
+            elif field in ("links", "aliases"):
+                yield from _page_mentions(name)
             else:
                 yield Mention(name.removeprefix("@") if kind == "person" else name, kind)
+
+
+def linked_mentions(text: str) -> Iterator[Mention]:
+    """The targets of the wiki links in a text."""
+    for target in link_targets(text):
+        yield from _page_mentions(target)
+
+
+def _page_mentions(target: str) -> Iterator[Mention]:
+    """The thing that a page is about: "People/Imogen Varga.md#Calls" is about a person."""
+    if "://" in target or not (name := page_name(target)):
+        return
+    known = NAMES.get(fold(name))
+    kind = known.kind if known and not known.ambiguous else _by_punctuation(name)
+    first, *rest = fold(name).split()
+    if not kind and 0 < len(rest) < 3 and first in NAMES and NAMES[first].kind == "person":
+        kind = "person" if name.istitle() and ORDINARY_WORDS.isdisjoint(rest) else None
+    yield Mention(name, kind or "other")
 
 
 def changed_files(metadata: Mapping[str, object]) -> Iterator[Mention]:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 
 from pydantic import ValidationError
 
 from erstwhile.extraction.claims import Speaker, Statement, asserted_clauses, commit_statements, find_statements
-from erstwhile.extraction.entities import changed_files, find_mentions, find_symbols, metadata_mentions
+from erstwhile.extraction.entities import changed_files, find_mentions, find_symbols, linked_mentions, metadata_mentions
 from erstwhile.extraction.lexicon import claim_key, entity_key
 from erstwhile.extraction.tokens import code_blocks, strip_markup, without_code_blocks
 from erstwhile.text.masking import mask_start
@@ -85,6 +86,7 @@ def extract(episode: Episode) -> Extraction:
             [Mention(author, "person")] if author else [],
             metadata_mentions(episode.metadata),
             mentions,
+            linked_mentions(without_code_blocks(content)),
             changed_files(episode.metadata),
             find_symbols(strip_markup(code_blocks(content))) if episode.type != "document" else [],
             (Mention(claim.subject, "other") for claim in episode.claims),
@@ -111,7 +113,9 @@ def _distinct_entities(mentions: Iterable[Mention]) -> list[Mention]:
     distinct: dict[object, Mention] = {}
     for mention in mentions:
         if 0 < len(mention.name) <= MAX_NAME_LENGTH:
-            distinct.setdefault((entity_key(mention.name), mention.first), mention)
+            key = (entity_key(mention.name), mention.first)
+            if key not in distinct or distinct[key].kind == "other":
+                distinct[key] = replace(distinct.get(key, mention), kind=mention.kind)
         if len(distinct) == MAX_ENTITIES:
             break
     return list(distinct.values())

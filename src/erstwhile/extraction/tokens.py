@@ -14,6 +14,8 @@ _TRAILER = re.compile(r"^[ \t]{0,8}(?:[a-z-]{2,30}-by|cc|change-id|git-svn-id):.
 _CHAT_USER = re.compile(r"<@(\w{1,40})(?:\|([^<>\n]{1,80}))?>")
 _CHAT_LINK = re.compile(r"<(?:https?:|mailto:|[#!])[^<>|\s]{1,2000}(?:\|([^<>\n]{1,300}))?>")
 _MARKDOWN_LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\([^()\s]{1,2000}\)")
+# Inline code is matched so that it can be skipped. "rows[[1]]" is an index, and "[[ -f x ]]" a shell test.
+_WIKI_LINK = re.compile(r"`[^`\n]{1,300}`|(?<![\w\])])!?\[\[(?![\s\"':$-]|[\d., ]{1,200}\])([^\[\]\n]{1,300})\]\]")
 _NOISE = re.compile(
     r"(?<![\w.+-])(?:(?:[a-z+]{2,12}://|www\.)[^\s<>]*[^\s<>.,;:!?)]|[\w.+-]{1,64}@[\w-]{1,64}\.[\w.-]{0,100}\w)"
     r"|(?<![^\s:]):[a-z+][a-z0-9_+-]{0,40}:(?!\w)"
@@ -30,8 +32,24 @@ def strip_markup(text: str) -> str:
     text = _TRAILER.sub("", text.replace("’", "'").replace("\r\n", "\n"))
     text = _CHAT_USER.sub(lambda user: f"@{user[2] or user[1]}", text)
     text = _CHAT_LINK.sub(lambda link: link[1] or GAP, text)
+    text = _WIKI_LINK.sub(_link_text, text)
     text = _NOISE.sub(GAP, _MARKDOWN_LINK.sub(r"\1", text))
     return _EMPHASIS.sub(r"\2", text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+def link_targets(text: str) -> list[str]:
+    """The targets of the wiki links outside inline code."""
+    return [link[1] for link in _WIKI_LINK.finditer(text) if link[1]]
+
+
+def page_name(target: str) -> str:
+    """The page that a link points to, without its folder, heading and label."""
+    page = re.split(r"\\?\||(?<!\b[CF])#|\^", target.strip("[]"), maxsplit=1)[0]
+    return page.rpartition("/")[2].strip().removesuffix(".md")
+
+
+def _link_text(link: re.Match[str]) -> str:
+    return link[1].partition("|")[2] or page_name(link[1]) if link[1] else link[0]
 
 
 def without_code_blocks(text: str) -> str:
