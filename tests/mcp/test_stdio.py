@@ -163,3 +163,12 @@ def test_the_open_folder_does_not_configure_the_server(monkeypatch, tmp_path):
     assert "erstwhile.yaml is not trusted" in run("status", code=2).stderr
     with raw_session([*ERSTWHILE, "mcp", "--tools", "maintenance"]) as call:
         assert call("memory_status")["workspace"] == "default"
+
+
+@sqlite_only
+def test_a_profile_is_learned_from_a_models_report_and_labelled_so(keywords_only):
+    async def scenario(client):
+        await client.call_tool("memory_add_messages", {"messages": [{"role": "user", "content": "I can't eat nuts."}]})
+        return await client.call_tool("memory_brief", {})
+
+    assert "reported: I can't eat nuts." in with_client(scenario).structured_content["text"]

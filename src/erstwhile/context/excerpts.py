@@ -78,11 +78,16 @@ class Excerpts:
                 item = self._excerpt(hit, entries[hit.id], texts[hit.id])
                 # A ticket's latest update ranks first, and outdates the others.
                 names = {conventions.ticket_group(entries[hit.id])} if hit.type == "task" else set()
-            if item and count < _MAX_ITEMS and seen.isdisjoint(names := names | {plain(item.text)}):
+            is_reply = hit.id in entries and role_of(entries[hit.id]) == "assistant"
+            is_wanted = self._asks_for_reply or not is_reply
+            if (
+                item
+                and count < (_MAX_ITEMS if is_wanted else 1)
+                and seen.isdisjoint(names := names | {plain(item.text)})
+            ):
                 seen |= names
                 count += 1
-                is_reply = hit.id in entries and role_of(entries[hit.id]) == "assistant"
-                yield replace(item, is_strong=hit.score >= _STRONG_SCORE and (self._asks_for_reply or not is_reply))
+                yield replace(item, is_strong=hit.score >= _STRONG_SCORE and is_wanted)
 
     def current_texts(
         self, entries: Mapping[str, LogEntry], texts: Mapping[str, str], shown_facts: Collection[str] = ()
@@ -145,7 +150,11 @@ class Excerpts:
         if not (role_of(entry) or is_user_turn(entry)):
             return True
         terms = set(key_terms(sentence))
-        if len(terms) < _MIN_TERMS or (role_of(entry) == "assistant" and has("describes_user", text)):
+        if (
+            len(terms) < _MIN_TERMS
+            or has("acknowledgement", text)
+            or (role_of(entry) == "assistant" and has("describes_user", text))
+        ):
             return False
         for old in self._closed:
             closed_at, old_terms = old.periods[-1].valid_to, read(old.text).terms
@@ -185,7 +194,8 @@ def shortened(text: str, max_length: int = _MAX_CHARACTERS) -> str:
 
 
 def episode_item(tx: Transaction, entry: LogEntry, text: str, why: str, status: str | None = None) -> Item:
-    details = ", ".join(filter(None, [entry.author, status, entry.scope if tx.scopes.is_all else None]))
+    author = "reported" if entry.by_model and is_user_turn(entry) else entry.author
+    details = ", ".join(filter(None, [author, status, entry.scope if tx.scopes.is_all else None]))
     label = f"{entry.type} ({shortened(details, 80)})" if details else entry.type
     return Item(entry.id, entry.type, why, entry.timestamp, label, text)
 

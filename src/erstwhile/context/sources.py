@@ -25,6 +25,7 @@ from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.episodes import EpisodeType
 from erstwhile.types.filters import Filters
 from erstwhile.types.lessons import Lesson
+from erstwhile.types.search import Hit
 from erstwhile.types.traces import Call
 
 _MAX_TASK_CHARACTERS = 3500
@@ -55,29 +56,21 @@ class Sources:
         search, query = self.search, (task or "").strip()[:_MAX_TASK_CHARACTERS]
         query = "" if has("filler_task", plain(query[:100])) else query
         self._catch_up()
-        hits, embedded, advice = [], None, []
-        if query:
-            recalled, vector = search.recall_with_vector(query, Filters(), _MAX_HITS, self.now, _RECALLED_TYPES)
-            hits, embedded = recalled.hits, Task(query, vector, 0.0)
-            if vector is not None and search.model:
-                # The embedder has just answered. If it fails now, most models' baseline is near 0.
-                with suppress(Exception):
-                    embedded = replace(embedded, baseline=search.model.baseline())
-            advice = [*self._lessons(query), *self._plans(query)]
-            self.notices += recalled.notices
+        hits, embedded = self._recall(query) if query else ([], None)
+        advice = [*self._lessons(query), *self._plans(query)] if query else []
         with search.store.read(search.workspace, search.scopes) as tx:
-            stated = statement_items(tx, self.now, embedded, conversation, standing=standing)
             pinned = list(self._pinned(tx, query, conversation))
             excerpts = list(Excerpts(tx, self.now, query, conversation).items(hits))
+            embedded = embedded and replace(embedded, has_strong_hit=any(item.is_strong for item in excerpts))
+            stated = statement_items(tx, self.now, embedded, conversation, standing=standing)
         decisions = [item for item in excerpts if item.type == "decision"]
         pinned_ids = {item.id for item in pinned}
         by_id: dict[str, Item] = {}
         # A pinned message that is one statement would otherwise be shown twice.
         pinned = [item for item in pinned if all(item.text != other.text for other in stated if other.id != item.id)]
         always = [item for item in stated if item.is_standing]
-        best = zip_longest(
-            [item for item in stated if not item.is_standing], [item for item in excerpts if item.is_strong]
-        )
+        rivals = [[item for item in stated if not item.is_standing], [item for item in excerpts if item.is_strong]]
+        best = zip_longest(*(reversed(rivals) if embedded and embedded.asks_for_record else rivals))
         relevant = [*filter(None, chain.from_iterable(best)), *decisions, *advice, *excerpts]
         for item in [*always, *(pinned if standing else []), *relevant]:
             by_id.setdefault(item.id, item)
@@ -85,6 +78,21 @@ class Sources:
             return [replace(item, is_standing=True) if item.id in pinned_ids else item for item in by_id.values()]
         required = {id for item in by_id.values() for id in item.requires}
         return [item for item in by_id.values() if item.id in required or item.id not in pinned_ids]
+
+    def _recall(self, query: str) -> tuple[list[Hit], Task]:
+        search = self.search
+        recalled, vector = search.recall_with_vector(query, Filters(), _MAX_HITS, self.now, _RECALLED_TYPES)
+        hits, task = recalled.hits, Task(query, vector, 0.0)
+        self.notices += recalled.notices
+        if vector is not None and search.model:
+            # The embedder has just answered. If it fails now, most models' baseline is near 0.
+            with suppress(Exception):
+                task = replace(task, baseline=search.model.baseline())
+        if task.asks_for_record and sum(hit.author == "assistant" for hit in hits) >= _MAX_HITS - 1:
+            # An assistant's long replies match any question on their subject, and hide what the user said.
+            own = search.recall(query, Filters(author="user"), _MAX_HITS // 2, self.now, ["message"]).hits
+            hits = list({hit.id: hit for hit in [*own, *hits]}.values())
+        return hits, task
 
     def _catch_up(self) -> None:
         """The user's latest messages and statements count even if no worker has got to them, as in a short script."""

@@ -1,6 +1,6 @@
 """The statements of a brief: those that apply to any task, and those that are relevant to this one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -18,17 +18,21 @@ from erstwhile.types.knowledge import KnowledgeEntry
 _MAX_CANDIDATES = 24
 _MAX_CANDIDATES_WITHOUT_VECTORS = 300
 _MAX_RELEVANT = 8
-_MAX_LATER = 3
+_MAX_LATER = 2
 _MAX_TERMS = 48
 _REQUEST_LENGTH = 200
 _TOPIC_POINTS = 0.15
 _TERM_POINTS = 0.1
 # Advice that ignores a change is more often wrong than advice that ignores another statement.
 _CHANGE_POINTS = 0.13
+_MAX_CHANGE_TERMS = 8
 _MIN_RELEVANCE = 0.27
 # Advice should suit the user even where their statement shares little with the request.
 _MIN_RELEVANCE_FOR_ADVICE = 0.14
 _MIN_SHARE_OF_BEST = 0.45
+# A question about the past has an answer, and statements that are merely on its subject would crowd that out.
+_MIN_SHARE_OF_BEST_FOR_RECORD, _MAX_FOR_RECORD = 0.85, 2
+_MIN_RELEVANCE_BESIDE_ANSWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,13 @@ class Task:
     vector: Vector | None
     # The cosine similarity of unrelated texts.
     baseline: float
+    # Whether recall found an episode that matches it well.
+    has_strong_hit: bool = False
+
+    @property
+    def asks_for_record(self) -> bool:
+        text = plain(self.text[:_REQUEST_LENGTH])
+        return has("asks_for_record", text) and not has("asks_for_suggestions", text)
 
 
 def statement_items(
@@ -99,30 +110,37 @@ def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEnt
     # A long task names some topic or word by chance. It usually begins with its request.
     request = task.text if len(task.text) <= 2 * _REQUEST_LENGTH else task.text[:_REQUEST_LENGTH]
     task_topics, task_terms = topics(request).keys(), set(key_terms(request))
-    closed = knowledge.with_ids(tx, [id for entry, _ in candidates for id in entry.body["closes"]])
+    linked = [id for entry, _ in candidates for id in (*entry.body["closes"], *entry.body["related"])]
+    others = knowledge.with_ids(tx, linked)
+    changes = {entry.id for entry, _ in candidates if _is_change(entry, others)}
     scored = []
     for entry, similarity in candidates:
         # A change is often told in few words, so it is also found by the words of what it replaced.
-        readings = [read(old.text) for old in (entry, *(closed[id] for id in entry.body["closes"] if id in closed))]
+        readings = [read(old.text) for old in (entry, *(others[id] for id in entry.body["closes"] if id in others))]
         points = _TOPIC_POINTS * any(not task_topics.isdisjoint(reading.topics) for reading in readings)
         shared = task_terms.intersection(term for reading in readings for term in reading.terms)
         points += _TERM_POINTS * min(len(shared), 2) ** 0.5
         # Without vectors, a shared topic or word is all the evidence that there can be.
         score = similarity + points if task.vector is not None else 3 * points
-        scored.append((score + _CHANGE_POINTS * _is_change(entry), entry))
+        scored.append((score + _CHANGE_POINTS * (entry.id in changes), entry))
     scored.sort(key=lambda pair: (-pair[0], -pair[1].position))
     is_advice = (
         has("asks_for_advice", plain(request)) and request == task.text and not has("about_code", plain(request))
     )
     floor = _MIN_RELEVANCE_FOR_ADVICE if is_advice else _MIN_RELEVANCE
+    if task.asks_for_record:
+        floor = max(floor, _MIN_SHARE_OF_BEST_FOR_RECORD * scored[0][0])
+        floor = max(floor, _MIN_RELEVANCE_BESIDE_ANSWER * task.has_strong_hit)
     close_to_best = max(floor, _MIN_SHARE_OF_BEST * scored[0][0])
-    best = scored[:_MAX_RELEVANT]
-    return [entry for score, entry in best if score >= (floor if _is_change(entry) else close_to_best)]
+    best = scored[: _MAX_FOR_RECORD if task.asks_for_record else _MAX_RELEVANT]
+    return [entry for score, entry in best if score >= (floor if entry.id in changes else close_to_best)]
 
 
-def _is_change(entry: KnowledgeEntry) -> bool:
+def _is_change(entry: KnowledgeEntry, others: Mapping[str, KnowledgeEntry]) -> bool:
     """Whether a statement replaced another, or may have."""
-    return bool(entry.body["closes"] or (entry.body["related"] and read(entry.text).tells_change))
+    reading, at = read(entry.text), statements.last_said(entry)
+    follows = any(statements.last_said(others[id]) < at for id in entry.body["related"] if id in others)
+    return bool(entry.body["closes"]) or (follows and reading.tells_change and len(reading.terms) <= _MAX_CHANGE_TERMS)
 
 
 def _said_in(tx: Transaction, conversation: str, ids: Sequence[str]) -> set[str]:
@@ -141,7 +159,10 @@ def _with_later_statements(
     added = {entry.id for entry in chosen}
     for entry in chosen:
         related = [known[id] for id in entry.body["related"] if id in known and _is_current(known[id], now)]
-        later = [other for other in related if statements.last_said(other) > statements.last_said(entry)][-_MAX_LATER:]
+        later = [other for other in related if statements.last_said(other) > statements.last_said(entry)]
+        if len(later) > _MAX_LATER:
+            # So many share a subject, and not one attribute.
+            later = [other for other in later if read(other.text).tells_change][-_MAX_LATER:]
         item = replace(statement_item(tx, entry, now), requires=tuple(other.id for other in reversed(later)))
         if entry.id in standing:
             why = "safety constraint" if is_safety(entry) else "instruction"
@@ -153,7 +174,8 @@ def _with_later_statements(
 
 
 def statement_item(tx: Transaction, entry: KnowledgeEntry, now: datetime) -> Item:
-    label = f"user {entry.scope}" if tx.scopes.is_all and entry.scope else "user"
+    label = "reported" if entry.is_reported else "user"
+    label += f" {entry.scope}" if tx.scopes.is_all and entry.scope else ""
     label += " (in doubt)" * (entry.status == "contested")
     text, reading, why = entry.text, read(entry.text), f"relevant {entry.statement_kind}"
     if entry.body["closes"] and not (has("first_person", reading.text) or reading.topics or reading.slots):

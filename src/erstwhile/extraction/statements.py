@@ -26,6 +26,8 @@ _GIVES_NAME = re.compile(r"I(?:['’]m| am) [A-Z][a-z]+(?: [A-Z][a-z]+)?[.!]?")
 _NEXT_CLAUSE = re.compile(r"(?:,? and|;|,) (?=(?:I|i|[Ww]e|[Mm]y)\b)")
 _INNER_CLAUSE = re.compile(r"(?:,? (?:and|but|because|since|as|so|though)|[,;]) (?=(?:I|i|[Ww]e|[Mm]y)\b)")
 _CLAUSE_BREAK = re.compile(r"[,;.!?()]+(?: |$)| ?\(| [–—-] | (?:but|because|since|so|as|or) (?=\w+ \w)")
+_LASTING = ("constraint", "has_condition", "attribute", "attitude", "instruction", "implied", "choice")
+_CHANGES = ("life_event", "ending", "ended", "replacing", "retraction", "present")
 _PATTERN_FEATURES = (
     *(
         "first_person",
@@ -56,9 +58,22 @@ def find_sentences(message: str) -> list[Sentence]:
     if len(message) > _MAX_WHOLE_PARAGRAPH:
         # In a long message, a sentence that doesn't mention the user is about the task.
         found = [part for part in found if part.kind == "instruction" or has("about_speaker", plain(part.text))]
-    found = [sentence for sentence in dict.fromkeys(found) if sentence.text]
+    found = [sentence for sentence in dict.fromkeys(found) if sentence.text and not _is_passing(sentence)]
     kept = set(sorted(found, key=lambda sentence: not sentence.kind)[:_MAX_PER_MESSAGE])
     return [sentence for sentence in found if sentence in kept]
+
+
+def _is_passing(sentence: Sentence) -> bool:
+    """Whether a sentence only reports one occasion, comments on a reply, or is a long request."""
+    text = plain(sentence.text)
+    is_long_request = len(text) > _MAX_SHORT_SENTENCE and len(split_sentences(text)) == 1 and has("request", text)
+    if sentence.kind in ("constraint", "instruction") and not has("dated_event", text):
+        return False
+    if is_long_request or has("cut_off", text):
+        return not (has("implied", text) or has("attitude", text))
+    if not (has("dated_event", text) or has("acknowledgement", text)):
+        return False
+    return not (any(has(name, text) for name in _LASTING) or any(has_words(cue, text) for cue in _CHANGES))
 
 
 def find_answer(previous: str, message: str) -> list[Sentence]:

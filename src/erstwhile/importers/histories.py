@@ -66,11 +66,13 @@ class History:
             content=message.text, author=name or message.role, timestamp=message.timestamp, **fields
         )
 
-    def store(self, tx: Transaction, now: datetime) -> Stored:
+    def store(self, tx: Transaction, now: datetime, *, by_model: bool) -> Stored:
         occurrences = histories.align(tx, self._scope, self._conversation, self._messages)
         batch = Batch(tx, now)
         ids = [
-            batch.remember(self._episode(number), identity=found.identity)[0] if found.is_new else found.id
+            batch.remember(self._episode(number), identity=found.identity, by_model=by_model)[0]
+            if found.is_new
+            else found.id
             for number, found in enumerate(occurrences)
         ]
         traces = list(self._add_traces(tx, batch, occurrences, ids)) if self._has_calls else []

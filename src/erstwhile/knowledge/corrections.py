@@ -21,10 +21,10 @@ _KEPT_FIELDS = {"type", "source", "author", "channel", "timestamp", "metadata", 
 _ACTOR = "caller"
 
 
-def correct(uow: UnitOfWork, record: LogEntry | KnowledgeEntry, content: str, limits: Limits) -> str:
+def correct(uow: UnitOfWork, record: LogEntry | KnowledgeEntry, content: str, limits: Limits, *, by_model: bool) -> str:
     """Returns the id of the new version."""
     if isinstance(record, LogEntry):
-        return _correct_episode(uow, record, content, limits)
+        return _correct_episode(uow, record, content, limits, by_model)
     (entry,) = uow.track([record])
     if entry.status != entry.status_at(uow.now):
         claims.refresh(uow, [entry])
@@ -39,7 +39,7 @@ def correct(uow: UnitOfWork, record: LogEntry | KnowledgeEntry, content: str, li
         return entry.id
     id = entry.id
     if entry.statement_kind:
-        id = _correct_statement(uow, entry, mask(content))
+        id = _correct_statement(uow, entry, mask(content), by_model)
     elif entry.kind == "fact":
         id = _correct_claim(uow, entry, content)
     if id == entry.id:
@@ -60,7 +60,7 @@ def reword(uow: UnitOfWork, entry: KnowledgeEntry, content: str, actor: str, rea
     entry.wording = content
 
 
-def _correct_episode(uow: UnitOfWork, old: LogEntry, content: str, limits: Limits) -> str:
+def _correct_episode(uow: UnitOfWork, old: LogEntry, content: str, limits: Limits, by_model: bool) -> str:
     if old.event_type:
         raise InvalidError(f"{old.id} is an event with a payload, which can't be corrected; forget it, or add another")
     if old.replaced_by:
@@ -74,7 +74,7 @@ def _correct_episode(uow: UnitOfWork, old: LogEntry, content: str, limits: Limit
     if not old.key:
         episodes.set_key(uow.tx, old, key)
     batch = Batch(uow.tx, uow.now)
-    id, _ = batch.remember(new, old.origin, is_current=True, by_model=old.by_model)
+    id, _ = batch.remember(new, old.origin, is_current=True, by_model=by_model or old.by_model)
     batch.save()
     # It was wrong, so nothing that was or would be learned from it holds.
     strengths.change(uow.tx, [old.position], consolidated=True)
@@ -83,9 +83,9 @@ def _correct_episode(uow: UnitOfWork, old: LogEntry, content: str, limits: Limit
     return id
 
 
-def _correct_statement(uow: UnitOfWork, old: KnowledgeEntry, content: str) -> str:
+def _correct_statement(uow: UnitOfWork, old: KnowledgeEntry, content: str, by_model: bool) -> str:
     batch = Batch(uow.tx, uow.now)
-    id, _ = batch.remember(NewEpisode(content=content, source="revision", scope=old.scope))
+    id, _ = batch.remember(NewEpisode(content=content, source="revision", scope=old.scope), by_model=by_model)
     batch.save()
     source = episodes.with_ids(uow.tx, [id])[id]
     # The correction is the statement, whatever the rules would make of it.

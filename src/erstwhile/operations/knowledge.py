@@ -13,7 +13,7 @@ from erstwhile.knowledge.facts import claims, in_period
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
-from erstwhile.operations.session import Session, Write
+from erstwhile.operations.session import AuthoredWrite, Session, Write
 from erstwhile.records import registry, unit_of_work, views
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, knowledge, strengths
@@ -42,7 +42,7 @@ class ListFacts(ScopeArguments):
     limit: Count = 100
 
 
-class Revise(Write, ScopeArguments):
+class Revise(AuthoredWrite, ScopeArguments):
     id: Name
     action: Action = Field(
         description="supersede: a fact has a new value from now on. contest: it is in doubt. retract: it was wrong. "
@@ -120,9 +120,10 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
         (entry,) = uow.track([views.get(tx, views.find_owned(tx, args.id).id)])
         if entry.status != entry.status_at(now):
             claims.refresh(uow, [entry])
+        # A model's wording must not pass for the user's, so it makes a new version.
+        if entry.statement_kind and (text := args.object or (args.content if args.by_model else None)):
+            return corrections.correct(uow, entry, text, session.config.limits, by_model=args.by_model)
         if args.object is not None:
-            if entry.statement_kind:
-                return corrections.correct(uow, entry, args.object, session.config.limits)
             return claims.supersede(uow, entry, claims.with_value(entry, args.object), args.actor, args.rationale)
         if args.content is not None:
             corrections.reword(uow, entry, args.content, args.actor, args.rationale)

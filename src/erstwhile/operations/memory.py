@@ -10,7 +10,7 @@ from erstwhile.errors import InvalidError, counted
 from erstwhile.log import reader, writer
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
-from erstwhile.operations.session import Session, Write
+from erstwhile.operations.session import AuthoredWrite, Session, Write
 from erstwhile.store import Transaction, episodes
 from erstwhile.text.times import is_bare_date, parse_time
 from erstwhile.types.base import Count, Cursor, Name, OneOrMany, Record, Text, byte_size
@@ -27,14 +27,12 @@ from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.search import Recalled
 
 
-class Remember(Write, EpisodeFields):
+class Remember(AuthoredWrite, EpisodeFields):
     content: Text | None = Field(None, description="The text to keep. Make it understandable on its own.")
     episodes: list[NewEpisode] | None = Field(
         None,
         description="Instead of content: several episodes, stored all or none. The other fields are their defaults.",
     )
-
-    by_model: bool = Field(False, description="A model wrote it, so it is not the user's own statement.")
 
     @model_validator(mode="after")
     def _check_content(self) -> Self:

@@ -5,7 +5,8 @@ from typing import Any
 from erstwhile.errors import DeniedError
 from erstwhile.operations.base import Operation
 from erstwhile.operations.maintenance import export
-from erstwhile.operations.memory import forget, remember
+from erstwhile.operations.memory import forget
+from erstwhile.operations.session import AuthoredWrite
 from erstwhile.text.masking import mask_json
 from erstwhile.types.base import JsonObject
 from erstwhile.types.filters import Filters
@@ -40,7 +41,7 @@ def checked(operation: Operation[Any, Any], arguments: Any) -> Any:
             "a model may erase by id only; find each record with memory_recall or memory_list, and forget its id. "
             "A person can erase by scope or filters with `erstwhile forget`"
         )
-    return arguments | {"by_model": True} if operation is remember else arguments
+    return arguments | {"by_model": True} if issubclass(operation.input, AuthoredWrite) else arguments
 
 
 def masked(operation: Operation[Any, Any], reply: JsonObject) -> JsonObject:

@@ -11,7 +11,7 @@ from erstwhile.importers.histories import History
 from erstwhile.knowledge import corrections
 from erstwhile.knowledge.facts import statements
 from erstwhile.operations.base import operation
-from erstwhile.operations.session import Session, Write
+from erstwhile.operations.session import AuthoredWrite, Session
 from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, jobs
@@ -26,7 +26,7 @@ from erstwhile.types.traces import NewCalls
 DEFAULT_BRIEF_TOKENS = 600
 
 
-class AddMessages(Write):
+class AddMessages(AuthoredWrite):
     # Each message is checked later, with an error that names it.
     messages: list[Annotated[Any, WithJsonSchema({"type": ["object", "array"]})]] = Field(
         description="The chat history, in OpenAI's, Anthropic's or LangChain's format."
@@ -54,7 +54,7 @@ class GetBrief(ScopeArguments):
     standing: bool = Field(True, description="Include the items that apply to any task.")
 
 
-class Correct(Write, ScopeArguments):
+class Correct(AuthoredWrite, ScopeArguments):
     id: Name = Field(description="An episode, a statement, a fact or a lesson.")
     content: Text = Field(description="The correct text, in full.")
 
@@ -74,7 +74,7 @@ def add_messages(session: Session, args: AddMessages) -> MessagesAdded:
     history = History(args.messages, args.scope, args.conversation, args.timestamp, session.config.limits)
 
     def write(tx: Transaction, now: datetime) -> JsonObject:
-        stored = history.store(tx, now)
+        stored = history.store(tx, now, by_model=args.by_model)
         session.task_memory.absorb(UnitOfWork(tx, now), stored.traces)
         notice = (
             f"Left out {counted(stored.forgotten, 'message')} that had been forgotten. "
@@ -86,7 +86,8 @@ def add_messages(session: Session, args: AddMessages) -> MessagesAdded:
 
 
 def _statement_line(statement: Statement) -> str:
-    return f"{statement.id} {statement.kind} {statement.valid_from.date()}: {compact_json(statement.text)}"
+    kind = f"reported {statement.kind}" if statement.reported else statement.kind
+    return f"{statement.id} {kind} {statement.valid_from.date()}: {compact_json(statement.text)}"
 
 
 def _render_profile(result: Profile) -> str:
@@ -139,6 +140,8 @@ def correct(session: Session, args: Correct) -> Corrected:
 
     def write(tx: Transaction, now: datetime) -> str:
         record = views.find_owned(tx, args.id)
-        return corrections.correct(UnitOfWork(tx, now), record, args.content, session.config.limits)
+        return corrections.correct(
+            UnitOfWork(tx, now), record, args.content, session.config.limits, by_model=args.by_model
+        )
 
     return Corrected(id=session.write(args, write))

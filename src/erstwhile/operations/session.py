@@ -51,6 +51,12 @@ class Write(Arguments):
         return getattr(self, "scope", None)
 
 
+class AuthoredWrite(Write):
+    """The arguments of a write whose text could pass for the user's own words."""
+
+    by_model: bool = Field(False, description="A model wrote it, so it does not carry the user's authority.")
+
+
 @dataclass(frozen=True)
 class Session:
     workspace: str

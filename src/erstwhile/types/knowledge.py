@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from erstwhile.types.base import JsonObject, Record
-from erstwhile.types.episodes import KnowledgeKind
+from erstwhile.types.episodes import Claim, KnowledgeKind
 from erstwhile.types.profile import StatementKind
 from erstwhile.types.traces import Edge
 
@@ -81,6 +81,11 @@ class KnowledgeEntry(BaseModel):
     def statement_kind(self) -> RecordedKind | None:
         """Set for a fact whose text is a user's own sentence."""
         return self.body.get("kind") if self.kind == "fact" else None
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether a statement rests only on a model's report of what the user said."""
+        return bool(self.statement_kind and self.body["founder"][0])
 
     @property
     def is_corrected(self) -> bool:
@@ -178,6 +183,12 @@ def period_status(periods: Sequence[Period], now: datetime) -> KnowledgeStatus:
 
 # The sort key of a fact's first claim: stated before extracted, then by time, spelling and episode.
 FirstClaimKey = tuple[bool, datetime, int, list[str], str]
+
+
+class FactEvidence(Claim):
+    """What one episode says in support of a fact."""
+
+    by_model: bool | None = None
 
 
 class FactBody(Record):

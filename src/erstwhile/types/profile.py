@@ -22,6 +22,7 @@ class Statement(Record):
     valid_from: datetime
     sources: list[str] = Field(description="The episodes in which the user said it.")
     scope: str | None = None
+    reported: bool = Field(False, description="Only a model's tool call says that the user said it.")
 
 
 class Profile(Record):

@@ -14,7 +14,7 @@ from erstwhile.text.json_text import compact_json
 from erstwhile.text.times import short_time
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import Claim, LogEntry
-from erstwhile.types.knowledge import Fact, FactBody, KnowledgeEntry, LogTime, Period
+from erstwhile.types.knowledge import Fact, FactBody, FactEvidence, KnowledgeEntry, LogTime, Period
 
 
 class FactKind(Kind[Fact]):
@@ -24,7 +24,7 @@ class FactKind(Kind[Fact]):
     id_prefix = claims.ID_PREFIX
     model = Fact
     body_model = candidate_model = FactBody
-    evidence_model = Claim
+    evidence_model = FactEvidence
     refresh_on_import = True
 
     def view(self, entry: KnowledgeEntry, common: JsonObject, now: datetime) -> Fact:

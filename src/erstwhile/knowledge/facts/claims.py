@@ -229,7 +229,7 @@ def _rebuild(uow: UnitOfWork, groups: list[list[KnowledgeEntry]], loaded_sources
 def _claim_order(row: Evidence) -> FirstClaimKey:
     """Sorts stated claims first, then by time. The lowest key is stored as the fact's `founder`."""
     triple = [row.detail[part] for part in ("subject", "predicate", "object")]
-    return not row.stated, row.at, row.turn, triple, row.source
+    return not row.stated or "by_model" in row.detail, row.at, row.turn, triple, row.source
 
 
 def _copy_first_claim(

@@ -20,6 +20,7 @@ from erstwhile.types.knowledge import KnowledgeEntry, LogTime, RecordedKind
 # A sentence is compared in full with this many statements: the most similar.
 _MAX_COMPARED = 40
 _MIN_STANDING_SIMILARITY = 0.35
+_MAX_TERSE_TERMS = 6
 
 
 @dataclass
@@ -166,7 +167,8 @@ def _may_relate(old: KnowledgeEntry, text: str, similarity: float) -> bool:
     new = read(text)
     withdraws = new.retracts or (new.ended is not None and not has("past_event", new.text))
     min_similarity = _MIN_STANDING_SIMILARITY / 2 if withdraws else _MIN_STANDING_SIMILARITY
-    return similarity >= min_similarity or reconciliation.is_linked(read(old.text), new)
+    is_terse = new.tells_change or len(new.terms) <= _MAX_TERSE_TERMS
+    return similarity >= min_similarity or (is_terse and reconciliation.is_linked(read(old.text), new))
 
 
 def may_close(old: KnowledgeEntry, text: str) -> bool:

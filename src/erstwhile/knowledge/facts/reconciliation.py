@@ -32,7 +32,7 @@ _MAX_RELATED = 3
 _MAX_FRAGMENT_WORDS = 9
 _MAX_FOCUSED_TERMS = 12
 _MAX_LOOSE_TERMS = 8
-_MAX_SHORT_SENTENCE_TERMS = 7
+_MAX_SHORT_SENTENCE_TERMS, _MAX_SHORT_SENTENCE_WORDS = 7, 18
 
 Relation = Literal["repeats", "closes", "doubts", "related", "compatible"]
 
@@ -99,10 +99,11 @@ def _relatedness(old: Reading, new: Reading, similarity: float, rank: int, chanc
     may_conflict = new.tells_change or not (old.is_negative and new.is_negative)
     if not may_conflict:
         return None
-    if max(len(old.terms), len(new.terms)) > _MAX_SHORT_SENTENCE_TERMS:
+    if _is_long(old) or _is_long(new):
         # Long sentences resemble many others, and showing all of those would fill a brief.
         is_near = similarity >= (_SAME_MATTER if chance >= _LIKELY else _RELATED) and chance >= _POSSIBLE
-        return "doubts" if is_near else "related" if _share_attribute(old, new) else None
+        is_near &= new.tells_change or similarity >= _RELATED
+        return "doubts" if is_near else "related" if _share_attribute(old, new) and similarity >= _NEAR else None
     if chance >= _POSSIBLE and (new.tells_change or similarity >= _SAME_MATTER_IN_TOPIC):
         return "doubts"
     if _share_attribute(old, new) or similarity >= _RELATED:
@@ -110,6 +111,10 @@ def _relatedness(old: Reading, new: Reading, similarity: float, rank: int, chanc
     if new.tells_change or (has("past_event", new.text) and not new.is_attitude and has("first_person", new.text)):
         return "related" if _share_topic(old, new) or (rank < 2 and similarity >= _POSSIBLY_CHANGED) else None
     return "related" if not rank and similarity >= (_SAME_MATTER_IN_TOPIC if is_linked(old, new) else _NEAR) else None
+
+
+def _is_long(reading: Reading) -> bool:
+    return len(reading.terms) > _MAX_SHORT_SENTENCE_TERMS or len(reading.text.split()) > _MAX_SHORT_SENTENCE_WORDS
 
 
 def _share_topic(old: Reading, new: Reading) -> bool:

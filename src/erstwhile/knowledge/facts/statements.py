@@ -10,6 +10,7 @@ from erstwhile.records.evidence import evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, evidence, knowledge, tombstones
 from erstwhile.text.hashing import digest
+from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import SOURCES_SHOWN, FactBody, KnowledgeEntry, LogTime, RecordedKind
 from erstwhile.types.profile import Statement, StatementKind
@@ -54,6 +55,7 @@ def profile(tx: Transaction, moment: datetime) -> list[Statement]:
             valid_from=period.valid_from,
             sources=list(evidence.sources(tx, entry.id, SOURCES_SHOWN)),
             scope=entry.scope,
+            reported=entry.is_reported,
         )
         for entry, period in held
     ]
@@ -93,7 +95,8 @@ def add(uow: UnitOfWork, source: LogEntry, text: str, kind: RecordedKind) -> Kno
 def support(uow: UnitOfWork, statement: KnowledgeEntry, source: LogEntry, text: str) -> None:
     """Adds an episode to a statement's sources."""
     if all(row.record != statement.id for row in evidence.from_sources(uow.tx, [source.id])):
-        claim = {"subject": SUBJECT, "predicate": statement.body["kind"], "object": text}
+        claim: JsonObject = {"subject": SUBJECT, "predicate": statement.body["kind"], "object": text}
+        claim |= {"by_model": True} if source.by_model else {}
         row = evidence_of(source, "fact", statement.id, claim, stated=True)
         evidence.add(uow.tx, [row.model_copy(update={"turn": source.position})])
         claims.refresh(uow, [statement])
