@@ -57,7 +57,7 @@ def test_decision_records_are_recognised_with_their_status_and_links(keywords_on
     assert (cron.metadata["status"], cron.metadata["superseded_by"]) == ("superseded", ["ADR-0009"])
     assert (cron.timestamp, queue.timestamp.year) == (datetime(2021, 6, 3, tzinfo=UTC), 2022)
     assert (queue.metadata["status"], queue.metadata["decided_by"]) == ("accepted", ["Mira", "Theo"])
-    assert queue.metadata["alternatives_considered"] == ["Celery", "Locks"]
+    assert (queue.metadata["chosen"], queue.metadata["alternatives_considered"]) == ("Celery", ["Locks"])
     assert (drop.metadata["decision_id"], drop.metadata["status"]) == ("ADR-0012", "proposed")
     assert [hit.id for hit in keywords_only.recall("why cron?")] == [drop.id, queue.id, cron.id]
 

@@ -178,8 +178,8 @@ def test_a_file_both_renamed_and_edited_replaces_its_last_version_and_no_other(k
     keywords_only.import_path("docs")
     Path("docs/old.md").unlink(), Path("docs/gone.md").unlink()
     write("docs/new.md", f"{steps} Then wait."), write("docs/other.md", "Glaze is bought by the bucket.")
-    keywords_only.import_path("docs")
-    assert {Path(episode.metadata["path"]).stem for episode in current(keywords_only)} == {"gone", "new", "other"}
+    assert keywords_only.import_path("docs").retired == ["docs/gone.md"]
+    assert {Path(episode.metadata["path"]).stem for episode in current(keywords_only)} == {"new", "other"}
 
 
 def test_a_dry_run_counts_as_the_import_does_and_stores_nothing(open_memory):

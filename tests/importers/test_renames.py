@@ -28,16 +28,18 @@ def paths(memory):
 
 
 def replace_file(memory, old, old_text, new, new_text):
+    """Returns what was retired as deleted, which a renamed file is not."""
     memory.import_path(write(f"docs/{old}", old_text).parent)
     Path("docs", old).unlink()
     write(f"docs/{new}", new_text)
-    memory.import_path("docs")
+    return memory.import_path("docs").retired
 
 
 def test_another_invoice_on_the_same_template_is_a_second_document(memory):
     invoice = "# Invoice {}\n\nTo Harbour Bakery, for {} euros.\n" + TERMS
-    replace_file(memory, "invoice-4401.md", invoice.format(4401, 120), "invoice-4402.md", invoice.format(4402, 95))
-    assert paths(memory) == ["docs/invoice-4401.md", "docs/invoice-4402.md"]
+    first, second = invoice.format(4401, 120), invoice.format(4402, 95)
+    assert replace_file(memory, "invoice-4401.md", first, "invoice-4402.md", second) == ["docs/invoice-4401.md"]
+    assert paths(memory) == ["docs/invoice-4402.md"]
 
 
 OTHER_DOCUMENTS = {
@@ -60,15 +62,15 @@ OTHER_DOCUMENTS = {
 @pytest.mark.parametrize("kind", OTHER_DOCUMENTS)
 def test_a_file_that_differs_in_what_identifies_it_replaces_nothing(keywords_only, kind):
     old, new, head, before, after = OTHER_DOCUMENTS[kind]
-    replace_file(keywords_only, old, head.format(before) + TERMS, new, head.format(after) + TERMS)
-    assert len(current(keywords_only)) == 2
+    retired = replace_file(keywords_only, old, head.format(before) + TERMS, new, head.format(after) + TERMS)
+    assert retired == [f"docs/{old}"]
 
 
 @sqlite_only
 def test_lines_that_other_files_share_are_no_evidence_of_a_rename(keywords_only):
     write("docs/c.md", f"{TERMS}we ordered more clay")
-    replace_file(keywords_only, "a.md", f"{TERMS}we mended the roof", "b.md", f"{TERMS}we hired a driver")
-    assert len(current(keywords_only)) == 3
+    retired = replace_file(keywords_only, "a.md", f"{TERMS}we fixed the roof", "b.md", f"{TERMS}we hired a driver")
+    assert retired == ["docs/a.md"]
 
 
 EDITS = {
@@ -87,7 +89,7 @@ EDITS = {
 @sqlite_only
 @pytest.mark.parametrize("edit", EDITS)
 def test_a_rename_with_a_modest_edit_is_followed(keywords_only, edit):
-    replace_file(keywords_only, "firing-v1.md", GUIDE, "kiln/using-v2.md", GUIDE.replace(*EDITS[edit]))
+    assert replace_file(keywords_only, "firing-v1.md", GUIDE, "kiln/using-v2.md", GUIDE.replace(*EDITS[edit])) == []
     assert paths(keywords_only) == ["docs/kiln/using-v2.md"]
 
 

@@ -214,12 +214,16 @@ def _import(memory: "Memory", checkout: Path, name: str, format: str) -> "Import
     for skipped in report.skipped:
         if skipped.malformed:
             warn(f"note: skipped {skipped.place}: {skipped.reason}")
+    for notice in report.notices:
+        warn(f"note: {notice}")
     return report
 
 
 def _summary(report: "ImportReport", noun: str) -> str:
     others = {
         "already there": report.unchanged,
+        "restored": report.restored,
+        "retired": len(report.retired),
         "left out because they were forgotten": report.forgotten,
         "files or folders ignored": report.ignored,
     }

@@ -17,7 +17,7 @@ from erstwhile.errors import counted
 if TYPE_CHECKING:
     from erstwhile.types.transfer import ImportReport
 
-_SKIPPED_PATHS_SHOWN = 5
+_PATHS_SHOWN = 5
 _FORMATS = (
     "slack, chatgpt, text, html, pdf, git, github, jira, claude-code, openai, otel, csv, json, jsonl, mem0 or task-data"
 )
@@ -92,6 +92,14 @@ def _print_report(report: "ImportReport", dry_run: bool) -> None:
         echo(f"Knowledge {'to restore' if dry_run else 'restored'}: {report.knowledge:,}.")
     if report.unchanged:
         echo(f"Already there: {report.unchanged:,}.")
+    if report.corrected:
+        verb = "Would correct" if dry_run else "Corrected"
+        echo(f"{verb} the date, author or other fields of {counted(report.corrected, 'document')}.")
+    if report.restored:
+        echo(f"{'Would restore' if dry_run else 'Restored'} {counted(report.restored, 'retired document')}.")
+    if report.retired:
+        verb = "Would retire" if dry_run else "Retired"
+        echo(f"{verb} {counted(len(report.retired), 'document')} (deleted or left out): {_first_few(report.retired)}")
     if report.forgotten:
         echo(f"Left out because they were forgotten here: {report.forgotten:,} (see --include-forgotten).")
     if report.masked:
@@ -105,12 +113,14 @@ def _print_report(report: "ImportReport", dry_run: bool) -> None:
         else:
             places_by_reason[skipped.reason].append(skipped.place)
     for reason, places in places_by_reason.items():
-        more = (
-            f" and {len(places) - _SKIPPED_PATHS_SHOWN:,} more (--json lists all)"
-            if len(places) > _SKIPPED_PATHS_SHOWN
-            else ""
-        )
-        echo(f"Ignored ({reason}): {', '.join(places[:_SKIPPED_PATHS_SHOWN])}{more}")
+        echo(f"Ignored ({reason}): {_first_few(places)}")
+    for notice in report.notices:
+        warn(f"note: {notice}")
+
+
+def _first_few(places: list[str]) -> str:
+    more = len(places) - _PATHS_SHOWN
+    return ", ".join(places[:_PATHS_SHOWN]) + (f" and {more:,} more (--json lists all)" if more > 0 else "")
 
 
 @command("export")

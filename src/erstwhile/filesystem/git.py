@@ -185,7 +185,7 @@ def _name(section: bytes) -> str:
 
 def status(policy: PathPolicy) -> JsonObject:
     """The changed files. A file with staged and unstaged changes is listed twice. A detached head has no branch."""
-    git, prefix = _repository(policy.root)
+    git, prefix = open_repository(policy.root)
     report = git.run("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", _NO_SUBMODULES, "--", ".")
     files = []
     for line in os.fsdecode(report).split("\0")[:-1]:
@@ -202,7 +202,7 @@ def diff(policy: PathPolicy, ref: str | None = None) -> str:
     """How the tracked files, staged or not, differ from a commit: by default, from HEAD."""
     if ref is not None and not (isinstance(ref, str) and ref.isprintable() and ref and not ref.startswith("-")):
         raise InvalidError(f"{quoted(ref)} is not a git ref; give a branch, a tag or a commit")
-    git, _ = _repository(policy.root)
+    git, _ = open_repository(policy.root)
     # Only a commit will do: a tree such as `HEAD:secrets` would show files under names that no pattern hides.
     revision = git.query("rev-parse", "--verify", "--quiet", ref or "HEAD")
     base = revision and git.query("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
@@ -219,7 +219,7 @@ def diff(policy: PathPolicy, ref: str | None = None) -> str:
 def is_committed(file: Path) -> bool:
     """Whether the last commit of the file's repository has its current content. False without git."""
     try:
-        git, _ = _repository(file.parent)
+        git, _ = open_repository(file.parent)
         committed = git.query("rev-parse", "--verify", "--quiet", f"HEAD:./{file.name}")
         # Unlike a status, this is not misled by `assume-unchanged`. It still converts line ends as git would.
         return committed is not None and committed == git.query("hash-object", "--", file.name)
@@ -227,7 +227,7 @@ def is_committed(file: Path) -> bool:
         return False
 
 
-def _repository(folder: Path) -> tuple[Git, str]:
+def open_repository(folder: Path) -> tuple[Git, str]:
     """Git with the repository's filters turned off, and the path from the repository's root to the workspace."""
     git = Git(folder)
     try:

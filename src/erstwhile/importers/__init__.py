@@ -48,7 +48,8 @@ class Importer:
         self._batch: list[JsonObject] = []
         self._batch_bytes = 0
         self._added: Counter[str] = Counter()
-        self._unchanged = self._forgotten = self._knowledge = self._masked = 0
+        self._unchanged = self._forgotten = self._knowledge = self._masked = self._corrected = self._restored = 0
+        self._retired: list[str] = []
         self._skipped: list[Skipped] = []
 
     def run(
@@ -62,25 +63,32 @@ class Importer:
         exclude: Iterable[str] = (),
     ) -> ImportReport:
         # Imported late, because a hook uses only one reader and must start quickly.
-        from erstwhile.importers.decisions import SeriesNames
+        from erstwhile.importers.provenance import GitHistories
+        from erstwhile.importers.retirement import retirements
+        from erstwhile.importers.series import SeriesNames
         from erstwhile.importers.sources import SourceOpener
         from erstwhile.importers.stored_files import RenameDetector, StoredFiles
+        from erstwhile.importers.wiki_links import LinkTargets
 
         options = parse_arguments(_Options, {"scope": scope, "stream": stream, "date_order": date_order}, self._limits)
         roots = [Path(path).expanduser() for path in paths]
         stored = StoredFiles(lambda: self._list_stored(source="file", scope=options.scope))
-        renames, series = RenameDetector(stored, roots), SeriesNames(stored)
-        runs = StoredRuns(self._list_stored, options.scope)
+        renames, series, targets = RenameDetector(stored, roots), SeriesNames(stored), LinkTargets(stored)
+        runs, histories = StoredRuns(self._list_stored, options.scope), GitHistories()
 
         def link_file(source: Source, record: JsonObject) -> JsonObject | None:
             if record["type"] == "decision":
                 record["metadata"]["series"], renamed = series.assign(source)
-                for episode in () if self._dry_run else renamed:
-                    self._save_metadata(episode)
+                for episode in renamed:
+                    self._change(episode.key, options.scope, metadata={"series": record["metadata"]["series"]})
+            # A file's path starts at the folder that was named, and doesn't change when another is named.
+            if (file := stored.by_key.get(record["key"])) and file.text_hash == digest(record["content"]):
+                record["metadata"]["path"] = file.metadata.get("path", record["metadata"]["path"])
+            targets.add_name(Path(valid_unicode(source.origin)), record)
             return renames.link_fields(source, record)
 
         self._link_file = link_file
-        opener = SourceOpener(format, exclude, stored.contains)
+        opener = SourceOpener(format, exclude, stored)
         readers = [
             opener.open(
                 Source(
@@ -90,12 +98,26 @@ class Importer:
                     self._limits,
                     options.date_order,
                     stored_runs=runs,
+                    histories=histories,
                 )
             )
             for path in roots
         ]
         report = self.store((item for read in readers for item in read()), options.scope, options.stream, progress)
-        return report.model_copy(update={"ignored": opener.ignored})
+        # Only now is it known which missing files were moved, and which notes are linked to.
+        places = {
+            key: place
+            for folder in opener.read_folders
+            for key, place in retirements(folder, stored, renames.moves, histories)
+        }
+        for key, aliases in targets.newly_linked():
+            if key not in places:
+                self._change(key, options.scope, metadata=mask_json({"aliases": aliases}))
+        for key in places:
+            self._change(key, options.scope, retire=True)
+        self._commit()
+        retired, notices = sorted(places[key] for key in self._retired), valid_unicode(histories.notices)
+        return report.model_copy(update={"ignored": opener.ignored, "retired": retired, "notices": notices})
 
     def store(
         self,
@@ -123,6 +145,8 @@ class Importer:
             knowledge=self._knowledge,
             unchanged=self._unchanged,
             forgotten=self._forgotten,
+            corrected=self._corrected,
+            restored=self._restored,
             masked=self._masked,
             skipped=self._skipped,
         )
@@ -144,11 +168,9 @@ class Importer:
             self._sent.add(record["identity"])
         self._add(record | link_fields, byte_size(compact_json(record)))
 
-    def _save_metadata(self, episode: Episode) -> None:
-        self._commit()
-        record = episode.model_dump(mode="json", include=set(NewEpisode.model_fields), exclude_none=True)
-        identity = digest(episode.scope, "file", episode.content)
-        self._send([record | {"record": "item", "identity": identity, "snapshot": True, "moved_from": episode.key}])
+    def _change(self, key: str | None, scope: str | None, **fields: object) -> None:
+        record = {"record": "change", "key": key, "scope": scope, **fields}
+        self._add(record, byte_size(compact_json(record)))
 
     def _to_record(self, item: Item, defaults: dict[str, Any]) -> JsonObject:
         fields = defaults | valid_unicode(item.fields)
@@ -167,6 +189,7 @@ class Importer:
         self._masked += item.masked + _count_secrets(unmasked, record)
         record |= {"record": "item", "identity": digest(episode.scope, *item.identity), "snapshot": item.snapshot}
         record |= {"alias": digest(episode.scope, *item.alias)} if item.alias else {}
+        record |= {"amends": True, "without_history": item.without_history} if item.file else {}
         return record | ({"dated": True} if item.dated else {})
 
     def _add(self, record: JsonObject, size: int) -> None:
@@ -183,6 +206,9 @@ class Importer:
             self._knowledge += imported.knowledge
             self._unchanged += imported.unchanged
             self._forgotten += imported.forgotten
+            self._corrected += imported.corrected
+            self._restored += imported.restored
+            self._retired += imported.retired
         self._batch, self._batch_bytes = [], 0
 
 

@@ -1,9 +1,9 @@
 """The inputs and outputs of readers, and the helpers that they share."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from erstwhile.errors import InvalidError, TooLargeError, quoted
 from erstwhile.importers.stored_runs import StoredRuns
@@ -11,6 +11,9 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.times import DateOrder, infer_date_order, is_ambiguous, read_time, short_time
 from erstwhile.types.base import LONE_SURROGATE, Limits
 from erstwhile.types.transfer import Skipped
+
+if TYPE_CHECKING:
+    from erstwhile.importers.provenance import GitHistories
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Source:
     # The path starting at the folder that the user named. None if the user named the file itself.
     relative_path: str | None = None
     stored_runs: StoredRuns | None = None
+    histories: "GitHistories | None" = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Item:
     masked: int = 0
     # For a document, the file that it was read from.
     file: Source | None = None
+    # Whether git could not say when a document was written and by whom.
+    without_history: bool = False
 
 
 @dataclass(frozen=True)

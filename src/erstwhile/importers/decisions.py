@@ -1,39 +1,15 @@
-"""Decision records: reading their fields, and naming the series within which a record's number is unique."""
+"""Recognising decision records, and reading their fields."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime
-from functools import cache, cached_property
-from itertools import count
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from erstwhile.importers.base import Source, valid_unicode
-from erstwhile.importers.stored_files import (
-    TEXT_SUFFIXES,
-    StoredFiles,
-    Version,
-    container,
-    exists,
-    is_revision,
-    on_disk,
-    stored_text,
-)
-from erstwhile.text.dates import find_dates
-from erstwhile.text.hashing import digest
-from erstwhile.text.passages import headings
-from erstwhile.types.episodes import Episode
-
-# Subfolders that sort one series by state or by year, or that hold one record each.
-_SUBDIVISION = re.compile(
-    r"(?i)[\W_]*(?:archive[sd]?|old|attic|history|historic(?:al)?|legacy|super[sc]eded|deprecated|obsolete|retired"
-    r"|rejected|withdrawn|accepted|approved|active|current|proposed|drafts?|(?:adr)?[_-]?\d{3,5}(?:[_-].*)?)"
-)
-# Earlier releases stored the bare folder name, without this suffix, and unrelated folders can share such a name.
-_UNIQUE_NAME = re.compile(r".*@[0-9a-f]{8}", re.DOTALL)
-_MAX_NAME_CHARACTERS = 100
+from erstwhile.extraction.tokens import page_name, without_code_blocks
+from erstwhile.importers.decision_options import option_fields
+from erstwhile.importers.front_matter import FrontMatter
+from erstwhile.importers.supersession import supersession_fields
+from erstwhile.text.passages import Heading, headings
 
 _DECISION = re.compile(r"(?:the )?decisions?(?: outcome)?|outcome|chosen (?:option|solution)|proposal|resolution")
 _BACKGROUND = re.compile(
@@ -41,65 +17,137 @@ _BACKGROUND = re.compile(
 )
 _NUMBER = re.compile(r"(?i)(?:adr|dr)?[ _#-]*(\d{1,5})(?![\d-]\d*-\d\d)\b")
 _FIELD = r"(?im)^[ \t>*|_-]{0,8}(?:%s)[*_]{0,2}[ \t]{0,8}[:|][*_ \t]{0,8}([^\n|]{1,300})"
-# A record that is superseded in part still stands.
-_LINKED = r"(?i)(?<!in part )(?<!partly )(?<!partially )\b%s\b[:*_ ]{0,6}([^\n]{1,300})"
-_REFERENCE = re.compile(
-    r"\[[^\]]*\]\((?:[^)]*/)?(?:adr-?)?(\d{1,5})[^)/]*\)|(?:ADR|adr|#)[ _#-]*(\d{1,5})\b|^\W*(\d{1,5})\b"
+_STATUS = re.compile(
+    r"(?i)(?P<before>(?:partly|partially|in part) )?super[sc]eded(?P<after>\W{1,3}(?:in part|partly|partially))?"
+    r"|on hold|[a-z]+"
 )
-_STATUS = re.compile(r"(?i)(?:(?:partly|partially) )?super[sc]eded|on hold|[a-z]+")
 _TABLE = re.compile(r"(?m)^\|(.+\|.+)\|[ \t]*\n\|[ :|-]+\n\|(.+)\|")
-_OPTION = re.compile(r"(?m)^[*-] +(?:\[([^\]\n]+)\]|([^\n]+))")
+_DECIDERS = "deciders?|decision[ -]makers?|decided[ -]by|approved[ -]by|approvers?"
+_LINK_SECTIONS = ("status", "links", "context")
+# A section may be titled with the link itself, and hold only the other record.
+_LINK_TITLE = re.compile(r"(?:\w+ )?(?:super[sc]ede[sd]|amend(?:s|ed))(?: in part)?(?: by)?")
+
+_NAME_LINK = re.compile(r"\[\[([^\[\]\n]{1,200})\]\]|\[([^\[\]\n]{1,200})\]\([^()\s]{0,500}\)")
+_NAME_NOTE = re.compile(r"<[^<>]{0,200}>|\([^()]{0,200}\)|\{[^{}]{0,200}\}")
+_NAME_BREAK = re.compile(r"[,;\n]| and | & ")
+_NOBODY = re.compile(r"(?i)n/?a|none|tb[acd]|unknown|list .*|\W*")
+
+_FIXTURE_FOLDER = re.compile(r"(?i)[_.]*(?:templates?|fixtures?|test[_-]?(?:data|fixtures|resources)|snapshots)_*")
+_TEST_FOLDER = re.compile(r"(?i)_*(?:tests?|e2e)_*")
+_RECORDS_FOLDER = re.compile(r"(?i)adrs?|decisions?|.*decision[_-]records")
+_TEMPLATE_WORDS = {"template", "skeleton", "boilerplate"}
+_GENERIC_WORDS = {"adr", "madr", "dr", "architecture", "architectural", "decision", "record", "md", "new", "blank"}
+_PLACEHOLDER_TITLE = re.compile(
+    r"(?i)(?:adr)?[\W\d]{0,12}(?:(?:n{1,4}|x{2,4}|number)[.:] ?)?"
+    r"(?:(?:short |decision )?title(?: of .*| goes here| here)?\W*|(?<=[{<\[])[^{}<>\[\]]*[}>\]]+)"
+    r"|adr[ -]?(?:n{3,4}|x{3,4})\b.*"
+)
+_STATUS_CHOICES = re.compile(
+    r"(?i)(?:proposed|draft)\W{0,3}(?:[|/,]|or\b)\W{0,3}(?:accepted|rejected|approved)\W{0,3}(?:[|/,]|or\b)"
+)
 
 
-def _record_number(name: str) -> int | None:
+class Decision(NamedTuple):
+    metadata: dict[str, object]
+    # As the record writes them.
+    date: str | None
+    authors: list[str]
+
+
+def record_number(name: str) -> int | None:
     """The number that a file's name or a title starts with."""
     match = _NUMBER.match(name.replace("_", "-"))
     return int(match[1]) if match else None
 
 
-def decision_fields(path: Path, text: str) -> dict[str, Any] | None:
-    """The episode's type, time and metadata, if the text is a decision record."""
+def read_decision(path: Path, front: FrontMatter, text: str) -> Decision | None:
+    """The fields of a text that has the structure of a decision record. `text` follows the front matter."""
     outline = headings(text[:200_000])
-    ends = [heading.start for heading in outline[1:]] + [len(text)]
-    sections = {
-        heading.title.strip("*_: ").lower(): text[heading.end : end].strip()
-        for heading, end in zip(outline, ends, strict=False)
-    }
-    preamble = _TABLE.sub(_table_to_fields, text[: min(outline[1].start if len(outline) > 1 else 3000, 3000)])
+    sections = _sections(text, outline, with_subsections=False)
+    # The first heading is the title, unless that is in the front matter.
+    first_section = next((heading.start for heading in outline[not _opens_with_section(outline) :]), 3000)
+    preamble = front.as_lines() + _TABLE.sub(_table_to_fields, text[: min(first_section, 3000)])
     status_text = sections.get("status") or _field(preamble, "status")
-    number = _record_number(path.stem)
-    number = _record_number(outline[0].title) if number is None and outline else number
-    numbered = number is not None
-    signals = [
-        any(map(_DECISION.fullmatch, sections)),
-        any(map(_BACKGROUND.fullmatch, sections)),
-        status_text,
-        numbered,
-    ]
+    titles = [path.stem, front.first("title") or "", outline[0].title if outline else ""]
+    number = next((number for number in map(record_number, titles) if number is not None), None)
+    outcomes = [title for title in sections if _DECISION.fullmatch(title)]
+    signals = [outcomes, any(map(_BACKGROUND.fullmatch, sections)), status_text, number is not None]
     # A status and a date-stamped name alone are just as likely a report.
     if not ((signals[0] and sum(map(bool, signals)) >= 3) or "decision outcome" in sections or all(signals[1:])):
         return None
-    status = _STATUS.search(status_text or "")
-    links = f"{preamble}\n{sections.get('status', '')}\n{sections.get('links', '')}\n{sections.get('context', '')}"
-    deciders = _field(preamble, "deciders|decision-makers|decided by") or ""
+    status = _status(status_text or "")
+    titled = [f"{title}: {' '.join(body.split())}" for title, body in sections.items() if _LINK_TITLE.fullmatch(title)]
+    header = "\n\n".join([preamble, *titled, *(sections.get(title, "") for title in _LINK_SECTIONS)])
+    links = supersession_fields(without_code_blocks(header), without_code_blocks(text), number, "part" in status)
+    if status == "superseded" and "superseded_in_part_by" in links and "superseded_by" not in links:
+        status = "partly superseded" if re.search(r"(?i)\bpart", status_text or "") else status
+    # A proposal is the outcome only if the record has no other.
+    outcome = sections[min(outcomes, key=lambda title: title == "proposal")] if outcomes else ""
+    deciders = _field(preamble, _DECIDERS) or next(
+        (body[:1000] for title, body in sections.items() if re.fullmatch(_DECIDERS, title)), ""
+    )
     metadata = {
-        "decision_id": f"ADR-{number:04}" if numbered else path.stem,
-        "status": status and status[0].lower().replace("superceded", "superseded"),
-        "supersedes": _references(links, "(?:super[sc]edes|replaces)"),
-        "superseded_by": _references(links, r"(?:super[sc]eded|replaced)[ _-]by"),
-        "decided_by": [name for part in deciders.split(",") if (name := part.strip(" []\"'"))],
-        "alternatives_considered": [
-            (link or plain)[:200] for link, plain in _OPTION.findall(sections.get("considered options", ""))
-        ],
+        "decision_id": path.stem if number is None else f"ADR-{number:04}",
+        "status": status,
+        **links,
+        "decided_by": people([deciders]),
+        **option_fields(_sections(text, outline, with_subsections=True), without_code_blocks(outcome)),
     }
-    fields: dict[str, Any] = {
-        "type": "decision",
-        "metadata": {name: value for name, value in metadata.items() if value},
+    return Decision(
+        {name: value for name, value in metadata.items() if value},
+        _field(preamble, "(?:decision )?date") or sections.get("date", "")[:100].partition("\n")[0],
+        people([_field(preamble, r"authors?|author\(s\)") or ""]),
+    )
+
+
+def is_template_or_fixture(path: Path, title: str, text: str) -> bool:
+    """Whether a text only shows what a record looks like. `path` starts below its repository or the named folder."""
+    folders = path.parts[:-1]
+    # Below a folder of records, `tests` is a subject.
+    above = next((folders[:at] for at, name in enumerate(folders) if _RECORDS_FOLDER.fullmatch(name)), folders)
+    if any(map(_FIXTURE_FOLDER.fullmatch, folders)) or any(map(_TEST_FOLDER.fullmatch, above)):
+        return True
+    words = [word for word in re.findall(r"[^\W\d_]+", path.stem.lower()) if not re.fullmatch("n+|x+|y+m+d+", word)]
+    subject = [word for word in words if word not in _GENERIC_WORDS]
+    # "0012-email-template" and "use-a-template-engine" are decisions about templates.
+    is_named_template = not _TEMPLATE_WORDS.isdisjoint(subject) and (
+        len(subject) == 1 or (not record_number(path.stem) and (subject[0] in _TEMPLATE_WORDS or len(subject) == 2))
+    )
+    # An author may leave the list of statuses in a real record, which then has a number.
+    has_choices = not record_number(path.stem) and _STATUS_CHOICES.search(without_code_blocks(text[:3000]))
+    return is_named_template or bool(has_choices or _PLACEHOLDER_TITLE.fullmatch(title[:200]))
+
+
+def people(values: Iterable[str]) -> list[str]:
+    """The names in fields such as "Ann Lee <ann@example.com>, [[Ben]] and @cy"."""
+    text = _NAME_LINK.sub(lambda link: link[2] or page_name(link[1]), "\n".join(values))
+    names = (part.strip(" \t[]\"'*_@-").removeprefix("and ") for part in _NAME_BREAK.split(_NAME_NOTE.sub("", text)))
+    return list(dict.fromkeys(name for name in names if len(name) <= 100 and not _NOBODY.fullmatch(name)))
+
+
+def _opens_with_section(outline: Sequence[Heading]) -> bool:
+    return len(outline) > 1 and outline[0].level >= outline[1].level > 1
+
+
+def _sections(text: str, outline: Sequence[Heading], *, with_subsections: bool) -> dict[str, str]:
+    ends: dict[int, int] = {}
+    unfinished: list[Heading] = []
+    for heading in outline:
+        while unfinished and not (with_subsections and unfinished[-1].level < heading.level):
+            ends[unfinished.pop().start] = heading.start
+        unfinished.append(heading)
+    return {
+        heading.title.strip("*_: ").lower(): text[heading.end : ends.get(heading.start)].strip() for heading in outline
     }
-    dates = find_dates(_field(preamble, "date") or sections.get("date", "")[:100] or path.stem[:10], datetime.now(UTC))
-    if dates and dates[0].has_year and not dates[0].relative:
-        fields["timestamp"] = dates[0].first
-    return fields
+
+
+def _status(text: str) -> str:
+    match = _STATUS.search(text)
+    if match is None:
+        return ""
+    if match["after"] or (match["before"] or "").lower() == "in part ":
+        return "partly superseded"
+    return match[0].lower().replace("superceded", "superseded")
 
 
 def _table_to_fields(table: re.Match[str]) -> str:
@@ -116,128 +164,3 @@ def _table_to_fields(table: re.Match[str]) -> str:
 def _field(text: str, names: str) -> str | None:
     match = re.search(_FIELD % names, text)
     return match[1].strip() if match else None
-
-
-def _references(text: str, phrase: str) -> list[str]:
-    numbers = ("".join(groups) for line in re.findall(_LINKED % phrase, text) for groups in _REFERENCE.findall(line))
-    return list(dict.fromkeys(f"ADR-{int(number):04}" for number in numbers))
-
-
-class SeriesNames:
-    """A series is named once, from its folder's path, and keeps that name when the folder is moved or copied."""
-
-    def __init__(self, stored: StoredFiles) -> None:
-        self._stored = stored
-        self._names: dict[Path, str] = {}
-        self._folders: dict[Path, Path] = {}
-        self._numbered_files = cache(_numbered_files)
-
-    @cached_property
-    def _decisions(self) -> dict[Path, Episode]:
-        files = self._stored.by_key.values()
-        return {file.path: file.episode for file in files if file.episode and file.episode.type == "decision"}
-
-    def assign(self, source: Source) -> tuple[str, list[Episode]]:
-        """The name of a record's series, and the stored records that have now been given that name and need saving."""
-        folder = self._series_folder(Path(source.origin).parent, source)
-        if folder in self._names:
-            return self._names[folder], []
-        members = self._members(folder, source)
-        names = [str(episode.metadata.get("series", "")) for episode in members.values()]
-        others = {
-            str(episode.metadata.get("series")) for path, episode in self._decisions.items() if path not in members
-        }
-        name = (
-            next(filter(_UNIQUE_NAME.fullmatch, names), None)
-            or next((name for name in names if name and name not in others), None)
-            or next(name for name in _new_names(folder) if name not in others)
-        )
-        self._names[folder] = name
-        renamed = [episode for episode in members.values() if episode.metadata.get("series") != name]
-        for episode in renamed:
-            episode.metadata["series"] = name
-        return name, renamed
-
-    def _members(self, folder: Path, source: Source) -> dict[Path, Episode]:
-        """The stored records of the folder, then those of its former locations and its copies."""
-        groups: defaultdict[Path, dict[Path, Episode]] = defaultdict(dict)
-        for path in sorted(self._decisions, key=lambda path: len(path.parts)):
-            groups[self._series_folder(path.parent, source)][path] = self._decisions[path]
-        members = groups.pop(folder, {})
-        for other, records in groups.items():
-            if self._is_same_series(other, records, folder, source):
-                members |= records
-        return members
-
-    def _series_folder(self, folder: Path, source: Source) -> Path:
-        if folder not in self._folders:
-            is_root = folder in (container(folder), folder.parent)
-            is_subdivision = not is_root and self._is_subdivision(on_disk(source, folder), source)
-            self._folders[folder] = self._series_folder(folder.parent, source) if is_subdivision else folder
-        return self._folders[folder]
-
-    def _is_subdivision(self, folder: Path, source: Source) -> bool:
-        """Whether a folder shares its parent's numbering. A folder that reuses a number is a separate series."""
-        has_subdivision_name = bool(_SUBDIVISION.fullmatch(folder.name))
-        parent_files = self._numbered_files(folder.parent)
-        if not (
-            has_subdivision_name or any(decision_fields(path, stored_text(path, source) or "") for path in parent_files)
-        ):
-            return False
-        siblings = (
-            path
-            for path in _children(folder.parent)
-            if path != folder and bool(_SUBDIVISION.fullmatch(path.name)) == has_subdivision_name
-        )
-        used = parent_files | {
-            path: number for sibling in siblings for path, number in self._numbered_files(sibling).items()
-        }
-        return not _reuses_number(self._numbered_files(folder), used)
-
-    def _is_same_series(self, old: Path, records: dict[Path, Episode], new: Path, source: Source) -> bool:
-        is_missing = not any(map(exists, records))
-        old_root, new_root = container(old), container(new)
-        if old_root and old_root == new_root:
-            if not is_missing:
-                return False
-        elif old_root and new_root and (is_clone := self._stored.same_repository(old, new)) is not None:
-            return is_clone and old.relative_to(old_root) == new.relative_to(new_root)
-        folder = on_disk(source, new)
-        files = {path.name: path for child in _children(folder) for path in (*_children(child), child)}
-        if 2 * sum(path.name in files for path in records) <= len(records):
-            return False
-        stored_numbers = {path: number for path in records if (number := _record_number(path.stem)) is not None}
-        missing = {path: number for path, number in stored_numbers.items() if path.name not in files}
-        if _reuses_number(missing, self._numbered_files(folder)):
-            return False
-        matching = 0
-        for path, episode in records.items():
-            if text := path.name in files and stored_text(files[path.name], source):
-                before, after = Version(path, episode.content), Version(new / path.name, text)
-                matching += text == episode.content or is_revision(before, after)
-        # Many series open with the same boilerplate record, so one match does not prove a copy.
-        return 2 * matching >= len(records) and matching >= (1 if is_missing else 2)
-
-
-def _new_names(folder: Path) -> Iterator[str]:
-    """Names such as `shop/docs/adr@3fa1c2d4`."""
-    relative_path = folder.relative_to((container(folder) or folder).parent).as_posix()
-    for attempt in count():
-        yield f"{valid_unicode(relative_path)[-_MAX_NAME_CHARACTERS:]}@{digest(str(folder), attempt)[:8]}"
-
-
-def _children(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return sorted(folder.iterdir())
-    return []
-
-
-def _numbered_files(folder: Path) -> dict[Path, int]:
-    numbers = ((path, _record_number(path.stem)) for path in _children(folder) if path.suffix.lower() in TEXT_SUFFIXES)
-    # Number 0 is a template, which every folder may have.
-    return {path: number for path, number in numbers if number}
-
-
-def _reuses_number(first: dict[Path, int], second: dict[Path, int]) -> bool:
-    names = {number: path.stem for path, number in second.items()}
-    return any(names.get(number, path.stem) != path.stem for path, number in first.items())

@@ -6,18 +6,18 @@ import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from erstwhile.errors import InvalidError, UnavailableError
-from erstwhile.importers.base import Item, Items, Source, valid_unicode
-from erstwhile.importers.decisions import decision_fields
-from erstwhile.importers.stored_files import KEY_PREFIX
+from erstwhile.importers.base import Item, Items, Source, non_empty, valid_unicode
+from erstwhile.importers.decisions import is_template_or_fixture, people, read_decision
+from erstwhile.importers.front_matter import FrontMatter, split_front_matter
+from erstwhile.importers.provenance import GitHistories, date_in_name, provenance, stated_time
+from erstwhile.importers.stored_files import KEY_PREFIX, archive_root, container
+from erstwhile.importers.wiki_links import NOTE_SUFFIXES, linked_names
 from erstwhile.text.decoding import decode
 from erstwhile.text.passages import headings
-from erstwhile.types.base import Limits
+from erstwhile.types.base import MAX_NAME_LENGTH, Limits
 from erstwhile.types.transfer import Skipped
-
-HTML_SUFFIXES = frozenset({".html", ".htm", ".xhtml"})
 
 _NON_TEXT_ELEMENTS = ("script", "style", "template", "noscript", "svg", "nav", "title", "iframe", "select")
 # XHTML may write an empty element as `<script/>`, which HTML5 reads as a start tag that hides the rest of the page.
@@ -26,8 +26,8 @@ _FORMATTING_ELEMENTS = "b, big, code, em, font, i, nobr, s, small, strike, stron
 _CHARSET = re.compile(rb"(?i)<(?:meta|\?xml)[^>]{0,200}(?:charset|encoding)=[\"']?([\w-]+)")
 _DETECTED_CHARSETS = re.compile(r"(?i)utf|(?:us-)?ascii|iso-8859-1$|latin-?1$")
 
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(?P<fields>.{0,5000}?)\n---[ \t]*(?:\n|$)", re.DOTALL)
-_TITLE = re.compile(r"^title:[ \t]*[\"']?(.+?)[\"']?[ \t]*$", re.MULTILINE | re.IGNORECASE)
+# Front matter that dates a document if neither its `date` nor its name does.
+_OTHER_DATES = ("updated", "last updated", "modified", "lastmod", "last modified at", "published", "created")
 
 
 def read_html(data: bytes) -> tuple[str | None, str]:
@@ -123,24 +123,58 @@ def read(source: Source, format: str) -> Items:
         reason = "it has no text; a scan needs OCR first" if format == "pdf" else "the file is empty"
         yield Skipped(place=valid_unicode(source.place), reason=reason, malformed=format == "pdf")
         return
+    yield _item(source, title, text, datetime.fromtimestamp(status.st_mtime, UTC))
+
+
+def _item(source: Source, title: str | None, text: str, modified: datetime) -> Item:
+    path, histories = Path(source.origin), source.histories or GitHistories()
     # Text pasted from a web page has no-break spaces, which are kept but must not hide its structure.
     normalized = text.replace("\xa0", " ")
-    fields: dict[str, Any] = {
-        "type": "document",
-        "content": text,
-        "source": "file",
-        "timestamp": datetime.fromtimestamp(status.st_mtime, UTC),
-        "key": document_key(source),
-        "metadata": {"title": title or _title(normalized) or path.stem, "path": source.relative_path or path.name},
+    front, body = split_front_matter(normalized)
+    title = title or front.first("title") or next((heading.title for heading in headings(body[:5000])), None)
+    decision = read_decision(source.path, front, body) if len(text) <= source.limits.content_bytes // 4 else None
+    if decision and is_template_or_fixture(_path_in_project(source), title or "", normalized):
+        # Its status, date and people are examples too.
+        decision, front = None, FrontMatter()
+    dates = [front.first("date"), decision.date if decision else None, date_in_name(path), front.first(*_OTHER_DATES)]
+    time, notice = stated_time(dates, source.date_order)
+    if notice:
+        histories.notify(f"{source.place}: {notice}")
+    authors = people(front.values("author", "authors")) or (decision.authors if decision else [])
+    history = ([], False) if archive_root(path) else histories.commits(path)
+    written = provenance(time, authors, history, modified, is_decision=decision is not None)
+    metadata = {
+        "title": title or source.path.stem,
+        "path": source.relative_path or source.path.name,
+        **(decision.metadata if decision else {"status": front.first("status")}),
+        **written.metadata,
+        "links": linked_names(normalized) if path.suffix.lower() in NOTE_SUFFIXES else None,
+        "aliases": front.values("aliases", "alias"),
     }
-    if decision := decision_fields(path, normalized) if len(text) <= limits.content_bytes // 4 else None:
-        fields |= decision | {"metadata": fields["metadata"] | decision["metadata"]}
-    yield Item(source.place, fields, identity=("file", text), snapshot=True, file=source)
+    fields = non_empty(
+        type="decision" if decision else "document",
+        content=text,
+        source="file",
+        author=written.author and written.author[:MAX_NAME_LENGTH],
+        timestamp=written.timestamp,
+        key=document_key(source),
+        tags=_tags(front)[: source.limits.tags],
+        metadata=non_empty(**metadata),
+    )
+    return Item(
+        source.place, fields, ("file", text), snapshot=True, file=source, without_history=written.without_history
+    )
 
 
-def _title(text: str) -> str | None:
-    if front := _FRONT_MATTER.match(text):
-        if title := _TITLE.search(front["fields"]):
-            return title[1]
-        text = text[front.end() :]
-    return next((heading.title for heading in headings(text[:5000])), None)
+def _path_in_project(source: Source) -> Path:
+    path = Path(source.origin)
+    if root := container(path):
+        return path.relative_to(root)
+    return Path(*Path(source.relative_path or "").parts[1:-1], source.path.name)
+
+
+def _tags(front: FrontMatter) -> list[str]:
+    values = front.values("tags", "tag")
+    # One text may hold them all, as in `tags: kiln, glaze` or `tags: #kiln #glaze`.
+    tags = re.split(r",| (?=#)", values[0]) if len(values) == 1 else values
+    return list(dict.fromkeys(filter(None, (tag.strip(" #[]\"'") for tag in tags))))

@@ -12,6 +12,7 @@ from erstwhile.errors import UnavailableError
 from erstwhile.filesystem.git import Git
 from erstwhile.filesystem.ignore_rules import IgnoreRules, Patterns, repository_root
 from erstwhile.filesystem.permissions import has_private_name, holds_private_key
+from erstwhile.importers import third_party
 from erstwhile.text.decoding import decode
 from erstwhile.text.terms import STOP_WORDS
 
@@ -129,6 +130,7 @@ def entries(root: Path, exclude: Patterns, is_unpacked: bool) -> Iterator[Entry]
     """A folder that is left out is one entry, and is not entered. `root` is a resolved path."""
     # An unpacked archive does not belong to a repository that contains the temporary folder.
     pending = [_Folder("", "", _local_rules(root) if is_unpacked else _ignore_rules(root))]
+    marked = {} if is_unpacked else third_party.marked_files(root)
     files: set[Path] = set()
     links: list[str] = []
     while pending:
@@ -147,7 +149,7 @@ def entries(root: Path, exclude: Patterns, is_unpacked: bool) -> Iterator[Entry]
         for base_name, is_link, is_folder in children:
             name = folder.prefix + base_name
             path = root / name
-            if reason := _reason_to_skip(path, name, is_folder, folder, exclude):
+            if reason := _reason_to_skip(path, name, is_folder, folder, exclude) or marked.get(_nfc(name)):
                 yield Entry(name + "/" * is_folder, reason)
             elif is_link:
                 links.append(name)
@@ -178,7 +180,9 @@ def _reason_to_skip(path: Path, name: str, is_folder: bool, parent: _Folder, exc
         or path.name.endswith(_INSTALLED_SUFFIXES)
         or any(os.path.lexists(path / marker) for marker in _INSTALLED_MARKERS)
     )
-    return "installed packages or build output" if is_installed else None
+    if is_installed:
+        return "installed packages or build output"
+    return third_party.folder_reason(path) if is_folder else None
 
 
 def read_sample(path: Path) -> str | None:

@@ -24,7 +24,7 @@ from erstwhile.importers import (
     task_data,
 )
 from erstwhile.importers.base import Items, Records, Source, UnknownFormatError, ignored_entry
-from erstwhile.importers.stored_files import TEXT_SUFFIXES
+from erstwhile.importers.provenance import HTML_SUFFIXES, TEXT_SUFFIXES
 from erstwhile.text.decoding import decode
 
 
@@ -77,7 +77,7 @@ def choose_reader(source: Source, format: str | None = None) -> Reader:
     except ValueError:
         has_known_suffix = suffix in TEXT_SUFFIXES | json_values.LINE_SUFFIXES | tables.SUFFIXES
         raise (InvalidError if has_known_suffix else UnknownFormatError)(f"{UNKNOWN}: this is binary data") from None
-    if not text and len(start) < 4096 and suffix not in ("", ".txt", *documents.HTML_SUFFIXES):
+    if not text and len(start) < 4096 and suffix not in ("", ".txt", *HTML_SUFFIXES):
         raise UnknownFormatError("the file is empty")
     if format:
         is_table = format == "csv" or (format == "jira" and not text.startswith(("{", "[")))
@@ -86,7 +86,7 @@ def choose_reader(source: Source, format: str | None = None) -> Reader:
 
 
 def _detect_reader(source: Source, suffix: str, start: str) -> Reader:
-    if suffix in documents.HTML_SUFFIXES or (
+    if suffix in HTML_SUFFIXES or (
         _HTML_START.match(start) and (suffix in ("", ".txt") or source.relative_path is None)
     ):
         return choose_reader(source, "html")

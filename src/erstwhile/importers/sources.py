@@ -16,9 +16,11 @@ from pathlib import Path, PureWindowsPath
 from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError, quoted, suggestion
 from erstwhile.filesystem.ignore_rules import Patterns, repository_root
 from erstwhile.filesystem.permissions import has_private_name
-from erstwhile.importers import documents, folders, formats, git, json_values, slack, tables
+from erstwhile.importers import documents, folders, formats, git, json_values, slack, tables, third_party
 from erstwhile.importers.base import Items, Source, UnknownFormatError, ignored_entry, valid_unicode
-from erstwhile.importers.stored_files import TEXT_SUFFIXES, archive_root
+from erstwhile.importers.provenance import HTML_SUFFIXES, TEXT_SUFFIXES
+from erstwhile.importers.retirement import ReadFolder
+from erstwhile.importers.stored_files import StoredFiles, archive_root
 from erstwhile.types.transfer import Skipped
 
 # Exports shrink by 5 to 30 times, and deflate's best is about 1,000.
@@ -33,6 +35,8 @@ _CREDENTIALS = "a private key or environment file"
 _NOT_PROSE = "data or settings, not prose; name the file to import it"
 # In a folder, these formats choose files by name.
 _SUFFIXES = {"text": TEXT_SUFFIXES, "jsonl": json_values.LINE_SUFFIXES, "csv": tables.SUFFIXES, "json": {".json"}}
+_DOCUMENT_SUFFIXES = {"text": TEXT_SUFFIXES, "html": HTML_SUFFIXES, "pdf": {".pdf"}}
+_THIRD_PARTY = (third_party.VENDORED, third_party.GENERATED)
 _READ_ERRORS = (ErstwhileError, OSError, ValueError)
 
 
@@ -103,13 +107,13 @@ def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, ta
 
 
 class SourceOpener:
-    def __init__(self, format: str | None, exclude: Iterable[str], is_document: Callable[[str], bool]) -> None:
-        """`is_document` says whether the store holds a document under a key."""
+    def __init__(self, format: str | None, exclude: Iterable[str], stored: StoredFiles) -> None:
         if format not in (None, *formats.FORMATS):
             raise InvalidError(f"format {quoted(format)} is unknown; {suggestion(format, formats.FORMATS)}")
         self._format = format
         self._exclude = Patterns(exclude)
-        self._is_document = is_document
+        self._stored = stored
+        self.read_folders: list[ReadFolder] = []
         # How many files and folders the ignore rules and `exclude` have left out so far.
         self.ignored = 0
 
@@ -141,7 +145,7 @@ class SourceOpener:
         if (
             may_be_text
             and reader.format not in ("text", "html", "pdf")
-            and self._is_document(documents.document_key(source))
+            and self._stored.contains(documents.document_key(source))
         ):
             return formats.choose_reader(source, "text")
         return reader
@@ -158,12 +162,16 @@ class SourceOpener:
         folder_path = root.path.resolve()
         # A repository with no documents, or a folder whose files are all left out on purpose, is not a mistake.
         is_usable = not is_unpacked and repository_root(folder_path) is not None
+        suffixes = _DOCUMENT_SUFFIXES.get(self._format, ()) if self._format else None
+        folder = ReadFolder(root, self._exclude, suffixes)
         for entry in folders.entries(folder_path, self._exclude, is_unpacked):
             place = valid_unicode(str(Path(root.place, entry.name)))
             if entry.skip_reason:
                 is_ignored = entry.skip_reason in (folders.IGNORED, folders.EXCLUDED)
                 is_usable |= is_ignored
                 self.ignored += is_ignored
+                if entry.skip_reason in _THIRD_PARTY:
+                    folder.third_party.add(entry.name.removesuffix("/"))
                 yield Skipped(place=place, reason=entry.skip_reason, malformed=entry.unreadable)
                 continue
             path = root.path / entry.name
@@ -176,11 +184,16 @@ class SourceOpener:
                 is_usable = True
                 yield from read()
             except UnknownFormatError as error:
+                if str(error) in _THIRD_PARTY:
+                    folder.third_party.add(entry.name)
                 yield ignored_entry(place, str(error).partition(":")[0])
             except _READ_ERRORS as error:
                 is_usable = True
                 yield Skipped(place=place, reason=valid_unicode(_reason(error)))
-        if not is_usable:
+        if not is_unpacked:
+            self.read_folders.append(folder)
+        # A folder from which the last document has been deleted is not a mistake either.
+        if not (is_usable or folder.third_party or (suffixes != () and self._stored.below(folder_path))):
             kinds = f"{self._format} files" if self._format else "Markdown, text, HTML, PDF or known export"
             raise UnknownFormatError(f"{root.place} is not a git repository, and holds no {kinds}")
 
@@ -205,6 +218,8 @@ class SourceOpener:
         # A file with no suffix, such as a Makefile, is a document only if the user names it.
         if format not in (None, *_SUFFIXES, reader.format) or (reader.format == "text" and not path.suffix):
             raise UnknownFormatError(f"not {format}" if format else formats.UNKNOWN)
+        if reader.format in ("text", "html") and third_party.is_generated(folders.read_sample(path) or ""):
+            raise UnknownFormatError(third_party.GENERATED)
         if reader.format == "text":
             self._check_is_document(source)
         return reader.read
@@ -221,7 +236,7 @@ class SourceOpener:
             _in_repository(source) and folders.is_project_data(Path(source.relative_path or ""), text)
         )
         # A file that is already stored is kept up to date.
-        if is_data and not self._is_document(documents.document_key(source)):
+        if is_data and not self._stored.contains(documents.document_key(source)):
             raise UnknownFormatError(_NOT_PROSE)
 
 

@@ -10,7 +10,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import cache, cached_property
 from itertools import islice
@@ -29,7 +29,6 @@ from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import Episode
 
 KEY_PREFIX = "file:"
-TEXT_SUFFIXES = frozenset({".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc"})
 
 _SKETCH_SIZE = 128
 _MAX_LOST_SHARE = 0.2
@@ -68,9 +67,15 @@ def container(path: Path) -> Path | None:
 
 
 def exists(path: Path) -> bool:
-    """A member of an archive is taken to exist for as long as the archive does."""
+    """A member of an archive is taken to exist for as long as the archive does, as is a path that can't be checked."""
     archive = archive_root(path)
-    return os.path.lexists(str(archive).removesuffix("!") if archive else path)
+    try:
+        os.lstat(str(archive).removesuffix("!") if archive else path)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
+    except OSError:
+        return True
+    return True
 
 
 def _repository_names(root: Path) -> set[str]:
@@ -96,15 +101,24 @@ class StoredFile:
     is_missing: bool = False
     # Set only for decisions and missing files, because a store's documents may not fit in memory.
     episode: Episode | None = None
+    metadata: JsonObject = field(default_factory=dict)
+    pinned: bool = False
 
     @cached_property
     def path(self) -> Path:
         return Path(self.key.removeprefix(KEY_PREFIX))
 
+    @property
+    def is_emptied(self) -> bool:
+        """Whether its path now holds an empty file or a folder."""
+        with suppress(OSError):
+            return self.path.is_dir() or self.path.stat().st_size == 0
+        return False
+
 
 class StoredFiles:
     def __init__(self, list_files: Callable[[], Iterable[Episode]]) -> None:
-        """`list_files` is called once, and only if the import contains a document."""
+        """`list_files` is called once, and only if the import contains a document or a folder."""
         self._list_files = list_files
         self._repository_names = cache(_repository_names)
         self._same_trees: dict[tuple[Path, Path], bool] = {}
@@ -117,7 +131,9 @@ class StoredFiles:
             if episode.key and episode.key.startswith(KEY_PREFIX):
                 is_missing = not exists(Path(episode.key.removeprefix(KEY_PREFIX)))
                 retained = episode if is_missing or episode.type == "decision" else None
-                files[episode.key] = StoredFile(episode.key, digest(episode.content), is_missing, retained)
+                files[episode.key] = StoredFile(
+                    episode.key, digest(episode.content), is_missing, retained, episode.metadata, episode.pinned
+                )
         return files
 
     @cached_property
@@ -127,6 +143,9 @@ class StoredFiles:
             for folder in file.path.parents:
                 folders[folder].append(file)
         return folders
+
+    def below(self, folder: Path) -> list[StoredFile]:
+        return self._by_folder.get(folder, [])
 
     def contains(self, key: str) -> bool:
         return key in self.by_key
@@ -152,7 +171,7 @@ class StoredFiles:
         while old_root.name and old_root.name == new_root.name:
             old_root, new_root = old_root.parent, new_root.parent
         if (old_root, new_root) not in self._same_trees:
-            files = self._by_folder.get(old_root, [])
+            files = self.below(old_root)
             folder = on_disk(source, new_root)
             texts = ((file, stored_text(folder / file.path.relative_to(old_root), source)) for file in files)
             unchanged = sum(file.text_hash == digest(text) for file, text in texts)
@@ -314,7 +333,10 @@ class RenameDetector:
     def __init__(self, stored: StoredFiles, roots: Sequence[Path]) -> None:
         self._stored = stored
         self._parent_folders = [path.resolve().parent for path in roots]
-        self._moved_keys: set[str] = set()
+        # The new path of each stored file that this import has found elsewhere.
+        self.moves: dict[Path, Path] = {}
+        # The files that this import has sent, by the hash of their text.
+        self._sent: defaultdict[str, list[StoredFile]] = defaultdict(list)
         # The series of the decisions that this import has read, by key.
         self._series: dict[str, object] = {}
 
@@ -336,23 +358,35 @@ class RenameDetector:
     def link_fields(self, source: Source, record: JsonObject) -> JsonObject | None:
         """The fields that link a file's record to a stored record or mark it as distinct. None for a redundant copy."""
         key, text_hash, series = record["key"], digest(record["content"]), record["metadata"].get("series")
-        duplicates = [file for file in self._by_text[text_hash] if file.key != key and file.key not in self._moved_keys]
+        duplicates = [file for file in self._by_text[text_hash] if file.key != key and file.path not in self.moves]
         related = [file for file in duplicates if self._is_related(file, source, series)]
         fields: JsonObject = {"distinct": True} if len(related) < len(duplicates) else {}
+        if self._is_redundant_copy(key, text_hash, source, series):
+            return None
         if self._stored.contains(key):
             pass
         elif old := next(
             (file for file in related if file.is_missing), None if related else self._previous_version(source, record)
         ):
-            self._moved_keys.add(old.key)
+            self.moves[old.path] = Path(source.origin)
             fields["moved_from"] = old.key
         elif related and fields:
             # The store would take any record with this text for the copy's original, even another project's.
             return None
         if not related or "moved_from" in fields:
-            self._series[key] = series
             self._by_text[text_hash].append(StoredFile(key, text_hash))
+        self._series[key] = series
+        self._sent[text_hash].append(StoredFile(key, text_hash))
         return fields
+
+    def _is_redundant_copy(self, key: str, text_hash: str, source: Source, series: object) -> bool:
+        """Whether this import has sent the same document from another file, whose name and date it then keeps."""
+        stored = self._stored.by_key
+        if key in stored and stored[key].text_hash != text_hash:
+            return False
+        # Two files that are both stored have an episode each.
+        originals = (file for file in self._sent[text_hash] if not (key in stored and file.key in stored))
+        return any(self._is_related(file, source, series) for file in originals)
 
     def _is_related(self, file: StoredFile, source: Source, series: object) -> bool:
         """Whether a file with the same text is the same document, and not boilerplate that two projects share."""
@@ -377,7 +411,7 @@ class RenameDetector:
         similar = (
             self._stored.by_key[key]
             for key, count in shared.most_common()
-            if count >= _MIN_SHARED_PHRASES * len(phrases) and key not in self._moved_keys
+            if count >= _MIN_SHARED_PHRASES * len(phrases) and self._stored.by_key[key].path not in self.moves
         )
         candidates = sorted(
             (file for file in similar if self._may_have_moved(file.path, source)),

@@ -1,21 +1,29 @@
 """Importing records: those of an export, unchanged, and the items that importers produce."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from erstwhile.errors import InvalidError, quoted
-from erstwhile.log import index
 from erstwhile.log import streams as named_streams
 from erstwhile.log.removal import tombstone_digests
+from erstwhile.log.source_changes import SourceChanges, corrected, differs
 from erstwhile.log.writer import Batch
 from erstwhile.store import Transaction, episodes, jobs, streams, strengths, tombstones
 from erstwhile.store.tombstones import Tombstone
 from erstwhile.text.times import short_time
 from erstwhile.types.episodes import DEFAULT_STREAM, LogEntry, Stream
 from erstwhile.types.salience import category_of
-from erstwhile.types.transfer import EpisodeRecord, Imported, ItemRecord, StreamRecord, TombstoneRecord, TransferRecord
+from erstwhile.types.transfer import (
+    ChangeRecord,
+    EpisodeRecord,
+    Imported,
+    ItemRecord,
+    StreamRecord,
+    TombstoneRecord,
+    TransferRecord,
+)
 
 
 class RecordImporter:
@@ -26,7 +34,9 @@ class RecordImporter:
         self._now = now
         self._include_forgotten = include_forgotten
         self._added: Counter[str] = Counter()
-        self._unchanged = self._forgotten = 0
+        self._unchanged = self._forgotten = self._corrected = self._restored = 0
+        # The documents that were corrected or retired, whose evidence the caller updates.
+        self.changes = SourceChanges(tx)
         # The new traces and lesson submissions, from which the caller derives lessons.
         self.events: list[LogEntry] = []
 
@@ -37,8 +47,29 @@ class RecordImporter:
             if streams.find(self._tx, record.id) is None and named_streams.tombstone_digest(record.id) not in blocked:
                 streams.add(self._tx, Stream(**record.model_dump(exclude={"record"})))
         self._restore([record for record in records if isinstance(record, EpisodeRecord)])
+        for change, entry in self._changed_entries(records):
+            if change.retire:
+                self.changes.retire(entry)
+            else:
+                self.changes.amend(entry, entry.model_copy(update={"metadata": entry.metadata | change.metadata}))
         self._add_items([record for record in records if isinstance(record, ItemRecord)])
-        return Imported(added=dict(self._added), unchanged=self._unchanged, forgotten=self._forgotten)
+        return self._report(self.changes.retired)
+
+    def _report(self, retired: Sequence[LogEntry]) -> Imported:
+        return Imported(
+            added=dict(self._added),
+            unchanged=self._unchanged,
+            forgotten=self._forgotten,
+            corrected=self._corrected,
+            restored=self._restored,
+            retired=[entry.key for entry in retired if entry.key],
+        )
+
+    def _changed_entries(self, records: Sequence[TransferRecord]) -> list[tuple[ChangeRecord, LogEntry]]:
+        """The last change to each key, with its current version. Only what an import stored can be changed."""
+        changes = {(record.scope, record.key): record for record in records if isinstance(record, ChangeRecord)}
+        current = episodes.current_versions(self._tx, changes)
+        return [(change, current[key]) for key, change in changes.items() if key in current and _is_file(current[key])]
 
     def add_tombstones(self, records: Sequence[TransferRecord]) -> None:
         """Call this last: whatever an export holds was stored after the deletions that its tombstones record."""
@@ -63,6 +94,7 @@ class RecordImporter:
         existing = episodes.identities(self._tx, [name for item in items for name in _identities(item)])
         ids = self._existing_ids(restored)
         current = episodes.current_versions(self._tx, [(item.scope, item.key) for item in items if item.key])
+        retired = self._retired_versions(items)
         checks = [(record.type, record.id in ids, tombstone_digests(record.id, record.identity)) for record in restored]
         for item in items:
             latest = current.get((item.scope, item.key or ""))
@@ -70,12 +102,18 @@ class RecordImporter:
             if exists and item.snapshot:
                 if not item.distinct or item.moved_from:
                     latest = latest or episodes.current_with_identity(self._tx, item.identity)
+                if latest is None and self._restorable(item, retired):
+                    self._restored += 1
+                    continue
                 exists = latest is not None and latest.identity == item.identity
+                if latest and exists and item.amends:
+                    self._corrected += differs(latest, corrected(latest, item))
             checks.append((item.type, exists or _is_outdated(item, latest), _item_digests(item)))
         blocked = self._blocked_digests(digests for _, _, digests in checks)
         new = [(type, bool(blocked.intersection(digests))) for type, exists, digests in checks if not exists]
-        added = Counter(type for type, is_blocked in new if not is_blocked)
-        return Imported(added=dict(added), unchanged=len(checks) - len(new), forgotten=len(new) - added.total())
+        self._added.update(type for type, is_blocked in new if not is_blocked)
+        self._unchanged, self._forgotten = len(checks) - len(new), len(new) - self._added.total()
+        return self._report([entry for change, entry in self._changed_entries(records) if change.retire])
 
     def _blocked_digests(self, digest_lists: Iterable[list[str]]) -> set[str]:
         if self._include_forgotten:
@@ -156,12 +194,18 @@ class RecordImporter:
         )
         keys = [(item.scope, key) for item in items for key in (item.key, item.moved_from)]
         batch = Batch(self._tx, self._now, keys)
+        retired = self._retired_versions(items)
         with_events: list[str] = []
         for item in items:
             if item.moved_from and not blocked.intersection(_item_digests(item)):
                 self._apply_rename(item, batch)
-            if existing.intersection(_identities(item)) and (not item.snapshot or self._is_current(item, batch)):
+            is_known = bool(existing.intersection(_identities(item)))
+            if is_known and (not item.snapshot or self._is_current(item, batch)):
                 self._unchanged += 1
+                self._corrected += self._amend(item, batch)
+            elif is_known and not batch.latest(item.scope, item.key) and (entry := self._restorable(item, retired)):
+                self._bring_back(entry, item, batch)
+                retired.pop((entry.scope, entry.key or ""), None)
             elif blocked.intersection(_item_digests(item)):
                 self._forgotten += 1
             elif _is_outdated(item, batch.latest(item.scope, item.key)):
@@ -173,6 +217,8 @@ class RecordImporter:
                 id, is_new = batch.remember(
                     item, item.origin, item.identity, _event(item), pruned_id=pruned_id, is_current=is_current
                 )
+                if entry := retired.pop((item.scope, item.key or ""), None):
+                    episodes.mark_replaced(self._tx, entry.position, id)
                 if is_new:
                     # The lessons of a pruned trace outlived it, and must not be counted again.
                     with_events += [id] if item.event_type and not pruned_id else []
@@ -189,12 +235,42 @@ class RecordImporter:
         if old is None or item.key is None or (item.key != old.key and batch.latest(item.scope, item.key)):
             return
         batch.save()
-        if old.content == item.content and old.metadata != item.metadata:
-            old = old.model_copy(update={"metadata": item.metadata})
-            index.unindex(self._tx, [old.position])
-            episodes.set_metadata(self._tx, old)
-            index.index(self._tx, [old])
+        if old.content == item.content and not item.amends:
+            renamed = old.model_copy(update={"metadata": item.metadata})
+            self.changes.amend(old, renamed)
+            old = renamed
         batch.move_key(old, item.key)
+
+    def _amend(self, item: ItemRecord, batch: Batch) -> bool:
+        """Corrects the fields of the item's stored version, and returns whether any was wrong."""
+        old = batch.latest(item.scope, item.key) if item.amends and item.snapshot else None
+        if old is None or not differs(old, new := corrected(old, item)):
+            return False
+        batch.save()
+        self.changes.amend(old, new)
+        batch.set_latest(new)
+        return True
+
+    def _retired_versions(self, items: Sequence[ItemRecord]) -> dict[tuple[str | None, str], LogEntry]:
+        return episodes.retired_versions(
+            self._tx, [(item.scope, item.key) for item in items if item.key and item.snapshot]
+        )
+
+    def _restorable(self, item: ItemRecord, retired: Mapping[tuple[str | None, str], LogEntry]) -> LogEntry | None:
+        """The retired document with the item's text: under its own key, or under the key from which it was moved."""
+        if entry := retired.get((item.scope, item.key or "")):
+            return entry if entry.identity == item.identity else None
+        if item.distinct or not item.key:
+            return None
+        entry = episodes.current_with_identity(self._tx, item.identity, retired=True)
+        # Its key may since have been given to another document.
+        return None if entry is None or episodes.current_versions(self._tx, [(entry.scope, entry.key or "")]) else entry
+
+    def _bring_back(self, retired: LogEntry, item: ItemRecord, batch: Batch) -> None:
+        batch.save()
+        batch.move_key(self.changes.restore(retired), item.key or "")
+        self._amend(item, batch)
+        self._restored += 1
 
     def _is_current(self, item: ItemRecord, batch: Batch) -> bool:
         """Whether a file's text, which the log has seen before, is still current rather than changed back to."""
@@ -208,6 +284,10 @@ class RecordImporter:
         if same and item.key:
             batch.move_key(same, item.key)
         return same is not None
+
+
+def _is_file(entry: LogEntry) -> bool:
+    return entry.origin == "imported" and entry.type in ("document", "decision")
 
 
 def _identities(item: ItemRecord) -> list[str]:

@@ -96,6 +96,11 @@ class Batch:
             self._current[scope, key] = episodes.current_versions(self._tx, [(scope, key)]).get((scope, key))
         return self._current[scope, key]
 
+    def set_latest(self, saved: LogEntry) -> None:
+        """Takes note of a current version that was changed in the store after this batch read it."""
+        if saved.key:
+            self._current[saved.scope, saved.key] = saved
+
     def move_key(self, saved: LogEntry, key: str) -> None:
         """Puts a saved episode and its older versions under a key that has none."""
         if saved.key:

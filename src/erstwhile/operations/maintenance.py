@@ -8,7 +8,7 @@ from pydantic import Field
 from erstwhile.enrichment import integrity
 from erstwhile.enrichment.secret_scan import Scan
 from erstwhile.errors import UnavailableError
-from erstwhile.knowledge import consolidation
+from erstwhile.knowledge import consolidation, source_changes
 from erstwhile.knowledge import transfer as knowledge_transfer
 from erstwhile.log import exports, imports, streams
 from erstwhile.operations import rendering
@@ -23,7 +23,15 @@ from erstwhile.text.json_text import compact_json
 from erstwhile.types.administration import Backlog, Checked, Flushed, Scanned, Status
 from erstwhile.types.base import Arguments, JsonObject, NoArguments, byte_size
 from erstwhile.types.episodes import EventPage
-from erstwhile.types.transfer import EvidenceRecord, ExportPage, Imported, ItemRecord, KnowledgeRecord, TransferRecord
+from erstwhile.types.transfer import (
+    ChangeRecord,
+    EvidenceRecord,
+    ExportPage,
+    Imported,
+    ItemRecord,
+    KnowledgeRecord,
+    TransferRecord,
+)
 
 _MAX_FAILURES_SHOWN = 10
 
@@ -140,6 +148,9 @@ def import_records(session: Session, args: Import) -> Imported:
             record.check_size(session.config.limits, f"records[{index}].")
             size = byte_size(compact_json(record.payload))
             session.config.limits.check("document_bytes", size, f"records[{index}].payload, at {size:,} bytes,")
+        elif isinstance(record, ChangeRecord):
+            size = byte_size(compact_json(record.metadata))
+            session.config.limits.check("content_bytes", size, f"records[{index}].metadata, at {size:,} bytes,")
     learned = [record for record in args.records if isinstance(record, EvidenceRecord | KnowledgeRecord)]
     for record in learned:
         knowledge_transfer.check(record)
@@ -152,6 +163,7 @@ def import_records(session: Session, args: Import) -> Imported:
     def write(tx: Transaction, now: datetime) -> JsonObject:
         importer = imports.RecordImporter(tx, now, args.include_forgotten)
         imported = importer.add(args.records)
+        source_changes.apply(UnitOfWork(tx, now), importer.changes)
         transfer.restore(tx, args.records, args.include_forgotten)
         session.task_memory.absorb(UnitOfWork(tx, now), importer.events)
         restored = knowledge_transfer.restore(UnitOfWork(tx, now), learned, args.include_forgotten) if learned else 0

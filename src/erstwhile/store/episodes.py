@@ -12,7 +12,7 @@ from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import conditions, facets_of, pinned_positions
 from erstwhile.store.schema import episodes, facets, tallies
 from erstwhile.text.hashing import digest
-from erstwhile.types.episodes import LogEntry
+from erstwhile.types.episodes import RETIRED, LogEntry
 from erstwhile.types.filters import Selection
 
 _tally = tallies.c
@@ -86,7 +86,7 @@ def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
     )
 
 
-def mark_replaced(tx: Transaction, position: int, replaced_by: str) -> None:
+def mark_replaced(tx: Transaction, position: int, replaced_by: str | None) -> None:
     tx.run(_CHANGE, at=position, replaced_by=replaced_by)
 
 
@@ -128,14 +128,23 @@ def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) ->
     return {(entry.scope, entry.key): entry for entry in entries if entry.key}
 
 
+def retired_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) -> dict[tuple[str | None, str], LogEntry]:
+    """The retired version of each (scope, key) that has one."""
+    statement = _ENTRIES.where(_IN_WORKSPACE, _col.key_hash.in_(IN_LIST), _col.replaced_by == RETIRED)
+    hashes = list({key_hash(*key) for key in keys})
+    entries = _entries(row for batch in batches(hashes) for row in tx.run(statement, in_list=batch))
+    return {(entry.scope, entry.key): entry for entry in entries if entry.key}
+
+
 def identities(tx: Transaction, candidates: Sequence[str]) -> set[str]:
     """Returns those of the identities that are in the log."""
     statement = select(_col.identity).where(_IN_WORKSPACE, _col.identity.in_(IN_LIST))
     return {identity for batch in batches(candidates) for identity in tx.scalars(statement, in_list=batch)}
 
 
-def current_with_identity(tx: Transaction, identity: str) -> LogEntry | None:
-    statement = _ENTRIES.where(_IN_WORKSPACE, _col.identity == identity, _col.replaced_by.is_(None)).limit(1)
+def current_with_identity(tx: Transaction, identity: str, *, retired: bool = False) -> LogEntry | None:
+    state = _col.replaced_by == RETIRED if retired else _col.replaced_by.is_(None)
+    statement = _ENTRIES.where(_IN_WORKSPACE, _col.identity == identity, state).limit(1)
     return next(iter(_entries(tx.run(statement))), None)
 
 
@@ -168,24 +177,34 @@ def set_metadata(tx: Transaction, entry: LogEntry) -> None:
     tx.insert(facets, [{"position": entry.position, "facet": facet, "stream": entry.stream} for facet in hashes])
 
 
+def amend(tx: Transaction, old: LogEntry, new: LogEntry) -> None:
+    """Rewrites the fields that an import may correct."""
+    fields = {name: getattr(new, name) for name in ("type", "timestamp", "author", "tags")}
+    tx.run(_CHANGE, at=new.position, label=new.event_type or new.type, **fields)
+    _update_tallies(tx, [(old.timestamp, old.type)], -1)
+    _update_tallies(tx, [(new.timestamp, new.type)], 1)
+    set_metadata(tx, new)
+
+
 def current_positions(tx: Transaction) -> list[int]:
     return sorted(tx.scalars(select(_col.position).where(_IN_WORKSPACE, _col.replaced_by.is_(None))))
 
 
 def with_older_versions(tx: Transaction, chosen: Sequence[int]) -> list[int]:
-    """Adds every replaced version of a current episode's key, and the versions before a replaced episode."""
+    """Adds every replaced version of a current or retired episode's key, and the versions before a replaced episode."""
     older = episodes.alias("older")
     same_key = (older.c.workspace == WORKSPACE, older.c.workspace == _col.workspace, older.c.key_hash == _col.key_hash)
     is_earlier = tuple_(older.c.timestamp, older.c.position) < tuple_(_col.timestamp, _col.position)
     versions = select(older.c.position).where(*same_key, older.c.replaced_by.is_not(None))
     keyed = select(_col.key_hash, _col.position).where(_IN_WORKSPACE, _col.key_hash.is_not(None))
-    keyed = keyed.add_columns(_col.replaced_by.is_(None), _col.timestamp)
+    is_last = func.coalesce(_col.replaced_by, RETIRED) == RETIRED
+    keyed = keyed.add_columns(is_last, _col.timestamp)
     rows = [row for batch in batches(chosen) for row in tx.run(keyed.where(_col.position.in_(batch)))]
     # Only the latest chosen version of each key is joined, or the work would grow with the square of the versions.
     latest = {key: position for key, position, *_ in sorted(rows, key=lambda row: (row[2], row[3], row[1]))}
     positions = set(chosen)
     for batch in batches(list(latest.values())):
-        statement = versions.where(_IN_WORKSPACE, _col.position.in_(batch), _col.replaced_by.is_(None) | is_earlier)
+        statement = versions.where(_IN_WORKSPACE, _col.position.in_(batch), is_last | is_earlier)
         positions.update(tx.scalars(statement))
     return sorted(positions)
 

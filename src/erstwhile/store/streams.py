@@ -119,6 +119,14 @@ def count_added(tx: Transaction, added: Sequence[Episode], now: datetime | None)
         tx.change(_COUNT, stream=stream_id, added=len(entries), scoped=_count_scoped(entries), **times)
 
 
+def note_changed_time(tx: Transaction, entry: Episode) -> None:
+    """Keeps the lag an upper bound when a stored episode gets another time."""
+    latest = max(tx.fetch(_LAG, stream=entry.stream)[0][0] or entry.timestamp, entry.timestamp)
+    times = select(episodes.c.timestamp).where(episodes.c.workspace == WORKSPACE, episodes.c.stream == entry.stream)
+    (earliest,) = tx.scalars(times.order_by(episodes.c.timestamp).limit(1))
+    tx.run(_CHANGE, stream=entry.stream, latest=latest, lag=(latest - earliest) // _MICROSECOND)
+
+
 def lag(tx: Transaction, stream_id: str) -> timedelta:
     """The longest time by which an episode predates one that was stored earlier. Zero for appended events."""
     rows = tx.fetch(_LAG, stream=stream_id)

@@ -19,6 +19,8 @@ RecordKind = Literal["trace", "lesson_submission"]
 EVENT_TYPES: dict[RecordKind, str] = {"trace": "trace", "lesson_submission": "learn"}
 
 DEFAULT_STREAM = "default"
+# The `replaced_by` of a document whose file is gone.
+RETIRED = "retired"
 Key = Annotated[Text, Field(max_length=4096)]
 
 

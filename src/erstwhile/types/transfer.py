@@ -1,5 +1,6 @@
 """The records of an export and of an import."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -130,6 +131,13 @@ class NoteRecord(Arguments):
     updated_at: Time
     expires_at: Time | None = None
 
+    @model_validator(mode="after")
+    def _check_entity_choice(self) -> Self:
+        is_choice = re.fullmatch(r"[0-9]{1,19} [0-9]{1,19}", self.key) and self.value in ("merge", "split")
+        if self.kind == "entity" and not is_choice:
+            raise ValueError('an entity note has two numbers as its key, and "merge" or "split" as its value')
+        return self
+
 
 class _StoredRun(Run):
     id: Name
@@ -171,6 +179,18 @@ class ItemRecord(NewEpisode):
     moved_from: Key | None = Field(None, description="The key that it had before. Its own key updates its metadata.")
     distinct: bool = Field(False, description="Not a copy, even if another key holds the same identity.")
     origin: Literal["imported", "captured"] = Field("imported", description="A captured trace or event is pruned.")
+    amends: bool = Field(False, description="If its text is stored, it corrects that episode's other fields.")
+    without_history: bool = Field(False, description="Its time is an upper bound, and its author may be unknown.")
+
+
+class ChangeRecord(Arguments):
+    """A change to the current version of an imported key. Changes are applied before the items that come with them."""
+
+    record: Literal["change"]
+    key: Key
+    scope: Name | None = None
+    metadata: JsonObject = Field(default_factory=dict, description="The fields to set.")
+    retire: bool = Field(False, description="Its source is gone. Importing the source again brings it back.")
 
 
 ExportRecord = (
@@ -183,7 +203,7 @@ ExportRecord = (
     | StepRecord
     | TombstoneRecord
 )
-TransferRecord = Annotated[ExportRecord | ItemRecord, Field(discriminator="record")]
+TransferRecord = Annotated[ExportRecord | ItemRecord | ChangeRecord, Field(discriminator="record")]
 
 
 class ExportPage(Record):
@@ -197,6 +217,11 @@ class Imported(Record):
     knowledge: int = Field(0, description="New pieces of knowledge.")
     unchanged: int = Field(description="Episodes that the workspace already held.")
     forgotten: int = Field(description="Episodes left out because they were forgotten here.")
+    corrected: int = Field(
+        0, description="Of the unchanged, the documents whose date, author or other fields were set."
+    )
+    restored: int = Field(0, description="Retired documents whose files are back.")
+    retired: list[str] = Field(default_factory=list, description="The documents that were taken out of recall.")
 
 
 class Skipped(Record):
@@ -211,3 +236,4 @@ class ImportReport(Imported):
     masked: int = Field(0, description="Secrets masked in what was read, whether or not it was new.")
     ignored: int = Field(0, description="Files and folders left out by ignore rules or exclude; skipped lists them.")
     skipped: list[Skipped]
+    notices: list[str] = Field(default_factory=list, description="Dates and authors that could not be read, and why.")
