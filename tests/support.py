@@ -208,6 +208,8 @@ def sample_arguments(stream, episode):
         "memory_flush": {},
         "memory_tasks": {"status": ["blocked"]},
         "memory_entity": {"name": "Redis"},
+        "memory_merge_entities": {"name": "Redis", "other": "glaze"},
+        "memory_split_entities": {"name": "Redis", "other": "glaze"},
         "memory_related": {"id": episode},
         "memory_reindex": {},
         "memory_check": {},

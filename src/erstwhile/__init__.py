@@ -26,6 +26,7 @@ _MODULES = {
     "providers.embedding": ["Embedder"],
     "types.administration": ["Backlog", "Checked", "Problem", "Status"],
     "types.consolidation": ["Consolidated", "KnowledgePage", "Pitfall", "Suggestion"],
+    "types.entities": ["EntitySummary", "EntityView"],
     "types.episodes": [
         "Claim",
         "Episode",
@@ -41,7 +42,7 @@ _MODULES = {
     "types.lessons": ["Cleared", "Learned", "Lesson", "Retrieved"],
     "types.profile": ["Brief", "BriefItem", "Profile", "Statement"],
     "types.runs": ["Assembled", "ChatModel", "ChatReply", "Run", "RunDetail", "RunPage"],
-    "types.search": ["EntityView", "Hit", "Hits", "Related", "Task"],
+    "types.search": ["Hit", "Hits", "Interpretation", "Related", "Task"],
     "types.transfer": ["ImportReport"],
 }
 
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from erstwhile.providers.embedding import Embedder
     from erstwhile.types.administration import Backlog, Checked, Problem, Status
     from erstwhile.types.consolidation import Consolidated, KnowledgePage, Pitfall, Suggestion
+    from erstwhile.types.entities import EntitySummary, EntityView
     from erstwhile.types.episodes import (
         Claim,
         Episode,
@@ -67,7 +69,7 @@ if TYPE_CHECKING:
     from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
     from erstwhile.types.profile import Brief, BriefItem, Profile, Statement
     from erstwhile.types.runs import Assembled, ChatModel, ChatReply, Run, RunDetail, RunPage
-    from erstwhile.types.search import EntityView, Hit, Hits, Related, Task
+    from erstwhile.types.search import Hit, Hits, Interpretation, Related, Task
     from erstwhile.types.transfer import ImportReport
 else:
 
@@ -95,6 +97,7 @@ __all__ = [
     "Consolidated",
     "DeniedError",
     "Embedder",
+    "EntitySummary",
     "EntityView",
     "Episode",
     "EpisodeDetail",
@@ -108,6 +111,7 @@ __all__ = [
     "Hit",
     "Hits",
     "ImportReport",
+    "Interpretation",
     "InvalidError",
     "KnowledgePage",
     "Learned",

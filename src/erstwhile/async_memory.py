@@ -106,6 +106,8 @@ class AsyncMemory:
     forget = _in_thread(Memory.forget)
     tasks = _in_thread(Memory.tasks)
     entity = _in_thread(Memory.entity)
+    merge_entities = _in_thread(Memory.merge_entities)
+    split_entities = _in_thread(Memory.split_entities)
     related = _in_thread(Memory.related)
     create_stream = _in_thread(Memory.create_stream)
     streams = _in_thread(Memory.streams)

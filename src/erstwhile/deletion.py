@@ -13,6 +13,7 @@ from erstwhile.log.removal import Erased
 from erstwhile.records import registry, views
 from erstwhile.records.evidence import withdraw
 from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.search.entities import choices
 from erstwhile.state import runs as run_records
 from erstwhile.state import transfer
 from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, runs, service, state, tombstones
@@ -72,6 +73,8 @@ class Deletion:
         self._withdraw(evidence.from_sources(self.tx, ids), keys)
         run_records.forget_copies(self.tx, [*self.uow.removed, *ids])
         self.on_submissions(self.tx, [episode.id for episode in erased if episode.record_kind == "lesson_submission"])
+        unmentioned = choices.remove_unmentioned(self.tx, {episode.scope for episode in erased})
+        tombstones.add(self.tx, [transfer.mark(note) for note in unmentioned])
 
     def forget_knowledge(self, entries: Sequence[KnowledgeEntry]) -> None:
         """Forgets knowledge records and their evidence. Their source episodes stay."""
@@ -159,7 +162,7 @@ SCOPE_STEPS = (
     Step(Deletion._scope_runs, ("runs", "steps", "sightings")),
     Step(
         Deletion._scope_episodes,
-        ("episodes", "extractions", "mentions", "task_updates", "tickets", "tallies", *_INDEX_TABLES),
+        ("episodes", "extractions", "mentions", "person_names", "task_updates", "tickets", "tallies", *_INDEX_TABLES),
     ),
     Step(Deletion._scope_streams, ("streams",)),
 )

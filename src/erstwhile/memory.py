@@ -19,6 +19,7 @@ from erstwhile.errors import DeniedError, ErstwhileError, InvalidError
 from erstwhile.fork_safety import PerProcess
 from erstwhile.operations import (
     context,
+    entities,
     episodic,
     experience,
     knowledge,
@@ -37,7 +38,9 @@ from erstwhile.providers.timeouts import BackgroundCall
 from erstwhile.types.administration import Backlog, Checked, Scanned, Status
 from erstwhile.types.base import JsonObject
 from erstwhile.types.consolidation import Consolidated, KnowledgePage, Suggestion
+from erstwhile.types.entities import EntitySummary, EntityView
 from erstwhile.types.episodes import (
+    EntityKind,
     Episode,
     EpisodeDetail,
     EpisodePage,
@@ -63,7 +66,7 @@ from erstwhile.types.knowledge import Competence, Fact, KnowledgeStatus, Plan, S
 from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
 from erstwhile.types.profile import Brief, Profile
 from erstwhile.types.runs import Assembled, ChatModel, RunDetail, RunPage, RunStatus
-from erstwhile.types.search import EntityView, Hits, Related, Task
+from erstwhile.types.search import Hits, Related, Task
 from erstwhile.types.traces import Outcome
 from erstwhile.types.transfer import Imported, ImportReport
 
@@ -283,7 +286,7 @@ class Memory:
             **filters: Conditions that must all hold. `type` also accepts kinds of knowledge, such as `"fact"`.
         """
         result = self._run(memory.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
-        return Hits(result.hits, result.omitted, result.notices)
+        return Hits(result.hits, result.omitted, result.notices, result.interpretation)
 
     def get(self, id: str, **scopes: Unpack[ScopeKeywords]) -> EpisodeDetail:
         """Returns one episode or knowledge record in full, with its entities and sources."""
@@ -322,9 +325,37 @@ class Memory:
         """Returns tickets with their current state and history, most recently changed first."""
         return self._run(relations.tasks, status=status, assignee=assignee, ticket_id=ticket_id, **scopes).tasks
 
-    def entity(self, name: str, *, limit: int | None = None, **scopes: Unpack[ScopeKeywords]) -> EntityView:
-        """Returns an entity's timeline, neighbours and relationships. Any of its spellings finds it."""
-        return self._run(relations.entity, name=name, limit=limit, **scopes)
+    def entity(
+        self, name: str, *, kind: EntityKind | None = None, limit: int | None = None, **scopes: Unpack[ScopeKeywords]
+    ) -> EntityView:
+        """Returns an entity's timeline, neighbours and relationships. `kind` picks one of a name's meanings."""
+        return self._run(relations.entity, name=name, kind=kind, limit=limit, **scopes)
+
+    def merge_entities(
+        self,
+        name: str,
+        other: str,
+        *,
+        kind: EntityKind | None = None,
+        other_kind: EntityKind | None = None,
+        scope: str | None = None,
+    ) -> builtins.list[EntitySummary]:
+        """Makes two names one entity, and returns it in a list."""
+        kinds = {"kind": kind, "other_kind": other_kind}
+        return self._run(entities.merge_entities, name=name, other=other, scope=scope, **kinds).entities
+
+    def split_entities(
+        self,
+        name: str,
+        other: str,
+        *,
+        kind: EntityKind | None = None,
+        other_kind: EntityKind | None = None,
+        scope: str | None = None,
+    ) -> builtins.list[EntitySummary]:
+        """Makes two names separate entities, and returns both."""
+        kinds = {"kind": kind, "other_kind": other_kind}
+        return self._run(entities.split_entities, name=name, other=other, scope=scope, **kinds).entities
 
     def related(
         self,

@@ -23,7 +23,7 @@ def listed(extraction):
         ("v2.3.1 closes #456 and CVE-2021-1234", "v2.3.1:version, #456:ticket, CVE-2021-1234:ticket"),
         ("We rewrote it in Rust, not C++ or C#.", "Rust:language, C++:language, C#:language"),
         ("Thanks, Oyelaran! We flew to Tromsø.", "Oyelaran:person, Tromsø:place"),
-        ("We swam in Lake Bled with Dr. Novak.", "Lake Bled:place, Novak:person"),
+        ("We swam in Lake Bled with Dr. Novak.", "Lake Bled:place, Dr. Novak:person"),
         ("We got a puppy named Oscar.", "Oscar:other"),
         ("Try this:\n```\nWhen Paris: load_all()\n```", "load_all:identifier"),
     ],
@@ -112,3 +112,60 @@ def test_metadata_names_links_aliases_and_options(extracted):
     assert listed(extracted("done", type="decision", metadata=metadata)) == (
         "Nomad:technology, Allotment:other, Berlin:place, The plot:other"
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("My daughter Ruby starts school.", "Ruby:person"),
+        ("Billing is written in Ruby.", "Billing:feature, Ruby:language"),
+        ("Julia rewrote the solver in Julia.", "Julia:person, Julia:language"),
+        ("Jenkins said that it can wait.", "Jenkins:person"),
+        ("The Jenkins build is red.", "Jenkins:technology"),
+        ("Austin is flying to Paris.", "Austin:person, Paris:place"),
+        ("Thanks, Paris! We are based in Charlotte.", "Paris:person, Charlotte:place"),
+        ("My son Django is ill. Django stays at home.", "Django:person"),
+        ("Our package manager Helm is slow.", "Helm:technology"),
+        ("We got a puppy named Oscar. Oscar is tiny.", "Oscar:other"),
+        ("Imogen Varga joined.", "Imogen Varga:person"),
+        ("Ruby Tanaka joined.", "Ruby Tanaka:person"),
+        ("Send the Kafka figures to Oyelaran Adeyemi-Cole.", "Kafka:technology, Oyelaran Adeyemi-Cole:person"),
+        ("Dr. Varga agreed, and so did Professor Young.", "Dr. Varga:person, Professor Young:person"),
+        ("Dr Imogen Varga agreed.", "Imogen Varga:person"),
+        ("Strength Training helps. Rain stopped play.", ""),
+    ],
+)
+def test_kind_of_a_name_follows_its_context(extracted, text, expected):
+    assert listed(extracted(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("design review for the payments page", "design review:event, payments page:feature"),
+        ("pricing review for the payments tab", "pricing review:event, payments tab:feature"),
+        ("The hiring debrief is about the export job.", "hiring debrief:event, export job:feature"),
+        ("We postponed the supplier lunch.", "supplier lunch:event"),
+        ("The thumbnail resizer crashes.", "thumbnail resizer:feature"),
+        ("I paid the bar tab and wrote a book review.", ""),
+    ],
+)
+def test_noun_phrase_names_a_feature_or_an_event(extracted, text, expected):
+    assert listed(extracted(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            '```\n  File "app/tasks.py", line 8, in charge\n    invoice.total(rate)\nKeyError: 4\n```',
+            "app/tasks.py:file, charge:identifier, invoice.total:identifier, KeyError:identifier",
+        ),
+        ("Boom\n    at flush (queue.js:88:2)", "flush:identifier, queue.js:file"),
+        ('It sent {"retries": 3, "queue": "slow"}', "retries:identifier, queue:identifier"),
+        ("```python\nERROR Redis timed out, see https://example.com/a.py\n```", "Redis:technology"),
+        ("Set LANG=C, then call user.lookup on example.com.", "LANG:identifier, user.lookup:identifier"),
+    ],
+)
+def test_pasted_output_names_its_files_and_identifiers(extracted, text, expected):
+    assert listed(extracted(text)) == expected

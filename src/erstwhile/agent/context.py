@@ -85,6 +85,18 @@ class Persistent(_Memory):
         """Replaces a wrong record, and returns the new version's id."""
         return await self._operation("memory_correct", "id", id=id, content=content)
 
+    async def entity(self, name: str, **options: Any) -> Any:
+        """Returns an entity's timeline, neighbours and relationships."""
+        return await self._operation("memory_entity", None, name=name, **options)
+
+    async def merge_entities(self, name: str, other: str, **kinds: Any) -> Any:
+        """Makes two names one entity, and returns it in a list."""
+        return await self._operation("memory_merge_entities", "entities", name=name, other=other, **kinds)
+
+    async def split_entities(self, name: str, other: str, **kinds: Any) -> Any:
+        """Makes two names separate entities, and returns both."""
+        return await self._operation("memory_split_entities", "entities", name=name, other=other, **kinds)
+
     async def learn(self, content: str, **fields: Any) -> Any:
         """Stores a lesson, and returns its id."""
         return await self._operation("experience_learn", "memory_id", content=content, **fields)

@@ -37,6 +37,7 @@ _MEMORY_OPERATIONS = {
     *("episodic_append_event", "episodic_query_events"),
     *("memory_remember", "memory_recall", "memory_get", "memory_facts"),
     *("memory_add_messages", "memory_profile", "memory_brief", "memory_correct"),
+    *("memory_entity", "memory_merge_entities", "memory_split_entities"),
     *("experience_learn", "experience_retrieve", "experience_suggest"),
 }
 # The tool whose entry in tools.deny also denies a method of another name.

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from erstwhile.cli import agents, demo, episodes, knowledge, maintenance, profile, server, setup, transfer
+from erstwhile.cli import agents, demo, entities, episodes, knowledge, maintenance, profile, server, setup, transfer
 from erstwhile.cli.app import app
 from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
@@ -14,6 +14,7 @@ __all__ = [
     "agents",
     "app",
     "demo",
+    "entities",
     "episodes",
     "knowledge",
     "main",

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 _PANELS = {
     "Setup": "init connect project trust demo",
     "Users and prompts": "add-messages profile brief correct",
-    "Remember and recall": "remember recall get list forget streams tail tasks entity related ui",
+    "Remember and recall": "remember recall get list forget streams tail tasks related ui",
+    "Entities": "entity merge-entities split-entities",
     "Knowledge": "consolidate facts competences plans mermaid sources suggest revise pin feedback",
     "Lessons": "learn retrieve lessons clear-lessons",
     "Import and export": "import export",

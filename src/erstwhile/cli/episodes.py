@@ -1,4 +1,4 @@
-"""Commands that write and read episodes, tasks and entities."""
+"""Commands that write and read episodes and tasks."""
 
 import json
 from typing import Annotated, Any
@@ -196,19 +196,6 @@ def tasks(
 ) -> None:
     """List tickets with their current status and history."""
     show_reply(target, "memory_tasks", as_json, status=status, assignee=assignee, scope=scope, all_scopes=all_scopes)
-
-
-@command("entity")
-def entity(
-    target: Target,
-    name: Annotated[str, typer.Argument(help="A person, technology, file, ticket or other name.")],
-    limit: Annotated[int | None, typer.Option(help="How many of the latest episodes to show.")] = None,
-    scope: Scope = None,
-    all_scopes: AllScopes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Show an entity's timeline, neighbours and relationships."""
-    show_reply(target, "memory_entity", as_json, name=name, limit=limit, scope=scope, all_scopes=all_scopes)
 
 
 @command("related")

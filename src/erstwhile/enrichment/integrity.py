@@ -13,7 +13,7 @@ from itertools import islice
 import numpy as np
 from pydantic import ValidationError
 
-from erstwhile.enrichment.jobs import topics_of
+from erstwhile.enrichment.jobs import index_rows
 from erstwhile.errors import UnavailableError, describe
 from erstwhile.log import index
 from erstwhile.log.index import indexed_at
@@ -37,7 +37,6 @@ from erstwhile.store.base import Passage, batches
 from erstwhile.store.columns import Vector
 from erstwhile.store.errors import RESTORE, DamagedError
 from erstwhile.store.filters import facets_of
-from erstwhile.text.hashing import digest_number
 from erstwhile.text.terms import index_terms
 from erstwhile.types.administration import Checked, Problem
 from erstwhile.types.filters import Selection
@@ -120,16 +119,14 @@ class Batch:
     def _wrong_entities(self) -> list[int]:
         extracted = extractions.at(self._tx, self.positions)
         queued = jobs.among(self._tx, "extract", self.positions)
-        stored = integrity.mentions_at(self._tx, self.positions)
-        expected = {
-            position: {(digest_number(key),) for key in topics_of(extraction)}
-            for position, extraction in extracted.items()
-        }
-        return [
-            position
-            for position in self._current
-            if (stored[position] != expected[position] if position in extracted else position not in queued)
-        ]
+        mentions = integrity.mentions_at(self._tx, self.positions)
+        names = integrity.person_names_at(self._tx, self.positions)
+
+        def is_indexed(position: int) -> bool:
+            rows = index_rows(extracted[position], self._current[position].scope)
+            return mentions[position] == {(entity,) for entity, _ in rows.mentions} and names[position] == rows.names
+
+        return [at for at in self._current if at not in queued and not (at in extracted and is_indexed(at))]
 
     def wrong_facets(self) -> dict[int, set[tuple[int, str]]]:
         """The correct facets and stream of each record whose stored facets differ."""

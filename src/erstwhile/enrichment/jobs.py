@@ -6,13 +6,16 @@ from itertools import groupby
 
 from erstwhile.errors import ConflictError, UnavailableError, describe
 from erstwhile.extraction import llm, rules
-from erstwhile.extraction.lexicon import entity_key, topic
+from erstwhile.extraction.person_names import parse_name
+from erstwhile.extraction.senses import by_sense, topic_number
+from erstwhile.extraction.upgrade import combine
 from erstwhile.log.index import embedded_text, indexed_at
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
-from erstwhile.store import Store, Transaction, episodes, extractions, jobs, passages, strengths
+from erstwhile.store import Store, Transaction, episodes, extractions, jobs, passages, person_names, strengths
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
+from erstwhile.store.extractions import IndexRows
 from erstwhile.types.episodes import Extraction, LogEntry
 
 # A long document takes several batches, each well within a lease.
@@ -80,7 +83,8 @@ class Embedding:
         return set(positions) - unfinished, result.errors
 
 
-ExtractionResult = tuple[dict[int, Extraction], dict[int, str]]
+Extracted = Mapping[int, tuple[LogEntry, Extraction]]
+ExtractionResult = tuple[Extracted, dict[int, str]]
 
 
 class _ExtractionJob:
@@ -96,7 +100,7 @@ class _ExtractionJob:
         extracted, errors = {}, {}
         for entry in work:
             try:
-                extracted[entry.position] = self._extract(entry)
+                extracted[entry.position] = entry, self._extract(entry)
             except UnavailableError:
                 raise
             except Exception as error:  # noqa: BLE001 - one bad text or reply must not block the rest
@@ -115,10 +119,8 @@ class _ExtractionJob:
         self._store(tx, {position: result[0][position] for position in sorted(finished)})
         return finished, result[1]
 
-    def _store(self, tx: Transaction, extracted: Mapping[int, Extraction]) -> None:
-        extractions.put(
-            tx, {position: (extraction, topics_of(extraction)) for position, extraction in extracted.items()}
-        )
+    def _store(self, tx: Transaction, extracted: Extracted) -> None:
+        extractions.put(tx, {at: (found, index_rows(found, entry.scope)) for at, (entry, found) in extracted.items()})
 
 
 class RuleExtraction(_ExtractionJob):
@@ -129,10 +131,18 @@ class RuleExtraction(_ExtractionJob):
     def __init__(self, *, queue_model_extraction: bool) -> None:
         self._queue_model_extraction = queue_model_extraction
 
-    def _store(self, tx: Transaction, extracted: Mapping[int, Extraction]) -> None:
-        super()._store(tx, extracted)
+    def _store(self, tx: Transaction, extracted: Extracted) -> None:
+        # An episode that has an extraction was queued by an upgrade. It is not sent to a language model again.
+        earlier = extractions.at(tx, list(extracted))
+        combined = {
+            position: (entry, combine(earlier[position], found) if position in earlier else found)
+            for position, (entry, found) in extracted.items()
+        }
+        super()._store(tx, combined)
+        with_new_claims = [position for position in earlier if combined[position][1].claims != earlier[position].claims]
+        strengths.change(tx, with_new_claims, consolidated=False)
         if self._queue_model_extraction:
-            jobs.add(tx, list(extracted), ["interpret"])
+            jobs.add(tx, [position for position in extracted if position not in earlier], ["interpret"])
 
 
 class ModelExtraction(_ExtractionJob):
@@ -150,14 +160,18 @@ class ModelExtraction(_ExtractionJob):
         findings = self._llm.structured(llm.build_messages(entry), llm.Findings)
         return llm.merge(entry, rules.extract(entry), findings)
 
-    def _store(self, tx: Transaction, extracted: Mapping[int, Extraction]) -> None:
+    def _store(self, tx: Transaction, extracted: Extracted) -> None:
         super()._store(tx, extracted)
         # Consolidation may have read these episodes before the model found their claims.
         strengths.change(
-            tx, [position for position, extraction in extracted.items() if extraction.claims], consolidated=False
+            tx, [position for position, (_, found) in extracted.items() if found.claims], consolidated=False
         )
 
 
-def topics_of(extraction: Extraction) -> dict[str, str]:
-    # "Tomorrow" is a different day each time, so it links no episodes.
-    return {entity_key(mention.name): topic(mention) for mention in extraction.entities if mention.kind != "temporal"}
+def index_rows(extraction: Extraction, scope: str | None) -> IndexRows:
+    mentions = by_sense(extraction.entities)
+    people = {mention.name: parse_name(mention.name) for mention in mentions.values() if mention.kind == "person"}
+    return IndexRows(
+        {(sense, topic_number(sense, mention)) for sense, mention in mentions.items()},
+        {person_names.row(word, scope, text) for text, name in people.items() if name for word in name.index_words},
+    )

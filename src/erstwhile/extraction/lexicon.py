@@ -58,10 +58,11 @@ _CLOSED = ("determiners", "pronouns", "prepositions", "conjunctions", "auxiliari
 FUNCTION_WORDS = frozenset(word for section in _CLOSED for word in GRAMMAR[section])
 VERB_FORMS = frozenset(
     form
-    for verbs in VERBS.values()
+    for section, verbs in VERBS.items()
+    if section != "irregular"
     for verb in (wording.split()[0] for wording in verbs)
     for form in (verb, f"{verb}s", f"{verb}es", f"{verb.removesuffix('e')}ing", f"{verb}{verb[-1]}ing")
-)
+).union(VERBS["irregular"].values())
 # Words that a capital letter alone doesn't turn into a name.
 ORDINARY_WORDS = FUNCTION_WORDS.union(
     VERB_FORMS,

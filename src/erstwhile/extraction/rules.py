@@ -9,8 +9,9 @@ from itertools import chain
 from pydantic import ValidationError
 
 from erstwhile.extraction.claims import Speaker, Statement, asserted_clauses, commit_statements, find_statements
-from erstwhile.extraction.entities import changed_files, find_mentions, find_symbols, linked_mentions, metadata_mentions
+from erstwhile.extraction.entities import changed_files, find_mentions, linked_mentions, metadata_mentions
 from erstwhile.extraction.lexicon import claim_key, entity_key
+from erstwhile.extraction.listings import listing_mentions
 from erstwhile.extraction.tokens import code_blocks, strip_markup, without_code_blocks
 from erstwhile.text.masking import mask_start
 from erstwhile.text.terms import fold
@@ -47,6 +48,9 @@ _INTENT_PATTERNS: list[tuple[Intent, str]] = [
     ),
 ]
 _INTENTS = [(intent, re.compile(pattern, re.IGNORECASE | re.MULTILINE)) for intent, pattern in _INTENT_PATTERNS]
+
+# One text may use a name for both of these kinds: "Julia wrote it in Julia".
+_NAMESAKES = [{"person", kind} for kind in ("language", "technology", "place")]
 
 MAX_CHARACTERS = 200_000
 MAX_ENTITIES = 100
@@ -88,7 +92,7 @@ def extract(episode: Episode) -> Extraction:
             mentions,
             linked_mentions(without_code_blocks(content)),
             changed_files(episode.metadata),
-            find_symbols(strip_markup(code_blocks(content))) if episode.type != "document" else [],
+            listing_mentions(code_blocks(content), episode.timestamp) if episode.type != "document" else [],
             (Mention(claim.subject, "other") for claim in episode.claims),
         )
     )
@@ -114,8 +118,12 @@ def _distinct_entities(mentions: Iterable[Mention]) -> list[Mention]:
     for mention in mentions:
         if 0 < len(mention.name) <= MAX_NAME_LENGTH:
             key = (entity_key(mention.name), mention.first)
-            if key not in distinct or distinct[key].kind == "other":
-                distinct[key] = replace(distinct.get(key, mention), kind=mention.kind)
+            if key not in distinct:
+                distinct[key] = mention
+            elif distinct[key].kind == "other":
+                distinct[key] = replace(distinct[key], kind=mention.kind)
+            elif {distinct[key].kind, mention.kind} in _NAMESAKES:
+                distinct.setdefault((*key, mention.kind), mention)
         if len(distinct) == MAX_ENTITIES:
             break
     return list(distinct.values())

@@ -7,6 +7,7 @@ from erstwhile.config import Config
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.operations import (
     context,
+    entities,
     episodic,
     experience,
     graph_and_vectors,
@@ -25,7 +26,7 @@ from erstwhile.operations import (
 from erstwhile.operations.base import Operation
 
 _MODULES = {
-    "memory": [memory, profile, relations, knowledge, context],
+    "memory": [memory, profile, relations, entities, knowledge, context],
     "episodic": [episodic],
     "experience": [task_memory, experience],
     "notes": [values, notebooks, graph_and_vectors],

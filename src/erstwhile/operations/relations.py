@@ -15,10 +15,11 @@ from erstwhile.store import tasks as task_rows
 from erstwhile.text.terms import fold
 from erstwhile.types import conventions
 from erstwhile.types.base import Name, OneOrMany, Record
-from erstwhile.types.episodes import EpisodeType
+from erstwhile.types.entities import EntityView
+from erstwhile.types.episodes import EntityKind, EpisodeType
 from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.knowledge import KnowledgeEntry
-from erstwhile.types.search import EntityView, Related, Task
+from erstwhile.types.search import Related, Task
 
 
 class ListTasks(ScopeArguments):
@@ -36,6 +37,7 @@ class Tasks(Record):
 
 class GetEntity(ScopeArguments):
     name: Name = Field(description="A person, technology, feature, file, ticket or other name, in any spelling.")
+    kind: EntityKind | None = Field(None, description="For a name with several meanings. Default: the most mentioned.")
     limit: int = Field(50, ge=1, le=1000, description="How many of the latest episodes the timeline holds.")
     sample: int = Field(1000, ge=1, le=1000, description="Neighbours come from at least this many episodes.")
 
@@ -83,7 +85,7 @@ def entity(session: Session, args: GetEntity) -> EntityView:
     """Get what is known about an entity: the episodes that mention it, in order, the entities it appears with, and
     the claims about it."""
     with session.read() as tx:
-        return entities.entity(tx, args.name, reader.selection(tx, Filters()), args.limit, args.sample)
+        return entities.entity(tx, args.name, reader.selection(tx, Filters()), args.limit, args.sample, args.kind)
 
 
 @operation(

@@ -12,10 +12,11 @@ from erstwhile.text.terms import estimate_tokens
 from erstwhile.text.times import short_time
 from erstwhile.types.base import Record
 from erstwhile.types.consolidation import Consolidated, KnowledgePage, Pitfall, Suggestion
+from erstwhile.types.entities import EntitySummary, EntityView
 from erstwhile.types.episodes import Episode, EpisodeDetail, EpisodePage, Event, EventPage, Forgotten, Stream
 from erstwhile.types.knowledge import FactPage, SourcePage
 from erstwhile.types.lessons import Learned, Retrieved
-from erstwhile.types.search import EntityView, Hit, Recalled, RecordPreview, Related, Task
+from erstwhile.types.search import Hit, Interpretation, Recalled, RecordPreview, Related, Task
 
 _MAX_LISTED_CHARACTERS = 2000
 _MAX_METADATA_CHARACTERS = 300
@@ -96,6 +97,11 @@ def _preview(result: RecordPreview, extra: str = "") -> str:
     return f"{result.id} {result.type} {about}: {compact_json(result.content)}"
 
 
+def entity_summary(result: EntitySummary) -> str:
+    spellings = f", spelt {compact_json(result.spellings)}" * (len(result.spellings) > 1)
+    return f"{compact_json(result.name)} ({result.kind}, {result.mentions}){spellings}"
+
+
 def entity(result: EntityView) -> str:
     name = f"{compact_json(result.name)} ({result.kind}){labels(scope=result.scope)}"
     neighbours = ", ".join(
@@ -104,6 +110,7 @@ def entity(result: EntityView) -> str:
     return "\n".join(
         [
             f"{name}, spelt {compact_json(result.spellings)}",
+            *(f"Not included, but may be meant: {entity_summary(other)}" for other in result.candidates),
             f"Appears with: {neighbours or 'nothing else'}",
             *(f"Stated: {compact_json([link.subject, link.predicate, link.object])}" for link in result.relationships),
             f"The latest {len(result.timeline)} of {result.mentions} episodes, oldest first:",
@@ -131,7 +138,17 @@ def hit(result: Hit) -> str:
 def recalled(result: Recalled) -> str:
     lines = [_HITS_HEADER, *map(hit, result.hits)] if result.hits else [] if result.omitted else ["No matches."]
     omitted = [_omitted_notice(result.omitted)] if result.omitted else []
-    return "\n".join([*lines, *omitted, *result.notices])
+    return "\n".join([*_interpretation_lines(result), *lines, *omitted, *result.notices])
+
+
+def interpretation(result: Interpretation) -> str:
+    fields = result.model_dump(mode="json", exclude={"filtered", "has_more"})
+    more = "; raise k for more" if result.has_more and not result.order else ""
+    return f"{'Filtered by' if result.filtered else 'Ranked first'}:{labels(**fields)}{more}"
+
+
+def _interpretation_lines(result: Recalled) -> list[str]:
+    return [interpretation(result.interpretation)] if result.interpretation and result.hits else []
 
 
 def _omitted_notice(count: int) -> str:
@@ -142,14 +159,14 @@ def within_budget(result: Recalled, max_tokens: int) -> Recalled:
     """The best hits whose whole rendered reply fits. A hit that is too long is skipped."""
     if estimate_tokens(recalled(result)) <= max_tokens:
         return result
-    available = max_tokens - _tokens([_HITS_HEADER, _omitted_notice(len(result.hits))])
+    available = max_tokens - _tokens([*_interpretation_lines(result), _HITS_HEADER, _omitted_notice(len(result.hits))])
     hits: list[Hit] = []
     for candidate in result.hits:
         if (cost := _tokens([hit(candidate)])) <= available:
             hits.append(candidate)
             available -= cost
     notices = result.notices if _tokens(result.notices) <= available else []
-    return Recalled(hits=hits, omitted=len(result.hits) - len(hits), notices=notices)
+    return result.model_copy(update={"hits": hits, "omitted": len(result.hits) - len(hits), "notices": notices})
 
 
 def _tokens(lines: Sequence[str]) -> int:

@@ -11,7 +11,6 @@ from erstwhile.search.query import ParsedQuery
 from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector, to_float32
-from erstwhile.text.terms import index_terms
 from erstwhile.types.filters import Selection
 from erstwhile.types.search import TicketState
 
@@ -28,15 +27,24 @@ _COSINE_WEIGHT = 1.5
 _MAX_CANDIDATES = 50_000
 _MAX_TERMS = 48
 _MAX_DATE_SPANS = 3
-_MAX_TASKS = 200
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The records that meet the conditions of a question with structure."""
+
+    positions: list[int]
+    # Whether they rank in the order given, and not by relevance.
+    is_ordered: bool = False
+    # Whether no other record may be a hit. Otherwise they only come first.
+    is_exclusive: bool = False
 
 
 @dataclass
 class Pool:
     passages: dict[int, tuple[Passage, Vector | None]] = field(default_factory=dict)
     tickets: dict[str, TicketState] = field(default_factory=dict)
-    # For a query about task status: the position of the latest episode of each ticket with that status.
-    in_state: set[int] = field(default_factory=set)
+    matches: Matches | None = None
 
     def add(self, rows: list[tuple[Passage, Vector | None]]) -> None:
         self.passages.update((passage.id, (passage, vector)) for passage, vector in rows)
@@ -102,8 +110,16 @@ def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, select
         tx, pool, selection, [*to_expand, *(id for ids in extra for id in ids[:_EXPANDED_TURNS_PER_SEARCH])]
     )
     _add_successors(tx, pool, selection)
-    _add_tasks(tx, pool, question, selection)
+    _add_tasks(tx, pool, selection)
     return pool
+
+
+def add_matches(tx: Transaction, pool: Pool, matches: Matches, selection: Selection) -> None:
+    """A match's status comes from the caller's selection, so it is current even if the question is about the past."""
+    pool.matches = matches
+    pool.add(passages.of_episodes(tx, sorted(set(matches.positions) - {passage.position for passage in pool})))
+    _add_successors(tx, pool, selection)
+    _add_tasks(tx, pool, selection)
 
 
 def _search(
@@ -172,23 +188,7 @@ def _add_successors(tx: Transaction, pool: Pool, selection: Selection) -> None:
             pool.fetch(tx, tx.store.matching(tx, dict.fromkeys(indexed, 1.0), selection, _MAX_CANDIDATES))
 
 
-def _add_tasks(tx: Transaction, pool: Pool, question: ParsedQuery, selection: Selection) -> None:
-    seen = {ticket for passage in pool if (ticket := passage.traits.get("ticket"))}
-    if not (seen or question.states):
-        return
-    pool.tickets = tasks.states(tx, selection, None if question.states else seen)
-    in_state = [state for state in pool.tickets.values() if state.now.status in question.states]
-    newest = sorted(in_state, key=lambda state: state.latest.timestamp, reverse=True)[:_MAX_TASKS]
-    positions = [
-        state.latest.position for state in [*newest, *(pool.tickets[ticket] for ticket in seen & pool.tickets.keys())]
-    ]
-    latest = passages.of_episodes(tx, positions)
-    pool.add([row for row in latest if row[0].traits["ticket"] in seen])
-    terms: dict[str, set[str]] = {}
-    for passage in [*pool, *(passage for passage, _ in latest)]:
-        terms.setdefault(passage.traits.get("ticket", ""), set()).update(passage.terms)
-    for state in in_state:
-        ticket_terms = terms.get(state.latest.ticket, set()).union(index_terms(state.now.assignee or ""))
-        if 2 * sum(term in ticket_terms for term in question.narrowing) >= len(question.narrowing):
-            pool.in_state.add(state.latest.position)
-    pool.add([row for row in latest if row[0].position in pool.in_state])
+def _add_tasks(tx: Transaction, pool: Pool, selection: Selection) -> None:
+    if seen := {ticket for passage in pool if (ticket := passage.traits.get("ticket"))}:
+        pool.tickets = tasks.states(tx, selection, seen)
+        pool.add(passages.of_episodes(tx, [state.latest.position for state in pool.tickets.values()]))

@@ -31,30 +31,6 @@ _DECISION_TERMS = frozenset(
     index_terms("choose decide decision pick move switch go adopt use opt reason rationale instead")
 )
 _DECISION_TERM_WEIGHT = 0.25
-_STATES = [
-    (re.compile(r"(?i)\b(?:blocked|blockers?|blocking|stuck|on hold|held up)\b"), ("blocked",)),
-    (re.compile(r"(?i)\b(?:in|awaiting|under|needs?) review\b"), ("in_review",)),
-    (re.compile(r"(?i)\b(?:working on|in[ _-](?:progress|flight)|under ?way|ongoing)\b"), ("in_progress", "in_review")),
-    (re.compile(r"(?i)\b(?:backlog|to-?dos?|left to do|not started)\b"), ("todo",)),
-    (
-        re.compile(
-            r"(?i)\b(?:(?:is|are|been) (?:done|finished|completed)|(?:done|finished|completed) t(?:ask|icket)s)\b"
-        ),
-        ("done",),
-    ),
-    (
-        re.compile(
-            r"(?i)\b(?:open t(?:ask|icket)s|not (?:yet )?(?:done|finished)|unfinished|(?:is|are) (?:still )?open)\b"
-        ),
-        ("todo", "in_progress", "in_review", "blocked"),
-    ),
-]
-_GENERIC_TASK_TERMS = frozenset(
-    index_terms(
-        "team task ticket issue item work thing anything anyone everyone people currently right now today moment still "
-        "exist list show tell progress"
-    )
-)
 
 
 @dataclass(frozen=True)
@@ -83,9 +59,6 @@ class ParsedQuery:
     asks_time: bool
     asks_name: bool
     asks_why: bool
-    # For a query about task status: the statuses, and the terms that narrow the query.
-    states: tuple[str, ...]
-    narrowing: list[str]
 
 
 def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
@@ -105,7 +78,6 @@ def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
         * (_DECISION_TERM_WEIGHT if asks_why and term in _DECISION_TERMS else 1)
         for term in terms
     }
-    states, narrowing = _states(query)
     # "Why did we" doesn't occur in answers, so it would only add noise to the embedding.
     topic = _WHY_OPENING.sub("", topic)
     return ParsedQuery(
@@ -120,8 +92,6 @@ def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
         asks_time=bool(_ASKS_TIME.search(query)),
         asks_name=bool(_ASKS_NAME.search(query)),
         asks_why=asks_why,
-        states=() if asks_why else states,
-        narrowing=narrowing,
     )
 
 
@@ -149,11 +119,3 @@ def _authors(words: list[re.Match[str]], counts: dict[str, int]) -> list[tuple[i
         else:
             authors.append((word.start(), word.end(), author))
     return authors
-
-
-def _states(query: str) -> tuple[tuple[str, ...], list[str]]:
-    for pattern, states in _STATES:
-        if pattern.search(query):
-            rest = query_terms(pattern.sub(" ", query))
-            return states, [term for term in rest if term not in STOP_WORDS and term not in _GENERIC_TASK_TERMS]
-    return (), []

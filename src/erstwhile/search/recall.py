@@ -11,10 +11,11 @@ from erstwhile.log import reader
 from erstwhile.log.index import indexed_at
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
-from erstwhile.search import candidates, ranking, rules
+from erstwhile.search import candidates, questions, ranking, rules
 from erstwhile.search.candidates import Pool
 from erstwhile.search.outdated import Outdated, reconcile_pool
 from erstwhile.search.query import ParsedQuery, parse_query
+from erstwhile.search.questions.conditions import Answer
 from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.search.rules import Duplicates
 from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
@@ -61,9 +62,12 @@ class Search:
         with self.store.read(self.workspace, self.scopes) as tx:
             vector = vector if tx.state.generation == before.generation else None
             selection = replace(reader.selection(tx, filters), with_traces=self.with_traces)
-            pool = _gather(tx, question, vector, selection, types, k)
+            pool, answer = _candidates(tx, question, vector, selection, types, k, now)
             outdated = reconcile_pool(tx, pool, now)
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
+            if answer and answer.matches.is_exclusive and not answer.pool:
+                # The conditions alone chose the hits, so missing vectors changed nothing.
+                notices = [answer.notice]
             ranked: list[ScoredEpisode] = []
             if pool.passages:
                 ranked, notice = self._rank(tx, question, vector, pool, outdated, k, now)
@@ -73,7 +77,8 @@ class Search:
                 outdated.label(hit.passage.position, _hit(entries[hit.passage.position], hit, pool)) for hit in ranked
             ]
             hits = _with_provenance(tx, hits, now)
-        return Recalled(hits=hits, notices=list(filter(None, notices))), vector
+        interpretation = answer.interpretation if answer else None
+        return Recalled(hits=hits, notices=list(filter(None, notices)), interpretation=interpretation), vector
 
     def _rank(
         self,
@@ -98,7 +103,11 @@ class Search:
                 outdated.lower(ranked)
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
             duplicates.put_newest_first(ranked)
-            ranked = duplicates.diversify(rules.apply(ranked, question, pool), k)
+            ranked = rules.apply(ranked, question, pool)
+            if pool.matches:
+                ranked = rules.put_matches_first(ranked, pool.matches)
+            # Two commits with the same message are two answers.
+            ranked = ranked[:k] if pool.matches and pool.matches.is_ordered else duplicates.diversify(ranked, k)
             if (len(ranked) == k and ranked[-1].total > best_excluded + _TIE) or best_excluded == -math.inf:
                 break
         return ranked, notice
@@ -129,6 +138,25 @@ class Search:
         return None
 
 
+def _candidates(
+    tx: Transaction,
+    question: ParsedQuery,
+    vector: Vector | None,
+    selection: Selection,
+    types: Sequence[str] | None,
+    k: int,
+    now: datetime,
+) -> tuple[Pool, Answer | None]:
+    episode_types = [type for type in get_args(EpisodeType) if type in (types or ())]
+    selection = replace(selection, types=episode_types or None)
+    answer = questions.answer(tx, question, vector, selection, k, now) if episode_types or not types else None
+    pool = Pool() if answer and answer.matches.is_exclusive else _gather(tx, question, vector, selection, types, k)
+    if answer:
+        pool.passages |= answer.pool.passages if answer.pool else {}
+        candidates.add_matches(tx, pool, answer.matches, selection)
+    return pool, answer
+
+
 def _gather(
     tx: Transaction,
     question: ParsedQuery,
@@ -137,10 +165,8 @@ def _gather(
     types: Sequence[str] | None,
     k: int,
 ) -> Pool:
-    episode_types = [type for type in get_args(EpisodeType) if type in (types or ())]
     kinds = [kind for kind in KNOWLEDGE_KINDS if not types or kind in types]
-    selection = replace(selection, types=episode_types or None)
-    pool = candidates.gather(tx, question, vector, selection, k) if episode_types or not types else Pool()
+    pool = candidates.gather(tx, question, vector, selection, k) if selection.types or not types else Pool()
     # Knowledge has no stream, channel or single timestamp, so these filters exclude it.
     has_episode_filter = any(
         getattr(selection, name) for name in ("stream", "source", "channel", "key", "since", "until")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 
 from erstwhile.log.index import indexed_at
-from erstwhile.search.candidates import Pool
+from erstwhile.search.candidates import Matches, Pool
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import SCORE_MIDPOINT, SCORE_SCALE, ScoredEpisode, best_first
 from erstwhile.store import Transaction
@@ -16,7 +16,7 @@ from erstwhile.text.terms import STOP_WORDS, fold, index_terms
 from erstwhile.types.episodes import KNOWLEDGE_KINDS
 
 _MARGIN = 0.5
-# An exact name or a ticket with the requested status is always relevant, and must score above `min_score`.
+# An exact name, or a record that meets a question's conditions, is always relevant, and must score above `min_score`.
 _CERTAIN_TOTAL = 12.0
 _DECISION_POINTS = 0.5
 _POINTS_PER_LOG_PASSAGE = -0.3
@@ -51,7 +51,7 @@ def lower_future_claims(ranked: Sequence[ScoredEpisode], rivals: Mapping[int, se
 
 def may_boost(question: ParsedQuery, pool: Pool) -> Callable[[Passage], bool]:
     """A predicate for the passages that `apply` can boost or needs to compare with."""
-    if question.asks_why and any(passage.traits["type"] == "decision" for passage in pool):
+    if pool.matches or (question.asks_why and any(passage.traits["type"] == "decision" for passage in pool)):
         return lambda _: True
     exact = question.exact.keys()
     return lambda passage: (
@@ -79,11 +79,23 @@ def apply(ranked: list[ScoredEpisode], question: ParsedQuery, pool: Pool) -> lis
             if _is_question(hit, question):
                 hit.add("type", _QUESTION_POINTS)
         _boost(decisions, ranked, "type")
-    if pool.in_state:
-        ranked = [hit for hit in ranked if "ticket" not in hit.passage.traits or hit.passage.position in pool.in_state]
-        _boost([hit for hit in ranked if hit.passage.position in pool.in_state], ranked, "type", _CERTAIN_TOTAL)
     if any(hit.passage.traits["type"] in ("decision", "task") for hit in ranked):
         _put_successors_first(ranked, pool)
+    return best_first(ranked)
+
+
+def put_matches_first(ranked: list[ScoredEpisode], matches: Matches) -> list[ScoredEpisode]:
+    """Applies the conditions of a question with structure, as a filter or as a boost, and then its order."""
+    ranks = {position: rank for rank, position in enumerate(matches.positions)}
+    chosen = [hit for hit in ranked if hit.passage.position in ranks]
+    ranked = chosen if matches.is_exclusive else ranked
+    if matches.is_ordered or not matches.is_exclusive:
+        _boost(chosen, ranked, "conditions", _CERTAIN_TOTAL)
+    if matches.is_ordered:
+        totals = sorted((hit.total for hit in chosen), reverse=True)
+        chosen.sort(key=lambda hit: ranks[hit.passage.position])
+        for rank, (hit, total) in enumerate(zip(chosen, totals, strict=True)):
+            hit.add("conditions", total - hit.total - rank * _TIE_BREAK)
     return best_first(ranked)
 
 

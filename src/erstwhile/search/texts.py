@@ -125,6 +125,4 @@ def _parse_query(query: str, passages: Sequence[Passage]) -> ParsedQuery:
         asks_time=False,
         asks_name=False,
         asks_why=False,
-        states=(),
-        narrowing=[],
     )

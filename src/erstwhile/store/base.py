@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sqlalchemy import (
+    CTE,
+    BigInteger,
     BindParameter,
     Column,
     Connection,
@@ -19,10 +21,12 @@ from sqlalchemy import (
     TableClause,
     Update,
     bindparam,
+    column,
     delete,
     insert,
     select,
     update,
+    values,
 )
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
@@ -307,6 +311,11 @@ class Store(ABC):
     @abstractmethod
     def back_up(self, destination: str) -> None:
         """Writes a consistent copy of the whole store to a file, atomically."""
+
+
+def numbers_table(rows: Sequence[tuple[int, ...]], *names: str) -> CTE:
+    """A table of numbers, so that one statement can run a subquery for each row."""
+    return values(*(column(name, BigInteger) for name in names), name="numbers").data(rows).cte("numbers")
 
 
 def batches(items: Sequence[Item], size: int = 5000) -> Iterator[Sequence[Item]]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
-from erstwhile.store.base import WORKSPACE, Transaction, batches
+from erstwhile.store.base import WORKSPACE, Transaction, batches, numbers_table
 from erstwhile.store.filters import conditions
-from erstwhile.store.schema import episodes, extractions, mentions
-from erstwhile.text.hashing import digest_number
+from erstwhile.store.schema import episodes, extractions, mentions, person_names
 from erstwhile.types.episodes import Extraction
 from erstwhile.types.filters import Selection
 
@@ -20,27 +19,33 @@ _EXTRACTION = TypeAdapter(Extraction)
 _SAME_EPISODE = (mentions.c.workspace == episodes.c.workspace, mentions.c.position == episodes.c.position)
 
 
-def put(tx: Transaction, extracted: Mapping[int, tuple[Extraction, Mapping[str, str]]]) -> None:
-    """Replaces the extractions at these positions. Each comes with a map from entity key to topic."""
+class IndexRows(NamedTuple):
+    """What indexes one episode's entities."""
+
+    # The entity and topic of each row of `mentions`.
+    mentions: set[tuple[int, int]]
+    # The word, scope and spelling of each row of `person_names`.
+    names: set[tuple[int, int, str]]
+
+
+def put(tx: Transaction, extracted: Mapping[int, tuple[Extraction, IndexRows]]) -> None:
+    """Replaces the extractions at these positions."""
     remove(tx, list(extracted))
-    rows = [
-        {"position": at, "found": _EXTRACTION.dump_python(extraction, mode="json", exclude_none=True)}
-        for at, (extraction, _) in extracted.items()
-    ]
-    tx.insert(extractions, rows)
-    tx.insert(
-        mentions,
-        [
-            {"position": at, "entity": digest_number(key), "topic": digest_number(topic)}
-            for at, (_, topics) in extracted.items()
-            for key, topic in topics.items()
-        ],
-    )
+    found, mention_rows, name_rows = [], [], []
+    for at, (extraction, rows) in extracted.items():
+        found.append({"position": at, "found": _EXTRACTION.dump_python(extraction, mode="json", exclude_none=True)})
+        mention_rows += [{"position": at, "entity": entity, "topic": topic} for entity, topic in rows.mentions]
+        name_rows += [
+            {"position": at, "word": word, "scope_hash": scope, "spelling": name} for word, scope, name in rows.names
+        ]
+    tx.insert(extractions, found)
+    tx.insert(mentions, mention_rows)
+    tx.insert(person_names, name_rows)
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
-    tx.delete_among(mentions.c.position, positions)
-    tx.delete_among(extractions.c.position, positions)
+    for table in (person_names, mentions, extractions):
+        tx.delete_among(table.c.position, positions)
 
 
 def at(tx: Transaction, positions: Sequence[int]) -> dict[int, Extraction]:
@@ -49,25 +54,50 @@ def at(tx: Transaction, positions: Sequence[int]) -> dict[int, Extraction]:
     return {position: _EXTRACTION.validate_python(stored) for position, stored in rows}
 
 
-def scopes_mentioning(tx: Transaction, key: str, selection: Selection) -> dict[str | None, int]:
-    statement = select(episodes.c.scope, func.count()).where(*_SAME_EPISODE, mentions.c.entity == digest_number(key))
-    return tx.pairs(statement.where(*conditions(selection)).group_by(episodes.c.scope))
+def _mentioning(by: By, numbers: Collection[int], selection: Selection) -> list[ColumnElement[bool]]:
+    return [*_SAME_EPISODE, mentions.c[by].in_(numbers), *conditions(selection)]
+
+
+def mentioned(tx: Transaction, entities: Collection[int], selection: Selection) -> set[int]:
+    """Those of these entities that a selected episode mentions."""
+    found: set[int] = set()
+    for batch in batches([(entity,) for entity in entities]):
+        wanted = numbers_table(batch, "entity").c.entity
+        any_episode = select(mentions.c.position).where(*_SAME_EPISODE, mentions.c.entity == wanted)
+        # A scalar subquery, because PostgreSQL may turn EXISTS into a join that reads every mention.
+        first = any_episode.where(*conditions(selection)).order_by(mentions.c.position).limit(1).scalar_subquery()
+        found.update(tx.scalars(select(wanted).where(first.is_not(None))))
+    return found
+
+
+def scopes_mentioning(tx: Transaction, entities: Collection[int], selection: Selection) -> set[str | None]:
+    return set(tx.scalars(select(episodes.c.scope).distinct().where(*_mentioning("entity", entities, selection))))
+
+
+def count_mentioning(tx: Transaction, entities: Collection[int], selection: Selection) -> tuple[int, int]:
+    """How many selected episodes mention any of these entities, and how many of their mentions have a scope."""
+    counts = select(func.count(episodes.c.position.distinct()), func.count(episodes.c.scope))
+    total, scoped = tx.run(counts.where(*_mentioning("entity", entities, selection))).one()
+    return total, scoped
 
 
 def latest_mentioning(
-    tx: Transaction, by: By, key: str, selection: Selection, limit: int, *, earliest: bool = False
+    tx: Transaction, by: By, numbers: Collection[int], selection: Selection, limit: int, *, earliest: bool = False
 ) -> dict[int, datetime]:
-    """The positions and times of the latest, or earliest, selected episodes with this entity or topic."""
-    statement = select(episodes.c.position, episodes.c.timestamp).where(
-        *_SAME_EPISODE, mentions.c[by] == digest_number(key)
-    )
+    """The positions and times of the latest, or earliest, selected episodes with any of these entities or topics."""
+    statement = select(episodes.c.position, episodes.c.timestamp).distinct().where(*_mentioning(by, numbers, selection))
     order = [column if earliest else column.desc() for column in (episodes.c.timestamp, episodes.c.position)]
-    statement = statement.where(*conditions(selection)).order_by(*order)
-    return tx.pairs(statement.limit(limit))
+    return tx.pairs(statement.order_by(*order).limit(limit))
 
 
-def frequencies(tx: Transaction, topics: Collection[str]) -> dict[str, int]:
-    by_number = {digest_number(topic): topic for topic in topics}
-    counted = select(mentions.c.topic, func.count(mentions.c.position.distinct())).group_by(mentions.c.topic)
-    rows = tx.run(counted.where(mentions.c.workspace == WORKSPACE, mentions.c.topic.in_(by_number)))
-    return {by_number[number]: count for number, count in rows}
+def last_stored(tx: Transaction, entity: int, selection: Selection, limit: int) -> list[int]:
+    """The last selected episodes in the log that mention an entity. Unlike the latest in time, they need no sort."""
+    statement = select(mentions.c.position).where(*_mentioning("entity", [entity], selection))
+    return tx.scalars(statement.order_by(mentions.c.position.desc()).limit(limit))
+
+
+def frequency(tx: Transaction, by: By, numbers: Collection[int]) -> int:
+    """How many of the workspace's episodes have any of these entities or topics."""
+    counted = select(func.count(mentions.c.position.distinct()))
+    count: int = tx.run(counted.where(mentions.c.workspace == WORKSPACE, mentions.c[by].in_(numbers))).scalar_one()
+    return count

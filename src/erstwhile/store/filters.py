@@ -64,6 +64,11 @@ def effective(tx: Transaction) -> Scopes:
     return ALL_SCOPES if is_unfiltered else tx.scopes
 
 
+def has_filters(selection: Selection) -> bool:
+    """Whether a selection has a condition other than its types and what the call may see."""
+    return replace(selection, types=None, hidden_streams=[], scopes=ALL_SCOPES, with_traces=True) != EVERYTHING
+
+
 def facets_of(tags: Sequence[str] | None, metadata: Mapping[str, Any] | None) -> list[int]:
     """A 63-bit hash for each tag and each metadata field."""
     fields = [_facet((name, _normalized(value))) for name, value in metadata.items()] if metadata else ()
@@ -95,6 +100,8 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         (c.record_kind, selection.record_kind),
     )
     where = [c.workspace == WORKSPACE, *(column == value for column, value in equal if value is not None)]
+    if selection.authors:
+        where.append(c.author.in_(selection.authors))
     if selection.key is not None:
         where += [c.key_hash.is_not(None), c.key == selection.key]
     if selection.types:

@@ -61,6 +61,10 @@ def mentions_at(tx: Transaction, positions: Sequence[int]) -> Rows:
     return _rows(tx, schema.mentions, positions, "entity")
 
 
+def person_names_at(tx: Transaction, positions: Sequence[int]) -> Rows:
+    return _rows(tx, schema.person_names, positions, "word", "scope_hash", "spelling")
+
+
 def replace_facets(tx: Transaction, by_position: Mapping[int, set[tuple[int, str]]]) -> None:
     tx.run(delete(facets).where(facets.c.workspace == WORKSPACE, facets.c.position.in_(by_position)))
     rows = [

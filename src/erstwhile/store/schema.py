@@ -195,11 +195,23 @@ mentions = _table(
     "mentions",
     ["position", "entity"],
     Column("position", BigInteger, nullable=False),
-    # Hashes: of the entity's normal form, and of what it is a part of, such as the folder of a file.
+    # Hashes: of the entity's sense (see `extraction.senses`), and of what it is a part of, such as a file's folder.
     Column("entity", BigInteger, nullable=False),
     Column("topic", BigInteger, nullable=False),
     Index("mentions_by_entity", "workspace", "entity", "position"),
     Index("mentions_by_topic", "workspace", "topic", "position"),
+    sqlite_with_rowid=False,
+)
+
+# Each person that an episode names, under a hash of the first name and one of the surname.
+person_names = _table(
+    "person_names",
+    ["position", "word", "spelling"],
+    Column("position", BigInteger, nullable=False),
+    Column("word", BigInteger, nullable=False),
+    Column("spelling", AnyText, nullable=False),
+    Column("scope_hash", BigInteger, nullable=False),
+    Index("person_names_by_word", "workspace", "word", "scope_hash", "spelling", "position"),
     sqlite_with_rowid=False,
 )
 

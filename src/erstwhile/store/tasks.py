@@ -1,17 +1,21 @@
 """Ticket updates from task episodes, and each ticket's state. Replaced versions are kept as the ticket's history."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from sqlalchemy import ColumnElement, delete, func, select
 
 from erstwhile.store.base import WORKSPACE, Transaction, batches
-from erstwhile.store.filters import conditions, in_scopes
+from erstwhile.store.filters import conditions, has_filters, in_scopes
 from erstwhile.store.schema import episodes, task_updates
 from erstwhile.store.schema import tickets as ticket_table
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Selection
 from erstwhile.types.search import TaskUpdate, TicketState, ticket_states
+
+_FIRST_PAGE_SIZE = 32
 
 _col, _ticket = task_updates.c, ticket_table.c
 _UPDATES = select(
@@ -87,6 +91,61 @@ def latest_in_status(tx: Transaction, status: str, selection: Selection, skipped
     statement = select(_ticket.ticket).where(*_visibility(selection), _ticket.status == status)
     newest = statement.order_by(_ticket.updated_at.desc(), _ticket.ticket.desc())
     return tx.scalars(newest.limit(limit).offset(skipped))
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """Conditions on a ticket's current status and assignee, and on the time of one of its updates."""
+
+    statuses: Sequence[str]
+    # An empty name stands for no assignee, and no names for anyone.
+    assignees: Sequence[str]
+    since: datetime | None
+    until: datetime | None
+
+
+def statuses_in_use(tx: Transaction) -> list[str]:
+    """The current statuses of the workspace's tickets, in every scope."""
+    return tx.scalars(select(_ticket.status).where(_ticket.workspace == WORKSPACE).distinct())
+
+
+def assignees(tx: Transaction, selection: Selection) -> list[str]:
+    """Everyone to whom a ticket that the call may see has been assigned."""
+    visible = in_scopes(episodes, selection.scopes)
+    statement = _UPDATES.with_only_columns(_col.assignee).where(*visible) if visible else select(_col.assignee)
+    return tx.scalars(statement.where(_col.workspace == WORKSPACE, _col.assignee != "").distinct())
+
+
+def by_last_update(
+    tx: Transaction, selection: Selection, criteria: Criteria, *, newest_first: bool
+) -> Iterator[TicketState]:
+    """The states of the tickets that may meet the criteria, by the selected episodes. The caller checks each."""
+    if has_filters(selection):
+        # The stored states are those after every update, which the filters may leave out.
+        every = states(tx, selection).values()
+        yield from sorted(
+            every, key=lambda state: (state.latest.timestamp, state.latest.position), reverse=newest_first
+        )
+        return
+    statement = select(_ticket.ticket).where(*_visibility(selection), _ticket.status.in_(criteria.statuses))
+    updates = _UPDATES.where(_col.workspace == _ticket.workspace, _col.ticket == _ticket.ticket)
+    if criteria.assignees:
+        assigned = updates.with_only_columns(_col.assignee).where(_col.assignee.is_not(None))
+        current = assigned.order_by(episodes.c.timestamp.desc(), _col.position.desc()).limit(1).scalar_subquery()
+        statement = statement.where(func.coalesce(current, "").in_(criteria.assignees))
+    if criteria.since:
+        statement = statement.where(_ticket.updated_at >= criteria.since)
+    if criteria.until:
+        early = updates.where(episodes.c.timestamp <= criteria.until, _col.status.in_(criteria.statuses))
+        statement = statement.where(early.exists())
+    order = (_ticket.updated_at.desc(), _ticket.ticket.desc()) if newest_first else (_ticket.updated_at, _ticket.ticket)
+    skipped, size = 0, _FIRST_PAGE_SIZE
+    while page := tx.scalars(statement.order_by(*order).limit(size).offset(skipped)):
+        found = states(tx, replace(selection, types=None), page)
+        yield from (found[ticket] for ticket in page if ticket in found)
+        if len(page) < size:
+            return
+        skipped, size = skipped + size, 8 * size
 
 
 def states(tx: Transaction, selection: Selection, tickets: Collection[str] | None = None) -> dict[str, TicketState]:

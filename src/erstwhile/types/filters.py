@@ -84,6 +84,8 @@ class Selection:
     hidden_streams: list[str] = field(default_factory=list)
     source: str | None = None
     author: str | None = None
+    # Any of these, as well as `author` if that is given.
+    authors: list[str] | None = None
     channel: str | None = None
     key: str | None = None
     event_type: str | None = None

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import NotRequired, TypedDict
+from itertools import takewhile
+from typing import Literal, NotRequired, TypedDict
 
 from pydantic import Field
 
@@ -73,19 +74,48 @@ class Hit(Record):
     stream: str
 
 
+Order = Literal["latest", "first"]
+
+
+class Interpretation(Record):
+    """The conditions that recall read from the question and applied."""
+
+    type: str | None = Field(default=None, description="The type of record that was asked for.")
+    people: list[str] = Field(default_factory=list, description="Any of these authors, or for tickets, assignees.")
+    file: str | None = Field(default=None, description="A file or folder that the commits changed.")
+    since: date | None = Field(default=None, description="The first day, in UTC.")
+    until: date | None = Field(default=None, description="The last day, in UTC.")
+    status: str | None = Field(default=None, description="A ticket status, or `open` or `unassigned`.")
+    order: Order | None = None
+    filtered: bool = Field(default=True, description="False if the matching records come first, and others follow.")
+    has_more: bool = Field(default=False, description="True if more than `k` records meet the conditions.")
+
+
 class Recalled(Record):
     hits: list[Hit]
     omitted: int = Field(0, description="How many hits were left out to fit `max_tokens`.")
-    notices: list[str] = Field(description="Anything that kept this recall from being complete.")
+    notices: list[str] = Field(description="Anything that kept this recall from being complete, or that none exists.")
+    interpretation: Interpretation | None = Field(
+        default=None,
+        description="How the question was read. Absent if no condition in it was applied.",
+        exclude_if=lambda value: value is None,
+    )
 
 
 class Hits(list[Hit]):
-    """Hits, best first, with the `omitted` count and the `notices` of the recall that found them."""
+    """Hits, best first, with the `omitted` count, `notices` and `interpretation` of the recall that found them."""
 
-    def __init__(self, hits: Iterable[Hit] = (), omitted: int = 0, notices: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        hits: Iterable[Hit] = (),
+        omitted: int = 0,
+        notices: Iterable[str] = (),
+        interpretation: Interpretation | None = None,
+    ) -> None:
         super().__init__(hits)
         self.omitted = omitted
         self.notices = list(notices)
+        self.interpretation = interpretation
 
 
 def preview(text: str) -> str:
@@ -109,17 +139,6 @@ class Relationship(Record):
     predicate: str
     object: str
     sources: list[str]
-
-
-class EntityView(Entity):
-    """An entity with its timeline, neighbours and relationships."""
-
-    scope: str | None
-    spellings: list[str]
-    mentions: int = Field(description="How many episodes mention it. The timeline holds the latest of them.")
-    timeline: list[RecordPreview]
-    neighbours: list[Neighbour]
-    relationships: list[Relationship]
 
 
 class Related(RecordPreview):
@@ -174,6 +193,12 @@ class TicketState:
     @property
     def now(self) -> Transition:
         return self.history[-1]
+
+    @property
+    def status_changed_at(self) -> datetime:
+        """When the ticket got its current status."""
+        *_, entered = takewhile(lambda step: step.status == self.now.status, reversed(self.history))
+        return entered.timestamp
 
     def as_task(self, texts: Mapping[int, str]) -> Task:
         """`texts` holds the content of the first and latest episodes, by position."""

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from erstwhile.types.base import JsonObject, Record
 
-NoteKind = Literal["kv", "json"]
+# An "entity" note is a user's merge or split of two names.
+NoteKind = Literal["kv", "json", "entity"]
 BeatKind = Literal["beat", "turning_point"]
 
 

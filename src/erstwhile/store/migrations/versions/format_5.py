@@ -1,7 +1,9 @@
-"""Format 5: users' statements, which the stored messages are queued for, and indexes of pinned records."""
+"""Format 5: users' statements, people's names and indexes of pinned records. Stored episodes are queued again."""
 
 from alembic import op
-from sqlalchemy import Boolean, Column, column, false, text
+from sqlalchemy import BigInteger, Boolean, Column, Text, column, false, text
+
+from erstwhile.store.migrations.ddl import index, table
 
 revision = "0005"
 down_revision = "0004"
@@ -13,6 +15,12 @@ _QUEUE_MESSAGES = text(
     WHERE episodes.workspace = :ws AND type = 'message' AND replaced_by IS NULL AND event_type IS NULL
     AND (scope IS NOT NULL OR lower(author) IN ('user', 'human') OR metadata LIKE '%"role"%')"""
 )
+# For an episode that has an extraction, the job adds to it and calls no language model.
+_QUEUE_EXTRACTED = text(
+    """INSERT INTO jobs (workspace, kind, position, due, attempts)
+    SELECT workspace, 'extract', position, 0, 0 FROM extractions WHERE extractions.workspace = :ws
+    ON CONFLICT DO NOTHING"""
+)
 
 
 def upgrade() -> None:
@@ -21,6 +29,10 @@ def upgrade() -> None:
     for name in ("episodes", "knowledge"):
         columns = ["workspace", "pinned", "scope", "position"]
         op.create_index(f"{name}_pinned", name, columns, sqlite_where=is_pinned, postgresql_where=is_pinned)
+    names = {"position": BigInteger, "word": BigInteger, "spelling": Text, "scope_hash": BigInteger}
+    table("person_names", ["position", "word", "spelling"], names, rowid=False)
+    index("person_names_by_word", "word", "scope_hash", "spelling", "position")
     connection = op.get_bind()
     for workspace in connection.scalars(text("SELECT workspace FROM workspaces")).all():
         connection.execute(_QUEUE_MESSAGES, {"ws": workspace})
+        connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
