@@ -156,7 +156,7 @@ _INDEX_TABLES = ("passages", "vectors", "facets", "strengths", "jobs")
 
 SCOPE_STEPS = (
     # A pruned episode's tombstone loses its id and scope.
-    Step(Deletion._scope_knowledge, ("knowledge", "evidence", "tombstones", *_INDEX_TABLES)),
+    Step(Deletion._scope_knowledge, ("knowledge", "knowledge_terms", "evidence", "tombstones", *_INDEX_TABLES)),
     Step(Deletion._scope_values, ("notes",)),
     Step(Deletion._scope_requests, ("receipts", "outbox")),
     Step(Deletion._scope_runs, ("runs", "steps", "sightings")),

@@ -143,7 +143,7 @@ def test_a_claim_dated_in_the_future_takes_effect_when_its_time_comes(real, cloc
         return fact.object
 
     assert answers() == "Ann"
-    assert ["Ann" in hit.content for hit in real.recall("who is on call?")] == [True, True, False]
+    assert ["Ann" in hit.content for hit in real.recall("who is on call?")] == [True, False]
     assert [fact.object for fact in real.facts(as_of="2031-06-01")] == ["Ben"]
     assert [fact.object for fact in real.knowledge(status="scheduled").facts] == ["Ben"]
     assert real.check().problems == []
@@ -163,7 +163,7 @@ def test_a_future_claim_ranks_below_the_present_one_however_well_it_matches(real
         real.remember(text, claims=[claim("billing", "team", team, exclusive=True)], timestamp=f"{year}-01-01")
     real.consolidate()
     real.flush()
-    assert real.recall("who owns billing?")[0].content == "billing's team is platform"
+    assert real.recall("who owns billing?")[0].fact_text == "billing's team is platform"
     assert real.recall("who owns billing in 2031?")[0].content == "Payments owns billing."
 
 

@@ -82,7 +82,7 @@ def test_retention_is_set_by_type_origin_or_kind(open_memory, clock):
     assert len(memory.facts()[0].pruned_sources) == 2
     assert "mate" not in json.dumps(list(memory.export()))
     clock.advance(days=400)
-    assert (memory.consolidate().pruned, memory.facts()) == (1, [])
+    assert (memory.consolidate().pruned, memory.facts()) == (2, [])
     assert [episode.type for episode in memory.list().episodes] == ["decision", "event"]
 
 

@@ -30,9 +30,8 @@ def test_repeats_make_one_fact_with_all_its_sources(memory):
     assert (summary.semantic_extracted, summary.duplicates_resolved) == (0, 1)
     memory.flush()
     hits = memory.recall("what does Uma drink?")
-    assert [(hit.content, hit.sources) for hit in hits if hit.type == "fact"] == [("Uma drinks oolong", ids)]
-    assert hits[0].type == "fact"
     (fact,) = memory.facts("uma", "Drinks")
+    assert [(hit.id in ids, hit.fact, hit.sources) for hit in hits] == [(True, fact.id, ids)]
     assert before.confidence < fact.confidence < 1
     assert (fact.revision.status, memory.get(fact.id).sources) == ("active", ids)
 

@@ -142,14 +142,13 @@ def test_changing_an_algorithm_loses_and_doubles_nothing(open_memory):
     assert [lesson.support for lesson in memory.lessons() if lesson.error] == [3]
 
 
-def test_reme_merges_near_copies_and_never_opposites(open_memory):
-    memory = open_memory(config=using("ReMe"))
+def test_near_copies_merge_and_lessons_that_differ_in_one_word_do_not(memory):
     rule = "run the schema migration against the staging database replica first"
-    for text in (rule, f"Just {rule}, please", f"Never {rule}", rule.replace("staging", "production")):
+    for text in (rule, f"Just {rule}, please", rule.replace("staging", "production")):
         memory.learn(text)
     memory.learn("Pin numpy>=2")
     memory.learn("Pin numpy<2")
-    assert [lesson.support for lesson in memory.lessons()] == [2, 1, 1, 1, 1]
+    assert [lesson.support for lesson in memory.lessons()] == [2, 1, 1, 1]
 
 
 def test_outcomes_credit_the_lessons_that_were_retrieved_once(memory):

@@ -123,7 +123,7 @@ def test_a_model_that_hangs_blocks_nothing(open_memory):
 
 def test_bad_output_never_damages_a_lesson(open_memory):
     model = ScriptedModel()
-    stated = open_memory().learn("An invoice must be closed before its refund.").memory_id
+    stated = open_memory().learn("A refund needs the number of its invoice.").memory_id
     memory = open_memory(llm=model, config={"llm": {"base_url": "http://127.0.0.1:1", "model": "m", "extract": False}})
     before = memory.get(stated)
     for operations in [

@@ -22,6 +22,8 @@ def assert_whole(memory, format):
     now = list(memory.export())
     assert len(saved) > 20
     for record in saved[1:]:
+        # An upgrade has consolidation read the episodes again.
+        record.pop("consolidated", None)
         assert any(record.items() <= other.items() for other in now), record
     assert memory.status().pending > 0
     assert memory.flush().pending == 0

@@ -91,7 +91,8 @@ def test_a_stream_is_renamed_archived_and_brought_back(page, ids):
 
 def test_facts_lie_on_a_time_axis_and_lead_to_their_episodes(page, ids):
     page.goto("/ui/knowledge")
-    assert page.locator(".periods .closed").get_attribute("x2") == page.locator(".periods .open").get_attribute("x1")
+    starts = [period.get_attribute("x1") for period in page.locator(".periods .open").all()]
+    assert page.locator(".periods .closed").get_attribute("x2") in starts
     page.get_by_role("link", name="payments").click()
     expect(page.get_by_role("img", name="Salience over time")).to_be_visible()
     expect(page.get_by_text("Never pruned")).to_be_visible()

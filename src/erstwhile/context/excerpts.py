@@ -14,7 +14,7 @@ from erstwhile.extraction.statements import without_request
 from erstwhile.extraction.tokens import GAP, without_code_blocks
 from erstwhile.knowledge.facts import statements
 from erstwhile.log.index import earlier_turns, follows_removed_turn
-from erstwhile.search.outdated import without
+from erstwhile.search.fact_sources import claim_text, without
 from erstwhile.store import Transaction, episodes, evidence, knowledge
 from erstwhile.text.masking import mask_excerpt, mask_start
 from erstwhile.types import conventions
@@ -30,6 +30,7 @@ _MIN_ASSISTANT_SCORE = 0.8
 _MIN_SHARE_OF_BEST = 0.7
 _STRONG_SCORE = 0.65
 _MIN_TERMS = 2
+_MAX_ADDED_TERMS = 2
 _MAX_ITEMS = 5
 _MAX_CHARACTERS = 320
 _MAX_READ_CHARACTERS = 20_000
@@ -62,12 +63,12 @@ class Excerpts:
     def items(self, hits: Sequence[Hit]) -> Iterator[Item]:
         hits = [hit for hit in hits if hit.type != "message" or plain(hit.content) != plain(self.task)]
         floor = max(_MIN_SCORE, _MIN_SHARE_OF_BEST * hits[0].score) if hits else 0
-        hits = [hit for hit in hits if hit.score >= (_MIN_CONCLUSION_SCORE if hit.type in _CONCLUSIONS else floor)]
+        hits = [hit for hit in hits if hit.score >= (_MIN_CONCLUSION_SCORE if _is_conclusion(hit) else floor)]
         if not hits:
             return
         entries = episodes.with_ids(self.tx, [hit.id for hit in hits if hit.type != "fact"])
-        facts = knowledge.with_ids(self.tx, [hit.id for hit in hits if hit.type == "fact"])
-        texts = self.current_texts(entries, {hit.id: hit.content for hit in hits}, set(facts))
+        facts = self._facts(hits)
+        texts = self.current_texts(entries, {hit.id: hit.content for hit in hits}, {fact.id for fact in facts.values()})
         seen: set[str] = set()
         count = 0
         for hit in hits:
@@ -89,6 +90,17 @@ class Excerpts:
                 count += 1
                 yield replace(item, is_strong=hit.score >= _STRONG_SCORE and is_wanted)
 
+    def _facts(self, hits: Sequence[Hit]) -> dict[str, KnowledgeEntry]:
+        """For each hit that is a fact, or that adds nothing to the fact that it stands for, that fact."""
+        stored = knowledge.with_ids(self.tx, [hit.fact or hit.id for hit in hits if hit.fact or hit.type == "fact"])
+        facts = {}
+        for hit in hits:
+            if (fact := stored.get(hit.fact or hit.id)) and fact.status_at(self.now) in ("active", "contested"):
+                added = set(key_terms(hit.content)) - set(key_terms(fact.text))
+                is_copy = hit.type != "decision" and (hit.fact_text or len(added) <= _MAX_ADDED_TERMS)
+                facts |= {hit.id: fact} if is_copy else {}
+        return facts
+
     def current_texts(
         self, entries: Mapping[str, LogEntry], texts: Mapping[str, str], shown_facts: Collection[str] = ()
     ) -> dict[str, str]:
@@ -104,9 +116,7 @@ class Excerpts:
         }
         withheld = statements.withheld(self.tx, entries)
         return {
-            id: without(
-                texts[id], [row.detail["object"] for row in rows if row.source == id and row.record in replacing]
-            )
+            id: without(texts[id], [claim_text(row) for row in rows if row.source == id and row.record in replacing])
             for id, entry in entries.items()
             if id not in withheld
             and not (self.conversation and entry.metadata.get("conversation_id") == self.conversation)
@@ -165,6 +175,10 @@ class Excerpts:
             ):
                 return False
         return True
+
+
+def _is_conclusion(hit: Hit) -> bool:
+    return hit.type in _CONCLUSIONS or hit.fact is not None
 
 
 def sentences_of(text: str) -> list[str]:

@@ -110,8 +110,8 @@ class Worker:
                 notices.append(f"Enrichment is on hold and will catch up later: {error}")
         with self.open(), self._store.read(workspace) as tx:
             end = tx.state.last_position
-        if settled and end > through:
-            # The statements and lessons that these jobs have just written are part of the work.
+        if settled and (end > through or any(job.kind == "reflect" for job in self.kinds)):
+            # The statements and lessons that these jobs have just written or changed are part of the work.
             for job in (job for job in self.kinds if job.kind == "embed"):
                 with suppress(UnavailableError):
                     settled = self._drain(workspace, job, end, deadline)

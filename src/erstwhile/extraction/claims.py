@@ -83,11 +83,16 @@ _COMMIT_VERBS = VERBS["changes"] | {
 }
 
 
+def sentences(text: str) -> Iterator[str]:
+    """The sentences that are not quoted from someone else, or too long to be read."""
+    unquoted = _WRAP.sub(" ", _QUOTED_LINE.sub("", text))
+    return (sentence for sentence in _SENTENCE_BREAK.split(unquoted) if len(sentence) <= _MAX_SENTENCE_LENGTH)
+
+
 def asserted_clauses(text: str, at: datetime) -> Iterator[str]:
     """The clauses that are not questions, conditionals, hedges or negations, with their dates blanked out."""
-    text = _WRAP.sub(" ", _QUOTED_LINE.sub("", text))
-    for sentence in _SENTENCE_BREAK.split(text):
-        if len(sentence) > _MAX_SENTENCE_LENGTH or "?" in sentence:
+    for sentence in sentences(text):
+        if "?" in sentence:
             continue
         if not GRAMMAR["conditions"].isdisjoint(_WORDS.findall(sentence.lower())):
             continue

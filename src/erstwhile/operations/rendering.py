@@ -126,7 +126,10 @@ def related(result: Related) -> str:
 
 def hit(result: Hit) -> str:
     confidence = result.confidence and round(result.confidence, 2)
-    details = labels(status=result.status, synthetic=result.synthetic, confidence=confidence, sources=result.support)
+    details = labels(status=result.status, synthetic=result.synthetic, confidence=confidence)
+    # A fact that has no other source adds nothing to its episode.
+    details += labels(fact=result.fact, sources=result.support) if result.support > bool(result.fact) else ""
+    details += labels(says=result.fact_text)
     if result.excerpt:
         details += f" excerpt{labels(under=result.heading)}"
     content = mask_excerpt(result.content) if result.excerpt else result.content

@@ -147,6 +147,8 @@ def _transition(old_status: str, entry: KnowledgeEntry) -> tuple[str, str]:
         case "scheduled":
             return "schedule", "Its period has not begun."
         case "superseded":
+            if entry.kind == "lesson":
+                return "supersede", f"It was corrected by {entry.body['corrected_by']}."
             successor = entry.body["periods"][-1].get("superseded_by")
             return "supersede", f"Its period was closed by {successor or 'a revision'}."
         case "contested":

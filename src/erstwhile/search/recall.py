@@ -13,7 +13,7 @@ from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search import candidates, questions, ranking, rules
 from erstwhile.search.candidates import Pool
-from erstwhile.search.outdated import Outdated, reconcile_pool
+from erstwhile.search.fact_sources import FactSources, reconcile_pool
 from erstwhile.search.query import ParsedQuery, parse_query
 from erstwhile.search.questions.conditions import Answer
 from erstwhile.search.ranking import ScoredEpisode
@@ -21,7 +21,7 @@ from erstwhile.search.rules import Duplicates
 from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
-from erstwhile.store.filters import EVERYTHING
+from erstwhile.store.filters import EVERYTHING, has_filters
 from erstwhile.types import conventions
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, EpisodeType, LogEntry
 from erstwhile.types.filters import Filters, Scopes, Selection
@@ -63,20 +63,20 @@ class Search:
             vector = vector if tx.state.generation == before.generation else None
             selection = replace(reader.selection(tx, filters), with_traces=self.with_traces)
             pool, answer = _candidates(tx, question, vector, selection, types, k, now)
-            outdated = reconcile_pool(tx, pool, now)
+            sources = reconcile_pool(tx, pool, question, now, may_add=not (types or answer or has_filters(selection)))
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
             if answer and answer.matches.is_exclusive and not answer.pool:
                 # The conditions alone chose the hits, so missing vectors changed nothing.
                 notices = [answer.notice]
             ranked: list[ScoredEpisode] = []
             if pool.passages:
-                ranked, notice = self._rank(tx, question, vector, pool, outdated, k, now)
+                ranked, notice = self._rank(tx, question, vector, pool, sources, k, now)
                 notices.append(notice)
             entries = indexed_at(tx, [hit.passage.position for hit in ranked])
             hits = [
-                outdated.label(hit.passage.position, _hit(entries[hit.passage.position], hit, pool)) for hit in ranked
+                sources.label(hit.passage.position, _hit(entries[hit.passage.position], hit, pool)) for hit in ranked
             ]
-            hits = _with_provenance(tx, hits, now)
+            hits = _with_provenance(tx, hits, sources, now)
         interpretation = answer.interpretation if answer else None
         return Recalled(hits=hits, notices=list(filter(None, notices)), interpretation=interpretation), vector
 
@@ -86,26 +86,26 @@ class Search:
         question: ParsedQuery,
         vector: Vector | None,
         pool: Pool,
-        outdated: Outdated,
+        sources: FactSources,
         k: int,
         now: datetime,
     ) -> tuple[list[ScoredEpisode], str | None]:
         mean_length = tx.state.mean_length
         scorer = ranking.Scorer(ranking.compute_features(list(pool.passages.values()), question, vector, mean_length))
-        duplicates = Duplicates(tx, pool)
+        duplicates, may_boost = Duplicates(tx, pool), rules.may_boost(question, pool)
         # Most candidates can only lose points from here on, so the rest matter only if the top ones drop below them.
         for limit in [None] if self.reranker else [2 * k, None]:
-            ranked, best_excluded = scorer.top(limit, rules.may_boost(question, pool))
+            ranked, best_excluded = scorer.top(limit, lambda passage: may_boost(passage) or sources.involves(passage))
             notice = self._rerank(tx, question.text, ranked, pool)
             states = strengths.at(tx, [hit.passage.position for hit in ranked])
             rules.apply_salience(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
             if not question.dates:
-                outdated.lower(ranked)
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
             duplicates.put_newest_first(ranked)
             ranked = rules.apply(ranked, question, pool)
-            if pool.matches:
-                ranked = rules.put_matches_first(ranked, pool.matches)
+            if not question.dates:
+                sources.put_current_first(ranked)
+            ranked = rules.put_matches_first(ranked, pool.matches) if pool.matches else sources.collapse(ranked)
             # Two commits with the same message are two answers.
             ranked = ranked[:k] if pool.matches and pool.matches.is_ordered else duplicates.diversify(ranked, k)
             if (len(ranked) == k and ranked[-1].total > best_excluded + _TIE) or best_excluded == -math.inf:
@@ -191,9 +191,9 @@ def _future_claims(tx: Transaction, ranked: Sequence[ScoredEpisode], now: dateti
     return rivals
 
 
-def _with_provenance(tx: Transaction, hits: list[Hit], now: datetime) -> list[Hit]:
+def _with_provenance(tx: Transaction, hits: list[Hit], sources: FactSources, now: datetime) -> list[Hit]:
     learned = knowledge.with_ids(tx, [hit.id for hit in hits if hit.type in KNOWLEDGE_KINDS])
-    fields = {
+    fields: dict[str, dict[str, object]] = {
         id: entry.model_dump(include={"confidence", "support"})
         | {
             "status": entry.status_at(now),
@@ -204,6 +204,10 @@ def _with_provenance(tx: Transaction, hits: list[Hit], now: datetime) -> list[Hi
         }
         for id, entry in learned.items()
     }
+    facts = {fact.id: fact for fact in sources.facts.values()}
+    for hit in (hit for hit in hits if hit.fact):
+        fact = facts[hit.fact or ""]
+        fields[hit.id] = {"support": fact.support, "sources": list(evidence.sources(tx, fact.id, SOURCES_SHOWN))}
     return [hit.model_copy(update=fields[hit.id]) if hit.id in fields else hit for hit in hits]
 
 

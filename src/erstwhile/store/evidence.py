@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, exists, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, delete, exists, literal, select, tuple_
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import effective, in_scopes
@@ -26,7 +26,14 @@ _SOURCES = (
     .limit(bindparam("max_rows"))
 )
 _OF_EPISODES = _ALL.add_columns(episodes.c.position).where(
-    episodes.c.workspace == _col.workspace, episodes.c.id == _col.source, episodes.c.position.in_(IN_LIST)
+    episodes.c.workspace == _col.workspace,
+    episodes.c.id == _col.source,
+    episodes.c.position.in_(IN_LIST),
+    exists().where(
+        knowledge.c.workspace == _col.workspace,
+        knowledge.c.id == _col.record,
+        knowledge.c.exclusive | (knowledge.c.status != literal("candidate")),
+    ),
 )
 _DELETE = delete(evidence).where(
     _IN_WORKSPACE, _col.record == bindparam("record_id"), _col.source == bindparam("source_id")
@@ -65,7 +72,7 @@ def from_sources(tx: Transaction, ids: Collection[str]) -> list[Evidence]:
 
 
 def of_episodes_at(tx: Transaction, positions: Iterable[int]) -> list[tuple[int, Evidence]]:
-    """The evidence that these episodes give for facts, each row with its episode's position."""
+    """Each row with its episode's position: their evidence for facts, and for candidates that may conflict."""
     rows = tx.fetch_among(_OF_EPISODES, positions)
     pairs = zip((row[-1] for row in rows), _rows(row[:-1] for row in rows), strict=True)
     return [(position, row) for position, row in pairs if row.kind == "fact"]

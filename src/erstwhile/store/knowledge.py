@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, false, func, literal, select, true, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import facets_of, in_scopes, pinned_positions
-from erstwhile.store.schema import facets, knowledge
+from erstwhile.store.schema import facets, knowledge, knowledge_terms
 from erstwhile.types.episodes import KnowledgeKind
 from erstwhile.types.knowledge import INDEXED_STATUSES, KnowledgeEntry
 
@@ -23,11 +23,6 @@ _EXCLUSIVE = select(_col.topic).where(_IN_WORKSPACE, _col.topic.in_(IN_LIST), _c
 _IN_EFFECT = _col.status.in_([literal("active"), literal("contested")])
 _INDEXED = _col.status.in_([literal(status) for status in INDEXED_STATUSES])
 _ANY_INDEXED = select(_col.position).where(_IN_WORKSPACE, _INDEXED).limit(1)
-_ANY_SUPERSEDED_FACT = (
-    select(_col.position)
-    .where(_IN_WORKSPACE, _col.status == literal("superseded"), _col.kind == literal("fact"))
-    .limit(1)
-)
 _UPDATE = update(knowledge).where(_IN_WORKSPACE, _col.position == bindparam("at"))
 
 
@@ -45,6 +40,7 @@ def change(tx: Transaction, entries: Sequence[KnowledgeEntry]) -> None:
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
+    tx.delete_among(knowledge_terms.c.position, positions)
     tx.delete_among(_col.position, positions)
 
 
@@ -115,10 +111,6 @@ def in_scope(tx: Transaction, scope: str) -> list[KnowledgeEntry]:
 
 def any_indexed(tx: Transaction) -> bool:
     return bool(tx.fetch(_ANY_INDEXED))
-
-
-def any_superseded_fact(tx: Transaction) -> bool:
-    return bool(tx.fetch(_ANY_SUPERSEDED_FACT))
 
 
 def pinned(tx: Transaction, limit: int) -> list[KnowledgeEntry]:

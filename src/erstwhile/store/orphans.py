@@ -27,6 +27,7 @@ def _orphan_conditions() -> dict[Table, list[ColumnElement[bool]]]:
         s.extractions: [~_has(s.extractions, episodes, _CURRENT)],
         s.mentions: [~_has(s.mentions, s.extractions)],
         s.person_names: [~_has(s.person_names, s.extractions)],
+        s.knowledge_terms: [~_has(s.knowledge_terms, knowledge)],
         s.strengths: [~_has(s.strengths, episodes), ~_has(s.strengths, knowledge, knowledge.c.status != "candidate")],
         s.jobs: [~_has(s.jobs, episodes), ~_has(s.jobs, knowledge)],
         s.task_updates: [~_has(s.task_updates, episodes, episodes.c.type == "task")],

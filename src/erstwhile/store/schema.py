@@ -288,6 +288,16 @@ knowledge = _table(
     _pinned_index("knowledge_pinned"),
 )
 
+# A hash of each term of a fact, with its scope. Candidates have rows too, though they have no passages.
+knowledge_terms = _table(
+    "knowledge_terms",
+    ["position", "term"],
+    Column("position", BigInteger, nullable=False),
+    Column("term", BigInteger, nullable=False),
+    Index("knowledge_terms_by_term", "workspace", "term", "position"),
+    sqlite_with_rowid=False,
+)
+
 # The columns are explained in `types.knowledge.Evidence`.
 evidence = _table(
     "evidence",

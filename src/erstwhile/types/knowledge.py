@@ -91,7 +91,7 @@ class KnowledgeEntry(BaseModel):
     def is_corrected(self) -> bool:
         """Whether a correction closed the fact, which was then wrong and not just outdated."""
         by = self.body.get("corrected_by")
-        return bool(by) and self.status == "superseded" and self.periods[-1].superseded_by == by
+        return bool(by) and self.kind == "fact" and self.status == "superseded" and self.periods[-1].superseded_by == by
 
     @property
     def revised_status(self) -> KnowledgeStatus:
@@ -185,10 +185,22 @@ def period_status(periods: Sequence[Period], now: datetime) -> KnowledgeStatus:
 FirstClaimKey = tuple[bool, datetime, int, list[str], str]
 
 
+class DecisionLinks(Record):
+    """Hashes of a decision's own names, and of the names of the decisions that it supersedes."""
+
+    names: list[str]
+    supersedes: list[str]
+
+
 class FactEvidence(Claim):
     """What one episode says in support of a fact."""
 
     by_model: bool | None = None
+    # The words that make the claim, which become the fact's text.
+    sentence: str | None = None
+    # Whether the wording ends a conflicting fact, so that no second source is needed.
+    replaces: bool | None = None
+    decision: DecisionLinks | None = None
 
 
 class FactBody(Record):
@@ -204,6 +216,7 @@ class FactBody(Record):
     ends: list[tuple[LogTime, str]] = Field(default_factory=list)
     replaces: str | None = None
     corrected_by: str | None = None
+    decision: DecisionLinks | None = None
     # A statement: its kind, the statements that it closed, and those that it may have changed or been changed by.
     kind: RecordedKind | None = None
     closes: list[str] = Field(default_factory=list)
@@ -211,10 +224,8 @@ class FactBody(Record):
 
     @model_serializer(mode="wrap")
     def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> JsonObject:
-        unused = {
-            *(() if self.kind else ("kind", "closes", "related")),
-            *(() if self.corrected_by else ("corrected_by",)),
-        }
+        optional = ("corrected_by", "decision", *(() if self.kind else ("kind", "closes", "related")))
+        unused = {name for name in optional if not getattr(self, name)}
         return {name: value for name, value in serialize(self).items() if name not in unused}
 
 

@@ -123,6 +123,8 @@ class LessonBody(Record):
     written_by: Literal["caller", "model", "rules"]
     neutral: int = Field(0, description="How often it was handed to a run that neither succeeded nor failed.")
     extra: JsonObject = Field(default_factory=dict)
+    corrects: list[str] | None = Field(None, description="The lessons that it superseded.")
+    corrected_by: str | None = Field(None, description="The lesson that superseded it.")
 
 
 class Lesson(LessonBody, Knowledge):

@@ -61,9 +61,11 @@ class Hit(Record):
     why: dict[str, float] = Field(description="Each signal's share of the score.")
     excerpt: bool = Field(description="True when `content` is the best passage of a longer episode.")
     heading: str | None = Field(description="The headings above that passage.")
-    status: str | None = Field(description="The status of a decision, of knowledge, or of a task's ticket.")
+    status: str | None = Field(description="The status of a decision, of knowledge or its source, or of a ticket.")
     synthetic: bool = Field(description="True for an observation or knowledge: a conclusion, not what happened.")
     confidence: float | None
+    fact: str | None = Field(None, description="The fact that this episode is a source of, and stands for.")
+    fact_text: str | None = Field(None, description="The fact's text, if `content` doesn't state it.")
     sources: list[str] = Field(default_factory=list, description="The latest episodes that support the knowledge.")
     support: int = Field(0, description="How many episodes support it in all.")
     source: str | None

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from erstwhile.extraction.speakers import is_user_turn
-from erstwhile.knowledge.facts import claims, statements
+from erstwhile.knowledge.facts import claims, matching, statements
+from erstwhile.knowledge.facts.episode_claims import claims_of
 from erstwhile.records.evidence import source_identity, withdraw
 from erstwhile.records.registry import Kind, SourceEpisode, register
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -13,7 +14,7 @@ from erstwhile.store import evidence, knowledge
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.times import short_time
 from erstwhile.types.base import JsonObject
-from erstwhile.types.episodes import Claim, LogEntry
+from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import Fact, FactBody, FactEvidence, KnowledgeEntry, LogTime, Period
 
 
@@ -53,23 +54,21 @@ class FactKind(Kind[Fact]):
         period = f"{short_time(record.valid_from)} to {short_time(record.valid_to) if record.valid_to else 'now'}"
         return f"{record.id} fact {period}{state_labels(record)}: {compact_json(record.content)}"
 
-    def extract(self, source: SourceEpisode) -> list[Claim]:
+    def extract(self, source: SourceEpisode) -> list[FactEvidence]:
         # A claim that a key no longer makes is kept as history only if it is exclusive.
         entry = source.entry
-        return [
-            claim for claim in claims.claims_of(entry, source.extraction) if claim.exclusive or not entry.replaced_by
-        ]
+        return [claim for claim in claims_of(entry, source.extraction) if claim.exclusive or not entry.replaced_by]
 
     def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
-        claimed = [(source.entry, source.extracted(self.extract) or []) for source in sources]
-        claims.learn(uow, [(entry, source_claims) for entry, source_claims in claimed if source_claims])
+        claimed = [(source.entry, claim) for source in sources for claim in source.extracted(self.extract) or ()]
+        supports = matching.learn(uow, claimed)
         uow.save()
-        _withdraw_dropped_claims(
-            uow, [(entry, source_claims) for entry, source_claims in claimed if entry.key and not entry.replaced_by]
-        )
+        latest = [source.entry for source in sources if source.entry.key and not source.entry.replaced_by]
+        _withdraw_dropped_claims(uow, latest, supports)
 
     def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         claims.refresh(uow, entries)
+        matching.index(uow.tx, [entry for entry in entries if entry.id not in uow.removed])
 
     def revised_at(self, entry: KnowledgeEntry, now: LogTime) -> LogTime:
         """A revision comes after all of the fact's evidence, even evidence that is dated in the future."""
@@ -101,17 +100,13 @@ def in_period(fact: Fact, period: Period) -> Fact:
     return fact.model_copy(update={"valid_from": period.valid_from, "valid_to": period.valid_to, "revision": revision})
 
 
-def _withdraw_dropped_claims(uow: UnitOfWork, latest: Sequence[tuple[LogEntry, list[Claim]]]) -> None:
+def _withdraw_dropped_claims(uow: UnitOfWork, latest: Sequence[LogEntry], supports: Sequence[claims.Support]) -> None:
     """Withdraws the claims that an earlier version of a key made and its latest version doesn't."""
-    current = {
-        (claims.fact_id(entry.scope, claim), source_identity(entry))
-        for entry, source_claims in latest
-        for claim in source_claims
-    }
-    earlier = evidence.from_witnesses(uow.tx, [source_identity(entry) for entry, _ in latest])
+    current = {(support.fact, source_identity(support.entry)) for support in supports if not support.entry.replaced_by}
+    earlier = evidence.from_witnesses(uow.tx, [source_identity(entry) for entry in latest])
     non_exclusive = [row for row in earlier if row.kind == "fact" and not row.detail.get("exclusive")]
     dropped = [row for row in non_exclusive if (row.record, row.witness) not in current]
     # The job that reads a user's turn keeps its statements current.
-    from_turns = {source_identity(entry) for entry, _ in latest if is_user_turn(entry)}
+    from_turns = {source_identity(entry) for entry in latest if is_user_turn(entry)}
     kept = {id for id, fact in uow.with_ids(row.record for row in dropped).items() if fact.statement_kind}
     withdraw(uow, [row for row in dropped if not (row.record in kept and row.witness in from_turns)])

@@ -5,34 +5,29 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any, NamedTuple
 
 from erstwhile.errors import ConflictError, InvalidError
-from erstwhile.extraction import rules
-from erstwhile.extraction.lexicon import GRAMMAR, NOUNS, VERB_FORMS, claim_key, entity_key
-from erstwhile.extraction.speakers import role_of
+from erstwhile.extraction.lexicon import GRAMMAR, NOUNS, VERB_FORMS, entity_key
 from erstwhile.log import writer
-from erstwhile.records import registry
 from erstwhile.records.evidence import by_record, evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import episodes, evidence, jobs, knowledge, strengths
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import fold
-from erstwhile.types.episodes import Claim, Extraction, LogEntry, NewEpisode
-from erstwhile.types.knowledge import Evidence, FactBody, FirstClaimKey, KnowledgeEntry, Period, period_status
+from erstwhile.types.episodes import Claim, LogEntry, NewEpisode
+from erstwhile.types.knowledge import (
+    Evidence,
+    FactBody,
+    FactEvidence,
+    FirstClaimKey,
+    KnowledgeEntry,
+    Period,
+    period_status,
+)
 
 ID_PREFIX = "fact"
 
-# Text that a program inserted into a conversation: recalled hits, context blocks, and system or model turns.
-_ECHO = (
-    r"^\W{0,4}ID_PREFIX_[0-9a-f]{16,} .*"
-    r"|<(?P<tag>system[\w-]{0,20}|(?:recalled|relevant)[\w-]{0,20}|memor(?:y|ies)|context|erstwhile[\w-]{0,20})\b"
-    r"(?s:.*?)(?:</(?P=tag)>|\Z)"
-    r"|^\W{0,4}(?:system(?: prompt)?|assistant|recalled|memories|stored text, quoted"
-    r"|(?:recalled|relevant|retrieved|known) (?:context|memor(?:y|ies)|facts?))[^\w\n]{0,3}(?:[:\]]|$)"
-    r".*(?:\n(?!\W{0,4}(?:user|human)\W|[ \t]*$).*)*"
-)
 _MAX_CONTESTED_BY = 20
 _EARLIEST = (datetime.min.replace(tzinfo=UTC), 0)
 _NEGATIVE_NUMBER = re.compile(r"-[\d.,]+ ?\S*")
@@ -50,6 +45,7 @@ class TimelineEvent(NamedTuple):
     stated: bool = False
     # A claim's episode, or the fact with which a revision replaced this one.
     source: str = ""
+    replaces: bool = False
 
 
 @dataclass
@@ -66,7 +62,10 @@ class Timeline:
 
 
 def timeline(events: Iterable[TimelineEvent]) -> Timeline:
-    """At most one fact holds at a time. A fact becomes current when it is stated, or has two distinct sources."""
+    """At most one fact holds at a time.
+
+    A fact becomes current when it is stated, has two distinct sources, or says that it replaces an earlier claim.
+    """
     result = Timeline()
     pending: dict[str, list[TimelineEvent]] = {}
     last: TimelineEvent | None = None
@@ -77,9 +76,15 @@ def timeline(events: Iterable[TimelineEvent]) -> Timeline:
                 result.close(event.at, event.source or None)
                 result.current = None
         elif event.is_claim:
+            rivals = [claims for fact, claims in pending.items() if fact != event.fact]
+            if event.replaces and rivals and not result.periods:
+                # Saying that a value has changed confirms that it held.
+                earlier = pending.pop(max(claims[-1] for claims in rivals).fact)
+                result.periods[earlier[0].fact].append(Period(valid_from=earlier[0].at))
+                result.current, last = earlier[0].fact, earlier[-1]
             claims = pending.setdefault(event.fact, [])
             claims.append(event)
-            if event.stated or claims[0].witness != event.witness:
+            if event.stated or claims[0].witness != event.witness or (event.replaces and result.current):
                 # The period starts at the fact's first claim that is later than the previous fact's last.
                 start = next(claim.at for claim in pending.pop(event.fact) if last is None or claim > last)
                 result.close(start, event.fact)
@@ -88,35 +93,6 @@ def timeline(events: Iterable[TimelineEvent]) -> Timeline:
     if result.current and last:
         result.contested_by = [claims[-1].source for _, claims in sorted(pending.items()) if claims[-1] > last]
     return result
-
-
-@cache
-def _echo_pattern() -> re.Pattern[str]:
-    # Compiled on first use, when every kind has been registered.
-    return re.compile(_ECHO.replace("ID_PREFIX", registry.id_prefixes()), re.IGNORECASE | re.MULTILINE)
-
-
-def claims_of(entry: LogEntry, extraction: Extraction | None) -> list[Claim]:
-    """The stated claims if there are any, since the caller has then done the extraction. Otherwise the extracted ones.
-
-    Text that was recalled into a conversation must not count as new support, so a trace gives no claims.
-    """
-    if entry.record_kind == "trace" or entry.origin == "run" or not (entry.claims or role_of(entry) in (None, "user")):
-        return []
-    extracted = (extraction or rules.extract(entry)).claims
-    if entry.claims:
-        return [_with_exclusivity(claim, extracted) for claim in entry.claims]
-    original_text = _echo_pattern().sub("", entry.content[: rules.MAX_CHARACTERS]) if extracted else ""
-    if extracted and len(original_text) < len(entry.content[: rules.MAX_CHARACTERS]):
-        return rules.extract(entry.model_copy(update={"content": original_text})).claims
-    return extracted
-
-
-def _with_exclusivity(claim: Claim, extracted: list[Claim]) -> Claim:
-    """If a claim doesn't say whether it is exclusive, the wording of the text decides."""
-    subject, _, value = claim_key(claim)
-    is_implied = any(other.exclusive and claim_key(other)[::2] == (subject, value) for other in extracted)
-    return claim.model_copy(update={"exclusive": True}) if claim.exclusive is None and is_implied else claim
 
 
 def subject_key(subject: str) -> str:
@@ -137,41 +113,64 @@ def _topic(scope: str | None, claim: Claim) -> str:
     return digest(scope, subject_key(claim.subject), predicate_key(claim.predicate))
 
 
-def learn(uow: UnitOfWork, claimed: Sequence[tuple[LogEntry, list[Claim]]]) -> None:
-    tx = uow.tx
-    new_claims = {
-        (fact_id(entry.scope, claim), entry.id): (entry, claim)
-        for entry, claims in claimed
-        for claim in sorted(claims, key=lambda claim: bool(claim.exclusive))
+class Support(NamedTuple):
+    """An episode's claim, and the fact that it is evidence for."""
+
+    entry: LogEntry
+    claim: FactEvidence
+    fact: str
+
+
+def fact_for(uow: UnitOfWork, scope: str | None, claim: Claim) -> KnowledgeEntry:
+    """A new record, which is empty until it is given evidence."""
+    keys: dict[str, Any] = {
+        "subject": subject_key(claim.subject),
+        "predicate": predicate_key(claim.predicate),
+        "object": subject_key(claim.object),
     }
+    return uow.new(id=fact_id(scope, claim), kind="fact", scope=scope, topic=_topic(scope, claim), **keys)
+
+
+def learn(uow: UnitOfWork, supports: Sequence[Support]) -> None:
+    tx = uow.tx
+    ordered = sorted(supports, key=lambda support: bool(support.claim.exclusive))
+    new_claims = {(support.fact, support.entry.id): support for support in ordered}
+    # An episode that is read again may turn out to conflict with another.
+    reread = []
     for known in evidence.from_sources(tx, {source for _, source in new_claims}):
-        new_claims.pop((known.record, known.source), None)
+        support = new_claims.get((known.record, known.source))
+        if support and support.claim.exclusive and support.claim.sentence and "sentence" not in known.detail:
+            reread.append(known)
+        elif support:
+            del new_claims[known.record, known.source]
+    evidence.remove(tx, reread)
     facts = uow.with_ids(id for id, _ in new_claims)
     added: defaultdict[str, list[Evidence]] = defaultdict(list)
-    for (id, _), (entry, claim) in new_claims.items():
-        if id not in facts:
-            keys: dict[str, Any] = {
-                "subject": subject_key(claim.subject),
-                "predicate": predicate_key(claim.predicate),
-                "object": subject_key(claim.object),
-            }
-            facts[id] = uow.new(id=id, kind="fact", scope=entry.scope, topic=_topic(entry.scope, claim), **keys)
-        added[id].append(evidence_of(entry, "fact", id, claim.model_dump(exclude_none=True), bool(entry.claims)))
+    for entry, claim, id in new_claims.values():
+        facts[id] = facts.get(id) or fact_for(uow, entry.scope, claim)
+        is_stated = bool(entry.claims or claim.decision)
+        added[id].append(evidence_of(entry, "fact", id, claim.model_dump(exclude_none=True), is_stated))
     counted = evidence.record_witness_pairs(tx, {row.witness for rows in added.values() for row in rows})
     evidence.add(tx, [row for rows in added.values() for row in rows])
     exclusive = knowledge.exclusive_topics(tx, {facts[id].topic for id in added})
     exclusive |= {facts[id].topic for id, rows in added.items() if any(row.detail.get("exclusive") for row in rows)}
     stale: dict[str, KnowledgeEntry] = {}
-    sources = {entry.id: entry for entry, _ in claimed}
+    sources = {support.entry.id: support.entry for support in supports}
+    changed = {row.record for row in reread} | {id for id, rows in added.items() if _any_exclusive_sentence(rows)}
     for id, rows in added.items():
         fact, is_exclusive = facts[id], facts[id].topic in exclusive
-        if fact.exclusive == is_exclusive and _only_repeats(fact, rows):
+        if fact.exclusive == is_exclusive and id not in changed and _only_repeats(fact, rows):
             fact.support += len({row.witness for row in rows if (id, row.witness) not in counted})
             body = FactBody.model_validate(fact.body)
             _set_body(fact, body.model_copy(update={"last": max(body.last, *((row.at, row.turn) for row in rows))}))
         else:
             stale[fact.topic if is_exclusive else id] = fact
     _rebuild(uow, [uow.of_topic(key) if key in exclusive else [fact] for key, fact in stale.items()], sources)
+
+
+def _any_exclusive_sentence(rows: list[Evidence]) -> bool:
+    """Such evidence may have brought another fact into its topic."""
+    return any("sentence" in row.detail and row.detail.get("exclusive") for row in rows)
 
 
 def _only_repeats(fact: KnowledgeEntry, added: list[Evidence]) -> bool:
@@ -243,14 +242,20 @@ def _copy_first_claim(
     source = loaded_sources.get(id) or episodes.with_ids(uow.tx, [id]).get(id)
     fact.tags, fact.author = (source.tags, source.author) if source else ([], None)
     fact.metadata = source.metadata if source and source.origin == "stated" else {}
-    fact.content = value if fact.statement_kind else sentence(subject, predicate, value)
-    spelling = {"subject": subject, "predicate": predicate, "object": value}
+    detail = next(row.detail for row in support if row.source == id)
+    fact.content = value if fact.statement_kind else detail.get("sentence") or sentence(subject, predicate, value)
+    spelling = {"subject": subject, "predicate": predicate, "object": value, "decision": detail.get("decision")}
+    if not fact.statement_kind:
+        fact.subject, fact.predicate, fact.object = subject_key(subject), predicate_key(predicate), subject_key(value)
     fact.body = fact.body | spelling | {"founder": first_claim, "last": first_claim[1:3]}
 
 
 def _timeline_events(uow: UnitOfWork, fact: KnowledgeEntry, support: list[Evidence]) -> list[TimelineEvent]:
     """A retraction cancels the claims that were made up to its time. Later claims still count."""
-    claims = [TimelineEvent(row.at, row.turn, True, fact.id, row.witness, row.stated, row.source) for row in support]
+    claims = [
+        TimelineEvent(row.at, row.turn, True, fact.id, row.witness, row.stated, row.source, "replaces" in row.detail)
+        for row in support
+    ]
     revisions = FactBody.model_validate(fact.body).ends
     successors = uow.with_ids(by for _, by in revisions if by)
     if fact.statement_kind and successors:
@@ -323,7 +328,7 @@ def supersede(uow: UnitOfWork, old: KnowledgeEntry, claim: Claim, actor: str, re
     ends = [*body.ends, ((entry.timestamp, entry.position), new_id)]
     old.body = body.model_copy(update={"ends": ends}).model_dump(mode="json")
     uow.audit(old, "supersede", f"{reason} Superseded by {new_id}.".strip(), actor)
-    learn(uow, [(entry, [claim])])
+    learn(uow, [Support(entry, FactEvidence(**vars(claim)), new_id)])
     new = uow.with_ids([new_id])[new_id]
     new.body = new.body | {"replaces": old.id}
     refresh(uow, [new])

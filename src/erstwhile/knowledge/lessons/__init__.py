@@ -1,6 +1,7 @@
 """Task memory: lessons, the three algorithms that create and find them, and their copies outside the store."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from erstwhile.knowledge.lessons import merge
 from erstwhile.records.registry import Kind, register
@@ -22,6 +23,13 @@ class LessonKind(Kind[Lesson]):
     evidence_model = Draft
     # A lesson submission holds the same text as its lesson.
     forgets_stated_sources = True
+
+    def view(self, entry: KnowledgeEntry, common: JsonObject, now: datetime) -> Lesson:
+        links = {
+            "superseded_by": entry.body.get("corrected_by"),
+            "supersedes": entry.body.get("corrects", [None])[0],
+        }
+        return super().view(entry, common | {"revision": common["revision"].model_copy(update=links)}, now)
 
     def detail(self, record: Lesson) -> JsonObject:
         fields = super().detail(record)
@@ -45,6 +53,14 @@ class LessonKind(Kind[Lesson]):
 
     def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         merge.refresh(uow, entries)
+
+    def update_status(self, uow: UnitOfWork, entry: KnowledgeEntry) -> None:
+        if entry.retracted:
+            merge.reopen_corrected(uow, [entry])
+        merge.reopen(entry)
+
+    def after_forgetting(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
+        merge.reopen_corrected(uow, entries)
 
 
 register(LessonKind())

@@ -10,20 +10,20 @@ from itertools import chain
 from typing import Any
 
 from erstwhile.config import Config
-from erstwhile.knowledge.lessons import drafts
+from erstwhile.knowledge.lessons import drafts, reconciliation
 from erstwhile.knowledge.lessons.drafts import KeyedDraft
 from erstwhile.records import unit_of_work
 from erstwhile.records.evidence import by_record, evidence_of, newest_first, source_identity
 from erstwhile.records.retrievals import retrieved
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import evidence, knowledge, tombstones
+from erstwhile.store import evidence, knowledge, passages, tombstones
 from erstwhile.text.hashing import digest
-from erstwhile.text.terms import STOP_WORDS, index_terms
+from erstwhile.text.terms import query_terms
 from erstwhile.text.times import parse_time
-from erstwhile.traces.results import VALUE, pattern_name, signature_key, stem
+from erstwhile.traces.results import VALUE, pattern_name, signature_key
 from erstwhile.types.episodes import LogEntry
-from erstwhile.types.filters import Scopes
-from erstwhile.types.knowledge import Evidence, KnowledgeEntry
+from erstwhile.types.filters import Scopes, Selection
+from erstwhile.types.knowledge import Evidence, KnowledgeEntry, KnowledgeStatus
 from erstwhile.types.lessons import Algorithm, Draft, Lesson, LessonBody, submission_of
 from erstwhile.types.traces import trace_of
 
@@ -34,10 +34,7 @@ _MAX_FIXES = 2
 _TITLE_WORDS = 10
 _MAX_TASK_CHARACTERS = 300
 _EVIDENCE_SAMPLE = 30
-_DEDUPLICATION_WINDOW = 300
-_MIN_OVERLAP = 0.8
-# Two texts that differ in one of these, or in a number or a name from code, may well say opposite things.
-_POLARITY_TERMS = frozenset(index_terms("no not nor never always only before after without don doesn avoid"))
+_MAX_COMPARED = 20
 
 Fields = dict[str, Any]
 
@@ -53,7 +50,7 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
     if fields is None:
         entry.status, entry.content, entry.body, entry.subject = "candidate", "", {}, None
         return
-    entry.content, entry.status = fields.pop("content"), entry.revised_status
+    entry.content, entry.status = fields.pop("content"), status_of(entry)
     tasks = list(dict.fromkeys(draft.query[:_MAX_TASK_CHARACTERS] for draft in drafts if draft.query))[:_MAX_TASKS]
     words = entry.content.split()
     title = " ".join(words[:_TITLE_WORDS])[:200] + "…" * (len(words) > _TITLE_WORDS)
@@ -71,10 +68,16 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
         "algorithm": drafts[0].algorithm,
         "neutral": entry.body.get("neutral", 0),
         "added_at": first_at,
+        "corrects": entry.body.get("corrects"),
+        "corrected_by": entry.body.get("corrected_by"),
     }
     body = LessonBody.model_validate(defaults | {name: value for name, value in fields.items() if value} | derived)
     entry.body, entry.subject = body.model_dump(mode="json", exclude_none=True), body.tool and tool_key(body.tool)
     entry.author, entry.tags, entry.metadata = fields.get("author"), fields.get("tags", []), fields.get("metadata", {})
+
+
+def status_of(lesson: KnowledgeEntry) -> KnowledgeStatus:
+    return "superseded" if lesson.body.get("corrected_by") and not lesson.retracted else lesson.revised_status
 
 
 def tool_key(tool: str) -> str:
@@ -206,7 +209,7 @@ def learn(uow: UnitOfWork, entry: LogEntry, drafts: Iterable[KeyedDraft]) -> Non
         else []
     )
     evidence.remove(uow.tx, older)
-    add(uow, entry, [(_target_id(uow, entry.scope, key, draft), draft) for key, draft in drafts])
+    add(uow, entry, [(target_id(uow, entry.scope, key, draft), draft) for key, draft in drafts])
     refresh(uow, list(uow.with_ids(row.record for row in older).values()))
 
 
@@ -240,7 +243,13 @@ def add(uow: UnitOfWork, entry: LogEntry, drafts: Sequence[tuple[str, Draft]]) -
         )
         if row.stated and lesson.retracted and (row.at, row.turn) > lesson.retracted:
             lesson.retracted, lesson.helpful, lesson.harmful = None, 0, 0
+        # Entries of task-data.json arrive in no order, and an old copy of the file must not undo a correction.
+        is_new_advice = chosen[row.record].form in ("stated", "model") and entry.origin != "imported"
+        if row.stated and is_new_advice:
+            reopen(lesson)
         _recompose(lesson, sample, lesson.support + 1)
+        if is_new_advice and lesson.is_in_effect:
+            _supersede_corrected(uow, lesson, chosen[row.record])
 
 
 def refresh(uow: UnitOfWork, lessons: Sequence[KnowledgeEntry]) -> None:
@@ -248,6 +257,7 @@ def refresh(uow: UnitOfWork, lessons: Sequence[KnowledgeEntry]) -> None:
     if unsupported := [lesson for lesson in lessons if not support[lesson.id]]:
         # Leaves a tombstone, or the lesson's entry in task-data.json would be imported as a new lesson.
         uow.erase(unsupported, permanently=True)
+        reopen_corrected(uow, unsupported)
     for lesson in lessons:
         if rows := support[lesson.id]:
             _recompose(lesson, rows, len(rows))
@@ -271,34 +281,48 @@ def update_confidence(lesson: KnowledgeEntry) -> None:
     lesson.confidence = (positive + 1) / (positive + lesson.harmful + 2)
 
 
-def _target_id(uow: UnitOfWork, scope: str | None, key: object, draft: Draft) -> str:
+def target_id(uow: UnitOfWork, scope: str | None, key: object, draft: Draft) -> str:
+    """The lesson that a draft belongs to: the one with its key, or else one that it rewords."""
     id = lesson_id(scope, key)
-    is_deduplicated = draft.algorithm == "ReMe" and draft.form == "stated" and not uow.with_ids([id])
-    return (is_deduplicated and near_duplicate(uow, scope, draft.content)) or id
+    if draft.form not in ("stated", "model") or uow.with_ids([id]):
+        return id
+    similar = _similar(uow, scope, draft.content)
+    # Reports of two errors are two lessons, however alike their advice.
+    same = (lesson for lesson in similar if lesson.body.get("tool") == draft.tool or not draft.tool)
+    return next((lesson.id for lesson in same if reconciliation.relate(lesson.text, draft.content) == "repeats"), id)
 
 
-def near_duplicate(uow: UnitOfWork, scope: str | None, text: str) -> str | None:
-    """A recent written lesson with the same meaning in nearly the same words."""
-    terms = _significant_terms(text)
-    for lesson in knowledge.latest_of_topic(uow.tx, topic(scope, True), _DEDUPLICATION_WINDOW):
-        other_terms = _significant_terms(lesson.content)
-        may_contradict = any(term in _POLARITY_TERMS or not term.isalpha() for term in {*terms} ^ {*other_terms})
-        shared = [term for term in terms if term in other_terms]
-        # In the same order, since "A over B" is not "B over A".
-        is_similar = len(shared) >= _MIN_OVERLAP * len({*terms, *other_terms}) and shared == [
-            term for term in other_terms if term in terms
-        ]
-        # A text that only adds words means the same; a text that replaces a word may not.
-        if terms and is_similar and not may_contradict and len(shared) == min(len(terms), len(other_terms)):
-            return lesson.id
-    return None
+def _similar(uow: UnitOfWork, scope: str | None, text: str) -> list[KnowledgeEntry]:
+    """The written lessons of a scope that share most words with a text."""
+    tx, weights = uow.tx, dict.fromkeys(query_terms(text[:_MAX_TASK_CHARACTERS]), 1.0)
+    selection = Selection(kinds=["lesson"], scopes=Scopes(scope, with_shared=False))
+    found = passages.with_vectors(tx, tx.store.matching(tx, weights, selection, _MAX_COMPARED)) if weights else []
+    lessons = uow.track(knowledge.at(tx, {passage.position for passage, _ in found}).values())
+    written = (lesson for lesson in lessons if lesson.topic == topic(scope, True) and lesson.is_in_effect)
+    return sorted(written, key=lambda lesson: (-lesson.support, lesson.position))
 
 
-def _significant_terms(text: str) -> list[str]:
-    """Plain words as their stems, and anything else, such as `numpy<2` or `-D`, exactly."""
-    words = (word.rstrip(".,;:!") for word in text[:2000].split())
-    terms = (stem(word.lower()) if word.isalpha() else word for word in words)
-    return [term for term in dict.fromkeys(terms) if term in _POLARITY_TERMS or term not in STOP_WORDS]
+def _supersede_corrected(uow: UnitOfWork, lesson: KnowledgeEntry, draft: Draft) -> None:
+    """A model's lesson supersedes only another model's."""
+    for old in _similar(uow, lesson.scope, draft.content):
+        may_close = draft.form == "stated" or (old.body["written_by"] == "model" and not old.pinned)
+        if old is not lesson and may_close and reconciliation.relate(old.text, draft.content) == "closes":
+            old.body, old.status = old.body | {"corrected_by": lesson.id}, "superseded"
+            lesson.body = lesson.body | {"corrects": sorted({*lesson.body.get("corrects", ()), old.id})}
+
+
+def reopen(lesson: KnowledgeEntry) -> None:
+    """Puts a superseded lesson back in effect."""
+    lesson.body = {name: value for name, value in lesson.body.items() if name != "corrected_by"}
+    lesson.status = lesson.revised_status
+
+
+def reopen_corrected(uow: UnitOfWork, corrections: Sequence[KnowledgeEntry]) -> None:
+    """What these lessons superseded holds again, because they were forgotten or retracted."""
+    for correction in corrections:
+        for old in uow.with_ids(correction.body.get("corrects", ())).values():
+            if old.body.get("corrected_by") == correction.id:
+                reopen(old)
 
 
 def reported_error(lesson: Lesson) -> dict[str, str | None]:

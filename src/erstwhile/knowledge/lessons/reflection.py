@@ -309,8 +309,7 @@ class Reflection:
         merge.add(uow, entry, [(id, draft.model_copy(update=task)) for id, draft in drafts])
 
     def _target_id(self, uow: UnitOfWork, entry: LogEntry, draft: Draft) -> str:
-        duplicate = merge.near_duplicate(uow, entry.scope, draft.content)
-        return duplicate or merge.lesson_id(entry.scope, ["text", drafts.text_key(draft.content)])
+        return merge.target_id(uow, entry.scope, ["text", drafts.text_key(draft.content)], draft)
 
 
 def _summarise(trace: Trace) -> JsonObject:

@@ -128,12 +128,11 @@ class Retrieval:
         return [entry for entry in entries.values() if entry.is_in_effect]
 
     def _only_new(self, shared: list[Lesson], local: list[KnowledgeEntry]) -> list[Lesson]:
-        """The server's lessons that neither duplicate a local lesson nor were retracted locally."""
+        """The server's lessons that neither duplicate a local lesson nor were retracted or superseded here."""
         with self.search.store.read(self.search.workspace) as tx:
-            retracted = {
-                id for id, entry in knowledge.with_ids(tx, [lesson.id for lesson in shared]).items() if entry.retracted
-            }
-        ids, texts = {entry.id for entry in local} | retracted, [text_key(entry.text) for entry in local]
+            stored = knowledge.with_ids(tx, [lesson.id for lesson in shared]).values()
+        ended = {entry.id for entry in stored if entry.status in ("retracted", "superseded")}
+        ids, texts = {entry.id for entry in local} | ended, [text_key(entry.text) for entry in local]
         return [lesson for lesson in shared if lesson.id not in ids and text_key(lesson.content) not in texts]
 
     def _top_lessons(self, local: list[KnowledgeEntry], shared: list[Lesson], notices: list[str]) -> list[Lesson]:

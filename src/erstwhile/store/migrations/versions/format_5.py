@@ -1,4 +1,4 @@
-"""Format 5: users' statements, people's names and indexes of pinned records. Stored episodes are queued again."""
+"""Format 5: users' statements, and indexes of names, facts' terms and pinned records. Episodes are read again."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Text, column, false, text
@@ -21,6 +21,12 @@ _QUEUE_EXTRACTED = text(
     SELECT workspace, 'extract', position, 0, 0 FROM extractions WHERE extractions.workspace = :ws
     ON CONFLICT DO NOTHING"""
 )
+# Consolidation adds only the evidence that is missing, so revisions and pins are kept.
+_READ_AGAIN = text(
+    """UPDATE strengths SET consolidated = false WHERE strengths.workspace = :ws AND position IN (
+    SELECT position FROM episodes WHERE episodes.workspace = :ws AND replaced_by IS NULL AND event_type IS NULL
+    AND type IN ('message', 'document', 'decision', 'observation') AND coalesce(source, '') <> 'revision')"""
+)
 
 
 def upgrade() -> None:
@@ -32,7 +38,10 @@ def upgrade() -> None:
     names = {"position": BigInteger, "word": BigInteger, "spelling": Text, "scope_hash": BigInteger}
     table("person_names", ["position", "word", "spelling"], names, rowid=False)
     index("person_names_by_word", "word", "scope_hash", "spelling", "position")
+    table("knowledge_terms", ["position", "term"], {"position": BigInteger, "term": BigInteger}, rowid=False)
+    index("knowledge_terms_by_term", "term", "position")
     connection = op.get_bind()
     for workspace in connection.scalars(text("SELECT workspace FROM workspaces")).all():
         connection.execute(_QUEUE_MESSAGES, {"ws": workspace})
         connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
+        connection.execute(_READ_AGAIN, {"ws": workspace})

@@ -1,0 +1,292 @@
+"""Comparing two assertions term by term.
+
+Similarity of meaning can't tell a changed number from a repeat, or a new value from a second subject. The terms that
+only one of the two has can: what kind they are, and whether they are in the subject.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+from erstwhile.extraction.assertions.frames import Frame
+from erstwhile.extraction.assertions.terms import Term
+from erstwhile.extraction.lexicon import NAMES
+from erstwhile.extraction.morphology import is_verb
+
+_NAMED = ("name", "identifier")
+# Prepositions that give a thing's one place, or the one way in which it is done.
+_PLACES = frozenset({"in", "on", "at", "into", "under", "to"})
+_MEANS = frozenset({"with", "by", "via", "through", "from"})
+
+
+@dataclass
+class _Side:
+    """One assertion, and what it has that the other lacks."""
+
+    frame: Frame
+    other: Frame
+
+    @cached_property
+    def extra(self) -> list[Term]:
+        mentioned = self.other.keys | self.other.former
+        return [term for key, term in self.frame.terms.items() if key not in mentioned]
+
+    @cached_property
+    def verb(self) -> Term | None:
+        """Its verb, if that has a meaning which the other lacks."""
+        verb = self.frame.verb
+        return verb if verb in self.extra and verb.classes.isdisjoint(("roles", "contrasts")) else None
+
+    @cached_property
+    def holders(self) -> list[Term]:
+        """A subject that is a value, as in "Priya owns the pipeline" and "Redis is our cache"."""
+        frame = self.frame
+        subject = [term for term in frame.subject if term.is_content]
+        rest = [term for term in frame.rest if term.kind != "function" or term.text in ("the", "our", "where", "a")]
+        has_role = any("roles" in term.classes for term in (*frame.verbs, *frame.rest)) and not frame.is_passive
+        is_identity = frame.verb is None and frame.has_verb("is") and frame.rest[:1] == tuple(rest[:1])
+        is_identity = is_identity and bool(rest) and rest[0].text in ("the", "our", "where")
+        is_name = all(term.kind in ("value", "rare") for term in subject)
+        is_team = bool(frame.subject) and frame.subject[-1].text == "team"
+        takes_place = frame.tells_change and (frame.former or (frame.verb and "over" in frame.verb.text.split()))
+        return subject if (is_name or is_team) and (has_role or is_identity or takes_place) else []
+
+    @cached_property
+    def values(self) -> list[Term]:
+        frame = self.frame
+        found = [term for term in self.extra if term.kind == "value" and term not in frame.subject]
+        found += [term for term in self.extra if term in self.holders]
+        if found or self._has_shared_value or self.holders:
+            return found
+        # With no name or number, the value is the phrase that the clause ends in.
+        ends = (index for index, term in enumerate(frame.rest) if term.text in _PLACES | _MEANS)
+        last = [term for term in frame.rest[max(ends, default=0) :] if term.is_content]
+        is_place = bool(last) and frame.preposition_of(last[0]) in ("in", "at")
+        is_infinitive = any(one.text == "to" and is_verb(other.text) for one, other in pairwise(frame.rest))
+        is_changed = (frame.tells_change or self.other.tells_change) and not is_infinitive
+        is_whole = all(term in self.extra for term in last) and (is_changed or (is_place and not self.verb))
+        return last if is_whole else [term for term in last[-1:] if term in self.extra and term.kind == "rare"]
+
+    @property
+    def _has_shared_value(self) -> bool:
+        return any(term.kind == "value" and term.key in self.other.keys for term in self.frame.rest[-3:])
+
+    @cached_property
+    def words(self) -> list[Term]:
+        """The extra terms that are neither values nor the verb."""
+        return [term for term in self.extra if term not in self.values and term != self.verb]
+
+    @property
+    def subject_words(self) -> list[Term]:
+        return [term for term in self.words if term in self.frame.subject]
+
+    @property
+    def has_contrast(self) -> bool:
+        return any(not term.classes.isdisjoint(("roles", "contrasts")) and term.text != "only" for term in self.words)
+
+    @property
+    def is_many_valued(self) -> bool:
+        verbs = [self.frame.verb] if self.frame.verb else self.frame.verbs
+        return any("many_valued" in term.classes for term in verbs) or self.frame.has_verb("can", "may")
+
+
+def relate(old_frame: Frame, new_frame: Frame) -> Literal["repeats", "closes", "doubts"] | None:
+    """`doubts` is for another value of the same attribute, where nothing says that it changed."""
+    old, new = _Side(old_frame, new_frame), _Side(new_frame, old_frame)
+    shared = [term for key, term in old_frame.terms.items() if key in new_frame.keys]
+    if old_frame.is_negative != new_frame.is_negative:
+        return "closes" if _is_denied(old, new, shared) else None
+    if not new_frame.former.isdisjoint(old_frame.terms):
+        return "closes" if _names_former_value(old, new, shared) else None
+    if old_frame.former.isdisjoint(new_frame.terms) and _says_the_same(old, new, shared):
+        return "repeats"
+    if old_frame.is_negative or new_frame.adds or not shared:
+        return None
+    if not old_frame.former.isdisjoint(new_frame.terms) and _names_former_value(new, old, shared):
+        # It goes back to the value that the old one replaced.
+        return "closes" if new_frame.tells_change else "doubts"
+    if not _has_other_value(old, new, shared):
+        return None
+    if new_frame.tells_change:
+        return "closes" if _is_changed(old, new) else None
+    return "doubts" if _is_single_valued(old, new) else None
+
+
+def _says_the_same(old: _Side, new: _Side, shared: list[Term]) -> bool:
+    sides = (old, new)
+    if not shared or any(term.kind == "value" for side in sides for term in side.extra) or _is_reversed(old, new):
+        return False
+    if any(side.has_contrast or side.values for side in sides) or _has_other_preposition(old, new, shared):
+        return False
+    has_value = any(term.kind == "value" and (term in old.frame.rest or term.key in _rest_keys(new)) for term in shared)
+    words, verbs = len(old.words) + len(new.words), bool(old.verb) + bool(new.verb)
+    if not has_value:
+        is_added_word = words == 1 and len(shared) >= 4 and not (old.subject_words or new.subject_words)
+        return (not words and verbs < 2 and len(shared) >= 1 + 2 * verbs) or (is_added_word and not verbs)
+    if _is_substituted(old, new) or (verbs == 2 and _has_same_shape(old, new)):
+        return False
+    return len(shared) > words + (verbs > 0 or words > 0) or not (words or verbs)
+
+
+def _rest_keys(side: _Side) -> set[str]:
+    return {term.key for term in side.frame.rest}
+
+
+def _has_same_shape(old: _Side, new: _Side) -> bool:
+    """Two sentences that differ in one word, and in nothing else, were written to differ."""
+    return [term.key for term in old.frame.subject] == [term.key for term in new.frame.subject]
+
+
+def _is_substituted(old: _Side, new: _Side) -> bool:
+    """Whether each has a word where the other has another."""
+    if old.subject_words and new.subject_words and old.frame.agent is None and new.frame.agent is None:
+        return True
+    if old.words and new.words and _has_same_shape(old, new):
+        return True
+    return not _neighbours(old).isdisjoint(_neighbours(new))
+
+
+def _neighbours(side: _Side) -> set[tuple[int, str]]:
+    terms = [term for term in (*side.frame.subject, *side.frame.rest) if term.kind != "function"]
+    places = [index for index, term in enumerate(terms) if term in side.words]
+    return {(step, terms[index + step].key) for index in places for step in (-1, 1) if 0 <= index + step < len(terms)}
+
+
+def _is_reversed(old: _Side, new: _Side) -> bool:
+    """ "A depends on B" is not "B depends on A"."""
+    first, second = old.frame, new.frame
+    if not (first.verb and second.verb and first.verb.key == second.verb.key):
+        return False
+    subjects = [{term.key for term in frame.subject if term.is_content} for frame in (first, second)]
+    is_swapped = (subjects[0] - subjects[1]) & _rest_keys(new) and (subjects[1] - subjects[0]) & _rest_keys(old)
+    return bool(is_swapped) and first.is_passive == second.is_passive and first.agent == second.agent
+
+
+def _has_other_preposition(old: _Side, new: _Side, shared: list[Term]) -> bool:
+    """ "From Kafka" is not "to Kafka", and "over 5" is not "under 5"."""
+    pairs = (
+        {old.frame.preposition_of(term), new.frame.preposition_of(new.frame.terms.get(term.key, term))}
+        for term in shared
+    )
+    opposites = ({"from", "to"}, {"over", "under"}, {"above", "below"}, {"inside", "outside"})
+    return not (old.frame.tells_change or new.frame.tells_change) and any(pair in opposites for pair in pairs)
+
+
+def _is_denied(old: _Side, new: _Side, shared: list[Term]) -> bool:
+    """The negative one must add nothing that narrows it, and the positive one may say more."""
+    negative, positive = (old, new) if old.frame.is_negative else (new, old)
+    if any(term.kind == "value" for term in negative.extra) or negative.has_contrast or _is_reversed(old, new):
+        return False
+    if (old.verb and new.verb) or negative.words or negative.values or len(shared) < 1 + bool(positive.words):
+        return False
+    if negative.verb and not negative.frame.tells_change and positive.frame.verb:
+        return False
+    # "We no longer use Jenkins" ends whatever Jenkins was used for.
+    ends_name = negative.frame.tells_change and all(term.type == "name" for term in shared) and negative.frame.agent
+    if negative is new and ends_name and not positive.holders:
+        return True
+    is_whole = not (positive.values or positive.has_contrast) and len(positive.words) < len(shared) - 1
+    ends_subject = negative.frame.tells_change and not negative.frame.rest and negative.frame.verb is not None
+    is_about_subject = not any(term.kind != "word" for term in positive.subject_words)
+    return is_about_subject and (is_whole or not positive.extra or (ends_subject and not positive.subject_words))
+
+
+def _names_former_value(old: _Side, new: _Side, shared: list[Term]) -> bool:
+    """Whether the value that one says was replaced is the other's, for the same thing."""
+    subject = [term for term in old.frame.subject if term.key in new.frame.former and term not in old.holders]
+    if subject and any(term.kind != "value" for term in subject):
+        return False
+    shared = [term for term in shared if term.key not in new.frame.former]
+    if not shared:
+        # "We moved from Jenkins to Buildkite" holds for everything, and "we moved billing from Jenkins" doesn't.
+        return (not new.words and not new.frame.subject) or (not old.extra and not new.subject_words)
+    is_other_subject = old.subject_words and new.subject_words and len(shared) < 2
+    return not (
+        is_other_subject or _is_substituted_name(old, new) or (old.words and new.words and _is_substituted(old, new))
+    )
+
+
+def _is_substituted_name(old: _Side, new: _Side) -> bool:
+    return all(any(term.kind == "value" for term in side.subject_words) for side in (old, new))
+
+
+def _has_other_value(old: _Side, new: _Side, shared: list[Term]) -> bool:
+    """Whether both are about one thing and one of its attributes, and each has a value of its own."""
+    if old.has_contrast or new.has_contrast or (old.verb and new.verb and not new.frame.tells_change):
+        return False
+    if any(term.type in _NAMED for side in (old, new) for term in side.subject_words) or _is_substituted(old, new):
+        return False
+    # One more word in a subject makes it another subject, unless a report of a change is terse.
+    may_omit = new.frame.tells_change and len(shared) > len(old.subject_words)
+    if (old.subject_words and not may_omit) or (new.subject_words and not _names_attribute(old, new)):
+        return False
+    return bool(_value_pairs(old, new)) and len(old.words) + len(new.words) <= len(shared) - 1 + new.frame.tells_change
+
+
+def _names_attribute(old: _Side, new: _Side) -> bool:
+    """Whether the extra word is the head of the subject, as in "the attachment limit", and not a modifier."""
+    subject = [term for term in new.frame.subject if term.is_content]
+    return new.subject_words == subject[-1:] and all(term.type not in _NAMED for term in new.values)
+
+
+def _value_pairs(old: _Side, new: _Side) -> list[tuple[Term, Term]]:
+    return [(one, other) for one in old.values for other in new.values if _are_comparable(one, other)]
+
+
+def _are_comparable(one: Term, other: Term) -> bool:
+    if {one.type, other.type} <= {*_NAMED, ""}:
+        kinds = {NAMES[term.text].kind for term in (one, other) if term.text in NAMES}
+        return len(kinds) < 2 or kinds == {"technology", "organization"}
+    return one.type == other.type
+
+
+def _is_changed(old: _Side, new: _Side) -> bool:
+    if any(one.type not in (*_NAMED, "") for one, _ in _value_pairs(old, new)):
+        return not (old.words and new.words)
+    has_same_verb = bool(old.frame.verb and old.frame.verb.key in new.frame.keys)
+    # "It now supports X" adds to a list, and "it moved to X" says nothing about what it is written in.
+    is_list = old.is_many_valued and not new.frame.reports_event and not _is_use(old, new)
+    is_other_relation = old.verb and (new.verb or (new.frame.reports_event and _is_language(old)))
+    is_other_relation = is_other_relation or (old.verb and old.is_many_valued)
+    return not (is_list or (is_other_relation and not has_same_verb) or (old.words and new.words))
+
+
+def _is_use(old: _Side, new: _Side) -> bool:
+    """ "Uses X" has one value where the sentence says what for, or the other sentence has a narrower verb."""
+    verb = old.frame.verb
+    return bool(verb and verb.key == "use" and (len(old.frame.terms) > 2 or not new.is_many_valued))
+
+
+def _is_language(side: _Side) -> bool:
+    return any(term.text in NAMES and NAMES[term.text].kind == "language" for term in side.values)
+
+
+def _is_single_valued(old: _Side, new: _Side) -> bool:
+    if old.words and new.words:
+        return False
+    pairs = _value_pairs(old, new)
+    # With two differences, one is the setting of the other, as in "7 on weekdays" and "8 on Sundays".
+    if len({one.type for one, _ in pairs} - {*_NAMED, ""}) > 1 and not any(one.type == "time" for one, _ in pairs):
+        return False
+    for one, other in pairs:
+        if one.type not in (*_NAMED, ""):
+            is_list = one.type in ("weekday", "month") and (old.is_many_valued or new.is_many_valued)
+            if not is_list and not _is_label(old, one):
+                return True
+        elif not (old.words or new.words or old.is_many_valued or new.is_many_valued):
+            prepositions = {old.frame.preposition_of(one), new.frame.preposition_of(other)}
+            is_held = one in old.holders or other in new.holders
+            is_copula = prepositions == {""} and old.frame.verb is None and new.frame.verb is None
+            is_same_relation = prepositions <= _PLACES or prepositions <= _MEANS
+            is_same_relation &= bool(one.type and other.type) or len(prepositions) == 1
+            if is_held or (is_copula and one.type and other.type) or (is_same_relation and not (old.verb or new.verb)):
+                return True
+    return False
+
+
+def _is_label(side: _Side, number: Term) -> bool:
+    """In "supports Python 3.12", the number tells one of several things from the others."""
+    rest = side.frame.rest
+    follows_name = number in rest[1:] and rest[rest.index(number) - 1].type == "name"
+    return follows_name and side.is_many_valued and not (side.frame.verb and side.frame.verb.key == "use")

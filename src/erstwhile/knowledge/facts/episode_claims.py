@@ -1,0 +1,121 @@
+"""The claims that one episode makes: those given with it, those of its decision, and those in its text."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+
+from pydantic import ValidationError
+
+from erstwhile.extraction import rules
+from erstwhile.extraction.assertions import decisions
+from erstwhile.extraction.assertions.finder import TEAM, Assertion, find_assertions
+from erstwhile.extraction.lexicon import claim_key, entity_key
+from erstwhile.extraction.morphology import is_verb
+from erstwhile.extraction.phrases import has, plain
+from erstwhile.extraction.speakers import is_user_turn, role_of
+from erstwhile.extraction.tokens import strip_markup, without_code_blocks
+from erstwhile.records import registry
+from erstwhile.text.masking import mask_start
+from erstwhile.types import conventions
+from erstwhile.types.base import MAX_NAME_LENGTH
+from erstwhile.types.episodes import Claim, Extraction, LogEntry
+from erstwhile.types.knowledge import DecisionLinks, FactEvidence
+
+# Text that a program inserted into a conversation: recalled hits, context blocks, and system or model turns.
+_ECHO = (
+    r"^\W{0,4}ID_PREFIX_[0-9a-f]{16,} .*"
+    r"|<(?P<tag>system[\w-]{0,20}|(?:recalled|relevant)[\w-]{0,20}|memor(?:y|ies)|context|erstwhile[\w-]{0,20})\b"
+    r"(?s:.*?)(?:</(?P=tag)>|\Z)"
+    r"|^\W{0,4}(?:system(?: prompt)?|assistant|recalled|memories|stored text, quoted"
+    r"|(?:recalled|relevant|retrieved|known) (?:context|memor(?:y|ies)|facts?))[^\w\n]{0,3}(?:[:\]]|$)"
+    r".*(?:\n(?!\W{0,4}(?:user|human)\W|[ \t]*$).*)*"
+)
+# A ticket describes a fault or a wish, and a commit message often describes the behaviour that it removes.
+_ASSERTING_TYPES = ("message", "document", "observation")
+_MAX_ASSERTING_CHARACTERS = 20_000
+
+
+@cache
+def _echo_pattern() -> re.Pattern[str]:
+    # Compiled on first use, when every kind has been registered.
+    return re.compile(_ECHO.replace("ID_PREFIX", registry.id_prefixes()), re.IGNORECASE | re.MULTILINE)
+
+
+def claims_of(entry: LogEntry, extraction: Extraction | None) -> list[FactEvidence]:
+    """The stated claims if there are any, since the caller has then done the extraction. Otherwise the extracted ones.
+
+    Text that was recalled into a conversation must not count as new support, so a trace gives no claims.
+    """
+    if entry.record_kind == "trace" or entry.origin == "run" or not (entry.claims or role_of(entry) in (None, "user")):
+        return []
+    extracted = (extraction or rules.extract(entry)).claims
+    if entry.claims:
+        return [FactEvidence(**vars(_with_exclusivity(claim, extracted))) for claim in entry.claims]
+    text = _echo_pattern().sub("", entry.content[: rules.MAX_CHARACTERS])
+    if extracted and len(text) < len(entry.content[: rules.MAX_CHARACTERS]):
+        extracted = rules.extract(entry.model_copy(update={"content": text})).claims
+    text = mask_start(text, _MAX_ASSERTING_CHARACTERS)
+    if entry.type == "decision":
+        # The rest of a decision describes the problem and the options that were rejected.
+        return list(_decision_claims(entry, text, extracted))
+    is_asserting = entry.type in _ASSERTING_TYPES and not entry.event_type
+    return _with_assertions(entry, extracted, strip_markup(without_code_blocks(text)) if is_asserting else "")
+
+
+def _with_exclusivity(claim: Claim, extracted: list[Claim]) -> Claim:
+    """If a claim doesn't say whether it is exclusive, the wording of the text decides."""
+    subject, _, value = claim_key(claim)
+    is_implied = any(other.exclusive and claim_key(other)[::2] == (subject, value) for other in extracted)
+    return claim.model_copy(update={"exclusive": True}) if claim.exclusive is None and is_implied else claim
+
+
+def _with_assertions(entry: LogEntry, extracted: list[Claim], prose: str) -> list[FactEvidence]:
+    """One claim for each assertion, which keeps the spelling of an extracted claim that was made by the same words."""
+    remaining, found = list(extracted), []
+    for assertion in islice(find_assertions(prose), rules.MAX_CLAIMS):
+        # What users say about themselves is for their profile.
+        if is_user_turn(entry) and has("first_person", plain(assertion.sentence)):
+            continue
+        same = [claim for claim in remaining if _is_made_by(claim, assertion, entry.author)]
+        remaining = [claim for claim in remaining if claim not in same]
+        with suppress(ValidationError):
+            found.append(_claim(assertion, next((claim for claim in same if claim.subject != entry.author), None)))
+    return [*found, *(FactEvidence(**vars(claim)) for claim in remaining)]
+
+
+def _is_made_by(claim: Claim, assertion: Assertion, author: str | None) -> bool:
+    sentence = assertion.sentence.lower()
+    # The rules take "we" for the author.
+    has_subject = claim.subject.lower() in sentence or (claim.subject == author and bool(assertion.frame.agent))
+    return has_subject and claim.object.lower() in sentence
+
+
+def _claim(assertion: Assertion, extracted: Claim | None) -> FactEvidence:
+    subject, predicate, value = assertion.triple
+    frame = assertion.frame
+    # An extracted claim that leaves out a part of the sentence would merge with claims that differ in that part.
+    if extracted and (extracted.exclusive or entity_key(extracted.object) == entity_key(value)):
+        fields = vars(extracted)
+    else:
+        fields = {"subject": subject, "predicate": predicate, "object": value}
+    return FactEvidence(**fields, sentence=assertion.sentence, replaces=frame.tells_change or frame.is_negative or None)
+
+
+def _decision_claims(entry: LogEntry, text: str, extracted: list[Claim]) -> Iterator[FactEvidence]:
+    if not decisions.is_accepted(entry):
+        return
+    title, outcome = decisions.title_of(entry, text), decisions.outcome_of(text)
+    # A title such as "Use RDS for databases" is a decision by itself.
+    if not (outcome or is_verb(title.lower().partition(" ")[0])):
+        return
+    links = DecisionLinks(
+        names=conventions.decision_names(entry), supersedes=conventions.decision_names(entry, "supersedes")
+    )
+    sentence = f"{title}: {outcome}" if title and outcome and title.lower() not in outcome.lower() else outcome or title
+    fields = {"subject": title or TEAM, "predicate": "decided", "object": outcome or title}
+    if not title and (asserted := _with_assertions(entry, extracted, outcome)[:1]) and asserted[0].sentence:
+        fields = asserted[0].model_dump(include=set(Claim.model_fields), exclude_none=True)
+    fields |= {name: fields[name][:MAX_NAME_LENGTH] for name in ("subject", "object")}
+    yield FactEvidence.model_validate(fields | {"sentence": sentence, "decision": links, "replaces": True})

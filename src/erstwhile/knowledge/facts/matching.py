@@ -1,0 +1,223 @@
+"""Finding the fact that each new claim repeats, and the facts that it conflicts with.
+
+Conflicting facts are put in one exclusive topic. Their periods then follow from their evidence alone, so the order of
+arrival doesn't matter, and forgetting a source undoes what it did.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from erstwhile.extraction.assertions.frames import Frame, frame_of
+from erstwhile.knowledge.facts import alignment, claims
+from erstwhile.knowledge.facts.claims import Support
+from erstwhile.log.removal import tombstone_digests
+from erstwhile.records.evidence import evidence_of
+from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.store import Transaction, knowledge, knowledge_terms, service, tombstones
+from erstwhile.text.hashing import digest, digest_number
+from erstwhile.types.episodes import LogEntry
+from erstwhile.types.knowledge import DecisionLinks, FactBody, FactEvidence, KnowledgeEntry, LogTime
+
+# A term leads to its newest facts, and a claim is compared with the facts that share the rarest terms with it.
+_FACTS_PER_TERM = 200
+_MAX_COMPARED = 12
+_MAX_COMPARED_LENGTH = 240
+
+
+@dataclass
+class _Known:
+    """A fact as it is compared. One that this batch made has no text or body yet."""
+
+    fact: KnowledgeEntry
+    frame: Frame | None
+    last: LogTime
+    decision: DecisionLinks | None
+
+
+def _frame(text: str | None) -> Frame | None:
+    return frame_of(text) if text and len(text) <= _MAX_COMPARED_LENGTH else None
+
+
+def _terms(scope: str | None, frame: Frame | None) -> set[int]:
+    return {digest_number(scope, key) for key in (*frame.terms, *frame.former)} if frame else set()
+
+
+def _links(kind: str, names: Iterable[str]) -> set[int]:
+    return {digest_number("decision", kind, name) for name in names}
+
+
+def _index_terms(known: _Known) -> set[int]:
+    terms = _terms(known.fact.scope, known.frame)
+    if links := known.decision:
+        terms |= _links("names", links.names) | _links("supersedes", links.supersedes)
+    return terms
+
+
+def _stored(fact: KnowledgeEntry) -> _Known:
+    body = FactBody.model_validate(fact.body)
+    frame = _frame(fact.content)
+    # "Kim adopted a dog" reports an event, which nothing later makes untrue.
+    is_state = frame and (frame.tells_change or body.decision or not frame.reports_event)
+    return _Known(fact, frame if is_state else None, body.last, body.decision)
+
+
+def index(tx: Transaction, facts: Iterable[KnowledgeEntry]) -> None:
+    knowledge_terms.replace(
+        tx, {fact.position: _index_terms(_stored(fact)) for fact in facts if not fact.statement_kind}
+    )
+
+
+def learn(uow: UnitOfWork, claimed: Sequence[tuple[LogEntry, FactEvidence]]) -> list[Support]:
+    """Returns each claim with the fact that it supports."""
+    matcher = _Matcher(uow)
+    wanted = _without_forgotten(uow.tx, claimed)
+    matcher.stored = uow.with_ids(claims.fact_id(entry.scope, claim) for entry, claim in wanted)
+    supports = [matcher.match(entry, claim) for entry, claim in sorted(wanted, key=lambda pair: _moment(pair[0]))]
+    claims.learn(uow, supports)
+    matcher.close_superseded_decisions()
+    index(uow.tx, uow.with_ids(support.fact for support in supports).values())
+    return supports
+
+
+def _moment(entry: LogEntry) -> LogTime:
+    row = evidence_of(entry, "fact", "", {})
+    return row.at, row.turn
+
+
+def _without_forgotten(
+    tx: Transaction, claimed: Sequence[tuple[LogEntry, FactEvidence]]
+) -> list[tuple[LogEntry, FactEvidence]]:
+    """An episode that is read again, as after an upgrade, must not bring back a fact that was forgotten."""
+    last_run: datetime | None = service.last_consolidation(tx) if claimed else None
+    marks = {
+        index: tombstone_digests(claims.fact_id(entry.scope, claim), None)[0]
+        for index, (entry, claim) in enumerate(claimed)
+        if last_run and entry.recorded_at < last_run
+    }
+    forgotten = tombstones.among(tx, list(marks.values())) if marks else set()
+    return [pair for index, pair in enumerate(claimed) if marks.get(index) not in forgotten]
+
+
+class _Matcher:
+    def __init__(self, uow: UnitOfWork) -> None:
+        self._uow = uow
+        # The facts that the claims have by their own spelling.
+        self.stored: dict[str, KnowledgeEntry] = {}
+        self._known: dict[int, _Known] = {}
+        self._positions: dict[int, list[int]] = {}
+        self._added: defaultdict[int, list[int]] = defaultdict(list)
+        self._exclusive: set[str] = set()
+        self._decisions: list[_Known] = []
+
+    def match(self, entry: LogEntry, claim: FactEvidence) -> Support:
+        own_id, moment = claims.fact_id(entry.scope, claim), _moment(entry)
+        frame = _frame(claim.sentence)
+        repeated, conflicts = self._compare(entry.scope, frame, moment) if frame else ([], [])
+        own = self.stored.get(own_id)
+        # Two decisions stay two facts, so that superseding one leaves the other.
+        repeated = [known for known in repeated if not (claim.decision and known.decision)]
+        is_own = own is not None and (own.status != "candidate" or any(known.fact is own for known in repeated))
+        if repeated and not is_own:
+            fact = repeated[0].fact
+        else:
+            fact = self.stored[own_id] = own or claims.fact_for(self._uow, entry.scope, claim)
+        self._note(fact, claim, frame, moment)
+        if claim.exclusive and fact.id != own_id:
+            # It is exclusive in its own spelling, which is not that of this fact's topic.
+            claim = claim.model_copy(update={"exclusive": self._is_exclusive(fact) or None})
+        self._exclusive.update([fact.topic] if claim.exclusive else [])
+        for rival, closes in conflicts:
+            if rival.fact is not fact and self._join(fact, rival, frame):
+                is_later = moment >= rival.last
+                replaces = (claim.replaces or (is_later and closes)) or None
+                claim = claim.model_copy(update={"exclusive": True, "replaces": replaces})
+        return Support(entry, claim, fact.id)
+
+    def _compare(
+        self, scope: str | None, frame: Frame, moment: LogTime
+    ) -> tuple[list[_Known], list[tuple[_Known, bool]]]:
+        """The facts that a claim repeats, and those that it conflicts with, each with whether one ends the other."""
+        repeated, conflicts = [], []
+        for known in self._nearest(_terms(scope, frame)):
+            if known.frame is None or known.fact.scope != scope:
+                continue
+            earlier, later = (known.frame, frame) if known.last <= moment else (frame, known.frame)
+            relation = alignment.relate(earlier, later)
+            if relation == "repeats":
+                repeated.append(known)
+            elif relation in ("closes", "doubts"):
+                conflicts.append((known, relation == "closes"))
+        return sorted(repeated, key=lambda known: (-known.fact.support, known.fact.position)), conflicts
+
+    def _nearest(self, terms: set[int]) -> list[_Known]:
+        scores: Counter[int] = Counter()
+        weights: defaultdict[int, float] = defaultdict(float)
+        for term in terms:
+            positions = self._with_term(term)
+            scores.update(positions)
+            for position in positions:
+                weights[position] += 1 + 1 / len(positions)
+        # A short claim may share only its subject.
+        enough = [position for position, count in scores.items() if count >= min(2, len(terms) // 2)]
+        return self._load(sorted(enough, key=lambda position: (-weights[position], -position))[:_MAX_COMPARED])
+
+    def _with_term(self, term: int) -> set[int]:
+        if term not in self._positions:
+            self._positions[term] = knowledge_terms.latest(self._uow.tx, term, _FACTS_PER_TERM)
+        return {*self._positions[term], *self._added[term][-_FACTS_PER_TERM:]}
+
+    def _load(self, positions: Sequence[int]) -> list[_Known]:
+        stored = knowledge.at(self._uow.tx, [position for position in positions if position not in self._known])
+        self._known |= {fact.position: _stored(fact) for fact in self._uow.track(stored.values())}
+        return [self._known[position] for position in positions if position in self._known]
+
+    def _note(self, fact: KnowledgeEntry, claim: FactEvidence, frame: Frame | None, moment: LogTime) -> None:
+        """Makes a fact known to the later claims of the batch."""
+        if (known := self._known.get(fact.position)) is None:
+            frame = frame or _frame(claims.sentence(claim.subject, claim.predicate, claim.object))
+            is_state = frame and (claim.sentence or not frame.reports_event)
+            known = _stored(fact) if fact.body else _Known(fact, frame if is_state else None, moment, claim.decision)
+            self._known[fact.position] = known
+        known.last, known.decision = max(known.last, moment), known.decision or claim.decision
+        for term in _index_terms(known):
+            self._added[term].append(fact.position)
+        self._decisions += [known] if claim.decision else []
+
+    def _is_exclusive(self, fact: KnowledgeEntry) -> bool:
+        return fact.exclusive or fact.topic in self._exclusive
+
+    def _join(self, fact: KnowledgeEntry, rival: _Known, frame: Frame | None) -> bool:
+        """Puts two facts in one exclusive topic. False if they must stay apart."""
+        other = rival.fact
+        # Denying a value that was already replaced says nothing about the present one.
+        is_stale_denial = frame and frame.is_negative and other.status == "superseded" and other.topic != fact.topic
+        if is_stale_denial or (self._is_exclusive(fact) and self._is_exclusive(other)):
+            return not is_stale_denial and fact.topic == other.topic
+        exclusive = [entry.topic for entry in (fact, other) if self._is_exclusive(entry)]
+        # A topic that isn't exclusive also holds the subject's other values, which don't conflict.
+        fact.topic = other.topic = next(iter(exclusive), None) or digest("conflict", min(fact.id, other.id))
+        self._exclusive.add(fact.topic)
+        return True
+
+    def close_superseded_decisions(self) -> None:
+        for known in self._decisions:
+            assert known.decision
+            for older in self._linked("names", known.decision.supersedes):
+                self._supersede(older, known)
+            for newer in self._linked("supersedes", known.decision.names):
+                self._supersede(known, newer)
+
+    def _linked(self, kind: str, names: Sequence[str]) -> list[_Known]:
+        return self._load(sorted({position for term in _links(kind, names) for position in self._with_term(term)}))
+
+    def _supersede(self, older: _Known, newer: _Known) -> None:
+        old, new = older.fact, newer.fact
+        if old is not new and old.id not in new.body.get("closes", ()):
+            body = FactBody.model_validate(old.body)
+            # Two records may have the same date, or the wrong ones.
+            moment = max(FactBody.model_validate(new.body).founder[1:3], (body.last[0], body.last[1] + 1))
+            old.body = body.model_copy(update={"ends": [*body.ends, (moment, new.id)]}).model_dump(mode="json")
+            new.body = new.body | {"closes": sorted({*new.body.get("closes", ()), old.id})}
+            claims.refresh(self._uow, [new])

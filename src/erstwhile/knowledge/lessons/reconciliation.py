@@ -1,0 +1,114 @@
+"""Deciding whether a lesson rewords or corrects an earlier one.
+
+Merging two different lessons loses one of them, so a text must match term by term. Synonyms, word order, the voice of
+the verb and reasons don't count.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Literal
+
+from erstwhile.extraction.assertions.finder import find_assertions
+from erstwhile.extraction.assertions.instructions import Instruction, blamed_and_advised, instructions_of
+from erstwhile.extraction.assertions.terms import terms_of
+from erstwhile.knowledge.facts import alignment
+
+_MAX_LENGTH = 1000
+# Of the terms of both texts.
+_MIN_SHARED = 0.66
+# Of the earlier lesson's terms, those that a correction must name.
+_MIN_CORRECTED = 0.55
+# Code and numbers, in which one character matters.
+_LITERAL = re.compile(r"\S*(?:[\d<>=_/`$]|\w\.\w)\S*|(?<!\S)-+\w\S*")
+
+
+def relate(old_text: str, new_text: str) -> Literal["repeats", "closes"] | None:
+    if max(len(old_text), len(new_text)) > _MAX_LENGTH:
+        return None
+    old, new = instructions_of(old_text), instructions_of(new_text)
+    if not (old and new):
+        return None
+    if _literals(old_text) == _literals(new_text) and len(old) == len(new) and all(map(_is_same, old, new)):
+        return "repeats"
+    # Superseding a lesson of several instructions would lose those that still hold.
+    earlier, mentioned = _keys(old), {term.key for term in terms_of(new_text)}
+    is_covered = len(earlier & mentioned) >= _MIN_CORRECTED * len(earlier) and len(earlier & mentioned) > len(old) - 1
+    if is_covered and any(_corrects(one, other, mentioned) for one in old for other in new):
+        return "closes"
+    if is_covered and len(old) == 1 and _is_blamed(old[0], new_text):
+        return "closes"
+    # A lesson may state a fact, such as a port, and not give an instruction.
+    before, after = list(find_assertions(old_text)), list(find_assertions(new_text))
+    if len(before) == len(old) == 1 and any(alignment.relate(before[0].frame, it.frame) == "closes" for it in after):
+        return "closes"
+    return None
+
+
+def _literals(text: str) -> set[str]:
+    return {literal.strip("`.,;:!()") for literal in _LITERAL.findall(text)}
+
+
+def _keys(instructions: Sequence[Instruction]) -> frozenset[str]:
+    return frozenset().union(*(instruction.keys for instruction in instructions))
+
+
+def _is_same(old: Instruction, new: Instruction) -> bool:
+    if old.is_negative != new.is_negative or not _has_same_order(old, new) or _is_reversed(old, new):
+        return False
+    shorter, longer = sorted((old, new), key=lambda instruction: len(instruction.keys))
+    added = [term for term in longer.terms if term.key in longer.keys - shorter.keys]
+    # An added word describes, but an added name or phrase narrows: "in staging", "on Fridays".
+    known = set(shorter.prepositions.values())
+    narrows = any(term.kind == "value" or "contrasts" in term.classes for term in added)
+    narrows |= any(longer.prepositions.get(term.key, "") not in known for term in added)
+    is_close = shorter.keys <= longer.keys and len(shorter.keys) >= _MIN_SHARED * len(longer.keys)
+    return is_close and not narrows and (old.former == new.former or not (old.former and new.former))
+
+
+def _has_same_order(old: Instruction, new: Instruction) -> bool:
+    if old.order is None or new.order is None:
+        return old.order == new.order
+    return old.order[0].isdisjoint(new.order[1] - old.order[1]) and old.order[1].isdisjoint(new.order[0] - old.order[0])
+
+
+def _is_reversed(old: Instruction, new: Instruction) -> bool:
+    """Whether two terms have changed places, as in "tabs over spaces" and "spaces over tabs"."""
+    first, second = old.prepositions, new.prepositions
+    pairs = combinations(sorted(first.keys() & second.keys()), 2)
+    return any(second[other] == first[one] != first[other] == second[one] for one, other in pairs)
+
+
+def _corrects(old: Instruction, new: Instruction, mentioned: set[str]) -> bool:
+    if old.is_negative != new.is_negative:
+        if _is_reversed(old, new) or not (
+            _has_same_order(old, new) or (old.keys == new.keys and not (old.order and new.order))
+        ):
+            return False
+        # "Never force-push to main" is only an exception to "force-push your branch", and "skip the tests for a
+        # hotfix" is one to "never skip the tests".
+        # Its verb may differ, as in "stop importing X" after "use X".
+        named = new.keys - {term.key for term in new.terms[:1] if term.kind == "word" and len(new.keys) > 1}
+        names_means = new.keys <= old.keys
+        names_means |= any(term.kind in ("value", "rare") for term in new.terms if term.key in named)
+        return bool(named) and named <= old.keys and names_means and (new.is_negative or old.keys <= mentioned)
+    if old.is_negative:
+        return False
+    if old.keys == new.keys and old.order and new.order and not _has_same_order(old, new):
+        return True
+    if old.keys == new.keys and _is_reversed(old, new) and {"over", "than"} & set(old.prepositions.values()):
+        return True
+    if new.former:
+        return bool(new.former & old.keys - new.keys) and _has_same_order(old, new)
+    dropped, added = old.keys - new.keys, new.keys - old.keys
+    values = {term.key for term in (*old.terms, *new.terms) if term.kind in ("value", "rare")}
+    is_new_value = len(dropped) == len(added) == 1 and dropped | added <= values
+    return new.tells_change and is_new_value and _has_same_order(old, new)
+
+
+def _is_blamed(old: Instruction, text: str) -> bool:
+    """Whether a text says that the instruction's verb or tool did harm, and advises something else."""
+    blamed, advised = blamed_and_advised(text)
+    meaningful = [term for term in old.terms if term.key in old.keys]
+    means = {term.key for index, term in enumerate(meaningful) if not index or term.kind in ("value", "rare")}
+    return not old.is_negative and bool(means & blamed - advised) and bool(advised - old.keys)
