@@ -93,7 +93,7 @@ class Excerpts:
     def _facts(self, hits: Sequence[Hit]) -> dict[str, KnowledgeEntry]:
         """For each hit that is a fact, or that adds nothing to the fact that it stands for, that fact."""
         stored = knowledge.with_ids(self.tx, [hit.fact or hit.id for hit in hits if hit.fact or hit.type == "fact"])
-        facts = {}
+        facts: dict[str, KnowledgeEntry] = {}
         for hit in hits:
             if (fact := stored.get(hit.fact or hit.id)) and fact.status_at(self.now) in ("active", "contested"):
                 added = set(key_terms(hit.content)) - set(key_terms(fact.text))

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NOUNS, ORDINARY_WORDS, VERB_FORMS, VERBS
+from erstwhile.extraction.personal_claims import personal_phrases, relative_in
 from erstwhile.extraction.tokens import GAP, blank_out
 from erstwhile.text.dates import find_dates
 from erstwhile.text.terms import fold
@@ -18,10 +20,14 @@ _QUOTED_LINE = re.compile(r"^>.*", re.MULTILINE)
 # A line break before a lower-case letter is a soft wrap, if the line is long enough.
 _WRAP = re.compile(r"(?<=[^\n]{50})\n(?=[a-z])")
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])(?<!\b[DM]r\.)(?<!\b(?:St|Ms)\.)(?<!\bMrs\.)(?<!\b[A-Z]\.)\s+|\n")
-_CLAUSE_BREAK = re.compile(r"[,;:] | [-–] |[—–]| (?:but|so|because) | and (?=(?:i|we|my)\b)", re.IGNORECASE)
+_CLAUSE_BREAK = re.compile(
+    r"[,;:] | ?-- ?| [-–] ?|- |[—–]| (?:but|so|because) "
+    r"| (?:and|since|after|where|and then) (?=(?:i|we|my)\b)",
+    re.IGNORECASE,
+)
 _LEAD_IN = re.compile(
     rf"(?:[\s{GAP}*•-]|(?:and|but|so|well|oh|yeah|yes|ok|btw|fyi|also|actually|recently|lately|now|then|plus)\b"
-    rf"|(?:on|in)(?= {GAP}))*",
+    rf"|(?:on|in|just)(?= {GAP})|(?:by the way|anyway|besides that|speaking of which|guess what|yep|yup|wow)\b)*",
     re.IGNORECASE,
 )
 _WORDS = re.compile(r"[\w']+")
@@ -35,7 +41,7 @@ _ENDS_OBJECT = (GRAMMAR["conjunctions"] - {"and"}).union(
     ("that", "which", "who", "since", "after", "before", "until", "as", "like", "i", "we", "lol", "haha", "btw"),
 )
 _CONNECTORS = GRAMMAR["prepositions"] | {"and"}
-_ANAPHORS = GRAMMAR["pronouns"] | {"this", "that", "these", "those", "your", "their", "his", "her", "its"}
+_ANAPHORS = GRAMMAR["pronouns"] | {"that", "those", "your", "their", "his", "her", "its"}
 _UNINFORMATIVE = FUNCTION_WORDS | NOUNS["vague"] | GRAMMAR["adjectives"]
 _GENERIC = _UNINFORMATIVE | NOUNS["generic"]
 
@@ -99,16 +105,22 @@ def asserted_clauses(text: str, at: datetime) -> Iterator[str]:
         undated = blank_out(sentence, [(phrase.start, phrase.end) for phrase in find_dates(sentence, at)])
         for piece in _CLAUSE_BREAK.split(undated):
             words = _WORDS.findall(piece.lower())
+            if words == ["guess", "what"]:
+                continue
             # A hedge or a "when" applies to the rest of its sentence.
             if not GRAMMAR["doubts"].isdisjoint(words) or _QUESTION_START.match(piece):
                 break
-            if not any(word in GRAMMAR["negations"] or word.endswith("n't") for word in words):
+            # A negation after the main clause's object is in a clause of its own.
+            main = takewhile(lambda word: word not in ("which", "who", "when", "while"), words)
+            if not any(word in GRAMMAR["negations"] or word.endswith("n't") for word in main):
                 yield _LEAD_IN.sub("", piece, count=1)
 
 
 def _object_phrase(rest: str) -> str | None:
     """The noun phrase that starts the text after a verb, or None if it is meaningless out of context."""
     parts: list[list[str]] = [[]]
+    # "That lake sunrise" names something, and "that book" doesn't.
+    rest = re.sub(r"^(?:that|those) (?=\w+ \w+)(?!(?:\w+ )?(?:i|we|you|is|was|and|too|for|on|in)\b)", "the ", rest)
     for word in _OBJECT_END.split(rest, maxsplit=1)[0].replace("`", "").split():
         lower = word.lower()
         if lower in _ENDS_OBJECT or lower.endswith(("'m", "'ve", "'ll", "'re")) or lower in ("it's", "that's"):
@@ -117,6 +129,8 @@ def _object_phrase(rest: str) -> str | None:
             parts.append([])
         parts[-1].append(word)
     object_words: list[str] = []
+    # "Right now" has lost its last word.
+    parts[-1] = parts[-1][:-1] if parts[-1][-1:] == ["right"] else parts[-1]
     for part in parts:
         if not _is_meaningful(part) or len(object_words) + len(part) > _MAX_OBJECT_WORDS or _starts_a_clause(part):
             # "A copy of it" must not be shortened to "copy".
@@ -127,11 +141,19 @@ def _object_phrase(rest: str) -> str | None:
         if part[0] == "and" and len(object_words) > 2 and part[1].islower():
             break
         object_words += part
-    if all(word.lower() in _GENERIC for word in object_words):
+    if all(word.lower() in _UNINFORMATIVE for word in object_words) or _is_bare_generic(object_words):
         return None
-    if object_words[0].lower() in ("a", "an", "the", "some"):
+    # In chat, "this" and "these" before a noun often introduce it.
+    if object_words[0].lower() in ("a", "an", "the", "some", "this", "these"):
         del object_words[0]
     return " ".join(object_words).replace('"', "").strip(",:)'") or None
+
+
+def _is_bare_generic(words: list[str]) -> bool:
+    """ "A trip" says little, but "a new job" is news."""
+    return all(word.lower() in _GENERIC for word in words) and not {"new", "own", "first", "my", "our"}.intersection(
+        words
+    )
 
 
 def _is_meaningful(part: list[str]) -> bool:
@@ -172,6 +194,19 @@ def find_statements(clause: str, speaker: Speaker) -> Iterator[Statement]:
         yield from _choice(choice, speaker)
     elif statement := _attribute(clause, speaker) or _about_author(clause, speaker) or _about_name(clause, speaker):
         yield statement
+    elif speaker.author:
+        for predicate, rest in personal_phrases(clause):
+            if (value := _object_phrase(rest)) and _is_specific(value):
+                yield Statement(speaker.author, predicate, value)
+    if speaker.author and (relative := relative_in(clause)):
+        yield Statement(speaker.author, "has", relative)
+
+
+def _is_specific(value: str) -> bool:
+    """False for the objects of idioms and of passing feelings, such as "a great time" and "so much joy"."""
+    head = re.split(r"(?<!fan) (?:of|for|to|with|in|on|at|about|from|and) ", value.lower())[0].split()[-1]
+    is_feeling = head.endswith(("ly", "ful", "ness", "ated")) or "time" in value.split()[:3]
+    return head not in NOUNS["idioms"] and not is_feeling
 
 
 def _choice(match: re.Match[str], speaker: Speaker) -> Iterator[Statement]:
@@ -275,6 +310,8 @@ def _statement(subject: str, predicate: str, section: str, rest: str) -> Stateme
     if rest.partition(" ")[0] in GRAMMAR["prepositions"]:
         return None
     value = _object_phrase(rest)
+    if value and section != "exclusive" and not _is_specific(value) and value.islower():
+        return None
     if value and section == "exclusive":
         value = re.split(r" (?:with|and|for|in|on) ", value)[0]
     return Statement(subject, predicate, value, section == "exclusive" or None) if value else None
