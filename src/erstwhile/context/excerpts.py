@@ -6,6 +6,8 @@ from datetime import datetime
 from functools import cached_property
 
 from erstwhile.context.brief import Item
+from erstwhile.extraction.assertions.decisions import outcome_of
+from erstwhile.extraction.layout import unwrapped
 from erstwhile.extraction.own_words import own_paragraphs, split_sentences
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.readings import key_terms, read
@@ -139,9 +141,20 @@ class Excerpts:
             sentences = [sentence for sentence in sentences if self._informs(sentence, entry)]
         if not (excerpt := best_sentences(sentences, self._terms, whole_if_short=role_of(entry) != "assistant")):
             return None
+        if entry.type == "decision":
+            excerpt = self._with_outcome(entry, excerpt, sentences)
         title = conventions.first_text(entry, "title") or conventions.first_text(entry, "ticket_id")
         excerpt = f"{title}: {excerpt}" if title and title not in excerpt else excerpt
         return episode_item(self.tx, entry, excerpt, f"relevant {entry.type}", hit.status)
+
+    def _with_outcome(self, decision: LogEntry, excerpt: str, sentences: Sequence[str]) -> str:
+        """What a long record decided, and one more sentence if that matches the task better."""
+        outcome = outcome_of(mask_excerpt(decision.content[:_MAX_READ_CHARACTERS]))
+        if not outcome or len(decision.content) <= _MAX_CHARACTERS:
+            return excerpt
+        best = max([outcome, *sentences], key=lambda text: len(self._terms.intersection(key_terms(text))))
+        is_in_outcome = set(key_terms(best)) <= set(key_terms(outcome))
+        return outcome if is_in_outcome else f"{outcome} … {shortened(best)}"
 
     def _is_usable_reply(self, hit: Hit, entry: LogEntry) -> bool:
         if role_of(entry) != "assistant":
@@ -183,7 +196,7 @@ def _is_conclusion(hit: Hit) -> bool:
 
 def sentences_of(text: str) -> list[str]:
     prose = without_code_blocks(mask_excerpt(text[:_MAX_READ_CHARACTERS])).replace(GAP, "")
-    return [sentence for part in split_sentences(prose) if (sentence := part.replace("**", "").lstrip("# "))]
+    return [sentence for part in split_sentences(unwrapped(prose)) if (sentence := part.replace("**", "").lstrip("# "))]
 
 
 def best_sentences(sentences: Sequence[str], terms: set[str], *, whole_if_short: bool = True) -> str:

@@ -150,7 +150,7 @@ def _object_phrase(rest: str) -> str | None:
 
 
 def _is_bare_generic(words: list[str]) -> bool:
-    """ "A trip" says little, but "a new job" is news."""
+    """Whether the words say as little as "a trip" does, and not as much as "a new job"."""
     return all(word.lower() in _GENERIC for word in words) and not {"new", "own", "first", "my", "our"}.intersection(
         words
     )

@@ -113,7 +113,18 @@ def _link_markers(entry: LogEntry) -> list[str]:
     if entry.type != "decision":
         return [terms.source_marker(source) for source in conventions.sources(entry)]
     names = map(terms.decision_marker, conventions.decision_names(entry))
-    return [*names, *map(terms.supersedes_marker, conventions.decision_names(entry, "supersedes"))]
+    amended = map(_amends_marker, conventions.decision_names(entry, "supersedes_in_part"))
+    return [*names, *map(terms.supersedes_marker, conventions.decision_names(entry, "supersedes")), *amended]
+
+
+def _amends_marker(name: str) -> str:
+    return terms.supersedes_marker(f"part of {name}")
+
+
+def amendment_markers(entry: LogEntry) -> list[str]:
+    """The markers of the decisions that supersede a part of this one. Either side may state that."""
+    stated_here = map(terms.decision_marker, conventions.decision_names(entry, "superseded_in_part_by"))
+    return [*stated_here, *map(_amends_marker, conventions.decision_names(entry))]
 
 
 def successor_markers(entry: LogEntry) -> list[str]:

@@ -129,7 +129,7 @@ def hit(result: Hit) -> str:
     details = labels(status=result.status, synthetic=result.synthetic, confidence=confidence)
     # A fact that has no other source adds nothing to its episode.
     details += labels(fact=result.fact, sources=result.support) if result.support > bool(result.fact) else ""
-    details += labels(says=result.fact_text)
+    details += labels(says=result.fact_text, supersedes=result.supersedes, superseded_by=result.superseded_by)
     if result.excerpt:
         details += f" excerpt{labels(under=result.heading)}"
     content = mask_excerpt(result.content) if result.excerpt else result.content

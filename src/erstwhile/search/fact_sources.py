@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from erstwhile.extraction.lexicon import sections
 from erstwhile.search.candidates import Pool
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import ScoredEpisode
@@ -21,6 +22,14 @@ _OUTDATED_POINTS = -1.0
 _TIE_BREAK = 1e-3
 # A source with more words than this, beyond its claim's, says something else too.
 _MAX_OTHER_WORDS = 6
+_MAX_UPDATE_WORDS = 30
+_CHANGE_TERMS = frozenset(
+    term
+    for section in ("changes", "endings", "change_words")
+    for entry in sections("assertion_words")[section]
+    if " " not in entry
+    for term in index_terms(entry)
+)
 
 
 @dataclass
@@ -52,6 +61,7 @@ class FactSources:
                 if newer := max((by_position[at] for at in later & by_position.keys()), key=_total, default=None):
                     newer.add("time", max(hit.total - newer.total, 0))
                 hit.add("time", _OUTDATED_POINTS)
+        self._raise_possible_updates(ranked)
         for sides in self.disputes:
             hits = [by_position[position] for position in sides.keys() & by_position.keys()]
             best = max(map(_total, hits), default=0)
@@ -60,6 +70,16 @@ class FactSources:
                 gain = best - max(map(_total, side)) - rank * _TIE_BREAK
                 for hit in side:
                     hit.add("time", gain)
+
+    def _raise_possible_updates(self, ranked: Sequence[ScoredEpisode]) -> None:
+        """A change that was worded too loosely to close the best fact may still be the current word on it."""
+        best = max(ranked, key=_total, default=None)
+        id = self.copies.get(best.passage.position) if best else None
+        if best and (fact := next((fact for fact in self.facts.values() if fact.id == id), None)):
+            last_day = datetime.fromisoformat(fact.body["last"][0]).toordinal()
+            later = [hit for hit in ranked if hit.passage.traits["day"] > last_day and _may_update(hit, best)]
+            if newer := max(later, key=_total, default=None):
+                newer.add("time", best.total - newer.total + _TIE_BREAK)
 
     def collapse(self, ranked: Sequence[ScoredEpisode]) -> list[ScoredEpisode]:
         """Keeps the best source of each fact, with the best score among the fact and its sources."""
@@ -94,6 +114,20 @@ class FactSources:
         is_unstated = hit.type != "decision" and 3 * len(claimed - set(index_terms(hit.content))) > len(claimed)
         text = fact.text if is_unstated and position in self.copies else None
         return hit.model_copy(update={"status": status, "fact": fact.id, "fact_text": text})
+
+
+def _may_update(newer: ScoredEpisode, older: ScoredEpisode) -> bool:
+    """Whether a short message tells of a change, and matches most of what the older one matches in the question."""
+    words = newer.passage.words
+    if (
+        newer.passage.traits["type"] != "message"
+        or len(words) > _MAX_UPDATE_WORDS
+        or "question" in newer.passage.traits
+    ):
+        return False
+    both = sum(one and other for one, other in zip(newer.has_term, older.has_term, strict=True))
+    is_on_subject = 3 * both >= 2 * sum(older.has_term) and len(words & older.passage.words - STOP_WORDS) >= 2
+    return is_on_subject and not words.isdisjoint(_CHANGE_TERMS)
 
 
 def _total(hit: ScoredEpisode) -> float:

@@ -13,13 +13,13 @@ from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search import candidates, questions, ranking, rules
 from erstwhile.search.candidates import Pool
+from erstwhile.search.decision_links import DecisionLinks, link_decisions
 from erstwhile.search.fact_sources import FactSources, reconcile_pool
 from erstwhile.search.query import ParsedQuery, parse_query
 from erstwhile.search.questions.conditions import Answer
 from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.search.rules import Duplicates
 from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
-from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
 from erstwhile.store.filters import EVERYTHING, has_filters
 from erstwhile.types import conventions
@@ -63,6 +63,7 @@ class Search:
             vector = vector if tx.state.generation == before.generation else None
             selection = replace(reader.selection(tx, filters), with_traces=self.with_traces)
             pool, answer = _candidates(tx, question, vector, selection, types, k, now)
+            links = link_decisions(tx, pool, selection)
             sources = reconcile_pool(tx, pool, question, now, may_add=not (types or answer or has_filters(selection)))
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
             if answer and answer.matches.is_exclusive and not answer.pool:
@@ -70,12 +71,11 @@ class Search:
                 notices = [answer.notice]
             ranked: list[ScoredEpisode] = []
             if pool.passages:
-                ranked, notice = self._rank(tx, question, vector, pool, sources, k, now)
+                ranked, notice = self._rank(tx, question, vector, pool, sources, links, k, now)
                 notices.append(notice)
             entries = indexed_at(tx, [hit.passage.position for hit in ranked])
-            hits = [
-                sources.label(hit.passage.position, _hit(entries[hit.passage.position], hit, pool)) for hit in ranked
-            ]
+            by_position = {hit.passage.position: _hit(entries[hit.passage.position], hit, pool) for hit in ranked}
+            hits = [links.label(position, sources.label(position, hit)) for position, hit in by_position.items()]
             hits = _with_provenance(tx, hits, sources, now)
         interpretation = answer.interpretation if answer else None
         return Recalled(hits=hits, notices=list(filter(None, notices)), interpretation=interpretation), vector
@@ -87,6 +87,7 @@ class Search:
         vector: Vector | None,
         pool: Pool,
         sources: FactSources,
+        links: DecisionLinks,
         k: int,
         now: datetime,
     ) -> tuple[list[ScoredEpisode], str | None]:
@@ -103,6 +104,7 @@ class Search:
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
             duplicates.put_newest_first(ranked)
             ranked = rules.apply(ranked, question, pool)
+            links.put_amendments_beside(ranked)
             if not question.dates:
                 sources.put_current_first(ranked)
             ranked = rules.put_matches_first(ranked, pool.matches) if pool.matches else sources.collapse(ranked)
@@ -226,23 +228,15 @@ def _hit(entry: LogEntry, ranked: ScoredEpisode, pool: Pool) -> Hit:
     text = entry.content[passage.start : passage.stop]
     excerpt = text != entry.content and (entry.type == "document" or len(entry.content) > _MAX_WHOLE_CHARACTERS)
     ticket = pool.tickets.get(passage.traits.get("ticket", ""))
+    is_decision = entry.type == "decision"
     return Hit(
         content=text if excerpt else entry.content,
         score=round(ranked.score, 4),
         why={signal: round(share, 4) for signal, share in ranked.shares().items()},
         excerpt=excerpt,
         heading=passage.heading or None,
-        status=ticket.now.status if ticket else _decision_status(entry, passage, pool),
+        status=ticket.now.status if ticket else conventions.first_text(entry, "status") if is_decision else None,
         synthetic=entry.type == "observation",
         confidence=conventions.confidence(entry),
         **{name: getattr(entry, name) for name in _STORED_FIELDS},
     )
-
-
-def _decision_status(entry: LogEntry, passage: Passage, pool: Pool) -> str | None:
-    if entry.type != "decision":
-        return None
-    successors = set(passage.traits["successors"])
-    is_superseded = any(other.position != passage.position and not successors.isdisjoint(other.terms) for other in pool)
-    stated = conventions.first_text(entry, "status")
-    return "superseded" if is_superseded and "part" not in (stated or "") else stated

@@ -64,6 +64,8 @@ class Hit(Record):
     status: str | None = Field(description="The status of a decision, of knowledge or its source, or of a ticket.")
     synthetic: bool = Field(description="True for an observation or knowledge: a conclusion, not what happened.")
     confidence: float | None
+    supersedes: list[str] = Field(default_factory=list, description="The decisions that this one supersedes or amends.")
+    superseded_by: list[str] = Field(default_factory=list, description="The decisions that supersede or amend it.")
     fact: str | None = Field(None, description="The fact that this episode is a source of, and stands for.")
     fact_text: str | None = Field(None, description="The fact's text, if `content` doesn't state it.")
     sources: list[str] = Field(default_factory=list, description="The latest episodes that support the knowledge.")

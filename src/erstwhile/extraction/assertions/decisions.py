@@ -4,6 +4,7 @@ import re
 from itertools import takewhile
 
 from erstwhile.extraction.claims import sentences
+from erstwhile.extraction.layout import unwrapped
 from erstwhile.extraction.tokens import GAP, strip_markup, without_code_blocks
 from erstwhile.text.passages import headings
 from erstwhile.text.terms import fold
@@ -48,8 +49,8 @@ def _opening(section: str) -> str:
     """The first sentence that decides something, or else the first. It takes the list that it introduces."""
     prose = strip_markup(without_code_blocks(section)).replace("`", "").replace("\\_", "_")
     # A document's paragraphs are often wrapped.
-    prose = re.sub(r"(?<=\S)[ \t]*\n[ \t]*(?![-*+#|] |\d+[.)] )(?=\S)", " ", _NUMBERED_ITEM.sub("- ", prose))
-    lines = [line for line in map(str.strip, sentences(prose)) if line and not _NOT_PROSE.match(line)]
+    prose = re.sub(r"(?<=[^\s|])[ \t]*\n[ \t]*(?![-*+#] |\|)(?=\S)", " ", _NUMBERED_ITEM.sub("- ", prose))
+    lines = [line for line in map(str.strip, sentences(unwrapped(prose))) if line and not _NOT_PROSE.match(line)]
     deciding = (index for index, line in enumerate(lines) if _DECIDES.search(line) and not _BULLET.match(line))
     first, *following = lines[next(deciding, 0) :] or [""]
     items = [_BULLET.sub("", line).rstrip(".;") for line in takewhile(_BULLET.match, following)]

@@ -119,14 +119,20 @@ def _is_assertion(clause: str) -> bool:
 
 
 def _is_command_or_fragment(frame: Frame) -> bool:
-    """ "Build artifacts go to S3" is an assertion, but "Build the app images" and "Adds retry counts" are not."""
+    """True for "Build the app images" and "Adds retry counts", but not for "Build artifacts go to S3"."""
     if frame.agent is not None or not frame.subject:
         return False
     first = frame.subject[0]
     has_clear_verb = frame.verb is None or len(frame.verbs) > 1 or bool(frame.verb.classes - {"generic"})
     is_followed_by_value = any(term.kind == "value" for term in frame.rest)
     if first.kind in ("value", "function") or not (is_verb(base_form(first.head)) or is_gerund(first.head)):
-        return not (has_clear_verb or is_followed_by_value or (frame.verb and is_verb(base_form(frame.verb.head))))
+        has_definite_object = any(term.text in ("the", "our", "all") for term in frame.rest[:1])
+        return not (
+            has_clear_verb
+            or is_followed_by_value
+            or has_definite_object
+            or (frame.verb and is_verb(base_form(frame.verb.head)))
+        )
     has_object = len(frame.subject) > 1 and frame.subject[1].text in GRAMMAR["determiners"] | {"sure", "and"}
     has_object |= len(frame.subject) > 1 and first.head in ("use", "try", "add", "set", "see")
     opens_with_object = bool(frame.rest) and frame.rest[0].kind != "word"
@@ -156,8 +162,13 @@ def _is_informative(frame: Frame) -> bool:
     # "We use Redis" has one term.
     needed -= has_value and bool(frame.agent and frame.verb)
     # "The agent is adaptive" is an opinion.
-    if frame.verb is None and frame.has_verb("is", "are") and not (frame.tells_change or frame.is_negative):
-        is_placed = any(term.text in ("in", "on", "at", "the", "our", "where") for term in frame.rest[:3])
+    if (
+        frame.verb is None
+        and frame.has_verb("is", "are")
+        and not _is_about_name(frame)
+        and not (frame.tells_change or frame.is_negative)
+    ):
+        is_placed = any(term.text in ("in", "on", "at", "for", "to", "the", "our", "where") for term in frame.rest[:3])
         if not (is_placed or any(term.kind == "value" for term in frame.rest) or _has_role(frame)):
             return False
     is_complete = bool(frame.rest) or frame.is_negative or frame.is_passive or frame.agent is not None
@@ -166,3 +177,9 @@ def _is_informative(frame: Frame) -> bool:
 
 def _has_role(frame: Frame) -> bool:
     return any(not term.classes.isdisjoint(("roles", "synonyms")) or term.kind == "rare" for term in frame.rest[:1])
+
+
+def _is_about_name(frame: Frame) -> bool:
+    """Whether it says what someone or something named is, as "Kim is a first aider" does."""
+    is_named = all(term.type == "name" for term in frame.subject)
+    return is_named and any(term.text in ("a", "an") for term in frame.rest[:1])

@@ -204,6 +204,10 @@ def _verb_score(terms: Sequence[Term], index: int) -> float:
     is_inflected = has_s or (is_past(term.head) and base_form(term.head) != term.head)
     if is_gerund(term.head) or not (is_inflected or (is_known and (is_plural or earlier[-1].text in _COLLECTIVES))):
         return 0
+    # In "the service uses port 80", the plural before "port" is the verb.
+    is_after_verb = len(earlier) > 1 and earlier[-1].text.endswith("s") and earlier[-2].kind != "function"
+    penalty += 2 * (is_after_verb and not is_inflected and "empty" in earlier[-1].classes)
+    penalty += 2 * (is_after_verb and not is_inflected and following.type == "number" and "light" not in term.classes)
     # In "the coaches now leave", the verb follows the adverb.
     after_adverb = terms[index + 2 : index + 3] if following.text in GRAMMAR["adverbs"] else ()
     penalty += 1.5 * any(is_verb(later.head) for later in after_adverb)
@@ -252,7 +256,7 @@ def _with_change(frame: Frame) -> Frame:
 
 
 def _with_ending(frame: Frame) -> Frame:
-    """ "We dropped Jenkins for Buildkite" names a replacement, and "we dropped Jenkins" is a denial."""
+    """An ending is a denial, unless it names a replacement, as "we dropped Jenkins for Buildkite" does."""
     old = _noun_phrase(frame.rest)
     later = frame.rest[len(old) :]
     names_value = len(later) > 1 and later[0].text == "for" and later[1].type == "name" == old[-1].type
@@ -285,7 +289,7 @@ def _with_replacement(frame: Frame) -> Frame:
 
 def _without_cues(frame: Frame) -> Frame:
     """Leaves out the words that only say when or that something changed."""
-    cues = pattern(r"\b(?:{from_now_on}|{in_addition}|{passing_time})(?!\w)")
+    cues = pattern(r"\b(?:{from_now_on}|{in_addition}|{passing_time}|this (?:quarter|year))(?!\w)")
     spans = [cue.span() for cue in cues.finditer(frame.text)]
     if frame.tells_change and (occasion := pattern(r" {occasion}").search(frame.text)):
         spans.append(occasion.span())

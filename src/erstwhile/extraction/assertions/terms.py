@@ -17,6 +17,7 @@ TermKind = Literal["function", "generic", "word", "rare", "value"]
 _TOKEN = re.compile(r"[$€£%]|[~.]?/[\w./~-]*\w|(?<!\w)[.#@-]{0,2}\w+(?:(?:[-./:@_'&+=<>]+|(?<=\d),(?=\d{3}))\w+)*[+#]*")
 _QUANTITY = re.compile(r"v?(\d[\d,]{0,20}(?:\.\d+)*)-?([a-z]*)")
 _TIME = re.compile(r"(\d\d?)(?::(\d\d))?([ap]m)?")
+_AFTER_IS = re.compile(r" (?:at|on|in|now|the|our|an?|not|no|been)\b")
 _UNITS = ("duration", "size", "share", "money")
 _SECONDS = {"minut": 60, "hour": 3600, "day": 86_400, "week": 604_800, "fortnight": 1_209_600}
 # Their stems are those of other words.
@@ -61,7 +62,7 @@ def _listed() -> dict[tuple[str, ...], dict[str, str]]:
     """For the stems of each listed phrase: its key in each section that lists it."""
     listed: dict[tuple[str, ...], dict[str, str]] = {}
     for section, entries in sections("assertion_words").items():
-        for spellings in (entry.split("=") for entry in entries):
+        for spellings in (entry.split("=") for entry in entries if section != "change_words"):
             for spelling in spellings:
                 stems = tuple(map(_stem, spelling.split()))
                 listed.setdefault(stems, {})[section] = " ".join(map(_stem, spellings[0].split()))
@@ -74,6 +75,7 @@ def _words(clause: str) -> Iterator[tuple[str, int, int]]:
         if "'" in word or word.lower() in GRAMMAR["negations"]:
             parts = plain(word).removesuffix("'s").split()
             parts = parts if len(parts) > 1 else [word.removesuffix("'s")]
+            parts += ["is"] if len(parts) == 1 and word.endswith("'s") and _AFTER_IS.match(clause, match.end()) else []
         elif re.fullmatch(r"\w+/(?:s|sec|second|min|minute|h|hr|hour|day|week|month|year)", word):
             parts = word.replace("/", " per ").split()
         else:

@@ -63,7 +63,10 @@ class _Side:
         ends = (index for index, term in enumerate(frame.rest) if term.text in _PLACES | _MEANS)
         last = [term for term in frame.rest[max(ends, default=0) :] if term.is_content]
         is_place = bool(last) and frame.preposition_of(last[0]) in ("in", "at")
-        is_infinitive = any(one.text == "to" and is_verb(other.text) for one, other in pairwise(frame.rest))
+        words = (*frame.rest, *self.other.rest)
+        is_infinitive = any(
+            one.text == "to" and is_verb(other.text) and other.kind == "word" for one, other in pairwise(words)
+        )
         is_changed = (frame.tells_change or self.other.tells_change) and not is_infinitive
         is_whole = all(term in self.extra for term in last) and (is_changed or (is_place and not self.verb))
         return last if is_whole else [term for term in last[-1:] if term in self.extra and term.kind == "rare"]
@@ -109,7 +112,9 @@ def relate(old_frame: Frame, new_frame: Frame) -> Literal["repeats", "closes", "
     if not _has_other_value(old, new, shared):
         return None
     if new_frame.tells_change:
-        return "closes" if _is_changed(old, new) else None
+        # "It now uses X" may replace what it used, or add to it.
+        is_unclear = all(side.frame.verb and side.frame.verb.key == "use" and not side.words for side in (old, new))
+        return "closes" if _is_changed(old, new) else "doubts" if is_unclear else None
     return "doubts" if _is_single_valued(old, new) else None
 
 
@@ -154,7 +159,7 @@ def _neighbours(side: _Side) -> set[tuple[int, str]]:
 
 
 def _is_reversed(old: _Side, new: _Side) -> bool:
-    """ "A depends on B" is not "B depends on A"."""
+    """Whether the subject and object have changed places."""
     first, second = old.frame, new.frame
     if not (first.verb and second.verb and first.verb.key == second.verb.key):
         return False
@@ -164,7 +169,7 @@ def _is_reversed(old: _Side, new: _Side) -> bool:
 
 
 def _has_other_preposition(old: _Side, new: _Side, shared: list[Term]) -> bool:
-    """ "From Kafka" is not "to Kafka", and "over 5" is not "under 5"."""
+    """Whether a term follows opposite prepositions, as in "from Kafka" and "to Kafka"."""
     pairs = (
         {old.frame.preposition_of(term), new.frame.preposition_of(new.frame.terms.get(term.key, term))}
         for term in shared
@@ -253,7 +258,7 @@ def _is_changed(old: _Side, new: _Side) -> bool:
 
 
 def _is_use(old: _Side, new: _Side) -> bool:
-    """ "Uses X" has one value where the sentence says what for, or the other sentence has a narrower verb."""
+    """Whether "uses" has one value: the sentence says what for, or the other has a narrower verb."""
     verb = old.frame.verb
     return bool(verb and verb.key == "use" and (len(old.frame.terms) > 2 or not new.is_many_valued))
 

@@ -109,6 +109,7 @@ class _Matcher:
         self._positions: dict[int, list[int]] = {}
         self._added: defaultdict[int, list[int]] = defaultdict(list)
         self._exclusive: set[str] = set()
+        self._joined: set[str] = set()
         self._decisions: list[_Known] = []
 
     def match(self, entry: LogEntry, claim: FactEvidence) -> Support:
@@ -128,11 +129,11 @@ class _Matcher:
             # It is exclusive in its own spelling, which is not that of this fact's topic.
             claim = claim.model_copy(update={"exclusive": self._is_exclusive(fact) or None})
         self._exclusive.update([fact.topic] if claim.exclusive else [])
-        for rival, closes in conflicts:
-            if rival.fact is not fact and self._join(fact, rival, frame):
-                is_later = moment >= rival.last
-                replaces = (claim.replaces or (is_later and closes)) or None
-                claim = claim.model_copy(update={"exclusive": True, "replaces": replaces})
+        joined = [pair for pair in conflicts if pair[0].fact is not fact and self._join(fact, pair[0], frame)]
+        if joined:
+            ends_earlier = [closes for rival, closes in joined if rival.last <= moment]
+            replaces = any(ends_earlier) if ends_earlier and not claim.decision else claim.replaces
+            claim = claim.model_copy(update={"exclusive": True, "replaces": replaces or None})
         return Support(entry, claim, fact.id)
 
     def _compare(
@@ -193,9 +194,11 @@ class _Matcher:
         other = rival.fact
         # Denying a value that was already replaced says nothing about the present one.
         is_stale_denial = frame and frame.is_negative and other.status == "superseded" and other.topic != fact.topic
-        if is_stale_denial or (self._is_exclusive(fact) and self._is_exclusive(other)):
+        is_settled = self._is_exclusive(fact) and (fact.body or fact.id in self._joined)
+        if is_stale_denial or (is_settled and self._is_exclusive(other)):
             return not is_stale_denial and fact.topic == other.topic
-        exclusive = [entry.topic for entry in (fact, other) if self._is_exclusive(entry)]
+        self._joined |= {fact.id, other.id}
+        exclusive = [entry.topic for entry in (other, fact) if self._is_exclusive(entry)]
         # A topic that isn't exclusive also holds the subject's other values, which don't conflict.
         fact.topic = other.topic = next(iter(exclusive), None) or digest("conflict", min(fact.id, other.id))
         self._exclusive.add(fact.topic)

@@ -1,0 +1,76 @@
+import pytest
+
+from tests.support import sqlite_only
+
+WORDINGS = [
+    "Run migrations before deploying",
+    "Always run the migrations before you deploy.",
+    "Before deploying, run migrations.",
+    "Never deploy without running migrations first.",
+    "Migrations must be applied prior to deployment.",
+]
+CORRECTION = "Never run migrations before deploying; they now run afterwards"
+
+
+def texts(memory):
+    return sorted(lesson.content for lesson in memory.lessons())
+
+
+@pytest.mark.parametrize("algorithm", ["ACE", "ReasoningBank", "ReMe"])
+def test_wordings_are_one_lesson_which_a_correction_supersedes(open_memory, algorithm):
+    memory = open_memory(config={"task_memory": {"summary_algo": algorithm, "retrieval_algo": algorithm}})
+    (old,) = {memory.learn(text).memory_id for text in WORDINGS}
+    new = memory.learn(CORRECTION).memory_id
+    assert [lesson.id for lesson in memory.retrieve("migrations when deploying").retrieved_memory] == [new]
+    record = memory.get(old)
+    assert (record.support, record.revision["status"], record.revision["superseded_by"]) == (5, "superseded", new)
+    assert memory.check().problems == []
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Install packages with pip.", "Install packages with uv instead of pip."),
+        ("Prefer tabs over spaces.", "Prefer spaces over tabs."),
+        ("Warm the cache before the import.", "Warm the cache after the import."),
+        ("Resize the photos with ImageMagick.", "ImageMagick corrupts the colours, so resize photos with vips."),
+        ("The staging database is on port 5433.", "The staging database moved to port 6543."),
+    ],
+)
+def test_a_correction_leaves_only_itself(keywords_only, old, new):
+    keywords_only.learn(old), keywords_only.learn(new)
+    assert texts(keywords_only) == [new]
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    "other",
+    [
+        "Run the tests before deploying",
+        "Never run migrations before deploying on Fridays",
+        "Run migrations before deploying to staging",
+        "Run migrations with --dry-run before deploying",
+    ],
+)
+def test_a_narrower_or_different_lesson_changes_nothing(keywords_only, other):
+    keywords_only.learn(WORDINGS[0]), keywords_only.learn(other)
+    assert texts(keywords_only) == sorted([WORDINGS[0], other])
+
+
+@pytest.mark.parametrize("undo", ["forget", "retract", "restore", "learn"])
+def test_a_superseded_lesson_can_come_back(memory, undo):
+    old, new = (memory.learn(text).memory_id for text in (WORDINGS[0], CORRECTION))
+    actions = {
+        "forget": lambda: memory.forget(new),
+        "retract": lambda: memory.revise(new, "retract"),
+        "restore": lambda: memory.revise(old, "restore"),
+        "learn": lambda: memory.learn(WORDINGS[0]),
+    }
+    actions[undo]()
+    assert texts(memory) == sorted([WORDINGS[0], *[CORRECTION] * (undo == "restore")])
+
+
+def test_a_correction_applies_only_in_its_own_scope(memory):
+    memory.learn(WORDINGS[0]), memory.learn(CORRECTION, scope="other")
+    assert texts(memory) == [WORDINGS[0]]
