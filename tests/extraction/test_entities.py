@@ -110,7 +110,7 @@ def test_metadata_names_links_aliases_and_options(extracted):
         "chosen": "Nomad",
     }
     assert listed(extracted("done", type="decision", metadata=metadata)) == (
-        "Nomad:technology, Allotment:other, Berlin:place, The plot:other"
+        "Nomad:technology, The plot:other, Allotment:other, Berlin:place"
     )
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import public_data
+from tests.support import public_data, sqlite_only
 
 NYGARD = """# 4. Export with cron
 
@@ -89,3 +89,51 @@ def test_no_break_spaces_do_not_hide_a_records_structure(keywords_only):
     keywords_only.import_path("0004-cron.md")
     (record,) = keywords_only.list(type="decision").episodes
     assert (record.metadata["title"], record.metadata["superseded_by"]) == ("4. Export with cron", ["ADR-0009"])
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("options", "outcome", "chosen", "rejected"),
+    [
+        (
+            ['Label it "beta"', 'Label it "new"'],
+            """Chosen option: "Label it 'new'".""",
+            'Label it "new"',
+            'Label it "beta"',
+        ),
+        (['"Retry"', '"Again"'], 'Chosen option: "Retry", because it is short.', "Retry", "Again"),
+        (
+            ["Set `mode: fast` in CI", "Cron (v2. or later): slow"],
+            "We chose cron.",
+            "Cron (v2. or later)",
+            "Set mode: fast in CI",
+        ),
+        (["**Option A:** Kafka - familiar", "**Option B:** NATS"], "We will go with option B.", "NATS", "Kafka"),
+    ],
+)
+def test_an_options_name_ends_before_its_explanation(keywords_only, options, outcome, chosen, rejected):
+    listed = "\n".join(f"* {option}" for option in options)
+    Path("x.md").write_text(f"# X\n\n## Considered Options\n\n{listed}\n\n## Decision Outcome\n\n{outcome}")
+    keywords_only.import_path("x.md")
+    (record,) = keywords_only.list().episodes
+    assert (record.metadata["chosen"], record.metadata["alternatives_considered"]) == (chosen, [rejected])
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("sentence", "field"),
+    [
+        ("This record in part supersedes [ADR 3](0003-ranges.md).", "supersedes_in_part"),
+        ("It replaces the retention rules of ADR-0003.", "supersedes_in_part"),
+        ("Amends [3. Ranges](0003-ranges.md)", "supersedes_in_part"),
+        ("Supersedes: 3", "supersedes"),
+        ("This does not supersede ADR 3.", None),
+        ("ADR 2 was superseded by ADR 3.", None),
+    ],
+)
+def test_a_record_may_replace_only_a_part_of_another(keywords_only, sentence, field):
+    Path("0008-x.md").write_text(f"# X\n\n## Status\n\nAccepted\n\n{sentence}\n\n## Context\n\nx\n\n## Decision\n\ny")
+    keywords_only.import_path("0008-x.md")
+    (record,) = keywords_only.list().episodes
+    links = {name: value for name, value in record.metadata.items() if name.startswith("supersede")}
+    assert links == ({field: ["ADR-0003"]} if field else {})

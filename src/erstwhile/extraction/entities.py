@@ -32,8 +32,8 @@ _FIELDS: dict[str, EntityKind] = {
     "sprint": "event",
     "chosen": "other",
     "alternatives_considered": "other",
-    "links": "other",
     "aliases": "other",
+    "links": "other",
 }
 _NAME_FIELDS = ("name", "displayName", "login", "path", "filename")
 

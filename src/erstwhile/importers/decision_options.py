@@ -14,6 +14,8 @@ _LINK = re.compile(r"\[([^\[\]\n]{1,300})\]\([^()\s]{0,2000}\)")
 _LABEL = re.compile(r"(?i)(?:(?:option|alternative) #?(\w{1,2})\b|(\d{1,2})[.)](?= ))[ .:)–—-]*")
 _MARKED = re.compile(r"(?i) ?[(\[](?:chosen|selected|accepted)[)\]]")
 _EXPLANATION = re.compile(r"(?i): | [–—-] |,? (?:because|since)\b|(?<!e\.g)(?<!i\.e)[.;](?: |$)| \((?:rejected)\)")
+# Punctuation inside quotes, code or brackets doesn't end an option's name.
+_ENCLOSED = re.compile(r'"[^"]*"|“[^”]*”|`[^`]*`|\((?!rejected\))[^()]*\)')
 _CHOICE = re.compile(
     r"(?im)^[ \t>*_-]{0,8}(?:(?:chosen|selected) (?:option|solution|alternative)|chosen)"
     r"[*_]{0,2} ?:[*_ \n]{0,8}(\S[^\n]*)"
@@ -62,7 +64,10 @@ def _option_name(text: str) -> str:
     text = (bold[1] if not _LABEL.fullmatch(bold[1]) else bold[1] + bold[2]) if bold else text
     label = _LABEL.match(text)
     text = (text[label.end() :] or text) if label else text
-    return _EXPLANATION.split(text.replace("**", ""), maxsplit=1)[0].replace("`", "").strip(" :,")[:_MAX_LENGTH]
+    text = text.replace("**", "")
+    explanation = _EXPLANATION.search(_ENCLOSED.sub(lambda part: "_" * len(part[0]), text))
+    name = text[: explanation.start() if explanation else None].replace("`", "").strip(" :,")
+    return re.sub(r'^["“]([^"“”]+)["”]$', r"\1", name)[:_MAX_LENGTH]
 
 
 def _choice(outcome: str, options: Mapping[str, str], names: Sequence[str]) -> str | None:
@@ -89,13 +94,18 @@ def _closest(text: str, names: Sequence[str]) -> str | None:
         shared = len(words & _words(name))
         return shared / (min(len(words), len(_words(name))) or 1), shared / (len(words | _words(name)) or 1)
 
-    if exact := next((name for name in names if name.casefold() == text.casefold()), None):
+    if exact := next((name for name in names if _spelling(name) == _spelling(text)), None):
         return exact
     ranked = sorted(names, key=overlap, reverse=True)
     is_clear = (
         ranked and overlap(ranked[0])[0] >= 0.75 and (len(ranked) == 1 or overlap(ranked[1]) < overlap(ranked[0]))
     )
     return ranked[0] if is_clear else None
+
+
+def _spelling(text: str) -> str:
+    """An option that is quoted has its own quotation marks changed."""
+    return re.sub("[\"'“”‘’]", "", text.casefold())
 
 
 def _words(text: str) -> set[str]:

@@ -29,7 +29,8 @@ _LINK_TITLE = re.compile(r"(?:\w+ )?(?:super[sc]ede[sd]|amend(?:s|ed))(?: in par
 
 _NAME_LINK = re.compile(r"\[\[([^\[\]\n]{1,200})\]\]|\[([^\[\]\n]{1,200})\]\([^()\s]{0,500}\)")
 _NAME_NOTE = re.compile(r"<[^<>]{0,200}>|\([^()]{0,200}\)|\{[^{}]{0,200}\}")
-_NAME_BREAK = re.compile(r"[,;\n]| and | & ")
+_NAME_BREAK = re.compile(r"[;\n]| and | & ")
+_SURNAME_FIRST = re.compile(r"([^\s,]+), ([^\s,]+(?: \w\.)*)")
 _NOBODY = re.compile(r"(?i)n/?a|none|tb[acd]|unknown|list .*|\W*")
 
 _FIXTURE_FOLDER = re.compile(r"(?i)[_.]*(?:templates?|fixtures?|test[_-]?(?:data|fixtures|resources)|snapshots)_*")
@@ -121,7 +122,13 @@ def is_template_or_fixture(path: Path, title: str, text: str) -> bool:
 def people(values: Iterable[str]) -> list[str]:
     """The names in fields such as "Ann Lee <ann@example.com>, [[Ben]] and @cy"."""
     text = _NAME_LINK.sub(lambda link: link[2] or page_name(link[1]), "\n".join(values))
-    names = (part.strip(" \t[]\"'*_@-").removeprefix("and ") for part in _NAME_BREAK.split(_NAME_NOTE.sub("", text)))
+    text = _NAME_NOTE.sub("", text)
+    parts = [part.strip() for part in _NAME_BREAK.split(text) if part.strip()]
+    inverted = [name for part in parts if (name := _SURNAME_FIRST.fullmatch(part))]
+    # "Mira, Theo" is two people. Only a list such as "Lee, Ann; Roy, Ben" shows that surnames come first.
+    if len(inverted) == len(parts) > 1 and re.search(r"[;\n]", text.strip()):
+        parts = [f"{name[2]} {name[1]}" for name in inverted]
+    names = (name.strip(" \t[]\"'*_@-").removeprefix("and ") for part in parts for name in part.split(","))
     return list(dict.fromkeys(name for name in names if len(name) <= 100 and not _NOBODY.fullmatch(name)))
 
 

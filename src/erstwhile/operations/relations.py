@@ -93,7 +93,7 @@ def entity(session: Session, args: GetEntity) -> EntityView:
 )
 def related(session: Session, args: FindRelated) -> RelatedEpisodes:
     """Find what happened near an episode and shares its entities, such as the change behind a deployment or the
-    deployment before an incident. Closest first."""
+    deployment before an incident. Closest first. Wiki links are followed at any distance in time."""
     with session.read() as tx:
         id = args.id
         if isinstance(views.find_record(tx, id), KnowledgeEntry):

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, func, select
 from erstwhile.store.base import WORKSPACE, Transaction, batches, numbers_table
 from erstwhile.store.filters import conditions
 from erstwhile.store.schema import episodes, extractions, mentions, person_names
+from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import Extraction
 from erstwhile.types.filters import Selection
 
@@ -88,6 +89,14 @@ def latest_mentioning(
     statement = select(episodes.c.position, episodes.c.timestamp).distinct().where(*_mentioning(by, numbers, selection))
     order = [column if earliest else column.desc() for column in (episodes.c.timestamp, episodes.c.position)]
     return tx.pairs(statement.order_by(*order).limit(limit))
+
+
+def metadata_of_mentioning(
+    tx: Transaction, entities: Collection[int], selection: Selection, limit: int
+) -> dict[int, JsonObject]:
+    """The metadata of the last selected episodes in the log that mention any of these entities, by position."""
+    statement = select(episodes.c.position, episodes.c.metadata).where(*_mentioning("entity", entities, selection))
+    return tx.pairs(statement.order_by(episodes.c.position.desc()).limit(limit))
 
 
 def last_stored(tx: Transaction, entity: int, selection: Selection, limit: int) -> list[int]:

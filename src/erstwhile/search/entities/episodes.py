@@ -6,8 +6,10 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from erstwhile.extraction import rules
+from erstwhile.extraction.entities import field_names, linked_mentions
 from erstwhile.extraction.lexicon import claim_key
-from erstwhile.extraction.senses import Sense, by_sense, category_of, homonyms, topic_number
+from erstwhile.extraction.senses import Sense, by_sense, category_of, homonyms, sense_of, topic_number
+from erstwhile.extraction.tokens import without_code_blocks
 from erstwhile.log import reader
 from erstwhile.log.index import successor_markers
 from erstwhile.search.entities.resolver import Resolver
@@ -21,6 +23,7 @@ from erstwhile.types.search import RecordPreview, Related, preview
 
 _MAX_SUCCESSORS = 25
 _EPISODES_PER_LINK = 100
+_MAX_LINKED_NOTES = 10_000
 # A shared person is weak evidence, because one person works on many unrelated things.
 _PERSON_WEIGHT = 0.3
 
@@ -58,7 +61,7 @@ def detail(tx: Transaction, entry: LogEntry, salience: float, pruned_at: datetim
 
 
 def related(tx: Transaction, entry: LogEntry, selection: Selection, hours: float, k: int) -> list[Related]:
-    """The episodes within `hours` of this one, ranked by the rarity of shared entities and by closeness in time."""
+    """Linked notes, and the episodes within `hours`, by the rarity of shared entities and by closeness in time."""
     # A name is resolved from all episodes, whatever types were asked for.
     resolver = Resolver(tx, entry.scope, replace(selection, types=None))
     links = _links(resolver, extraction_of(tx, entry))
@@ -79,6 +82,9 @@ def related(tx: Transaction, entry: LogEntry, selection: Selection, hours: float
         for position, timestamp in near.items():
             days = abs(timestamp - entry.timestamp) / timedelta(days=1)
             scores[position] += weight / math.sqrt(1 + days)
+    # A link is worth as much as the rarest entity, however long ago the other note was written.
+    for position in _linked_notes(tx, entry, selection):
+        scores[position] += idf(1, max(tx.state.passages, 1))
     best = dict(sorted(scores.items(), key=lambda item: (-item[1], item[0]))[:k])
     entries, extracted = episodes.at(tx, best), extractions.at(tx, list(best))
     shared = {number for link in links for numbers in link.values() for number in numbers}
@@ -95,6 +101,24 @@ def related(tx: Transaction, entry: LogEntry, selection: Selection, hours: float
         )
         for position, score in best.items()
     ]
+
+
+def _linked_notes(tx: Transaction, entry: LogEntry, selection: Selection) -> set[int]:
+    """The positions of the notes that an episode's wiki links point to, and of those that link to it."""
+    targets = _page_senses(entry.metadata.get("links"))
+    targets |= {sense_of(mention.name) for mention in linked_mentions(without_code_blocks(entry.content))}
+    names = _page_senses(entry.metadata.get("aliases"))
+    senses = [homonym for sense in sorted(targets)[: rules.MAX_ENTITIES] + sorted(names) for homonym in homonyms(sense)]
+    notes = extractions.metadata_of_mentioning(tx, senses, selection, _MAX_LINKED_NOTES) if senses else {}
+    return {
+        position
+        for position, metadata in notes.items()
+        if targets & _page_senses(metadata.get("aliases")) or (names and names & _page_senses(metadata.get("links")))
+    } - {entry.position}
+
+
+def _page_senses(field: object) -> set[Sense]:
+    return set(map(sense_of, field_names(field)))
 
 
 def _links(resolver: Resolver, extraction: Extraction) -> list[Link]:
