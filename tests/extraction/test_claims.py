@@ -56,6 +56,7 @@ def test_first_person_needs_an_author(extracted):
 def test_choice_names_the_winner_and_the_loser(extracted):
     assert listed(extracted("Chose Kafka over NATS for the audit trail.", type="decision", author="Ola")) == [
         ("Ola", "chose", "Kafka", None),
+        ("Ola", "rejected", "NATS", None),
         ("Kafka", "chosen over", "NATS", None),
     ]
 

@@ -1,5 +1,6 @@
 """The entities in a text and in an episode's metadata."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import islice
@@ -35,6 +36,7 @@ _FIELDS: dict[str, EntityKind] = {
     "aliases": "other",
     "links": "other",
 }
+_OPTION_VERB = re.compile(r"(?i)^(?:use|adopt|keep|(?:stay|go) with|stay on|(?:switch|move|migrate) to) +(?=\S)")
 _NAME_FIELDS = ("name", "displayName", "login", "path", "filename")
 
 
@@ -55,6 +57,9 @@ def metadata_mentions(metadata: Mapping[str, object]) -> Iterator[Mention]:
 
 def option_mention(name: str) -> Mention:
     """An option of a decision. One that is a single unknown word is taken to be a technology."""
+    # "Use Redis" is about Redis, but "Use a queue" names nothing else.
+    rest = _OPTION_VERB.sub("", name)
+    name = rest if rest.lower() in NAMES or all(not word.islower() for word in rest.split()) else name
     known = NAMES.get(name.lower())
     return Mention(name, known.kind if known else "other" if " " in name or is_common(name) else "technology")
 

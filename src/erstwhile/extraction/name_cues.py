@@ -25,7 +25,7 @@ _OWN_RELATION = _preceded_by(
 _BUSINESS_RELATION = _preceded_by(r"(?:partner|manager|coach)(?:,| is)?")
 GREETED = _preceded_by(r"(?:hi|hey|hello|dear|thanks|thank you|thx|bye|congrats|sorry|wow|yeah|cheers|cc)[,:]?")
 _ADDRESSED = _preceded_by(
-    r"ask|asked|ping|pinged|tell|told|met|married|hired|invited|emailed|thanks to|my name is"
+    r"ask|asked|ping|pinged|tell|told|met|married|hired|invited|emailed|phoned|texted|thanked|thanks to|my name is"
     r"|(?:talk|talked|spoke|chat|assigned|lunch|dinner|coffee|paired|pairing) (?:to|with)"
     r"|(?:reported|found|suggested|spotted|noticed|reviewed|approved|patch|decided) (?:by|from)"
 )
@@ -37,6 +37,7 @@ HUMAN_ACT = re.compile(
     r"|(?:re)?wrote|written|drafted|review(?:ed|s|ing)?|approved|signed|decided|agreed|chose|suggested|proposed"
     r"|mentioned|presented|emailed|phoned|replied|met|bought|visited|loves|likes|hates|wants|owns|leads|teaches|studies"
     r"|fixed|merged|flying|flew|born|moved to|starts school|sick|on (?:leave|holiday|vacation|call)|out (?:until|today)"
+    r"|ate|slept|cried|laughed|woke|ill|tired|pregnant|an? (?:cold|fever|headache|baby)|(?:at|from|off) school"
     r"|(?:my|our) (?:new )?" + _any_of("relations") + r")\b"
     r"|'s (?:birthday|wedding|family|parents|idea|" + _any_of("relations") + r")\b| and I\b"
 )

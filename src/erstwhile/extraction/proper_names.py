@@ -11,7 +11,7 @@ from erstwhile.types.episodes import EntityKind
 _MAX_LISTED_WORDS = 3
 _MAX_NAME_WORDS = 6
 _CONTEXT_CHARACTERS = 40
-_NAME_PARTICLES = frozenset({"of", "the", "de", "van", "von", "da", "del"})
+_NAME_PARTICLES = frozenset({"of", "the", "de", "van", "von", "der", "den", "da", "del"})
 _CONTRACTIONS = ("'m", "'ve", "'ll", "'d", "'re", "'t")
 # Technical writing capitalises many terms that are not names.
 _TECHNICAL = frozenset(name for name, known in NAMES.items() if known.kind == "technology" and not known.ambiguous)
@@ -254,20 +254,24 @@ def _kind_by_form(
         if is_subject and len(run) == 2 and not is_common(first.folded) and _has_surname(run) and not technical:
             return "person" if cues.HUMAN_ACT.match(text, run[-1].end) else "other"
         return "other" if in_prose and not technical else None
-    if is_common(first.folded) or len(first.text) < 3 or not (in_prose or (is_subject and not in_code)):
+    is_owner = text.startswith("'s ", first.end)
+    if is_common(first.folded) or len(first.text) < 3 or not (in_prose or ((is_subject or is_owner) and not in_code)):
         return None
     if first.folded in _SHARED_WITH_PEOPLE:
         return _kind_as_thing(text, first) or "person"
     if cues.HUMAN_ACT.match(text, first.end) and _has_the_form_of_a_name(first):
         return "person"
     before = _before(text, first.start)
+    # People and programs both do things, so the kind is left to the other mentions of the name.
+    if is_past(verb) and _has_the_form_of_a_name(first) and not in_code:
+        return "other"
     if technical:
         if before.endswith(" by "):
             return "person" if _has_the_form_of_a_name(first) and not is_subject else None
         is_tool = is_subject or cues.TOOL_PREPOSITION.search(before) or not first.text.istitle()
         return "technology" if is_tool else None
     if not in_prose:
-        return None
+        return "other" if _has_the_form_of_a_name(first) else None
     return "place" if cues.shows_a_thing("place", before, text, first.end) else "other"
 
 

@@ -8,6 +8,7 @@ from itertools import chain
 
 from pydantic import ValidationError
 
+from erstwhile.extraction.choices import choice_statements
 from erstwhile.extraction.claims import Speaker, Statement, asserted_clauses, commit_statements, find_statements
 from erstwhile.extraction.entities import changed_files, find_mentions, linked_mentions, metadata_mentions
 from erstwhile.extraction.lexicon import claim_key, entity_key
@@ -97,7 +98,8 @@ def extract(episode: Episode) -> Extraction:
         )
     )
     names = frozenset(fold(mention.name) for mention in chain(entities, mentions) if mention.kind != "temporal")
-    claims = _distinct_claims(_statements(episode, prose, Speaker(author, names)))
+    choices = choice_statements(episode, prose, mentions) if episode.type == "decision" else ()
+    claims = _distinct_claims(chain(choices, _statements(episode, prose, Speaker(author, names))))
     if episode.type != "message":
         return Extraction(entities, claims)
     return Extraction(entities, claims, _sentiment(prose), _intent(prose))

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from erstwhile.extraction.morphology import is_common
 from erstwhile.extraction.person_names import PersonName
-from erstwhile.extraction.senses import Sense, category_of, in_category, sense_of
+from erstwhile.extraction.senses import Sense, category_of, homonyms, in_category, sense_of
 
 # The senses that make up one entity.
 Group = frozenset[Sense]
@@ -42,6 +43,7 @@ class Grouping:
                 self._apart[other].add(sense)
         self._join_unknown_kinds(mentioned, [sense for choice in choices for sense in (choice.sense, choice.other)])
         self._join_people({choice.sense for choice in choices if not choice.is_merge})
+        self._join_unknown_first_names(mentioned)
 
     def group_of(self, sense: Sense) -> Group:
         return self._groups.get(sense) or frozenset([sense])
@@ -98,6 +100,18 @@ class Grouping:
                 self._join(sense, min(people.pop()))
             for word in name.index_words:
                 self._resolved[word].append((name, sense))
+
+    def _join_unknown_first_names(self, mentioned: Collection[Sense]) -> None:
+        """A first name that no text shows to be a person's is still one, if it has no other meaning."""
+        for first in sorted({name.first for name, _, _ in self._people if name.is_full and not is_common(name.first)}):
+            unknown, name = sense_of(first), PersonName(first=first)
+            if [sense for sense in homonyms(unknown) if sense in mentioned] != [unknown] or unknown in self._groups:
+                continue
+            people = self.people_called(name)
+            if len(people) > 1:
+                self._ambiguous[unknown] = name
+            elif people:
+                self._join(unknown, min(people.pop()))
 
 
 def _meanings(senses: Collection[Sense]) -> dict[Sense, set[Sense]]:

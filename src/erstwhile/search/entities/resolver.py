@@ -75,6 +75,8 @@ class Resolver:
     def groups_of(self, mentions: Mapping[Sense, Mention]) -> dict[Sense, Group]:
         self._mentioned.update(mentions)
         self._add_people(mention.name for mention in mentions.values() if mention.kind == "person")
+        unknown = (parse_name(mention.name) for mention in mentions.values() if mention.kind == "other")
+        self._look_up({name.first for name in unknown if name and not name.last})
         grouping = self.resolve(mentions)
         return {sense: grouping.group_of(sense) for sense in mentions}
 
@@ -117,9 +119,9 @@ class Resolver:
             for sense in people - self._spellings.keys():
                 self._add_people(mention.name for mention in self._sample(sense))
             spellings = {spelling for sense in people for spelling in self._spellings.get(sense, ())}
-            self._look_up(
-                {word for name in spellings & self._people.keys() for word in self._people[name].lookup_words}
-            )
+            names = [self._people[spelling] for spelling in spellings & self._people.keys()]
+            self._look_up({word for name in names for word in name.lookup_words})
+            self._check([homonym for name in names if name.is_full for homonym in homonyms(sense_of(name.first))])
             grouping = Grouping(self._mentioned, self._people, self._choices)
             members = wanted.union(*map(grouping.group_of, wanted))
             if members == wanted:
