@@ -17,7 +17,7 @@ from erstwhile.extraction.morphology import (
 from erstwhile.extraction.phrases import plain
 
 _SUBJECT = re.compile(r"(?:(?:(?:my |the )?\w+ and )?i|we|me and (?:my )?\w+)(?=['’ ])", re.IGNORECASE)
-_SKIPPED = GRAMMAR["adverbs"] - {"never", "almost", "maybe", "perhaps"} | {"all", "both", "kinda", "busy"}
+_SKIPPED = GRAMMAR["adverbs"] - {"never", "almost", "maybe", "perhaps"} | {"all", "both", "kinda", "busy", "last"}
 _CLITICS = re.compile(r"^['’]\w+")
 _COORDINATION = re.compile(r" and (?=(?:even |also |then )?[a-z]+ )")
 _FAMILY = NOUNS["pets"] | {"wife", "husband", "girlfriend", "boyfriend", "sister", "brother", "son", "daughter", "kid"}

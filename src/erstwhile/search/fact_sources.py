@@ -19,6 +19,7 @@ from erstwhile.types.search import Hit
 
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n+")
 _OUTDATED_POINTS = -1.0
+_CLOSE_POINTS = 1.5
 _TIE_BREAK = 1e-3
 # A source with more words than this, beyond its claim's, says something else too.
 _MAX_OTHER_WORDS = 6
@@ -78,6 +79,8 @@ class FactSources:
         if best and (fact := next((fact for fact in self.facts.values() if fact.id == id), None)):
             last_day = datetime.fromisoformat(fact.body["last"][0]).toordinal()
             later = [hit for hit in ranked if hit.passage.traits["day"] > last_day and _may_update(hit, best)]
+            # Another established fact is known not to conflict with it.
+            later = [hit for hit in later if hit.passage.position not in self.facts]
             if newer := max(later, key=_total, default=None):
                 newer.add("time", best.total - newer.total + _TIE_BREAK)
 
@@ -117,7 +120,7 @@ class FactSources:
 
 
 def _may_update(newer: ScoredEpisode, older: ScoredEpisode) -> bool:
-    """Whether a short message tells of a change, and matches most of what the older one matches in the question."""
+    """Whether a short message is on the same subject, and tells of a change or answers about as well."""
     words = newer.passage.words
     if (
         newer.passage.traits["type"] != "message"
@@ -127,7 +130,7 @@ def _may_update(newer: ScoredEpisode, older: ScoredEpisode) -> bool:
         return False
     both = sum(one and other for one, other in zip(newer.has_term, older.has_term, strict=True))
     is_on_subject = 3 * both >= 2 * sum(older.has_term) and len(words & older.passage.words - STOP_WORDS) >= 2
-    return is_on_subject and not words.isdisjoint(_CHANGE_TERMS)
+    return is_on_subject and (not words.isdisjoint(_CHANGE_TERMS) or older.total - newer.total < _CLOSE_POINTS)
 
 
 def _total(hit: ScoredEpisode) -> float:

@@ -17,9 +17,12 @@ TEAM = "team"
 _MAX_TERMS = 10
 _MIN_TERMS_WITHOUT_VALUE = 3
 _WORDS = re.compile(r"[\w']+")
-_SUBORDINATE = re.compile(r"(?:when|whenever|once|while|until)\b", re.IGNORECASE)
-_SETTING = re.compile(r"(?:in|on|for|at|with|under|during|before|after|without)\b(?![-'])", re.IGNORECASE)
-_NOT_PROSE = re.compile(rf"[{GAP}|{{}}\[\]\"“”…]|\.\.\.| = |\s{{3}}")
+_OBLIGATION = re.compile(r"should (?:always |never |not )?be (?:sent|kept|(?!fixed|merged)\w+ed) ")
+_SUBORDINATE = re.compile(r"(?:when|whenever|once(?! an? )|while|until)\b", re.IGNORECASE)
+_SETTING = re.compile(
+    r"(?:in|on|for|at|every|each|once|twice|with|under|during|before|after|without)\b(?![-'])", re.IGNORECASE
+)
+_NOT_PROSE = re.compile(rf"[{GAP}|{{}}\[\]\"“”…]|\.\.\.|<!--| = |\s{{3}}")
 _PRONOUNS = GRAMMAR["pronouns"] - {"all", "we", "i", "there", "you", "us"} | {"that"}
 _HEDGES = GRAMMAR["doubts"] - {"claims"} | GRAMMAR["conditions"]
 _VAGUE = NOUNS["idioms"] | GRAMMAR["adjectives"] | {"life", "thing", "things", "stuff", "lot", "way", "idea", "fun"}
@@ -30,6 +33,14 @@ _ATTITUDES = VERB_CLASSES["attitudes"] - {"keep", "need", "stay", "remain", "com
 class Assertion:
     sentence: str
     frame: Frame
+
+    @property
+    def has_value(self) -> bool:
+        """Whether it gives a name or a number to something, or a role to someone."""
+        frame = self.frame
+        has_role = any("roles" in term.classes for term in frame.terms.values())
+        is_held = has_role and any(term.type == "name" for term in frame.subject)
+        return is_held or any(term.kind == "value" for term in frame.rest)
 
     @property
     def triple(self) -> tuple[str, str, str]:
@@ -74,9 +85,11 @@ def _asserted(parts: list[str]) -> list[str]:
     found, setting = [], ""
     for part in parts:
         # A hedge or a "when" applies to the rest of its sentence.
-        if not _HEDGES.isdisjoint(_WORDS.findall(part.lower())) or _SUBORDINATE.match(part):
+        # "Should be sent" gives a rule, and "should work" a guess.
+        words = _WORDS.findall(_OBLIGATION.sub("", part.lower()))
+        if not _HEDGES.isdisjoint(words) or _SUBORDINATE.match(part):
             break
-        if _SETTING.match(part):
+        if _SETTING.match(part) and not (part.lower().startswith(("every", "each")) and _is_assertion(part)):
             # "In staging, the limit is 5" becomes "the limit is 5 in staging".
             is_occasion = has_words("from_now_on", plain(part)) or pattern("{occasion}").match(part)
             setting = "" if is_occasion else f" {part[0].lower()}{part[1:]}"
@@ -86,10 +99,9 @@ def _asserted(parts: list[str]) -> list[str]:
 
 
 def _without_lead_in(text: str) -> str:
-    # A purpose or an occasion may have no comma after it.
-    text = pattern(r"^((?:to|as of|from now on|going forward|at the)(?: [\w.]+){0,4}?) (?=we |the |our )").sub(
-        r"\1, ", text
-    )
+    # An opening phrase may have no comma after it.
+    text = pattern(r"^({opening_phrase}) (?=we |you |the |our )").sub(r"\1, ", text)
+    text = pattern(r"^(.{2,60}?) is what we (\w+)").sub(r"We \2 \1", text)
     lead_in = pattern(rf"(?:[\s{GAP}*•,:!-]|\d\d?[.)] |@\w+[,:] |{{assertion_lead_in}}(?![\w'-]))*").match(text)
     return text[lead_in.end() if lead_in else 0 :].strip(f" {GAP}")
 
@@ -111,11 +123,17 @@ def _is_assertion(clause: str) -> bool:
     text = plain(clause)
     if has("not_asserted", text) or has("passing_state", text) or not (frame := parse(clause)):
         return False
-    if (frame.reports_event or has("passing_time", text)) and not frame.tells_change:
+    is_authorship = frame.verb and "authorship" in frame.verb.classes and frame.agent is None
+    if ((frame.reports_event and not is_authorship) or has("passing_time", text)) and not frame.tells_change:
         return False
-    if (frame.verb and base_form(frame.verb.head) in _ATTITUDES) or _is_command_or_fragment(frame):
+    if _is_attitude(frame) or _is_command_or_fragment(frame):
         return False
     return _has_definite_subject(frame) and _is_informative(frame)
+
+
+def _is_attitude(frame: Frame) -> bool:
+    verb = frame.verb
+    return bool(verb and base_form(verb.head) in _ATTITUDES and not (frame.is_passive or "roles" in verb.classes))
 
 
 def _is_command_or_fragment(frame: Frame) -> bool:
@@ -142,14 +160,16 @@ def _is_command_or_fragment(frame: Frame) -> bool:
 def _has_definite_subject(frame: Frame) -> bool:
     """False for a command, a question, and a clause that needs its context."""
     terms = [*(frame.agent or ()), *frame.subject]
-    if any(term.text in _PRONOUNS for term in terms) or any(term.text in ("it", "them") for term in frame.rest):
+    if any(term.text in _PRONOUNS for term in terms) or any(term.text in ("it", "them") for term in frame.rest[:3]):
         return False
     if frame.agent is not None:
         agent = frame.agent[0].text if frame.agent else ""
         if agent in ("i", ""):
             # One person's report counts only if it gives something of the team's a new value.
             return frame.reports_event and bool(frame.subject and frame.rest) and not frame.is_negative
-        return agent != "you" or (frame.is_negative and frame.tells_change)
+        # "You" is anyone in a rule, and the listener otherwise.
+        is_rule = frame.has_verb("need", "must", "can", "get", "have") and _has_quantity(frame)
+        return agent != "you" or is_rule or (frame.is_negative and frame.tells_change)
     opening = frame.subject[0].text if frame.subject else ""
     is_clause = opening in GRAMMAR["conjunctions"] | GRAMMAR["auxiliaries"] | GRAMMAR["prepositions"]
     return not is_clause and any(term.is_content and term.text not in _VAGUE for term in frame.subject)
@@ -183,3 +203,7 @@ def _is_about_name(frame: Frame) -> bool:
     """Whether it says what someone or something named is, as "Kim is a first aider" does."""
     is_named = all(term.type == "name" for term in frame.subject)
     return is_named and any(term.text in ("a", "an") for term in frame.rest[:1])
+
+
+def _has_quantity(frame: Frame) -> bool:
+    return any(term.kind == "value" and term.type != "name" for term in frame.rest)

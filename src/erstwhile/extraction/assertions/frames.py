@@ -104,7 +104,9 @@ def clauses(sentence: str) -> list[str]:
     for part in _CLAUSE_BREAK.split(sentence):
         first, _, second = part.partition(" and ")
         is_divided = second and all(_has_subject(half) for half in (first, second))
-        is_divided = is_divided or (second and (frame := parse(first)) and frame.is_negative and frame.tells_change)
+        if second and not is_divided and (frame := parse(first)) and frame.is_negative and frame.tells_change:
+            # In "we dropped X and use Y", the subject is said once.
+            is_divided, second = True, f"we {second}" if frame.agent and not _has_subject(second) else second
         found += [first, second] if is_divided else [part]
     return [clause for part in found if (clause := part.strip(" ,.!"))]
 
@@ -176,13 +178,19 @@ def _verb_index(terms: Sequence[Term]) -> int | None:
     if terms[0].text in _TEAM:
         return 1
     is_report = is_past(terms[0].head) and not terms[0].classes.isdisjoint(("changes", "endings"))
-    if is_report and (terms[1].kind != "word" or all(term.text not in _AUXILIARIES for term in terms)):
+    has_later_verb = any(term.text in _AUXILIARIES or _is_present_link(term) for term in terms[2:])
+    if is_report and (terms[1].kind == "function" or not has_later_verb):
         return 0
     scores = [_verb_score(terms, index) for index in range(min(len(terms), _MAX_SUBJECT_TERMS + 1))]
     best = scores.index(max(scores))
     while best > 1 and terms[best - 1].text in _VERB_GROUP:
         best -= 1
-    return best if max(scores) >= 2 else None
+    # Between a definite subject and an object, even an unknown word is a verb.
+    return best if max(scores) >= (0.5 if terms[0].text in ("the", "our") and best > 1 else 2) else None
+
+
+def _is_present_link(term: Term) -> bool:
+    return "light" in term.classes and term.head in ("stay", "remain", "go", "live", "get", "last")
 
 
 def _verb_score(terms: Sequence[Term], index: int) -> float:
@@ -202,7 +210,9 @@ def _verb_score(terms: Sequence[Term], index: int) -> float:
     following = terms[index + 1] if index + 1 < len(terms) else term
     has_object = following.kind in ("function", "value") and following.text not in _AUXILIARIES | {"of", "and"}
     is_inflected = has_s or (is_past(term.head) and base_form(term.head) != term.head)
-    if is_gerund(term.head) or not (is_inflected or (is_known and (is_plural or earlier[-1].text in _COLLECTIVES))):
+    is_base_form = is_known and (is_plural or earlier[-1].text in _COLLECTIVES)
+    is_base_form |= earlier[-1].text.endswith("s") and following.text in ("at", "the", "in", "on")
+    if is_gerund(term.head) or not (is_inflected or is_base_form):
         return 0
     # In "the service uses port 80", the plural before "port" is the verb.
     is_after_verb = len(earlier) > 1 and earlier[-1].text.endswith("s") and earlier[-2].kind != "function"
@@ -236,7 +246,14 @@ def _with_change(frame: Frame) -> Frame:
     """Reads a verb of change or ending, and finds the subject of a clause about the team."""
     verb, changed = frame.verb, replace(frame, tells_change=True)
     is_event = verb is not None and changed.reports_event
-    if verb and "endings" in verb.classes and (is_event or (frame.is_passive and not frame.rest)):
+    # "Cut" may be in the present tense, and "passed" is a change only with a new holder.
+    if verb and (base_form(verb.head) == verb.head or verb.key in ("pass", "fold", "promot")):
+        is_event = is_event and ("endings" in verb.classes or any(term.text in ("to", "into") for term in frame.rest))
+    # "Is disabled on the proxy" is a denial, but "is deleted after a week" and "is closed on Mondays" are rules.
+    is_rule = any(term.kind == "value" and term.type not in ("name", "identifier") for term in frame.rest)
+    is_rule |= any(term.text in ("after", "when", "by", "before", "every", "automatically") for term in frame.rest)
+    is_gone = verb is not None and verb.text == "gone" and not frame.rest
+    if verb and (is_gone or ("endings" in verb.classes and (is_event or (frame.is_passive and not is_rule)))):
         frame = _with_ending(changed)
     elif verb and "changes" in verb.classes and (is_event or verb.head in ("replaces", "supersedes")):
         frame = _with_replacement(changed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Literal
 
-from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NAMES, entity_key, sections
+from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NAMES, NOUNS, entity_key, sections
 from erstwhile.extraction.morphology import base_form, is_common, is_participle, is_past, is_third_person, is_verb
 from erstwhile.extraction.phrases import plain
 from erstwhile.text.terms import fold, index_terms
@@ -105,9 +105,9 @@ def terms_of(clause: str) -> list[Term]:
 
 def _classified(term: Term, written: str, listed: dict[str, str], *, is_first: bool) -> Term:
     text = term.text
-    for section in ("weekday", "month", "numbers", "time"):
+    for section in ("weekday", "month", "numbers", "ordinals", "time"):
         if section in listed and (section != "month" or written.istitle()):
-            return replace(term, key=listed[section], kind="value", type=section.removesuffix("s"))
+            return replace(term, key=listed[section], kind="value", type="number" if section.endswith("s") else section)
     if (time := _TIME.fullmatch(text)) and (time[2] or time[3]):
         return replace(term, key=_time_key(time[1], time[2], time[3]), kind="value", type="time")
     if quantity := _QUANTITY.fullmatch(text):
@@ -115,7 +115,7 @@ def _classified(term: Term, written: str, listed: dict[str, str], *, is_first: b
         return _with_unit(number, quantity[2]) or number
     is_ordinary = bool(listed) or is_common(text)
     is_capitalised = written != written.lower() and not (is_first and written.istitle() and is_ordinary)
-    if listed and not (written.istitle() and is_capitalised and len(written.split()) == 1):
+    if listed and (text in NOUNS["titles"] or not (written.istitle() and is_capitalised and " " not in written)):
         is_function = text in FUNCTION_WORDS and "contrasts" not in listed and "synonyms" not in listed
         return replace(term, kind="function" if is_function else "generic" if "generic" in term.classes else "word")
     if text in FUNCTION_WORDS and (is_first or not is_capitalised or text == "i"):

@@ -89,6 +89,16 @@ class _Side:
         return any(not term.classes.isdisjoint(("roles", "contrasts")) and term.text != "only" for term in self.words)
 
     @property
+    def inverts(self) -> bool:
+        """Whether its subject has a term that the other has only after its verb."""
+        later = {term.key for term in self.other.rest} - {term.key for term in self.other.subject}
+        return any(term.is_content and term.key in later for term in self.frame.subject)
+
+    @property
+    def has_only_roles(self) -> bool:
+        return all("contrasts" not in term.classes for term in self.words)
+
+    @property
     def is_many_valued(self) -> bool:
         verbs = [self.frame.verb] if self.frame.verb else self.frame.verbs
         return any("many_valued" in term.classes for term in verbs) or self.frame.has_verb("can", "may")
@@ -120,18 +130,48 @@ def relate(old_frame: Frame, new_frame: Frame) -> Literal["repeats", "closes", "
 
 def _says_the_same(old: _Side, new: _Side, shared: list[Term]) -> bool:
     sides = (old, new)
-    if not shared or any(term.kind == "value" for side in sides for term in side.extra) or _is_reversed(old, new):
+    if not shared or _is_reversed(old, new) or _has_other_preposition(old, new, shared):
         return False
-    if any(side.has_contrast or side.values for side in sides) or _has_other_preposition(old, new, shared):
+    values = [term for term in shared if term.kind == "value"]
+    has_value = any(term in old.frame.rest or term.key in _rest_keys(new) for term in values)
+    # A product's role is what it is for, but a person's is the point of the sentence.
+    is_product = any(term.text in NAMES and NAMES[term.text].kind in ("technology", "organization") for term in values)
+    if any(side.has_contrast and not (is_product and side.has_only_roles) for side in sides):
         return False
-    has_value = any(term.kind == "value" and (term in old.frame.rest or term.key in _rest_keys(new)) for term in shared)
-    words, verbs = len(old.words) + len(new.words), bool(old.verb) + bool(new.verb)
-    if not has_value:
-        is_added_word = words == 1 and len(shared) >= 4 and not (old.subject_words or new.subject_words)
-        return (not words and verbs < 2 and len(shared) >= 1 + 2 * verbs) or (is_added_word and not verbs)
+    own_values = [[term for term in side.extra if term.kind == "value"] for side in sides]
+    # An abbreviation such as "CDN" may only say what kind of thing the shared value is.
+    is_kind = has_value and not all(own_values) and not _has_same_shape(old, new)
+    if any(
+        not (is_kind and _is_abbreviation(side, term))
+        for side, own in zip(sides, own_values, strict=True)
+        for term in own
+    ):
+        return False
+    if old.values and new.values:
+        return False
+    words = [len(side.extra) - bool(side.verb) for side in sides]
+    verbs = bool(old.verb) + bool(new.verb)
+    if not any(words):
+        return not verbs or (len(shared) >= 3 - has_value and (verbs == 1 or not _has_same_shape(old, new)))
     if _is_substituted(old, new) or (verbs == 2 and _has_same_shape(old, new)):
         return False
-    return len(shared) > words + (verbs > 0 or words > 0) or not (words or verbs)
+    if has_value:
+        return len(shared) >= max(2, sum(words) + (all(words) or verbs > 0), max(words) + (len(shared) > 2))
+    # Between sentences of one shape, an added word narrows: "the logs are public", "the audit logs are public".
+    is_narrowed = _has_same_verb(old, new) and bool(old.subject_words or new.subject_words)
+    return (
+        not is_narrowed
+        and max(words) == 1
+        and len(shared) >= 3 + (_has_same_shape(old, new) or (all(words) and verbs > 0))
+    )
+
+
+def _is_abbreviation(side: _Side, term: Term) -> bool:
+    return term.type == "name" and side.frame.wording([term]).isupper() and term not in side.frame.subject
+
+
+def _has_same_verb(old: _Side, new: _Side) -> bool:
+    return [term.key for term in old.frame.verbs] == [term.key for term in new.frame.verbs]
 
 
 def _rest_keys(side: _Side) -> set[str]:
@@ -145,7 +185,13 @@ def _has_same_shape(old: _Side, new: _Side) -> bool:
 
 def _is_substituted(old: _Side, new: _Side) -> bool:
     """Whether each has a word where the other has another."""
-    if old.subject_words and new.subject_words and old.frame.agent is None and new.frame.agent is None:
+    # In a passive or inverted sentence, the subject is another part of what is said.
+    is_parallel = old.frame.agent is None and new.frame.agent is None and not (old.inverts or new.inverts)
+    if old.subject_words and new.subject_words and is_parallel:
+        return True
+    modifiers = [[term.key for term in side.frame.subject[:-1] if term.kind != "function"] for side in (old, new)]
+    has_same_head = [term.key for term in old.frame.subject[-1:]] == [term.key for term in new.frame.subject[-1:]]
+    if has_same_head and len(modifiers[0]) == len(modifiers[1]) and (old.subject_words or new.subject_words):
         return True
     if old.words and new.words and _has_same_shape(old, new):
         return True

@@ -78,6 +78,9 @@ def _with_assertions(entry: LogEntry, extracted: list[Claim], prose: str) -> lis
         # What users say about themselves is for their profile.
         if is_user_turn(entry) and has("first_person", plain(assertion.sentence)):
             continue
+        # A document's general remarks hold only within their section.
+        if entry.type == "document" and not assertion.has_value:
+            continue
         same = [claim for claim in remaining if _is_made_by(claim, assertion, entry.author)]
         remaining = [claim for claim in remaining if claim not in same]
         with suppress(ValidationError):

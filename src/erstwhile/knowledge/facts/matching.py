@@ -34,10 +34,16 @@ class _Known:
     frame: Frame | None
     last: LogTime
     decision: DecisionLinks | None
+    # The last episode of this batch that claimed it.
+    source: str | None = None
 
 
 def _frame(text: str | None) -> Frame | None:
     return frame_of(text) if text and len(text) <= _MAX_COMPARED_LENGTH else None
+
+
+def _is_state(frame: Frame) -> bool:
+    return not frame.reports_event or bool(frame.verb and "authorship" in frame.verb.classes)
 
 
 def _terms(scope: str | None, frame: Frame | None) -> set[int]:
@@ -59,7 +65,7 @@ def _stored(fact: KnowledgeEntry) -> _Known:
     body = FactBody.model_validate(fact.body)
     frame = _frame(fact.content)
     # "Kim adopted a dog" reports an event, which nothing later makes untrue.
-    is_state = frame and (frame.tells_change or body.decision or not frame.reports_event)
+    is_state = frame and (frame.tells_change or body.decision or _is_state(frame))
     return _Known(fact, frame if is_state else None, body.last, body.decision)
 
 
@@ -124,12 +130,16 @@ class _Matcher:
             fact = repeated[0].fact
         else:
             fact = self.stored[own_id] = own or claims.fact_for(self._uow, entry.scope, claim)
-        self._note(fact, claim, frame, moment)
+        self._note(fact, claim, frame, moment).source = entry.id
         if claim.exclusive and fact.id != own_id:
             # It is exclusive in its own spelling, which is not that of this fact's topic.
             claim = claim.model_copy(update={"exclusive": self._is_exclusive(fact) or None})
         self._exclusive.update([fact.topic] if claim.exclusive else [])
-        joined = [pair for pair in conflicts if pair[0].fact is not fact and self._join(fact, pair[0], frame)]
+        # One text that gives two values lists them, or tells their history.
+        rivals = [
+            pair for pair in conflicts if pair[0].fact is not fact and (pair[0].source != entry.id or claim.replaces)
+        ]
+        joined = [pair for pair in rivals if self._join(fact, pair[0], frame)]
         if joined:
             ends_earlier = [closes for rival, closes in joined if rival.last <= moment]
             replaces = any(ends_earlier) if ends_earlier and not claim.decision else claim.replaces
@@ -174,17 +184,18 @@ class _Matcher:
         self._known |= {fact.position: _stored(fact) for fact in self._uow.track(stored.values())}
         return [self._known[position] for position in positions if position in self._known]
 
-    def _note(self, fact: KnowledgeEntry, claim: FactEvidence, frame: Frame | None, moment: LogTime) -> None:
+    def _note(self, fact: KnowledgeEntry, claim: FactEvidence, frame: Frame | None, moment: LogTime) -> _Known:
         """Makes a fact known to the later claims of the batch."""
         if (known := self._known.get(fact.position)) is None:
             frame = frame or _frame(claims.sentence(claim.subject, claim.predicate, claim.object))
-            is_state = frame and (claim.sentence or not frame.reports_event)
+            is_state = frame and (claim.sentence or _is_state(frame))
             known = _stored(fact) if fact.body else _Known(fact, frame if is_state else None, moment, claim.decision)
             self._known[fact.position] = known
         known.last, known.decision = max(known.last, moment), known.decision or claim.decision
         for term in _index_terms(known):
             self._added[term].append(fact.position)
         self._decisions += [known] if claim.decision else []
+        return known
 
     def _is_exclusive(self, fact: KnowledgeEntry) -> bool:
         return fact.exclusive or fact.topic in self._exclusive
