@@ -72,11 +72,17 @@ def recall(
         text = read_argument(" ".join(query), memory.config.limits.request_bytes)
         enrich_pending(memory)
         hits = memory.recall(text, k, max_tokens=max_tokens, min_score=min_score, **criteria)
-        if not hits and not target.note_if_empty(memory):
+        if not (hits or hits.interpretation) and not target.note_if_empty(memory):
             target.note_default_workspace()
     if as_json:
-        print_json({"hits": hits, "omitted": hits.omitted, "notices": hits.notices})
+        interpretation = {"interpretation": hits.interpretation} if hits.interpretation else {}
+        print_json({"hits": hits, "omitted": hits.omitted, "notices": hits.notices, **interpretation})
         return
+    if hits.interpretation:
+        # Imported late, so that the command line starts quickly.
+        from erstwhile.operations import rendering
+
+        echo(rendering.interpretation(hits.interpretation))
     for number, hit in enumerate(hits, 1):
         show_record(hit, f"{number}. {hit.score:.2f}  ", hit.heading if hit.excerpt else None)
     if hits.omitted:

@@ -114,8 +114,8 @@ _PART = (
 _HINT = re.compile(
     rf"day|night|week|month|year|tomorrow|[0-9]{{4}}|\b(?:{_MONTH}|last|next|this|{'|'.join(SEASONS)})\b"
 )
-_CUE = re.compile(r"\b(?:in|since|during|of|by|until|till|from|before|after|around|through|for|between) $")
-_DAY_CUE = re.compile(r"\b(?:on|by|since|until|till|from|before|after|due|for) (?:the )?$")
+_CUE = re.compile(r"\b(?:in|since|during|of|by|until|till|from|before|prior to|after|around|through|for|between) $")
+_DAY_CUE = re.compile(r"\b(?:on|by|since|until|till|from|before|prior to|after|due|for) (?:the )?$")
 _HABIT = re.compile(r"\b(?:every|each|per) (?:other )?$")
 _DETERMINER = re.compile(r"\b(?:the|my|our|his|her|their|your|its|a) $")
 _QUANTITY = re.compile(r" ?%| (?:ms|[kmg]i?b|px|(?!was\b|this\b|[a-z]*[siu]s\b|has\b|does\b|its\b)[a-z]{3,}s|people)\b")

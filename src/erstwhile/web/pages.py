@@ -38,6 +38,7 @@ _SIGNALS = {
     "substance": "A substantive statement",
     "exact": "Contains an id or a path from the query",
     "type": "Its type suits the question",
+    "conditions": "Meets the conditions in the question",
     "reranker": "The reranker's score",
 }
 

@@ -18,4 +18,10 @@ def answer(
     if query.asks_why or not (wording := read(query.text, query.dates, now)):
         return None
     question = Question(tx, query, wording, vector, selection, k, now)
-    return tickets.answer(question) or history.answer(question)
+    by_status = tickets.answer(question)
+    if by_status and by_status.interpretation.filtered:
+        return by_status
+    by_history = history.answer(question)
+    # A status that the wording only suggests gives way to a reading that explains every word.
+    is_exact = by_history and by_history.interpretation.filtered and by_history.matches.positions
+    return by_history if is_exact and not wording.has("ticket") else by_status or by_history

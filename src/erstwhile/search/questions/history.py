@@ -59,7 +59,9 @@ class _Conditions:
     @property
     def period(self) -> Period | None:
         last_days = self.question.last_days
-        last_day = date.fromordinal(last_days.get(self.type) or max(last_days.values()))
+        # What was agreed may be in a record of any type.
+        last_of_type = None if self.cue == "agreement" else last_days.get(self.type)
+        last_day = date.fromordinal(last_of_type or max(last_days.values()))
         return self.wording.period and self.wording.period.not_after(min(last_day, self.question.now.date()))
 
     def selection(self, *, is_typed: bool = True) -> Selection:
@@ -87,7 +89,7 @@ class _Conditions:
 def answer(question: Question) -> Answer | None:
     conditions = _conditions(question)
     if conditions is None:
-        return None
+        return _before_or_after(question)
     wording, period = conditions.wording, conditions.period
     if wording.has("uncertain") or wording.is_instruction:
         return None
@@ -300,6 +302,21 @@ def _dated(conditions: _Conditions) -> Answer | None:
         return None
     positions = sorted({passage.position for passage in pool})
     return Answer(Interpretation(since=period.first, until=period.last), Matches(positions, is_exclusive=True), pool)
+
+
+def _before_or_after(question: Question) -> Answer | None:
+    """A topic and an open period, as in "pricing before March". The period's records on that topic lead."""
+    wording, period = question.wording, question.wording.period
+    if period is None or (period.first and period.last) or not wording.topic:
+        return None
+    if wording.has("uncertain", "ticket") or wording.is_instruction:
+        return None
+    period = period.not_after(question.now.date())
+    pool = question.search(within(question.selection, period))
+    if not (relevant := _covering(pool, wording.topic, 1)):
+        return None
+    interpretation = Interpretation(since=period.first, until=period.last, filtered=False)
+    return Answer(interpretation, Matches(sorted(relevant)), pool)
 
 
 def _covering(pool: Pool, topic: Sequence[str], share: float) -> set[int]:

@@ -9,6 +9,8 @@ from erstwhile.search.questions.wording import Wording, phrase_spans
 from erstwhile.text.terms import index_terms
 
 STATUSES = ("blocked", "in_progress", "in_review", "todo", "done", "open", "unassigned")
+# In order of preference, for a tracker's status that names several.
+_STORED_STATUSES = ("cancelled", "blocked", "in_review", "done", "in_progress", "todo")
 _MIN_PROBABILITY = 0.5
 # What a negation makes of each kind of word.
 _NEGATED = {"done": "open", "start": "todo", "owner": "unassigned"}
@@ -84,6 +86,10 @@ def for_status(status: str, question_features: Features) -> Features:
 
 def asked_status(wording: Wording) -> AskedStatus | None:
     wording = marked(wording)
+    # The classifier has no class for this status, and would choose another.
+    if wording.has("cancelled"):
+        is_plain = not (wording.unexplained or named(wording) or wording.has("negation"))
+        return AskedStatus("cancelled", wording, True) if is_plain else None
     question_features = features(wording)
     if probability("asks_status", question_features) < _MIN_PROBABILITY:
         return None
@@ -95,6 +101,13 @@ def asked_status(wording: Wording) -> AskedStatus | None:
     return AskedStatus(name, wording, name in named(wording))
 
 
+def status_of_people(wording: Wording) -> AskedStatus | None:
+    """The one status in a question such as "is Ann blocked?", whose names the classifier took for a topic."""
+    names = named(wording)
+    is_plain = wording.at(0).key in ("is", "are") and not (wording.unexplained or wording.has("negation", "uncertain"))
+    return AskedStatus(names.pop(), wording, True) if is_plain and wording.has("person") and len(names) == 1 else None
+
+
 def of_stored(status: str | None) -> str:
     """The usual status that a tracker's own, such as `waiting_for_customer`, stands for. Any other is `open`."""
     if status in STATUSES or status == "cancelled":
@@ -102,5 +115,5 @@ def of_stored(status: str | None) -> str:
     roles = {role for *_, found in phrase_spans(_stems(status or "").split(), _phrases()) for role in found}
     if "negation" in roles:
         return "open"
-    usual = next((name for name in ("blocked", "in_review", "done", "in_progress", "todo") if name in roles), None)
+    usual = next((name for name in _STORED_STATUSES if name in roles), None)
     return usual or ("blocked" if "wait" in (status or "").split("_")[0] else "open")

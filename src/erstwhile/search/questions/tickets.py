@@ -76,9 +76,9 @@ class _Conditions:
 def answer(question: Question) -> Answer | None:
     if not question.allows("task") or any(question.query.exact.values()):
         return None
-    asked = statuses.asked_status(question.wording)
+    asked = statuses.asked_status(question.wording) or _asked_of_people(question)
     wording = asked.wording if asked else question.wording
-    if not (asked or wording.has("tracked")) or not _is_question(wording):
+    if not (asked or wording.has("tracked")) or not _is_question(wording) or _asks_for_other_records(wording):
         return None
     if not asked and (wording.has("filing", "uncertain", "commit", "speech", "message") or wording.period):
         return None
@@ -102,6 +102,25 @@ def answer(question: Question) -> Answer | None:
     if states := conditions.states(question.k + 1):
         return question.listing(conditions.interpretation, [state.latest.position for state in states])
     return _none(conditions)
+
+
+def _asked_of_people(question: Question) -> statuses.AskedStatus | None:
+    wording = statuses.marked(question.wording)
+    if not statuses.named(wording):
+        return None
+    with_people, _ = find_people(wording, tasks.assignees(question.tx, question.selection))
+    asked = statuses.status_of_people(with_people)
+    return asked and replace(asked, wording=wording)
+
+
+def _asks_for_other_records(wording: Wording) -> bool:
+    """True for "which decisions are pending?", but not for "what is waiting on a decision?"."""
+    for word in wording.words:
+        if not word.roles.isdisjoint(("commit", "decision", "document", "message")):
+            return not wording.has("ticket")
+        if not word.roles.isdisjoint(("introduces_topic", "waiting", "blocked")):
+            break
+    return False
 
 
 def _is_question(wording: Wording) -> bool:
@@ -159,10 +178,19 @@ def _leading(conditions: _Conditions) -> Answer | None:
     # The words are a real topic if other tickets have them. If none does, they may be only a way of asking.
     if not chosen and not (on_topic and wording.names_topic) and not _names_someone(wording):
         chosen = list(filter(conditions.holds, states.values()))
-    if not chosen:
+    if not chosen or (not on_topic and _status_describes_topic(wording)):
         return None
     interpretation = conditions.interpretation.model_copy(update={"filtered": False, "order": None})
     return Answer(interpretation, Matches([state.latest.position for state in chosen]))
+
+
+def _status_describes_topic(wording: Wording) -> bool:
+    """Whether the status is an adjective of something that is not a ticket, as in "what happens to closed shops"."""
+    return any(
+        "introduces_topic" in wording.at(index - 2).roles
+        and not wording.at(index - 1).roles.isdisjoint(statuses.STATUSES)
+        for index in wording.unexplained
+    )
 
 
 def _names_someone(wording: Wording) -> bool:
