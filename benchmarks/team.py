@@ -40,6 +40,7 @@ def fact_results(memory: Memory, cases: list[Case]) -> Iterator[Result]:
         elif case["group"] == "change":
             hits = memory.recall(case["question"], k=5)
             yield "After a change, the current value comes first", bool(hits) and hits[0].id in {*second, *new}, case
+            yield "A change is not taken for a repeat", not old & new, case
             yield "After a change, the old fact is closed", any(statuses[id] == "superseded" for id in old), case
         else:
             is_intact = not old & new and all(statuses[id] == "active" for id in old | new)

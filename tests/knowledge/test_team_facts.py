@@ -1,8 +1,11 @@
 import json
+from contextlib import closing
 from itertools import permutations
 
 import pytest
 
+from erstwhile.store import open_store
+from erstwhile.store.migrations.versions import format_5
 from tests.support import sqlite_only
 
 
@@ -191,3 +194,28 @@ def test_a_decision_that_is_superseded_in_part_is_returned_with_its_successor(me
         old: ("superseded in part", [], [new]),
     }
     assert list(states(memory).values()) == ["active", "active"]
+
+
+@sqlite_only
+def test_a_loose_paraphrase_is_found_by_its_meaning_and_a_similar_statement_is_not(real):
+    ids = say(real, "The pottery studio is cleaned on Fridays.")
+    ids += say(real, "Friday is when the pottery studio gets a clean.", 2)
+    for month, text in enumerate(["The pottery kiln is cleaned on Fridays.", "Is the studio cleaned on Fridays?"], 3):
+        say(real, text, month)
+    assert [fact.sources for fact in real.facts()] == [ids]
+
+
+def test_an_upgraded_store_gains_facts_and_keeps_what_users_did_to_its_own(memory, clock, address):
+    for text in ("Nadia owns the glaze library.", "Theo owns the kiln log.", "Ines owns the clay orders."):
+        say(memory, text, 1, 2)
+    pinned, retracted, forgotten = (memory.facts(name)[0].id for name in ("Nadia", "Theo", "Ines"))
+    memory.pin(pinned), memory.revise(pinned, "reword", content="Ask Nadia about glazes.")
+    memory.revise(retracted, "retract"), memory.forget(forgotten)
+    clock.advance(hours=1)
+    memory.consolidate()
+    memory.remember(["We fire the kiln on Mondays."] * 2)
+    with closing(open_store(address)) as store, store.write("default") as tx:
+        tx.connection.execute(format_5.READ_AGAIN, {"ws": "default"})
+    memory.consolidate()
+    kept = [(fact.content, fact.pinned, fact.support) for fact in memory.facts()]
+    assert kept == [("Ask Nadia about glazes.", True, 2), ("We fire the kiln on Mondays", False, 2)]

@@ -99,7 +99,7 @@ class Local:
         }
         # A server's writes come from many clients and rarely pause, so its enrichment doesn't wait for them.
         bursts = self._bursts if workspace else None
-        schedule = Schedule(self.store, self._worker, self.config, self.now, workspace)
+        schedule = Schedule(self.store, self._worker, self.config, self.now, workspace, self._model)
         self._threads = [BackgroundThread(self._worker, name, step, bursts) for name, step in steps.items()]
         self._scheduled = [BackgroundThread(self._worker, "consolidate", schedule.poll)]
         if self._task_memory.has_copies:

@@ -13,6 +13,7 @@ from erstwhile.config import Config
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
 from erstwhile.knowledge import decay
+from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.records import registry
 from erstwhile.records.evidence import refresh
 from erstwhile.records.registry import SourceEpisode
@@ -75,6 +76,7 @@ class Consolidation:
     # Held around each use of the store. It raises once the store is being closed.
     guard: Callable[[], AbstractContextManager[None]] = nullcontext
     deadline: float = float("inf")
+    model: EmbeddingModel | None = None
     _holder: str = field(default_factory=lambda: secrets.token_hex(8))
     _counts: Counter[str] = field(default_factory=Counter)
     _promoted: set[str] = field(default_factory=set)
@@ -163,11 +165,20 @@ class Consolidation:
             self._counts["compressed"] += len(positions)
 
     def _read(self, through: int, limit: int, max_characters: int = _CHARACTERS_PER_BATCH) -> list[SourceEpisode]:
-        with self.guard(), self.store.read(self.workspace) as tx:
+        with self._reading() as tx:
             unread = strengths.unconsolidated(tx, limit, through)
             entries = episodes.at(tx, episodes.within_size(tx, unread, max_characters)) if unread else {}
             extracted = extractions.at(tx, list(entries))
-        return [extract(entry, extracted.get(position)) for position, entry in sorted(entries.items())]
+        sources = [extract(entry, extracted.get(position)) for position, entry in sorted(entries.items())]
+        if self.model and sources:
+            for kind in registry.kinds():
+                kind.compare(self._reading, sources, self.model)
+        return sources
+
+    @contextmanager
+    def _reading(self) -> Iterator[Transaction]:
+        with self.guard(), self.store.read(self.workspace) as tx:
+            yield tx
 
     def _learn(self, tx: Transaction, sources: Sequence[SourceEpisode]) -> None:
         uow = UnitOfWork(tx, self.now)
@@ -239,8 +250,15 @@ class Schedule:
     """Consolidates one workspace, or all, as each falls due."""
 
     def __init__(
-        self, store: Store, worker: Worker, config: Config, now: Callable[[], datetime], workspace: str | None
+        self,
+        store: Store,
+        worker: Worker,
+        config: Config,
+        now: Callable[[], datetime],
+        workspace: str | None,
+        model: EmbeddingModel | None,
     ) -> None:
+        self._model = model
         self._store = store
         self._worker = worker
         self._config = config
@@ -272,6 +290,7 @@ class Schedule:
             now,
             self._worker.open,
             time.monotonic() + _SECONDS_PER_WORKSPACE,
+            self._model,
         )
         consolidation.run(lambda tx: is_due(tx, interval, now))
 

@@ -81,6 +81,15 @@ def find_assertions(prose: str) -> Iterator[Assertion]:
                 yield Assertion(worded, frame)
 
 
+def find_remarks(prose: str) -> Iterator[str]:
+    """The plain declarative sentences. One that is no assertion can still repeat an assertion in looser words."""
+    for sentence in sentences(prose):
+        text = _without_lead_in(sentence.replace("`", ""))
+        is_prose = 0 < len(text) <= MAX_ASSERTION_LENGTH and not _NOT_PROSE.search(text) and "?" not in text
+        if is_prose and _HEDGES.isdisjoint(_WORDS.findall(plain(text))) and not has("not_declared", plain(text)):
+            yield _as_sentence(text)
+
+
 def _asserted(parts: list[str]) -> list[str]:
     found, setting = [], ""
     for part in parts:

@@ -246,8 +246,10 @@ def _with_change(frame: Frame) -> Frame:
     """Reads a verb of change or ending, and finds the subject of a clause about the team."""
     verb, changed = frame.verb, replace(frame, tells_change=True)
     is_event = verb is not None and changed.reports_event
-    # "Cut" may be in the present tense, and "passed" is a change only with a new holder.
-    if verb and (base_form(verb.head) == verb.head or verb.key in ("pass", "fold", "promot")):
+    # "Cut" may be in the present tense, and "passed" or "raised" is a change only with a new value.
+    if verb and (
+        base_form(verb.head) == verb.head or verb.key in ("pass", "fold", "promot", "rais", "lift", "grow", "expand")
+    ):
         is_event = is_event and ("endings" in verb.classes or any(term.text in ("to", "into") for term in frame.rest))
     # "Is disabled on the proxy" is a denial, but "is deleted after a week" and "is closed on Mondays" are rules.
     is_rule = any(term.kind == "value" and term.type not in ("name", "identifier") for term in frame.rest)

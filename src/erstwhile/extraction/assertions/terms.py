@@ -120,7 +120,7 @@ def _classified(term: Term, written: str, listed: dict[str, str], *, is_first: b
         return replace(term, kind="function" if is_function else "generic" if "generic" in term.classes else "word")
     if text in FUNCTION_WORDS and (is_first or not is_capitalised or text == "i"):
         return replace(term, kind="function")
-    if not text.replace("-", "").isalpha():
+    if not text.isalpha():
         return replace(term, key=entity_key(text), kind="value", type="identifier")
     if is_capitalised or (text in NAMES and not NAMES[text].ambiguous):
         # A capital may only start the sentence, so the key is the one that the plain word has.

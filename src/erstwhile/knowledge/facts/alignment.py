@@ -128,6 +128,15 @@ def relate(old_frame: Frame, new_frame: Frame) -> Literal["repeats", "closes", "
     return "doubts" if _is_single_valued(old, new) else None
 
 
+def differ(old_frame: Frame, new_frame: Frame) -> bool:
+    """Whether two assertions say different things, however similar their meaning."""
+    old, new = _Side(old_frame, new_frame), _Side(new_frame, old_frame)
+    shared = [term for key, term in old_frame.terms.items() if key in new_frame.keys]
+    is_narrowed = _has_same_verb(old, new) and bool(old.subject_words or new.subject_words)
+    has_other_role = _has_same_shape(old, new) and (old.has_contrast or new.has_contrast)
+    return is_narrowed or has_other_role or _is_reversed(old, new) or _has_other_preposition(old, new, shared)
+
+
 def _says_the_same(old: _Side, new: _Side, shared: list[Term]) -> bool:
     sides = (old, new)
     if not shared or _is_reversed(old, new) or _has_other_preposition(old, new, shared):

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from erstwhile.extraction import rules
 from erstwhile.extraction.assertions import decisions
-from erstwhile.extraction.assertions.finder import TEAM, Assertion, find_assertions
+from erstwhile.extraction.assertions.finder import TEAM, Assertion, find_assertions, find_remarks
 from erstwhile.extraction.lexicon import claim_key, entity_key
 from erstwhile.extraction.morphology import is_verb
 from erstwhile.extraction.phrases import has, plain
@@ -34,7 +34,12 @@ _ECHO = (
 )
 # A ticket describes a fault or a wish, and a commit message often describes the behaviour that it removes.
 _ASSERTING_TYPES = ("message", "document", "observation")
+_MAX_REMARKS = 5
 _MAX_ASSERTING_CHARACTERS = 20_000
+
+
+class Remark(FactEvidence):
+    """A sentence that makes no claim of its own, and counts only if it is found to repeat one."""
 
 
 @cache
@@ -61,7 +66,14 @@ def claims_of(entry: LogEntry, extraction: Extraction | None) -> list[FactEviden
         # The rest of a decision describes the problem and the options that were rejected.
         return list(_decision_claims(entry, text, extracted))
     is_asserting = entry.type in _ASSERTING_TYPES and not entry.event_type
-    return _with_assertions(entry, extracted, strip_markup(without_code_blocks(text)) if is_asserting else "")
+    prose = strip_markup(without_code_blocks(text)) if is_asserting else ""
+    return [*_with_assertions(entry, extracted, prose), *_remarks(entry, prose)]
+
+
+def _remarks(entry: LogEntry, prose: str) -> Iterator[Remark]:
+    for remark in islice(find_remarks(prose), _MAX_REMARKS if entry.type == "message" else 0):
+        if not ((is_user_turn(entry) and has("first_person", plain(remark))) or any(find_assertions(remark))):
+            yield Remark(subject=TEAM, predicate="says", object=remark, sentence=remark)
 
 
 def _with_exclusivity(claim: Claim, extracted: list[Claim]) -> Claim:

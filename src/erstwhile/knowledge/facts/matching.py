@@ -4,14 +4,18 @@ Conflicting facts are put in one exclusive topic. Their periods then follow from
 arrival doesn't matter, and forgetting a source undoes what it did.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from erstwhile.extraction.assertions.frames import Frame, frame_of
+from erstwhile.extraction.assertions.terms import terms_of
 from erstwhile.knowledge.facts import alignment, claims
 from erstwhile.knowledge.facts.claims import Support
+from erstwhile.knowledge.facts.episode_claims import Remark
+from erstwhile.knowledge.facts.paraphrases import Pair
+from erstwhile.knowledge.facts.term_index import TermIndex, hashed
 from erstwhile.log.removal import tombstone_digests
 from erstwhile.records.evidence import evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -20,9 +24,6 @@ from erstwhile.text.hashing import digest, digest_number
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import DecisionLinks, FactBody, FactEvidence, KnowledgeEntry, LogTime
 
-# A term leads to its newest facts, and a claim is compared with the facts that share the rarest terms with it.
-_FACTS_PER_TERM = 200
-_MAX_COMPARED = 12
 _MAX_COMPARED_LENGTH = 240
 
 
@@ -32,6 +33,7 @@ class _Known:
 
     fact: KnowledgeEntry
     frame: Frame | None
+    first: LogTime
     last: LogTime
     decision: DecisionLinks | None
     # The last episode of this batch that claimed it.
@@ -47,7 +49,7 @@ def _is_state(frame: Frame) -> bool:
 
 
 def _terms(scope: str | None, frame: Frame | None) -> set[int]:
-    return {digest_number(scope, key) for key in (*frame.terms, *frame.former)} if frame else set()
+    return hashed(scope, (*frame.terms, *frame.former)) if frame else set()
 
 
 def _links(kind: str, names: Iterable[str]) -> set[int]:
@@ -66,7 +68,7 @@ def _stored(fact: KnowledgeEntry) -> _Known:
     frame = _frame(fact.content)
     # "Kim adopted a dog" reports an event, which nothing later makes untrue.
     is_state = frame and (frame.tells_change or body.decision or _is_state(frame))
-    return _Known(fact, frame if is_state else None, body.last, body.decision)
+    return _Known(fact, frame if is_state else None, body.founder[1:3], body.last, body.decision)
 
 
 def index(tx: Transaction, facts: Iterable[KnowledgeEntry]) -> None:
@@ -75,12 +77,17 @@ def index(tx: Transaction, facts: Iterable[KnowledgeEntry]) -> None:
     )
 
 
-def learn(uow: UnitOfWork, claimed: Sequence[tuple[LogEntry, FactEvidence]]) -> list[Support]:
+def learn(
+    uow: UnitOfWork, claimed: Sequence[tuple[LogEntry, FactEvidence]], paraphrases: Sequence[Pair]
+) -> list[Support]:
     """Returns each claim with the fact that it supports."""
-    matcher = _Matcher(uow)
-    wanted = _without_forgotten(uow.tx, claimed)
+    matcher = _Matcher(uow, paraphrases)
+    repeating = {pair.sentence for pair in paraphrases}
+    useful = [pair for pair in claimed if not isinstance(pair[1], Remark) or pair[1].sentence in repeating]
+    wanted = _without_forgotten(uow.tx, useful)
     matcher.stored = uow.with_ids(claims.fact_id(entry.scope, claim) for entry, claim in wanted)
-    supports = [matcher.match(entry, claim) for entry, claim in sorted(wanted, key=lambda pair: _moment(pair[0]))]
+    matched = (matcher.match(entry, claim) for entry, claim in sorted(wanted, key=lambda pair: _moment(pair[0])))
+    supports = [support for support in matched if support]
     claims.learn(uow, supports)
     matcher.close_superseded_decisions()
     index(uow.tx, uow.with_ids(support.fact for support in supports).values())
@@ -107,21 +114,30 @@ def _without_forgotten(
 
 
 class _Matcher:
-    def __init__(self, uow: UnitOfWork) -> None:
+    def __init__(self, uow: UnitOfWork, paraphrases: Sequence[Pair]) -> None:
         self._uow = uow
         # The facts that the claims have by their own spelling.
         self.stored: dict[str, KnowledgeEntry] = {}
         self._known: dict[int, _Known] = {}
-        self._positions: dict[int, list[int]] = {}
-        self._added: defaultdict[int, list[int]] = defaultdict(list)
+        self._index = TermIndex(uow.tx)
+        # The facts that this batch's sentences support.
+        self._by_sentence: dict[tuple[str | None, str | None], _Known] = {}
+        self._paraphrases: defaultdict[tuple[str | None, str | None], list[str]] = defaultdict(list)
+        for scope, sentence, earlier in paraphrases:
+            self._paraphrases[scope, sentence].append(earlier)
         self._exclusive: set[str] = set()
         self._joined: set[str] = set()
         self._decisions: list[_Known] = []
 
-    def match(self, entry: LogEntry, claim: FactEvidence) -> Support:
+    def match(self, entry: LogEntry, claim: FactEvidence) -> Support | None:
         own_id, moment = claims.fact_id(entry.scope, claim), _moment(entry)
+        if isinstance(claim, Remark):
+            # A fact takes its subject and wording from its first source, which a remark can't give.
+            earlier = (known for known in self._paraphrased(entry, claim) if known.first <= moment)
+            return next((Support(entry, claim, known.fact.id) for known in earlier), None)
         frame = _frame(claim.sentence)
         repeated, conflicts = self._compare(entry.scope, frame, moment) if frame else ([], [])
+        repeated = repeated or ([] if conflicts else self._paraphrased(entry, claim))
         own = self.stored.get(own_id)
         # Two decisions stay two facts, so that superseding one leaves the other.
         repeated = [known for known in repeated if not (claim.decision and known.decision)]
@@ -146,12 +162,19 @@ class _Matcher:
             claim = claim.model_copy(update={"exclusive": True, "replaces": replaces or None})
         return Support(entry, claim, fact.id)
 
+    def _paraphrased(self, entry: LogEntry, claim: FactEvidence) -> list[_Known]:
+        if not (texts := self._paraphrases.get((entry.scope, claim.sentence))):
+            return []
+        terms = hashed(entry.scope, (term.key for term in terms_of(claim.sentence or "") if term.is_content))
+        stored = {known.fact.content: known for known in self._load(self._index.nearest(terms))}
+        return [known for text in texts if (known := self._by_sentence.get((entry.scope, text)) or stored.get(text))]
+
     def _compare(
         self, scope: str | None, frame: Frame, moment: LogTime
     ) -> tuple[list[_Known], list[tuple[_Known, bool]]]:
         """The facts that a claim repeats, and those that it conflicts with, each with whether one ends the other."""
         repeated, conflicts = [], []
-        for known in self._nearest(_terms(scope, frame)):
+        for known in self._load(self._index.nearest(_terms(scope, frame))):
             if known.frame is None or known.fact.scope != scope:
                 continue
             earlier, later = (known.frame, frame) if known.last <= moment else (frame, known.frame)
@@ -161,23 +184,6 @@ class _Matcher:
             elif relation in ("closes", "doubts"):
                 conflicts.append((known, relation == "closes"))
         return sorted(repeated, key=lambda known: (-known.fact.support, known.fact.position)), conflicts
-
-    def _nearest(self, terms: set[int]) -> list[_Known]:
-        scores: Counter[int] = Counter()
-        weights: defaultdict[int, float] = defaultdict(float)
-        for term in terms:
-            positions = self._with_term(term)
-            scores.update(positions)
-            for position in positions:
-                weights[position] += 1 + 1 / len(positions)
-        # A short claim may share only its subject.
-        enough = [position for position, count in scores.items() if count >= min(2, len(terms) // 2)]
-        return self._load(sorted(enough, key=lambda position: (-weights[position], -position))[:_MAX_COMPARED])
-
-    def _with_term(self, term: int) -> set[int]:
-        if term not in self._positions:
-            self._positions[term] = knowledge_terms.latest(self._uow.tx, term, _FACTS_PER_TERM)
-        return {*self._positions[term], *self._added[term][-_FACTS_PER_TERM:]}
 
     def _load(self, positions: Sequence[int]) -> list[_Known]:
         stored = knowledge.at(self._uow.tx, [position for position in positions if position not in self._known])
@@ -189,11 +195,15 @@ class _Matcher:
         if (known := self._known.get(fact.position)) is None:
             frame = frame or _frame(claims.sentence(claim.subject, claim.predicate, claim.object))
             is_state = frame and (claim.sentence or _is_state(frame))
-            known = _stored(fact) if fact.body else _Known(fact, frame if is_state else None, moment, claim.decision)
+            known = (
+                _stored(fact)
+                if fact.body
+                else _Known(fact, frame if is_state else None, moment, moment, claim.decision)
+            )
             self._known[fact.position] = known
         known.last, known.decision = max(known.last, moment), known.decision or claim.decision
-        for term in _index_terms(known):
-            self._added[term].append(fact.position)
+        self._index.add(fact.position, _index_terms(known))
+        self._by_sentence[fact.scope, claim.sentence] = known
         self._decisions += [known] if claim.decision else []
         return known
 
@@ -224,7 +234,9 @@ class _Matcher:
                 self._supersede(known, newer)
 
     def _linked(self, kind: str, names: Sequence[str]) -> list[_Known]:
-        return self._load(sorted({position for term in _links(kind, names) for position in self._with_term(term)}))
+        return self._load(
+            sorted({position for term in _links(kind, names) for position in self._index.with_term(term)})
+        )
 
     def _supersede(self, older: _Known, newer: _Known) -> None:
         old, new = older.fact, newer.fact

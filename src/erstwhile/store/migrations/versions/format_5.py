@@ -22,7 +22,7 @@ _QUEUE_EXTRACTED = text(
     ON CONFLICT DO NOTHING"""
 )
 # Consolidation adds only the evidence that is missing, so revisions and pins are kept.
-_READ_AGAIN = text(
+READ_AGAIN = text(
     """UPDATE strengths SET consolidated = false WHERE strengths.workspace = :ws AND position IN (
     SELECT position FROM episodes WHERE episodes.workspace = :ws AND replaced_by IS NULL AND event_type IS NULL
     AND type IN ('message', 'document', 'decision', 'observation') AND coalesce(source, '') <> 'revision')"""
@@ -44,4 +44,4 @@ def upgrade() -> None:
     for workspace in connection.scalars(text("SELECT workspace FROM workspaces")).all():
         connection.execute(_QUEUE_MESSAGES, {"ws": workspace})
         connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
-        connection.execute(_READ_AGAIN, {"ws": workspace})
+        connection.execute(READ_AGAIN, {"ws": workspace})
