@@ -33,6 +33,7 @@ REPEATS = [
 CHANGES = [
     ("Priya owns the ingest pipeline.", "Marco owns the ingest pipeline now."),
     ("Nadia owns the glaze library.", "Theo took over the glaze library from Nadia."),
+    ("Lena owns the billing service.", "Marco is taking over the billing service from Lena."),
     ("The label printer is on port 631.", "We moved the label printer to port 9100."),
     ("The standup is on Tuesdays.", "The standup is on Thursdays from now on."),
     ("We deploy with ArgoCD.", "We deploy with Flux now."),
@@ -50,6 +51,7 @@ COMPATIBLE = [
     ("The shop depends on Stripe.", "The shop depends on Redis."),
     ("The importer depends on the parser.", "The parser depends on the importer."),
     ("The importer is written in Rust.", "We moved the importer to Kubernetes."),
+    ("Acme is on the Enterprise plan.", "Acme is now on the new dashboard."),
     ("The shop ships to Norway.", "The shop now ships to Iceland too."),
     ("In staging, the pool size is 5.", "In production, the pool size is 50."),
 ]
@@ -219,3 +221,20 @@ def test_an_upgraded_store_gains_facts_and_keeps_what_users_did_to_its_own(memor
     memory.consolidate()
     kept = [(fact.content, fact.pinned, fact.support) for fact in memory.facts()]
     assert kept == [("Ask Nadia about glazes.", True, 2), ("We fire the kiln on Mondays", False, 2)]
+
+
+@pytest.mark.parametrize(
+    "aside",
+    ["On my laptop the upload timeout is 5 seconds now.", "The avatar upload timeout is now 5 seconds."],
+)
+@sqlite_only
+def test_a_later_aside_does_not_outrank_the_fact(real, aside):
+    say(real, "The upload timeout is 60 seconds.", 1, 2), say(real, aside, 6)
+    real.flush()
+    assert "60" in real.recall("what is the upload timeout?")[0].content
+
+
+def test_a_brief_about_a_past_date_gives_the_value_of_that_time(memory):
+    say(memory, "The rate limit is 100.", 1, 2), say(memory, "The rate limit is 250 now.", 6)
+    memory.flush()
+    assert "(superseded): The rate limit is 100" in memory.brief("what was the rate limit in January 2025?").text

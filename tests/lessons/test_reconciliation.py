@@ -32,6 +32,7 @@ def test_wordings_are_one_lesson_which_a_correction_supersedes(open_memory, algo
     ("old", "new"),
     [
         ("Install packages with pip.", "Install packages with uv instead of pip."),
+        ("Set the carrier timeout to 10 seconds.", "Set the carrier timeout to 30 seconds; 10 was too short."),
         ("Prefer tabs over spaces.", "Prefer spaces over tabs."),
         ("Warm the cache before the import.", "Warm the cache after the import."),
         ("Resize the photos with ImageMagick.", "ImageMagick corrupts the colours, so resize photos with vips."),
@@ -48,6 +49,7 @@ def test_a_correction_leaves_only_itself(keywords_only, old, new):
     "other",
     [
         "Run the tests before deploying",
+        "Run migrations after deploying too.",
         "Never run migrations before deploying on Fridays",
         "Run migrations before deploying to staging",
         "Run migrations with --dry-run before deploying",

@@ -280,3 +280,17 @@ def test_an_upgraded_store_gets_profiles_in_the_background(open_memory, address,
     eventually(lambda: not memory.status().pending)
     assert texts(memory, "u1") == ["I moved to Braga.", "I'm allergic to kiwi."]
     assert texts(memory, None) == ["Never force-push here."]
+
+
+@sqlite_only
+def test_a_retraction_of_one_allergy_keeps_the_other(real):
+    say(real, "I'm allergic to peanuts and shellfish.", "2025-01-01")
+    say(real, "Turns out I'm not allergic to shellfish after all.", "2025-02-01")
+    assert all(word in real.brief("Suggest a satay recipe.", scope="u1").text for word in ("peanuts", "not allergic"))
+
+
+@sqlite_only
+def test_a_wish_from_now_on_is_an_instruction(real):
+    say(real, "Please keep your answers short.", "2025-01-01")
+    say(real, "Actually, I'd like longer, more detailed answers from now on.", "2025-02-01")
+    assert "more detailed" in real.brief(scope="u1").text

@@ -50,6 +50,7 @@ def show_record(record: "Episode | Hit", prefix: str = "", heading: str | None =
     """Prints a record's type, time, author and id, then the start of its text."""
     commit = str(record.metadata.get("commit", ""))[:10]
     header = [record.type, f"{record.timestamp:%Y-%m-%d %H:%M}", record.author, record.metadata.get("path"), commit]
+    header += [f"({status})" if (status := getattr(record, "status", None)) not in (None, "active") else None]
     echo(prefix + "  ".join(" ".join(str(part).split()) for part in [*header, record.id] if part))
     text = "\n".join(filter(None, [heading and f"[{heading}]", record.content[: _PREVIEW_LINES * _PREVIEW_WIDTH * 2]]))
     lines = [piece for line in text.splitlines() for piece in textwrap.wrap(line, _PREVIEW_WIDTH)]

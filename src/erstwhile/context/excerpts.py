@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, time
 from functools import cached_property
 
 from erstwhile.context.brief import Item
@@ -18,6 +18,7 @@ from erstwhile.knowledge.facts import statements
 from erstwhile.log.index import earlier_turns, follows_removed_turn
 from erstwhile.search.fact_sources import claim_text, without
 from erstwhile.store import Transaction, episodes, evidence, knowledge
+from erstwhile.text.dates import DatePhrase, find_dates
 from erstwhile.text.masking import mask_excerpt, mask_start
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
@@ -30,6 +31,7 @@ _CONCLUSIONS, _MIN_CONCLUSION_SCORE = ("fact", "decision"), 0.35
 # What an assistant once answered is seldom worth repeating, unless the task asks about it.
 _MIN_ASSISTANT_SCORE = 0.8
 _MIN_SHARE_OF_BEST = 0.7
+_MIN_CONCLUSION_SHARE = 0.5
 _STRONG_SCORE = 0.65
 _MIN_TERMS = 2
 _MAX_ADDED_TERMS = 2
@@ -50,6 +52,10 @@ class Excerpts:
         return set(key_terms(self.task))
 
     @cached_property
+    def _dates(self) -> list[DatePhrase]:
+        return find_dates(self.task, self.now)
+
+    @cached_property
     def _refers_back(self) -> bool:
         return has("refers_back", plain(self.task))
 
@@ -65,7 +71,8 @@ class Excerpts:
     def items(self, hits: Sequence[Hit]) -> Iterator[Item]:
         hits = [hit for hit in hits if hit.type != "message" or plain(hit.content) != plain(self.task)]
         floor = max(_MIN_SCORE, _MIN_SHARE_OF_BEST * hits[0].score) if hits else 0
-        hits = [hit for hit in hits if hit.score >= (_MIN_CONCLUSION_SCORE if _is_conclusion(hit) else floor)]
+        conclusion_floor = max(_MIN_CONCLUSION_SCORE, _MIN_CONCLUSION_SHARE * hits[0].score) if hits else 0
+        hits = [hit for hit in hits if hit.score >= (conclusion_floor if _is_conclusion(hit) else floor)]
         if not hits:
             return
         entries = episodes.with_ids(self.tx, [hit.id for hit in hits if hit.type != "fact"])
@@ -113,7 +120,8 @@ class Excerpts:
             fact.id
             for fact in facts
             if fact.id in shown_facts
-            or fact.status in ("superseded", "retracted")
+            or fact.status == "retracted"
+            or (fact.status == "superseded" and not self._held_then(fact))
             or (fact.statement_kind and not all(entries[row.source].pinned for row in rows if row.record == fact.id))
         }
         withheld = statements.withheld(self.tx, entries)
@@ -123,6 +131,11 @@ class Excerpts:
             if id not in withheld
             and not (self.conversation and entry.metadata.get("conversation_id") == self.conversation)
         }
+
+    def _held_then(self, fact: KnowledgeEntry) -> bool:
+        """Whether the task names a past date on which a team's fact held."""
+        ends = (datetime.combine(day, time.max, UTC) for phrase in self._dates for day in (phrase.first, phrase.last))
+        return not (fact.statement_kind or fact.is_corrected) and any(map(fact.period_at, ends))
 
     def _excerpt(self, hit: Hit, entry: LogEntry, text: str) -> Item | None:
         is_retired = entry.type == "decision" and (hit.status == "superseded" or conventions.is_retired(entry))
@@ -145,7 +158,9 @@ class Excerpts:
             excerpt = self._with_outcome(entry, excerpt, sentences)
         title = conventions.first_text(entry, "title") or conventions.first_text(entry, "ticket_id")
         excerpt = f"{title}: {excerpt}" if title and title not in excerpt else excerpt
-        return episode_item(self.tx, entry, excerpt, f"relevant {entry.type}", hit.status)
+        # An episode's outdated sentences have been left out, unless the task asks about the past.
+        status = None if hit.status == "superseded" and not self._dates else hit.status
+        return episode_item(self.tx, entry, excerpt, f"relevant {entry.type}", status)
 
     def _with_outcome(self, decision: LogEntry, excerpt: str, sentences: Sequence[str]) -> str:
         """What a long record decided, and one more sentence if that matches the task better."""

@@ -63,7 +63,6 @@ class Sources:
             excerpts = list(Excerpts(tx, self.now, query, conversation).items(hits))
             embedded = embedded and replace(embedded, has_strong_hit=any(item.is_strong for item in excerpts))
             stated = statement_items(tx, self.now, embedded, conversation, standing=standing)
-        decisions = [item for item in excerpts if item.type == "decision"]
         pinned_ids = {item.id for item in pinned}
         by_id: dict[str, Item] = {}
         # A pinned message that is one statement would otherwise be shown twice.
@@ -71,7 +70,12 @@ class Sources:
         always = [item for item in stated if item.is_standing]
         rivals = [[item for item in stated if not item.is_standing], [item for item in excerpts if item.is_strong]]
         best = zip_longest(*(reversed(rivals) if embedded and embedded.asks_for_record else rivals))
-        relevant = [*filter(None, chain.from_iterable(best)), *decisions, *advice, *excerpts]
+        relevant = [
+            *(item for item in advice if item.is_strong),
+            *filter(None, chain.from_iterable(best)),
+            *advice,
+            *excerpts,
+        ]
         for item in [*always, *(pinned if standing else []), *relevant]:
             by_id.setdefault(item.id, item)
         if standing:
@@ -181,4 +185,5 @@ def _lesson_item(lesson: Lesson, terms: set[str]) -> Item:
     if lesson.written_by != "rules" and lesson.when_to_use.rstrip("…") not in lesson.content:
         text = f"({shortened(lesson.when_to_use, 120)}) {text}"
     fix = merge.reported_error(lesson).get("Fix")
-    return Item(lesson.id, "lesson", "relevant lesson", lesson.added_at, "lesson", _with_fix(text, fix))
+    item = Item(lesson.id, "lesson", "relevant lesson", lesson.added_at, "lesson", _with_fix(text, fix))
+    return replace(item, is_strong=2 * len(terms.intersection(key_terms(text))) > len(terms))

@@ -40,6 +40,7 @@ _ENDS_OBJECT = (GRAMMAR["conjunctions"] - {"and"}).union(
     GRAMMAR["auxiliaries"],
     ("that", "which", "who", "since", "after", "before", "until", "as", "like", "i", "we", "lol", "haha", "btw"),
 )
+_QUANTITY = re.compile(r"^(?:a (?:lot|bunch|ton|couple|bit)|lots|loads|tons|plenty) of |^a few ")
 _CONNECTORS = GRAMMAR["prepositions"] | {"and"}
 _ANAPHORS = GRAMMAR["pronouns"] | {"that", "those", "your", "their", "his", "her", "its"}
 _UNINFORMATIVE = FUNCTION_WORDS | NOUNS["vague"] | GRAMMAR["adjectives"]
@@ -119,6 +120,7 @@ def asserted_clauses(text: str, at: datetime) -> Iterator[str]:
 def _object_phrase(rest: str) -> str | None:
     """The noun phrase that starts the text after a verb, or None if it is meaningless out of context."""
     parts: list[list[str]] = [[]]
+    rest = _QUANTITY.sub("", rest)
     # "That lake sunrise" names something, and "that book" doesn't.
     rest = re.sub(r"^(?:that|those) (?=\w+ \w+)(?!(?:\w+ )?(?:i|we|you|is|was|and|too|for|on|in)\b)", "the ", rest)
     for word in _OBJECT_END.split(rest, maxsplit=1)[0].replace("`", "").split():

@@ -53,7 +53,7 @@ def is_common(word: str) -> bool:
 
 def is_verb(word: str) -> bool:
     """Whether a word is the base form of a verb, by the lists or by its ending."""
-    return word in _BASE_VERBS or (len(word) > 5 and word.endswith(("ify", "ize")))
+    return word in _BASE_VERBS or (len(word) > 5 and word.endswith(("ify", "ize", "alise")))
 
 
 def base_form(verb: str) -> str:

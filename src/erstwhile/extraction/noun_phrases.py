@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NOUNS, VERB_FORMS
-from erstwhile.extraction.morphology import is_gerund, is_past, is_third_person, is_verb
+from erstwhile.extraction.morphology import is_third_person
 from erstwhile.extraction.tokens import GAP, EntitySpan, Word
 from erstwhile.types.episodes import EntityKind
 
@@ -35,23 +35,6 @@ _BY_VERB = [
     (re.compile(pattern, re.IGNORECASE), kind) for kind, patterns in _VERB_PATTERNS.items() for pattern in patterns
 ]
 _VERB_HINT = re.compile(r"schedul|postpon|attend| place|deploy|efactor|estart|crashes|d? out| down|returns")
-
-_MAX_OBJECT_WORDS = 10
-_OBJECT_END = re.compile(rf"[{GAP}!?(;…\U0001f000-\U0001ffff\u2600-\u27bf]|(?<!\b(?:St|Dr|Mr|Ms))\.(?!\w)|\s[/&]\s|- ")
-_ENDS_OBJECT = (GRAMMAR["conjunctions"] - {"and"}).union(
-    GRAMMAR["adverbs"] - {"really", "very", "pretty"},
-    GRAMMAR["auxiliaries"],
-    ("that", "which", "who", "since", "after", "before", "until", "as", "like", "i", "we", "lol", "haha", "btw"),
-    ("it's", "that's", "you", "they", "he", "she", "here", "there", "myself", "ourselves", "regularly", "daily"),
-)
-_CONNECTORS = GRAMMAR["prepositions"] | {"and"}
-_ANAPHORS = GRAMMAR["pronouns"] | {"this", "that", "these", "those", "your", "their", "his", "her", "its"}
-_UNINFORMATIVE = FUNCTION_WORDS | NOUNS["vague"] | GRAMMAR["adjectives"]
-_GENERIC = _UNINFORMATIVE | NOUNS["generic"]
-_QUANTITY = re.compile(r"^(?:a (?:lot|bunch|ton|couple|bit)|lots|loads|tons|plenty) of |^a few ")
-# "This great book called Dune" and "this old van" introduce a thing. "This book" points to one.
-_INTRODUCED = re.compile(r"^(?:an?|this|the) (?:[a-z-]+ ){1,3}(?:called|named|titled) (?=[\"'A-Z])")
-_INDEFINITE_THIS = re.compile(rf"^this (?=(?:{'|'.join(sorted(GRAMMAR['adjectives']))}) \w)")
 
 
 def find_phrases(text: str, words: list[Word], in_code: bool, technical: bool) -> Iterator[EntitySpan]:
@@ -123,46 +106,3 @@ def _is_specific(head: str, kind: EntityKind, modifiers: list[str], introducer: 
     if head in NOUNS["narrow_event"]:
         return modifiers[-1] in NOUNS["occasions"]
     return modifiers[-1] not in NOUNS["not_occasions"]
-
-
-def object_phrase(rest: str) -> str | None:
-    """The noun phrase that starts the text after a verb, or None if it is meaningless out of context."""
-    rest = _INDEFINITE_THIS.sub("a ", _QUANTITY.sub("", _INTRODUCED.sub("", rest)))
-    parts: list[list[str]] = [[]]
-    for word in _OBJECT_END.split(rest, maxsplit=1)[0].replace("`", "").split():
-        lower = word.lower()
-        if lower in _ENDS_OBJECT or lower.endswith(("'m", "'ve", "'ll", "'re")):
-            break
-        if lower in _CONNECTORS:
-            parts.append([])
-        parts[-1].append(word)
-    object_words: list[str] = []
-    for part in parts:
-        if not _is_meaningful(part) or len(object_words) + len(part) > _MAX_OBJECT_WORDS or _starts_a_clause(part):
-            # "A copy of it" must not be shortened to "copy".
-            if part[:1] == ["of"]:
-                return None
-            break
-        # After a long phrase, "and" usually introduces a new verb.
-        if part[0] == "and" and len(object_words) > 2 and part[1].islower():
-            break
-        object_words += part
-    if all(word.lower() in _GENERIC for word in object_words):
-        return None
-    if object_words[0].lower() in ("a", "an", "the", "some"):
-        del object_words[0]
-    return " ".join(object_words).replace('"', "").strip(",:)'") or None
-
-
-def _is_meaningful(part: list[str]) -> bool:
-    words = [word.lower().strip("\"',") for word in part]
-    return bool(words) and words[-1] not in _UNINFORMATIVE and _ANAPHORS.isdisjoint(words) and words[-1][-1:] != "-"
-
-
-def _starts_a_clause(part: list[str]) -> bool:
-    """Whether a verb follows "and" or "to"."""
-    if len(part) < 2 or part[0] not in ("and", "to") or not part[1].islower() or part[1] in GRAMMAR["determiners"]:
-        return False
-    if part[0] == "to":
-        return is_verb(part[1]) or part[1] in VERB_FORMS or is_gerund(part[1]) or len(part) > 2
-    return len(part) > 2 or is_past(part[1]) or part[1] in VERB_FORMS

@@ -159,8 +159,9 @@ def _elaborates(previous: Sentence, clause: str, kind: StatementKind | None) -> 
 def _stated_in(sentence: str) -> list[Sentence]:
     """The sentence's statements: itself, its independent clauses, or the lasting clauses of a passing remark."""
     text = plain(sentence)
+    is_about_now = has("about_now", text) and not has("standing", text)
     if not (pattern("^{goal}").search(text) and len(text) <= _MAX_SHORT_SENTENCE) and (
-        has("about_now", text) or (has("request", text) and not has("instruction", text))
+        is_about_now or (has("request", text) and not has("instruction", text))
     ):
         clauses = [Sentence(clause, _explicit_kind(plain(clause))) for clause in _INNER_CLAUSE.split(sentence)]
         is_whole = len(clauses) > 1 and len(sentence) <= _MAX_SHORT_SENTENCE and has("request", text)

@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
+from erstwhile.extraction.assertions.frames import clauses, frame_of
 from erstwhile.extraction.lexicon import sections
+from erstwhile.extraction.phrases import has, plain
 from erstwhile.search.candidates import Pool
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import ScoredEpisode
@@ -54,7 +57,7 @@ class FactSources:
             position in self.facts or position in self.superseded or any(position in sides for sides in self.disputes)
         )
 
-    def put_current_first(self, ranked: Sequence[ScoredEpisode]) -> None:
+    def put_current_first(self, tx: Transaction, ranked: Sequence[ScoredEpisode]) -> None:
         """Puts each outdated source below its replacement, and the newer side of a dispute above the older."""
         by_position = {hit.passage.position: hit for hit in ranked}
         for position, later in self.superseded.items():
@@ -62,7 +65,7 @@ class FactSources:
                 if newer := max((by_position[at] for at in later & by_position.keys()), key=_total, default=None):
                     newer.add("time", max(hit.total - newer.total, 0))
                 hit.add("time", _OUTDATED_POINTS)
-        self._raise_possible_updates(ranked)
+        self._raise_possible_updates(tx, ranked)
         for sides in self.disputes:
             hits = [by_position[position] for position in sides.keys() & by_position.keys()]
             best = max(map(_total, hits), default=0)
@@ -72,7 +75,7 @@ class FactSources:
                 for hit in side:
                     hit.add("time", gain)
 
-    def _raise_possible_updates(self, ranked: Sequence[ScoredEpisode]) -> None:
+    def _raise_possible_updates(self, tx: Transaction, ranked: Sequence[ScoredEpisode]) -> None:
         """A change that was worded too loosely to close the best fact may still be the current word on it."""
         best = max(ranked, key=_total, default=None)
         id = self.copies.get(best.passage.position) if best else None
@@ -81,6 +84,8 @@ class FactSources:
             later = [hit for hit in ranked if hit.passage.traits["day"] > last_day and _may_update(hit, best)]
             # Another established fact is known not to conflict with it.
             later = [hit for hit in later if hit.passage.position not in self.facts]
+            texts = episodes.at(tx, [hit.passage.position for hit in later])
+            later = [hit for hit in later if not _is_aside(texts[hit.passage.position].content, fact.text)]
             if newer := max(later, key=_total, default=None):
                 newer.add("time", best.total - newer.total + _TIE_BREAK)
 
@@ -131,6 +136,17 @@ def _may_update(newer: ScoredEpisode, older: ScoredEpisode) -> bool:
     both = sum(one and other for one, other in zip(newer.has_term, older.has_term, strict=True))
     is_on_subject = 3 * both >= 2 * sum(older.has_term) and len(words & older.passage.words - STOP_WORDS) >= 2
     return is_on_subject and (not words.isdisjoint(_CHANGE_TERMS) or older.total - newer.total < _CLOSE_POINTS)
+
+
+def _is_aside(text: str, fact: str) -> bool:
+    """Whether a message is about one moment, one person, or a narrower subject than the fact."""
+    if has("aside_remark", plain(text)):
+        return True
+    old, new = frame_of(fact), frame_of(text)
+    is_plain = new is not None and new.agent is None and len(clauses(text)) == 1
+    pairs = pairwise(new.subject if new and is_plain else ())
+    known = {term.key for term in old.subject} if old else set()
+    return bool(old and any(one.is_content and one.key not in old.keys and other.key in known for one, other in pairs))
 
 
 def _total(hit: ScoredEpisode) -> float:

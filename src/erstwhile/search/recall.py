@@ -106,7 +106,7 @@ class Search:
             ranked = rules.apply(ranked, question, pool)
             links.put_amendments_beside(ranked)
             if not question.dates:
-                sources.put_current_first(ranked)
+                sources.put_current_first(tx, ranked)
             ranked = rules.put_matches_first(ranked, pool.matches) if pool.matches else sources.collapse(ranked)
             # Two commits with the same message are two answers.
             ranked = ranked[:k] if pool.matches and pool.matches.is_ordered else duplicates.diversify(ranked, k)

@@ -11,7 +11,7 @@ from erstwhile.text.terms import fold
 from erstwhile.types import conventions
 from erstwhile.types.episodes import Episode
 
-_ACCEPTED = ("accept", "approved", "adopted", "agreed", "decided", "active", "implemented", "final", "done", "part")
+_ACCEPTED = ("accept", "approved", "adopted", "agreed", "decided", "active", "implemented", "final", "done")
 # In order of preference.
 _SECTIONS = (r"(?:the )?decisions?(?: outcome)?", r"outcome|chosen (?:option|solution)|resolution", r"proposal")
 _NUMBERING = re.compile(r"(?i)^(?:(?:adr|dr)[ _#-]*\d+|\d+)\W+")
@@ -19,6 +19,7 @@ _BULLET = re.compile(r"^[-*+] +")
 _NUMBERED_ITEM = re.compile(r"(?m)^[ \t]*(?:\d+|[a-z])[.)] +")
 _NOT_PROSE = re.compile(r"(?i)[#|!]|---|\W*(?:status|date|deciders?|authors?|tags)\W*:")
 _DECIDES = re.compile(r"(?i)\b(?:will|shall|must|decided|chosen|chose|agreed|going to|we (?:are using|should|use))\b")
+_DECLINES = re.compile(r"(?i)\b(?:against|will not|won't|not to|rejected)\b")
 _EMPTY_REASON = re.compile(r"(?i),? because(?:[^.;]{0,40}\(see below\)\.?)?$")
 _MAX_LENGTH = 400
 
@@ -26,7 +27,9 @@ _MAX_LENGTH = 400
 def is_accepted(decision: Episode) -> bool:
     """A decision that has no status was made, and not merely proposed."""
     status = fold(conventions.first_text(decision, "status") or "")
-    return status.startswith(_ACCEPTED) or ("in part" in status) or not (status or conventions.is_retired(decision))
+    # Which part of an amended record still holds is unknown.
+    is_amended = "part" in status or bool(decision.metadata.get("superseded_in_part_by"))
+    return not is_amended and (status.startswith(_ACCEPTED) or not (status or conventions.is_retired(decision)))
 
 
 def title_of(decision: Episode, text: str) -> str:
@@ -51,8 +54,10 @@ def _opening(section: str) -> str:
     # A document's paragraphs are often wrapped.
     prose = re.sub(r"(?<=[^\s|])[ \t]*\n[ \t]*(?![-*+#] |\|)(?=\S)", " ", _NUMBERED_ITEM.sub("- ", prose))
     lines = [line for line in map(str.strip, sentences(unwrapped(prose))) if line and not _NOT_PROSE.match(line)]
-    deciding = (index for index, line in enumerate(lines) if _DECIDES.search(line) and not _BULLET.match(line))
-    first, *following = lines[next(deciding, 0) :] or [""]
+    deciding = (index for index, line in enumerate(lines) if _decides(line))
+    # What a long record turned down would pass for its outcome.
+    start = next(deciding, None)
+    first, *following = ([] if start is None and any(map(_DECLINES.search, lines[1:])) else lines[start:]) or [""]
     items = [_BULLET.sub("", line).rstrip(".;") for line in takewhile(_BULLET.match, following)]
     text = _BULLET.sub("", first)
     for index, item in enumerate(items if _BULLET.match(first) or not first.endswith(".") else ()):
@@ -60,3 +65,7 @@ def _opening(section: str) -> str:
             text += f"; {item}" if index or _BULLET.match(first) else f" {item}"
     is_incomplete = GAP in text or text.endswith(":") or len(text) > _MAX_LENGTH
     return "" if is_incomplete else _EMPTY_REASON.sub("", " ".join(text.split()))
+
+
+def _decides(line: str) -> bool:
+    return bool(_DECIDES.search(line)) and not (_BULLET.match(line) or _DECLINES.search(line))

@@ -18,7 +18,7 @@ _MAX_TERMS = 10
 _MIN_TERMS_WITHOUT_VALUE = 3
 _WORDS = re.compile(r"[\w']+")
 _OBLIGATION = re.compile(r"should (?:always |never |not )?be (?:sent|kept|(?!fixed|merged)\w+ed) ")
-_SUBORDINATE = re.compile(r"(?:when|whenever|once(?! an? )|while|until)\b", re.IGNORECASE)
+_SUBORDINATE = re.compile(r"(?:(?:back |remember )?when|back in|whenever|once(?! an? )|while|until)\b", re.IGNORECASE)
 _SETTING = re.compile(
     r"(?:in|on|for|at|every|each|once|twice|with|under|during|before|after|without)\b(?![-'])", re.IGNORECASE
 )

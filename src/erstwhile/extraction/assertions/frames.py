@@ -17,6 +17,7 @@ _VERB_GROUP = _AUXILIARIES | GRAMMAR["adverbs"] | {"not", "be", "been", "get", "
 _PREPOSITIONS = GRAMMAR["prepositions"]
 _BEFORE_NOUN = GRAMMAR["determiners"] | _PREPOSITIONS | {"and", "or"}
 _TEAM = ("we", "i", "you", "there")
+_PRESENT_CHANGES = ("replaces", "replacing", "supersedes", "takes over", "taking over")
 _COLLECTIVES = ("staff", "people", "team", "data", "children")
 _MAX_SUBJECT_TERMS = 10
 _CLAUSE_BREAK = re.compile(
@@ -234,7 +235,7 @@ def _end_of_verb_group(terms: Sequence[Term], start: int) -> int:
     if said.isdisjoint(("is", "are", "was", "were", "be", "been", "has", "have", "get", "gets")):
         return index + (term.kind != "function")
     is_listed_adjective = not (term.classes.isdisjoint(("light", "roles", "synonyms")) or is_verb(term.head))
-    is_main = is_participle(term.head) or is_listed_adjective
+    is_main = is_participle(term.head) or is_listed_adjective or term.text in _PRESENT_CHANGES
     return index + ((is_main and term.kind != "function") or term.text == "done")
 
 
@@ -257,7 +258,7 @@ def _with_change(frame: Frame) -> Frame:
     is_gone = verb is not None and verb.text == "gone" and not frame.rest
     if verb and (is_gone or ("endings" in verb.classes and (is_event or (frame.is_passive and not is_rule)))):
         frame = _with_ending(changed)
-    elif verb and "changes" in verb.classes and (is_event or verb.head in ("replaces", "supersedes")):
+    elif verb and "changes" in verb.classes and (is_event or verb.text in _PRESENT_CHANGES):
         frame = _with_replacement(changed)
     is_team = [term.text for term in frame.subject[1:]] in (["team"], ["company"]) and frame.subject[
         0

@@ -304,6 +304,10 @@ def _are_comparable(one: Term, other: Term) -> bool:
 def _is_changed(old: _Side, new: _Side) -> bool:
     if any(one.type not in (*_NAMED, "") for one, _ in _value_pairs(old, new)):
         return not (old.words and new.words)
+    # "Is now on the dashboard" doesn't say that it is no longer on the Enterprise plan.
+    is_copula = new.frame.verb is None and not new.frame.former
+    if is_copula and any(term in old.frame.rest for term in old.words) and not any(term.type for term in new.values):
+        return False
     has_same_verb = bool(old.frame.verb and old.frame.verb.key in new.frame.keys)
     # "It now supports X" adds to a list, and "it moved to X" says nothing about what it is written in.
     is_list = old.is_many_valued and not new.frame.reports_event and not _is_use(old, new)

@@ -323,7 +323,8 @@ def _is_rival(old: Reading, new: Reading) -> bool:
 
 def _names_other_value(part: Reading, new: Reading) -> bool:
     """Whether a part shares only its verb with the new sentence, as "I take warfarin" does with "stopped taking X"."""
-    return bool(part.terms) and part.terms[-1] not in new.terms and new.ended is not None and len(part.terms) <= 2
+    is_denial = new.ended is not None or new.retracts or (new.is_negative and not part.is_negative)
+    return bool(part.terms) and part.terms[-1] not in new.terms and is_denial and len(part.terms) <= 2
 
 
 def may_update(old: Reading, new: Reading, *, casts_doubt: bool) -> bool:

@@ -12,6 +12,7 @@ from typing import Literal
 from erstwhile.extraction.assertions.finder import find_assertions
 from erstwhile.extraction.assertions.instructions import Instruction, blamed_and_advised, instructions_of
 from erstwhile.extraction.assertions.terms import terms_of
+from erstwhile.extraction.phrases import has_words, plain
 from erstwhile.knowledge.facts import alignment
 
 _MAX_LENGTH = 1000
@@ -31,6 +32,8 @@ def relate(old_text: str, new_text: str) -> Literal["repeats", "closes"] | None:
         return None
     if _literals(old_text) == _literals(new_text) and len(old) == len(new) and all(map(_is_same, old, new)):
         return "repeats"
+    if has_words("in_addition", plain(new_text)):
+        return None
     # Superseding a lesson of several instructions would lose those that still hold.
     earlier, mentioned = _keys(old), {term.key for term in terms_of(new_text)}
     is_covered = len(earlier & mentioned) >= _MIN_CORRECTED * len(earlier) and len(earlier & mentioned) > len(old) - 1
@@ -103,7 +106,10 @@ def _corrects(old: Instruction, new: Instruction, mentioned: set[str]) -> bool:
     dropped, added = old.keys - new.keys, new.keys - old.keys
     values = {term.key for term in (*old.terms, *new.terms) if term.kind in ("value", "rare")}
     is_new_value = len(dropped) == len(added) == 1 and dropped | added <= values
-    return new.tells_change and is_new_value and _has_same_order(old, new)
+    # A setting has one number at a time, but a version or a name may be one of several.
+    units = {term.type for term in (*old.terms, *new.terms) if term.key in dropped | added}
+    is_new_setting = len(units) == 1 and units <= {"duration", "size", "share", "money"}
+    return (new.tells_change or is_new_setting) and is_new_value and _has_same_order(old, new)
 
 
 def _is_blamed(old: Instruction, text: str) -> bool:
