@@ -62,6 +62,8 @@ def test_the_official_client_calls_every_tool(keywords_only):
         (False, False),
         (False, True),
     ]
+    overwriting = ("kv_set", "json_save", "markdown_write", "memory_consolidate", "memory_revise", "experience_clear")
+    assert {hints[name] for name in overwriting} == {(False, True)} and hints["memory_check"] == (True, False)
 
 
 @sqlite_only

@@ -23,7 +23,9 @@ def mcp(
     target: Target,
     groups: Annotated[
         list[str] | None,
-        typer.Option("--tools", help="Comma-separated groups or tools, or all. Default: the groups for agents."),
+        typer.Option(
+            "--tools", help="Comma-separated groups or tools, compact, or all. Default: the groups for agents."
+        ),
     ] = None,
     project: Annotated[
         str | None,
