@@ -6,12 +6,13 @@ from datetime import UTC, datetime, time
 from functools import cached_property
 
 from erstwhile.context.brief import Item
+from erstwhile.context.prompts import bearing_on
 from erstwhile.extraction.assertions.decisions import outcome_of
 from erstwhile.extraction.layout import unwrapped
 from erstwhile.extraction.own_words import own_paragraphs, split_sentences
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.readings import key_terms, read
-from erstwhile.extraction.speakers import is_user_turn, role_of
+from erstwhile.extraction.speakers import is_from_coding_agent, is_user_turn, role_of
 from erstwhile.extraction.statements import without_request
 from erstwhile.extraction.tokens import GAP, without_code_blocks
 from erstwhile.knowledge.facts import statements
@@ -141,10 +142,14 @@ class Excerpts:
         is_retired = entry.type == "decision" and (hit.status == "superseded" or conventions.is_retired(entry))
         # In a scope, "I" is that scope's user, and not whoever wrote a shared message.
         is_anothers = is_user_turn(entry) and entry.scope not in self.tx.scopes.owned
-        if is_retired or is_anothers or not self._is_usable_reply(hit, entry):
+        # A coding agent's trace repeats its request, and what it taught is in lessons.
+        is_trace = is_from_coding_agent(entry) and entry.record_kind == "trace"
+        if is_retired or is_anothers or is_trace or not self._is_usable_reply(hit, entry):
             return None
         sentences = sentences_of(text)
-        if is_user_turn(entry) and not self._refers_back:
+        if is_from_coding_agent(entry) and role_of(entry):
+            sentences = bearing_on(self.task, sentences, by_user=is_user_turn(entry))
+        elif is_user_turn(entry) and not self._refers_back:
             # Most of what a user sends is a request and its material, which mattered only then.
             own = {sentence for paragraph in own_paragraphs(text) for sentence in paragraph}
             is_request = any(has("request", plain(sentence)) or sentence.endswith("?") for sentence in sentences)
@@ -174,7 +179,7 @@ class Excerpts:
     def _is_usable_reply(self, hit: Hit, entry: LogEntry) -> bool:
         if role_of(entry) != "assistant":
             return role_of(entry) in (None, "user")
-        if hit.score < _MIN_ASSISTANT_SCORE and not self._asks_for_reply:
+        if hit.score < _MIN_ASSISTANT_SCORE and not (self._asks_for_reply or is_from_coding_agent(entry)):
             return False
         # A reply tends to repeat the message before it, which may have been erased or corrected.
         previous = [turn.id for turn in earlier_turns(self.tx, entry, 1)]
@@ -183,7 +188,8 @@ class Excerpts:
     def _informs(self, sentence: str, entry: LogEntry) -> bool:
         """False for a question, a request, a pleasantry, and an echo of what the user said or has since changed."""
         text = plain(sentence)
-        if not self._refers_back and (text.endswith("?") or (is_user_turn(entry) and has("request", text))):
+        is_request = is_user_turn(entry) and has("request", text) and not is_from_coding_agent(entry)
+        if not self._refers_back and (text.endswith("?") or is_request):
             return False
         if not (role_of(entry) or is_user_turn(entry)):
             return True

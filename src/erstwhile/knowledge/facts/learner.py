@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from erstwhile.extraction.phrases import has
+from erstwhile.extraction.project_rules import overrules
 from erstwhile.extraction.readings import key_terms, read
+from erstwhile.extraction.speakers import is_from_coding_agent
 from erstwhile.extraction.statements import Sentence
 from erstwhile.knowledge.facts import reconciliation, statements
 from erstwhile.knowledge.facts.reconciliation import Outcome
@@ -77,7 +79,8 @@ class Learner:
             if target := self._last_remark(current):
                 statements.close(self.uow, target, self.add(sentence.text, "denial"), self.moment)
             return
-        if not (sentence.kind or read(sentence.text).retracts) and has("not_an_update", read(sentence.text).text):
+        is_remark = not (sentence.kind or read(sentence.text).retracts or is_from_coding_agent(self.turn.entry))
+        if is_remark and has("not_an_update", read(sentence.text).text):
             return
         compared, outcome = self.compare(sentence.text, current)
         closed, related = ([compared[index] for index in indexes] for indexes in (outcome.closes, outcome.related))
@@ -109,6 +112,13 @@ class Learner:
         scored = sorted(scored, key=lambda pair: (pair[1], pair[0].position), reverse=True)[:_MAX_COMPARED]
         outcome = reconciliation.reconcile(read(text), [(read(entry.text), score) for entry, score in scored])
         compared = [entry for entry, _ in scored]
+        if is_from_coding_agent(self.turn.entry):
+            rules = {index for index, entry in enumerate(compared) if entry.statement_kind == "instruction"}
+            overruled = [index for index in sorted(rules) if overrules(text, compared[index].text)]
+            outcome.closes = [index for index in outcome.closes if index not in rules] + overruled
+            outcome.related = [index for index in outcome.related if index not in rules]
+            outcome.doubts = [index for index in outcome.doubts if index not in rules]
+            outcome.repeats = None if outcome.repeats in overruled else outcome.repeats
         # Wrongly dropping an allergy is far worse than showing one that is over.
         unsure = [index for index in outcome.closes if not may_close(compared[index], text)]
         outcome.closes = [index for index in outcome.closes if index not in unsure]
@@ -140,6 +150,8 @@ class Learner:
         closing = []
         for rank, (entry, score) in enumerate(nearest):
             relation = reconciliation.relate(read(statement.text), score, read(entry.text), rank=rank)
+            if statement.statement_kind == "instruction" and is_from_coding_agent(self.turn.entry):
+                relation = "closes" if overrules(entry.text, statement.text) else None
             if relation == "closes" and may_close(statement, entry.text):
                 closing.append(entry)
             elif (

@@ -1,15 +1,17 @@
 """The job that reads users' turns, and keeps their statements current."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 from erstwhile.enrichment.jobs import Embedding, EmbeddingResult
 from erstwhile.errors import describe
 from erstwhile.extraction.own_words import is_role_play
+from erstwhile.extraction.project_rules import read_prompt, read_reason
 from erstwhile.extraction.readings import read
-from erstwhile.extraction.speakers import is_user_turn, role_of
-from erstwhile.extraction.statements import find_answer, find_sentences
+from erstwhile.extraction.speakers import decline_reasons, is_from_coding_agent, is_user_turn, role_of
+from erstwhile.extraction.statements import Sentence, find_answer, find_sentences
 from erstwhile.knowledge.facts import statements
 from erstwhile.knowledge.facts.learner import Learner, Turn, Work
 from erstwhile.log import index
@@ -20,6 +22,7 @@ from erstwhile.store.columns import to_float32
 from erstwhile.text.masking import mask_start
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import KnowledgeEntry
+from erstwhile.types.traces import Call
 
 logger = logging.getLogger("erstwhile")
 
@@ -28,6 +31,14 @@ _MAX_READ_CHARACTERS = 20_000
 _EARLIER_PASSAGES = 40
 # Older messages, such as a store's whole history after an upgrade, are not sent to a language model unasked.
 _MAX_AGE_FOR_MODEL = timedelta(days=1)
+_PATH_END = re.compile(r"(?:/[\w.@-]{1,60}){1,2}$")
+
+
+def _rules_in(call: Call, reason: str) -> list[Sentence]:
+    path = call.args.get("file_path") if isinstance(call.args, dict) else None
+    # The model chose the path, so only its plain ending may join the user's words.
+    file = _PATH_END.search("/" + path[-200:].replace("\\", "/")) if isinstance(path, str) else None
+    return read_reason(mask_start(reason, _MAX_READ_CHARACTERS), file[0][1:] if file else None)
 
 
 class ProfileLearning:
@@ -63,9 +74,12 @@ class ProfileLearning:
         return work
 
     def _read_turn(self, tx: Transaction, entry: LogEntry) -> Turn:
+        if entry.record_kind == "trace":
+            reasons = [] if entry.replaced_by else decline_reasons(entry)
+            return Turn(entry, [rule for call, reason in reasons for rule in _rules_in(call, reason)], [])
         is_source = is_user_turn(entry) and not entry.replaced_by
         text = mask_start(entry.content, _MAX_READ_CHARACTERS) if is_source else ""
-        sentences = find_sentences(text)
+        sentences = read_prompt(text) if is_from_coding_agent(entry) else find_sentences(text)
         earlier = index.earlier_turns(tx, entry, _EARLIER_PASSAGES) if sentences else []
         if is_role_play([turn.content for turn in earlier if role_of(turn) == "user"], entry.content):
             sentences = []
@@ -111,10 +125,9 @@ class ProfileLearning:
         uow.save()
         self._save_vectors(tx, uow.promoted, work)
         if self._queue_model:
-            recent = [
-                turn for turn in turns if turn.sentences and uow.now - turn.entry.recorded_at < _MAX_AGE_FOR_MODEL
-            ]
-            jobs.add(tx, [turn.entry.position for turn in recent], ["profile_model"])
+            messages = [turn.entry for turn in turns if turn.sentences and turn.entry.type == "message"]
+            recent = [entry.position for entry in messages if uow.now - entry.recorded_at < _MAX_AGE_FOR_MODEL]
+            jobs.add(tx, recent, ["profile_model"])
         return {turn.entry.position for turn in turns}, work.errors
 
     def _learn(self, learner: Learner) -> None:
