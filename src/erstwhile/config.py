@@ -96,6 +96,13 @@ class Hook(Arguments):
         return self
 
 
+class CaptureConfig(Arguments):
+    """Which projects' conversations the hooks store."""
+
+    enabled: bool = True
+    exclude: list[Text] = Field(default_factory=list)
+
+
 def _false_is_none(value: object) -> object:
     return None if value is False else value
 
@@ -152,6 +159,7 @@ class Config(Arguments):
     # The data file is used only if the config has a task_memory section.
     task_memory: TaskMemoryConfig = Field(default_factory=lambda: TaskMemoryConfig.model_validate({"data_file": False}))
     hooks: list[Hook] = Field(default_factory=list)
+    capture: CaptureConfig = Field(default_factory=CaptureConfig)
     serving: ServingConfig = Field(default_factory=ServingConfig)
     # Private, so that no file can set it.
     _files: tuple[Path, ...] = PrivateAttr(())

@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from erstwhile.cli.app import AllScopes, AsJson, Id, Scope, Target, command, parse_json, read_argument, show_reply
 from erstwhile.cli.output import echo, enrich_and_consolidate, enrich_pending, print_json, warn
 from erstwhile.errors import InvalidError, TooLargeError
+
+if TYPE_CHECKING:
+    from erstwhile.memory import Memory
 
 Conversation = Annotated[str | None, typer.Option(help="The conversation's id.")]
 
@@ -72,15 +75,20 @@ def brief(
     max_tokens: Annotated[int | None, typer.Option(help="The maximum size of the text.")] = None,
     conversation: Conversation = None,
     standing: Annotated[bool, typer.Option(help="Include the items that apply to any task.")] = True,
-    why: Annotated[bool, typer.Option("--why", help="Also list each item's id, and why it is included.")] = False,
+    why: Annotated[bool, typer.Option(help="Also list each item's id, and why it is included.")] = True,
+    error: Annotated[str | None, typer.Option(help="Take the task as a shell command that printed this error.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the text that memory would add to a model's prompt."""
+    """Print the text that memory or a hook would add to a model's prompt, and why."""
+    if error and not task:
+        raise InvalidError('--error needs the command that failed, as in: erstwhile brief "make test" --error TEXT')
     with target.open() as memory:
         enrich_pending(memory)
         text = read_argument(" ".join(task), memory.config.limits.request_bytes) if task else None
         options: dict[str, Any] = {"max_tokens": max_tokens, "conversation": conversation, "standing": standing}
+        options |= {"calls": [{"tool": "Bash", "args": {"command": text}, "error": error}]} if error else {}
         result = memory.brief(text, scope=scope, all_scopes=all_scopes, **options)
+        hooks_workspace = None if as_json else _other_workspace_of_hooks(target, memory)
     if as_json:
         print_json(result)
         return
@@ -89,6 +97,17 @@ def brief(
         echo(f"{item.id}  {item.why}")
     for notice in result.notices:
         warn(f"note: {notice}")
+    if hooks_workspace:
+        warn(f"note: the hooks use another workspace in this folder; to see their text, add `-w {hooks_workspace}`.")
+
+
+def _other_workspace_of_hooks(target: Target, memory: "Memory") -> str | None:
+    """Outside a connected repository, commands use `default` while hooks use the project's workspace."""
+    if target.location.workspace != "default" or target.workspace:
+        return None
+    project = target.location.project
+    name = project.chosen_workspace() or project.workspace()
+    return name if name in target.other_workspaces(memory, memory.workspace) else None
 
 
 @command("correct")

@@ -32,41 +32,48 @@ _OTHER_SYNTAX = re.compile(r"\$\{|^\$[A-Za-z_]")
 _NEVER_EMPTY = ("store", "workspace")
 # Falling back on these settings' defaults would send, run, offer or delete something that the author didn't intend.
 _NO_FALLBACK = re.compile(
-    r"(?:store|workspace|retention|hooks|consolidation_interval|embedder\.(?:provider|base_url)"
+    r"(?:store|workspace|capture|retention|hooks|consolidation_interval|embedder\.(?:provider|base_url)"
     r"|llm\.(?:base_url|extract)|serving\.(?:mcp_tools|folders)|task_memory\.(?:api_base|service_key|data_file)"
     # In an agent's manifest, an empty argument, variable or header could give a server more access.
     r"|mcp_servers|mcpServers)\b"
 )
 
 
-def expand(value: Any) -> Any:
+def expand(value: Any, variables: Mapping[str, str] | None = None) -> Any:
     """Expands environment variables. An empty result counts as unset, if the setting's default is safe."""
-    return _expand(value, (), count())
+    return _expand(value, (), count(), os.environ if variables is None else variables)
 
 
-def _expand(value: Any, keys: tuple[object, ...], visited: Iterator[int]) -> Any:
+def variables_in(content: bytes) -> dict[str, str]:
+    """The environment variables that a settings file names, with their values in this process."""
+    # Without its NUL bytes, UTF-16 spells these names as ASCII does.
+    names = (match[1] for match in _VARIABLE.finditer(content.replace(b"\0", b"").decode(errors="replace")))
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _expand(value: Any, keys: tuple[object, ...], visited: Iterator[int], variables: Mapping[str, str]) -> Any:
     if len(keys) > 8:
         raise InvalidError("the settings are nested too deeply")
     # A few lines of YAML aliases can stand for billions of values.
     if next(visited) > _MAX_VALUES:
         raise InvalidError(f"the settings hold too many values; they may have {_MAX_VALUES:,}")
     if isinstance(value, Mapping):
-        return {name: _expand(item, (*keys, name), visited) for name, item in value.items()}
+        return {name: _expand(item, (*keys, name), visited, variables) for name, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, (*keys, index), visited) for index, item in enumerate(value)]
+        return [_expand(item, (*keys, index), visited, variables) for index, item in enumerate(value)]
     if isinstance(value, str | os.PathLike):
-        return _expand_text(os.fspath(value), ".".join(map(str, keys))) or None
+        return _expand_text(os.fspath(value), ".".join(map(str, keys)), variables) or None
     return value
 
 
-def _expand_text(text: str, setting: str) -> str:
+def _expand_text(text: str, setting: str, variables: Mapping[str, str]) -> str:
     is_fallback = text == TASK_MEMORY_VARIABLES.get(setting.removeprefix("task_memory."))
     # With a part missing, an address, a path or a pattern names something else.
     is_optional = is_fallback or (_VARIABLE.fullmatch(text) and not _NO_FALLBACK.match(setting))
 
     def substitute(match: re.Match[str]) -> str:
         name, default = match.groups()
-        if not (value := os.environ.get(name)) and default is None and not is_optional:
+        if not (value := variables.get(name)) and default is None and not is_optional:
             raise InvalidError(
                 f"{setting or 'a setting'} uses the variable {name}, which is unset or empty; "
                 f"set it, or give a default as in ${{{name}:-value}}"

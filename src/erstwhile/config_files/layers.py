@@ -67,6 +67,8 @@ class Layer(NamedTuple):
     content: bytes
     is_host_file: bool = False
     is_trusted: bool = True
+    # The values for `${VAR}`, if the file was found by another process. Default: this process's environment.
+    variables: dict[str, str] | None = None
 
     def sections(self, include: Callable[[Any, Any], bool]) -> dict[str, Any]:
         """The sections that `include` accepts, as they are written."""
@@ -80,7 +82,7 @@ class Layer(NamedTuple):
         """The sections that `include` accepts, with their variables expanded."""
         sections = self.sections(include)
         try:
-            return dict(expand(sections))
+            return dict(expand(sections, self.variables))
         except InvalidError as error:
             raise InvalidError(f"{self.path}: {error}") from None
 

@@ -12,6 +12,7 @@ from typing import Any
 from erstwhile.errors import InvalidError
 from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
 from erstwhile.importers.runs import message_fields, text_content, trace_item
+from erstwhile.text.private import PLACEHOLDER, without_private, without_private_json
 from erstwhile.types.base import Limits
 from erstwhile.types.transfer import Skipped
 
@@ -52,14 +53,17 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
         yield ignored_entry(f"{source.place} ({ignored_count:,} of its lines)", "summaries, meta lines and bookkeeping")
 
 
-def last_turn(path: Path, limits: Limits, since: int | None = None) -> list[Item]:
+def last_turn(path: Path, limits: Limits, since: int | None = None, earliest: int = 0) -> list[Item]:
     """The messages and trace of the final turn, exactly as an import of the whole transcript gives them.
 
-    With `since`, it starts at the turn that was the final one when the file had that many bytes.
+    With `since`, it starts at the turn that was the final one when the file had that many bytes. Turns that began
+    before the offset `earliest` are left out.
     """
     turn: list[Line] = []
     later: list[Item] = []
     for start, text in _lines_backwards(path, limits.request_bytes):
+        if start < earliest:
+            return later
         # The last line may still be being written.
         with suppress(ValueError, RecursionError):
             if line := _parse_line(json.loads(text)):
@@ -69,6 +73,17 @@ def last_turn(path: Path, limits: Limits, since: int | None = None) -> list[Item
                     if since is None or start < since:
                         return later
     return _turn_items(path, turn[::-1], limits) + later
+
+
+def has_answer(path: Path, answer: str) -> bool:
+    """Whether the latest turn ends with this text of the assistant's."""
+    with suppress(InvalidError, OSError):
+        for _, text in _lines_backwards(path, Limits().request_bytes):
+            with suppress(ValueError, RecursionError):
+                if (line := _parse_line(json.loads(text))) and not line.get("isSidechain"):
+                    is_answer = line["type"] == "assistant" and bool(line["text"])
+                    return is_answer and without_private(text_content(answer)).endswith(line["text"])
+    return False
 
 
 def _turn_items(path: Path, turn: list[Line], limits: Limits) -> list[Item]:
@@ -104,11 +119,12 @@ def _parse_line(line: Any) -> Line | None:
         return None
     content = message.get("content")
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
-    text = text_content(content)
+    text = without_private(text_content(content))
     is_command = line["type"] == "user" and "<command-name>" in text
     if line["type"] == "user":
         text = _COMMAND.sub(" ", _HOST_MARKUP.sub("", text)).strip()
     tools = [_without_images(block) for block in blocks if block.get("type") in ("tool_use", "tool_result")]
+    tools = without_private_json(tools)
     copied = {name: line.get(name) for name in line if name not in ("message", "toolUseResult", "attachment")}
     derived = {"text": text, "tools": tools, "model": message.get("model"), "command": is_command}
     return copied | derived if (text or tools) and message.get("model") != "<synthetic>" else None
@@ -130,7 +146,7 @@ def _read_turn(limits: Limits, place: str, lines: list[Line]) -> Iterator[Item |
     if len(main) == 1 and main[0]["command"]:
         main = []
     for line in main:
-        if line["text"]:
+        if line["text"] not in ("", PLACEHOLDER):
             fields = message_fields(line["type"], line["text"], _metadata(line), **_source_fields(line))
             yield Item(place, fields, identity=("claude-code", line["uuid"]))
     # A subagent's prompt was written by the agent, so it is the goal of a trace and not a message.

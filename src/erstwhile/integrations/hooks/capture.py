@@ -1,70 +1,111 @@
-"""Storing a finished turn, in a process of its own that the host doesn't wait for."""
+"""Storing the new turns of transcripts, and learning from them, while the host goes on."""
 
-import json
 import os
-import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from erstwhile.integrations.hooks.settings import HookSettings, log_error
+from erstwhile.errors import InvalidError
+from erstwhile.importers import Importer, claude_code
+from erstwhile.integrations.base import call
+from erstwhile.integrations.hooks import state
+from erstwhile.integrations.hooks.memories import Memories, store_exists
+from erstwhile.integrations.hooks.requests import Request
+from erstwhile.integrations.hooks.settings import CLAUDE_CODE, HookSettings, log_error
+from erstwhile.integrations.hooks.state import Transcript, Transcripts
+from erstwhile.memory import Memory
+from erstwhile.text.private import without_private_json
+from erstwhile.types.transfer import Imported
 
 # The host may signal the end of a turn before it has written the turn's last lines.
-_QUIET_PERIOD = 1.0
-_TRANSCRIPT_TIMEOUT = 5.0
+_LATE_ANSWER_SECONDS = 15.0
+_QUIET_SECONDS = 1.0
+_POLL_SECONDS = 0.2
+_LEARNING_SECONDS = 30.0
 
 
-def start(event: dict[str, Any], options: dict[str, str]) -> None:
-    transcript = Path(event["transcript_path"]).expanduser()
-    # A conversation's first turn may end before its file exists.
-    size = transcript.stat().st_size if transcript.exists() else 0
-    job = {"transcript": str(transcript), "size": size, "cwd": event.get("cwd"), "options": options, "at": time.time()}
-    # The host waits until every copy of its pipes is closed, and may end a hook's whole process group.
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
-    )
-    if child.stdin:
-        with child.stdin:
-            child.stdin.write(json.dumps(job).encode())
+def capture_and_learn(memories: Memories, request: Request) -> None:
+    if not request.transcripts:
+        return
+    transcripts = capture(memories, request.settings, request.transcripts)
+    if request.event == "Stop":
+        _capture_late_lines(memories, request, transcripts[0])
+    if request.event != "UserPromptSubmit" and store_exists(request.settings):
+        with memories.use(request.settings) as memory:
+            _learn(memory)
 
 
-def capture(job: dict[str, Any]) -> None:
-    settings = HookSettings.load(job["options"], job["cwd"])
+def _capture_late_lines(memories: Memories, request: Request, transcript: Transcript) -> None:
+    """Follows the transcript until it holds the final answer. What comes even later is left to the next hook."""
+    answer = request.answer if transcript.format == CLAUDE_CODE else None
+    deadline = time.monotonic() + (_LATE_ANSWER_SECONDS if answer else _QUIET_SECONDS)
+    while time.monotonic() < deadline:
+        if answer and transcript.captured and claude_code.has_answer(Path(transcript.path), answer):
+            deadline = 0
+        else:
+            time.sleep(_POLL_SECONDS)
+        (transcript,) = capture(memories, request.settings, [transcript])
 
-    from erstwhile.config import config_from
-    from erstwhile.importers import Importer, claude_code
-    from erstwhile.integrations.base import call
-    from erstwhile.memory import Memory
-    from erstwhile.types.transfer import Imported
 
-    config = config_from(settings.layers).model_copy(update={"background": False})
-    transcript = Path(job["transcript"])
-    while (now := time.time()) < job["at"] + _TRANSCRIPT_TIMEOUT:
-        if transcript.exists() and now > max(job["at"], transcript.stat().st_mtime) + _QUIET_PERIOD:
-            break
-        time.sleep(0.05)
-    # The next turn may have begun by now.
-    items = claude_code.last_turn(transcript, config.limits, since=job["size"])
-    with Memory(settings.store, settings.workspace, config) as memory:
+def capture(memories: Memories, settings: HookSettings, transcripts: Sequence[Transcript]) -> list[Transcript]:
+    """Returns the transcripts with their new positions. Capturing a turn again adds nothing."""
+    captured = []
+    for transcript in transcripts:
+        if transcript.has_changed():
+            size = transcript.size()
+            with memories.use(settings) as memory:
+                _store(memory, transcript)
+            transcript = transcript._replace(captured=size)
+            Transcripts(settings).save(transcript)
+        captured.append(transcript)
+    return captured
 
-        def send(records: list[dict[str, Any]]) -> Imported:
-            captured = [record | {"origin": "captured"} for record in records]
-            return Imported.model_validate(call(memory, "memory_import", records=captured))
 
-        for skipped in Importer(send, config.limits).store(items).skipped:
-            log_error(ValueError(f"{skipped.place}: {skipped.reason}"))
+def _store(memory: Memory, transcript: Transcript) -> None:
+    def send(records: list[dict[str, Any]]) -> Imported:
+        captured = [without_private_json(record) | {"origin": "captured"} for record in records]
+        return Imported.model_validate(call(memory, "memory_import", records=captured))
+
+    path, limits = Path(transcript.path), memory.config.limits
+    importer = Importer(send, limits)
+    try:
+        if transcript.format == CLAUDE_CODE:
+            report = importer.store(claude_code.last_turn(path, limits, transcript.captured, transcript.earliest))
+        else:
+            report = importer.run([path], transcript.format, None, None, None)
+    except InvalidError as error:
+        # Trying again would fail again, and hold up the later turns.
+        log_error(error)
+        return
+    for skipped in report.skipped:
+        if skipped.malformed:
+            log_error(InvalidError(f"{skipped.place}: {skipped.reason}"))
+
+
+def _learn(memory: Memory) -> None:
+    """Doesn't wait for the schedule, because the next session may start in a minute. A server has its own workers."""
+    if not memory.is_remote:
+        memory.flush(timeout=_LEARNING_SECONDS)
+        if memory.config.consolidation_interval != "off":
+            memory.consolidate(seconds=_LEARNING_SECONDS)
+            memory.flush(timeout=_LEARNING_SECONDS)
+
+
+def main() -> None:
+    """Captures one request, for a hook that has no resident process."""
+    request = Request.decode(sys.stdin.buffer.read())
+    if hasattr(os, "nice"):
+        os.nice(5)
+    memories = Memories(background=False)
+    capture_and_learn(memories, request)
+    memories.close_idle(0)
+    state.prune()
 
 
 if __name__ == "__main__":
     try:
-        if hasattr(os, "nice"):
-            os.nice(5)
-        capture(json.load(sys.stdin))
+        main()
     except Exception as error:  # noqa: BLE001 - a detached process has nowhere to print a traceback
         log_error(error)
