@@ -1,4 +1,4 @@
-"""How long Claude Code waits for each hook, beside a bare Python and the routes that the hooks avoid.
+"""How long a host waits for each hook, with the default embedding model.
 
 Usage: python -m benchmarks.hooks [--episodes 20000] [--runs 15] [--postgres URL_OF_AN_EMPTY_DATABASE]
 """
@@ -7,23 +7,34 @@ import argparse
 import json
 import os
 import random
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import accumulate
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
+from itertools import accumulate, count
 from pathlib import Path
+from typing import Any
 
 from erstwhile import Memory
+from erstwhile.integrations.hooks.state import state_folder
 
 ERSTWHILE = [sys.executable, "-P", "-m", "erstwhile"]
-NO_MODEL = {"embedder": {"provider": "none"}, "background": False}
 PROMPT = "Why did we choose the job queue over cron for the nightly export?"
-LIBRARY = f"import sys; from erstwhile import Memory; Memory(sys.argv[1], config={NO_MODEL}).recall({PROMPT!r})"
+ERROR = "Exit code 1\nModuleNotFoundError: No module named 'shop'"
+FAILED_CALL = {"tool": "Bash", "args": {"command": "pytest"}, "error": ERROR}
+# For each event, its fields and what its reply should contain.
+EVENTS: dict[str, tuple[dict[str, Any], str]] = {
+    "SessionStart": ({"source": "startup"}, "French"),
+    "UserPromptSubmit": ({"prompt": PROMPT}, "Chose the job queue"),
+    "PostToolUseFailure": ({"tool_name": "Bash", "tool_input": FAILED_CALL["args"], "error": ERROR}, "-m pytest"),
+    "Stop": ({"last_assistant_message": "Done."}, ""),
+}
+# A person or a model takes at least this long between two events.
+PAUSE_SECONDS = 1.0
+NUMBERS = count()
 
 
 def fill(store: str, episodes: int) -> None:
@@ -33,32 +44,55 @@ def fill(store: str, episodes: int) -> None:
     for rank, word in zip((10, 30, 100, 300, 1000), ("job", "export", "choose", "queue", "nightly"), strict=True):
         words[rank] = word
     weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
-    with Memory(store, config=NO_MODEL) as memory:
+    with Memory(store, config={"background": False}) as memory:
         for start in range(0, episodes, 1000):
             size = min(1000, episodes - start)
             memory.remember([" ".join(chance.choices(words, cum_weights=weights, k=25)) for _ in range(size)])
         memory.remember("Chose the job queue over cron: nightly exports overlapped.", type="decision")
         memory.learn("Drain the job queue before the nightly export.")
+        memory.add_messages([{"role": "user", "content": "Always answer in French."}])
+        calls = [FAILED_CALL, {"tool": "Bash", "args": {"command": "python -m pytest"}, "result": "12 passed"}]
+        memory.record(tool_graph=calls, goal="Run the tests", outcome="success")
+        memory.consolidate()
+        memory.flush()
 
 
-def measure(label: str, command: list[str], runs: int, event: dict[str, str] | None = None, pause: float = 0) -> None:
-    walls, cpus, answered = [], [], 0
+def add_turn(transcript: Path, session: str) -> None:
+    with transcript.open("a") as file:
+        for role, text in (("user", f"Rename helper {next(NUMBERS)}."), ("assistant", "Done.")):
+            line = {"type": role, "uuid": str(next(NUMBERS)), "sessionId": session, "message": {"content": text}}
+            print(json.dumps(line), file=file)
+
+
+def measure(name: str, label: str, store: str, runs: int, before: Callable[[], None] = lambda: None) -> None:
+    """Each run is a new conversation, which has been sent nothing yet."""
+    fields, expected = EVENTS[name]
+    seconds, found = [], 0
     for _ in range(runs):
-        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        done = subprocess.run(command, input=json.dumps(event).encode(), capture_output=True, check=True)
-        walls.append(time.perf_counter() - start)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        cpus.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-        answered += b"Chose the job queue" in done.stdout
-        time.sleep(pause)
-    times = " | ".join(f"{value:.2f}" for value in (statistics.median(walls), max(walls), statistics.median(cpus)))
-    print(f"| {label} | {times} | {f'{answered} of {runs}' if event and not pause else ''} |", flush=True)
+        before()
+        transcript = Path(f"{next(NUMBERS)}.jsonl").absolute()
+        if name == "Stop":
+            add_turn(transcript, transcript.stem)
+        event = fields | {"hook_event_name": name, "session_id": transcript.stem, "transcript_path": str(transcript)}
+        start = time.perf_counter()
+        reply = subprocess.check_output([*ERSTWHILE, "hook", "--store", store], input=json.dumps(event), text=True)
+        seconds.append(time.perf_counter() - start)
+        found += expected in reply
+        time.sleep(PAUSE_SECONDS)
+    times = f"{statistics.median(seconds):.2f} | {max(seconds):.2f}"
+    print(f"| `{name}`, {label} | {runs} | {times} | {found if expected else ''} |", flush=True)
 
 
-def measure_reading(label: str, store: str, runs: int) -> None:
-    for name in ("SessionStart", "UserPromptSubmit"):
-        event = {"hook_event_name": name, "prompt": PROMPT}
-        measure(f"{name}, {label}", [*ERSTWHILE, "hook", "--store", store], runs, event)
+def measure_all(label: str, store: str, runs: int) -> None:
+    measure("SessionStart", f"{label}, starting the resident process", store, max(1, runs // 5), stop_resident)
+    for name in EVENTS:
+        measure(name, label, store, runs)
+
+
+def stop_resident() -> None:
+    for file in state_folder().glob("resident-*.json"):
+        file.unlink()
+    time.sleep(2 * PAUSE_SECONDS)
 
 
 @contextmanager
@@ -88,28 +122,24 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=15)
     parser.add_argument("--postgres")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        store, small, config, transcript = (f"{folder}/{name}" for name in ("a.db", "b.db", "c.yaml", "t.jsonl"))
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        store, small, config = (f"{folder}/{name}" for name in ("a.db", "b.db", "c.yaml"))
         Path(config).write_text("background: true\n")
-        line = {"type": "user", "uuid": "u1", "sessionId": "s1", "message": {"content": "Hello."}}
-        Path(transcript).write_text(json.dumps(line))
-        os.environ |= {"ERSTWHILE_WORKSPACE": "shop", "ERSTWHILE_CONFIG": config}
+        os.environ |= {"ERSTWHILE_WORKSPACE": "shop", "ERSTWHILE_CONFIG": config, "XDG_STATE_HOME": folder}
         fill(store, args.episodes)
-        few = max(1, args.runs // 5)
-        print("| Process | Median s | Slowest s | CPU s | Found it |\n|---|---|---|---|---|")
-        measure("`python -c pass`", [sys.executable, "-c", "pass"], args.runs)
-        measure_reading("SQLite", store, args.runs)
-        stop = {"hook_event_name": "Stop", "transcript_path": transcript}
-        measure("Stop", [*ERSTWHILE, "hook", "--store", store], few, stop, pause=4)
-        prompt = {"hook_event_name": "UserPromptSubmit", "prompt": PROMPT}
-        measure("Not used: through the full command line", [*ERSTWHILE, "--store", store, "hook"], few, prompt)
-        measure("Not used: `Memory.recall` by keyword", [sys.executable, "-c", LIBRARY, store], few)
         fill(small, args.served_episodes)
-        with served(small) as url:
-            measure_reading("server", url, args.runs)
-        if args.postgres:
-            fill(args.postgres, args.served_episodes)
-            measure_reading("PostgreSQL", args.postgres, args.runs)
+        print("| Hook | Runs | Median s | Slowest s | Runs with the expected text |\n|---|---|---|---|---|")
+        try:
+            measure_all("SQLite", store, args.runs)
+            if args.postgres:
+                fill(args.postgres, args.served_episodes)
+                measure_all("PostgreSQL", args.postgres, args.runs)
+            with served(small) as url:
+                measure_all("server", url, args.runs)
+        finally:
+            stop_resident()
+        os.environ["ERSTWHILE_HOOK_IDLE_SECONDS"] = "0"
+        measure("UserPromptSubmit", "SQLite, with no resident process", store, max(1, args.runs // 5))
 
 
 if __name__ == "__main__":

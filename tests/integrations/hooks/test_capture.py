@@ -58,7 +58,7 @@ def test_the_next_start_says_where_a_session_stopped_though_no_hook_saw_its_end(
 
 def test_a_stated_rule_is_learned_without_a_flush_and_given_at_later_starts(project, session):
     finish(session, project, 1, "Don't commit without asking me.")
-    eventually(lambda: project.profile().statements and project.status().last_consolidation)
+    eventually(lambda: project.status().last_consolidation)
     assert "commit without asking" in hook("SessionStart", session_id="next", source="startup")
 
 

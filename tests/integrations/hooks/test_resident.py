@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client
 from pathlib import Path
@@ -78,6 +79,7 @@ def test_the_process_is_replaced_after_an_upgrade_or_a_crash_and_exits_when_idle
 ):
     package = shutil.copytree(Path(erstwhile.__file__).parent, tmp_path / "site" / "erstwhile")
     monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    monkeypatch.setenv("TMPDIR", tempfile.mkdtemp())
     project.remember(DECISION)
     assert DECISION in hook()
     (old,) = residents()
@@ -89,7 +91,9 @@ def test_the_process_is_replaced_after_an_upgrade_or_a_crash_and_exits_when_idle
     monkeypatch.setenv("ERSTWHILE_HOOK_IDLE_SECONDS", "1")
     assert DECISION in hook()
     shutil.rmtree(Path(new["socket"]).parent)
-    eventually(lambda: not address_files())
+    sockets = Path(os.environ["TMPDIR"])
+    eventually(lambda: not address_files() and not list(sockets.iterdir()))
+    sockets.rmdir()
 
 
 def test_without_a_resident_process_a_hook_still_answers_and_captures(project, own_resident, home, tmp_path):

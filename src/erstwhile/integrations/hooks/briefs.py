@@ -1,9 +1,10 @@
 """Answering a hook's request with `memory_brief`."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
-from erstwhile.errors import describe
+from erstwhile.errors import NotFoundError, describe
 from erstwhile.importers.base import valid_unicode
 from erstwhile.integrations.hooks import capture
 from erstwhile.integrations.hooks.memories import Memories, store_exists
@@ -38,10 +39,12 @@ def _brief(memory: Memory, request: Request) -> Reply:
         return Reply()
 
     def is_in_context(id: str) -> bool:
-        if not (reset_at and id.startswith("ep_")):
-            return False
-        episode = memory.get(id)
-        return episode.metadata.get("conversation_id") == conversation and episode.timestamp.timestamp() > reset_at
+        if reset_at and id.startswith("ep_"):
+            with suppress(NotFoundError):
+                episode = memory.get(id)
+                is_own = episode.metadata.get("conversation_id") == conversation
+                return is_own and episode.timestamp.timestamp() > reset_at
+        return False
 
     opening, *lines, closing = brief.text.rsplit("\n", len(brief.items) + 1)
     lines = [line for line, item in zip(lines, brief.items, strict=True) if not is_in_context(item.id)]

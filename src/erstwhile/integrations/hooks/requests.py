@@ -25,7 +25,7 @@ class Request(NamedTuple):
     def decode(cls, data: bytes) -> "Request":
         fields = json.loads(data)
         transcripts = [Transcript(*transcript) for transcript in fields["transcripts"]]
-        return cls(**fields | {"settings": HookSettings.from_json(fields["settings"]), "transcripts": transcripts})
+        return cls(**fields)._replace(settings=HookSettings.from_json(fields["settings"]), transcripts=transcripts)
 
 
 class Reply(NamedTuple):

@@ -69,7 +69,7 @@ class HookSettings(NamedTuple):
             Layer(**layer | {"path": Path(layer["path"]), "content": bytes.fromhex(layer["content"])})
             for layer in fields["layers"]
         ]
-        return cls(**fields | {"layers": layers})
+        return cls(**fields)._replace(layers=layers)
 
 
 def _captures(folder: Path, location: Location) -> bool:
