@@ -1,5 +1,7 @@
 import json
 import shlex
+import shutil
+import subprocess
 import sys
 import tomllib
 
@@ -14,6 +16,8 @@ from tests.support import invoke
 OTHER = {"mcpServers": {"git": {"command": "mcp-git", "args": ["//x", "a,]"]}}, "thème": "sombre"}
 HOOKS = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "say done"}]}]}, "model": "opus"}
 CURSOR = '// mine\n{\n\t"mcpServers": {\n\t\t"git": {"command": "mcp-git"}, // why\n\t\t/* "old": {} */\n\t},\n}\n'
+CURSOR_HOOKS = {"version": 1, "hooks": {"stop": [{"command": "say done"}]}}
+EVENTS = ["SessionStart", "UserPromptSubmit", "PostToolUseFailure", "Stop", "SessionEnd"]
 CODEX = """# mine
 model = "o3"   # why
 
@@ -31,10 +35,14 @@ def connect(*arguments, code=0):
 
 
 @pytest.fixture
-def files(home):
+def files(home, monkeypatch):
+    for name in ("GEMINI_CLI_HOME", "LOCALAPPDATA"):
+        monkeypatch.delenv(name, raising=False)
     desktop = platformdirs.user_config_path("Claude", roaming=True) / "claude_desktop_config.json"
     found = {"claude-code": home / ".claude.json", "hooks": home / ".claude/settings.json", "claude-desktop": desktop}
     found |= {"cursor": home / ".cursor/mcp.json", "codex": home / ".codex/config.toml"}
+    found |= {"gemini": home / ".gemini/settings.json", "codex-hooks": home / ".codex/hooks.json"}
+    found |= {"cursor-hooks": home / ".cursor/hooks.json"}
     for path in found.values():
         assert path.is_relative_to(home)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,6 +75,7 @@ def test_a_client_with_no_settings_gets_a_private_file_and_a_second_connect_chan
 def test_undo_gives_back_every_byte(files, encoding, newline):
     texts = {"claude-code": json.dumps(OTHER, ensure_ascii=False), "hooks": json.dumps(HOOKS, indent=2) + "\n"}
     texts |= {"claude-desktop": json.dumps(OTHER, indent=4, ensure_ascii=False), "cursor": CURSOR, "codex": CODEX}
+    texts |= {"gemini": CURSOR, "codex-hooks": texts["hooks"], "cursor-hooks": json.dumps(CURSOR_HOOKS, indent=2)}
     for name, text in texts.items():
         files[name].write_text(text, encoding, newline=newline)
     before = {path: path.read_bytes() for path in files.values()}
@@ -91,9 +100,11 @@ VALUES = st.recursive(
 @given(st.dictionaries(st.sampled_from(["a", "hooks2", ""]), VALUES), st.sampled_from([None, 0, 3, "\t"]), VALUES)
 def test_any_settings_keep_their_values(others, indent, inner):
     text = json.dumps(others | {"mcpServers": {"x": inner}} | HOOKS, indent=indent)
-    edited = json_settings.with_hooks(json_settings.with_server(text, {"command": "c"}), "erstwhile hook")
+    format = json_settings.HookFormat(dict.fromkeys(EVENTS, ({}, {})))
+    edited = json_settings.with_server(text, {"command": "c"})
+    edited = json_settings.with_hooks(edited, format, {"command": "erstwhile hook"}, dict)
     assert json.loads(edited)["mcpServers"] == {"x": inner, "erstwhile": {"command": "c"}}
-    assert json_settings.with_hooks(json_settings.with_server(edited, None), None) == text
+    assert json_settings.without_hooks(json_settings.with_server(edited, None), format) == text
 
 
 @pytest.mark.parametrize(
@@ -119,7 +130,7 @@ def test_what_the_user_added_survives_a_new_connect_and_a_comment_after_our_tabl
         connect(client, "-w", "my shop")
         assert servers(files[client])["erstwhile"]["env"] == {"A": "1"}
     hooks = json.loads(files["hooks"].read_text())["hooks"]
-    assert list(hooks) == ["SessionStart", "UserPromptSubmit", "Stop"]
+    assert list(hooks) == EVENTS
     assert all(len(groups) == 1 and "'my shop'" in groups[0]["hooks"][0]["command"] for groups in hooks.values())
     connect("codex", "--undo")
     assert files["codex"].read_text() == "# x\n[x]\n"
@@ -156,10 +167,20 @@ def test_a_link_stays_a_link_and_a_read_only_file_is_left_alone(files, home):
 
 
 def test_a_client_that_keeps_its_settings_elsewhere_is_followed(home, monkeypatch):
-    for variable, client in (("CLAUDE_CONFIG_DIR", "claude-code"), ("CODEX_HOME", "codex")):
+    for variable, client in (
+        ("CLAUDE_CONFIG_DIR", "claude-code"),
+        ("CODEX_HOME", "codex"),
+        ("GEMINI_CLI_HOME", "gemini"),
+    ):
         monkeypatch.setenv(variable, str(home / "moved"))
         connect(client)
-    assert {path.name for path in (home / "moved").iterdir()} == {".claude.json", "settings.json", "config.toml"}
+    assert {path.name for path in (home / "moved").iterdir()} == {
+        ".claude.json",
+        "settings.json",
+        "config.toml",
+        "hooks.json",
+        ".gemini",
+    }
 
 
 def test_a_password_is_never_copied(files, monkeypatch):
@@ -222,7 +243,88 @@ def test_what_was_added_to_a_hooks_command_is_kept(files, before, after, monkeyp
     for _ in range(2):
         connect("claude-code")
         python = shlex.quote(sys.executable)
-        assert hook_commands(files["hooks"]) == [after.format(python=python), *[f"{python} -P -m erstwhile hook"] * 2]
+        assert hook_commands(files["hooks"]) == [after.format(python=python)] * len(EVENTS)
+
+
+def test_a_new_connection_is_compact_and_an_earlier_one_keeps_its_tools_until_asked(files):
+    connect("gemini")
+    assert "--tools compact" in " ".join(servers(files["gemini"])["erstwhile"]["args"])
+    write_entry(files["claude-code"], "erstwhile", ["mcp"])
+    assert "--tools compact" in connect("claude-code")
+    assert "--tools" not in servers(files["claude-code"])["erstwhile"]["args"]
+    assert 'did you mean "episodic"' in connect("claude-code", "--tools", "compact,episodc", code=2)
+    assert "different options" not in connect("claude-code", "--tools", "compact")
+    assert "compact" in servers(files["claude-code"])["erstwhile"]["args"]
+    assert "--tools" not in files["hooks"].read_text()
+
+
+def test_each_client_gets_hooks_in_its_own_format(files):
+    assert "/hooks" in connect("codex")
+    connect("gemini")
+    connect("cursor")
+    codex, gemini, cursor = (json.loads(files[name].read_text()) for name in ("codex-hooks", "gemini", "cursor-hooks"))
+    assert list(codex["hooks"]) == ["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "SessionEnd"]
+    assert list(gemini["hooks"]) == ["SessionStart", "BeforeAgent", "AfterTool", "AfterAgent", "SessionEnd"]
+    assert list(cursor["hooks"]) == ["sessionStart", "postToolUseFailure", "stop", "sessionEnd"]
+    assert all("--host codex" in line for line in hook_commands(files["codex-hooks"]))
+    assert all("--host gemini" in line for line in hook_commands(files["gemini"]))
+    assert "--host cursor" in cursor["hooks"]["stop"][0]["command"]
+    # Gemini CLI counts in milliseconds.
+    assert gemini["hooks"]["BeforeAgent"][0]["hooks"][0]["timeout"] == 10_000
+    connect("cursor", "--undo")
+    assert json.loads(files["cursor-hooks"].read_text()) == {"version": 1, "hooks": {}}
+
+
+def test_the_store_build_of_claude_desktop_gets_the_file_that_it_reads(files, home, monkeypatch):
+    monkeypatch.setenv("LOCALAPPDATA", str(home))
+    (package := home / "Packages/Claude_pzs8sxrjxfjjc").mkdir(parents=True)
+    packaged, usual = package / "LocalCache/Roaming/Claude/claude_desktop_config.json", files["claude-desktop"]
+    usual.write_text(json.dumps(OTHER))
+    connect("claude-desktop")
+    assert "erstwhile" in servers(usual) and not packaged.exists()
+    earlier = usual.read_bytes()
+    usual.unlink()
+    connect("claude-desktop")
+    assert "erstwhile" in servers(packaged) and not usual.exists()
+    usual.write_bytes(earlier)
+    connect("claude-desktop", "--undo")
+    assert (servers(packaged), servers(usual)) == ({}, OTHER["mcpServers"])
+
+
+@pytest.fixture
+def windows_python(tmp_path, monkeypatch):
+    """A stand-in for an interpreter whose path needs quotes. It prints its arguments and its input."""
+    (path := tmp_path / "Ann O'Neil" / "python").parent.mkdir()
+    path.write_text('#!/bin/sh\nprintf "%s\\n" "$@"; cat\n')
+    path.chmod(0o755)
+    monkeypatch.setattr("platform.system", lambda: "Windows")
+    monkeypatch.setattr(sys, "executable", str(path))
+    for name in ("ERSTWHILE_STORE", "ERSTWHILE_CONFIG"):
+        monkeypatch.delenv(name)
+    return "'" + str(path).replace("'", "''") + "'"
+
+
+@pytest.mark.parametrize(("client", "name"), [("claude-code", "hooks"), ("codex", "codex-hooks")])
+def test_a_hook_on_windows_starts_in_powershell_from_a_path_with_a_space(files, windows_python, client, name):
+    earlier = {"type": "command", "command": "'C:/Old Python/python.exe' -P -m erstwhile hook"}
+    files[name].write_text(json.dumps({"hooks": {"Stop": [{"hooks": [earlier]}]}}))
+    connect(client, "-w", "ann's $shop")
+    assert "Added" not in (again := connect(client)) and "different options" not in again
+    [line] = set(hook_commands(files[name]))
+    assert line.startswith(f"& {windows_python} -P -m erstwhile hook ")
+    assert files[name].read_text().count('"shell": "powershell"') == (5 if client == "claude-code" else 0)
+    if powershell := shutil.which("pwsh"):
+        run = subprocess.run([powershell, "-NoProfile", "-Command", line], input="{}", capture_output=True, text=True)
+        assert run.stdout.splitlines()[-3:] == ["--workspace", "ann's $shop", "{}"]
+    connect(client, "--undo")
+    assert json.loads(files[name].read_text()) == {}
+
+
+def test_a_hook_that_the_user_wrote_for_git_bash_is_not_moved_to_powershell(files, windows_python):
+    hook = {"type": "command", "command": "python -m erstwhile hook 2>/dev/null || true"}
+    files["hooks"].write_text(json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}}))
+    connect("claude-code")
+    assert "powershell" not in files["hooks"].read_text()
 
 
 def test_a_misspelt_client_gets_a_suggestion():

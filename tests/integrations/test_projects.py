@@ -41,6 +41,16 @@ def test_a_server_started_without_options_agrees_with_the_commands(shop):
         assert call("memory_status")["workspace"] == workspace_of(shop)
 
 
+@pytest.mark.parametrize("project", [".", "${workspaceFolder}"])
+def test_a_server_started_in_the_root_folder_uses_the_named_project_or_else_the_default_workspace(
+    shop, monkeypatch, project
+):
+    monkeypatch.chdir("/")
+    named = {"CLAUDE_PROJECT_DIR": str(shop)} if project == "." else {}
+    with raw_session([*ERSTWHILE, "mcp", "--tools", "maintenance", "--project", project], **named) as call:
+        assert call("memory_status")["workspace"] == (workspace_of(shop) if named else "default")
+
+
 @pytest.mark.parametrize("connecting", [["connect", "cursor"], ["init"]])
 def test_with_a_named_store_commands_agree_with_the_library_until_connected(shop, address, connecting):
     invoke("remember", "Glazes are in shed 4.", "--store", address)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from erstwhile.memory import Memory
     from erstwhile.types.transfer import ImportReport
 
-_CLIENT_NAMES = "claude-code, cursor, codex or claude-desktop"
+_CLIENT_NAMES = "claude-code, cursor, codex, gemini or claude-desktop"
 _INIT_FORMATS = {"history": "git", "documents": "text"}
 _MAX_SETTINGS = 1000
 # What a setting does, keyed by the prefix of its name.
@@ -48,12 +48,16 @@ def connect(
     target: Target,
     client: Annotated[str, typer.Argument(help=f"{_CLIENT_NAMES}.")],
     undo: Annotated[bool, typer.Option("--undo", help="Remove the entries from the client's settings.")] = False,
+    tools: Annotated[
+        str | None,
+        typer.Option(help="The server's tools, as for `erstwhile mcp`. Default for a new connection: compact."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add the MCP server to a client's settings, and for Claude Code the hooks too."""
+    """Add the MCP server and the hooks to a client's settings."""
     from erstwhile.integrations import clients
 
-    plan = clients.plan(client, None if undo else _client_options(target))
+    plan = clients.plan(client, None if undo else _client_options(target, tools=tools))
     clients.apply(plan)
     if not undo:
         project = target.location.project
@@ -62,17 +66,22 @@ def connect(
             project.connect_to(store)
         if project.repository and not plan.server_options.keys() & {"--project", "--workspace"}:
             warn(f"note: {client} opens no folder; `erstwhile init {client}` points it at this project's workspace")
-    files = _report_connection(plan, undo=undo, as_json=as_json)
+    files = _report_connection(client, plan, undo=undo, as_json=as_json)
     if as_json:
         print_json({"files": files})
 
 
-def _client_options(target: Target, project: Path | None = None) -> "Options":
+def _client_options(target: Target, project: Path | None = None, tools: str | None = None) -> "Options":
     """The current store and settings as explicit options, since a client often lacks this shell's variables."""
     from erstwhile.config import workspace_name
     from erstwhile.config_files import is_server
     from erstwhile.integrations.clients.command_lines import Options
 
+    if tools is not None:
+        from erstwhile.mcp import definitions
+
+        # A client hides the error of a server that can't start.
+        definitions.select(name.strip() for name in tools.split(","))
     settings = target.settings()
     if target.workspace is not None:
         workspace_name(target.workspace, settings)
@@ -88,7 +97,8 @@ def _client_options(target: Target, project: Path | None = None) -> "Options":
         {name: value if name == "--workspace" else _resolve_address(value, Path()) for name, value in flags.items()}
         for flags in (target.flags(), Target(store, None, os.environ.get("ERSTWHILE_CONFIG") or None).flags())
     )
-    return Options(explicit | ({"--project": str(project)} if project else {}), defaults)
+    for_server = {name: str(value) for name, value in (("--project", project), ("--tools", tools)) if value}
+    return Options(explicit | for_server, defaults)
 
 
 def _client_target(target: Target, plan: "Plan", folder: Path) -> Target:
@@ -104,9 +114,13 @@ def _resolve_address(address: str, folder: Path) -> str:
     return address if "://" in address else str((folder / Path(address).expanduser()).absolute())
 
 
-def _report_connection(plan: "Plan", *, undo: bool = False, as_json: bool = False) -> list[dict[str, object]]:
+def _report_connection(
+    client: str, plan: "Plan", *, undo: bool = False, as_json: bool = False
+) -> list[dict[str, object]]:
     """Prints what changed, unless the caller prints JSON, and returns the files for that JSON."""
-    options = {name: value for name, value in plan.server_options.items() if name != "--project"}
+    from erstwhile.integrations.clients import memory_options
+
+    options = memory_options(plan.server_options)
     if any(hook != options for hook in plan.hook_options):
         warn("note: the server and the hooks have different options; to set one for both, give it to `connect`")
     if not as_json:
@@ -116,8 +130,12 @@ def _report_connection(plan: "Plan", *, undo: bool = False, as_json: bool = Fals
         if not undo:
             flags = " ".join(f"{name} {redact_password(value)}" for name, value in options.items())
             echo(f"The server runs with {flags or 'the default store and settings'}.")
+            if "--tools" not in plan.server_options:
+                echo(f"It offers the full tool list; `erstwhile connect {client} --tools compact` uses less context.")
         if any(change.is_needed for change in plan.changes):
             echo("Restart the client for this to take effect.")
+        if client == "codex" and not undo and plan.changes[-1].is_needed:
+            echo("Codex runs new or changed hooks only after you trust them with /hooks.")
     return [{"path": str(change.path), "changed": change.is_needed} for change in plan.changes]
 
 
@@ -150,11 +168,16 @@ def project(
 
 
 @command("hook")
-def hook(target: Target) -> None:
-    """Handle a Claude Code hook event from standard input. The exit code is always 0."""
+def hook(
+    target: Target,
+    host: Annotated[
+        str, typer.Option(help="The client that runs it: claude-code, codex, gemini or cursor.")
+    ] = "claude-code",
+) -> None:
+    """Handle a coding client's hook event from standard input. The exit code is always 0."""
     from erstwhile.integrations import hooks
 
-    hooks.run([f"{name}={value}" for name, value in target.flags().items()])
+    hooks.run([f"{name}={value}" for name, value in (target.flags() | {"--host": host}).items()])
 
 
 @command("init")
@@ -197,14 +220,14 @@ def init(
         _warn_if_workspace_differs(_client_target(replace(target, workspace=None), plan, checkout), workspace)
 
     if as_json:
-        files = _report_connection(plan, as_json=True) if plan else []
+        files = _report_connection(client, plan, as_json=True) if client and plan else []
         print_json({"store": store, "workspace": workspace, **reports, "files": files})
         return
     echo(f"History: {_summary(reports['history'], 'commit')}.")
     echo(f"Documents: {_summary(reports['documents'], 'file')}.")
     echo(f"The records are in the workspace {workspace} of {store}.")
-    if plan:
-        _report_connection(plan)
+    if client and plan:
+        _report_connection(client, plan)
     _suggest_next_steps(replace(source, workspace=None) if explicit_workspace else source, client)
 
 

@@ -344,11 +344,17 @@ def locate(
         return location(chosen, f"set for the project at {project.root}", True)
     if "workspace" in configured:
         return location(configured["workspace"], "named by the settings")
-    if uses_project:
+    if uses_project and (project.repository or not _is_system_folder(project.root)):
         return location(project.workspace(), f"the project at {project.root}", True)
     if project.repository:
         return location(DEFAULT_WORKSPACE, "neither `init` nor `connect` has run in this repository with this store")
     return location(DEFAULT_WORKSPACE, "this folder is in no repository")
+
+
+def _is_system_folder(folder: Path) -> bool:
+    """A desktop client that has no folder to give its server starts it in `/`, or in Windows's own folder."""
+    windows = os.environ.get("SYSTEMROOT")
+    return folder == folder.parent or bool(windows and folder.is_relative_to(windows))
 
 
 def settings_folder(folder: Path) -> Path:

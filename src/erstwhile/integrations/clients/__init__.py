@@ -1,7 +1,7 @@
 """Adding Erstwhile to the user-wide settings of an MCP client, and removing it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,14 @@ from erstwhile.filesystem import disk
 from erstwhile.filesystem.disk import decode_file
 from erstwhile.integrations.clients import command_lines, json_settings, toml_settings
 from erstwhile.integrations.clients.command_lines import Options
+from erstwhile.integrations.clients.json_settings import HookFormat
+from erstwhile.integrations.hooks import hosts
 
-CLIENTS = ("claude-code", "cursor", "codex", "claude-desktop")
+CLIENTS = ("claude-code", "cursor", "codex", "gemini", "claude-desktop")
+
+_HOOK_SECONDS = 10
+_CODEX_MAX_SESSION_END_SECONDS = 3
+_CLAUDE_PACKAGES = ("Packages/Claude_*", "Packages/Anthropic*.Claude_*")
 
 Edit = Callable[[str], str]
 
@@ -41,7 +47,7 @@ class Plan:
 
 
 class _Client(NamedTuple):
-    server_file: Path
+    server_files: list[Path]
     read_entry: Callable[[str], dict[str, Any]] = json_settings.server_entry
     with_server: Callable[[str, dict[str, Any] | None], str] = json_settings.with_server
     # The value of --project that stands for the client's open folder, if the client opens folders.
@@ -64,32 +70,66 @@ def plan(name: str, options: Options | None) -> Plan:
         if client.project:
             explicit.pop("--project", None)
             defaults = {"--project": client.project} | defaults
-        old = client.read_entry(text)
+        if not (old := client.read_entry(text)):
+            defaults["--tools"] = "compact"
         command = command_lines.server_command(old, Options(explicit, defaults))
         result.server_options = command_lines.server_options(old | command)
         return client.with_server(text, ({"type": "stdio"} if client.needs_type else {}) | command)
 
     def edit_hooks(text: str) -> str:
         if options is None:
-            return json_settings.with_hooks(text, None)
-        # New hooks must use the memory that the server uses.
-        explicit, inherited = (
-            {name: value for name, value in source.items() if name != "--project"}
-            for source in (options.explicit, result.server_options)
-        )
-        new = command_lines.hook_command(None, Options(explicit, inherited))
-        # An existing hook keeps its options. It gets only the explicit ones, and defaults that the server also has.
-        shared = {name: value for name, value in options.defaults.items() if inherited.get(name) == value}
-        edited = json_settings.with_hooks(
-            text, new, partial(command_lines.hook_command, options=Options(explicit, shared))
-        )
-        result.hook_options = list(map(command_lines.hook_options, json_settings.hook_commands(edited)))
-        return edited
+            return json_settings.without_hooks(text, _hook_format(name))
+        text, result.hook_options = _with_hooks(text, name, options, result.server_options)
+        return text
 
-    result.changes.append(_plan_change(client.server_file, edit_server))
+    edits: dict[Path, list[Edit]] = {path: [edit_server] for path in client.server_files}
     if client.hooks_file:
-        result.changes.append(_plan_change(client.hooks_file, edit_hooks))
+        edits.setdefault(client.hooks_file, []).append(edit_hooks)
+    result.changes = [_plan_change(path, steps) for path, steps in edits.items()]
     return result
+
+
+def memory_options(options: Mapping[str, str]) -> dict[str, str]:
+    """The options that choose a memory, which the server and the hooks have in common."""
+    return {name: value for name, value in options.items() if name in ("--store", "--workspace", "--config")}
+
+
+def _with_hooks(
+    text: str, host: str, options: Options, server_options: dict[str, str]
+) -> tuple[str, list[dict[str, str]]]:
+    """The edited text, and the options of each hook in it."""
+    format, is_claude_code = _hook_format(host), host == "claude-code"
+    explicit = ({} if is_claude_code else {"--host": host}) | memory_options(options.explicit)
+    inherited = memory_options(server_options)
+    # An existing hook keeps its options. It gets only the explicit ones, and defaults that the server also has.
+    shared = {name: value for name, value in options.defaults.items() if inherited.get(name) == value}
+    fields = partial(command_lines.hook_fields, may_use_bash=is_claude_code)
+    update = partial(fields, options=Options(explicit, shared))
+    # A new hook must use the memory that the other hooks use, or else the server's.
+    existing = json_settings.find_hooks(text, format)
+    new = update(existing[0]) if existing else fields({}, Options(explicit, inherited))
+    text = json_settings.with_hooks(text, format, new, update)
+    hooks = json_settings.find_hooks(text, format)
+    return text, [memory_options(command_lines.hook_options(hook, may_use_bash=is_claude_code)) for hook in hooks]
+
+
+def _hook_format(host: str) -> HookFormat:
+    # The hosts' default timeouts are a minute or more.
+    timeout = _HOOK_SECONDS * (1000 if host == "gemini" else 1)
+    events: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+        event: ({}, {"timeout": timeout}) for event in hosts.EVENTS[host].values()
+    }
+    # Codex and Gemini CLI have one event for every finished call, so only commands are matched.
+    match host:
+        case "codex":
+            events["PostToolUse"] = ({"matcher": "Bash"}, {"timeout": timeout})
+            events["SessionEnd"] = ({}, {"timeout": _CODEX_MAX_SESSION_END_SECONDS})
+        case "gemini":
+            events["AfterTool"] = ({"matcher": "run_shell_command"}, {"timeout": timeout})
+            return HookFormat(events, comments=True)
+        case "cursor":
+            return HookFormat(events, has_groups=False, comments=True, version=1)
+    return HookFormat(events)
 
 
 def apply(plan: Plan) -> None:
@@ -106,24 +146,45 @@ def apply(plan: Plan) -> None:
 
 def _client(name: str) -> _Client:
     home = Path.home()
+    with_comments = partial(json_settings.with_server, comments=True)
     match name:
         case "claude-code":
             config_folder = _folder_from_environment("CLAUDE_CONFIG_DIR")
             hooks_file = (config_folder or home / ".claude") / "settings.json"
             return _Client(
-                (config_folder or home) / ".claude.json", project=".", needs_type=True, hooks_file=hooks_file
+                [(config_folder or home) / ".claude.json"], project=".", needs_type=True, hooks_file=hooks_file
             )
         case "cursor":
-            with_server = partial(json_settings.with_server, comments=True)
-            path = home / ".cursor" / "mcp.json"
-            return _Client(path, with_server=with_server, project="${workspaceFolder}", needs_type=True)
+            return _Client(
+                [home / ".cursor" / "mcp.json"],
+                with_server=with_comments,
+                project="${workspaceFolder}",
+                needs_type=True,
+                hooks_file=home / ".cursor" / "hooks.json",
+            )
         case "codex":
-            path = (_folder_from_environment("CODEX_HOME") or home / ".codex") / "config.toml"
-            return _Client(path, toml_settings.server_entry, toml_settings.with_server, project=".")
+            folder = _folder_from_environment("CODEX_HOME") or home / ".codex"
+            read, edit = toml_settings.server_entry, toml_settings.with_server
+            return _Client([folder / "config.toml"], read, edit, project=".", hooks_file=folder / "hooks.json")
+        case "gemini":
+            path = (_folder_from_environment("GEMINI_CLI_HOME") or home) / ".gemini" / "settings.json"
+            return _Client([path], with_server=with_comments, project=".", hooks_file=path)
         case "claude-desktop":
-            folder = platformdirs.user_config_path("Claude", appauthor=False, roaming=True)
-            return _Client(folder / "claude_desktop_config.json")
+            return _Client(_claude_desktop_files())
     raise InvalidError(f"the client {quoted(name)} is unknown; {suggestion(name, CLIENTS)}")
+
+
+def _claude_desktop_files() -> list[Path]:
+    """The Microsoft Store build reads the file in its package's folder, and the usual file only if it has none.
+
+    Creating the first would hide the second's servers, so the files that exist are edited.
+    """
+    local = _folder_from_environment("LOCALAPPDATA")
+    packages = [path for pattern in _CLAUDE_PACKAGES for path in sorted(local.glob(pattern))] if local else []
+    folders = [package / "LocalCache" / "Roaming" / "Claude" for package in packages]
+    folders.append(platformdirs.user_config_path("Claude", appauthor=False, roaming=True))
+    files = [folder / "claude_desktop_config.json" for folder in folders]
+    return [path for path in files if path.exists()] or files[:1]
 
 
 def _folder_from_environment(variable: str) -> Path | None:
@@ -134,7 +195,7 @@ def _read(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
-def _plan_change(path: Path, edit: Edit) -> Change:
+def _plan_change(path: Path, edits: list[Edit]) -> Change:
     with disk.translate_errors(path):
         before = _read(path)
     text, encoding = decode_file(before or b"", path)
@@ -142,8 +203,10 @@ def _plan_change(path: Path, edit: Edit) -> Change:
         raise InvalidError(f"{path} holds bytes that are not valid {encoding.codec}; nothing was changed")
     if path.suffix == ".json" and not text.strip():
         text = "{}\n"
+    edited = text
     try:
-        edited = edit(text)
+        for edit in edits:
+            edited = edit(edited)
     except (ValueError, RecursionError) as error:
         raise InvalidError(f"{path} can't be edited, so nothing was changed: {error}") from None
     if edited == text:

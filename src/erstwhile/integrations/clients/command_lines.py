@@ -1,5 +1,6 @@
 """Updating the commands in a client's settings, while keeping whatever the user has added to them."""
 
+import platform
 import re
 import shlex
 import sys
@@ -10,8 +11,10 @@ from typing import Any, NamedTuple
 # A client runs the command in its open folder. Without -P, Python would import that folder's modules.
 _LAUNCH = ("-P", "-m", "erstwhile")
 _VARIABLES = {"--store": "ERSTWHILE_STORE", "--workspace": "ERSTWHILE_WORKSPACE", "--config": "ERSTWHILE_CONFIG"}
-_OPTIONS = {name: name for name in (*_VARIABLES, "--project")} | {"-w": "--workspace"}
+_OPTIONS = {name: name for name in (*_VARIABLES, "--project", "--tools", "--host")} | {"-w": "--workspace"}
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;])+|;""")
+_POWERSHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|[^\s'";])+|;""")
+_POWERSHELL_QUOTED = re.compile(r"""'((?:[^']|'')*)'|"([^"]*)\"""")
 _PROGRAM = re.compile(r"(?:^|[/\\])erstwhile(?:\.exe)?$")
 _PYTHON = re.compile(r"(?:^|[/\\])(?:python|py)[\w.]*$")
 
@@ -44,10 +47,44 @@ def server_command(entry: Mapping[str, Any], options: Options) -> dict[str, Any]
     return {"command": sys.executable, "args": [*launch, "mcp", *(word.value for word in arguments)]}
 
 
-def hook_command(line: str | None, options: Options) -> str:
-    """The shell command for a hook, which is None if it is new."""
-    executable = shlex.quote(Path(sys.executable).as_posix())
-    old = _split(_shell_words(line or "erstwhile hook"), "hook")
+def hook_fields(old: Mapping[str, Any], options: Options, *, may_use_bash: bool) -> dict[str, str]:
+    """The `command` for a hook, whose entry is empty if it is new, and its `shell` if it needs one.
+
+    On Windows, hosts run hooks in PowerShell. Claude Code does so only without Git Bash, or when told to.
+    """
+    powershell = _is_powershell(old, may_use_bash)
+    line = _hook_command(old.get("command"), options, powershell)
+    if _is_windows() and not (powershell or "shell" in old) and _needs_translation(line):
+        words = (_quote(word.value, powershell=True) for word in _shell_words(line, powershell=False))
+        return {"command": f"& {' '.join(words)}", "shell": "powershell"}
+    return {"command": line} | ({"shell": old["shell"]} if "shell" in old else {})
+
+
+def _is_windows() -> bool:
+    return platform.system() == "Windows"
+
+
+def _is_powershell(hook: Mapping[str, Any], may_use_bash: bool) -> bool:
+    return hook.get("shell") == "powershell" or (_is_windows() and not may_use_bash)
+
+
+def _needs_translation(line: str) -> bool:
+    """Whether a line is only a program and its arguments, quoted in a way that PowerShell would misread."""
+    words = _shell_words(line, powershell=False)
+    is_plain = all(word.text == shlex.quote(word.value) for word in words) and "=" not in words[0].text
+    return is_plain and (line.startswith("'") or any("'" in word.value for word in words))
+
+
+def _quote(value: str, powershell: bool) -> str:
+    if not powershell:
+        return shlex.quote(value)
+    # PowerShell takes typographic apostrophes for quotes too.
+    return value if re.fullmatch(r"[\w./:-]+", value) else "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", value) + "'"
+
+
+def _hook_command(line: str | None, options: Options, powershell: bool) -> str:
+    executable = _quote(Path(sys.executable).as_posix(), powershell)
+    old = _split(_shell_words(line or "erstwhile hook", powershell), "hook")
     if line and not old.launcher:
         # It is nested in a command of the user's own, which can't be edited safely.
         return line
@@ -57,7 +94,10 @@ def hook_command(line: str | None, options: Options) -> str:
     elif len(launcher) == 1 or launcher[-1] != "erstwhile":
         # After a wrapper such as uvx, the bare name is a package and has to stay.
         launcher[-1:] = [executable, *_LAUNCH]
-    arguments = _with_options(old.arguments, options, _assignments(old.launcher))
+    if powershell and launcher[0].startswith("'"):
+        # Without the call operator, a quoted path is only a string.
+        launcher.insert(0, "&")
+    arguments = _with_options(old.arguments, options, _assignments(old.launcher), powershell)
     return " ".join([*launcher, "hook", *(word.text for word in arguments)])
 
 
@@ -66,8 +106,8 @@ def server_options(entry: Mapping[str, Any]) -> dict[str, str]:
     return _options_in_environment(entry.get("env")) | _values(_split_entry(entry).arguments)
 
 
-def hook_options(line: str) -> dict[str, str]:
-    command = _split(_shell_words(line), "hook")
+def hook_options(hook: Mapping[str, Any], *, may_use_bash: bool) -> dict[str, str]:
+    command = _split(_shell_words(hook["command"], _is_powershell(hook, may_use_bash)), "hook")
     return _options_in_environment(_assignments(command.launcher)) | _values(command.arguments)
 
 
@@ -81,7 +121,12 @@ def _options_in_environment(variables: object) -> dict[str, str]:
     return {name: str(variables[variable]) for name, variable in _VARIABLES.items() if variables.get(variable)}
 
 
-def _shell_words(line: str) -> list[_Word]:
+def _shell_words(line: str, powershell: bool) -> list[_Word]:
+    if powershell:
+        return [
+            _Word(_POWERSHELL_QUOTED.sub(lambda match: match[2] or (match[1] or "").replace("''", "'"), text), text)
+            for text in _POWERSHELL_WORD.findall(line)
+        ]
     return [_Word("".join(shlex.split(text)), text) for text in _SHELL_WORD.findall(line)]
 
 
@@ -125,9 +170,9 @@ def _values(words: Sequence[_Word]) -> dict[str, str]:
     }
 
 
-def _with_options(words: list[_Word], options: Options, variables: object) -> list[_Word]:
+def _with_options(words: list[_Word], options: Options, variables: object, powershell: bool = False) -> list[_Word]:
     def option_words(name: str, value: str) -> list[_Word]:
-        return [_Word(name, name), _Word(value, shlex.quote(value))]
+        return [_Word(name, name), _Word(value, _quote(value, powershell))]
 
     present, in_environment = _values(words), _options_in_environment(variables)
     defaults = {name: value for name, value in options.defaults.items() if name not in in_environment}

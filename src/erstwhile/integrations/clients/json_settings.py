@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 JsonPath = Sequence[str | int]
+Hook = dict[str, Any]
 
 NAME = "erstwhile"
 
@@ -16,10 +17,18 @@ _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])", re.DOTALL)
 _SEPARATORS = re.compile(r"[\s,:]*")
 _INDENT = re.compile(r'^[ \t]+(?=")', re.MULTILINE)
 _DECODER = json.JSONDecoder()
-_EVENTS = ("SessionStart", "UserPromptSubmit", "Stop")
 _ERSTWHILE_HOOK = re.compile(r"""(?:^|[\s/\\])erstwhile(?:\.exe)?['"]?(?: +-[-\w]+[ =]\S+)* +hook(?:\s|$)""")
-# Claude Code's default timeout is minutes long.
-_HOOK_TIMEOUT = 10
+
+
+class HookFormat(NamedTuple):
+    """How a client's settings list hooks."""
+
+    # For each event, the settings of a new group and of a new hook.
+    events: dict[str, tuple[dict[str, Any], dict[str, Any]]]
+    # Whether an event lists groups of hooks, or the hooks themselves.
+    has_groups: bool = True
+    comments: bool = False
+    version: int | None = None
 
 
 @dataclass(frozen=True)
@@ -131,20 +140,6 @@ def server_entry(text: str) -> dict[str, Any]:
     return _get(text, ["mcpServers", NAME], dict) or {}
 
 
-def hook_commands(text: str) -> list[str]:
-    return [command for event in _EVENTS for _, _, command in _find_hooks(text, event)]
-
-
-def _find_hooks(text: str, event: str) -> list[tuple[int, int, str]]:
-    return [
-        (group, number, hook["command"])
-        for group, matcher in enumerate(_get(text, ["hooks", event], list) or [])
-        if isinstance(matcher, dict) and isinstance(matcher.get("hooks"), list)
-        for number, hook in enumerate(matcher["hooks"])
-        if isinstance(hook, dict) and isinstance(hook.get("command"), str) and _ERSTWHILE_HOOK.search(hook["command"])
-    ]
-
-
 def with_server(text: str, server: dict[str, Any] | None, *, comments: bool = False) -> str:
     """Adds the server, keeping what the user has added to its entry; or with None, removes it."""
     _parse(text, comments=comments)
@@ -163,24 +158,53 @@ def with_server(text: str, server: dict[str, Any] | None, *, comments: bool = Fa
     return text
 
 
-def with_hooks(text: str, command: str | None, update: Callable[[str], str] = lambda old: old) -> str:
-    """Adds the hooks after any others, and `update`s those that are there; or with None removes them."""
-    _parse(text, comments=False)
-    for event in _EVENTS:
-        path = ["hooks", event]
-        hooks = _find_hooks(text, event)
-        if command is None:
-            for group, number, _ in reversed(hooks):
-                text = _remove(text, [*path, group, "hooks", number])
-                if not _get(text, [*path, group, "hooks"], list):
-                    text = _remove(text, [*path, group])
-                text = _without_empty(_without_empty(text, path, list), path[:1], dict)
-        elif hooks:
-            for group, number, old in hooks:
-                if (new := update(old)) != old:
-                    text = _put(text, [*path, group, "hooks", number, "command"], new)
-        else:
+def find_hooks(text: str, format: HookFormat) -> list[Hook]:
+    return [hook for event in format.events for _, hook in _find_hooks(text, event, format)]
+
+
+def _find_hooks(text: str, event: str, format: HookFormat) -> list[tuple[JsonPath, Hook]]:
+    entries = enumerate(_get(text, ["hooks", event], list) or [])
+    candidates: list[tuple[JsonPath, Any]] = [(["hooks", event, index], entry) for index, entry in entries]
+    if format.has_groups:
+        candidates = [
+            ([*path, "hooks", index], hook)
+            for path, group in candidates
+            if isinstance(group, dict) and isinstance(group.get("hooks"), list)
+            for index, hook in enumerate(group["hooks"])
+        ]
+    return [
+        (path, hook)
+        for path, hook in candidates
+        if isinstance(hook, dict) and isinstance(hook.get("command"), str) and _ERSTWHILE_HOOK.search(hook["command"])
+    ]
+
+
+def with_hooks(text: str, format: HookFormat, new: Hook, update: Callable[[Hook], Hook]) -> str:
+    """Adds `new` after any others for each event that lacks Erstwhile's hook, and `update`s those that are there."""
+    _parse(text, comments=format.comments)
+    if format.version and "version" not in _get(text, [], dict):
+        text = _put(text, ["version"], format.version)
+    for event, (group, settings) in format.events.items():
+        hooks = _find_hooks(text, event, format)
+        for path, old in hooks:
+            for name, value in update(old).items():
+                text = text if old.get(name) == value else _put(text, [*path, name], value)
+        if not hooks:
+            path = ["hooks", event]
             text = _with_empty(_with_empty(text, path[:1], dict), path, list)
-            hook = {"type": "command", "command": command, "timeout": _HOOK_TIMEOUT}
-            text = _put(text, [*path, len(_get(text, path, list))], {"hooks": [hook]})
+            entry = group | {"hooks": [{"type": "command", **new, **settings}]} if format.has_groups else new | settings
+            text = _put(text, [*path, len(_get(text, path, list))], entry)
+    return text
+
+
+def without_hooks(text: str, format: HookFormat) -> str:
+    _parse(text, comments=format.comments)
+    for event in format.events:
+        for path, _ in reversed(_find_hooks(text, event, format)):
+            text = _remove(text, path)
+            if format.has_groups and not _get(text, path[:-1], list):
+                text = _remove(text, path[:3])
+            text = _without_empty(text, path[:2], list)
+            # A file with a version must keep its `hooks` to stay valid.
+            text = text if format.version else _without_empty(text, path[:1], dict)
     return text
