@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 _PATHS_SHOWN = 5
 _FORMATS = (
-    "slack, chatgpt, text, html, pdf, git, github, jira, claude-code, openai, otel, csv, json, jsonl, mem0 or task-data"
+    "slack, chatgpt, text, html, pdf, git, github, jira, claude-code, codex, gemini, cursor, openai, otel, "
+    "csv, json, jsonl, mem0 or task-data"
 )
 
 

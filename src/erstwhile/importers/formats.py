@@ -10,9 +10,12 @@ from erstwhile.errors import InvalidError
 from erstwhile.importers import (
     chatgpt,
     claude_code,
+    codex,
+    cursor,
     documents,
     episodes,
     exports,
+    gemini,
     github,
     jira,
     json_values,
@@ -36,6 +39,9 @@ class _JsonFormat(Protocol):
 # In the order in which they are tried.
 _JSON_FORMATS: dict[str, _JsonFormat] = {
     "claude-code": claude_code,
+    "codex": codex,
+    "gemini": gemini,
+    "cursor": cursor,
     "openai": openai_runs,
     "jsonl": episodes,
     "chatgpt": chatgpt,
