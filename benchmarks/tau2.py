@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import random
 import re
 import secrets
 import tempfile
@@ -123,9 +124,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", type=Path, help="The runs, one JSON object a line")
     parser.add_argument("--store", help="Default: a temporary SQLite file")
+    parser.add_argument("--runs", type=int, help="Learn from only this many runs of each domain")
     arguments = parser.parse_args()
     scores: defaultdict[str, defaultdict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for known, asked in folds(load(arguments.path)):
+    for runs, asked in folds(load(arguments.path)):
+        known = random.Random(0).sample(runs, min(arguments.runs, len(runs))) if arguments.runs else runs
         clock, domain = Clock(), asked[0].domain
         scores["Next tool: the last tool's most frequent successor"][domain] += successors(known, asked)
         with learned(known, arguments.store, clock) as memory:

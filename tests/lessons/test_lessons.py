@@ -270,24 +270,6 @@ def test_the_command_line(shell):
     assert id not in run("lessons").stdout
 
 
-@pytest.mark.parametrize(
-    ("commands", "shown"),
-    [
-        (["git push", "git status", "git pull --rebase", "git push"], "`git pull --rebase`, then `git push`"),
-        (["make docs", "cat Makefile", "make html"], "`make html` in place of `make docs`"),
-        (["mysql -u root", "mysql -u root -pS3cr3tPw"], "`mysql -u root -p[masked]` in place of `mysql -u root`"),
-        (["./deploy.sh", "git reset --hard"], "Nothing has got past it"),
-    ],
-)
-def test_a_commands_fix_is_what_made_that_command_work(memory, commands, shown):
-    calls = [
-        {"tool": "Bash", "args": {"command": command}, "error": None if index else "it broke"}
-        for index, command in enumerate(commands)
-    ]
-    memory.record(tool_graph=calls, outcome="success")
-    assert shown in memory.lessons()[0].content
-
-
 def test_a_lesson_that_was_learned_again_after_a_clear_is_restored(open_memory):
     memory, copy = open_memory(), open_memory(workspace="copy")
     memory.learn("Use pnpm.")

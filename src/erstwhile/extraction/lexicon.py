@@ -17,8 +17,12 @@ def list_lines(name: str) -> list[str]:
 
 def sections(name: str) -> dict[str, list[str]]:
     """The comma-separated entries under each [heading] of a list."""
+    return parse_sections("\n".join(list_lines(name)))
+
+
+def parse_sections(text: str) -> dict[str, list[str]]:
     by_heading: dict[str, list[str]] = {}
-    for line in list_lines(name):
+    for line in (line for line in text.splitlines() if line and not line.startswith("#")):
         if line.startswith("["):
             entries = by_heading[line.strip("[]")] = []
         else:

@@ -48,6 +48,16 @@ _VARIABLE = re.compile(
 _IS_VARIABLE = re.compile(r"""^['"`]|[\d@/\\]""")
 _CAPITALISED = regex.compile(r"\b\p{Lu}\p{Ll}+(?: \p{Lu}\p{Ll}+)*\b(?!-)")
 _STATUS_CODE = re.compile(r"(?i)(?:^|http |status |code |error )$")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_EXCEPTION = re.compile(r"(?:E +)?(?:[\w.]{0,80}(?:Error|Exception)|(?:\w+\.){1,8}[A-Z]\w+)(?: \[\w+\])?(?::(?: |$)|$)")
+# In order of preference.
+_CAUSES = (
+    _EXCEPTION,
+    re.compile(r"^(?:FAIL(?:ED)?\b|E +assert )"),
+    re.compile(r"(?i)no module named|not found|missing script|no such|cannot find|no rule to make|permission denied"),
+    re.compile(r"(?i)^(?!.*(?:complete log|ELIFECYCLE|exit code|make: \*\*\*)).*(?:error|fail|fatal)"),
+)
+_MAX_OUTPUT_CHARACTERS = 20_000
 _MAX_MESSAGE_LENGTH = 300
 
 
@@ -112,7 +122,7 @@ def detect_error(result: Any, status: str | None = None, error: str | None = Non
     message = error or _error_in(from_json_text(result))
     if message is None and stated in _FAILED:
         message = "" if result is None else result if isinstance(result, str) else compact_json(result)
-    return None if message is None else _main_line(message) or stated or "error"
+    return None if message is None else main_line(message) or stated or "error"
 
 
 def _error_in(result: Any) -> str | None:
@@ -134,16 +144,16 @@ def _error_in(result: Any) -> str | None:
     return next((text for text in texts if text and isinstance(text, str)), compact_json(inner))
 
 
-def _main_line(message: str) -> str:
-    lines = [line for line in message.strip().splitlines() if line.strip()] or [""]
-    if lines[0].startswith("Traceback"):
-        return lines[-1].strip()[:_MAX_MESSAGE_LENGTH]
-    # A bare "Exit code 1" is uninformative. The cause is on a later line.
-    is_bare = len(lines) > 1 and re.fullmatch(r"(?i)\W*(?:error\W*)?(?:exit code \d+)?\W*", lines[0])
-    cause = next((line for line in reversed(lines[1:]) if re.search(r"(?i)error|fail|fatal", line)), lines[-1])
-    return _ERROR_WRAPPER.sub("", (cause if is_bare else lines[0])[: 2 * _MAX_MESSAGE_LENGTH]).strip()[
-        :_MAX_MESSAGE_LENGTH
-    ]
+def main_line(message: str) -> str:
+    """The line that names the cause. In a program's output, that is usually near the end."""
+    lines = [line.strip() for line in _COLOUR.sub("", message[-_MAX_OUTPUT_CHARACTERS:]).splitlines() if line.strip()]
+    first = next((line for line in message[: 4 * _MAX_MESSAGE_LENGTH].splitlines() if line.strip()), "")
+    # A bare "Exit code 1" is uninformative.
+    is_output = first.startswith("Traceback") or re.fullmatch(r"(?i)\W*(?:error\W*)?(?:exit code:? -?\d+)?\W*", first)
+    if len(lines) > 1 and (is_output or any(map(_EXCEPTION.match, lines[1:]))):
+        found = (line for pattern in _CAUSES for line in reversed(lines[1:]) if pattern.search(line))
+        first = next(found, lines[-1])
+    return _ERROR_WRAPPER.sub("", first[: 2 * _MAX_MESSAGE_LENGTH]).strip()[:_MAX_MESSAGE_LENGTH]
 
 
 def error_signature(message: str, args: Any = None) -> str:

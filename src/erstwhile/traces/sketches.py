@@ -1,12 +1,15 @@
-"""A trace's sketch: its structure without its values, which is kept after the trace is pruned."""
+"""A trace's sketch: its structure, programs and files, which are kept after the trace is pruned."""
 
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from erstwhile.traces.command_errors import find_recoveries
+from erstwhile.traces.commands import by_step, step_name
 from erstwhile.traces.error_recovery import Remedy, find_failures
 from erstwhile.traces.forecaster import Step, run_features
+from erstwhile.traces.likely_files import RunFiles, run_files
 from erstwhile.traces.results import argument_values, is_identifying, keywords
 from erstwhile.types.base import JsonObject, Record
 from erstwhile.types.traces import Call, Outcome, Trace
@@ -38,10 +41,11 @@ class Sketch(Record):
     slips: list[ToolError]
     plan: str | None = None
     footprint: JsonObject
+    files: RunFiles | None = None
 
 
 def sketch(trace: Trace, plan: str | None) -> Sketch:
-    calls = trace.tool_graph
+    calls = by_step(trace.tool_graph)
     counts, worked = Counter(call.tool for call in calls), dict.fromkeys(call.tool for call in calls if not call.failed)
     repeated = {tool for tool, run in groupby(call.tool for call in calls if not call.failed) if len(list(run)) > 1}
     args = {call.tool: argument_types(call.args) for call in sorted(calls, key=lambda call: not call.failed)}
@@ -56,9 +60,15 @@ def sketch(trace: Trace, plan: str | None) -> Sketch:
         slips=[
             ToolError(tool=failure.call.tool, kind=failure.kind, remedy=failure.remedy)
             for failure in find_failures(trace)
+        ]
+        + [
+            ToolError(tool=step_name(call), kind=error.signature, remedy=Remedy(instruction=recovery.fix))
+            for call, error, recovery in find_recoveries(trace)
+            if recovery and recovery.fix
         ],
         plan=plan,
         footprint=run_features(trace.goal, steps(calls)),
+        files=run_files(trace),
     )
 
 

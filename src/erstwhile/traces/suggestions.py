@@ -5,10 +5,14 @@ import threading
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from erstwhile.store import Store, evidence
+from erstwhile.traces.command_errors import CommandError, error_of
+from erstwhile.traces.commands import by_step, split_step
 from erstwhile.traces.error_recovery import Remedy
 from erstwhile.traces.forecaster import Forecaster
+from erstwhile.traces.likely_files import FileFinder
 from erstwhile.traces.results import error_signature, keywords, name_parts, signature_key, stem
 from erstwhile.traces.sketches import Sketch, steps
 from erstwhile.types.consolidation import Fix, NextTool, Pitfall
@@ -49,7 +53,6 @@ class Adviser:
         """`runs` are the evidence of competences, newest first."""
         self.is_empty = not runs
         self._runs = [(run.record, Sketch.model_validate(run.detail)) for run in runs]
-        self._forecaster = Forecaster([(sketch.footprint, sketch.outcome) for _, sketch in self._runs])
         # A request often contains words from the names of the tools that serve it.
         self._terms = [
             {stem(word) for word in [*sketch.cues, *(part for tool in sketch.tools for part in name_parts(tool))]}
@@ -68,14 +71,27 @@ class Adviser:
                 errors.remedies.update([error.remedy] if error.remedy else [])
                 errors.sources[run.source] = None
 
+    @cached_property
+    def files(self) -> FileFinder:
+        return FileFinder([sketch.files for _, sketch in self._runs if sketch.files])
+
+    @cached_property
+    def _forecaster(self) -> Forecaster:
+        return Forecaster([(sketch.footprint, sketch.outcome) for _, sketch in self._runs])
+
     def _idf(self, term: str) -> float:
         return math.log(1 + len(self._runs) / self._frequencies[term])
 
     def advise(self, goal: str, calls: Sequence[Call]) -> Advice:
+        failure = error_of(calls[-1]) if calls else None
+        calls = by_step(calls)
         likely = dict(self._forecaster.next_tools(goal, steps(calls)))
         competences, plans, tool_shares = self._from_similar_runs(goal, {call.tool for call in calls})
-        tools = [NextTool(tool=tool, probability=round(probability, 4)) for tool, probability in likely.items()]
-        return Advice(tools, competences, plans, self._pitfalls(likely, tool_shares, calls))
+        tools = [
+            NextTool(tool=split_step(step)[0], command=split_step(step)[1], probability=round(probability, 4))
+            for step, probability in likely.items()
+        ]
+        return Advice(tools, competences, plans, self._pitfalls(likely, tool_shares, calls, failure))
 
     def plans_for(self, goal: str) -> list[str]:
         return self._from_similar_runs(goal, set())[1]
@@ -117,11 +133,16 @@ class Adviser:
         return [(self._runs[index], scores[index] / total) for index in top]
 
     def _pitfalls(
-        self, likely: dict[str, float], tool_shares: dict[str, float], calls: Sequence[Call]
+        self,
+        likely: dict[str, float],
+        tool_shares: dict[str, float],
+        calls: Sequence[Call],
+        failure: CommandError | None,
     ) -> list[Pitfall]:
         """The last call's error first, then the errors most likely to occur next or later in a similar run."""
         last = calls[-1] if calls else None
         last_error = (last.tool, signature_key(error_signature(last.error, last.args))) if last and last.error else None
+        last_error = (last.tool, signature_key(failure.signature)) if last and failure else last_error
         used = {call.tool for call in calls}
         risks = {}
         for (tool, key), errors in self._errors.items():
@@ -135,12 +156,12 @@ class Adviser:
         errors = self._errors[tool, key]
         count = errors.wordings.total()
         return Pitfall(
-            tool=tool,
+            tool=split_step(tool)[0],
             error=errors.wordings.most_common(1)[0][0],
             count=count,
             rate=round(count / max(self._calls[tool], count), 3),
             fixes=[
-                Fix(description=remedy.description(tool), count=times, **remedy.model_dump())
+                Fix(description=remedy.description(tool), count=times, **remedy.model_dump(exclude={"instruction"}))
                 for remedy, times in errors.remedies.most_common(_MAX_FIXES)
             ],
             sources=list(errors.sources)[:_MAX_SOURCES],

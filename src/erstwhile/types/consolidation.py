@@ -35,6 +35,7 @@ class KnowledgePage(FactPage):
 class NextTool(Record):
     tool: str
     probability: float
+    command: str | None = Field(None, description="For a shell, the program, such as `pytest` or `npm test`.")
 
 
 class Fix(Record):

@@ -253,6 +253,7 @@ class RecipeStep(Record):
     args_schema: dict[str, str]
     optional: bool
     repeats: bool
+    command: str | None = Field(None, description="For a shell, the program that it runs.")
 
 
 class Performance(Record):
@@ -281,6 +282,7 @@ class PlanNode(Record):
     op: str
     params: dict[str, Any] = Field(description='"{name}" is an input, and "{n1.field}" comes from a result.')
     repeats: bool
+    command: str | None = Field(None, description="For a shell, the program that it runs.")
 
 
 class PlanMetrics(Record):

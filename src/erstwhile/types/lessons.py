@@ -81,8 +81,9 @@ def submission_of(episode: Episode) -> LessonSubmission | None:
 class Draft(Record):
     """What one episode contributes to one lesson: the detail of their evidence row."""
 
-    # Written by a caller or a model; or observed in a run, as an error, an approach, or an attempt at a task.
-    form: Literal["stated", "model", "error", "approach", "attempt"]
+    # Written by a caller or a model; or observed in a run, as an error, an approach, an attempt at a task,
+    # a command that works or the error of one.
+    form: Literal["stated", "model", "error", "approach", "attempt", "command", "command_error"]
     algorithm: Algorithm
     content: str = ""
     section: str | None = None

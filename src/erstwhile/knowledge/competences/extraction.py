@@ -10,6 +10,7 @@ from erstwhile.records.evidence import evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence, knowledge
 from erstwhile.text.hashing import digest
+from erstwhile.traces.commands import LISTS, split_step
 from erstwhile.traces.results import is_read_only, pattern_name, tool_label
 from erstwhile.traces.sketches import Sketch
 from erstwhile.types.episodes import LogEntry
@@ -69,7 +70,9 @@ def learn(uow: UnitOfWork, runs: Sequence[tuple[LogEntry, Sketch]]) -> None:
 def _pattern(sketch: Sketch) -> list[str]:
     """The run's tools. A tool that always failed is omitted from a successful run, but kept in a failed one."""
     tools = [tool for tool, use in sketch.tools.items() if use.worked or sketch.outcome != "success"]
-    return tools or list(sketch.tools)
+    # Nearly every coding run looks at and edits files, so only its programs tell it from another.
+    programs = [tool for tool in tools if split_step(tool)[1]]
+    return programs or tools or list(sketch.tools)
 
 
 def describe(entry: KnowledgeEntry, tally: Tally, sample: Sequence[Evidence]) -> None:
@@ -84,7 +87,7 @@ def describe(entry: KnowledgeEntry, tally: Tally, sample: Sequence[Evidence]) ->
     if len(successful) >= SUCCESSES_NEEDED:
         skill, core = _skill(successful, sample, performance)
         entry.body = skill.model_dump(mode="json") | {"core": core}
-        steps = ", ".join(f"{step.tool}{' (optional)' * step.optional}" for step in skill.recipe)
+        steps = ", ".join(f"{step.command or step.tool}{' (optional)' * step.optional}" for step in skill.recipe)
         keywords = ", ".join(sorted(trigger.signal for trigger in skill.triggers))
         entry.content = f"{skill.skill_name}. {f'When asked about: {keywords}. ' if keywords else ''}Steps: {steps}."
     elif tally.successes >= SUCCESSES_NEEDED:
@@ -92,7 +95,8 @@ def describe(entry: KnowledgeEntry, tally: Tally, sample: Sequence[Evidence]) ->
         entry.body = entry.body | {"performance": performance.model_dump(mode="json")}
     else:
         entry.body, entry.content = {"core": _pattern([*successful, Sketch.model_validate(sample[-1].detail)][0])}, ""
-    patterns.apply_tally(entry, tally, tally.successes >= SUCCESSES_NEEDED)
+    says_nothing = all(tool.lower() in (*LISTS["shell_tools"], *LISTS["file_tools"]) for tool in entry.body["core"])
+    patterns.apply_tally(entry, tally, tally.successes >= SUCCESSES_NEEDED and not says_nothing)
 
 
 def _skill(successful: list[Sketch], sample: Sequence[Evidence], performance: Performance) -> tuple[Skill, list[str]]:
@@ -110,7 +114,8 @@ def _skill(successful: list[Sketch], sample: Sequence[Evidence], performance: Pe
     recipe = [
         RecipeStep(
             step=tool_label(tool),
-            tool=tool,
+            tool=split_step(tool)[0],
+            command=split_step(tool)[1],
             args_schema=next(sketch.tools[tool].args for sketch in successful if tool in sketch.tools),
             optional=tool not in required,
             repeats=3 * sum(tool in sketch.tools and sketch.tools[tool].repeats for sketch in successful)
@@ -124,7 +129,7 @@ def _skill(successful: list[Sketch], sample: Sequence[Evidence], performance: Pe
         skill_name=pattern_name(core),
         triggers=patterns.triggers([sketch.cues for sketch in successful]),
         recipe=recipe,
-        required_tools=required,
+        required_tools=list(dict.fromkeys(split_step(tool)[0] for tool in required)),
         failure_modes=sorted(errors, key=lambda error: (-errors[error], error))[:_MAX_FAILURE_MODES],
         performance=performance,
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from erstwhile.knowledge.lessons import merge
-from erstwhile.records.registry import Kind, register
+from erstwhile.records.registry import Kind, SourceEpisode, register
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.text.json_text import compact_json, labels
 from erstwhile.types.base import JsonObject
@@ -13,7 +13,7 @@ from erstwhile.types.lessons import Draft, Lesson, LessonBody
 
 
 class LessonKind(Kind[Lesson]):
-    """Lessons are learned in the transaction that stores their source, so consolidation adds none."""
+    """Lessons are learned in the transaction that stores their source, and again only after an upgrade."""
 
     name = "lesson"
     plural = "lessons"
@@ -50,6 +50,9 @@ class LessonKind(Kind[Lesson]):
             **{name.lower(): text for name, text in merge.reported_error(record).items()},
         )
         return f"{record.id} lesson{about}: {compact_json(record.content)}"
+
+    def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
+        merge.relearn(uow, [(source.entry, source.trace) for source in sources if source.trace])
 
     def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         merge.refresh(uow, entries)

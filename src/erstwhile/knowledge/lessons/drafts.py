@@ -6,7 +6,7 @@ from typing import Any
 from erstwhile.errors import InvalidError
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.terms import fold
-from erstwhile.traces.error_recovery import ToolFailure, command_of, find_failures
+from erstwhile.traces.error_recovery import ToolFailure, find_failures
 from erstwhile.traces.results import (
     argument_values,
     detect_error,
@@ -45,7 +45,7 @@ def stated(entry: LogEntry, submission: LessonSubmission, algorithm: Algorithm) 
         **submission.model_dump(),
         **attribution,
     )
-    if (failure := next(find_failures(trace), None)) is None:
+    if (failure := next(find_failures(trace, of_any_tool=True), None)) is None:
         return ["text", text_key(submission.content)], draft
     # Reports of one error differ in their ids and numbers.
     key = [
@@ -101,13 +101,9 @@ def _error_fields(failure: ToolFailure) -> dict[str, Any]:
 
 
 def _example(failure: ToolFailure) -> str | None:
-    """The arguments that made the difference, such as a command, unless they may identify a person."""
+    """The arguments that made the difference, unless they may identify a person."""
     if not (failure.remedy and failure.recovery):
         return None
-    if (failed := command_of(failure.call)) and (worked := command_of(failure.recovery)):
-        commands = [*filter(None, map(command_of, failure.between[-2:])), worked]
-        chain = ", then ".join(f"`{command[:_MAX_EXAMPLE_CHARACTERS]}`" for command in commands)
-        return chain if worked == failed else f"{chain} in place of `{failed[:_MAX_EXAMPLE_CHARACTERS]}`"
     changed = failure.remedy.changed_args
     steps = [(call, None) for call in failure.between[-2:] if not is_read_only(call.tool)]
     examples = (

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from erstwhile.config import Config
-from erstwhile.knowledge.lessons import drafts, reconciliation
+from erstwhile.knowledge.lessons import commands, drafts, reconciliation
 from erstwhile.knowledge.lessons.drafts import KeyedDraft
 from erstwhile.records import unit_of_work
 from erstwhile.records.evidence import by_record, evidence_of, newest_first, source_identity
@@ -20,12 +20,14 @@ from erstwhile.store import evidence, knowledge, passages, tombstones
 from erstwhile.text.hashing import digest
 from erstwhile.text.terms import query_terms
 from erstwhile.text.times import parse_time
+from erstwhile.traces.command_errors import is_declined
+from erstwhile.traces.commands import LISTS, command_of
 from erstwhile.traces.results import VALUE, pattern_name, signature_key
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Scopes, Selection
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry, KnowledgeStatus
 from erstwhile.types.lessons import Algorithm, Draft, Lesson, LessonBody, submission_of
-from erstwhile.types.traces import trace_of
+from erstwhile.types.traces import Trace, trace_of
 
 ID_PREFIX = "lesson"
 
@@ -35,6 +37,7 @@ _TITLE_WORDS = 10
 _MAX_TASK_CHARACTERS = 300
 _EVIDENCE_SAMPLE = 30
 _MAX_COMPARED = 20
+_MAX_RELEARNED = 1000
 
 Fields = dict[str, Any]
 
@@ -46,6 +49,7 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
     ]
     form = written[0].form if written else drafts[0].form
     rules = {"error": _error_fields, "approach": _approach_fields, "attempt": _contrast_fields}
+    rules |= {"command": commands.command_fields, "command_error": commands.error_fields}
     fields = _written_fields(written) if written else rules[form](drafts)
     if fields is None:
         entry.status, entry.content, entry.body, entry.subject = "candidate", "", {}, None
@@ -73,6 +77,7 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
     }
     body = LessonBody.model_validate(defaults | {name: value for name, value in fields.items() if value} | derived)
     entry.body, entry.subject = body.model_dump(mode="json", exclude_none=True), body.tool and tool_key(body.tool)
+    entry.subject = commands.SUBJECT if form == "command" else entry.subject
     entry.author, entry.tags, entry.metadata = fields.get("author"), fields.get("tags", []), fields.get("metadata", {})
 
 
@@ -105,8 +110,15 @@ def _fixes(drafts: Sequence[Draft]) -> list[str]:
     return [f"{fix}{f' (as in {examples[fix]})' if fix in examples else ''}" for fix, _ in most_common]
 
 
+def is_uninformative(tool: str, error: str) -> bool:
+    """Whether an error lesson is one that releases before command lessons made of a shell, a file tool or a denial."""
+    return tool.lower() in (*LISTS["shell_tools"], *LISTS["file_tools"]) or is_declined(error)
+
+
 def _error_fields(drafts: Sequence[Draft]) -> Fields | None:
     tool, error = drafts[0].tool, Counter(draft.error or "" for draft in drafts).most_common(1)[0][0]
+    if is_uninformative(tool or "", error):
+        return None
     fixes = _fixes(drafts)
     worked = f"What worked: {'; or '.join(fixes)}." if fixes else "Nothing has got past it yet, so check for it first."
     fields: Fields = {"tool": tool, "error": error, "fix": next(iter(fixes), None), "section": "pitfalls"}
@@ -150,6 +162,8 @@ def _approach_fields(drafts: Sequence[Draft]) -> Fields | None:
     worked, failed = _by_outcome(drafts)
     works = len(worked) >= len(failed)
     # Validation: one failure doesn't show that an approach is bad, nor an even record that it is good.
+    if any(tool.lower() in LISTS["shell_tools"] for tool in drafts[0].tools):
+        return None
     if drafts[0].algorithm == "ReMe" and (len(worked) == len(failed) or (not works and len(failed) < 2)):
         return None
     tools = _usual_tools(worked if works else failed)
@@ -165,7 +179,7 @@ def _approach_fields(drafts: Sequence[Draft]) -> Fields | None:
 
 def _contrast_fields(drafts: Sequence[Draft]) -> Fields | None:
     worked, failed = _by_outcome(drafts)
-    if not (worked and failed):
+    if not (worked and failed) or any(tool.lower() in LISTS["shell_tools"] for tool in drafts[0].tools):
         return None
     good, bad = _usual_tools(worked), _usual_tools(failed)
     missing, extra = [tool for tool in good if tool not in bad], [tool for tool in bad if tool not in good]
@@ -188,7 +202,9 @@ def drafts_of(entry: LogEntry, algorithm: Algorithm) -> Iterator[KeyedDraft]:
         yield drafts.stated(entry, submission, algorithm)
         yield from drafts.attempt(drafts.as_trace(submission), algorithm) if algorithm != "ACE" else ()
     elif trace := trace_of(entry):
-        drafters = [drafts.errors, *([drafts.approach, drafts.attempt] if algorithm != "ACE" else [])]
+        # A coding run's sequence of tools says nothing about its approach.
+        has_approach = algorithm != "ACE" and not any(map(command_of, trace.tool_graph))
+        drafters = [drafts.errors, commands.drafts, *([drafts.approach, drafts.attempt] if has_approach else [])]
         yield from chain.from_iterable(drafter(trace, algorithm) for drafter in drafters)
 
 
@@ -211,6 +227,27 @@ def learn(uow: UnitOfWork, entry: LogEntry, drafts: Iterable[KeyedDraft]) -> Non
     evidence.remove(uow.tx, older)
     add(uow, entry, [(target_id(uow, entry.scope, key, draft), draft) for key, draft in drafts])
     refresh(uow, list(uow.with_ids(row.record for row in older).values()))
+
+
+def relearn(uow: UnitOfWork, runs: Sequence[tuple[LogEntry, Trace]]) -> None:
+    """Retires what earlier releases learned from a shell or a file tool, and draws command lessons from those runs."""
+    subjects = [tool_key(tool) for tool in (*LISTS["shell_tools"], *LISTS["file_tools"])]
+    stored = knowledge.about(uow.tx, subjects, _MAX_RELEARNED)
+    outdated = {lesson.id for lesson in stored if _is_outdated(lesson)}
+    coding = [(entry, trace) for entry, trace in runs if any(map(command_of, trace.tool_graph))]
+    rows = [row for row in evidence.from_sources(uow.tx, [entry.id for entry, _ in coding]) if row.kind == "lesson"]
+    old_rows = {row.source: row for row in rows if row.detail["form"] in ("error", "approach", "attempt")}
+    current = {row.source for row in rows if row.detail["form"] in ("command", "command_error")}
+    for entry, trace in coding:
+        if entry.id in old_rows.keys() - current:
+            found = commands.drafts(trace, old_rows[entry.id].detail["algorithm"])
+            add(uow, entry, [(lesson_id(entry.scope, key), draft) for key, draft in found])
+    outdated |= {row.record for row in rows if row.detail["form"] in ("error", "approach", "attempt")}
+    refresh(uow, [lesson for lesson in uow.with_ids(outdated).values() if not (lesson.pinned or lesson.wording)])
+
+
+def _is_outdated(lesson: KnowledgeEntry) -> bool:
+    return lesson.kind == "lesson" and lesson.body["written_by"] == "rules" and not lesson.content.startswith("If ")
 
 
 def add(uow: UnitOfWork, entry: LogEntry, drafts: Sequence[tuple[str, Draft]]) -> None:

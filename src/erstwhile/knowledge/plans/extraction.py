@@ -17,6 +17,8 @@ from erstwhile.store import evidence
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.terms import STOP_WORDS
+from erstwhile.traces.commands import by_step, command_of, split_step
+from erstwhile.traces.files import path_argument
 from erstwhile.traces.results import argument_values, is_identifying, pattern_name
 from erstwhile.traces.sketches import argument_types, trace_keywords
 from erstwhile.types.base import JsonObject, Record
@@ -40,6 +42,7 @@ class ShapeNode(Record):
     args: dict[str, str]
     options: JsonObject
     repeats: bool
+    command: str | None = None
     duration_ms: float | None = None
 
 
@@ -59,6 +62,8 @@ Group = tuple[list[Call], set[int]]
 
 def shape(trace: Trace) -> Shape | None:
     """None for a run too short or too long to be a plan. A successful run's failed calls are omitted."""
+    if any(map(command_of, trace.tool_graph)):
+        trace = _programs_only(trace)
     groups = _stated_groups(trace) if trace.stated_graph else _layered_groups(trace)
     if not _MIN_NODES <= len(groups) <= _MAX_NODES:
         return None
@@ -85,6 +90,15 @@ def shape(trace: Trace) -> Shape | None:
         edges=[*control, *data],
         environment=_settings(trace.environment, 3),
     )
+
+
+def _programs_only(trace: Trace) -> Trace:
+    """A coding run as the named programs and other tools that it ran, without its looking at and editing files."""
+    calls = by_step(trace.tool_graph)
+    if trace.stated_graph:
+        return trace.model_copy(update={"tool_graph": calls})
+    kept = [call for call in calls if split_step(call.tool)[1] or not (command_of(call) or path_argument(call))]
+    return trace.model_copy(update={"tool_graph": kept})
 
 
 def _is_included(trace: Trace, call: Call) -> bool:
@@ -136,7 +150,8 @@ def _node(id: str, calls: list[Call], user_text: str, data: list[Edge]) -> Shape
     passed = {edge.argument for edge in data if edge.target == id}
     return ShapeNode(
         id=id,
-        op=calls[0].tool,
+        op=split_step(calls[0].tool)[0],
+        command=split_step(calls[0].tool)[1],
         args=argument_types(calls[-1].args),
         options={name: value for name, value in _options(calls, user_text).items() if name not in passed},
         repeats=sum(not call.failed for call in calls) > 1,
@@ -212,7 +227,7 @@ def describe(entry: KnowledgeEntry, tally: Tally, sample: Sequence[Evidence]) ->
     if is_proven and successful:
         plan = _graph([Shape.model_validate(run.detail) for run in successful], metrics)
         entry.body = plan.model_dump(mode="json", exclude_none=True)
-        entry.content = f"Plan: {plan.intent}. Steps: {', '.join(node.op for node in plan.nodes)}."
+        entry.content = f"Plan: {plan.intent}. Steps: {', '.join(node.command or node.op for node in plan.nodes)}."
     elif is_proven:
         entry.body = entry.body | {"metrics": metrics.model_dump(mode="json")}
     patterns.apply_tally(entry, tally, is_proven)
@@ -235,13 +250,20 @@ def _graph(shapes: list[Shape], metrics: PlanMetrics) -> PlanGraph:
             else:
                 params[name], inputs[name] = f"{{{name}}}", type
         nodes.append(
-            PlanNode(id=id, op=occurrences[0].op, params=params, repeats=any(node.repeats for node in occurrences))
+            PlanNode(
+                id=id,
+                op=occurrences[0].op,
+                command=occurrences[0].command,
+                params=params,
+                repeats=any(node.repeats for node in occurrences),
+            )
         )
         if times := [node.duration_ms for node in occurrences if node.duration_ms is not None]:
             latencies[id] = round(mean(times), 1)
     keywords = ", ".join(sorted(trigger.signal for trigger in patterns.triggers([shape.cues for shape in shapes])))
+    steps = [node.command or node.op for node in nodes]
     return PlanGraph(
-        intent=f"{pattern_name([node.op for node in nodes])}{f' (asked about: {keywords})' if keywords else ''}",
+        intent=f"{pattern_name(steps)}{f' (asked about: {keywords})' if keywords else ''}",
         nodes=nodes,
         edges=[*(edge for edge in shapes[0].edges if edge.kind == "control"), *data],
         inputs_schema=inputs,

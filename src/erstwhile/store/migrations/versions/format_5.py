@@ -24,8 +24,9 @@ _QUEUE_EXTRACTED = text(
 # Consolidation adds only the evidence that is missing, so revisions and pins are kept.
 READ_AGAIN = text(
     """UPDATE strengths SET consolidated = false WHERE strengths.workspace = :ws AND position IN (
-    SELECT position FROM episodes WHERE episodes.workspace = :ws AND replaced_by IS NULL AND event_type IS NULL
-    AND type IN ('message', 'document', 'decision', 'observation') AND coalesce(source, '') <> 'revision')"""
+    SELECT position FROM episodes WHERE episodes.workspace = :ws AND replaced_by IS NULL
+    AND (record_kind = 'trace' AND payload LIKE '%"command"%' OR event_type IS NULL
+    AND type IN ('message', 'document', 'decision', 'observation') AND coalesce(source, '') <> 'revision'))"""
 )
 
 

@@ -1,0 +1,177 @@
+import json
+
+import pytest
+
+from erstwhile.knowledge.lessons import merge
+from erstwhile.types.lessons import Draft
+from tests.support import sqlite_only
+
+
+def shell(command, output=None):
+    """A call that failed with this output, or else succeeded."""
+    result = {"status": "failed", "result": f"Exit code 1\n{output}"} if output is not None else {"result": "ok"}
+    return {"tool": "Bash", "args": {"command": command}, **result}
+
+
+def run(memory, *calls, goal="Fix the parser"):
+    return memory.record(tool_graph=list(calls), goal=goal, outcome="success")
+
+
+def lessons(memory):
+    return sorted(lesson.content for lesson in memory.lessons())
+
+
+NOT_FOUND = shell("pytest tests/test_a.py", "bash: line 1: pytest: command not found")
+
+
+def test_the_command_that_works_is_a_standing_item_with_the_one_that_does_not(memory):
+    run(memory, NOT_FOUND, shell("ls"), shell("./scripts/runtests.sh parser", "FAILED (failures=1)"))
+    text = memory.brief().text
+    assert "Run the tests with `./scripts/runtests.sh`, as in `./scripts/runtests.sh parser`." in text
+    assert '`pytest` fails here with "pytest: command not found"' in text
+    assert "runtests" not in memory.brief("Rename the billing module", standing=False).text
+    assert "use `./scripts/runtests.sh` instead of `pytest`" in memory.brief(calls=[NOT_FOUND]).text
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("command", "lesson"),
+    [
+        ("cd web && CI=1 npm run test 2>&1 | tail -5", "Run the tests with `cd web && CI=1 npm run test`."),
+        (
+            "cd /home/me/shop && uv run ruff check .",
+            "Check or format the code with `uv run ruff`, as in `uv run ruff check .`.",
+        ),
+        ("cargo build --release", "Build the project with `cargo build`, as in `cargo build --release`."),
+        ("pnpm dev", "Start the application with `pnpm dev`."),
+        ("go test ./...", "Run the tests with `go test`, as in `go test ./...`."),
+    ],
+)
+def test_a_command_is_known_by_what_it_is_for(keywords_only, command, lesson):
+    run(keywords_only, shell(command))
+    assert lessons(keywords_only) == [lesson]
+
+
+def test_a_command_that_stops_working_is_replaced(memory):
+    for _ in range(5):
+        run(memory, shell("yarn test"))
+    for _ in range(2):
+        run(memory, shell("yarn test", "sh: 1: yarn: not found"), shell("pnpm test"))
+    assert [item.split(" `")[1] for item in memory.brief().text.splitlines() if "Run the" in item] == ["pnpm test`."]
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("calls", "fix"),
+    [
+        (
+            [shell("git push", "rejected: behind"), shell("git status"), shell("git pull --rebase"), shell("git push")],
+            "run `git pull --rebase` first",
+        ),
+        (
+            [shell("make docs", "make: *** No rule to make target 'docs'."), shell("make html")],
+            "use `make html` instead of `make docs`",
+        ),
+        ([shell("mysql -u root", "Access denied"), shell("mysql -u root -pS3cr3tPw")], "add `-p[masked]` to `mysql`"),
+        (
+            [
+                shell(
+                    "python sync.py",
+                    "Traceback (most recent call last):\n  File 'x'\nModuleNotFoundError: No module named 'yaml'",
+                ),
+                shell("pip install pyyaml"),
+                shell("python sync.py", "Traceback (most recent call last):\nKeyError: 'name'"),
+            ],
+            "run `pip install pyyaml` first",
+        ),
+    ],
+)
+def test_a_fix_is_the_change_after_which_the_error_was_gone(keywords_only, calls, fix):
+    run(keywords_only, *calls)
+    assert fix in keywords_only.brief(calls=calls[:1]).text
+
+
+@sqlite_only
+def test_a_fix_that_may_be_particular_to_its_task_takes_two_runs(keywords_only):
+    failure = shell("python try.py", "ModuleNotFoundError: No module named 'scratch'")
+    for expected in (False, True):
+        run(keywords_only, failure, shell("mkdir scratch"), shell("python try.py"))
+        assert ("`mkdir scratch`" in keywords_only.brief(calls=[failure]).text) == expected
+
+
+DECLINED = "The user doesn't want to proceed with this tool use. The tool use was rejected."
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    "failure",
+    [
+        shell("python try.py", "Traceback (most recent call last):\nAssertionError: 1 != 2"),
+        shell("python try.py", "  File 'try.py', line 3\nIndentationError: unexpected indent"),
+        shell("curl https://example.com/a", "curl: (28) Connection timed out"),
+        shell("grep -r needle .", ""),
+        shell("./deploy.sh", DECLINED),
+        {"tool": "Edit", "args": {"file_path": "a.py"}, "error": DECLINED},
+        {"tool": "Edit", "args": {"file_path": "a.py"}, "error": "String to replace not found in file."},
+    ],
+)
+def test_a_runs_own_bug_a_passing_fault_and_a_declined_call_teach_nothing(keywords_only, failure):
+    retry = {"tool": failure["tool"], "args": failure["args"], "result": "ok"}
+    for _ in range(3):
+        run(keywords_only, failure, shell("pip install rich"), retry)
+    assert (lessons(keywords_only), keywords_only.brief(calls=[failure]).text) == ([], "")
+
+
+@sqlite_only
+def test_a_script_that_the_run_wrote_is_not_the_repositorys_command(keywords_only):
+    run(keywords_only, shell("cat > run_tests.sh <<'EOF'\npytest && rm -rf x\nEOF"), shell("bash run_tests.sh"))
+    assert lessons(keywords_only) == []
+
+
+def test_a_brief_names_the_files_of_similar_runs_of_commits_and_of_the_goal(memory):
+    def edit(path):
+        return {"tool": "Edit", "args": {"file_path": path, "old_string": "a", "new_string": "b"}, "result": "ok"}
+
+    def files(task):
+        return next(
+            (line.split(": ")[1] for line in memory.brief(task).text.splitlines() if "likely files" in line), ""
+        )
+
+    scratch = shell("cat > probe.py <<EOF\nprint(1)\nEOF")
+    trace = run(
+        memory, scratch, edit("shop/tax.py"), edit("tests/test_tax.py"), goal="VAT rounding is wrong on invoices"
+    )
+    run(memory, shell("sed -i 's/a/b/' shop/login.py"), goal="The password reset link expires too early")
+    memory.remember("Compress product thumbnails", type="code", metadata={"files_changed": ["shop/images.py"]})
+    memory.consolidate(), memory.flush()
+    assert files("VAT rounding on credit notes").split(", ")[0] == "shop/tax.py"
+    assert files("VAT rounding is wrong in /srv/app/shop/cart.py").split(", ")[:2] == ["shop/cart.py", "shop/tax.py"]
+    assert files("Compress product thumbnails better").split(", ")[0] == "shop/images.py"
+    assert files("Write a haiku") == ""
+    memory.forget(trace)
+    assert "shop/tax.py" not in json.dumps(list(memory.export())) + files("VAT rounding on credit notes")
+
+
+def test_competences_plans_and_suggestions_name_commands(memory):
+    for _ in range(3):
+        run(memory, shell("cat Makefile"), shell("ruff check ."), shell("pytest -q"), shell("git commit -m x"))
+    memory.consolidate()
+    suggestion = memory.suggest("Fix the parser", [shell("cat Makefile"), shell("ruff check .")])
+    assert (suggestion.next[0].tool, suggestion.next[0].command, suggestion.notices) == ("Bash", "pytest", [])
+    programs = ["ruff", "pytest", "git commit"]
+    assert [step.command for step in suggestion.competences[0].recipe] == programs
+    assert [(node.op, node.command) for node in suggestion.plans[0].nodes] == [("Bash", name) for name in programs]
+
+
+@sqlite_only
+def test_an_earlier_releases_empty_lesson_is_replaced_by_one_that_says_what_to_do(open_memory, monkeypatch):
+    memory = open_memory()
+    old = Draft(form="error", algorithm="ACE", tool="Bash", error="it broke", fix="retry Bash with a different command")
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(merge, "drafts_of", lambda entry, algorithm: [(["error", "Bash"], old)])
+        earlier_release.setattr(merge, "is_uninformative", lambda tool, error: False)
+        run(memory, NOT_FOUND, shell("tox tests/test_a.py"))
+    assert "retry Bash" in lessons(memory)[0]
+    memory.consolidate()
+    assert [lesson.split("`")[1] for lesson in lessons(memory)] == ["pytest", "tox"]
+    assert memory.check().problems == []
