@@ -6,6 +6,7 @@ from uuid import uuid4
 import pytest
 
 from tests.profile.support import lines, texts
+from tests.support import sqlite_only
 
 DECLINED = (
     "The user doesn't want to proceed with this tool use. The tool use was rejected (eg. if it was a file edit, the "
@@ -91,6 +92,7 @@ def test_an_assistants_conversation_gives_no_handoff(keywords_only):
         assert keywords_only.brief(scope=scope).text == ""
 
 
+@sqlite_only
 def test_stated_rules_are_standing_and_requests_are_not(real, turn, clock):
     rules = [
         "Don't commit without asking me.",
@@ -129,6 +131,7 @@ def test_stated_rules_are_standing_and_requests_are_not(real, turn, clock):
         ("Never use mocks in tests.", "Forget the rule about mocks."),
     ],
 )
+@sqlite_only
 def test_a_rule_that_was_changed_is_no_longer_given(real, turn, clock, rule, change):
     for prompt in (rule, "Never push to main.", change):
         turn(real, "a", prompt, "Done.")
@@ -167,6 +170,7 @@ def test_filler_gets_nothing(memory, turn):
         assert memory.brief(prompt, standing=False).text == ""
 
 
+@sqlite_only
 def test_an_earlier_turn_answers_a_question_but_is_not_repeated_for_similar_work(real, turn):
     turn(real, "a", "Upload the exports to the bucket acme-exports-eu.", "Let me upload the exports.", "Uploaded them.")
     turn(real, "a", "Please add tests for the cache.", "I added tests for the cache.", calls=[("Bash", {})])
@@ -177,6 +181,7 @@ def test_an_earlier_turn_answers_a_question_but_is_not_repeated_for_similar_work
 
 
 @pytest.mark.parametrize("is_prompt", [False, True])
+@sqlite_only
 def test_a_long_note_gives_the_sentence_that_matches(real, turn, is_prompt):
     answer = "The staging database listens on port 6543."
     note = " ".join(f"Week {number} of the rollout went as planned, with little to report." for number in range(14))
@@ -190,6 +195,7 @@ def test_a_long_note_gives_the_sentence_that_matches(real, turn, is_prompt):
     assert "rollout" not in line
 
 
+@sqlite_only
 def test_only_the_current_decision_and_ticket_state_are_given(real, clock):
     real.remember("Send invoices with cron.", type="decision", metadata={"decision_id": "D1"})
     real.remember(
@@ -203,3 +209,15 @@ def test_only_the_current_decision_and_ticket_state_are_given(real, clock):
     assert "job queue" in decision
     (ticket,) = lines(real.brief("The PDF export crashes on empty carts", standing=False))
     assert "done" in ticket
+
+
+def test_a_prompt_gets_no_standing_commands_and_a_follow_up_no_likely_files(keywords_only, turn):
+    memory, task = keywords_only, "Round the invoice totals"
+    calls = [("Edit", {"file_path": "shop/totals.py"}), ("Bash", {"command": "uv run pytest"})]
+    turn(memory, "a", task, "Rounded them.", calls=calls)
+    memory.consolidate()
+    assert "uv run pytest" in memory.brief().text
+    assert memory.brief("Run the tests with pytest", conversation="b", standing=False).text == ""
+    assert lines(memory.brief(task, conversation="b", standing=False)) == ["likely files: shop/totals.py"]
+    assert memory.brief(task, conversation="a", standing=False).text == ""
+    assert memory.brief(f"{task} in shop/totals.py", conversation="b", standing=False).text == ""

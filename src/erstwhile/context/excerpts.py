@@ -37,6 +37,7 @@ _STRONG_SCORE = 0.65
 _MIN_TERMS = 2
 _MAX_ADDED_TERMS = 2
 _MAX_ITEMS = 5
+_MAX_AGENT_TURNS = 2
 _MAX_CHARACTERS = 320
 _MAX_READ_CHARACTERS = 20_000
 
@@ -91,9 +92,10 @@ class Excerpts:
                 names = {conventions.ticket_group(entries[hit.id])} if hit.type == "task" else set()
             is_reply = hit.id in entries and role_of(entries[hit.id]) == "assistant"
             is_wanted = self._asks_for_reply or not is_reply
+            is_agents_turn = hit.id in entries and is_from_coding_agent(entries[hit.id])
             if (
                 item
-                and count < (_MAX_ITEMS if is_wanted else 1)
+                and count < (_MAX_AGENT_TURNS if is_agents_turn else _MAX_ITEMS if is_wanted else 1)
                 and seen.isdisjoint(names := names | {plain(item.text)})
             ):
                 seen |= names

@@ -116,7 +116,9 @@ def _request(prompt: LogEntry) -> str:
 def _last_reply(tx: Transaction, messages: Selection, prompt: LogEntry, prompts: Sequence[LogEntry]) -> LogEntry | None:
     end = next((later.timestamp for later in prompts if later.timestamp > prompt.timestamp), None)
     turn = conversations.latest(tx, replace(messages, since=prompt.timestamp, until=end), CODING_AGENTS, _MAX_REPLIES)
-    replies = [entry for entry in reversed(turn) if role_of(entry) == "assistant"]
+    # Some clients give a whole turn one time, so the period may hold other turns too.
+    following = [entry for entry in reversed(turn) if entry.position > prompt.position]
+    replies = takewhile(lambda entry: role_of(entry) == "assistant", following)
     # The replies after a gap answer a prompt that was forgotten.
     return next(reversed(list(takewhile(lambda reply: not follows_removed_turn(tx, reply), replies))), None)
 

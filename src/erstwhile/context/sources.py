@@ -10,16 +10,20 @@ from typing import get_args
 
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import Excerpts, best_sentences, episode_item, fact_item, sentences_of, shortened
+from erstwhile.context.handoff import handoff_items
+from erstwhile.context.prompts import is_filler, needs_files, specific_terms
+from erstwhile.context.repository import command_items, file_items, known_fixes
 from erstwhile.context.statements import Task, statement_item, statement_items
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
-from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.readings import key_terms
 from erstwhile.knowledge.lessons import merge
+from erstwhile.knowledge.lessons.commands import SECTION as COMMANDS_SECTION
 from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.search.recall import Search
 from erstwhile.store import Transaction, episodes, jobs, knowledge, streams
+from erstwhile.traces.commands import command_of
 from erstwhile.traces.results import error_signature, signature_key
 from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.episodes import EpisodeType
@@ -32,6 +36,7 @@ _MAX_TASK_CHARACTERS = 3500
 _MAX_HITS = 10
 _MAX_LESSONS = 5
 _MAX_LESSON_CHARACTERS = 600
+_MAX_COMMAND_TASK_TERMS = 12
 _MAX_PLANS = 2
 _MIN_PLAN_TERMS = 2
 _MAX_PINNED = 50
@@ -54,7 +59,7 @@ class Sources:
     def items(self, task: str | None, conversation: str | None = None, *, standing: bool = True) -> list[Item]:
         """Standing items, then the relevant ones, each kind best first."""
         search, query = self.search, (task or "").strip()[:_MAX_TASK_CHARACTERS]
-        query = "" if has("filler_task", plain(query[:100])) else query
+        is_start, query = standing and not query, "" if is_filler(query) else query
         self._catch_up()
         hits, embedded = self._recall(query) if query else ([], None)
         advice = [*self._lessons(query), *self._plans(query)] if query else []
@@ -63,6 +68,11 @@ class Sources:
             excerpts = list(Excerpts(tx, self.now, query, conversation).items(hits))
             embedded = embedded and replace(embedded, has_strong_hit=any(item.is_strong for item in excerpts))
             stated = statement_items(tx, self.now, embedded, conversation, standing=standing)
+            handoff = handoff_items(tx, self.now, conversation) if is_start else []
+            commands = list(command_items(tx, self.now)) if standing and self.task_memory.settings.enabled else []
+            is_new_task = not (conversation and query) or needs_files(tx, query, conversation)
+        files = self._likely_files(query, hits) if is_new_task else []
+        files = [item for item in files if not all(path in query for path in item.text.split(", "))]
         pinned_ids = {item.id for item in pinned}
         by_id: dict[str, Item] = {}
         # A pinned message that is one statement would otherwise be shown twice.
@@ -71,12 +81,14 @@ class Sources:
         rivals = [[item for item in stated if not item.is_standing], [item for item in excerpts if item.is_strong]]
         best = zip_longest(*(reversed(rivals) if embedded and embedded.asks_for_record else rivals))
         relevant = [
+            *handoff,
+            *files,
             *(item for item in advice if item.is_strong),
             *filter(None, chain.from_iterable(best)),
             *advice,
             *excerpts,
         ]
-        for item in [*always, *(pinned if standing else []), *relevant]:
+        for item in [*always, *commands, *(pinned if standing else []), *relevant]:
             by_id.setdefault(item.id, item)
         if standing:
             return [replace(item, is_standing=True) if item.id in pinned_ids else item for item in by_id.values()]
@@ -140,8 +152,19 @@ class Sources:
         # No language model: a brief precedes every call to one.
         retrieved = retrieval.run(read_only=self.read_only, with_model=False)
         self.notices += retrieved.notices
+        # The commands that work are standing items, and the fix for a command's error comes when it fails.
+        terms = set(key_terms(query))
         for lesson in retrieved.retrieved_memory:
+            if _is_for_later(lesson, terms):
+                continue
             yield _lesson_item(lesson, set(key_terms(query)))
+
+    def _likely_files(self, query: str, hits: Sequence[Hit]) -> list[Item]:
+        if not query:
+            return []
+        return list(
+            file_items(self.advisers.of(self.search.workspace, self.search.scopes).files, query, hits, self.now)
+        )
 
     def _plans(self, query: str) -> Iterator[Item]:
         search = self.search
@@ -153,6 +176,9 @@ class Sources:
         plans = [entries[id] for id in advised if id in entries and entries[id].is_in_effect][:_MAX_PLANS]
         for plan in plans:
             # A plan is advised for any goal that shares a word with an earlier one.
+            # A coding run's plan is only the programs that it ran, which the standing items give.
+            if any(node.get("command") for node in plan.body["nodes"]) and len(terms) > _MAX_COMMAND_TASK_TERMS:
+                continue
             if len(terms.intersection(key_terms(plan.indexed_text))) >= min(_MIN_PLAN_TERMS, len(terms)):
                 yield fact_item(plan, self.now, "worked for similar tasks")
 
@@ -164,19 +190,37 @@ class Sources:
         error = signature_key(error_signature(last.error, last.args))
         with search.store.read(search.workspace, search.scopes) as tx:
             lessons = knowledge.about(tx, [merge.tool_key(last.tool)], _MAX_TOOL_LESSONS)
-        return [
-            replace(
-                item := fact_item(lesson, self.now, "fix for the last call's error"), text=_with_fix(item.text, fix)
-            )
-            for lesson in lessons
-            if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
-            and signature_key(error_signature(lesson.body["error"] or "")) == error
-        ][:_MAX_LESSONS]
+            fixes = [fact_item(lesson, self.now, "fix for the last call's error") for lesson in known_fixes(tx, last)]
+        # A command's error is matched by `known_fixes`, but a caller may have written about it too.
+        lessons = [lesson for lesson in lessons if not command_of(last) or lesson.body["written_by"] != "rules"]
+        return (
+            fixes
+            + [
+                replace(
+                    item := fact_item(lesson, self.now, "fix for the last call's error"), text=_with_fix(item.text, fix)
+                )
+                for lesson in lessons
+                if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
+                and signature_key(error_signature(lesson.body["error"] or "")) == error
+            ][:_MAX_LESSONS]
+        )
 
 
 def _with_fix(text: str, fix: str | None) -> str:
     text = shortened(text, _MAX_LESSON_CHARACTERS)
     return f"{text} Fix: {shortened(fix)}" if fix and fix.lower().rstrip(".") not in text.lower() else text
+
+
+def _is_for_later(lesson: Lesson, terms: set[str]) -> bool:
+    """Whether a lesson that rules drew from commands is not what the task is about."""
+    if lesson.written_by != "rules" or "`" not in lesson.content:
+        return False
+    if lesson.section == COMMANDS_SECTION:
+        return True
+    if lesson.error:
+        named = set(key_terms(lesson.error))
+        return 2 * len(terms & named) <= len(named)
+    return len(terms) > _MAX_COMMAND_TASK_TERMS or terms.isdisjoint(specific_terms(lesson.content))
 
 
 def _lesson_item(lesson: Lesson, terms: set[str]) -> Item:

@@ -21,7 +21,7 @@ ROLES = {
 # These importers read an application's logs, in which "user" is many people.
 _MANY_USER_SOURCES = ("openai", "otel")
 # The sources of coding agents' transcripts.
-CODING_AGENTS = ("claude-code", "codex", "gemini-cli", "cursor")
+CODING_AGENTS = ("claude-code", "codex", "gemini", "cursor")
 
 # Claude Code passes on what the user typed as the declined call's result, and may append a note of its own.
 _DECLINED = ("The user doesn't want to proceed with this tool use.", "Permission for this tool use was denied.")

@@ -125,7 +125,9 @@ class ProfileLearning:
         uow.save()
         self._save_vectors(tx, uow.promoted, work)
         if self._queue_model:
-            messages = [turn.entry for turn in turns if turn.sentences and turn.entry.type == "message"]
+            # The rules keep few sentences of a coding agent's prompts, and none in another language.
+            entries = [turn.entry for turn in turns if turn.sentences or is_from_coding_agent(turn.entry)]
+            messages = [entry for entry in entries if entry.type == "message"]
             recent = [entry.position for entry in messages if uow.now - entry.recorded_at < _MAX_AGE_FOR_MODEL]
             jobs.add(tx, recent, ["profile_model"])
         return {turn.entry.position for turn in turns}, work.errors
