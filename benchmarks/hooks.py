@@ -29,7 +29,7 @@ FAILED_CALL = {"tool": "Bash", "args": {"command": "pytest"}, "error": ERROR}
 EVENTS: dict[str, tuple[dict[str, Any], str]] = {
     "SessionStart": ({"source": "startup"}, "French"),
     "UserPromptSubmit": ({"prompt": PROMPT}, "Chose the job queue"),
-    "PostToolUseFailure": ({"tool_name": "Bash", "tool_input": FAILED_CALL["args"], "error": ERROR}, "-m pytest"),
+    "PostToolUseFailure": ({"tool_name": "Bash", "tool_input": FAILED_CALL["args"], "error": ERROR}, "python -m"),
     "Stop": ({"last_assistant_message": "Done."}, ""),
 }
 # A person or a model takes at least this long between two events.

@@ -30,7 +30,8 @@ def home(home, shared_home, request, monkeypatch):
     """Tests that use `resident` have one user, and so share a process as that user's projects would."""
     if "resident" not in request.fixturenames:
         return home
-    monkeypatch.setenv("HOME", str(shared_home))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(shared_home))
     for kind in ("CONFIG", "DATA"):
         monkeypatch.setenv(f"XDG_{kind}_HOME", str(shared_home / kind.lower()))
     return shared_home

@@ -7,7 +7,7 @@ import pytest
 
 from erstwhile.integrations.hooks.client import detachment
 from tests.integrations.hooks.support import append, hook, last_failure, turn
-from tests.support import NO_MODEL, eventually, sqlite_only
+from tests.support import ERSTWHILE, NO_MODEL, eventually, sqlite_only
 
 pytestmark = [sqlite_only, pytest.mark.usefixtures("shell", "resident")]
 
@@ -109,6 +109,17 @@ def test_an_excluded_projects_turns_are_never_captured(project, session, file, s
     hook(**session)
     finish(session, project, 2, "On the record.")
     assert messages(project) == ["On the record.", "Noted."]
+
+
+def test_another_hosts_transcript_is_captured_in_its_own_format(project, tmp_path):
+    lines = [
+        {"role": role, "message": {"content": [{"type": "text", "text": text}]}}
+        for role, text in (("user", "<user_query>First.</user_query>"), ("assistant", "Done."))
+    ]
+    append(transcript := tmp_path / "then.jsonl", [json.dumps(line) + "\n" for line in lines])
+    hook("stop", line=[*ERSTWHILE, "hook", "--host", "cursor"], conversation_id="then", transcript_path=transcript)
+    assert eventually(lambda: messages(project)) == ["First.", "Done."]
+    assert {(episode.source, episode.origin) for episode in project.list().episodes} == {("cursor", "captured")}
 
 
 def test_on_windows_a_detached_process_gets_no_console_window():

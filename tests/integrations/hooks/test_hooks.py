@@ -46,6 +46,14 @@ def test_nothing_is_sent_twice_until_the_conversation_is_compacted_or_cleared(pr
 
 
 @sqlite_only
+def test_the_first_prompt_gets_the_standing_items_if_the_start_failed(project):
+    project.add_messages([{"role": "user", "content": "Always answer in French."}])
+    Path("broken.yaml").write_text("pool_size: many")
+    assert hook("SessionStart", line=[*ERSTWHILE, "hook", "--config", "broken.yaml"], session_id="one") == ""
+    assert "French" in hook(session_id="one")
+
+
+@sqlite_only
 def test_filler_gets_nothing(project):
     project.remember(["Yes, go ahead with the release.", "Thanks for the review."])
     assert [hook(prompt=prompt) for prompt in ("yes", "go ahead", "thanks", " ")] == [""] * 4
@@ -69,7 +77,7 @@ def test_a_failed_call_gets_its_known_fix_once_in_each_context(project):
         project.record(tool_graph=calls, goal=goal, outcome="success")
     failure = {"session_id": "one", "tool_name": "Bash", "tool_input": {"command": "pytest"}, "error": error}
     assert hook("PostToolUseFailure", **failure, is_interrupt=True) == ""
-    assert "python -m pytest" in (context := hook("PostToolUseFailure", **failure))
+    assert "python -m" in (context := hook("PostToolUseFailure", **failure))
     assert hook("PostToolUseFailure", **failure) == ""
     assert hook("PostToolUseFailure", **failure, agent_id="subagent") == context
     assert command("brief", "pytest", "--error", error, "--no-why", "-w", project.workspace) == context

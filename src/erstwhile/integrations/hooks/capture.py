@@ -16,7 +16,6 @@ from erstwhile.integrations.hooks.requests import Request
 from erstwhile.integrations.hooks.settings import CLAUDE_CODE, HookSettings, log_error
 from erstwhile.integrations.hooks.state import Transcript, Transcripts
 from erstwhile.memory import Memory
-from erstwhile.text.private import without_private_json
 from erstwhile.types.transfer import Imported
 
 # The host may signal the end of a turn before it has written the turn's last lines.
@@ -65,7 +64,7 @@ def capture(memories: Memories, settings: HookSettings, transcripts: Sequence[Tr
 
 def _store(memory: Memory, transcript: Transcript) -> None:
     def send(records: list[dict[str, Any]]) -> Imported:
-        captured = [without_private_json(record) | {"origin": "captured"} for record in records]
+        captured = [record | {"origin": "captured"} for record in records]
         return Imported.model_validate(call(memory, "memory_import", records=captured))
 
     path, limits = Path(transcript.path), memory.config.limits

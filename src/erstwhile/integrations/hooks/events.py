@@ -57,23 +57,28 @@ def _text_for(event: Event, settings: HookSettings, format: str) -> str:
         conversation.reset()
     answer = event.get("last_assistant_message") if name == "Stop" else None
     transcripts = _transcripts(event, settings, format)
-    request = Request(settings, name, _brief_arguments(event), conversation.reset_at(), transcripts, answer)
-    if request.brief is None and not transcripts:
+    if name == "SessionStart":
+        conversation.set_lacks_start(True)
+    brief = _brief_arguments(event, standing=conversation.lacks_start())
+    if brief is None and not transcripts:
         return ""
+    request = Request(settings, name, brief, conversation.reset_at(), transcripts, answer)
     reply = client.ask(request) or _without_resident(request)
     if reply.error:
         raise UnavailableError(reply.error)
+    if name == "SessionStart" or (brief and brief.get("standing")):
+        conversation.set_lacks_start(False)
     lines = [line for line in reply.lines if conversation.claim(line)]
     return "\n".join([reply.opening, *lines, reply.closing]) if lines else ""
 
 
-def _brief_arguments(event: Event) -> dict[str, Any] | None:
+def _brief_arguments(event: Event, *, standing: bool) -> dict[str, Any] | None:
     arguments: dict[str, Any] = {"conversation": event.get("session_id") or None}
     name = event["hook_event_name"]
     if name == "SessionStart":
         return arguments
     if name == "UserPromptSubmit" and event["prompt"].strip():
-        arguments |= {"task": event["prompt"], "standing": False}
+        arguments |= {"task": event["prompt"], "standing": standing}
     elif name == "PostToolUseFailure" and event.get("error") and not event.get("is_interrupt"):
         arguments["calls"] = [{"tool": event["tool_name"], "args": event.get("tool_input"), "error": event["error"]}]
     else:

@@ -68,7 +68,8 @@ class Memories:
 
     def _open(self, entry: _Entry) -> Memory:
         config = config_from(entry.settings.layers)
-        config = config if self._background else config.model_copy(update={"background": False})
+        # The user waits for every retry of a brief, and the next hook repeats a capture that failed.
+        config = config.model_copy(update={"background": config.background and self._background, "remote_retries": 0})
         memory = Memory(entry.settings.store, entry.settings.workspace, config)
         entry.inode, entry.memory = _inode(entry.settings.store), memory
         return memory

@@ -63,8 +63,18 @@ class Conversation:
                     return False
         return True
 
+    def lacks_start(self) -> bool:
+        """Whether the session's start went unanswered, so that the standing items are still to be sent."""
+        return self._folder is not None and os.path.exists(self._folder / "lacks-start")  # noqa: PTH110 - never raises
+
+    def set_lacks_start(self, lacks: bool) -> None:
+        if self._folder:
+            with suppress(OSError):
+                marker = self._folder / "lacks-start"
+                save(marker, True) if lacks else marker.unlink()
+
     def is_known(self) -> bool:
-        return self._folder is not None and self._folder.exists()
+        return self._folder is not None and os.path.exists(self._folder)  # noqa: PTH110
 
     def reset(self) -> None:
         """Records that the model has lost its context."""
