@@ -159,7 +159,7 @@ class Config(Arguments):
     # The data file is used only if the config has a task_memory section.
     task_memory: TaskMemoryConfig = Field(default_factory=lambda: TaskMemoryConfig.model_validate({"data_file": False}))
     hooks: list[Hook] = Field(default_factory=list)
-    capture: CaptureConfig = Field(default_factory=CaptureConfig)
+    capture: CaptureConfig | None = None
     serving: ServingConfig = Field(default_factory=ServingConfig)
     # Private, so that no file can set it.
     _files: tuple[Path, ...] = PrivateAttr(())
