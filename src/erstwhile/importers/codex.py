@@ -96,7 +96,7 @@ class _Rollout:
             if running := _RUNNING.search(report[1]):
                 self._running[running[1]] = call, text
             else:
-                _finish(call, text, int(code[1]) if (code := _EXIT_CODE.search(report[1])) else None)
+                _finish(call, text, code[1] if (code := _EXIT_CODE.search(report[1])) else None)
         else:
             # A command that ran has a report.
             is_command = standard_call(call.tool, call.arguments)[0] == "Bash"
@@ -130,5 +130,6 @@ def _is_agent_command(item: Payload) -> bool:
     )
 
 
-def _finish(call: ToolCall, output: str, exit_code: int | None) -> None:
-    call.result, call.failed = shell_result(output, exit_code), bool(exit_code)
+def _finish(call: ToolCall, output: str, exit_code: int | str | None) -> None:
+    code = int(exit_code or 0)
+    call.result, call.failed = shell_result(output, code), code != 0
