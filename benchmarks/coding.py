@@ -14,8 +14,8 @@ from erstwhile import Memory
 
 UNSCORED_RUNS = 10
 TOKENS = 400
-SOURCE_FILE = re.compile(r"[\w./-]+/[\w.-]+\.(?:py|pyx|c|js|html|cfg)\b")
-TEST_FILE = re.compile(r"(?:^|/)(?:tests?|testing)/|/test_")
+SOURCE_FILE = re.compile(r"[\w./-]*[\w-]\.(?:py|pyx|c|js|html|cfg|ini|toml)\b")
+TEST_FILE = re.compile(r"(?:^|/)(?:(?:tests?|testing)/|test_|runtests)")
 OWN_BUG = re.compile(r"(?:Assertion|Indentation|Type|Attribute)Error\b")
 # The two examples in the data set's description, each with the wording of what earlier runs did.
 KNOWN_FIXES = {

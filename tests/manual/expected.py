@@ -23,6 +23,7 @@ SETUP = {
 # For each page: how a line begins (the longest match counts), and a regular expression to find in its standard output.
 # The output of an assignment is the value, of a redirection the file, and of a server its log.
 OUTPUT = {
+    "team-memory.md": {"erstwhile import": r"Added 3 ", "erstwhile consolidate": r"\S"},
     "README.md": {
         "erstwhile init": r"1 commit added.*\n.*2 files added(?s:.*)Added to .*\.claude\.json",
         "erstwhile recall": r"^1\. .*CONTRIBUTING\.md.*\n +Run the tests with `make check`",

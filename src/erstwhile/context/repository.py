@@ -10,6 +10,7 @@ from erstwhile.context.excerpts import fact_item
 from erstwhile.knowledge.lessons import commands, merge
 from erstwhile.store import Transaction, knowledge
 from erstwhile.text.hashing import digest
+from erstwhile.text.times import parse_time
 from erstwhile.traces.command_errors import error_of
 from erstwhile.traces.commands import PROJECT_PURPOSES
 from erstwhile.traces.files import is_test
@@ -36,7 +37,7 @@ def command_items(tx: Transaction, now: datetime) -> Iterator[Item]:
         ranked = [lesson for lesson in lessons if lesson.body.get("label") == purpose][:_MAX_PER_PURPOSE]
         for lesson in (lesson for lesson in ranked if 2 * lesson.support >= ranked[0].support):
             item = fact_item(lesson, now, "command that works here")
-            yield replace(item, at=lesson.updated_at, is_standing=True)
+            yield replace(item, at=parse_time(lesson.body["added_at"]), is_standing=True)
 
 
 def file_items(finder: FileFinder, task: str, hits: Sequence[Hit], now: datetime) -> Iterator[Item]:

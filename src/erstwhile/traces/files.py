@@ -56,7 +56,7 @@ def path_argument(call: Call) -> str | None:
 
 def file_use(trace: Trace) -> FileUse:
     use, root = FileUse(), str(trace.environment.get("working_directory") or trace.environment.get("cwd") or "")
-    root = root.replace("\\", "/").rstrip("/")
+    root = root.replace("\\", "/").rstrip("/") or _common_folder(trace)
 
     def relative(path: str) -> str:
         path = path.replace("\\", "/")
@@ -76,6 +76,13 @@ def file_use(trace: Trace) -> FileUse:
             use.found[relative(path)] = None
             use.definitions[relative(path)].update([name] if name else [])
     return use
+
+
+def _common_folder(trace: Trace) -> str:
+    """The shortest absolute path that a command changes to, which is most often the repository."""
+    lines = (command_of(call) or "" for call in trace.tool_graph)
+    folders = {match[1] for line in lines if (match := re.match(r"cd (/[^\s;&]+?)/? ?(?:&&|;)", line))}
+    return min(folders, key=len, default="")
 
 
 def _actions(call: Call, result: str) -> Iterator[tuple[str, str]]:
