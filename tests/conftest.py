@@ -75,6 +75,8 @@ def away_from_the_users_own_files(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
     (tmp_path / "empty.yaml").touch()
     monkeypatch.setenv("ERSTWHILE_CONFIG", str(tmp_path / "empty.yaml"))
+    # A test that wants the hooks' resident process turns it on, and stops it.
+    monkeypatch.setenv("ERSTWHILE_HOOK_IDLE_SECONDS", "0")
     monkeypatch.setenv("ERSTWHILE_STORE", str(tmp_path / "unnamed.db"))
     monkeypatch.chdir(tmp_path)
 

@@ -3,22 +3,9 @@
 import re
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from erstwhile.errors import InvalidError, UnavailableError, quoted
-
-# Imported on first use, so that `glance` can run without importing SQLAlchemy.
-if TYPE_CHECKING:
-    from erstwhile.store.base import Store, Transaction
-else:
-
-    def __getattr__(name: str) -> object:
-        if name not in ("Store", "Transaction"):
-            raise AttributeError(f"module 'erstwhile.store' has no attribute {name!r}")
-        from erstwhile.store import base
-
-        return getattr(base, name)
-
+from erstwhile.store.base import Store, Transaction
 
 __all__ = ["Store", "Transaction", "open_store"]
 
@@ -26,7 +13,7 @@ __all__ = ["Store", "Transaction", "open_store"]
 _NOT_A_PATH = re.compile(r"[\w.:@-]{2,}:\d+(?:/|$)|(?:host|hostaddr|dbname|user|port|password|service)=")
 
 
-def open_store(address: str, connections: int = 10, *, must_exist: bool = False, upgrade: bool = True) -> "Store":
+def open_store(address: str, connections: int = 10, *, must_exist: bool = False, upgrade: bool = True) -> Store:
     """Opens the store at a file path or a PostgreSQL URL, and creates or migrates it as needed.
 
     A backup passes `upgrade=False`, to copy the store in the format that it has.

@@ -38,7 +38,7 @@ def home(home, shared_home, request, monkeypatch):
 
 
 @pytest.fixture
-def resident(home, hooks_leave_no_process, monkeypatch):
+def resident(home, away_from_the_users_own_files, monkeypatch):
     _use_resident(home / "state", monkeypatch)
     yield
     for name in ("config", "state/erstwhile/hooks/conversations"):
@@ -46,7 +46,7 @@ def resident(home, hooks_leave_no_process, monkeypatch):
 
 
 @pytest.fixture
-def own_resident(home, hooks_leave_no_process, monkeypatch):
+def own_resident(home, away_from_the_users_own_files, monkeypatch):
     _use_resident(home / "state", monkeypatch)
     yield
     stop_residents(home / "state")

@@ -122,6 +122,19 @@ def test_another_hosts_transcript_is_captured_in_its_own_format(project, tmp_pat
     assert {(episode.source, episode.origin) for episode in project.list().episodes} == {("cursor", "captured")}
 
 
+def test_another_hosts_turns_from_before_the_hooks_are_not_captured(project, tmp_path):
+    def turn_lines(prompt, answer):
+        texts = (("user", f"<user_query>{prompt}</user_query>"), ("assistant", answer))
+        return [json.dumps({"role": role, "message": {"content": text}}) + "\n" for role, text in texts]
+
+    transcript, line = tmp_path / "then.jsonl", [*ERSTWHILE, "hook", "--host", "cursor"]
+    append(transcript, turn_lines("Off the record.", "Understood."))
+    hook("sessionStart", line=line, conversation_id="then", transcript_path=transcript)
+    append(transcript, turn_lines("On the record.", "Noted."))
+    hook("stop", line=line, conversation_id="then", transcript_path=transcript)
+    assert eventually(lambda: messages(project)) == ["On the record.", "Noted."]
+
+
 def test_on_windows_a_detached_process_gets_no_console_window():
     create_no_window, detached_process = 0x08000000, 0x00000008
     assert detachment("win32")["creationflags"] & (create_no_window | detached_process) == create_no_window

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from erstwhile.integrations.hooks.requests import Request
 from erstwhile.integrations.hooks.settings import CLAUDE_CODE, HookSettings, log_error
 from erstwhile.integrations.hooks.state import Transcript, Transcripts
 from erstwhile.memory import Memory
+from erstwhile.types.base import Limits
 from erstwhile.types.transfer import Imported
 
 # The host may signal the end of a turn before it has written the turn's last lines.
@@ -64,15 +66,18 @@ def capture(memories: Memories, settings: HookSettings, transcripts: Sequence[Tr
 
 def _store(memory: Memory, transcript: Transcript) -> None:
     def send(records: list[dict[str, Any]]) -> Imported:
-        captured = [record | {"origin": "captured"} for record in records]
+        captured = [record | {"origin": "captured"} for record in records if record.get("content") not in earlier]
+        if not captured:
+            return Imported(added={}, unchanged=0, forgotten=0)
         return Imported.model_validate(call(memory, "memory_import", records=captured))
 
     path, limits = Path(transcript.path), memory.config.limits
-    importer = Importer(send, limits)
+    importer, earlier = Importer(send, limits), set[str]()
     try:
         if transcript.format == CLAUDE_CODE:
             report = importer.store(claude_code.last_turn(path, limits, transcript.captured, transcript.earliest))
         else:
+            earlier = _texts_before_capture(transcript, limits)
             report = importer.run([path], transcript.format, None, None, None)
     except InvalidError as error:
         # Trying again would fail again, and hold up the later turns.
@@ -81,6 +86,22 @@ def _store(memory: Memory, transcript: Transcript) -> None:
     for skipped in report.skipped:
         if skipped.malformed:
             log_error(InvalidError(f"{skipped.place}: {skipped.reason}"))
+
+
+def _texts_before_capture(transcript: Transcript, limits: Limits) -> set[str]:
+    """What a transcript held before its turns were to be captured. Only whole files of its format can be read."""
+    texts: set[str] = set()
+
+    def collect(records: list[dict[str, Any]]) -> Imported:
+        texts.update(record["content"] for record in records if "content" in record)
+        return Imported(added={}, unchanged=0, forgotten=0)
+
+    if transcript.earliest:
+        with tempfile.TemporaryDirectory() as folder, Path(transcript.path).open("rb") as file:
+            start = Path(folder, Path(transcript.path).name)
+            start.write_bytes(file.read(transcript.earliest))
+            Importer(collect, limits).run([start], transcript.format, None, None, None)
+    return texts
 
 
 def _learn(memory: Memory) -> None:
