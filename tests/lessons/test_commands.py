@@ -175,3 +175,18 @@ def test_an_earlier_releases_empty_lesson_is_replaced_by_one_that_says_what_to_d
     memory.consolidate()
     assert [lesson.split("`")[1] for lesson in lessons(memory)] == ["pytest", "tox"]
     assert memory.check().problems == []
+
+
+@sqlite_only
+def test_a_fix_is_for_the_same_service_or_package_wherever_it_is_needed(keywords_only):
+    def advice(output):
+        return keywords_only.brief(calls=[shell("pnpm test", output)]).text
+
+    for output, fix in [
+        ("Error: connect ECONNREFUSED 127.0.0.1:5432", "docker compose up -d db"),
+        ("Error: Cannot find package 'zod' imported from /app/src/coupon.js", "pnpm add zod"),
+        ('Error: the client is not initialized. Please run "prisma generate".', "pnpm prisma generate"),
+    ]:
+        run(keywords_only, shell("pnpm test", output), shell(fix), shell("pnpm test"))
+        assert fix in advice(output.replace("coupon", "tax"))
+    assert advice("Error: connect ECONNREFUSED 127.0.0.1:6379") == ""

@@ -221,3 +221,22 @@ def test_a_prompt_gets_no_standing_commands_and_a_follow_up_no_likely_files(keyw
     assert lines(memory.brief(task, conversation="b", standing=False)) == ["likely files: shop/totals.py"]
     assert memory.brief(task, conversation="a", standing=False).text == ""
     assert memory.brief(f"{task} in shop/totals.py", conversation="b", standing=False).text == ""
+
+
+def test_a_goodbye_leaves_the_handoff_as_it_was(keywords_only, turn):
+    turn(keywords_only, "a", MIGRATE, TWO_OF_THREE)
+    turn(keywords_only, "a", "ok I have to run, let's pick this up tomorrow", "Sounds good, see you tomorrow!")
+    assert lines(keywords_only.brief())[-1] == f"earlier session, the agent: {TWO_OF_THREE}"
+
+
+def test_a_rule_from_a_declined_command_names_what_it_replaces(keywords_only, turn):
+    calls = [
+        ("Bash", {"command": "make reset"}, f"{DECLINED}That wipes my data. Use make migrate instead."),
+        ("Bash", {"command": "git push --force"}, f"{DECLINED}We don't force push, others share the branch."),
+    ]
+    turn(keywords_only, "a", "No print calls in committed code please.", "Understood.", calls=calls)
+    assert texts(keywords_only, None) == [
+        "No print calls in committed code please.",
+        "Use make migrate instead of `make reset`.",
+        "We don't force push, others share the branch.",
+    ]

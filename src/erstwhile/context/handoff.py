@@ -31,6 +31,7 @@ _MAX_LISTED = 4
 _MAX_CHARACTERS = 200
 _MIN_REPORT_WORDS = 3
 _MAX_HEADING_WORDS = 5
+_MAX_FAREWELL_WORDS = 14
 _WHY = "where work stopped"
 
 _EDITING_TOOL = re.compile(r"(?i)edit|write|replace|patch")
@@ -92,9 +93,11 @@ def _read(tx: Transaction, conversation: Selection) -> _Handoff | None:
 
 
 def _is_aside(prompt: LogEntry) -> bool:
-    """Whether a prompt only thanks, asks for information or states a rule, which leaves the work where it was."""
+    """Whether a prompt only thanks, says goodbye, asks for information or states a rule."""
     if prompt.content.startswith("/"):
         return False
+    if len(prompt.content.split()) <= _MAX_FAREWELL_WORDS and has("farewell", plain(prompt.content)):
+        return True
     rules = find_rules(prompt.content)
     others = [text for text in typed_sentences(prompt.content) if text not in rules]
     if is_filler(prompt.content):

@@ -24,7 +24,7 @@ _MAX_COMMANDS = 200
 _MAX_PER_PURPOSE = 2
 _MAX_FILES = 5
 # The best file's score must reach this, and each other file's this share of it.
-_MIN_SCORE, _MIN_SHARE = 0.2, 0.15
+_MIN_SCORE, _MIN_SHARE = 0.25, 0.3
 # A long task, such as a bug report, is sure to touch some file, and spreads its similarity over many words.
 _MIN_REPORT_SCORE, _MIN_REPORT_SHARE, _MIN_REPORT_WORDS = 0.05, 0.03, 30
 _COMMIT_WEIGHT, _MIN_COMMIT_SCORE, _MAX_COMMIT_FILES = 0.5, 0.5, 10

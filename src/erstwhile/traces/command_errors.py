@@ -43,14 +43,17 @@ _MISSING = re.compile(
 )
 _ERROR_WORDS = re.compile(
     r"(?i)^[\w.]+: |\b(?:error|fatal|denied|rejected|refused|fail\w*|broke\w*|not found|invalid|cannot|can't"
-    r"|could not|unable|unrecognized|unknown|missing|requires?|must|conflict\w*|locked|in use|unsupported)\b"
+    r"|could not|unable|unrecognized|unknown|missing|requires?|must|conflict\w*|locked|in use|unsupported"
+    r"|(?:did|does|is|are|has) not|please)\b"
 )
 _LAST_NAME = re.compile(r"^([\w.]+: [^:]{8,}: )\S+$")
 _LOCATION = re.compile(
     r"^(?:E +|(?:/\S+|(?:ba|z)?sh)(?:: line \d+|:\d+|: \d+)?: |line \d+: |\w*(?:Module\w*|Import)Error: )+"
 )
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.])(?:/[\w.@-]+)+/(?=[\w.-])")
-_NUMBER = re.compile(r"(?<![\w.-])(?:0x)?\d[\da-f]*(?:[-.:]\d+)*(?!\w)")
+_IMPORTER = re.compile(r" (?:imported )?from ['\"]?[.\w:]*[/\\]\S+$")
+# An address stays, because its port tells which service is down.
+_NUMBER = re.compile(r"(?<![\w.:-])(?!\d+(?:\.\d+){3}:\d)(?<!port )(?:0x)?\d[\da-f]*(?:[-.:]\d+)*(?!\w)")
 _WINDOW = 15
 _MAX_IMMEDIATE_CALLS = 2
 _MAX_FAILURES = 30
@@ -99,7 +102,7 @@ def error_of(call: Call) -> CommandError | None:
     # In a longer line, the command that failed may be another.
     if any(line.startswith(f"{other.program}: ") for other in commands_of(call) if other.program != command.program):
         return None
-    message = _NUMBER.sub("<n>", _ABSOLUTE_PATH.sub("", _LOCATION.sub("", line)))
+    message = _NUMBER.sub("<n>", _ABSOLUTE_PATH.sub("", _IMPORTER.sub("", _LOCATION.sub("", line))))
     cause = _cause(line, command)
     # In "no such table: books", the name is the run's own.
     message = _LAST_NAME.sub(r"\1<name>", message) if cause == "other" else message
@@ -198,7 +201,10 @@ def _invocation(command: Command) -> str:
 def _is_setup_for(command: Command, error_words: set[str]) -> bool:
     if command.program in ("mkdir", "touch"):
         return any(part in error_words for word in command.arguments for part in word.split("/"))
-    return command.purpose in ("setup", "install", "build")
+    # An error often names the tool that has to be run first.
+    words = [*command.program.split()[1:], *command.arguments[:2]]
+    is_named = command.purpose is None and not command.is_script and not error_words.isdisjoint(words)
+    return is_named or command.purpose in ("setup", "install", "build")
 
 
 def _is_file_edit(call: Call) -> bool:

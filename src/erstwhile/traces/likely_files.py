@@ -17,6 +17,7 @@ _MAX_TERMS = 150
 _MAX_FILES = 25
 _MAX_DEFINITIONS = 60
 _NEIGHBOURS = 20
+_UNINFORMATIVE = STOP_WORDS.union(index_terms("add fix make update change implement create remove please new bug"))
 _NAME = re.compile(r"[A-Za-z_]\w{3,60}")
 _NOT_SOURCE = re.compile(
     r"^/tmp/|^\.\.|(?:^|/)(?:site-packages|node_modules|_?build|dist|target|\.venv|\.git)/|\.(?:pyc|bak|orig|log|patch|po)$"
@@ -68,7 +69,7 @@ def _goal_terms(goal: str) -> Counter[int]:
     """The first line is most often a title, and counts three times."""
     text = goal[:_MAX_GOAL_CHARACTERS]
     terms = [*index_terms(text), *index_terms(text.partition("\n")[0]) * 2]
-    return Counter(feature_hash(term) for term in terms if term not in STOP_WORDS and not term.isdigit())
+    return Counter(feature_hash(term) for term in terms if term not in _UNINFORMATIVE and not term.isdigit())
 
 
 class FileFinder:

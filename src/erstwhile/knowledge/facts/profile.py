@@ -20,6 +20,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Store, Transaction, episodes, jobs, passages
 from erstwhile.store.columns import to_float32
 from erstwhile.text.masking import mask_start
+from erstwhile.traces.commands import command_of
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.traces import Call
@@ -31,6 +32,8 @@ _MAX_READ_CHARACTERS = 20_000
 _EARLIER_PASSAGES = 40
 # Older messages, such as a store's whole history after an upgrade, are not sent to a language model unasked.
 _MAX_AGE_FOR_MODEL = timedelta(days=1)
+_PLAIN_COMMAND = re.compile(r"[\w:-]{1,20}(?: [\w:-]{1,20}){0,5}")
+_BARE_INSTEAD = re.compile(r"(?<=\binstead)\W*$")
 _PATH_END = re.compile(r"(?:/[\w.@-]{1,60}){1,2}$")
 
 
@@ -38,7 +41,11 @@ def _rules_in(call: Call, reason: str) -> list[Sentence]:
     path = call.args.get("file_path") if isinstance(call.args, dict) else None
     # The model chose the path, so only its plain ending may join the user's words.
     file = _PATH_END.search("/" + path[-200:].replace("\\", "/")) if isinstance(path, str) else None
-    return read_reason(mask_start(reason, _MAX_READ_CHARACTERS), file[0][1:] if file else None)
+    rules = read_reason(mask_start(reason, _MAX_READ_CHARACTERS), file[0][1:] if file else None)
+    # "Use X instead" means nothing without the command that was declined.
+    command = _PLAIN_COMMAND.fullmatch(mask_start(command_of(call) or "", _MAX_READ_CHARACTERS))
+    ending = f" of `{command[0]}`." if command else None
+    return [rule._replace(text=_BARE_INSTEAD.sub(ending, rule.text, count=1)) if ending else rule for rule in rules]
 
 
 class ProfileLearning:
