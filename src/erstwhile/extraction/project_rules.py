@@ -59,7 +59,8 @@ def _rule_in(sentence: str, wording: str) -> str | None:
     """The sentence from the clause that begins its rule, which may follow a request."""
     for start in [0, *(match.end() for match in _CLAUSE_START.finditer(sentence))]:
         before, rule = plain(sentence[:start]), sentence[start:]
-        text = pattern(r"^(?:{rule_opener}\W+)+").sub("", plain(rule))
+        # "No" opens a reply only before punctuation or another negation, and otherwise forbids.
+        text = pattern(r"^(?:(?!no (?!do not|never|we |i ))(?:{rule_opener})\W+)+").sub("", plain(rule))
         if not has(wording, text) or has("lifts_rule", text):
             continue
         is_polite = pattern(r"^\W*(?:can|could|would) you|, (?:ok|okay|please)\?$").search(plain(sentence))
