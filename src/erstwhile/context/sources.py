@@ -43,6 +43,7 @@ _MAX_PINNED = 50
 _MAX_TOOL_LESSONS = 200
 _MAX_CAUGHT_UP = 8
 _CATCH_UP_SECONDS = 1.0
+_FIX_REASON = "fix for the last call's error"
 _RECALLED_TYPES = ["fact", *get_args(EpisodeType)]
 
 
@@ -190,20 +191,16 @@ class Sources:
         error = signature_key(error_signature(last.error, last.args))
         with search.store.read(search.workspace, search.scopes) as tx:
             lessons = knowledge.about(tx, [merge.tool_key(last.tool)], _MAX_TOOL_LESSONS)
-            fixes = [fact_item(lesson, self.now, "fix for the last call's error") for lesson in known_fixes(tx, last)]
+            fixes = [fact_item(lesson, self.now, _FIX_REASON) for lesson in known_fixes(tx, last)]
         # A command's error is matched by `known_fixes`, but a caller may have written about it too.
         lessons = [lesson for lesson in lessons if not command_of(last) or lesson.body["written_by"] != "rules"]
-        return (
-            fixes
-            + [
-                replace(
-                    item := fact_item(lesson, self.now, "fix for the last call's error"), text=_with_fix(item.text, fix)
-                )
-                for lesson in lessons
-                if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
-                and signature_key(error_signature(lesson.body["error"] or "")) == error
-            ][:_MAX_LESSONS]
-        )
+        reported = [
+            replace(item := fact_item(lesson, self.now, _FIX_REASON), text=_with_fix(item.text, fix))
+            for lesson in lessons
+            if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
+            and signature_key(error_signature(lesson.body["error"] or "")) == error
+        ]
+        return [*fixes, *reported[:_MAX_LESSONS]]
 
 
 def _with_fix(text: str, fix: str | None) -> str:

@@ -9,7 +9,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, evidence
 from erstwhile.store.episodes import key_hash
 from erstwhile.types.episodes import KnowledgeKind, LogEntry
-from erstwhile.types.knowledge import Evidence, KnowledgeEntry
+from erstwhile.types.knowledge import Evidence, KnowledgeEntry, LogTime
 
 
 def source_identity(entry: LogEntry) -> str:
@@ -17,16 +17,21 @@ def source_identity(entry: LogEntry) -> str:
     return key_hash(entry.scope, entry.key) if entry.key else entry.identity or entry.id
 
 
+def evidence_time(entry: LogEntry) -> LogTime:
+    """The values of `Evidence.at` and `Evidence.turn`."""
+    return entry.timestamp, entry.position if entry.timestamp == entry.recorded_at else 0
+
+
 def evidence_of(
     entry: LogEntry, kind: KnowledgeKind, record: str, detail: dict[str, Any], stated: bool = False
 ) -> Evidence:
-    turn = entry.position if entry.timestamp == entry.recorded_at else 0
+    at, turn = evidence_time(entry)
     return Evidence(
         record=record,
         source=entry.id,
         kind=kind,
         witness=source_identity(entry),
-        at=entry.timestamp,
+        at=at,
         turn=turn,
         stated=stated,
         detail=detail,

@@ -1,6 +1,5 @@
 """Linking the decisions among a recall's hits to those that supersede them, wholly or in part."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -49,6 +48,16 @@ class DecisionLinks:
         return hit.model_copy(update={"status": status, "supersedes": older, "superseded_by": newer})
 
 
+def decisions_by_marker(pool: Pool) -> dict[str, set[int]]:
+    """For each term after a decision's text, which includes its names and links, the decisions that have it."""
+    by_marker: dict[str, set[int]] = {}
+    for passage in pool:
+        if passage.traits["type"] == "decision":
+            for term in passage.terms[passage.traits["body"] :]:
+                by_marker.setdefault(term, set()).add(passage.position)
+    return by_marker
+
+
 def link_decisions(tx: Transaction, pool: Pool, selection: Selection) -> DecisionLinks:
     """Adds to the pool the decisions that amend a candidate."""
     positions = {passage.position for passage in pool if passage.traits["type"] == "decision"}
@@ -60,10 +69,7 @@ def link_decisions(tx: Transaction, pool: Pool, selection: Selection) -> Decisio
         pool.fetch(tx, tx.store.matching(tx, dict.fromkeys(indexed, 1.0), selection, _MAX_AMENDMENTS))
     decisions = [passage for passage in pool if passage.traits["type"] == "decision"]
     entries |= indexed_at(tx, {passage.position for passage in decisions} - positions)
-    by_marker: defaultdict[str, set[int]] = defaultdict(set)
-    for passage in decisions:
-        for term in passage.terms[passage.traits["body"] :]:
-            by_marker[term].add(passage.position)
+    by_marker = decisions_by_marker(pool)
     successors = {passage.position: passage.traits["successors"] for passage in decisions}
     amended_by = _linked(wanted, by_marker)
     # A proposal or a rejected record has amended nothing.

@@ -1,7 +1,7 @@
 """Keeping recall in step with facts: a fact and its sources take one hit, and outdated sources follow current ones."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -226,12 +226,13 @@ def _note_facts(
     words: defaultdict[int, list[frozenset[str]]] = defaultdict(list)
     for passage in pool:
         words[passage.position].append(passage.words)
+    counts = Counter(claim.position for claim in claims)
     relevant, asked = [], question.weights.keys() - STOP_WORDS
     for claim in claims:
         position, row, fact = claim
         triple = " ".join(row.detail[part] for part in ("subject", "predicate", "object"))
         claimed = set(index_terms(f"{row.detail.get('sentence', '')} {triple}"))
-        is_alone = sum(other.position == position for other in claims) == 1 and len(words[position]) == 1
+        is_alone = counts[position] == 1 and len(words[position]) == 1
         is_whole = is_alone and len(words[position][0] - claimed - STOP_WORDS) <= _MAX_OTHER_WORDS
         is_decision = "decision" in row.detail
         if is_whole or is_decision or 2 * len(asked & claimed) > len(asked):

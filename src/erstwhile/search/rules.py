@@ -8,6 +8,7 @@ from importlib.resources import files
 
 from erstwhile.log.index import indexed_at
 from erstwhile.search.candidates import Matches, Pool
+from erstwhile.search.decision_links import decisions_by_marker
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import SCORE_MIDPOINT, SCORE_SCALE, ScoredEpisode, best_first
 from erstwhile.store import Transaction
@@ -158,11 +159,7 @@ def _is_question(hit: ScoredEpisode, question: ParsedQuery) -> bool:
 def _put_successors_first(ranked: Sequence[ScoredEpisode], pool: Pool) -> None:
     """A superseding decision, or a ticket's latest episode, takes the rank of the earlier episode."""
     by_position = {hit.passage.position: hit for hit in ranked}
-    by_marker: dict[str, set[int]] = {}
-    for passage in pool:
-        if passage.traits["type"] == "decision":
-            for term in passage.terms[passage.traits["body"] :]:
-                by_marker.setdefault(term, set()).add(passage.position)
+    by_marker = decisions_by_marker(pool)
     pairs = []
     for old in ranked:
         traits = old.passage.traits

@@ -14,6 +14,8 @@ from erstwhile.types.traces import Call
 LISTS = parse_sections(files(__package__).joinpath("lists", "commands.txt").read_text("utf-8"))
 # The purposes for which a repository has a command of its own.
 PROJECT_PURPOSES = ("test", "lint", "build", "run")
+# The tools, in lower case, through which a coding agent runs commands and works on files.
+CODING_TOOLS = (*LISTS["shell_tools"], *LISTS["file_tools"])
 
 _PURPOSES = {
     name: purpose

@@ -10,7 +10,7 @@ from erstwhile.records.evidence import evidence_of
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence, knowledge
 from erstwhile.text.hashing import digest
-from erstwhile.traces.commands import LISTS, split_step
+from erstwhile.traces.commands import CODING_TOOLS, split_step
 from erstwhile.traces.results import is_read_only, pattern_name, tool_label
 from erstwhile.traces.sketches import Sketch
 from erstwhile.types.episodes import LogEntry
@@ -95,7 +95,7 @@ def describe(entry: KnowledgeEntry, tally: Tally, sample: Sequence[Evidence]) ->
         entry.body = entry.body | {"performance": performance.model_dump(mode="json")}
     else:
         entry.body, entry.content = {"core": _pattern([*successful, Sketch.model_validate(sample[-1].detail)][0])}, ""
-    says_nothing = all(tool.lower() in (*LISTS["shell_tools"], *LISTS["file_tools"]) for tool in entry.body["core"])
+    says_nothing = all(tool.lower() in CODING_TOOLS for tool in entry.body["core"])
     patterns.apply_tally(entry, tally, tally.successes >= SUCCESSES_NEEDED and not says_nothing)
 
 

@@ -22,6 +22,7 @@ from erstwhile.types.knowledge import (
     FactEvidence,
     FirstClaimKey,
     KnowledgeEntry,
+    LogTime,
     Period,
     period_status,
 )
@@ -195,6 +196,12 @@ def replaced_ids(facts: Sequence[KnowledgeEntry]) -> list[str]:
     return [id for fact in facts for id in (fact.body.get("replaces"), *fact.body.get("closes", ())) if id]
 
 
+def add_end(fact: KnowledgeEntry, moment: LogTime, successor: str) -> None:
+    """Records that another fact ends this one's period. It takes effect when the fact is rebuilt."""
+    body = FactBody.model_validate(fact.body)
+    fact.body = body.model_copy(update={"ends": [*body.ends, (moment, successor)]}).model_dump(mode="json")
+
+
 def preserve_closed_periods(uow: UnitOfWork, fading: Sequence[KnowledgeEntry]) -> None:
     """Keeps the periods that these facts closed from reopening once the facts are pruned."""
     ids = {fact.id for fact in fading}
@@ -325,8 +332,7 @@ def supersede(uow: UnitOfWork, old: KnowledgeEntry, claim: Claim, actor: str, re
     content = text or sentence(claim.subject, claim.predicate, claim.object)
     episode = NewEpisode.model_validate({"content": content, "source": "revision", "claims": [claim]} | inherited)
     (entry,) = episodes.with_ids(uow.tx, writer.remember(uow.tx, [episode], uow.now)).values()
-    ends = [*body.ends, ((entry.timestamp, entry.position), new_id)]
-    old.body = body.model_copy(update={"ends": ends}).model_dump(mode="json")
+    add_end(old, (entry.timestamp, entry.position), new_id)
     uow.audit(old, "supersede", f"{reason} Superseded by {new_id}.".strip(), actor)
     learn(uow, [Support(entry, FactEvidence(**vars(claim)), new_id)])
     new = uow.with_ids([new_id])[new_id]

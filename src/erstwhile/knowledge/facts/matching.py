@@ -9,22 +9,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from erstwhile.extraction.assertions.finder import MAX_ASSERTION_LENGTH
 from erstwhile.extraction.assertions.frames import Frame, frame_of
-from erstwhile.extraction.assertions.terms import terms_of
 from erstwhile.knowledge.facts import alignment, claims
 from erstwhile.knowledge.facts.claims import Support
 from erstwhile.knowledge.facts.episode_claims import Remark
-from erstwhile.knowledge.facts.paraphrases import Pair
+from erstwhile.knowledge.facts.paraphrases import Pair, lookup_terms
 from erstwhile.knowledge.facts.term_index import TermIndex, hashed
 from erstwhile.log.removal import tombstone_digests
-from erstwhile.records.evidence import evidence_of
+from erstwhile.records.evidence import evidence_time
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, knowledge, knowledge_terms, service, tombstones
 from erstwhile.text.hashing import digest, digest_number
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import DecisionLinks, FactBody, FactEvidence, KnowledgeEntry, LogTime
-
-_MAX_COMPARED_LENGTH = 240
 
 
 @dataclass
@@ -41,7 +39,7 @@ class _Known:
 
 
 def _frame(text: str | None) -> Frame | None:
-    return frame_of(text) if text and len(text) <= _MAX_COMPARED_LENGTH else None
+    return frame_of(text) if text and len(text) <= MAX_ASSERTION_LENGTH else None
 
 
 def _is_state(frame: Frame) -> bool:
@@ -86,17 +84,12 @@ def learn(
     useful = [pair for pair in claimed if not isinstance(pair[1], Remark) or pair[1].sentence in repeating]
     wanted = _without_forgotten(uow.tx, useful)
     matcher.stored = uow.with_ids(claims.fact_id(entry.scope, claim) for entry, claim in wanted)
-    matched = (matcher.match(entry, claim) for entry, claim in sorted(wanted, key=lambda pair: _moment(pair[0])))
+    matched = (matcher.match(entry, claim) for entry, claim in sorted(wanted, key=lambda pair: evidence_time(pair[0])))
     supports = [support for support in matched if support]
     claims.learn(uow, supports)
     matcher.close_superseded_decisions()
     index(uow.tx, uow.with_ids(support.fact for support in supports).values())
     return supports
-
-
-def _moment(entry: LogEntry) -> LogTime:
-    row = evidence_of(entry, "fact", "", {})
-    return row.at, row.turn
 
 
 def _without_forgotten(
@@ -130,7 +123,7 @@ class _Matcher:
         self._decisions: list[_Known] = []
 
     def match(self, entry: LogEntry, claim: FactEvidence) -> Support | None:
-        own_id, moment = claims.fact_id(entry.scope, claim), _moment(entry)
+        own_id, moment = claims.fact_id(entry.scope, claim), evidence_time(entry)
         if isinstance(claim, Remark):
             # A fact takes its subject and wording from its first source, which a remark can't give.
             earlier = (known for known in self._paraphrased(entry, claim) if known.first <= moment)
@@ -165,7 +158,7 @@ class _Matcher:
     def _paraphrased(self, entry: LogEntry, claim: FactEvidence) -> list[_Known]:
         if not (texts := self._paraphrases.get((entry.scope, claim.sentence))):
             return []
-        terms = hashed(entry.scope, (term.key for term in terms_of(claim.sentence or "") if term.is_content))
+        terms = lookup_terms(entry.scope, claim.sentence or "")
         stored = {known.fact.content: known for known in self._load(self._index.nearest(terms))}
         return [known for text in texts if (known := self._by_sentence.get((entry.scope, text)) or stored.get(text))]
 
@@ -244,6 +237,6 @@ class _Matcher:
             body = FactBody.model_validate(old.body)
             # Two records may have the same date, or the wrong ones.
             moment = max(FactBody.model_validate(new.body).founder[1:3], (body.last[0], body.last[1] + 1))
-            old.body = body.model_copy(update={"ends": [*body.ends, (moment, new.id)]}).model_dump(mode="json")
+            claims.add_end(old, moment, new.id)
             new.body = new.body | {"closes": sorted({*new.body.get("closes", ()), old.id})}
             claims.refresh(self._uow, [new])

@@ -41,6 +41,11 @@ class Pair(NamedTuple):
     earlier: str
 
 
+def lookup_terms(scope: str | None, sentence: str) -> set[int]:
+    """The terms by which a sentence finds the facts that it may paraphrase."""
+    return hashed(scope, (term.key for term in _terms(sentence) if term.is_content))
+
+
 def possible_pairs(tx: Transaction, claimed: Sequence[tuple[LogEntry, FactEvidence]]) -> list[Pair]:
     index, pairs = TermIndex(tx), []
     # The batch's own assertions have no position yet, and take negative numbers.
@@ -48,7 +53,7 @@ def possible_pairs(tx: Transaction, claimed: Sequence[tuple[LogEntry, FactEviden
     for entry, claim in sorted(claimed, key=lambda pair: (pair[0].timestamp, pair[0].position)):
         if claim.sentence is None or claim.decision:
             continue
-        terms = hashed(entry.scope, (term.key for term in _terms(claim.sentence) if term.is_content))
+        terms = lookup_terms(entry.scope, claim.sentence)
         nearest = index.nearest(terms) if len(terms) >= _MIN_SHARED else []
         stored = knowledge.at(tx, [position for position in nearest if position not in texts])
         texts |= {position: "" if "decision" in fact.body else fact.content for position, fact in stored.items()}

@@ -12,7 +12,7 @@ from erstwhile.store import Transaction, evidence, knowledge, tombstones
 from erstwhile.text.hashing import digest
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import LogEntry
-from erstwhile.types.knowledge import SOURCES_SHOWN, FactBody, KnowledgeEntry, LogTime, RecordedKind
+from erstwhile.types.knowledge import SOURCES_SHOWN, KnowledgeEntry, LogTime, RecordedKind
 from erstwhile.types.profile import Statement, StatementKind
 
 SUBJECT = "user"
@@ -109,8 +109,7 @@ def close(uow: UnitOfWork, old: KnowledgeEntry, new: KnowledgeEntry, moment: Log
     latest = sorted(earlier, key=last_said)[-_MAX_INHERITED:]
     closed = [entry for entry in [old, *latest] if entry.id != new.id]
     for entry in closed:
-        body = FactBody.model_validate(entry.body)
-        entry.body = body.model_copy(update={"ends": [*body.ends, (moment, new.id)]}).model_dump(mode="json")
+        claims.add_end(entry, moment, new.id)
     new.body = new.body | {"closes": sorted({*new.body["closes"], *(entry.id for entry in closed)})}
     # Whatever had to be shown with the old statement has to be shown with the new one.
     for other in uow.with_ids(old.body["related"]).values():

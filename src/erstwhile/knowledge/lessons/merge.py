@@ -21,7 +21,7 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.terms import query_terms
 from erstwhile.text.times import parse_time
 from erstwhile.traces.command_errors import is_declined
-from erstwhile.traces.commands import LISTS, command_of
+from erstwhile.traces.commands import CODING_TOOLS, LISTS, command_of
 from erstwhile.traces.results import VALUE, pattern_name, signature_key
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Scopes, Selection
@@ -112,7 +112,7 @@ def _fixes(drafts: Sequence[Draft]) -> list[str]:
 
 def is_uninformative(tool: str, error: str) -> bool:
     """Whether an error lesson is one that releases before command lessons made of a shell, a file tool or a denial."""
-    return tool.lower() in (*LISTS["shell_tools"], *LISTS["file_tools"]) or is_declined(error)
+    return tool.lower() in CODING_TOOLS or is_declined(error)
 
 
 def _error_fields(drafts: Sequence[Draft]) -> Fields | None:
@@ -231,18 +231,19 @@ def learn(uow: UnitOfWork, entry: LogEntry, drafts: Iterable[KeyedDraft]) -> Non
 
 def relearn(uow: UnitOfWork, runs: Sequence[tuple[LogEntry, Trace]]) -> None:
     """Retires what earlier releases learned from a shell or a file tool, and draws command lessons from those runs."""
-    subjects = [tool_key(tool) for tool in (*LISTS["shell_tools"], *LISTS["file_tools"])]
+    subjects = [tool_key(tool) for tool in CODING_TOOLS]
     stored = knowledge.about(uow.tx, subjects, _MAX_RELEARNED)
     outdated = {lesson.id for lesson in stored if _is_outdated(lesson)}
     coding = [(entry, trace) for entry, trace in runs if any(map(command_of, trace.tool_graph))]
     rows = [row for row in evidence.from_sources(uow.tx, [entry.id for entry, _ in coding]) if row.kind == "lesson"]
-    old_rows = {row.source: row for row in rows if row.detail["form"] in ("error", "approach", "attempt")}
+    old_rows = [row for row in rows if row.detail["form"] in ("error", "approach", "attempt")]
     current = {row.source for row in rows if row.detail["form"] in ("command", "command_error")}
+    algorithms = {row.source: row.detail["algorithm"] for row in old_rows if row.source not in current}
     for entry, trace in coding:
-        if entry.id in old_rows.keys() - current:
-            found = commands.drafts(trace, old_rows[entry.id].detail["algorithm"])
+        if entry.id in algorithms:
+            found = commands.drafts(trace, algorithms[entry.id])
             add(uow, entry, [(lesson_id(entry.scope, key), draft) for key, draft in found])
-    outdated |= {row.record for row in rows if row.detail["form"] in ("error", "approach", "attempt")}
+    outdated |= {row.record for row in old_rows}
     refresh(uow, [lesson for lesson in uow.with_ids(outdated).values() if not (lesson.pinned or lesson.wording)])
 
 
