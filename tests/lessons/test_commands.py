@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from erstwhile.knowledge.lessons import merge
+from erstwhile.knowledge.lessons import composition, merge
 from erstwhile.types.lessons import Draft
 from tests.support import sqlite_only
 
@@ -169,7 +169,7 @@ def test_an_earlier_releases_empty_lesson_is_replaced_by_one_that_says_what_to_d
     old = Draft(form="error", algorithm="ACE", tool="Bash", error="it broke", fix="retry Bash with a different command")
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(merge, "drafts_of", lambda entry, algorithm: [(["error", "Bash"], old)])
-        earlier_release.setattr(merge, "is_uninformative", lambda tool, error: False)
+        earlier_release.setattr(composition, "is_uninformative", lambda tool, error: False)
         run(memory, NOT_FOUND, shell("tox tests/test_a.py"))
     assert "retry Bash" in lessons(memory)[0]
     memory.consolidate()

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import fact_item
-from erstwhile.knowledge.lessons import commands, merge
+from erstwhile.knowledge.lessons import commands, keys
 from erstwhile.store import Transaction, knowledge
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
@@ -60,7 +60,7 @@ def known_fixes(tx: Transaction, call: Call) -> list[KnowledgeEntry]:
     error = error_of(call)
     if error is None or error.cause in ("own", "passing"):
         return []
-    ids = [merge.lesson_id(scope, commands.error_key(error.key)) for scope in dict.fromkeys([tx.scopes.name, None])]
+    ids = [keys.lesson_id(scope, commands.error_key(error.key)) for scope in dict.fromkeys([tx.scopes.name, None])]
     return [
         lesson for lesson in knowledge.with_ids(tx, ids).values() if lesson.is_in_effect and lesson.scope in tx.scopes
     ]

@@ -17,7 +17,7 @@ from erstwhile.context.statements import Task, statement_item, statement_items
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
 from erstwhile.extraction.readings import key_terms
-from erstwhile.knowledge.lessons import merge
+from erstwhile.knowledge.lessons import composition, keys
 from erstwhile.knowledge.lessons.commands import SECTION as COMMANDS_SECTION
 from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import TaskMemory
@@ -190,7 +190,7 @@ class Sources:
             return []
         error = signature_key(error_signature(last.error, last.args))
         with search.store.read(search.workspace, search.scopes) as tx:
-            lessons = knowledge.about(tx, [merge.tool_key(last.tool)], _MAX_TOOL_LESSONS)
+            lessons = knowledge.about(tx, [keys.tool_key(last.tool)], _MAX_TOOL_LESSONS)
             fixes = [fact_item(lesson, self.now, _FIX_REASON) for lesson in known_fixes(tx, last)]
         # A command's error is matched by `known_fixes`, but a caller may have written about it too.
         lessons = [lesson for lesson in lessons if not command_of(last) or lesson.body["written_by"] != "rules"]
@@ -225,6 +225,6 @@ def _lesson_item(lesson: Lesson, terms: set[str]) -> Item:
     text = best_sentences(sentences_of(lesson.content), terms) if is_long else lesson.content
     if lesson.written_by != "rules" and lesson.when_to_use.rstrip("…") not in lesson.content:
         text = f"({shortened(lesson.when_to_use, 120)}) {text}"
-    fix = merge.reported_error(lesson).get("Fix")
+    fix = composition.reported_error(lesson).get("Fix")
     item = Item(lesson.id, "lesson", "relevant lesson", lesson.added_at, "lesson", _with_fix(text, fix))
     return replace(item, is_strong=2 * len(terms.intersection(key_terms(text))) > len(terms))

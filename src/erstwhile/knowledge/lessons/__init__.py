@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from erstwhile.knowledge.lessons import merge
+from erstwhile.knowledge.lessons import composition, keys, merge
 from erstwhile.records.registry import Kind, SourceEpisode, register
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.text.json_text import compact_json, labels
@@ -17,7 +17,7 @@ class LessonKind(Kind[Lesson]):
 
     name = "lesson"
     plural = "lessons"
-    id_prefix = merge.ID_PREFIX
+    id_prefix = keys.ID_PREFIX
     model = Lesson
     body_model = LessonBody
     evidence_model = Draft
@@ -47,7 +47,7 @@ class LessonKind(Kind[Lesson]):
             harmful=record.harmful,
             sources=record.support,
             when=record.when_to_use if adds_occasion else None,
-            **{name.lower(): text for name, text in merge.reported_error(record).items()},
+            **{name.lower(): text for name, text in composition.reported_error(record).items()},
         )
         return f"{record.id} lesson{about}: {compact_json(record.content)}"
 

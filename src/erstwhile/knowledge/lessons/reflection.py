@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from erstwhile.config import Config
 from erstwhile.errors import UnavailableError, describe
-from erstwhile.knowledge.lessons import drafts, merge
+from erstwhile.knowledge.lessons import crediting, drafts, keys, matching, merge
 from erstwhile.knowledge.lessons.ranking import Candidate, rank
 from erstwhile.providers.llm import Llm
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -237,12 +237,12 @@ class Reflection:
         recent = [
             lesson
             for written in (True, False)
-            for lesson in knowledge.latest_of_topic(tx, merge.topic(entry.scope, written), _RECENT_LESSONS)
+            for lesson in knowledge.latest_of_topic(tx, keys.topic(entry.scope, written), _RECENT_LESSONS)
         ]
         lessons = {lesson.id: Candidate.of(lesson) for lesson in recent if lesson.is_in_effect}
         related = rank(compact_json(run), list(lessons.values()), "ACE")[:_PROMPT_BULLETS]
         same_task = [
-            merge.lesson_id(entry.scope, key)
+            keys.lesson_id(entry.scope, key)
             for key, _ in drafts.attempt(trace.model_copy(update={"outcome": "success"}), "ReMe")
         ]
         others = [
@@ -301,15 +301,15 @@ class Reflection:
         for id, helpful in proposal.tagged.items():
             # A run that named its retrievals has credited them by its outcome already.
             if id in lessons and id not in supported and not work.trace.retrieval_ids:
-                merge.credit(uow, lessons[id], helpful, self._config)
+                crediting.credit(uow, lessons[id], helpful, self._config)
         for id in proposal.removed & lessons.keys():
             lesson = lessons[id]
             if lesson.body["written_by"] == "model" and lesson.harmful > lesson.helpful + 1:
-                merge.retire(uow, lesson, "The curator found it wrong, and it has done more harm than good.", "ACE")
+                crediting.retire(uow, lesson, "The curator found it wrong, and it has done more harm than good.", "ACE")
         merge.add(uow, entry, [(id, draft.model_copy(update=task)) for id, draft in drafts])
 
     def _target_id(self, uow: UnitOfWork, entry: LogEntry, draft: Draft) -> str:
-        return merge.target_id(uow, entry.scope, ["text", drafts.text_key(draft.content)], draft)
+        return matching.target_id(uow, entry.scope, ["text", drafts.text_key(draft.content)], draft)
 
 
 def _summarise(trace: Trace) -> JsonObject:

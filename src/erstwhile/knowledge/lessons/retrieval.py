@@ -9,8 +9,9 @@ from datetime import datetime
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import InvalidError, describe
 from erstwhile.knowledge.lessons import ranking, reflection
+from erstwhile.knowledge.lessons.composition import reported_error
 from erstwhile.knowledge.lessons.drafts import text_key
-from erstwhile.knowledge.lessons.merge import reported_error, tool_key
+from erstwhile.knowledge.lessons.keys import tool_key
 from erstwhile.knowledge.lessons.ranking import Candidate
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.providers.llm import Llm

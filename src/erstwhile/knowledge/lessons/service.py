@@ -13,7 +13,7 @@ from erstwhile.config import Config, EmbedderConfig, LlmConfig
 from erstwhile.config_files import KEY_PREFIX
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ErstwhileError, UnavailableError
-from erstwhile.knowledge.lessons import merge, shared_server
+from erstwhile.knowledge.lessons import crediting, keys, merge, shared_server
 from erstwhile.knowledge.lessons.data_file import DataFile
 from erstwhile.knowledge.lessons.reflection import Reflection
 from erstwhile.knowledge.lessons.shared_server import SharedServer
@@ -183,12 +183,12 @@ class TaskMemory:
         server = self.server(tx.workspace) if share else None
         if retrievals.is_retrieval(id):
             ids = [record.id for record in retrievals.retrieved(tx, id, tx.scopes)]
-            is_new = merge.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
+            is_new = crediting.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
         elif (entry := views.find(tx, id)) and entry.kind == "lesson":
             ids, is_new = [id], True
-            merge.credit(uow, entry, helpful, self._config)
+            crediting.credit(uow, entry, helpful, self._config)
         else:
-            return [] if server and id.startswith(f"{merge.ID_PREFIX}_") else None
+            return [] if server and id.startswith(f"{keys.ID_PREFIX}_") else None
         if server and ids and is_new:
             shared_server.queue_feedback(tx, id, helpful, tx.scopes)
         return ids
@@ -211,7 +211,7 @@ class TaskMemory:
             for retrieval in filter(retrievals.is_retrieval, trace.retrieval_ids if trace else ()):
                 helpful = _HELPFUL_BY_OUTCOME.get(trace.outcome) if trace else None
                 if (
-                    merge.credit_retrieval(uow, retrieval, helpful, Scopes(entry.scope), self._config)
+                    crediting.credit_retrieval(uow, retrieval, helpful, Scopes(entry.scope), self._config)
                     and server
                     and helpful is not None
                 ):

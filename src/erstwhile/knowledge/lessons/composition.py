@@ -1,0 +1,186 @@
+"""Composing a lesson's text and fields from its drafts.
+
+They follow from the evidence alone, so they change only when evidence is added or removed.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from erstwhile.knowledge.lessons import commands
+from erstwhile.knowledge.lessons.keys import tool_key
+from erstwhile.traces.command_errors import is_declined
+from erstwhile.traces.commands import CODING_TOOLS, LISTS
+from erstwhile.traces.results import VALUE, pattern_name, signature_key
+from erstwhile.types.knowledge import KnowledgeEntry, KnowledgeStatus
+from erstwhile.types.lessons import Draft, Lesson, LessonBody
+
+_MAX_TASKS = 5
+_MAX_FIXES = 2
+_TITLE_WORDS = 10
+_MAX_TASK_CHARACTERS = 300
+
+Fields = dict[str, Any]
+
+
+def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) -> None:
+    """`drafts` are newest first. A lesson that has no content yet is a candidate."""
+    written = [draft for draft in drafts if draft.form == "stated"] or [
+        draft for draft in drafts if draft.form == "model"
+    ]
+    form = written[0].form if written else drafts[0].form
+    rules = {"error": _error_fields, "approach": _approach_fields, "attempt": _contrast_fields}
+    rules |= {"command": commands.command_fields, "command_error": commands.error_fields}
+    fields = _written_fields(written) if written else rules[form](drafts)
+    if fields is None:
+        entry.status, entry.content, entry.body, entry.subject = "candidate", "", {}, None
+        return
+    entry.content, entry.status = fields.pop("content"), status_of(entry)
+    tasks = list(dict.fromkeys(draft.query[:_MAX_TASK_CHARACTERS] for draft in drafts if draft.query))[:_MAX_TASKS]
+    words = entry.content.split()
+    title = " ".join(words[:_TITLE_WORDS])[:200] + "…" * (len(words) > _TITLE_WORDS)
+    defaults = {
+        "section": "general",
+        "title": title,
+        "when_to_use": fields.get("description")
+        or next(iter(tasks), None)
+        or fields.get("title")
+        or entry.content[:_MAX_TASK_CHARACTERS],
+        "written_by": {"stated": "caller", "model": "model"}.get(form, "rules"),
+    }
+    derived = {
+        "tasks": tasks,
+        "algorithm": drafts[0].algorithm,
+        "neutral": entry.body.get("neutral", 0),
+        "added_at": first_at,
+        "corrects": entry.body.get("corrects"),
+        "corrected_by": entry.body.get("corrected_by"),
+    }
+    body = LessonBody.model_validate(defaults | {name: value for name, value in fields.items() if value} | derived)
+    entry.body, entry.subject = body.model_dump(mode="json", exclude_none=True), body.tool and tool_key(body.tool)
+    entry.subject = commands.SUBJECT if form == "command" else entry.subject
+    entry.author, entry.tags, entry.metadata = fields.get("author"), fields.get("tags", []), fields.get("metadata", {})
+
+
+def status_of(lesson: KnowledgeEntry) -> KnowledgeStatus:
+    return "superseded" if lesson.body.get("corrected_by") and not lesson.retracted else lesson.revised_status
+
+
+def update_confidence(lesson: KnowledgeEntry) -> None:
+    positive = lesson.support + lesson.helpful
+    lesson.confidence = (positive + 1) / (positive + lesson.harmful + 2)
+
+
+def reported_error(lesson: Lesson) -> dict[str, str | None]:
+    """The error and fix from `tools_used`, for a lesson whose text a caller wrote."""
+    if lesson.written_by != "caller" or not lesson.tool:
+        return {}
+    return {"Failed": f"{lesson.tool}: {lesson.error}", "Fix": lesson.fix}
+
+
+def _written_fields(drafts: Sequence[Draft]) -> Fields:
+    """The latest value of each field wins. A field that a draft omits keeps its earlier value."""
+    fields: Fields = {}
+    for draft in reversed(drafts):
+        values = draft.model_dump(exclude={"form", "algorithm", "outcome", "tools", "example"})
+        merged = {name: fields.get(name, {}) | values[name] for name in ("metadata", "extra")}
+        merged |= {
+            "tags": list(dict.fromkeys([*fields.get("tags", []), *draft.tags])),
+            "author": fields.get("author") or draft.author,
+        }
+        fields |= {name: value for name, value in values.items() if value} | merged
+    return fields | {"fix": next(iter(_fixes(drafts)), None)}
+
+
+def _fixes(drafts: Sequence[Draft]) -> list[str]:
+    """The most frequent first, each with its latest example."""
+    examples = {draft.fix: draft.example for draft in reversed(drafts) if draft.example}
+    most_common = Counter(draft.fix for draft in drafts if draft.fix).most_common(_MAX_FIXES)
+    return [f"{fix}{f' (as in {examples[fix]})' if fix in examples else ''}" for fix, _ in most_common]
+
+
+def is_uninformative(tool: str, error: str) -> bool:
+    """Whether an error lesson is one that releases before command lessons made of a shell, a file tool or a denial."""
+    return tool.lower() in CODING_TOOLS or is_declined(error)
+
+
+def _error_fields(drafts: Sequence[Draft]) -> Fields | None:
+    tool, error = drafts[0].tool, Counter(draft.error or "" for draft in drafts).most_common(1)[0][0]
+    if is_uninformative(tool or "", error):
+        return None
+    fixes = _fixes(drafts)
+    worked = f"What worked: {'; or '.join(fixes)}." if fixes else "Nothing has got past it yet, so check for it first."
+    fields: Fields = {"tool": tool, "error": error, "fix": next(iter(fixes), None), "section": "pitfalls"}
+    fields |= {
+        "title": f"{tool}: {error.replace(VALUE, '…')}"[:200],
+        "when_to_use": f'Before calling {tool}, or when it fails with "{error}"',
+    }
+    match drafts[0].algorithm:
+        case "ACE":
+            return fields | {"content": f'{tool} can fail with "{error}". {worked}'}
+        case "ReasoningBank":
+            successes = sum(draft.outcome == "success" for draft in drafts)
+            description = (
+                f"Met in {len(drafts)} recent run{'s' * (len(drafts) > 1)}, of which {successes} still succeeded."
+            )
+            return fields | {"content": f'Expect {tool} to refuse with "{error}". {worked}', "description": description}
+    # Validation: an error that has no message or fix, and happened only once, is not a lesson.
+    is_valid = fixes or len(drafts) > 1 or len(signature_key(error).split()) > 1
+    return fields | {"content": f'{tool} has failed with "{error}". {worked}'} if is_valid else None
+
+
+def _by_outcome(drafts: Sequence[Draft]) -> tuple[list[Draft], list[Draft]]:
+    return [draft for draft in drafts if draft.outcome == "success"], [
+        draft for draft in drafts if draft.outcome == "failure"
+    ]
+
+
+def _usual_tools(drafts: Sequence[Draft]) -> list[str]:
+    counts = Counter(tool for draft in drafts for tool in draft.tools)
+    typical = max(drafts, key=lambda draft: sum(2 * counts[tool] - len(drafts) for tool in draft.tools))
+    return typical.tools
+
+
+def _when_to_use(drafts: Sequence[Draft]) -> str | None:
+    counts = Counter(word for draft in drafts for word in (draft.query or "").split())
+    words = [word for word, count in counts.most_common(12) if 3 * count >= len(drafts)]
+    return f"When the task is about: {', '.join(words)}" if words else None
+
+
+def _approach_fields(drafts: Sequence[Draft]) -> Fields | None:
+    worked, failed = _by_outcome(drafts)
+    works = len(worked) >= len(failed)
+    # Validation: one failure doesn't show that an approach is bad, nor an even record that it is good.
+    if any(tool.lower() in LISTS["shell_tools"] for tool in drafts[0].tools):
+        return None
+    if drafts[0].algorithm == "ReMe" and (len(worked) == len(failed) or (not works and len(failed) < 2)):
+        return None
+    tools = _usual_tools(worked if works else failed)
+    steps = ", then ".join(tools)
+    return {
+        "section": "strategies",
+        "title": f"{pattern_name(tools)}: an approach that {'works' if works else 'has failed'}",
+        "description": f"It succeeded in {len(worked)} of {len(drafts)} recent runs.",
+        "when_to_use": _when_to_use(worked if works else failed),
+        "content": f"Call {steps}." if works else f"Calling {steps} has not been enough. Look for what it misses.",
+    }
+
+
+def _contrast_fields(drafts: Sequence[Draft]) -> Fields | None:
+    worked, failed = _by_outcome(drafts)
+    if not (worked and failed) or any(tool.lower() in LISTS["shell_tools"] for tool in drafts[0].tools):
+        return None
+    good, bad = _usual_tools(worked), _usual_tools(failed)
+    missing, extra = [tool for tool in good if tool not in bad], [tool for tool in bad if tool not in good]
+    differences = [f"{what} {', '.join(tools)}" for what, tools in (("left out", missing), ("used", extra)) if tools]
+    if good == bad:
+        return None
+    wrong = " and ".join(differences) or f"took them in the order {', '.join(bad)}"
+    return {
+        "section": "strategies",
+        "title": f"{pattern_name(good)}: what set success apart",
+        "description": f"From {len(worked)} successful and {len(failed)} failed attempts at one task.",
+        "when_to_use": _when_to_use(drafts),
+        "content": f"Call {', then '.join(good)}. The attempt that failed {wrong}.",
+    }
