@@ -17,7 +17,9 @@ from erstwhile.search.entities import choices
 from erstwhile.state import runs as run_records
 from erstwhile.state import transfer
 from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, runs, service, state, tombstones
+from erstwhile.store.base import batches
 from erstwhile.store.episodes import key_hash
+from erstwhile.traces import quoted_messages
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Filters, Selection
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
@@ -65,8 +67,9 @@ class Deletion:
         return 1
 
     def forget_episodes(self, positions: Sequence[int]) -> None:
-        """Forgets episodes with their older versions, what was learned from them alone, and their copies in runs."""
-        erased = removal.forget(self.tx, positions)
+        """Forgets episodes with their older versions, what was learned from them alone, and their copies elsewhere."""
+        entries = (entry for batch in batches(positions, 200) for entry in episodes.at(self.tx, batch).values())
+        erased = removal.forget(self.tx, sorted({*positions, *quoted_messages.in_conversations(self.tx, entries)}))
         self.episodes += erased
         ids = [episode.id for episode in erased]
         keys = {key_hash(episode.scope, episode.key) for episode in erased if episode.key}

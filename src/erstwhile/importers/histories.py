@@ -16,9 +16,10 @@ from erstwhile.text.masking import mask
 from erstwhile.traces import parser
 from erstwhile.traces.messages import check_content, normalized
 from erstwhile.traces.parser import Chat
+from erstwhile.types import conventions
 from erstwhile.types.base import MAX_NAME_LENGTH, JsonObject, Limits
 from erstwhile.types.episodes import LogEntry, NewEpisode
-from erstwhile.types.traces import TRACE_EVENT, NewTrace
+from erstwhile.types.traces import TRACE_EVENT, NewTrace, trace_of
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,27 @@ class History:
             is_behind = latest is not None and latest.metadata.get("progress", 0) >= progress
             if is_behind or tombstones.find(tx, tombstone_digests(None, identity)):
                 continue
+            goal, sources = _request(tx, None if request is None else ids[request], latest)
             trace = parser.build(NewTrace(messages=self._raw[start:stop], outcome="unknown"), self._limits)
             # The messages are stored on their own. The trace repeats the request as its goal, and is erased with it.
-            payload = trace.model_copy(update={"dialogue": []}).model_dump(mode="json", exclude_none=True)
-            sources = {} if request is None else {"based_on_episodes": [ids[request]]}
+            trace = trace.model_copy(update={"dialogue": []} | goal)
+            payload = trace.model_dump(mode="json", exclude_none=True)
             fields = self._fields(progress=progress, **sources)
             episode = NewEpisode(type="event", content=parser.summary(trace), key=key, timestamp=self._at, **fields)
             yield batch.remember(episode, "captured", identity, (TRACE_EVENT, payload), is_current=True)[0]
+
+
+def _request(tx: Transaction, id: str | None, trace: LogEntry | None) -> tuple[JsonObject, JsonObject]:
+    """A trace's goal and sources. The history that is sent again knows nothing of a correction to the request."""
+    if id is None:
+        return {}, {}
+    if trace and (stored := trace_of(trace)):
+        return {"goal": stored.goal}, {"based_on_episodes": conventions.sources(trace)}
+    request = episodes.with_ids(tx, [id]).get(id)
+    if request and request.replaced_by and request.key:
+        for current in episodes.current_versions(tx, [(request.scope, request.key)]).values():
+            return {"goal": current.content}, {"based_on_episodes": [current.id]}
+    return {}, {"based_on_episodes": [id]}
 
 
 def _checked(index: int, message: Any) -> JsonObject:

@@ -1,30 +1,46 @@
 """Correcting a record: a new version replaces it, and the old one stays as history."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from erstwhile.errors import ConflictError, InvalidError
 from erstwhile.extraction import rules
 from erstwhile.extraction.statements import stated_kind
 from erstwhile.knowledge.facts import claims, statements
-from erstwhile.log.writer import Batch
+from erstwhile.log.writer import VERSION_FIELDS, Batch
 from erstwhile.records.evidence import withdraw
 from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.search.fact_sources import claim_text, without
 from erstwhile.store import episodes, evidence, jobs, strengths
 from erstwhile.text.masking import mask
+from erstwhile.traces import quoted_messages
 from erstwhile.types.base import Limits
 from erstwhile.types.episodes import Claim, LogEntry, NewEpisode
 from erstwhile.types.knowledge import FactBody, KnowledgeEntry, RecordedKind
 from erstwhile.types.lessons import MAX_LESSON_LENGTH
 from erstwhile.types.profile import MAX_STATEMENT_LENGTH
 
-_KEPT_FIELDS = {"type", "source", "author", "channel", "timestamp", "metadata", "tags", "pinned", "stream", "scope"}
 _ACTOR = "caller"
 
 
-def correct(uow: UnitOfWork, record: LogEntry | KnowledgeEntry, content: str, limits: Limits, *, by_model: bool) -> str:
+# Learns from new versions of traces.
+OnTraces = Callable[[UnitOfWork, Sequence[LogEntry]], None]
+
+
+def correct(
+    uow: UnitOfWork,
+    record: LogEntry | KnowledgeEntry,
+    content: str,
+    limits: Limits,
+    on_traces: OnTraces,
+    *,
+    by_model: bool,
+) -> str:
     """Returns the id of the new version."""
     if isinstance(record, LogEntry):
-        return _correct_episode(uow, record, content, limits, by_model)
+        id = _correct_episode(uow, record, content, limits, by_model)
+        if id != record.id:
+            _requote(uow, [(record, episodes.with_ids(uow.tx, [id])[id].content, id)], on_traces)
+        return id
     (entry,) = uow.track([record])
     if entry.status != entry.status_at(uow.now):
         claims.refresh(uow, [entry])
@@ -51,8 +67,23 @@ def correct(uow: UnitOfWork, record: LogEntry | KnowledgeEntry, content: str, li
             uow.save()
             new.pinned = True
             strengths.pin(uow.tx, new.position, True)
+        wrong = {row.source: claim_text(row) for row in evidence.of_records(uow.tx, [entry.id])}
+        sources = episodes.with_ids(uow.tx, wrong).values()
+        _requote(
+            uow, [(source, without(source.content, [wrong[source.id]]), source.id) for source in sources], on_traces
+        )
     uow.save()
     return id
+
+
+def _requote(uow: UnitOfWork, changes: Sequence[tuple[LogEntry, str, str]], on_traces: OnTraces) -> None:
+    """Each change is a message, the text that traces should have for it, and the id of its current version."""
+    for message, text, id in changes:
+        if message.type == "message" and text != message.content:
+            batch = Batch(uow.tx, uow.now)
+            traces = quoted_messages.replace(uow.tx, batch, message, text, id)
+            batch.save()
+            on_traces(uow, list(episodes.with_ids(uow.tx, traces).values()))
 
 
 def reword(uow: UnitOfWork, entry: KnowledgeEntry, content: str, actor: str, reason: str) -> None:
@@ -69,7 +100,7 @@ def _correct_episode(uow: UnitOfWork, old: LogEntry, content: str, limits: Limit
         return old.id
     # Versions share a key, by which forgetting the new one finds the old one.
     key = old.key or f"correction:{old.id}"
-    new = NewEpisode(content=content, key=key, **old.model_dump(include=_KEPT_FIELDS))
+    new = NewEpisode(content=content, key=key, **old.model_dump(include=VERSION_FIELDS))
     new.check_size(limits)
     if not old.key:
         episodes.set_key(uow.tx, old, key)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from erstwhile.store import Transaction, episodes, extractions, jobs, knowledge, passages
-from erstwhile.store.base import Passage
+from erstwhile.store.base import Passage, batches
 from erstwhile.text import terms
 from erstwhile.text.dates import find_dates
 from erstwhile.text.hashing import digest_number
@@ -253,3 +253,11 @@ def _passages(tx: Transaction, entry: LogEntry) -> Iterator[Passage]:
         terms += [term for term in dict.fromkeys([*fields, *author]) if term not in known]
         tx.state.last_passage += 1
         yield Passage(tx.state.last_passage, entry.position, span.start, span.end, length, span.heading, terms, traits)
+
+
+def based_on(tx: Transaction, ids: Sequence[str]) -> Iterator[LogEntry]:
+    """The current observations and traces that name one of these episodes as a source."""
+    for batch in batches(ids, 200):
+        if counts := tx.store.frequencies(tx, [terms.source_marker(id) for id in batch]):
+            found = tx.store.matching(tx, dict.fromkeys(counts, 1.0), Selection(), sum(counts.values()))
+            yield from episodes.at(tx, [passage.position for passage, _ in passages.with_vectors(tx, found)]).values()

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from erstwhile.log import index
-from erstwhile.store import Transaction, episodes, jobs, passages, streams, strengths, tasks, tombstones
+from erstwhile.store import Transaction, episodes, jobs, streams, strengths, tasks, tombstones
 from erstwhile.store.base import batches
 from erstwhile.store.tombstones import Tombstone
-from erstwhile.text import terms
 from erstwhile.text.hashing import digest
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry, RecordKind
-from erstwhile.types.filters import Selection
 
 
 def tombstone_digests(episode_id: str | None, identity: str | None) -> list[str]:
@@ -73,11 +71,8 @@ def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
 def _unsupported_observations(tx: Transaction, erased: Sequence[str]) -> list[int]:
     """The observations that were based on these episodes, and whose every source is now forgotten."""
     positions: set[int] = set()
-    for batch in batches(erased, 200):
-        if counts := tx.store.frequencies(tx, [terms.source_marker(id) for id in batch]):
-            ids = tx.store.matching(tx, dict.fromkeys(counts, 1.0), Selection(), sum(counts.values()))
-            for entry in episodes.at(tx, [passage.position for passage, _ in passages.with_vectors(tx, ids)]).values():
-                digests = {key for source in conventions.sources(entry) for key in tombstone_digests(source, None)}
-                if tombstones.among(tx, digests) == digests:
-                    positions.add(entry.position)
+    for entry in index.based_on(tx, erased):
+        digests = {key for source in conventions.sources(entry) for key in tombstone_digests(source, None)}
+        if tombstones.among(tx, digests) == digests:
+            positions.add(entry.position)
     return sorted(positions)

@@ -26,6 +26,8 @@ _CALLER_FIELDS = (
     "pinned",
     "scope",
 )
+# What a corrected version of an episode keeps.
+VERSION_FIELDS = {"type", "source", "author", "channel", "timestamp", "metadata", "tags", "pinned", "stream", "scope"}
 _RECORD_KINDS: dict[str | None, RecordKind] = {event_type: kind for kind, event_type in EVENT_TYPES.items()}
 
 

@@ -124,7 +124,9 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
             claims.refresh(uow, [entry])
         # A model's wording must not pass for the user's, so it makes a new version.
         if entry.statement_kind and (text := args.object or (args.content if args.by_model else None)):
-            return corrections.correct(uow, entry, text, session.config.limits, by_model=args.by_model)
+            return corrections.correct(
+                uow, entry, text, session.config.limits, session.task_memory.absorb, by_model=args.by_model
+            )
         if args.object is not None:
             return claims.supersede(uow, entry, claims.with_value(entry, args.object), args.actor, args.rationale)
         if args.content is not None:

@@ -141,7 +141,12 @@ def correct(session: Session, args: Correct) -> Corrected:
     def write(tx: Transaction, now: datetime) -> str:
         record = views.find_owned(tx, args.id)
         return corrections.correct(
-            UnitOfWork(tx, now), record, args.content, session.config.limits, by_model=args.by_model
+            UnitOfWork(tx, now),
+            record,
+            args.content,
+            session.config.limits,
+            session.task_memory.absorb,
+            by_model=args.by_model,
         )
 
     return Corrected(id=session.write(args, write))
