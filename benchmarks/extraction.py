@@ -1,6 +1,7 @@
 """The built-in extractor's precision and recall on model-labelled messages and commits."""
 
 import argparse
+import csv
 import json
 import tempfile
 from collections import Counter, defaultdict
@@ -13,6 +14,8 @@ from erstwhile.extraction.lexicon import entity_key
 from erstwhile.text.terms import STOP_WORDS, index_terms
 
 AUTHOR = "Quillfeather"
+# A paragraph is too little of a decision record to be stored as a decision.
+TYPES = {"commit": "code", "ticket": "task", "decision": "document"}
 
 Label = dict[str, Any]
 
@@ -34,6 +37,11 @@ def text_of(label: Label, data: Path) -> str:
                 if turn["dia_id"] == item
             )
         )
+    if label["source"] == "ticket":
+        with (data / "imports/jira" / place).open(encoding="utf-8-sig", newline="") as rows:
+            return next(row["Summary"] for row in csv.DictReader(rows) if row["Issue key"] == item)
+    if label["source"] == "decision":
+        return (data / "imports/adrs" / place).read_text("utf-8").split("\n\n")[int(item)]
     return str(label["text"])
 
 
@@ -78,9 +86,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Memory(Path(folder, "extraction.db"), config=settings) as memory:
         for label in map(json.loads, arguments.labels.read_text("utf-8").splitlines()):
             text = text_of(label, arguments.data)
-            record = memory.get(
-                memory.remember(text, type="code" if label["source"] == "commit" else "message", author=AUTHOR)
-            )
+            record = memory.get(memory.remember(text, type=TYPES.get(label["source"], "message"), author=AUTHOR))
             # The author comes from a field, not from the text, so finding it earns nothing.
             entities = [vars(entity) for entity in record.entities if entity.name != AUTHOR]
             counts = {
