@@ -224,6 +224,7 @@ class Memory:
         calls: Sequence[str | Mapping[str, Any]] = (),
         conversation: str | None = None,
         standing: bool = True,
+        utc_offset: str | int | None = None,
         **scopes: Unpack[ScopeKeywords],
     ) -> Brief:
         """Returns the text to put in front of a model now, which is empty if nothing qualifies.
@@ -234,9 +235,10 @@ class Memory:
             calls: Tool calls, as for `suggest`. The brief then has only advice about the last one.
             conversation: Leaves out what was said in this conversation.
             standing: Whether to include safety constraints, instructions and pinned records.
+            utc_offset: The user's offset from UTC, as for `recall`.
         """
         options = {"max_tokens": max_tokens, "calls": calls, "conversation": conversation, "standing": standing}
-        return self._run(profile.brief, task=task, **options, **scopes)
+        return self._run(profile.brief, task=task, utc_offset=utc_offset, **options, **scopes)
 
     def correct(self, id: str, content: str, *, request_id: str | None = None, **scopes: Unpack[ScopeKeywords]) -> str:
         """Replaces a wrong episode, statement or fact, keeps it as history, and returns the new version's id."""
@@ -274,6 +276,7 @@ class Memory:
         *,
         max_tokens: int | None = None,
         min_score: float | None = None,
+        utc_offset: str | int | None = None,
         **filters: Unpack[RecallKeywords],
     ) -> Hits:
         """Searches episodes and knowledge by keyword and meaning, and returns the best matches first.
@@ -283,9 +286,11 @@ class Memory:
             k: The maximum number of hits.
             max_tokens: Omits hits until the reply's text for a model fits in this many tokens.
             min_score: Omits hits that score lower, on a scale of 0 to 1.
+            utc_offset: The asker's offset, for days such as "yesterday": `"+10:00"`, or a number of minutes.
             **filters: Conditions that must all hold. `type` also accepts kinds of knowledge, such as `"fact"`.
         """
-        result = self._run(memory.recall, query=query, k=k, max_tokens=max_tokens, min_score=min_score, **filters)
+        options = {"max_tokens": max_tokens, "min_score": min_score, "utc_offset": utc_offset}
+        result = self._run(memory.recall, query=query, k=k, **options, **filters)
         return Hits(result.hits, result.omitted, result.notices, result.interpretation)
 
     def get(self, id: str, **scopes: Unpack[ScopeKeywords]) -> EpisodeDetail:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, time
+from datetime import datetime
 from functools import cached_property
 
 from erstwhile.context.brief import Item
@@ -19,7 +19,7 @@ from erstwhile.knowledge.facts import statements
 from erstwhile.log.index import earlier_turns, follows_removed_turn
 from erstwhile.search.fact_sources import claim_text, without
 from erstwhile.store import Transaction, episodes, evidence, knowledge
-from erstwhile.text.dates import DatePhrase, find_dates
+from erstwhile.text.dates import DatePhrase, day_bounds, find_dates
 from erstwhile.text.masking import mask_excerpt, mask_start
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
@@ -137,7 +137,7 @@ class Excerpts:
 
     def _held_then(self, fact: KnowledgeEntry) -> bool:
         """Whether the task names a past date on which a team's fact held."""
-        ends = (datetime.combine(day, time.max, UTC) for phrase in self._dates for day in (phrase.first, phrase.last))
+        ends = (day_bounds(day, phrase.zone)[1] for phrase in self._dates for day in (phrase.first, phrase.last))
         return not (fact.statement_kind or fact.is_corrected) and any(map(fact.period_at, ends))
 
     def _excerpt(self, hit: Hit, entry: LogEntry, text: str) -> Item | None:
@@ -247,7 +247,7 @@ def episode_item(tx: Transaction, entry: LogEntry, text: str, why: str, status: 
     author = "reported" if entry.by_model and is_user_turn(entry) else entry.author
     details = ", ".join(filter(None, [author, status, entry.scope if tx.scopes.is_all else None]))
     label = f"{entry.type} ({shortened(details, 80)})" if details else entry.type
-    return Item(entry.id, entry.type, why, entry.timestamp, label, text)
+    return Item(entry.id, entry.type, why, entry.local_time, label, text)
 
 
 def fact_item(entry: KnowledgeEntry, now: datetime, why: str) -> Item:

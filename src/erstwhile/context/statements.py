@@ -12,6 +12,7 @@ from erstwhile.search.candidates import cosines
 from erstwhile.search.texts import content_terms
 from erstwhile.store import Transaction, episodes, evidence, knowledge, passages
 from erstwhile.store.columns import Vector
+from erstwhile.text.dates import find_dates
 from erstwhile.types.filters import Selection
 from erstwhile.types.knowledge import KnowledgeEntry
 
@@ -188,4 +189,11 @@ def statement_item(tx: Transaction, entry: KnowledgeEntry, now: datetime) -> Ite
         )
         if old and set(read(old.text).terms).isdisjoint(reading.terms):
             text, why = f"{text} (No longer true: {old.text})", f"{why}, which replaced {old.id}"
-    return Item(entry.id, "fact", why, min(statements.last_said(entry)[0], now), label, text)
+    return Item(entry.id, "fact", why, min(_said_at(tx, entry), now), label, text)
+
+
+def _said_at(tx: Transaction, entry: KnowledgeEntry) -> datetime:
+    """When a statement was last made. If it names a day such as "yesterday", the time is in the speaker's offset."""
+    at, position = statements.last_said(entry)
+    source = episodes.at(tx, [position]).get(position) if find_dates(entry.text, at) else None
+    return source.local_time if source and source.timestamp == at else at

@@ -84,7 +84,7 @@ def extract(episode: Episode) -> Extraction:
     prose = strip_markup(without_code_blocks(content))
     # An appended event's author is a program.
     author = None if episode.event_type else (episode.author or "").strip() or None
-    mentions = find_mentions(prose, episode.timestamp, in_code=episode.type == "code")
+    mentions = find_mentions(prose, episode.local_time, in_code=episode.type == "code")
     # Most important first, because the limit truncates the list.
     entities = _distinct_entities(
         chain(
@@ -93,7 +93,7 @@ def extract(episode: Episode) -> Extraction:
             mentions,
             linked_mentions(without_code_blocks(content)),
             changed_files(episode.metadata),
-            listing_mentions(code_blocks(content), episode.timestamp) if episode.type != "document" else [],
+            listing_mentions(code_blocks(content), episode.local_time) if episode.type != "document" else [],
             (Mention(claim.subject, "other") for claim in episode.claims),
         )
     )
@@ -111,7 +111,7 @@ def _statements(episode: Episode, prose: str, speaker: Speaker) -> Iterator[Stat
             yield from commit_statements(prose, speaker.author)
         # In the body of a commit, "we" is the program.
         speaker = Speaker(None, speaker.names, listed_only=True)
-    for clause in asserted_clauses(prose, episode.timestamp):
+    for clause in asserted_clauses(prose, episode.local_time):
         yield from find_statements(clause, speaker)
 
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from erstwhile.filesystem.git import Git, GitError, open_repository
 from erstwhile.text.decoding import decode_narrow
+from erstwhile.text.times import in_offset, parse_offset
 
 # The flags after the format keep a repository's own settings from running programs or changing the output.
 _LOG = (
-    *("log", "--reverse", "--date-order", "-z", "--raw", "--no-abbrev", "--format=%H%x00%P%x00%at%x00%an"),
-    *("--encoding=UTF-8", "--root", "--no-diff-merges", "--no-relative", "--no-follow", "--no-ext-diff"),
+    *("log", "--reverse", "--date-order", "-z", "--raw", "--no-abbrev", "--format=%H%x00%P%x00%ad%x00%an"),
+    *("--date=raw", "--encoding=UTF-8", "--root", "--no-diff-merges", "--no-relative", "--no-follow", "--no-ext-diff"),
     *("--no-textconv", "--no-show-signature", "--no-notes", "--no-color", "--ignore-missing"),
 )
 _SUBMODULE_MODE = "160000"
@@ -121,9 +122,9 @@ def _changes(git: Git, pathspecs: Sequence[str]) -> Iterator[tuple[Commit, tuple
     fields = iter(log.split(b"\0")[:-1])
     for first in map(bytes.strip, fields):
         if not first.startswith(b":"):
-            parents, seconds, author = next(fields), next(fields), next(fields)
+            parents, date, author = next(fields), next(fields), next(fields)
             is_cut_off = is_shallow and not parents and _had_parents(git, first.decode())
-            commit = Commit(_time(seconds), decode_narrow(author).strip(), is_cut_off)
+            commit = Commit(_time(date), decode_narrow(author).strip(), is_cut_off)
             continue
         *_, blob, status = first.decode().split()
         old = _name(next(fields))
@@ -134,9 +135,15 @@ def _had_parents(git: Git, commit: str) -> bool:
     return b"\nparent " in git.run("cat-file", "commit", commit).partition(b"\n\n")[0]
 
 
-def _time(seconds: bytes) -> datetime:
+def _time(date: bytes) -> datetime:
+    """A raw date, such as "1775768400 +1000", in the author's offset."""
+    seconds, _, offset = date.partition(b" ")
     try:
-        return datetime.fromtimestamp(int(seconds), UTC)
+        moment = datetime.fromtimestamp(int(seconds), UTC)
     except (ValueError, OverflowError, OSError):
         # Git shows a damaged date as the epoch too.
         return datetime.fromtimestamp(0, UTC)
+    try:
+        return in_offset(moment, parse_offset(offset.decode()))
+    except ValueError:
+        return moment

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -139,8 +140,12 @@ class TimeParser:
         self._orders_seen: set[DateOrder] | None = None
 
     def read(self, value: object, place: str) -> str:
+        """The time in UTC, as text."""
+        return self.local_time(value, place).astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+    def local_time(self, value: object, place: str) -> datetime:
         order = self._order or (self._infer_order(value, place) if is_ambiguous(value) else None)
-        return read_time(value, order).isoformat().replace("+00:00", "Z")
+        return read_time(value, order)
 
     def _infer_order(self, value: object, place: str) -> DateOrder:
         if self._orders_seen is None:

@@ -54,8 +54,9 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
             if "timestamp" in fields:
                 parse_time(fields["timestamp"])
         except ValueError:
-            fields["timestamp"] = times.read(fields["timestamp"], place)
-        yield Item(place, fields, identities.assign(fields))
+            yield _dated_item(place, fields, times, identities)
+        else:
+            yield Item(place, fields, identities.assign(fields))
 
     return read_each(records(), episode)
 
@@ -72,12 +73,20 @@ def read_table(source: Source, rows: Callable[[], Records]) -> Items:
             cells["metadata"] = _parse_metadata(cells["metadata"])
         if "tags" in cells and not cells["tags"].startswith("["):
             cells["tags"] = [tag.strip() for tag in cells["tags"].replace(";", ",").split(",") if tag.strip()]
-        if "timestamp" in cells:
-            cells["timestamp"] = times.read(cells["timestamp"], place)
         fields = fields_of(cells)
-        yield Item(place, fields, identities.assign(fields))
+        if "timestamp" in fields:
+            yield _dated_item(place, fields, times, identities)
+        else:
+            yield Item(place, fields, identities.assign(fields))
 
     return read_each(rows(), episode)
+
+
+def _dated_item(place: str, fields: dict[str, Any], times: TimeParser, identities: Identities) -> Item:
+    """The item keeps its time's offset, and is identified by that time in UTC."""
+    local_time = times.local_time(fields["timestamp"], place).isoformat()
+    identity = identities.assign(fields | {"timestamp": times.read(local_time, place)})
+    return Item(place, fields | {"timestamp": local_time}, identity)
 
 
 def _cells(row: Row) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from erstwhile.errors import ConflictError, InvalidError
 from erstwhile.extraction import rules
 from erstwhile.extraction.statements import stated_kind
 from erstwhile.knowledge.facts import claims, statements
-from erstwhile.log.writer import VERSION_FIELDS, Batch
+from erstwhile.log.writer import Batch, version_fields
 from erstwhile.records.evidence import withdraw
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.search.fact_sources import claim_text, without
@@ -100,7 +100,7 @@ def _correct_episode(uow: UnitOfWork, old: LogEntry, content: str, limits: Limit
         return old.id
     # Versions share a key, by which forgetting the new one finds the old one.
     key = old.key or f"correction:{old.id}"
-    new = NewEpisode(content=content, key=key, **old.model_dump(include=VERSION_FIELDS))
+    new = NewEpisode(content=content, key=key, **version_fields(old))
     new.check_size(limits)
     if not old.key:
         episodes.set_key(uow.tx, old, key)

@@ -134,7 +134,7 @@ def successor_markers(entry: LogEntry) -> list[str]:
 
 
 def _episode_traits(entry: LogEntry) -> Traits:
-    traits = Traits(type=entry.type, day=entry.timestamp.toordinal(), body=0)
+    traits = Traits(type=entry.type, day=entry.local_time.toordinal(), body=0)
     named = [
         text
         for field in _SUBJECT_FIELDS
@@ -154,7 +154,7 @@ def _episode_traits(entry: LogEntry) -> Traits:
 
 def _add_text_traits(traits: Traits, entry: LogEntry, text: str) -> None:
     if len(entry.content) <= _MAX_DATED_CHARACTERS:
-        dates = find_dates(text, entry.timestamp)
+        dates = find_dates(text, entry.local_time)
         if dates:
             traits["days"] = [(phrase.first.toordinal(), phrase.last.toordinal()) for phrase in dates]
         if dates or _mentions_duration(text):

@@ -1,11 +1,13 @@
 """Keeping a stored document in step with its file: correcting its fields, retiring it and bringing it back."""
 
 from dataclasses import dataclass, field
+from datetime import UTC
 from typing import Any
 
 from erstwhile.log import index
 from erstwhile.store import Transaction, episodes, streams, strengths, tasks
 from erstwhile.text.hashing import digest
+from erstwhile.text.times import offset_of
 from erstwhile.types.episodes import RETIRED, LogEntry
 from erstwhile.types.salience import category_of
 from erstwhile.types.transfer import ItemRecord
@@ -14,12 +16,14 @@ from erstwhile.types.transfer import ItemRecord
 def corrected(stored: LogEntry, item: ItemRecord) -> LogEntry:
     """The stored episode with the fields that its source now gives."""
     fields: dict[str, Any] = {"type": item.type, "tags": item.tags, "author": item.author, "metadata": item.metadata}
-    fields["timestamp"] = item.timestamp or stored.timestamp
+    local_time = item.timestamp or stored.timestamp
     if item.without_history:
         # Such a time is only an upper bound, and must not undo what an import with the history has stored.
-        fields["timestamp"] = min(fields["timestamp"], stored.timestamp)
+        local_time = min(local_time, stored.timestamp)
         fields["author"] = item.author or stored.author
         fields["metadata"] = stored.metadata | item.metadata if stored.type == item.type else item.metadata
+    if local_time != stored.timestamp:
+        fields |= {"timestamp": local_time.astimezone(UTC), "utc_offset": offset_of(local_time)}
     return stored.model_copy(update=fields)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from erstwhile.extraction.speakers import is_user_turn
@@ -10,6 +10,7 @@ from erstwhile.log import index
 from erstwhile.log import streams as named_streams
 from erstwhile.store import Transaction, episodes, jobs, streams, strengths, tasks
 from erstwhile.text.hashing import digest, new_id
+from erstwhile.text.times import offset_of
 from erstwhile.types.episodes import EVENT_TYPES, LogEntry, NewEpisode, Origin, RecordKind, Stream
 from erstwhile.types.salience import Strength, category_of
 
@@ -26,8 +27,7 @@ _CALLER_FIELDS = (
     "pinned",
     "scope",
 )
-# What a corrected version of an episode keeps.
-VERSION_FIELDS = {"type", "source", "author", "channel", "timestamp", "metadata", "tags", "pinned", "stream", "scope"}
+_VERSION_FIELDS = {"type", "source", "author", "channel", "metadata", "tags", "pinned", "stream", "scope"}
 _RECORD_KINDS: dict[str | None, RecordKind] = {event_type: kind for kind, event_type in EVENT_TYPES.items()}
 
 
@@ -35,9 +35,12 @@ class Batch:
     """Episodes to be appended to the log in one transaction. They are written by `save`."""
 
     def __init__(self, tx: Transaction, now: datetime, keys: Sequence[tuple[str | None, str | None]] = ()) -> None:
-        """`keys` are the (scope, key) pairs of the episodes to come, so that their versions are read in one query."""
+        """`keys` are the (scope, key) pairs of the episodes to come, so that their versions are read in one query.
+
+        An episode without a timestamp gets `now`, with its UTC offset.
+        """
         self._tx = tx
-        self._now = now
+        self._local_now, self._now = now, now.astimezone(UTC)
         pairs = [(scope, key) for scope, key in keys if key]
         self._current: dict[tuple[str | None, str], LogEntry | None] = dict.fromkeys(pairs)
         self._current |= episodes.current_versions(tx, pairs)
@@ -72,9 +75,11 @@ class Batch:
         latest = self.latest(new.scope, new.key)
         if latest and latest.stream == stream and _is_unchanged(latest, new) and latest.payload == payload:
             return latest.id, False
+        local_time = new.timestamp or self._local_now
         entry = LogEntry(
             id=pruned_id or new_id("ep"),
-            timestamp=new.timestamp or self._now,
+            timestamp=local_time.astimezone(UTC),
+            utc_offset=offset_of(local_time),
             recorded_at=self._now,
             stream=stream,
             origin=origin,
@@ -154,6 +159,11 @@ def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime, *, by_mo
     ids = [batch.remember(episode, by_model=by_model)[0] for episode in new]
     batch.save()
     return ids
+
+
+def version_fields(entry: LogEntry) -> dict[str, Any]:
+    """What a corrected version of an episode keeps."""
+    return entry.model_dump(include=_VERSION_FIELDS) | {"timestamp": entry.local_time}
 
 
 def append(tx: Transaction, entry: LogEntry) -> LogEntry:

@@ -64,7 +64,7 @@ def context_assemble(session: Session, args: Assemble) -> Assembled:
     """Build the messages and tools for a model call, within a token budget: rules, then the brief for the
     task, then as much of the history as fits. It reports what it dropped, and why."""
     session.config.limits.check("content_bytes", byte_size(args.task), "task")
-    sources = session.brief_sources()
+    sources = session.brief_sources(args.task)
     remembered = list(_memory_candidates(sources, args))
     notices = [*sources.notices, *([] if remembered else session.scope_notices())]
     candidates = [

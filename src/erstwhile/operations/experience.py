@@ -16,7 +16,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, knowledge, strengths
 from erstwhile.text.masking import mask_json
 from erstwhile.traces import parser
-from erstwhile.types.base import JsonObject, Name, Record, Scope, Tags, Time, byte_size
+from erstwhile.types.base import JsonObject, LocalTime, Name, Record, Scope, Tags, byte_size
 from erstwhile.types.consolidation import Suggestion
 from erstwhile.types.episodes import EpisodeDetail, Key, KnowledgeKind, NewEpisode
 from erstwhile.types.filters import Filters, ScopeArguments
@@ -29,7 +29,7 @@ _MIN_SEMANTIC_SCORE = 0.3
 class RecordTrace(Write, NewTrace):
     key: Key | None = Field(None, description="Names the run: recording it again replaces the earlier version.")
     author: Name | None = Field(None, description="The agent that made the run.")
-    timestamp: Time | None = Field(None, description="When it happened (ISO 8601). Default: now.")
+    timestamp: LocalTime | None = Field(None, description="When it happened (ISO 8601). Default: now.")
     tags: Tags = Field(default_factory=list)
     metadata: JsonObject = Field(default_factory=dict)
     pinned: bool = Field(False, description="Exempt from fading.")

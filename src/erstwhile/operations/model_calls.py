@@ -17,7 +17,7 @@ _BULK_ERASURE = Filters.model_fields.keys() - {"scope", "all_scopes"}
 def input_schema(operation: Operation[Any, Any]) -> JsonObject:
     """The operation's schema, without the arguments that are for operators."""
     schema = operation.input_schema()
-    hidden = {"all_scopes", "by_model", *([*_BULK_ERASURE, "confirm"] if operation is forget else [])}
+    hidden = {"all_scopes", "by_model", "utc_offset", *([*_BULK_ERASURE, "confirm"] if operation is forget else [])}
     schema["properties"] = {name: field for name, field in schema["properties"].items() if name not in hidden}
     if operation is forget:
         schema["properties"]["id"] = {"type": "string", "description": "The record to erase."}

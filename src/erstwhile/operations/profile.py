@@ -18,7 +18,7 @@ from erstwhile.store import Transaction, jobs
 from erstwhile.text.json_text import compact_json, labels
 from erstwhile.text.terms import estimate_tokens
 from erstwhile.traces import parser
-from erstwhile.types.base import JsonObject, Name, Record, Scope, Text, Time, byte_size
+from erstwhile.types.base import JsonObject, LocalTime, Name, Record, Scope, Text, Time, UtcOffset, byte_size
 from erstwhile.types.filters import ScopeArguments
 from erstwhile.types.profile import Brief, Profile, Statement
 from erstwhile.types.traces import NewCalls
@@ -33,7 +33,7 @@ class AddMessages(AuthoredWrite):
     )
     scope: Scope = None
     conversation: Name | None = Field(None, description="The conversation's id.")
-    timestamp: Time | None = Field(None, description="When the new messages were sent (ISO 8601). Default: now.")
+    timestamp: LocalTime | None = Field(None, description="When the new messages were sent (ISO 8601). Default: now.")
 
 
 class MessagesAdded(Record):
@@ -52,6 +52,7 @@ class GetBrief(ScopeArguments):
     calls: NewCalls = Field(default_factory=list, description="Your calls so far, for advice about the last one only.")
     conversation: Name | None = Field(None, description="Leave out what was said in this conversation.")
     standing: bool = Field(True, description="Include the items that apply to any task.")
+    utc_offset: UtcOffset = None
 
 
 class Correct(AuthoredWrite, ScopeArguments):
@@ -74,7 +75,7 @@ def add_messages(session: Session, args: AddMessages) -> MessagesAdded:
     history = History(args.messages, args.scope, args.conversation, args.timestamp, session.config.limits)
 
     def write(tx: Transaction, now: datetime) -> JsonObject:
-        stored = history.store(tx, now, by_model=args.by_model)
+        stored = history.store(tx, session.in_local_time(now), by_model=args.by_model)
         session.task_memory.absorb(UnitOfWork(tx, now), stored.traces)
         notice = (
             f"Left out {counted(stored.forgotten, 'message')} that had been forgotten. "
@@ -128,7 +129,7 @@ def brief(session: Session, args: GetBrief) -> Brief:
     limits.check("content_bytes", byte_size(args.task or ""), "task")
     limits.check("batch", len(args.calls), f"calls, with {len(args.calls):,} items,")
     calls = [parser.as_call(call, f"calls[{index}]") for index, call in enumerate(args.calls)]
-    sources = session.brief_sources()
+    sources = session.brief_sources(args.task, args.utc_offset)
     items = sources.advice(calls) if calls else sources.items(args.task, args.conversation, standing=args.standing)
     return compose(items, args.max_tokens).model_copy(update={"notices": sources.notices})
 

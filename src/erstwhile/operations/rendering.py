@@ -9,7 +9,7 @@ from erstwhile.records.views import render
 from erstwhile.text.json_text import compact_json, labels
 from erstwhile.text.masking import mask_excerpt, mask_start
 from erstwhile.text.terms import estimate_tokens
-from erstwhile.text.times import short_time
+from erstwhile.text.times import in_offset, short_time, with_offset
 from erstwhile.types.base import Record
 from erstwhile.types.consolidation import Consolidated, KnowledgePage, Pitfall, Suggestion
 from erstwhile.types.entities import EntitySummary, EntityView
@@ -67,7 +67,7 @@ def events(page: EventPage) -> str:
 
 def episodes(page: EpisodePage) -> str:
     lines = [
-        f"{episode.id} {episode.type} {short_time(episode.timestamp)}{_origin_labels(episode)}"
+        f"{episode.id} {episode.type} {with_offset(episode.local_time)}{_origin_labels(episode)}"
         f"{labels(replaced_by=episode.replaced_by)}: {_truncate(compact_json(episode.content), _MAX_LISTED_CHARACTERS)}"
         for episode in page.episodes
     ]
@@ -133,9 +133,8 @@ def hit(result: Hit) -> str:
     if result.excerpt:
         details += f" excerpt{labels(under=result.heading)}"
     content = mask_excerpt(result.content) if result.excerpt else result.content
-    return (
-        f"{result.id} {result.type} {result.timestamp.date()}{_origin_labels(result)}{details}: {compact_json(content)}"
-    )
+    day = in_offset(result.timestamp, result.utc_offset).date()
+    return f"{result.id} {result.type} {day}{_origin_labels(result)}{details}: {compact_json(content)}"
 
 
 def recalled(result: Recalled) -> str:

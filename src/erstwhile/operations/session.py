@@ -1,9 +1,10 @@
 """The session that an operation's handler gets: one workspace of one store, limited to the call's scopes."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import Field
@@ -23,11 +24,12 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.records.views import Viewer
 from erstwhile.search import entities
 from erstwhile.search.recall import Search
-from erstwhile.store import Store, Transaction, filters, service, strengths
+from erstwhile.store import Store, Transaction, episodes, filters, service, strengths
+from erstwhile.text.dates import find_dates
 from erstwhile.text.hashing import digest
-from erstwhile.text.times import parse_time
+from erstwhile.text.times import in_offset, offset_of, parse_local_time
 from erstwhile.traces.suggestions import AdviserCache
-from erstwhile.types.base import Arguments, RequestId
+from erstwhile.types.base import IN_UTC, Arguments, RequestId
 from erstwhile.types.episodes import EpisodeDetail
 from erstwhile.types.filters import SHARED, Scopes
 from erstwhile.types.knowledge import KnowledgeEntry
@@ -36,6 +38,9 @@ from erstwhile.types.salience import pruned_at, salience
 Result = TypeVar("Result")
 
 SHARED_ONLY = "This covered the shared records only, and others have a scope. Give a scope, or all_scopes."
+
+_OFFSET_MESSAGES = 20
+_MAX_DATED_CHARACTERS = 4000
 
 LocalOnly = Annotated[bool, Field(description="Use no language model or shared server.")]
 
@@ -77,6 +82,21 @@ class Session:
     def now(self) -> datetime:
         return read_clock(self.clock)
 
+    def in_local_time(self, moment: datetime) -> datetime:
+        """A time in the UTC offset of the caller's clock."""
+        return in_offset(moment, offset_of(_read_local_clock(self.clock)))
+
+    def askers_now(self, query: str, utc_offset: int | None = None) -> datetime:
+        """The time in the asker's offset: the given one, else the clock's, else that of the scope's recent messages."""
+        now = _read_local_clock(self.clock)
+        if utc_offset is not None:
+            return in_offset(now, utc_offset)
+        if offset_of(now) or not find_dates(query[:_MAX_DATED_CHARACTERS], now):
+            return now
+        with self.read() as tx:
+            offsets = Counter(episodes.recent_offsets(tx, self.scopes.name, _OFFSET_MESSAGES))
+        return in_offset(now, max(offsets, key=offsets.__getitem__, default=None))
+
     def viewer(self, tx: Transaction) -> Viewer:
         return Viewer(tx, self.config.retention, self.now())
 
@@ -98,9 +118,9 @@ class Session:
         reranker = self.reranker if with_reranker else None
         return Search(self.store, self.workspace, self.scopes, self.model, reranker, self.config.retention, with_traces)
 
-    def brief_sources(self) -> Sources:
-        search = self.search(with_traces=False)
-        return Sources(search, self.worker, self.task_memory, self.advisers, self.now(), self.read_only)
+    def brief_sources(self, task: str | None, utc_offset: int | None = None) -> Sources:
+        search, now = self.search(with_traces=False), self.askers_now(task or "", utc_offset)
+        return Sources(search, self.worker, self.task_memory, self.advisers, now, self.read_only)
 
     def check_size(self, name: str, size: int) -> None:
         self.config.limits.check("content_bytes", size, f"{name}, at {size:,} bytes,")
@@ -150,8 +170,12 @@ class Session:
 
 
 def read_clock(clock: Callable[[], datetime]) -> datetime:
+    return _read_local_clock(clock).astimezone(UTC)
+
+
+def _read_local_clock(clock: Callable[[], datetime]) -> datetime:
     try:
-        return parse_time(clock())
+        return parse_local_time(clock())
     except ValueError as error:
         raise InvalidError(f"clock must return a datetime: {error}") from None
 
@@ -165,4 +189,4 @@ def _find_receipt(tx: Transaction, arguments: Write) -> tuple[Any] | None:
 
 
 def _fingerprint(arguments: Write) -> str:
-    return digest(type(arguments).__name__, arguments.model_dump(mode="json", exclude_defaults=True))
+    return digest(type(arguments).__name__, arguments.model_dump(mode="json", exclude_defaults=True, context=IN_UTC))

@@ -76,6 +76,8 @@ class WorkspaceState:
     last_run: int = 0
     # The `retention` settings of the processes that have written here, as JSON.
     retention: str | None = None
+    # The codes of the languages other than English that have been indexed here, separated by spaces.
+    languages: str = ""
 
     @property
     def mean_length(self) -> float:

@@ -15,6 +15,8 @@ from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import RETIRED, LogEntry
 from erstwhile.types.filters import Selection
 
+_MAX_SEARCHED = 1000
+
 _tally = tallies.c
 _TALLIES_IN_WORKSPACE = _tally.workspace == WORKSPACE
 _THIS_TALLY = (_TALLIES_IN_WORKSPACE, _tally.day == bindparam("on"), _tally.type == bindparam("of"))
@@ -158,6 +160,15 @@ def pinned(tx: Transaction, limit: int) -> list[LogEntry]:
     return list(at(tx, pinned_positions(tx, episodes, limit)).values())
 
 
+def recent_offsets(tx: Transaction, scope: str | None, limit: int) -> list[int | None]:
+    """The UTC offsets of the latest messages of one scope, newest first."""
+    # The shared records have no index of their own, so only the end of the log is searched for them.
+    is_shared = _col.scope.is_(None) & (_col.position > tx.state.last_position - _MAX_SEARCHED)
+    of_scope = is_shared if scope is None else _col.scope == scope
+    statement = select(_col.utc_offset).where(_IN_WORKSPACE, of_scope, _col.label == "message")
+    return tx.scalars(statement.order_by(_col.position.desc()).limit(limit))
+
+
 def set_key(tx: Transaction, entry: LogEntry, key: str) -> None:
     tx.run(_CHANGE, at=entry.position, key=key, key_hash=key_hash(entry.scope, key))
 
@@ -179,7 +190,7 @@ def set_metadata(tx: Transaction, entry: LogEntry) -> None:
 
 def amend(tx: Transaction, old: LogEntry, new: LogEntry) -> None:
     """Rewrites the fields that an import may correct."""
-    fields = {name: getattr(new, name) for name in ("type", "timestamp", "author", "tags")}
+    fields = {name: getattr(new, name) for name in ("type", "timestamp", "utc_offset", "author", "tags")}
     tx.run(_CHANGE, at=new.position, label=new.event_type or new.type, **fields)
     _update_tallies(tx, [(old.timestamp, old.type)], -1)
     _update_tallies(tx, [(new.timestamp, new.type)], 1)

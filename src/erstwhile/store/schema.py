@@ -59,6 +59,7 @@ workspaces = _table(
     Column("last_sent", BigInteger, nullable=False, server_default="0"),
     Column("last_run", BigInteger, nullable=False, server_default="0"),
     Column("retention", Text),
+    Column("languages", Text, nullable=False, server_default=""),
 )
 
 streams = _table(
@@ -115,6 +116,7 @@ episodes = _table(
     # Null for most rows, which SQLite reads from the row's header without passing the long values.
     Column("record_kind", Text),
     Column("by_model", Boolean, nullable=False, server_default=false()),
+    Column("utc_offset", Integer),
     Index("episodes_by_id", "workspace", "id", unique=True),
     Index("episodes_by_stream", "workspace", "stream", "position"),
     Index("episodes_by_label", "workspace", "stream", "label", "position"),

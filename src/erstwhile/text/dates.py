@@ -5,7 +5,7 @@ import string
 from calendar import monthrange
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 # The first and the last day, both included.
 Period = tuple[date, date]
@@ -19,6 +19,12 @@ def months(year: int, first: int, count: int = 1) -> Period:
     start_year, start = divmod(year * 12 + first - 1, 12)
     end_year, end = divmod(year * 12 + first + count - 2, 12)
     return date(start_year, start + 1, 1), date(end_year, end + 1, monthrange(end_year, end + 1)[1])
+
+
+def day_bounds(day: date, zone: tzinfo | None) -> tuple[datetime, datetime]:
+    """A day's first and last moment, in UTC. The calendar's first and last days have no room for an offset."""
+    zone = zone if zone and date.min < day < date.max else UTC
+    return datetime.combine(day, time.min, zone).astimezone(UTC), datetime.combine(day, time.max, zone).astimezone(UTC)
 
 
 def calendar_period(day: date, unit: str, steps: int) -> Period:
@@ -84,6 +90,8 @@ class DatePhrase:
     relative: bool
     # False for "May 3" or "in June", whose year is a guess.
     has_year: bool
+    # The UTC offset in which its days begin and end.
+    zone: tzinfo | None
 
 
 _MONTH = (
@@ -296,7 +304,7 @@ _CUES = frozenset().union(*(cues for *_, cues in _RULES))
 
 
 def find_dates(text: str, at: datetime) -> list[DatePhrase]:
-    """The date phrases of a text written at `at`, in order and without overlaps."""
+    """The date phrases of a text written at `at`, in order and without overlaps. Days are in the offset of `at`."""
     lowered = text.lower() if text.isascii() else text.translate(_LOWER)
     present_cues = [cue for cue in _CUES if cue in lowered]
     if not present_cues or not _HINT.search(lowered):
@@ -318,7 +326,7 @@ def find_dates(text: str, at: datetime) -> list[DatePhrase]:
                 first, last = part_of(period, date_match["part"]) if date_match["part"] else period
                 is_relative = relative or bool(date_match["of_year"])
                 has_year = is_relative or bool(date_match["year"])
-                phrases.append(DatePhrase(text[start:end], start, end, first, last, is_relative, has_year))
+                phrases.append(DatePhrase(text[start:end], start, end, first, last, is_relative, has_year, at.tzinfo))
         except (ValueError, OverflowError):
             continue  # The calendar has no such day.
     return phrases

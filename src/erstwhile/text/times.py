@@ -1,8 +1,8 @@
-"""Reading and writing times and durations, also as people and spreadsheets write them. Times are held in UTC."""
+"""Reading and writing times and durations, also as people and spreadsheets write them."""
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import Literal
 
 from erstwhile.errors import quoted
@@ -15,15 +15,55 @@ _SECONDS_PER_YEAR = 365.25 * 86_400
 # pytimeparse has no unit for years. It accepts signs and clock times, but "1:30" could be hours or minutes.
 _DURATION = re.compile(r"(?:(?P<years>\d{1,9}(?:\.\d{1,9})?) ?y(?:ears?)? ?)?(?P<rest>[0-9a-z. ]{0,100})")
 _MINUTES_OR_MONTHS = re.compile(r"(?<![A-Za-z])M(?![A-Za-z])")
+_MINUTE = timedelta(minutes=1)
+MAX_OFFSET_MINUTES = 24 * 60 - 1
+_OFFSET = re.compile(r"(?:UTC)?([+-])([01]?[0-9]|2[0-3])(?::?([0-5][0-9]))?")
 
 
 def parse_time(value: object) -> datetime:
-    """A time from ISO 8601, a Unix time or a `datetime`. One without an offset is UTC."""
+    """A time in UTC from ISO 8601, a Unix time or a `datetime`. One without an offset is UTC."""
+    return parse_local_time(value).astimezone(UTC)
+
+
+def parse_local_time(value: object) -> datetime:
+    """As `parse_time`, but in the UTC offset that it was given in."""
     try:
         moment = _to_datetime(value)
-        return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
+        if moment.utcoffset() is None:
+            return moment.replace(tzinfo=UTC)
+        return moment.astimezone(UTC).astimezone(zone(offset_of(moment)))
     except (ValueError, OverflowError, OSError):
         raise ValueError(f"{quoted(value)} is not an ISO 8601 time such as 2026-03-15T10:30:00Z") from None
+
+
+def offset_of(moment: datetime) -> int | None:
+    """A time's offset from UTC in whole minutes, or None for UTC."""
+    offset = moment.utcoffset()
+    return (int(offset / _MINUTE) or None) if offset else None
+
+
+def zone(minutes: int | None) -> timezone:
+    return timezone(minutes * _MINUTE) if minutes else UTC
+
+
+def in_offset(moment: datetime, minutes: int | None) -> datetime:
+    """The same time in a UTC offset, unless that would put it outside the calendar."""
+    try:
+        return moment.astimezone(zone(minutes))
+    except OverflowError:
+        return moment
+
+
+def parse_offset(value: object) -> int:
+    """The minutes of a UTC offset that is given as "+10:00", as "Z" or in minutes."""
+    if type(value) is int and abs(value) <= MAX_OFFSET_MINUTES:
+        return value
+    text = value.strip().upper() if isinstance(value, str) else ""
+    if text in ("Z", "UTC"):
+        return 0
+    if match := _OFFSET.fullmatch(text):
+        return int(f"{match[1]}1") * (60 * int(match[2]) + int(match[3] or 0))
+    raise ValueError(f"{quoted(value)} is not a UTC offset such as +10:00 or -03:30")
 
 
 def parse_end(value: object) -> datetime:
@@ -60,7 +100,12 @@ def _to_datetime(value: object) -> datetime:
 
 
 def short_time(moment: datetime) -> str:
-    """A time to the second, for people and models to read."""
+    """A time in UTC to the second, for people and models to read."""
+    return with_offset(moment.astimezone(UTC))
+
+
+def with_offset(moment: datetime) -> str:
+    """A time to the second, in its own offset."""
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
@@ -112,9 +157,9 @@ def infer_date_order(value: object) -> DateOrder | None:
 
 
 def read_time(value: object, order: DateOrder | None = None) -> datetime:
-    """A time in UTC. Raises ValueError unless it has a year, a month and a day."""
+    """A time in its own offset. Raises ValueError unless it has a year, a month and a day."""
     with suppress(ValueError):
-        return parse_time(value)
+        return parse_local_time(value)
     from dateutil import parser
 
     text = " ".join(str(value).split()).lstrip("'")
@@ -127,7 +172,7 @@ def read_time(value: object, order: DateOrder | None = None) -> datetime:
     with suppress(ValueError, ArithmeticError, KeyError):
         first, second = (parser.parse(text[:100], default=default, tzinfos=_offset) for default in _DEFAULTS)
         if first == second and not text.isdigit():
-            return parse_time(first)
+            return parse_local_time(first)
     raise ValueError(f"{quoted(value)} is not a date; write it as 2026-03-15T10:30:00Z")
 
 

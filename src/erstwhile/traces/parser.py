@@ -14,7 +14,7 @@ from erstwhile.errors import InvalidError, TooLargeError, quoted
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK, mask_json
 from erstwhile.text.terms import STOP_WORDS
-from erstwhile.text.times import parse_time
+from erstwhile.text.times import parse_local_time
 from erstwhile.traces.messages import normalized
 from erstwhile.traces.results import argument_values, detect_error, is_identifying
 from erstwhile.types.base import MAX_NAME_LENGTH, JsonObject, Limits, byte_size, from_json_text
@@ -166,7 +166,7 @@ def _depth(value: Any) -> int:
 
 def _time(message: JsonObject) -> datetime | None:
     try:
-        return parse_time(message["timestamp"]) if message.get("timestamp") else None
+        return parse_local_time(message["timestamp"]) if message.get("timestamp") else None
     except ValueError as error:
         raise InvalidError(f"timestamp {error}") from None
 

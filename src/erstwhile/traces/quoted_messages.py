@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from erstwhile.log import index
-from erstwhile.log.writer import VERSION_FIELDS, Batch
+from erstwhile.log.writer import Batch, version_fields
 from erstwhile.store import Transaction, episodes, pagination
 from erstwhile.store.base import batches
 from erstwhile.traces import parser
@@ -63,7 +63,7 @@ def replace(tx: Transaction, batch: Batch, message: LogEntry, text: str, message
         # The goal of a trace that names its request may already have lost a sentence to a correction.
         is_goal = trace.goal.strip() == old or conventions.sources(entry) == [message.id]
         trace = trace.model_copy(update={"goal": text if is_goal else trace.goal, "dialogue": dialogue})
-        fields = entry.model_dump(include=VERSION_FIELDS)
+        fields = version_fields(entry)
         sources = conventions.sources(entry) or [message.id] * is_goal
         fields["metadata"] |= {"based_on_episodes": [message_id if id == message.id else id for id in sources]}
         version = NewEpisode(content=parser.summary(trace), key=entry.key, **fields)

@@ -4,15 +4,26 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from erstwhile.errors import InvalidError, TooLargeError, quoted, suggestion
-from erstwhile.text.times import parse_end, parse_time
+from erstwhile.text.times import MAX_OFFSET_MINUTES, parse_end, parse_local_time, parse_offset, parse_time
 
 # Names are indexed, and PostgreSQL's index rows hold about 2,700 bytes.
 MAX_NAME_LENGTH = 500
@@ -20,6 +31,8 @@ MAX_PAGE_SIZE = 10_000
 
 Model = TypeVar("Model", bound=BaseModel)
 MEGABYTE = 1024 * 1024
+# The context in which a `LocalTime` is dumped in UTC.
+IN_UTC = "in UTC"
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 # The items of these lists are records, so the nesting limit counts from each item's own fields.
 _BATCH_FIELDS = ("episodes", "records")
@@ -91,11 +104,22 @@ def _distinct(items: list[str]) -> list[str]:
     return list(dict.fromkeys(items))
 
 
+def _serialized_time(moment: datetime, info: SerializationInfo) -> datetime:
+    return moment.astimezone(UTC) if info.context == IN_UTC else moment
+
+
 Text = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
 Name = Annotated[
     str, Field(min_length=1, max_length=MAX_NAME_LENGTH), AfterValidator(_not_blank), BeforeValidator(_number_as_text)
 ]
 Time = Annotated[datetime, BeforeValidator(parse_time)]
+# A time that keeps its UTC offset, because "yesterday" counts from the speaker's own day.
+LocalTime = Annotated[datetime, BeforeValidator(parse_local_time), PlainSerializer(_serialized_time)]
+OffsetMinutes = Annotated[int, Field(ge=-MAX_OFFSET_MINUTES, le=MAX_OFFSET_MINUTES)]
+UtcOffset = Annotated[
+    Annotated[int, BeforeValidator(parse_offset), WithJsonSchema({"type": ["string", "integer"]})] | None,
+    Field(description='The asker\'s UTC offset, for days such as "yesterday": +10:00, or a number of minutes.'),
+]
 Until = Annotated[datetime, BeforeValidator(parse_end)]
 Count = Annotated[int, Field(ge=1, le=MAX_PAGE_SIZE), BeforeValidator(_not_boolean)]
 OneOrMany = BeforeValidator(_as_list)

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import ConfigDict, Field
 
 from erstwhile.text.json_text import compact_json
-from erstwhile.types.base import Arguments, JsonObject, Limits, Name, Record, Scope, Tags, Text, Time, byte_size
+from erstwhile.text.times import in_offset
+from erstwhile.types.base import Arguments, JsonObject, Limits, LocalTime, Name, Record, Scope, Tags, Text, byte_size
 
 EpisodeType = Literal["message", "document", "code", "event", "decision", "task", "observation"]
 KnowledgeKind = Literal["fact", "competence", "plan", "lesson"]
@@ -44,7 +45,7 @@ class EpisodeFields(Arguments):
     source: Name | None = Field(None, description="Where it came from, such as slack or github.")
     author: Name | None = Field(None, description="Who said or wrote it.")
     channel: Name | None = Field(None, description="The channel or conversation within the source.")
-    timestamp: Time | None = Field(None, description="When it happened (ISO 8601). Default: now.")
+    timestamp: LocalTime | None = Field(None, description="When it happened (ISO 8601). Default: now.")
     metadata: JsonObject = Field(default_factory=dict, description="Any other fields. Searched and filterable.")
     tags: Tags = Field(default_factory=list)
     key: Key | None = Field(
@@ -96,6 +97,12 @@ class Episode(Record):
     event_type: str | None = None
     team_id: str | None = None
     payload: Any = None
+    utc_offset: int | None = Field(None, description="The speaker's offset from UTC in minutes, if it was not UTC.")
+
+    @property
+    def local_time(self) -> datetime:
+        """`timestamp` in the speaker's own offset."""
+        return in_offset(self.timestamp, self.utc_offset)
 
 
 class LogEntry(Episode):

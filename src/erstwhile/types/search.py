@@ -76,6 +76,7 @@ class Hit(Record):
     tags: list[str]
     scope: str | None
     stream: str
+    utc_offset: int | None = Field(None, description="The speaker's offset from UTC in minutes, if it was not UTC.")
 
 
 Order = Literal["latest", "first"]

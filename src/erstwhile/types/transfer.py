@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from erstwhile.types.base import Arguments, JsonObject, Name, Record, Tags, Time
+from erstwhile.types.base import Arguments, JsonObject, Name, OffsetMinutes, Record, Tags, Time
 from erstwhile.types.episodes import Claim, EpisodeType, Key, KnowledgeKind, NewEpisode, Origin, RecordKind
 from erstwhile.types.knowledge import AuditEntry, KnowledgeStatus
 from erstwhile.types.runs import Run, Step
@@ -34,6 +34,7 @@ class EpisodeRecord(Arguments):
     type: EpisodeType
     content: str
     timestamp: Time
+    utc_offset: OffsetMinutes | None = None
     recorded_at: Time
     stream: Name
     origin: Origin = "stated"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, time
+from datetime import datetime
 from functools import cached_property
 
 from erstwhile.search import candidates
@@ -13,6 +13,7 @@ from erstwhile.search.questions.wording import Wording
 from erstwhile.store import Transaction, timeline
 from erstwhile.store.columns import Vector
 from erstwhile.store.filters import has_filters
+from erstwhile.text.dates import day_bounds
 from erstwhile.types.episodes import EpisodeType
 from erstwhile.types.filters import Selection
 from erstwhile.types.search import Interpretation
@@ -83,11 +84,11 @@ class Question:
 
 
 def within(selection: Selection, period: Period | None) -> Selection:
-    """Narrows a selection to the period's days in UTC."""
+    """Narrows a selection to the period's days."""
     if period is None:
         return selection
-    since = datetime.combine(period.first, time.min, UTC) if period.first else None
-    until = datetime.combine(period.last, time.max, UTC) if period.last else None
+    since = day_bounds(period.first, period.zone)[0] if period.first else None
+    until = day_bounds(period.last, period.zone)[1] if period.last else None
     return replace(
         selection,
         since=max(filter(None, [since, selection.since]), default=None),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, tzinfo
 
 from erstwhile.text.dates import DatePhrase, add_units, find_dates
 
@@ -28,6 +28,7 @@ class Period:
     start: int
     end: int
     has_year: bool
+    zone: tzinfo | None
 
     def not_after(self, day: date) -> "Period":
         """A period with no year is the latest one that had begun by this day."""
@@ -52,7 +53,8 @@ def find_period(text: str, dates: Sequence[DatePhrase], now: datetime) -> Period
     phrase = dates[0]
     cue = _CUE.search(text, max(phrase.start - _MAX_CUE_CHARACTERS, 0), phrase.start)
     relation = cue.lastgroup if cue else None
-    period = Period(phrase.first, phrase.last, cue.start() if cue else phrase.start, phrase.end, phrase.has_year)
+    start = cue.start() if cue else phrase.start
+    period = Period(phrase.first, phrase.last, start, phrase.end, phrase.has_year, phrase.zone)
     if relation in (None, "between") and (whole := _with_end(text, period, now)):
         return whole if all(other.end <= whole.end for other in dates) else None
     if len(dates) > 1 or relation == "between":
@@ -80,4 +82,6 @@ def _with_end(text: str, opening: Period, now: datetime) -> Period | None:
     first = opening.not_after(closing.last).first
     if first is None or first > closing.last or (opening.has_year and not closing.has_year):
         return None
-    return Period(first, closing.last, opening.start, link.end() + closing.end - len(prefix), closing.has_year)
+    return replace(
+        opening, first=first, last=closing.last, end=link.end() + closing.end - len(prefix), has_year=closing.has_year
+    )

@@ -1,7 +1,10 @@
-"""Format 5: users' statements, and indexes of names, facts' terms and pinned records. Episodes are read again."""
+"""Format 5: statements, UTC offsets, languages, and indexes of names, facts' terms and pinned records.
+
+Episodes are read again.
+"""
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Text, column, false, text
+from sqlalchemy import BigInteger, Boolean, Column, Integer, Text, column, false, text
 
 from erstwhile.store.migrations.ddl import index, table
 
@@ -32,6 +35,8 @@ READ_AGAIN = text(
 
 def upgrade() -> None:
     op.add_column("episodes", Column("by_model", Boolean, nullable=False, server_default=false()))
+    op.add_column("episodes", Column("utc_offset", Integer))
+    op.add_column("workspaces", Column("languages", Text, nullable=False, server_default=""))
     is_pinned = column("pinned").is_(True)
     for name in ("episodes", "knowledge"):
         columns = ["workspace", "pinned", "scope", "position"]
