@@ -46,7 +46,7 @@ def test_the_coder_fails_on_a_tool_recovers_and_its_next_context_holds_that_less
     assert "lesson" not in json.dumps(model.requests[0]["messages"])
     second = agent.run(ROOT / "examples/coder", {"task": "Make the tests pass for add"}, memory=memory)
     prompt = model.requests[4]["messages"][1]["content"]
-    assert re.search(r'run_tests can fail with .*not found.* \(as in run_tests \{"path":"tests"\}\)', prompt)
+    assert re.search(r'If run_tests fails with .*not found.* \(as in run_tests \{"path":"tests"\}\)', prompt)
     assert (second.output["passed"], Path("sums.py").read_text()) == (False, fix[1]["content"])
     assert max(lesson.helpful for lesson in memory.lessons()) == 1
     assert agent.replay(first.id, memory=memory).matches

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from erstwhile.knowledge.lessons import composition, merge
+from erstwhile.knowledge.lessons import merge
 from erstwhile.types.lessons import Draft
 from tests.support import sqlite_only
 
@@ -163,13 +163,64 @@ def test_competences_plans_and_suggestions_name_commands(memory):
     assert [(node.op, node.command) for node in suggestion.plans[0].nodes] == [("Bash", name) for name in programs]
 
 
+def compose_as_before(entry, drafts, first_at):
+    """An error's lesson as the releases before `form` stored it."""
+    (draft, *_), entry.status = drafts, "active"
+    entry.content = f'{draft.tool} can fail with "{draft.error}". {draft.fix or "Nothing has got past it yet"}.'
+    entry.body = draft.model_dump(include={"tool", "error", "fix", "algorithm"}, exclude_none=True)
+    entry.body |= {"section": "pitfalls", "title": "t", "when_to_use": "w", "written_by": "rules"}
+    entry.body |= {"added_at": first_at.isoformat()}
+
+
+def refused(tool, **args):
+    return {"tool": tool, "args": args, "result": "Error: the seat is taken"}
+
+
+@pytest.mark.parametrize("algorithm", ["ACE", "ReasoningBank", "ReMe"])
+@sqlite_only
+def test_a_named_tools_error_becomes_a_lesson_once_a_run_finds_its_fix(open_memory, algorithm):
+    memory = open_memory(config={"task_memory": {"summary_algo": algorithm, "data_file": False}})
+    memory.record(tool_graph=[refused("book", seat="1A")], outcome="failure")
+    run(memory, refused("book", seat="1A"), {"tool": "book", "args": {"seat": "1A"}, "result": "ok"})
+    memory.consolidate()
+    assert lessons(memory) == []
+    assert memory.suggest("Fix the parser", [refused("book", seat="1A")]).pitfalls[0].count == 2
+    fixed = run(memory, refused("book", seat="1A"), {"tool": "book", "args": {"seat": "2B"}, "result": "ok"})
+    (lesson,) = memory.lessons()
+    advice = 'If book fails with "the seat is taken", retry book with a different seat (as in book {"seat":"2B"}).'
+    assert (lesson.content, lesson.support) == (advice, 3)
+    memory.forget(fixed)
+    assert lessons(memory) == []
+
+
+def test_an_earlier_releases_lessons_are_rewritten_or_retired_unless_pinned_or_reworded(memory, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(merge, "compose", compose_as_before)
+        for tool in ("book", "hold", "swap"):
+            run(memory, refused(tool, seat="1A"))
+        run(memory, refused("move", seat="1A"), {"tool": "move", "args": {"seat": "2B"}, "result": "ok"})
+        ids = {lesson.tool: lesson.id for lesson in memory.lessons()}
+        memory.pin(ids["hold"]), memory.revise(ids["swap"], "reword", content="Check the seat map first.")
+        memory.feedback(ids["move"], helpful=True), memory.consolidate()
+    memory.consolidate()
+    assert [text[:25] for text in lessons(memory)] == [
+        "Check the seat map first.",
+        'If move fails with "the s',
+        'hold can fail with "the s',
+    ]
+    assert memory.get(ids["move"]).helpful == 1
+    run(memory, refused("hold", seat="3C")), run(memory, refused("swap", seat="3C"))
+    assert len(lessons(memory)) == 3
+    assert memory.check().problems == []
+
+
 @sqlite_only
 def test_an_earlier_releases_empty_lesson_is_replaced_by_one_that_says_what_to_do(open_memory, monkeypatch):
     memory = open_memory()
     old = Draft(form="error", algorithm="ACE", tool="Bash", error="it broke", fix="retry Bash with a different command")
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(merge, "drafts_of", lambda entry, algorithm: [(["error", "Bash"], old)])
-        earlier_release.setattr(composition, "is_uninformative", lambda tool, error: False)
+        earlier_release.setattr(merge, "compose", compose_as_before)
         run(memory, NOT_FOUND, shell("tox tests/test_a.py"))
     assert "retry Bash" in lessons(memory)[0]
     memory.consolidate()

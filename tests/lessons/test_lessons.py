@@ -215,7 +215,7 @@ def test_forgetting_a_lesson_or_its_source_takes_both(memory):
 def test_a_secret_in_a_tool_result_is_masked_and_the_rest_kept(memory):
     result = "Error: bad login with DB_PASSWORD=made-up-value-123 on replica"
     memory.learn("The login failed.", tools_used=[{"tool": "psql", "status": "failed", "error": result}])
-    memory.record(tool_graph=[{"tool": "psql", "result": result}], outcome="failure")
+    memory.record(tool_graph=[{"tool": "psql", "result": result}, "renew_login", "psql"], outcome="success")
     assert "made-up-value" not in json.dumps(list(memory.export()))
     assert ["on replica" in lesson.error for lesson in memory.lessons()] == [True, True]
 
@@ -241,7 +241,7 @@ def test_a_key_replaces_a_lesson_and_a_run_counts_once(memory):
         memory.learn(f"Deploy on {day}.", key="day")
         memory.record(tool_graph=refund(1, trips=True), goal=day, outcome="success", key="run")
     assert [(lesson.content[:18], lesson.support) for lesson in memory.lessons()] == [
-        ("refund_invoice can", 1),
+        ("If refund_invoice ", 1),
         ("Deploy on Thursday", 1),
     ]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import takewhile
-from pathlib import PureWindowsPath
+from pathlib import PurePosixPath
 
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import sentences_of, shortened
@@ -16,9 +16,10 @@ from erstwhile.extraction.speakers import CODING_AGENTS, is_declined, role_of
 from erstwhile.knowledge.facts import statements
 from erstwhile.log.index import follows_removed_turn
 from erstwhile.store import Transaction, conversations
+from erstwhile.traces.files import file_use
 from erstwhile.types.episodes import DEFAULT_STREAM, LogEntry
 from erstwhile.types.filters import Selection
-from erstwhile.types.traces import Call, trace_of
+from erstwhile.types.traces import Call, Trace, trace_of
 
 # Finished work matters over a weekend, and unfinished work over a holiday.
 _MAX_AGE_IF_FINISHED, _MAX_AGE = timedelta(days=3), timedelta(days=14)
@@ -34,7 +35,6 @@ _MAX_HEADING_WORDS = 5
 _MAX_FAREWELL_WORDS = 14
 _WHY = "where work stopped"
 
-_EDITING_TOOL = re.compile(r"(?i)edit|write|replace|patch")
 _DECORATION = re.compile(r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]+ ?")
 _LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s")
 
@@ -83,8 +83,9 @@ def _read(tx: Transaction, conversation: Selection) -> _Handoff | None:
     starts = {entry.timestamp for entry in usable}
     traces = conversations.latest(tx, replace(conversation, record_kind="trace"), CODING_AGENTS, _MAX_TRACES)
     traces = [entry for entry in traces if entry.timestamp in starts and not entry.metadata.get("subagent")]
-    calls = [call for entry in reversed(traces) if (trace := trace_of(entry)) for call in trace.tool_graph]
-    files, steps = _changed_files(calls), _open_steps(calls)
+    runs = [trace for entry in traces if (trace := trace_of(entry))]
+    calls = [call for trace in reversed(runs) for call in trace.tool_graph]
+    files, steps = _changed_files(runs), _open_steps(calls)
     parts = [f"Changed {_listed(files, ', ')}."] * bool(files) + [f"Still to do: {_listed(steps, '; ')}."] * bool(steps)
     items += [_item(traces[0], "tool calls", " ".join(parts))] if parts else []
     if not (files or (requests and (report or steps)) or (report and calls)):
@@ -163,12 +164,14 @@ def _listed(names: Sequence[str], separator: str) -> str:
     return separator.join(shortened(name, _MAX_CHARACTERS // 2) for name in names[:_MAX_LISTED]) + more
 
 
-def _changed_files(calls: Sequence[Call]) -> list[str]:
-    """The latest first."""
-    edits = [call for call in reversed(calls) if _EDITING_TOOL.search(call.tool) and isinstance(call.args, dict)]
-    paths = [call.args.get("file_path") for call in edits if not (call.failed or is_declined(call))]
-    # A Windows path takes either separator.
-    return list(dict.fromkeys(PureWindowsPath(path).name for path in paths if isinstance(path, str)))
+def _changed_files(runs: Sequence[Trace]) -> list[str]:
+    """The latest first, as `runs` are."""
+    names: dict[str, None] = {}
+    for run in runs:
+        allowed = [call for call in run.tool_graph if not is_declined(call)]
+        written = file_use(run.model_copy(update={"tool_graph": allowed})).written
+        names |= dict.fromkeys(PurePosixPath(path).name for path in reversed(written))
+    return list(names)
 
 
 def _open_steps(calls: Sequence[Call]) -> list[str]:

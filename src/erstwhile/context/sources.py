@@ -11,14 +11,13 @@ from typing import get_args
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import Excerpts, best_sentences, episode_item, fact_item, sentences_of, shortened
 from erstwhile.context.handoff import handoff_items
-from erstwhile.context.prompts import is_filler, needs_files, specific_terms
+from erstwhile.context.prompts import is_filler, needs_files
 from erstwhile.context.repository import command_items, file_items, known_fixes
 from erstwhile.context.statements import Task, statement_item, statement_items
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
 from erstwhile.extraction.readings import key_terms
 from erstwhile.knowledge.lessons import composition, keys
-from erstwhile.knowledge.lessons.commands import SECTION as COMMANDS_SECTION
 from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.search.recall import Search
@@ -209,15 +208,11 @@ def _with_fix(text: str, fix: str | None) -> str:
 
 
 def _is_for_later(lesson: Lesson, terms: set[str]) -> bool:
-    """Whether a lesson that rules drew from commands is not what the task is about."""
-    if lesson.written_by != "rules" or "`" not in lesson.content:
-        return False
-    if lesson.section == COMMANDS_SECTION:
-        return True
-    if lesson.error:
-        named = set(key_terms(lesson.error))
+    """Whether a lesson that was drawn from commands is not what the task is about."""
+    if lesson.form == "command_error":
+        named = set(key_terms(lesson.error or ""))
         return 2 * len(terms & named) <= len(named)
-    return len(terms) > _MAX_COMMAND_TASK_TERMS or terms.isdisjoint(specific_terms(lesson.content))
+    return lesson.form == "command"
 
 
 def _lesson_item(lesson: Lesson, terms: set[str]) -> Item:

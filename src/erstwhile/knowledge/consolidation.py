@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal
 
 from erstwhile.config import Config
@@ -22,6 +23,7 @@ from erstwhile.store import Store, Transaction, episodes, extractions, knowledge
 from erstwhile.store.base import batches
 from erstwhile.types.consolidation import Consolidated
 from erstwhile.types.episodes import Extraction, LogEntry
+from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.salience import Retention
 
 _EPISODES_PER_BATCH = 200
@@ -94,7 +96,10 @@ class Consolidation:
                 while sources := self._read(through, _EPISODES_PER_BATCH):
                     with self._write() as tx:
                         self._learn(tx, sources)
-                self._refresh_scheduled()
+                # Facts dated in the future may have come to hold, and to conflict with others.
+                self._refresh(partial(knowledge.page, statuses=["scheduled"]))
+                for kind in registry.kinds():
+                    self._refresh(kind.outdated)
                 self._prune()
                 finished = self.now
         except _StoppedError as reason:
@@ -187,19 +192,19 @@ class Consolidation:
         self._promoted.update(entry.id for entry in uow.promoted)
         self._reinforced.update(entry.id for entry in uow.reinforced)
 
-    def _refresh_scheduled(self) -> None:
-        """Brings the stored status of facts dated in the future, and of conflicting facts, up to date."""
+    def _refresh(self, page: Callable[[Transaction, int, int], list[KnowledgeEntry]]) -> None:
+        """Rebuilds the records that `page` lists, given the last position and a limit."""
         after = 0
         while True:
-            with self.guard(), self.store.read(self.workspace) as tx:
-                scheduled = knowledge.page(tx, after, _EPISODES_PER_BATCH, statuses=["scheduled"])
-            if not scheduled:
+            with self._reading() as tx:
+                entries = page(tx, after, _EPISODES_PER_BATCH)
+            if not entries:
                 return
             with self._write() as tx:
                 uow = UnitOfWork(tx, self.now)
-                refresh(uow, uow.with_ids(fact.id for fact in scheduled).values())
+                refresh(uow, uow.with_ids(entry.id for entry in entries).values())
                 uow.save()
-            after = scheduled[-1].position
+            after = entries[-1].position
 
     def _prune(self) -> None:
         while self._exists(lambda tx: decay.faded(tx, self.retention, self.now, 1)):

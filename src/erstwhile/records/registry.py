@@ -102,6 +102,10 @@ class Kind(ABC, Generic[Model]):
 
     # Revision
 
+    def outdated(self, tx: Transaction, after: int, limit: int) -> list[KnowledgeEntry]:
+        """The next records after a position that an earlier release derived, for consolidation to `refresh`."""
+        return []
+
     def revised_at(self, entry: KnowledgeEntry, now: LogTime) -> LogTime:
         """When a retraction or contest that is made now takes effect."""
         return now

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, false, func, literal, select, true, update
+from sqlalchemy import Text, bindparam, false, func, literal, select, true, type_coerce, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import facets_of, in_scopes, pinned_positions
@@ -141,6 +141,15 @@ def page(
     where = [column.in_(value) for column, value in ((_col.kind, kinds), (_col.status, statuses)) if value]
     equal = [column == value for column, value in ((_col.subject, subject), (_col.predicate, predicate)) if value]
     statement = _ALL.where(*where, *equal, *in_scopes(knowledge, tx.scopes), _col.position > after)
+    return _entries(tx.run(statement.order_by(_col.position).limit(limit)))
+
+
+def rule_lessons_without_form(tx: Transaction, after: int, limit: int) -> list[KnowledgeEntry]:
+    """The lessons in effect that an earlier release's rules composed, except those that are pinned or reworded."""
+    body = type_coerce(_col.body, Text)
+    is_old = body.like('%"written_by":"rules"%') & body.not_like('%"form":%')
+    is_untouched = (_col.pinned == false()) & _col.wording.is_(None)
+    statement = _ALL.where(_IN_EFFECT, _col.kind == "lesson", _col.position > after, is_old, is_untouched)
     return _entries(tx.run(statement.order_by(_col.position).limit(limit)))
 
 

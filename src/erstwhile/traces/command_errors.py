@@ -89,7 +89,8 @@ class Recovery:
     added_lines: tuple[str, ...] = ()
 
 
-def is_declined(message: str) -> bool:
+def mentions_refusal(message: str) -> bool:
+    """Whether an error reads as if a user or a policy refused the call. Any tool can write such a message."""
     return bool(_DECLINED.search(message))
 
 
@@ -115,7 +116,7 @@ def error_of(call: Call) -> CommandError | None:
 
 def _cause(line: str, command: Command) -> Cause:
     name = re.escape(command.program.split()[0].rpartition("/")[2])
-    if is_declined(line) or _TRANSIENT.search(line):
+    if mentions_refusal(line) or _TRANSIENT.search(line):
         return "passing"
     names_program = re.search(
         rf"(?i)no module named '?{name}\b(?![.\w])|{name}: (?:no such file|permission denied)", line

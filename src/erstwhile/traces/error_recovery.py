@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from erstwhile.traces.command_errors import is_declined
+from erstwhile.traces.command_errors import mentions_refusal
 from erstwhile.traces.commands import command_of
 from erstwhile.traces.files import path_argument
 from erstwhile.traces.results import argument_values, error_signature, is_read_only, name_parts
 from erstwhile.types.base import Record
 from erstwhile.types.traces import Call, Trace
+
+# The name of the argument of a tool whose input is not an object.
+WHOLE_INPUT = "input"
 
 _RECOVERY_WINDOW = 10
 _MIN_SHARED_NAME_PARTS = 3
@@ -49,7 +52,7 @@ class ToolFailure:
 def _is_instructive(call: Call) -> bool:
     """An edit that didn't match, or a file that isn't there, says nothing about the next run."""
     is_file_tool = path_argument(call) is not None and not _FILE_TOOL_WORDS.isdisjoint(name_parts(call.tool))
-    return not (command_of(call) or is_file_tool or is_declined(call.error or ""))
+    return not (command_of(call) or is_file_tool or mentions_refusal(call.error or ""))
 
 
 def find_failures(trace: Trace, *, of_any_tool: bool = False) -> Iterator[ToolFailure]:
@@ -90,4 +93,4 @@ def _changed_args(before: Any, after: Any) -> tuple[str, ...]:
         return tuple(
             sorted(name[:60] for name in before.keys() | after.keys() if before.get(name) != after.get(name))[:6]
         )
-    return () if before == after else ("input",)
+    return () if before == after else (WHOLE_INPUT,)

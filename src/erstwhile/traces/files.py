@@ -35,6 +35,8 @@ class FileUse:
     # The files that a search found.
     found: dict[str, None] = field(default_factory=dict)
     created: set[str] = field(default_factory=set)
+    # What was edited or created, by its latest change.
+    written: dict[str, None] = field(default_factory=dict)
     definitions: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
@@ -66,6 +68,10 @@ def file_use(trace: Trace) -> FileUse:
         result = call.result[:_MAX_CHARACTERS] if isinstance(call.result, str) else ""
         actions = [(action, relative(path)) for action, path in _actions(call, result)]
         for action, path in actions:
+            # A command also writes folders and devices.
+            if action != "read" and (command_of(call) is None or PATH.fullmatch(path)):
+                use.written.pop(path, None)
+                use.written[path] = None
             if action == "write" and path not in use.read and path not in use.found and path not in use.edited:
                 use.created.add(path)
             elif path not in use.created:
@@ -88,7 +94,8 @@ def _common_folder(trace: Trace) -> str:
 def _actions(call: Call, result: str) -> Iterator[tuple[str, str]]:
     """Each path with `read`, `edit`, or `write` for a whole file."""
     if command_of(call) is None:
-        if (path := path_argument(call)) and not call.failed and PATH.fullmatch(path.replace(" ", "_")):
+        path = path_argument(call)
+        if path and not call.failed and ("file_path" in call.args or PATH.fullmatch(path.replace(" ", "_"))):
             is_read = is_read_only(call.tool) or call.args.get("command") == "view"
             yield "read" if is_read else "write" if {"content", "file_text"} & call.args.keys() else "edit", path
         elif "patch" in call.tool.lower() and not call.failed:

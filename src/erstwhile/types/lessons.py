@@ -39,6 +39,9 @@ def _require_tool_names(tools: list[str | JsonObject]) -> list[str | JsonObject]
 
 
 Algorithm = Annotated[Literal["ACE", "ReasoningBank", "ReMe"], BeforeValidator(_algorithm)]
+# Written by a caller or a model; or observed in a run, as an error, an approach, an attempt at a task,
+# a command that works or the error of one.
+Form = Literal["stated", "model", "error", "approach", "attempt", "command", "command_error"]
 Status = Literal["success", "persisted_only"]
 LessonText = Annotated[Text, Field(max_length=MAX_LESSON_LENGTH)]
 _Label = Annotated[Name | None, BeforeValidator(_optional_text)]
@@ -81,9 +84,7 @@ def submission_of(episode: Episode) -> LessonSubmission | None:
 class Draft(Record):
     """What one episode contributes to one lesson: the detail of their evidence row."""
 
-    # Written by a caller or a model; or observed in a run, as an error, an approach, an attempt at a task,
-    # a command that works or the error of one.
-    form: Literal["stated", "model", "error", "approach", "attempt", "command", "command_error"]
+    form: Form
     algorithm: Algorithm
     content: str = ""
     section: str | None = None
@@ -122,6 +123,7 @@ class LessonBody(Record):
     added_at: datetime = Field(description="When it was first learned.")
     algorithm: Algorithm = Field(description="The algorithm that last wrote it.")
     written_by: Literal["caller", "model", "rules"]
+    form: Form | None = Field(None, description="What it was drawn from. Null if an earlier release wrote it.")
     neutral: int = Field(0, description="How often it was handed to a run that neither succeeded nor failed.")
     extra: JsonObject = Field(default_factory=dict)
     corrects: list[str] | None = Field(None, description="The lessons that it superseded.")

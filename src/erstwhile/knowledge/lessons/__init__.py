@@ -6,6 +6,7 @@ from datetime import datetime
 from erstwhile.knowledge.lessons import composition, keys, merge
 from erstwhile.records.registry import Kind, SourceEpisode, register
 from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.store import Transaction, knowledge
 from erstwhile.text.json_text import compact_json, labels
 from erstwhile.types.base import JsonObject
 from erstwhile.types.knowledge import KnowledgeEntry
@@ -52,7 +53,10 @@ class LessonKind(Kind[Lesson]):
         return f"{record.id} lesson{about}: {compact_json(record.content)}"
 
     def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
-        merge.relearn(uow, [(source.entry, source.trace) for source in sources if source.trace])
+        merge.add_command_lessons(uow, [(source.entry, source.trace) for source in sources if source.trace])
+
+    def outdated(self, tx: Transaction, after: int, limit: int) -> list[KnowledgeEntry]:
+        return knowledge.rule_lessons_without_form(tx, after, limit)
 
     def refresh(self, uow: UnitOfWork, entries: Sequence[KnowledgeEntry]) -> None:
         merge.refresh(uow, entries)

@@ -4,15 +4,18 @@ They follow from the evidence alone, so they change only when evidence is added 
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
+from erstwhile.errors import counted
 from erstwhile.knowledge.lessons import commands
 from erstwhile.knowledge.lessons.keys import tool_key
-from erstwhile.traces.command_errors import is_declined
+from erstwhile.traces.command_errors import mentions_refusal
 from erstwhile.traces.commands import CODING_TOOLS, LISTS
-from erstwhile.traces.results import VALUE, pattern_name, signature_key
+from erstwhile.traces.error_recovery import WHOLE_INPUT, Remedy
+from erstwhile.traces.results import VALUE, pattern_name
 from erstwhile.types.knowledge import KnowledgeEntry, KnowledgeStatus
 from erstwhile.types.lessons import Draft, Lesson, LessonBody
 
@@ -30,8 +33,13 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
         draft for draft in drafts if draft.form == "model"
     ]
     form = written[0].form if written else drafts[0].form
-    rules = {"error": _error_fields, "approach": _approach_fields, "attempt": _contrast_fields}
-    rules |= {"command": commands.command_fields, "command_error": commands.error_fields}
+    rules: dict[str, Callable[[Sequence[Draft]], Fields | None]] = {
+        "error": partial(_error_fields, is_kept=bool(entry.pinned or entry.wording)),
+        "approach": _approach_fields,
+        "attempt": _contrast_fields,
+        "command": commands.command_fields,
+        "command_error": commands.error_fields,
+    }
     fields = _written_fields(written) if written else rules[form](drafts)
     if fields is None:
         entry.status, entry.content, entry.body, entry.subject = "candidate", "", {}, None
@@ -50,6 +58,7 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
         "written_by": {"stated": "caller", "model": "model"}.get(form, "rules"),
     }
     derived = {
+        "form": form,
         "tasks": tasks,
         "algorithm": drafts[0].algorithm,
         "neutral": entry.body.get("neutral", 0),
@@ -100,34 +109,33 @@ def _fixes(drafts: Sequence[Draft]) -> list[str]:
     return [f"{fix}{f' (as in {examples[fix]})' if fix in examples else ''}" for fix, _ in most_common]
 
 
-def is_uninformative(tool: str, error: str) -> bool:
-    """Whether an error lesson is one that releases before command lessons made of a shell, a file tool or a denial."""
-    return tool.lower() in CODING_TOOLS or is_declined(error)
-
-
-def _error_fields(drafts: Sequence[Draft]) -> Fields | None:
-    tool, error = drafts[0].tool, Counter(draft.error or "" for draft in drafts).most_common(1)[0][0]
-    if is_uninformative(tool or "", error):
+def _error_fields(drafts: Sequence[Draft], *, is_kept: bool) -> Fields | None:
+    """None until a run has found a fix, unless a caller has pinned or reworded the lesson."""
+    tool, error = drafts[0].tool or "", Counter(draft.error or "" for draft in drafts).most_common(1)[0][0]
+    # Earlier releases drafted these of shells, file tools and denials too.
+    is_instructive = tool.lower() not in CODING_TOOLS and not mentions_refusal(error)
+    fixes = _fixes([draft for draft in drafts if is_instructive and _says_what_to_change(draft)])
+    if not (fixes or is_kept):
         return None
-    fixes = _fixes(drafts)
-    worked = f"What worked: {'; or '.join(fixes)}." if fixes else "Nothing has got past it yet, so check for it first."
-    fields: Fields = {"tool": tool, "error": error, "fix": next(iter(fixes), None), "section": "pitfalls"}
-    fields |= {
+    successes = sum(draft.outcome == "success" for draft in drafts)
+    record = f"Met in {counted(len(drafts), 'recent run')}, of which {successes} still succeeded."
+    return {
+        "section": "pitfalls",
+        "tool": tool,
+        "error": error,
+        "fix": next(iter(fixes), None),
         "title": f"{tool}: {error.replace(VALUE, '…')}"[:200],
+        "description": record if drafts[0].algorithm == "ReasoningBank" else None,
         "when_to_use": f'Before calling {tool}, or when it fails with "{error}"',
+        "content": f'If {tool} fails with "{error}", {"; or ".join(fixes) or "no fix is known"}.',
     }
-    match drafts[0].algorithm:
-        case "ACE":
-            return fields | {"content": f'{tool} can fail with "{error}". {worked}'}
-        case "ReasoningBank":
-            successes = sum(draft.outcome == "success" for draft in drafts)
-            description = (
-                f"Met in {len(drafts)} recent run{'s' * (len(drafts) > 1)}, of which {successes} still succeeded."
-            )
-            return fields | {"content": f'Expect {tool} to refuse with "{error}". {worked}', "description": description}
-    # Validation: an error that has no message or fix, and happened only once, is not a lesson.
-    is_valid = fixes or len(drafts) > 1 or len(signature_key(error).split()) > 1
-    return fields | {"content": f'{tool} has failed with "{error}". {worked}'} if is_valid else None
+
+
+def _says_what_to_change(draft: Draft) -> bool:
+    """A plain retry only shows that the fault was transient, and an unnamed argument needs an example."""
+    tool = draft.tool or ""
+    is_vague = draft.fix == Remedy(changed_args=(WHOLE_INPUT,)).description(tool) and not draft.example
+    return draft.fix not in (None, Remedy().description(tool)) and not is_vague
 
 
 def _by_outcome(drafts: Sequence[Draft]) -> tuple[list[Draft], list[Draft]]:

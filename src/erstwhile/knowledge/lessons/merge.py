@@ -6,20 +6,19 @@ from itertools import chain
 from erstwhile.knowledge.lessons import commands, drafts
 from erstwhile.knowledge.lessons.composition import compose, update_confidence
 from erstwhile.knowledge.lessons.drafts import KeyedDraft
-from erstwhile.knowledge.lessons.keys import lesson_id, tool_key, topic
+from erstwhile.knowledge.lessons.keys import lesson_id, topic
 from erstwhile.knowledge.lessons.matching import supersede_corrected, target_id
 from erstwhile.records.evidence import by_record, evidence_of, newest_first, source_identity
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import evidence, knowledge
+from erstwhile.store import evidence
 from erstwhile.text.times import parse_time
-from erstwhile.traces.commands import CODING_TOOLS, command_of
+from erstwhile.traces.commands import command_of
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
 from erstwhile.types.lessons import Algorithm, Draft, submission_of
 from erstwhile.types.traces import Trace, trace_of
 
 _EVIDENCE_SAMPLE = 30
-_MAX_RELEARNED = 1000
 
 
 def drafts_of(entry: LogEntry, algorithm: Algorithm) -> Iterator[KeyedDraft]:
@@ -46,12 +45,11 @@ def learn(uow: UnitOfWork, entry: LogEntry, drafts: Iterable[KeyedDraft]) -> Non
     refresh(uow, list(uow.with_ids(row.record for row in older).values()))
 
 
-def relearn(uow: UnitOfWork, runs: Sequence[tuple[LogEntry, Trace]]) -> None:
-    """Retires what earlier releases learned from a shell or a file tool, and draws command lessons from those runs."""
-    subjects = [tool_key(tool) for tool in CODING_TOOLS]
-    stored = knowledge.about(uow.tx, subjects, _MAX_RELEARNED)
-    outdated = {lesson.id for lesson in stored if _is_outdated(lesson)}
+def add_command_lessons(uow: UnitOfWork, runs: Sequence[tuple[LogEntry, Trace]]) -> None:
+    """Draws command lessons from the coding runs that an earlier release read only by their tools' names."""
     coding = [(entry, trace) for entry, trace in runs if any(map(command_of, trace.tool_graph))]
+    if not coding:
+        return
     rows = [row for row in evidence.from_sources(uow.tx, [entry.id for entry, _ in coding]) if row.kind == "lesson"]
     old_rows = [row for row in rows if row.detail["form"] in ("error", "approach", "attempt")]
     current = {row.source for row in rows if row.detail["form"] in ("command", "command_error")}
@@ -60,12 +58,6 @@ def relearn(uow: UnitOfWork, runs: Sequence[tuple[LogEntry, Trace]]) -> None:
         if entry.id in algorithms:
             found = commands.drafts(trace, algorithms[entry.id])
             add(uow, entry, [(lesson_id(entry.scope, key), draft) for key, draft in found])
-    outdated |= {row.record for row in old_rows}
-    refresh(uow, [lesson for lesson in uow.with_ids(outdated).values() if not (lesson.pinned or lesson.wording)])
-
-
-def _is_outdated(lesson: KnowledgeEntry) -> bool:
-    return lesson.kind == "lesson" and lesson.body["written_by"] == "rules" and not lesson.content.startswith("If ")
 
 
 def add(uow: UnitOfWork, entry: LogEntry, drafts: Sequence[tuple[str, Draft]]) -> None:
