@@ -36,6 +36,14 @@ def test_the_runner_sees_the_same_history_on_a_server_as_with_the_sdks_own_sessi
     theirs.close()
 
 
+@sqlite_only
+def test_private_text_is_left_out_of_a_session_that_is_stored_in_pieces(open_memory):
+    session = ErstwhileSession("chat", open_memory(config={"limits": {"content_bytes": 300}}))
+    texts = ["A <private> tag", "ends at </private>.", "x" * 200, f"PIN <private>{'4' * 200}</private>", "Next."]
+    asyncio.run(session.add_items(messages(*texts)))
+    assert asyncio.run(session.get_items()) == messages(*texts[:3], "PIN [private]", "Next.")
+
+
 def test_items_come_back_exactly_whatever_their_size(memory):
     items = [*messages("\0\ud800 é\\", '"' * 700_000), {"z": None, "a": [1.0, 2**70, {}], "password": "hunter2"}]
     session = ErstwhileSession("chat", memory)

@@ -19,6 +19,7 @@ from erstwhile.records.retrievals import retrieval_id
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK, mask_json
+from erstwhile.text.private import without_private_json
 from erstwhile.traces.results import detect_error
 from erstwhile.types.base import MEGABYTE, JsonObject, byte_size
 from erstwhile.types.runs import Divergence, Replay, Run, Step
@@ -31,9 +32,14 @@ _MAX_DEPTH = 50
 _GOAL_FIELDS = ("task", "goal", "prompt", "query", "question", "message")
 
 
+def _redacted(value: Any) -> Any:
+    """Private text is removed here and not only by the store, because cutting a value could separate its tags."""
+    return mask_json(without_private_json(value))
+
+
 def fingerprint(method: str, request: JsonObject) -> str:
     """Hashes the masked request, so that a secret which a handler only passes along doesn't break a replay."""
-    return digest(method, mask_json(request))
+    return digest(method, _redacted(request))
 
 
 def stored_request(method: str, request: JsonObject) -> JsonObject:
@@ -48,7 +54,7 @@ def stored_request(method: str, request: JsonObject) -> JsonObject:
             stored[name] = [f"… {len(messages) - 1} earlier", messages[-1]]
     if isinstance(stored.get("tools"), list):
         stored["tools"] = f"… {len(stored['tools'])} schemas"
-    masked: JsonObject = mask_json(stored)
+    masked: JsonObject = _redacted(stored)
     return masked if _fits(masked, _MAX_REQUEST_BYTES) else {"cut": compact_json(masked)[:_MAX_REQUEST_BYTES]}
 
 
@@ -85,7 +91,7 @@ class Journal:
     def add(
         self, method: str, request: JsonObject, started_ms: float, reply: Any, *, status: str | None = None
     ) -> None:
-        masked = mask_json(reply)
+        masked = _redacted(reply)
         fits = _fits(masked, _MAX_REPLY_BYTES)
         fields = {
             "request": stored_request(method, request),
@@ -151,7 +157,7 @@ class Journal:
         input_goal = next(
             (value for name in _GOAL_FIELDS if isinstance(value := self._input.get(name), str) and value.strip()), None
         )
-        goal = (self._task or input_goal or (compact_json(self._input) if self._input else ""))[:4000]
+        goal = _redacted(self._task or input_goal or (compact_json(self._input) if self._input else ""))[:4000]
         lessons = list(self._lessons)
         retrievals = [retrieval_id(lessons[start : start + 40]) for start in range(0, len(lessons), 40)]
         calls = {"messages": list(self._messages)} if self._messages else {"tool_graph": []}
@@ -162,7 +168,7 @@ def _truncate(value: Any) -> Any:
     if _fits(value, _MAX_TRACED_SIZE):
         return value
     # Mask before truncating, because half a secret would not be recognised.
-    return mask_json(value if isinstance(value, str) else compact_json(value))[:_MAX_TRACED_SIZE]
+    return _redacted(value if isinstance(value, str) else compact_json(value))[:_MAX_TRACED_SIZE]
 
 
 _LOST_REASONS = {
@@ -256,7 +262,7 @@ async def replay_run(run: Run, steps: Sequence[Step], agent: Agent) -> Replay:
     output, error = None, None
     try:
         async with asyncio.timeout(agent.manifest.limits.max_wall_time_seconds):
-            output = mask_json(as_json(await agent.handler(ctx, ctx.input), "the output"))
+            output = _redacted(as_json(await agent.handler(ctx, ctx.input), "the output"))
         validate_output(output, agent.manifest.outputs)
     except (Exception, SystemExit, _EndOfRecord, BaseExceptionGroup) as problem:  # noqa: BLE001 - the user's own code
         output, error = None, describe_error(problem)

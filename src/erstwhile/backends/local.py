@@ -14,6 +14,7 @@ from erstwhile.knowledge.consolidation import Schedule
 from erstwhile.knowledge.facts.profile import ProfileLearning
 from erstwhile.knowledge.facts.profile_model import ModelProfileLearning
 from erstwhile.knowledge.lessons.service import TaskMemory
+from erstwhile.operations import private_text
 from erstwhile.operations.base import In, Operation, Out
 from erstwhile.operations.session import Session, read_clock
 from erstwhile.providers.embedding import Embedder, embedding_model
@@ -23,7 +24,7 @@ from erstwhile.store import jobs, open_store
 from erstwhile.store.base import Commit
 from erstwhile.store.fair_lock import lock_priority
 from erstwhile.traces.suggestions import AdviserCache
-from erstwhile.types.base import parse_arguments
+from erstwhile.types.base import parse, plain_arguments
 from erstwhile.types.runs import ChatModel
 
 Clock = Callable[[], datetime]
@@ -121,7 +122,9 @@ class Local:
             raise UnavailableError("this memory is closed")
         if not operations.is_offered(operation, self.config):
             raise NotFoundError(f"the tool {operation.name} is off, because task_memory.enabled is false")
-        parsed = parse_arguments(operation.input, arguments, self.config.limits)
+        given = plain_arguments(operation.input, arguments, self.config.limits)
+        kept = private_text.removed(operation, given)
+        parsed = parse(operation.input, kept)
         session = Session(
             workspace,
             operation.scopes(parsed),
@@ -137,7 +140,8 @@ class Local:
             self._bursts,
             read_only,
         )
-        return operation.run(session, parsed)
+        result = operation.run(session, parsed)
+        return result if kept is given else private_text.with_notice(result)
 
     def _wake(self, commit: Commit) -> None:
         for thread in self._threads:

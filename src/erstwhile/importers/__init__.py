@@ -12,6 +12,7 @@ from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import count_masked, mask_json
+from erstwhile.text.private import is_all_private, without_private_json
 from erstwhile.text.times import DateOrder
 from erstwhile.types.base import Arguments, JsonObject, Limits, Name, byte_size, parse_arguments, plain_arguments
 from erstwhile.types.episodes import Episode, NewEpisode
@@ -19,6 +20,11 @@ from erstwhile.types.transfer import Imported, ImportReport, Skipped
 
 _RECORDS_PER_BATCH = 500
 _MASKED_FIELDS = ("content", "metadata", "claims", "channel", "tags")
+_PRIVATE_FIELDS = (*_MASKED_FIELDS, "payload")
+
+
+class _AllPrivateError(Exception):
+    pass
 
 
 class _Options(Arguments):
@@ -157,6 +163,9 @@ class Importer:
     def _add_item(self, item: Item, defaults: dict[str, Any]) -> None:
         try:
             record = self._to_record(item, defaults)
+        except _AllPrivateError:
+            self._skip(item.place, "it is all inside <private> tags", malformed=False)
+            return
         except (InvalidError, TooLargeError, RecursionError) as error:
             self._skip(item.place, "nested too deeply" if isinstance(error, RecursionError) else str(error))
             return
@@ -174,8 +183,12 @@ class Importer:
 
     def _to_record(self, item: Item, defaults: dict[str, Any]) -> JsonObject:
         fields = defaults | valid_unicode(item.fields)
+        # The server would remove private text too, but it would reject a whole batch for one item.
+        fields |= {name: without_private_json(fields[name]) for name in _PRIVATE_FIELDS if name in fields}
         event = {name: fields.pop(name) for name in ("event_type", "payload") if name in fields}
         episode = parse_arguments(NewEpisode, fields, self._limits)
+        if is_all_private(episode.content):
+            raise _AllPrivateError
         record = episode.model_dump(mode="json", exclude_defaults=True)
         unmasked = {name: record[name] for name in _MASKED_FIELDS if name in record}
         record |= {name: mask_json(value) for name, value in unmasked.items()}

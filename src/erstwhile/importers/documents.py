@@ -16,6 +16,7 @@ from erstwhile.importers.stored_files import KEY_PREFIX, archive_root, container
 from erstwhile.importers.wiki_links import NOTE_SUFFIXES, linked_names
 from erstwhile.text.decoding import decode
 from erstwhile.text.passages import headings
+from erstwhile.text.private import PLACEHOLDER, without_private
 from erstwhile.types.base import MAX_NAME_LENGTH, Limits
 from erstwhile.types.transfer import Skipped
 
@@ -128,6 +129,9 @@ def read(source: Source, format: str) -> Items:
 
 def _item(source: Source, title: str | None, text: str, modified: datetime) -> Item:
     path, histories = Path(source.origin), source.histories or GitHistories()
+    # This comes first, because the title, the people and the links are taken from the text.
+    if text != (text := without_private(text)):
+        histories.notify(f"{source.place}: its <private> text was replaced by {PLACEHOLDER}")
     # Text pasted from a web page has no-break spaces, which are kept but must not hide its structure.
     normalized = text.replace("\xa0", " ")
     front, body = split_front_matter(normalized)

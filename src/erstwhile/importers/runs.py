@@ -5,6 +5,7 @@ from typing import Any
 from erstwhile.errors import InvalidError, TooLargeError
 from erstwhile.importers.base import Item, non_empty, valid_unicode
 from erstwhile.text.masking import count_masked
+from erstwhile.text.private import without_private_json
 from erstwhile.traces import parser
 from erstwhile.traces.parser import INJECTED, Chat
 from erstwhile.types.base import Limits, parse_arguments
@@ -39,7 +40,7 @@ def trace_item(
     `has_messages` says that the run's dialogue is also imported as messages.
     """
     try:
-        new_trace = parse_arguments(NewTrace, {"outcome": "unknown"} | valid_unicode(run), limits)
+        new_trace = parse_arguments(NewTrace, {"outcome": "unknown"} | without_private_json(valid_unicode(run)), limits)
         trace = parser.build(new_trace, limits)
     except (InvalidError, TooLargeError) as error:
         return Skipped(place=valid_unicode(place), reason=f"its trace was left out: {error}")

@@ -24,6 +24,7 @@ from erstwhile.importers.base import Source
 from erstwhile.text.decoding import decode
 from erstwhile.text.hashing import digest
 from erstwhile.text.masking import mask
+from erstwhile.text.private import without_private
 from erstwhile.text.terms import STOP_WORDS
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import Episode
@@ -195,7 +196,7 @@ def stored_text(path: Path, source: Source) -> str | None:
     """The content that importing a text file would store, or None if there is no such file."""
     with suppress(OSError, ValueError):
         if path.is_file() and path.stat().st_size <= source.limits.document_bytes:
-            return mask(decode(path.read_bytes()).strip("\n").rstrip())
+            return mask(without_private(decode(path.read_bytes()).strip("\n").rstrip()))
     return None
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from erstwhile.text.hashing import digest_number
 from erstwhile.text.masking import mask, mask_json
+from erstwhile.text.private import without_private
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import Episode
 
@@ -51,7 +52,7 @@ class StoredRuns:
 
 
 def message_fingerprint(role: object, text: str) -> int:
-    return digest_number(role, mask(text))
+    return digest_number(role, mask(without_private(text)))
 
 
 def call_fingerprints(trace: JsonObject) -> set[int]:

@@ -10,7 +10,7 @@ from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry
 from erstwhile.importers.runs import message_fields, trace_item
 from erstwhile.text.client_tools import standard_call
 from erstwhile.text.hashing import digest
-from erstwhile.text.private import PLACEHOLDER, without_private, without_private_json
+from erstwhile.text.private import is_all_private, without_private, without_private_json
 from erstwhile.traces.parser import INJECTED
 from erstwhile.types.base import Limits
 from erstwhile.types.transfer import Skipped
@@ -75,7 +75,7 @@ def _read_turn(session: Session, limits: Limits, place: str, turn: list[Entry]) 
     has_calls = False
     for entry in turn:
         text = INJECTED.sub("", without_private(entry.text)).strip()
-        if text not in ("", PLACEHOLDER) and not session.is_subagent:
+        if text and not is_all_private(text) and not session.is_subagent:
             fields = message_fields(entry.role, text, _metadata(session, entry), **_source_fields(session, entry))
             yield Item(entry.place, fields, identity=(session.client, session.id, entry.id))
         messages.append({"role": entry.role, "content": text, "timestamp": entry.timestamp})

@@ -21,6 +21,7 @@ from erstwhile.errors import InvalidError, UnavailableError, quoted
 from erstwhile.integrations.base import KeyValueNamespace, sync_memory
 from erstwhile.memory import Memory
 from erstwhile.text.hashing import digest, new_id
+from erstwhile.text.private import escape_tags, without_private
 from erstwhile.types.base import JsonObject
 
 __all__ = ["ErstwhileSession"]
@@ -103,7 +104,7 @@ class ErstwhileSession(SessionABC):
 
     def _save(self, items: Items) -> JsonObject:
         try:
-            text = json.dumps(items, separators=(",", ":"))
+            text = escape_tags(without_private(json.dumps(items, separators=(",", ":"))))
         except (TypeError, ValueError) as error:
             raise InvalidError(f"a session's items must be JSON: {error}") from None
         starts = range(0, len(text), self._chunk_size)

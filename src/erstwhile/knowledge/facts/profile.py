@@ -20,6 +20,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Store, Transaction, episodes, jobs, passages
 from erstwhile.store.columns import to_float32
 from erstwhile.text.masking import mask_start
+from erstwhile.text.private import is_all_private
 from erstwhile.traces.commands import command_of
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import KnowledgeEntry
@@ -87,6 +88,7 @@ class ProfileLearning:
         is_source = is_user_turn(entry) and not entry.replaced_by
         text = mask_start(entry.content, _MAX_READ_CHARACTERS) if is_source else ""
         sentences = read_prompt(text) if is_from_coding_agent(entry) else find_sentences(text)
+        sentences = [found for found in sentences if not is_all_private(found.text)]
         earlier = index.earlier_turns(tx, entry, _EARLIER_PASSAGES) if sentences else []
         if is_role_play([turn.content for turn in earlier if role_of(turn) == "user"], entry.content):
             sentences = []

@@ -15,6 +15,7 @@ from erstwhile.store import Store, Transaction, knowledge, tombstones
 from erstwhile.text.decoding import decode
 from erstwhile.text.hashing import digest
 from erstwhile.text.masking import count_masked, mask_json
+from erstwhile.text.private import without_private_json
 from erstwhile.text.times import parse_time
 from erstwhile.types.base import JsonObject, Limits, parse_arguments
 from erstwhile.types.episodes import NewEpisode
@@ -50,7 +51,7 @@ def as_item(entry: Any, limits: Limits) -> tuple[JsonObject, tuple[object, ...]]
     """An entry as the masked fields of a lesson submission, and the values that identify the entry."""
     if not isinstance(entry, dict):
         raise InvalidError("not a JSON object")
-    entry = mask_json(entry)
+    entry = mask_json(without_private_json(entry))
     lesson_fields = {name: value for name, value in entry.items() if name in NewLesson.model_fields}
     extra = {
         name: value
