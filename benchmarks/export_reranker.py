@@ -1,4 +1,4 @@
-"""Export a Hugging Face cross-encoder to ONNX: python export_reranker.py MODEL FOLDER."""
+"""Export a Hugging Face cross-encoder or tagger to ONNX: python -m benchmarks.export_reranker MODEL FOLDER."""
 
 import argparse
 import os
@@ -8,14 +8,15 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Must be set before onnxruntime is i
 
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
 
-def export(name: str, folder: Path) -> None:
+def export(name: str, folder: Path, is_tagger: bool) -> None:
     tokenizer = AutoTokenizer.from_pretrained(name)
-    model = AutoModelForSequenceClassification.from_pretrained(name, attn_implementation="eager")
+    loader = AutoModelForTokenClassification if is_tagger else AutoModelForSequenceClassification
+    model = loader.from_pretrained(name, attn_implementation="eager")
     folder.mkdir(parents=True, exist_ok=True)
     # Saved first: encoding the example below leaves its padding switched on.
     tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
@@ -27,6 +28,9 @@ def export(name: str, folder: Path) -> None:
         return_token_type_ids=True,
         return_tensors="pt",
     )
+    by_token = {0: "batch", 1: "length"}
+    if is_tagger:
+        model.config.save_pretrained(folder)  # It names the labels.
     torch.onnx.export(
         model.eval(),
         (),
@@ -34,7 +38,7 @@ def export(name: str, folder: Path) -> None:
         kwargs={key: example[key] for key in INPUTS},
         input_names=INPUTS,
         output_names=["logits"],
-        dynamic_axes={key: {0: "batch", 1: "length"} for key in INPUTS} | {"logits": {0: "batch"}},
+        dynamic_axes=dict.fromkeys(INPUTS, by_token) | {"logits": by_token if is_tagger else {0: "batch"}},
         opset_version=17,
         dynamo=False,
     )
@@ -51,5 +55,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a Hugging Face model name or a local folder")
     parser.add_argument("folder", type=Path, help="where to write the files")
+    parser.add_argument("--tagger", action="store_true", help="the model labels tokens, as for named entities")
     args = parser.parse_args()
-    export(args.model, args.folder)
+    export(args.model, args.folder, args.tagger)

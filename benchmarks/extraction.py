@@ -9,13 +9,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks.entity_tagger import Tagger, combined
 from erstwhile import Memory
 from erstwhile.extraction.lexicon import entity_key
 from erstwhile.text.terms import STOP_WORDS, index_terms
+from erstwhile.types.episodes import EpisodeType
 
 AUTHOR = "Quillfeather"
 # A paragraph is too little of a decision record to be stored as a decision.
-TYPES = {"commit": "code", "ticket": "task", "decision": "document"}
+TYPES: dict[str, EpisodeType] = {"commit": "code", "ticket": "task", "decision": "document"}
 
 Label = dict[str, Any]
 
@@ -39,7 +41,7 @@ def text_of(label: Label, data: Path) -> str:
         )
     if label["source"] == "ticket":
         with (data / "imports/jira" / place).open(encoding="utf-8-sig", newline="") as rows:
-            return next(row["Summary"] for row in csv.DictReader(rows) if row["Issue key"] == item)
+            return next(str(row["Summary"]) for row in csv.DictReader(rows) if row["Issue key"] == item)
     if label["source"] == "decision":
         return (data / "imports/adrs" / place).read_text("utf-8").split("\n\n")[int(item)]
     return str(label["text"])
@@ -80,7 +82,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder of public data")
     parser.add_argument("--labels", type=Path, default=Path(__file__).with_name("data") / "extraction.jsonl")
+    parser.add_argument("--tagger", type=Path, help="Also score this ONNX file, alone and combined with the rules")
+    parser.add_argument("--threshold", type=float, default=0.9, help="The probability that the tagger's names need")
     arguments = parser.parse_args()
+    tagger = arguments.tagger and Tagger(arguments.tagger, arguments.threshold)
     totals: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     settings = {"embedder": {"provider": "none"}}
     with tempfile.TemporaryDirectory() as folder, Memory(Path(folder, "extraction.db"), config=settings) as memory:
@@ -94,6 +99,14 @@ def main() -> None:
                 "Entities, name alone": count(entities, label["entities"], same_name),
                 "Claims": count([vars(claim) for claim in record.relationships], label["claims"], same_claim),
             }
+            if tagger:
+                tagged = tagger.entities(text)
+                counts |= {
+                    "Tagger, name and kind": count(tagged, label["entities"], same_entity),
+                    "Tagger, name alone": count(tagged, label["entities"], same_name),
+                    "Both, name and kind": count(combined(entities, tagged), label["entities"], same_entity),
+                    "Both, name alone": count(combined(entities, tagged), label["entities"], same_name),
+                }
             for what, counted in counts.items():
                 totals[what, "all"] += counted
                 totals[what, label["source"]] += counted

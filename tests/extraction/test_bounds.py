@@ -47,7 +47,9 @@ def test_only_the_start_of_a_huge_text_is_read(extracted):
 
 
 @pytest.mark.parametrize("type", ["message", "code"])
-@pytest.mark.parametrize("unit", ["a", "a.", "1", " ", "\n", "Aa ", "<@", "[a](", "*a ", "` ", "\x00 ", "may 1 ", "😀"])
+@pytest.mark.parametrize(
+    "unit", ["a", "a.", "1", " ", "\n", "Aa ", "<@", "[a](", "*a ", "` ", "\x00 ", "may 1 ", "😀", '{"a']
+)
 def test_repetitive_text_is_extracted_quickly(extracted, unit, type):
     started = time.process_time()
     extracted("a " + unit * (50_000 // len(unit)) + "!b", type=type, author="Ola")

@@ -20,6 +20,17 @@ def listed(extraction):
         ("My favourite colour is green", ("Ola", "favorite colour", "green", True)),
         ("Last week we adopted a kitten and it's tiny", ("Ola", "adopted", "kitten", None)),
         ("just deployed the importer", ("Ola", "deployed", "importer", None)),
+        ("I'm trying to cut down on caffeine.", ("Ola", "is trying to cut down on", "caffeine", None)),
+        ("We made some schema changes.", ("Ola", "made", "schema changes", None)),
+        ("I filed a bug about the login form.", ("Ola", "filed", "bug about the login form", None)),
+        ("Look at the bookshelf I built!", ("Ola", "built", "bookshelf", None)),
+        ("I started swimming at the lido.", ("Ola", "started swimming at", "lido", None)),
+        ("We had a great time at the jazz festival.", ("Ola", "was at", "jazz festival", None)),
+        ("We were able to restore the backup.", ("Ola", "restored", "backup", None)),
+        ("I moved to Bergen - how are you?", ("Ola", "moved to", "Bergen", None)),
+        ("I hired a plumber who said it was fine.", ("Ola", "hired", "plumber", None)),
+        ("I run a catering business.", ("Ola", "runs", "catering business", None)),
+        ("My cousin joined the navy.", ("Ola", "has a cousin who joined", "navy", None)),
     ],
 )
 def test_statement_gives_a_claim(extracted, text, claim):
@@ -41,12 +52,26 @@ def test_statement_gives_a_claim(extracted, text, claim):
         "I love it! I had a great time.",
         "My car is dirty.",
         "Nobody uses Perl.",
+        "Ingrid lives in Bergen - right?",
+        "I drink cocoa - if it rains.",
+        "If it rains - I drink cocoa.",
+        "I'm not trying to learn Dutch.",
+        "I wasn't able to restore the backup.",
+        "Maybe it was the bookshelf I built.",
+        "It's been ages since we had a dog.",
         "> I live in Bergen",
         "```\nI live in Bergen\n```",
     ],
 )
 def test_what_is_not_asserted_gives_no_claim(extracted, text):
     assert listed(extracted(text, author="Ola")) == []
+
+
+def test_a_second_verb_shares_its_subject(extracted):
+    assert listed(extracted("I visited Bergen and bought a kayak.", author="Ola")) == [
+        ("Ola", "visited", "Bergen", None),
+        ("Ola", "bought", "kayak", None),
+    ]
 
 
 def test_first_person_needs_an_author(extracted):

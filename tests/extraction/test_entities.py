@@ -26,6 +26,19 @@ def listed(extraction):
         ("We swam in Lake Bled with Dr. Novak.", "Lake Bled:place, Dr. Novak:person"),
         ("We got a puppy named Oscar.", "Oscar:other"),
         ("Try this:\n```\nWhen Paris: load_all()\n```", "load_all:identifier"),
+        (
+            '{"towns": {"Vadsø": 1, "Mo i Rana": {"size": 2}}, "UserName": 3}',
+            "towns:identifier, Vadsø:place, Mo i Rana:place, size:identifier, UserName:identifier",
+        ),
+        (
+            "```{'author': {'name': 'Tunde Oyelaran'}, 'vendors': ['Initech'], 'title': 'Frobnicate'}```",
+            "author:identifier, name:identifier, Tunde Oyelaran:person, vendors:identifier, Initech:organization, "
+            "title:identifier",
+        ),
+        ("It fails in OrderLine when tax_rate is unset.", "OrderLine:identifier, tax_rate:identifier"),
+        ("@cached\ndef total():", "cached:identifier, total:identifier"),
+        ("We moved Redis to ECS, and it is NOT slow.", "Redis:technology, ECS:technology"),
+        ("Edit ~/.aws/credentials first.", "~/.aws/credentials:file"),
     ],
 )
 def test_text_names_its_entities(extracted, text, expected):

@@ -213,3 +213,20 @@ def test_an_imported_decision_links_its_deciders_to_its_options(keywords_only):
 def test_a_remembered_decision_links_its_deciders_to_its_options(keywords_only, text, metadata, expected):
     remember(keywords_only, [text], type="decision", metadata=metadata | {"decided_by": ["@theo"]})
     assert {f"{verb} {option}" for _, verb, option in relationships(keywords_only, "Theo")} == expected
+
+
+def test_a_question_by_person_follows_merges_and_splits(keywords_only):
+    def commits(name):
+        return {hit.id for hit in keywords_only.recall(f"what did {name} commit?")}
+
+    authors = ["Robert Okafor", "bobcat", "Robert", "Imogen Varga"]
+    full, handle, short, _ = (
+        keywords_only.remember(f"Fix step {n}", type="code", author=a) for n, a in enumerate(authors)
+    )
+    keywords_only.flush()
+    assert commits("Robert Okafor") == {full}
+    assert commits("Robert") == {full, short}
+    keywords_only.split_entities("Robert", "Robert Okafor")
+    keywords_only.merge_entities("bobcat", "Robert Okafor")
+    assert commits("bobcat") == commits("Robert Okafor") == commits("Okafor") == {full, handle}
+    assert commits("Robert") == {short}

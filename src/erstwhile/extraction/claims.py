@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NOUNS, ORDINARY_WORDS, VERB_FORMS, VERBS
-from erstwhile.extraction.personal_claims import personal_phrases, relative_in
+from erstwhile.extraction.morphology import is_gerund, is_verb
+from erstwhile.extraction.personal_claims import coordinated_phrases, fronted_objects, personal_phrases, relative_in
 from erstwhile.extraction.tokens import GAP, blank_out
 from erstwhile.text.dates import find_dates
 from erstwhile.text.terms import fold
@@ -22,14 +23,21 @@ _WRAP = re.compile(r"(?<=[^\n]{50})\n(?=[a-z])")
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])(?<!\b[DM]r\.)(?<!\b(?:St|Ms)\.)(?<!\bMrs\.)(?<!\b[A-Z]\.)\s+|\n")
 _CLAUSE_BREAK = re.compile(
     r"[,;:] | ?-- ?| [-–] ?|- |[—–]| (?:but|so|because) "
-    r"| (?:and|since|after|where|and then) (?=(?:i|we|my)\b)",
+    r"|(?<!while)(?<!ages) since (?=(?:i|we|my)\b)| (?:and|after|where|and then) (?=(?:i|we|my)\b)"
+    r"| and (?=(?:it|he|she|they)\b)| why (?=i (?:love|enjoy|started|chose|joined)\b)"
+    r"| when (?=(?:i|we) (?:went|visited|met|moved|joined|won|bought|saw)\b)",
     re.IGNORECASE,
 )
+# What a dash joins are often sentences of their own.
+_DASH = re.compile(r" -{1,2} |- (?=[A-Za-z])| ?[—–] ?")
 _LEAD_IN = re.compile(
     rf"(?:[\s{GAP}*•-]|(?:and|but|so|well|oh|yeah|yes|ok|btw|fyi|also|actually|recently|lately|now|then|plus)\b"
-    rf"|(?:on|in|just)(?= {GAP})|(?:by the way|anyway|besides that|speaking of which|guess what|yep|yup|wow)\b)*",
+    rf"|(?:on|in|just)(?= {GAP})|(?:by the way|anyway|besides that|speaking of which|guess what|yep|yup|wow)\b"
+    r"|(?:even though|although|however|luckily|unfortunately|honestly|personally)\b"
+    r"|since we (?:last )?(?:spoke|talked|chatted|met)\b)*",
     re.IGNORECASE,
 )
+_ASIDE = re.compile(r"guess what\W*|(?:like|as) (?:i|you) said", re.IGNORECASE)
 _WORDS = re.compile(r"[\w']+")
 _QUESTION_START = re.compile(
     r"(?:do|does|did|is|are|was|can|will|who|what|why|how|when|once|whenever)\b", re.IGNORECASE
@@ -40,7 +48,8 @@ _ENDS_OBJECT = (GRAMMAR["conjunctions"] - {"and"}).union(
     GRAMMAR["auxiliaries"],
     ("that", "which", "who", "since", "after", "before", "until", "as", "like", "i", "we", "lol", "haha", "btw"),
 )
-_QUANTITY = re.compile(r"^(?:a (?:lot|bunch|ton|couple|bit)|lots|loads|tons|plenty) of |^a few ")
+_CONTRACTED_IS = frozenset({"it's", "that's", "what's", "who's", "he's", "she's", "there's"})
+_QUANTITY = re.compile(r"^(?:a (?:lot|bunch|ton|couple|bit)|lots|loads|tons|plenty) of |^a few |^quite (?=an? |the )")
 _CONNECTORS = GRAMMAR["prepositions"] | {"and"}
 _ANAPHORS = GRAMMAR["pronouns"] | {"that", "those", "your", "their", "his", "her", "its"}
 _UNINFORMATIVE = FUNCTION_WORDS | NOUNS["vague"] | GRAMMAR["adjectives"]
@@ -74,6 +83,7 @@ _CHOICE = re.compile(
     r"(?:over|instead of) (?P<loser>.+)",
     re.IGNORECASE,
 )
+_VERB_WITH_PREPOSITION = re.compile(r"\w+ (?:more )?(?:to|on|at|for|with|out|up) (?!my |our )\w|\w+ more on ")
 _NAME = re.compile(r"@?[^\W\d][\w.+#-]*")
 _ARTICLE = re.compile(r"(?:an?|the|my|our|two|three|four|five|\d+) ", re.IGNORECASE)
 
@@ -98,23 +108,40 @@ def sentences(text: str) -> Iterator[str]:
 
 def asserted_clauses(text: str, at: datetime) -> Iterator[str]:
     """The clauses that are not questions, conditionals, hedges or negations, with their dates blanked out."""
-    for sentence in sentences(text):
-        if "?" in sentence:
-            continue
-        if not GRAMMAR["conditions"].isdisjoint(_WORDS.findall(sentence.lower())):
-            continue
+    for sentence in map(_before_question_or_condition, sentences(text)):
         undated = blank_out(sentence, [(phrase.start, phrase.end) for phrase in find_dates(sentence, at)])
         for piece in _CLAUSE_BREAK.split(undated):
             words = _WORDS.findall(piece.lower())
-            if words == ["guess", "what"]:
+            if _ASIDE.fullmatch(piece):
                 continue
+            # A negation or a hedge after the main clause's object is in a clause of its own.
+            main = list(takewhile(lambda word: word not in ("which", "who", "when", "while"), words))
             # A hedge or a "when" applies to the rest of its sentence.
-            if not GRAMMAR["doubts"].isdisjoint(words) or _QUESTION_START.match(piece):
+            if not GRAMMAR["doubts"].isdisjoint(main) or _QUESTION_START.match(piece):
                 break
-            # A negation after the main clause's object is in a clause of its own.
-            main = takewhile(lambda word: word not in ("which", "who", "when", "while"), words)
             if not any(word in GRAMMAR["negations"] or word.endswith("n't") for word in main):
                 yield _LEAD_IN.sub("", piece, count=1)
+            if not GRAMMAR["doubts"].isdisjoint(words):
+                break
+
+
+def _before_question_or_condition(sentence: str) -> str:
+    """The part of a sentence that no question or condition applies to."""
+
+    def is_open(text: str) -> bool:
+        return "?" in text or not GRAMMAR["conditions"].isdisjoint(_WORDS.findall(text.lower()))
+
+    if not is_open(sentence):
+        return sentence
+    for dash in reversed(list(_DASH.finditer(sentence))):
+        start, rest = sentence[: dash.start()], sentence[dash.end() :]
+        # "Right?" and "if it rains" apply to what came before them. A whole question or conditional doesn't.
+        is_whole = (
+            bool(_QUESTION_START.match(rest)) and "you" in rest if "?" in rest else rest[:3] == "if " and ", " in rest
+        )
+        if is_whole and not is_open(start):
+            return start
+    return ""
 
 
 def _object_phrase(rest: str) -> str | None:
@@ -125,7 +152,12 @@ def _object_phrase(rest: str) -> str | None:
     rest = re.sub(r"^(?:that|those) (?=\w+ \w+)(?!(?:\w+ )?(?:i|we|you|is|was|and|too|for|on|in)\b)", "the ", rest)
     for word in _OBJECT_END.split(rest, maxsplit=1)[0].replace("`", "").split():
         lower = word.lower()
-        if lower in _ENDS_OBJECT or lower.endswith(("'m", "'ve", "'ll", "'re")) or lower in ("it's", "that's"):
+        is_clause = lower.endswith(("'m", "'ve", "'ll", "'re")) or lower in _CONTRACTED_IS
+        if is_clause or (lower in _ENDS_OBJECT and (lower != "being" or parts != [[]])):
+            break
+        # In "helped a tourist find their way", the object ends before the second verb.
+        if lower in _ANAPHORS and len(parts[-1]) > 2 and is_verb(parts[-1][-1]):
+            parts[-1].pop()
             break
         if lower in _CONNECTORS:
             parts.append([])
@@ -133,8 +165,14 @@ def _object_phrase(rest: str) -> str | None:
     object_words: list[str] = []
     # "Right now" has lost its last word.
     parts[-1] = parts[-1][:-1] if parts[-1][-1:] == ["right"] else parts[-1]
-    for part in parts:
-        if not _is_meaningful(part) or len(object_words) + len(part) > _MAX_OBJECT_WORDS or _starts_a_clause(part):
+    for index, part in enumerate(parts):
+        # "An issue" says nothing, but "an issue for the installer" does.
+        is_completed = index == 0 and _is_completed(part, parts[1:2])
+        if (
+            not (is_completed or _is_meaningful(part))
+            or len(object_words) + len(part) > _MAX_OBJECT_WORDS
+            or _starts_a_clause(part)
+        ):
             # "A copy of it" must not be shortened to "copy".
             if part[:1] == ["of"]:
                 return None
@@ -160,7 +198,16 @@ def _is_bare_generic(words: list[str]) -> bool:
 
 def _is_meaningful(part: list[str]) -> bool:
     words = [word.lower().strip("\"',") for word in part]
-    return bool(words) and words[-1] not in _UNINFORMATIVE and _ANAPHORS.isdisjoint(words) and words[-1][-1:] != "-"
+    if not words or not _ANAPHORS.isdisjoint(words) or words[-1][-1:] == "-":
+        return False
+    # "Changes" says nothing, but "dietary changes" does.
+    is_modified = words[-1] in NOUNS["relational"] and len(words) > 1 and words[-2] not in _UNINFORMATIVE
+    return is_modified or words[-1] not in _UNINFORMATIVE
+
+
+def _is_completed(part: list[str], following: list[list[str]]) -> bool:
+    is_relational = bool(part) and part[-1] in NOUNS["relational"] and _ANAPHORS.isdisjoint(part)
+    return is_relational and any(later[0] in ("for", "with", "about") and _is_meaningful(later) for later in following)
 
 
 def _starts_a_clause(part: list[str]) -> bool:
@@ -197,17 +244,24 @@ def find_statements(clause: str, speaker: Speaker) -> Iterator[Statement]:
     elif statement := _attribute(clause, speaker) or _about_author(clause, speaker) or _about_name(clause, speaker):
         yield statement
     elif speaker.author:
-        for predicate, rest in personal_phrases(clause):
-            if (value := _object_phrase(rest)) and _is_specific(value):
-                yield Statement(speaker.author, predicate, value)
-    if speaker.author and (relative := relative_in(clause)):
-        yield Statement(speaker.author, "has", relative)
+        yield from _personal(personal_phrases(clause), speaker.author)
+    if speaker.author:
+        yield from _personal(chain(coordinated_phrases(clause), fronted_objects(clause)), speaker.author)
+        if relative := relative_in(clause):
+            yield Statement(speaker.author, "has", relative)
+
+
+def _personal(phrases: Iterator[tuple[str, str]], author: str) -> Iterator[Statement]:
+    for predicate, rest in phrases:
+        if (value := _object_phrase(rest)) and _is_specific(value):
+            yield Statement(author, predicate, value)
 
 
 def _is_specific(value: str) -> bool:
     """False for the objects of idioms and of passing feelings, such as "a great time" and "so much joy"."""
     head = re.split(r"(?<!fan) (?:of|for|to|with|in|on|at|about|from|and) ", value.lower())[0].split()[-1]
-    is_feeling = head.endswith(("ly", "ful", "ness", "ated")) or "time" in value.split()[:3]
+    is_quality = head.endswith(("ly", "ful", "ness", "ated")) and head not in NOUNS["concrete"]
+    is_feeling = is_quality or "time" in value.split()[:3]
     return head not in NOUNS["idioms"] and not is_feeling
 
 
@@ -303,6 +357,9 @@ def _statement(subject: str, predicate: str, section: str, rest: str) -> Stateme
     if predicate in ("is", "has", "got", "took", "made") and not _ARTICLE.match(rest):
         return None
     if rest.startswith(("a bit ", "a little ", "a tad ")) and predicate in ("is", "got"):
+        return None
+    # "Started going to the gym" is left to the rules that keep the second verb's preposition.
+    if predicate == "started" and is_gerund(rest.partition(" ")[0]) and _VERB_WITH_PREPOSITION.match(rest):
         return None
     if predicate == "went" and not rest.partition(" ")[0].endswith("ing"):
         return None

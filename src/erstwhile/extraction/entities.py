@@ -37,6 +37,8 @@ _FIELDS: dict[str, EntityKind] = {
     "links": "other",
 }
 _OPTION_VERB = re.compile(r"(?i)^(?:use|adopt|keep|(?:stay|go) with|stay on|(?:switch|move|migrate) to) +(?=\S)")
+# Beside other identifiers, "OrderLine" is more often a class than a product.
+_CLASS_NAME = re.compile(r"(?:[A-Z][a-z]{2,}|[A-Z]{3,})(?:[A-Z][a-z]{2,})+\d?")
 _NAME_FIELDS = ("name", "displayName", "login", "path", "filename")
 
 
@@ -102,7 +104,11 @@ def find_mentions(text: str, at: datetime, in_code: bool) -> list[Mention]:
     spans = _disjoint([*find_pasted(rest), *find_formatted(rest, in_code)])
     rest = blank_out(rest, [(span.start, span.end) for span in spans])
     words = split_words(rest)
-    spans += find_names(rest, words, in_code)
+    shows_code = any(span.kind == "identifier" for span in spans)
+    for span in find_names(rest, words, in_code):
+        name = rest[span.start : span.end]
+        is_class = shows_code and _CLASS_NAME.fullmatch(name) and name.lower() not in NAMES
+        spans.append(span._replace(kind="identifier") if is_class and span.kind != "person" else span)
     # "Kafka pipeline" names both a technology and a feature, but "Boston Marathon" is one thing.
     ends = {span.end for span in spans}
     technical = any(span.kind in ("technology", "language", "identifier", "file", "ticket") for span in spans)

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from typing import cast
 
-from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NAMES, NOUNS
+from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NAMES, NOUNS, sections
+from erstwhile.extraction.morphology import is_common
+from erstwhile.extraction.proper_names import kind_of_name
 from erstwhile.extraction.symbols import find_formatted
 from erstwhile.extraction.tokens import EntitySpan, split_words
 from erstwhile.text.dates import find_dates
@@ -17,9 +20,12 @@ _ANYWHERE: list[tuple[re.Pattern[str], EntityKind]] = [
     (re.compile(rf", line \d{{1,7}}, in ({_NAME})"), "identifier"),
     (re.compile(rf"  at (?:async |new )?({_NAME}) ?\("), "identifier"),
     (re.compile(rf":\d{{1,7}}:in [`']({_NAME})'"), "identifier"),
-    # The keys of JSON and of dictionaries.
-    (re.compile(r"[{,]\s{0,80}u?[\"']([A-Za-z_][\w.-]{2,60})[\"'] ?(?::|=>)"), "identifier"),
 ]
+# A bracket, or a string with the separator that makes it a key.
+_DATA_TOKEN = re.compile(r"""[{}\[\]]|(?<![^\s{\[(,:>`])u?(["'])((?:(?!\1).){1,200})\1(?!\w)( ?(?::|=>))?""")
+_FIELD_NAME = re.compile(r"[A-Za-z_][\w.-]{2,60}")
+_PROPER_NAME = re.compile(r"[^\W\d_](?:[^\W\d_]|[ .'&-]){2,60}")
+_KIND_BY_FIELD = {field: cast(EntityKind, kind) for kind, fields in sections("fields").items() for field in fields}
 _IN_LISTINGS: list[tuple[re.Pattern[str], EntityKind]] = [
     (re.compile(r"\b(?:def|class|function|func|fn|struct|interface) ([A-Za-z_]\w{2,80}) ?[(:{<]"), "identifier"),
     # The keys of YAML and of configuration files.
@@ -44,8 +50,43 @@ def _matches(patterns: list[tuple[re.Pattern[str], EntityKind]], text: str) -> I
 
 
 def find_pasted(text: str) -> list[EntitySpan]:
-    """The files and functions of stack frames, and the keys of data, in a text that may also hold prose."""
-    return sorted(_matches(_ANYWHERE, text))
+    """The files and functions of stack frames, and the keys and names in data, in a text that may also hold prose."""
+    return sorted([*_matches(_ANYWHERE, text), *_data_spans(text)])
+
+
+def _data_spans(text: str) -> Iterator[EntitySpan]:
+    """The keys of JSON and of dictionaries, and the names that a field such as "city" or "authors" holds."""
+    # For each open bracket, the kind of the names directly inside it.
+    enclosing: list[EntityKind | None] = []
+    key, key_end = "", 0
+    for token in _DATA_TOKEN.finditer(text):
+        is_value = bool(key) and not text[key_end : token.start()].strip()
+        kind = _KIND_BY_FIELD.get(key.lower()) if is_value else None
+        if token[0] in "{[":
+            enclosing.append(kind)
+        elif token[0] in "}]":
+            del enclosing[-1:]
+        else:
+            inherited = enclosing[-1] if enclosing and (not is_value or key.lower() == "name") else None
+            is_key = bool(
+                token[3] and (enclosing or text[max(0, token.start() - 80) : token.start()].rstrip()[-1:] == ",")
+            )
+            if found := _string_kind(token[2], kind or inherited, is_key):
+                yield EntitySpan(*token.span(2), found)
+        key, key_end = token[2] if token[3] else "", token.end()
+
+
+def _string_kind(string: str, field_kind: EntityKind | None, is_key: bool) -> EntityKind | None:
+    if string.lower() in _UNINFORMATIVE:
+        return None
+    if string[0].isupper() and not string.isupper() and _PROPER_NAME.fullmatch(string):
+        # "Street" and "FirstName" are fields, in an API that capitalises them.
+        is_ordinary = all(is_common(word.lower()) for word in re.findall(r"[A-Z]?[^A-Z .-]+", string))
+        if field_kind and (not is_ordinary or string.lower() in NAMES):
+            return field_kind
+        if is_key and (kind := kind_of_name(string)) != "other" and not is_ordinary:
+            return kind
+    return "identifier" if is_key and _FIELD_NAME.fullmatch(string) else None
 
 
 def listing_mentions(code: str, at: datetime) -> list[Mention]:

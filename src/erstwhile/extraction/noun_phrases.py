@@ -74,7 +74,7 @@ def _first_modifier(words: list[Word], head: int) -> int:
             break
         # Directly after a determiner, "import" is a noun.
         is_noun = word.joined and words[first - 2].folded in GRAMMAR["determiners"] - {"this", "that"}
-        if word.folded.endswith(("ed", "ly")) and word.folded not in NOUNS["occasions"]:
+        if word.folded.endswith(("ed", "ly", "ful")) and word.folded not in NOUNS["occasions"]:
             break
         if word.folded in VERB_FORMS and not is_noun and word.folded not in NOUNS["occasions"]:
             break
@@ -95,6 +95,8 @@ def _introducer(words: list[Word], first: int) -> str:
 def _is_specific(head: str, kind: EntityKind, modifiers: list[str], introducer: str) -> bool:
     if not modifiers:
         return head in NOUNS["lone_event"] and (introducer in _DEFINITE or introducer in ("a", "an", "at", "after"))
+    if modifiers[0] in GRAMMAR["keywords"] and modifiers[0] in NOUNS["code_elements"]:
+        return False
     if kind == "organization":
         return introducer == "the"
     if introducer in ("to", "i", "we", "you", "they") and modifiers[0] not in NOUNS["occasions"]:

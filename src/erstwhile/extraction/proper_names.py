@@ -1,6 +1,7 @@
 """Proper names: those in the word lists, and capitalised words whose form or context shows their kind."""
 
 import re
+from itertools import pairwise
 
 from erstwhile.extraction import name_cues as cues
 from erstwhile.extraction.lexicon import FUNCTION_WORDS, GRAMMAR, NAMES, NOUNS, ORDINARY_WORDS, VERB_FORMS
@@ -26,6 +27,9 @@ _PRODUCT = re.compile(r"[A-Z][a-z]{2,}(?:DB|JS|SQL|MQ|CI|OS|AI|ML|Kit|Hub)")
 _NOT_A_NAME = re.compile(r"[A-Z]{2,}e?s|\w+-[a-z]{3,}")
 _QUOTED_TITLE = re.compile(r"(?<!\w)([\"'“])([A-Z][a-z]+(?:(?: [a-z]{1,4}){0,2} [A-Z][a-z]+){0,3})[\"'”](?!\w)")
 _CONFERENCE = re.compile(r"[A-Z]\w*[a-z](?:Conf?|Fest)")
+# Three capitals, or more that can't be read as a word.
+_INITIALS = re.compile(r"[A-Z]{3}|[A-Z]?[^\WAEIOUY\d]{3}[A-Z]?")
+_LOWER_CASE_WORD = re.compile(r"\b[a-z]+ \(?$")
 _FIRST_WORDS = frozenset(name.partition(" ")[0] for name in NAMES)
 _LIBRARY = re.compile(r"lib(?!er|ra|ya|id|el|s$|dir)[a-z][a-zA-Z0-9-]{1,20}")
 
@@ -99,9 +103,13 @@ def _quoted_title_length(text: str, words: list[Word], index: int) -> int:
 
 
 def _is_acronym(text: str, word: Word) -> bool:
-    """Whether unlisted capitals name a technology, as in "the XKB extension"."""
-    is_unknown = word.folded not in GRAMMAR["abbreviations"] and not is_common(word.folded)
-    return 2 < len(word.text) < 8 and word.text.isupper() and is_unknown and bool(cues.TOOL_NOUN.match(text, word.end))
+    """Whether unlisted capitals name a technology, as in "the XKB extension", and are not just emphasised."""
+    if not (2 < len(word.text) < 8 and word.text.isupper()) or is_common(word.folded):
+        return False
+    if word.folded in GRAMMAR["abbreviations"] or word.folded in GRAMMAR["keywords"]:
+        return False
+    is_initials = bool(_INITIALS.fullmatch(word.text) and _LOWER_CASE_WORD.search(_before(text, word.start)))
+    return is_initials or bool(cues.TOOL_NOUN.match(text, word.end))
 
 
 def _may_start_a_name(word: Word) -> bool:
@@ -249,7 +257,8 @@ def _kind_by_form(
     is_subject = is_past(verb) or is_third_person(verb) or verb in ("is", "was", "has", "will")
     in_prose = not first.starts_sentence and not _in_heading(text, first.start)
     if _is_full_name(run):
-        return "person" if is_subject or in_prose or not technical else None
+        is_credited = _before(text, first.start).endswith("by ")
+        return "person" if is_subject or in_prose or is_credited or not technical else None
     if len(run) > 1:
         if is_subject and len(run) == 2 and not is_common(first.folded) and _has_surname(run) and not technical:
             return "person" if cues.HUMAN_ACT.match(text, run[-1].end) else "other"
@@ -280,12 +289,13 @@ def _all_ordinary(run: list[Word]) -> bool:
 
 
 def _kind_by_head(run: list[Word]) -> EntityKind | None:
-    head = run[0] if run[1].text == "of" or run[0].folded in ("lake", "mount") else run[-1]
+    before_of = (word for word, following in pairwise(run) if following.text == "of")
+    head = run[0] if run[0].folded in ("lake", "mount") else next(before_of, run[-1])
     if head.folded in NOUNS["place"]:
         return "place"
     if head.folded in NOUNS["organization"]:
         return "organization"
-    return "event" if head.folded in NOUNS["lone_event"] or head.folded in ("cup", "summit", "parade") else None
+    return "event" if head.folded in NOUNS["lone_event"] or head.folded in ("cup", "summit", "parade", "expo") else None
 
 
 def _kind_by_context(text: str, run: list[Word], in_code: bool) -> EntityKind | None:

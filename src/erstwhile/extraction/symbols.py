@@ -11,24 +11,26 @@ from erstwhile.types.episodes import EntityKind
 _CONTEXT_CHARACTERS = 40
 
 _TOKEN = re.compile(
-    r"(?:--|~/|\.{1,2}/|\b[A-Z]:\\|[@#./]|(?<![^\s(\"'`])-(?=[A-Za-z]))?"
+    r"(?:--|~/\.?|\.{1,2}/|\b[A-Z]:\\|[@#./]|(?<![^\s(\"'`])-(?=[A-Za-z]))?"
     r"\w(?:[\w./+#-]|::|(?<=\w-)>(?=\w)|(?<=\w)\\(?=\w))*(?<![./-])"
 )
 _HANDLE = re.compile(r"@[^\W\d][\w.-]+")
 _NOT_HANDLES = frozenset({"@here", "@channel", "@everyone", "@all", "@param", "@return", "@returns", "@since"})
+_DECORATED = re.compile(r"\(|\s*\n\s*(?:def|async def|class|public|private) \w+ ?[\w(:]| decorator")
 _NUMBERED = re.compile(r"(?:[\w./-]*[^\W\d])?#[1-9]\d{0,6}|(?i:bug|bz|gh|pr|issue)-?\d{3,7}")
 _TICKET = re.compile(r"([A-Z][A-Z0-9]{1,11})-\d{1,7}(?:-\d{3,7})?|GHSA(?:-\w{4}){3}")
 _TICKET_CUE = re.compile(r"\b(?:bug|issue|pr|ticket|pull request):? $", re.IGNORECASE)
 _VERSION = re.compile(
-    r"[vV]?\d{1,4}(?:\.(?:\d{1,4}|x)){1,2}(?:[-.]?(?:rc|alpha|beta|dev|pre|post|SNAPSHOT|[abp])\.?\d{0,3})?"
+    r"[vVr]?\d{1,4}(?:\.(?:\d{1,4}|x)){1,2}(?:[-.]?(?:rc|alpha|beta|dev|pre|post|SNAPSHOT|[abp])\.?\d{0,3})?"
 )
 _VERSION_CUE = re.compile(
-    r"(?:\b(?:version|released?|(?:bump|upgrad|updat)\w*(?: \S+)? to|since)[\"':]{0,2} [\"']?|\w[=>~]=)$", re.IGNORECASE
+    r"(?:\b(?:version|released?|(?:bump|upgrad|updat)\w*(?: \S+){0,2} to|since)[\"':]{0,2} [\"']?|\w[=>~]=)$",
+    re.IGNORECASE,
 )
 _LAST_WORD = re.compile(r"([\w.+#-]+) (?:[<>]=? ?)?$")
 _DOTFILE = re.compile(r"\.(?:\w+(?:ignore|rc|config|attributes|modules|review|_profile)|env|mailmap|git|ssh)(?:/.+)?")
 _ROOTED = re.compile(
-    r"(?:~|\.{1,2})/.+|/(?:etc|usr|var|dev|proc|sys|tmp|home|opt|bin|sbin|lib|srv|mnt|run|root|Users|Library)/.+"
+    r"(?:~|\.{1,2})/.+|/(?:etc|usr|var|dev|proc|sys|tmp|home|opt|bin|sbin|lib|srv|mnt|run|root|Users|Library)/.+|/(?:etc|usr|var|tmp|proc)"
     r"|(?:src|docs|tests)/.+/.+|[A-Z]:\\.+"
 )
 _FLAG = re.compile(r"--[a-z][\w-]+")
@@ -49,6 +51,7 @@ _ELEMENTS = "|".join(sorted(NOUNS["code_elements"]))
 _ELEMENT_AFTER = re.compile(rf"[\"']? (?:(?:env|environment|config|configuration|member) )?(?:{_ELEMENTS})\b")
 _ELEMENT_BEFORE = re.compile(rf"\b(?:{_ELEMENTS}) [\"']?$")
 _TOOL_WITH_DIGITS = re.compile(r"(?![a-f\d]+$)[a-z]{2,}\d{1,5}[a-z]*")
+_LIBRARY = re.compile(r"lib[A-Z][A-Za-z0-9]+")
 _NO_VOWEL = re.compile(r"[b-df-hj-np-tv-xz][b-df-hj-np-tv-xz\d]{1,5}")
 _ADJECTIVE_ENDINGS = ("based", "only", "specific", "like", "style", "related", "compatible", "side", "level", "free")
 
@@ -63,6 +66,9 @@ def find_formatted(text: str, in_code: bool) -> Iterator[EntitySpan]:
             continue
         before, after = text[max(0, start - _CONTEXT_CHARACTERS) : start], text[end : end + _CONTEXT_CHARACTERS]
         if token.lower() in NAMES and not after.startswith("()"):
+            continue
+        if token[0] == "@" and _DECORATED.match(after):
+            yield EntitySpan(start, end, "identifier")
             continue
         kind = kind_by_punctuation(token) or _number(token, before, after, in_code)
         if kind := kind or _code_name(token, before, after, in_code):
@@ -124,6 +130,8 @@ def _code_name(token: str, before: str, after: str, in_code: bool) -> EntityKind
     # In some projects "kim@" is a handle.
     if in_code and token.isalpha() and after[:1] == "@" and not after[1:2].isalnum():
         return "person"
+    if _LIBRARY.fullmatch(token):
+        return "technology"
     is_symbol = bool(_SYMBOL.fullmatch(token))
     if not is_symbol and not _HYPHENATED.fullmatch(token):
         return None

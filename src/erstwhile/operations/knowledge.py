@@ -9,23 +9,21 @@ from pydantic import Field, model_validator
 from erstwhile.errors import ConflictError
 from erstwhile.knowledge import consolidation, corrections
 from erstwhile.knowledge.consolidation import Consolidation
-from erstwhile.knowledge.facts import claims, in_period
+from erstwhile.knowledge.facts import claims, in_period, listing
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import AuthoredWrite, Session, Write
 from erstwhile.records import registry, unit_of_work, views
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import Transaction, knowledge, strengths
+from erstwhile.store import Transaction, strengths
 from erstwhile.types.base import Count, Cursor, Name, Text, Time
 from erstwhile.types.consolidation import Consolidated
 from erstwhile.types.episodes import EpisodeDetail
 from erstwhile.types.filters import ScopeArguments
-from erstwhile.types.knowledge import INDEXED_STATUSES, Fact, FactPage, KnowledgeEntry
+from erstwhile.types.knowledge import Fact, FactPage, KnowledgeEntry
 
 Action = Literal["supersede", "contest", "retract", "restore", "reword"]
-
-_BATCH_SIZE = 500
 
 
 class Consolidate(Write):
@@ -70,22 +68,16 @@ class Pin(Write, ScopeArguments):
 def facts(session: Session, args: ListFacts) -> FactPage:
     """List the facts that hold now, or held at as_of, with their confidence, periods and sources. A fact is a claim
     that was stated, or found in two episodes, and has been consolidated."""
-    keys = {
-        "subject": args.subject and claims.subject_key(args.subject),
-        "predicate": args.predicate and claims.predicate_key(args.predicate),
-    }
     after = parse_cursor(args.cursor)[0]
     matches: list[Fact] = []
     with session.read() as tx:
         viewer = session.viewer(tx)
-        statuses = [*INDEXED_STATUSES, "superseded"]
-        while entries := knowledge.page(tx, after, _BATCH_SIZE, kinds=["fact"], statuses=statuses, **keys):
-            for entry in entries:
-                if period := entry.period_at(args.as_of or viewer.now):
-                    if len(matches) == args.limit:
-                        return FactPage(facts=matches, next_cursor=str(after))
-                    matches.append(in_period(viewer.view(entry, Fact), period))
-                after = entry.position
+        for entry in listing.matching(tx, args.subject, args.predicate, after):
+            if period := entry.period_at(args.as_of or viewer.now):
+                if len(matches) == args.limit:
+                    return FactPage(facts=matches, next_cursor=str(after))
+                matches.append(in_period(viewer.view(entry, Fact), period))
+            after = entry.position
         unconsolidated = 0 if matches else strengths.count_unconsolidated(tx)
     notices = [
         f"{unconsolidated:,} newer episodes are not consolidated yet; memory_consolidate reads them now."

@@ -136,10 +136,12 @@ def page(
     statuses: Sequence[str] | None = None,
     subject: str | None = None,
     predicate: str | None = None,
+    object: str | None = None,
 ) -> list[KnowledgeEntry]:
     """Records in the order of their first support."""
     where = [column.in_(value) for column, value in ((_col.kind, kinds), (_col.status, statuses)) if value]
-    equal = [column == value for column, value in ((_col.subject, subject), (_col.predicate, predicate)) if value]
+    keys = ((_col.subject, subject), (_col.predicate, predicate), (_col.object, object))
+    equal = [column == value for column, value in keys if value]
     statement = _ALL.where(*where, *equal, *in_scopes(knowledge, tx.scopes), _col.position > after)
     return _entries(tx.run(statement.order_by(_col.position).limit(limit)))
 

@@ -19,6 +19,7 @@ _BULLET = re.compile(r"^[-*+] +")
 _NUMBERED_ITEM = re.compile(r"(?m)^[ \t]*(?:\d+|[a-z])[.)] +")
 _NOT_PROSE = re.compile(r"(?i)[#|!]|---|\W*(?:status|date|deciders?|authors?|tags)\W*:")
 _DECIDES = re.compile(r"(?i)\b(?:will|shall|must|decided|chosen|chose|agreed|going to|we (?:are using|should|use))\b")
+_REFERS_BACK = re.compile(r"(?:This|That|These|Those|It|They) (?:will|shall|must|is|are|was|were|has|have)\b")
 _DECLINES = re.compile(r"(?i)\b(?:against|will not|won't|not to|rejected)\b")
 _EMPTY_REASON = re.compile(r"(?i),? because(?:[^.;]{0,40}\(see below\)\.?)?$")
 _MAX_LENGTH = 400
@@ -57,6 +58,9 @@ def _opening(section: str) -> str:
     deciding = (index for index, line in enumerate(lines) if _decides(line))
     # What a long record turned down would pass for its outcome.
     start = next(deciding, None)
+    # "This will hold the keys" means nothing without the sentence before it.
+    if start and _REFERS_BACK.match(lines[start]):
+        lines[start] = f"{lines[start - 1]} {lines[start]}"
     first, *following = ([] if start is None and any(map(_DECLINES.search, lines[1:])) else lines[start:]) or [""]
     items = [_BULLET.sub("", line).rstrip(".;") for line in takewhile(_BULLET.match, following)]
     text = _BULLET.sub("", first)

@@ -13,6 +13,7 @@ from erstwhile.extraction.assertions import decisions
 from erstwhile.extraction.assertions.finder import TEAM, Assertion, find_assertions, find_remarks
 from erstwhile.extraction.lexicon import claim_key, entity_key
 from erstwhile.extraction.morphology import is_verb
+from erstwhile.extraction.personal_claims import ATTEMPT
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.speakers import is_user_turn, role_of
 from erstwhile.extraction.tokens import strip_markup, without_code_blocks
@@ -34,6 +35,8 @@ _ECHO = (
 )
 # A ticket describes a fault or a wish, and a commit message often describes the behaviour that it removes.
 _ASSERTING_TYPES = ("message", "document", "observation")
+# Slack's subtypes for what bots post, and for its own notices.
+_NOTICE = re.compile(r"(?:bot|channel|group|reminder)_\w+|(?:un)?pinned_item")
 _MAX_REMARKS = 5
 _MAX_ASSERTING_CHARACTERS = 20_000
 
@@ -55,6 +58,8 @@ def claims_of(entry: LogEntry, extraction: Extraction | None) -> list[FactEviden
     """
     if entry.record_kind == "trace" or entry.origin == "run" or not (entry.claims or role_of(entry) in (None, "user")):
         return []
+    if _is_notice(entry) and not entry.claims:
+        return []
     extracted = (extraction or rules.extract(entry)).claims
     if entry.claims:
         return [FactEvidence(**vars(_with_exclusivity(claim, extracted))) for claim in entry.claims]
@@ -68,6 +73,12 @@ def claims_of(entry: LogEntry, extraction: Extraction | None) -> list[FactEviden
     is_asserting = entry.type in _ASSERTING_TYPES and not entry.event_type
     prose = strip_markup(without_code_blocks(text)) if is_asserting else ""
     return [*_with_assertions(entry, extracted, prose), *_remarks(entry, prose)]
+
+
+def _is_notice(entry: LogEntry) -> bool:
+    """Whether a chat program wrote the message. Its wording is a template, so a repeat confirms nothing."""
+    is_automatic = entry.metadata.get("bot_id") or _NOTICE.fullmatch(str(entry.metadata.get("subtype", "")))
+    return entry.type == "message" and bool(is_automatic)
 
 
 def _remarks(entry: LogEntry, prose: str) -> Iterator[Remark]:
@@ -97,7 +108,8 @@ def _with_assertions(entry: LogEntry, extracted: list[Claim], prose: str) -> lis
         remaining = [claim for claim in remaining if claim not in same]
         with suppress(ValidationError):
             found.append(_claim(assertion, next((claim for claim in same if claim.subject != entry.author), None)))
-    return [*found, *(FactEvidence(**vars(claim)) for claim in remaining)]
+    # An attempt is mostly the task at hand, and nothing would end its fact when the task is done.
+    return [*found, *(FactEvidence(**vars(claim)) for claim in remaining if not claim.predicate.startswith(ATTEMPT))]
 
 
 def _is_made_by(claim: Claim, assertion: Assertion, author: str | None) -> bool:

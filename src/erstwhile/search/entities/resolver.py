@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.extraction.person_names import PersonName, parse_name
 from erstwhile.extraction.senses import Sense, by_sense, category_of, category_of_kind, homonyms, sense_of
+from erstwhile.log import reader
 from erstwhile.search.entities import choices
 from erstwhile.search.entities.grouping import Group, Grouping
 from erstwhile.store import Transaction, extractions, person_names
 from erstwhile.types.entities import EntitySummary
 from erstwhile.types.episodes import EntityKind, Mention
-from erstwhile.types.filters import SHARED, Scopes, Selection
+from erstwhile.types.filters import SHARED, Filters, Scopes, Selection
 
 MAX_CANDIDATES = 10
 # The spellings of a sense are read from this many of its latest mentions.
@@ -32,6 +34,11 @@ def scope_of_name(tx: Transaction, name: str, selection: Selection) -> str | Non
             f"{quoted(name)} is mentioned in {len(scopes):,} scopes, which are never merged; give a scope"
         )
     return None if None in scopes else next(iter(scopes), None)
+
+
+def resolver_of_call(tx: Transaction) -> "Resolver":
+    """For the call's scope. With `all_scopes`, only the shared episodes and choices count."""
+    return Resolver(tx, tx.scopes.name, reader.selection(tx, Filters()))
 
 
 class Resolver:
@@ -71,6 +78,24 @@ class Resolver:
             raise self._not_found(name, kind, others)
         best = self._most_mentioned(matches)[0][0] if len(matches) > 1 else matches.pop()
         return best, list(others - {best})
+
+    def names_of(self, name: str) -> set[str]:
+        """A name, with the spellings of the entity that it means, if it means one."""
+        with suppress(NotFoundError):
+            return {name, *self._spellings_of(self.find(name, None)[0])}
+        return {name}
+
+    def chosen(self) -> list[list[str]]:
+        """The spellings of each entity that a user has merged or split, except for places and things."""
+        senses = [
+            sense for choice in self._choices for sense in choice[:2] if category_of(sense) in ("person", "other")
+        ]
+        groups = dict.fromkeys(map(self.resolve(senses).group_of, senses)) if senses else {}
+        return [self._spellings_of(group) for group in groups]
+
+    def _spellings_of(self, group: Group) -> list[str]:
+        mentioned = {mention.name for sense in group for mention in self._sample(sense)}
+        return sorted(mentioned.union(*(self._spellings.get(sense, ()) for sense in group)))
 
     def groups_of(self, mentions: Mapping[Sense, Mention]) -> dict[Sense, Group]:
         self._mentioned.update(mentions)

@@ -121,7 +121,7 @@ def _conditions(question: Question) -> _Conditions | None:
     # Who said something about a topic is a signal and no filter, because others report what they said.
     is_plain_speech = conditions.type == "message" and (wording.order or not _has_topic_phrase(wording))
     if conditions.type == "code" or is_plain_speech:
-        wording, people = find_people(wording, timeline.authors(question.tx))
+        wording, people = find_people(question.tx, wording, timeline.authors(question.tx))
         everything = replace(question.selection, since=None, until=None, types=[conditions.type])
         people = [name for name in people if question.has(replace(everything, authors=[name]))]
         # Someone with no such records may be written about, or may commit under another name.

@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from erstwhile.extraction.lexicon import entity_key
+from erstwhile.search.entities.resolver import resolver_of_call
 from erstwhile.search.questions.wording import Word, Wording
+from erstwhile.store import Transaction
 from erstwhile.text.terms import STOP_WORDS, fold
 
 _MAX_NAME_WORDS = 6
@@ -15,15 +18,14 @@ _BEFORE_ACTOR = frozenset({"did", "has", "had", "have", "by", "from", "is", "was
 _AFTER_ACTOR = ("commit", "change", "activity", "speech", "message", "tracked", "latest", "first")
 
 
-def find_people(wording: Wording, names: Iterable[str], *, as_object: bool = False) -> tuple[Wording, list[str]]:
+def find_people(
+    tx: Transaction, wording: Wording, names: Iterable[str], *, as_object: bool = False
+) -> tuple[Wording, list[str]]:
     """Those of the names that the question uses for someone who acts, and its wording with them marked.
 
     With `as_object`, a name counts after a preposition too, as in "assigned to Ann".
     """
-    by_form: dict[str, set[str]] = {}
-    for name in names:
-        for form in _forms(name):
-            by_form.setdefault(form, set()).add(name)
+    by_form = _by_form(list(names), resolver_of_call(tx).chosen())
     people: set[str] = set()
     start = 0
     while start < len(wording.words):
@@ -36,6 +38,25 @@ def find_people(wording: Wording, names: Iterable[str], *, as_object: bool = Fal
             wording = wording.with_role(range(start - title, stop), "person")
         start = stop
     return wording, sorted(people)
+
+
+def _by_form(names: list[str], chosen: list[list[str]]) -> dict[str, set[str]]:
+    """The names that each form may mean. `chosen` has the spellings of each person that a user merged or split."""
+    by_form: dict[str, set[str]] = {}
+    for name in names:
+        for form in _forms(name):
+            by_form.setdefault(form, set()).add(name)
+    by_key: dict[str, set[str]] = {}
+    for name in names if chosen else ():
+        by_key.setdefault(entity_key(name), set()).add(name)
+    exact: dict[str, set[str]] = {}
+    for spellings in chosen:
+        same = {name for spelling in spellings for name in by_key.get(entity_key(spelling), ())}
+        for spelling in spellings:
+            exact.setdefault(_joined([fold(spelling)]), set()).update(same)
+            for form in _forms(spelling):
+                by_form.setdefault(form, set()).update(same)
+    return by_form | exact
 
 
 def _joined(parts: Iterable[str]) -> str:

@@ -85,7 +85,9 @@ def answer(question: Question) -> Answer | None:
     # Whoever filed a ticket is its author, and is found by name like any other word.
     people: list[str] = []
     if not (wording.has("filing") and wording.unexplained):
-        wording, people = find_people(wording, tasks.assignees(question.tx, question.selection), as_object=True)
+        wording, people = find_people(
+            question.tx, wording, tasks.assignees(question.tx, question.selection), as_object=True
+        )
     status = asked.name if asked else None
     if status == "unassigned" and people:
         return None
@@ -108,7 +110,7 @@ def _asked_of_people(question: Question) -> statuses.AskedStatus | None:
     wording = statuses.marked(question.wording)
     if not statuses.named(wording):
         return None
-    with_people, _ = find_people(wording, tasks.assignees(question.tx, question.selection))
+    with_people, _ = find_people(question.tx, wording, tasks.assignees(question.tx, question.selection))
     asked = statuses.status_of_people(with_people)
     return asked and replace(asked, wording=wording)
 
