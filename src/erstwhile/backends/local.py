@@ -7,7 +7,7 @@ from pathlib import Path
 
 from erstwhile import operations
 from erstwhile.config import Config, LlmConfig, workspace_name
-from erstwhile.enrichment.jobs import Embedding, ModelExtraction, RuleExtraction
+from erstwhile.enrichment.jobs import Embedding, ModelExtraction, RuleExtraction, Stemming
 from erstwhile.enrichment.worker import BackgroundThread, Bursts, Job, Worker
 from erstwhile.errors import NotFoundError, UnavailableError
 from erstwhile.knowledge.consolidation import Schedule
@@ -84,6 +84,7 @@ class Local:
         embedding: list[Job] = [Embedding(self.store, self._model)] if self._model else []
         reflection: list[Job] = [self._task_memory.job] if self._task_memory.job else []
         return [
+            Stemming(),
             RuleExtraction(queue_model_extraction=bool(model_extraction)),
             ProfileLearning(self.store, self._model, self.now, queue_model=bool(model_extraction)),
             *embedding,
@@ -101,8 +102,10 @@ class Local:
         # A server's writes come from many clients and rarely pause, so its enrichment doesn't wait for them.
         bursts = self._bursts if workspace else None
         schedule = Schedule(self.store, self._worker, self.config, self.now, workspace, self._model)
+        # Only an upgrade queues stemming, so a write needn't wake that thread.
+        stemming = BackgroundThread(self._worker, "stem", steps.pop("stem"), bursts)
         self._threads = [BackgroundThread(self._worker, name, step, bursts) for name, step in steps.items()]
-        self._scheduled = [BackgroundThread(self._worker, "consolidate", schedule.poll)]
+        self._scheduled = [stemming, BackgroundThread(self._worker, "consolidate", schedule.poll)]
         if self._task_memory.has_copies:
             self._scheduled.append(
                 BackgroundThread(self._worker, "lessons", partial(self._task_memory.background_step, self._worker))

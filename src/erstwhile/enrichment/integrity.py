@@ -318,11 +318,12 @@ def check_model(model: EmbeddingModel | None) -> None:
 def begin_reindex(tx: Transaction, model: EmbeddingModel | None) -> None:
     # The jobs are queued in the same transaction, so that every vector is rebuilt even if the reindex is killed.
     passages.switch_model(tx, model.name if model else None, model.dimensions if model else None)
+    # A job that stems a record stays until that record's keywords are rebuilt.
     positions = episodes.current_positions(tx)
-    jobs.remove(tx, positions, jobs.INDEXING)
+    jobs.remove(tx, positions, [kind for kind in jobs.INDEXING if kind != "stem"])
     jobs.add(tx, positions)
     learned = knowledge.indexed_positions(tx)
-    jobs.remove(tx, learned)
+    jobs.remove(tx, learned, [kind for kind in jobs.KINDS if kind != "stem"])
     jobs.add(tx, learned, ["embed"])
 
 

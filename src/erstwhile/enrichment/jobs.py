@@ -1,4 +1,4 @@
-"""The jobs that follow a write: embedding passages, and extracting entities and claims."""
+"""The jobs that follow a write: embedding passages, and extracting entities and claims; and stemming for upgrades."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +9,14 @@ from erstwhile.extraction import llm, rules
 from erstwhile.extraction.person_names import parse_name
 from erstwhile.extraction.senses import by_sense, topic_number
 from erstwhile.extraction.upgrade import combine
-from erstwhile.log.index import embedded_text, indexed_at
+from erstwhile.log.index import add_missing_stems, embedded_text, indexed_at, searched_text
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
 from erstwhile.store import Store, Transaction, episodes, extractions, jobs, passages, person_names, strengths
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
 from erstwhile.store.extractions import IndexRows
+from erstwhile.text.stems import languages_to_index
 from erstwhile.types.episodes import Extraction, LogEntry
 
 # A long document takes several batches, each well within a lease.
@@ -81,6 +82,37 @@ class Embedding:
             passages.add_vectors(tx, new_vectors)
         unfinished = {position for id, position in unembedded.items() if id not in new_vectors}
         return set(positions) - unfinished, result.errors
+
+
+class Stemming:
+    """Brings the passages of an upgraded store up to date. A write stems its own text."""
+
+    kind: jobs.Kind = "stem"
+    batch_size = 500
+    lease_seconds: float | None = None
+
+    def blocked_reason(self, tx: Transaction) -> str | None:
+        return None
+
+    def load(self, tx: Transaction, positions: Sequence[int]) -> tuple[dict[int, list[str]], list[str]]:
+        positions = episodes.within_size(tx, positions, _CHARACTERS_PER_BATCH)
+        entries, texts = indexed_at(tx, positions), {position: list[str]() for position in positions}
+        for passage, _ in passages.of_episodes(tx, list(entries)):
+            texts[passage.position].append(searched_text(entries[passage.position], passage))
+        return texts, tx.state.languages.split()
+
+    def compute(self, work: tuple[dict[int, list[str]], list[str]]) -> dict[int, bool]:
+        """Whether each record needs stems. Most don't, and so never hold up a writer."""
+        texts, expected = work
+        return {at: any(languages_to_index(text, expected) for text in parts) for at, parts in texts.items()}
+
+    def save(
+        self, tx: Transaction, positions: Sequence[int], result: dict[int, bool]
+    ) -> tuple[set[int], dict[int, str]]:
+        # A job is gone if its record was forgotten or indexed again meanwhile, or another worker was quicker.
+        finished = jobs.among(tx, self.kind, list(result))
+        add_missing_stems(tx, [position for position in finished if result[position]])
+        return finished, {}
 
 
 Extracted = Mapping[int, tuple[LogEntry, Extraction]]

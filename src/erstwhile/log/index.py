@@ -12,7 +12,9 @@ from erstwhile.text import terms
 from erstwhile.text.dates import find_dates
 from erstwhile.text.hashing import digest_number
 from erstwhile.text.json_text import leaves
+from erstwhile.text.languages import is_foreign
 from erstwhile.text.passages import split_passages
+from erstwhile.text.stems import languages_to_index, stem_terms
 from erstwhile.text.terms import ASKS_WHY, STOP_WORDS, fold, index_terms
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
@@ -242,7 +244,8 @@ def _passages(tx: Transaction, entry: LogEntry) -> Iterator[Passage]:
     shared, author = _episode_traits(entry), _author_markers(entry)
     for number, span in enumerate(split_passages(entry.content)):
         text = entry.content[span.start : span.end]
-        terms = index_terms(f"{_heading_path(entry, span.heading, text)}\n{text}")
+        searched = f"{_heading_path(entry, span.heading, text)}\n{text}"
+        terms = index_terms(searched)
         length = len(terms) - sum(map(STOP_WORDS.__contains__, terms))
         traits = shared.copy()
         traits["body"] = len(terms)
@@ -252,7 +255,46 @@ def _passages(tx: Transaction, entry: LogEntry) -> Iterator[Passage]:
         known = set(terms)
         terms += [term for term in dict.fromkeys([*fields, *author]) if term not in known]
         tx.state.last_passage += 1
-        yield Passage(tx.state.last_passage, entry.position, span.start, span.end, length, span.heading, terms, traits)
+        passage = Passage(
+            tx.state.last_passage, entry.position, span.start, span.end, length, span.heading, terms, traits
+        )
+        _add_stems(tx, passage, searched)
+        yield passage
+
+
+def _add_stems(tx: Transaction, passage: Passage, text: str) -> bool:
+    """Adds what a passage in another language than English needs, and returns whether it is in one."""
+    expected = tx.state.languages.split()
+    if not (languages := languages_to_index(text, expected)):
+        return False
+    passage.terms += stem_terms(text, languages)
+    if is_foreign(text):
+        passage.traits["foreign"] = True
+    tx.state.languages = " ".join(dict.fromkeys([*expected, *languages]))
+    return True
+
+
+def searched_text(entry: LogEntry, passage: Passage) -> str:
+    text = entry.content[passage.start : passage.stop]
+    return f"{_heading_path(entry, passage.heading, text)}\n{text}"
+
+
+def add_missing_stems(tx: Transaction, positions: Sequence[int]) -> None:
+    """Adds the stem terms that an earlier release didn't index. Vectors and places in conversations are kept."""
+    entries = indexed_at(tx, positions)
+    rows = sorted(passages.of_episodes(tx, list(entries)), key=lambda row: row[0].id)
+    changed = set()
+    for passage, _ in rows:
+        if _add_stems(tx, passage, searched_text(entries[passage.position], passage)):
+            changed.add(passage.position)
+    rows = [row for row in rows if row[0].position in changed]
+    passages.remove(tx, sorted(changed))
+    # Other processes learn of a change to a passage only by its new id.
+    for passage, _ in rows:
+        passage.id = tx.state.last_passage = tx.state.last_passage + 1
+    passages.add(tx, [passage for passage, _ in rows])
+    if vectors := {passage.id: vector for passage, vector in rows if vector is not None}:
+        passages.add_vectors(tx, vectors)
 
 
 def based_on(tx: Transaction, ids: Sequence[str]) -> Iterator[LogEntry]:

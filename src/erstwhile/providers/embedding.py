@@ -11,6 +11,7 @@ from erstwhile.config import EmbedderConfig
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.providers.http import Endpoint
 from erstwhile.providers.timeouts import CircuitBreaker
+from erstwhile.text.languages import is_foreign
 from erstwhile.text.masking import mask_excerpt
 
 # The smallest batch limit among the common servers.
@@ -111,6 +112,14 @@ class EmbeddingModel:
     @property
     def dimensions(self) -> int | None:
         return self._embedder.dimensions
+
+    @property
+    def is_english_only(self) -> bool:
+        """Known only of a local model, which this loads. A caller's or a remote model is trusted with any text."""
+        return bool(getattr(self._embedder, "is_english_only", False))
+
+    def can_read(self, text: str) -> bool:
+        return not (is_foreign(text) and self.is_english_only)
 
     def documents(self, texts: Sequence[str]) -> Vectors:
         return self._embed([self._document_prefix + text for text in texts])

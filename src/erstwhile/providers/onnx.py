@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from erstwhile.config import EmbedderConfig, RerankerConfig
 from erstwhile.errors import UnavailableError
 from erstwhile.fork_safety import ForkGuard
+from erstwhile.text.languages import is_foreign
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer, Encoding
@@ -26,6 +27,9 @@ _RELOAD_DELAY = 60
 # Small enough that a layer's values stay in the processor's cache.
 _TOKENS_PER_BATCH = 256
 _RERANKER_WINDOW = 320
+# English models have 30,000 to 50,000 tokens, and multilingual ones over 100,000.
+_MAX_ENGLISH_VOCABULARY = 60_000
+_ENGLISH_WORDS = "the several children although yesterday"
 
 Reduce = Callable[[NDArray[np.float32], NDArray[np.int64]], NDArray[np.float32]]
 
@@ -59,6 +63,13 @@ class OnnxModel:
     @property
     def tokenizer(self) -> "CompiledTokenizer":
         return self._load()[1]
+
+    @cached_property
+    def is_english_only(self) -> bool:
+        """Whether its vocabulary is of one language, and has a token for each of some English words."""
+        tokenizer = self.tokenizer
+        tokens = len(tokenizer.encode(_ENGLISH_WORDS)) - len(tokenizer.encode(""))
+        return tokenizer.get_vocab_size() <= _MAX_ENGLISH_VOCABULARY and tokens == len(_ENGLISH_WORDS.split())
 
     def run(self, encodings: Sequence["Encoding"], reduce: Reduce) -> NDArray[np.float32]:
         """Returns a row for each encoding: `reduce` applied to the model's first output and the attention mask."""
@@ -203,6 +214,10 @@ class OnnxEmbedder:
     def name(self) -> str:
         return self._model.name + ("" if self._config.pooling == "mean" else f" ({self._config.pooling})")
 
+    @property
+    def is_english_only(self) -> bool:
+        return self._model.is_english_only
+
     def embed(self, texts: list[str]) -> NDArray[np.float32]:
         """A text longer than the window is embedded in pieces and averaged, so that no part of it is ignored."""
         from tokenizers import Truncation
@@ -240,6 +255,9 @@ class Reranker:
     def __init__(self, config: RerankerConfig) -> None:
         self._model = OnnxModel(config.model, config.file, config.threads)
         self.candidates = config.candidates
+
+    def can_read(self, text: str) -> bool:
+        return not (is_foreign(text) and self._model.is_english_only)
 
     def scores(self, query: str, texts: Sequence[str]) -> list[float]:
         """The model's logit for each text: positive if the text is relevant."""

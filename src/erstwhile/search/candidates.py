@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime, time
+from datetime import date, tzinfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from erstwhile.search.query import ParsedQuery
 from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector, to_float32
+from erstwhile.text.dates import day_bounds
 from erstwhile.types.filters import Selection
 from erstwhile.types.search import TicketState
 
@@ -67,6 +68,7 @@ def cosines(vectors: Sequence[Vector | None], query: Vector | None) -> tuple[NDA
 
 def _weights(question: ParsedQuery) -> dict[str, float]:
     weights = {term: question.weights[term] for term in question.known[:_MAX_TERMS]}
+    weights |= {stem: weights[term] for stem, term in question.inflections.stems.items() if term in weights}
     return weights | {term: 1.0 for author in question.authors[:1] for term in author.terms}
 
 
@@ -100,7 +102,8 @@ def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, select
     if question.asks_why and selection.types is None:
         extra += _search(tx, weights, vector, replace(selection, types=["decision"]), _EXTRA_CANDIDATES)
     for first, last in day_spans(question, {passage.traits["day"] for passage in pool})[:_MAX_DATE_SPANS]:
-        extra += _search(tx, weights, vector, _within(selection, first, last + DAYS_AFTER), _EXTRA_CANDIDATES // 2)
+        within = _within(selection, first, last + DAYS_AFTER, question.dates[0].zone)
+        extra += _search(tx, weights, vector, within, _EXTRA_CANDIDATES // 2)
     pool.fetch(tx, [id for ids in extra for id in ids])
     # A decision is scored as a whole, because its rationale and its subject are often in different sections.
     decisions = {passage.position for passage in pool if passage.traits["type"] == "decision" and question.asks_why}
@@ -156,10 +159,9 @@ def day_spans(question: ParsedQuery, days: set[int]) -> list[tuple[int, int]]:
     return spans
 
 
-def _within(selection: Selection, first: int, last: int) -> Selection:
+def _within(selection: Selection, first: int, last: int, zone: tzinfo | None) -> Selection:
     first, last = (min(max(day, 1), date.max.toordinal()) for day in (first, last))
-    since = datetime.combine(date.fromordinal(first), time.min, UTC)
-    until = datetime.combine(date.fromordinal(last), time.max, UTC)
+    since, until = day_bounds(date.fromordinal(first), zone)[0], day_bounds(date.fromordinal(last), zone)[1]
     return replace(selection, since=max(since, selection.since or since), until=min(until, selection.until or until))
 
 

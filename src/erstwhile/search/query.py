@@ -1,9 +1,11 @@
 """Query parsing: the subject, and any author, date, exact name or expected kind of answer."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 
+from erstwhile.search.languages import Inflections, inflections_of
 from erstwhile.store import Transaction
 from erstwhile.text.dates import DatePhrase, find_dates
 from erstwhile.text.terms import (
@@ -59,6 +61,7 @@ class ParsedQuery:
     asks_time: bool
     asks_name: bool
     asks_why: bool
+    inflections: Inflections = field(default_factory=Inflections)
 
 
 def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
@@ -71,11 +74,14 @@ def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
     topic = query
     if named and set(query_terms(rest := query[: named[0][0]] + query[named[0][1] :])) - STOP_WORDS:
         topic, terms = rest, query_terms(rest)[:_MAX_TERMS]
+    inflections = inflections_of(query, terms, counts, tx.state.languages.split(), partial(tx.store.frequencies, tx))
+    counts |= inflections.counts
     asks_why = bool(ASKS_WHY.search(query))
     weights = {
         # An unknown term counts as rare, so that every passage covers a smaller share of the query.
         term: idf(counts.get(term, 1), max(tx.state.passages, 1))
         * (_DECISION_TERM_WEIGHT if asks_why and term in _DECISION_TERMS else 1)
+        * inflections.factors.get(term, 1)
         for term in terms
     }
     # "Why did we" doesn't occur in answers, so it would only add noise to the embedding.
@@ -92,6 +98,7 @@ def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
         asks_time=bool(_ASKS_TIME.search(query)),
         asks_name=bool(_ASKS_NAME.search(query)),
         asks_why=asks_why,
+        inflections=inflections,
     )
 
 

@@ -11,7 +11,7 @@ from erstwhile.log import reader
 from erstwhile.log.index import indexed_at
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
-from erstwhile.search import candidates, questions, ranking, rules
+from erstwhile.search import candidates, languages, questions, ranking, rules
 from erstwhile.search.candidates import Pool
 from erstwhile.search.decision_links import DecisionLinks, link_decisions
 from erstwhile.search.fact_sources import FactSources, reconcile_pool
@@ -65,6 +65,11 @@ class Search:
             pool, answer = _candidates(tx, question, vector, selection, types, k, now)
             links = link_decisions(tx, pool, selection)
             sources = reconcile_pool(tx, pool, question, now, may_add=not (types or answer or has_filters(selection)))
+            if tx.state.languages:
+                is_english = bool(vector is not None and self.model and self.model.is_english_only)
+                pool.add(
+                    languages.comparable(pool.passages.values(), question.inflections, reads_english_only=is_english)
+                )
             notices = [notice or (_backlog_notice(tx) if self.model else None)]
             if answer and answer.matches.is_exclusive and not answer.pool:
                 # The conditions alone chose the hits, so missing vectors changed nothing.
@@ -121,6 +126,8 @@ class Search:
         if (mismatch := self.model.incompatibility(stored, dimensions)) or stored is None:
             return None, mismatch
         try:
+            if not self.model.can_read(text):
+                return None, None
             vector = self.model.queries([text])[0]
         except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
             return None, f"Searched by keywords alone, because the embedder failed: {describe(error)}"
@@ -134,7 +141,8 @@ class Search:
         groups = ranking.reranker_passages(ranked[: self.reranker.candidates], pool)
         entries = indexed_at(tx, {passage.position for group in groups for passage in group})
         try:
-            ranking.rerank(self.reranker, query, ranked, groups, entries)
+            if self.reranker.can_read(query):
+                ranking.rerank(self.reranker, query, ranked, groups, entries)
         except Exception as error:  # noqa: BLE001 - the runtime's errors share no base class
             return f"Ranked without the reranker, which failed: {describe(error)}"
         return None

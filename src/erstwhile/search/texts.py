@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,10 +10,13 @@ import numpy as np
 
 from erstwhile.providers.embedding import Vectors
 from erstwhile.search import ranking
+from erstwhile.search.languages import inflections_of
 from erstwhile.search.query import ParsedQuery
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
 from erstwhile.text.hashing import digest
+from erstwhile.text.languages import languages_of
+from erstwhile.text.stems import stem_terms
 from erstwhile.text.terms import STOP_WORDS, idf, index_terms, query_terms
 from erstwhile.types.search import Traits
 
@@ -87,11 +90,14 @@ def match(query: str, texts: Sequence[str], embeddings: Embeddings | None) -> di
     """How well each of the distinct `texts` matches the query. Term weights come from these texts alone."""
     if not texts:
         return {}
-    passages = [_passage(number, text) for number, text in enumerate(texts, 1)]
+    languages = [languages_of(text) for text in texts]
+    passages = [_passage(number, text, own) for number, (text, own) in enumerate(zip(texts, languages, strict=True), 1)]
+    question = _parse_query(query, passages, {language for own in languages for language in own})
+    passages = [question.inflections.with_query_terms(passage) for passage in passages]
     vectors = [embeddings.texts[text] if embeddings else None for text in texts]
     signals = ranking.compute_features(
         list(zip(passages, vectors, strict=True)),
-        _parse_query(query, passages),
+        question,
         embeddings.query if embeddings else None,
         max(sum(passage.length for passage in passages) / len(passages), 1),
     )
@@ -104,25 +110,33 @@ def match(query: str, texts: Sequence[str], embeddings: Embeddings | None) -> di
     }
 
 
-def _passage(number: int, text: str) -> Passage:
+def _passage(number: int, text: str, languages: Collection[str]) -> Passage:
     terms = index_terms(text)
     length = sum(term not in STOP_WORDS for term in terms)
-    return Passage(number, number, 0, len(text), length, "", terms, Traits(type="text", day=0, body=len(terms)))
+    traits = Traits(type="text", day=0, body=len(terms))
+    return Passage(number, number, 0, len(text), length, "", terms + stem_terms(text, languages), traits)
 
 
-def _parse_query(query: str, passages: Sequence[Passage]) -> ParsedQuery:
+def _parse_query(query: str, passages: Sequence[Passage], languages: Collection[str]) -> ParsedQuery:
     frequencies = Counter(term for passage in passages for term in set(passage.terms))
     terms = content_terms(query)
+
+    def of_stems(stems: list[str]) -> dict[str, int]:
+        return {stem: frequencies[stem] for stem in stems if stem in frequencies}
+
+    inflections = inflections_of(query[:_MAX_QUERY_CHARACTERS], terms, frequencies, languages, of_stems)
+    counts, factors = inflections.counts, inflections.factors
     return ParsedQuery(
         text=query,
         topic=query,
-        weights={term: idf(frequencies.get(term, 1), len(passages)) for term in terms},
+        weights={term: idf(counts.get(term, 1), len(passages)) * factors.get(term, 1) for term in terms},
         subject=frozenset(terms),
-        known=[term for term in terms if term in frequencies],
+        known=[term for term in terms if term in counts],
         exact={},
         authors=[],
         dates=[],
         asks_time=False,
         asks_name=False,
         asks_why=False,
+        inflections=inflections,
     )

@@ -13,9 +13,9 @@ from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
 from erstwhile.store.schema import episodes, jobs, knowledge
 from erstwhile.types.administration import FailedJob
 
-Kind = Literal["extract", "embed", "interpret", "reflect", "profile", "profile_model"]
+Kind = Literal["extract", "embed", "interpret", "reflect", "profile", "profile_model", "stem"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-INDEXING: tuple[Kind, ...] = ("extract", "embed", "interpret")
+INDEXING: tuple[Kind, ...] = ("extract", "embed", "interpret", "stem")
 # A worker that has a language model queues the others.
 _DEFAULT_KINDS: tuple[Kind, ...] = ("extract", "embed")
 
@@ -35,7 +35,7 @@ def _from_now(seconds: float = 0) -> int:
 def _is_due(kind: Kind) -> ColumnElement[bool]:
     """A due time beyond any lease or retry delay was set before the wall clock went back, and counts as past."""
     is_implausible = _col.due > _from_now(2 * _MAX_RETRY_SECONDS)
-    if kind in (*_DEFAULT_KINDS, "profile"):
+    if kind in (*_DEFAULT_KINDS, "profile", "stem"):
         is_implausible |= _col.lease.is_not(None) & (_col.due > _from_now(2 * LEASE_SECONDS))
     return (_col.due <= _from_now()) | is_implausible
 

@@ -26,6 +26,8 @@ class Traits(TypedDict):
     day: int
     # How many of the passage's terms are from its text; the rest are from the episode's fields.
     body: int
+    # Whether it is mostly in another language than English.
+    foreign: NotRequired[bool]
     # The terms of its title, ids and files.
     subject: NotRequired[list[str]]
     # The spans of days that the text points to, and whether it mentions any time or name.

@@ -159,7 +159,8 @@ class Retrieval:
             notices += [f"Ranked by keywords alone, because {call.problem}."] if call.problem else []
             return embeddings
         try:
-            return embedder.embed(query, texts)
+            is_unreadable = self.search.model and not self.search.model.can_read(query)
+            return None if is_unreadable else embedder.embed(query, texts)
         except Exception as error:  # noqa: BLE001 - the embedder may be the caller's own code
             notices.append(f"Ranked by keywords alone, because the embedder failed: {describe(error)}")
             return None

@@ -24,6 +24,11 @@ _QUEUE_EXTRACTED = text(
     SELECT workspace, 'extract', position, 0, 0 FROM extractions WHERE extractions.workspace = :ws
     ON CONFLICT DO NOTHING"""
 )
+# The job itself decides which of these are in another language than English.
+_QUEUE_INDEXED = text(
+    """INSERT INTO jobs (workspace, kind, position, due, attempts)
+    SELECT DISTINCT workspace, 'stem', position, 0, 0 FROM passages WHERE passages.workspace = :ws"""
+)
 # Consolidation adds only the evidence that is missing, so revisions and pins are kept.
 READ_AGAIN = text(
     """UPDATE strengths SET consolidated = false WHERE strengths.workspace = :ws AND position IN (
@@ -50,4 +55,5 @@ def upgrade() -> None:
     for workspace in connection.scalars(text("SELECT workspace FROM workspaces")).all():
         connection.execute(_QUEUE_MESSAGES, {"ws": workspace})
         connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
+        connection.execute(_QUEUE_INDEXED, {"ws": workspace})
         connection.execute(READ_AGAIN, {"ws": workspace})
