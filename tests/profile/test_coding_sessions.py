@@ -240,3 +240,69 @@ def test_a_rule_from_a_declined_command_names_what_it_replaces(keywords_only, tu
         "Use make migrate instead of `make reset`.",
         "We don't force push, others share the branch.",
     ]
+
+
+QUEUE = """I'd go with **Huey** here.
+
+- It runs on the SQLite file that you already have, so there is no broker to operate.
+- Arq was out because it needs an event loop.
+
+One warning: the Huey consumer must run as a single process. Want me to set it up?"""
+
+
+def given(memory, prompt, conversation="new"):
+    return " | ".join(lines(memory.brief(prompt, conversation=conversation, standing=False)))
+
+
+@sqlite_only
+def test_a_prompt_gets_the_reason_the_cause_or_the_warning_from_an_earlier_reply(real, turn, clock):
+    cause = "The upload was retried by both the client and the proxy. I removed the client's retry."
+    turn(real, "a", "Which task queue should we use?", "Let me compare them.", QUEUE)
+    turn(real, "a", "Avatars are stored twice and I get a duplicate key error", "It may have been the cache.", cause)
+    clock.advance(days=30)
+    assert "no broker to operate" in given(real, "why did we choose Huey?")
+    assert "needs an event loop" in given(real, "what was wrong with Arq")
+    assert given(real, "duplicate key error on avatars again") == f"message (assistant): {cause}"
+    assert "single process" in given(real, "Scale the Huey consumer to four processes")
+    for prompt in ("why did we choose Postgres?", "Add a size limit for avatars", "How do I sort a dict?"):
+        assert given(real, prompt) == ""
+    assert given(real, "why did we choose Huey?", "a") == ""
+
+
+@sqlite_only
+def test_a_later_change_comes_before_the_value_that_it_changed(real, turn):
+    turn(real, "a", "Expire idle sessions.", "The session timeout is now 30 minutes.")
+    turn(real, "b", "People complain about being logged out.", "I raised the timeout to 8 hours for sessions.")
+    assert "8 hours" in given(real, "What is the session timeout?").split(" | ")[0]
+
+
+def test_a_reply_is_no_answer_once_its_prompt_is_forgotten(keywords_only, turn):
+    turn(keywords_only, "a", "Rename the exporter.", "I renamed the exporter.")
+    turn(keywords_only, "a", "Which task queue should we use?", QUEUE)
+    assert "event loop" in given(keywords_only, "why not Arq?")
+    keywords_only.forget(keywords_only.list(author="user").episodes[-1].id)
+    assert given(keywords_only, "why not Arq?") == ""
+
+
+def test_asking_where_work_stands_reaches_past_what_a_start_gives(keywords_only, turn, clock):
+    memory = keywords_only
+    turn(memory, "a", MIGRATE, TWO_OF_THREE)
+    turn(memory, "b", "Translate the menu.", "The menu is in German. French is not translated yet.")
+    turn(memory, "c", "Now the French menu.", "The French menu is translated.")
+    turn(memory, "d", "Rename the exporter.", "I renamed the exporter.")
+    clock.advance(days=20)
+    assert memory.brief().text == ""
+    assert given(memory, "what is left to do?") == f'earlier session, left open: {TWO_OF_THREE} (After "{MIGRATE}")'
+    assert "`invoices` remains" in given(memory, "let's get back to the billing tables")
+    assert "I renamed the exporter." in given(memory, "where were we?")
+    turn(memory, "e", "Add a logo.", "Added it.", calls=[("Edit", {"file_path": "Dockerfile"})])
+    assert given(memory, "what is left to do?", "e") == ""
+    assert "I renamed the exporter." in given(memory, "what did we do last time?", "e")
+    assert "Changed Dockerfile." in memory.brief().text
+
+
+@sqlite_only
+def test_a_handoff_names_the_files_that_commands_changed(keywords_only, turn):
+    calls = [("Bash", {"command": "mkdir out && sed -i s/a/b/ shop/tax.py"}), ("Edit", {"file_path": "a.py"}, DECLINED)]
+    turn(keywords_only, "a", "Round the tax.", "Rounded it up.", calls=calls)
+    assert lines(keywords_only.brief())[-1] == "earlier session, tool calls: Changed tax.py."

@@ -6,7 +6,6 @@ from datetime import datetime
 from functools import cached_property
 
 from erstwhile.context.brief import Item
-from erstwhile.context.prompts import bearing_on
 from erstwhile.extraction.assertions.decisions import outcome_of
 from erstwhile.extraction.layout import unwrapped
 from erstwhile.extraction.own_words import own_paragraphs, split_sentences
@@ -37,7 +36,6 @@ _STRONG_SCORE = 0.65
 _MIN_TERMS = 2
 _MAX_ADDED_TERMS = 2
 _MAX_ITEMS = 5
-_MAX_AGENT_TURNS = 2
 _MAX_CHARACTERS = 320
 _MAX_READ_CHARACTERS = 20_000
 
@@ -92,10 +90,9 @@ class Excerpts:
                 names = {conventions.ticket_group(entries[hit.id])} if hit.type == "task" else set()
             is_reply = hit.id in entries and role_of(entries[hit.id]) == "assistant"
             is_wanted = self._asks_for_reply or not is_reply
-            is_agents_turn = hit.id in entries and is_from_coding_agent(entries[hit.id])
             if (
                 item
-                and count < (_MAX_AGENT_TURNS if is_agents_turn else _MAX_ITEMS if is_wanted else 1)
+                and count < (_MAX_ITEMS if is_wanted else 1)
                 and seen.isdisjoint(names := names | {plain(item.text)})
             ):
                 seen |= names
@@ -144,14 +141,12 @@ class Excerpts:
         is_retired = entry.type == "decision" and (hit.status == "superseded" or conventions.is_retired(entry))
         # In a scope, "I" is that scope's user, and not whoever wrote a shared message.
         is_anothers = is_user_turn(entry) and entry.scope not in self.tx.scopes.owned
-        # A coding agent's trace repeats its request, and what it taught is in lessons.
-        is_trace = is_from_coding_agent(entry) and entry.record_kind == "trace"
-        if is_retired or is_anothers or is_trace or not self._is_usable_reply(hit, entry):
+        # `Answers` reads a coding agent's messages, and what its traces taught is in lessons.
+        is_coding = is_from_coding_agent(entry) and bool(entry.record_kind == "trace" or role_of(entry))
+        if is_retired or is_anothers or is_coding or not self._is_usable_reply(hit, entry):
             return None
         sentences = sentences_of(text)
-        if is_from_coding_agent(entry) and role_of(entry):
-            sentences = bearing_on(self.task, sentences, by_user=is_user_turn(entry))
-        elif is_user_turn(entry) and not self._refers_back:
+        if is_user_turn(entry) and not self._refers_back:
             # Most of what a user sends is a request and its material, which mattered only then.
             own = {sentence for paragraph in own_paragraphs(text) for sentence in paragraph}
             is_request = any(has("request", plain(sentence)) or sentence.endswith("?") for sentence in sentences)
@@ -181,7 +176,7 @@ class Excerpts:
     def _is_usable_reply(self, hit: Hit, entry: LogEntry) -> bool:
         if role_of(entry) != "assistant":
             return role_of(entry) in (None, "user")
-        if hit.score < _MIN_ASSISTANT_SCORE and not (self._asks_for_reply or is_from_coding_agent(entry)):
+        if hit.score < _MIN_ASSISTANT_SCORE and not self._asks_for_reply:
             return False
         # A reply tends to repeat the message before it, which may have been erased or corrected.
         previous = [turn.id for turn in earlier_turns(self.tx, entry, 1)]
@@ -190,7 +185,7 @@ class Excerpts:
     def _informs(self, sentence: str, entry: LogEntry) -> bool:
         """False for a question, a request, a pleasantry, and an echo of what the user said or has since changed."""
         text = plain(sentence)
-        is_request = is_user_turn(entry) and has("request", text) and not is_from_coding_agent(entry)
+        is_request = is_user_turn(entry) and has("request", text)
         if not self._refers_back and (text.endswith("?") or is_request):
             return False
         if not (role_of(entry) or is_user_turn(entry)):
@@ -202,6 +197,11 @@ class Excerpts:
             or (role_of(entry) == "assistant" and has("describes_user", text))
         ):
             return False
+        return self.still_holds(sentence, entry)
+
+    def still_holds(self, sentence: str, entry: LogEntry) -> bool:
+        """False for a sentence that echoes a statement which the user has since changed."""
+        terms = set(key_terms(sentence))
         for old in self._closed:
             closed_at, old_terms = old.periods[-1].valid_to, read(old.text).terms
             if (

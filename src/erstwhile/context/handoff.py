@@ -1,42 +1,42 @@
 """Where a coding agent's recent work stopped: what was asked, what was done, and what remains."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from itertools import takewhile
 from pathlib import PurePosixPath
 
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import sentences_of, shortened
-from erstwhile.context.prompts import is_filler, is_narration, typed_sentences
+from erstwhile.context.exchanges import (
+    conversation_of,
+    exchange_of,
+    latest_prompts,
+    listed,
+    remaining,
+    turns_of,
+    undecorated,
+)
+from erstwhile.context.prompts import Prompt, is_filler, is_narration, subject_terms, typed_sentences
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.project_rules import find_rules
-from erstwhile.extraction.speakers import CODING_AGENTS, is_declined, role_of
+from erstwhile.extraction.speakers import CODING_AGENTS, is_declined
 from erstwhile.knowledge.facts import statements
-from erstwhile.log.index import follows_removed_turn
-from erstwhile.store import Transaction, conversations
+from erstwhile.store import Transaction, conversations, pagination
 from erstwhile.traces.files import file_use
-from erstwhile.types.episodes import DEFAULT_STREAM, LogEntry
+from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Selection
 from erstwhile.types.traces import Call, Trace, trace_of
 
 # Finished work matters over a weekend, and unfinished work over a holiday.
 _MAX_AGE_IF_FINISHED, _MAX_AGE = timedelta(days=3), timedelta(days=14)
 _MAX_CONVERSATIONS = 3
-_MAX_REQUESTS = 60
-_MAX_REPLIES = 200
-_MAX_LINES = 500
+_MAX_AGE_OF_OPEN_WORK = timedelta(days=60)
+_MAX_OPEN_WORK_PROMPTS = 20
 _MAX_TRACES = 8
-_MAX_LISTED = 4
 _MAX_CHARACTERS = 200
 _MIN_REPORT_WORDS = 3
-_MAX_HEADING_WORDS = 5
 _MAX_FAREWELL_WORDS = 14
 _WHY = "where work stopped"
-
-_DECORATION = re.compile(r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]+ ?")
-_LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s")
 
 
 @dataclass
@@ -46,18 +46,20 @@ class _Handoff:
     did_work: bool
 
 
-def handoff_items(tx: Transaction, now: datetime, conversation: str | None) -> list[Item]:
-    """The latest other conversation, and an unfinished one that only questions have followed."""
+def handoff_items(tx: Transaction, now: datetime, conversation: str | None, *, is_asked: bool = False) -> list[Item]:
+    """The latest other conversation, and an unfinished one that only questions have followed.
+
+    Old work is left out, unless the user has asked where it stopped.
+    """
     if tx.scopes.is_all:
         return []
-    recent = Selection(stream=DEFAULT_STREAM, scopes=tx.scopes.owned, since=now - _MAX_AGE)
-    requests = conversations.latest(tx, replace(recent, types=["message"], author="user"), CODING_AGENTS, _MAX_REQUESTS)
-    names = dict.fromkeys(name for entry in requests if isinstance(name := entry.metadata.get("conversation_id"), str))
+    since = None if is_asked else now - _MAX_AGE
+    names = dict.fromkeys(filter(None, map(conversation_of, latest_prompts(tx, turns_of(tx, since=since)))))
     items: list[Item] = []
     for name in [name for name in names if name != conversation][:_MAX_CONVERSATIONS]:
-        if not (handoff := _read(tx, replace(recent, metadata={"conversation_id": name}))):
+        if not (handoff := _read(tx, turns_of(tx, name, since))):
             continue
-        is_fresh = now - max(item.at for item in handoff.items) <= _MAX_AGE_IF_FINISHED
+        is_fresh = is_asked or now - max(item.at for item in handoff.items) <= _MAX_AGE_IF_FINISHED
         if handoff.is_unfinished or (is_fresh and not items):
             items += handoff.items
         if handoff.is_unfinished or handoff.did_work:
@@ -65,9 +67,42 @@ def handoff_items(tx: Transaction, now: datetime, conversation: str | None) -> l
     return items
 
 
+def open_work_items(tx: Transaction, now: datetime, conversation: str | None) -> list[Item]:
+    """What recent reports left to do, newest first, except what a later prompt took up."""
+    if tx.scopes.is_all:
+        return []
+    prompts = latest_prompts(tx, turns_of(tx, since=now - _MAX_AGE_OF_OPEN_WORK), _MAX_OPEN_WORK_PROMPTS)
+    withheld = statements.withheld(tx, [entry.id for entry in prompts])
+    items: list[Item] = []
+    later: list[set[str]] = []
+    is_continued = False
+    for prompt in prompts:
+        reply = None if prompt.id in withheld else _last_reply(tx, prompt)
+        steps = (
+            remaining(reply.content) if reply and not is_continued and conversation_of(prompt) != conversation else []
+        )
+        steps = [step for step in steps if not _is_taken_up(step, later)]
+        if reply and steps and len(items) < _MAX_CONVERSATIONS:
+            request = shortened(_request(prompt), _MAX_CHARACTERS // 2)
+            text = shortened(" ".join(steps), 2 * _MAX_CHARACTERS)
+            items.append(_item(reply, "left open", f'{text} (After "{request}")' if request else text))
+        if not _is_aside(prompt):
+            later.append(set(subject_terms(f"{_request(prompt)} {_report(reply.content)[0] if reply else ''}")))
+            is_continued = not Prompt(prompt.content).terms and reply is not None
+    return items
+
+
+def _is_taken_up(step: str, later: Sequence[set[str]]) -> bool:
+    terms = subject_terms(step).keys()
+    return any(len(terms & other) >= max(1, len(terms) / 3) for other in later)
+
+
+def has_called_tools(tx: Transaction, conversation: str) -> bool:
+    return bool(pagination.positions(tx, replace(turns_of(tx, conversation), record_kind="trace"), limit=1))
+
+
 def _read(tx: Transaction, conversation: Selection) -> _Handoff | None:
-    messages = replace(conversation, types=["message"])
-    prompts = conversations.latest(tx, replace(messages, author="user"), CODING_AGENTS, _MAX_REQUESTS)[::-1]
+    prompts = latest_prompts(tx, conversation)[::-1]
     withheld = statements.withheld(tx, [entry.id for entry in prompts])
     # A reply or a trace repeats its request, so it is used only while that request may be.
     usable = [entry for entry in prompts if entry.id not in withheld]
@@ -77,7 +112,7 @@ def _read(tx: Transaction, conversation: Selection) -> _Handoff | None:
     requests = [(entry, text) for entry in turns if (text := _request(entry))]
     items = [_item(entry, "asked", text) for entry, text in requests[:1]]
     items += [_item(entry, "last asked", text) for entry, text in requests[-1:] if text != requests[0][1]]
-    reply = _last_reply(tx, messages, turns[-1], prompts)
+    reply = _last_reply(tx, turns[-1])
     report, is_unfinished = _report(reply.content) if reply else ("", False)
     items += [_item(reply, "the agent", report)] if reply and report else []
     starts = {entry.timestamp for entry in usable}
@@ -86,7 +121,7 @@ def _read(tx: Transaction, conversation: Selection) -> _Handoff | None:
     runs = [trace for entry in traces if (trace := trace_of(entry))]
     calls = [call for trace in reversed(runs) for call in trace.tool_graph]
     files, steps = _changed_files(runs), _open_steps(calls)
-    parts = [f"Changed {_listed(files, ', ')}."] * bool(files) + [f"Still to do: {_listed(steps, '; ')}."] * bool(steps)
+    parts = [f"Changed {listed(files, ', ')}."] * bool(files) + [f"Still to do: {listed(steps, '; ')}."] * bool(steps)
     items += [_item(traces[0], "tool calls", " ".join(parts))] if parts else []
     if not (files or (requests and (report or steps)) or (report and calls)):
         return None
@@ -117,19 +152,14 @@ def _request(prompt: LogEntry) -> str:
     return shortened(" ".join(sentences), _MAX_CHARACTERS) if not prompt.content.startswith("/") else ""
 
 
-def _last_reply(tx: Transaction, messages: Selection, prompt: LogEntry, prompts: Sequence[LogEntry]) -> LogEntry | None:
-    end = next((later.timestamp for later in prompts if later.timestamp > prompt.timestamp), None)
-    turn = conversations.latest(tx, replace(messages, since=prompt.timestamp, until=end), CODING_AGENTS, _MAX_REPLIES)
-    # Some clients give a whole turn one time, so the period may hold other turns too.
-    following = [entry for entry in reversed(turn) if entry.position > prompt.position]
-    replies = takewhile(lambda entry: role_of(entry) == "assistant", following)
-    # The replies after a gap answer a prompt that was forgotten.
-    return next(reversed(list(takewhile(lambda reply: not follows_removed_turn(tx, reply), replies))), None)
+def _last_reply(tx: Transaction, prompt: LogEntry) -> LogEntry | None:
+    exchange = exchange_of(tx, prompt)
+    return exchange.replies[-1] if exchange and exchange.replies else None
 
 
 def _report(reply: str) -> tuple[str, bool]:
     """What a turn's last message says was done and remains, and whether anything does."""
-    text = _DECORATION.sub("", reply)
+    text = undecorated(reply)
     sentences = [sentence for sentence in sentences_of(text) if not is_filler(sentence)]
     if sentences and is_narration(sentences[-1]):
         return f"(unfinished) {shortened(' '.join(sentences), _MAX_CHARACTERS)}", True
@@ -137,31 +167,10 @@ def _report(reply: str) -> tuple[str, bool]:
     first = next((number for number, sentence in enumerate(told) if len(sentence.split()) >= _MIN_REPORT_WORDS), 0)
     # A sentence that introduces a list says little without the first entry.
     done = told[first : first + 1 + told[first].endswith(":")] if told else []
-    remaining = list(dict.fromkeys(_remaining(text)))[:_MAX_LISTED]
-    rest = " ".join(sentence for sentence in remaining if sentence not in done)
+    left = remaining(reply)
+    rest = " ".join(sentence for sentence in left if sentence not in done)
     summary = f"{shortened(' '.join(done), _MAX_CHARACTERS)} {shortened(rest, 2 * _MAX_CHARACTERS)}"
-    return summary.strip(), bool(remaining)
-
-
-def _remaining(text: str) -> Iterator[str]:
-    """The sentences that say what is left, and the lists under headings such as "Next steps"."""
-    lines = [line for line in text.splitlines() if line.strip()][:_MAX_LINES]
-    for number, line in enumerate(lines):
-        heading = line.strip("#*_: ")
-        if len(heading.split()) <= _MAX_HEADING_WORDS and has("remaining_heading", plain(heading)):
-            listed = list(takewhile(_LIST_ITEM.match, lines[number + 1 :])) or lines[number + 1 : number + 2]
-            steps = [step.rstrip(".:") for entry in listed for step in sentences_of(_LIST_ITEM.sub("", entry))[:1]]
-            steps = [step for step in steps if not has("nothing_remains", plain(step))]
-            yield from [f"{heading}: {_listed(steps, '; ')}."] * bool(steps)
-    for sentence in sentences_of(text):
-        words = plain(sentence)
-        if has("work_remains", words) and not (has("nothing_remains", words) or sentence.endswith(":")):
-            yield sentence
-
-
-def _listed(names: Sequence[str], separator: str) -> str:
-    more = f" and {len(names) - _MAX_LISTED} more" * (len(names) > _MAX_LISTED)
-    return separator.join(shortened(name, _MAX_CHARACTERS // 2) for name in names[:_MAX_LISTED]) + more
+    return summary.strip(), bool(left)
 
 
 def _changed_files(runs: Sequence[Trace]) -> list[str]:

@@ -1,25 +1,19 @@
-"""What a coding agent's prompt needs: nothing, its likely files, or some sentences of earlier turns."""
+"""What a prompt to a coding agent asks for."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
 from erstwhile.extraction.own_words import split_sentences
 from erstwhile.extraction.phrases import has, pattern, plain
 from erstwhile.extraction.readings import key_terms
 from erstwhile.extraction.tokens import GAP, without_code_blocks
-from erstwhile.store import Transaction, pagination
 from erstwhile.text.masking import mask_start
-from erstwhile.types.episodes import DEFAULT_STREAM
-from erstwhile.types.filters import Selection
+from erstwhile.text.terms import index_terms
 
 _MAX_FILLER_CHARACTERS = 100
 _MAX_TYPED_CHARACTERS = 1000
-_MIN_SHARED_TERMS = 3
 _SLASH_COMMAND = re.compile(r"/[a-z][\w:-]*(?:\s|$)")
-_CODE_NAME = re.compile(r"\b_*[A-Za-z][A-Za-z\d]*(?:_[A-Za-z\d]+|[a-z][A-Z][a-z]+)+\b(?![/\\])")
-_VALUE = re.compile(r"\w[-_./:]\w|[\d`\"]| [A-Z][a-z]")
-_PASTED = re.compile(r'====|"""|::|\) ->|[,({\[]$|^(?:[+@]|def |class |diff --|\S+ = )')
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 
 
@@ -40,53 +34,71 @@ def typed_sentences(prompt: str) -> list[str]:
     return split_sentences(_PARAGRAPH_BREAK.split(text.strip())[0])
 
 
-def needs_files(tx: Transaction, prompt: str, conversation: str) -> bool:
-    """Whether the prompt starts a change, and the agent has yet to find its files."""
-    turns = Selection(stream=DEFAULT_STREAM, scopes=tx.scopes.owned, metadata={"conversation_id": conversation})
-    if pagination.positions(tx, replace(turns, record_kind="trace"), limit=1):
-        return False
-    typed = [plain(sentence) for sentence in typed_sentences(prompt)]
-    is_question = all(has("asks_for_information", sentence) for sentence in typed)
-    return not (is_question or has("points_at_material", " ".join(typed)))
+def subject_terms(text: str) -> dict[str, str]:
+    """The stems of a text's words, without those that most prompts have, each with its term in the index."""
+    specific = pattern(r"\b(?:{coding_word}|{asking_word})\b").sub(" ", plain(text))
+    stems = set(key_terms(specific))
+    terms = index_terms(specific.replace("-", " "))
+    return {stem: term for term in terms for stem in stems if term == stem or (term.startswith(stem) and len(stem) > 5)}
 
 
-def bearing_on(prompt: str, sentences: Sequence[str], *, by_user: bool) -> list[str]:
-    """The sentences of an earlier turn that help with a prompt.
+@dataclass(frozen=True)
+class Prompt:
+    text: str
 
-    All work in one project shares many words, and the repository shows its results. So a past request or report is
-    only repeated to answer a question, unless it explains something that the prompt names.
-    """
-    typed = " ".join(typed_sentences(prompt))
-    questions = [specific_terms(text) for text in typed_sentences(prompt) if has("asks_for_information", plain(text))]
-    terms, names = specific_terms(typed), set(_CODE_NAME.findall(typed))
-    # What an agent says on its way is a guess, or describes code that it then changed.
-    is_interim = not by_user and any(map(is_narration, sentences[-1:]))
+    @cached_property
+    def _sentences(self) -> list[str]:
+        return [plain(sentence) for sentence in typed_sentences(self.text)]
 
-    def bears(sentence: str) -> bool:
-        text, own = plain(sentence), specific_terms(sentence)
-        if text.endswith(("?", ":")) or _PASTED.search(sentence):
-            return False
-        if not by_user and (is_narration(sentence) or has("describes_moment", text)):
-            return False
-        if is_interim and not has("gives_reason", text):
-            return False
-        if any(_answers(own, question, has_value=by_user and bool(_VALUE.search(sentence))) for question in questions):
-            return True
-        is_on_subject = not names.isdisjoint(_CODE_NAME.findall(sentence))
-        is_on_subject |= len(own & terms) >= min(_MIN_SHARED_TERMS, max(2, len(terms) // 2))
-        if by_user:
-            return is_on_subject and not (has("request", text) or has("work_order", text))
-        return is_on_subject and has("gives_reason", text)
+    @cached_property
+    def _questions(self) -> list[str]:
+        return [sentence for sentence in self._sentences if has("asks_for_information", sentence)]
 
-    return [sentence for sentence in sentences if bears(sentence)]
+    def _has(self, name: str) -> bool:
+        return any(has(name, sentence) for sentence in self._sentences)
 
+    @cached_property
+    def terms(self) -> dict[str, str]:
+        return subject_terms(" ".join(self._sentences))
 
-def _answers(terms: set[str], question: set[str], *, has_value: bool) -> bool:
-    """One word in common is enough only beside a name or a number that the user gave."""
-    shared = len(terms & question)
-    return shared >= (1 if has_value else 2) and 2 * shared >= len(question) and not terms <= question
+    @property
+    def is_question(self) -> bool:
+        """A question about code that the prompt points at is answered by that code."""
+        return bool(self._questions) and not self._has("points_at_material")
 
+    @property
+    def may_have_answer(self) -> bool:
+        """False without a subject. One word beside pasted material, as in "fix these lint errors", is none."""
+        return len(self.terms) > (1 if self._has("points_at_material") else 0)
 
-def specific_terms(text: str) -> set[str]:
-    """The terms of a text, without those that most prompts and errors have."""
-    return set(key_terms(pattern(r"\b{coding_word}\b").sub(" ", text)))
+    @property
+    def asks_why(self) -> bool:
+        return self.is_question and self._has("asks_why")
+
+    @property
+    def reports_problem(self) -> bool:
+        return self._has("reports_problem")
+
+    @property
+    def asks_for_fix(self) -> bool:
+        return self._has("asks_for_fix") or (self.reports_problem and not self.is_question)
+
+    @cached_property
+    def asks_for_state(self) -> bool:
+        """Whether it asks how far some work got, or to take it up again."""
+        return self._has("asks_for_state")
+
+    @property
+    def asks_for_open_work(self) -> bool:
+        return self._has("asks_for_open_work")
+
+    @property
+    def names_earlier_session(self) -> bool:
+        return self._has("names_earlier_session")
+
+    @property
+    def starts_change(self) -> bool:
+        """Whether it asks for new work, whose files the agent has yet to find."""
+        return not (
+            len(self._questions) == len(self._sentences) or self.asks_for_state or self._has("points_at_material")
+        )

@@ -1,5 +1,6 @@
 """What a brief says about a repository: the commands that work there, a task's likely files, and known fixes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,9 +25,10 @@ _MAX_COMMANDS = 200
 _MAX_PER_PURPOSE = 2
 _MAX_FILES = 5
 # The best file's score must reach this, and each other file's this share of it.
-_MIN_SCORE, _MIN_SHARE = 0.25, 0.3
+_MIN_SCORE, _MIN_SHARE = 0.3, 0.45
 # A long task, such as a bug report, is sure to touch some file, and spreads its similarity over many words.
 _MIN_REPORT_SCORE, _MIN_REPORT_SHARE, _MIN_REPORT_WORDS = 0.05, 0.03, 30
+_MIN_TYPED_REPORT_WORDS = 100
 _COMMIT_WEIGHT, _MIN_COMMIT_SCORE, _MAX_COMMIT_FILES = 0.5, 0.5, 10
 
 
@@ -40,15 +42,23 @@ def command_items(tx: Transaction, now: datetime) -> Iterator[Item]:
             yield replace(item, at=parse_time(lesson.body["added_at"]), is_standing=True)
 
 
-def file_items(finder: FileFinder, task: str, hits: Sequence[Hit], now: datetime) -> Iterator[Item]:
-    """`hits` may include commits like the task, which show what such a change touches."""
+def file_items(finder: FileFinder, task: str, hits: Sequence[Hit], now: datetime, *, is_typed: bool) -> Iterator[Item]:
+    """`hits` may include commits like the task, which show what such a change touches.
+
+    `is_typed` is for a prompt in a conversation, which is often long without describing the code to change.
+    """
     scores = defaultdict(float, finder.scores(task))
     for hit in (hit for hit in hits if hit.type == "code" and hit.score >= _MIN_COMMIT_SCORE):
         paths = [path for path in conventions.texts(hit.metadata.get("files_changed")) if not is_test(path)]
         for path in paths if len(paths) <= _MAX_COMMIT_FILES else ():
             scores[path] += _COMMIT_WEIGHT * hit.score / len(paths)
+    # A run that worked in another folder named the same files by their absolute paths.
+    for path in [path for path in scores if path.startswith("/")]:
+        tails = (path[slash.end() :] for slash in re.finditer("/", path))
+        if relative := next((tail for tail in tails if tail in scores), None):
+            scores[relative] += scores.pop(path)
     ranked = sorted(scores, key=lambda path: (-scores[path], path))[:_MAX_FILES]
-    is_report = len(task.split()) >= _MIN_REPORT_WORDS
+    is_report = len(task.split()) >= (_MIN_TYPED_REPORT_WORDS if is_typed else _MIN_REPORT_WORDS)
     min_score, min_share = (_MIN_REPORT_SCORE, _MIN_REPORT_SHARE) if is_report else (_MIN_SCORE, _MIN_SHARE)
     if ranked and scores[ranked[0]] >= min_score:
         text = ", ".join(path for path in ranked if scores[path] >= min_share * scores[ranked[0]])

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from itertools import chain, zip_longest
 from typing import get_args
 
+from erstwhile.context.answers import Answers
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import Excerpts, best_sentences, episode_item, fact_item, sentences_of, shortened
-from erstwhile.context.handoff import handoff_items
-from erstwhile.context.prompts import is_filler, needs_files
+from erstwhile.context.handoff import handoff_items, has_called_tools, open_work_items
+from erstwhile.context.prompts import Prompt, is_filler
 from erstwhile.context.repository import command_items, file_items, known_fixes
 from erstwhile.context.statements import Task, statement_item, statement_items
 from erstwhile.enrichment.worker import Worker
@@ -63,15 +65,22 @@ class Sources:
         self._catch_up()
         hits, embedded = self._recall(query) if query else ([], None)
         advice = [*self._lessons(query), *self._plans(query)] if query else []
+        prompt = Prompt(query)
+        answers = self._answers(prompt, hits, embedded, conversation) if embedded else []
         with search.store.read(search.workspace, search.scopes) as tx:
             pinned = list(self._pinned(tx, query, conversation))
-            excerpts = list(Excerpts(tx, self.now, query, conversation).items(hits))
+            excerpts = [*Excerpts(tx, self.now, query, conversation).items(hits), *answers]
             embedded = embedded and replace(embedded, has_strong_hit=any(item.is_strong for item in excerpts))
             stated = statement_items(tx, self.now, embedded, conversation, standing=standing)
+            is_under_way = bool(query and conversation and has_called_tools(tx, conversation))
             handoff = handoff_items(tx, self.now, conversation) if is_start else []
+            # Once work is under way, "what is left?" is about this conversation.
+            if prompt.asks_for_state and not prompt.terms and (prompt.names_earlier_session or not is_under_way):
+                handoff = open_work_items(tx, self.now, conversation) if prompt.asks_for_open_work else []
+                handoff = handoff or handoff_items(tx, self.now, conversation, is_asked=True)
             commands = list(command_items(tx, self.now)) if standing and self.task_memory.settings.enabled else []
-            is_new_task = not (conversation and query) or needs_files(tx, query, conversation)
-        files = self._likely_files(query, hits) if is_new_task else []
+        is_new_task = not conversation or (prompt.starts_change and not is_under_way)
+        files = self._likely_files(query, hits, is_typed=bool(conversation)) if is_new_task else []
         files = [item for item in files if not all(path in query for path in item.text.split(", "))]
         pinned_ids = {item.id for item in pinned}
         by_id: dict[str, Item] = {}
@@ -109,6 +118,23 @@ class Sources:
             own = search.recall(query, Filters(author="user"), _MAX_HITS // 2, self.now, ["message"]).hits
             hits = list({hit.id: hit for hit in [*own, *hits]}.values())
         return hits, task
+
+    def _answers(self, prompt: Prompt, hits: Sequence[Hit], task: Task, conversation: str | None) -> list[Item]:
+        search, answers = self.search, Answers(prompt)
+        with search.store.read(search.workspace, search.scopes) as tx:
+            if not answers.read(Excerpts(tx, self.now, prompt.text, conversation), hits):
+                return []
+        answers.compare(partial(self._similarities, task))
+        with search.store.read(search.workspace, search.scopes) as tx:
+            return list(answers.items(tx))
+
+    def _similarities(self, task: Task, texts: list[str]) -> list[float] | None:
+        """None if there is no embedder, or it has failed since it answered for the task."""
+        if task.vector is not None and self.search.model:
+            with suppress(Exception):
+                cosines = self.search.model.documents(texts) @ task.vector
+                return [(float(cosine) - task.baseline) / (1 - task.baseline) for cosine in cosines]
+        return None
 
     def _catch_up(self) -> None:
         """The user's latest messages and statements count even if no worker has got to them, as in a short script."""
@@ -159,12 +185,11 @@ class Sources:
                 continue
             yield _lesson_item(lesson, set(key_terms(query)))
 
-    def _likely_files(self, query: str, hits: Sequence[Hit]) -> list[Item]:
+    def _likely_files(self, query: str, hits: Sequence[Hit], *, is_typed: bool) -> list[Item]:
         if not query:
             return []
-        return list(
-            file_items(self.advisers.of(self.search.workspace, self.search.scopes).files, query, hits, self.now)
-        )
+        finder = self.advisers.of(self.search.workspace, self.search.scopes).files
+        return list(file_items(finder, query, hits, self.now, is_typed=is_typed))
 
     def _plans(self, query: str) -> Iterator[Item]:
         search = self.search

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from erstwhile.extraction.lexicon import list_lines, sections
 from erstwhile.text.terms import index_terms
 
-_LISTS = ("own_words", "statements", "changes", "assertions")
+_LISTS = ("own_words", "statements", "changes", "assertions", "prompts")
 _HEADING = re.compile(r"\[([a-z_]+)\]")
 _REFERENCE = re.compile(r"\{([a-z_]+)\}")
 _MAX_TOPIC_WORDS = 3
