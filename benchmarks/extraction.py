@@ -43,7 +43,7 @@ def text_of(label: Label, data: Path) -> str:
         with (data / "imports/jira" / place).open(encoding="utf-8-sig", newline="") as rows:
             return next(str(row["Summary"]) for row in csv.DictReader(rows) if row["Issue key"] == item)
     if label["source"] == "decision":
-        return (data / "imports/adrs" / place).read_text("utf-8").split("\n\n")[int(item)]
+        return Path(data, "imports/adrs", place).read_text("utf-8").split("\n\n")[int(item)]
     return str(label["text"])
 
 
