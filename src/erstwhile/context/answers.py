@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import Excerpts, episode_item, sentences_of, shortened
@@ -28,6 +28,8 @@ _MAX_EMBEDDED = 5
 _MAX_CHARACTERS = 300
 # A store this small has too few passages to tell a common word from a rare one.
 _MIN_PASSAGES = 30
+# A word that the store has never seen may name another subject, or be another word for this one.
+_UNKNOWN_WEIGHT = 0.6
 # That of a word in one passage of twenty.
 _RARE_IDF = 3.0
 # An exchange's relevance is the mean of its coverage and its similarity.
@@ -76,6 +78,10 @@ class _Candidate:
     sentences: list[Sentence]
     coverage: float
     relevance: float = 0.0
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        return Prompt(self.exchange.prompt.content)
 
     @cached_property
     def has_warning(self) -> bool:
@@ -157,6 +163,7 @@ class Answers:
             (prompt.asks_why and has("gives_reason", text))
             or (prompt.asks_for_fix and (has("tells_fix", text) or has("names_cause", text)))
             or (prompt.asks_for_state and sentence.is_open)
+            or (prompt.asks_for_number and has("has_number", text))
         )
 
     def _choose(self, candidate: _Candidate, *, is_update: bool = False) -> list[Sentence]:
@@ -180,14 +187,20 @@ class Answers:
     def _scores(self, sentences: Sequence[Sentence], best: float) -> Iterator[float]:
         """Each sentence's own match, or a share of the match of what it follows."""
         prompt, asked = self.prompt, [sentence for sentence in sentences if sentence.by_user]
-        # The motive for a change is often in the request for it, in other words.
-        yield from (max(sentence.match, _FOLLOWING_WEIGHT * best * prompt.asks_why) for sentence in asked)
+        inherited = 0.0
+        for sentence in asked:
+            # The motive for a change is often in the request for it, in other words.
+            score = max(sentence.match, inherited, _FOLLOWING_WEIGHT * best * prompt.asks_why)
+            inherited = _FOLLOWING_WEIGHT * score
+            yield score
         replied = sentences[len(asked) :]
         is_answer = bool(replied) and not has("acknowledges", plain(replied[0].entry.content[:_MAX_CHARACTERS]))
         inherited = max((sentence.match for sentence in asked if is_answer), default=0)
-        for sentence in replied:
+        for sentence, following in zip_longest(replied, replied[1:]):
             score = max(sentence.match, inherited)
             inherited = _FOLLOWING_WEIGHT * score
+            # A cause is often told before the change that it led to.
+            score = max(score, _FOLLOWING_WEIGHT * following.match if following and prompt.asks_why else 0)
             is_routine = has("reports_success", plain(sentence.text))
             yield best if sentence.is_open and prompt.asks_for_state else score * (_ROUTINE_WEIGHT if is_routine else 1)
 
@@ -212,9 +225,10 @@ class Answers:
             has_value = bool(_VALUE.search(sentence.text)) and sentence.coverage > replied and not text.endswith("?")
             return prompt.is_question and (has_value or (prompt.asks_why and has("gives_motive", text)))
         if sentence.is_open:
-            return prompt.is_question or prompt.asks_for_state or is_on_subject
-        is_recurring = prompt.reports_problem and Prompt(candidate.exchange.prompt.content).reports_problem
-        return len(sentence.terms) >= _MIN_TERMS and (prompt.is_question or is_update or is_lasting or is_recurring)
+            return prompt.is_question or prompt.asks_for_state or sentence.match >= _MIN_RELEVANCE
+        earlier = candidate.prompt
+        is_lasting |= earlier.asks_for_opinion or (prompt.reports_problem and earlier.reports_problem)
+        return len(sentence.terms) >= _MIN_TERMS and (prompt.is_question or is_update or is_lasting)
 
 
 def _weights(tx: Transaction, prompt: Prompt) -> dict[str, float]:
@@ -222,8 +236,8 @@ def _weights(tx: Transaction, prompt: Prompt) -> dict[str, float]:
     terms = dict(list(prompt.terms.items())[:_MAX_TERMS])
     counts = tx.store.frequencies(tx, sorted(set(terms.values())))
     total = max(tx.state.last_position, _MIN_PASSAGES, *counts.values())
-    # A word that the store has never seen counts as much as the rarest that it has.
-    weights = {stem: idf(counts.get(term, 1), total) for stem, term in terms.items()}
+    unknown = _UNKNOWN_WEIGHT * idf(1, total)
+    weights = {stem: idf(counts[term], total) if term in counts else unknown for stem, term in terms.items()}
     whole = max(sum(weights.values()), _RARE_IDF)
     return {stem: weight / whole for stem, weight in weights.items()}
 

@@ -76,6 +76,14 @@ class Prompt:
         return self.is_question and self._has("asks_why")
 
     @property
+    def asks_for_number(self) -> bool:
+        return self._has("asks_for_number")
+
+    @property
+    def asks_for_opinion(self) -> bool:
+        return self._has("asks_for_opinion")
+
+    @property
     def reports_problem(self) -> bool:
         return self._has("reports_problem")
 
