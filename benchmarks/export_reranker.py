@@ -8,15 +8,28 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Must be set before onnxruntime is i
 
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
 
-def export(name: str, folder: Path, is_tagger: bool) -> None:
+class HiddenStates(torch.nn.Module):  # type: ignore[misc]
+    """An encoder that takes only `INPUTS`. The exporter can't call a bare one, with all its optional arguments."""
+
+    def __init__(self, encoder: torch.nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor, token_type_ids: torch.Tensor
+    ) -> torch.Tensor:
+        return self.encoder(input_ids=input_ids, attention_mask=attention_mask, token_type_ids=token_type_ids)[0]
+
+
+def export(name: str, folder: Path, is_tagger: bool, is_embedder: bool) -> None:
     tokenizer = AutoTokenizer.from_pretrained(name)
     loader = AutoModelForTokenClassification if is_tagger else AutoModelForSequenceClassification
-    model = loader.from_pretrained(name, attn_implementation="eager")
+    model = (AutoModel if is_embedder else loader).from_pretrained(name, attn_implementation="eager")
     folder.mkdir(parents=True, exist_ok=True)
     # Saved first: encoding the example below leaves its padding switched on.
     tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
@@ -32,13 +45,14 @@ def export(name: str, folder: Path, is_tagger: bool) -> None:
     if is_tagger:
         model.config.save_pretrained(folder)  # It names the labels.
     torch.onnx.export(
-        model.eval(),
+        (HiddenStates(model) if is_embedder else model).eval(),
         (),
         folder / "model.onnx",
         kwargs={key: example[key] for key in INPUTS},
         input_names=INPUTS,
         output_names=["logits"],
-        dynamic_axes=dict.fromkeys(INPUTS, by_token) | {"logits": by_token if is_tagger else {0: "batch"}},
+        dynamic_axes=dict.fromkeys(INPUTS, by_token)
+        | {"logits": by_token if is_tagger or is_embedder else {0: "batch"}},
         opset_version=17,
         dynamo=False,
     )
@@ -56,5 +70,6 @@ if __name__ == "__main__":
     parser.add_argument("model", help="a Hugging Face model name or a local folder")
     parser.add_argument("folder", type=Path, help="where to write the files")
     parser.add_argument("--tagger", action="store_true", help="the model labels tokens, as for named entities")
+    parser.add_argument("--embedder", action="store_true", help="the model embeds text, for embedder.model")
     args = parser.parse_args()
-    export(args.model, args.folder, args.tagger)
+    export(args.model, args.folder, args.tagger, args.embedder)

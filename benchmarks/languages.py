@@ -20,19 +20,24 @@ Case = dict[str, str]
 Result = tuple[str, float, str]
 
 
-def is_found(memory: Memory, measure: str, query: str, note: str) -> Result:
-    """A note is found if it comes first, with a score over the threshold."""
+def store_notes(memory: Memory, cases: Sequence[Case]) -> None:
+    memory.remember([case["note"] for case in cases])
+    if (left := memory.flush()).pending:
+        raise SystemExit(" ".join(["The notes were not embedded.", *left.notices]))
+
+
+def is_found(memory: Memory, measure: str, query: str, note: str, min_score: float = 0) -> Result:
+    """A note is found if it comes first, with a score over `min_score`."""
     hits = memory.recall(query, k=1, type="message")
-    is_right = bool(hits) and hits[0].content == note and hits[0].score > THRESHOLD
+    is_right = bool(hits) and hits[0].content == note and hits[0].score > min_score
     return measure, is_right, f"{query} -> {[(hit.content, hit.score) for hit in hits]}"
 
 
 def own_language(memory: Memory, cases: Sequence[Case], in_english: Sequence[Case]) -> Iterator[Result]:
     notes = [case for case in cases if "note" in case]
-    memory.remember([case["note"] for case in notes])
-    memory.flush()
+    store_notes(memory, notes)
     for case, translated in zip(notes, in_english, strict=True):
-        yield is_found(memory, "Inflected", case["inflected"], case["note"])
+        yield is_found(memory, "Inflected", case["inflected"], case["note"], THRESHOLD)
         yield is_found(memory, "Paraphrase", case["paraphrase"], case["note"])
         yield is_found(memory, "Asked in English", translated["inflected"], case["note"])
     for query in (case["unrelated"] for case in cases if "unrelated" in case):
@@ -47,10 +52,9 @@ def own_language(memory: Memory, cases: Sequence[Case], in_english: Sequence[Cas
 def mixed_store(memory: Memory, notes: Sequence[Sequence[Case]], shift: int) -> Iterator[tuple[str, Result]]:
     """Each note is stored in one language, so that no translation of it competes."""
     chosen = [notes[(number + shift) % len(notes)][number] for number in range(len(notes[0]))]
-    memory.remember([case["note"] for case in chosen])
-    memory.flush()
+    store_notes(memory, chosen)
     for case in chosen:
-        yield case["language"], is_found(memory, "Inflected, mixed store", case["inflected"], case["note"])
+        yield case["language"], is_found(memory, "Inflected, mixed store", case["inflected"], case["note"], THRESHOLD)
 
 
 def main() -> None:

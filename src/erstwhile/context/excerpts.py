@@ -10,7 +10,7 @@ from erstwhile.extraction.assertions.decisions import outcome_of
 from erstwhile.extraction.layout import unwrapped
 from erstwhile.extraction.own_words import own_paragraphs, split_sentences
 from erstwhile.extraction.phrases import has, plain
-from erstwhile.extraction.readings import key_terms, read
+from erstwhile.extraction.readings import asked_terms, key_terms, read
 from erstwhile.extraction.speakers import is_from_coding_agent, is_user_turn, role_of
 from erstwhile.extraction.statements import without_request
 from erstwhile.extraction.tokens import GAP, without_code_blocks
@@ -49,7 +49,7 @@ class Excerpts:
 
     @cached_property
     def _terms(self) -> set[str]:
-        return set(key_terms(self.task))
+        return asked_terms(self.task)
 
     @cached_property
     def _dates(self) -> list[DatePhrase]:

@@ -142,7 +142,7 @@ def _is_aside(prompt: LogEntry) -> bool:
 
 
 def _item(entry: LogEntry, label: str, text: str) -> Item:
-    return Item(entry.id, entry.type, _WHY, entry.timestamp, f"earlier session, {label}", text)
+    return Item(entry.id, entry.type, _WHY, entry.local_time, f"earlier session, {label}", text)
 
 
 def _request(prompt: LogEntry) -> str:

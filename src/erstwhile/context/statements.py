@@ -6,7 +6,7 @@ from datetime import datetime
 
 from erstwhile.context.brief import Item
 from erstwhile.extraction.phrases import has, plain, topics
-from erstwhile.extraction.readings import key_terms, read
+from erstwhile.extraction.readings import asked_terms, read
 from erstwhile.knowledge.facts import statements
 from erstwhile.search.candidates import cosines
 from erstwhile.search.texts import content_terms
@@ -110,7 +110,7 @@ def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEnt
         return []
     # A long task names some topic or word by chance. It usually begins with its request.
     request = task.text if len(task.text) <= 2 * _REQUEST_LENGTH else task.text[:_REQUEST_LENGTH]
-    task_topics, task_terms = topics(request).keys(), set(key_terms(request))
+    task_topics, task_terms = topics(request).keys(), asked_terms(request)
     linked = [id for entry, _ in candidates for id in (*entry.body["closes"], *entry.body["related"])]
     others = knowledge.with_ids(tx, linked)
     changes = {entry.id for entry, _ in candidates if _is_change(entry, others)}

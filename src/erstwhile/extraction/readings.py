@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from erstwhile.extraction.phrases import has, has_words, pattern, plain, topics
+from erstwhile.text.stems import function_words
 from erstwhile.text.terms import STOP_WORDS, index_terms
 
 # Stems such as "allerg" and "allergi" are one word.
@@ -42,6 +43,11 @@ class Reading:
     @property
     def tells_change(self) -> bool:
         return self.ended is not None or self.retracts or self.replaces or self.is_recent
+
+
+def asked_terms(task: str) -> set[str]:
+    """The key terms of a task, without the stop words of its language if that is not English."""
+    return set(key_terms(task)) - {term[:_STEM_LENGTH] for term in function_words(task)}
 
 
 def key_terms(text: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Matching a query with passages in other languages than English, so that the ranker needs to know of none."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -24,12 +25,12 @@ class Inflections:
     def with_query_terms(self, passage: Passage) -> Passage:
         """A passage that has a query term wherever it has another form of that word."""
         traits = passage.traits
-        if not self.stems or self.stems.keys().isdisjoint(stem_terms := passage.terms[traits["body"] :]):
+        if not self.stems or self.stems.keys().isdisjoint(passage.terms[traits["body"] :]):
             return passage
-        counts: dict[str, int] = {}
-        for stem, term in self.stems.items():
-            counts[term] = max(counts.get(term, 0), stem_terms.count(stem))
-        added = [term for term, count in counts.items() for _ in range(count - passage.terms.count(term))]
+        own, wanted = Counter(passage.terms), Counter[str]()
+        for stem in filter(self.stems.__contains__, own):
+            wanted[self.stems[stem]] = max(wanted[self.stems[stem]], own[stem])
+        added = list((wanted - own).elements())
         return replace(passage, terms=added + passage.terms, traits=traits | {"body": traits["body"] + len(added)})
 
 

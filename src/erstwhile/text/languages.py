@@ -55,13 +55,12 @@ _MIN_POINTS = 1.5
 _CLOSE_POINTS = _GUESS_POINTS
 _PUNCTUATION = '.,;:!?¿¡()«»"“”„…*'
 
-_WORD = regex.compile(
-    "|".join(rf"(?P<{name}>\p{{{name}}}[\p{{{name}}}\p{{M}}]*)" for name in [LATIN, *_LANGUAGES_BY_SCRIPT])
-)
-_OTHER_LETTER = regex.compile(r"[^\P{L}\p{Latin}\p{Common}]")
-_LATIN_LETTER = regex.compile(r"\p{Latin}")
-_ACCENTED_NAME = regex.compile(r"\b(?![A-Za-z]+\b)\p{Lu}\p{Ll}{3,}")
-_WORD_BREAK = regex.compile(r"[\s'’]+")
+_WORD = "|".join(rf"(?P<{name}>\p{{{name}}}[\p{{{name}}}\p{{M}}]*)" for name in [LATIN, *_LANGUAGES_BY_SCRIPT])
+_OTHER_LETTER = r"[^\P{L}\p{Latin}\p{Common}]"
+_LATIN_LETTER = r"\p{Latin}"
+_ACCENTED_NAME = r"\b(?![A-Za-z]+\b)\p{Lu}\p{Ll}{3,}"
+_NAME_PARTICLES = r"(?<=\b\p{Lu}\p{Ll}+ )(?:de la|del?|d[aiu]|dos|van(?: de[nr]?)?|von) (?=\p{Lu})"
+_WORD_BREAK = r"[\s'’]+"
 # The lists have single letters, digits and signs, which say nothing about a language.
 _NOT_WORDS = frozenset(string.printable)
 
@@ -70,10 +69,16 @@ _NOT_WORDS = frozenset(string.printable)
 _local = threading.local()
 
 
+@cache
+def compiled(pattern: str) -> regex.Pattern[str]:
+    """Compiled on first use, because most English text needs none of these patterns."""
+    return regex.compile(pattern)
+
+
 def words_by_script(text: str) -> dict[str, list[str]]:
     """A text's words as they are written, with repeats. In a script without spaces, a word is a run of letters."""
     words = defaultdict(list)
-    for match in _WORD.finditer(unicodedata.normalize("NFKC", text)):
+    for match in compiled(_WORD).finditer(unicodedata.normalize("NFKC", text)):
         words[match.lastgroup or LATIN].append(match[0])
     return words
 
@@ -89,7 +94,7 @@ def languages_of(text: str, expected: Collection[str] = ()) -> list[str]:
     The `expected` languages are favoured, as when a few words could be Spanish or Portuguese.
     """
     languages = _latin_languages(text, expected)
-    if text.isascii() or not _OTHER_LETTER.search(text):
+    if text.isascii() or not compiled(_OTHER_LETTER).search(text):
         return languages
     # A single letter is more often a symbol than a word.
     scripts = {script: words for script, words in words_by_script(text).items() if len(words) > 1 or len(words[0]) > 1}
@@ -103,11 +108,11 @@ def is_foreign(text: str) -> bool:
     """Whether a text is mostly in another language than English. A quoted word doesn't make it so."""
     if text.isascii():
         return bool(_latin_languages(text, ()))
-    others = len(_OTHER_LETTER.findall(text))
-    if others > _MAX_SHARE_IN_OTHER_SCRIPTS * (others + len(_LATIN_LETTER.findall(text))):
+    others = len(compiled(_OTHER_LETTER).findall(text))
+    if others > _MAX_SHARE_IN_OTHER_SCRIPTS * (others + len(compiled(_LATIN_LETTER).findall(text))):
         return True
     # English text often names a José or a Zürich.
-    return bool(_latin_languages(_ACCENTED_NAME.sub("", text[:_MAX_CHARACTERS]), ()))
+    return bool(_latin_languages(compiled(_ACCENTED_NAME).sub("", text[:_MAX_CHARACTERS]), ()))
 
 
 def is_plainly_english(text: str) -> bool:
@@ -173,9 +178,12 @@ def _latin_languages(text: str, expected: Collection[str]) -> list[str]:
     text = text[:_MAX_CHARACTERS]
     if is_plainly_english(text) or (text.isascii() and not _has_foreign_words(text)):
         return []
-    # Code, paths and numbers belong to no language.
-    parts = (part.strip(_PUNCTUATION) for part in _WORD_BREAK.split(unicodedata.normalize("NFC", text)))
-    written = [part for part in parts if part.isalpha() and (part.isascii() or not _OTHER_LETTER.search(part))]
+    # Code, paths, numbers and a name such as "Maria de la Cruz" belong to no language.
+    text = compiled(_NAME_PARTICLES).sub("", text)
+    parts = (part.strip(_PUNCTUATION) for part in compiled(_WORD_BREAK).split(unicodedata.normalize("NFC", text)))
+    written = [
+        part for part in parts if part.isalpha() and (part.isascii() or not compiled(_OTHER_LETTER).search(part))
+    ]
     points = {language: own + _EXPECTED_POINTS * (language in expected) for language, own in _points(written).items()}
     ranked = sorted(
         (language for language in points if points[language] >= _MIN_POINTS), key=lambda code: -points[code]

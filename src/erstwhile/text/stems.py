@@ -9,10 +9,17 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-import regex
 import Stemmer
 
-from erstwhile.text.languages import LATIN, is_plainly_english, languages_of, script_of, stop_words, words_by_script
+from erstwhile.text.languages import (
+    LATIN,
+    compiled,
+    is_plainly_english,
+    languages_of,
+    script_of,
+    stop_words,
+    words_by_script,
+)
 from erstwhile.text.terms import STOP_WORDS, UNSPACED_SCRIPTS, fold, index_terms
 
 _STEMMED = frozenset(
@@ -31,10 +38,10 @@ _FUNCTION_WORD_WEIGHT, _COMMON_WORD_WEIGHT = 0.03, 0.15
 _CHARACTER_WEIGHT = 0.5
 _MAX_STOP_WORD_CHARACTERS = 8
 
-_UNSPACED_RUN = regex.compile(rf"[{UNSPACED_SCRIPTS}]+")
+_UNSPACED_RUN = rf"[{UNSPACED_SCRIPTS}]+"
 # A Chinese character or a Korean syllable has a meaning by itself. A letter of another script has none.
-_MEANINGFUL = regex.compile(r"[\p{Han}\p{Hangul}]")
-_HIRAGANA = regex.compile(r"\p{Hiragana}")
+_MEANINGFUL = r"[\p{Han}\p{Hangul}]"
+_HIRAGANA = r"\p{Hiragana}"
 
 # A stemmer is not safe to share between threads.
 _local = threading.local()
@@ -106,9 +113,14 @@ def query_weights(query: str, expected: Collection[str], known: Collection[str])
         if any(fold(word) in listed for listed in stops)
         for term in index_terms(word)
     }
-    for run in _UNSPACED_RUN.findall(fold(query)):
+    for run in compiled(_UNSPACED_RUN).findall(fold(query)):
         weights |= _unspaced_weights(run, stops, known)
     return weights
+
+
+def function_words(text: str) -> set[str]:
+    """The terms of a text in another language than English that say nothing about its subject."""
+    return {term for term, weight in query_weights(text, (), ()).items() if weight <= _FUNCTION_WORD_WEIGHT}
 
 
 def _unspaced_weights(run: str, stops: Sequence[frozenset[str]], known: Collection[str]) -> dict[str, float]:
@@ -116,14 +128,16 @@ def _unspaced_weights(run: str, stops: Sequence[frozenset[str]], known: Collecti
     in_stop_word, alone = set[int](), set[int]()
     for start, character in enumerate(run):
         # Japanese writes its endings and particles in hiragana.
-        if _HIRAGANA.match(character) or any(character in listed for listed in stops):
+        if compiled(_HIRAGANA).match(character) or any(character in listed for listed in stops):
             alone.add(start)
         for end in range(start + 2, min(start + _MAX_STOP_WORD_CHARACTERS, len(run)) + 1):
             if any(run[start:end] in listed for listed in stops):
                 in_stop_word.update(range(start, end))
     minor = in_stop_word | alone
     weights = {
-        character: _CHARACTER_WEIGHT if at not in minor and _MEANINGFUL.match(character) else _FUNCTION_WORD_WEIGHT
+        character: _CHARACTER_WEIGHT
+        if at not in minor and compiled(_MEANINGFUL).match(character)
+        else _FUNCTION_WORD_WEIGHT
         for at, character in enumerate(run)
     }
     for places in map(set, pairwise(range(len(run)))):
