@@ -14,7 +14,7 @@ from erstwhile.extraction import statements
 from erstwhile.extraction.classifier import BIAS, Features
 from erstwhile.extraction.own_words import split_sentences
 from erstwhile.extraction.readings import read
-from erstwhile.knowledge.facts import reconciliation
+from erstwhile.knowledge.reconciliation import statements as reconciliation
 from erstwhile.providers.embedding import embedding_model
 
 DATA = Path(__file__).with_name("data")
@@ -57,7 +57,7 @@ def pair_examples() -> list[Example]:
     ]
 
 
-def fit(examples: list[Example]) -> dict[str, float]:
+def fit(examples: list[Example], penalty: float = L2_PENALTY) -> dict[str, float]:
     """Logistic regression with an L2 penalty, by AdaGrad on the whole set."""
     counts = Counter(name for features, _ in examples for name in features)
     names = [BIAS, *sorted(name for name, count in counts.items() if count >= MIN_EXAMPLES_PER_FEATURE)]
@@ -73,7 +73,7 @@ def fit(examples: list[Example]) -> dict[str, float]:
     weights, squares = np.zeros(len(names)), np.full(len(names), 1e-8)
     for _ in range(2000):
         errors = 1 / (1 + np.exp(-np.bincount(rows, values * weights[columns], len(labels)))) - labels
-        gradient = np.bincount(columns, values * errors[rows], len(names)) + L2_PENALTY * weights
+        gradient = np.bincount(columns, values * errors[rows], len(names)) + penalty * weights
         squares += gradient**2
         weights -= 0.5 * gradient / np.sqrt(squares)
     fitted = zip(names, weights.tolist(), strict=True)

@@ -101,7 +101,7 @@ class Local:
         }
         # A server's writes come from many clients and rarely pause, so its enrichment doesn't wait for them.
         bursts = self._bursts if workspace else None
-        schedule = Schedule(self.store, self._worker, self.config, self.now, workspace, self._model)
+        schedule = Schedule(self.store, self._worker, self.config, self.now, workspace)
         # Only an upgrade queues stemming, so a write needn't wake that thread.
         stemming = BackgroundThread(self._worker, "stem", steps.pop("stem"), bursts)
         self._threads = [BackgroundThread(self._worker, name, step, bursts) for name, step in steps.items()]

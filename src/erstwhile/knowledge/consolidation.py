@@ -14,7 +14,6 @@ from erstwhile.config import Config
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
 from erstwhile.knowledge import decay
-from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.records import registry
 from erstwhile.records.evidence import refresh
 from erstwhile.records.registry import SourceEpisode
@@ -78,7 +77,6 @@ class Consolidation:
     # Held around each use of the store. It raises once the store is being closed.
     guard: Callable[[], AbstractContextManager[None]] = nullcontext
     deadline: float = float("inf")
-    model: EmbeddingModel | None = None
     _holder: str = field(default_factory=lambda: secrets.token_hex(8))
     _counts: Counter[str] = field(default_factory=Counter)
     _promoted: set[str] = field(default_factory=set)
@@ -174,11 +172,7 @@ class Consolidation:
             unread = strengths.unconsolidated(tx, limit, through)
             entries = episodes.at(tx, episodes.within_size(tx, unread, max_characters)) if unread else {}
             extracted = extractions.at(tx, list(entries))
-        sources = [extract(entry, extracted.get(position)) for position, entry in sorted(entries.items())]
-        if self.model and sources:
-            for kind in registry.kinds():
-                kind.compare(self._reading, sources, self.model)
-        return sources
+        return [extract(entry, extracted.get(position)) for position, entry in sorted(entries.items())]
 
     @contextmanager
     def _reading(self) -> Iterator[Transaction]:
@@ -261,9 +255,7 @@ class Schedule:
         config: Config,
         now: Callable[[], datetime],
         workspace: str | None,
-        model: EmbeddingModel | None,
     ) -> None:
-        self._model = model
         self._store = store
         self._worker = worker
         self._config = config
@@ -295,7 +287,6 @@ class Schedule:
             now,
             self._worker.open,
             time.monotonic() + _SECONDS_PER_WORKSPACE,
-            self._model,
         )
         consolidation.run(lambda tx: is_due(tx, interval, now))
 

@@ -91,9 +91,7 @@ def consolidate(session: Session, args: Consolidate) -> Consolidated:
     automatically, on a schedule."""
     now, config = session.now(), session.config
     deadline = time.monotonic() + (args.seconds or float("inf"))
-    consolidator = Consolidation(
-        session.store, session.workspace, config.retention, now, session.worker.open, deadline, session.model
-    )
+    consolidator = Consolidation(session.store, session.workspace, config.retention, now, session.worker.open, deadline)
     if args.dry_run:
         return consolidator.dry_run()
     if (earlier := session.receipt(args)) is not None:

@@ -4,7 +4,6 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -12,7 +11,6 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import BaseModel
 
-from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction
 from erstwhile.types.base import JsonObject
@@ -25,7 +23,6 @@ logger = logging.getLogger("erstwhile")
 
 Model = TypeVar("Model", bound=Knowledge)
 Extracted = TypeVar("Extracted")
-Reader = Callable[[], AbstractContextManager[Transaction]]
 
 
 @dataclass
@@ -34,8 +31,6 @@ class SourceEpisode:
 
     entry: LogEntry
     extraction: Extraction | None
-    # By kind, what `Kind.compare` found.
-    compared: dict[str, Any] = field(default_factory=dict)
     _results: dict[object, Any] = field(default_factory=dict)
 
     @cached_property
@@ -87,10 +82,6 @@ class Kind(ABC, Generic[Model]):
     def extract(self, source: SourceEpisode) -> object:
         """The slow part of learning from an episode. It runs outside any transaction."""
         return None
-
-    def compare(self, read: Reader, sources: Sequence[SourceEpisode], model: EmbeddingModel) -> None:
-        """The part of learning that needs an embedder, which must be called outside the transactions of `read`."""
-        return
 
     def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
         """Adds evidence from newly consolidated episodes. `source.extracted(self.extract)` is already computed."""

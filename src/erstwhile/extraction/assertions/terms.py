@@ -49,7 +49,7 @@ class Term:
 
 
 @lru_cache(maxsize=20_000)
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     if not word.isalpha() or word in _UNSTEMMED:
         return word
     is_inflected = is_past(word) or is_participle(word) or is_third_person(word)
@@ -64,8 +64,8 @@ def _listed() -> dict[tuple[str, ...], dict[str, str]]:
     for section, entries in sections("assertion_words").items():
         for spellings in (entry.split("=") for entry in entries if section != "change_words"):
             for spelling in spellings:
-                stems = tuple(map(_stem, spelling.split()))
-                listed.setdefault(stems, {})[section] = " ".join(map(_stem, spellings[0].split()))
+                stems = tuple(map(stem, spelling.split()))
+                listed.setdefault(stems, {})[section] = " ".join(map(stem, spellings[0].split()))
     return listed
 
 
@@ -88,7 +88,7 @@ def _words(clause: str) -> Iterator[tuple[str, int, int]]:
 
 def terms_of(clause: str) -> list[Term]:
     words = list(_words(clause))
-    stems = [_stem(fold(word)) for word, _, _ in words]
+    stems = [stem(fold(word)) for word, _, _ in words]
     terms, start = [], 0
     while start < len(words):
         stops = range(min(start + _MAX_PHRASE_WORDS, len(words)), start, -1)
@@ -124,8 +124,8 @@ def _classified(term: Term, written: str, listed: dict[str, str], *, is_first: b
         return replace(term, key=entity_key(text), kind="value", type="identifier")
     if is_capitalised or (text in NAMES and not NAMES[text].ambiguous):
         # A capital may only start the sentence, so the key is the one that the plain word has.
-        return replace(term, key=_stem(entity_key(text)), kind="value", type="name", classes=frozenset())
-    return term if is_ordinary else replace(term, key=_stem(entity_key(text)), kind="rare")
+        return replace(term, key=stem(entity_key(text)), kind="value", type="name", classes=frozenset())
+    return term if is_ordinary else replace(term, key=stem(entity_key(text)), kind="rare")
 
 
 def _time_key(hour: str, minute: str | None, half: str | None) -> str:
@@ -135,7 +135,7 @@ def _time_key(hour: str, minute: str | None, half: str | None) -> str:
 def _with_unit(number: Term, unit: str) -> Term | None:
     if unit in ("am", "pm") and (time := _TIME.fullmatch(number.key)):
         return replace(number, key=_time_key(time[1], time[2], unit), type="time")
-    listed = _listed().get(tuple(map(_stem, unit.split())), {})
+    listed = _listed().get(tuple(map(stem, unit.split())), {})
     section = next((section for section in _UNITS if section in listed), None)
     if unit == "k" and number.key.isdigit():
         return replace(number, key=f"{number.key}000")

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from erstwhile.extraction.speakers import is_user_turn
-from erstwhile.knowledge.facts import claims, matching, paraphrases, statements
+from erstwhile.knowledge.facts import claims, matching, statements
 from erstwhile.knowledge.facts.episode_claims import claims_of
-from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.records.evidence import source_identity, withdraw
-from erstwhile.records.registry import Kind, Reader, SourceEpisode, register
+from erstwhile.records.registry import Kind, SourceEpisode, register
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.records.views import state_labels
 from erstwhile.store import evidence, knowledge
@@ -60,21 +59,9 @@ class FactKind(Kind[Fact]):
         entry = source.entry
         return [claim for claim in claims_of(entry, source.extraction) if claim.exclusive or not entry.replaced_by]
 
-    def _claimed(self, sources: Sequence[SourceEpisode]) -> list[tuple[LogEntry, FactEvidence]]:
-        return [(source.entry, claim) for source in sources for claim in source.extracted(self.extract) or ()]
-
-    def compare(self, read: Reader, sources: Sequence[SourceEpisode], model: EmbeddingModel) -> None:
-        with read() as tx:
-            pairs = paraphrases.possible_pairs(tx, self._claimed(sources))
-        similar = list(paraphrases.similar_pairs(model, pairs)) if pairs else []
-        for source in sources if similar else ():
-            sentences = {claim.sentence for claim in source.extracted(self.extract) or ()}
-            source.compared[self.name] = [pair for pair in similar if pair.sentence in sentences]
-
     def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
-        supports = matching.learn(
-            uow, self._claimed(sources), [pair for source in sources for pair in source.compared.get(self.name, ())]
-        )
+        claimed = [(source.entry, claim) for source in sources for claim in source.extracted(self.extract) or ()]
+        supports = matching.learn(uow, claimed)
         uow.save()
         latest = [source.entry for source in sources if source.entry.key and not source.entry.replaced_by]
         _withdraw_dropped_claims(uow, latest, supports)

@@ -10,8 +10,10 @@ from erstwhile.extraction.project_rules import overrules
 from erstwhile.extraction.readings import key_terms, read
 from erstwhile.extraction.speakers import is_from_coding_agent
 from erstwhile.extraction.statements import Sentence
-from erstwhile.knowledge.facts import reconciliation, statements
-from erstwhile.knowledge.facts.reconciliation import Outcome
+from erstwhile.knowledge.facts import statements
+from erstwhile.knowledge.reconciliation import comparison
+from erstwhile.knowledge.reconciliation import statements as reconciliation
+from erstwhile.knowledge.reconciliation.statements import Outcome
 from erstwhile.records.evidence import source_identity, withdraw
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence
@@ -21,6 +23,7 @@ from erstwhile.types.knowledge import KnowledgeEntry, LogTime, RecordedKind
 
 # A sentence is compared in full with this many statements: the most similar.
 _MAX_COMPARED = 40
+_MAX_COMPARED_INSTRUCTIONS = 3
 _MIN_STANDING_SIMILARITY = 0.35
 _MAX_TERSE_TERMS = 6
 
@@ -119,6 +122,8 @@ class Learner:
             outcome.related = [index for index in outcome.related if index not in rules]
             outcome.doubts = [index for index in outcome.doubts if index not in rules]
             outcome.repeats = None if outcome.repeats in overruled else outcome.repeats
+        if outcome.repeats is None and not outcome.closes:
+            outcome.repeats = _repeated_instruction(compared, text)
         # Wrongly dropping an allergy is far worse than showing one that is over.
         unsure = [index for index in outcome.closes if not may_close(compared[index], text)]
         outcome.closes = [index for index in outcome.closes if index not in unsure]
@@ -171,6 +176,16 @@ class Learner:
             dropped = {id for id, entry in records.items() if entry.statement_kind and entry.is_in_effect}
             withdraw(self.uow, [row for row in rows if row.record in dropped])
             self.profile[:] = [entry for entry in self.profile if entry.id not in self.uow.removed]
+
+
+def _repeated_instruction(statements: Sequence[KnowledgeEntry], text: str) -> int | None:
+    """A wrong match would lose the new instruction, so only a rewording that the rules confirm counts."""
+    nearest = [index for index, entry in enumerate(statements) if entry.statement_kind == "instruction"]
+    relations = (
+        (index, comparison.relate(statements[index].text, text, "instruction", by_rules_only=True))
+        for index in nearest[:_MAX_COMPARED_INSTRUCTIONS]
+    )
+    return next((index for index, relation in relations if relation == "repeats"), None)
 
 
 def _may_relate(old: KnowledgeEntry, text: str, similarity: float) -> bool:

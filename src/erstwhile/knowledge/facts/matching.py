@@ -4,18 +4,18 @@ Conflicting facts are put in one exclusive topic. Their periods then follow from
 arrival doesn't matter, and forgetting a source undoes what it did.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from erstwhile.extraction.assertions.finder import MAX_ASSERTION_LENGTH
 from erstwhile.extraction.assertions.frames import Frame, frame_of
-from erstwhile.knowledge.facts import alignment, claims
+from erstwhile.knowledge.facts import claims
 from erstwhile.knowledge.facts.claims import Support
 from erstwhile.knowledge.facts.episode_claims import Remark
-from erstwhile.knowledge.facts.paraphrases import Pair, lookup_terms
 from erstwhile.knowledge.facts.term_index import TermIndex, hashed
+from erstwhile.knowledge.reconciliation import comparison
+from erstwhile.knowledge.reconciliation.features import parse
 from erstwhile.log.removal import tombstone_digests
 from erstwhile.records.evidence import evidence_time
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -24,13 +24,18 @@ from erstwhile.text.hashing import digest, digest_number
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import DecisionLinks, FactBody, FactEvidence, KnowledgeEntry, LogTime
 
+# The classifiers see only the facts that share most terms with a sentence, since each pair is a chance of an error.
+_MAX_CLASSIFIED = 3
+_MIN_REMARK_TERMS = 2
+
 
 @dataclass
 class _Known:
     """A fact as it is compared. One that this batch made has no text or body yet."""
 
     fact: KnowledgeEntry
-    frame: Frame | None
+    # None if no later sentence can repeat or change it.
+    text: str | None
     first: LogTime
     last: LogTime
     decision: DecisionLinks | None
@@ -55,7 +60,7 @@ def _links(kind: str, names: Iterable[str]) -> set[int]:
 
 
 def _index_terms(known: _Known) -> set[int]:
-    terms = _terms(known.fact.scope, known.frame)
+    terms = _terms(known.fact.scope, _frame(known.text))
     if links := known.decision:
         terms |= _links("names", links.names) | _links("supersedes", links.supersedes)
     return terms
@@ -66,7 +71,7 @@ def _stored(fact: KnowledgeEntry) -> _Known:
     frame = _frame(fact.content)
     # "Kim adopted a dog" reports an event, which nothing later makes untrue.
     is_state = frame and (frame.tells_change or body.decision or _is_state(frame))
-    return _Known(fact, frame if is_state else None, body.founder[1:3], body.last, body.decision)
+    return _Known(fact, fact.content if is_state else None, body.founder[1:3], body.last, body.decision)
 
 
 def index(tx: Transaction, facts: Iterable[KnowledgeEntry]) -> None:
@@ -75,15 +80,13 @@ def index(tx: Transaction, facts: Iterable[KnowledgeEntry]) -> None:
     )
 
 
-def learn(
-    uow: UnitOfWork, claimed: Sequence[tuple[LogEntry, FactEvidence]], paraphrases: Sequence[Pair]
-) -> list[Support]:
+def learn(uow: UnitOfWork, claimed: Sequence[tuple[LogEntry, FactEvidence]]) -> list[Support]:
     """Returns each claim with the fact that it supports."""
-    matcher = _Matcher(uow, paraphrases)
-    repeating = {pair.sentence for pair in paraphrases}
-    useful = [pair for pair in claimed if not isinstance(pair[1], Remark) or pair[1].sentence in repeating]
-    wanted = _without_forgotten(uow.tx, useful)
-    matcher.stored = uow.with_ids(claims.fact_id(entry.scope, claim) for entry, claim in wanted)
+    matcher = _Matcher(uow)
+    wanted = _without_forgotten(uow.tx, claimed)
+    matcher.stored = uow.with_ids(
+        claims.fact_id(entry.scope, claim) for entry, claim in wanted if not isinstance(claim, Remark)
+    )
     matched = (matcher.match(entry, claim) for entry, claim in sorted(wanted, key=lambda pair: evidence_time(pair[0])))
     supports = [support for support in matched if support]
     claims.learn(uow, supports)
@@ -107,17 +110,12 @@ def _without_forgotten(
 
 
 class _Matcher:
-    def __init__(self, uow: UnitOfWork, paraphrases: Sequence[Pair]) -> None:
+    def __init__(self, uow: UnitOfWork) -> None:
         self._uow = uow
         # The facts that the claims have by their own spelling.
         self.stored: dict[str, KnowledgeEntry] = {}
         self._known: dict[int, _Known] = {}
         self._index = TermIndex(uow.tx)
-        # The facts that this batch's sentences support.
-        self._by_sentence: dict[tuple[str | None, str | None], _Known] = {}
-        self._paraphrases: defaultdict[tuple[str | None, str | None], list[str]] = defaultdict(list)
-        for scope, sentence, earlier in paraphrases:
-            self._paraphrases[scope, sentence].append(earlier)
         self._exclusive: set[str] = set()
         self._joined: set[str] = set()
         self._decisions: list[_Known] = []
@@ -126,11 +124,11 @@ class _Matcher:
         own_id, moment = claims.fact_id(entry.scope, claim), evidence_time(entry)
         if isinstance(claim, Remark):
             # A fact takes its subject and wording from its first source, which a remark can't give.
-            earlier = (known for known in self._paraphrased(entry, claim) if known.first <= moment)
+            repeated, _ = self._compare(entry.scope, claim, moment)
+            earlier = (known for known in repeated if known.first < moment and known.source != entry.id)
             return next((Support(entry, claim, known.fact.id) for known in earlier), None)
         frame = _frame(claim.sentence)
-        repeated, conflicts = self._compare(entry.scope, frame, moment) if frame else ([], [])
-        repeated = repeated or ([] if conflicts else self._paraphrased(entry, claim))
+        repeated, conflicts = self._compare(entry.scope, claim, moment) if frame else ([], [])
         own = self.stored.get(own_id)
         # Two decisions stay two facts, so that superseding one leaves the other.
         repeated = [known for known in repeated if not (claim.decision and known.decision)]
@@ -139,7 +137,7 @@ class _Matcher:
             fact = repeated[0].fact
         else:
             fact = self.stored[own_id] = own or claims.fact_for(self._uow, entry.scope, claim)
-        self._note(fact, claim, frame, moment).source = entry.id
+        self._note(fact, claim, moment).source = entry.id
         if claim.exclusive and fact.id != own_id:
             # It is exclusive in its own spelling, which is not that of this fact's topic.
             claim = claim.model_copy(update={"exclusive": self._is_exclusive(fact) or None})
@@ -155,23 +153,28 @@ class _Matcher:
             claim = claim.model_copy(update={"exclusive": True, "replaces": replaces or None})
         return Support(entry, claim, fact.id)
 
-    def _paraphrased(self, entry: LogEntry, claim: FactEvidence) -> list[_Known]:
-        if not (texts := self._paraphrases.get((entry.scope, claim.sentence))):
-            return []
-        terms = lookup_terms(entry.scope, claim.sentence or "")
-        stored = {known.fact.content: known for known in self._load(self._index.nearest(terms))}
-        return [known for text in texts if (known := self._by_sentence.get((entry.scope, text)) or stored.get(text))]
-
     def _compare(
-        self, scope: str | None, frame: Frame, moment: LogTime
+        self, scope: str | None, claim: FactEvidence, moment: LogTime
     ) -> tuple[list[_Known], list[tuple[_Known, bool]]]:
         """The facts that a claim repeats, and those that it conflicts with, each with whether one ends the other."""
-        repeated, conflicts = [], []
-        for known in self._load(self._index.nearest(_terms(scope, frame))):
-            if known.frame is None or known.fact.scope != scope:
+        repeated: list[_Known] = []
+        conflicts: list[tuple[_Known, bool]] = []
+        if not (claim.sentence and (parsed := parse(claim.sentence))):
+            return repeated, conflicts
+        terms = (
+            hashed(scope, (term.key for term in parsed.content))
+            if isinstance(claim, Remark)
+            else _terms(scope, parsed.frame)
+        )
+        if isinstance(claim, Remark) and len(terms) < _MIN_REMARK_TERMS:
+            return repeated, conflicts
+        for rank, known in enumerate(self._load(self._index.nearest(terms))):
+            if known.text is None or known.fact.scope != scope:
                 continue
-            earlier, later = (known.frame, frame) if known.last <= moment else (frame, known.frame)
-            relation = alignment.relate(earlier, later)
+            earlier, later = (known.text, claim.sentence) if known.last <= moment else (claim.sentence, known.text)
+            # A decision's text is its title and its outcome, which is no single sentence.
+            is_classified = rank < _MAX_CLASSIFIED and not (claim.decision or known.decision)
+            relation = comparison.relate(earlier, later, "assertion", by_rules_only=not is_classified)
             if relation == "repeats":
                 repeated.append(known)
             elif relation in ("closes", "doubts"):
@@ -183,20 +186,22 @@ class _Matcher:
         self._known |= {fact.position: _stored(fact) for fact in self._uow.track(stored.values())}
         return [self._known[position] for position in positions if position in self._known]
 
-    def _note(self, fact: KnowledgeEntry, claim: FactEvidence, frame: Frame | None, moment: LogTime) -> _Known:
+    def _note(self, fact: KnowledgeEntry, claim: FactEvidence, moment: LogTime) -> _Known:
         """Makes a fact known to the later claims of the batch."""
         if (known := self._known.get(fact.position)) is None:
-            frame = frame or _frame(claims.sentence(claim.subject, claim.predicate, claim.object))
+            text = (
+                claim.sentence
+                if _frame(claim.sentence)
+                else claims.sentence(claim.subject, claim.predicate, claim.object)
+            )
+            frame = _frame(text)
             is_state = frame and (claim.sentence or _is_state(frame))
             known = (
-                _stored(fact)
-                if fact.body
-                else _Known(fact, frame if is_state else None, moment, moment, claim.decision)
+                _stored(fact) if fact.body else _Known(fact, text if is_state else None, moment, moment, claim.decision)
             )
             self._known[fact.position] = known
         known.last, known.decision = max(known.last, moment), known.decision or claim.decision
         self._index.add(fact.position, _index_terms(known))
-        self._by_sentence[fact.scope, claim.sentence] = known
         self._decisions += [known] if claim.decision else []
         return known
 

@@ -1,7 +1,6 @@
-"""Deciding whether a lesson rewords or corrects an earlier one.
+"""Comparing two lessons or instructions term by term.
 
-Merging two different lessons loses one of them, so a text must match term by term. Synonyms, word order, the voice of
-the verb and reasons don't count.
+Synonyms, word order, the voice of the verb and reasons don't count.
 """
 
 import re
@@ -13,20 +12,19 @@ from erstwhile.extraction.assertions.finder import find_assertions
 from erstwhile.extraction.assertions.instructions import Instruction, blamed_and_advised, instructions_of
 from erstwhile.extraction.assertions.terms import terms_of
 from erstwhile.extraction.phrases import has_words, plain
-from erstwhile.knowledge.facts import alignment
+from erstwhile.knowledge.reconciliation import assertions
+from erstwhile.knowledge.reconciliation.features import Parsed
 
-_MAX_LENGTH = 1000
 # Of the terms of both texts.
 _MIN_SHARED = 0.66
 # Of the earlier lesson's terms, those that a correction must name.
 _MIN_CORRECTED = 0.55
+_MAX_CLAUSES = 2
 # Code and numbers, in which one character matters.
 _LITERAL = re.compile(r"\S*(?:[\d<>=_/`$]|\w\.\w)\S*|(?<!\S)-+\w\S*")
 
 
 def relate(old_text: str, new_text: str) -> Literal["repeats", "closes"] | None:
-    if max(len(old_text), len(new_text)) > _MAX_LENGTH:
-        return None
     old, new = instructions_of(old_text), instructions_of(new_text)
     if not (old and new):
         return None
@@ -43,9 +41,42 @@ def relate(old_text: str, new_text: str) -> Literal["repeats", "closes"] | None:
         return "closes"
     # A lesson may state a fact, such as a port, and not give an instruction.
     before, after = list(find_assertions(old_text)), list(find_assertions(new_text))
-    if len(before) == len(old) == 1 and any(alignment.relate(before[0].frame, it.frame) == "closes" for it in after):
+    if len(before) == len(old) == 1 and any(assertions.relate(before[0].frame, it.frame) == "closes" for it in after):
         return "closes"
     return None
+
+
+def adds_or_narrows(old: Parsed, new: Parsed) -> bool:
+    """Whether dropping the old lesson would lose advice, however alike the two are."""
+    if "in_addition" in new.cues - old.cues:
+        return True
+    # The classifiers know single pieces of advice, and a longer text may hold several.
+    if len(old.instructions) > _MAX_CLAUSES or len(new.instructions) > _MAX_CLAUSES + 1:
+        return True
+    if len(old.instructions) > 1 and any(
+        2 * len(found.keys & new.keys) < len(found.keys) for found in old.instructions
+    ):
+        return True
+    # With two differences, one is the occasion of the other, as in "retry on a 429" and "never retry on a 400".
+    own = [sum(term.kind == "value" for term in one.lacking_in(other)) for one, other in ((old, new), (new, old))]
+    is_one_clause = len(old.instructions) == len(new.instructions) == 1 and not new.instructions[0].tells_change
+    if is_one_clause and min(own) + (old.instructions[0].is_negative != new.instructions[0].is_negative) > 1:
+        return True
+    # All the words of one, and a name, a flag or a time more.
+    shorter, longer = sorted((_keys(old.instructions), _keys(new.instructions)), key=len)
+    added = [term for term in (*old.content, *new.content) if term.key in longer - shorter]
+    return (
+        is_one_clause
+        and shorter < longer
+        and any(term.kind == "value" or "contrasts" in term.classes for term in added)
+    )
+
+
+def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
+    """Whether the new lesson lacks a command, a number or a name that the old one has."""
+    advised = _keys(old.instructions)
+    lacks_value = any(term.kind == "value" and term.key in advised for term in old.lacking_in(new))
+    return lacks_value or not _literals(old.text) <= _literals(new.text)
 
 
 def _literals(text: str) -> set[str]:

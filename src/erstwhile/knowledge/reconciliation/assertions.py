@@ -12,7 +12,8 @@ from typing import Literal
 from erstwhile.extraction.assertions.frames import Frame
 from erstwhile.extraction.assertions.terms import Term
 from erstwhile.extraction.lexicon import NAMES
-from erstwhile.extraction.morphology import is_verb
+from erstwhile.extraction.morphology import is_past, is_verb
+from erstwhile.knowledge.reconciliation.features import Parsed
 
 _NAMED = ("name", "identifier")
 # Prepositions that give a thing's one place, or the one way in which it is done.
@@ -135,6 +136,26 @@ def differ(old_frame: Frame, new_frame: Frame) -> bool:
     is_narrowed = _has_same_verb(old, new) and bool(old.subject_words or new.subject_words)
     has_other_role = _has_same_shape(old, new) and (old.has_contrast or new.has_contrast)
     return is_narrowed or has_other_role or _is_reversed(old, new) or _has_other_preposition(old, new, shared)
+
+
+def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
+    """Whether the words show a difference that no paraphrase has."""
+    dropped, added = old.lacking_in(new), new.lacking_in(old)
+    if any(_are_comparable(one, other) for one in dropped for other in added if one.kind == other.kind == "value"):
+        return True
+    values = [term for term in old.content if term.kind == "value"]
+    # The value that a sentence gives is most often its last. Opinions and small talk have no name or number.
+    if values[-1] in dropped if values else len(old.content) - len(dropped) < 2:
+        return True
+    has_other_cue = not (old.cues ^ new.cues).isdisjoint(("negation", "from_now_on"))
+    has_other_order = {"sequence_before", "sequence_after"} <= old.cues ^ new.cues
+    if has_other_cue or has_other_order or any(map(_reports_change, (*dropped, *added))):
+        return True
+    return bool(old.frame and new.frame and _is_reversed(_Side(old.frame, new.frame), _Side(new.frame, old.frame)))
+
+
+def _reports_change(term: Term) -> bool:
+    return is_past(term.head) and not term.classes.isdisjoint(("changes", "endings"))
 
 
 def _says_the_same(old: _Side, new: _Side, shared: list[Term]) -> bool:

@@ -1,0 +1,1 @@
+"""Deciding whether a sentence repeats, replaces or leaves alone an earlier one."""

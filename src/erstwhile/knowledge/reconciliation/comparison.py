@@ -1,0 +1,97 @@
+"""The one comparison of two sentences that facts, lessons and a user's instructions go through.
+
+Rules for the sentence's form decide the plain cases. Two classifiers, fitted on all forms together, check the repeats
+that the rules find, and decide the free paraphrases, and the corrections of lessons.
+"""
+
+from typing import Literal
+
+from erstwhile.extraction import classifier
+from erstwhile.extraction.classifier import Features
+from erstwhile.knowledge.reconciliation import assertions, instructions
+from erstwhile.knowledge.reconciliation.features import Parsed, features, parse
+
+Form = Literal["assertion", "instruction"]
+# `doubts` is for a sentence that may have replaced the other.
+Relation = Literal["repeats", "closes", "doubts"]
+
+MAX_LENGTH = 1000
+# Of the shorter sentence's terms.
+_MIN_SHARED = 0.25
+# The classifiers' probabilities. A dropped lesson is lost, unless the new one has a match for each of its terms.
+_CONFIRMED = 0.5
+_REPEATS = 0.75
+_REDUNDANT, _REDUNDANT_IF_COVERED = 0.94, 0.8
+_COVERED = 0.6
+# A feature that is small unless both sentences have something of their own.
+_MUTUAL = (
+    "own",
+    "own value",
+    "no match",
+    "missing match",
+    "most missing match",
+    "most missing nearest",
+    "missing in subject",
+    "missing verb",
+    "most missing word",
+)
+_WORD_VALUE = 0.6
+
+
+def relate(old_text: str, new_text: str, form: Form, *, by_rules_only: bool = False) -> Relation | None:
+    """None if both hold, and say different things."""
+    if max(len(old_text), len(new_text)) > MAX_LENGTH:
+        return None
+    old, new = parse(old_text), parse(new_text)
+    if not (old and new):
+        return None
+    ruled = by_rules(old, new, form)
+    is_same_terms = not (old.lacking_in(new) or new.lacking_in(old))
+    if (
+        ruled in ("closes", "doubts")
+        or (ruled and is_same_terms)
+        or not (ruled or (_may_be_related(old, new) and not by_rules_only))
+    ):
+        return ruled
+    found = pair_features(old, new, form, ruled)
+    # The chance that the old sentence is not needed now, and if so, that a change is the reason.
+    redundant, changed = (classifier.probability(name, found) for name in ("redundant", "changed"))
+    if ruled and redundant * (1 - changed) >= _CONFIRMED:
+        return "repeats"
+    if form == "assertion":
+        # Only the rules close a fact: the classifiers too often take another attribute for a new value.
+        is_repeat = redundant * (1 - changed) >= _REPEATS and not assertions.rule_out_repeat(old, new)
+        return "repeats" if is_repeat else None
+    is_covered = found.get("#old worst match", 0) >= _COVERED
+    if redundant < (_REDUNDANT_IF_COVERED if is_covered else _REDUNDANT) or instructions.adds_or_narrows(old, new):
+        return None
+    return "closes" if changed >= _CONFIRMED else None if instructions.rule_out_repeat(old, new) else "repeats"
+
+
+def by_rules(old: Parsed, new: Parsed, form: Form) -> Relation | None:
+    if form == "instruction":
+        return instructions.relate(old.text, new.text)
+    return assertions.relate(old.frame, new.frame) if old.frame and new.frame else None
+
+
+def _may_be_related(old: Parsed, new: Parsed) -> bool:
+    keys = [{term.key for term in side.content} for side in (old, new)]
+    return len(keys[0] & keys[1]) >= _MIN_SHARED * min(map(len, keys))
+
+
+def pair_features(old: Parsed, new: Parsed, form: Form, ruled: Relation | None) -> Features:
+    """Each measure counts once for all forms, and once more for its own."""
+    found = features(old, new) | {f"rule: {ruled}": 2.0}
+    for name in _MUTUAL:
+        found[f"both {name}"] = min(found[f"old {name}"], found[f"new {name}"])
+        found[f"both {name}, in parallel"] = found[f"both {name}"] * found["parallel"] / 2
+    if form == "assertion":
+        found["differ"] = bool(old.frame and new.frame and assertions.differ(old.frame, new.frame))
+    found = {name: value for name, value in found.items() if value}
+    words = {
+        f"{name}: {term.text}": _WORD_VALUE
+        for name, side, other in (("old", old, new), ("new", new, old))
+        for term in side.terms
+        if term.key not in other.keys
+    }
+    return {f"#{prefix}{name}": value for prefix in ("", f"{form} ") for name, value in found.items()} | words
