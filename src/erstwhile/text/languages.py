@@ -62,7 +62,7 @@ _ACCENTED_NAME = r"\b(?![A-Za-z]+\b)\p{Lu}\p{Ll}{3,}"
 _NAME_PARTICLES = r"(?<=\b\p{Lu}\p{Ll}+ )(?:de la|del?|d[aiu]|dos|van(?: de[nr]?)?|von) (?=\p{Lu})"
 _WORD_BREAK = r"[\s'’]+"
 # The lists have single letters, digits and signs, which say nothing about a language.
-_NOT_WORDS = frozenset(string.printable)
+_ASCII = frozenset(string.printable)
 
 
 # An identifier is not safe to share between threads.
@@ -94,7 +94,7 @@ def languages_of(text: str, expected: Collection[str] = ()) -> list[str]:
     The `expected` languages are favoured, as when a few words could be Spanish or Portuguese.
     """
     languages = _latin_languages(text, expected)
-    if text.isascii() or not compiled(_OTHER_LETTER).search(text):
+    if not _has_other_letters(text) or not compiled(_OTHER_LETTER).search(text):
         return languages
     # A single letter is more often a symbol than a word.
     scripts = {script: words for script, words in words_by_script(text).items() if len(words) > 1 or len(words[0]) > 1}
@@ -106,7 +106,7 @@ def languages_of(text: str, expected: Collection[str] = ()) -> list[str]:
 
 def is_foreign(text: str) -> bool:
     """Whether a text is mostly in another language than English. A quoted word doesn't make it so."""
-    if text.isascii():
+    if not _has_other_letters(text):
         return bool(_latin_languages(text, ()))
     others = len(compiled(_OTHER_LETTER).findall(text))
     if others > _MAX_SHARE_IN_OTHER_SCRIPTS * (others + len(compiled(_LATIN_LETTER).findall(text))):
@@ -147,7 +147,7 @@ def _english_words() -> frozenset[str]:
 
 @cache
 def _foreign_stop_words() -> frozenset[str]:
-    return frozenset().union(*map(_listed, _LATIN_LANGUAGES)) - STOP_WORDS - _NOT_WORDS
+    return frozenset().union(*map(_listed, _LATIN_LANGUAGES)) - STOP_WORDS - _ASCII
 
 
 def _guess(words: Sequence[str]) -> tuple[str, float]:
@@ -167,6 +167,13 @@ def _language_in_script(script: str, words: Sequence[str]) -> str:
     return guess if guess in languages and probability >= _MIN_PROBABILITY else languages[0]
 
 
+def _has_other_letters(text: str) -> bool:
+    """Whether a text has a letter or an accent beyond ASCII. A curly quote, a dash and an emoji are neither."""
+    return not text.isascii() and any(
+        character.isalpha() or unicodedata.combining(character) for character in set(text) - _ASCII
+    )
+
+
 def _has_foreign_words(text: str) -> bool:
     """Whether a text has stop words of other languages, and not far more English ones."""
     tokens = set(text.lower().split())
@@ -176,7 +183,7 @@ def _has_foreign_words(text: str) -> bool:
 
 def _latin_languages(text: str, expected: Collection[str]) -> list[str]:
     text = text[:_MAX_CHARACTERS]
-    if is_plainly_english(text) or (text.isascii() and not _has_foreign_words(text)):
+    if is_plainly_english(text) or not (_has_other_letters(text) or _has_foreign_words(text)):
         return []
     # Code, paths, numbers and a name such as "Maria de la Cruz" belong to no language.
     text = compiled(_NAME_PARTICLES).sub("", text)
@@ -201,7 +208,7 @@ def _points(written: Sequence[str]) -> dict[str, float]:
     names = {word.lower() for word in written[1:] if word[0].isupper()}
     weights = {
         word: 1 if word in STOP_WORDS else (0.5 if word in english else 1) * (0.5 if word in names else 1)
-        for word in words - (_NOT_WORDS - STOP_WORDS)
+        for word in words - (_ASCII - STOP_WORDS)
     }
     points = {
         language: sum(map(weights.__getitem__, _listed(language).intersection(weights)))

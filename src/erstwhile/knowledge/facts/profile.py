@@ -111,7 +111,8 @@ class ProfileLearning:
         if not (self._model and texts):
             return
         try:
-            if missing := [text for text in dict.fromkeys(texts) if text not in work.vectors]:
+            readable = filter(self._model.can_read, dict.fromkeys(texts))
+            if missing := [text for text in readable if text not in work.vectors]:
                 work.vectors |= zip(missing, self._model.documents(missing), strict=True)
             work.baseline = self._model.baseline()
         except Exception as error:  # noqa: BLE001 - an allergy must be learned even while the embedder is down
