@@ -16,7 +16,11 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, Literal
 
+import numpy as np
+
 from erstwhile import Memory
+from erstwhile.config import EmbedderConfig
+from erstwhile.providers.embedding import embedding_model
 from erstwhile.text.terms import STOP_WORDS
 
 K = 10
@@ -68,13 +72,15 @@ def _conversation(sample: dict[str, Any]) -> Conversation:
 
 
 @contextmanager
-def remembered(conversation: Conversation, store: str | None, config: str | None) -> Iterator[tuple[Memory, list[str]]]:
-    """A new workspace that holds the conversation, and the ids of its turns."""
+def remembered(
+    turns: list[dict[str, Any]], store: str | None, config: str | None
+) -> Iterator[tuple[Memory, list[str]]]:
+    """A new workspace that holds the turns, and their ids."""
     with (
         tempfile.TemporaryDirectory() as folder,
         Memory(store or Path(folder, "locomo.db"), f"locomo-{secrets.token_hex(4)}", config or {}) as memory,
     ):
-        ids = memory.remember(conversation.turns)
+        ids = memory.remember(turns)
         if (left := memory.flush()).pending:
             raise SystemExit(f"The turns could not be enriched: {left}")
         yield memory, ids
@@ -107,11 +113,11 @@ def aged(conversation: Conversation, store: str | None, config: str | None) -> I
 
 
 @contextmanager
-def plain_bm25(conversation: Conversation) -> Iterator[Search]:
+def plain_bm25(turns: list[dict[str, Any]]) -> Iterator[Search]:
     """SQLite's own BM25 over "author: text", with Porter stemming and no stop words in the query."""
     with closing(sqlite3.connect(":memory:")) as index:
         index.execute("CREATE VIRTUAL TABLE turns USING fts5(text, tokenize='porter unicode61')")
-        rows = [(place, f"{turn['author']}: {turn['content']}") for place, turn in enumerate(conversation.turns)]
+        rows = [(place, f"{turn['author']}: {turn['content']}") for place, turn in enumerate(turns)]
         index.executemany("INSERT INTO turns (rowid, text) VALUES (?, ?)", rows)
 
         def search(question: str) -> list[int]:
@@ -120,6 +126,13 @@ def plain_bm25(conversation: Conversation) -> Iterator[Search]:
             return [row[0] for row in index.execute("SELECT rowid FROM turns(?) ORDER BY rank LIMIT ?", (match, K))]
 
         yield search
+
+
+def vectors_alone(turns: list[dict[str, Any]]) -> Search:
+    model = embedding_model(EmbedderConfig())
+    assert model is not None
+    vectors = model.documents([f"{turn['author']}: {turn['content']}" for turn in turns])
+    return lambda question: np.argsort(-vectors @ model.queries([question])[0]).tolist()
 
 
 class Table:
@@ -147,13 +160,16 @@ def main() -> None:
     parser.add_argument("--store", help="Default: a temporary SQLite file")
     parser.add_argument("--config", help="Default: the default settings")
     parser.add_argument("--aged", action="store_true", help="Also measure after consolidation and a year of fading")
+    parser.add_argument("--vectors", action="store_true", help="Also measure the embedding model alone")
     arguments = parser.parse_args()
     table = Table()
     for conversation in load(arguments.path):
-        with plain_bm25(conversation) as search:
+        with plain_bm25(conversation.turns) as search:
             table.score("Plain BM25", conversation, search)
-        with remembered(conversation, arguments.store, arguments.config) as (memory, ids):
+        with remembered(conversation.turns, arguments.store, arguments.config) as (memory, ids):
             table.score("Erstwhile", conversation, through(memory, ids))
+        if arguments.vectors:
+            table.score("Vectors alone", conversation, vectors_alone(conversation.turns))
         if arguments.aged:
             with aged(conversation, arguments.store, arguments.config) as (memory, ids):
                 table.score("A year on, episodes alone", conversation, through(memory, ids, "message"))

@@ -6,6 +6,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
+from erstwhile.extraction.speakers import role_of
 from erstwhile.store import Transaction, episodes, extractions, jobs, knowledge, passages
 from erstwhile.store.base import Passage, batches
 from erstwhile.text import terms
@@ -108,25 +109,18 @@ def _field_terms(entry: LogEntry) -> list[str]:
 def _author_markers(entry: LogEntry) -> list[str]:
     words = (entry.author or "").split()
     parts = [terms.name_part_marker(word) for word in words] if 1 < len(words) <= _MAX_NAME_WORDS else []
-    return [terms.author_marker(entry.author), *parts] if entry.author else []
+    # A chat's role counts as a second name of the author.
+    names = filter(None, [entry.author, role_of(entry) if entry.type == "message" else None])
+    return [*map(terms.author_marker, names), *parts]
 
 
 def _link_markers(entry: LogEntry) -> list[str]:
     if entry.type != "decision":
         return [terms.source_marker(source) for source in conventions.sources(entry)]
     names = map(terms.decision_marker, conventions.decision_names(entry))
-    amended = map(_amends_marker, conventions.decision_names(entry, "supersedes_in_part"))
-    return [*names, *map(terms.supersedes_marker, conventions.decision_names(entry, "supersedes")), *amended]
-
-
-def _amends_marker(name: str) -> str:
-    return terms.supersedes_marker(f"part of {name}")
-
-
-def amendment_markers(entry: LogEntry) -> list[str]:
-    """The markers of the decisions that supersede a part of this one. Either side may state that."""
-    stated_here = map(terms.decision_marker, conventions.decision_names(entry, "superseded_in_part_by"))
-    return [*stated_here, *map(_amends_marker, conventions.decision_names(entry))]
+    superseded = map(terms.supersedes_marker, conventions.decision_names(entry, "supersedes"))
+    amended = map(terms.supersedes_marker, conventions.decision_names(entry, "supersedes_in_part"))
+    return [*names, *superseded, *map(terms.amends_marker, amended)]
 
 
 def successor_markers(entry: LogEntry) -> list[str]:
@@ -147,6 +141,8 @@ def _episode_traits(entry: LogEntry) -> Traits:
         traits["subject"] = subject[:_MAX_SUBJECT_TERMS]
     if entry.type == "decision":
         traits["retired"], traits["successors"] = conventions.is_retired(entry), successor_markers(entry)
+        if amending := conventions.decision_names(entry, "superseded_in_part_by"):
+            traits["amended_by"] = [terms.decision_marker(name) for name in amending]
     elif entry.type == "task":
         traits["ticket"] = conventions.ticket_group(entry)
     elif entry.type == "observation" and (confidence := conventions.confidence(entry)) is not None:

@@ -130,9 +130,10 @@ def hit(result: Hit) -> str:
     # A fact that has no other source adds nothing to its episode.
     details += labels(fact=result.fact, sources=result.support) if result.support > bool(result.fact) else ""
     details += labels(says=result.fact_text, supersedes=result.supersedes, superseded_by=result.superseded_by)
-    if result.excerpt:
+    content = result.passage or result.content
+    if result.excerpt or result.passage:
         details += f" excerpt{labels(under=result.heading)}"
-    content = mask_excerpt(result.content) if result.excerpt else result.content
+        content = mask_excerpt(content)
     day = in_offset(result.timestamp, result.utc_offset).date()
     return f"{result.id} {result.type} {day}{_origin_labels(result)}{details}: {compact_json(content)}"
 

@@ -1,12 +1,13 @@
 """Candidate retrieval: collecting the hundred or so passages to rank."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, tzinfo
 
 import numpy as np
 from numpy.typing import NDArray
 
+from erstwhile.search.chats import ASSISTANT_MARKERS, SHORT_REPLY, Reply, is_by
 from erstwhile.search.query import ParsedQuery
 from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
@@ -25,6 +26,8 @@ _EXTRA_CANDIDATES = 40
 # How many turns get their neighbours fetched: overall, and for each extra search by name, decision or date.
 _EXPANDED_TURNS, _EXPANDED_TURNS_PER_SEARCH = 14, 5
 _COSINE_WEIGHT = 1.5
+# If an assistant wrote this share of the candidates, the search is repeated without its passages.
+_CROWDING_SHARE = 0.25
 _MAX_CANDIDATES = 50_000
 _MAX_TERMS = 48
 _MAX_DATE_SPANS = 3
@@ -46,6 +49,7 @@ class Pool:
     passages: dict[int, tuple[Passage, Vector | None]] = field(default_factory=dict)
     tickets: dict[str, TicketState] = field(default_factory=dict)
     matches: Matches | None = None
+    replies: dict[int, Reply] = field(default_factory=dict)
 
     def add(self, rows: list[tuple[Passage, Vector | None]]) -> None:
         self.passages.update((passage.id, (passage, vector)) for passage, vector in rows)
@@ -94,6 +98,10 @@ def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, select
         ):
             break
         limit *= 4
+    replies = {passage.id for passage in pool if is_by(ASSISTANT_MARKERS, passage)}
+    if max(map(len, results)) == limit and len(replies) >= _CROWDING_SHARE * len(pool.passages):
+        others = _search(tx, weights, vector, selection, max(INITIAL_CANDIDATES, 2 * k), ASSISTANT_MARKERS)
+        pool.fetch(tx, [id for ids in others for id in ids])
     extra = (
         [tx.store.matching(tx, dict.fromkeys(question.exact, 1.0), selection, _EXTRA_CANDIDATES)]
         if question.exact
@@ -108,7 +116,7 @@ def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, select
     # A decision is scored as a whole, because its rationale and its subject are often in different sections.
     decisions = {passage.position for passage in pool if passage.traits["type"] == "decision" and question.asks_why}
     pool.add(passages.of_episodes(tx, sorted(decisions)))
-    to_expand = _turns_to_expand(pool, question, vector, max(_EXPANDED_TURNS, 7 * k // 5))
+    to_expand = _turns_to_expand(pool, replies, question, vector, max(_EXPANDED_TURNS, 7 * k // 5))
     _add_neighbours(
         tx, pool, selection, [*to_expand, *(id for ids in extra for id in ids[:_EXPANDED_TURNS_PER_SEARCH])]
     )
@@ -125,12 +133,26 @@ def add_matches(tx: Transaction, pool: Pool, matches: Matches, selection: Select
     _add_tasks(tx, pool, selection)
 
 
+def add_questions(tx: Transaction, pool: Pool, selection: Selection) -> None:
+    """Notes the length of each of an assistant's messages, and adds the turn that it answers."""
+    if positions := {passage.position for passage in pool if is_by(ASSISTANT_MARKERS, passage)}:
+        extents = passages.extents(tx, positions)
+        pool.replies = {at: Reply((slot or 0) - 1, characters) for at, (slot, characters) in extents.items()}
+        slots = {reply.question_slot for reply in pool.replies.values()} - {passage.slot for passage in pool}
+        pool.add(passages.in_slots(tx, sorted(slots), selection))
+
+
 def _search(
-    tx: Transaction, weights: dict[str, float], vector: Vector | None, selection: Selection, limit: int
+    tx: Transaction,
+    weights: dict[str, float],
+    vector: Vector | None,
+    selection: Selection,
+    limit: int,
+    without: Collection[str] = (),
 ) -> list[list[int]]:
     return [
-        tx.store.matching(tx, weights, selection, limit) if weights else [],
-        tx.store.nearest(tx, vector, selection, limit) if vector is not None else [],
+        tx.store.matching(tx, weights, selection, limit, without) if weights else [],
+        tx.store.nearest(tx, vector, selection, limit, without) if vector is not None else [],
     ]
 
 
@@ -165,9 +187,16 @@ def _within(selection: Selection, first: int, last: int, zone: tzinfo | None) ->
     return replace(selection, since=max(since, selection.since or since), until=min(until, selection.until or until))
 
 
-def _turns_to_expand(pool: Pool, question: ParsedQuery, vector: Vector | None, limit: int) -> list[int]:
+def _turns_to_expand(
+    pool: Pool, replies: set[int], question: ParsedQuery, vector: Vector | None, limit: int
+) -> list[int]:
     """The best turns by a cheap score. Fetching every turn's neighbours doubles the cost and doesn't improve recall."""
-    turns = [row for row in pool.passages.values() if row[0].slot]
+    # The neighbours of a passage of a long reply are mostly the rest of that reply.
+    turns = [
+        row
+        for row in pool.passages.values()
+        if row[0].slot and not (row[0].id in replies and row[0].stop > SHORT_REPLY)
+    ]
     total_weight = sum(question.weights.values()) or 1
     shares = [(term, question.weights[term] / total_weight) for term in question.known]
     covered = [sum([share for term, share in shares if term in turn.terms]) for turn, _ in turns]

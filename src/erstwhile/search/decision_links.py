@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from erstwhile.log.index import amendment_markers, indexed_at
+from erstwhile.log.index import indexed_at
 from erstwhile.search.candidates import Pool
 from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.store import Transaction
+from erstwhile.store.base import Passage
+from erstwhile.text.terms import amends_marker
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Selection
@@ -60,25 +62,34 @@ def decisions_by_marker(pool: Pool) -> dict[str, set[int]]:
 
 def link_decisions(tx: Transaction, pool: Pool, selection: Selection) -> DecisionLinks:
     """Adds to the pool the decisions that amend a candidate."""
-    positions = {passage.position for passage in pool if passage.traits["type"] == "decision"}
-    if not positions:
+    wanted = {passage.position: _amendment_markers(passage) for passage in _decisions(pool).values()}
+    if not wanted:
         return DecisionLinks()
-    entries = dict(indexed_at(tx, positions))
-    wanted = {position: amendment_markers(entry) for position, entry in entries.items()}
     if indexed := tx.store.frequencies(tx, sorted({marker for markers in wanted.values() for marker in markers})):
         pool.fetch(tx, tx.store.matching(tx, dict.fromkeys(indexed, 1.0), selection, _MAX_AMENDMENTS))
-    decisions = [passage for passage in pool if passage.traits["type"] == "decision"]
-    entries |= indexed_at(tx, {passage.position for passage in decisions} - positions)
     by_marker = decisions_by_marker(pool)
-    successors = {passage.position: passage.traits["successors"] for passage in decisions}
-    amended_by = _linked(wanted, by_marker)
+    successors = {position: passage.traits["successors"] for position, passage in _decisions(pool).items()}
+    superseded_by, amended_by = _linked(successors, by_marker), _linked(wanted, by_marker)
+    links = [*superseded_by.items(), *amended_by.items()]
+    entries = indexed_at(tx, {position for old, later in links for position in (old, *later)})
     # A proposal or a rejected record has amended nothing.
     in_force = {position for position, entry in entries.items() if _is_in_force(entry)}
     return DecisionLinks(
-        _linked(successors, by_marker),
+        superseded_by,
         {position: later & in_force for position, later in amended_by.items() if later & in_force},
         {position: entry.id for position, entry in entries.items()},
     )
+
+
+def _decisions(pool: Pool) -> dict[int, Passage]:
+    """One passage of each decision."""
+    return {passage.position: passage for passage in pool if passage.traits["type"] == "decision"}
+
+
+def _amendment_markers(passage: Passage) -> list[str]:
+    """The markers of the decisions that supersede a part of this one. Either side may state that."""
+    successors = passage.traits["successors"]
+    return [*passage.traits.get("amended_by", ()), *set(map(amends_marker, successors)).difference(successors)]
 
 
 def _is_in_force(entry: LogEntry) -> bool:

@@ -9,11 +9,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from erstwhile.extraction.assertions.frames import clauses, frame_of
-from erstwhile.extraction.lexicon import sections
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.search.candidates import Pool
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import ScoredEpisode
+from erstwhile.search.updates import CHANGE_TERMS
 from erstwhile.store import Transaction, episodes, evidence, knowledge, passages
 from erstwhile.store.base import Passage
 from erstwhile.text.terms import STOP_WORDS, index_terms
@@ -27,13 +27,6 @@ _TIE_BREAK = 1e-3
 # A source with more words than this, beyond its claim's, says something else too.
 _MAX_OTHER_WORDS = 6
 _MAX_UPDATE_WORDS = 30
-_CHANGE_TERMS = frozenset(
-    term
-    for section in ("changes", "endings", "change_words")
-    for entry in sections("assertion_words")[section]
-    if " " not in entry
-    for term in index_terms(entry)
-)
 
 
 @dataclass
@@ -50,6 +43,8 @@ class FactSources:
     facts: dict[int, KnowledgeEntry] = field(default_factory=dict)
     # For a fact, and each of its sources that says nothing else, the fact's id.
     copies: dict[int, str] = field(default_factory=dict)
+    # For a current statement of the profile, and each message that makes one, the kinds of those statements.
+    statements: dict[int, set[str]] = field(default_factory=dict)
 
     def involves(self, passage: Passage) -> bool:
         position = passage.position
@@ -112,11 +107,13 @@ class FactSources:
 
     def label(self, position: int, hit: Hit) -> Hit:
         if position in self.corrected:
-            return hit.model_copy(update={"content": without(hit.content, self.corrected[position]), "excerpt": True})
+            wrong = self.corrected[position]
+            passage = (hit.passage and without(hit.passage, wrong)) or None
+            return hit.model_copy(update={"content": without(hit.content, wrong), "passage": passage, "excerpt": True})
         is_disputed = any(position in sides for sides in self.disputes)
         status = "superseded" if position in self.superseded else "contested" if is_disputed else hit.status
         if (fact := self.facts.get(position)) is None:
-            return hit.model_copy(update={"status": status})
+            return hit if status == hit.status else hit.model_copy(update={"status": status})
         # A claim that was given with an episode may be nowhere in its text.
         claimed = set(index_terms(f"{fact.body['subject']} {fact.body['object']}")) - STOP_WORDS
         is_unstated = hit.type != "decision" and 3 * len(claimed - set(index_terms(hit.content))) > len(claimed)
@@ -135,7 +132,7 @@ def _may_update(newer: ScoredEpisode, older: ScoredEpisode) -> bool:
         return False
     both = sum(one and other for one, other in zip(newer.has_term, older.has_term, strict=True))
     is_on_subject = 3 * both >= 2 * sum(older.has_term) and len(words & older.passage.words - STOP_WORDS) >= 2
-    return is_on_subject and (not words.isdisjoint(_CHANGE_TERMS) or older.total - newer.total < _CLOSE_POINTS)
+    return is_on_subject and (not words.isdisjoint(CHANGE_TERMS) or older.total - newer.total < _CLOSE_POINTS)
 
 
 def _is_aside(text: str, fact: str) -> bool:
@@ -193,6 +190,9 @@ def reconcile_pool(tx: Transaction, pool: Pool, question: ParsedQuery, now: date
         if passage.position in dropped:
             del pool.passages[passage.id]
     _mark_closed_statements(result, claims, now)
+    for position, fact in [*pooled.items(), *((claim.position, claim.fact) for claim in claims)]:
+        if fact.statement_kind and fact.period_at(now):
+            result.statements.setdefault(position, set()).add(fact.statement_kind)
     others = [claim for claim in claims if not (claim.fact.statement_kind or claim.position in result.corrected)]
     if others or pooled:
         relevant = _note_facts(result, pool, others, question, now)

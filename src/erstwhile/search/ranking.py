@@ -16,14 +16,13 @@ from numpy.typing import NDArray
 from erstwhile.log.index import embedded_text
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search.candidates import DAYS_AFTER, Pool, cosines, day_spans
+from erstwhile.search.chats import Chat, Reply, Values
 from erstwhile.search.query import Author, ParsedQuery
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
 from erstwhile.text.terms import BM25_B, BM25_K1
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.search import TURN_BITS
-
-Values = NDArray[np.float64]
 
 # The credit for a query term that occurs this many turns before or after the passage.
 _OFFSETS, _CREDIT = np.array([-2, -1, 0, 1, 2]), np.array([0.6, 0.8, 1.0, 0.6, 0.4])
@@ -33,10 +32,14 @@ _LONG_TURN = 60
 _SHORT_TEXT = 60
 _EPISODE_BM25_B = 0.75
 # A passage outside a conversation has no turns to compare with, so it gets the values of a typical informative turn.
-_DEFAULT_FRESHNESS = 0.8
-_DEFAULT_LENGTH = 0.75
+DEFAULT_FRESHNESS = 0.8
+DEFAULT_LENGTH = 0.75
+# A user's question of up to this many content words says nothing itself. One of twice as many tells as much as it asks.
+_BARE_QUESTION = 6
+# How much the cosine counts, beside the share of the query's terms, in choosing the passage to show.
+_EXCERPT_COSINE_WEIGHT = 1.5
 
-# Fitted on conversations by `benchmarks.ranking`.
+# Fitted by `benchmarks.ranking`.
 WEIGHTS: dict[str, float] = json.loads(files(__package__).joinpath("weights.json").read_text("utf-8"))
 # Not fitted, because conversations have no titles.
 _SUBJECT_WEIGHT = 1.0
@@ -52,7 +55,7 @@ _MIN_LOGIT = -11.0
 
 @dataclass(frozen=True)
 class CandidateFeatures:
-    """One value per passage for each feature. A feature is named `signal.feature`."""
+    """One value per passage for each feature. A feature is named `signal.feature`, and may be left out if it is 0."""
 
     passages: list[Passage]
     features: dict[str, Values]
@@ -60,6 +63,7 @@ class CandidateFeatures:
     # How well the passage itself, without its neighbours, matches the query.
     cosine: Values
     has_term: Values
+    own_match: Values
 
 
 def compute_features(
@@ -67,6 +71,8 @@ def compute_features(
     question: ParsedQuery,
     query: Vector | None,
     mean_length: float,
+    replies: Mapping[int, Reply] | None = None,
+    statements: Mapping[int, set[str]] | None = None,
 ) -> CandidateFeatures:
     candidates = sorted(candidates, key=lambda item: (item[0].slot or item[0].position << TURN_BITS, item[0].id))
     passages = [passage for passage, _ in candidates]
@@ -84,19 +90,24 @@ def compute_features(
     damping = BM25_K1 * (1 - BM25_B + BM25_B * lengths / mean_length)
     has_vector, cosine = cosines([vector for _, vector in candidates], query)
     # A passage without a vector gets a cosine estimated from its keywords, so that it can compete.
-    cosine = np.where(has_vector, cosine, 0.65 * np.sqrt(has_term @ shares))
+    covered = has_term @ shares
+    cosine = np.where(has_vector, cosine, 0.65 * np.sqrt(covered))
 
-    neighbours = _Neighbours(passages)
-    is_turn = np.array([passage.slot is not None for passage in passages])
+    neighbours, chat = _Neighbours(passages), Chat(passages, replies or {}, statements or {})
+    # What a user tells an assistant is scored like a note: its length and novelty say little about its worth.
+    is_turn = np.array([passage.slot is not None for passage in passages]) & ~chat.is_user
     question_share = np.array([trait.get("question", 0) for trait in traits], float)
-    replies = np.array([trait.get("reply", False) for trait in traits])
+    is_reply = np.array([trait.get("reply", False) for trait in traits])
     share_of = dict(zip(terms, shares.tolist(), strict=True))
     asked = np.array(
         [sum([share_of.get(term, 0) for term in trait["asked"]]) if "asked" in trait else 0 for trait in traits], float
     )
     days = np.array([trait["day"] for trait in traits])
     spans = day_spans(question, set(days.tolist()))
-    window = (neighbours.window(has_term) * _CREDIT[:, None, None]).max(axis=0) @ shares
+    # A long reply matches too much to say anything about its neighbours.
+    lent = 1 - chat.long_reply
+    nearby_terms = (neighbours.window(has_term * lent[:, None]) * _CREDIT[:, None, None]).max(axis=0)
+    window = np.maximum(nearby_terms, has_term) @ shares
     zeros = np.zeros(len(passages))
     # A decision has one subject and is scored as a whole. In other long texts, one passage may be all that matters.
     is_decision = np.array([trait["type"] == "decision" for trait in traits])
@@ -106,11 +117,11 @@ def compute_features(
         "keywords.bm25": (counts * (BM25_K1 + 1) / (counts + damping[:, None])) @ shares,
         "keywords.window": np.where(is_decision, whole, window),
         "meaning.cosine": cosine,
-        "context.window_cosine": neighbours.window(cosine).max(axis=0),
+        "context.window_cosine": np.maximum(neighbours.window(cosine * lent).max(axis=0), cosine),
         "context.session_cosine": neighbours.session_max(cosine),
         "context.session_terms": np.where(is_decision, whole, neighbours.session_max(has_term) @ shares),
-        "context.answers_cosine": neighbours.previous(np.maximum(cosine - 0.25, 0) * (question_share > 0)) * replies,
-        "context.answers_terms": neighbours.previous(asked) * replies,
+        "context.answers_cosine": neighbours.previous(np.maximum(cosine - 0.25, 0) * (question_share > 0)) * is_reply,
+        "context.answers_terms": neighbours.previous(asked) * is_reply,
         "author.named": np.array([_author_credit(passage, question.authors) for passage in passages])
         if question.authors
         else zeros,
@@ -121,13 +132,19 @@ def compute_features(
         "answer.time": np.array(["tells_time" in trait for trait in traits], float) if question.asks_time else zeros,
         "answer.name": np.array(["tells_name" in trait for trait in traits], float) if question.asks_name else zeros,
         "substance.length": np.where(
-            is_turn, np.log1p(np.minimum(lengths, _LONG_TURN)) / math.log1p(_LONG_TURN), _DEFAULT_LENGTH
+            is_turn, np.log1p(np.minimum(lengths, _LONG_TURN)) / math.log1p(_LONG_TURN), DEFAULT_LENGTH
         ),
-        "substance.statement": 1 - question_share,
-        "substance.fresh": np.array([trait.get("fresh", _DEFAULT_FRESHNESS) for trait in traits]),
+        "substance.statement": 1
+        - question_share * np.where(chat.is_user, np.clip(2 - lengths / _BARE_QUESTION, 0, 1), 1),
+        "substance.fresh": np.where(is_turn, [trait.get("fresh", 0) for trait in traits], DEFAULT_FRESHNESS),
+        "substance.constant": zeros + 1,
         "keywords.subject": count_terms(subjects) @ shares if any(subjects) else zeros,
     }
-    return CandidateFeatures(passages, features, has_vector, cosine, has_term)
+    features = {name: values for name, values in features.items() if values is not zeros}
+    features |= chat.features(question.text, cosine, has_term, shares)
+    return CandidateFeatures(
+        passages, features, has_vector, cosine, has_term, _EXCERPT_COSINE_WEIGHT * cosine + covered
+    )
 
 
 def _whole_episode(passages: Sequence[Passage], counts: Values) -> Values:
@@ -207,6 +224,8 @@ class ScoredEpisode:
     # For each known query term, whether any of the episode's passages contains it.
     has_term: list[bool]
     total: float
+    # The passage that matches best by its own text. The best passage may owe its points to its place instead.
+    excerpt: Passage
 
     @property
     def score(self) -> float:
@@ -259,9 +278,9 @@ class Scorer:
         has_term = candidates.has_term[best] if len(rows) == 1 else candidates.has_term[rows].max(axis=0)
         points = dict(zip(self._signals, self._points[best].tolist(), strict=True))
         cosine = max(float(candidates.cosine[row]) for row in rows)
-        return ScoredEpisode(
-            candidates.passages[best], points, cosine, [count > 0 for count in has_term.tolist()], sum(points.values())
-        )
+        excerpt = candidates.passages[max(rows, key=candidates.own_match.__getitem__)]
+        matched = [count > 0 for count in has_term.tolist()]
+        return ScoredEpisode(candidates.passages[best], points, cosine, matched, sum(points.values()), excerpt)
 
 
 def best_first(ranked: Sequence[ScoredEpisode]) -> list[ScoredEpisode]:

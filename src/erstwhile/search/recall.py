@@ -11,7 +11,7 @@ from erstwhile.log import reader
 from erstwhile.log.index import indexed_at
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
-from erstwhile.search import candidates, languages, questions, ranking, rules
+from erstwhile.search import candidates, languages, questions, ranking, rules, updates
 from erstwhile.search.candidates import Pool
 from erstwhile.search.decision_links import DecisionLinks, link_decisions
 from erstwhile.search.fact_sources import FactSources, reconcile_pool
@@ -31,6 +31,8 @@ from erstwhile.types.search import Hit, Recalled
 
 # An episode up to this length is returned whole, unless it is a document.
 _MAX_WHOLE_CHARACTERS = 4000
+# A whole episode that is longer than this also carries its best passage.
+_MAX_SHORT_CHARACTERS = 1200
 _TIE = 1e-6
 _STORED_FIELDS = Hit.model_fields.keys() & LogEntry.model_fields.keys() - {"content"}
 
@@ -96,11 +98,14 @@ class Search:
         k: int,
         now: datetime,
     ) -> tuple[list[ScoredEpisode], str | None]:
-        mean_length = tx.state.mean_length
-        scorer = ranking.Scorer(ranking.compute_features(list(pool.passages.values()), question, vector, mean_length))
+        rows, mean_length = list(pool.passages.values()), tx.state.mean_length
+        scorer = ranking.Scorer(
+            ranking.compute_features(rows, question, vector, mean_length, pool.replies, sources.statements)
+        )
+        wants_update = not pool.matches and updates.asks_for_current_value(question)
         duplicates, may_boost = Duplicates(tx, pool), rules.may_boost(question, pool)
         # Most candidates can only lose points from here on, so the rest matter only if the top ones drop below them.
-        for limit in [None] if self.reranker else [2 * k, None]:
+        for limit in [None] if self.reranker else [max(2 * k, updates.DEPTH * wants_update), None]:
             ranked, best_excluded = scorer.top(limit, lambda passage: may_boost(passage) or sources.involves(passage))
             notice = self._rerank(tx, question.text, ranked, pool)
             states = strengths.at(tx, [hit.passage.position for hit in ranked])
@@ -108,6 +113,8 @@ class Search:
             if not question.dates:
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
             duplicates.put_newest_first(ranked)
+            if wants_update:
+                updates.put_updates_first(tx, ranked, question, sources.facts.keys() | sources.superseded.keys())
             ranked = rules.apply(ranked, question, pool)
             links.put_amendments_beside(ranked)
             if not question.dates:
@@ -164,6 +171,7 @@ def _candidates(
     if answer:
         pool.passages |= answer.pool.passages if answer.pool else {}
         candidates.add_matches(tx, pool, answer.matches, selection)
+    candidates.add_questions(tx, pool, selection)
     return pool, answer
 
 
@@ -209,6 +217,7 @@ def _with_provenance(tx: Transaction, hits: list[Hit], sources: FactSources, now
             "status": entry.status_at(now),
             "content": entry.text,
             "excerpt": False,
+            "passage": None,
             "synthetic": True,
             "sources": list(evidence.sources(tx, id, SOURCES_SHOWN)),
         }
@@ -232,16 +241,19 @@ def _backlog_notice(tx: Transaction) -> str | None:
 
 
 def _hit(entry: LogEntry, ranked: ScoredEpisode, pool: Pool) -> Hit:
-    passage = ranked.passage
+    passage = ranked.excerpt
     text = entry.content[passage.start : passage.stop]
     excerpt = text != entry.content and (entry.type == "document" or len(entry.content) > _MAX_WHOLE_CHARACTERS)
     ticket = pool.tickets.get(passage.traits.get("ticket", ""))
     is_decision = entry.type == "decision"
+    # A decision's outcome and its reasons are in different passages.
+    has_passage = not (excerpt or is_decision) and len(entry.content) > _MAX_SHORT_CHARACTERS
     return Hit(
         content=text if excerpt else entry.content,
         score=round(ranked.score, 4),
         why={signal: round(share, 4) for signal, share in ranked.shares().items()},
         excerpt=excerpt,
+        passage=text if has_passage and text != entry.content else None,
         heading=passage.heading or None,
         status=ticket.now.status if ticket else conventions.first_text(entry, "status") if is_decision else None,
         synthetic=entry.type == "observation",

@@ -101,7 +101,7 @@ def match(query: str, texts: Sequence[str], embeddings: Embeddings | None) -> di
         embeddings.query if embeddings else None,
         max(sum(passage.length for passage in passages) / len(passages), 1),
     )
-    weighted = [weight * signals.features[name] for name, weight in _WEIGHTS.items()]
+    weighted = [weight * signals.features[name] for name, weight in _WEIGHTS.items() if name in signals.features]
     relevance = np.sum(weighted, axis=0) / sum(_WEIGHTS.values())
     cosines, matched_terms = signals.cosine * signals.has_vector, signals.has_term.sum(axis=1)
     return {

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -299,11 +299,20 @@ class Store(ABC):
         """For each term that occurs, the number of the workspace's passages that hold it."""
 
     @abstractmethod
-    def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
-        """The selected passages that best match the weighted terms."""
+    def matching(
+        self,
+        tx: Transaction,
+        weights: Mapping[str, float],
+        selection: Selection,
+        limit: int,
+        without: Collection[str] = (),
+    ) -> list[int]:
+        """The selected passages that best match the weighted terms, and hold none of the terms in `without`."""
 
     @abstractmethod
-    def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
+    def nearest(
+        self, tx: Transaction, query: Vector, selection: Selection, limit: int, without: Collection[str] = ()
+    ) -> list[int]:
         """The selected passages nearest to a vector: `limit` of them, if there are that many."""
 
     @abstractmethod

@@ -1,11 +1,11 @@
 """The passages of episodes and knowledge, and their vectors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Select, and_, bindparam, delete, exists, select
+from sqlalchemy import Select, and_, bindparam, delete, exists, func, select
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Passage, Transaction, batches
 from erstwhile.store.columns import Vector
@@ -27,6 +27,11 @@ _TURNS = (
     _ALL.where(_col.conversation == bindparam("conversation_id"), _col.position < bindparam("before"))
     .order_by(_col.position.desc(), _col.id.desc())
     .limit(bindparam("max_rows"))
+)
+_EXTENTS = (
+    select(_col.position, func.min(_col.slot), func.max(_col.stop))
+    .where(_col.workspace == WORKSPACE, _col.position.in_(IN_LIST))
+    .group_by(_col.position)
 )
 _UNEMBEDDED = _OF_EPISODES.select_from(_VECTOR_JOIN).where(vectors.c.passage.is_(None))
 
@@ -78,6 +83,11 @@ def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> lis
     same_episode = (episodes.c.workspace == _col.workspace, episodes.c.position == _col.position)
     statement = _IN_SLOTS.where(exists().where(*same_episode, *conditions(selection)))
     return [(Passage(*row[:-1]), row[-1]) for batch in batches(slots) for row in tx.run(statement, in_list=batch)]
+
+
+def extents(tx: Transaction, positions: Iterable[int]) -> dict[int, tuple[int | None, int]]:
+    """For each of these episodes, its first slot and the length of its text."""
+    return {position: (slot, stop) for position, slot, stop in tx.fetch_among(_EXTENTS, positions)}
 
 
 def turns_before(tx: Transaction, conversation: int, position: int, count: int) -> list[Passage]:

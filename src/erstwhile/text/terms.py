@@ -193,6 +193,11 @@ def supersedes_marker(name: str) -> str:
     return _marker("over", name)
 
 
+def amends_marker(supersedes: str) -> str:
+    """From the marker of the decisions that supersede one, the marker of those that supersede a part of it."""
+    return supersedes.replace("@over:", "@amends:")
+
+
 def source_marker(episode_id: str) -> str:
     return _marker("on", episode_id)
 

@@ -47,6 +47,8 @@ class Traits(TypedDict):
     # A decision: whether it is retired, and the markers of the decisions that would supersede it.
     retired: NotRequired[bool]
     successors: NotRequired[list[str]]
+    # The markers of the decisions that, by its own account, supersede a part of it.
+    amended_by: NotRequired[list[str]]
     # A task: its ticket, as the store groups them.
     ticket: NotRequired[str]
 
@@ -62,7 +64,8 @@ class Hit(Record):
     score: float = Field(description="Relevance from 0 to 1, on the same scale in every query.")
     why: dict[str, float] = Field(description="Each signal's share of the score.")
     excerpt: bool = Field(description="True when `content` is the best passage of a longer episode.")
-    heading: str | None = Field(description="The headings above that passage.")
+    passage: str | None = Field(None, description="The best passage, if `content` is the whole of a long episode.")
+    heading: str | None = Field(description="The headings above the best passage.")
     status: str | None = Field(description="The status of a decision, of knowledge or its source, or of a ticket.")
     synthetic: bool = Field(description="True for an observation or knowledge: a conclusion, not what happened.")
     confidence: float | None

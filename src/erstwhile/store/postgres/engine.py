@@ -1,7 +1,7 @@
 """PostgreSQL: a GIN index for keywords, pgvector HNSW indexes for vectors, and sharding with Citus."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
@@ -154,7 +154,14 @@ class PostgresStore(Store):
         row = tx.run(counts.where(passages.c.workspace == WORKSPACE, _holds_any(terms))).one()
         return {term: count for term, count in zip(terms, row, strict=True) if count}
 
-    def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
+    def matching(
+        self,
+        tx: Transaction,
+        weights: Mapping[str, float],
+        selection: Selection,
+        limit: int,
+        without: Collection[str] = (),
+    ) -> list[int]:
         mean_length = tx.state.mean_length
         damping = BM25_K1 * (1 - BM25_B) + BM25_K1 * BM25_B / mean_length * passages.c.length
         # BM25's count / (count + damping), rearranged so that each term is counted once: the least loss is the best.
@@ -164,15 +171,22 @@ class PostgresStore(Store):
         ]
         every = select(passages.c.id).where(passages.c.workspace == WORKSPACE)
         statement = (every if selection == EVERYTHING else selected_passages(selection)).where(_holds_any(weights))
+        if without:
+            statement = statement.where(~_holds_any(without))
         order = (damping * sum(losses[1:], losses[0]), passages.c.id.desc())
         return tx.scalars(statement.order_by(*order).limit(limit))
 
-    def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
+    def nearest(
+        self, tx: Transaction, query: Vector, selection: Selection, limit: int, without: Collection[str] = ()
+    ) -> list[int]:
         width = len(query)
         statement = select(vectors.c.passage).where(vectors.c.workspace == WORKSPACE).limit(limit)
-        if selection != EVERYTHING:
+        if selection != EVERYTHING or without:
             same_passage = (passages.c.workspace == vectors.c.workspace, passages.c.id == vectors.c.passage)
-            statement = statement.where(selected_passages(selection).where(*same_passage).exists())
+            selected = select(passages.c.id) if selection == EVERYTHING else selected_passages(selection)
+            if without:
+                selected = selected.where(~_holds_any(without))
+            statement = statement.where(selected.where(*same_passage).exists())
         target = cast(bindparam("query", query, HalfVector), PgHalfVector(width))
         if tx.state.passages > EXACT_UP_TO:
             tx.connection.exec_driver_sql("SET LOCAL hnsw.iterative_scan = relaxed_order")
@@ -194,7 +208,7 @@ class PostgresStore(Store):
         raise InvalidError("backup is for SQLite stores; back PostgreSQL up with pg_dump, or use export")
 
 
-def _holds_any(terms: Sequence[str] | Mapping[str, float]) -> ColumnElement[bool]:
+def _holds_any(terms: Collection[str]) -> ColumnElement[bool]:
     return passages.c.terms.bool_op("&&")(list(terms))
 
 

@@ -10,10 +10,11 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+import numpy as np
 from sqlalchemy import URL, Connection, NullPool, QueuePool, create_engine, func, inspect, select
 from sqlalchemy.exc import DBAPIError, OperationalError
 
@@ -27,7 +28,7 @@ from erstwhile.store.schema import workspaces
 from erstwhile.store.sqlite import fts
 from erstwhile.store.sqlite.bm25 import PostingCache
 from erstwhile.store.sqlite.prepared import PreparedTransaction, driver_of
-from erstwhile.store.sqlite.shortlists import Ids, best_selected, removals
+from erstwhile.store.sqlite.shortlists import Ids, Ranking, Restricted, best_selected, removals
 from erstwhile.store.sqlite.vectors import VectorCache
 from erstwhile.types.filters import Selection
 
@@ -185,12 +186,32 @@ class SqliteStore(Store):
     def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
         return {term: len(postings.ids) for term, postings in self._postings[tx.workspace].postings(tx, terms).items()}
 
-    def matching(self, tx: Transaction, weights: Mapping[str, float], selection: Selection, limit: int) -> list[int]:
+    def matching(
+        self,
+        tx: Transaction,
+        weights: Mapping[str, float],
+        selection: Selection,
+        limit: int,
+        without: Collection[str] = (),
+    ) -> list[int]:
         ranking = tx.cached(tuple(weights.items()), lambda: self._postings[tx.workspace].scores(tx, weights))
-        return best_selected(tx, ranking, selection, limit, self._knowledge_passages(tx, selection))
+        return self._best(tx, ranking, selection, limit, without)
 
-    def nearest(self, tx: Transaction, query: Vector, selection: Selection, limit: int) -> list[int]:
+    def nearest(
+        self, tx: Transaction, query: Vector, selection: Selection, limit: int, without: Collection[str] = ()
+    ) -> list[int]:
         ranking = tx.cached(query.tobytes(), lambda: self._vectors[tx.workspace].ranking(tx, query))
+        return self._best(tx, ranking, selection, limit, without)
+
+    def _best(
+        self, tx: Transaction, ranking: Ranking, selection: Selection, limit: int, without: Collection[str]
+    ) -> list[int]:
+        if without:
+            is_allowed = np.ones(tx.state.last_passage + 1, np.bool_)
+            for postings in self._postings[tx.workspace].postings(tx, without).values():
+                # Another thread may have brought the cache past this reader's snapshot.
+                is_allowed[postings.ids[postings.ids < len(is_allowed)]] = False
+            ranking = Restricted(ranking, np.flatnonzero(is_allowed))
         return best_selected(tx, ranking, selection, limit, self._knowledge_passages(tx, selection))
 
     def _knowledge_passages(self, tx: Transaction, selection: Selection) -> Ids | None:

@@ -49,6 +49,17 @@ class Scored:
         return ranked
 
 
+@dataclass(frozen=True, slots=True)
+class Restricted:
+    """A ranking of only some passages."""
+
+    ranking: Ranking
+    allowed: Ids
+
+    def best(self, limit: int, among: Ids | None = None) -> list[int]:
+        return self.ranking.best(limit, self.allowed if among is None else among.take(rows_among(among, self.allowed)))
+
+
 def rows_among(ids: Ids, among: Ids) -> Ids:
     is_included = np.zeros(among.max(initial=0) + 2, np.bool_)
     is_included[among] = True
