@@ -55,16 +55,13 @@ def main() -> None:
                         lesson for lesson in lessons if (lesson.tool, error_words(lesson.error or "")) == kind(call)
                     )
                     found[algorithm].append((next(same, None), run, index))
-    print(
-        f"| Method | The same error in the top {K} | With a fix that worked | This run's own fix |\n|---|---|---|---|"
-    )
+    print(f"| Method | The same error in the top {K} | This run's own fix |\n|---|---|---|")
     for algorithm, cases in found.items():
         fixes = [(lesson.fix, run, index) for lesson, run, index in cases if lesson and lesson.fix]
         judged = [verdict for fix in fixes if (verdict := agrees(*fix)) is not None]
-        hit = mean(lesson is not None for lesson, _, _ in cases)
-        print(f"| {algorithm} | {hit:.3f} | {len(fixes) / len(cases):.3f} | {mean(judged):.2f} of {len(judged)} |")
-    print(f"| The tool's most frequent errors | {mean(frequent):.3f} | | |")
-    print(f"| Any error that the other folds hold | {mean(possible):.3f} | | |\n\n{len(possible)} failed calls")
+        print(f"| {algorithm}, with a fix | {len(fixes) / len(cases):.3f} | {mean(judged):.2f} of {len(judged)} |")
+    print(f"| The tool's most frequent errors, with or without a fix | {mean(frequent):.3f} | |")
+    print(f"| Any error that the other folds hold | {mean(possible):.3f} | |\n\n{len(possible)} failed calls")
 
 
 if __name__ == "__main__":
