@@ -33,7 +33,7 @@ _UNKNOWN_WEIGHT = 0.6
 # That of a word in one passage of twenty.
 _RARE_IDF = 3.0
 # An exchange's relevance is the mean of its coverage and its similarity.
-_MIN_RELEVANCE = 0.42
+_MIN_RELEVANCE, _MIN_RELEVANCE_FOR_QUESTION = 0.46, 0.36
 # Similarity alone, less this, counts too.
 _PARAPHRASE_PENALTY = 0.15
 _MIN_COVERAGE_WITHOUT_VECTORS = 0.6
@@ -135,11 +135,12 @@ class Answers:
 
     def items(self, tx: Transaction) -> Iterator[Item]:
         """The best exchange, after a later one on the same subject, which may have changed what it says."""
-        relevant = [candidate for candidate in self._candidates if candidate.relevance >= _MIN_RELEVANCE]
+        minimum = _MIN_RELEVANCE_FOR_QUESTION if self.prompt.is_question else _MIN_RELEVANCE
+        relevant = [candidate for candidate in self._candidates if candidate.relevance >= minimum]
         useful = [(candidate, chosen) for candidate in relevant if (chosen := self._choose(candidate))]
         if not useful:
             return
-        best, chosen = max(useful, key=lambda pair: pair[0].relevance + max(map(self._cue_points, pair[1])) / 2)
+        best, chosen = max(useful, key=lambda pair: self._merit(*pair))
         later = [candidate for candidate in relevant if self._may_update(candidate, best)]
         latest = max(later, key=lambda candidate: candidate.exchange.prompt.timestamp, default=None)
         updates = list(_items(tx, self._choose(latest, is_update=True))) if latest else []
@@ -147,6 +148,9 @@ class Answers:
             chosen = [sentence for sentence in chosen if not sentence.is_open][:1]
         yield from updates
         yield from (replace(item, requires=tuple(update.id for update in updates)) for item in _items(tx, chosen))
+
+    def _merit(self, candidate: _Candidate, chosen: Sequence[Sentence]) -> float:
+        return candidate.relevance + max(sentence.match + self._cue_points(sentence) for sentence in chosen) / 3
 
     def _may_update(self, candidate: _Candidate, best: _Candidate) -> bool:
         """Any later word on a subject may outdate a value, but a reason stands until the decision changes."""
@@ -227,7 +231,8 @@ class Answers:
         if sentence.is_open:
             return prompt.is_question or prompt.asks_for_state or sentence.match >= _MIN_RELEVANCE
         earlier = candidate.prompt
-        is_lasting |= earlier.asks_for_opinion or (prompt.reports_problem and earlier.reports_problem)
+        is_lasting |= prompt.reports_recurrence or (prompt.reports_problem and earlier.reports_problem)
+        is_lasting |= earlier.asks_for_opinion
         return len(sentence.terms) >= _MIN_TERMS and (prompt.is_question or is_update or is_lasting)
 
 

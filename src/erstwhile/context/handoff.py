@@ -67,7 +67,16 @@ def handoff_items(tx: Transaction, now: datetime, conversation: str | None, *, i
     return items
 
 
-def open_work_items(tx: Transaction, now: datetime, conversation: str | None) -> list[Item]:
+def state_items(tx: Transaction, now: datetime, conversation: str | None, prompt: Prompt) -> list[Item]:
+    """What a question about where work stands gets, if it names no subject that the store knows."""
+    # One unknown word may be wording, as in "what do we tackle next?", or another name for some open work.
+    if len(prompt.terms) > 1 or (prompt.terms and tx.store.frequencies(tx, list(prompt.terms.values()))):
+        return []
+    items = _open_work(tx, now, conversation) if prompt.terms or prompt.asks_for_open_work else []
+    return items if items or prompt.terms else handoff_items(tx, now, conversation, is_asked=True)
+
+
+def _open_work(tx: Transaction, now: datetime, conversation: str | None) -> list[Item]:
     """What recent reports left to do, newest first, except what a later prompt took up."""
     if tx.scopes.is_all:
         return []

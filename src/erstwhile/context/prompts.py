@@ -88,6 +88,10 @@ class Prompt:
         return self._has("reports_problem")
 
     @property
+    def reports_recurrence(self) -> bool:
+        return self.reports_problem and self._has("recurs")
+
+    @property
     def asks_for_fix(self) -> bool:
         return self._has("asks_for_fix") or (self.reports_problem and not self.is_question)
 

@@ -12,7 +12,7 @@ from typing import get_args
 from erstwhile.context.answers import Answers
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import Excerpts, best_sentences, episode_item, fact_item, sentences_of, shortened
-from erstwhile.context.handoff import handoff_items, has_called_tools, open_work_items
+from erstwhile.context.handoff import handoff_items, has_called_tools, state_items
 from erstwhile.context.prompts import Prompt, is_filler
 from erstwhile.context.repository import command_items, file_items, known_fixes
 from erstwhile.context.statements import Task, statement_item, statement_items
@@ -75,13 +75,12 @@ class Sources:
             is_under_way = bool(query and conversation and has_called_tools(tx, conversation))
             handoff = handoff_items(tx, self.now, conversation) if is_start else []
             # Once work is under way, "what is left?" is about this conversation.
-            if prompt.asks_for_state and not prompt.terms and (prompt.names_earlier_session or not is_under_way):
-                handoff = open_work_items(tx, self.now, conversation) if prompt.asks_for_open_work else []
-                handoff = handoff or handoff_items(tx, self.now, conversation, is_asked=True)
+            if prompt.asks_for_state and not answers and (prompt.names_earlier_session or not is_under_way):
+                handoff = state_items(tx, self.now, conversation, prompt)
             commands = list(command_items(tx, self.now)) if standing and self.task_memory.settings.enabled else []
         is_new_task = not conversation or (prompt.starts_change and not is_under_way)
         files = self._likely_files(query, hits, is_typed=bool(conversation)) if is_new_task else []
-        files = [item for item in files if not all(path in query for path in item.text.split(", "))]
+        files = [item for item in files if not all(path.rpartition("/")[2] in query for path in item.text.split(", "))]
         pinned_ids = {item.id for item in pinned}
         by_id: dict[str, Item] = {}
         # A pinned message that is one statement would otherwise be shown twice.

@@ -43,7 +43,7 @@ class ListMemories(ScopeArguments):
 class AppendEvent(Write, StreamReference):
     event_type: Name = Field(description="A category of your choosing, such as task_assigned.")
     emitting_agent_id: Name
-    payload: Any = Field(description="A string or any JSON. Stored exactly.")
+    payload: Any = Field(description="A string or any JSON. Stored exactly, except for <private> text.")
     team_id: Name | None = None
     tags: Tags = Field(default_factory=list)
     scope: Scope = None
