@@ -56,6 +56,13 @@ def lesson_results(memory: Memory, cases: list[Case]) -> Iterator[Result]:
             yield "A reworded lesson is merged", old == new, case
         elif case["group"] == "lesson_change":
             yield "A correction supersedes the lesson", old not in active and new in active, case
+            # Without a question, the old lesson is the query, which favours it.
+            found = [lesson.id for lesson in memory.retrieve(case.get("question", case["first"])).retrieved_memory]
+            yield (
+                "A correction is retrieved above the lesson",
+                [id for id in found if id in (old, new)][:1] == [new],
+                case,
+            )
         else:
             yield "Compatible lessons both stay", old != new and {old, new} <= active, case
 

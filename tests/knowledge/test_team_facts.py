@@ -199,12 +199,21 @@ def test_a_decision_that_is_superseded_in_part_is_returned_with_its_successor(me
 
 
 @sqlite_only
-def test_a_loose_paraphrase_is_found_by_its_meaning_and_a_similar_statement_is_not(real):
-    ids = say(real, "The pottery studio is cleaned on Fridays.")
-    ids += say(real, "Friday is when the pottery studio gets a clean.", 2)
+def test_a_loose_paraphrase_is_found_by_its_meaning_and_a_similar_statement_is_not(keywords_only):
+    ids = say(keywords_only, "The pottery studio is cleaned on Fridays.")
+    ids += say(keywords_only, "Friday is when the pottery studio gets a clean.", 2)
     for month, text in enumerate(["The pottery kiln is cleaned on Fridays.", "Is the studio cleaned on Fridays?"], 3):
-        say(real, text, month)
-    assert [fact.sources for fact in real.facts()] == [ids]
+        say(keywords_only, text, month)
+    assert [fact.sources for fact in keywords_only.facts()] == [ids]
+
+
+@sqlite_only
+def test_small_talk_that_shares_a_name_or_a_word_repeats_nothing(keywords_only):
+    remarks = ["Way to go, Petra.", "Petra is taking a welding class.", "Good luck with the class, Petra."]
+    remarks += ["Small habits make a big difference.", "We can all try to make a difference.", "Way to go, Petra!"]
+    for month, text in enumerate(remarks, 1):
+        say(keywords_only, text, month)
+    assert keywords_only.facts() == []
 
 
 def test_an_upgraded_store_gains_facts_and_keeps_what_users_did_to_its_own(memory, clock, address):

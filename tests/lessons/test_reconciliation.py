@@ -46,6 +46,19 @@ def test_a_correction_leaves_only_itself(keywords_only, old, new):
 
 @sqlite_only
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Close the spreadsheet before exporting it.", "The spreadsheet has to be shut prior to an export."),
+        ("Compress the log archive before uploading it.", "Don't upload the log archive until it has been zipped."),
+        ("Label each sample jar with its date.", "Every sample jar should carry a label showing the date."),
+    ],
+)
+def test_a_paraphrase_in_other_words_is_the_same_lesson(keywords_only, old, new):
+    assert keywords_only.learn(old).memory_id == keywords_only.learn(new).memory_id
+
+
+@sqlite_only
+@pytest.mark.parametrize(
     "other",
     [
         "Run the tests before deploying",
@@ -76,3 +89,15 @@ def test_a_superseded_lesson_can_come_back(memory, undo):
 def test_a_correction_applies_only_in_its_own_scope(memory):
     memory.learn(WORDINGS[0]), memory.learn(CORRECTION, scope="other")
     assert texts(memory) == [WORDINGS[0]]
+
+
+@sqlite_only
+def test_a_lesson_that_may_correct_others_is_retrieved_first_and_they_take_one_place(keywords_only):
+    old = ["Restart the label printer when it jams.", "If the label printer jams, switch it off and on again."]
+    other = "Order label printer ribbons in boxes of ten."
+    new = "Restarting a jammed label printer tears the roll, so open the lid and pull the label out."
+    for text in [*old, other, new]:
+        keywords_only.learn(text)
+    found = [lesson.content for lesson in keywords_only.retrieve(old[0]).retrieved_memory]
+    assert found[0] == new
+    assert other in found[:3]

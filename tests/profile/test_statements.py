@@ -294,3 +294,10 @@ def test_a_wish_from_now_on_is_an_instruction(real):
     say(real, "Please keep your answers short.", "2025-01-01")
     say(real, "Actually, I'd like longer, more detailed answers from now on.", "2025-02-01")
     assert "more detailed" in real.brief(scope="u1").text
+
+
+def test_a_reworded_instruction_adds_a_source_and_another_instruction_is_kept(memory):
+    first = say(memory, "Always check the stock before you quote a delivery date.", "2025-01-01")
+    second = say(memory, "Never quote a delivery date without checking the stock first.", "2025-02-01")
+    other = say(memory, "Always check the address before you quote a delivery date.", "2025-03-01")
+    assert [set(statement.sources) for statement in memory.profile("u1").statements] == [{other}, {first, second}]

@@ -169,7 +169,9 @@ def _is_command_or_fragment(frame: Frame) -> bool:
 def _has_definite_subject(frame: Frame) -> bool:
     """False for a command, a question, and a clause that needs its context."""
     terms = [*(frame.agent or ()), *frame.subject]
-    if any(term.text in _PRONOUNS for term in terms) or any(term.text in ("it", "them") for term in frame.rest[:3]):
+    pronouns = [term for term in terms if term.text in _PRONOUNS]
+    pronouns += [term for term in frame.rest[:3] if term.text in ("it", "them")]
+    if any(term.kind != "value" for term in pronouns):
         return False
     if frame.agent is not None:
         agent = frame.agent[0].text if frame.agent else ""
@@ -181,7 +183,9 @@ def _has_definite_subject(frame: Frame) -> bool:
         return agent != "you" or is_rule or (frame.is_negative and frame.tells_change)
     opening = frame.subject[0].text if frame.subject else ""
     is_clause = opening in GRAMMAR["conjunctions"] | GRAMMAR["auxiliaries"] | GRAMMAR["prepositions"]
-    return not is_clause and any(term.is_content and term.text not in _VAGUE for term in frame.subject)
+    # Two general nouns make a particular one, as in "the platform team".
+    is_compound = sum(term.kind == "generic" and term.text not in _VAGUE for term in frame.subject) > 1
+    return not is_clause and (is_compound or any(term.is_content and term.text not in _VAGUE for term in frame.subject))
 
 
 def _is_informative(frame: Frame) -> bool:
@@ -190,6 +194,14 @@ def _is_informative(frame: Frame) -> bool:
     needed = 2 if has_value or frame.is_negative or (frame.agent is None and frame.verb) else _MIN_TERMS_WITHOUT_VALUE
     # "We use Redis" has one term.
     needed -= has_value and bool(frame.agent and frame.verb)
+    is_property = has_words("checkable_property", plain(frame.wording(frame.rest[:3])))
+    needed = min(needed, 2) if is_property else needed
+    # In "our code is on GitLab", the subject is a general noun.
+    needed -= (
+        needed > 1
+        and any(term.kind == "value" for term in frame.rest)
+        and any(term.kind == "generic" for term in frame.subject)
+    )
     # "The agent is adaptive" is an opinion.
     if (
         frame.verb is None
@@ -198,7 +210,7 @@ def _is_informative(frame: Frame) -> bool:
         and not (frame.tells_change or frame.is_negative)
     ):
         is_placed = any(term.text in ("in", "on", "at", "for", "to", "the", "our", "where") for term in frame.rest[:3])
-        if not (is_placed or any(term.kind == "value" for term in frame.rest) or _has_role(frame)):
+        if not (is_placed or is_property or any(term.kind == "value" for term in frame.rest) or _has_role(frame)):
             return False
     is_complete = bool(frame.rest) or frame.is_negative or frame.is_passive or frame.agent is not None
     return is_complete and needed <= len(terms) + bool(frame.former) and len(terms) <= _MAX_TERMS

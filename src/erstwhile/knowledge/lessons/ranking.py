@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from erstwhile.knowledge.reconciliation.comparison import may_outdate
 from erstwhile.search import texts
 from erstwhile.search.texts import Embeddings
 from erstwhile.traces.results import VALUE
@@ -13,6 +14,7 @@ from erstwhile.types.lessons import Algorithm, Lesson, LessonBody
 
 _TOOL_NAME = re.compile(r"\w+(?:[.:/-]\w+)*")
 _MAX_PART_CHARACTERS = 1000
+_MAX_COMPARED = 8
 _MIN_COSINE = 0.2
 # The full text still counts, for a lesson that was written without the part that the algorithm compares.
 _FULL_TEXT_WEIGHT = 0.6
@@ -88,6 +90,28 @@ def rank(
             relevance = max(*(part.relevance for part in parts), _FULL_TEXT_WEIGHT * full_text.relevance)
             points[lesson.id] = (relevance + tool_points) * _usefulness(lesson, algorithm)
     return [(id, round(math.tanh(points[id]), 4)) for id in sorted(points, key=lambda id: (-points[id], id))]
+
+
+def newest_first(ranked: Sequence[tuple[str, float]], written: Sequence[Candidate]) -> list[tuple[str, float]]:
+    """Puts a lesson above those that it may reword or correct. The best of those follows it, and the others go last.
+
+    `written` are the lessons that callers and models wrote, oldest first.
+    """
+    ids = [id for id, _ in ranked]
+    compared = [lesson for lesson in written if lesson.id in ids[:_MAX_COMPARED]]
+    groups: dict[str, list[str]] = {}
+    heads: list[Candidate] = []
+    for lesson in reversed(compared):
+        head = next((head for head in heads if may_outdate(lesson.text, head.text)), lesson)
+        heads += [lesson] * (head is lesson and lesson.harmful <= lesson.helpful)
+        groups[lesson.id] = groups.setdefault(head.id, [])
+        groups[lesson.id].append(lesson.id)
+    first: dict[str, None] = {}
+    for id in ids:
+        group = groups.get(id, [id])
+        if sum(member in first for member in group) < 2:
+            first |= dict.fromkeys([group[0], id])
+    return list(zip(dict.fromkeys([*first, *ids]), (score for _, score in ranked), strict=True))
 
 
 def _tool_points(lesson: Candidate, tool_names: set[str]) -> float:

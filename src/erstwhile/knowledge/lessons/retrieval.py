@@ -138,7 +138,11 @@ class Retrieval:
 
     def _top_lessons(self, local: list[KnowledgeEntry], shared: list[Lesson], notices: list[str]) -> list[Lesson]:
         candidates = [*map(Candidate.of, local), *map(Candidate.of, shared)]
-        scores = dict(ranking.rank(self.query, candidates, self.algorithm, self._embed(candidates, notices))[: self.k])
+        ranked = ranking.rank(self.query, candidates, self.algorithm, self._embed(candidates, notices))
+        positions = {entry.id: entry.position for entry in local}
+        written = [lesson for lesson in candidates if lesson.body.written_by != "rules"]
+        written.sort(key=lambda lesson: (lesson.body.added_at, positions.get(lesson.id, 0)))
+        scores = dict(ranking.newest_first(ranked, written)[: self.k])
         with self.search.store.read(self.search.workspace) as tx:
             viewer = Viewer(tx, self.search.retention, self.now)
             lessons = {lesson.id: lesson for lesson in shared} | {

@@ -15,6 +15,7 @@ from erstwhile.extraction.lexicon import NAMES
 from erstwhile.extraction.morphology import is_past, is_verb
 from erstwhile.knowledge.reconciliation.features import Parsed
 
+_MAX_ADDED = 3
 _NAMED = ("name", "identifier")
 # Prepositions that give a thing's one place, or the one way in which it is done.
 _PLACES = frozenset({"in", "on", "at", "into", "under", "to"})
@@ -144,8 +145,14 @@ def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
     if any(_are_comparable(one, other) for one in dropped for other in added if one.kind == other.kind == "value"):
         return True
     values = [term for term in old.content if term.kind == "value"]
-    # The value that a sentence gives is most often its last. Opinions and small talk have no name or number.
-    if values[-1] in dropped if values else len(old.content) - len(dropped) < 2:
+    # The value that a sentence gives is most often its last.
+    if values and values[-1] in dropped:
+        return True
+    # Opinions and small talk resemble each other, and have no name or number other than that of a speaker.
+    has_value = any(term != old.content[0] for term in values)
+    if not has_value and (
+        len(dropped) > 1 or len(added) > min(_MAX_ADDED, len(old.content) - 1) or (dropped and len(old.content) <= 2)
+    ):
         return True
     has_other_cue = not (old.cues ^ new.cues).isdisjoint(("negation", "from_now_on"))
     has_other_order = {"sequence_before", "sequence_after"} <= old.cues ^ new.cues

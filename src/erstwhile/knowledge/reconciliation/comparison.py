@@ -4,6 +4,7 @@ Rules for the sentence's form decide the plain cases. Two classifiers, fitted on
 that the rules find, and decide the free paraphrases, and the corrections of lessons.
 """
 
+from functools import lru_cache
 from typing import Literal
 
 from erstwhile.extraction import classifier
@@ -16,8 +17,9 @@ Form = Literal["assertion", "instruction"]
 Relation = Literal["repeats", "closes", "doubts"]
 
 MAX_LENGTH = 1000
-# Of the shorter sentence's terms.
-_MIN_SHARED = 0.25
+_MIN_SHARED_TERMS = 2
+# Of the old sentence's terms. The new one may add a reason or an opening, so it needs half of that.
+_MIN_SHARED = 0.4
 # The classifiers' probabilities. A dropped lesson is lost, unless the new one has a match for each of its terms.
 _CONFIRMED = 0.5
 _REPEATS = 0.75
@@ -38,6 +40,7 @@ _MUTUAL = (
 _WORD_VALUE = 0.6
 
 
+@lru_cache(maxsize=256)
 def relate(old_text: str, new_text: str, form: Form, *, by_rules_only: bool = False) -> Relation | None:
     """None if both hold, and say different things."""
     if max(len(old_text), len(new_text)) > MAX_LENGTH:
@@ -56,7 +59,7 @@ def relate(old_text: str, new_text: str, form: Form, *, by_rules_only: bool = Fa
     found = pair_features(old, new, form, ruled)
     # The chance that the old sentence is not needed now, and if so, that a change is the reason.
     redundant, changed = (classifier.probability(name, found) for name in ("redundant", "changed"))
-    if ruled and redundant * (1 - changed) >= _CONFIRMED:
+    if ruled and (redundant if form == "instruction" else redundant * (1 - changed)) >= _CONFIRMED:
         return "repeats"
     if form == "assertion":
         # Only the rules close a fact: the classifiers too often take another attribute for a new value.
@@ -65,7 +68,24 @@ def relate(old_text: str, new_text: str, form: Form, *, by_rules_only: bool = Fa
     is_covered = found.get("#old worst match", 0) >= _COVERED
     if redundant < (_REDUNDANT_IF_COVERED if is_covered else _REDUNDANT) or instructions.adds_or_narrows(old, new):
         return None
-    return "closes" if changed >= _CONFIRMED else None if instructions.rule_out_repeat(old, new) else "repeats"
+    if changed >= _CONFIRMED:
+        return "closes" if instructions.shows_change(old, new) else None
+    return None if instructions.rule_out_repeat(old, new) else "repeats"
+
+
+@lru_cache(maxsize=4096)
+def may_outdate(old_text: str, new_text: str) -> bool:
+    """Whether a lesson more likely than not rewords or corrects an earlier one, which is too unsure to drop either."""
+    if max(len(old_text), len(new_text)) > MAX_LENGTH:
+        return False
+    old, new = parse(old_text), parse(new_text)
+    if not (old and new) or not any(term.key in new.keys for term in old.content):
+        return False
+    found = pair_features(old, new, "instruction", by_rules(old, new, "instruction"))
+    # Sentences that differ in one ordinary word were written to differ.
+    if found.get("#one substitution") and not instructions.shows_change(old, new):
+        return False
+    return classifier.probability("redundant", found) >= _CONFIRMED
 
 
 def by_rules(old: Parsed, new: Parsed, form: Form) -> Relation | None:
@@ -75,8 +95,14 @@ def by_rules(old: Parsed, new: Parsed, form: Form) -> Relation | None:
 
 
 def _may_be_related(old: Parsed, new: Parsed) -> bool:
+    """The classifiers were fitted on sentences about one matter, and mean nothing for others."""
     keys = [{term.key for term in side.content} for side in (old, new)]
-    return len(keys[0] & keys[1]) >= _MIN_SHARED * min(map(len, keys))
+    shared = len(keys[0] & keys[1])
+    return (
+        shared >= _MIN_SHARED_TERMS
+        and shared >= _MIN_SHARED * len(keys[0])
+        and shared >= _MIN_SHARED * len(keys[1]) / 2
+    )
 
 
 def pair_features(old: Parsed, new: Parsed, form: Form, ruled: Relation | None) -> Features:

@@ -20,6 +20,8 @@ _MIN_SHARED = 0.66
 # Of the earlier lesson's terms, those that a correction must name.
 _MIN_CORRECTED = 0.55
 _MAX_CLAUSES = 2
+_MAX_DROPPED = 2
+_CUES_OF_CHANGE = ("prohibition", "from_now_on", "former_value", "harm", "sequence_before", "sequence_after")
 # Code and numbers, in which one character matters.
 _LITERAL = re.compile(r"\S*(?:[\d<>=_/`$]|\w\.\w)\S*|(?<!\S)-+\w\S*")
 
@@ -57,6 +59,9 @@ def adds_or_narrows(old: Parsed, new: Parsed) -> bool:
         2 * len(found.keys & new.keys) < len(found.keys) for found in old.instructions
     ):
         return True
+    advised = _keys(old.instructions)
+    if len(advised - new.keys) > min(_MAX_DROPPED, len(advised & new.keys)):
+        return True
     # With two differences, one is the occasion of the other, as in "retry on a 429" and "never retry on a 400".
     own = [sum(term.kind == "value" for term in one.lacking_in(other)) for one, other in ((old, new), (new, old))]
     is_one_clause = len(old.instructions) == len(new.instructions) == 1 and not new.instructions[0].tells_change
@@ -72,11 +77,20 @@ def adds_or_narrows(old: Parsed, new: Parsed) -> bool:
     )
 
 
+def shows_change(old: Parsed, new: Parsed) -> bool:
+    """Whether the wording has a sign of a correction, of any kind."""
+    has_own_values = all(
+        any(term.kind in ("value", "rare") for term in one.lacking_in(other)) for one, other in ((old, new), (new, old))
+    )
+    return has_own_values or not (old.cues ^ new.cues).isdisjoint(_CUES_OF_CHANGE)
+
+
 def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
-    """Whether the new lesson lacks a command, a number or a name that the old one has."""
-    advised = _keys(old.instructions)
+    """Whether the new lesson lacks a command, a number or a name that the old one has, or is mostly about more."""
+    advised, now_advised = _keys(old.instructions), _keys(new.instructions[:1])
     lacks_value = any(term.kind == "value" and term.key in advised for term in old.lacking_in(new))
-    return lacks_value or not _literals(old.text) <= _literals(new.text)
+    has_few_shared = 5 * len(now_advised & old.keys) < 2 * len(now_advised)
+    return lacks_value or has_few_shared or not _literals(old.text) <= _literals(new.text)
 
 
 def _literals(text: str) -> set[str]:
