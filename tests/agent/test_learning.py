@@ -78,7 +78,7 @@ def test_a_trace_keeps_parallel_calls_parallel_and_a_failure_blames_its_lessons(
     trace = memory.get(run(handler, {"task": "Fetch the pages"}, functions=[fetch]).trace_id).payload
     assert (trace["goal"], trace["outcome"]) == ("Fetch the pages", "failure")
     assert [len(call["depends_on"]) for call in trace["tool_graph"]] == [0, 0, 2]
-    assert [(lesson.harmful, lesson.error) for lesson in memory.lessons()] == [(1, None), (0, "no pages")]
+    assert [(lesson.harmful, lesson.error) for lesson in memory.lessons()] == [(1, None)]
 
 
 def test_a_replay_has_no_side_effects_and_says_when_masking_is_the_cause(run, memory, folder):
@@ -201,6 +201,7 @@ def test_no_result_can_be_mistaken_for_an_error(run, memory):
         await ctx.tools.call("nope")
         raise ValueError
 
+    memory.learn("Check the name.", tools_used=[{"tool": "nope", "status": "failed", "error": "the tool is unknown"}])
     replies = [
         memory.call("runs_get", {"id": run(handler).id}),
         memory.call("memory_get", {"id": memory.lessons()[0].id}),

@@ -58,7 +58,7 @@ def test_the_file_follows_every_change_and_the_store_is_authoritative(open_memor
     stale = FILE.read_bytes()
     memory.forget(first.episode_id)
     memory.feedback(second.memory_id, True)
-    assert [(entry["content"][:6], entry["helpful"]) for entry in entries()] == [("Herons", 1), ("refund", 0)]
+    assert [(entry["content"][:6], entry["helpful"]) for entry in entries()] == [("Herons", 1), ("If ref", 0)]
     FILE.unlink()
     memory.retrieve("koi")
     assert len(entries()) == 2
