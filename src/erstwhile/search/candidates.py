@@ -7,7 +7,7 @@ from datetime import date, tzinfo
 import numpy as np
 from numpy.typing import NDArray
 
-from erstwhile.search.chats import ASSISTANT_MARKERS, SHORT_REPLY, Reply, is_by
+from erstwhile.search.chats import ASSISTANT_MARKERS, SHORT_REPLY, Reply, Roles
 from erstwhile.search.query import ParsedQuery
 from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
@@ -49,10 +49,11 @@ class Pool:
     passages: dict[int, tuple[Passage, Vector | None]] = field(default_factory=dict)
     tickets: dict[str, TicketState] = field(default_factory=dict)
     matches: Matches | None = None
-    replies: dict[int, Reply] = field(default_factory=dict)
+    roles: Roles = field(default_factory=Roles)
 
     def add(self, rows: list[tuple[Passage, Vector | None]]) -> None:
         self.passages.update((passage.id, (passage, vector)) for passage, vector in rows)
+        self.roles.add([passage for passage, _ in rows])
 
     def fetch(self, tx: Transaction, ids: list[int]) -> None:
         self.add(passages.with_vectors(tx, [id for id in dict.fromkeys(ids) if id not in self.passages]))
@@ -98,8 +99,7 @@ def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, select
         ):
             break
         limit *= 4
-    replies = {passage.id for passage in pool if is_by(ASSISTANT_MARKERS, passage)}
-    if max(map(len, results)) == limit and len(replies) >= _CROWDING_SHARE * len(pool.passages):
+    if max(map(len, results)) == limit and _is_crowded(pool):
         others = _search(tx, weights, vector, selection, max(INITIAL_CANDIDATES, 2 * k), ASSISTANT_MARKERS)
         pool.fetch(tx, [id for ids in others for id in ids])
     extra = (
@@ -116,7 +116,7 @@ def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, select
     # A decision is scored as a whole, because its rationale and its subject are often in different sections.
     decisions = {passage.position for passage in pool if passage.traits["type"] == "decision" and question.asks_why}
     pool.add(passages.of_episodes(tx, sorted(decisions)))
-    to_expand = _turns_to_expand(pool, replies, question, vector, max(_EXPANDED_TURNS, 7 * k // 5))
+    to_expand = _turns_to_expand(pool, question, vector, max(_EXPANDED_TURNS, 7 * k // 5))
     _add_neighbours(
         tx, pool, selection, [*to_expand, *(id for ids in extra for id in ids[:_EXPANDED_TURNS_PER_SEARCH])]
     )
@@ -135,10 +135,10 @@ def add_matches(tx: Transaction, pool: Pool, matches: Matches, selection: Select
 
 def add_questions(tx: Transaction, pool: Pool, selection: Selection) -> None:
     """Notes the length of each of an assistant's messages, and adds the turn that it answers."""
-    if positions := {passage.position for passage in pool if is_by(ASSISTANT_MARKERS, passage)}:
-        extents = passages.extents(tx, positions)
-        pool.replies = {at: Reply((slot or 0) - 1, characters) for at, (slot, characters) in extents.items()}
-        slots = {reply.question_slot for reply in pool.replies.values()} - {passage.slot for passage in pool}
+    if pool.roles.assistant:
+        extents = passages.extents(tx, pool.roles.assistant)
+        pool.roles.replies = {at: Reply((slot or 0) - 1, characters) for at, (slot, characters) in extents.items()}
+        slots = {reply.question_slot for reply in pool.roles.replies.values()} - {passage.slot for passage in pool}
         pool.add(passages.in_slots(tx, sorted(slots), selection))
 
 
@@ -154,6 +154,13 @@ def _search(
         tx.store.matching(tx, weights, selection, limit, without) if weights else [],
         tx.store.nearest(tx, vector, selection, limit, without) if vector is not None else [],
     ]
+
+
+def _is_crowded(pool: Pool) -> bool:
+    replies = pool.roles.assistant
+    return bool(replies) and sum(passage.position in replies for passage in pool) >= _CROWDING_SHARE * len(
+        pool.passages
+    )
 
 
 def _count_episodes(pool: Pool) -> int:
@@ -187,15 +194,13 @@ def _within(selection: Selection, first: int, last: int, zone: tzinfo | None) ->
     return replace(selection, since=max(since, selection.since or since), until=min(until, selection.until or until))
 
 
-def _turns_to_expand(
-    pool: Pool, replies: set[int], question: ParsedQuery, vector: Vector | None, limit: int
-) -> list[int]:
+def _turns_to_expand(pool: Pool, question: ParsedQuery, vector: Vector | None, limit: int) -> list[int]:
     """The best turns by a cheap score. Fetching every turn's neighbours doubles the cost and doesn't improve recall."""
     # The neighbours of a passage of a long reply are mostly the rest of that reply.
     turns = [
         row
         for row in pool.passages.values()
-        if row[0].slot and not (row[0].id in replies and row[0].stop > SHORT_REPLY)
+        if row[0].slot and not (row[0].position in pool.roles.assistant and row[0].stop > SHORT_REPLY)
     ]
     total_weight = sum(question.weights.values()) or 1
     shares = [(term, question.weights[term] / total_weight) for term in question.known]

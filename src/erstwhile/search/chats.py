@@ -6,8 +6,8 @@ exchange was about. Whether the reply is wanted depends mostly on the wording of
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +20,8 @@ from erstwhile.types.search import TURN_BITS
 
 Values = NDArray[np.float64]
 
-USER_MARKERS = frozenset(author_marker(name) for name, role in ROLES.items() if role == "user")
 ASSISTANT_MARKERS = frozenset(author_marker(name) for name, role in ROLES.items() if role == "assistant")
+_ROLE_MARKERS = ASSISTANT_MARKERS | {author_marker(name) for name, role in ROLES.items() if role == "user"}
 
 # In characters. A short reply is ranked like any other turn, and the features of a long one phase in between these.
 SHORT_REPLY, _LONG_REPLY = 300, 1500
@@ -49,6 +49,20 @@ class Reply:
     characters: int
 
 
+@dataclass
+class Roles:
+    """The positions of the candidates that a user or an assistant wrote."""
+
+    user: set[int] = field(default_factory=set)
+    assistant: set[int] = field(default_factory=set)
+    replies: dict[int, Reply] = field(default_factory=dict)
+
+    def add(self, passages: Iterable[Passage]) -> None:
+        for passage in passages:
+            if not _ROLE_MARKERS.isdisjoint(markers := passage.terms[passage.traits["body"] :]):
+                (self.user if ASSISTANT_MARKERS.isdisjoint(markers) else self.assistant).add(passage.position)
+
+
 @dataclass(frozen=True)
 class Wording:
     """What a query asks of a chat."""
@@ -67,19 +81,14 @@ class Wording:
         return cls(reply, overview, bool(_ABOUT_SELF.search(text)) and not (reply or overview), is_request)
 
 
-def is_by(markers: frozenset[str], passage: Passage) -> bool:
-    return not markers.isdisjoint(passage.terms[passage.traits["body"] :])
-
-
 class Chat:
     """The roles of the candidate passages, which are in the order of their conversations."""
 
-    def __init__(
-        self, passages: Sequence[Passage], replies: Mapping[int, Reply], statements: Mapping[int, set[str]]
-    ) -> None:
-        """`replies` and the kinds of the user's current `statements` are by position."""
+    def __init__(self, passages: Sequence[Passage], roles: Roles, statements: Mapping[int, set[str]]) -> None:
+        """`statements` has the kinds of the user's current statements, by the positions that make them."""
+        replies = roles.replies
         self._passages, self._replies, self._statements = passages, replies, statements
-        self.is_user = np.array([is_by(USER_MARKERS, passage) for passage in passages])
+        self.is_user = np.array([passage.position in roles.user for passage in passages])
         # From 0, for anything but a long reply, to 1.
         self.long_reply = np.zeros(len(passages))
         if replies:

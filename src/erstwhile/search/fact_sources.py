@@ -9,13 +9,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from erstwhile.extraction.assertions.frames import clauses, frame_of
+from erstwhile.extraction.lexicon import sections
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.search.candidates import Pool
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import ScoredEpisode
-from erstwhile.search.updates import CHANGE_TERMS
 from erstwhile.store import Transaction, episodes, evidence, knowledge, passages
-from erstwhile.store.base import Passage
 from erstwhile.text.terms import STOP_WORDS, index_terms
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry, LogTime
 from erstwhile.types.search import Hit
@@ -27,6 +26,13 @@ _TIE_BREAK = 1e-3
 # A source with more words than this, beyond its claim's, says something else too.
 _MAX_OTHER_WORDS = 6
 _MAX_UPDATE_WORDS = 30
+_CHANGE_TERMS = frozenset(
+    term
+    for section in ("changes", "endings", "change_words")
+    for entry in sections("assertion_words")[section]
+    if " " not in entry
+    for term in index_terms(entry)
+)
 
 
 @dataclass
@@ -46,11 +52,9 @@ class FactSources:
     # For a current statement of the profile, and each message that makes one, the kinds of those statements.
     statements: dict[int, set[str]] = field(default_factory=dict)
 
-    def involves(self, passage: Passage) -> bool:
-        position = passage.position
-        return (
-            position in self.facts or position in self.superseded or any(position in sides for sides in self.disputes)
-        )
+    @property
+    def involved(self) -> set[int]:
+        return {*self.facts, *self.superseded}.union(*self.disputes)
 
     def put_current_first(self, tx: Transaction, ranked: Sequence[ScoredEpisode]) -> None:
         """Puts each outdated source below its replacement, and the newer side of a dispute above the older."""
@@ -132,7 +136,7 @@ def _may_update(newer: ScoredEpisode, older: ScoredEpisode) -> bool:
         return False
     both = sum(one and other for one, other in zip(newer.has_term, older.has_term, strict=True))
     is_on_subject = 3 * both >= 2 * sum(older.has_term) and len(words & older.passage.words - STOP_WORDS) >= 2
-    return is_on_subject and (not words.isdisjoint(CHANGE_TERMS) or older.total - newer.total < _CLOSE_POINTS)
+    return is_on_subject and (not words.isdisjoint(_CHANGE_TERMS) or older.total - newer.total < _CLOSE_POINTS)
 
 
 def _is_aside(text: str, fact: str) -> bool:

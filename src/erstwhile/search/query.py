@@ -28,6 +28,7 @@ _WORD = re.compile(r"(?P<at>@)?(?P<name>\w[\w.@-]*\w|\w)(?P<possessive>['’]s?\
 _ASKS_TIME = re.compile(r"(?i)^\W*when\b|\bhow long\b|\b(?:what|which) (?:year|month|day|date|time)\b")
 _ASKS_NAME = re.compile(r"(?i)\b(?:where|who|which|name)\b")
 _WHY_OPENING = re.compile(r"(?i)^(?:why|how come)(?: (?:do|did|does|is|are|was|were))?(?: we)? (?=\w)")
+_WE = re.compile(r"(?i)\bwe\b")
 # Every decision chooses or moves to something, so these words don't identify the subject of a "why" question.
 _DECISION_TERMS = frozenset(
     index_terms("choose decide decision pick move switch go adopt use opt reason rationale instead")
@@ -61,6 +62,8 @@ class ParsedQuery:
     asks_time: bool
     asks_name: bool
     asks_why: bool
+    # Whether it asks about a choice, as opposed to an event or a state of affairs.
+    asks_choice: bool = False
     inflections: Inflections = field(default_factory=Inflections)
 
 
@@ -98,6 +101,7 @@ def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
         asks_time=bool(_ASKS_TIME.search(query)),
         asks_name=bool(_ASKS_NAME.search(query)),
         asks_why=asks_why,
+        asks_choice=not _DECISION_TERMS.isdisjoint(terms) or bool(asks_why and _WE.search(query)),
         inflections=inflections,
     )
 

@@ -6,7 +6,7 @@ No feature is normalised across the candidates, so a score means the same in eve
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from erstwhile.log.index import embedded_text
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search.candidates import DAYS_AFTER, Pool, cosines, day_spans
-from erstwhile.search.chats import Chat, Reply, Values
+from erstwhile.search.chats import Chat, Roles, Values
 from erstwhile.search.query import Author, ParsedQuery
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
@@ -71,7 +71,7 @@ def compute_features(
     question: ParsedQuery,
     query: Vector | None,
     mean_length: float,
-    replies: Mapping[int, Reply] | None = None,
+    roles: Roles | None = None,
     statements: Mapping[int, set[str]] | None = None,
 ) -> CandidateFeatures:
     candidates = sorted(candidates, key=lambda item: (item[0].slot or item[0].position << TURN_BITS, item[0].id))
@@ -93,7 +93,7 @@ def compute_features(
     covered = has_term @ shares
     cosine = np.where(has_vector, cosine, 0.65 * np.sqrt(covered))
 
-    neighbours, chat = _Neighbours(passages), Chat(passages, replies or {}, statements or {})
+    neighbours, chat = _Neighbours(passages), Chat(passages, roles or Roles(), statements or {})
     # What a user tells an assistant is scored like a note: its length and novelty say little about its worth.
     is_turn = np.array([passage.slot is not None for passage in passages]) & ~chat.is_user
     question_share = np.array([trait.get("question", 0) for trait in traits], float)
@@ -111,7 +111,9 @@ def compute_features(
     zeros = np.zeros(len(passages))
     # A decision has one subject and is scored as a whole. In other long texts, one passage may be all that matters.
     is_decision = np.array([trait["type"] == "decision" for trait in traits])
-    whole = _whole_episode(passages, counts) @ shares if is_decision.any() else zeros
+    # Repeats show what it is about. That finds the reason for a choice, but is no sign of an answer to anything else.
+    most = math.inf if question.asks_why else 1
+    whole = np.minimum(_whole_episode(passages, counts), most) @ shares if is_decision.any() else zeros
     subjects = [trait.get("subject", ()) for trait in traits]
     features = {
         "keywords.bm25": (counts * (BM25_K1 + 1) / (counts + damping[:, None])) @ shares,
@@ -238,7 +240,8 @@ class ScoredEpisode:
     def shares(self) -> dict[str, float]:
         """The score, divided among the signals that raised it."""
         raised = {signal: points for signal, points in self.points.items() if points > 0}
-        return {signal: self.score * points / sum(raised.values()) for signal, points in raised.items()}
+        per_point = self.score / (sum(raised.values()) or 1)
+        return {signal: per_point * points for signal, points in raised.items()}
 
 
 class Scorer:
@@ -260,27 +263,28 @@ class Scorer:
         for row in np.argsort(-self._totals, kind="stable").tolist():
             self._rows.setdefault(candidates.passages[row].position, []).append(row)
 
-    def top(self, limit: int | None, may_boost: Callable[[Passage], bool]) -> tuple[list[ScoredEpisode], float]:
+    def top(self, limit: int | None, boostable: Collection[int]) -> tuple[list[ScoredEpisode], float]:
         """The episodes that a rule may boost plus the best `limit` others, and the best total among the excluded."""
         chosen: list[ScoredEpisode] = []
         others, best_excluded = 0, -math.inf
-        for rows in self._rows.values():
-            if not any(may_boost(self._weighed.passages[row]) for row in rows):
+        for position, rows in self._rows.items():
+            if position not in boostable:
                 others += 1
                 if limit is not None and others > limit:
-                    best_excluded = max(best_excluded, self._totals[rows[0]])
+                    best_excluded = self._totals[rows[0]] if others == limit + 1 else best_excluded
                     continue
             chosen.append(self._ranked(rows))
         return best_first(chosen), best_excluded
 
     def _ranked(self, rows: list[int]) -> ScoredEpisode:
         candidates, best = self._weighed, rows[0]
-        has_term = candidates.has_term[best] if len(rows) == 1 else candidates.has_term[rows].max(axis=0)
-        points = dict(zip(self._signals, self._points[best].tolist(), strict=True))
-        cosine = max(float(candidates.cosine[row]) for row in rows)
-        excerpt = candidates.passages[max(rows, key=candidates.own_match.__getitem__)]
+        has_term, cosine, excerpt = candidates.has_term[best], candidates.cosine[best], best
+        if len(rows) > 1:
+            has_term, cosine = candidates.has_term[rows].max(axis=0), candidates.cosine[rows].max()
+            excerpt = rows[candidates.own_match[rows].argmax()]
+        points, passages = dict(zip(self._signals, self._points[best].tolist(), strict=True)), candidates.passages
         matched = [count > 0 for count in has_term.tolist()]
-        return ScoredEpisode(candidates.passages[best], points, cosine, matched, sum(points.values()), excerpt)
+        return ScoredEpisode(passages[best], points, float(cosine), matched, sum(points.values()), passages[excerpt])
 
 
 def best_first(ranked: Sequence[ScoredEpisode]) -> list[ScoredEpisode]:

@@ -100,13 +100,13 @@ class Search:
     ) -> tuple[list[ScoredEpisode], str | None]:
         rows, mean_length = list(pool.passages.values()), tx.state.mean_length
         scorer = ranking.Scorer(
-            ranking.compute_features(rows, question, vector, mean_length, pool.replies, sources.statements)
+            ranking.compute_features(rows, question, vector, mean_length, pool.roles, sources.statements)
         )
         wants_update = not pool.matches and updates.asks_for_current_value(question)
-        duplicates, may_boost = Duplicates(tx, pool), rules.may_boost(question, pool)
+        duplicates, boostable = Duplicates(tx, pool), rules.boostable(question, pool) | sources.involved
         # Most candidates can only lose points from here on, so the rest matter only if the top ones drop below them.
         for limit in [None] if self.reranker else [max(2 * k, updates.DEPTH * wants_update), None]:
-            ranked, best_excluded = scorer.top(limit, lambda passage: may_boost(passage) or sources.involves(passage))
+            ranked, best_excluded = scorer.top(limit, boostable)
             notice = self._rerank(tx, question.text, ranked, pool)
             states = strengths.at(tx, [hit.passage.position for hit in ranked])
             rules.apply_salience(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
@@ -114,7 +114,8 @@ class Search:
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
             duplicates.put_newest_first(ranked)
             if wants_update:
-                updates.put_updates_first(tx, ranked, question, sources.facts.keys() | sources.superseded.keys())
+                # Facts know of their own changes, and an assistant only repeats values.
+                updates.put_updates_first(tx, ranked, question, sources.involved | pool.roles.assistant)
             ranked = rules.apply(ranked, question, pool)
             links.put_amendments_beside(ranked)
             if not question.dates:
@@ -169,7 +170,7 @@ def _candidates(
     answer = questions.answer(tx, question, vector, selection, k, now) if episode_types or not types else None
     pool = Pool() if answer and answer.matches.is_exclusive else _gather(tx, question, vector, selection, types, k)
     if answer:
-        pool.passages |= answer.pool.passages if answer.pool else {}
+        pool.add(list(answer.pool.passages.values()) if answer.pool else [])
         candidates.add_matches(tx, pool, answer.matches, selection)
     candidates.add_questions(tx, pool, selection)
     return pool, answer
@@ -199,6 +200,8 @@ def _gather(
 def _future_claims(tx: Transaction, ranked: Sequence[ScoredEpisode], now: datetime) -> dict[int, set[int]]:
     """For each episode that claims an exclusive value from a future date, the positions of the competing facts."""
     future = [hit.passage.position for hit in ranked if hit.passage.traits["day"] > now.toordinal()]
+    if not future:
+        return {}
     extracted, rivals = extractions.at(tx, future), {}
     for position, entry in episodes.at(tx, future).items():
         claims = [*entry.claims, *(extracted[position].claims if position in extracted else [])]

@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.resources import files
 
 from erstwhile.log.index import indexed_at
@@ -33,6 +34,8 @@ _MIN_RELEVANCE = 0.25
 _MIN_SHARE_OF_BEST = 0.75
 _MIN_TERM_COVERAGE = 0.66
 _MAX_ADDED_WORDS = 3
+_CLOSER_COSINE = 0.05
+_CAUSE_TERMS = frozenset(index_terms("because since after when due cause"))
 _ADJUSTED_TYPES = frozenset({"decision", "task", "observation", "fact"})
 
 
@@ -50,14 +53,16 @@ def lower_future_claims(ranked: Sequence[ScoredEpisode], rivals: Mapping[int, se
         future.add("time", _FUTURE_POINTS)
 
 
-def may_boost(question: ParsedQuery, pool: Pool) -> Callable[[Passage], bool]:
-    """A predicate for the passages that `apply` can boost or needs to compare with."""
+def boostable(question: ParsedQuery, pool: Pool) -> set[int]:
+    """The positions of the candidates that `apply` can boost or needs to compare with."""
     if pool.matches or (question.asks_why and any(passage.traits["type"] == "decision" for passage in pool)):
-        return lambda _: True
+        return {passage.position for passage in pool}
     exact = question.exact.keys()
-    return lambda passage: (
-        passage.traits["type"] in _ADJUSTED_TYPES or bool(exact and not exact.isdisjoint(passage.terms))
-    )
+    return {
+        passage.position
+        for passage in pool
+        if passage.traits["type"] in _ADJUSTED_TYPES or (exact and not exact.isdisjoint(passage.terms))
+    }
 
 
 def apply(ranked: list[ScoredEpisode], question: ParsedQuery, pool: Pool) -> list[ScoredEpisode]:
@@ -67,7 +72,8 @@ def apply(ranked: list[ScoredEpisode], question: ParsedQuery, pool: Pool) -> lis
         if traits["type"] == "decision":
             # Corrects for length: the best of many passages scores well by chance more often than the best of few.
             hit.add("context", _POINTS_PER_LOG_PASSAGE * math.log(sizes[hit.passage.position]))
-            hit.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS)
+            is_wanted = question.asks_why or question.asks_choice
+            hit.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS * is_wanted)
         elif traits["type"] == "fact":
             hit.add("type", _FACT_POINTS)
         elif traits["type"] == "observation":
@@ -80,6 +86,7 @@ def apply(ranked: list[ScoredEpisode], question: ParsedQuery, pool: Pool) -> lis
             if _is_question(hit, question):
                 hit.add("type", _QUESTION_POINTS)
         _boost(decisions, ranked, "type")
+        _boost(_explanations(ranked, decisions, question), ranked, "type")
     if any(hit.passage.traits["type"] in ("decision", "task") for hit in ranked):
         _put_successors_first(ranked, pool)
     return best_first(ranked)
@@ -120,21 +127,40 @@ def _has_exact_name(hit: ScoredEpisode, question: ParsedQuery) -> bool:
     return any(question.exact[term] or is_code for term in matched)
 
 
+def _coverage(question: ParsedQuery, hit: ScoredEpisode) -> float:
+    matched = (term for term, is_match in zip(question.known, hit.has_term, strict=True) if is_match)
+    return sum(map(question.weights.__getitem__, matched)) / (sum(question.weights.values()) or 1)
+
+
+def _relevance(question: ParsedQuery, hit: ScoredEpisode) -> float:
+    return 0.6 * hit.cosine + 0.4 * _coverage(question, hit)
+
+
+def _explanations(
+    ranked: Sequence[ScoredEpisode], decisions: Sequence[ScoredEpisode], question: ParsedQuery
+) -> list[ScoredEpisode]:
+    """Why something happened is no choice. A record that gives a cause, and is closer to the question, comes first."""
+    if question.asks_choice or len(question.subject) < _MIN_SUBJECT_TERMS:
+        return []
+    cosine, relevance = max(hit.cosine for hit in decisions), max(_relevance(question, hit) for hit in decisions)
+    return [
+        hit
+        for hit in ranked
+        if hit.cosine > cosine + _CLOSER_COSINE
+        and _relevance(question, hit) > relevance
+        and not _CAUSE_TERMS.isdisjoint(hit.passage.terms)
+        and not _is_question(hit, question)
+    ]
+
+
 def _decisions_on_subject(ranked: Sequence[ScoredEpisode], question: ParsedQuery) -> list[ScoredEpisode]:
-    weights = [question.weights[term] for term in question.known]
-    total_weight = sum(question.weights.values()) or 1
-
-    def coverage(hit: ScoredEpisode) -> float:
-        return sum(weight for weight, is_match in zip(weights, hit.has_term, strict=True) if is_match) / total_weight
-
-    def relevance(hit: ScoredEpisode) -> float:
-        return 0.6 * hit.cosine + 0.4 * coverage(hit)
+    relevance = partial(_relevance, question)
 
     def covers_most_terms(hit: ScoredEpisode) -> bool:
         # By count as well as by weight, because sharing one rare word doesn't make the subject the same.
         matched = {term for term, is_match in zip(question.known, hit.has_term, strict=True) if is_match}
         has_enough = len(matched & question.subject) >= _MIN_TERM_COVERAGE * len(question.subject)
-        return has_enough and coverage(hit) >= _MIN_TERM_COVERAGE
+        return has_enough and _coverage(question, hit) >= _MIN_TERM_COVERAGE
 
     best = max((relevance(hit) for hit in ranked if not _is_question(hit, question)), default=0)
     return [
@@ -179,6 +205,7 @@ def _put_successors_first(ranked: Sequence[ScoredEpisode], pool: Pool) -> None:
 _NEGATIONS = frozenset(index_terms(files(__package__).joinpath("negations.txt").read_text("utf-8")))
 # Words that a negation replaces.
 _AFFIRMATIONS = frozenset(index_terms("always still now"))
+_NOT_OF_SUBJECT = STOP_WORDS | _NEGATIONS | _AFFIRMATIONS
 # The index drops the ending of "can't" and the symbols around a number, so these are read from the text.
 _CONTRACTED_NEGATION = re.compile(r"n['’]t\b")
 _TOKEN = re.compile(r"\w+|[^\w\s.,;:!'’\"]")
@@ -199,15 +226,16 @@ class Duplicates:
         self._tx = tx
         self._pool = pool
         self._texts: dict[int, str] = {}
+        self._wordings: dict[int, frozenset[str]] = {}
 
     def put_newest_first(self, ranked: Sequence[ScoredEpisode]) -> None:
         """Among hits that differ only in a number or a negation and match the query equally, the newest ranks first."""
         groups: defaultdict[tuple[object, ...], list[ScoredEpisode]] = defaultdict(list)
         for hit in ranked:
-            subject = _wording(hit.passage) - STOP_WORDS - _NEGATIONS - _AFFIRMATIONS
+            subject = self._wording(hit.passage) - _NOT_OF_SUBJECT
             if len(subject) >= _MIN_SUBJECT_TERMS:
                 # A query that names the date or the author of one hit is asking for that hit.
-                named = (round(hit.points.get(signal, 0), 1) for signal in ("time", "author"))
+                named = round(hit.points.get("time", 0), 1), round(hit.points.get("author", 0), 1)
                 groups[subject, *hit.has_term, *named].append(hit)
         for group in (group for group in groups.values() if len(group) > 1):
             totals = sorted((hit.total for hit in group), reverse=True)
@@ -219,7 +247,7 @@ class Duplicates:
         """The best `k` hits, after penalising each repeat of a text and each further record of a flood."""
         templates: list[tuple[frozenset[str], list[ScoredEpisode]]] = []
         for hit in ranked:
-            wording = _wording(hit.passage)
+            wording = self._wording(hit.passage)
             if (
                 group := next((group for template, group in templates if _are_similar(wording, template)), None)
             ) is not None:
@@ -231,13 +259,20 @@ class Duplicates:
         repeated = [(wording, group) for wording, group in templates if len(group) > 1]
         self._read_texts([hit.passage for _, group in repeated for hit in group])
         for wording, group in repeated:
-            records = {passage.position for passage in self._pool if _are_similar(wording, _wording(passage))}
+            records = {passage.position for passage in self._pool if _are_similar(wording, self._wording(passage))}
             self._penalise(group, is_flood=len(records) > max(k, _FLOOD_SIZE))
         return best_first(ranked)[:k]
 
+    def _wording(self, passage: Passage) -> frozenset[str]:
+        """Empty for tickets and knowledge, which are never duplicates however similar their text is."""
+        if passage.id not in self._wordings:
+            is_distinct = "ticket" in passage.traits or passage.traits["type"] in KNOWLEDGE_KINDS
+            self._wordings[passage.id] = frozenset() if is_distinct else passage.words
+        return self._wordings[passage.id]
+
     def _read_texts(self, passages: Sequence[Passage]) -> None:
         unread = [passage for passage in passages if passage.id not in self._texts]
-        entries = indexed_at(self._tx, {passage.position for passage in unread})
+        entries = indexed_at(self._tx, {passage.position for passage in unread}) if unread else {}
         for passage in unread:
             self._texts[passage.id] = fold(entries[passage.position].content[passage.start : passage.stop])
 
@@ -263,12 +298,6 @@ class Duplicates:
 
 def _penalty(earlier: int) -> float:
     return SCORE_SCALE * min(earlier, _MAX_PENALTIES)
-
-
-def _wording(passage: Passage) -> frozenset[str]:
-    """Empty for tickets and knowledge, which are never duplicates however similar their text is."""
-    is_distinct = "ticket" in passage.traits or passage.traits["type"] in KNOWLEDGE_KINDS
-    return frozenset() if is_distinct else passage.words
 
 
 def _are_similar(first: frozenset[str], second: frozenset[str]) -> bool:

@@ -4,30 +4,24 @@ A question tends to repeat the words with which a value was first given, so the 
 update is a later message by the same author that has another value of the same kind beside the question's words.
 """
 
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.resources import files
+from itertools import compress
+from operator import itemgetter
 
-from erstwhile.extraction.lexicon import sections
 from erstwhile.log.index import indexed_at
-from erstwhile.search.chats import ASSISTANT_MARKERS, is_by
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import SCORE_MIDPOINT, ScoredEpisode, best_first
 from erstwhile.store import Transaction
 from erstwhile.text.terms import STOP_WORDS, index_terms
-from erstwhile.types.episodes import LogEntry
 
 # How many of the best hits are searched for an update.
 DEPTH = 20
 
-CHANGE_TERMS = frozenset(
-    term
-    for section in ("changes", "endings", "change_words")
-    for entry in sections("assertion_words")[section]
-    if " " not in entry
-    for term in index_terms(entry)
-)
-_VALUE_CHANGE_TERMS = CHANGE_TERMS | set(index_terms("adjust improve postpone correction actually"))
+_CHANGE_TERMS = frozenset(index_terms(files(__package__).joinpath("value_changes.txt").read_text("utf-8")))
 
 _MAX_UPDATES = 2
 # The first value must score within this many points of the best hit, and an update within this many of the first value.
@@ -37,28 +31,40 @@ _TIE_BREAK = 1e-3
 _CONTEXT_WORDS, _CONTEXT_CHARACTERS = 4, 100
 _MIN_SHARED_TERMS = 2
 _MIN_CONTEXT_SHARE = 0.5
+# An update's strength is the share of the query's terms that it has in common with the first message, plus that share
+# for the two values' contexts. A word of change adds to it. Without one, it is less if the old value has one.
+_MIN_STRENGTH, _CHANGE_STRENGTH, _DOUBT = 1.2, 0.75, 0.4
 
 _ASKS_FOR_VALUE = re.compile(r"(?i)^\W*(?:\w+,? )?(?:what|when|which|how (?:many|much|long|often|far|old|big|high))\b")
 _ASKS_FOR_OTHER = re.compile(
-    r"(?i)\b(?:was|were|had|originally|initially|first|used to|before|between|would|could|can|recommend|suggest)\b"
-    r"|\bwhen did\b"
+    r"(?i)\b(?:was|were|had|originally|initially|first|used to|before|between|when did|in total|altogether"
+    r"|would|could|can|recommend|suggest)\b"
 )
 _EXPECTED_KINDS = [
     (re.compile(r"(?i)^\W*when\b|\b(?:what|which) (?:day|date|time)\b|\bdeadline\b"), {"date", "time"}),
     (re.compile(r"(?i)\bpercent"), {"percent"}),
     (re.compile(r"(?i)\bhow (?:many|long|often|far|old)\b"), {"count"}),
-    (re.compile(r"(?i)\b(?:how much|budget|price|cost|salary)\b"), {"money", "percent", "count"}),
+    (
+        re.compile(
+            r"(?i)\b(?:how (?:much|big|high)|budget|price|cost|salary|number|amount|rate|limit|target|size|score)\b"
+        ),
+        {"money", "percent", "count"},
+    ),
 ]
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
+_NUMBER_WORD = "two|three|four|five|six|seven|eight|nine|ten"
+_WEEKDAY = "(?:mon|tues|wednes|thurs|fri|satur|sun)day"
+# What a passage's terms have if its text may have a value.
+_VALUE_TERM = re.compile(rf"\d|\b(?:{_NUMBER_WORD}|{_WEEKDAY})\b")
 _VALUE = re.compile(
     rf"(?P<money>[$€£¥₹] ?{_NUMBER}|\b{_NUMBER} ?(?:€|(?i:dollars|euros|usd|eur|gbp)\b))"
     rf"|(?P<percent>\b{_NUMBER} ?(?:%|percent\b))"
     r"|(?P<time>\b\d\d?(?::\d\d)? ?(?i:[ap]m)\b|\b\d\d?:\d\d\b)"
     rf"|(?P<date>\b(?:{_MONTH}\.? {_DAY}|{_DAY} (?:of )?{_MONTH}|\d{{4}}-\d\d-\d\d"
-    r"|(?i:(?:mon|tues|wednes|thurs|fri|satur|sun)day))\b)(?:,? \d{4}\b)?"
-    rf"|(?<![\w.-])(?!(?:19|20)\d\d\b)(?P<count>{_NUMBER}|(?i:two|three|four|five|six|seven|eight|nine|ten|twelve)\b)"
+    rf"|(?i:{_WEEKDAY}))\b)(?:,? \d{{4}}\b)?"
+    rf"|(?<![\w.-])(?!(?:19|20)\d\d\b)(?P<count>{_NUMBER}|(?i:{_NUMBER_WORD})\b)"
 )
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n")
 
@@ -73,70 +79,85 @@ class _Value:
     context: frozenset[str]
     is_changed: bool
 
-    def is_like(self, other: "_Value") -> bool:
-        return self.kind == other.kind and (self.unit == other.unit or not (self.unit and other.unit))
+    def may_replace(self, old: "_Value") -> bool:
+        is_alike = self.kind == old.kind and (self.unit == old.unit or not (self.unit and old.unit))
+        # A later date is that of another event, unless a change is stated.
+        return is_alike and bool(self.context) and (self.is_changed or self.kind not in ("date", "time"))
 
 
 def asks_for_current_value(question: ParsedQuery) -> bool:
-    return (
-        not question.dates and bool(_ASKS_FOR_VALUE.match(question.text)) and not _ASKS_FOR_OTHER.search(question.text)
-    )
+    text = question.text
+    if not _ASKS_FOR_VALUE.match(text) or _ASKS_FOR_OTHER.search(text):
+        return False
+    return all(text[phrase.start : phrase.end].lower().startswith("this ") for phrase in question.dates)
 
 
 def put_updates_first(
-    tx: Transaction, ranked: Sequence[ScoredEpisode], question: ParsedQuery, settled: Collection[int]
+    tx: Transaction, ranked: Sequence[ScoredEpisode], question: ParsedQuery, excluded: Collection[int]
 ) -> None:
-    """`settled` are the positions of the sources of facts, whose changes are known."""
+    """The episodes at the `excluded` positions are taken neither for the first value nor for an update."""
     best = best_first(ranked)[:DEPTH]
-    hits = [hit for hit in best if _may_state_value(hit) and hit.passage.position not in settled]
-    if len(hits) < 2 or hits[0].total < max(best[0].total - _CLOSE_POINTS, SCORE_MIDPOINT):
+    hits = [hit for hit in best if hit.passage.traits["type"] == "message" and hit.passage.position not in excluded]
+    floor = max(best[0].total - _CLOSE_POINTS, SCORE_MIDPOINT) if best else 0
+    first = next((hit for hit in hits if hit.total >= floor and _has_value(hit)), None)
+    later = [
+        hit for hit in hits if first and _moment(hit) > _moment(first) and _is_on_same_subject(first, hit, question)
+    ]
+    if not (first and later):
         return
-    first = hits[0]
-    later = [hit for hit in hits[1:] if _is_on_same_subject(first, hit, question)]
-    entries = indexed_at(tx, [hit.passage.position for hit in (first, *later)]) if later else {}
-    if not (
-        later := [hit for hit in later if _follows(entries[hit.passage.position], entries[first.passage.position])]
-    ):
-        return
+    entries = indexed_at(tx, [hit.passage.position for hit in (first, *later)])
+    original = entries[first.passage.position]
 
     def values(hit: ScoredEpisode) -> list[_Value]:
-        text = entries[hit.passage.position].content[hit.passage.start : hit.passage.stop]
-        return list(_values(text, question))
+        entry = entries[hit.passage.position]
+        is_same_author = (entry.author, entry.scope) == (original.author, original.scope)
+        return list(_values(entry.content[hit.passage.start : hit.passage.stop], question)) if is_same_author else []
 
-    stated = values(first)
-    answers, known = _answers(stated, question), {value.text for value in stated}
-    strengths = [
-        max(
-            (_strength(old, new, question) for new in values(hit) if new.text not in known for old in answers),
-            default=0,
-        )
-        for hit in later
-    ]
-    updates = sorted((row for row, strength in enumerate(strengths) if strength), key=lambda row: -strengths[row])
-    for rank, row in enumerate(updates[:_MAX_UPDATES]):
-        later[row].add("time", first.total - later[row].total + (_MAX_UPDATES - rank) * _TIE_BREAK)
+    kinds = next((kinds for pattern, kinds in _EXPECTED_KINDS if pattern.search(question.text)), None)
+    stated, terms = values(first), _terms(first, question)
+    answers, known = _answers(stated, kinds, question), {value.text for value in stated}
+    updates: list[tuple[float, bool, ScoredEpisode]] = []
+    for hit in later if answers else ():
+        overlap = _weight(terms & _terms(hit, question), question) / _weight(terms, question)
+        changes = [
+            (_strength(old, new, question), new.is_changed)
+            for new in values(hit)
+            if new.text not in known
+            for old in answers
+            if new.may_replace(old)
+        ]
+        # A question that names no kind of value may not be about a value at all, so the change must be stated.
+        strength, is_changed = max((change for change in changes if kinds or change[1]), default=(-math.inf, False))
+        if overlap + strength >= _MIN_STRENGTH:
+            updates.append((overlap + strength, is_changed, hit))
+    strongest = sorted(updates, key=itemgetter(0), reverse=True)[:_MAX_UPDATES]
+    top = best[0].total
+    for rank, (_, _, hit) in enumerate(sorted(strongest, key=lambda update: (update[1], _moment(update[2]))), 1):
+        hit.add("time", top - hit.total + rank * _TIE_BREAK)
 
 
-def _may_state_value(hit: ScoredEpisode) -> bool:
-    return hit.passage.traits["type"] == "message" and not is_by(ASSISTANT_MARKERS, hit.passage)
+def _has_value(hit: ScoredEpisode) -> bool:
+    return bool(_VALUE_TERM.search(" ".join(hit.passage.terms[: hit.passage.traits["body"]])))
 
 
-def _follows(later: LogEntry, first: LogEntry) -> bool:
-    is_same_author = (later.author, later.scope) == (first.author, first.scope)
-    return is_same_author and (later.timestamp, later.position) > (first.timestamp, first.position)
+def _moment(hit: ScoredEpisode) -> tuple[int, int, int]:
+    return hit.passage.traits["day"], hit.passage.traits.get("at", 0), hit.passage.position
+
+
+def _terms(hit: ScoredEpisode, question: ParsedQuery) -> set[str]:
+    return set(compress(question.known, hit.has_term))
 
 
 def _is_on_same_subject(first: ScoredEpisode, other: ScoredEpisode, question: ParsedQuery) -> bool:
-    if first.total - other.total > _MAX_POINTS_BELOW:
+    if first.total - other.total > _MAX_POINTS_BELOW or not _has_value(other):
         return False
-    matches = list(zip(question.known, first.has_term, other.has_term, strict=True))
-    shared = {term for term, in_first, in_other in matches if in_first and in_other}
-    missing = {term for term, in_first, in_other in matches if in_first and not in_other}
+    shared = _terms(first, question) & _terms(other, question)
+    missing = _terms(first, question) - shared
     if not shared or (missing and len(shared) < _MIN_SHARED_TERMS):
         return False
     # "The staging database" and "the production database" are two subjects.
     slots = {slot for term, slot in _qualifiers(first.passage.terms, shared) if term in missing}
-    known = {*first.passage.terms, *question.weights, *_VALUE_CHANGE_TERMS}
+    known = {*first.passage.terms, *question.weights, *_CHANGE_TERMS}
     return not any(slot in slots and term not in known for term, slot in _qualifiers(other.passage.terms, shared))
 
 
@@ -168,7 +189,7 @@ def _values(text: str, question: ParsedQuery) -> Iterator[_Value]:
                 match[kind].lower(),
                 after[0] if has_unit else None,
                 frozenset(near.intersection(question.weights)),
-                not _VALUE_CHANGE_TERMS.isdisjoint(near - question.weights.keys()),
+                not _CHANGE_TERMS.isdisjoint(near - question.weights.keys()),
             )
 
 
@@ -176,18 +197,14 @@ def _weight(terms: Collection[str], question: ParsedQuery) -> float:
     return sum(question.weights[term] for term in terms)
 
 
-def _answers(values: Sequence[_Value], question: ParsedQuery) -> list[_Value]:
+def _answers(values: Sequence[_Value], kinds: set[str] | None, question: ParsedQuery) -> list[_Value]:
     """The values that may be what the question asks for."""
-    kinds = next((kinds for pattern, kinds in _EXPECTED_KINDS if pattern.search(question.text)), None)
     values = [value for value in values if value.context and (kinds is None or value.kind in kinds)]
     floor = _MIN_CONTEXT_SHARE * max((_weight(value.context, question) for value in values), default=0)
     return [value for value in values if _weight(value.context, question) >= floor]
 
 
 def _strength(old: _Value, new: _Value, question: ParsedQuery) -> float:
-    """How strongly the wording suggests that one value replaces another, or 0."""
-    if not (new.context and new.is_like(old)):
-        return 0
-    share = _weight(new.context & old.context, question) / _weight(old.context, question)
-    is_same_thing = share >= _MIN_CONTEXT_SHARE or new.unit in old.context
-    return share + new.is_changed if new.is_changed or is_same_thing else 0
+    """How strongly the words around two values suggest that one replaces the other."""
+    share = max(_weight(new.context & old.context, question) / _weight(old.context, question), new.unit in old.context)
+    return share + (_CHANGE_STRENGTH if new.is_changed else -_DOUBT * old.is_changed)
