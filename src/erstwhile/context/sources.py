@@ -112,10 +112,6 @@ class Sources:
             # The embedder has just answered. If it fails now, most models' baseline is near 0.
             with suppress(Exception):
                 task = replace(task, baseline=search.model.baseline())
-        if task.asks_for_record and sum(hit.author == "assistant" for hit in hits) >= _MAX_HITS - 1:
-            # An assistant's long replies match any question on their subject, and hide what the user said.
-            own = search.recall(query, Filters(author="user"), _MAX_HITS // 2, self.now, ["message"]).hits
-            hits = list({hit.id: hit for hit in [*own, *hits]}.values())
         return hits, task
 
     def _answers(self, prompt: Prompt, hits: Sequence[Hit], task: Task, conversation: str | None) -> list[Item]:

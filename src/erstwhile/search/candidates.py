@@ -117,9 +117,8 @@ def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, select
     decisions = {passage.position for passage in pool if passage.traits["type"] == "decision" and question.asks_why}
     pool.add(passages.of_episodes(tx, sorted(decisions)))
     to_expand = _turns_to_expand(pool, question, vector, max(_EXPANDED_TURNS, 7 * k // 5))
-    _add_neighbours(
-        tx, pool, selection, [*to_expand, *(id for ids in extra for id in ids[:_EXPANDED_TURNS_PER_SEARCH])]
-    )
+    around = _slots_around(pool, [*to_expand, *(id for ids in extra for id in ids[:_EXPANDED_TURNS_PER_SEARCH])])
+    _add_slots(tx, pool, selection, around)
     _add_successors(tx, pool, selection)
     _add_tasks(tx, pool, selection)
     return pool
@@ -138,8 +137,7 @@ def add_questions(tx: Transaction, pool: Pool, selection: Selection) -> None:
     if pool.roles.assistant:
         extents = passages.extents(tx, pool.roles.assistant)
         pool.roles.replies = {at: Reply((slot or 0) - 1, characters) for at, (slot, characters) in extents.items()}
-        slots = {reply.question_slot for reply in pool.roles.replies.values()} - {passage.slot for passage in pool}
-        pool.add(passages.in_slots(tx, sorted(slots), selection))
+        _add_slots(tx, pool, selection, {reply.question_slot for reply in pool.roles.replies.values()})
 
 
 def _search(
@@ -209,10 +207,13 @@ def _turns_to_expand(pool: Pool, question: ParsedQuery, vector: Vector | None, l
     return [turns[row][0].id for row in np.argsort(-scores, kind="stable")[:limit]]
 
 
-def _add_neighbours(tx: Transaction, pool: Pool, selection: Selection, ids: Iterable[int]) -> None:
+def _slots_around(pool: Pool, ids: Iterable[int]) -> set[int]:
     slots = {pool.passages[id][0].slot for id in ids if id in pool.passages}
-    around = {slot + step for slot in slots if slot for step in range(-WINDOW, WINDOW + 1)}
-    pool.add(passages.in_slots(tx, sorted(around - {passage.slot for passage in pool}), selection))
+    return {slot + step for slot in slots if slot for step in range(-WINDOW, WINDOW + 1)}
+
+
+def _add_slots(tx: Transaction, pool: Pool, selection: Selection, slots: set[int]) -> None:
+    pool.add(passages.in_slots(tx, sorted(slots - {passage.slot for passage in pool}), selection))
 
 
 def _add_successors(tx: Transaction, pool: Pool, selection: Selection) -> None:

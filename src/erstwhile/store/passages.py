@@ -81,7 +81,9 @@ def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> lis
     if selection == EVERYTHING:
         return _load(tx, _IN_SLOTS, slots)
     same_episode = (episodes.c.workspace == _col.workspace, episodes.c.position == _col.position)
-    statement = _IN_SLOTS.where(exists().where(*same_episode, *conditions(selection)))
+    statement = tx.cached(
+        ("in slots", repr(selection)), lambda: _IN_SLOTS.where(exists().where(*same_episode, *conditions(selection)))
+    )
     return [(Passage(*row[:-1]), row[-1]) for batch in batches(slots) for row in tx.run(statement, in_list=batch)]
 
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, Text, bindparam, column, func, select, table
+from sqlalchemy import BigInteger, Select, Text, bindparam, column, func, select, table
 
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.columns import Vector
@@ -91,9 +91,14 @@ def best_selected(tx: Transaction, ranking: Ranking, selection: Selection, limit
 def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> set[int]:
     if not ids:
         return set()
-    # Asked as a plain join, SQLite walks every passage rather than look these up.
-    is_selected = selected_passages(selection).where(passages.c.id == _listed.c.value).exists()
-    return set(tx.scalars(select(_listed.c.value).where(is_selected), ids=json.dumps(ids)))
+
+    def build() -> Select[int]:
+        # Asked as a plain join, SQLite walks every passage rather than look these up.
+        is_selected = selected_passages(selection).where(passages.c.id == _listed.c.value).exists()
+        return select(_listed.c.value).where(is_selected)
+
+    # Building the statement takes longer than running it, and one recall needs it several times.
+    return set(tx.scalars(tx.cached(("selected among", repr(selection)), build), ids=json.dumps(ids)))
 
 
 def _all_selected(tx: Transaction, selection: Selection) -> Ids:
