@@ -19,6 +19,9 @@ _LOADED = [
     "erstwhile.cli",
     "erstwhile.memory",
     "erstwhile.backends.local",
+    "erstwhile.operations.maintenance",
+    "erstwhile.operations.memory",
+    "erstwhile.operations.profile",
     "erstwhile.store.sqlite.engine",
     "erstwhile.store.postgres.engine",
 ]

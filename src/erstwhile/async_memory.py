@@ -9,11 +9,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 import anyio
 from anyio import to_thread
 
-from erstwhile.backends.local import Clock
 from erstwhile.config import ConfigSource
 from erstwhile.memory import Memory
 from erstwhile.providers.embedding import Embedder
-from erstwhile.types.base import JsonObject
+from erstwhile.types.base import Clock, JsonObject
 from erstwhile.types.episodes import Event, NewEpisode
 from erstwhile.types.keywords import EpisodeKeywords, EventKeywords
 from erstwhile.types.runs import ChatModel

@@ -12,31 +12,15 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from erstwhile import operations
 from erstwhile.backends.followers import Follower
-from erstwhile.backends.local import Clock, Local
 from erstwhile.config import Config, ConfigSource, load_config, store_address, workspace_name
 from erstwhile.config_files import DEFAULT_WORKSPACE, is_server
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError
 from erstwhile.fork_safety import PerProcess
-from erstwhile.operations import (
-    context,
-    entities,
-    episodic,
-    experience,
-    knowledge,
-    listings,
-    maintenance,
-    memory,
-    profile,
-    relations,
-    runs,
-    task_memory,
-)
-from erstwhile.operations.base import In, Operation, Out
-from erstwhile.operations.knowledge import Action
+from erstwhile.late_imports import LateModule, importing
 from erstwhile.providers.embedding import Embedder
 from erstwhile.providers.timeouts import BackgroundCall
 from erstwhile.types.administration import Backlog, Checked, Scanned, Status
-from erstwhile.types.base import JsonObject
+from erstwhile.types.base import Clock, JsonObject
 from erstwhile.types.consolidation import Consolidated, KnowledgePage, Suggestion
 from erstwhile.types.entities import EntitySummary, EntityView
 from erstwhile.types.episodes import (
@@ -62,7 +46,7 @@ from erstwhile.types.keywords import (
     StreamKeywords,
     TraceKeywords,
 )
-from erstwhile.types.knowledge import Competence, Fact, KnowledgeStatus, Plan, Source
+from erstwhile.types.knowledge import Action, Competence, Fact, KnowledgeStatus, Plan, Source
 from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
 from erstwhile.types.profile import Brief, Profile
 from erstwhile.types.runs import Assembled, ChatModel, RunDetail, RunPage, RunStatus
@@ -71,7 +55,37 @@ from erstwhile.types.traces import Outcome
 from erstwhile.types.transfer import Imported, ImportReport
 
 if TYPE_CHECKING:
+    from erstwhile.backends.local import Local
     from erstwhile.backends.remote import Remote
+    from erstwhile.operations import (
+        context,
+        entities,
+        episodic,
+        experience,
+        knowledge,
+        listings,
+        maintenance,
+        memory,
+        profile,
+        relations,
+        runs,
+        task_memory,
+    )
+    from erstwhile.operations.base import In, Operation, Out
+else:
+    # Most programs use few of these, and each takes time to import.
+    context = LateModule("erstwhile.operations.context")
+    entities = LateModule("erstwhile.operations.entities")
+    episodic = LateModule("erstwhile.operations.episodic")
+    experience = LateModule("erstwhile.operations.experience")
+    knowledge = LateModule("erstwhile.operations.knowledge")
+    listings = LateModule("erstwhile.operations.listings")
+    maintenance = LateModule("erstwhile.operations.maintenance")
+    memory = LateModule("erstwhile.operations.memory")
+    profile = LateModule("erstwhile.operations.profile")
+    relations = LateModule("erstwhile.operations.relations")
+    runs = LateModule("erstwhile.operations.runs")
+    task_memory = LateModule("erstwhile.operations.task_memory")
 
 Statuses = KnowledgeStatus | Sequence[KnowledgeStatus] | None
 
@@ -83,7 +97,10 @@ _FLUSH_TIMED_OUT = "The time ran out during a model call. Its batch is saved if 
 
 def _open_local(
     config: Config, workspace: str, clock: Clock | None, embedder: Embedder | None, llm: ChatModel | None, address: str
-) -> Local:
+) -> "Local":
+    with importing():
+        from erstwhile.backends.local import Local
+
     local = Local(address, config, clock, embedder, llm, workspace)
     if config.background:
         local.work_in_background(workspace)
@@ -128,8 +145,10 @@ class Memory:
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._backends: PerProcess[Local | Remote]
         address = store_address(store, self.config)
-        if is_server(address):
-            from erstwhile.backends import remote
+        self._is_remote = is_server(address)
+        if self._is_remote:
+            with importing():
+                from erstwhile.backends import remote
 
             if clock or embedder or llm:
                 raise InvalidError("a server uses its own clock and models, so none can be given with its URL")
@@ -150,7 +169,7 @@ class Memory:
     @property
     def is_remote(self) -> bool:
         """Whether the store is a server's."""
-        return not isinstance(self._backend, Local)
+        return self._is_remote
 
     def __enter__(self) -> Self:
         return self
@@ -164,10 +183,10 @@ class Memory:
             follower.close()
         self._backends.close()
 
-    def _run(self, operation: Operation[In, Out], /, **arguments: Any) -> Out:
+    def _run(self, operation: "Operation[In, Out]", /, **arguments: Any) -> "Out":
         return self._backend.run(self.workspace, operation, arguments)
 
-    def _pages(self, operation: Operation[In, Out], /, **arguments: Any) -> Iterator[Out]:
+    def _pages(self, operation: "Operation[In, Out]", /, **arguments: Any) -> "Iterator[Out]":
         page = self._run(operation, **arguments)
         yield page
         while cursor := vars(page)["next_cursor"]:
@@ -683,7 +702,8 @@ class Memory:
             date_order: `"dmy"`, `"mdy"` or `"ymd"`, for a file whose dates are ambiguous.
             exclude: Patterns, written as in `.gitignore`, for the files to skip in a folder or zip.
         """
-        from erstwhile.importers import Importer
+        with importing():
+            from erstwhile.importers import Importer
 
         options = {"include_forgotten": include_forgotten} | ({"dry_run": True} if dry_run else {})
 

@@ -211,5 +211,7 @@ def test_no_result_can_be_mistaken_for_an_error(run, memory):
         (False, "the tool"),
     ]
     assert [
-        name for name, operation in operations.OPERATIONS.items() if "error" in operation.output_schema()["properties"]
+        name
+        for name, operation in operations.declared().by_name.items()
+        if "error" in operation.output_schema()["properties"]
     ] == []

@@ -132,7 +132,7 @@ def test_every_read_is_limited_to_the_scopes_that_it_was_given(memory):
     assert shown(scope=OWNER) == shown(all_scopes=True) == reads(ids).keys()
     scoped_reads = {
         name
-        for name, operation in operations.OPERATIONS.items()
+        for name, operation in operations.declared().by_name.items()
         if operation.permission == "read" and "all_scopes" in operation.input.model_fields
     }
     assert scoped_reads == reads(ids).keys() | UNMARKED
@@ -141,7 +141,7 @@ def test_every_read_is_limited_to_the_scopes_that_it_was_given(memory):
 def test_every_read_or_erasure_that_takes_a_scope_takes_all_scopes():
     assert [
         name
-        for name, operation in operations.OPERATIONS.items()
+        for name, operation in operations.declared().by_name.items()
         if (operation.permission == "read" or operation.destructive)
         and operation.input.model_fields.keys() & {"scope", "all_scopes"} == {"scope"}
     ] == []

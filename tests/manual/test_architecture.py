@@ -30,7 +30,7 @@ def test_a_kind_of_knowledge_takes_one_package_and_one_registration(address, tmp
 def test_the_new_tool_and_importer_work_once_they_are_listed(monkeypatch):
     added = {}
     exec("\n".join(OTHER_RECIPES), added)
-    monkeypatch.setitem(operations.OPERATIONS, "memory_authors", added["authors"])
+    monkeypatch.setitem(operations.declared().by_name, "memory_authors", added["authors"])
     monkeypatch.setitem(formats._JSON_FORMATS, "bookmarks", type("Reader", (), added))
     Path("saved.json").write_text('[{"href": "https://example.com/kilns", "note": "On kilns", "user": "ada"}]')
     with Memory(config=NO_MODEL | {"background": False}) as memory:

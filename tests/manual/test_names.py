@@ -24,7 +24,9 @@ def names():
     """The public interface as the manual spells it, such as `memory.recall`, `memory_recall.k` and `llm.model`."""
     found = listed("configuration.md", "Variable") | {"llmContent", "memory.config"}
     # The promised interface leaves out private tools and the inner fields of replies, which the manual may still name.
-    replies = (accepted(f"tool {name} out", tool.output_schema()) for name, tool in operations.OPERATIONS.items())
+    replies = (
+        accepted(f"tool {name} out", tool.output_schema()) for name, tool in operations.declared().by_name.items()
+    )
     for line in offered().union(*replies):
         if member := re.fullmatch(r"python (\S+)", line):
             found.add(re.sub(r"^Memory\.", "memory.", member[1]))

@@ -80,7 +80,7 @@ def test_the_variables_are_listed():
 
 
 def test_the_groups_of_tools_and_the_errors_are_listed():
-    assert listed("tools.md", "Group") == operations.GROUPS.keys()
+    assert listed("tools.md", "Group") == operations.declared().groups.keys()
     stated = zip(*(column("tools.md", heading) for heading in ("Code", "HTTP", "Exception")), strict=True)
     assert set(stated) == {(f"`{code}`", str(kind.status), f"`{kind.__name__}`") for code, kind in ERRORS.items()}
 

@@ -46,7 +46,11 @@ def test_the_official_client_calls_every_tool(keywords_only):
         stream = (await client.call_tool("episodic_create_memory", {"title": "Kiln"})).structured_content["id"]
         episode = (await client.call_tool("memory_remember", {"content": "kiln"})).structured_content["ids"][0]
         # The client checks each result against the tool's output schema.
-        samples = {name: args for name, args in sample_arguments(stream, episode).items() if name in operations.PUBLIC}
+        samples = {
+            name: args
+            for name, args in sample_arguments(stream, episode).items()
+            if name in operations.declared().public
+        }
         return listed, {name: await client.call_tool(name, args) for name, args in samples.items()}
 
     listed, results = with_client(scenario, "--tools", "all")
@@ -74,7 +78,7 @@ def test_only_the_chosen_tools_are_offered():
         return {tool.name for tool in (await client.list_tools()).tools}
 
     names = with_client(scenario, "--tools", "episodic,memory_recall")
-    assert names == {operation.name for operation in operations.GROUPS["episodic"]} | {"memory_recall"}
+    assert names == {operation.name for operation in operations.declared().groups["episodic"]} | {"memory_recall"}
     assert len(names) == 12
 
 

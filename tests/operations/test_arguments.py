@@ -86,16 +86,16 @@ def test_every_reply_fits_its_declared_schema(memory, filled):
     stream = memory.create_stream("Kiln").id if filled else None
     episode = memory.remember("The kiln is in shed 4.", stream=stream) if filled else "ep_none"
     samples = sample_arguments(stream, episode)
-    assert samples.keys() == operations.OPERATIONS.keys()
+    assert samples.keys() == operations.declared().by_name.keys()
     for name, arguments in samples.items():
         if not filled and "memoryId" in arguments:
             arguments = arguments | {"swarmId": name}
-        jsonschema.validate(arguments, operations.OPERATIONS[name].input_schema())
+        jsonschema.validate(arguments, operations.declared().by_name[name].input_schema())
         reply = memory.call(name, arguments)
         if "error" in reply:
             assert (filled, reply["error"]["code"]) == (False, "not_found")
             continue
-        jsonschema.validate(reply, operations.OPERATIONS[name].output_schema())
+        jsonschema.validate(reply, operations.declared().by_name[name].output_schema())
         assert reply["llmContent"]
         assert all(time.endswith("Z") for time in re.findall(r"'(\d{4}-\d\d-\d\dT[^']*)'", str(reply)))
 
@@ -114,7 +114,7 @@ def test_no_argument_value_makes_a_tool_raise(memory):
     @settings(max_examples=600)
     @given(st.sampled_from(sorted(samples)), st.data())
     def check(name, data):
-        fields = sorted(operations.OPERATIONS[name].input_schema()["properties"]) or ["unknown"]
+        fields = sorted(operations.declared().by_name[name].input_schema()["properties"]) or ["unknown"]
         reply = memory.call(name, samples[name] | data.draw(st.dictionaries(st.sampled_from(fields), JSON, max_size=2)))
         assert reply["llmContent"].encode()
 

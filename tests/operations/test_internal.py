@@ -11,7 +11,7 @@ INTERNAL = {
 
 
 def test_internal_tools_are_in_no_public_list(memory):
-    assert operations.OPERATIONS.keys() - {tool["name"] for tool in operations.catalogue()} == INTERNAL
+    assert operations.declared().by_name.keys() - {tool["name"] for tool in operations.catalogue()} == INTERNAL
     assert INTERNAL.isdisjoint(path.rpartition("/")[2] for path in document()["paths"])
     assert INTERNAL.isdisjoint(tool.name for tool in operations.select(["all"]))
     with pytest.raises(InvalidError, match="unknown"):

@@ -117,7 +117,7 @@ def parameters(place, function, is_method=True):
 
 
 def tool_schemas():
-    for group, operations in tools.GROUPS.items():
+    for group, operations in tools.declared().groups.items():
         for operation in operations:
             yield f"tool {operation.name} in {group} for {operation.permission}"
             yield from accepted(f"tool {operation.name} in", operation.input_schema())

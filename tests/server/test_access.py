@@ -38,7 +38,7 @@ def seed_workspace(server, workspace):
         memory.call("runs_start", samples["runs_start"])
         samples["runs_start"] = {"agent": "another"}
         memory.flush()
-    assert samples.keys() == operations.OPERATIONS.keys()
+    assert samples.keys() == operations.declared().by_name.keys()
     return samples
 
 
@@ -46,7 +46,7 @@ def test_no_operation_reaches_another_workspace(server):
     samples, intruder = seed_workspace(server, "victim"), server.key("intruder")
     before = rows_of(server, "victim")
     for name, arguments in samples.items():
-        fields = operations.OPERATIONS[name].input_schema()["properties"].keys()
+        fields = operations.declared().by_name[name].input_schema()["properties"].keys()
         without_ids = {key: value for key, value in arguments.items() if key not in ("memoryId", "stream")}
         by_name = {"swarmId": "crew", "key": "mascot", "scope": "s", "confirm": True, "request_id": "r"}
         by_name = without_ids | {key: value for key, value in by_name.items() if key in fields}
@@ -64,7 +64,7 @@ def test_a_key_does_only_what_it_permits(server, permission, allowed):
     samples, key = seed_workspace(server, "team"), server.key("team", permission)
     before = rows_of(server, "team")
     for name, arguments in samples.items():
-        expected = 200 if operations.OPERATIONS[name].permission in allowed else 403
+        expected = 200 if operations.declared().by_name[name].permission in allowed else 403
         assert server.post(name, arguments, key).status_code == expected, name
     assert (rows_of(server, "team") == before) == (permission == "read")
     listed = server.http.get("/v1/tools", headers=bearer(key)).json()["tools"]

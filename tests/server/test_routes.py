@@ -118,7 +118,7 @@ def test_the_official_client_calls_every_tool_over_http(address, options):
             return names, [(await client.call_tool(name, samples[name])).is_error for name in samples if name in names]
 
         names, errors = over_mcp(server, key, scenario, **options)
-        assert set(names) == operations.PUBLIC.keys()
+        assert set(names) == operations.declared().public.keys()
         assert not any(errors)
         assert memory.streams()[0].title == "Renamed"
 
@@ -152,7 +152,7 @@ def test_schemathesis_finds_no_server_error(address):
         done = subprocess.run([sys.executable, "-m", "schemathesis.cli", *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         counted = server.http.get("/metrics").text
-    assert all(f'tool="{name}"' in counted for name in operations.PUBLIC)
+    assert all(f'tool="{name}"' in counted for name in operations.declared().public)
     assert 'status="5' not in counted
 
 

@@ -33,7 +33,7 @@ Drive = Callable[[LiveRun, RunFiles], Awaitable[Run]]
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING, "error": logging.ERROR}
 # The operations behind ctx.memory.
 _MEMORY_OPERATIONS = {
-    *(operation.name for operation in operations.GROUPS["notes"]),
+    *(operation.name for operation in operations.declared().groups["notes"]),
     *("episodic_append_event", "episodic_query_events"),
     *("memory_remember", "memory_recall", "memory_get", "memory_facts"),
     *("memory_add_messages", "memory_profile", "memory_brief", "memory_correct"),

@@ -217,7 +217,7 @@ class ToolRegistry:
         for tool in [*custom_tools, *agents, *folder_tools, *memory_tools]:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise InvalidError(f"two tools are called {quoted(tool.name)}")
-        known_names = [*self._tools, *operations.OPERATIONS]
+        known_names = [*self._tools, *operations.declared().by_name]
         check_deny_list(run.agent.manifest, known_names)
         # A parent names the tools of its children too, so an unknown name is not a mistake.
         if not run.agent.manifest.agents and (unmatched := unmatched_patterns(run.agent.manifest, known_names)):
@@ -304,7 +304,7 @@ class ToolRegistry:
             if denial := self._denial(tool):
                 raise denial
             return tool
-        if canonical in operations.OPERATIONS and operations.is_offered(
+        if canonical in operations.declared().by_name and operations.is_offered(
             operations.find(canonical), self._run.host.config
         ):
             raise Denial(f"{quoted(name)} is an administrative tool, which runs can't call", "not_for_runs")
@@ -327,7 +327,7 @@ class ToolRegistry:
                 return failure(error.code, str(error))
 
         canonical = canonical_name(name)
-        return await self.trace(canonical, arguments, attempt(), from_memory=canonical in operations.OPERATIONS)
+        return await self.trace(canonical, arguments, attempt(), from_memory=canonical in operations.declared().by_name)
 
     async def trace(self, name: str, arguments: Any, work: Awaitable[Any], *, from_memory: bool = False) -> Any:
         """Awaits a tool call, adds it to the run's trace, and notifies the hooks."""

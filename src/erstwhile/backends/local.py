@@ -1,6 +1,5 @@
 """Running operations in this process, on a store that it has opened itself."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -24,10 +23,8 @@ from erstwhile.store import jobs, open_store
 from erstwhile.store.base import Commit
 from erstwhile.store.fair_lock import lock_priority
 from erstwhile.traces.suggestions import AdviserCache
-from erstwhile.types.base import parse, plain_arguments
+from erstwhile.types.base import Clock, parse, plain_arguments
 from erstwhile.types.runs import ChatModel
-
-Clock = Callable[[], datetime]
 
 
 class Local:

@@ -59,12 +59,17 @@ def _memory_candidates(sources: Sources, args: Assemble) -> Iterator[Candidate]:
         yield Candidate(kind, item.id, item.line, requires=() if item.is_safety else item.requires)
 
 
+def brief_sources(session: Session, task: str | None, utc_offset: int | None = None) -> Sources:
+    search, now = session.search(with_traces=False), session.askers_now(task or "", utc_offset)
+    return Sources(search, session.worker, session.task_memory, session.advisers, now, session.read_only)
+
+
 @operation("context_assemble", "read", rendering.as_json)
 def context_assemble(session: Session, args: Assemble) -> Assembled:
     """Build the messages and tools for a model call, within a token budget: rules, then the brief for the
     task, then as much of the history as fits. It reports what it dropped, and why."""
     session.config.limits.check("content_bytes", byte_size(args.task), "task")
-    sources = session.brief_sources(args.task)
+    sources = brief_sources(session, args.task)
     remembered = list(_memory_candidates(sources, args))
     notices = [*sources.notices, *([] if remembered else session.scope_notices())]
     candidates = [

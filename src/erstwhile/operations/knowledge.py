@@ -2,7 +2,7 @@
 
 import time
 from datetime import datetime
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
@@ -21,9 +21,7 @@ from erstwhile.types.base import Count, Cursor, Name, Text, Time
 from erstwhile.types.consolidation import Consolidated
 from erstwhile.types.episodes import EpisodeDetail
 from erstwhile.types.filters import ScopeArguments
-from erstwhile.types.knowledge import Fact, FactPage, KnowledgeEntry
-
-Action = Literal["supersede", "contest", "retract", "restore", "reword"]
+from erstwhile.types.knowledge import Action, Fact, FactPage, KnowledgeEntry
 
 
 class Consolidate(Write):

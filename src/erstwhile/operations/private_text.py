@@ -4,7 +4,6 @@ from typing import Any
 
 from erstwhile.errors import InvalidError
 from erstwhile.operations.base import Operation, Out
-from erstwhile.operations.maintenance import Import
 from erstwhile.text.private import PLACEHOLDER, has_tag, is_all_private, without_private_json
 from erstwhile.types.base import JsonObject
 
@@ -18,6 +17,7 @@ _IDENTIFIERS = frozenset(
 _MAIN_TEXTS = ("content", "text")
 # The fields that hold further records' arguments.
 _NESTED = ("episodes", "records", "params")
+_IMPORT = "memory_import"
 # The other records are those of an export, which is restored exactly.
 _IMPORTED_RECORDS = ("item", "change")
 
@@ -26,7 +26,7 @@ def removed(operation: Operation[Any, Any], arguments: JsonObject) -> JsonObject
     """The arguments of a call that stores text, without their private text. Otherwise the same object."""
     if operation.permission == "read" or operation.destructive or not has_tag(arguments):
         return arguments
-    if operation.input is Import and isinstance(records := arguments.get("records"), list):
+    if operation.name == _IMPORT and isinstance(records := arguments.get("records"), list):
         cleaned = arguments | {"records": [_imported(record) for record in records]}
     else:
         cleaned = without_private_json(arguments)

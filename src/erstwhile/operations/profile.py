@@ -11,6 +11,7 @@ from erstwhile.importers.histories import History
 from erstwhile.knowledge import corrections
 from erstwhile.knowledge.facts import statements
 from erstwhile.operations.base import operation
+from erstwhile.operations.context import brief_sources
 from erstwhile.operations.session import AuthoredWrite, Session
 from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -129,7 +130,7 @@ def brief(session: Session, args: GetBrief) -> Brief:
     limits.check("content_bytes", byte_size(args.task or ""), "task")
     limits.check("batch", len(args.calls), f"calls, with {len(args.calls):,} items,")
     calls = [parser.as_call(call, f"calls[{index}]") for index, call in enumerate(args.calls)]
-    sources = session.brief_sources(args.task, args.utc_offset)
+    sources = brief_sources(session, args.task, args.utc_offset)
     items = sources.advice(calls) if calls else sources.items(args.task, args.conversation, standing=args.standing)
     return compose(items, args.max_tokens).model_copy(update={"notices": sources.notices})
 

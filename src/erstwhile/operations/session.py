@@ -10,7 +10,6 @@ from typing import Annotated, Any, TypeVar, cast
 from pydantic import Field
 
 from erstwhile.config import Config
-from erstwhile.context.sources import Sources
 from erstwhile.deletion import Deletion
 from erstwhile.enrichment.worker import Bursts, Worker
 from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
@@ -117,10 +116,6 @@ class Session:
     def search(self, *, with_reranker: bool = True, with_traces: bool = True) -> Search:
         reranker = self.reranker if with_reranker else None
         return Search(self.store, self.workspace, self.scopes, self.model, reranker, self.config.retention, with_traces)
-
-    def brief_sources(self, task: str | None, utc_offset: int | None = None) -> Sources:
-        search, now = self.search(with_traces=False), self.askers_now(task or "", utc_offset)
-        return Sources(search, self.worker, self.task_memory, self.advisers, now, self.read_only)
 
     def check_size(self, name: str, size: int) -> None:
         self.config.limits.check("content_bytes", size, f"{name}, at {size:,} bytes,")

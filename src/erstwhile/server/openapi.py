@@ -13,7 +13,7 @@ from erstwhile.types.base import JsonObject
 def document() -> JsonObject:
     schemas: JsonObject = {"Refusal": ERROR_SCHEMA}
     paths: JsonObject = {}
-    for group, members in operations.GROUPS.items():
+    for group, members in operations.declared().groups.items():
         for operation in members:
             name = operation.name.title().replace("_", "")
             request = _add_schema(schemas, f"{name}Request", operation.input_schema())

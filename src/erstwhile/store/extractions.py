@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
@@ -16,8 +17,12 @@ from erstwhile.types.filters import Selection
 
 By = Literal["entity", "topic"]
 
-_EXTRACTION = TypeAdapter(Extraction)
 _SAME_EPISODE = (mentions.c.workspace == episodes.c.workspace, mentions.c.position == episodes.c.position)
+
+
+@cache
+def _adapter() -> TypeAdapter[Extraction]:
+    return TypeAdapter(Extraction)
 
 
 class IndexRows(NamedTuple):
@@ -34,7 +39,7 @@ def put(tx: Transaction, extracted: Mapping[int, tuple[Extraction, IndexRows]]) 
     remove(tx, list(extracted))
     found, mention_rows, name_rows = [], [], []
     for at, (extraction, rows) in extracted.items():
-        found.append({"position": at, "found": _EXTRACTION.dump_python(extraction, mode="json", exclude_none=True)})
+        found.append({"position": at, "found": _adapter().dump_python(extraction, mode="json", exclude_none=True)})
         mention_rows += [{"position": at, "entity": entity, "topic": topic} for entity, topic in rows.mentions]
         name_rows += [
             {"position": at, "word": word, "scope_hash": scope, "spelling": name} for word, scope, name in rows.names
@@ -52,7 +57,7 @@ def remove(tx: Transaction, positions: Sequence[int]) -> None:
 def at(tx: Transaction, positions: Sequence[int]) -> dict[int, Extraction]:
     statement = select(extractions.c.position, extractions.c.found).where(extractions.c.workspace == WORKSPACE)
     rows = (row for batch in batches(positions) for row in tx.run(statement.where(extractions.c.position.in_(batch))))
-    return {position: _EXTRACTION.validate_python(stored) for position, stored in rows}
+    return {position: _adapter().validate_python(stored) for position, stored in rows}
 
 
 def _mentioning(by: By, numbers: Collection[int], selection: Selection) -> list[ColumnElement[bool]]:

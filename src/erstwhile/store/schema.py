@@ -30,15 +30,18 @@ def _table(name: str, key: list[str], *items: SchemaItem, **options: Any) -> Tab
     return Table(name, metadata, workspace, *items, PrimaryKeyConstraint("workspace", *key), **options)
 
 
+def _index_where(name: str, condition: object, *columns: str) -> Index:
+    """The migrations create the indexes. `postgresql_where` would make every process import that dialect."""
+    return Index(name, "workspace", *columns, info={"where": condition})
+
+
 def _partial_index(name: str, first: str, *after: str) -> Index:
     """An index of the rows in which `first` is set, so that the others cost nothing to write."""
-    condition = text(f"{first} IS NOT NULL")
-    return Index(name, "workspace", first, *after, sqlite_where=condition, postgresql_where=condition)
+    return _index_where(name, text(f"{first} IS NOT NULL"), first, *after)
 
 
 def _pinned_index(name: str) -> Index:
-    is_pinned = column("pinned").is_(True)
-    return Index(name, "workspace", "pinned", "scope", "position", sqlite_where=is_pinned, postgresql_where=is_pinned)
+    return _index_where(name, column("pinned").is_(True), "pinned", "scope", "position")
 
 
 workspaces = _table(
@@ -122,9 +125,7 @@ episodes = _table(
     Index("episodes_by_label", "workspace", "stream", "label", "position"),
     Index("episodes_by_time", "workspace", "stream", "timestamp"),
     Index("episodes_by_audience", "workspace", "stream", "scope", "position"),
-    Index(
-        "episodes_decided", "workspace", "type", "position", sqlite_where=_IS_DECISION, postgresql_where=_IS_DECISION
-    ),
+    _index_where("episodes_decided", _IS_DECISION, "type", "position"),
     _partial_index("episodes_by_author", "author", "stream", "position"),
     _partial_index("episodes_by_team", "team_id", "stream", "position"),
     _partial_index("episodes_by_scope", "scope", "position"),
@@ -335,14 +336,7 @@ strengths = _table(
     Column("frozen_at", Instant),
     Index("strengths_by_age", "workspace", "held", "compressed", "category", "since"),
     # With `consolidated` among its columns, or SQLite scans the whole table.
-    Index(
-        "strengths_unread",
-        "workspace",
-        "consolidated",
-        "position",
-        sqlite_where=_UNCONSOLIDATED,
-        postgresql_where=_UNCONSOLIDATED,
-    ),
+    _index_where("strengths_unread", _UNCONSOLIDATED, "consolidated", "position"),
     sqlite_with_rowid=False,
 )
 

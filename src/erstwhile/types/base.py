@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -125,6 +125,7 @@ Count = Annotated[int, Field(ge=1, le=MAX_PAGE_SIZE), BeforeValidator(_not_boole
 OneOrMany = BeforeValidator(_as_list)
 Tags = Annotated[list[Name], OneOrMany, AfterValidator(_distinct)]
 JsonObject = dict[str, Any]
+Clock = Callable[[], datetime]
 Scope = Annotated[
     Name | None,
     Field(description="Whom this is about, such as an end user's id. A read sees that scope and the shared records."),

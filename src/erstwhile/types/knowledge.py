@@ -11,6 +11,7 @@ from erstwhile.types.episodes import Claim, KnowledgeKind
 from erstwhile.types.profile import StatementKind
 from erstwhile.types.traces import Edge
 
+Action = Literal["supersede", "contest", "retract", "restore", "reword"]
 KnowledgeStatus = Literal["active", "contested", "scheduled", "superseded", "retracted"]
 # A scheduled fact is indexed too, so that recall finds it as soon as its period begins.
 INDEXED_STATUSES = ("active", "contested", "scheduled")
