@@ -270,6 +270,13 @@ def test_a_prompt_gets_the_reason_the_cause_or_the_warning_from_an_earlier_reply
 
 
 @sqlite_only
+def test_a_reply_to_another_question_is_not_given_with_what_the_user_mentioned(real, turn):
+    told = "The backups go to the bucket acme-cold."
+    turn(real, "a", f"Why is the build so slow? {told}", "Nothing caches the dependencies.")
+    assert given(real, "Which bucket do the backups go to?") == f"message (user): {told}"
+
+
+@sqlite_only
 def test_a_later_change_comes_before_the_value_that_it_changed(real, turn):
     turn(real, "a", "Expire idle sessions.", "The session timeout is now 30 minutes.")
     turn(real, "b", "People complain about being logged out.", "I raised the timeout to 8 hours for sessions.")

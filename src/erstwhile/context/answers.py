@@ -68,6 +68,11 @@ class Sentence:
         return role_of(self.entry) == "user"
 
     @property
+    def is_request(self) -> bool:
+        text = plain(self.text)
+        return text.endswith("?") or any(has(name, text) for name in ("request", "work_order", "reports_problem"))
+
+    @property
     def match(self) -> float:
         return (self.coverage + self.similarity) / 2
 
@@ -199,7 +204,9 @@ class Answers:
             yield score
         replied = sentences[len(asked) :]
         is_answer = bool(replied) and not has("acknowledges", plain(replied[0].entry.content[:_MAX_CHARACTERS]))
-        inherited = max((sentence.match for sentence in asked if is_answer), default=0)
+        # A reply answers what was requested, and not what the user mentioned beside it.
+        requests = [sentence for sentence in asked if sentence.is_request or prompt.asks_why or prompt.asks_for_fix]
+        inherited = max((sentence.match for sentence in requests or asked if is_answer), default=0)
         for sentence, following in zip_longest(replied, replied[1:]):
             score = max(sentence.match, inherited)
             inherited = _FOLLOWING_WEIGHT * score
@@ -220,9 +227,7 @@ class Answers:
         is_lasting = has("names_cause", text) or has("gives_warning", text)
         is_lasting |= (is_on_subject or candidate.has_warning) and has("gives_reason", text)
         if sentence.by_user:
-            if not (
-                text.endswith("?") or any(has(name, text) for name in ("request", "work_order", "reports_problem"))
-            ):
+            if not sentence.is_request:
                 return prompt.is_question or is_lasting
             # A request is repeated for its motive, or for a name or a number that the reply doesn't have.
             replied = max((other.coverage for other in candidate.sentences if not other.by_user), default=0)

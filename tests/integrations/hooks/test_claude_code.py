@@ -119,5 +119,6 @@ def test_each_hooks_text_reaches_the_model(claude, project):
 
     claude("/compact", resume=session)
     _, (compacted,) = claude("Which bucket do the nightly exports go to?", "That one.", resume=session)
-    assert "Because runs overlapped." not in compacted
-    assert "commit without asking" in compacted and "acme-exports-eu" in compacted
+    assert '"tool_result"' in resumed and '"tool_result"' not in compacted
+    assert "commit without asking" in compacted
+    assert "message (user): The nightly exports go to the bucket acme-exports-eu." in compacted
