@@ -57,7 +57,7 @@ def lesson_results(memory: Memory, cases: list[Case]) -> Iterator[Result]:
         elif case["group"] == "lesson_change":
             yield "A correction supersedes the lesson", old not in active and new in active, case
             # Without a question, the old lesson is the query, which favours it.
-            found = [lesson.id for lesson in memory.retrieve(case.get("question", case["first"])).retrieved_memory]
+            found = [lesson.id for lesson in memory.retrieve(case.get("question") or case["first"]).retrieved_memory]
             yield (
                 "A correction is retrieved above the lesson",
                 [id for id in found if id in (old, new)][:1] == [new],

@@ -28,6 +28,7 @@ REPEATS = [
     ("Nadia maintains the glaze library.", "The glaze library is maintained by Nadia."),
     ("Invoices are stored in Paperless.", "We keep our invoices in Paperless."),
     ("The kiln is inspected on Mondays.", "We inspect the kiln every Monday."),
+    ("PRs are reviewed by Nadia.", "Nadia reviews every PR."),
     ("Sessions expire after two days.", "A session is valid for 48 hours."),
 ]
 CHANGES = [
@@ -40,6 +41,7 @@ CHANGES = [
     ("We deploy with ArgoCD.", "We switched from ArgoCD to Flux."),
     ("We use Jenkins for CI.", "We no longer use Jenkins."),
     ("Orders are stored in MySQL.", "Orders are stored in Postgres instead of MySQL."),
+    ("We are on Node 20.", "upgraded everything to Node 22"),
     ("The shop accepts cheques.", "The shop doesn't accept cheques."),
     ("The API rate limit is 100 requests per second.", "The API rate limit was raised to 250 requests per second."),
 ]
@@ -214,6 +216,15 @@ def test_small_talk_that_shares_a_name_or_a_word_repeats_nothing(keywords_only):
     for month, text in enumerate(remarks, 1):
         say(keywords_only, text, month)
     assert keywords_only.facts() == []
+
+
+@sqlite_only
+def test_a_terse_change_that_leaves_out_a_name_contests_the_fact(keywords_only):
+    (
+        say(keywords_only, "The SMTP retry limit is 5 attempts.", 1, 2),
+        say(keywords_only, "raised the retry limit to 8", 6),
+    )
+    assert states(keywords_only)["The SMTP retry limit is 5 attempts"] == "contested"
 
 
 def test_an_upgraded_store_gains_facts_and_keeps_what_users_did_to_its_own(memory, clock, address):

@@ -186,3 +186,41 @@ def test_a_lesson_is_reworded_and_other_records_are_refused(memory):
         memory.correct(say(memory, "I live in Porto."), "I live in Faro.", scope="u2")
     with pytest.raises(InvalidError, match="payload"):
         memory.correct(record_refunds(memory, [1])[0], "Other")
+
+
+def chat(memory, *texts, date="2026-03-01"):
+    """Adds one conversation, in which the user and the assistant take turns."""
+    messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    memory.add_messages(messages, "u1", conversation=date, timestamp=date)
+    memory.flush()
+
+
+def test_a_message_comes_with_the_correction_that_followed_it(memory):
+    chat(memory, "the marquee deposit is 400", "Noted.", "oops, make that 450")
+    assert "450" in memory.brief("how much is the marquee deposit?", scope="u1").text
+    assert texts(memory) == []
+
+
+def test_a_question_about_a_request_gets_the_short_reply_to_it(memory):
+    chat(memory, "reserve the sleeper to Inverness for me", "Reserved: coach D, reference KT-4471.")
+    assert "KT-4471" in memory.brief("what was the booking code of the sleeper to Inverness?", scope="u1").text
+
+
+def test_permission_lifts_an_instruction(memory):
+    say(memory, "pls keep replies brief", "2026-01-01")
+    say(memory, "you can write longer replies again", "2026-02-01")
+    assert lines(memory.brief(scope="u1")) == ["user: you can write longer replies again"]
+
+
+def test_a_hedged_change_is_shown_beside_the_old_statement(real):
+    say(real, "My favourite composer is Ravel.", "2026-01-01")
+    say(real, "I think Sibelius might be the best composer I've ever heard", "2026-02-01")
+    assert "Sibelius" in real.brief("Recommend a concert with my favourite composer", scope="u1").text
+
+
+def test_a_rejected_decision_is_given_as_rejected(memory):
+    memory.remember("Rewrite the kiosk in Elm.", type="decision", metadata={"status": "rejected"})
+    memory.flush()
+    assert lines(memory.brief("are we rewriting the kiosk in Elm?")) == [
+        "decision (rejected): Rewrite the kiosk in Elm."
+    ]

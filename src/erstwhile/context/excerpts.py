@@ -1,5 +1,6 @@
 """The episodes and facts of a brief: the sentences of recall's hits that bear on the task and still hold."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -15,7 +16,7 @@ from erstwhile.extraction.speakers import is_from_coding_agent, is_user_turn, ro
 from erstwhile.extraction.statements import without_request
 from erstwhile.extraction.tokens import GAP, without_code_blocks
 from erstwhile.knowledge.facts import statements
-from erstwhile.log.index import earlier_turns, follows_removed_turn
+from erstwhile.log.index import earlier_turns, follows_removed_turn, later_turns
 from erstwhile.search.fact_sources import claim_text, without
 from erstwhile.store import Transaction, episodes, evidence, knowledge
 from erstwhile.text.dates import DatePhrase, day_bounds, find_dates
@@ -38,6 +39,9 @@ _MAX_ADDED_TERMS = 2
 _MAX_ITEMS = 5
 _MAX_CHARACTERS = 320
 _MAX_READ_CHARACTERS = 20_000
+_MAX_ANSWERED = 2
+_MAX_AMENDMENT = 100
+_SPECIFIC = re.compile(r"[a-z,] [A-Z]|\d")
 
 
 @dataclass
@@ -62,6 +66,10 @@ class Excerpts:
     @cached_property
     def _asks_for_reply(self) -> bool:
         return self._refers_back and not {"you", "your", "we"}.isdisjoint(plain(self.task).split())
+
+    @cached_property
+    def _asks_for_record(self) -> bool:
+        return has("asks_for_record", plain(self.task)) and not has("asks_for_suggestions", plain(self.task))
 
     @cached_property
     def _closed(self) -> list[KnowledgeEntry]:
@@ -98,6 +106,27 @@ class Excerpts:
                 seen |= names
                 count += 1
                 yield replace(item, is_strong=hit.score >= _STRONG_SCORE and is_wanted)
+        if self._asks_for_record:
+            yield from self._replies([entries[hit.id] for hit in hits[:_MAX_ANSWERED] if hit.id in texts], seen)
+
+    def _replies(self, requests: Sequence[LogEntry], seen: set[str]) -> Iterator[Item]:
+        """The short replies to the user's matching messages. A reply seldom repeats the words of its request."""
+        for request in requests:
+            if is_from_coding_agent(request) or not is_user_turn(request) or request.scope not in self.tx.scopes.owned:
+                continue
+            reply = next(iter(later_turns(self.tx, request, 1)), None)
+            if not (reply and role_of(reply) == "assistant" and len(reply.content) <= _MAX_CHARACTERS):
+                continue
+            sentences = [sentence for sentence in sentences_of(reply.content) if self._informs(sentence, reply)]
+            # Without a name or a number, it is an acknowledgement.
+            if _SPECIFIC.search(text := " ".join(sentences)) and plain(text) not in seen:
+                yield replace(episode_item(self.tx, reply, text, f"reply to {request.id}"), is_strong=True)
+
+    def _amendment(self, message: LogEntry) -> str:
+        """The author's next message, if it corrects this one, as "actually, make that 150" does."""
+        own = (turn for turn in later_turns(self.tx, message, 3) if turn.author == message.author)
+        text = next((turn.content for turn in own if not statements.withheld(self.tx, [turn.id])), "")
+        return mask_excerpt(text) if len(text) <= _MAX_AMENDMENT and has("amends_last", plain(text)) else ""
 
     def _facts(self, hits: Sequence[Hit]) -> dict[str, KnowledgeEntry]:
         """For each hit that is a fact, or that adds nothing to the fact that it stands for, that fact."""
@@ -138,7 +167,12 @@ class Excerpts:
         return not (fact.statement_kind or fact.is_corrected) and any(map(fact.period_at, ends))
 
     def _excerpt(self, hit: Hit, entry: LogEntry, text: str) -> Item | None:
+        # That something was rejected still holds.
+        is_rejected = entry.type == "decision" and plain(conventions.first_text(entry, "status") or "") == "rejected"
         is_retired = entry.type == "decision" and (hit.status == "superseded" or conventions.is_retired(entry))
+        is_retired &= not is_rejected
+        # A claim that never became a fact can be superseded too, and its sentence is still in the text.
+        is_retired |= hit.status == "superseded" and entry.type == "message" and text == hit.content and not self._dates
         # In a scope, "I" is that scope's user, and not whoever wrote a shared message.
         is_anothers = is_user_turn(entry) and entry.scope not in self.tx.scopes.owned
         # `Answers` reads a coding agent's messages, and what its traces taught is in lessons.
@@ -156,13 +190,15 @@ class Excerpts:
             sentences = [sentence for sentence in sentences if self._informs(sentence, entry)]
         if not (excerpt := best_sentences(sentences, self._terms, whole_if_short=role_of(entry) != "assistant")):
             return None
+        if entry.type == "message" and role_of(entry) != "assistant" and (amendment := self._amendment(entry)):
+            excerpt = f"{excerpt} (Then: {amendment})"
         if entry.type == "decision":
             excerpt = self._with_outcome(entry, excerpt, sentences)
         title = conventions.first_text(entry, "title") or conventions.first_text(entry, "ticket_id")
         excerpt = f"{title}: {excerpt}" if title and title not in excerpt else excerpt
         # An episode's outdated sentences have been left out, unless the task asks about the past.
         status = None if hit.status == "superseded" and not self._dates else hit.status
-        return episode_item(self.tx, entry, excerpt, f"relevant {entry.type}", status)
+        return episode_item(self.tx, entry, excerpt, f"relevant {entry.type}", "rejected" if is_rejected else status)
 
     def _with_outcome(self, decision: LogEntry, excerpt: str, sentences: Sequence[str]) -> str:
         """What a long record decided, and one more sentence if that matches the task better."""
@@ -188,9 +224,11 @@ class Excerpts:
         is_request = is_user_turn(entry) and has("request", text)
         if not self._refers_back and (text.endswith("?") or is_request):
             return False
-        if not (role_of(entry) or is_user_turn(entry)):
-            return True
         terms = set(key_terms(sentence))
+        if not (role_of(entry) or is_user_turn(entry)):
+            # What is left of a message without its question may be only "not sure".
+            is_aside = "?" in entry.content and len(terms) < _MIN_TERMS and terms.isdisjoint(self._terms)
+            return not is_aside or any(map(str.isdigit, text))
         if (
             len(terms) < _MIN_TERMS
             or has("acknowledgement", text)

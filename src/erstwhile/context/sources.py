@@ -18,6 +18,7 @@ from erstwhile.context.repository import command_items, file_items, known_fixes
 from erstwhile.context.statements import Task, statement_item, statement_items
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
+from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.readings import key_terms
 from erstwhile.knowledge.lessons import composition, keys
 from erstwhile.knowledge.lessons.retrieval import Retrieval
@@ -36,6 +37,7 @@ from erstwhile.types.traces import Call
 _MAX_TASK_CHARACTERS = 3500
 _MAX_HITS = 10
 _MAX_LESSONS = 5
+_MIN_SHARE_OF_BEST_LESSON = 0.45
 _MAX_LESSON_CHARACTERS = 600
 _MAX_COMMAND_TASK_TERMS = 12
 _MAX_PLANS = 2
@@ -175,10 +177,14 @@ class Sources:
         self.notices += retrieved.notices
         # The commands that work are standing items, and the fix for a command's error comes when it fails.
         terms = set(key_terms(query))
-        for lesson in retrieved.retrieved_memory:
-            if _is_for_later(lesson, terms):
-                continue
-            yield _lesson_item(lesson, set(key_terms(query)))
+        lessons = [lesson for lesson in retrieved.retrieved_memory if not _is_for_later(lesson, terms)]
+        # A lesson is advice for work to be done, and seldom the answer to a question of fact.
+        asks_fact = has("asks_fact", plain(query))
+        for lesson in lessons:
+            item = _lesson_item(lesson, terms)
+            is_close = (lesson.score or 0) >= _MIN_SHARE_OF_BEST_LESSON * (lessons[0].score or 0)
+            if item.is_strong or (is_close and not asks_fact):
+                yield item
 
     def _likely_files(self, query: str, hits: Sequence[Hit], *, is_typed: bool) -> list[Item]:
         if not query:

@@ -8,6 +8,7 @@ from erstwhile.context.brief import Item
 from erstwhile.extraction.phrases import has, plain, topics
 from erstwhile.extraction.readings import asked_terms, read
 from erstwhile.knowledge.facts import statements
+from erstwhile.knowledge.reconciliation.statements import rival_values
 from erstwhile.search.candidates import cosines
 from erstwhile.search.texts import content_terms
 from erstwhile.store import Transaction, episodes, evidence, knowledge, passages
@@ -68,7 +69,7 @@ def statement_items(
     chosen = {entry.id: entry for entry in [*always, *relevant] if standing or entry.id not in standing_ids}
     for id in _said_in(tx, conversation, list(chosen)) if conversation else ():
         del chosen[id]
-    return list(_with_later_statements(tx, now, list(chosen.values()), standing_ids))
+    return list(_with_later_statements(tx, now, list(chosen.values()), standing_ids, set(relevance) if task else None))
 
 
 def _is_current(entry: KnowledgeEntry, now: datetime) -> bool:
@@ -123,7 +124,11 @@ def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEnt
         points += _TERM_POINTS * min(len(shared), 2) ** 0.5
         # Without vectors, a shared topic or word is all the evidence that there can be.
         score = similarity + points if task.vector is not None else 3 * points
-        scored.append((score + _CHANGE_POINTS * (entry.id in changes), entry))
+        scored.append((score, entry))
+    # Only the nearest change gains, or a user who has changed much would get all of it in every brief.
+    nearest = max((pair for pair in scored if pair[1].id in changes), key=lambda pair: pair[0], default=None)
+    changes = {nearest[1].id} if nearest and not task.asks_for_record else set()
+    scored = [(score + _CHANGE_POINTS * (entry.id in changes), entry) for score, entry in scored]
     scored.sort(key=lambda pair: (-pair[0], -pair[1].position))
     is_advice = (
         has("asks_for_advice", plain(request)) and request == task.text and not has("about_code", plain(request))
@@ -134,7 +139,11 @@ def _select(tx: Transaction, task: Task, candidates: Sequence[tuple[KnowledgeEnt
         floor = max(floor, _MIN_RELEVANCE_BESIDE_ANSWER * task.has_strong_hit)
     close_to_best = max(floor, _MIN_SHARE_OF_BEST * scored[0][0])
     best = scored[: _MAX_FOR_RECORD if task.asks_for_record else _MAX_RELEVANT]
-    return [entry for score, entry in best if score >= (floor if entry.id in changes else close_to_best)]
+    # A constraint holds however much better other statements match.
+    exempt = changes | {
+        entry.id for _, entry in best if entry.statement_kind == "constraint" and not task.asks_for_record
+    }
+    return [entry for score, entry in best if score >= (floor if entry.id in exempt else close_to_best)]
 
 
 def _is_change(entry: KnowledgeEntry, others: Mapping[str, KnowledgeEntry]) -> bool:
@@ -152,7 +161,7 @@ def _said_in(tx: Transaction, conversation: str, ids: Sequence[str]) -> set[str]
 
 
 def _with_later_statements(
-    tx: Transaction, now: datetime, chosen: Sequence[KnowledgeEntry], standing: set[str]
+    tx: Transaction, now: datetime, chosen: Sequence[KnowledgeEntry], standing: set[str], relevant: set[str] | None
 ) -> Iterator[Item]:
     """Each statement, followed by the later ones that may have changed it."""
     known = {entry.id: entry for entry in chosen}
@@ -161,6 +170,8 @@ def _with_later_statements(
     for entry in chosen:
         related = [known[id] for id in entry.body["related"] if id in known and _is_current(known[id], now)]
         later = [other for other in related if statements.last_said(other) > statements.last_said(entry)]
+        if relevant is not None and entry.id not in relevant and entry.id in standing:
+            later = [other for other in later if other.id in relevant or _bears_on_rule(entry, other)]
         if len(later) > _MAX_LATER:
             # So many share a subject, and not one attribute.
             later = [other for other in later if read(other.text).tells_change][-_MAX_LATER:]
@@ -172,6 +183,16 @@ def _with_later_statements(
         for other in (other for other in later if other.id not in added):
             added.add(other.id)
             yield replace(statement_item(tx, other, now), why=f"may update {entry.id}")
+
+
+def _bears_on_rule(rule: KnowledgeEntry, later: KnowledgeEntry) -> bool:
+    """Whether a later statement is worth a line beside a standing item even when the task is about neither."""
+    old, new = read(rule.text), read(later.text)
+    if new.retracts or not set(old.terms).isdisjoint(new.terms):
+        return True
+    # An instruction applies to every reply, and so does whatever may have changed it.
+    is_about_replies = has("about_reply", new.text) or "you" in new.text.split() or not has("first_person", new.text)
+    return rule.statement_kind == "instruction" and (is_about_replies or rival_values(old, new))
 
 
 def statement_item(tx: Transaction, entry: KnowledgeEntry, now: datetime) -> Item:

@@ -11,6 +11,7 @@ from erstwhile.extraction import classifier
 from erstwhile.extraction.classifier import Features
 from erstwhile.extraction.own_words import own_paragraphs, split_sentences
 from erstwhile.extraction.phrases import has, has_words, pattern, plain, topics
+from erstwhile.text.masking import MASK
 from erstwhile.types.profile import MAX_STATEMENT_LENGTH, StatementKind
 
 # What is only implied often needs the sentences around it, so a paragraph this short is kept whole.
@@ -66,6 +67,9 @@ def find_sentences(message: str) -> list[Sentence]:
 def _is_passing(sentence: Sentence) -> bool:
     """Whether a sentence only reports one occasion, comments on a reply, or is a long request."""
     text = plain(sentence.text)
+    # What is left of a credential says nothing about the user.
+    if MASK in sentence.text and sentence.kind in ("attribute", "preference"):
+        return True
     is_long_request = len(text) > _MAX_SHORT_SENTENCE and len(split_sentences(text)) == 1 and has("request", text)
     if sentence.kind in ("constraint", "instruction") and not has("dated_event", text):
         return False
@@ -109,7 +113,7 @@ def _read_paragraph(sentences: list[str]) -> list[Sentence]:
         if not stated:
             return [_implied_in(whole, declared)]
         if len(stated) == 1 and _needs_context(stated[0].text, others):
-            is_reaction = _is_question(sentences[0])
+            is_reaction = _is_question(sentences[0]) or _is_question(stated[0].text)
             return [stated[0]._replace(text=whole if is_reaction else declared)]
     remarks = [clause for clause in map(without_request, others) if not _is_question(clause)]
     found = [_implied_in(remark, remark) for remark in remarks if len(remark) <= _MAX_WHOLE_PARAGRAPH]

@@ -299,3 +299,10 @@ def based_on(tx: Transaction, ids: Sequence[str]) -> Iterator[LogEntry]:
         if counts := tx.store.frequencies(tx, [terms.source_marker(id) for id in batch]):
             found = tx.store.matching(tx, dict.fromkeys(counts, 1.0), Selection(), sum(counts.values()))
             yield from episodes.at(tx, [passage.position for passage, _ in passages.with_vectors(tx, found)]).values()
+
+
+def later_turns(tx: Transaction, entry: LogEntry, max_passages: int) -> list[LogEntry]:
+    """The messages after this one in its session, oldest first."""
+    slots = [passage.slot for passage, _ in passages.of_episodes(tx, [entry.position]) if passage.slot is not None]
+    later = passages.in_slots(tx, range(max(slots) + 1, max(slots) + 1 + max_passages), Selection()) if slots else []
+    return [turn for _, turn in sorted(episodes.at(tx, {passage.position for passage, _ in later}).items())]

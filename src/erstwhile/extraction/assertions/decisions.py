@@ -19,7 +19,9 @@ _BULLET = re.compile(r"^[-*+] +")
 _NUMBERED_ITEM = re.compile(r"(?m)^[ \t]*(?:\d+|[a-z])[.)] +")
 _NOT_PROSE = re.compile(r"(?i)[#|!]|---|\W*(?:status|date|deciders?|authors?|tags)\W*:")
 _DECIDES = re.compile(r"(?i)\b(?:will|shall|must|decided|chosen|chose|agreed|going to|we (?:are using|should|use))\b")
-_REFERS_BACK = re.compile(r"(?:This|That|These|Those|It|They) (?:will|shall|must|is|are|was|were|has|have)\b")
+_REFERS_BACK = re.compile(
+    r"(?:This|That|These|Those|It|They) (?:will|shall|must|is|are|was|were|has|have)\b|We \w+ (?:it|them)\b"
+)
 _DECLINES = re.compile(r"(?i)\b(?:against|will not|won't|not to|rejected)\b")
 _EMPTY_REASON = re.compile(r"(?i),? because(?:[^.;]{0,40}\(see below\)\.?)?$")
 _MAX_LENGTH = 400

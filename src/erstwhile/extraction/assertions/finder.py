@@ -23,7 +23,7 @@ _SETTING = re.compile(
     r"(?:in|on|for|at|every|each|once|twice|with|under|during|before|after|without)\b(?![-'])", re.IGNORECASE
 )
 _NOT_PROSE = re.compile(rf"[{GAP}|{{}}\[\]\"“”…]|\.\.\.|<!--| = |\s{{3}}")
-_PRONOUNS = GRAMMAR["pronouns"] - {"all", "we", "i", "there", "you", "us"} | {"that"}
+_PRONOUNS = GRAMMAR["pronouns"] - {"all", "we", "i", "there", "you", "us", "everything"} | {"that"}
 _HEDGES = GRAMMAR["doubts"] - {"claims"} | GRAMMAR["conditions"]
 _VAGUE = NOUNS["idioms"] | GRAMMAR["adjectives"] | {"life", "thing", "things", "stuff", "lot", "way", "idea", "fun"}
 _ATTITUDES = VERB_CLASSES["attitudes"] - {"keep", "need", "stay", "remain", "come", "check", "offer", "happen"}

@@ -72,7 +72,9 @@ def _listed() -> dict[tuple[str, ...], dict[str, str]]:
 def _words(clause: str) -> Iterator[tuple[str, int, int]]:
     for match in _TOKEN.finditer(clause):
         word = match[0]
-        if "'" in word or word.lower() in GRAMMAR["negations"]:
+        if re.fullmatch(r"[A-Z]{2,}s", word):
+            parts = [word[:-1]]
+        elif "'" in word or word.lower() in GRAMMAR["negations"]:
             parts = plain(word).removesuffix("'s").split()
             parts = parts if len(parts) > 1 else [word.removesuffix("'s")]
             parts += ["is"] if len(parts) == 1 and word.endswith("'s") and _AFTER_IS.match(clause, match.end()) else []

@@ -25,6 +25,8 @@ from erstwhile.types.knowledge import KnowledgeEntry, LogTime, RecordedKind
 _MAX_COMPARED = 40
 _MAX_COMPARED_INSTRUCTIONS = 3
 _MIN_STANDING_SIMILARITY = 0.35
+_MIN_HEDGED_SIMILARITY = 0.3
+_MIN_DOUBT_SIMILARITY = 0.11
 _MAX_TERSE_TERMS = 6
 
 
@@ -84,7 +86,14 @@ class Learner:
             return
         is_remark = not (sentence.kind or read(sentence.text).retracts or is_from_coding_agent(self.turn.entry))
         if is_remark and has("not_an_update", read(sentence.text).text):
+            self._note_hedged_update(sentence.text, current)
             return
+        if is_remark and self.turn.previous and has("amends_last", read(sentence.text).text):
+            # "Actually, make that 150" is about the last messages, and no other statement.
+            is_bare = not (read(sentence.text).topics or has("first_person", read(sentence.text).text))
+            current = [
+                entry for entry in current if not is_bare or any(entry.text in text for text in self.turn.previous)
+            ]
         compared, outcome = self.compare(sentence.text, current)
         closed, related = ([compared[index] for index in indexes] for indexes in (outcome.closes, outcome.related))
         if outcome.repeats is not None and sentence.kind:
@@ -101,6 +110,17 @@ class Learner:
             for old in related:
                 statements.link(old, statement)
             self._apply_later_statements(statement)
+
+    def _note_hedged_update(self, text: str, current: Sequence[KnowledgeEntry]) -> None:
+        """A remark with a hedge or a condition closes nothing, but is kept beside a statement that it is very near."""
+        if not (current and reconciliation.is_hedged_update(read(text))):
+            return
+        scores = self.work.similarities(text, [entry.text for entry in current])
+        old, score = max(zip(current, scores, strict=True), key=lambda pair: pair[1])
+        relation = reconciliation.relate(read(old.text), score, read(text), rank=0)
+        is_change = relation in ("closes", "doubts") or (relation == "related" and read(text).tells_change)
+        if is_change and score >= _MIN_HEDGED_SIMILARITY:
+            statements.link(old, self.add(text, "preference" if old.statement_kind != "attribute" else "attribute"))
 
     def add(self, text: str, kind: RecordedKind) -> KnowledgeEntry:
         statement = statements.add(self.uow, self.turn.entry, text, kind)
@@ -128,9 +148,12 @@ class Learner:
         unsure = [index for index in outcome.closes if not may_close(compared[index], text)]
         outcome.closes = [index for index in outcome.closes if index not in unsure]
         outcome.doubts += unsure
-        # Whatever is related to a standing item is in every brief too.
+        # What is related to a standing item may be in every brief too.
         outcome.related = [
-            index for index in [*outcome.related, *unsure] if _may_relate(compared[index], text, scored[index][1])
+            index
+            for index in [*outcome.related, *unsure]
+            if (index in outcome.doubts and scored[index][1] >= _MIN_DOUBT_SIMILARITY)
+            or _may_relate(compared[index], text, scored[index][1])
         ]
         return compared, outcome
 

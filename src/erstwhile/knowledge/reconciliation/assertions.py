@@ -122,7 +122,7 @@ def relate(old_frame: Frame, new_frame: Frame) -> Literal["repeats", "closes", "
         # It goes back to the value that the old one replaced.
         return "closes" if new_frame.tells_change else "doubts"
     if not _has_other_value(old, new, shared):
-        return None
+        return "doubts" if _omits_name(old, new, shared) else None
     if new_frame.tells_change:
         # "It now uses X" may replace what it used, or add to it.
         is_unclear = all(side.frame.verb and side.frame.verb.key == "use" and not side.words for side in (old, new))
@@ -146,7 +146,8 @@ def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
         return True
     values = [term for term in old.content if term.kind == "value"]
     # The value that a sentence gives is most often its last.
-    if values and values[-1] in dropped:
+    keeps_value = any(term not in dropped for term in values if term != old.content[0])
+    if values and values[-1] in dropped and (added or not keeps_value):
         return True
     # Opinions and small talk resemble each other, and have no name or number other than that of a speaker.
     has_value = any(term != old.content[0] for term in values)
@@ -310,6 +311,12 @@ def _has_other_value(old: _Side, new: _Side, shared: list[Term]) -> bool:
     if (old.subject_words and not may_omit) or (new.subject_words and not _names_attribute(old, new)):
         return False
     return bool(_value_pairs(old, new)) and len(old.words) + len(new.words) <= len(shared) - 1 + new.frame.tells_change
+
+
+def _omits_name(old: _Side, new: _Side, shared: list[Term]) -> bool:
+    """Whether a terse report of a new quantity may be about the old subject: "raised the rate limit to 300"."""
+    is_terse = new.frame.tells_change and len(shared) > len(old.subject_words) > 0 and not (new.words or new.verb)
+    return is_terse and not old.has_contrast and any(one.type not in (*_NAMED, "") for one, _ in _value_pairs(old, new))
 
 
 def _names_attribute(old: _Side, new: _Side) -> bool:

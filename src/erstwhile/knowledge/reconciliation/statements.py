@@ -141,6 +141,8 @@ def _closing_threshold(old: Reading, new: Reading, similarity: float) -> float:
     is_long = max(len(old.terms), len(new.terms)) > _MAX_LOOSE_TERMS
     if is_addition or (is_long and not _denies(old, new, True)) or similarity < _POSSIBLY_CHANGED:
         return math.inf
+    if not (is_linked(old, new) or new.tells_change or has("first_person", new.text)):
+        return math.inf
     if not is_linked(old, new) and similarity < _SAME_MATTER_WITHOUT_WORDS:
         return _SURE if similarity >= _SAME_MATTER_IN_TOPIC and not new.is_attitude else math.inf
     if not new.tells_change:
@@ -163,9 +165,9 @@ def features(old: Reading, new: Reading, similarity: float) -> Features:
         "replaces value": _replaces(old, new, True, similarity),
         "shares topic": _share_topic(old, new),
         "other topic": bool(old.topics and new.topics) and old.topics.keys().isdisjoint(new.topics),
-        "rival": _rival_values(old, new),
+        "rival": rival_values(old, new),
         "single rival": _is_rival(old, new),
-        "ends rival": ended is not None and _rival_values(old, ended),
+        "ends rival": ended is not None and rival_values(old, ended),
         "ends same": ended is not None and not old_terms.isdisjoint(ended.terms),
         "ends other": ended is not None and not old_terms.issuperset(ended.terms),
         "contexts differ": _contexts_differ(old, new),
@@ -200,6 +202,10 @@ def _are_about_different_people(old: Reading, new: Reading) -> bool:
         return False
     if not old.owner and new.owner in old.text:
         return False
+    # "Sara and I broke up" and "the flat is off" may both end "my girlfriend Sara and I are saving for a flat".
+    is_unowned_ending = not new.owner and new.ended is not None and not set(old.terms).isdisjoint(key_terms(new.ended))
+    if is_unowned_ending and (pattern(r"\band i\b").search(old.text) or not has("first_person", new.text)):
+        return False
     has_other_name = bool(old.owner_name and new.owner_name) and old.owner_name != new.owner_name
     return old.owner != new.owner or has_other_name
 
@@ -217,7 +223,7 @@ def _repeats(old: Reading, new: Reading, similarity: float) -> bool:
     return set(old.terms) == set(new.terms) or (similarity >= _REWORDED and set(new.terms) <= set(old.terms))
 
 
-def _rival_values(old: Reading, new: Reading, among: frozenset[str] | None = None) -> bool:
+def rival_values(old: Reading, new: Reading, among: frozenset[str] | None = None) -> bool:
     """Whether both name values of one topic, and the new sentence names one that the old one doesn't."""
     return any(
         old.topics.get(topic) and values - old.topics[topic]
@@ -237,14 +243,14 @@ def _denies(old: Reading, new: Reading, is_meant: bool) -> bool:
         named = key_terms(pattern(r"\b{retraction}").sub(r" ", new.text)) or new.terms
         return is_meant or (bool(named) and _coverage(named, old.terms) == 1)
     if new.ended is None:
-        is_turned = old.is_negative != new.is_negative and new.is_recent and not _rival_values(old, new)
+        is_turned = old.is_negative != new.is_negative and new.is_recent and not rival_values(old, new)
         return is_turned and is_meant and _coverage(old.terms, new.terms) > 0.5 and not _contexts_differ(old, new)
     ended = read(new.ended) if new.ended != new.text else new
     if old.is_attitude and not new.is_attitude and pattern(r"\b(?:live|work)").search(new.ended):
         return False
     if ended.terms and _coverage(ended.terms, old.terms) == 1:
         return True
-    if _rival_values(old, ended) or (ended.topics and old.topics.keys().isdisjoint(ended.topics)):
+    if rival_values(old, ended) or (ended.topics and old.topics.keys().isdisjoint(ended.topics)):
         return False
     if not set(ended.terms).isdisjoint(old.terms):
         # "My pottery class" is not "my salsa class".
@@ -275,9 +281,9 @@ def _replaces(old: Reading, new: Reading, is_meant: bool, similarity: float) -> 
         return True
     if _prefers_another(old, new) and new.tells_change:
         return True
-    is_style = has("instruction", new.text) and _rival_values(old, new, topic_group("answer style"))
+    is_style = has("instruction", new.text) and rival_values(old, new, topic_group("answer style"))
     # In "I used to be a chef", the other value is the one that ended.
-    names_past_value = new.ended is not None and _rival_values(old, read(new.ended))
+    names_past_value = new.ended is not None and rival_values(old, read(new.ended))
     if is_style or (new.tells_change and _is_rival(old, new) and not names_past_value):
         return is_meant and old.is_negative <= new.is_negative
     if new.replaces:
@@ -287,7 +293,7 @@ def _replaces(old: Reading, new: Reading, is_meant: bool, similarity: float) -> 
         return is_meant and not names_old_value and ("home" in old.slots or "home" not in new.slots)
     is_same_frame = bool(old.terms) and new.terms[:1] == old.terms[:1] and not old.is_attitude
     # Hobbies, languages and pets add up, so another one doesn't replace the first.
-    is_about_same = is_same_frame or (similarity >= _RELATED and not _rival_values(old, new))
+    is_about_same = is_same_frame or (similarity >= _RELATED and not rival_values(old, new))
     return is_meant and is_present and is_about_same
 
 
@@ -295,7 +301,7 @@ def _prefers_another(old: Reading, new: Reading) -> bool:
     """Whether both say which of one sort of thing is preferred, as "window seats" and "aisle seats" do."""
     if not all(pattern(r"\bprefer\b").search(reading.text) and reading.terms for reading in (old, new)):
         return False
-    is_same_sort = old.terms[-1] == new.terms[-1] or (len(old.terms) == len(new.terms) == 1 and _rival_values(old, new))
+    is_same_sort = old.terms[-1] == new.terms[-1] or (len(old.terms) == len(new.terms) == 1 and rival_values(old, new))
     return is_same_sort and old.terms != new.terms and old.is_negative == new.is_negative
 
 
@@ -318,7 +324,7 @@ def _says_more(old: Reading, new: Reading) -> bool:
 
 
 def _is_rival(old: Reading, new: Reading) -> bool:
-    return _rival_values(old, new, topic_group("single-valued"))
+    return rival_values(old, new, topic_group("single-valued"))
 
 
 def _names_other_value(part: Reading, new: Reading) -> bool:
@@ -334,11 +340,17 @@ def may_update(old: Reading, new: Reading, *, casts_doubt: bool) -> bool:
         return False
     if is_personal:
         is_passing = has("acknowledgement", new.text) or has("about_task", new.text)
-        return new.tells_change or _rival_values(old, new) or not is_passing
+        return new.tells_change or rival_values(old, new) or not is_passing
     # An impersonal remark is more often about the task, however much it resembles a change.
     is_fragment = len(new.text.split()) <= _MAX_FRAGMENT_WORDS and not has_words("task_noun", new.text)
     is_fragment &= not (has("acknowledgement", new.text) or has("filler_task", new.text) or "you" in new.text.split())
-    return _rival_values(old, new) or (is_fragment and (new.tells_change or casts_doubt))
+    return rival_values(old, new) or (is_fragment and (new.tells_change or casts_doubt))
+
+
+def is_hedged_update(new: Reading) -> bool:
+    """Whether a sentence is a short remark about the speaker, and asks for nothing."""
+    is_about_work = any(has(name, new.text) for name in ("request", "about_code", "about_task", "states_intent"))
+    return has("first_person", new.text) and len(new.terms) <= _MAX_LOOSE_TERMS and not is_about_work
 
 
 def retracts_last_remark(sentence: str) -> bool:
