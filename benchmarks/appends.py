@@ -16,7 +16,6 @@ from typing import Any
 from benchmarks import targets
 from benchmarks.corpus import Corpus
 from erstwhile import Memory
-from erstwhile.enrichment import worker
 
 Event = dict[str, Any]
 Write = Callable[[list[Event]], object]
@@ -30,6 +29,7 @@ _PLAIN_TABLES = """
     CREATE INDEX by_agent ON events (stream, agent);
     CREATE INDEX by_time ON events (stream, timestamp);
     CREATE TABLE tags (tag, position, PRIMARY KEY (tag, position)) WITHOUT ROWID;
+    CREATE VIRTUAL TABLE search USING fts5(payload, content=events, content_rowid=position);
 """
 
 
@@ -46,8 +46,8 @@ def events(corpus: Corpus) -> Iterator[Event]:
 
 
 @contextmanager
-def _through_memory(path: Path) -> Iterator[Write]:
-    with Memory(path, config={}) as memory:
+def through_memory(path: Path, *, background: bool = True) -> Iterator[Write]:
+    with Memory(path, config={"background": background}) as memory:
         stream = memory.create_stream("events").id
         # The model is loaded before the clock starts, as it is in a program that has run for a second.
         memory.remember("A first note.")
@@ -113,7 +113,7 @@ def _same_indexes(path: Path) -> Iterator[Write]:
 
 @contextmanager
 def _plain_log(path: Path) -> Iterator[Write]:
-    """The least that a log of events could be: three indexes and the tags, and nothing to search by."""
+    """The least that a searchable log of events could be: three indexes, the tags and FTS5."""
     positions = count(1)
     with _connect(path) as connection:
         connection.executescript(_PLAIN_TABLES)
@@ -128,14 +128,16 @@ def _plain_log(path: Path) -> Iterator[Write]:
                 connection.executemany(
                     "INSERT INTO tags VALUES (?, ?)", [(tag, at) for at, _, event in rows for tag in event["tags"]]
                 )
+                connection.executemany(
+                    "INSERT INTO search (rowid, payload) VALUES (?, ?)", [(at, event["text"]) for at, _, event in rows]
+                )
 
         yield write
 
 
-def _rates(folder: Path, source: Iterator[Event], size: int, writes: int, lead: float) -> list[float]:
-    """`lead` is the number of seconds for which we write before the clock starts."""
+def _rates(folder: Path, source: Iterator[Event], size: int, writes: int) -> list[float]:
     rates: dict[Callable[[Path], AbstractContextManager[Write]], list[float]] = {
-        _through_memory: [],
+        through_memory: [],
         _same_indexes: [],
         _plain_log: [],
     }
@@ -147,9 +149,6 @@ def _rates(folder: Path, source: Iterator[Event], size: int, writes: int, lead: 
                     writer(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)), "log.db"))
                 )
                 began = time.perf_counter()
-                while writer is _through_memory and time.perf_counter() < began + lead:
-                    write(list(islice(source, size)))
-                began = time.perf_counter()
                 for batch in batches:
                     write(batch)
                 samples.append(size * writes / (time.perf_counter() - began))
@@ -158,11 +157,8 @@ def _rates(folder: Path, source: Iterator[Event], size: int, writes: int, lead: 
 
 def compare(folder: Path, corpus: Corpus) -> None:
     source = events(corpus)
-    for work, size, writes, least in (("singly", 1, _SINGLES, 0.4), ("in batches", _BATCH, _BATCHES, 0.2)):
-        ours, same, plain = _rates(folder, source, size, writes, 0)
-        targets.row(f"Append {work}", f"{ours:,.0f}/s", f"the same indexes {same:,.0f}/s", ours / same, least=least)
-        targets.row(f"Append {work}", f"{ours:,.0f}/s", f"a plain log {plain:,.0f}/s", ours / plain)
-        ours, same, _ = _rates(folder, source, size, writes, worker.MAX_BURST_SECONDS)
-        targets.row(
-            f"Append {work}, beside enrichment", f"{ours:,.0f}/s", f"the same indexes {same:,.0f}/s", ours / same
-        )
+    for work, size, writes in (("singly", 1, _SINGLES), ("in batches", _BATCH, _BATCHES)):
+        ours, same, plain = _rates(folder, source, size, writes)
+        work, rate = f"Append {work}", f"{ours:,.0f}/s"
+        targets.row(work, rate, f"a plain log {plain:,.0f}/s", ours / plain, least=0.4 if size == 1 else None)
+        targets.row(work, rate, f"the same indexes {same:,.0f}/s", ours / same, least=0.4 if size == 1 else 0.2)

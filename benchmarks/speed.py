@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from benchmarks import appends, last_events, scale, targets
+from benchmarks import appends, enrichment, import_time, last_events, scale, targets
 from benchmarks.corpus import Corpus
 from benchmarks.peers import comparison
 from benchmarks.peers.processes import Launcher
 
-PARTS = ("append", "bulk", "recall", "start", "scale", "scatter", "events")
+PARTS = ("import", "append", "steady", "embed", "bulk", "recall", "start", "scale", "scatter", "events")
 
 
 def main() -> None:
@@ -30,7 +30,10 @@ def main() -> None:
         corpus = Corpus(arguments.path)
         launcher = cache(lambda: Launcher(folder, arguments.python, arguments.threads))
         parts = {
+            "import": lambda: import_time.compare(folder),
             "append": lambda: appends.compare(folder, corpus),
+            "steady": lambda: enrichment.steady(folder, corpus),
+            "embed": lambda: enrichment.bulk(folder, corpus, arguments.threads),
             "bulk": lambda: comparison.bulk(launcher(), corpus),
             "recall": lambda: comparison.recall(launcher(), corpus),
             "start": lambda: comparison.cold_start(launcher(), corpus),

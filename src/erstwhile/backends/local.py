@@ -101,7 +101,10 @@ class Local:
         schedule = Schedule(self.store, self._worker, self.config, self.now, workspace)
         # Only an upgrade queues stemming, so a write needn't wake that thread.
         stemming = BackgroundThread(self._worker, "stem", steps.pop("stem"), bursts)
-        self._threads = [BackgroundThread(self._worker, name, step, bursts) for name, step in steps.items()]
+        self._threads = [
+            BackgroundThread(self._worker, name, step, bursts, needs_gil=name != "embed")
+            for name, step in steps.items()
+        ]
         self._scheduled = [stemming, BackgroundThread(self._worker, "consolidate", schedule.poll)]
         if self._task_memory.has_copies:
             self._scheduled.append(

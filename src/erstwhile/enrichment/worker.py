@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from erstwhile.errors import ConflictError, UnavailableError
+from erstwhile.providers.onnx import sparing_a_core
 from erstwhile.store import Store, Transaction, jobs
 from erstwhile.types.administration import Backlog, Flushed
 
@@ -202,14 +203,22 @@ _EXIT_TIMEOUT = 3.0
 _QUIET_SECONDS = 0.05
 # A longer burst shares the process with enrichment, so that the backlog stays bounded.
 MAX_BURST_SECONDS = 5.0
+# From then on, work that holds the GIL gets this share of the time, unless the writers leave it more.
+GIL_SHARE = 0.2
+# Writes that are closer together than this leave no time for other work.
+_GAP_SECONDS = 0.002
 
 
 class Bursts:
-    """Tracks bursts of writes. Enrichment during a burst would halve the write rate, through the GIL alone."""
+    """Tracks bursts of writes.
+
+    A write releases the GIL for each statement, and waits 5 ms to get it back from a busy thread. So it is about ten
+    times slower while enrichment runs Python code, and the two do better by taking turns.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._began = self._ended = -math.inf
+        self._began = self._ended = self._paused_until = -math.inf
         self._writers: set[object] = set()
 
     @contextmanager
@@ -223,18 +232,41 @@ class Bursts:
             self._ended = self._clock()
             self._writers.discard(writer)
 
-    def _is_active(self) -> bool:
-        return bool(self._writers) or self._clock() - self._ended < _QUIET_SECONDS
+    def _is_active(self, gap: float = _QUIET_SECONDS) -> bool:
+        return bool(self._writers) or self._clock() - self._ended < gap
 
-    def has_priority(self) -> bool:
-        return self._is_active() and self._clock() - self._began < MAX_BURST_SECONDS
+    def is_continuous(self) -> bool:
+        """Whether writes follow each other without a gap."""
+        return self._is_active(_GAP_SECONDS)
+
+    def has_priority(self, *, needs_gil: bool = True) -> bool:
+        """Whether background work should wait."""
+        now = self._clock()
+        is_new = self._is_active() and now - self._began < MAX_BURST_SECONDS
+        return is_new or (needs_gil and now < self._paused_until and self.is_continuous())
+
+    def charge(self, seconds: float) -> None:
+        """Gives the writers their turn after background work has held the GIL for this long."""
+        if self._is_active():
+            now = self._clock()
+            pause = max(self._paused_until - now, 0) + seconds * (1 / GIL_SHARE - 1)
+            self._paused_until = now + min(pause, MAX_BURST_SECONDS)
 
 
 class BackgroundThread:
     """A thread for one kind of work, so that a slow model delays no other kind."""
 
-    def __init__(self, worker: Worker, name: str, step: Callable[[], bool], bursts: Bursts | None = None) -> None:
+    def __init__(
+        self,
+        worker: Worker,
+        name: str,
+        step: Callable[[], bool],
+        bursts: Bursts | None = None,
+        *,
+        needs_gil: bool = True,
+    ) -> None:
         """`step` does some work and returns whether more may be waiting. The thread pauses during `bursts`."""
+        self._needs_gil = needs_gil
         self._bursts = bursts or Bursts()
         self._worker = worker
         self._step = step
@@ -268,7 +300,7 @@ class BackgroundThread:
         while not self._stopped.wait(_BATCHING_SECONDS):
             self._woken.clear()
             try:
-                while self._wait_for_writers() and self._step():
+                while self._wait_for_writers() and self._step_beside_writers():
                     pass
             except Exception as error:  # noqa: BLE001 - the thread must outlive any error in a step
                 self._report(error)
@@ -277,9 +309,17 @@ class BackgroundThread:
                 self._woken.wait(_IDLE_SECONDS)
         atexit.unregister(self._at_exit)
 
+    def _step_beside_writers(self) -> bool:
+        began = time.thread_time()
+        with sparing_a_core(self._bursts.is_continuous):
+            has_more = self._step()
+        if self._needs_gil:
+            self._bursts.charge(time.thread_time() - began)
+        return has_more
+
     def _wait_for_writers(self) -> bool:
         """Waits for a burst of writes to end. Returns False if the thread was stopped."""
-        while self._bursts.has_priority() and not self._stopped.wait(_BATCHING_SECONDS):
+        while self._bursts.has_priority(needs_gil=self._needs_gil) and not self._stopped.wait(_BATCHING_SECONDS):
             pass
         return not self._stopped.is_set()
 

@@ -43,7 +43,8 @@ class Batch:
         self._local_now, self._now = now, now.astimezone(UTC)
         pairs = [(scope, key) for scope, key in keys if key]
         self._current: dict[tuple[str | None, str], LogEntry | None] = dict.fromkeys(pairs)
-        self._current |= episodes.current_versions(tx, pairs)
+        if pairs:
+            self._current |= episodes.current_versions(tx, pairs)
         self._streams: dict[str | None, Stream] = {}
         self._added: dict[str, LogEntry] = {}
         self._replaced: dict[int, str] = {}
@@ -144,12 +145,14 @@ class Batch:
         added = list(self._added.values())
         for position, by in self._replaced.items():
             episodes.mark_replaced(self._tx, position, by)
-        index.unindex(self._tx, list(self._replaced))
+        if self._replaced:
+            index.unindex(self._tx, list(self._replaced))
         episodes.add(self._tx, added)
         strengths.add(self._tx, self._strengths)
         tasks.add(self._tx, added)
         index.index(self._tx, [entry for entry in added if not entry.replaced_by])
-        jobs.add(self._tx, [entry.position for entry in added if is_user_turn(entry)], ["profile"])
+        if user_turns := [entry.position for entry in added if is_user_turn(entry)]:
+            jobs.add(self._tx, user_turns, ["profile"])
         streams.count_added(self._tx, added, self._now if touch_streams else None)
         self._added, self._replaced, self._strengths = {}, {}, []
 

@@ -51,9 +51,10 @@ class Operation(Generic[In, Out]):
 
     def scopes(self, arguments: In) -> Scopes:
         """The scopes that a call may reach. An operation that takes no scope covers the whole workspace."""
-        if "scope" not in self.input.model_fields or getattr(arguments, "all_scopes", False):
+        fields = vars(arguments)
+        if "scope" not in fields or fields.get("all_scopes"):
             return ALL_SCOPES
-        name: str | None = vars(arguments)["scope"]
+        name: str | None = fields["scope"]
         return ALL_SCOPES if name is None and self.by_id else Scopes(name)
 
     def run(self, session: Session, arguments: In) -> Out:

@@ -141,6 +141,7 @@ def append_event(session: Session, args: AppendEvent) -> Event:
             stream=stream.id,
             scope=streams.event_scope(stream, args.scope),
             author=args.emitting_agent_id,
+            position=tx.state.last_position + 1,
             **fields,
         )
         streams.join(tx, stream, entry.scope)

@@ -6,7 +6,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,18 @@ _MAX_ENGLISH_VOCABULARY = 60_000
 _ENGLISH_WORDS = "the several children although yesterday"
 
 Reduce = Callable[[NDArray[np.float32], NDArray[np.int64]], NDArray[np.float32]]
+
+_is_core_needed: ContextVar[Callable[[], bool]] = ContextVar("is_core_needed", default=bool)
+
+
+@contextmanager
+def sparing_a_core(is_needed: Callable[[], bool]) -> Iterator[None]:
+    """A model that this thread starts while `is_needed()` leaves a core to other work."""
+    token = _is_core_needed.set(is_needed)
+    try:
+        yield
+    finally:
+        _is_core_needed.reset(token)
 
 
 class OnnxModel:
@@ -87,7 +100,8 @@ class OnnxModel:
             output = session.run(None, {name: inputs[name] for name in input_names})[0]
             rows.update(zip(batch, reduce(output, mask), strict=True))
 
-        _run_in_threads(run_batch, list(_batches([len(encoding) for encoding in encodings])), self._threads)
+        threads = min(self._threads, (os.cpu_count() or 1) - 1) if _is_core_needed.get()() else self._threads
+        _run_in_threads(run_batch, list(_batches([len(encoding) for encoding in encodings])), threads)
         return np.array([rows[index] for index in range(len(encodings))], np.float32)
 
     def _load(self) -> tuple[Any, "CompiledTokenizer"]:

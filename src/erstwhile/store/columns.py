@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Dialect, LargeBinary, Text, TypeDecorator, func
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
@@ -31,15 +31,27 @@ class AnyText(TypeDecorator[str]):
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        if not value or (_ESCAPE not in value and "\0" not in value):
-            return value
-        return value.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0")
+    # Plain functions save a call for each value, which `process_bind_param` would add.
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], Any]:
+        return _escaped
 
-    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        if value and _ESCAPE in value:
-            return _ESCAPED.sub(lambda match: "\0" if match[1] == "0" else _ESCAPE, value)
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any]:
+        return _unescaped
+
+    def process_literal_param(self, value: str | None, dialect: Dialect) -> str:
+        return _escaped(value) or ""
+
+
+def _escaped(value: str | None) -> str | None:
+    if not value or (_ESCAPE not in value and "\0" not in value):
         return value
+    return value.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0")
+
+
+def _unescaped(value: str | None) -> str | None:
+    if value and _ESCAPE in value:
+        return _ESCAPED.sub(lambda match: "\0" if match[1] == "0" else _ESCAPE, value)
+    return value
 
 
 class SortedText(AnyText):
@@ -68,9 +80,12 @@ class Json(TypeDecorator[Any]):
 
 
 class ShallowJson(Json):
-    """JSON that Erstwhile generates. Its nesting is bounded, so a parser that is several times faster can read it."""
+    """JSON that Erstwhile generates. Its nesting is bounded, so a much faster library can read and write it."""
 
     cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else to_json(value).decode()
 
     def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any]:
         return _parse_shallow

@@ -1,6 +1,6 @@
 """The rows of the log, and their counts by day."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime
 from itertools import accumulate
@@ -38,7 +38,10 @@ _CHANGE = update(episodes).where(_IN_WORKSPACE, _col.position == bindparam("at")
 
 def _update_tallies(tx: Transaction, times_and_types: Iterable[tuple[datetime, str]], sign: int) -> None:
     """Adds episodes to the daily counts, or subtracts them if `sign` is -1."""
-    for (day, type), number in Counter((at.astimezone(UTC).toordinal(), type) for at, type in times_and_types).items():
+    numbers: defaultdict[tuple[int, str], int] = defaultdict(int)
+    for at, type in times_and_types:
+        numbers[at.astimezone(UTC).toordinal(), type] += 1
+    for (day, type), number in numbers.items():
         # The writer holds the workspace's lock, so no one else can insert the row in between.
         if not tx.change(_ADD_TO_TALLY, on=day, of=type, added=sign * number):
             tx.insert(tallies, [{"day": day, "type": type, "episodes": sign * number}])

@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import accumulate
+from operator import sub
 from typing import Any
 
-from sqlalchemy import Select, bindparam, delete, func, select, update
+from sqlalchemy import BigInteger, Select, bindparam, case, delete, func, select, type_coerce, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
+from erstwhile.store.columns import Instant
 from erstwhile.store.filters import conditions, in_scopes
 from erstwhile.store.schema import episodes, streams
 from erstwhile.types.episodes import Episode, Stream
@@ -21,8 +24,16 @@ _ALL = select(*(_col[name] for name in _FIELDS)).where(_IN_WORKSPACE)
 _FIND = _ALL.where(_THIS_STREAM)
 _ARCHIVED = select(_col.id).where(_IN_WORKSPACE, _col.archived.is_(True))
 _CHANGE = update(streams).where(_IN_WORKSPACE, _THIS_STREAM)
+_EARLIEST, _LATEST = bindparam("earliest_added", type_=Instant), bindparam("latest_added", type_=Instant)
+_ADDED_LAG = bindparam("lag_among_added", type_=BigInteger)
+_STORED_LAG = case((_col.lag > _ADDED_LAG, _col.lag), else_=_ADDED_LAG)
+_NEW_LAG = type_coerce(_col.latest - _EARLIEST, BigInteger)
 _COUNT = _CHANGE.values(
     event_count=_col.event_count + bindparam("added"), scoped_count=_col.scoped_count + bindparam("scoped")
+)
+_COUNT_ADDED = _COUNT.values(
+    latest=case((_col.latest > _LATEST, _col.latest), else_=_LATEST),
+    lag=case((_NEW_LAG > _STORED_LAG, _NEW_LAG), else_=_STORED_LAG),
 )
 _SHARED_COUNTS = select(_col.id, _col.event_count - _col.scoped_count).where(_IN_WORKSPACE, _col.id.in_(IN_LIST))
 _COUNTS_IN_SCOPE = (
@@ -111,12 +122,17 @@ def count_removed(tx: Transaction, removed: Sequence[Episode]) -> None:
 def count_added(tx: Transaction, added: Sequence[Episode], now: datetime | None) -> None:
     """Counts new episodes, given in the order of their positions."""
     for stream_id, entries in _by_stream(added).items():
-        latest, lag = tx.fetch(_LAG, stream=stream_id)[0]
-        for entry in entries:
-            latest = max(latest or entry.timestamp, entry.timestamp)
-            lag = max(lag, (latest - entry.timestamp) // _MICROSECOND)
-        times = {"latest": latest, "lag": lag} | ({"updated_at": now} if now else {})
-        tx.change(_COUNT, stream=stream_id, added=len(entries), scoped=_count_scoped(entries), **times)
+        times = [entry.timestamp for entry in entries]
+        tx.change(
+            _COUNT_ADDED,
+            stream=stream_id,
+            added=len(entries),
+            scoped=_count_scoped(entries),
+            earliest_added=min(times),
+            latest_added=max(times),
+            lag_among_added=max(map(sub, accumulate(times, max), times)) // _MICROSECOND,
+            **{"updated_at": now} if now else {},
+        )
 
 
 def note_changed_time(tx: Transaction, entry: Episode) -> None:

@@ -31,9 +31,9 @@ _UPDATES = select(
 
 
 def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
-    rows = [update_of(entry) for entry in entries if entry.type == "task"]
-    tx.insert(task_updates, rows)
-    _save_states(tx, {str(row["ticket"]) for row in rows})
+    if rows := [update_of(entry) for entry in entries if entry.type == "task"]:
+        tx.insert(task_updates, rows)
+        _save_states(tx, {str(row["ticket"]) for row in rows})
 
 
 def update_of(entry: LogEntry) -> dict[str, object]:

@@ -29,6 +29,8 @@ def parse_local_time(value: object) -> datetime:
     """As `parse_time`, but in the UTC offset that it was given in."""
     try:
         moment = _to_datetime(value)
+        if moment.tzinfo is UTC and type(moment) is datetime:
+            return moment
         if moment.utcoffset() is None:
             return moment.replace(tzinfo=UTC)
         return moment.astimezone(UTC).astimezone(zone(offset_of(moment)))

@@ -11,7 +11,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +74,13 @@ def _read_only_guard(path: Path, location: str, *, write: bool) -> Iterator[None
             raise UnavailableError(f"the store at {location} changed while it was read; try again")
 
 
+def _close_all(connections: list[Connection]) -> None:
+    """Other threads may take connections from the list meanwhile."""
+    with suppress(IndexError):
+        while True:
+            connections.pop().close()
+
+
 class SqliteStore(Store):
     _transaction = PreparedTransaction
     _driver_errors = (DBAPIError, sqlite3.Error)
@@ -88,11 +95,15 @@ class SqliteStore(Store):
                 "here; fork at another moment, or start the process with spawn"
             )
         self._is_read_only = _is_unwritable(self.path)
-        pool = {"poolclass": NullPool} if self._is_read_only else {"poolclass": QueuePool, "max_overflow": -1}
+        # The connection that was used last has the warmest page cache.
+        reused = {"poolclass": QueuePool, "max_overflow": -1, "pool_use_lifo": True}
+        pool = {"poolclass": NullPool} if self._is_read_only else reused
         engine = create_engine(URL.create("sqlite"), creator=self._connect, hide_parameters=True, **pool)
         super().__init__(engine, str(self.path))
         # Threads queue here rather than poll SQLite's lock, which sleeps between tries.
         self._writer = threading.Lock()
+        # Holds the writers' connection between transactions.
+        self._idle_writer: list[Connection] = []
         self._vectors: defaultdict[str, VectorCache] = defaultdict(VectorCache)
         self._postings: defaultdict[str, PostingCache] = defaultdict(PostingCache)
         try:
@@ -158,13 +169,42 @@ class SqliteStore(Store):
                     raise
                 time.sleep(0.01)
 
+    def begin(self, *, write: bool) -> AbstractContextManager[Connection]:
+        return self._begin_write() if write and not self._is_read_only else self._begin_pooled(write=write)
+
     @contextmanager
-    def begin(self, *, write: bool) -> Iterator[Connection]:
+    def _begin_pooled(self, *, write: bool) -> Iterator[Connection]:
         guard = _read_only_guard(self.path, self.location, write=write) if self._is_read_only else nullcontext()
-        with guard, self._writer if write else nullcontext(), self.engine.connect() as connection:
+        with guard, self.engine.connect() as connection:
             connection.begin()
-            driver_of(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            driver_of(connection).execute("BEGIN")
             yield connection
+
+    @contextmanager
+    def _begin_write(self) -> Iterator[Connection]:
+        """All writes use one connection, because a commit empties the page cache of every other one."""
+        with self._writer:
+            idle = self._idle_writer
+            try:
+                connection = idle.pop()
+            except IndexError:
+                connection = self.engine.connect()
+            try:
+                connection.begin()
+                driver_of(connection).execute("BEGIN IMMEDIATE")
+                yield connection
+            except BaseException:
+                connection.close()
+                raise
+            idle.append(connection)
+            if idle is not self._idle_writer:
+                # The store was closed during this transaction.
+                _close_all(idle)
+
+    def close(self) -> None:
+        idle, self._idle_writer = self._idle_writer, []
+        _close_all(idle)
+        super().close()
 
     def is_read_only(self) -> bool:
         return self._is_read_only

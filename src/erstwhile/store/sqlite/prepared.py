@@ -10,9 +10,10 @@ from itertools import repeat
 from operator import is_, itemgetter
 from typing import Any, cast
 
-from sqlalchemy import ClauseElement, Connection, Delete, Select, TableClause, Update, insert
+from sqlalchemy import Boolean, ClauseElement, Connection, Delete, Select, TableClause, Update, insert
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.types import TypeEngine
 
 from erstwhile.store.base import IN_LIST, Store, Transaction
 from erstwhile.types.filters import ALL_SCOPES, Scopes
@@ -20,6 +21,8 @@ from erstwhile.types.filters import ALL_SCOPES, Scopes
 Convert = Callable[[Any], Any] | None
 Values = Mapping[str, Any]
 
+# More rows than this are quicker to convert by column.
+_FEW_ROWS = 4
 _DIALECT = sqlite.dialect(dbapi=cast(Any, sqlite3))
 
 
@@ -31,7 +34,7 @@ class Prepared:
         binds = self._compiled.binds
         self._order = list(self._compiled.positiontup or ())
         self._fixed: dict[str, Any] = {name: binds[name].value for name in self._order if name not in names}
-        self._to_driver = [binds[name].type.dialect_impl(_DIALECT).bind_processor(_DIALECT) for name in self._order]
+        self._to_driver = [_bind_processor(binds[name].type) for name in self._order]
         # In reverse order, so that expanding a list doesn't shift the lists that are still to be expanded.
         self._lists = [index for index, name in enumerate(self._order) if name == IN_LIST.key][::-1]
         self._conversions = [
@@ -42,10 +45,8 @@ class Prepared:
         self._by_length: dict[int, str] = {}
 
     def execute(self, driver: sqlite3.Connection, values: Values) -> sqlite3.Cursor:
-        bound, sql = {**self._fixed, **values}, self._compiled.string
-        parameters = [bound[name] for name in self._order]
-        for index, convert in self._conversions:
-            parameters[index] = None if parameters[index] is None else convert(parameters[index])
+        bound, sql = {**self._fixed, **values} if self._fixed else values, self._compiled.string
+        parameters = self._parameters(bound)
         for index in self._lists:
             items = _converted(parameters[index], self._to_driver[index])
             # Padded with nulls, which equal nothing, so that the driver sees few distinct statements.
@@ -53,6 +54,13 @@ class Prepared:
             parameters[index : index + 1] = [*items, *[None] * (length - len(items))]
             sql = self._by_length.get(length) or self._expanded(length, bound)
         return driver.execute(sql, parameters)
+
+    def _parameters(self, bound: Values) -> list[Any]:
+        parameters = list(map(bound.__getitem__, self._order))
+        for index, convert in self._conversions:
+            if (value := parameters[index]) is not None:
+                parameters[index] = convert(value)
+        return parameters
 
     def _expanded(self, length: int, bound: Values) -> str:
         self._by_length[length] = self._compiled.construct_expanded_state(
@@ -70,8 +78,9 @@ class Prepared:
         return list(zip(*map(_converted, zip(*rows, strict=True), self._from_driver), strict=True))
 
     def execute_each(self, driver: sqlite3.Connection, shared: Values, rows: Sequence[Values]) -> None:
-        if len(rows) == 1:
-            self.execute(driver, {**shared, **rows[0]})
+        if len(rows) <= _FEW_ROWS:
+            for row in rows:
+                driver.execute(self._compiled.string, self._parameters({**shared, **row}))
             return
         columns = [
             _converted([shared[name]], convert) * len(rows)
@@ -83,6 +92,11 @@ class Prepared:
 
 
 prepared = lru_cache(maxsize=512)(Prepared)
+
+
+def _bind_processor(type: TypeEngine[Any]) -> Convert:
+    # SQLAlchemy's own checks a flag against a set of values, which takes longer than inserting it.
+    return int if isinstance(type, Boolean) else type.dialect_impl(_DIALECT).bind_processor(_DIALECT)
 
 
 def _converted(values: Iterable[Any], convert: Convert) -> list[Any]:
@@ -111,13 +125,12 @@ class PreparedTransaction(Transaction):
 
     def insert(self, table: TableClause, rows: Sequence[Values]) -> None:
         if rows:
-            shared = {"workspace": self.workspace} if "workspace" in table.c else {}
-            _prepared_insert(table, (*shared, *rows[0])).execute_each(self._driver, shared, rows)
+            _prepared_insert(table, tuple(rows[0])).execute_each(self._driver, {"workspace": self.workspace}, rows)
 
 
 @lru_cache(maxsize=512)
 def _prepared_insert(table: TableClause, names: tuple[str, ...]) -> Prepared:
-    return Prepared(insert(table), names)
+    return Prepared(insert(table), ("workspace", *names) if "workspace" in table.c else names)
 
 
 def driver_of(connection: Connection) -> sqlite3.Connection:
