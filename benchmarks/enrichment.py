@@ -28,7 +28,9 @@ Turns = list[dict[str, Any]]
 
 def _enriched(connection: sqlite3.Connection) -> tuple[int, int]:
     """The numbers of passages that are embedded, and of episodes whose entities are extracted."""
-    return connection.execute("SELECT (SELECT count(*) FROM vectors), (SELECT count(*) FROM extractions)").fetchone()
+    counts = "SELECT (SELECT count(*) FROM vectors), (SELECT count(*) FROM extractions)"
+    embedded, extracted = connection.execute(counts).fetchone()
+    return embedded, extracted
 
 
 def _steady_rates(folder: Path, source: Iterator[appends.Event], size: int, *, background: bool) -> list[float]:

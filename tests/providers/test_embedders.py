@@ -7,6 +7,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from erstwhile.config import DEFAULT_MODEL, EmbedderConfig
+from erstwhile.enrichment.jobs import Embedding
 from erstwhile.providers.embedding import embedding_model
 from tests.support import WordEmbedder, contents, endpoint, sqlite_only
 
@@ -45,6 +46,22 @@ def test_without_its_model_recall_uses_keywords_says_so_and_catches_up(open_memo
 
     (model_folder / "model.onnx").write_bytes(weights)
     assert open_memory(config=config).flush().pending == 0
+
+
+def test_a_flush_of_several_batches_reports_a_broken_model_and_then_catches_up(open_memory, model_folder):
+    config = {"embedder": {"model": str(model_folder)}}
+    weights = (model_folder / "model.onnx").read_bytes()
+    (model_folder / "model.onnx").write_bytes(weights[:1000])
+    memory = open_memory(config=config)
+    memory.remember([f"Kiln {number}" for number in range(Embedding.batch_size + 1)])
+    left = memory.flush()
+    assert left.pending == Embedding.batch_size + 1
+    assert "my model" in left.notices[0]
+
+    (model_folder / "model.onnx").write_bytes(weights)
+    memory = open_memory(config=config)
+    assert memory.flush().pending == 0
+    assert memory.check().problems == []
 
 
 def test_the_end_of_a_text_longer_than_the_window_counts():

@@ -20,6 +20,16 @@ def test_the_migrations_produce_the_declared_schema(address):
         assert compare_metadata(context, schema.metadata) == []
 
 
+def test_closing_sqlite_during_a_write_leaves_no_connection_open(tmp_path):
+    store = open_store(str(tmp_path / "m.db"))
+    with store.write("default"):
+        store.close()
+    # SQLite removes its log when the last connection closes.
+    assert not (tmp_path / "m.db-wal").exists()
+    with closing(store):
+        assert store.workspaces() == ["default"]
+
+
 def test_sqlite_commits_to_disk_through_a_write_ahead_log(tmp_path):
     with closing(open_store(str(tmp_path / "m.db"))) as store, store.connect(write=True) as connection:
         settings = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")]

@@ -62,7 +62,9 @@ class Local:
             self.llm,
             is_callers_llm=llm is not None,
         )
-        self._worker = Worker(self.store, self._jobs())
+        # Background threads overlap the jobs anyway, and a caller's embedder may not be safe to share between threads.
+        is_local_model = embedder is None and config.embedder.provider == "onnx"
+        self._worker = Worker(self.store, self._jobs(), overlaps_embedding=is_local_model and not config.background)
         self._bursts = Bursts()
         self._threads: list[BackgroundThread] = []
         self._scheduled: list[BackgroundThread] = []

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from erstwhile.errors import ConflictError, UnavailableError
 from erstwhile.providers.onnx import sparing_a_core
+from erstwhile.providers.timeouts import BackgroundCall
 from erstwhile.store import Store, Transaction, jobs
 from erstwhile.types.administration import Backlog, Flushed
 
@@ -41,8 +42,10 @@ class Job(Protocol):
 class Worker:
     """Workers in any number of processes may share a store, and threads may share a worker."""
 
-    def __init__(self, store: Store, kinds: Sequence[Job]) -> None:
+    def __init__(self, store: Store, kinds: Sequence[Job], *, overlaps_embedding: bool = False) -> None:
+        """With `overlaps_embedding`, a flush also embeds in a second thread, so that the cores stay busy."""
         self._store = store
+        self._overlaps_embedding = overlaps_embedding
         self.kinds = kinds
         self.is_stopped = False
         self._leases: dict[str, tuple[str, jobs.Kind, list[int]]] = {}
@@ -101,14 +104,17 @@ class Worker:
             through = self._retry_failed(workspace)
         notices: list[str] = []
         settled = True
-        for job in self.kinds:
-            if job.lease_seconds and not seconds:
-                settled = False
-                continue
-            try:
-                settled &= self._drain(workspace, job, through, deadline)
-            except UnavailableError as error:
-                notices.append(f"Enrichment is on hold and will catch up later: {error}")
+        with self._embedding_meanwhile(workspace, through, seconds) as stop_embedding:
+            for job in self.kinds:
+                if job.lease_seconds and not seconds:
+                    settled = False
+                    continue
+                try:
+                    settled &= self._drain(workspace, job, through, deadline)
+                    if job.kind == "embed":
+                        stop_embedding()
+                except UnavailableError as error:
+                    notices.append(f"Enrichment is on hold and will catch up later: {error}")
         with self.open(), self._store.read(workspace) as tx:
             end = tx.state.last_position
         if settled and (end > through or any(job.kind == "reflect" for job in self.kinds)):
@@ -122,6 +128,32 @@ class Worker:
         return Flushed(
             pending=backlog.pending, failed=backlog.failed, notices=notices, settled=settled, through=through
         )
+
+    @contextmanager
+    def _embedding_meanwhile(self, workspace: str, through: int, seconds: float) -> Iterator[Callable[[], None]]:
+        """Embeds a large backlog in a thread. Yields a function that ends that thread, and raises its error if any."""
+        job = next((job for job in self.kinds if job.kind == "embed" and self._overlaps_embedding and seconds), None)
+        with self.open(), self._store.read(workspace) as tx:
+            is_large = job and len(jobs.due(tx, job.kind, job.batch_size, through)) == job.batch_size
+        if not (job and is_large):
+            yield lambda: None
+            return
+        stopped = threading.Event()
+
+        def embed() -> None:
+            while not stopped.is_set() and self.step(workspace, job, through):
+                pass
+
+        def stop() -> None:
+            stopped.set()
+            call.wait(math.inf)
+            call.result()
+
+        call = BackgroundCall(embed, join_at_exit=True)
+        try:
+            yield stop
+        finally:
+            stopped.set()
 
     def catch_up(self, workspace: str, kind: jobs.Kind, seconds: float) -> bool:
         """Runs the pending jobs of one kind. Returns False if some are left."""

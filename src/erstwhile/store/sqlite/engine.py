@@ -78,7 +78,10 @@ def _close_all(connections: list[Connection]) -> None:
     """Other threads may take connections from the list meanwhile."""
     with suppress(IndexError):
         while True:
-            connections.pop().close()
+            connection = connections.pop()
+            # Or it would stay open in its pool.
+            connection.detach()
+            connection.close()
 
 
 class SqliteStore(Store):
