@@ -168,3 +168,20 @@ def test_a_phrase_on_the_last_page_beats_notes_that_only_resemble_it(mixed):
     hits = mixed.recall("terminal PIN reset")
     assert (hits[0].id, hits[0].heading) == (id, "Annex")
     assert [hit.id for hit in hits].count(id) == 1
+
+
+def test_a_decision_that_only_shares_the_subject_ranks_below_the_answer(real):
+    sections = {
+        "Context": "Each service has its own queue. A queue is a broker with one node, and every queue needs patching.",
+        "Decision": "We will merge the queues into one shared queue broker, because one broker is less work to run.",
+        "Consequences": "If the broker stalls, every queue stalls. A deploy of the broker can fail for all services.",
+    }
+    decision = real.remember(
+        "\n\n".join(f"## {name}\n\n{f'{text} ' * 4}" for name, text in sections.items()), type="decision"
+    )
+    size, cause = real.remember(["The queue broker has five nodes.", "The queue stalled because a disk filled up."])
+    real.remember("We have a shared queue broker since last spring.")
+    real.flush()
+    assert real.recall("How many nodes does the queue broker have?")[0].id == size
+    assert real.recall("Why did the queue stall?")[0].id == cause
+    assert real.recall("Why do we have a shared queue broker?")[0].id == decision

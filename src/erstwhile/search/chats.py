@@ -25,7 +25,7 @@ _ROLE_MARKERS = ASSISTANT_MARKERS | {author_marker(name) for name, role in ROLES
 
 # In characters. A short reply is ranked like any other turn, and the features of a long one phase in between these.
 SHORT_REPLY, _LONG_REPLY = 300, 1500
-# A bonus phases in between these cosines, so that it can't make an unrelated text look relevant.
+# A bonus phases in between these cosines.
 _UNRELATED, _RELATED = 0.1, 0.3
 # The opening of a session fades over this many passages.
 _OPENING_PASSAGES = 60
@@ -81,6 +81,11 @@ class Wording:
         return cls(reply, overview, bool(_ABOUT_SELF.search(text)) and not (reply or overview), is_request)
 
 
+def relatedness(cosine: Values) -> Values:
+    """The share of a bonus that a text gets, so that no bonus makes an unrelated text look relevant."""
+    return np.clip((cosine - _UNRELATED) / (_RELATED - _UNRELATED), 0, 1)
+
+
 class Chat:
     """The roles of the candidate passages, which are in the order of their conversations."""
 
@@ -98,7 +103,7 @@ class Chat:
     def features(self, query: str, cosine: Values, has_term: Values, shares: Values) -> dict[str, Values]:
         if not (self._replies or self._statements or self.is_user.any()):
             return {}
-        wording, related = Wording.of(query), np.clip((cosine - _UNRELATED) / (_RELATED - _UNRELATED), 0, 1)
+        wording, related = Wording.of(query), relatedness(cosine)
         features = self._of_user(wording, related) | self._of_statements(wording, related)
         if self._replies:
             features |= self._of_replies(wording, related, cosine, has_term, shares)
@@ -141,11 +146,13 @@ class Chat:
         }
         replies = (self._replies.get(passage.position) for passage in passages)
         question = long_reply * [by_slot.get(reply.question_slot, 0) if reply else 0 for reply in replies]
+        is_reply = np.array([passage.position in self._replies for passage in passages])
         terms_elsewhere = np.maximum.reduceat(has_term, starts)[episode] - has_term
         return {
             "role.reply": long_reply,
             "role.reply_about_self": long_reply * wording.is_about_self,
             "role.reply_for_overview": long_reply * related * wording.asks_for_overview,
+            "role.reply_asked_for": is_reply * related * wording.asks_for_reply,
             "role.reply_terms": long_reply * (terms_elsewhere @ shares),
             "role.question": question,
             "role.question_for_reply": question * related * wording.asks_for_reply,

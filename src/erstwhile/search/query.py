@@ -62,7 +62,7 @@ class ParsedQuery:
     asks_time: bool
     asks_name: bool
     asks_why: bool
-    # Whether it asks about a choice, as opposed to an event or a state of affairs.
+    # Whether it asks for the reason of a choice, as opposed to the cause of an event.
     asks_choice: bool = False
     inflections: Inflections = field(default_factory=Inflections)
 
@@ -101,7 +101,7 @@ def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
         asks_time=bool(_ASKS_TIME.search(query)),
         asks_name=bool(_ASKS_NAME.search(query)),
         asks_why=asks_why,
-        asks_choice=not _DECISION_TERMS.isdisjoint(terms) or bool(asks_why and _WE.search(query)),
+        asks_choice=asks_why and (bool(_WE.search(query)) or not _DECISION_TERMS.isdisjoint(terms)),
         inflections=inflections,
     )
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from erstwhile.log.index import embedded_text
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search.candidates import DAYS_AFTER, Pool, cosines, day_spans
-from erstwhile.search.chats import Chat, Roles, Values
+from erstwhile.search.chats import Chat, Roles, Values, relatedness
 from erstwhile.search.query import Author, ParsedQuery
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector
@@ -36,6 +36,8 @@ DEFAULT_FRESHNESS = 0.8
 DEFAULT_LENGTH = 0.75
 # A user's question of up to this many content words says nothing itself. One of twice as many tells as much as it asks.
 _BARE_QUESTION = 6
+# Having the kind of answer that is asked for counts for much, so it takes a cosine that is higher by this much.
+_ANSWER_MARGIN = 0.1
 # How much the cosine counts, beside the share of the query's terms, in choosing the passage to show.
 _EXCERPT_COSINE_WEIGHT = 1.5
 
@@ -108,6 +110,11 @@ def compute_features(
     lent = 1 - chat.long_reply
     nearby_terms = (neighbours.window(has_term * lent[:, None]) * _CREDIT[:, None, None]).max(axis=0)
     window = np.maximum(nearby_terms, has_term) @ shares
+    window_cosine = np.maximum(neighbours.window(cosine * lent).max(axis=0), cosine)
+
+    def answers(trait: str) -> Values:
+        return relatedness(np.maximum(window_cosine - _ANSWER_MARGIN, window)) * [trait in own for own in traits]
+
     zeros = np.zeros(len(passages))
     # A decision has one subject and is scored as a whole. In other long texts, one passage may be all that matters.
     is_decision = np.array([trait["type"] == "decision" for trait in traits])
@@ -119,7 +126,7 @@ def compute_features(
         "keywords.bm25": (counts * (BM25_K1 + 1) / (counts + damping[:, None])) @ shares,
         "keywords.window": np.where(is_decision, whole, window),
         "meaning.cosine": cosine,
-        "context.window_cosine": np.maximum(neighbours.window(cosine * lent).max(axis=0), cosine),
+        "context.window_cosine": window_cosine,
         "context.session_cosine": neighbours.session_max(cosine),
         "context.session_terms": np.where(is_decision, whole, neighbours.session_max(has_term) @ shares),
         "context.answers_cosine": neighbours.previous(np.maximum(cosine - 0.25, 0) * (question_share > 0)) * is_reply,
@@ -131,8 +138,8 @@ def compute_features(
         "time.refers": np.array([_overlaps(trait.get("days", ()), spans) for trait in traits], float)
         if spans
         else zeros,
-        "answer.time": np.array(["tells_time" in trait for trait in traits], float) if question.asks_time else zeros,
-        "answer.name": np.array(["tells_name" in trait for trait in traits], float) if question.asks_name else zeros,
+        "answer.time": answers("tells_time") if question.asks_time else zeros,
+        "answer.name": answers("tells_name") if question.asks_name else zeros,
         "substance.length": np.where(
             is_turn, np.log1p(np.minimum(lengths, _LONG_TURN)) / math.log1p(_LONG_TURN), DEFAULT_LENGTH
         ),

@@ -72,8 +72,7 @@ def apply(ranked: list[ScoredEpisode], question: ParsedQuery, pool: Pool) -> lis
         if traits["type"] == "decision":
             # Corrects for length: the best of many passages scores well by chance more often than the best of few.
             hit.add("context", _POINTS_PER_LOG_PASSAGE * math.log(sizes[hit.passage.position]))
-            is_wanted = question.asks_why or question.asks_choice
-            hit.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS * is_wanted)
+            hit.add("type", _RETIRED_POINTS if traits["retired"] else _DECISION_POINTS)
         elif traits["type"] == "fact":
             hit.add("type", _FACT_POINTS)
         elif traits["type"] == "observation":

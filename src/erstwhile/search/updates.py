@@ -24,13 +24,14 @@ DEPTH = 20
 _CHANGE_TERMS = frozenset(index_terms(files(__package__).joinpath("value_changes.txt").read_text("utf-8")))
 
 _MAX_UPDATES = 2
-# The first value must score within this many points of the best hit, and an update within this many of the first value.
-_CLOSE_POINTS, _MAX_POINTS_BELOW = 1.5, 6.0
+# The first value must score within this many points of the best hit. An update need only be on a related subject.
+_CLOSE_POINTS, _MIN_UPDATE_TOTAL = 1.5, SCORE_MIDPOINT - 1
 _TIE_BREAK = 1e-3
 # A value's context is this many content words on each side, within its sentence.
 _CONTEXT_WORDS, _CONTEXT_CHARACTERS = 4, 100
 _MIN_SHARED_TERMS = 2
 _MIN_CONTEXT_SHARE = 0.5
+_SAME_SUBJECT_OVERLAP = 0.75
 # An update's strength is the share of the query's terms that it has in common with the first message, plus that share
 # for the two values' contexts. A word of change adds to it. Without one, it is less if the old value has one.
 _MIN_STRENGTH, _CHANGE_STRENGTH, _DOUBT = 1.2, 0.75, 0.4
@@ -126,8 +127,9 @@ def put_updates_first(
             for old in answers
             if new.may_replace(old)
         ]
-        # A question that names no kind of value may not be about a value at all, so the change must be stated.
-        strength, is_changed = max((change for change in changes if kinds or change[1]), default=(-math.inf, False))
+        # The change must be stated if the subject may be another, or the question may not be about a value at all.
+        is_certain = kinds is not None and overlap >= _SAME_SUBJECT_OVERLAP
+        strength, is_changed = max((pair for pair in changes if is_certain or pair[1]), default=(-math.inf, False))
         if overlap + strength >= _MIN_STRENGTH:
             updates.append((overlap + strength, is_changed, hit))
     strongest = sorted(updates, key=itemgetter(0), reverse=True)[:_MAX_UPDATES]
@@ -149,11 +151,14 @@ def _terms(hit: ScoredEpisode, question: ParsedQuery) -> set[str]:
 
 
 def _is_on_same_subject(first: ScoredEpisode, other: ScoredEpisode, question: ParsedQuery) -> bool:
-    if first.total - other.total > _MAX_POINTS_BELOW or not _has_value(other):
+    if other.total < _MIN_UPDATE_TOTAL or not _has_value(other):
         return False
     shared = _terms(first, question) & _terms(other, question)
     missing = _terms(first, question) - shared
     if not shared or (missing and len(shared) < _MIN_SHARED_TERMS):
+        return False
+    # "Room 12" is not "room 14".
+    if not all(map(str.isalpha, missing)):
         return False
     # "The staging database" and "the production database" are two subjects.
     slots = {slot for term, slot in _qualifiers(first.passage.terms, shared) if term in missing}
