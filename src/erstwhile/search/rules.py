@@ -21,7 +21,7 @@ _MARGIN = 0.5
 # An exact name, or a record that meets a question's conditions, is always relevant, and must score above `min_score`.
 _CERTAIN_TOTAL = 12.0
 _DECISION_POINTS = 0.5
-_POINTS_PER_LOG_PASSAGE = -0.3
+_POINTS_PER_LOG_PASSAGE = -0.7
 _FACT_POINTS = 0.5
 _FADED_POINTS = -0.5
 _RETIRED_POINTS = -0.5

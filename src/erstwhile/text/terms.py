@@ -69,7 +69,7 @@ BM25_B = 0.5
 
 ASKS_WHY = re.compile(
     r"(?i)\b(?:why|how come|rationale|reason(?:s|ing)?|(?:thinking|idea|motivation) behind|the (?:point|purpose) of"
-    r"|what (?:made|led|drove|motivated)|what was wrong with"
+    r"|what (?:made|led|drove|motivated)|what was wrong with|the (?:argument|case) (?:for|against)|did we have against"
     r"|how did \w+ (?:decide|choose|land|settle|arrive|end up))\b"
 )
 
