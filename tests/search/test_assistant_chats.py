@@ -58,12 +58,21 @@ def test_a_long_hit_keeps_its_content_and_shows_a_model_the_matching_passage(rea
     real.flush()
     long, short = real.recall("torn cardboard for a sour heap")
     assert (long.content, long.excerpt, long.heading) == (COMPOST_REPLY, False, "The smell")
-    assert long.passage == f"## The smell\n\n{COMPOST_ADVICE}"
+    assert long.passage.startswith(f"## The smell\n\n{COMPOST_ADVICE}")
     assert short.passage is None
     text = real.call("memory_recall", {"query": "torn cardboard for a sour heap"})["llmContent"]
     assert COMPOST_ADVICE in text
     assert " excerpt" in text
     assert "notebook" not in text
+
+
+def test_a_passage_that_only_introduces_the_answer_brings_it_along(real):
+    real.remember(
+        f"Two mulches are right for strawberries:\n\n## One\n\nPine needles.\n\n## Notes\n\n{FILLER}\n\n{FILLER}"
+    )
+    (hit,) = real.recall("Which mulches are right for strawberries?")
+    assert "Pine needles." in hit.passage
+    assert "notebook" not in hit.passage
 
 
 def test_a_role_in_the_metadata_counts_whatever_the_author_is_called(real):

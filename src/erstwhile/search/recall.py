@@ -22,6 +22,7 @@ from erstwhile.search.rules import Duplicates
 from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
 from erstwhile.store.columns import Vector
 from erstwhile.store.filters import EVERYTHING, has_filters
+from erstwhile.text.passages import read_on
 from erstwhile.types import conventions
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, EpisodeType, LogEntry
 from erstwhile.types.filters import Filters, Scopes, Selection
@@ -246,6 +247,8 @@ def _backlog_notice(tx: Transaction) -> str | None:
 def _hit(entry: LogEntry, ranked: ScoredEpisode, pool: Pool) -> Hit:
     passage = ranked.excerpt
     text = entry.content[passage.start : passage.stop]
+    if entry.type != "document" and len(entry.content) > _MAX_SHORT_CHARACTERS:
+        text = read_on(entry.content, passage.start, passage.stop)
     excerpt = text != entry.content and (entry.type == "document" or len(entry.content) > _MAX_WHOLE_CHARACTERS)
     ticket = pool.tickets.get(passage.traits.get("ticket", ""))
     is_decision = entry.type == "decision"

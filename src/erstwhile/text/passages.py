@@ -61,6 +61,14 @@ def split_passages(text: str) -> list[Span]:
     return spans
 
 
+def read_on(text: str, start: int, stop: int) -> str:
+    """A passage, and the lines that follow if it is short. A short one often only introduces what comes next."""
+    limit = start + PASSAGE_CHARACTERS
+    if 2 * (stop - start) < PASSAGE_CHARACTERS:
+        stop = len(text) if len(text) <= limit else max(stop, text.rfind("\n", stop, limit))
+    return text[start:stop].rstrip()
+
+
 def _capacity(text: str) -> int:
     # Scripts that use more bytes per character also use more tokens.
     width = len(text.encode()) / max(len(text), 1)
