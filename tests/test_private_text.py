@@ -19,6 +19,12 @@ KEPT = "I always take the train to [private] on Fridays."
         ("PIN<private>4471</private>, <Private>my doctor</Private>", "PIN[private], [private]"),
         ("```\nkey: <private>4471</private>\n```", "```\nkey: [private]\n```"),
         ("my PIN is <private>4471. Now fix the bug.", "my PIN is [private]"),
+        ("door code <private> 4471 and alarm <private> 9920", "door code [private]"),
+        ("door code <private>: 4471", "door code [private]"),
+        ("door code <private>\n4471", "door code [private]"),
+        ("ask for the <private> ZX-12 key", "ask for the [private]"),
+        ("PIN<private>4471", "PIN[private]"),
+        ("pin=<private> 4471", "pin=[private]"),
         ("Notes\n<private>\nthe rest", "Notes\n[private]"),
         ("List<Private> holds <private>4471</private> now", "List<Private> holds [private] now"),
         ('["PIN <private>4471", "next"]', '["PIN [private]", "next"]'),
@@ -40,6 +46,8 @@ def test_a_private_span_is_replaced(text, kept):
         "Put it between `<private>` and `</private>`, as in <private>...</private>.",
         "A stray </private> does nothing, and the <private> tag hides text.",
         "nsurlsessiond: Task <private> failed for <private>, url=<private>",
+        "Mar  3 09:12:44 mini trustd[412]: cert <private> is not valid",
+        "Are <private> tags case-sensitive? Put a <private> before it. I typed <private>.",
     ],
 )
 def test_code_and_prose_that_only_contain_the_tag_are_kept(text):
@@ -110,3 +118,16 @@ def test_the_caller_is_told_what_was_left_out(keywords_only):
     with pytest.raises(InvalidError, match="scope is stored as it is given"):
         keywords_only.remember("Likes tea.", scope=f"<private>{SECRET}</private>")
     assert len(keywords_only.list(all_scopes=True).episodes) == 2
+
+
+@sqlite_only
+def test_an_unclosed_tag_is_logged_as_a_warning(keywords_only, caplog):
+    keywords_only.remember(TEXT)
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    id = keywords_only.remember(f"The safe opens with <private> {SECRET}")
+    assert keywords_only.get(id).content == "The safe opens with [private]"
+    assert (caplog.records[-1].levelname, "never closed" in caplog.text, SECRET in caplog.text) == (
+        "WARNING",
+        True,
+        False,
+    )

@@ -184,7 +184,12 @@ class Memory:
         self._backends.close()
 
     def _run(self, operation: "Operation[In, Out]", /, **arguments: Any) -> "Out":
-        return self._backend.run(self.workspace, operation, arguments)
+        result = self._backend.run(self.workspace, operation, arguments)
+        if operation.permission != "read":
+            from erstwhile.operations import private_text
+
+            private_text.log_replacement(operation, arguments)
+        return result
 
     def _pages(self, operation: "Operation[In, Out]", /, **arguments: Any) -> "Iterator[Out]":
         page = self._run(operation, **arguments)

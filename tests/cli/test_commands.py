@@ -30,6 +30,12 @@ def test_remember_recall_get_list_and_forget():
     assert "1 events" in run("streams").stdout
 
 
+@sqlite_only
+def test_a_command_says_when_it_replaced_private_text():
+    assert "note: The text inside <private>" in run("remember", "Gate <private>4471</private> opens.").stderr
+    assert "warning: A <private> tag was never closed" in run("remember", "Gate <private> 4471").stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [

@@ -15,7 +15,7 @@ import typer
 from typer.core import TyperGroup
 
 from erstwhile import __version__
-from erstwhile.cli.output import echo, print_json, warn
+from erstwhile.cli.output import echo, print_json, show_private_notes, warn
 from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, TooLargeError, counted, error_of, quoted
 
 if TYPE_CHECKING:
@@ -130,6 +130,7 @@ class Target:
         """Opens a memory without a background thread, which a short command would abandon."""
         from erstwhile.memory import Memory
 
+        show_private_notes()
         settings = self.settings().model_copy(update={"background": False})
         if must_exist and "://" not in self.location.store:
             self.open_store(must_exist=True).close()

@@ -1,6 +1,7 @@
 """Text and JSON output. Control characters are escaped, so stored text cannot control the terminal."""
 
 import json
+import logging
 import re
 import sys
 import textwrap
@@ -31,6 +32,19 @@ def echo(text: str = "") -> None:
 
 def warn(text: str) -> None:
     print(_escape_controls(text), file=sys.stderr, flush=True)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(f"{'warning' if record.levelno >= logging.WARNING else 'note'}: {record.getMessage()}")
+
+
+def show_private_notes() -> None:
+    """Has every command say so when it replaces private text."""
+    logger = logging.getLogger("erstwhile.private")
+    logger.setLevel(logging.INFO)
+    if not any(isinstance(handler, _Notes) for handler in logger.handlers):
+        logger.addHandler(_Notes())
 
 
 def _escape_controls(text: str) -> str:

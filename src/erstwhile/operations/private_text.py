@@ -1,11 +1,14 @@
 """Keeping the text inside `<private>` tags out of every write, before its handler sees the arguments."""
 
+import logging
 from typing import Any
 
 from erstwhile.errors import InvalidError
 from erstwhile.operations.base import Operation, Out
-from erstwhile.text.private import PLACEHOLDER, has_tag, is_all_private, without_private_json
+from erstwhile.text.private import PLACEHOLDER, has_tag, has_unclosed_tag, is_all_private, without_private_json
 from erstwhile.types.base import JsonObject
+
+logger = logging.getLogger("erstwhile.private")
 
 NOTICE = f"Text after a <private> tag was replaced by {PLACEHOLDER}, up to </private> or else to the end."
 
@@ -34,6 +37,16 @@ def removed(operation: Operation[Any, Any], arguments: JsonObject) -> JsonObject
         return arguments
     _check(arguments, cleaned, "")
     return cleaned
+
+
+def log_replacement(operation: Operation[Any, Any], arguments: JsonObject) -> None:
+    """For callers that get no notices. An unclosed tag is a warning, since it may hide more than was meant."""
+    if removed(operation, arguments) is arguments:
+        return
+    if has_unclosed_tag(arguments):
+        logger.warning("A <private> tag was never closed, so all the text after it was replaced by %s.", PLACEHOLDER)
+    else:
+        logger.info("The text inside <private> tags was replaced by %s.", PLACEHOLDER)
 
 
 def with_notice(result: Out) -> Out:

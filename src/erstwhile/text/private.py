@@ -18,6 +18,12 @@ _QUOTES = "`'\""
 _HARMLESS = re.compile(r"\s*(?:true|false|\.\.\.|…)?\s*", re.IGNORECASE)
 _MARKUP = re.compile(r"\s*[<{]")
 _SHORT = 200
+_ARTICLE = re.compile(r"(?i)\b(?:the|an?) \Z")
+_PLAIN_WORD = re.compile(r" [a-z]+(?![\w@-]|[.:/]\w)")
+_MARKUP_NOUN = re.compile(r"(?i)[ -](?:tag|marker|element|syntax|placeholder)s?\b")
+_NOTHING = re.compile(r"[\s.,;:!?)\]}'\"`]{0,20}\Z")
+# Apple's logs print the tag in place of a value. Such a line has a process id, a precise time or an empty field.
+_LOG_LINE = re.compile(r"\w\[\d+(?::\w+)?\]|\d:\d\d:\d\d\.\d{3}|\[com\.apple\.|\w ?= ?<private>(?:[,;)\]}]|$| \w+=)")
 
 
 def without_private(text: str) -> str:
@@ -27,7 +33,7 @@ def without_private(text: str) -> str:
             cleaned = without_private_json(value := json.loads(text))
             return text if cleaned == value else json.dumps(cleaned, ensure_ascii=text.isascii())
     parts, end = [], 0
-    for start, stop in _spans(text):
+    for start, stop, _ in _spans(text):
         parts += [text[end:start], PLACEHOLDER]
         end = stop
     return "".join([*parts, text[end:]]) if parts else text
@@ -52,15 +58,23 @@ def has_tag(value: Any) -> bool:
     return isinstance(value, list) and any(map(has_tag, value))
 
 
+def has_unclosed_tag(value: Any) -> bool:
+    """Whether a tag that is never closed hides the rest of one of the strings."""
+    if isinstance(value, str):
+        return has_tag(value) and any(not is_closed for *_, is_closed in _spans(value))
+    parts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
+    return any(map(has_unclosed_tag, parts))
+
+
 def is_all_private(text: str) -> bool:
     """Whether `without_private` left nothing but placeholders."""
     return PLACEHOLDER in text and not text.replace(PLACEHOLDER, "").strip()
 
 
-def _spans(text: str) -> Iterator[tuple[int, int]]:
-    """In order and without overlaps. Tags may nest, and one that is never closed can hide the rest of the text."""
+def _spans(text: str) -> Iterator[tuple[int, int, bool]]:
+    """In order and without overlaps, each with whether it is closed. Tags may nest, and an open one hides the rest."""
     opened: list[re.Match[str]] = []
-    spans: list[tuple[int, int]] = []
+    spans: list[tuple[int, int, bool]] = []
     for tag in _TAG.finditer(text):
         if not tag[1]:
             # A type argument inside a private span must not take its closing tag.
@@ -68,12 +82,12 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
         elif opened:
             opening = opened.pop()
             if not _is_ordinary_element(opening, tag):
-                spans.append((opening.start(), tag.end()))
-    spans += [(tag.start(), len(text)) for tag in opened if not _is_in_passing(tag)][:1]
+                spans.append((opening.start(), tag.end(), True))
+    spans += [(tag.start(), len(text), False) for tag in opened if not _is_mention(tag)][:1]
     end = 0
-    for start, stop in sorted(spans):
+    for start, stop, is_closed in sorted(spans):
         if start >= end:
-            yield start, stop
+            yield start, stop, is_closed
             end = stop
 
 
@@ -95,10 +109,12 @@ def _is_ordinary_element(opening: re.Match[str], closing: re.Match[str]) -> bool
     return is_component or is_harmless or (_is_quoted(opening) and _is_quoted(closing))
 
 
-def _is_in_passing(tag: re.Match[str]) -> bool:
-    """Whether a tag reads as a type argument (`List<Private>`) or as a word ("the <private> tag", a macOS log)."""
+def _is_mention(tag: re.Match[str]) -> bool:
+    """Whether something shows that an unclosed tag is a type argument, a word or a log's redaction marker."""
     text, start, end = tag.string, tag.start(), tag.end()
-    before, after = text[max(start - _SHORT, 0) : start], text[end : end + 1]
-    starts_line = not before.rpartition("\n")[2].strip()
-    is_word = not starts_line and (after.isspace() or after in ".,;:)]}'\"`")
-    return not after or is_word or _follows_word(tag) or _is_quoted(tag)
+    before, after = text[max(start - _SHORT, 0) : start], text[end : end + _SHORT]
+    line = before.rpartition("\n")[2] + tag[0] + after.partition("\n")[0]
+    is_type = tag[0] == "<Private>" and _follows_word(tag) and not after[:1].isalnum()
+    is_word = _MARKUP_NOUN.match(after) or (_ARTICLE.search(before) and _PLAIN_WORD.match(after))
+    is_redaction = not after[:1].isalnum() and _LOG_LINE.search(line)
+    return bool(_NOTHING.match(text, end) or is_type or is_word or is_redaction or _is_quoted(tag))
