@@ -60,6 +60,67 @@ def test_a_command_that_stops_working_is_replaced(memory):
     assert [item.split(" `")[1] for item in memory.brief().text.splitlines() if "Run the" in item] == ["pnpm test`."]
 
 
+def runners(memory):
+    return [line.split("`")[1] for line in memory.brief().text.splitlines() if "Run the tests" in line]
+
+
+@pytest.mark.parametrize(
+    ("command", "change", "is_gone"),
+    [
+        ("rake test", shell("rm -f Rakefile"), True),
+        ("rake test", shell("git mv Rakefile Rakefile.old && ls"), True),
+        ("./bin/run_tests.sh", shell("git rm bin/run_tests.sh"), True),
+        ("rake test", shell("rake test", "bash: rake: command not found"), True),
+        ("rake test", shell("rm docs/Rakefile"), False),
+        ("rake test", shell("rm Rakefile && cp templates/a.rb Rakefile && rake test"), False),
+        ("rake test", shell("cd docs && rake test", "bash: rake: command not found"), False),
+    ],
+)
+@sqlite_only
+def test_the_latest_evidence_about_a_command_wins(keywords_only, clock, command, change, is_gone):
+    memory = keywords_only
+    for calls in [[NOT_FOUND, shell(command)]] * 3 + [[change], [shell("bundle exec rspec")]]:
+        clock.advance(days=1)
+        run(memory, *calls)
+    assert runners(memory) == ["bundle exec rspec", *[command] * (not is_gone)]
+    assert (command in memory.brief(calls=[NOT_FOUND]).text) != is_gone
+    clock.advance(days=1)
+    run(memory, shell(command))
+    assert runners(memory)[0] == command
+
+
+@sqlite_only
+def test_a_command_that_works_again_is_not_also_said_to_fail(keywords_only, clock):
+    run(keywords_only, NOT_FOUND, shell("tox"))
+    clock.advance(days=1)
+    run(keywords_only, shell("pytest"))
+    assert runners(keywords_only) == ["pytest", "tox"]
+    assert "fails here" not in keywords_only.brief().text
+
+
+@sqlite_only
+def test_names_that_only_had_to_be_created_share_a_lesson(keywords_only):
+    def failure(name):
+        return shell("python try.py", f"ModuleNotFoundError: No module named '{name}'")
+
+    for name in ("demo", "demo", "probe", "probe"):
+        run(keywords_only, failure(name), shell(f"mkdir {name}"), shell("python try.py"))
+    assert len(lessons(keywords_only)) == 1
+    for name in ("demo", "probe"):
+        assert f"run `mkdir {name}` first.\n" in keywords_only.brief(calls=[failure(name)]).text
+    assert keywords_only.brief(calls=[failure("numpy")]).text == ""
+
+
+@sqlite_only
+def test_a_fix_keeps_an_address_and_quotes_no_cut_off_line(keywords_only):
+    failure = shell("python try.py", "LinkError: no broker answers at 10.0.0.7 after 3 tries")
+    edit = shell("cat > try.py <<EOF\nbroker.start_local(\n    retries=30,\n)\nEOF")
+    for _ in range(2):
+        run(keywords_only, failure, edit, shell("python try.py"))
+    (lesson,) = lessons(keywords_only)
+    assert lesson.endswith('at 10.0.0.7 after <n> tries", add `broker.start_local(...)` to the script.')
+
+
 @sqlite_only
 @pytest.mark.parametrize(
     ("calls", "fix"),

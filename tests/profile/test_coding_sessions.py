@@ -158,7 +158,8 @@ def test_a_lasting_reason_for_declining_a_call_is_an_instruction(keywords_only, 
     memory.flush()
     assert texts(memory, None) == ["That file is generated, so edit the schema. (gen/client.ts)", "use pnpm, not npm"]
     assert "user: use pnpm, not npm" in lines(memory.brief(conversation="b"))
-    memory.forget(memory.profile().statements[0].sources[0])
+    for statement in memory.profile().statements:
+        memory.forget(statement.sources[0])
     assert texts(memory, None) == []
 
 
@@ -313,3 +314,121 @@ def test_a_handoff_names_the_files_that_commands_changed(keywords_only, turn):
     calls = [("Bash", {"command": "mkdir out && sed -i s/a/b/ shop/tax.py"}), ("Edit", {"file_path": "a.py"}, DECLINED)]
     turn(keywords_only, "a", "Round the tax.", "Rounded it up.", calls=calls)
     assert lines(keywords_only.brief())[-1] == "earlier session, tool calls: Changed tax.py."
+
+
+BUNDLER = (
+    "Should we bundle with Vite or webpack?",
+    "Vite starts faster. Rollup is out because it has no dev server. I'd pick Vite.",
+)
+
+
+@sqlite_only
+def test_a_proposal_gives_way_to_the_users_decision(real, turn):
+    decision = "no, stick with webpack, the design team's plugins are all written for it."
+    turn(real, "a", *BUNDLER)
+    turn(real, "a", "How long would a move take?", "About a day.")
+    turn(real, "a", f"{decision} Bump the chunk limit to 300.", "The build stays on webpack.")
+    for prompt in (
+        "why aren't we on Vite?",
+        "Switch the bundler to Vite",
+        "Vite or webpack, what did we pick?",
+        "why webpack?",
+    ):
+        text = given(real, prompt)
+        assert f"message (user): {decision}" in text, prompt
+        assert not any(part in text for part in ("I'd pick", "starts faster", "chunk")), prompt
+    assert "no dev server" in given(real, "what was wrong with Rollup?")
+
+
+@pytest.mark.parametrize("answer", ["nope", "yes please"])
+@sqlite_only
+def test_a_proposal_comes_with_a_bare_yes_or_no(keywords_only, turn, answer):
+    turn(keywords_only, "a", *BUNDLER)
+    turn(keywords_only, "a", answer, "Understood.")
+    assert given(keywords_only, "why Vite?").endswith(f'(The user replied: "{answer}")')
+
+
+@sqlite_only
+def test_the_reason_beside_an_order_answers_why(real, turn):
+    turn(real, "a", "cap uploads at 8 MB, the proxy is rejecting anything larger", "Uploads are capped at 8 MB.")
+    assert "the proxy is rejecting" in given(real, "why are uploads capped?")
+
+
+@sqlite_only
+def test_a_reason_for_declining_is_a_rule_in_any_wording_unless_it_is_about_the_moment(keywords_only, turn):
+    rules = [
+        "never block inside the event loop, the heartbeat stops",
+        "Don't swallow the exception, Sentry has to see it.",
+        "no floats for money, we had rounding bugs",
+        "the gateway drops idle sockets, so don't cache connections in the worker",
+    ]
+    others = ["not now", "no, wrong file", "don't delete the file, I still need it", "no need, I did it already"]
+    calls = [("Edit", {"file_path": "a.py"}, DECLINED + reason) for reason in [*rules, *others]]
+    turn(keywords_only, "a", "Tidy the worker.", "Tidied the worker.", calls=calls)
+    assert texts(keywords_only, None) == sorted(rules)
+    assert "rounding bugs" in given(keywords_only, "why no floats for money?")
+    (rule,) = (statement for statement in keywords_only.profile().statements if "floats" in statement.text)
+    keywords_only.forget(rule.id)
+    assert "rounding bugs" not in given(keywords_only, "why no floats for money?")
+
+
+def test_any_reason_for_declining_can_be_found_and_leaves_its_turn_whole(keywords_only, turn):
+    memory, reason = keywords_only, "the courier feed arrives gzipped on Sundays"
+    turn(
+        memory,
+        "a",
+        "Parse the manifest.",
+        "The manifest is parsed.",
+        calls=[("Edit", {"file_path": "a.py"}, DECLINED + reason)],
+    )
+    hits = memory.recall("gzipped courier feed")
+    assert hits[0].content == reason
+    assert not any("want to proceed" in hit.content for hit in hits)
+    assert given(memory, "When is the courier feed gzipped?").startswith(f"message (user): {reason}")
+    assert lines(memory.brief()) == [
+        "earlier session, asked: Parse the manifest.",
+        "earlier session, the agent: The manifest is parsed.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("session", "prompt", "report"),
+    [("a", "carry on", "Everything is across now."), ("b", "Move the invoices over.", "I migrated `invoices`.")],
+)
+@sqlite_only
+def test_work_that_was_finished_later_is_not_reported_as_remaining(keywords_only, turn, session, prompt, report):
+    turn(keywords_only, "a", MIGRATE, TWO_OF_THREE)
+    turn(keywords_only, "a", "Which schema is that?", "The public one.")
+    turn(keywords_only, session, prompt, report)
+    text = given(keywords_only, "what is left of the billing tables?")
+    assert report in text
+    assert "remains" not in text
+
+
+@sqlite_only
+def test_a_request_to_change_something_gets_the_reason_for_it(real, turn):
+    reason = "They are PNG because the kiosk browser can't decode anything newer."
+    turn(real, "a", "generate thumbnails for the gallery", f"Added make_thumbnail. {reason}")
+    assert given(real, "convert the thumbnails to avif") == f"message (assistant): {reason}"
+    assert reason in given(real, "wat format did u say the thumbnails are")
+
+
+@pytest.mark.parametrize(("remark", "reply"), [("looks good", "Glad that it suits you."), ("ship it", "Okay.")])
+@sqlite_only
+def test_an_approval_is_work_only_if_work_follows(keywords_only, turn, remark, reply):
+    turn(keywords_only, "a", "Add a sitemap.", "The sitemap is served at /sitemap.xml.")
+    turn(keywords_only, "a", remark, reply)
+    assert lines(keywords_only.brief())[-1].endswith("The sitemap is served at /sitemap.xml.")
+    turn(keywords_only, "a", remark, "Tagged the release.", calls=[("Bash", {"command": "git tag v2"})])
+    assert lines(keywords_only.brief())[-1].endswith("Tagged the release.")
+
+
+@sqlite_only
+def test_a_chore_gets_no_files_and_a_request_no_description_of_the_project(real, turn):
+    turn(real, "a", "Run the linter.", "Done.", calls=[("Edit", {"file_path": "shop/cart.py"})])
+    real.remember("Initial recipe planner", type="code")
+    real.remember("Larder is a recipe planner for families.", type="document")
+    real.remember("A recipe's photo must be under 2 MB.", type="document")
+    real.flush(), real.consolidate()
+    assert given(real, "run the linter") == given(real, "Add star ratings and comments to the recipe planner") == ""
+    assert "under 2 MB" in given(real, "Add a photo to each recipe")

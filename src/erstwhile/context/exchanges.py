@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from erstwhile.context.excerpts import sentences_of, shortened
 from erstwhile.extraction.phrases import has, plain
-from erstwhile.extraction.speakers import CODING_AGENTS, role_of
+from erstwhile.extraction.speakers import CODING_AGENTS, is_decline_reason, role_of
 from erstwhile.log.index import follows_removed_turn
 from erstwhile.store import Transaction, conversations
 from erstwhile.types.episodes import DEFAULT_STREAM, LogEntry
@@ -18,6 +18,8 @@ MAX_LISTED = 4
 
 _MAX_PROMPTS = 60
 _MAX_REPLIES = 200
+# Enough to reach past a turn's reasons for declining calls.
+_NEARBY_MESSAGES = 8
 _MAX_LINES = 500
 _MAX_HEADING_WORDS = 5
 _MAX_NAME_CHARACTERS = 100
@@ -30,6 +32,12 @@ class Exchange:
     prompt: LogEntry
     # Oldest first. The last is the agent's report, unless the turn was interrupted.
     replies: list[LogEntry]
+    # What the user said when they declined the turn's calls.
+    reasons: list[LogEntry]
+
+    @property
+    def messages(self) -> list[LogEntry]:
+        return [self.prompt, *self.reasons, *self.replies]
 
 
 def turns_of(tx: Transaction, conversation: str | None = None, since: datetime | None = None) -> Selection:
@@ -44,7 +52,16 @@ def conversation_of(entry: LogEntry) -> str | None:
 
 def latest_prompts(tx: Transaction, turns: Selection, limit: int = _MAX_PROMPTS) -> list[LogEntry]:
     """Newest first."""
-    return conversations.latest(tx, replace(turns, types=["message"], author="user"), CODING_AGENTS, limit)
+    typed = conversations.latest(tx, replace(turns, types=["message"], author="user"), CODING_AGENTS, limit)
+    return [entry for entry in typed if not is_decline_reason(entry)]
+
+
+def next_prompts(tx: Transaction, prompt: LogEntry) -> list[LogEntry]:
+    """The few that follow a prompt in its conversation, oldest first."""
+    turns = replace(turns_of(tx, conversation_of(prompt), prompt.timestamp), types=["message"], author="user")
+    typed = conversations.earliest(tx, turns, CODING_AGENTS, _NEARBY_MESSAGES)
+    start = (prompt.timestamp, prompt.position)
+    return [entry for entry in typed if (entry.timestamp, entry.position) > start and not is_decline_reason(entry)]
 
 
 def exchange_of(tx: Transaction, message: LogEntry) -> Exchange | None:
@@ -52,21 +69,24 @@ def exchange_of(tx: Transaction, message: LogEntry) -> Exchange | None:
     if not (conversation := conversation_of(message)):
         return None
     turns, prompt = turns_of(tx, conversation), message
-    if role_of(message) != "user":
+    if role_of(message) != "user" or is_decline_reason(message):
         # Some clients give a whole turn one time, so the next prompt may have this time too.
-        earlier = latest_prompts(tx, replace(turns, until=message.timestamp), 3)
+        earlier = latest_prompts(tx, replace(turns, until=message.timestamp), _NEARBY_MESSAGES)
         prompt = next((entry for entry in earlier if entry.position < message.position), message)
     selection = replace(turns, types=["message"], since=prompt.timestamp)
-    later = conversations.earliest(tx, replace(selection, author="user"), CODING_AGENTS, 3)
-    end = next((entry.timestamp for entry in later if entry.timestamp > prompt.timestamp), None)
+    end = next((entry.timestamp for entry in next_prompts(tx, prompt) if entry.timestamp > prompt.timestamp), None)
     turn = conversations.latest(tx, replace(selection, until=end), CODING_AGENTS, _MAX_REPLIES)
     following = (entry for entry in reversed(turn) if entry.position > prompt.position)
-    # The replies after a gap answer a prompt that was forgotten.
-    replies = list(
-        takewhile(lambda entry: role_of(entry) == "assistant" and not follows_removed_turn(tx, entry), following)
-    )
-    is_whole = role_of(prompt) == "user" and message.id in {entry.id for entry in [prompt, *replies]}
-    return Exchange(prompt, replies) if is_whole else None
+
+    def is_in_turn(entry: LogEntry) -> bool:
+        # The replies after a gap answer a prompt that was forgotten.
+        return (role_of(entry) == "assistant" or is_decline_reason(entry)) and not follows_removed_turn(tx, entry)
+
+    rest = list(takewhile(is_in_turn, following))
+    replies = [entry for entry in rest if not is_decline_reason(entry)]
+    exchange = Exchange(prompt, replies, list(filter(is_decline_reason, rest)))
+    is_whole = role_of(prompt) == "user" and message.id in {entry.id for entry in exchange.messages}
+    return exchange if is_whole else None
 
 
 def undecorated(reply: str) -> str:

@@ -16,6 +16,7 @@ from erstwhile.context.exchanges import (
     turns_of,
     undecorated,
 )
+from erstwhile.context.follow_ups import is_taken_up
 from erstwhile.context.prompts import Prompt, is_filler, is_narration, subject_terms, typed_sentences
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.project_rules import find_rules
@@ -26,6 +27,8 @@ from erstwhile.traces.files import file_use
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Selection
 from erstwhile.types.traces import Call, Trace, trace_of
+
+EARLIER_SESSION = "earlier session"
 
 # Finished work matters over a weekend, and unfinished work over a holiday.
 _MAX_AGE_IF_FINISHED, _MAX_AGE = timedelta(days=3), timedelta(days=14)
@@ -90,20 +93,27 @@ def _open_work(tx: Transaction, now: datetime, conversation: str | None) -> list
         steps = (
             remaining(reply.content) if reply and not is_continued and conversation_of(prompt) != conversation else []
         )
-        steps = [step for step in steps if not _is_taken_up(step, later)]
+        steps = (
+            []
+            if reply and has("acknowledges", plain(reply.content[:_MAX_CHARACTERS])) and _is_remark(prompt)
+            else steps
+        )
+        steps = [step for step in steps if not any(is_taken_up(subject_terms(step), terms) for terms in later)]
         if reply and steps and len(items) < _MAX_CONVERSATIONS:
             request = shortened(_request(prompt), _MAX_CHARACTERS // 2)
             text = shortened(" ".join(steps), 2 * _MAX_CHARACTERS)
             items.append(_item(reply, "left open", f'{text} (After "{request}")' if request else text))
-        if not _is_aside(prompt):
+        if not _is_aside(tx, prompt):
             later.append(set(subject_terms(f"{_request(prompt)} {_report(reply.content)[0] if reply else ''}")))
             is_continued = not Prompt(prompt.content).terms and reply is not None
     return items
 
 
-def _is_taken_up(step: str, later: Sequence[set[str]]) -> bool:
-    terms = subject_terms(step).keys()
-    return any(len(terms & other) >= max(1, len(terms) / 3) for other in later)
+def _is_remark(prompt: LogEntry) -> bool:
+    """Whether a prompt tells the agent something, and asks for no work."""
+    return not any(
+        has("request", text) or has("work_order", text) for text in map(plain, typed_sentences(prompt.content))
+    )
 
 
 def has_called_tools(tx: Transaction, conversation: str) -> bool:
@@ -115,7 +125,7 @@ def _read(tx: Transaction, conversation: Selection) -> _Handoff | None:
     withheld = statements.withheld(tx, [entry.id for entry in prompts])
     # A reply or a trace repeats its request, so it is used only while that request may be.
     usable = [entry for entry in prompts if entry.id not in withheld]
-    work = [entry for entry in usable if not _is_aside(entry)]
+    work = [entry for entry in usable if not _is_aside(tx, entry)]
     if not (turns := work or [entry for entry in usable if _request(entry)]):
         return None
     requests = [(entry, text) for entry in turns if (text := _request(entry))]
@@ -137,8 +147,8 @@ def _read(tx: Transaction, conversation: Selection) -> _Handoff | None:
     return _Handoff(items, is_unfinished or bool(steps), did_work=bool(work or files))
 
 
-def _is_aside(prompt: LogEntry) -> bool:
-    """Whether a prompt only thanks, says goodbye, asks for information or states a rule."""
+def _is_aside(tx: Transaction, prompt: LogEntry) -> bool:
+    """Whether a prompt only thanks, approves, says goodbye, asks for information or states a rule."""
     if prompt.content.startswith("/"):
         return False
     if len(prompt.content.split()) <= _MAX_FAREWELL_WORDS and has("farewell", plain(prompt.content)):
@@ -146,12 +156,21 @@ def _is_aside(prompt: LogEntry) -> bool:
     rules = find_rules(prompt.content)
     others = [text for text in typed_sentences(prompt.content) if text not in rules]
     if is_filler(prompt.content):
-        return has("closing_remark", plain(prompt.content))
+        return not _set_off_work(tx, prompt)
     return all(has("asks_for_information", plain(text)) or is_filler(text) for text in others)
 
 
+def _set_off_work(tx: Transaction, filler: LogEntry) -> bool:
+    """ "Looks good" may close the work or approve a plan, and only the turn that follows shows which."""
+    turn = replace(turns_of(tx, conversation_of(filler), filler.timestamp), until=filler.timestamp, record_kind="trace")
+    if pagination.positions(tx, turn, limit=1):
+        return True
+    reply = None if has("closing_remark", plain(filler.content)) else _last_reply(tx, filler)
+    return reply is not None and len(_report(reply.content)[0].split()) >= _MIN_REPORT_WORDS
+
+
 def _item(entry: LogEntry, label: str, text: str) -> Item:
-    return Item(entry.id, entry.type, _WHY, entry.local_time, f"earlier session, {label}", text)
+    return Item(entry.id, entry.type, _WHY, entry.local_time, f"{EARLIER_SESSION}, {label}", text)
 
 
 def _request(prompt: LogEntry) -> str:

@@ -80,6 +80,11 @@ class Prompt:
         return self._has("asks_for_number")
 
     @property
+    def asks_for_value(self) -> bool:
+        """Whether a name, a number or a reason answers it."""
+        return self.asks_why or self.asks_for_number or self._has("asks_for_name")
+
+    @property
     def asks_for_opinion(self) -> bool:
         return self._has("asks_for_opinion")
 
@@ -107,6 +112,16 @@ class Prompt:
     @property
     def names_earlier_session(self) -> bool:
         return self._has("names_earlier_session")
+
+    @property
+    def orders_change(self) -> bool:
+        """Whether it asks to alter something that exists."""
+        return not self.is_question and self._has("orders_change")
+
+    @property
+    def is_chore(self) -> bool:
+        """Whether it only asks to run, commit or deploy something."""
+        return all(has("orders_chore", sentence) for sentence in self._sentences)
 
     @property
     def starts_change(self) -> bool:

@@ -13,8 +13,8 @@ from erstwhile.context.answers import Answers
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import Excerpts, best_sentences, episode_item, fact_item, sentences_of, shortened
 from erstwhile.context.handoff import handoff_items, has_called_tools, state_items
-from erstwhile.context.prompts import Prompt, is_filler
-from erstwhile.context.repository import command_items, file_items, known_fixes
+from erstwhile.context.prompts import Prompt, is_filler, subject_terms
+from erstwhile.context.repository import command_items, current_fix, file_items, known_fixes
 from erstwhile.context.statements import Task, statement_item, statement_items
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
@@ -25,6 +25,7 @@ from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.search.recall import Search
 from erstwhile.store import Transaction, episodes, jobs, knowledge, streams
+from erstwhile.text.times import parse_time
 from erstwhile.traces.commands import command_of
 from erstwhile.traces.results import error_signature, signature_key
 from erstwhile.traces.suggestions import AdviserCache
@@ -42,6 +43,7 @@ _MAX_LESSON_CHARACTERS = 600
 _MAX_COMMAND_TASK_TERMS = 12
 _MAX_PLANS = 2
 _MIN_PLAN_TERMS = 2
+_MIN_SHARED_TERMS = 2
 _MAX_PINNED = 50
 _MAX_TOOL_LESSONS = 200
 _MAX_CAUGHT_UP = 8
@@ -71,7 +73,9 @@ class Sources:
         answers = self._answers(prompt, hits, embedded, conversation) if embedded else []
         with search.store.read(search.workspace, search.scopes) as tx:
             pinned = list(self._pinned(tx, query, conversation))
-            excerpts = [*Excerpts(tx, self.now, query, conversation).items(hits), *answers]
+            excerpts = list(Excerpts(tx, self.now, query, conversation).items(hits))
+            is_particular = bool(answers) or (bool(conversation) and not search.scopes.name and prompt.starts_change)
+            excerpts = [*(item for item in excerpts if not (is_particular and _is_background(item, prompt))), *answers]
             embedded = embedded and replace(embedded, has_strong_hit=any(item.is_strong for item in excerpts))
             stated = statement_items(tx, self.now, embedded, conversation, standing=standing)
             is_under_way = bool(query and conversation and has_called_tools(tx, conversation))
@@ -80,7 +84,7 @@ class Sources:
             if prompt.asks_for_state and not answers and (prompt.names_earlier_session or not is_under_way):
                 handoff = state_items(tx, self.now, conversation, prompt)
             commands = list(command_items(tx, self.now)) if standing and self.task_memory.settings.enabled else []
-        is_new_task = not conversation or (prompt.starts_change and not is_under_way)
+        is_new_task = not prompt.is_chore and (not conversation or (prompt.starts_change and not is_under_way))
         files = self._likely_files(query, hits, is_typed=bool(conversation)) if is_new_task else []
         files = [item for item in files if not all(path.rpartition("/")[2] in query for path in item.text.split(", "))]
         pinned_ids = {item.id for item in pinned}
@@ -123,7 +127,7 @@ class Sources:
                 return []
         answers.compare(partial(self._similarities, task))
         with search.store.read(search.workspace, search.scopes) as tx:
-            return list(answers.items(tx))
+            return list(answers.items(Excerpts(tx, self.now, prompt.text, conversation)))
 
     def _similarities(self, task: Task, texts: list[str]) -> list[float] | None:
         """None if there is no embedder, or it has failed since it answered for the task."""
@@ -183,8 +187,14 @@ class Sources:
         for lesson in lessons:
             item = _lesson_item(lesson, terms)
             is_close = (lesson.score or 0) >= _MIN_SHARE_OF_BEST_LESSON * (lessons[0].score or 0)
-            if item.is_strong or (is_close and not asks_fact):
+            if not (item.is_strong or (is_close and not asks_fact)):
+                continue
+            if lesson.form != "command_error":
                 yield item
+                continue
+            with self.search.store.read(self.search.workspace, self.search.scopes) as tx:
+                current = current_fix(tx, item)
+            yield from [current] if current else []
 
     def _likely_files(self, query: str, hits: Sequence[Hit], *, is_typed: bool) -> list[Item]:
         if not query:
@@ -216,16 +226,29 @@ class Sources:
         error = signature_key(error_signature(last.error, last.args))
         with search.store.read(search.workspace, search.scopes) as tx:
             lessons = knowledge.about(tx, [keys.tool_key(last.tool)], _MAX_TOOL_LESSONS)
-            fixes = [fact_item(lesson, self.now, _FIX_REASON) for lesson in known_fixes(tx, last)]
+            fixes = known_fixes(tx, last, self.now, _FIX_REASON)
         # A command's error is matched by `known_fixes`, but a caller may have written about it too.
         lessons = [lesson for lesson in lessons if not command_of(last) or lesson.body["written_by"] != "rules"]
         reported = [
-            replace(item := fact_item(lesson, self.now, _FIX_REASON), text=_with_fix(item.text, fix))
+            replace(
+                item := fact_item(lesson, self.now, _FIX_REASON),
+                at=parse_time(lesson.body["added_at"]),
+                text=_with_fix(item.text, fix),
+            )
             for lesson in lessons
             if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
             and signature_key(error_signature(lesson.body["error"] or "")) == error
         ]
         return [*fixes, *reported[:_MAX_LESSONS]]
+
+
+def _is_background(item: Item, prompt: Prompt) -> bool:
+    """Whether a commit or a document only describes the project that a prompt is about, with nothing to heed."""
+    if item.type not in ("code", "document"):
+        return False
+    text, shared = plain(item.text), prompt.terms.keys() & subject_terms(item.text).keys()
+    is_on_subject = len(shared) >= _MIN_SHARED_TERMS and 2 * len(shared) > len(prompt.terms)
+    return not (is_on_subject or any(has(name, text) for name in ("gives_warning", "gives_guidance")))
 
 
 def _with_fix(text: str, fix: str | None) -> str:

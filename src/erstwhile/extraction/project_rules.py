@@ -72,8 +72,8 @@ def _rule_in(sentence: str, wording: str) -> str | None:
             return None
         if is_local:
             continue
-        # An opening condition limits the rule, so it stays.
-        return sentence if has("rule_condition", before) else rule
+        # An opening condition limits the rule and an opening reason explains it, so they stay.
+        return sentence if has("rule_condition", before) or rule.startswith("so ") else rule
     return None
 
 

@@ -3,7 +3,7 @@
 import re
 
 from erstwhile.types.episodes import LogEntry
-from erstwhile.types.traces import Call, trace_of
+from erstwhile.types.traces import Call
 
 # The roles of chat formats, by the names that they go by.
 ROLES = {
@@ -35,9 +35,7 @@ def role_of(entry: LogEntry) -> str | None:
 
 
 def is_user_turn(entry: LogEntry) -> bool:
-    """Whether the user of its scope typed the episode or, in a trace, a reason for declining a call."""
-    if entry.record_kind == "trace":
-        return bool(decline_reasons(entry))
+    """Whether the user of its scope typed the episode."""
     if entry.type != "message" or entry.event_type or entry.origin == "run":
         return False
     if role := role_of(entry):
@@ -54,10 +52,13 @@ def is_declined(call: Call) -> bool:
     return isinstance(call.result, str) and call.result.startswith(_DECLINED)
 
 
-def decline_reasons(entry: LogEntry) -> list[tuple[Call, str]]:
-    """The calls that the user declined in a coding agent's transcript, with the reasons that they typed."""
-    # A model can record any trace, and an MCP server can return any error, so neither speaks for the user.
-    is_transcript = is_from_coding_agent(entry) and entry.origin in ("imported", "captured")
-    calls = trace.tool_graph if is_transcript and (trace := trace_of(entry)) else []
-    declined = [call for call in calls if call.failed and is_declined(call) and not call.tool.startswith("mcp_")]
-    return [(call, reason[1].strip()) for call in declined if (reason := _REASON.search(call.result))]
+def decline_reason(call: Call) -> str | None:
+    """What the user typed when they declined a call."""
+    # An MCP server can return any error, so it doesn't speak for the user.
+    reason = call.failed and is_declined(call) and not call.tool.startswith("mcp_") and _REASON.search(call.result)
+    return reason[1].strip() if reason else None
+
+
+def is_decline_reason(entry: LogEntry) -> bool:
+    """Whether a message is a reason for declining a call, which is part of a turn and doesn't begin one."""
+    return "declined_tool" in entry.metadata and is_from_coding_agent(entry)

@@ -10,10 +10,14 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from erstwhile.errors import InvalidError
+from erstwhile.extraction.speakers import decline_reason
 from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
 from erstwhile.importers.runs import message_fields, text_content, trace_item
 from erstwhile.text.private import PLACEHOLDER, without_private, without_private_json
+from erstwhile.traces.commands import command_of
+from erstwhile.traces.files import path_argument
 from erstwhile.types.base import Limits
+from erstwhile.types.traces import Call
 from erstwhile.types.transfer import Skipped
 
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId", "queue-operation": "sessionId"}
@@ -24,6 +28,7 @@ _HOST_MARKUP = re.compile(
 )
 _COMMAND = re.compile(r"\s*</?command-(?:name|args)>\s*")
 _BLOCK_BYTES = 1 << 16
+_MAX_DECLINED_CHARACTERS = 200
 
 Line = dict[str, Any]
 
@@ -145,8 +150,11 @@ def _read_turn(limits: Limits, place: str, lines: list[Line]) -> Iterator[Item |
     # A command that the host answered itself, such as /clear, is not part of the conversation.
     if len(main) == 1 and main[0]["command"]:
         main = []
-    for line in main:
-        if line["text"] not in ("", PLACEHOLDER):
+    blocks = (block for line in lines for block in line["tools"])
+    uses = {str(block.get("id")): block for block in blocks if block["type"] == "tool_use"}
+    for line in lines if main or lines[0].get("isSidechain") else ():
+        yield from _decline_reasons(place, line, uses)
+        if line["text"] not in ("", PLACEHOLDER) and not line.get("isSidechain"):
             fields = message_fields(line["type"], line["text"], _metadata(line), **_source_fields(line))
             yield Item(place, fields, identity=("claude-code", line["uuid"]))
     # A subagent's prompt was written by the agent, so it is the goal of a trace and not a message.
@@ -160,6 +168,25 @@ def _read_turn(limits: Limits, place: str, lines: list[Line]) -> Iterator[Item |
     for chain in (main, *chains.values()):
         if any(block["type"] == "tool_use" for line in chain for block in line["tools"]):
             yield _read_trace(place, chain, limits)
+
+
+def _decline_reasons(place: str, line: Line, uses: dict[str, Line]) -> Iterator[Item]:
+    """The user's words in the results of declined calls, as messages of their own."""
+    seen = {None, PLACEHOLDER}
+    for block in line["tools"]:
+        if not (block.get("is_error") and (use := uses.get(id := str(block.get("tool_use_id"))))):
+            continue
+        call = Call(id=id, tool=str(use.get("name")), args=use.get("input"), result=block.get("content"), failed=True)
+        if (reason := decline_reason(call)) not in seen and reason:
+            seen.add(reason)
+            about = {
+                "declined_tool": call.tool,
+                "declined_file": path_argument(call),
+                "declined_command": command_of(call),
+            }
+            short = {name: text for name, text in about.items() if text and len(text) <= _MAX_DECLINED_CHARACTERS}
+            fields = message_fields("user", reason, _metadata(line) | short, **_source_fields(line))
+            yield Item(place, fields, identity=("claude-code", line["uuid"], id))
 
 
 def _read_trace(place: str, chain: list[Line], limits: Limits) -> Item | Skipped:

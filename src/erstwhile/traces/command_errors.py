@@ -52,8 +52,8 @@ _LOCATION = re.compile(
 )
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.])(?:/[\w.@-]+)+/(?=[\w.-])")
 _IMPORTER = re.compile(r" (?:imported )?from ['\"]?[.\w:]*[/\\]\S+$")
-# An address stays, because its port tells which service is down.
-_NUMBER = re.compile(r"(?<![\w.:-])(?!\d+(?:\.\d+){3}:\d)(?<!port )(?:0x)?\d[\da-f]*(?:[-.:]\d+)*(?!\w)")
+# An address and its port stay, because they tell which service is down.
+_NUMBER = re.compile(r"(?<![\w.:-])(?!\d+(?:\.\d+){3}\b)(?<!port )(?:0x)?\d[\da-f]*(?:[-.:]\d+)*(?!\w)")
 _WINDOW = 15
 _MAX_IMMEDIATE_CALLS = 2
 _MAX_FAILURES = 30
@@ -222,7 +222,10 @@ def _added_lines(before: Sequence[Call], after: Sequence[Call]) -> tuple[str, ..
     lines = (line for call in after for line in _written(call) if line not in known)
     # Calls and settings, and not the comments, imports and output around them.
     useful = (line for line in lines if 10 < len(line) <= 100 and re.match(r"(?!print|#|import |from )\w.*[(=]", line))
-    return tuple(dict.fromkeys(useful))[:_MAX_ADDED_LINES]
+    # A call that goes on over several lines is named, and the lines of its arguments are left out.
+    closed = (f"{line}...)" if line.endswith("(") else line for line in useful if not line.endswith((",", "\\")))
+    whole = (line for line in closed if sum(map(line.count, "([{")) == sum(map(line.count, ")]}")))
+    return tuple(dict.fromkeys(whole))[:_MAX_ADDED_LINES]
 
 
 def _code(text: str) -> str:

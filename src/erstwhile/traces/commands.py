@@ -17,6 +17,8 @@ PROJECT_PURPOSES = ("test", "lint", "build", "run")
 # The tools, in lower case, through which a coding agent runs commands and works on files.
 CODING_TOOLS = (*LISTS["shell_tools"], *LISTS["file_tools"])
 
+BUILD_FILES = {name: names for name, *names in map(str.split, LISTS["build_files"])}
+
 _PURPOSES = {
     name: purpose
     for purpose in ("inspect", "housekeeping", "setup", "install", *PROJECT_PURPOSES)
@@ -53,6 +55,18 @@ class Command:
         return " ".join([self.invocation, *map(_quoted, self.arguments)])
 
     @property
+    def folder(self) -> str:
+        """The relative folder in which it runs, with a final slash, or else empty."""
+        has_folder = self.invocation.startswith("cd ") and " && " in self.invocation
+        return self.invocation.partition(" && ")[0].removeprefix("cd ").rstrip("/") + "/" if has_folder else ""
+
+    @property
+    def build_files(self) -> list[str]:
+        """The script itself, or the files in which the project may define this task."""
+        name = self.program.split()[0] if self.program.strip() else ""
+        return [self.folder + file for file in ([name] if self.is_script else BUILD_FILES.get(name, []))]
+
+    @property
     def purpose(self) -> str | None:
         edits_in_place = self.program in ("sed", "perl") and any(re.match(r"-\w*i", word) for word in self.arguments)
         if edits_in_place or (self.outputs and _PURPOSES.get(self.program) == "inspect"):
@@ -82,7 +96,11 @@ def command_of(call: Call) -> str | None:
 
 
 def commands_of(call: Call) -> tuple[Command, ...]:
-    return _parse((command_of(call) or "")[:_MAX_CHARACTERS])
+    return parse_commands(command_of(call) or "")
+
+
+def parse_commands(line: str) -> tuple[Command, ...]:
+    return _parse(line[:_MAX_CHARACTERS])
 
 
 def main_command(call: Call) -> Command | None:

@@ -15,6 +15,7 @@ PATH = re.compile(
 
 _PATH_ARGUMENTS = ("file_path", "path", "filePath", "target_file", "notebook_path", "absolute_path")
 _PATCHED = re.compile(r"^(?:\*\*\* Update File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
+_DELETED = re.compile(r"^\*\*\* Delete File: (\S+)", re.MULTILINE)
 _DIFFED = re.compile(r"^diff --git a/(\S+)", re.MULTILINE)
 _WRITES = re.compile(r"""open\([^)]*['"][wa]\+?['"]|write_text|writeFile""")
 _DEFINITION = r"(?:class|def|func|fn|function|interface|struct|enum|trait|module) +([A-Za-z_]\w{3,60})"
@@ -37,6 +38,8 @@ class FileUse:
     created: set[str] = field(default_factory=set)
     # What was edited or created, by its latest change.
     written: dict[str, None] = field(default_factory=dict)
+    # What was deleted or moved away and not written again, each with the index of the call that did it.
+    removed: dict[str, int] = field(default_factory=dict)
     definitions: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
@@ -64,10 +67,13 @@ def file_use(trace: Trace) -> FileUse:
         path = path.replace("\\", "/")
         return (path.removeprefix(f"{root}/") if root else path).removeprefix("./")
 
-    for call in trace.tool_graph:
+    for index, call in enumerate(trace.tool_graph):
+        use.removed |= dict.fromkeys(map(relative, _removed_paths(call)), index)
         result = call.result[:_MAX_CHARACTERS] if isinstance(call.result, str) else ""
         actions = [(action, relative(path)) for action, path in _actions(call, result)]
         for action, path in actions:
+            if action == "write":
+                use.removed.pop(path, None)
             # A command also writes folders and devices.
             if action != "read" and (command_of(call) is None or PATH.fullmatch(path)):
                 use.written.pop(path, None)
@@ -110,6 +116,18 @@ def _actions(call: Call, result: str) -> Iterator[tuple[str, str]]:
         quoted = re.findall(r"""['"]([^'"\s]{3,200})['"]""", script) if _WRITES.search(script) else []
         yield from (("edit", path) for path in quoted if "/" in path and PATH.fullmatch(path))
     yield from (("edit", path) for path in _DIFFED.findall(result) if _shows_own_changes(call))
+
+
+def _removed_paths(call: Call) -> Iterator[str]:
+    if call.failed:
+        return
+    for command in commands_of(call):
+        paths = [word for word in command.arguments if not word.startswith("-")]
+        if command.program in ("rm", "git rm", "unlink", "mv", "git mv") and "--cached" not in command.arguments:
+            yield from (command.folder + path for path in (paths[:-1] if command.program.endswith("mv") else paths))
+    if "patch" in call.tool.lower():
+        texts = call.args.values() if isinstance(call.args, dict) else [call.args]
+        yield from (path for text in texts for path in _DELETED.findall(str(text)[:_MAX_CHARACTERS]))
 
 
 def _shows_own_changes(call: Call) -> bool:

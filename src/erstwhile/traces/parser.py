@@ -11,6 +11,7 @@ from itertools import groupby, islice
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError, quoted
+from erstwhile.extraction.speakers import decline_reason, is_declined
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK, mask_json
 from erstwhile.text.terms import STOP_WORDS
@@ -337,10 +338,17 @@ def _duration(calls: Sequence[Call]) -> float | None:
     return max(done.values()) if any(call.duration_ms is not None for call in calls) else None
 
 
+def _failure(call: Call) -> str:
+    if not is_declined(call):
+        return f"{call.tool} failed: {call.error}"
+    reason = decline_reason(call)
+    return f"{call.tool} was declined" + (f": {reason[:_MAX_GOAL_CHARACTERS]}" if reason else "")
+
+
 def summary(trace: Trace) -> str:
     """The text under which a trace is indexed."""
     tools = [tool for tool, _ in groupby(call.tool for call in trace.tool_graph)]
-    errors = dict.fromkeys(f"{call.tool} failed: {call.error}" for call in trace.tool_graph if call.failed)
+    errors = dict.fromkeys(_failure(call) for call in trace.tool_graph if call.failed)
     listed = [f"Tools: {', '.join(tools[:_MAX_LISTED])}{', …' * (len(tools) > _MAX_LISTED)}"] if tools else []
     return "\n".join(
         [trace.goal[:_MAX_GOAL_CHARACTERS], f"Outcome: {trace.outcome}", *listed, *list(errors)[:_MAX_LISTED]]

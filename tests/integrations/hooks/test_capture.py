@@ -68,6 +68,7 @@ def test_compaction_makes_the_conversations_earlier_turns_available(project, ses
     finish(session, project, 2, "Rename the helper in the parser module.")
     assert hook(**session, **question) == ""
     context = hook("SessionStart", source="compact", **session)
+    assert "earlier in this session, " in context and "earlier session" not in context
     finish(session, project, 3, "The bucket of the nightly exports is slow on Mondays.")
     context += hook(**session, **question)
     assert "acme-exports-eu" in context and "Mondays" not in context

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from erstwhile.context.handoff import EARLIER_SESSION
 from erstwhile.errors import NotFoundError, describe
 from erstwhile.importers.base import valid_unicode
 from erstwhile.integrations.hooks import capture
@@ -12,6 +13,7 @@ from erstwhile.integrations.hooks.requests import Reply, Request
 from erstwhile.integrations.hooks.settings import HookSettings
 from erstwhile.memory import Memory
 from erstwhile.providers.timeouts import BackgroundCall
+from erstwhile.types.profile import BriefItem
 
 _CAPTURE_SECONDS = 1.5
 
@@ -34,21 +36,27 @@ def _brief(memory: Memory, request: Request) -> Reply:
     arguments = valid_unicode(request.brief)
     conversation, reset_at = arguments["conversation"], request.reset_at
     # After compaction the model has lost the conversation's earlier turns, and has only the later ones.
-    brief = memory.brief(**arguments | ({"conversation": None} if reset_at else {}))
+    brief = memory.brief(**arguments | ({"conversation": f"{conversation} (compacted)"} if reset_at else {}))
     if not brief.items:
         return Reply()
-
-    def is_in_context(id: str) -> bool:
-        if reset_at and id.startswith("ep_"):
-            with suppress(NotFoundError):
-                episode = memory.get(id)
-                is_own = episode.metadata.get("conversation_id") == conversation
-                return is_own and episode.timestamp.timestamp() > reset_at
-        return False
-
     opening, *lines, closing = brief.text.rsplit("\n", len(brief.items) + 1)
-    lines = [line for line, item in zip(lines, brief.items, strict=True) if not is_in_context(item.id)]
+    if reset_at:
+        pairs = zip(lines, brief.items, strict=True)
+        lines = [
+            kept for line, item in pairs if (kept := _after_compaction(memory, conversation, reset_at, line, item))
+        ]
     return Reply(opening, tuple(lines), closing)
+
+
+def _after_compaction(memory: Memory, conversation: str, reset_at: float, line: str, item: BriefItem) -> str | None:
+    """None for what the model still has, and for likely files, since the work is under way."""
+    if item.id.startswith("ep_"):
+        with suppress(NotFoundError):
+            episode = memory.get(item.id)
+            if episode.metadata.get("conversation_id") == conversation:
+                is_lost = episode.timestamp.timestamp() <= reset_at
+                return line.replace(f" {EARLIER_SESSION}, ", " earlier in this session, ", 1) if is_lost else None
+    return None if item.type == "files" else line
 
 
 def warm_up(memories: Memories, settings: HookSettings) -> None:

@@ -10,7 +10,7 @@ from erstwhile.errors import describe
 from erstwhile.extraction.own_words import is_role_play
 from erstwhile.extraction.project_rules import read_prompt, read_reason
 from erstwhile.extraction.readings import read
-from erstwhile.extraction.speakers import decline_reasons, is_from_coding_agent, is_user_turn, role_of
+from erstwhile.extraction.speakers import is_decline_reason, is_from_coding_agent, is_user_turn, role_of
 from erstwhile.extraction.statements import Sentence, find_answer, find_sentences
 from erstwhile.knowledge.facts import statements
 from erstwhile.knowledge.facts.learner import Learner, Turn, Work
@@ -21,10 +21,9 @@ from erstwhile.store import Store, Transaction, episodes, jobs, passages
 from erstwhile.store.columns import to_float32
 from erstwhile.text.masking import mask_start
 from erstwhile.text.private import is_all_private
-from erstwhile.traces.commands import command_of
+from erstwhile.types.conventions import first_text
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import KnowledgeEntry
-from erstwhile.types.traces import Call
 
 logger = logging.getLogger("erstwhile")
 
@@ -38,13 +37,13 @@ _BARE_INSTEAD = re.compile(r"(?<=\binstead)\W*$")
 _PATH_END = re.compile(r"(?:/[\w.@-]{1,60}){1,2}$")
 
 
-def _rules_in(call: Call, reason: str) -> list[Sentence]:
-    path = call.args.get("file_path") if isinstance(call.args, dict) else None
+def _rules_in(reason: LogEntry, text: str) -> list[Sentence]:
+    path = first_text(reason, "declined_file")
     # The model chose the path, so only its plain ending may join the user's words.
-    file = _PATH_END.search("/" + path[-200:].replace("\\", "/")) if isinstance(path, str) else None
-    rules = read_reason(mask_start(reason, _MAX_READ_CHARACTERS), file[0][1:] if file else None)
+    file = _PATH_END.search("/" + path[-200:].replace("\\", "/")) if path else None
+    rules = read_reason(text, file[0][1:] if file else None)
     # "Use X instead" means nothing without the command that was declined.
-    command = _PLAIN_COMMAND.fullmatch(mask_start(command_of(call) or "", _MAX_READ_CHARACTERS))
+    command = _PLAIN_COMMAND.fullmatch(mask_start(first_text(reason, "declined_command") or "", _MAX_READ_CHARACTERS))
     ending = f" of `{command[0]}`." if command else None
     return [rule._replace(text=_BARE_INSTEAD.sub(ending, rule.text, count=1)) if ending else rule for rule in rules]
 
@@ -82,11 +81,10 @@ class ProfileLearning:
         return work
 
     def _read_turn(self, tx: Transaction, entry: LogEntry) -> Turn:
-        if entry.record_kind == "trace":
-            reasons = [] if entry.replaced_by else decline_reasons(entry)
-            return Turn(entry, [rule for call, reason in reasons for rule in _rules_in(call, reason)], [])
         is_source = is_user_turn(entry) and not entry.replaced_by
         text = mask_start(entry.content, _MAX_READ_CHARACTERS) if is_source else ""
+        if is_decline_reason(entry):
+            return Turn(entry, _rules_in(entry, text), [])
         sentences = read_prompt(text) if is_from_coding_agent(entry) else find_sentences(text)
         sentences = [found for found in sentences if not is_all_private(found.text)]
         earlier = index.earlier_turns(tx, entry, _EARLIER_PASSAGES) if sentences else []

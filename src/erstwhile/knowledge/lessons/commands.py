@@ -1,13 +1,14 @@
 """Lessons from shell commands: those that work in a repository, and what gets past each recurring error."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from erstwhile.text.hashing import digest
-from erstwhile.traces.command_errors import error_of, find_recoveries
-from erstwhile.traces.commands import PROJECT_PURPOSES, Command, main_command
-from erstwhile.traces.files import file_use, is_among
+from erstwhile.traces.command_errors import CommandError, error_of, find_recoveries
+from erstwhile.traces.commands import BUILD_FILES, PROJECT_PURPOSES, Command, commands_of, main_command
+from erstwhile.traces.files import FileUse, file_use, is_among
 from erstwhile.traces.sketches import trace_keywords
 from erstwhile.types.lessons import Algorithm, Draft
 from erstwhile.types.traces import Trace
@@ -25,19 +26,35 @@ _ACTIONS = {
 _MAX_EXAMPLE_CHARACTERS = 120
 _MAX_FIXES = 2
 _MAX_LINES = 2
-# A command that has failed to start in this many of its latest runs no longer works.
-_MAX_LATEST_FAILURES = 2
+_MAX_OTHER_NAMES = 3
+_BUILD_FILE_NAMES = frozenset(name for names in BUILD_FILES.values() for name in names)
+# Agents write `python`, `python3` and `./` by turns.
+_SPELLING = re.compile(r"(?<=`)(?:python3? (?!-))?(?:\./)?")
+_QUOTED_NAME = re.compile(r"""['"]([\w./-]+)['"]""")
 
 Fields = dict[str, Any]
 
 
-def error_key(signature_key: Sequence[str]) -> list[str]:
-    return ["command error", *signature_key]
+def command_key(command: Command) -> list[str]:
+    return ["command", command.program.rpartition("/")[2]]
+
+
+def removal_key(path: str) -> list[str]:
+    """Of a lesson that has no text. Its evidence says when a build file was deleted."""
+    return ["removed file", path]
+
+
+def error_keys(error: CommandError) -> list[list[str]]:
+    """The error's own key. Then, if it quotes a name, the key for all the names that only had to be created."""
+    general = _QUOTED_NAME.sub("<name>", error.signature)
+    return [["command error", *error.key], *([["missing path", general]] if general != error.signature else [])]
 
 
 def drafts(trace: Trace, algorithm: Algorithm) -> Iterator[tuple[list[Any], Draft]]:
-    created = file_use(trace).created
+    use = file_use(trace)
+    created = use.created
     yield from _command_drafts(trace, created, algorithm)
+    yield from _removal_drafts(trace, use, algorithm)
     task = " ".join(trace_keywords(trace)) or None
     for call, error, recovery in find_recoveries(trace):
         if recovery:
@@ -48,7 +65,25 @@ def drafts(trace: Trace, algorithm: Algorithm) -> Iterator[tuple[list[Any], Draf
                 "lines": list(recovery.added_lines),
                 "program": program,
             }
-            yield error_key(error.key), Draft(form="command_error", algorithm=algorithm, extra=details, **fields)
+            names = [name for name in _QUOTED_NAME.findall(error.signature) if _creates(recovery.fix or "", name)]
+            details |= {"created": names[0]} if names else {}
+            key = error_keys(error)[-1 if names else 0]
+            yield key, Draft(form="command_error", algorithm=algorithm, extra=details, **fields)
+
+
+def _creates(fix: str, name: str) -> bool:
+    return bool(re.match(rf"run `(?:mkdir|touch) [^`]*(?<![\w-]){re.escape(name)}(?![\w-])", fix))
+
+
+def _removal_drafts(trace: Trace, use: FileUse, algorithm: Algorithm) -> Iterator[tuple[list[Any], Draft]]:
+    """One for each build file or project's script that the run deleted, and did not use again."""
+    for path, index in use.removed.items():
+        is_project_script = Command(path, path, (), (), is_script=True).purpose in PROJECT_PURPOSES
+        if (is_project_script or path.rpartition("/")[2] in _BUILD_FILE_NAMES) and not is_among(path, use.created):
+            later = [main_command(call) for call in trace.tool_graph[index + 1 :] if not call.failed]
+            later += commands_of(trace.tool_graph[index])[-1:]
+            if not any(command and path in command.build_files for command in later):
+                yield removal_key(path), Draft(form="command", algorithm=algorithm, outcome="failure")
 
 
 def _command_drafts(trace: Trace, created: set[str], algorithm: Algorithm) -> Iterator[tuple[list[Any], Draft]]:
@@ -66,6 +101,8 @@ def _command_drafts(trace: Trace, created: set[str], algorithm: Algorithm) -> It
             worked[command.program] = (call.tool, command)
         elif error and error.cause == "unavailable":
             broken[command.program] = (call.tool, command, error.signature)
+            if command.program in worked and worked[command.program][1].invocation == command.invocation:
+                del worked[command.program]
     for program in worked | broken:
         tool, command, *_ = worked.get(program) or broken[program]
         failures = {other.invocation: why for _, other, why in broken.values() if other.purpose == command.purpose}
@@ -81,26 +118,34 @@ def _command_drafts(trace: Trace, created: set[str], algorithm: Algorithm) -> It
             outcome="success" if program in worked else "failure",
             extra={"failures": failures} if failures else {},
         )
-        yield ["command", program.rpartition("/")[2]], draft
+        yield command_key(command), draft
 
 
 def _is_scratch(command: Command, created: set[str]) -> bool:
     """Whether the run made the script, or the folder in which it runs."""
-    folder = command.invocation.partition(" && ")[0].removeprefix("cd ") if " && " in command.invocation else ""
-    return is_among(command.program.partition(" ")[0], created) or is_among(folder, created)
+    return is_among(command.program.partition(" ")[0], created) or is_among(command.folder.rstrip("/"), created)
 
 
-def command_fields(drafts: Sequence[Draft]) -> Fields | None:
-    """`drafts` are newest first."""
-    worked = [draft for draft in drafts if draft.outcome == "success"]
-    if not any(draft.outcome == "success" for draft in drafts[:_MAX_LATEST_FAILURES]):
-        return None
+def failed_invocations(drafts: Sequence[Draft]) -> dict[str, str]:
+    """Those that could not start when they were last tried, each with its error. `drafts` are newest first."""
     failed: dict[str, str] = {}
     for draft in reversed(drafts):
         failed |= draft.extra.get("failures", {})
         if draft.outcome == "success":
             failed.pop(draft.fix or "", None)
-    invocations = Counter(draft.fix for draft in worked if draft.fix not in failed) or Counter([worked[0].fix])
+    return failed
+
+
+def command_fields(drafts: Sequence[Draft], working: Collection[str] = ()) -> Fields | None:
+    """`drafts` are newest first, and `working` are other programs' invocations that have worked since they failed.
+
+    None once the usual invocation has failed to start, unless another has worked since. Trying a wrong one is harmless.
+    """
+    failed = {other: why for other, why in failed_invocations(drafts).items() if other not in working}
+    worked = [draft for draft in drafts if draft.outcome == "success"]
+    if not worked or worked[0].fix in failed:
+        return None
+    invocations = Counter(draft.fix for draft in worked if draft.fix not in failed)
     invocation, action = invocations.most_common(1)[0][0], _ACTIONS[worked[0].label or ""]
     examples = [draft.example for draft in worked if draft.fix == invocation and draft.example]
     example = min(examples[:5], key=len, default=invocation)
@@ -116,12 +161,20 @@ def command_fields(drafts: Sequence[Draft]) -> Fields | None:
     }
 
 
-def error_fields(drafts: Sequence[Draft]) -> Fields | None:
-    """None unless there is something to do: a fix that explains itself, or one that two runs found."""
+def error_fields(drafts: Sequence[Draft], met: CommandError | None = None) -> Fields | None:
+    """None unless there is something to do: a fix that explains itself, or one that two runs found.
+
+    It is worded for the error that was just `met`, if any. One about missing paths is otherwise for the most frequent.
+    """
+    names = Counter(draft.extra["created"] for draft in drafts if "created" in draft.extra)
+    if names:
+        usual = met.signature if met else Counter(draft.error for draft in drafts).most_common(1)[0][0]
+        drafts = [draft for draft in drafts if draft.error == usual]
     counts = Counter(draft.fix for draft in drafts if draft.fix)
-    conclusive = {draft.fix for draft in drafts if draft.extra.get("conclusive")}
+    conclusive = {draft.fix for draft in drafts if draft.extra.get("conclusive") or names.total() > 1}
     ranked = [(fix, count) for fix, count in counts.most_common() if count > 1 or fix in conclusive]
-    fixes = [fix for fix, count in ranked[:_MAX_FIXES] if 2 * count >= ranked[0][1]]
+    fixes = [fix for fix, count in ranked[: 1 if names else _MAX_FIXES] if 2 * count >= ranked[0][1]]
+    fixes = list({_SPELLING.sub("", fix): fix for fix in reversed(fixes)}.values())[::-1]
     edits = [draft.extra["lines"] for draft in drafts if draft.extra.get("lines")]
     lines = Counter(line for added in edits for line in added).most_common(_MAX_LINES)
     if not fixes and (common := [line for line, count in lines if count > 1 and 2 * count >= len(edits)]):
@@ -129,8 +182,10 @@ def error_fields(drafts: Sequence[Draft]) -> Fields | None:
     if not fixes:
         return None
     tool, error = drafts[0].tool, Counter(draft.error for draft in drafts).most_common(1)[0][0] or ""
-    programs = {draft.extra.get("program") for draft in drafts}
+    programs = {draft.extra.get("program") for draft in drafts} | ({met.command.program} if met else set())
     subject = f"`{programs.pop()}`" if len(programs) == 1 and None not in programs else "a command"
+    others = [f"`{name}`" for name, _ in names.most_common() if name != drafts[0].extra["created"] and not met]
+    likewise = f" Do likewise for {', '.join(others[:_MAX_OTHER_NAMES])}." if others else ""
     return {
         "section": "pitfalls",
         "tool": tool,
@@ -138,5 +193,5 @@ def error_fields(drafts: Sequence[Draft]) -> Fields | None:
         "fix": fixes[0],
         "title": error[:200],
         "when_to_use": f'When {subject} fails with "{error}"',
-        "content": f'If {subject} fails with "{error}", {"; or ".join(fixes)}.',
+        "content": f'If {subject} fails with "{error}", {"; or ".join(fixes)}.{likewise}',
     }
