@@ -301,3 +301,15 @@ def test_a_reworded_instruction_adds_a_source_and_another_instruction_is_kept(me
     second = say(memory, "Never quote a delivery date without checking the stock first.", "2025-02-01")
     other = say(memory, "Always check the address before you quote a delivery date.", "2025-03-01")
     assert [set(statement.sources) for statement in memory.profile("u1").statements] == [{other}, {first, second}]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("I enjoy cycling.", "I don't cycle in the rain any more."),
+        ("My phone runs Android.", "My tablet is on iOS now."),
+    ],
+)
+def test_a_change_to_one_occasion_or_another_thing_leaves_the_statement(real, old, new):
+    say(real, old, "2025-01-01"), say(real, new, "2025-06-01")
+    assert old in texts(real)

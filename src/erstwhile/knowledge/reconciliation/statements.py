@@ -88,9 +88,19 @@ def relate(old: Reading, similarity: float, new: Reading, *, rank: int) -> Relat
     chance = classifier.probability("closing", features(old, new, similarity)) if is_focused and rank < 2 else 0
     is_certain = is_focused and (_denies(old, new, False) or _replaces(old, new, False, similarity))
     if is_certain or (not rank and chance >= _closing_threshold(old, new, similarity)):
+        if not is_certain and _narrows_or_differs(old, new):
+            return "doubts"
         # Closing a sentence with several attributes would lose those that didn't change.
         return "doubts" if _says_more(old, new) else "closes"
     return _relatedness(old, new, similarity, rank, chance)
+
+
+def _narrows_or_differs(old: Reading, new: Reading) -> bool:
+    """Whether the new sentence is about one occasion of the old one, or about another of the speaker's things."""
+    if has("occasion_limit", new.text) and not has("occasion_limit", old.text):
+        return new.is_negative
+    things = [pattern(r"^my (?:new )?([\w-]+) (?:is|runs|has|uses|eats)\b").search(side.text) for side in (old, new)]
+    return bool(things[0] and things[1] and things[0][1] != things[1][1] and not new.replaces)
 
 
 def _relatedness(old: Reading, new: Reading, similarity: float, rank: int, chance: float) -> Relation | None:
