@@ -14,7 +14,7 @@ from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import Excerpts, episode_item, sentences_of, shortened
 from erstwhile.context.exchanges import Exchange, conversation_of, exchange_of, remaining, undecorated
 from erstwhile.context.follow_ups import continuation_of, decision_on, is_proposal, later_report
-from erstwhile.context.prompts import Prompt, is_filler, is_narration, subject_terms, typed_sentences
+from erstwhile.context.prompts import Prompt, is_filler, is_narration, may_contain, subject_terms, typed_sentences
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.speakers import is_decline_reason, is_from_coding_agent, role_of
 from erstwhile.knowledge.facts import statements
@@ -122,7 +122,9 @@ class Answers:
         if not (messages and self.prompt.may_have_answer):
             return False
         weights, seen = _weights(tx, self.prompt), set[str]()
-        for message in messages:
+        # Loading an exchange is slow, and one that shares a word with the prompt nearly always has a hit that does.
+        sharing = (entry for entry in messages[1:] if may_contain(entry.content[:_MAX_READ_CHARACTERS], weights))
+        for message in [messages[0], *sharing]:
             if len(self._candidates) < _MAX_EXCHANGES and message.id not in seen:
                 exchange = exchange_of(tx, message)
                 seen |= {entry.id for entry in exchange.messages} if exchange else set()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from erstwhile.context.excerpts import sentences_of
 from erstwhile.context.exchanges import Exchange, exchange_of, next_prompts, remaining, turns_of
-from erstwhile.context.prompts import Prompt, is_filler, is_narration, subject_terms, typed_sentences
+from erstwhile.context.prompts import Prompt, is_filler, is_narration, may_contain, subject_terms, typed_sentences
 from erstwhile.extraction.phrases import has, plain
 from erstwhile.extraction.speakers import CODING_AGENTS
 from erstwhile.store import Transaction, conversations
@@ -65,9 +65,7 @@ def later_report(tx: Transaction, after: LogEntry, step: Collection[str]) -> Exc
     selection = replace(turns_of(tx, since=after.timestamp), types=["message"], author="assistant")
     replies = conversations.latest(tx, selection, CODING_AGENTS, _MAX_LATER_REPLIES)
     replies = [reply for reply in replies if (reply.timestamp, reply.position) > (after.timestamp, after.position)]
-    texts = ((reply, reply.content[:_MAX_READ_CHARACTERS].lower()) for reply in replies)
-    # A stem's last letter may not be in its word.
-    likely = [reply for reply, text in texts if is_taken_up(step, [term for term in step if term[:-1] in text])]
+    likely = [reply for reply in replies if is_taken_up(step, may_contain(reply.content[:_MAX_READ_CHARACTERS], step))]
     for reply in likely[:_MAX_READ_REPLIES]:
         text = reply.content[:_MAX_READ_CHARACTERS]
         done = [part for part in sentences_of(text) if has("tells_done", plain(part)) and not is_narration(part)]

@@ -1,6 +1,7 @@
 """What a prompt to a coding agent asks for."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from erstwhile.extraction.phrases import has, pattern, plain
 from erstwhile.extraction.readings import key_terms
 from erstwhile.extraction.tokens import GAP, without_code_blocks
 from erstwhile.text.masking import mask_start
-from erstwhile.text.terms import index_terms
+from erstwhile.text.terms import fold, index_terms
 
 _MAX_FILLER_CHARACTERS = 100
 _MAX_TYPED_CHARACTERS = 1000
@@ -40,6 +41,12 @@ def subject_terms(text: str) -> dict[str, str]:
     stems = set(key_terms(specific))
     terms = index_terms(specific.replace("-", " "))
     return {stem: term for term in terms for stem in stems if term == stem or (term.startswith(stem) and len(stem) > 5)}
+
+
+def may_contain(text: str, stems: Iterable[str]) -> list[str]:
+    """The stems that a quick search finds in a text. A stem's last letter may not be in its word."""
+    folded = fold(text)
+    return [stem for stem in stems if stem[: max(2, len(stem) - 1)] in folded]
 
 
 @dataclass(frozen=True)
@@ -121,7 +128,8 @@ class Prompt:
     @property
     def is_chore(self) -> bool:
         """Whether it only asks to run, commit or deploy something."""
-        return all(has("orders_chore", sentence) for sentence in self._sentences)
+        is_short = len(self.text) <= _MAX_FILLER_CHARACTERS and bool(self._sentences)
+        return is_short and all(has("orders_chore", sentence) for sentence in self._sentences)
 
     @property
     def starts_change(self) -> bool:
