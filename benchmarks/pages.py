@@ -11,7 +11,7 @@ from statistics import median
 from typing import Any
 from urllib.parse import quote
 
-from benchmarks.scale import Scatter
+from benchmarks.cheap_embedders import Scatter
 from erstwhile import Memory
 from erstwhile.backends.local import Local
 from erstwhile.config import load_config

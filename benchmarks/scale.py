@@ -2,23 +2,24 @@
 
 import math
 import multiprocessing
+import os
 import re
 import sqlite3
+import subprocess
+import sys
 import time
-import zlib
-from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
-from functools import cache, lru_cache
+from functools import cache
 from itertools import islice
 from pathlib import Path
-from statistics import mean, quantiles
+from statistics import mean, median, quantiles
 from unittest.mock import patch
 
 import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks import targets
+from benchmarks.cheap_embedders import EMBEDDERS
 from benchmarks.corpus import Corpus, kept
 from erstwhile import Embedder, Memory
 from erstwhile.enrichment.jobs import Embedding
@@ -28,39 +29,24 @@ from erstwhile.search.candidates import INITIAL_CANDIDATES
 from erstwhile.store import open_store, passages
 from erstwhile.store.filters import EVERYTHING
 from erstwhile.store.sqlite import vectors
-from erstwhile.text.terms import query_terms
 
-SMALL, LARGE = 100_000, 1_000_000
+FIRST, SMALL, LARGE = 20_000, 100_000, 1_000_000
 _BATCH = 5000
 _WARM_UP, _QUERIES, _QUERIES_PER_ROUND = 20, 200, 20
+_STARTS = 21
 _K = 10
+_MAX_MEGABYTES = 1000
 _QUIET = {"background": False}
-
-
-@lru_cache(maxsize=20_000)
-def _direction(text: str) -> NDArray[np.float32]:
-    return np.random.default_rng(zlib.crc32(text.encode())).standard_normal(384, np.float32)
-
-
-class Words:
-    """The sum of a random vector for each word: texts that share words are near, as they are for a real model."""
-
-    name, dimensions = "words", 384
-
-    def embed(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
-        return [np.sum([_direction(term) for term in query_terms(text) or [text]], axis=0) for text in texts]
-
-
-class Scatter:
-    """A random vector for each text: no text has near neighbours, which is the hardest case for an index."""
-
-    name, dimensions = "scatter", 384
-
-    def embed(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
-        return [_direction.__wrapped__(text) for text in texts]
-
-
-EMBEDDERS: dict[str, Embedder] = {"words": Words(), "scatter": Scatter()}
+_FIRST_RECALL = f"""
+import sys, time
+from benchmarks.cheap_embedders import EMBEDDERS
+from erstwhile import Memory
+memory = Memory(sys.argv[1], config={_QUIET}, embedder=EMBEDDERS[sys.argv[2]])
+began = time.perf_counter()
+hits = memory.recall(sys.argv[3], {_K})
+assert len(hits) == {_K} and not hits.notices
+print(time.perf_counter() - began, flush=True)
+"""
 
 
 def _filled(folder: Path, corpus: Corpus, size: int, embedder: Embedder) -> Path:
@@ -93,6 +79,31 @@ def _timed(path: Path, embedder: str, questions: list[str]) -> list[float]:
         if len(hits) != _K or hits.notices:
             raise RuntimeError(f"{len(hits)} hits for {question!r}: {hits.notices}")
     return times
+
+
+def _first_recall(path: Path, embedder: str, question: str) -> tuple[float, float]:
+    """The seconds from starting a process to its first hits, and those of the recall alone."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    command = [sys.executable, "-c", _FIRST_RECALL, str(path), embedder, question]
+    began = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1], env=environment) as child:
+        assert child.stdout
+        alone = float(child.stdout.readline())
+        return time.perf_counter() - began, alone
+
+
+def _compare_first_recalls(folder: Path, corpus: Corpus, embedder: str) -> None:
+    paths = [_filled(folder, corpus, size, EMBEDDERS[embedder]) for size in (FIRST, LARGE)]
+    # The first round caches the bytecode.
+    rounds = [[_first_recall(path, embedder, text) for path in paths] for text in corpus.questions(1 + _STARTS)][1:]
+    for name, part, pick, most in (
+        ("Process start to first recall, median", 0, median, 2),
+        ("Process start to first recall, slowest", 0, max, None),
+        ("The first recall alone, median", 1, median, None),
+    ):
+        few, many = (pick([times[part] for times in samples]) for samples in zip(*rounds, strict=True))
+        work = f"{name}, at {LARGE:,}, {embedder}"
+        targets.row(work, f"{many:.2f} s", f"{few:.2f} s at {FIRST:,}", many / few, most=most)
 
 
 def _peak_megabytes() -> float:
@@ -146,12 +157,7 @@ def compare(folder: Path, corpus: Corpus, embedder: str) -> None:
     for name, cut, most in (("p50", 49, 5), ("p95", 94, None)):
         few, many = (quantiles(samples[_WARM_UP:], n=100)[cut] for samples in times)
         targets.row(f"Recall {name} {where}", f"{many:.1f} ms", f"{few:.1f} ms at {SMALL:,}", many / few, most=most)
-    targets.row(
-        f"First recall {where}",
-        f"{times[1][0] / 1000:.1f} s",
-        f"{times[0][0] / 1000:.1f} s at {SMALL:,}",
-        times[1][0] / times[0][0],
-    )
-    targets.row(f"Peak memory {where}", f"{peak:,.0f} MB", "1,500 MB", peak / 1500, most=1)
+    _compare_first_recalls(folder, corpus, embedder)
+    targets.row(f"Peak memory {where}", f"{peak:,.0f} MB", f"{_MAX_MEGABYTES:,} MB", peak / _MAX_MEGABYTES, most=1)
     targets.row(f"Nearest ten vectors {where}", f"{vectors:.3f}", "exact search", vectors, least=0.95)
     targets.row(f"Recall's ten hits {where}", f"{hits:.3f}", "exact search", hits, least=0.95)

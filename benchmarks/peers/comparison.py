@@ -79,7 +79,7 @@ def recall(launcher: Launcher, corpus: Corpus) -> None:
     work, own = f"Recall p50 at {SIZE:,}", f"{ours:.1f} ms"
     targets.row(f"{work}, times faster", own, f"mem0 {mem0:.1f} ms", mem0 / ours, least=10)
     targets.row(f"{work}, times faster", own, f"LangGraph {langgraph:.1f} ms", langgraph / ours, least=3)
-    targets.row(f"{work}, times slower", own, f"Chroma {chroma:.1f} ms", ours / chroma, most=2)
+    targets.row(f"{work}, times slower", own, f"Chroma {chroma:.1f} ms", ours / chroma, most=1)
 
 
 def cold_start(launcher: Launcher, corpus: Corpus) -> None:

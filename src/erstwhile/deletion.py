@@ -154,7 +154,7 @@ class Step(NamedTuple):
     tables: tuple[str, ...]
 
 
-# Episodes and knowledge both have rows in these.
+# Episodes and knowledge both have rows in these. Removing a passage also removes it from the engine's own indexes.
 _INDEX_TABLES = ("passages", "vectors", "facets", "strengths", "jobs")
 
 SCOPE_STEPS = (

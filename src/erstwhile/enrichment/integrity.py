@@ -52,6 +52,7 @@ _MESSAGES = {
     "engine": "The store is damaged",
     "strays": "Rows belong to no record",
     "keywords": "The keyword index doesn't hold the terms of the passages",
+    "blocks": "The packed copy of the search indexes doesn't match the passages and vectors",
     "counters": "The workspace's counters are wrong",
     "tallies": "The counts of episodes by day are wrong",
     "streams": "Streams are missing, or their counts are wrong",
@@ -216,7 +217,7 @@ def check(store: Store, workspace: str) -> Checked:
     # Nothing that is read from a damaged file can be trusted.
     if not findings.problems:
         with findings.catching_damage():
-            for check_part in (_check_orphans, _check_keywords, _check_counts):
+            for check_part in (_check_orphans, _check_search_indexes, _check_counts):
                 with store.read(workspace) as tx:
                     check_part(tx, findings)
             records = _check_records(store, workspace, findings)
@@ -235,8 +236,9 @@ def _check_orphans(tx: Transaction, findings: _Findings) -> None:
     findings.add("models", orphans.count_other_model_vectors(tx))
 
 
-def _check_keywords(tx: Transaction, findings: _Findings) -> None:
+def _check_search_indexes(tx: Transaction, findings: _Findings) -> None:
     findings.add("keywords", int(not integrity.keyword_index_is_valid(tx)))
+    findings.add("blocks", integrity.count_wrong_blocks(tx))
 
 
 def _check_counts(tx: Transaction, findings: _Findings) -> None:
@@ -273,7 +275,8 @@ def repair(store: Store, workspace: str, now: datetime) -> None:
                 integrity.wrong_lags,
             )
         )
-        is_sound = not (is_miscounted or orphans.by_table(tx)) and integrity.keyword_index_is_valid(tx)
+        is_faulty = is_miscounted or orphans.by_table(tx) or integrity.count_wrong_blocks(tx)
+        is_sound = not is_faulty and integrity.keyword_index_is_valid(tx)
         through = tx.state.last_position
     if not is_sound:
         with store.write(workspace) as tx:
@@ -281,6 +284,8 @@ def repair(store: Store, workspace: str, now: datetime) -> None:
             integrity.repair(tx, now)
             if not integrity.keyword_index_is_valid(tx):
                 integrity.rebuild_keywords(tx)
+            if integrity.count_wrong_blocks(tx):
+                integrity.rebuild_blocks(tx)
             through = tx.state.last_position
     after = 0
     while after < through:

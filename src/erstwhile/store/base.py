@@ -291,6 +291,14 @@ class Store(ABC):
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None: ...
 
     @abstractmethod
+    def index_vectors(self, tx: Transaction) -> None:
+        """Called after vectors are added."""
+
+    @abstractmethod
+    def unindex_vectors(self, tx: Transaction) -> None:
+        """Called when all of the workspace's vectors are deleted."""
+
+    @abstractmethod
     def expect_vectors(self, dimensions: int) -> None:
         """Called outside any transaction before vectors of this width are saved."""
 

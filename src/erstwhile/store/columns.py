@@ -73,6 +73,8 @@ class Json(TypeDecorator[Any]):
         return None if value is None else compact_json(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        if value in ("[]", "{}"):
+            return [] if value == "[]" else {}
         try:
             return None if value is None else json.loads(value)
         except ValueError:
@@ -126,8 +128,9 @@ class Terms(TypeDecorator[list[str]]):
     def process_bind_param(self, value: list[str] | None, dialect: Dialect) -> list[str] | str | None:
         return value if value is None or _is_postgres(dialect) else " ".join(value)
 
-    def process_result_value(self, value: list[str] | str | None, dialect: Dialect) -> list[str] | None:
-        return value.split() if isinstance(value, str) else value
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any] | None:
+        # The column is never null, and PostgreSQL's driver makes a list.
+        return None if _is_postgres(dialect) else str.split
 
 
 class PgHalfVector(UserDefinedType[Any]):
@@ -163,11 +166,10 @@ class HalfVector(TypeDecorator[Vector]):
             f"[{('%.5g,' * len(halves) % tuple(halves.tolist()))[:-1]}]" if _is_postgres(dialect) else halves.tobytes()
         )
 
-    def process_result_value(self, value: bytes | None, dialect: Dialect) -> Vector | None:
-        if value is None:
-            return None
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any]:
         # Left in 16 bits, because widening many vectors at once is far quicker.
-        return np.frombuffer(value, _BIG_HALF, offset=4) if _is_postgres(dialect) else np.frombuffer(value, _HALF)
+        dtype, offset = (_BIG_HALF, 4) if _is_postgres(dialect) else (_HALF, 0)
+        return lambda value: None if value is None else np.frombuffer(value, dtype, -1, offset)
 
 
 def to_float32(halves: NDArray[Any]) -> Vector:

@@ -13,6 +13,8 @@ from erstwhile.store import passages, schema, streams, tasks
 from erstwhile.store.base import WORKSPACE, Store, Transaction
 from erstwhile.store.schema import episodes, facets, knowledge, tallies, task_updates, tickets
 from erstwhile.store.sqlite import fts
+from erstwhile.store.sqlite.binary_codes import CODES
+from erstwhile.store.sqlite.bm25 import LENGTHS
 from erstwhile.types.episodes import LogEntry, Stream
 from erstwhile.types.filters import Selection
 
@@ -154,6 +156,17 @@ def rebuild_keywords(tx: Transaction) -> None:
         workspace_tx = Transaction(tx.store, tx.connection, name)
         for batch in passages.in_batches(workspace_tx):
             tx.store.index(workspace_tx, batch)
+
+
+def count_wrong_blocks(tx: Transaction) -> int:
+    return LENGTHS.count_wrong(tx) + CODES.count_wrong(tx) if tx.connection.dialect.name == "sqlite" else 0
+
+
+def rebuild_blocks(tx: Transaction) -> None:
+    for packed in (LENGTHS, CODES):
+        packed.clear(tx)
+        while packed.pack(tx):
+            pass
 
 
 # The columns whose values each counter allocates.

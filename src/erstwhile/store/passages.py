@@ -114,10 +114,12 @@ def add_vectors(tx: Transaction, embeddings: Mapping[int, Vector]) -> None:
     state.last_change += 1
     shared = {"model": state.model, "dimensions": state.dimensions, "change": state.last_change}
     tx.insert(vectors, [{"passage": id, "embedding": vector, **shared} for id, vector in embeddings.items()])
+    tx.store.index_vectors(tx)
 
 
 def switch_model(tx: Transaction, model: str | None, dimensions: int | None) -> None:
     """Sets the workspace's embedding model, and deletes the old model's vectors so that the two are never mixed."""
     tx.run(delete(vectors).where(vectors.c.workspace == WORKSPACE))
+    tx.store.unindex_vectors(tx)
     tx.state.model, tx.state.dimensions = model, dimensions
     tx.state.generation += 1

@@ -132,6 +132,12 @@ class PostgresStore(Store):
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
         """The GIN and HNSW indexes are maintained by PostgreSQL."""
 
+    def index_vectors(self, tx: Transaction) -> None:
+        """The HNSW index is maintained by PostgreSQL."""
+
+    def unindex_vectors(self, tx: Transaction) -> None:
+        """The HNSW index is maintained by PostgreSQL."""
+
     def expect_vectors(self, dimensions: int) -> None:
         # HNSW needs one width, and workspaces choose their own models, so each width gets a partial index.
         if dimensions in self._widths or dimensions > _MAX_INDEXED_DIMENSIONS:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.columns import Vector
 from erstwhile.store.schema import passages
 from erstwhile.store.sqlite import fts
+from erstwhile.store.sqlite.blocks import Blocks, Records
 from erstwhile.store.sqlite.shortlists import Ids, Scored, removed_since
 from erstwhile.text.terms import BM25_B, BM25_K1
 
@@ -23,9 +24,20 @@ _TERM_OVERHEAD = 50
 
 _NEWER = (passages.c.workspace == WORKSPACE, passages.c.id > bindparam("since", type_=BigInteger))
 _LENGTHS = select(*(func.group_concat(column, type_=Text) for column in (passages.c.id, passages.c.length))).where(
-    *_NEWER
+    *_NEWER, passages.c.id <= bindparam("last")
 )
 _NEW_PASSAGES = select(passages.c.id, passages.c.traits, passages.c.terms).where(*_NEWER).order_by(passages.c.id)
+_RECORD = np.dtype([("id", "<i8"), ("length", "<i4")])
+
+
+def _length_records(tx: Transaction, after: int, last: int) -> Iterator[Records]:
+    ids, lengths = map(fts.numbers, tx.fetch(_LENGTHS, since=after, last=last)[0])
+    records = np.empty(len(ids), _RECORD)
+    records["id"], records["length"] = ids, lengths
+    yield records
+
+
+LENGTHS = Blocks("lengths", passages.c.id, passages.c.id, _RECORD, _length_records)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,11 +125,11 @@ class PostingCache:
             self._clear_terms()
 
     def _read_lengths(self, tx: Transaction) -> None:
-        ids, lengths = map(fts.numbers, tx.fetch(_LENGTHS, since=self._last_passage)[0])
         if (missing := tx.state.last_passage + 1 - len(self._lengths)) > 0:
             padding = np.full(missing + len(self._lengths) // 4, np.inf, np.float32)
             self._lengths = np.concatenate([self._lengths, padding])
-        self._lengths[ids] = lengths
+        for records in LENGTHS.read(tx, self._last_passage):
+            self._lengths.put(records["id"], records["length"], mode="clip")
 
     def _extend(self, tx: Transaction) -> None:
         added: defaultdict[str, Counter[int]] = defaultdict(Counter)

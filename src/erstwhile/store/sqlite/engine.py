@@ -25,8 +25,9 @@ from erstwhile.store.base import Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.columns import Vector
 from erstwhile.store.errors import DamagedError
 from erstwhile.store.schema import workspaces
-from erstwhile.store.sqlite import fts
-from erstwhile.store.sqlite.bm25 import PostingCache
+from erstwhile.store.sqlite import blocks, fts
+from erstwhile.store.sqlite.binary_codes import CODES
+from erstwhile.store.sqlite.bm25 import LENGTHS, PostingCache
 from erstwhile.store.sqlite.prepared import PreparedTransaction, driver_of
 from erstwhile.store.sqlite.shortlists import Ids, Ranking, Restricted, best_selected, removals
 from erstwhile.store.sqlite.vectors import VectorCache
@@ -158,6 +159,15 @@ class SqliteStore(Store):
         if upgrade and version < migrate.FORMAT:
             with self.connect(write=True) as connection:
                 migrate.upgrade(connection, self.location)
+            for workspace in self.workspaces():
+                self.pack(workspace)
+
+    def pack(self, workspace: str) -> None:
+        """Packs a backlog of rows into blocks, in short transactions."""
+        has_more = True
+        while has_more:
+            with self.write(workspace) as tx:
+                has_more = LENGTHS.pack(tx) | CODES.pack(tx)
 
     def _use_wal(self) -> None:
         # Changing the journal needs the file to itself, and fails rather than waits when processes race for it.
@@ -218,10 +228,20 @@ class SqliteStore(Store):
 
     def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
         fts.add(tx, added)
+        if added and (added[0].id - 1) // blocks.SIZE != added[-1].id // blocks.SIZE:
+            LENGTHS.pack(tx)
 
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
         fts.remove(tx, removed)
+        for packed in (LENGTHS, CODES):
+            packed.remove(tx, [passage.id for passage in removed])
         tx.insert(removals, [{"change": tx.state.last_change, "passage": passage.id} for passage in removed])
+
+    def index_vectors(self, tx: Transaction) -> None:
+        CODES.pack(tx)
+
+    def unindex_vectors(self, tx: Transaction) -> None:
+        CODES.clear(tx)
 
     def expect_vectors(self, dimensions: int) -> None:
         """The cache takes any width."""

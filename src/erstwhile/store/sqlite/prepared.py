@@ -49,9 +49,9 @@ class Prepared:
         parameters = self._parameters(bound)
         for index in self._lists:
             items = _converted(parameters[index], self._to_driver[index])
-            # Padded with nulls, which equal nothing, so that the driver sees few distinct statements.
+            # Padded, so that the driver sees few distinct statements. It binds a repeat faster than a null.
             length = 1 << (len(items) - 1).bit_length()
-            parameters[index : index + 1] = [*items, *[None] * (length - len(items))]
+            parameters[index : index + 1] = [*items, *(items[-1:] or [None]) * (length - len(items))]
             sql = self._by_length.get(length) or self._expanded(length, bound)
         return driver.execute(sql, parameters)
 

@@ -22,7 +22,8 @@ removals = table("vector_removals", column("workspace"), column("change", BigInt
 _REMOVED = select(removals.c.passage).where(removals.c.workspace == WORKSPACE, removals.c.change > bindparam("since"))
 _EVERY_STREAM = select(streams.c.id).where(streams.c.workspace == WORKSPACE)
 _ALL_IDS = select(func.group_concat(passages.c.id, type_=Text)).where(passages.c.workspace == WORKSPACE)
-_listed = func.json_each(bindparam("ids", type_=Text)).table_valued("value")
+# Each id in a JSON array.
+LISTED_ID = func.json_each(bindparam("ids", type_=Text)).table_valued("value").c.value
 _MAX_SHORTLIST = 5000
 
 
@@ -94,8 +95,8 @@ def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> se
 
     def build() -> Select[int]:
         # Asked as a plain join, SQLite walks every passage rather than look these up.
-        is_selected = selected_passages(selection).where(passages.c.id == _listed.c.value).exists()
-        return select(_listed.c.value).where(is_selected)
+        is_selected = selected_passages(selection).where(passages.c.id == LISTED_ID).exists()
+        return select(LISTED_ID).where(is_selected)
 
     # Building the statement takes longer than running it, and one recall needs it several times.
     return set(tx.scalars(tx.cached(("selected among", repr(selection)), build), ids=json.dumps(ids)))

@@ -1,119 +1,96 @@
-"""A workspace's vectors in memory, quantised to bytes and binary codes.
+"""A workspace's vectors in memory: the binary code of each, and as bytes those that a search has needed."""
 
-A code's bits are the signs of random projections. So with any model, two vectors at an angle differ in about `angle /
-pi` of their bits.
-"""
-
-import math
+import json
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, LargeBinary, bindparam, select, type_coerce
+from sqlalchemy import select
 
-from erstwhile.store.base import WORKSPACE, Transaction
+from erstwhile.store.base import Transaction
 from erstwhile.store.columns import Vector, to_float32
 from erstwhile.store.schema import vectors
-from erstwhile.store.sqlite.shortlists import Ids, Scored, removed_since, rows_among
-
-_WORDS = 6
-_BITS = 64 * _WORDS
-# Small enough that the intermediate arrays stay in the processor's cache.
-_CODE_BLOCK = 32_768
-# A Hamming distance exceeds its expected value by this many standard deviations in 1 case of 25.
-_DEVIATIONS = 1.75
+from erstwhile.store.sqlite.binary_codes import (
+    CODES,
+    EMBEDDING,
+    IS_USABLE,
+    WORDS,
+    hamming_distances,
+    max_hamming_distance,
+)
+from erstwhile.store.sqlite.shortlists import LISTED_ID, Ids, Scored, removed_since, rows_among
 
 # Up to this many vectors, comparing with each is about as quick as prefiltering by binary code.
 EXACT_UP_TO = 5000
-_ADDED = select(vectors.c.passage, type_coerce(vectors.c.embedding, LargeBinary)).where(
-    vectors.c.workspace == WORKSPACE, vectors.c.change > bindparam("since", type_=BigInteger)
-)
+# Up to this many unread vectors take a tenth of a second, so the first search that needs one reads them all.
+_READ_ALL_UP_TO = 25_000
+_LISTED = select(LISTED_ID, select(EMBEDDING).where(*IS_USABLE, vectors.c.passage == LISTED_ID).scalar_subquery())
 # Small enough that a block stays in the processor's cache while it is widened and multiplied.
 _VECTOR_BLOCK = 256
 _FIRST_PASS_SIZE = 500
 _SAMPLE_SIZE = 4000
+_UNREAD = -1
 
 
-@lru_cache(maxsize=8)
-def _directions(dimensions: int) -> Vector:
-    samples = np.random.default_rng(0).standard_normal((max(dimensions, _BITS), min(dimensions, _BITS)), np.float32)
-    # Orthogonal directions give bits that are not redundant.
-    square: Vector = np.linalg.qr(samples)[0]
-    return square if dimensions >= _BITS else square.T
-
-
-def binary_codes(vectors: Vector) -> NDArray[np.uint64]:
-    """A column for each vector, so that a scan reads long runs of one word."""
-    return np.packbits(vectors @ _directions(vectors.shape[1]) > 0, axis=1).view(np.uint64).T
-
-
-def hamming_distances(signs: NDArray[np.uint64], query: Vector) -> NDArray[np.uint16]:
-    """The number of bits in which each column differs from the query's."""
-    query_code = binary_codes(query[None])[:, 0]
-    total = np.empty(signs.shape[1], np.uint16)
-    for start in range(0, len(total), _CODE_BLOCK):
-        counts = [
-            np.bitwise_count(word[start : start + _CODE_BLOCK] ^ bits)
-            for word, bits in zip(signs, query_code, strict=True)
-        ]
-        # Three counts fit in a byte.
-        np.add(
-            sum(counts[1:3], counts[0]),
-            sum(counts[4:], counts[3]),
-            out=total[start : start + _CODE_BLOCK],
-            dtype=np.uint16,
-        )
-    return total
-
-
-def max_hamming_distance(cosine: float) -> int:
-    """The distance that nearly all vectors with at least this cosine to the query are within."""
-    share = math.acos(min(max(cosine, -1), 1)) / math.pi
-    return math.ceil(_BITS * share + _DEVIATIONS * math.sqrt(_BITS * share * (1 - share)))
-
-
-@dataclass(frozen=True)
 class _Rows:
-    """Parallel arrays: passage id (0 once removed), vector as `codes` times a scale, and binary code in `signs`."""
+    """Parallel arrays: passage id (0 once removed), binary code, and the slot of the vector once it has been read.
 
-    ids: Ids
-    scales: Vector
-    codes: NDArray[np.int8]
-    signs: NDArray[np.uint64]
+    A vector is `quantised[slot]` times `scales[slot]`. Slots fill in order, so those that are free take no memory.
+    """
 
-    @classmethod
-    def empty(cls, capacity: int, dimensions: int) -> "_Rows":
-        codes, bits = np.empty((capacity, dimensions), np.int8), np.empty((_WORDS, capacity), np.uint64)
-        return cls(np.empty(capacity, np.int64), np.empty(capacity, np.float32), codes, bits)
+    def __init__(self, capacity: int, dimensions: int) -> None:
+        self.ids: Ids = np.empty(capacity, np.int64)
+        self.codes = np.empty((WORDS, capacity), np.uint64)
+        self.slots = np.full(capacity, _UNREAD, np.int32)
+        self.scales: Vector = np.empty(capacity, np.float32)
+        self.quantised = np.empty((capacity, dimensions), np.int8)
+        self._filled = 0
+        self._lock = threading.Lock()
 
-    def __getitem__(self, rows: slice) -> "_Rows":
-        return _Rows(self.ids[rows], self.scales[rows], self.codes[rows], self.signs[:, rows])
+    def copy(self, rows: Ids, size: int) -> "_Rows":
+        """These rows, with room for `size` and more. Their vectors are read again, so two copies never fill memory."""
+        copied = _Rows(size * 5 // 4, self.quantised.shape[1])
+        copied.ids[: len(rows)], copied.codes[:, : len(rows)] = self.ids.take(rows), self.codes.take(rows, axis=1)
+        return copied
 
-    def copy_to(self, target: "_Rows", rows: Ids) -> None:
-        for start in range(0, len(rows), 4096):
-            block = rows[start : start + 4096]
-            part = target[start : start + len(block)]
-            part.ids[:], part.scales[:] = self.ids[block], self.scales[block]
-            part.codes[:], part.signs[:] = self.codes[block], self.signs[:, block]
+    def read(self, tx: Transaction, rows: Ids, size: int) -> None:
+        """Reads the vectors of these rows, except any that are not in the transaction's snapshot."""
+        with self._lock:
+            rows = np.arange(size) if size - self._filled <= _READ_ALL_UP_TO else rows
+            rows = rows[(self.slots.take(rows) == _UNREAD) & (self.ids.take(rows) > 0)]
+            for start in range(0, len(rows), 512):
+                self._read(tx, rows[start : start + 512])
+
+    def _read(self, tx: Transaction, rows: Ids) -> None:
+        ids, dimensions = self.ids.take(rows).tolist(), self.quantised.shape[1]
+        by_id = {row[0]: row[1] for row in tx.fetch(_LISTED, ids=json.dumps(ids), size=2 * dimensions)}
+        found = [by_id[id] for id in ids]
+        rows = rows[[halves is not None for halves in found]]
+        added = to_float32(np.frombuffer(b"".join(filter(None, found)), "<f2")).reshape(-1, dimensions)
+        start, self._filled = self._filled, self._filled + len(rows)
+        scales = self.scales[start : self._filled] = np.maximum(np.abs(added).max(axis=1), 1e-9) / 127
+        self.quantised[start : self._filled] = np.rint(added / scales[:, None])
+        # Last, because other threads read the slots without the lock.
+        self.slots[rows] = np.arange(start, self._filled)
 
 
 class VectorRanking:
     """The vectors ranked by their cosines with a query. These are approximate; the ranker rescores from disk."""
 
-    def __init__(self, rows: _Rows, query: Vector) -> None:
+    def __init__(self, tx: Transaction, rows: _Rows, size: int, query: Vector) -> None:
+        self._tx = tx
         self._rows = rows
+        self._size = size
         self._query = query
 
     @cached_property
     def _distances(self) -> NDArray[np.uint16]:
-        return hamming_distances(self._rows.signs, self._query)
+        return hamming_distances(self._rows.codes[:, : self._size], self._query)
 
     def best(self, limit: int, among: Ids | None = None) -> list[int]:
-        rows = None if among is None else rows_among(self._rows.ids, among)
-        size = len(self._rows.ids if rows is None else rows)
+        rows = None if among is None else rows_among(self._rows.ids[: self._size], among)
+        size = self._size if rows is None else len(rows)
         if size > max(EXACT_UP_TO, 16 * limit):
             return self._prefiltered(rows, limit).best(limit)
         return self._scored(np.arange(size) if rows is None else rows).best(limit)
@@ -136,14 +113,18 @@ class VectorRanking:
         return Scored(np.concatenate([first.ids, second.ids]), np.concatenate([first.scores, second.scores]))
 
     def _scored(self, rows: Ids) -> Scored:
-        ids = self._rows.ids.take(rows)
-        if not ids.all():
-            rows, ids = rows[ids > 0], ids[ids > 0]
-        products = np.empty(len(rows), np.float32)
-        for start in range(0, len(rows), _VECTOR_BLOCK):
-            codes = self._rows.codes.take(rows[start : start + _VECTOR_BLOCK], axis=0)
-            np.matmul(codes.astype(np.float32), self._query, out=products[start : start + _VECTOR_BLOCK])
-        return Scored(ids, products * self._rows.scales.take(rows))
+        ids, slots = self._rows.ids.take(rows), self._rows.slots.take(rows)
+        if not ids.all() or slots.min(initial=0) == _UNREAD:
+            if (slots[ids > 0] == _UNREAD).any():
+                self._rows.read(self._tx, rows, self._size)
+                slots = self._rows.slots.take(rows)
+            is_present = (ids > 0) & (slots != _UNREAD)
+            ids, slots = ids[is_present], slots[is_present]
+        products = np.empty(len(slots), np.float32)
+        for start in range(0, len(slots), _VECTOR_BLOCK):
+            block = self._rows.quantised.take(slots[start : start + _VECTOR_BLOCK], axis=0)
+            np.matmul(block.astype(np.float32), self._query, out=products[start : start + _VECTOR_BLOCK])
+        return Scored(ids, products * self._rows.scales.take(slots))
 
 
 class VectorCache:
@@ -155,30 +136,31 @@ class VectorCache:
 
     def _reset(self, generation: int, dimensions: int) -> None:
         self._generation = generation
-        self._change = self._size = self._encoded = 0
-        self._rows = _Rows.empty(0, dimensions)
+        self._change = self._size = 0
+        self._rows = _Rows(0, dimensions)
 
     def ranking(self, tx: Transaction, query: Vector) -> VectorRanking:
         with self._lock:
             self._refresh(tx)
-            return VectorRanking(self._rows[: self._size], query)
+            return VectorRanking(tx, self._rows, self._size, query)
 
     def _refresh(self, tx: Transaction) -> None:
         state = tx.state
         if state.generation != self._generation:
             self._reset(state.generation, state.dimensions or 0)
-        if state.last_change > self._change:
-            if self._size:
-                self._remove(removed_since(tx, self._change))
-            added = 0
-            for rows in tx.run(_ADDED, since=self._change).partitions(512):
-                self._put(added, [row[0] for row in rows], b"".join([row[1] for row in rows]), state.passages)
-                added += len(rows)
-            self._size, self._change = self._size + added, state.last_change
-        while self._size > max(self._encoded, EXACT_UP_TO):
-            block = self._rows[self._encoded : min(self._encoded + 1024, self._size)]
-            block.signs[:] = binary_codes(block.codes.astype(np.float32))
-            self._encoded += len(block.ids)
+        if state.last_change <= self._change:
+            return
+        if self._size:
+            self._remove(removed_since(tx, self._change))
+        # Rows are written past the end, and count only once all have been read.
+        size = self._size
+        for records in CODES.read(tx, self._change):
+            start, size = size, size + len(records)
+            if size > len(self._rows.ids):
+                # To new arrays, because another thread may be scanning the old ones.
+                self._rows = self._rows.copy(np.arange(start), max(size, state.passages))
+            self._rows.ids[start:size], self._rows.codes[:, start:size] = records["id"], records["code"].T
+        self._size, self._change = size, state.last_change
 
     def _remove(self, removed: Ids) -> None:
         if len(removed):
@@ -186,21 +168,4 @@ class VectorCache:
             ids[rows_among(ids, removed)] = 0
             remaining = np.flatnonzero(ids)
             if len(remaining) < self._size * 3 // 4:
-                self._move(remaining, len(remaining))
-                self._size, self._encoded = len(remaining), int(np.searchsorted(remaining, self._encoded))
-
-    def _move(self, remaining: Ids, size: int) -> None:
-        # To new arrays, because another thread may be scanning the old ones.
-        moved = _Rows.empty(size * 5 // 4, self._rows.codes.shape[1])
-        self._rows.copy_to(moved, remaining)
-        self._rows = moved
-
-    def _put(self, after: int, ids: Sequence[int], halves: bytes, expected: int) -> None:
-        """Writes rows past the end, which count only once all have been read."""
-        start = self._size + after
-        if start + len(ids) > len(self._rows.ids):
-            self._move(np.arange(start), max(start + len(ids), expected))
-        added = to_float32(np.frombuffer(halves, "<f2")).reshape(len(ids), -1)
-        part = self._rows[start : start + len(ids)]
-        part.ids[:], part.scales[:] = ids, np.maximum(np.abs(added).max(axis=1), 1e-9) / 127
-        part.codes[:] = np.rint(added / part.scales[:, None])
+                self._rows, self._size = self._rows.copy(remaining, len(remaining)), len(remaining)

@@ -1,10 +1,10 @@
-"""Format 5: statements, UTC offsets, languages, and indexes of names, facts' terms and pinned records.
+"""Format 5: statements, UTC offsets, languages, blocks, and indexes of names, facts' terms and pinned records.
 
 Episodes are read again.
 """
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Integer, Text, column, false, text
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Text, column, false, text
 
 from erstwhile.store.migrations.ddl import index, table
 
@@ -52,6 +52,8 @@ def upgrade() -> None:
     table("knowledge_terms", ["position", "term"], {"position": BigInteger, "term": BigInteger}, rowid=False)
     index("knowledge_terms_by_term", "term", "position")
     connection = op.get_bind()
+    if connection.dialect.name == "sqlite":
+        table("search_blocks", ["kind", "last"], {"kind": Text, "last": BigInteger, "data": LargeBinary})
     for workspace in connection.scalars(text("SELECT workspace FROM workspaces")).all():
         connection.execute(_QUEUE_MESSAGES, {"ws": workspace})
         connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
