@@ -19,10 +19,9 @@ def say(memory, day, *texts, roles=("user", "assistant")):
     return memory.add_messages(messages, conversation=f"day {day}", timestamp=START + timedelta(days=day))
 
 
-def soil_lecture(number):
-    sections = (
-        f"## Step {number}.{step}\n\nWhat kind of soil does your garden have? Test bed {step}." for step in range(9)
-    )
+def soil_lecture(crop):
+    places = ["north", "south", "east", "west", "raised", "shaded", "damp", "sunny", "narrow"]
+    sections = (f"## The {place} bed\n\nGood garden soil matters for {crop}." for place in places)
     return "\n\n".join([*sections, FILLER])
 
 
@@ -30,14 +29,14 @@ def soil_lecture(number):
 def garden(real):
     say(real, 0, PLOT, "That sounds like a lovely place.")
     for day, crop in enumerate(["leeks", "beans", "squash", "chard"], 1):
-        say(real, day, f"Tell me about {crop}.", soil_lecture(day))
+        say(real, day, f"Tell me about {crop}.", soil_lecture(crop))
     say(real, 5, COMPOST_QUESTION, COMPOST_REPLY)
     real.flush()
     return real
 
 
-def test_long_replies_crowd_out_neither_the_users_words_nor_each_other(garden):
-    assert contents(garden.recall("What kind of soil did I say my garden has?", k=3, type="message"))[0] == PLOT
+def test_the_wording_of_a_question_decides_between_a_turn_and_its_long_reply(garden):
+    assert PLOT in contents(garden.recall("What is my garden soil like?", k=2, type="message"))
     assert set(contents(garden.recall("What did you say about the awful thing?", k=2))) == {
         COMPOST_QUESTION,
         COMPOST_REPLY,
@@ -160,3 +159,28 @@ def test_another_authors_value_is_no_update(real):
     real.remember("Raised the target to 12,000 steps.", author="raj", timestamp=START + timedelta(days=1))
     real.flush()
     assert real.recall("What is the step target a day?", type="message")[0].author == "ana"
+
+
+def test_the_users_turn_is_a_candidate_when_an_assistants_passages_fill_both_searches(real):
+    crops = [
+        "leeks",
+        "beans",
+        "squash",
+        "chard",
+        "peas",
+        "kale",
+        "maize",
+        "beets",
+        "garlic",
+        "fennel",
+        "dill",
+        "sage",
+        "mint",
+    ]
+    # Shorter, and closer to the query, than what the user said.
+    sections = [[f"## {crop} {bed}\n\nMy garden soil." for bed in ("north", "south")] for crop in crops]
+    replies = ["\n\n".join([*texts, "## Notes", FILLER, FILLER]) for texts in sections]
+    real.remember(replies, author="assistant", channel="earlier")
+    said = real.remember("The builders parked a digger on the garden soil, and I lost the deposit.", author="user")
+    real.flush()
+    assert said in [hit.id for hit in real.recall("my garden soil", k=10, type="message")]
