@@ -306,6 +306,7 @@ def test_a_reworded_instruction_adds_a_source_and_another_instruction_is_kept(me
 @pytest.mark.parametrize(
     ("old", "new"),
     [
+        ("My budget for the wedding flowers is $800.", "Desk 12 now costs $40 a day."),
         ("I enjoy cycling.", "I don't cycle in the rain any more."),
         ("My phone runs Android.", "My tablet is on iOS now."),
     ],

@@ -47,7 +47,8 @@ _MIN_SHARED_TERMS = 2
 _MAX_PINNED = 50
 _MAX_TOOL_LESSONS = 200
 _MAX_CAUGHT_UP = 8
-_CATCH_UP_SECONDS = 1.0
+# A statement may be an allergy, so it is worth a longer wait than a vector.
+_CATCH_UP_SECONDS = {"profile": 5.0, "embed": 1.0}
 _FIX_REASON = "fix for the last call's error"
 _RECALLED_TYPES = ["fact", *get_args(EpisodeType)]
 
@@ -145,7 +146,7 @@ class Sources:
             waiting = {kind: jobs.latest_in_scope(tx, kind, search.scopes.name, _MAX_CAUGHT_UP) for kind in kinds}
         with suppress(UnavailableError):
             for kind, positions in waiting.items():
-                deadline = time.monotonic() + _CATCH_UP_SECONDS
+                deadline = time.monotonic() + _CATCH_UP_SECONDS[kind]
                 for position in positions:
                     self.worker.finish(search.workspace, kind, position, deadline)
 

@@ -96,9 +96,13 @@ def relate(old: Reading, similarity: float, new: Reading, *, rank: int) -> Relat
 
 
 def _narrows_or_differs(old: Reading, new: Reading) -> bool:
-    """Whether the new sentence is about one occasion of the old one, or about another of the speaker's things."""
+    """Whether the new sentence is about one occasion of the old one, or about another thing."""
     if has("occasion_limit", new.text) and not has("occasion_limit", old.text):
         return new.is_negative
+    # Two amounts share a topic, whatever they are the price of.
+    names_other = set(old.terms).isdisjoint(new.terms) and len(new.terms) > 2 and not has("first_person", new.text)
+    if names_other and _has_new_number(old, new):
+        return True
     things = [pattern(r"^my (?:new )?([\w-]+) (?:is|runs|has|uses|eats)\b").search(side.text) for side in (old, new)]
     return bool(things[0] and things[1] and things[0][1] != things[1][1] and not new.replaces)
 
