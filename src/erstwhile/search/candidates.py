@@ -1,8 +1,10 @@
 """Candidate retrieval: collecting the hundred or so passages to rank."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, tzinfo
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +32,7 @@ _COSINE_WEIGHT = 1.5
 _CROWDING_SHARE = 0.25
 _MAX_CANDIDATES = 50_000
 _MAX_TERMS = 48
+_PASSAGE = itemgetter(0)
 _MAX_DATE_SPANS = 3
 
 
@@ -52,14 +55,14 @@ class Pool:
     roles: Roles = field(default_factory=Roles)
 
     def add(self, rows: list[tuple[Passage, Vector | None]]) -> None:
-        self.passages.update((passage.id, (passage, vector)) for passage, vector in rows)
-        self.roles.add([passage for passage, _ in rows])
+        self.passages.update({row[0].id: row for row in rows})
+        self.roles.add(map(_PASSAGE, rows))
 
     def fetch(self, tx: Transaction, ids: list[int]) -> None:
         self.add(passages.with_vectors(tx, [id for id in dict.fromkeys(ids) if id not in self.passages]))
 
     def __iter__(self) -> Iterator[Passage]:
-        return iter([passage for passage, _ in self.passages.values()])
+        return map(_PASSAGE, [*self.passages.values()])
 
 
 def cosines(vectors: Sequence[Vector | None], query: Vector | None) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
@@ -201,10 +204,11 @@ def _turns_to_expand(pool: Pool, question: ParsedQuery, vector: Vector | None, l
         if row[0].slot and not (row[0].position in pool.roles.assistant and row[0].stop > SHORT_REPLY)
     ]
     total_weight = sum(question.weights.values()) or 1
-    shares = [(term, question.weights[term] / total_weight) for term in question.known]
-    covered = [sum([share for term, share in shares if term in turn.terms]) for turn, _ in turns]
+    shares = {term: question.weights[term] / total_weight for term in question.known}
+    known = frozenset(shares)
+    covered = [math.fsum(map(shares.__getitem__, known.intersection(turn.terms))) for turn, _ in turns]
     scores = _COSINE_WEIGHT * cosines([turn_vector for _, turn_vector in turns], vector)[1] + covered
-    return [turns[row][0].id for row in np.argsort(-scores, kind="stable")[:limit]]
+    return [turns[row][0].id for row in (-scores).argsort(kind="stable")[:limit].tolist()]
 
 
 def _slots_around(pool: Pool, ids: Iterable[int]) -> set[int]:

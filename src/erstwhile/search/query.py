@@ -71,7 +71,8 @@ def parse_query(tx: Transaction, query: str, now: datetime) -> ParsedQuery:
     query = query[:_MAX_CHARACTERS]
     terms = query_terms(query)[:_MAX_TERMS]
     words = [word for word in _WORD.finditer(query) if _may_be_a_name(word)][:_MAX_NAME_WORDS]
-    lookup_terms = {*terms, *(marker(word["name"]) for word in words for marker in (author_marker, name_part_marker))}
+    lookup_terms = {*terms, *(author_marker(word["name"]) for word in words)}
+    lookup_terms |= {name_part_marker(word["name"]) for word in words if _is_marked(word)}
     counts = tx.store.frequencies(tx, sorted(lookup_terms)) if lookup_terms else {}
     named = _authors(words, counts)
     topic = query
@@ -110,13 +111,18 @@ def _may_be_a_name(word: re.Match[str]) -> bool:
     return fold(word["name"]) not in STOP_WORDS or (word["name"].istitle() and word.start() > 0)
 
 
+def _is_marked(word: re.Match[str]) -> bool:
+    return bool(word["name"][0].isupper() or word["at"] or word["possessive"])
+
+
 def _authors(words: list[re.Match[str]], counts: dict[str, int]) -> list[tuple[int, int, Author]]:
     """Each author that the query names, with where the name starts and ends."""
     authors: list[tuple[int, int, Author]] = []
     for word in words:
-        name = word["name"]
+        name, is_marked = word["name"], _is_marked(word)
+        if not (is_marked or author_marker(name) in counts):
+            continue
         whole, part, terms = author_marker(name), name_part_marker(name), frozenset(index_terms(name))
-        is_marked = name[0].isupper() or word["at"] or word["possessive"]
         # An agent may be called "deploy". A lower-case name that mostly occurs as an ordinary word is not an author.
         is_whole = whole in counts and (is_marked or min(counts.get(term, 0) for term in terms) <= 3 * counts[whole])
         markers = frozenset([whole] * bool(is_whole) + [part] * bool(part in counts and is_marked))

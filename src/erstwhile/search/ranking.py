@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ from erstwhile.types.search import TURN_BITS
 
 # The credit for a query term that occurs this many turns before or after the passage.
 _OFFSETS, _CREDIT = np.array([-2, -1, 0, 1, 2]), np.array([0.6, 0.8, 1.0, 0.6, 0.4])
+_PREVIOUS = _OFFSETS.tolist().index(-1)
 # A conversation without pauses is divided into sessions of this many turns.
 _SESSION_TURNS = 50
 _LONG_TURN = 60
@@ -80,10 +82,14 @@ def compute_features(
     passages = [passage for passage, _ in candidates]
     traits = [passage.traits for passage in passages]
     terms = question.known
+    columns = {term: column for column, term in enumerate(terms)}
     shares = np.array([question.weights[term] for term in terms]) / (sum(question.weights.values()) or 1)
 
     def count_terms(lists: Iterable[Sequence[str]]) -> Values:
-        cells = [passage_terms.count(term) for passage_terms in lists for term in terms]
+        cells, wanted = [0.0] * (len(passages) * len(terms)), frozenset(terms)
+        for row, passage_terms in enumerate(lists):
+            for term in wanted.intersection(passage_terms):
+                cells[row * len(terms) + columns[term]] = passage_terms.count(term)
         return np.array(cells, float).reshape(len(passages), len(terms))
 
     counts = count_terms([passage.terms for passage in passages])
@@ -102,7 +108,7 @@ def compute_features(
     is_reply = np.array([trait.get("reply", False) for trait in traits])
     share_of = dict(zip(terms, shares.tolist(), strict=True))
     asked = np.array(
-        [sum([share_of.get(term, 0) for term in trait["asked"]]) if "asked" in trait else 0 for trait in traits], float
+        [sum(map(share_of.get, trait["asked"], repeat(0))) if "asked" in trait else 0 for trait in traits], float
     )
     days = np.array([trait["day"] for trait in traits])
     spans = day_spans(question, set(days.tolist()))
@@ -191,7 +197,7 @@ class _Neighbours:
         return shifted
 
     def previous(self, values: Values) -> Values:
-        shifted: Values = self.window(values)[_OFFSETS == -1][0]
+        shifted: Values = values[self._rows[_PREVIOUS]] * self._exists[_PREVIOUS]
         return shifted
 
     def session_max(self, values: Values) -> Values:
@@ -296,7 +302,7 @@ class Scorer:
 
 def best_first(ranked: Sequence[ScoredEpisode]) -> list[ScoredEpisode]:
     """Best first. Ties go to the newer episode."""
-    return sorted(ranked, key=lambda hit: (-round(hit.total, 6), -hit.passage.position))
+    return sorted(ranked, key=lambda hit: (-round(hit.total * 1e6), -hit.passage.position))
 
 
 def reranker_passages(ranked: Sequence[ScoredEpisode], pool: Pool) -> list[list[Passage]]:

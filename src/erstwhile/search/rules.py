@@ -234,7 +234,7 @@ class Duplicates:
             subject = self._wording(hit.passage) - _NOT_OF_SUBJECT
             if len(subject) >= _MIN_SUBJECT_TERMS:
                 # A query that names the date or the author of one hit is asking for that hit.
-                named = round(hit.points.get("time", 0), 1), round(hit.points.get("author", 0), 1)
+                named = round(10 * hit.points.get("time", 0)), round(10 * hit.points.get("author", 0))
                 groups[subject, *hit.has_term, *named].append(hit)
         for group in (group for group in groups.values() if len(group) > 1):
             totals = sorted((hit.total for hit in group), reverse=True)
