@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -10,7 +11,7 @@ from statistics import median
 
 from benchmarks import targets
 from benchmarks.corpus import Corpus
-from benchmarks.peers.processes import PEERS, Launcher, Process
+from benchmarks.peers.processes import Launcher, Process
 from benchmarks.peers.systems import K, Turns
 from erstwhile.config import EmbedderConfig
 from erstwhile.providers.onnx import OnnxEmbedder
@@ -20,6 +21,7 @@ _BATCH = 1000
 _BULK, _BULK_ROUNDS = 2000, 3
 _WARM_UP, _QUERIES, _A_TURN = 20, 200, 20
 _STARTS = 5
+_TIMES_FASTER = {"mem0": 10, "LangGraph": 3}
 
 
 def _add(process: Process, turns: Turns) -> float:
@@ -66,8 +68,8 @@ def _search(process: Process, query: str) -> float:
     return seconds
 
 
-def recall(launcher: Launcher, corpus: Corpus) -> None:
-    stores = {name: _filled(launcher, corpus, name) for name in ("Erstwhile", *PEERS)}
+def recall(launcher: Launcher, corpus: Corpus, peers: Sequence[str]) -> None:
+    stores = {name: _filled(launcher, corpus, name) for name in ("Erstwhile", *peers)}
     questions = corpus.questions(_WARM_UP + _QUERIES)
     times: dict[str, list[float]] = {name: [] for name in stores}
     with ExitStack() as stack:
@@ -75,11 +77,13 @@ def recall(launcher: Launcher, corpus: Corpus) -> None:
         for start in range(0, len(questions), _A_TURN):
             for name, process in processes.items():
                 times[name] += [1000 * _search(process, query) for query in questions[start : start + _A_TURN]]
-    ours, mem0, langgraph, chroma = (median(own[_WARM_UP:]) for own in times.values())
+    ours, *others = (median(own[_WARM_UP:]) for own in times.values())
     work, own = f"Recall p50 at {SIZE:,}", f"{ours:.1f} ms"
-    targets.row(f"{work}, times faster", own, f"mem0 {mem0:.1f} ms", mem0 / ours, least=10)
-    targets.row(f"{work}, times faster", own, f"LangGraph {langgraph:.1f} ms", langgraph / ours, least=3)
-    targets.row(f"{work}, times slower", own, f"Chroma {chroma:.1f} ms", ours / chroma, most=1)
+    for name, other in zip(peers, others, strict=True):
+        if name in _TIMES_FASTER:
+            targets.row(f"{work}, times faster", own, f"{name} {other:.1f} ms", other / ours, least=_TIMES_FASTER[name])
+        else:
+            targets.row(f"{work}, times slower", own, f"{name} {other:.1f} ms", ours / other, most=1)
 
 
 def cold_start(launcher: Launcher, corpus: Corpus) -> None:

@@ -48,7 +48,6 @@ class Launcher:
     def __post_init__(self) -> None:
         hf_hub_download(EmbedderConfig().model, "onnx/model_quantized.onnx")
         self._model = Path(hf_hub_download(EmbedderConfig().model, "tokenizer.json")).parent
-        self._pythons = {"Erstwhile": sys.executable} | {name: self._install(name) for name in PEERS}
 
     def _install(self, name: str) -> str:
         home = self.folder / "environments" / name
@@ -63,7 +62,8 @@ class Launcher:
     @contextmanager
     def start(self, name: str, store: Path) -> Iterator[Process]:
         store.mkdir(parents=True, exist_ok=True)
-        command = [self._pythons[name], "-m", "benchmarks.peers.systems", name, store, self._model, str(self.threads)]
+        python = self._install(name) if name in PEERS else sys.executable
+        command = [python, "-m", "benchmarks.peers.systems", name, store, self._model, str(self.threads)]
         environment = os.environ | _QUIET | {"MEM0_DIR": str(self.folder / "mem0-home")}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         pipe = subprocess.PIPE
