@@ -76,7 +76,7 @@ class Shell:
             return subprocess.check_output([*program, *words[1:]], input=input, text=True, timeout=200)
         if words[1] in _NEED_A_PROCESS or " ".join(words[1:3]) in _NEED_A_PROCESS:
             done = run(*words[1:], input=input)
-            assert "erstwhile hook:" not in done.stderr
+            assert "erstwhile hook:" not in done.stderr, done.stderr
             return done.stdout
         result = CliRunner().invoke(app, words[1:], input, catch_exceptions=False)
         assert result.exit_code == 0, result.output
