@@ -1,4 +1,4 @@
-from erstwhile.enrichment.worker import GIL_SHARE, MAX_BURST_SECONDS, Bursts
+from erstwhile.enrichment.worker import BACKGROUND_SHARE, MAX_BURST_SECONDS, Bursts
 
 
 def test_a_burst_has_priority_until_it_pauses_or_reaches_its_limit():
@@ -31,15 +31,15 @@ def test_work_that_holds_the_gil_takes_turns_with_continuous_writes():
 
     write_for(MAX_BURST_SECONDS)
     assert not bursts.has_priority()
-    bursts.charge(GIL_SHARE)
-    write_for(0.9 * (1 - GIL_SHARE))
+    bursts.charge(BACKGROUND_SHARE)
+    write_for(0.9 * (1 - BACKGROUND_SHARE))
     assert bursts.has_priority()
-    assert not bursts.has_priority(needs_gil=False)
-    write_for(0.2 * (1 - GIL_SHARE))
+    assert not bursts.has_priority(takes_turns=False)
+    write_for(0.2 * (1 - BACKGROUND_SHARE))
     assert not bursts.has_priority()
 
     # Writers that leave gaps don't need a turn.
-    bursts.charge(GIL_SHARE)
+    bursts.charge(BACKGROUND_SHARE)
     assert bursts.has_priority()
     now += 0.01
     assert not bursts.has_priority()

@@ -235,8 +235,10 @@ _EXIT_TIMEOUT = 3.0
 _QUIET_SECONDS = 0.05
 # A longer burst shares the process with enrichment, so that the backlog stays bounded.
 MAX_BURST_SECONDS = 5.0
-# From then on, work that holds the GIL gets this share of the time, unless the writers leave it more.
-GIL_SHARE = 0.2
+# From then on, work that competes with the writers gets this share of the time, unless the writers leave it more.
+BACKGROUND_SHARE = 0.2
+# A thread that runs for this share of the time has a core to itself.
+_OWN_CORE_SHARE = 0.7
 # Writes that are closer together than this leave no time for other work.
 _GAP_SECONDS = 0.002
 
@@ -271,17 +273,17 @@ class Bursts:
         """Whether writes follow each other without a gap."""
         return self._is_active(_GAP_SECONDS)
 
-    def has_priority(self, *, needs_gil: bool = True) -> bool:
+    def has_priority(self, *, takes_turns: bool = True) -> bool:
         """Whether background work should wait."""
         now = self._clock()
         is_new = self._is_active() and now - self._began < MAX_BURST_SECONDS
-        return is_new or (needs_gil and now < self._paused_until and self.is_continuous())
+        return is_new or (takes_turns and now < self._paused_until and self.is_continuous())
 
     def charge(self, seconds: float) -> None:
-        """Gives the writers their turn after background work has held the GIL for this long."""
+        """Gives the writers their turn after background work has competed with them for this long."""
         if self._is_active():
             now = self._clock()
-            pause = max(self._paused_until - now, 0) + seconds * (1 / GIL_SHARE - 1)
+            pause = max(self._paused_until - now, 0) + seconds * (1 / BACKGROUND_SHARE - 1)
             self._paused_until = now + min(pause, MAX_BURST_SECONDS)
 
 
@@ -298,7 +300,7 @@ class BackgroundThread:
         needs_gil: bool = True,
     ) -> None:
         """`step` does some work and returns whether more may be waiting. The thread pauses during `bursts`."""
-        self._needs_gil = needs_gil
+        self._needs_gil = self._takes_turns = needs_gil
         self._bursts = bursts or Bursts()
         self._worker = worker
         self._step = step
@@ -342,16 +344,19 @@ class BackgroundThread:
         atexit.unregister(self._at_exit)
 
     def _step_beside_writers(self) -> bool:
-        began = time.thread_time()
+        began, cpu_began = time.monotonic(), time.thread_time()
         with sparing_a_core(self._bursts.is_continuous):
             has_more = self._step()
-        if self._needs_gil:
-            self._bursts.charge(time.thread_time() - began)
+        used = time.thread_time() - cpu_began
+        # A model that had no core to itself was competing with the writers for theirs.
+        self._takes_turns = self._needs_gil or used < _OWN_CORE_SHARE * (time.monotonic() - began)
+        if self._takes_turns:
+            self._bursts.charge(used)
         return has_more
 
     def _wait_for_writers(self) -> bool:
         """Waits for a burst of writes to end. Returns False if the thread was stopped."""
-        while self._bursts.has_priority(needs_gil=self._needs_gil) and not self._stopped.wait(_BATCHING_SECONDS):
+        while self._bursts.has_priority(takes_turns=self._takes_turns) and not self._stopped.wait(_BATCHING_SECONDS):
             pass
         return not self._stopped.is_set()
 
