@@ -31,6 +31,16 @@ def test_remember_recall_get_list_and_forget():
 
 
 @sqlite_only
+def test_recall_prints_the_whole_matching_passage_and_the_speakers_time():
+    steps = "".join(f"Step {number} of the glaze firing.\n" for number in range(8))
+    text = f"{steps}Cool the glaze at 80 degrees.\n\n" + "Sweep the studio floor every evening. " * 60
+    run("remember", "-", "--timestamp", "2026-04-10T07:00+10:00", input=text)
+    shown = run("recall", "glaze degrees").stdout
+    assert "80 degrees" in shown
+    assert "2026-04-10 07:00+10:00" in shown
+
+
+@sqlite_only
 def test_a_command_says_when_it_replaced_private_text():
     assert "note: The text inside <private>" in run("remember", "Gate <private>4471</private> opens.").stderr
     assert "warning: A <private> tag was never closed" in run("remember", "Gate <private> 4471").stderr

@@ -95,6 +95,8 @@ def test_a_request_finds_the_instruction_that_applies_to_it(real):
 
 # A question, the message that first answered it, and a later message.
 UPDATES = [
+    ("How long is the hedge?", "The hedge will be 14 metres long.", "We shortened the hedge to 9 metres."),
+    ("How many chairs am I renting?", "I'm renting 30 chairs.", "Make that 36 chairs, I forgot the band."),
     (
         "What is my budget for the kitchen renovation?",
         "My budget for the kitchen renovation is $9,000.",

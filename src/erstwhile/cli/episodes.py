@@ -84,8 +84,8 @@ def recall(
 
         echo(rendering.interpretation(hits.interpretation))
     for number, hit in enumerate(hits, 1):
-        shown = hit.model_copy(update={"content": hit.passage or hit.content})
-        show_record(shown, f"{number}. {hit.score:.2f}  ", hit.heading if hit.excerpt or hit.passage else None)
+        heading = hit.heading if hit.excerpt or hit.passage else None
+        show_record(hit, f"{number}. {hit.score:.2f}  ", heading, hit.passage)
     if hits.omitted:
         echo(f"{counted(hits.omitted, 'hit')} left out to fit --max-tokens.")
     elif not hits:

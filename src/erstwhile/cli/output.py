@@ -60,15 +60,22 @@ def print_json(value: object) -> None:
     echo(json.dumps(value, ensure_ascii=False, default=lambda model: model.model_dump(mode="json")))
 
 
-def show_record(record: "Episode | Hit", prefix: str = "", heading: str | None = None) -> None:
-    """Prints a record's type, time, author and id, then the start of its text."""
+def show_record(
+    record: "Episode | Hit", prefix: str = "", heading: str | None = None, passage: str | None = None
+) -> None:
+    """Prints a record's type, time, author and id, then the matching passage or the start of its text."""
+    from erstwhile.text.times import in_offset
+
     commit = str(record.metadata.get("commit", ""))[:10]
-    header = [record.type, f"{record.timestamp:%Y-%m-%d %H:%M}", record.author, record.metadata.get("path"), commit]
+    time = in_offset(record.timestamp, record.utc_offset).isoformat(" ", "minutes").removesuffix("+00:00")
+    header = [record.type, time, record.author, record.metadata.get("path"), commit]
     header += [f"({status})" if (status := getattr(record, "status", None)) not in (None, "active") else None]
     echo(prefix + "  ".join(" ".join(str(part).split()) for part in [*header, record.id] if part))
-    text = "\n".join(filter(None, [heading and f"[{heading}]", record.content[: _PREVIEW_LINES * _PREVIEW_WIDTH * 2]]))
+    body = passage or record.content[: _PREVIEW_LINES * _PREVIEW_WIDTH * 2]
+    text = "\n".join(filter(None, [heading and f"[{heading}]", body]))
     lines = [piece for line in text.splitlines() for piece in textwrap.wrap(line, _PREVIEW_WIDTH)]
-    for line in [*lines[:_PREVIEW_LINES], *["…"] * (len(lines) > _PREVIEW_LINES)]:
+    shown = lines if passage else lines[:_PREVIEW_LINES]
+    for line in [*shown, *["…"] * (len(lines) > len(shown))]:
         echo(f"    {line}")
 
 

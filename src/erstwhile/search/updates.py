@@ -30,12 +30,14 @@ _TIE_BREAK = 1e-3
 # A value's context is this many content words on each side, within its sentence.
 _CONTEXT_WORDS, _CONTEXT_CHARACTERS = 4, 100
 _MIN_SHARED_TERMS = 2
+_MAX_TERSE_TERMS = 12
 _MIN_CONTEXT_SHARE = 0.5
 _SAME_SUBJECT_OVERLAP = 0.75
 # An update's strength is the share of the query's terms that it has in common with the first message, plus that share
 # for the two values' contexts. A word of change adds to it. Without one, it is less if the old value has one.
 _MIN_STRENGTH, _CHANGE_STRENGTH, _DOUBT = 1.2, 0.75, 0.4
 
+_AMENDS = re.compile(r"(?i)(?:\w+,? )?make (?:that|it)\b")
 _ASKS_FOR_VALUE = re.compile(r"(?i)^\W*(?:\w+,? )?(?:what|when|which|how (?:many|much|long|often|far|old|big|high))\b")
 _ASKS_FOR_OTHER = re.compile(
     r"(?i)\b(?:was|were|had|originally|initially|first|used to|before|between|when did|in total|altogether"
@@ -155,15 +157,23 @@ def _is_on_same_subject(first: ScoredEpisode, other: ScoredEpisode, question: Pa
         return False
     shared = _terms(first, question) & _terms(other, question)
     missing = _terms(first, question) - shared
-    if not shared or (missing and len(shared) < _MIN_SHARED_TERMS):
+    slots = {slot for term, slot in _qualifiers(first.passage.terms, shared) if term in missing}
+    if not shared or (
+        missing and len(shared) < _MIN_SHARED_TERMS and (slots or len(missing) > 1 or not _is_terse_change(other))
+    ):
         return False
     # "Room 12" is not "room 14".
     if not all(map(str.isalpha, missing)):
         return False
     # "The staging database" and "the production database" are two subjects.
-    slots = {slot for term, slot in _qualifiers(first.passage.terms, shared) if term in missing}
     known = {*first.passage.terms, *question.weights, *_CHANGE_TERMS}
     return not any(slot in slots and term not in known for term, slot in _qualifiers(other.passage.terms, shared))
+
+
+def _is_terse_change(hit: ScoredEpisode) -> bool:
+    """Such a message may name its subject in one word."""
+    terms = hit.passage.terms[: hit.passage.traits["body"]]
+    return len(terms) <= _MAX_TERSE_TERMS and bool(_CHANGE_TERMS.intersection(terms) or _AMENDS.match(" ".join(terms)))
 
 
 def _qualifiers(terms: Sequence[str], heads: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -194,7 +204,7 @@ def _values(text: str, question: ParsedQuery) -> Iterator[_Value]:
                 match[kind].lower(),
                 after[0] if has_unit else None,
                 frozenset(near.intersection(question.weights)),
-                not _CHANGE_TERMS.isdisjoint(near - question.weights.keys()),
+                not _CHANGE_TERMS.isdisjoint(near - question.weights.keys()) or bool(_AMENDS.match(sentence)),
             )
 
 
