@@ -227,6 +227,13 @@ def test_a_terse_change_that_leaves_out_a_name_contests_the_fact(keywords_only):
     assert states(keywords_only)["The SMTP retry limit is 5 attempts"] == "contested"
 
 
+@sqlite_only
+def test_a_remark_that_addresses_someone_repeats_nothing_about_them(keywords_only):
+    say(keywords_only, "I'm enjoying my new job.", 1, author="Petra")
+    say(keywords_only, "Enjoy your family time, Petra!", 2, author="Omar")
+    assert keywords_only.facts() == []
+
+
 def test_an_upgraded_store_gains_facts_and_keeps_what_users_did_to_its_own(memory, clock, address):
     for text in ("Nadia owns the glaze library.", "Theo owns the kiln log.", "Ines owns the clay orders."):
         say(memory, text, 1, 2)

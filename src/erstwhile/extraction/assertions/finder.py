@@ -22,6 +22,7 @@ _SUBORDINATE = re.compile(r"(?:(?:back |remember )?when|back in|whenever|once(?!
 _SETTING = re.compile(
     r"(?:in|on|for|at|every|each|once|twice|with|under|during|before|after|without)\b(?![-'])", re.IGNORECASE
 )
+_ADDRESSEE = re.compile(r", [A-Z][a-z]+[.!]*$")
 _NOT_PROSE = re.compile(rf"[{GAP}|{{}}\[\]\"“”…]|\.\.\.|<!--| = |\s{{3}}")
 _PRONOUNS = GRAMMAR["pronouns"] - {"all", "we", "i", "there", "you", "us", "everything"} | {"that"}
 _HEDGES = GRAMMAR["doubts"] - {"claims"} | GRAMMAR["conditions"]
@@ -84,7 +85,8 @@ def find_assertions(prose: str) -> Iterator[Assertion]:
 def find_remarks(prose: str) -> Iterator[str]:
     """The plain declarative sentences. One that is no assertion can still repeat an assertion in looser words."""
     for sentence in sentences(prose):
-        text = _without_lead_in(sentence.replace("`", ""))
+        # The name of the person addressed would pass for the subject of a fact about them.
+        text = _ADDRESSEE.sub("", _without_lead_in(sentence.replace("`", "")))
         is_prose = 0 < len(text) <= MAX_ASSERTION_LENGTH and not _NOT_PROSE.search(text) and "?" not in text
         if is_prose and _HEDGES.isdisjoint(_WORDS.findall(plain(text))) and not has("not_declared", plain(text)):
             yield _as_sentence(text)
