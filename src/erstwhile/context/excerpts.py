@@ -11,7 +11,7 @@ from erstwhile.extraction.assertions.decisions import outcome_of
 from erstwhile.extraction.layout import unwrapped
 from erstwhile.extraction.own_words import own_paragraphs, split_sentences
 from erstwhile.extraction.phrases import has, plain
-from erstwhile.extraction.readings import asked_terms, key_terms, read
+from erstwhile.extraction.readings import asked_terms, asks_for_record, key_terms, read
 from erstwhile.extraction.speakers import is_from_coding_agent, is_user_turn, role_of
 from erstwhile.extraction.statements import without_request
 from erstwhile.extraction.tokens import GAP, without_code_blocks
@@ -68,10 +68,6 @@ class Excerpts:
         return self._refers_back and not {"you", "your", "we"}.isdisjoint(plain(self.task).split())
 
     @cached_property
-    def _asks_for_record(self) -> bool:
-        return has("asks_for_record", plain(self.task)) and not has("asks_for_suggestions", plain(self.task))
-
-    @cached_property
     def _closed(self) -> list[KnowledgeEntry]:
         closed = statements.visible(self.tx, status="superseded")
         return [entry for entry in closed if entry.periods]
@@ -106,7 +102,7 @@ class Excerpts:
                 seen |= names
                 count += 1
                 yield replace(item, is_strong=hit.score >= _STRONG_SCORE and is_wanted)
-        if self._asks_for_record:
+        if asks_for_record(plain(self.task)):
             yield from self._replies([entries[hit.id] for hit in hits[:_MAX_ANSWERED] if hit.id in texts], seen)
 
     def _replies(self, requests: Sequence[LogEntry], seen: set[str]) -> Iterator[Item]:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from erstwhile.context.brief import Item
 from erstwhile.extraction.phrases import has, plain, topics
-from erstwhile.extraction.readings import asked_terms, read
+from erstwhile.extraction.readings import asked_terms, asks_for_record, read
 from erstwhile.knowledge.facts import statements
 from erstwhile.knowledge.reconciliation.statements import rival_values
 from erstwhile.search.candidates import cosines
@@ -48,8 +48,7 @@ class Task:
 
     @property
     def asks_for_record(self) -> bool:
-        text = plain(self.text[:_REQUEST_LENGTH])
-        return has("asks_for_record", text) and not has("asks_for_suggestions", text)
+        return asks_for_record(plain(self.text[:_REQUEST_LENGTH]))
 
 
 def statement_items(

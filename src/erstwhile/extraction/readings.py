@@ -45,6 +45,11 @@ class Reading:
         return self.ended is not None or self.retracts or self.replaces or self.is_recent
 
 
+def asks_for_record(plain_text: str) -> bool:
+    """Whether a task asks what happened or what is the case, and not for suggestions."""
+    return has("asks_for_record", plain_text) and not has("asks_for_suggestions", plain_text)
+
+
 def asked_terms(task: str) -> set[str]:
     """The key terms of a task, without the stop words of its language if that is not English."""
     return set(key_terms(task)) - {term[:_STEM_LENGTH] for term in function_words(task)}

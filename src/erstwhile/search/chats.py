@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from erstwhile.extraction.phrases import has, plain
+from erstwhile.extraction.phrases import plain
+from erstwhile.extraction.readings import asks_for_record
 from erstwhile.extraction.speakers import ROLES
 from erstwhile.store.base import Passage
 from erstwhile.text.terms import author_marker
@@ -77,7 +78,7 @@ class Wording:
     def of(cls, query: str) -> "Wording":
         text = plain(query[:_MAX_WORDING_CHARACTERS])
         reply, overview = bool(_ASKS_FOR_REPLY.search(text)), bool(_ASKS_FOR_OVERVIEW.search(text))
-        is_request = not overview and (has("asks_for_suggestions", text) or not has("asks_for_record", text))
+        is_request = not (overview or asks_for_record(text))
         return cls(reply, overview, bool(_ABOUT_SELF.search(text)) and not (reply or overview), is_request)
 
 

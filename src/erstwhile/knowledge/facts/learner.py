@@ -84,16 +84,15 @@ class Learner:
             if target := self._last_remark(current):
                 statements.close(self.uow, target, self.add(sentence.text, "denial"), self.moment)
             return
-        is_remark = not (sentence.kind or read(sentence.text).retracts or is_from_coding_agent(self.turn.entry))
-        if is_remark and has("not_an_update", read(sentence.text).text):
+        reading, previous = read(sentence.text), self.turn.previous
+        is_remark = not (sentence.kind or reading.retracts or is_from_coding_agent(self.turn.entry))
+        if is_remark and has("not_an_update", reading.text):
             self._note_hedged_update(sentence.text, current)
             return
-        if is_remark and self.turn.previous and has("amends_last", read(sentence.text).text):
+        is_amendment = is_remark and previous and has("amends_last", reading.text)
+        if is_amendment and not (reading.topics or has("first_person", reading.text)):
             # "Actually, make that 150" is about the last messages, and no other statement.
-            is_bare = not (read(sentence.text).topics or has("first_person", read(sentence.text).text))
-            current = [
-                entry for entry in current if not is_bare or any(entry.text in text for text in self.turn.previous)
-            ]
+            current = [entry for entry in current if any(entry.text in text for text in previous)]
         compared, outcome = self.compare(sentence.text, current)
         closed, related = ([compared[index] for index in indexes] for indexes in (outcome.closes, outcome.related))
         if outcome.repeats is not None and sentence.kind:

@@ -161,13 +161,12 @@ class _Matcher:
         conflicts: list[tuple[_Known, bool]] = []
         if not (claim.sentence and (parsed := parse(claim.sentence))):
             return repeated, conflicts
-        terms = (
-            hashed(scope, (term.key for term in parsed.content))
-            if isinstance(claim, Remark)
-            else _terms(scope, parsed.frame)
-        )
-        if isinstance(claim, Remark) and len(terms) < _MIN_REMARK_TERMS:
-            return repeated, conflicts
+        if isinstance(claim, Remark):
+            terms = hashed(scope, (term.key for term in parsed.content))
+            if len(terms) < _MIN_REMARK_TERMS:
+                return repeated, conflicts
+        else:
+            terms = _terms(scope, parsed.frame)
         for rank, known in enumerate(self._load(self._index.nearest(terms))):
             if known.text is None or known.fact.scope != scope:
                 continue
