@@ -1,29 +1,24 @@
 """PostgreSQL: a GIN index for keywords, pgvector HNSW indexes for vectors, and sharding with Citus."""
 
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import ColumnElement, Connection, Float, bindparam, cast, create_engine, func, literal, select, text
+from sqlalchemy import Connection, create_engine, func, select, text
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.store import migrate
-from erstwhile.store.base import WORKSPACE, Passage, Store, Transaction, WorkspaceState
-from erstwhile.store.columns import HalfVector, PgHalfVector, Vector
+from erstwhile.store.base import Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.fair_lock import FairLock
-from erstwhile.store.filters import EVERYTHING, selected_passages
-from erstwhile.store.schema import metadata, passages, vectors, workspaces
-from erstwhile.text.terms import BM25_B, BM25_K1
-from erstwhile.types.filters import Selection
+from erstwhile.store.postgres import search
+from erstwhile.store.schema import metadata, workspaces
 
-# Up to this many passages, comparing with each is about as quick as the index, and exact.
-EXACT_UP_TO = 4000
 CONNECTION_WAIT_SECONDS = 30.0
 # How many writers a worker queues behind, so that a batch can gather. At the front of the queue, it would take the lock
 # twice for every write or two.
@@ -155,55 +150,9 @@ class PostgresStore(Store):
                 )
         self._widths.add(dimensions)
 
-    def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
-        counts = select(*(func.count().filter(passages.c.terms.op("@>")([term])) for term in terms))
-        row = tx.run(counts.where(passages.c.workspace == WORKSPACE, _holds_any(terms))).one()
-        return {term: count for term, count in zip(terms, row, strict=True) if count}
-
-    def matching(
-        self,
-        tx: Transaction,
-        weights: Mapping[str, float],
-        selection: Selection,
-        limit: int,
-        without: Collection[str] = (),
-    ) -> list[int]:
-        mean_length = tx.state.mean_length
-        damping = BM25_K1 * (1 - BM25_B) + BM25_K1 * BM25_B / mean_length * passages.c.length
-        # BM25's count / (count + damping), rearranged so that each term is counted once: the least loss is the best.
-        losses = [
-            literal(weight, Float) / (func.cardinality(func.array_positions(passages.c.terms, term)) + damping)
-            for term, weight in weights.items()
-        ]
-        every = select(passages.c.id).where(passages.c.workspace == WORKSPACE)
-        statement = (every if selection == EVERYTHING else selected_passages(selection)).where(_holds_any(weights))
-        if without:
-            statement = statement.where(~_holds_any(without))
-        order = (damping * sum(losses[1:], losses[0]), passages.c.id.desc())
-        return tx.scalars(statement.order_by(*order).limit(limit))
-
-    def nearest(
-        self, tx: Transaction, query: Vector, selection: Selection, limit: int, without: Collection[str] = ()
-    ) -> list[int]:
-        width = len(query)
-        statement = select(vectors.c.passage).where(vectors.c.workspace == WORKSPACE).limit(limit)
-        if selection != EVERYTHING or without:
-            same_passage = (passages.c.workspace == vectors.c.workspace, passages.c.id == vectors.c.passage)
-            selected = select(passages.c.id) if selection == EVERYTHING else selected_passages(selection)
-            if without:
-                selected = selected.where(~_holds_any(without))
-            statement = statement.where(selected.where(*same_passage).exists())
-        target = cast(bindparam("query", query, HalfVector), PgHalfVector(width))
-        if tx.state.passages > EXACT_UP_TO:
-            tx.connection.exec_driver_sql("SET LOCAL hnsw.iterative_scan = relaxed_order")
-            tx.connection.exec_driver_sql(f"SET LOCAL hnsw.ef_search = {min(max(2 * limit, 200), 1000)}")
-            indexed = statement.where(vectors.c.dimensions == literal(width, literal_execute=True))
-            distance = cast(vectors.c.embedding, PgHalfVector(width)).op("<#>")(target)
-            ids = tx.scalars(indexed.order_by(distance))
-            # The index gives up after so many rows, which a narrow filter can leave short.
-            if len(ids) == limit:
-                return ids
-        return tx.scalars(statement.order_by(vectors.c.embedding.op("<#>")(target)))
+    frequencies = staticmethod(search.frequencies)
+    matching = staticmethod(search.matching)
+    nearest = staticmethod(search.nearest)
 
     def scrub(self, *, rewrite: bool) -> list[str]:
         return [
@@ -212,10 +161,6 @@ class PostgresStore(Store):
 
     def back_up(self, destination: str) -> None:
         raise InvalidError("backup is for SQLite stores; back PostgreSQL up with pg_dump, or use export")
-
-
-def _holds_any(terms: Collection[str]) -> ColumnElement[bool]:
-    return passages.c.terms.bool_op("&&")(list(terms))
 
 
 def statements() -> dict[str, str]:
