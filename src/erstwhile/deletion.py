@@ -173,6 +173,8 @@ SCOPE_STEPS = (
 # The tables that forgetting leaves, and why that is safe.
 KEPT_TABLES = {
     "workspaces": "counters and settings only",
+    "erasures": "an erasure's scope is removed when it ends",
+    "erasure_marks": "each is removed with its record",
     "schedules": "the time and lease of consolidation only",
     "api_keys": "keys belong to the workspace, and are revoked instead",
 }

@@ -78,6 +78,9 @@ class WorkspaceState:
     retention: str | None = None
     # The codes of the languages other than English that have been indexed here, separated by spaces.
     languages: str = ""
+    # The number of large erasures in progress, and of the erasing transactions since the store was last scrubbed.
+    open_erasures: int = 0
+    unscrubbed: int = 0
 
     @property
     def mean_length(self) -> float:

@@ -63,6 +63,8 @@ workspaces = _table(
     Column("last_run", BigInteger, nullable=False, server_default="0"),
     Column("retention", Text),
     Column("languages", Text, nullable=False, server_default=""),
+    Column("open_erasures", Integer, nullable=False, server_default="0"),
+    Column("unscrubbed", BigInteger, nullable=False, server_default="0"),
 )
 
 streams = _table(
@@ -452,4 +454,31 @@ api_keys = _table(
     Column("hash", Text, nullable=False),
     Column("created_at", Instant, nullable=False),
     Column("revoked_at", Instant),
+    Column("scope", AnyText),
+    _partial_index("api_keys_by_scope", "scope"),
+)
+
+# Erasures that are too large for one transaction. One that has ended keeps only its counts, to answer a retry.
+erasures = _table(
+    "erasures",
+    ["id"],
+    Column("id", Text, nullable=False),
+    # Set if all of this scope is being erased.
+    Column("scope", AnyText),
+    Column("ended_at", Instant),
+    Column("body", Json, nullable=False),
+)
+
+# The records that an erasure has yet to delete or rebuild. Readers don't see them.
+erasure_marks = _table(
+    "erasure_marks",
+    ["position", "erasure"],
+    Column("position", BigInteger, nullable=False),
+    Column("erasure", Text, nullable=False),
+    # What readers subtract from the counts in `streams` and `tallies`. Null for knowledge.
+    Column("stream", AnyText),
+    Column("scoped", Integer),
+    Column("day", Integer),
+    Column("type", Text),
+    sqlite_with_rowid=False,
 )

@@ -51,6 +51,13 @@ def upgrade() -> None:
     index("person_names_by_word", "word", "scope_hash", "spelling", "position")
     table("knowledge_terms", ["position", "term"], {"position": BigInteger, "term": BigInteger}, rowid=False)
     index("knowledge_terms_by_term", "term", "position")
+    op.add_column("workspaces", Column("open_erasures", Integer, nullable=False, server_default="0"))
+    op.add_column("workspaces", Column("unscrubbed", BigInteger, nullable=False, server_default="0"))
+    op.add_column("api_keys", Column("scope", Text))
+    index("api_keys_by_scope", "scope", partial=True)
+    table("erasures", ["id"], {"id": Text, "scope?": Text, "ended_at?": BigInteger, "body": Text})
+    counted = {"stream?": Text, "scoped?": Integer, "day?": Integer, "type?": Text}
+    table("erasure_marks", ["position", "erasure"], {"position": BigInteger, "erasure": Text, **counted}, rowid=False)
     connection = op.get_bind()
     if connection.dialect.name == "sqlite":
         table("search_blocks", ["kind", "last"], {"kind": Text, "last": BigInteger, "data": LargeBinary})
