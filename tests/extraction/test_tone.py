@@ -1,5 +1,14 @@
 import pytest
 
+from erstwhile import Memory
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    config = {"background": False, "embedder": {"provider": "none"}}
+    with Memory(tmp_path_factory.mktemp("tone") / "memory.db", config=config) as memory:
+        yield lambda content, **fields: memory.get(memory.remember(content, **fields))
+
 
 @pytest.mark.parametrize(
     ("text", "intent"),
@@ -11,18 +20,18 @@ import pytest
         ("The log is at https://example.com/?q=1", "statement"),
     ],
 )
-def test_message_has_an_intent(extracted, text, intent):
-    assert extracted(text).intent == intent
+def test_message_has_an_intent(stored, text, intent):
+    assert stored(text).intent == intent
 
 
 @pytest.mark.parametrize(
     ("text", "sentiment"),
     [("Wonderful work!", "positive"), ("This is a horrible mess.", "negative"), ("I want the blue one.", "neutral")],
 )
-def test_message_has_a_sentiment(extracted, text, sentiment):
-    assert extracted(text).sentiment == sentiment
+def test_message_has_a_sentiment(stored, text, sentiment):
+    assert stored(text).sentiment == sentiment
 
 
-def test_other_types_have_no_tone(extracted):
-    extraction = extracted("Wonderful work?", type="document")
-    assert (extraction.sentiment, extraction.intent) == (None, None)
+def test_other_types_have_no_tone(stored):
+    detail = stored("Wonderful work?", type="document")
+    assert (detail.sentiment, detail.intent) == (None, None)

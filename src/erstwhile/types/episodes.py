@@ -188,12 +188,10 @@ class Mention:
 
 @dataclass(frozen=True)
 class Extraction:
-    """What was extracted from an episode. Only a message has a sentiment and an intent."""
+    """What was extracted from an episode."""
 
     entities: list[Mention] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
-    sentiment: Sentiment | None = None
-    intent: Intent | None = None
 
 
 class Stream(Record):

@@ -10,6 +10,7 @@ from erstwhile.extraction.entities import field_names, linked_mentions
 from erstwhile.extraction.lexicon import claim_key
 from erstwhile.extraction.senses import Sense, by_sense, category_of, homonyms, sense_of, topic_number
 from erstwhile.extraction.tokens import without_code_blocks
+from erstwhile.extraction.tone import tone_of
 from erstwhile.log import reader
 from erstwhile.log.index import successor_markers
 from erstwhile.search.entities.resolver import Resolver
@@ -37,7 +38,7 @@ def extraction_of(tx: Transaction, entry: LogEntry) -> Extraction:
 
 
 def detail(tx: Transaction, entry: LogEntry, salience: float, pruned_at: datetime | None) -> EpisodeDetail:
-    extraction = extraction_of(tx, entry)
+    extraction, tone = extraction_of(tx, entry), tone_of(entry)
     markers = dict.fromkeys(successor_markers(entry), 1.0) if entry.type == "decision" else {}
     later = (
         passages.with_vectors(tx, tx.store.matching(tx, markers, Selection(scopes=tx.scopes), _MAX_SUCCESSORS))
@@ -51,8 +52,8 @@ def detail(tx: Transaction, entry: LogEntry, salience: float, pruned_at: datetim
         pruned_at=pruned_at,
         entities=[Entity(**vars(mention)) for mention in extraction.entities],
         relationships=list({claim_key(claim): claim for claim in [*extraction.claims, *entry.claims]}.values()),
-        sentiment=extraction.sentiment,
-        intent=extraction.intent,
+        sentiment=tone.sentiment,
+        intent=tone.intent,
         sources=conventions.sources(entry),
         synthetic=entry.type == "observation",
         confidence=conventions.confidence(entry),
