@@ -116,6 +116,6 @@ def bulk(folder: Path, corpus: Corpus, threads: int) -> None:
         )
     alone, embedded, enriched, _, in_foreground = (_BULK / median(seconds) for seconds in zip(*rounds, strict=True))
     other = f"the model alone {alone:,.0f}/s"
-    targets.row("Bulk remember until embedded", f"{embedded:,.0f}/s", other, embedded / alone, least=0.9)
-    targets.row("Bulk remember until enriched", f"{enriched:,.0f}/s", other, enriched / alone)
+    targets.row("Bulk remember until embedded", f"{embedded:,.0f}/s", other, embedded / alone)
+    targets.row("Bulk remember until enriched", f"{enriched:,.0f}/s", other, enriched / alone, least=0.9)
     targets.row("The same without background threads", f"{in_foreground:,.0f}/s", other, in_foreground / alone)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from erstwhile.enrichment.pauses import with_pauses
 from erstwhile.errors import ConflictError, UnavailableError, describe
 from erstwhile.extraction import llm, rules
 from erstwhile.extraction.person_names import parse_name
@@ -130,7 +131,7 @@ class _ExtractionJob:
 
     def compute(self, work: list[LogEntry]) -> ExtractionResult:
         extracted, errors = {}, {}
-        for entry in work:
+        for entry in with_pauses(work):
             try:
                 extracted[entry.position] = entry, self._extract(entry)
             except UnavailableError:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
+from erstwhile.enrichment.pauses import yielding_to
 from erstwhile.errors import ConflictError, UnavailableError
 from erstwhile.providers.onnx import sparing_a_core
 from erstwhile.providers.timeouts import BackgroundCall
@@ -76,7 +77,8 @@ class Worker:
         with self.open(), self._store.read(workspace) as tx:
             work = job.load(tx, positions)
         try:
-            result = job.compute(work)
+            with yielding_to(self._wait_for_transactions):
+                result = job.compute(work)
         except UnavailableError as error:
             with self.open(), self._store.write(workspace) as tx:
                 for position in positions:
@@ -90,6 +92,11 @@ class Worker:
             if len(finished) + len(errors) < len(positions):
                 jobs.release(tx, job.kind, positions, holder)
         self._leases.pop(holder, None)
+
+    def _wait_for_transactions(self, seconds: float) -> None:
+        if self._store_users:
+            with self._condition:
+                self._condition.wait_for(lambda: not self._store_users, seconds)
 
     def _release(self, holder: str) -> None:
         if lease := self._leases.pop(holder, None):

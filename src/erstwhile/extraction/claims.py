@@ -73,6 +73,7 @@ _THIRD_PERSON = {
 _FIRST_PERSON = {
     wording if meaning[1] == "acts" else _first_person(wording): meaning for wording, meaning in _THIRD_PERSON.items()
 }
+_VERB_STARTS = {wording.partition(" ")[0] for wording in (*_THIRD_PERSON, *_FIRST_PERSON)}
 _SKIPPED = GRAMMAR["adverbs"] - {"never", "almost", "maybe", "perhaps"}
 _SELF = re.compile(r"(?:i|we)(?:('m|'re| are)|('ve been| have been)|('ve))? ", re.IGNORECASE)
 _ATTRIBUTE = re.compile(
@@ -343,8 +344,10 @@ def _match_verb(words: list[str], verbs: dict[str, tuple[str, str]]) -> tuple[st
     """The predicate and list section of the longest verb that the words begin with, and the text after it."""
     wording, longest = "", None
     for index, word in enumerate(words[: _MAX_VERB_WORDS + 2]):
-        if word.lower() not in _SKIPPED:
-            wording = f"{wording} {word.lower()}".lstrip()
+        if (lowered := word.lower()) not in _SKIPPED:
+            if not wording and lowered not in _VERB_STARTS:
+                return None
+            wording = f"{wording} {lowered}".lstrip()
             if wording in verbs:
                 longest = (*verbs[wording], index)
     return (longest[0], longest[1], " ".join(words[longest[2] + 1 :])) if longest else None

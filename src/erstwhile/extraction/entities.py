@@ -44,7 +44,7 @@ _NAME_FIELDS = ("name", "displayName", "login", "path", "filename")
 
 def metadata_mentions(metadata: Mapping[str, object]) -> Iterator[Mention]:
     for field, kind in _FIELDS.items():
-        for name in field_names(metadata.get(field)):
+        for name in field_names(metadata[field]) if field in metadata else ():
             if field == "pr_number" and name.isdecimal():
                 yield Mention(f"#{name}", kind)
             elif field == "sprint" and name.isdecimal():

@@ -91,6 +91,8 @@ def _string_kind(string: str, field_kind: EntityKind | None, is_key: bool) -> En
 
 def listing_mentions(code: str, at: datetime) -> list[Mention]:
     """What a code block names. Its plain words are ignored, except for the names of well-known software."""
+    if not code:
+        return []
     code = _ESCAPE.sub(lambda escape: escape[1] or "\n", code.replace("&lt;", "<").replace("&gt;", ">"))
     code = _LINK.sub(" ", code.replace("“", '"').replace("”", '"'))
     spans = [*find_pasted(code), *_matches(_IN_LISTINGS, code)]

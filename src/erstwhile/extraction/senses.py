@@ -1,5 +1,6 @@
 """Senses. A sense is a name in one meaning, such as Ruby the person or Ruby the language, as a number."""
 
+from functools import lru_cache
 from typing import Literal, get_args
 
 from erstwhile.extraction.lexicon import entity_key, topic
@@ -35,6 +36,7 @@ def homonyms(sense: Sense) -> list[Sense]:
     return [in_category(sense, category) for category in CATEGORIES]
 
 
+@lru_cache(maxsize=4096)
 def sense_of(name: str, kind: str = "other") -> Sense:
     return in_category(digest_number(entity_key(name)), category_of_kind(kind))
 

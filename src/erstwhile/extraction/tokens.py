@@ -16,12 +16,15 @@ _CHAT_LINK = re.compile(r"<(?:https?:|mailto:|[#!])[^<>|\s]{1,2000}(?:\|([^<>\n]
 _MARKDOWN_LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\([^()\s]{1,2000}\)")
 # Inline code is matched so that it can be skipped. "rows[[1]]" is an index, and "[[ -f x ]]" a shell test.
 _WIKI_LINK = re.compile(r"`[^`\n]{1,300}`|(?<![\w\])])!?\[\[(?![\s\"':$-]|[\d., ]{1,200}\])([^\[\]\n]{1,300})\]\]")
+_MAX_RUN = 300
 _NOISE = re.compile(
     r"(?<![\w.+-])(?:(?:[a-z+]{2,12}://|www\.)[^\s<>]*[^\s<>.,;:!?)]|[\w.+-]{1,64}@[\w-]{1,64}\.[\w.-]{0,100}\w)"
     r"|(?<![^\s:]):[a-z+][a-z0-9_+-]{0,40}:(?!\w)"
-    r"|\S{300,}"
+    rf"|\S{{{_MAX_RUN},}}"
 )
 _EMPHASIS = re.compile(r"(?<![^\s(])(\*{1,2}|_)([^\W_][^*_\n]{0,200})(?<!\s)\1(?![\w*])")
+# Each of the patterns above needs one of these, or else a very long word.
+_MARKUP_SIGN = re.compile(r"[:<\[@*_&]|www\.")
 
 _WORD = re.compile(r"((?:(?<!\S)\.(?=NET\b))?\w+(?:(?:[-.&]|'(?!s\b))\w+)*(?:\+\+\d*|#\d*|\+)?)(?:'s\b)?")
 _INSIDE_SENTENCE = re.compile(r"\x00*[,;]? (?:\x00+,? )*[(&]? ?|/")
@@ -29,7 +32,10 @@ _INSIDE_SENTENCE = re.compile(r"\x00*[,;]? (?:\x00+,? )*[(&]? ?|/")
 
 def strip_markup(text: str) -> str:
     """The text without commit trailers, links, emoji codes and emphasis."""
-    text = _TRAILER.sub("", text.replace("’", "'").replace("\r\n", "\n"))
+    text = text.replace("’", "'").replace("\r\n", "\n")
+    if len(text) < _MAX_RUN and not _MARKUP_SIGN.search(text):
+        return text
+    text = _TRAILER.sub("", text)
     text = _CHAT_USER.sub(lambda user: f"@{user[2] or user[1]}", text)
     text = _CHAT_LINK.sub(lambda link: link[1] or GAP, text)
     text = _WIKI_LINK.sub(_link_text, text)

@@ -191,8 +191,9 @@ class Transaction:
             self.store.add_workspace(self)
         before, self._state = WorkspaceState(*rows[0]), WorkspaceState(*rows[0])
         yield before
-        if self._state != before:
-            self.change(_SAVE_STATE, **vars(self._state))
+        old = vars(before)
+        if changed := {name: value for name, value in vars(self._state).items() if value != old[name]}:
+            self.change(_SAVE_STATE, **changed)
 
 
 class Store(ABC):

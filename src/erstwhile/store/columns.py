@@ -69,8 +69,8 @@ class Json(TypeDecorator[Any]):
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else compact_json(value)
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], Any]:
+        return _json_text
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         if value in ("[]", "{}"):
@@ -81,13 +81,19 @@ class Json(TypeDecorator[Any]):
             raise DamagedError("a value is not JSON") from None
 
 
+def _json_text(value: Any) -> str | None:
+    if type(value) in (list, dict) and not value:
+        return str(value)
+    return None if value is None else compact_json(value)
+
+
 class ShallowJson(Json):
     """JSON that Erstwhile generates. Its nesting is bounded, so a much faster library can read and write it."""
 
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else to_json(value).decode()
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], Any]:
+        return lambda value: None if value is None else to_json(value).decode()
 
     def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any]:
         return _parse_shallow
@@ -107,13 +113,20 @@ class Instant(TypeDecorator[datetime]):
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
-        return None if value is None else (value - _EPOCH) // _MICROSECOND
+        return _microseconds(value)
+
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], Any]:
+        return _microseconds
 
     def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
         try:
             return None if value is None else _EPOCH + value * _MICROSECOND
         except OverflowError:
             raise DamagedError("a time is out of range") from None
+
+
+def _microseconds(value: datetime | None) -> int | None:
+    return None if value is None else (value - _EPOCH) // _MICROSECOND
 
 
 class Terms(TypeDecorator[list[str]]):

@@ -129,7 +129,7 @@ def _sqlite_faults(connection: Connection) -> list[str]:
 
 def _search_rows(tx: Transaction) -> Iterator[tuple[int, str]]:
     for batch in passages.in_batches(tx):
-        for row in (fts.row(tx, passage) for passage in batch):
+        for row in fts.expected_rows(tx, batch):
             yield int(str(row["rowid"])), str(row["terms"])
 
 
@@ -155,7 +155,7 @@ def rebuild_keywords(tx: Transaction) -> None:
     for name in tx.connection.scalars(select(schema.workspaces.c.workspace)).all():
         workspace_tx = Transaction(tx.store, tx.connection, name)
         for batch in passages.in_batches(workspace_tx):
-            tx.store.index(workspace_tx, batch)
+            fts.add(workspace_tx, batch)
 
 
 def count_wrong_blocks(tx: Transaction) -> int:

@@ -54,7 +54,7 @@ def has_tag(value: Any) -> bool:
     if isinstance(value, str):
         return ("<" in value or "\\u" in value) and bool(_TAG.search(value))
     if isinstance(value, dict):
-        return any(map(has_tag, value)) or any(map(has_tag, value.values()))
+        return has_tag(" ".join(map(str, value))) or any(map(has_tag, filter(None, value.values())))
     return isinstance(value, list) and any(map(has_tag, value))
 
 

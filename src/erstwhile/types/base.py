@@ -205,6 +205,10 @@ class _RequestChecker:
                 self._count(len(name) + len(value) + 4, name)
                 checked[name] = value
                 continue
+            if value is None and type(name) is str and name.isascii():
+                self._count(len(name) + 4, name)
+                checked[name] = None
+                continue
             where = f"{place}{self._value(str(name), 'a field name', 0)[:80]}"
             if name == "tags" and isinstance(value, list | tuple | set):
                 self._limits.check("tags", len(value), f"{where}, with {len(value):,} items,")

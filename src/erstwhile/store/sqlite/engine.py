@@ -227,7 +227,7 @@ class SqliteStore(Store):
         tx.insert(workspaces, [vars(WorkspaceState(number=last + 1))])
 
     def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
-        fts.add(tx, added)
+        fts.extend(tx, added)
         if added and (added[0].id - 1) // blocks.SIZE != added[-1].id // blocks.SIZE:
             LENGTHS.pack(tx)
 
