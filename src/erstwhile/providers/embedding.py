@@ -97,8 +97,11 @@ def unit_vectors(rows: ArrayLike) -> Vectors:
 class EmbeddingModel:
     """Wraps an embedder: adds prefixes, validates the vectors and normalises them to unit length."""
 
-    def __init__(self, embedder: Embedder, query_prefix: str = "", document_prefix: str = "") -> None:
+    def __init__(
+        self, embedder: Embedder, query_prefix: str = "", document_prefix: str = "", *, is_local: bool = False
+    ) -> None:
         self._embedder = embedder
+        self._is_local = is_local
         self._query_prefix = query_prefix
         self._document_prefix = document_prefix
         self._baselines: dict[str, float] = {}
@@ -117,6 +120,11 @@ class EmbeddingModel:
     def is_english_only(self) -> bool:
         """Known only of a local model, which this loads. A caller's or a remote model is trusted with any text."""
         return bool(getattr(self._embedder, "is_english_only", False))
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether it is a local model that has run before, so that a query waits for no download and no network."""
+        return self._is_local and self.dimensions is not None
 
     def can_read(self, text: str) -> bool:
         return not (is_foreign(text) and self.is_english_only)
@@ -168,5 +176,6 @@ def embedding_model(config: EmbedderConfig, custom: Embedder | None = None) -> E
         return None
     from erstwhile.providers.onnx import OnnxEmbedder
 
-    embedder = OnnxEmbedder(config) if config.provider == "onnx" else RemoteEmbedder(config)
-    return EmbeddingModel(embedder, config.query_prefix, config.document_prefix)
+    is_local = config.provider == "onnx"
+    embedder = OnnxEmbedder(config) if is_local else RemoteEmbedder(config)
+    return EmbeddingModel(embedder, config.query_prefix, config.document_prefix, is_local=is_local)

@@ -15,7 +15,7 @@ from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
 from erstwhile.store.columns import Vector, to_float32
 from erstwhile.text.dates import day_bounds
-from erstwhile.types.filters import Selection
+from erstwhile.types.filters import ALL_SCOPES, Selection
 from erstwhile.types.search import TicketState
 
 WINDOW = 2
@@ -217,7 +217,12 @@ def _slots_around(pool: Pool, ids: Iterable[int]) -> set[int]:
 
 
 def _add_slots(tx: Transaction, pool: Pool, selection: Selection, slots: set[int]) -> None:
-    pool.add(passages.in_slots(tx, sorted(slots - {passage.slot for passage in pool}), selection))
+    """Adds turns of the conversations that the pool already has turns of."""
+    # The turns of a conversation have these in common, and most recalls then need no filter here.
+    varying = replace(
+        selection, types=None, stream=None, hidden_streams=[], source=None, channel=None, scopes=ALL_SCOPES
+    )
+    pool.add(passages.in_slots(tx, sorted(slots - {passage.slot for passage in pool}), varying))
 
 
 def _add_successors(tx: Transaction, pool: Pool, selection: Selection) -> None:

@@ -20,6 +20,7 @@ from erstwhile.search.questions.conditions import Answer
 from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.search.rules import Duplicates
 from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
+from erstwhile.store.base import WorkspaceState
 from erstwhile.store.columns import Vector
 from erstwhile.store.filters import EVERYTHING, has_filters
 from erstwhile.text.passages import read_on
@@ -36,6 +37,18 @@ _MAX_WHOLE_CHARACTERS = 4000
 _MAX_SHORT_CHARACTERS = 1200
 _TIE = 1e-6
 _STORED_FIELDS = Hit.model_fields.keys() & LogEntry.model_fields.keys() - {"content"}
+
+
+@dataclass(frozen=True)
+class _Request:
+    filters: Filters
+    types: Sequence[str] | None
+    k: int
+    now: datetime
+    with_traces: bool
+
+    def selection(self, tx: Transaction) -> Selection:
+        return replace(reader.selection(tx, self.filters), with_traces=self.with_traces)
 
 
 @dataclass(frozen=True)
@@ -58,33 +71,39 @@ class Search:
         self, query: str, filters: Filters, k: int, now: datetime, types: Sequence[str] | None = None
     ) -> tuple[Recalled, Vector | None]:
         """Also returns the query's vector, for a caller that compares it with other records."""
-        # The embedder runs between two transactions, so that a slow embedder doesn't hold a connection.
+        request = _Request(filters, types, k, now, self.with_traces)
         with self.store.read(self.workspace, self.scopes) as tx:
-            before, question = tx.state, parse_query(tx, query, now)
-        vector, notice = self._embed(question.topic, before.model, before.dimensions)
+            state, question = tx.state, parse_query(tx, query, now)
+            if self.model is None or self.model.is_loaded or state.model is None:
+                return self._search(tx, request, question, *self._embed(question.topic, state))
+        # An embedder that may be slow runs between two transactions, so that it doesn't hold a connection.
+        vector, notice = self._embed(question.topic, state)
         with self.store.read(self.workspace, self.scopes) as tx:
-            vector = vector if tx.state.generation == before.generation else None
-            selection = replace(reader.selection(tx, filters), with_traces=self.with_traces)
-            pool, answer = _candidates(tx, question, vector, selection, types, k, now)
-            links = link_decisions(tx, pool, selection)
-            sources = reconcile_pool(tx, pool, question, now, may_add=not (types or answer or has_filters(selection)))
-            if tx.state.languages:
-                is_english = bool(vector is not None and self.model and self.model.is_english_only)
-                pool.add(
-                    languages.comparable(pool.passages.values(), question.inflections, reads_english_only=is_english)
-                )
-            notices = [notice or (_backlog_notice(tx) if self.model else None)]
-            if answer and answer.matches.is_exclusive and not answer.pool:
-                # The conditions alone chose the hits, so missing vectors changed nothing.
-                notices = [answer.notice]
-            ranked: list[ScoredEpisode] = []
-            if pool.passages:
-                ranked, notice = self._rank(tx, question, vector, pool, sources, links, k, now)
-                notices.append(notice)
-            entries = indexed_at(tx, [hit.passage.position for hit in ranked])
-            by_position = {hit.passage.position: _hit(entries[hit.passage.position], hit, pool) for hit in ranked}
-            hits = [links.label(position, sources.label(position, hit)) for position, hit in by_position.items()]
-            hits = _with_provenance(tx, hits, sources, now)
+            vector = vector if tx.state.generation == state.generation else None
+            return self._search(tx, request, question, vector, notice)
+
+    def _search(
+        self, tx: Transaction, request: _Request, question: ParsedQuery, vector: Vector | None, notice: str | None
+    ) -> tuple[Recalled, Vector | None]:
+        selection, types, k, now = request.selection(tx), request.types, request.k, request.now
+        pool, answer = _candidates(tx, question, vector, selection, types, k, now)
+        links = link_decisions(tx, pool, selection)
+        sources = reconcile_pool(tx, pool, question, now, may_add=not (types or answer or has_filters(selection)))
+        if tx.state.languages:
+            is_english = bool(vector is not None and self.model and self.model.is_english_only)
+            pool.add(languages.comparable(pool.passages.values(), question.inflections, reads_english_only=is_english))
+        notices = [notice or (_backlog_notice(tx) if self.model else None)]
+        if answer and answer.matches.is_exclusive and not answer.pool:
+            # The conditions alone chose the hits, so missing vectors changed nothing.
+            notices = [answer.notice]
+        ranked: list[ScoredEpisode] = []
+        if pool.passages:
+            ranked, notice = self._rank(tx, question, vector, pool, sources, links, k, now)
+            notices.append(notice)
+        entries = indexed_at(tx, [hit.passage.position for hit in ranked])
+        by_position = {hit.passage.position: _hit(entries[hit.passage.position], hit, pool) for hit in ranked}
+        hits = [links.label(position, sources.label(position, hit)) for position, hit in by_position.items()]
+        hits = _with_provenance(tx, hits, sources, now)
         interpretation = answer.interpretation if answer else None
         return Recalled(hits=hits, notices=list(filter(None, notices)), interpretation=interpretation), vector
 
@@ -128,10 +147,11 @@ class Search:
                 break
         return ranked, notice
 
-    def _embed(self, text: str, stored: str | None, dimensions: int | None) -> tuple[Vector | None, str | None]:
+    def _embed(self, text: str, state: WorkspaceState) -> tuple[Vector | None, str | None]:
         """The query's vector, or a notice that explains why there is none."""
         if self.model is None:
             return None, None
+        stored, dimensions = state.model, state.dimensions
         if (mismatch := self.model.incompatibility(stored, dimensions)) or stored is None:
             return None, mismatch
         try:
