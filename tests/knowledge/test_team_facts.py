@@ -29,6 +29,7 @@ REPEATS = [
     ("Invoices are stored in Paperless.", "We keep our invoices in Paperless."),
     ("The kiln is inspected on Mondays.", "We inspect the kiln every Monday."),
     ("PRs are reviewed by Nadia.", "Nadia reviews every PR."),
+    ("PRs need two approvals.", "every PR needs 2 approvals"),
     ("Sessions expire after two days.", "A session is valid for 48 hours."),
 ]
 CHANGES = [
@@ -42,6 +43,8 @@ CHANGES = [
     ("We use Jenkins for CI.", "We no longer use Jenkins."),
     ("Orders are stored in MySQL.", "Orders are stored in Postgres instead of MySQL."),
     ("We are on Node 20.", "upgraded everything to Node 22"),
+    ("The price list is public.", "The price list is private now."),
+    ("The default branch is master.", "The default branch is main now."),
     ("The shop accepts cheques.", "The shop doesn't accept cheques."),
     ("The API rate limit is 100 requests per second.", "The API rate limit was raised to 250 requests per second."),
 ]
@@ -54,6 +57,9 @@ COMPATIBLE = [
     ("The importer depends on the parser.", "The parser depends on the importer."),
     ("The importer is written in Rust.", "We moved the importer to Kubernetes."),
     ("Acme is on the Enterprise plan.", "Acme is now on the new dashboard."),
+    ("Backups are kept for 30 days.", "Backups take 2 hours now."),
+    ("We support Python 3.9.", "We support Python 3.13 now."),
+    ("PRs need two approvals.", "PR 412 has three approvals now."),
     ("The shop ships to Norway.", "The shop now ships to Iceland too."),
     ("In staging, the pool size is 5.", "In production, the pool size is 50."),
 ]
@@ -102,6 +108,25 @@ def test_compatible_facts_both_stay_active(keywords_only, first, second):
 def test_what_is_not_asserted_changes_nothing(keywords_only, text):
     say(keywords_only, "Priya owns the ingest pipeline.", 1, 2), say(keywords_only, text, 6, 2)
     assert states(keywords_only) == {"Priya owns the ingest pipeline": "active"}
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ("Nadia owns the glaze library.", "I'm handing the glaze library over to Theo, he's keen", "superseded"),
+        ("Refunds need two signatures.", "one signature is enough for refunds now", "superseded"),
+        ("The kiln limit is 40 pots.", "kiln limit: 40 -> 55", "superseded"),
+        ("We have a market every Friday.", "no more Friday markets", "superseded"),
+        ("The signup form uses reCAPTCHA.", "ripped reCAPTCHA out of the signup form", "superseded"),
+        ("We fire on Mondays and Fridays.", "no more Friday firing, Mondays only", "contested"),
+        ("We fire on Mondays and Fridays.", "no more firing until Friday", "active"),
+        ("Retro is on Fridays.", "moved this week's retro to Wednesday", "active"),
+    ],
+)
+def test_a_change_is_read_in_the_short_forms_of_chat(keywords_only, old, new, status):
+    say(keywords_only, old, 1, 2), say(keywords_only, new, 6)
+    assert states(keywords_only)[old.rstrip(".")] == status
 
 
 def test_a_fact_and_its_sources_take_one_hit(memory):

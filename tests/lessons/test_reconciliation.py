@@ -99,5 +99,30 @@ def test_a_lesson_that_may_correct_others_is_retrieved_first_and_they_take_one_p
     for text in [*old, other, new]:
         keywords_only.learn(text)
     found = [lesson.content for lesson in keywords_only.retrieve(old[0]).retrieved_memory]
-    assert found[0] == new
+    assert found[0].startswith(new)
     assert other in found[:3]
+
+
+@sqlite_only
+def test_a_lesson_that_a_newer_one_may_correct_says_so(keywords_only):
+    old = keywords_only.learn("Clean the stone worktops with vinegar.").memory_id
+    new = keywords_only.learn("Vinegar etches the stone worktops, so use pH-neutral cleaner.").memory_id
+    retrieved = keywords_only.retrieve("clean the worktops")
+    assert [(lesson.id, lesson.newer_lesson) for lesson in retrieved.retrieved_memory] == [(new, None), (old, new)]
+    assert retrieved.memory_string.count("newer lesson") == 1
+
+
+def test_a_lesson_keeps_a_wording_that_may_say_something_else_until_its_source_is_forgotten(keywords_only):
+    old, new = "Mark each sample jar with its date.", "Every sample jar should carry a label showing the date."
+    first, _ = keywords_only.learn(old), keywords_only.learn(new)
+    assert texts(keywords_only) == [f"{new}\nEarlier: {old}"]
+    assert keywords_only.learn(new).memory_id == first.memory_id
+    keywords_only.forget(first.episode_id)
+    assert texts(keywords_only) == [new]
+
+
+@sqlite_only
+def test_plain_rewordings_leave_one_text(keywords_only):
+    for text in WORDINGS:
+        keywords_only.learn(text)
+    assert texts(keywords_only) == WORDINGS[-1:]

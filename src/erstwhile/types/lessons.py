@@ -134,6 +134,7 @@ class Lesson(LessonBody, Knowledge):
     """Advice for future tasks, submitted by a caller or learned from runs."""
 
     score: float | None = Field(None, description="How well it fits the query, from 0 to 1.")
+    newer_lesson: str | None = Field(None, description="A lesson in the same reply that may correct this one.")
 
 
 class _ServiceResult(Record):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from erstwhile.extraction.assertions.frames import Frame, clauses, frame_of, parse
+from erstwhile.extraction.assertions.rewrites import as_clause
 from erstwhile.extraction.claims import sentences
 from erstwhile.extraction.lexicon import GRAMMAR, NOUNS
 from erstwhile.extraction.morphology import VERB_CLASSES, base_form, is_gerund, is_verb
@@ -63,9 +64,10 @@ class Assertion:
 def find_assertions(prose: str) -> Iterator[Assertion]:
     """The clauses that state, in the present tense or as a change, something that can be checked."""
     for sentence in sentences(prose):
-        text = _without_lead_in(sentence.replace("`", ""))
-        text = pattern(r"^you(?:'ll| will| can) find (.+?) (at|in|on|under|by) ").sub(r"\1 is \2 ", text)
-        if "?" in text or not GRAMMAR["conditions"].isdisjoint(_WORDS.findall(text.lower())):
+        if "?" in sentence:
+            continue
+        text = as_clause(_without_lead_in(sentence.replace("`", "")))
+        if not GRAMMAR["conditions"].isdisjoint(_WORDS.findall(sentence.lower())):
             continue
         parts = [_without_lead_in(clause) for clause in clauses(text)]
         if not (asserted := _asserted(parts)):
@@ -132,7 +134,8 @@ def _is_assertion(clause: str) -> bool:
     if len(clause) > MAX_ASSERTION_LENGTH or _NOT_PROSE.search(clause) or clause.count("(") != clause.count(")"):
         return False
     text = plain(clause)
-    if has("not_asserted", text) or has("passing_state", text) or not (frame := parse(clause)):
+    is_passing = has("passing_state", text.partition(" when ")[0]) and "by default" not in text
+    if is_passing or has("not_asserted", text) or not (frame := parse(clause)):
         return False
     is_authorship = frame.verb and "authorship" in frame.verb.classes and frame.agent is None
     if ((frame.reports_event and not is_authorship) or has("passing_time", text)) and not frame.tells_change:
@@ -144,7 +147,12 @@ def _is_assertion(clause: str) -> bool:
 
 def _is_attitude(frame: Frame) -> bool:
     verb = frame.verb
-    return bool(verb and base_form(verb.head) in _ATTITUDES and not (frame.is_passive or "roles" in verb.classes))
+    # "The box waits 300 ms" and "staff must request leave" describe no thought.
+    is_rule = frame.agent is None and (
+        frame.has_verb("must", "may") or any(t.type == "duration" for t in frame.rest[:1])
+    )
+    is_listed = verb and base_form(verb.head) in _ATTITUDES and "roles" not in verb.classes
+    return bool(is_listed) and not (frame.is_passive or is_rule)
 
 
 def _is_command_or_fragment(frame: Frame) -> bool:
@@ -186,8 +194,17 @@ def _has_definite_subject(frame: Frame) -> bool:
     opening = frame.subject[0].text if frame.subject else ""
     is_clause = opening in GRAMMAR["conjunctions"] | GRAMMAR["auxiliaries"] | GRAMMAR["prepositions"]
     # Two general nouns make a particular one, as in "the platform team".
-    is_compound = sum(term.kind == "generic" and term.text not in _VAGUE for term in frame.subject) > 1
-    return not is_clause and (is_compound or any(term.is_content and term.text not in _VAGUE for term in frame.subject))
+    is_particular = sum(term.kind == "generic" and term.text not in _VAGUE for term in frame.subject) > 1
+    is_particular |= (
+        opening in ("our", "the")
+        and any(term.kind == "value" for term in frame.rest)
+        and frame.subject[-1].text not in _VAGUE
+    )
+    # "Nobody may" and "everyone must" give rules.
+    is_particular |= opening in ("nobody", "anyone", "everyone") and frame.has_verb("may", "must")
+    return not is_clause and (
+        is_particular or any(term.is_content and term.text not in _VAGUE for term in frame.subject)
+    )
 
 
 def _is_informative(frame: Frame) -> bool:
@@ -197,13 +214,15 @@ def _is_informative(frame: Frame) -> bool:
     # "We use Redis" has one term.
     needed -= has_value and bool(frame.agent and frame.verb)
     is_property = has_words("checkable_property", plain(frame.wording(frame.rest[:3])))
+    is_property = is_property or _gives_default(frame)
     needed = min(needed, 2) if is_property else needed
-    # In "our code is on GitLab", the subject is a general noun.
+    # In "our code is on GitLab" and "the plan has three projects", one noun is a general one.
     needed -= (
         needed > 1
         and any(term.kind == "value" for term in frame.rest)
-        and any(term.kind == "generic" for term in frame.subject)
+        and any(term.kind == "generic" for term in (*frame.subject, *(frame.rest if _has_quantity(frame) else ())))
     )
+    needed -= is_property and needed > len(terms) > 0 and frame.agent is None
     # "The agent is adaptive" is an opinion.
     if (
         frame.verb is None
@@ -216,6 +235,12 @@ def _is_informative(frame: Frame) -> bool:
             return False
     is_complete = bool(frame.rest) or frame.is_negative or frame.is_passive or frame.agent is not None
     return is_complete and needed <= len(terms) + bool(frame.former) and len(terms) <= _MAX_TERMS
+
+
+def _gives_default(frame: Frame) -> bool:
+    """A default is a setting, even if its value is an ordinary word."""
+    is_default = any(term.text == "default" for term in frame.subject[:-1])
+    return is_default and len(frame.rest) == 1 and frame.rest[0].text not in _VAGUE - {"main"}
 
 
 def _has_role(frame: Frame) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from erstwhile.extraction.assertions.terms import Term, terms_of
 from erstwhile.extraction.lexicon import GRAMMAR, NAMES
-from erstwhile.extraction.morphology import base_form, is_gerund, is_participle, is_past, is_verb
+from erstwhile.extraction.morphology import base_form, is_gerund, is_participle, is_past, is_third_person, is_verb
 from erstwhile.extraction.phrases import has_words, pattern, plain
 
 _AUXILIARIES = frozenset(
@@ -207,7 +207,7 @@ def _verb_score(terms: Sequence[Term], index: int) -> float:
         return 0
     is_known = is_verb(base_form(term.head)) or not term.classes.isdisjoint(("light", "roles", "many_valued"))
     has_s = term.head.endswith("s") and not term.head.endswith("ss")
-    is_plural = any(other.text.endswith("s") or other.text == "and" for other in earlier)
+    is_plural = any(other.ends_in_s or other.text == "and" for other in earlier)
     following = terms[index + 1] if index + 1 < len(terms) else term
     has_object = following.kind in ("function", "value") and following.text not in _AUXILIARIES | {"of", "and"}
     is_inflected = has_s or (is_past(term.head) and base_form(term.head) != term.head)
@@ -219,6 +219,8 @@ def _verb_score(terms: Sequence[Term], index: int) -> float:
     is_after_verb = len(earlier) > 1 and earlier[-1].text.endswith("s") and earlier[-2].kind != "function"
     penalty += 2 * (is_after_verb and not is_inflected and "empty" in earlier[-1].classes)
     penalty += 2 * (is_after_verb and not is_inflected and following.type == "number" and "light" not in term.classes)
+    # In "the firewall blocks requests", a plural can't be the subject of a verb in the singular.
+    penalty += 2 * (is_after_verb and has_s and is_third_person(earlier[-1].text))
     # In "the coaches now leave", the verb follows the adverb.
     after_adverb = terms[index + 2 : index + 3] if following.text in GRAMMAR["adverbs"] else ()
     penalty += 1.5 * any(is_verb(later.head) for later in after_adverb)

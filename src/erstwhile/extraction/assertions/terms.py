@@ -22,6 +22,7 @@ _UNITS = ("duration", "size", "share", "money")
 _SECONDS = {"minut": 60, "hour": 3600, "day": 86_400, "week": 604_800, "fortnight": 1_209_600}
 # Their stems are those of other words.
 _UNSTEMMED = frozenset({"production", "staging", "evening", "news", "us"})
+_NOT_CLASSES = ("change_words", "opposites")
 _MAX_PHRASE_WORDS = 4
 
 
@@ -37,6 +38,8 @@ class Term:
     classes: frozenset[str] = frozenset()
     # Of a value: `name`, `identifier`, `number`, `time`, `weekday`, `month`, or the section of its unit.
     type: str = ""
+    # As it is written, since `text` has "pr" for "PRs".
+    ends_in_s: bool = False
 
     @property
     def head(self) -> str:
@@ -62,7 +65,7 @@ def _listed() -> dict[tuple[str, ...], dict[str, str]]:
     """For the stems of each listed phrase: its key in each section that lists it."""
     listed: dict[tuple[str, ...], dict[str, str]] = {}
     for section, entries in sections("assertion_words").items():
-        for spellings in (entry.split("=") for entry in entries if section != "change_words"):
+        for spellings in (entry.split("=") for entry in entries if section not in _NOT_CLASSES):
             for spelling in spellings:
                 stems = tuple(map(stem, spelling.split()))
                 listed.setdefault(stems, {})[section] = " ".join(map(stem, spellings[0].split()))
@@ -99,7 +102,8 @@ def terms_of(clause: str) -> list[Term]:
         listed = _listed().get(tuple(stems[start:stop]), {})
         key = listed.get("roles") or listed.get("synonyms") or " ".join(stems[start:stop])
         classes = frozenset(listed).union(_listed().get(tuple(key.split()), ()))
-        term = Term(fold(text), key, "word", words[start][1], words[stop - 1][2], classes)
+        begin, end = words[start][1], words[stop - 1][2]
+        term = Term(fold(text), key, "word", begin, end, classes, ends_in_s=text[-1] == "s" or clause[end - 1] == "s")
         terms.append(_classified(term, text, listed, is_first=not start))
         start = stop
     return _with_hours(_with_units(terms))
@@ -169,7 +173,8 @@ def _with_units(terms: Sequence[Term]) -> list[Term]:
         if "duration" in term.classes and is_period and (period := _with_unit(one, term.text)):
             term = replace(period, text=term.text)
         elif term.text == "one":
-            term = replace(term, kind="generic")
+            is_count = last is not None and last.key in ("need", "requir", "have", "to", "only", "just")
+            term = replace(term, key="1", kind="value", type="number") if is_count else replace(term, kind="generic")
         if last and last.text in ("after", "before") and term.type == "number":
             # "After 8 seconds" gives a value, and no order of events.
             joined[-1] = replace(last, kind="function")

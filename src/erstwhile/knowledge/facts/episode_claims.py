@@ -42,7 +42,7 @@ _MAX_ASSERTING_CHARACTERS = 20_000
 
 
 class Remark(FactEvidence):
-    """A sentence that makes no claim of its own, and counts only if it is found to repeat one."""
+    """A sentence that makes no claim of its own, and counts only if it is found to repeat or end one."""
 
 
 @cache
@@ -107,7 +107,7 @@ def _with_assertions(entry: LogEntry, extracted: list[Claim], prose: str) -> lis
         same = [claim for claim in remaining if _is_made_by(claim, assertion, entry.author)]
         remaining = [claim for claim in remaining if claim not in same]
         with suppress(ValidationError):
-            found.append(_claim(assertion, next((claim for claim in same if claim.subject != entry.author), None)))
+            found.append(claim_of(assertion, next((claim for claim in same if claim.subject != entry.author), None)))
     # An attempt is mostly the task at hand, and nothing would end its fact when the task is done.
     return [*found, *(FactEvidence(**vars(claim)) for claim in remaining if not claim.predicate.startswith(ATTEMPT))]
 
@@ -119,7 +119,7 @@ def _is_made_by(claim: Claim, assertion: Assertion, author: str | None) -> bool:
     return has_subject and claim.object.lower() in sentence
 
 
-def _claim(assertion: Assertion, extracted: Claim | None) -> FactEvidence:
+def claim_of(assertion: Assertion, extracted: Claim | None) -> FactEvidence:
     subject, predicate, value = assertion.triple
     frame = assertion.frame
     # An extracted claim that leaves out a part of the sentence would merge with claims that differ in that part.

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from erstwhile.extraction.assertions.finder import MAX_ASSERTION_LENGTH
+from erstwhile.extraction.assertions.finder import MAX_ASSERTION_LENGTH, Assertion
 from erstwhile.extraction.assertions.frames import Frame, frame_of
 from erstwhile.knowledge.facts import claims
 from erstwhile.knowledge.facts.claims import Support
-from erstwhile.knowledge.facts.episode_claims import Remark
+from erstwhile.knowledge.facts.episode_claims import Remark, claim_of
 from erstwhile.knowledge.facts.term_index import TermIndex, hashed
 from erstwhile.knowledge.reconciliation import comparison
 from erstwhile.knowledge.reconciliation.features import parse
@@ -122,12 +122,15 @@ class _Matcher:
 
     def match(self, entry: LogEntry, claim: FactEvidence) -> Support | None:
         own_id, moment = claims.fact_id(entry.scope, claim), evidence_time(entry)
+        frame = _frame(claim.sentence)
         if isinstance(claim, Remark):
-            # A fact takes its subject and wording from its first source, which a remark can't give.
-            repeated, _ = self._compare(entry.scope, claim, moment)
+            # A remark makes a fact of its own only if it ends another.
+            repeated, conflicts = self._compare(entry.scope, claim, moment)
+            is_change = frame and frame.tells_change and frame.verbs
+            if frame and is_change and any(closes and old.last < moment for old, closes in conflicts):
+                return self._match_change(entry, claim_of(Assertion(claim.object, frame), None))
             earlier = (known for known in repeated if known.first < moment and known.source != entry.id)
             return next((Support(entry, claim, known.fact.id) for known in earlier), None)
-        frame = _frame(claim.sentence)
         repeated, conflicts = self._compare(entry.scope, claim, moment) if frame else ([], [])
         own = self.stored.get(own_id)
         # Two decisions stay two facts, so that superseding one leaves the other.
@@ -152,6 +155,12 @@ class _Matcher:
             replaces = any(ends_earlier) if ends_earlier and not claim.decision else claim.replaces
             claim = claim.model_copy(update={"exclusive": True, "replaces": replaces or None})
         return Support(entry, claim, fact.id)
+
+    def _match_change(self, entry: LogEntry, claim: FactEvidence) -> Support | None:
+        if not _without_forgotten(self._uow.tx, [(entry, claim)]):
+            return None
+        self.stored |= self._uow.with_ids([claims.fact_id(entry.scope, claim)])
+        return self.match(entry, claim)
 
     def _compare(
         self, scope: str | None, claim: FactEvidence, moment: LogTime

@@ -12,6 +12,7 @@ from typing import Any
 from erstwhile.errors import counted
 from erstwhile.knowledge.lessons import commands
 from erstwhile.knowledge.lessons.keys import tool_key
+from erstwhile.knowledge.reconciliation.comparison import distinct_wordings
 from erstwhile.traces.command_errors import mentions_refusal
 from erstwhile.traces.commands import CODING_TOOLS, LISTS
 from erstwhile.traces.error_recovery import WHOLE_INPUT, Remedy
@@ -21,6 +22,9 @@ from erstwhile.types.lessons import Draft, Lesson, LessonBody
 
 _MAX_TASKS = 5
 _MAX_FIXES = 2
+_MAX_WORDINGS = 3
+_MAX_COMPARED_WORDINGS = 30
+_EARLIER = "\nEarlier: "
 _TITLE_WORDS = 10
 _MAX_TASK_CHARACTERS = 300
 
@@ -46,7 +50,7 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
         return
     entry.content, entry.status = fields.pop("content"), status_of(entry)
     tasks = list(dict.fromkeys(draft.query[:_MAX_TASK_CHARACTERS] for draft in drafts if draft.query))[:_MAX_TASKS]
-    words = entry.content.split()
+    words = wordings(entry.content)[0].split()
     title = " ".join(words[:_TITLE_WORDS])[:200] + "…" * (len(words) > _TITLE_WORDS)
     defaults = {
         "section": "general",
@@ -54,7 +58,7 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
         "when_to_use": fields.get("description")
         or next(iter(tasks), None)
         or fields.get("title")
-        or entry.content[:_MAX_TASK_CHARACTERS],
+        or wordings(entry.content)[0][:_MAX_TASK_CHARACTERS],
         "written_by": {"stated": "caller", "model": "model"}.get(form, "rules"),
     }
     derived = {
@@ -99,7 +103,20 @@ def _written_fields(drafts: Sequence[Draft]) -> Fields:
             "author": fields.get("author") or draft.author,
         }
         fields |= {name: value for name, value in values.items() if value} | merged
+    if keeps_wordings(drafts[0]) and len(drafts) > 1:
+        texts = dict.fromkeys(text for draft in drafts if keeps_wordings(draft) for text in wordings(draft.content))
+        fields["content"] = _EARLIER.join(distinct_wordings(list(texts)[:_MAX_COMPARED_WORDINGS], _MAX_WORDINGS))
     return fields | {"fix": next(iter(_fixes(drafts)), None)}
+
+
+def keeps_wordings(draft: Draft) -> bool:
+    """A model's new text is a rewrite, and the reports of an error differ only in their ids."""
+    return draft.form == "stated" and not draft.tool
+
+
+def wordings(text: str) -> list[str]:
+    """Those that a lesson's text is made of, newest first."""
+    return text.split(_EARLIER)
 
 
 def _fixes(drafts: Sequence[Draft]) -> list[str]:

@@ -1,5 +1,6 @@
 """Matching a new lesson with the earlier ones that it repeats or corrects."""
 
+from erstwhile.knowledge.lessons.composition import keeps_wordings, wordings
 from erstwhile.knowledge.lessons.keys import lesson_id, topic
 from erstwhile.knowledge.reconciliation import comparison
 from erstwhile.knowledge.reconciliation.comparison import Relation
@@ -21,19 +22,27 @@ def target_id(uow: UnitOfWork, scope: str | None, key: object, draft: Draft) -> 
     id = lesson_id(scope, key)
     if draft.form not in ("stated", "model") or uow.with_ids([id]):
         return id
-    # Reports of two errors are two lessons, however alike their advice.
-    repeated = _related(uow, scope, draft.content, "repeats")
-    return next((lesson.id for lesson in repeated if lesson.body.get("tool") == draft.tool or not draft.tool), id)
-
-
-def _related(uow: UnitOfWork, scope: str | None, text: str, relation: Relation) -> list[KnowledgeEntry]:
-    """The best supported first."""
-    found = [
+    repeated = [
         lesson
-        for rank, lesson in enumerate(_similar(uow, scope, text))
-        if comparison.relate(lesson.text, text, "instruction", by_rules_only=rank >= _MAX_CLASSIFIED) == relation
+        for rank, lesson in enumerate(_similar(uow, scope, draft.content))
+        # Reports of two errors are two lessons, however alike their advice.
+        if (lesson.body.get("tool") == draft.tool or not draft.tool)
+        and _relates(lesson, draft, "repeats", is_classified=rank < _MAX_CLASSIFIED and _loses_no_text(lesson, draft))
     ]
-    return sorted(found, key=lambda lesson: (-lesson.support, lesson.position))
+    return min(repeated, key=lambda lesson: (-lesson.support, lesson.position)).id if repeated else id
+
+
+def _loses_no_text(lesson: KnowledgeEntry, draft: Draft) -> bool:
+    """Whether both wordings would be kept, so that a merge needs no certainty."""
+    is_stated = lesson.body["written_by"] == "caller" and not lesson.body.get("tool")
+    return is_stated and keeps_wordings(draft) and not lesson.wording
+
+
+def _relates(lesson: KnowledgeEntry, draft: Draft, relation: Relation, *, is_classified: bool) -> bool:
+    return any(
+        comparison.relate(text, draft.content, "instruction", by_rules_only=not is_classified) == relation
+        for text in wordings(lesson.text)
+    )
 
 
 def _similar(uow: UnitOfWork, scope: str | None, text: str) -> list[KnowledgeEntry]:
@@ -48,8 +57,8 @@ def _similar(uow: UnitOfWork, scope: str | None, text: str) -> list[KnowledgeEnt
 
 def supersede_corrected(uow: UnitOfWork, lesson: KnowledgeEntry, draft: Draft) -> None:
     """A model's lesson supersedes only another model's."""
-    for old in _related(uow, lesson.scope, draft.content, "closes"):
+    for rank, old in enumerate(_similar(uow, lesson.scope, draft.content)):
         may_close = draft.form == "stated" or (old.body["written_by"] == "model" and not old.pinned)
-        if old is not lesson and may_close:
+        if old is not lesson and may_close and _relates(old, draft, "closes", is_classified=rank < _MAX_CLASSIFIED):
             old.body, old.status = old.body | {"corrected_by": lesson.id}, "superseded"
             lesson.body = lesson.body | {"corrects": sorted({*lesson.body.get("corrects", ()), old.id})}

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from erstwhile.knowledge.lessons.composition import wordings
 from erstwhile.knowledge.reconciliation.comparison import may_outdate
 from erstwhile.search import texts
 from erstwhile.search.texts import Embeddings
@@ -92,25 +93,29 @@ def rank(
     return [(id, round(math.tanh(points[id]), 4)) for id in sorted(points, key=lambda id: (-points[id], id))]
 
 
-def newest_first(ranked: Sequence[tuple[str, float]], written: Sequence[Candidate]) -> list[tuple[str, float]]:
-    """Puts a lesson above those that it may reword or correct. The best of those follows it, and the others go last.
+def newer_lessons(ranked: Sequence[tuple[str, float]], written: Sequence[Candidate]) -> dict[str, str]:
+    """For each of the best lessons, a newer one that may reword or correct it.
 
     `written` are the lessons that callers and models wrote, oldest first.
     """
+    best = {id for id, _ in ranked[:_MAX_COMPARED]}
+    newer, heads = {}, dict[str, str]()
+    for lesson in reversed([lesson for lesson in written if lesson.id in best]):
+        text = wordings(lesson.text)[0]
+        if head := next((id for id, newer_text in heads.items() if may_outdate(text, newer_text)), None):
+            newer[lesson.id] = head
+        elif lesson.harmful <= lesson.helpful:
+            heads[lesson.id] = text
+    return newer
+
+
+def newest_first(ranked: Sequence[tuple[str, float]], newer: Mapping[str, str]) -> list[tuple[str, float]]:
+    """Puts a lesson above those that it may reword or correct. The best of those follows it, and the others go last."""
     ids = [id for id, _ in ranked]
-    compared = [lesson for lesson in written if lesson.id in ids[:_MAX_COMPARED]]
-    groups: dict[str, list[str]] = {}
-    heads: list[Candidate] = []
-    for lesson in reversed(compared):
-        head = next((head for head in heads if may_outdate(lesson.text, head.text)), lesson)
-        heads += [lesson] * (head is lesson and lesson.harmful <= lesson.helpful)
-        groups[lesson.id] = groups.setdefault(head.id, [])
-        groups[lesson.id].append(lesson.id)
     first: dict[str, None] = {}
     for id in ids:
-        group = groups.get(id, [id])
-        if sum(member in first for member in group) < 2:
-            first |= dict.fromkeys([group[0], id])
+        if not any(newer.get(placed) == newer[id] for placed in first if id in newer):
+            first |= dict.fromkeys([newer.get(id, id), id])
     return list(zip(dict.fromkeys([*first, *ids]), (score for _, score in ranked), strict=True))
 
 

@@ -29,6 +29,7 @@ from erstwhile.types.lessons import Algorithm, Lesson, Retrieved
 
 GUIDANCE = "For this task: "
 
+_OUTDATED = "Where this differs from a newer lesson above, follow that one."
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n+")
 _MAX_UNTRIMMED_CHARACTERS = 600
 _MAX_CANDIDATES = 60
@@ -54,7 +55,7 @@ def _format_lesson(number: int, lesson: Lesson, algorithm: Algorithm, query: str
             [f"Memory {number}:"],
             {"When to use": lesson.when_to_use, "Content": _trim_to_query(mask(lesson.content), query)},
         )
-    lines |= reported_error(lesson)
+    lines |= reported_error(lesson) | {"Note": _OUTDATED if lesson.newer_lesson else None}
     # Continuation lines are indented, so that they can't be mistaken for another lesson.
     return "\n".join([*head, *(f"{name}: " + "\n  ".join(text.splitlines()) for name, text in lines.items() if text)])
 
@@ -142,7 +143,8 @@ class Retrieval:
         positions = {entry.id: entry.position for entry in local}
         written = [lesson for lesson in candidates if lesson.body.written_by != "rules"]
         written.sort(key=lambda lesson: (lesson.body.added_at, positions.get(lesson.id, 0)))
-        scores = dict(ranking.newest_first(ranked, written)[: self.k])
+        newer = ranking.newer_lessons(ranked, written)
+        scores = dict(ranking.newest_first(ranked, newer)[: self.k])
         with self.search.store.read(self.search.workspace) as tx:
             viewer = Viewer(tx, self.search.retention, self.now)
             lessons = {lesson.id: lesson for lesson in shared} | {
@@ -150,7 +152,11 @@ class Retrieval:
                 for id, entry in knowledge.with_ids(tx, scores).items()
                 if entry.is_in_effect
             }
-        return [lessons[id].model_copy(update={"score": score}) for id, score in scores.items() if id in lessons]
+        return [
+            lessons[id].model_copy(update={"score": score, "newer_lesson": newer.get(id)})
+            for id, score in scores.items()
+            if id in lessons
+        ]
 
     def _embed(self, candidates: list[Candidate], notices: list[str]) -> Embeddings | None:
         embedder = self.memory.embedder

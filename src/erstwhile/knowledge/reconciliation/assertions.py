@@ -11,7 +11,7 @@ from typing import Literal
 
 from erstwhile.extraction.assertions.frames import Frame
 from erstwhile.extraction.assertions.terms import Term
-from erstwhile.extraction.lexicon import NAMES
+from erstwhile.extraction.lexicon import NAMES, sections
 from erstwhile.extraction.morphology import is_past, is_verb
 from erstwhile.knowledge.reconciliation.features import Parsed
 
@@ -20,6 +20,7 @@ _NAMED = ("name", "identifier")
 # Prepositions that give a thing's one place, or the one way in which it is done.
 _PLACES = frozenset({"in", "on", "at", "into", "under", "to"})
 _MEANS = frozenset({"with", "by", "via", "through", "from"})
+_OPPOSITES = [pair.split("/") for pair in sections("assertion_words")["opposites"]]
 
 
 @dataclass
@@ -111,7 +112,10 @@ def relate(old_frame: Frame, new_frame: Frame) -> Literal["repeats", "closes", "
     old, new = _Side(old_frame, new_frame), _Side(new_frame, old_frame)
     shared = [term for key, term in old_frame.terms.items() if key in new_frame.keys]
     if old_frame.is_negative != new_frame.is_negative:
-        return "closes" if _is_denied(old, new, shared) else None
+        return "closes" if _is_denied(old, new, shared) else "doubts" if _is_partly_denied(old, new) else None
+    if states := _opposite_states(old_frame, new_frame):
+        is_same_matter = all(term.text in states for term in (*old.extra, *new.extra))
+        return None if not is_same_matter else "closes" if new_frame.tells_change else "doubts"
     if not new_frame.former.isdisjoint(old_frame.terms):
         return "closes" if _names_former_value(old, new, shared) else None
     if old_frame.former.isdisjoint(new_frame.terms) and _says_the_same(old, new, shared):
@@ -159,7 +163,34 @@ def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
     has_other_order = {"sequence_before", "sequence_after"} <= old.cues ^ new.cues
     if has_other_cue or has_other_order or any(map(_reports_change, (*dropped, *added))):
         return True
-    return bool(old.frame and new.frame and _is_reversed(_Side(old.frame, new.frame), _Side(new.frame, old.frame)))
+    if not (old.frame and new.frame):
+        return False
+    is_reversed = _is_reversed(_Side(old.frame, new.frame), _Side(new.frame, old.frame))
+    return is_reversed or bool(_opposite_states(old.frame, new.frame))
+
+
+def suggests_change(old_frame: Frame, new_frame: Frame) -> bool:
+    """Whether the new one tells of a change, and ends something or has a value that could take the old one's place."""
+    old, new = _Side(old_frame, new_frame), _Side(new_frame, old_frame)
+    if not new_frame.tells_change or new_frame.adds or any(term.kind == "value" for term in new.subject_words):
+        return False
+    pairs = _value_pairs(old, new)
+    is_narrowed = new.subject_words and not old.subject_words and not _names_attribute(old, new)
+    if is_narrowed or any(_is_label(old, one) for one, _ in pairs) or _is_other_measure(old, new):
+        return False
+    return bool(pairs) or new_frame.is_negative or not new_frame.former.isdisjoint(old_frame.terms)
+
+
+def _is_other_measure(old: _Side, new: _Side) -> bool:
+    """How long something takes is not how long it is kept."""
+    verbs = {side.frame.verb.key for side in (old, new) if side.frame.verb}
+    return "take" in verbs and not verbs.isdisjoint(("keep", "store", "retain", "hold"))
+
+
+def _opposite_states(old: Frame, new: Frame) -> list[str]:
+    first, second = ({term.text for term in (*frame.verbs, *frame.rest)} for frame in (old, new))
+    pairs = (pair for pair in _OPPOSITES if len(first.intersection(pair)) == len(second.intersection(pair)) == 1)
+    return next((pair for pair in pairs if first.intersection(pair) != second.intersection(pair)), [])
 
 
 def _reports_change(term: Term) -> bool:
@@ -173,7 +204,7 @@ def _says_the_same(old: _Side, new: _Side, shared: list[Term]) -> bool:
     values = [term for term in shared if term.kind == "value"]
     has_value = any(term in old.frame.rest or term.key in _rest_keys(new) for term in values)
     # A product's role is what it is for, but a person's is the point of the sentence.
-    is_product = any(term.text in NAMES and NAMES[term.text].kind in ("technology", "organization") for term in values)
+    is_product = any(map(_is_product, values))
     if any(side.has_contrast and not (is_product and side.has_only_roles) for side in sides):
         return False
     own_values = [[term for term in side.extra if term.kind == "value"] for side in sides]
@@ -202,6 +233,10 @@ def _says_the_same(old: _Side, new: _Side, shared: list[Term]) -> bool:
         and max(words) == 1
         and len(shared) >= 3 + (_has_same_shape(old, new) or (all(words) and verbs > 0))
     )
+
+
+def _is_product(term: Term) -> bool:
+    return term.text in NAMES and NAMES[term.text].kind in ("technology", "organization")
 
 
 def _is_abbreviation(side: _Side, term: Term) -> bool:
@@ -272,13 +307,21 @@ def _is_denied(old: _Side, new: _Side, shared: list[Term]) -> bool:
     if negative.verb and not negative.frame.tells_change and positive.frame.verb:
         return False
     # "We no longer use Jenkins" ends whatever Jenkins was used for.
-    ends_name = negative.frame.tells_change and all(term.type == "name" for term in shared) and negative.frame.agent
+    ends_name = negative.frame.tells_change and all(term.type == "name" for term in shared)
+    ends_name &= bool(negative.frame.agent) or (not negative.frame.rest and all(map(_is_product, shared)))
     if negative is new and ends_name and not positive.holders:
         return True
     is_whole = not (positive.values or positive.has_contrast) and len(positive.words) < len(shared) - 1
     ends_subject = negative.frame.tells_change and not negative.frame.rest and negative.frame.verb is not None
     is_about_subject = not any(term.kind != "word" for term in positive.subject_words)
     return is_about_subject and (is_whole or not positive.extra or (ends_subject and not positive.subject_words))
+
+
+def _is_partly_denied(old: _Side, new: _Side) -> bool:
+    """Whether it ends one of several values, as "we no longer ship to Norway" does for "Norway and Iceland"."""
+    ended = {term.type for term in new.frame.terms.values() if term.kind == "value"}
+    is_list = any(term.text == "and" for term in old.frame.rest) and all(term.type in ended for term in old.extra)
+    return new.frame.is_negative and new.frame.tells_change and not new.extra and bool(ended) and is_list
 
 
 def _names_former_value(old: _Side, new: _Side, shared: list[Term]) -> bool:
@@ -302,15 +345,25 @@ def _is_substituted_name(old: _Side, new: _Side) -> bool:
 
 def _has_other_value(old: _Side, new: _Side, shared: list[Term]) -> bool:
     """Whether both are about one thing and one of its attributes, and each has a value of its own."""
+    if _takes_role(old, new):
+        return True
     if old.has_contrast or new.has_contrast or (old.verb and new.verb and not new.frame.tells_change):
         return False
     if any(term.type in _NAMED for side in (old, new) for term in side.subject_words) or _is_substituted(old, new):
         return False
     # One more word in a subject makes it another subject, unless a report of a change is terse.
     may_omit = new.frame.tells_change and len(shared) > len(old.subject_words)
+    may_omit |= new.frame.has_verb("can") and [term.key for term in old.subject_words] == ["limit"]
     if (old.subject_words and not may_omit) or (new.subject_words and not _names_attribute(old, new)):
         return False
     return bool(_value_pairs(old, new)) and len(old.words) + len(new.words) <= len(shared) - 1 + new.frame.tells_change
+
+
+def _takes_role(old: _Side, new: _Side) -> bool:
+    """Whether someone has taken over the thing that the old sentence gives to someone else, in whatever role."""
+    is_takeover = new.frame.verb is not None and new.frame.verb.key == "take over"
+    is_same_thing = not new.words and all("roles" in term.classes for term in old.words)
+    return is_takeover and is_same_thing and bool(old.holders and _value_pairs(old, new))
 
 
 def _omits_name(old: _Side, new: _Side, shared: list[Term]) -> bool:
@@ -322,7 +375,8 @@ def _omits_name(old: _Side, new: _Side, shared: list[Term]) -> bool:
 def _names_attribute(old: _Side, new: _Side) -> bool:
     """Whether the extra word is the head of the subject, as in "the attachment limit", and not a modifier."""
     subject = [term for term in new.frame.subject if term.is_content]
-    return new.subject_words == subject[-1:] and all(term.type not in _NAMED for term in new.values)
+    is_head = new.subject_words == subject[-1:] and subject[-1].kind != "value"
+    return is_head and all(term.type not in _NAMED for term in new.values)
 
 
 def _value_pairs(old: _Side, new: _Side) -> list[tuple[Term, Term]]:
@@ -337,8 +391,8 @@ def _are_comparable(one: Term, other: Term) -> bool:
 
 
 def _is_changed(old: _Side, new: _Side) -> bool:
-    if any(one.type not in (*_NAMED, "") for one, _ in _value_pairs(old, new)):
-        return not (old.words and new.words)
+    if quantities := [one for one, _ in _value_pairs(old, new) if one.type not in (*_NAMED, "")]:
+        return not ((old.words and new.words) or _is_other_measure(old, new) or _is_label(old, quantities[0]))
     # "Is now on the dashboard" doesn't say that it is no longer on the Enterprise plan.
     is_copula = new.frame.verb is None and not new.frame.former
     if is_copula and any(term in old.frame.rest for term in old.words) and not any(term.type for term in new.values):

@@ -4,6 +4,7 @@ Rules for the sentence's form decide the plain cases. Two classifiers, fitted on
 that the rules find, and decide the free paraphrases, and the corrections of lessons.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -20,11 +21,10 @@ MAX_LENGTH = 1000
 _MIN_SHARED_TERMS = 2
 # Of the old sentence's terms. The new one may add a reason or an opening, so it needs half of that.
 _MIN_SHARED = 0.4
-# The classifiers' probabilities. A dropped lesson is lost, unless the new one has a match for each of its terms.
+# The classifiers' probabilities. A merged lesson keeps its wordings, so `_REWORDS` may be lower than `_CLOSES`.
 _CONFIRMED = 0.5
-_REPEATS = 0.75
-_REDUNDANT, _REDUNDANT_IF_COVERED = 0.94, 0.8
-_COVERED = 0.6
+_REPEATS, _DOUBTS = 0.75, 0.6
+_REWORDS, _CLOSES = 0.65, 0.8
 # A feature that is small unless both sentences have something of their own.
 _MUTUAL = (
     "own",
@@ -63,14 +63,42 @@ def relate(old_text: str, new_text: str, form: Form, *, by_rules_only: bool = Fa
         return "repeats"
     if form == "assertion":
         # Only the rules close a fact: the classifiers too often take another attribute for a new value.
+        if redundant * changed >= _DOUBTS and old.frame and new.frame:
+            return "doubts" if assertions.suggests_change(old.frame, new.frame) else None
         is_repeat = redundant * (1 - changed) >= _REPEATS and not assertions.rule_out_repeat(old, new)
         return "repeats" if is_repeat else None
-    is_covered = found.get("#old worst match", 0) >= _COVERED
-    if redundant < (_REDUNDANT_IF_COVERED if is_covered else _REDUNDANT) or instructions.adds_or_narrows(old, new):
-        return None
-    if changed >= _CONFIRMED:
-        return "closes" if instructions.shows_change(old, new) else None
-    return None if instructions.rule_out_repeat(old, new) else "repeats"
+    if redundant * changed >= _CLOSES:
+        return "closes" if instructions.shows_change(old, new) and not instructions.adds_or_narrows(old, new) else None
+    is_reworded = redundant * (1 - changed) >= _REWORDS and not _was_written_to_differ(found)
+    return "repeats" if is_reworded and not instructions.rule_out_repeat(old, new) else None
+
+
+def _was_written_to_differ(found: Features) -> bool:
+    """Whether the sentences are the same but for one word or phrase."""
+    return bool(found.get("#one substitution"))
+
+
+def distinct_wordings(texts: Sequence[str], limit: int) -> list[str]:
+    """The first text, and those of the others that add most to it, in their order.
+
+    The classifiers sometimes merge two lessons that differ, so a lesson keeps each wording that may say something else.
+    """
+    kept, others = [texts[0]], [text for text in texts[1:] if len(text) <= MAX_LENGTH]
+    while len(kept) < limit and (others := [text for text in others if not _is_plain_repeat(text, kept[-1])]):
+        kept.append(max(others, key=lambda text: _weight_of_own_terms(text, kept)))
+    return [text for text in dict.fromkeys(texts) if text in kept]
+
+
+def _is_plain_repeat(text: str, other_text: str) -> bool:
+    parsed, other = parse(text), parse(other_text[:MAX_LENGTH])
+    return not (parsed and other and parsed.lacking_in(other)) or instructions.relate(text, other.text) == "repeats"
+
+
+def _weight_of_own_terms(text: str, others: Sequence[str]) -> float:
+    parsed = parse(text)
+    assert parsed
+    known = {key for other in others if (found := parse(other[:MAX_LENGTH])) for key in found.keys}
+    return float(parsed.weights @ [term.key not in known for term in parsed.content])
 
 
 @lru_cache(maxsize=4096)
@@ -82,8 +110,7 @@ def may_outdate(old_text: str, new_text: str) -> bool:
     if not (old and new) or not any(term.key in new.keys for term in old.content):
         return False
     found = pair_features(old, new, "instruction", by_rules(old, new, "instruction"))
-    # Sentences that differ in one ordinary word were written to differ.
-    if found.get("#one substitution") and not instructions.shows_change(old, new):
+    if _was_written_to_differ(found) and not instructions.shows_change(old, new):
         return False
     return classifier.probability("redundant", found) >= _CONFIRMED
 

@@ -50,10 +50,7 @@ def relate(old_text: str, new_text: str) -> Literal["repeats", "closes"] | None:
 
 def adds_or_narrows(old: Parsed, new: Parsed) -> bool:
     """Whether dropping the old lesson would lose advice, however alike the two are."""
-    if "in_addition" in new.cues - old.cues:
-        return True
-    # The classifiers know single pieces of advice, and a longer text may hold several.
-    if len(old.instructions) > _MAX_CLAUSES or len(new.instructions) > _MAX_CLAUSES + 1:
+    if "in_addition" in new.cues - old.cues or _has_many_clauses(old, new) or _narrows(old, new):
         return True
     if len(old.instructions) > 1 and any(
         2 * len(found.keys & new.keys) < len(found.keys) for found in old.instructions
@@ -64,17 +61,26 @@ def adds_or_narrows(old: Parsed, new: Parsed) -> bool:
         return True
     # With two differences, one is the occasion of the other, as in "retry on a 429" and "never retry on a 400".
     own = [sum(term.kind == "value" for term in one.lacking_in(other)) for one, other in ((old, new), (new, old))]
-    is_one_clause = len(old.instructions) == len(new.instructions) == 1 and not new.instructions[0].tells_change
-    if is_one_clause and min(own) + (old.instructions[0].is_negative != new.instructions[0].is_negative) > 1:
-        return True
-    # All the words of one, and a name, a flag or a time more.
+    return (
+        _is_one_clause(old, new) and min(own) + (old.instructions[0].is_negative != new.instructions[0].is_negative) > 1
+    )
+
+
+def _has_many_clauses(old: Parsed, new: Parsed) -> bool:
+    """The classifiers know single pieces of advice, and a longer text may hold several."""
+    return len(old.instructions) > _MAX_CLAUSES or len(new.instructions) > _MAX_CLAUSES + 1
+
+
+def _is_one_clause(old: Parsed, new: Parsed) -> bool:
+    return len(old.instructions) == len(new.instructions) == 1 and not new.instructions[0].tells_change
+
+
+def _narrows(old: Parsed, new: Parsed) -> bool:
+    """Whether one has all the words of the other, and a name, a flag or a time more."""
     shorter, longer = sorted((_keys(old.instructions), _keys(new.instructions)), key=len)
     added = [term for term in (*old.content, *new.content) if term.key in longer - shorter]
-    return (
-        is_one_clause
-        and shorter < longer
-        and any(term.kind == "value" or "contrasts" in term.classes for term in added)
-    )
+    is_specific = any(term.kind == "value" or "contrasts" in term.classes for term in added)
+    return _is_one_clause(old, new) and shorter < longer and is_specific
 
 
 def shows_change(old: Parsed, new: Parsed) -> bool:
@@ -86,11 +92,12 @@ def shows_change(old: Parsed, new: Parsed) -> bool:
 
 
 def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
-    """Whether the new lesson lacks a command, a number or a name that the old one has, or is mostly about more."""
-    advised, now_advised = _keys(old.instructions), _keys(new.instructions[:1])
+    """Whether the new lesson says that it adds to the old, narrows it, or has another command, number or name."""
+    if "in_addition" in new.cues - old.cues or _narrows(old, new) or _has_many_clauses(old, new):
+        return True
+    advised = _keys(old.instructions)
     lacks_value = any(term.kind == "value" and term.key in advised for term in old.lacking_in(new))
-    has_few_shared = 5 * len(now_advised & old.keys) < 2 * len(now_advised)
-    return lacks_value or has_few_shared or not _literals(old.text) <= _literals(new.text)
+    return lacks_value or not _literals(old.text) <= _literals(new.text)
 
 
 def _literals(text: str) -> set[str]:
@@ -129,9 +136,10 @@ def _is_reversed(old: Instruction, new: Instruction) -> bool:
 
 def _corrects(old: Instruction, new: Instruction, mentioned: set[str]) -> bool:
     if old.is_negative != new.is_negative:
-        if _is_reversed(old, new) or not (
-            _has_same_order(old, new) or (old.keys == new.keys and not (old.order and new.order))
-        ):
+        # "Never close an issue" also forbids closing it after two weeks.
+        is_outright = new.is_negative and not new.order and new.keys <= old.keys
+        is_same_order = _has_same_order(old, new) or (old.keys == new.keys and not (old.order and new.order))
+        if _is_reversed(old, new) or not (is_same_order or is_outright):
             return False
         # "Never force-push to main" is only an exception to "force-push your branch", and "skip the tests for a
         # hotfix" is one to "never skip the tests".
