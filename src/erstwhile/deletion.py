@@ -155,7 +155,7 @@ class Step(NamedTuple):
 
 
 # Episodes and knowledge both have rows in these. Removing a passage also removes it from the engine's own indexes.
-_INDEX_TABLES = ("passages", "vectors", "facets", "strengths", "jobs")
+_INDEX_TABLES = ("passages", "term_counts", "vectors", "facets", "strengths", "jobs")
 
 SCOPE_STEPS = (
     # A pruned episode's tombstone loses its id and scope.

@@ -81,6 +81,8 @@ class WorkspaceState:
     # The number of large erasures in progress, and of the erasing transactions since the store was last scrubbed.
     open_erasures: int = 0
     unscrubbed: int = 0
+    # The last passage that `term_counts` covers.
+    last_counted: int = 0
 
     @property
     def mean_length(self) -> float:

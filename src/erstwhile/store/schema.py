@@ -65,6 +65,7 @@ workspaces = _table(
     Column("languages", Text, nullable=False, server_default=""),
     Column("open_erasures", Integer, nullable=False, server_default="0"),
     Column("unscrubbed", BigInteger, nullable=False, server_default="0"),
+    Column("last_counted", BigInteger, nullable=False, server_default="0"),
 )
 
 streams = _table(
@@ -176,6 +177,15 @@ passages = _table(
     Index("passages_by_episode", "workspace", "position", "id"),
     _partial_index("passages_by_conversation", "conversation", "position", "id"),
     _partial_index("passages_by_slot", "slot"),
+)
+
+# On PostgreSQL, the number of passages that hold each term, among those up to the workspace's `last_counted`.
+term_counts = _table(
+    "term_counts",
+    ["term"],
+    Column("term", SortedText, nullable=False),
+    Column("frequency", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 vectors = _table(

@@ -59,8 +59,15 @@ def upgrade() -> None:
     counted = {"stream?": Text, "scoped?": Integer, "day?": Integer, "type?": Text}
     table("erasure_marks", ["position", "erasure"], {"position": BigInteger, "erasure": Text, **counted}, rowid=False)
     connection = op.get_bind()
-    if connection.dialect.name == "sqlite":
+    is_sqlite = connection.dialect.name == "sqlite"
+    op.add_column("workspaces", Column("last_counted", BigInteger, nullable=False, server_default="0"))
+    term = Text(collation=None if is_sqlite else "C")
+    table("term_counts", ["term"], {"term": term, "frequency": BigInteger}, rowid=False)
+    if is_sqlite:
         table("search_blocks", ["kind", "last"], {"kind": Text, "last": BigInteger, "data": LargeBinary})
+    else:
+        for name in ("episodes", "knowledge"):
+            op.create_index(f"{name}_shared", name, ["workspace", "position"], postgresql_where=text("scope IS NULL"))
     for workspace in connection.scalars(text("SELECT workspace FROM workspaces")).all():
         connection.execute(_QUEUE_MESSAGES, {"ws": workspace})
         connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
