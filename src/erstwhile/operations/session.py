@@ -160,7 +160,8 @@ class Session:
                 return cast(Result, earlier[0])
             result = action(tx, now)
             request = digest(arguments.request_id)
-            service.add_receipt(tx, request, _fingerprint(arguments), result, now, arguments.receipt_scope())
+            receipt = service.Receipt(request, _fingerprint(arguments), result, arguments.receipt_scope())
+            service.add_receipts(tx, [receipt], now)
             return result
 
 
@@ -177,10 +178,11 @@ def _read_local_clock(clock: Callable[[], datetime]) -> datetime:
 
 def _find_receipt(tx: Transaction, arguments: Write) -> tuple[Any] | None:
     """The stored result of the same request, in a tuple because the result itself may be None."""
-    earlier = service.find_receipt(tx, digest(arguments.request_id))
-    if earlier and earlier[0] != _fingerprint(arguments):
+    request = digest(arguments.request_id)
+    earlier = service.find_receipts(tx, [request]).get(request)
+    if earlier and earlier.fingerprint != _fingerprint(arguments):
         raise ConflictError(f"request_id {quoted(arguments.request_id)} was already used for a different request")
-    return earlier and earlier[1:]
+    return (earlier.result,) if earlier else None
 
 
 def _fingerprint(arguments: Write) -> str:

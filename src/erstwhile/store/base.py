@@ -19,6 +19,7 @@ from sqlalchemy import (
     Executable,
     Select,
     TableClause,
+    TextClause,
     Update,
     bindparam,
     column,
@@ -172,7 +173,7 @@ class Transaction:
         """Like `fetch`, for a statement with `IN_LIST`. Any number of values is allowed."""
         return [row for batch in batches(list(values)) for row in self.fetch(statement, in_list=batch)]
 
-    def change(self, statement: Update | Delete, **values: Any) -> int:
+    def change(self, statement: Update | Delete | TextClause, **values: Any) -> int:
         """Like `fetch`, for an update or a delete. Returns the number of rows changed."""
         return self.run(statement, **values).rowcount
 

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 from itertools import accumulate
 from typing import Any
 
-from sqlalchemy import bindparam, delete, func, select, tuple_, update
+from sqlalchemy import bindparam, delete, func, select, text, tuple_, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import conditions, facets_of, pinned_positions
@@ -20,7 +20,11 @@ _MAX_SEARCHED = 1000
 _tally = tallies.c
 _TALLIES_IN_WORKSPACE = _tally.workspace == WORKSPACE
 _THIS_TALLY = (_TALLIES_IN_WORKSPACE, _tally.day == bindparam("on"), _tally.type == bindparam("of"))
-_ADD_TO_TALLY = update(tallies).where(*_THIS_TALLY).values(episodes=_tally.episodes + bindparam("added"))
+# As text, because SQLAlchemy has a separate upsert for each engine.
+_ADD_TO_TALLY = text(
+    "INSERT INTO tallies (workspace, day, type, episodes) VALUES (:ws, :on, :of, :added)"
+    " ON CONFLICT (workspace, day, type) DO UPDATE SET episodes = tallies.episodes + excluded.episodes"
+)
 _DROP_EMPTY_TALLY = delete(tallies).where(*_THIS_TALLY, _tally.episodes <= 0)
 
 _col = episodes.c
@@ -42,9 +46,7 @@ def _update_tallies(tx: Transaction, times_and_types: Iterable[tuple[datetime, s
     for at, type in times_and_types:
         numbers[at.astimezone(UTC).toordinal(), type] += 1
     for (day, type), number in numbers.items():
-        # The writer holds the workspace's lock, so no one else can insert the row in between.
-        if not tx.change(_ADD_TO_TALLY, on=day, of=type, added=sign * number):
-            tx.insert(tallies, [{"day": day, "type": type, "episodes": sign * number}])
+        tx.change(_ADD_TO_TALLY, on=day, of=type, added=sign * number)
         if sign < 0:
             tx.run(_DROP_EMPTY_TALLY, on=day, of=type)
 

@@ -4,12 +4,13 @@ A lease reads the wall clock, as a job's does.
 """
 
 import time
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, func, select, update
 
-from erstwhile.store.base import WORKSPACE, Store, Transaction
+from erstwhile.store.base import IN_LIST, WORKSPACE, Store, Transaction
 from erstwhile.store.schema import api_keys, outbox, receipts, schedules, workspaces
 from erstwhile.text.hashing import digest
 from erstwhile.types.administration import ApiKey
@@ -22,8 +23,8 @@ _FIND_KEY = _KEYS.add_columns(_key.hash).where(*_THIS_KEY)
 
 _RECEIPT_RETENTION = timedelta(days=7)
 _receipt = receipts.c
-_FIND_RECEIPT = select(_receipt.fingerprint, _receipt.result).where(
-    _receipt.workspace == WORKSPACE, _receipt.request == bindparam("digest")
+_FIND_RECEIPTS = select(_receipt.request, _receipt.fingerprint, _receipt.result).where(
+    _receipt.workspace == WORKSPACE, _receipt.request.in_(IN_LIST)
 )
 _EXPIRE_RECEIPTS = delete(receipts).where(_receipt.workspace == WORKSPACE, _receipt.written_at < bindparam("before"))
 
@@ -55,16 +56,26 @@ def all_keys(store: Store) -> list[ApiKey]:
         ]
 
 
-def find_receipt(tx: Transaction, request: str) -> tuple[str, Any] | None:
-    """The fingerprint and result of an earlier request."""
-    rows = tx.fetch(_FIND_RECEIPT, digest=request)
-    return (rows[0][0], rows[0][1]) if rows else None
+class Receipt(NamedTuple):
+    request: str
+    fingerprint: str
+    result: Any
+    scope: str | None = None
 
 
-def add_receipt(tx: Transaction, request: str, fingerprint: str, result: Any, now: datetime, scope: str | None) -> None:
-    tx.change(_EXPIRE_RECEIPTS, before=now - _RECEIPT_RETENTION)
-    receipt = {"request": request, "fingerprint": fingerprint, "result": result, "written_at": now}
-    tx.insert(receipts, [receipt | {"scope_hash": scope and digest(scope)}])
+def find_receipts(tx: Transaction, requests: Iterable[str]) -> dict[str, Receipt]:
+    """The receipts of those requests that were made before, without their scopes."""
+    return {row[0]: Receipt(*row) for row in tx.fetch_among(_FIND_RECEIPTS, requests)}
+
+
+def add_receipts(tx: Transaction, added: Sequence[Receipt], now: datetime) -> None:
+    if added:
+        tx.change(_EXPIRE_RECEIPTS, before=now - _RECEIPT_RETENTION)
+    rows = [
+        {"request": request, "fingerprint": fingerprint, "result": result, "scope_hash": scope and digest(scope)}
+        for request, fingerprint, result, scope in added
+    ]
+    tx.insert(receipts, [row | {"written_at": now} for row in rows])
 
 
 def remove_receipts(tx: Transaction, scope: str) -> None:

@@ -10,7 +10,7 @@ from itertools import repeat
 from operator import is_, itemgetter
 from typing import Any, cast
 
-from sqlalchemy import Boolean, ClauseElement, Connection, Delete, Select, TableClause, Update, insert
+from sqlalchemy import Boolean, ClauseElement, Connection, Delete, Select, TableClause, TextClause, Update, insert
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.types import TypeEngine
@@ -119,7 +119,7 @@ class PreparedTransaction(Transaction):
         values["ws"] = self.workspace
         return prepared(statement, tuple(values)).fetch(self._driver, values)
 
-    def change(self, statement: Update | Delete, **values: Any) -> int:
+    def change(self, statement: Update | Delete | TextClause, **values: Any) -> int:
         values["ws"] = self.workspace
         return prepared(statement, tuple(values)).execute(self._driver, values).rowcount
 
