@@ -43,6 +43,8 @@ from erstwhile.types.search import Traits
 logger = logging.getLogger("erstwhile")
 
 Item = TypeVar("Item")
+# A statement and its parameters.
+Request = tuple[Executable, Mapping[str, Any]]
 
 # Statements are built once, with this in place of the workspace's name.
 WORKSPACE = bindparam("ws", type_=workspaces.c.workspace.type)
@@ -173,9 +175,20 @@ class Transaction:
         """Like `fetch`, for a statement with `IN_LIST`. Any number of values is allowed."""
         return [row for batch in batches(list(values)) for row in self.fetch(statement, in_list=batch)]
 
-    def change(self, statement: Update | Delete | TextClause, **values: Any) -> int:
-        """Like `fetch`, for an update or a delete. Returns the number of rows changed."""
-        return self.run(statement, **values).rowcount
+    def fetch_together(self, requests: Sequence[Request]) -> list[Sequence[Sequence[Any]]]:
+        """The rows of each statement, in order. An engine may send them all in one round trip."""
+        results = (
+            self.fetch(statement, **values) if isinstance(statement, Select) else self.run(statement, **values)
+            for statement, values in requests
+        )
+        return [
+            (result.all() if result.returns_rows else []) if isinstance(result, CursorResult) else result
+            for result in results
+        ]
+
+    def change(self, statement: Update | Delete | TextClause, **values: Any) -> None:
+        """Like `fetch`, for a statement without a result. An engine may send it, and an insert, with the next one."""
+        self.run(statement, **values)
 
     def insert(self, table: TableClause, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
@@ -226,8 +239,9 @@ class Store(ABC):
             return sorted(connection.scalars(select(workspaces.c.workspace)))
 
     @contextmanager
-    def read(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:
-        with self.connect(write=False) as connection:
+    def read(self, workspace: str, scopes: Scopes = ALL_SCOPES, *, snapshot: bool = True) -> Iterator[Transaction]:
+        """A single statement needs no `snapshot`, and then takes a single round trip."""
+        with self.connect(write=False, snapshot=snapshot) as connection:
             yield self._transaction(self, connection, workspace, scopes)
 
     @contextmanager
@@ -246,8 +260,8 @@ class Store(ABC):
         return nullcontext()
 
     @contextmanager
-    def connect(self, *, write: bool) -> Iterator[Connection]:
-        with self.in_use(), self.begin(write=write) as connection:
+    def connect(self, *, write: bool, snapshot: bool = True) -> Iterator[Connection]:
+        with self.in_use(), self.begin(write=write, snapshot=snapshot) as connection:
             yield connection
             connection.commit()
 
@@ -268,19 +282,23 @@ class Store(ABC):
 
     def is_available(self) -> bool:
         try:
-            with self.read("") as tx:
-                tx.run(_STATE)
+            with self.read("", snapshot=False) as tx:
+                tx.fetch(_STATE)
         except UnavailableError:
             return False
         return True
+
+    def index_notices(self, tx: Transaction) -> list[str]:
+        """Describes any index that the workspace should have, but lacks."""
+        return []
 
     def close(self) -> None:
         """Closes the idle connections. A later use opens new ones."""
         self.engine.dispose()
 
     @abstractmethod
-    def begin(self, *, write: bool) -> AbstractContextManager[Connection]:
-        """A connection in an open transaction; for a reader, one that sees a single snapshot."""
+    def begin(self, *, write: bool, snapshot: bool = True) -> AbstractContextManager[Connection]:
+        """A connection in an open transaction; for a reader, one that sees a single `snapshot` if it needs to."""
 
     @abstractmethod
     def is_read_only(self) -> bool:

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Connection, create_engine, func, select, text
+from sqlalchemy import Connection, create_engine, event, func, select, text
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
@@ -17,6 +18,8 @@ from erstwhile.store import migrate
 from erstwhile.store.base import Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.fair_lock import FairLock
 from erstwhile.store.postgres import search
+from erstwhile.store.postgres.connections import check, connect
+from erstwhile.store.postgres.pipeline import PipelinedTransaction, driver_of
 from erstwhile.store.schema import metadata, workspaces
 
 CONNECTION_WAIT_SECONDS = 30.0
@@ -26,11 +29,20 @@ WRITES_BEFORE_WORKER = 12
 _MAX_INDEXED_DIMENSIONS = 4000
 _SCHEMA_LOCK = text(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'erstwhil')})")
 _CONNECTION_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
-# A client that freezes mid-write must not hold its workspace for ever.
-_SESSION = "SET lock_timeout = '120s'; SET idle_in_transaction_session_timeout = '120s'; SET jit = off"
+_PGVECTOR = text(
+    "SELECT extversion, extnamespace::regnamespace::text, has_schema_privilege(extnamespace, 'USAGE')"
+    " FROM pg_extension WHERE extname = 'vector'"
+)
+_VECTOR_INDEX = text(
+    "SELECT to_regclass(quote_ident(current_schema()) || '.' || :name) IS NOT NULL,"
+    " pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE')"
+    " FROM pg_class WHERE oid = 'vectors'::regclass"
+)
 
 
 class PostgresStore(Store):
+    _transaction = PipelinedTransaction
+
     def __init__(self, address: str, connections: int, *, upgrade: bool = True) -> None:
         try:
             parameters: dict[str, Any] = conninfo_to_dict(address)
@@ -42,19 +54,21 @@ class PostgresStore(Store):
         )
         engine = create_engine(
             "postgresql+psycopg://",
-            creator=self._connect,
+            creator=partial(connect, self._options),
             pool_size=connections,
             max_overflow=0,
-            pool_pre_ping=True,
             pool_use_lifo=True,
-            isolation_level="READ COMMITTED",
+            # Transactions are begun by `begin`.
+            isolation_level="AUTOCOMMIT",
             use_native_hstore=False,
             hide_parameters=True,
         )
+        event.listen(engine, "checkout", check)
         port = f":{parameters['port']}" if "port" in parameters else ""
         super().__init__(engine, f"postgresql://{parameters.get('host', '')}{port}/{parameters.get('dbname', '')}")
-        self._reader = engine.execution_options(isolation_level="REPEATABLE READ")
         self._connections = FairLock(connections, CONNECTION_WAIT_SECONDS)
+        # The rest are kept for readers, however many workspaces are writing or waiting for their locks.
+        self._writing = FairLock(connections - connections // 3, CONNECTION_WAIT_SECONDS)
         self._writer_locks: WeakValueDictionary[str, FairLock] = WeakValueDictionary()
         self._writer_locks_guard = threading.Lock()
         self._widths: set[int] = set()
@@ -63,12 +77,6 @@ class PostgresStore(Store):
         except BaseException:
             self.close()
             raise
-
-    def _connect(self) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(**self._options)
-        connection.execute(_SESSION)
-        connection.commit()
-        return connection
 
     def _prepare(self, upgrade: bool) -> None:
         with self.connect(write=False) as connection:
@@ -83,18 +91,27 @@ class PostgresStore(Store):
         if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
             raise UnavailableError(f"the database at {self.location} is encoded in {encoding}; create it as UTF8")
         needs = f"the database at {self.location} needs pgvector 0.8 or later"
-        try:
-            connection.execute(text("CREATE EXTENSION IF NOT EXISTS vector"))
-        except DBAPIError as error:
-            cause = str(error.orig).partition("\n")[0]
-            raise UnavailableError(f"{needs}: {cause}. Install it; a superuser runs CREATE EXTENSION vector") from None
-        version = connection.scalar(text("SELECT extversion FROM pg_extension WHERE extname = 'vector'"))
+        # Some managed services reject CREATE EXTENSION even if the extension exists.
+        if connection.execute(_PGVECTOR).first() is None:
+            try:
+                connection.execute(text("CREATE EXTENSION vector"))
+            except DBAPIError as error:
+                cause = str(error.orig).partition("\n")[0]
+                remedy = "Install it; an administrator runs CREATE EXTENSION vector"
+                raise UnavailableError(f"{needs}: {cause}. {remedy}") from None
+        version, schema, is_usable = connection.execute(_PGVECTOR).one()
+        if not is_usable:
+            remedy = f"An administrator runs GRANT USAGE ON SCHEMA {schema} TO this role"
+            raise UnavailableError(f"{needs}, and this role may not use its schema. {remedy}")
         if [int(part) for part in version.split(".")[:2]] < [0, 8]:
             raise UnavailableError(f"{needs}, and has {version}")
 
     @contextmanager
-    def begin(self, *, write: bool) -> Iterator[Connection]:
-        with self._connections, (self.engine if write else self._reader).connect() as connection:
+    def begin(self, *, write: bool, snapshot: bool = True) -> Iterator[Connection]:
+        with self._writing if write else nullcontext(), self._connections, self.engine.connect() as connection:
+            if write or snapshot:
+                connection.begin()
+                driver_of(connection).begin(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ'}")
             yield connection
 
     @contextmanager
@@ -137,18 +154,26 @@ class PostgresStore(Store):
         # HNSW needs one width, and workspaces choose their own models, so each width gets a partial index.
         if dimensions in self._widths or dimensions > _MAX_INDEXED_DIMENSIONS:
             return
-        name = f"vectors_of_{dimensions}"
         with self.connect(write=True) as connection:
-            owned = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'vectors'::regclass"
+            exists, may_create = connection.execute(_VECTOR_INDEX, {"name": _index_name(dimensions)}).one()
             # Without the right to add the index, searches still work, by comparing with every vector.
-            existing = func.to_regclass(func.quote_ident(func.current_schema()).concat(f".{name}"))
-            if connection.scalar(select(existing)) is None and connection.scalar(text(owned)):
+            if may_create and not exists:
                 connection.execute(_SCHEMA_LOCK)
-                connection.exec_driver_sql(
-                    f"CREATE INDEX IF NOT EXISTS {name} ON vectors "
-                    f"USING hnsw ((embedding::halfvec({dimensions})) halfvec_ip_ops) WHERE dimensions = {dimensions}"
-                )
+                connection.exec_driver_sql(_create_index(dimensions))
         self._widths.add(dimensions)
+
+    def index_notices(self, tx: Transaction) -> list[str]:
+        dimensions = tx.state.dimensions
+        if not dimensions or dimensions > _MAX_INDEXED_DIMENSIONS:
+            return []
+        exists, may_create = tx.run(_VECTOR_INDEX, name=_index_name(dimensions)).one()
+        schema = tx.run(_PGVECTOR).one()[1]
+        cause = "" if may_create else ", because this role may not create it"
+        notice = (
+            f"There is no vector index{cause}, so each recall compares every vector. "
+            f"The owner of the tables can run: {_create_index(dimensions, f'{schema}.')}"
+        )
+        return [] if exists else [notice]
 
     frequencies = staticmethod(search.frequencies)
     matching = staticmethod(search.matching)
@@ -161,6 +186,18 @@ class PostgresStore(Store):
 
     def back_up(self, destination: str) -> None:
         raise InvalidError("backup is for SQLite stores; back PostgreSQL up with pg_dump, or use export")
+
+
+def _index_name(dimensions: int) -> str:
+    return f"vectors_of_{dimensions}"
+
+
+def _create_index(dimensions: int, prefix: str = "") -> str:
+    """`prefix` names pgvector's schema, for a session that may not have it on its search path."""
+    return (
+        f"CREATE INDEX IF NOT EXISTS {_index_name(dimensions)} ON vectors USING hnsw "
+        f"((embedding::{prefix}halfvec({dimensions})) {prefix}halfvec_ip_ops) WHERE dimensions = {dimensions}"
+    )
 
 
 def statements() -> dict[str, str]:

@@ -182,7 +182,7 @@ class SqliteStore(Store):
                     raise
                 time.sleep(0.01)
 
-    def begin(self, *, write: bool) -> AbstractContextManager[Connection]:
+    def begin(self, *, write: bool, snapshot: bool = True) -> AbstractContextManager[Connection]:
         return self._begin_write() if write and not self._is_read_only else self._begin_pooled(write=write)
 
     @contextmanager

@@ -3,8 +3,8 @@
 All workspaces share one FTS5 table. A row's id holds the workspace's number above the passage's id, and each term
 starts with that number, so that a search reads the postings of one workspace alone.
 
-FTS5 writes a new segment at each commit, which would be a sixth of a single append. So passages enter it a few dozen at a
-time. Until then they are the index's tail, which a search reads from the passages' own rows.
+FTS5 writes a new segment at each commit, a fifth of the pages of a single append. So passages enter it a few dozen
+at a time. Until then they are the index's tail, which a search reads from the passages' own rows.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -119,9 +119,9 @@ class PreparedTransaction(Transaction):
         values["ws"] = self.workspace
         return prepared(statement, tuple(values)).fetch(self._driver, values)
 
-    def change(self, statement: Update | Delete | TextClause, **values: Any) -> int:
+    def change(self, statement: Update | Delete | TextClause, **values: Any) -> None:
         values["ws"] = self.workspace
-        return prepared(statement, tuple(values)).execute(self._driver, values).rowcount
+        prepared(statement, tuple(values)).execute(self._driver, values)
 
     def insert(self, table: TableClause, rows: Sequence[Values]) -> None:
         if rows:
