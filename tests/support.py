@@ -17,7 +17,7 @@ import pytest
 from typer.testing import CliRunner
 
 from erstwhile import Claim
-from erstwhile.cli import app
+from erstwhile.cli.app import app_for
 from erstwhile.knowledge.facts.claims import fact_id
 from tests import forking
 
@@ -108,7 +108,8 @@ def run(*arguments, env=None, input=None, cwd=None, code=0):
 
 def invoke(*arguments, code=0):
     """Runs the command in this process, which is quicker, and checks how it ended."""
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    arguments = list(map(str, arguments))
+    result = CliRunner().invoke(app_for(arguments), arguments, catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result
 

@@ -1,5 +1,7 @@
 """The entry point."""
 
+import atexit
+import gc
 import sys
 
 
@@ -9,6 +11,10 @@ def main() -> None:
         from erstwhile.integrations import hooks
 
         hooks.run(sys.argv[2:])
+    # Most of a command's objects are modules and schemas, which live to the end. By default the garbage collector
+    # scans them again and again as they load, and takes them apart at exit.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     from erstwhile import cli
 
     cli.main()

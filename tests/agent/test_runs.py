@@ -142,6 +142,12 @@ def test_an_interrupted_or_dead_process_records_how_its_runs_ended(
     assert [record.status for record in keywords_only.runs().runs] == [status] * 2
 
 
+@sqlite_only
+def test_a_file_that_an_agent_leaves_open_is_flushed_at_exit(shell, write_agent):
+    command("run", write_agent("careless", "notes.write('fired')", head="notes = open('notes.txt', 'w')"))
+    assert Path("notes.txt").read_text() == "fired"
+
+
 def test_children_run_at_once_within_their_limits(memory, write_agent):
     meet = "await ctx.memory.kv.set(input['me'], 1)\n"
     meet += "while len(await ctx.memory.kv.list()) < 2: await asyncio.sleep(0.01)\n"

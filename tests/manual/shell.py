@@ -9,7 +9,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from erstwhile.cli import app
+from erstwhile.cli.app import app_for
 from tests.manual.pages import blocks
 from tests.support import ERSTWHILE, eventually, run
 
@@ -78,7 +78,7 @@ class Shell:
             done = run(*words[1:], input=input)
             assert "erstwhile hook:" not in done.stderr, done.stderr
             return done.stdout
-        result = CliRunner().invoke(app, words[1:], input, catch_exceptions=False)
+        result = CliRunner().invoke(app_for(words[1:]), words[1:], input, catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.stdout
 

@@ -5,7 +5,7 @@ import os
 import sys
 
 from erstwhile.cli import agents, demo, entities, episodes, knowledge, maintenance, profile, server, setup, transfer
-from erstwhile.cli.app import app
+from erstwhile.cli.app import app, app_for
 from erstwhile.cli.output import warn
 from erstwhile.text.decoding import decode_narrow
 
@@ -31,8 +31,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    arguments = [_decode_argument(argument) for argument in sys.argv[1:]]
     try:
-        app([_decode_argument(argument) for argument in sys.argv[1:]], prog_name="erstwhile")
+        app_for(arguments)(arguments, prog_name="erstwhile")
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             warn(f"error: {error}")

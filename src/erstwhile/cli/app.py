@@ -4,8 +4,9 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from copy import copy
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, wraps
 from pathlib import Path
@@ -93,6 +94,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def app_for(arguments: Sequence[str]) -> typer.Typer:
+    """The application with only the command that the arguments begin with, since Typer builds all that it has."""
+    if not arguments or arguments[0] not in PANEL_OF:
+        return app
+    narrowed = copy(app)
+    narrowed.registered_commands = [entry for entry in app.registered_commands if entry.name == arguments[0]]
+    narrowed.registered_groups = [entry for entry in app.registered_groups if entry.name == arguments[0]]
+    return narrowed
 
 
 @dataclass(frozen=True)
