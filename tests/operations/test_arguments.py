@@ -1,9 +1,10 @@
 import re
+from functools import cache
 
-import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 
 from erstwhile import TooLargeError, operations
 from tests.support import sample_arguments
@@ -81,6 +82,14 @@ def test_the_longest_names_can_be_indexed(open_memory):
     assert len(memory.events(swarm_id=name, emitting_agent_id=name, tags=[name]).events) == 1
 
 
+@cache
+def validator(tool, which):
+    """Checking the schema itself takes longer than all the calls, so it is done once."""
+    schema = getattr(operations.declared().by_name[tool], which)()
+    Draft202012Validator.check_schema(schema)
+    return Draft202012Validator(schema)
+
+
 @pytest.mark.parametrize("filled", [False, True])
 def test_every_reply_fits_its_declared_schema(memory, filled):
     stream = memory.create_stream("Kiln").id if filled else None
@@ -90,12 +99,12 @@ def test_every_reply_fits_its_declared_schema(memory, filled):
     for name, arguments in samples.items():
         if not filled and "memoryId" in arguments:
             arguments = arguments | {"swarmId": name}
-        jsonschema.validate(arguments, operations.declared().by_name[name].input_schema())
+        validator(name, "input_schema").validate(arguments)
         reply = memory.call(name, arguments)
         if "error" in reply:
             assert (filled, reply["error"]["code"]) == (False, "not_found")
             continue
-        jsonschema.validate(reply, operations.declared().by_name[name].output_schema())
+        validator(name, "output_schema").validate(reply)
         assert reply["llmContent"]
         assert all(time.endswith("Z") for time in re.findall(r"'(\d{4}-\d\d-\d\dT[^']*)'", str(reply)))
 
