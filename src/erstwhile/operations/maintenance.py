@@ -71,6 +71,7 @@ def status(session: Session, args: NoArguments) -> Status:
         backlog = session.worker.backlog(tx)
         notices = [*backlog.notices, *notices, *session.task_memory.backlog_notices(tx)]
         types = episodes.counts_by_type(tx)
+        notices += session.store.index_notices(tx)
         return Status(
             store=session.store.location,
             workspace=session.workspace,
