@@ -32,8 +32,8 @@ class Served:
     local: Local
     http: httpx2.Client
 
-    def key(self, workspace="team", permission="admin"):
-        return auth.create_key(self.local.store, workspace, permission)[0]
+    def key(self, workspace="team", permission="admin", scope=None):
+        return auth.create_key(self.local.store, workspace, permission, scope=scope)[0]
 
     def memory(self, key=None, **config):
         return Memory(self.url, api_key=key or self.key(), config=config)

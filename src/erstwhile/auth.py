@@ -9,14 +9,22 @@ from erstwhile.errors import InvalidError, NotFoundError, UnauthenticatedError, 
 from erstwhile.store import Store, service
 from erstwhile.text.masking import mask
 from erstwhile.types.administration import PERMISSIONS, ApiKey, read_key, write_key
+from erstwhile.types.base import parse
+from erstwhile.types.filters import ScopeArguments
 
 
-def create_key(store: Store, workspace: str, permission: str, name: str | None = None) -> tuple[str, ApiKey]:
+def create_key(
+    store: Store, workspace: str, permission: str, name: str | None = None, scope: str | None = None
+) -> tuple[str, ApiKey]:
     """Returns a new key and its record. Only the key's hash is stored."""
     if permission not in PERMISSIONS:
         raise InvalidError(f"permission {quoted(permission)} is unknown; {suggestion(permission, PERMISSIONS)}")
+    if scope is not None and not scope.strip():
+        # An unset variable must not give a key for the whole workspace.
+        raise InvalidError("scope must not be empty")
+    scope = parse(ScopeArguments, {"scope": scope}).scope
     fields = {"workspace": workspace, "name": name, "permission": permission, "created_at": datetime.now(UTC)}
-    record = ApiKey.model_validate({"id": secrets.token_hex(6), **fields})
+    record = ApiKey.model_validate({"id": secrets.token_hex(6), "scope": scope, **fields})
     key = write_key(workspace, record.id, secrets.token_hex(24))
     with store.write(workspace) as tx:
         service.add_key(tx, record, hash_key(key))
@@ -52,8 +60,7 @@ def find_key(store: Store, key: str) -> tuple[ApiKey, str] | None:
     """Returns the record and hash stored under a key's id. The key's secret is not checked."""
     if (claim := read_key(key)) is None:
         return None
-    with store.read(claim[0]) as tx:
-        return service.find_key(tx, claim[1])
+    return service.find_key(store, *claim)
 
 
 def hash_key(key: str) -> str:

@@ -1,34 +1,54 @@
 """Forgetting. `SCOPE_STEPS` and `KEPT_TABLES` together list every table, and what forgetting removes from it.
 
 Forgetting a scope runs every step. Forgetting a record, or the episodes that match filters, runs the same code on
-fewer rows. Each leaves tombstones, so that an import can't bring the records back. The caller then scrubs the store.
+fewer rows. Each leaves tombstones, so that an import can't bring the records back. `erasure` divides the work into
+transactions, and scrubs the store afterwards.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from erstwhile.log import reader, removal, streams
+from erstwhile.log import removal, streams
 from erstwhile.log.removal import Erased
 from erstwhile.records import registry, views
-from erstwhile.records.evidence import withdraw
+from erstwhile.records.evidence import refresh
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.search.entities import choices
 from erstwhile.state import runs as run_records
 from erstwhile.state import transfer
 from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, runs, service, state, tombstones
-from erstwhile.store.base import batches
 from erstwhile.store.episodes import key_hash
 from erstwhile.traces import quoted_messages
 from erstwhile.types.episodes import LogEntry
-from erstwhile.types.filters import Filters, Selection
+from erstwhile.types.filters import ALL_SCOPES, Scopes, Selection
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
 from erstwhile.types.runs import RUN_ID, Run
 
+# The most rows that one call of a scope's step takes from its main table.
+BATCH_SIZE = 100
+_RUNS_PER_BATCH = 10
 
-def matching(tx: Transaction, filters: Filters) -> list[int]:
-    """The positions of the episodes that pass the filters and that the call owns."""
-    return pagination.positions(tx, replace(reader.selection(tx, filters, with_archived=True), scopes=tx.scopes.owned))
+# Called with the ids of forgotten lesson submissions, which may have copies outside the store.
+OnSubmissions = Callable[[Transaction, Sequence[str]], None]
+
+
+def reach(tx: Transaction, positions: Collection[int]) -> set[int]:
+    """These episodes with all that is erased with them: older versions, quoting traces and dependent observations."""
+    quoting = quoted_messages.in_conversations(tx, episodes.chat_messages(tx, positions))
+    return removal.with_dependants(tx, {*positions, *quoting})
+
+
+def run_episodes(tx: Transaction, family: Sequence[Run], after: int = 0) -> list[int]:
+    """The positions of these runs' events and traces. A scoped run names no other scope's episodes."""
+    traces = episodes.with_ids(tx, [run.trace_id for run in family if run.trace_id])
+    positions = []
+    for run in family:
+        owned = ALL_SCOPES if run.scope is None else Scopes(run.scope).owned
+        positions += pagination.positions(tx, Selection(stream=run.id, scopes=owned), after=after)
+        if (trace := traces.get(run.trace_id or "")) and trace.scope in owned and trace.position > after:
+            positions.append(trace.position)
+    return positions
 
 
 @dataclass
@@ -36,8 +56,7 @@ class Deletion:
     """What one transaction forgets."""
 
     uow: UnitOfWork
-    # Called with the ids of forgotten lesson submissions, which may have copies outside the store.
-    on_submissions: Callable[[Transaction, Sequence[str]], None]
+    on_submissions: OnSubmissions
     episodes: list[Erased] = field(default_factory=list)
 
     @property
@@ -66,29 +85,53 @@ class Deletion:
         self.uow.erased -= 1
         return 1
 
-    def forget_episodes(self, positions: Sequence[int]) -> None:
+    def forget_episodes(self, positions: Collection[int]) -> None:
         """Forgets episodes with their older versions, what was learned from them alone, and their copies elsewhere."""
-        entries = (entry for batch in batches(positions, 200) for entry in episodes.at(self.tx, batch).values())
-        erased = removal.forget(self.tx, sorted({*positions, *quoted_messages.in_conversations(self.tx, entries)}))
+        start = len(self.episodes)
+        self.rebuild(self.remove_episodes(sorted(reach(self.tx, positions))))
+        self.forget_unmentioned({episode.scope for episode in self.episodes[start:]})
+
+    def remove_episodes(self, positions: Sequence[int]) -> set[str]:
+        """Removes exactly these episodes. Returns the ids of the knowledge records that the caller must `rebuild`."""
+        erased = removal.forget(self.tx, positions)
         self.episodes += erased
         ids = [episode.id for episode in erased]
         keys = {key_hash(episode.scope, episode.key) for episode in erased if episode.key}
-        self._withdraw(evidence.from_sources(self.tx, ids), keys)
-        run_records.forget_copies(self.tx, [*self.uow.removed, *ids])
+        run_records.forget_copies(self.tx, ids)
         self.on_submissions(self.tx, [episode.id for episode in erased if episode.record_kind == "lesson_submission"])
-        unmentioned = choices.remove_unmentioned(self.tx, {episode.scope for episode in erased})
-        tombstones.add(self.tx, [transfer.mark(note) for note in unmentioned])
+        return self._withdraw(evidence.from_sources(self.tx, ids), keys, ids)
+
+    def rebuild(self, ids: Collection[str]) -> None:
+        """Rebuilds knowledge from the evidence that it has left, and deletes the records that have none."""
+        start = len(self.uow.removed)
+        refresh(self.uow, self.uow.with_ids(sorted(ids)).values())
+        self.uow.save()
+        run_records.forget_copies(self.tx, self.uow.removed[start:])
+
+    def forget_unmentioned(self, scopes: Collection[str | None]) -> None:
+        """Forgets the merges and splits of names that these scopes' remaining episodes don't mention."""
+        tombstones.add(self.tx, [transfer.mark(note) for note in choices.remove_unmentioned(self.tx, scopes)])
 
     def forget_knowledge(self, entries: Sequence[KnowledgeEntry]) -> None:
         """Forgets knowledge records and their evidence. Their source episodes stay."""
+        start = len(self.uow.removed)
         self.uow.erase(self.uow.track(entries), permanently=True)
         for kind, members in registry.by_kind(entries):
             kind.after_forgetting(self.uow, members)
         self.uow.save()
+        run_records.forget_copies(self.tx, self.uow.removed[start:])
+
+    def forget_run_records(self, family: Sequence[Run]) -> None:
+        """Forgets runs with their steps. Their episodes and streams stay."""
+        ids = [run.id for run in family]
+        run_records.forget(self.tx, ids)
+        run_records.forget_copies(self.tx, ids)
+        self.uow.removed += ids
 
     def forget_scope(self, scope: str) -> None:
         for step in SCOPE_STEPS:
-            step.run(self, scope)
+            while step.run(self, scope):
+                pass
 
     def _forget_pruned(self, id: str) -> bool:
         """Removes a pruned episode's evidence and id. Returns False if there is none that the call owns."""
@@ -98,58 +141,75 @@ class Deletion:
         if not (rows or tombstone) or any(scope not in self.tx.scopes.owned for scope in scopes):
             return False
         removal.forget_pruned(self.tx, [id])
-        self._withdraw(rows, {row.witness for row in rows})
-        run_records.forget_copies(self.tx, [*self.uow.removed, id])
+        self.rebuild(self._withdraw(rows, {row.witness for row in rows}, [id]))
+        run_records.forget_copies(self.tx, [id])
         return True
 
-    def _withdraw(self, rows: list[Evidence], witnesses: set[str]) -> None:
+    def _withdraw(self, rows: list[Evidence], witnesses: set[str], forgotten: Collection[str]) -> set[str]:
         # The older versions of a key that were pruned can be found only by the `witness` of their evidence.
         versions = evidence.from_witnesses(self.tx, witnesses)
         stored = episodes.existing(self.tx, [row.source for row in versions])
         orphaned = {(row.record, row.source): row for row in [*rows, *versions] if row.source not in stored}
-        removal.forget_pruned(self.tx, [source for _, source in orphaned])
-        withdraw(self.uow, list(orphaned.values()))
-        self.uow.save()
+        removal.forget_pruned(self.tx, sorted({source for _, source in orphaned}.difference(forgotten)))
+        evidence.remove(self.tx, list(orphaned.values()))
+        return {record for record, _ in orphaned}
 
     def _forget_runs(self, family: Sequence[Run]) -> None:
         """Forgets runs with their steps, traces and streams."""
-        ids = [run.id for run in family]
-        traces = episodes.with_ids(self.tx, [run.trace_id for run in family if run.trace_id]).values()
-        events = [position for id in ids for position in pagination.positions(self.tx, Selection(stream=id))]
-        run_records.forget(self.tx, ids)
-        self.uow.removed += ids
-        self.forget_episodes([*events, *(trace.position for trace in traces)])
-        streams.erase(self.tx, ids)
+        positions = run_episodes(self.tx, family)
+        self.forget_run_records(family)
+        self.forget_episodes(positions)
+        streams.erase_if_empty(self.tx, [run.id for run in family])
 
-    def _scope_knowledge(self, scope: str) -> None:
+    def _scope_knowledge(self, scope: str) -> bool:
         # A scope's knowledge may have outlived all its episodes.
-        entries = knowledge.in_scope(self.tx, scope)
+        if pruned := tombstones.pruned_in_scope(self.tx, scope, BATCH_SIZE):
+            removal.forget_pruned(self.tx, pruned)
+            return True
+        if not (entries := knowledge.in_scope(self.tx, scope, BATCH_SIZE)):
+            return False
         sources = {row.source for row in evidence.of_records(self.tx, [entry.id for entry in entries])}
-        removal.forget_pruned(self.tx, [*sources, *tombstones.pruned_in_scope(self.tx, scope)])
+        removal.forget_pruned(self.tx, sorted(sources))
+        start = len(self.uow.removed)
         self.forget_knowledge(entries)
+        # A record of a later batch may have gone with these.
+        tombstones.add(self.tx, [key for id in self.uow.removed[start:] for key in removal.tombstone_digests(id, None)])
+        return True
 
-    def _scope_values(self, scope: str) -> None:
-        values = state.remove_scope(self.tx, scope)
+    def _scope_values(self, scope: str) -> bool:
+        values = state.remove_scope(self.tx, scope, BATCH_SIZE)
         tombstones.add(self.tx, [transfer.mark(value) for value in values])
         self.uow.removed += [value.key for value in values]
+        return bool(values)
 
-    def _scope_requests(self, scope: str) -> None:
-        service.remove_receipts(self.tx, scope)
-        service.remove_scope_from_outbox(self.tx, scope)
+    def _scope_requests(self, scope: str) -> bool:
+        return service.remove_receipts(self.tx, scope, 5 * BATCH_SIZE) > 0
 
-    def _scope_runs(self, scope: str) -> None:
-        family = run_records.family(self.tx, runs.ids_in_scope(self.tx, scope))
-        self._forget_runs([run for run in family if run.scope in (scope, None)])
+    def _scope_runs(self, scope: str) -> bool:
+        if ids := runs.ids_in_scope(self.tx, scope, _RUNS_PER_BATCH):
+            self._forget_runs([run for run in run_records.family(self.tx, ids) if run.scope in (scope, None)])
+        return bool(ids)
 
-    def _scope_episodes(self, scope: str) -> None:
-        self.forget_episodes(matching(self.tx, Filters()))
+    def _scope_episodes(self, scope: str) -> bool:
+        if positions := pagination.positions(self.tx, Selection(scopes=Scopes(scope).owned), limit=BATCH_SIZE):
+            self.forget_episodes(positions)
+        return bool(positions)
 
-    def _scope_streams(self, scope: str) -> None:
-        self.uow.removed += streams.forget_scope(self.tx, scope, {episode.stream for episode in self.episodes})
+    def _scope_streams(self, scope: str) -> bool:
+        self.forget_empty_swarms()
+        removed, has_found = streams.forget_scope(self.tx, scope, BATCH_SIZE)
+        self.uow.removed += removed
+        return has_found
+
+    def forget_empty_swarms(self) -> None:
+        """Removes the shared swarm streams that this transaction has left without events."""
+        written_to = {episode.stream for episode in self.episodes}
+        self.uow.removed += streams.erase_if_empty(self.tx, streams.shared_swarms(self.tx, written_to))
 
 
 class Step(NamedTuple):
-    run: Callable[[Deletion, str], None]
+    # Removes one batch, and returns whether there was one.
+    run: Callable[[Deletion, str], bool]
     # The tables from which the step deletes rows.
     tables: tuple[str, ...]
 
@@ -161,7 +221,7 @@ SCOPE_STEPS = (
     # A pruned episode's tombstone loses its id and scope.
     Step(Deletion._scope_knowledge, ("knowledge", "knowledge_terms", "evidence", "tombstones", *_INDEX_TABLES)),
     Step(Deletion._scope_values, ("notes",)),
-    Step(Deletion._scope_requests, ("receipts", "outbox")),
+    Step(Deletion._scope_requests, ("receipts",)),
     Step(Deletion._scope_runs, ("runs", "steps", "sightings")),
     Step(
         Deletion._scope_episodes,
@@ -176,5 +236,14 @@ KEPT_TABLES = {
     "erasures": "an erasure's scope is removed when it ends",
     "erasure_marks": "each is removed with its record",
     "schedules": "the time and lease of consolidation only",
-    "api_keys": "keys belong to the workspace, and are revoked instead",
 }
+
+# The tables that `close_scope` empties of a scope, before any step runs.
+CLOSED_TABLES = ("api_keys", "outbox")
+
+
+def close_scope(tx: Transaction, scope: str) -> None:
+    """Stops a scope's unsent lessons and its keys. A scoped key may clear its own data, and revokes nothing."""
+    service.remove_scope_from_outbox(tx, scope)
+    if not tx.scopes.is_fixed:
+        service.remove_keys(tx, scope)

@@ -178,7 +178,7 @@ class Memory:
         self.close()
 
     def close(self) -> None:
-        """Closes the store without waiting for enrichment, which any later process resumes."""
+        """Removes the bytes of forgotten records, and closes the store. Any later process resumes enrichment."""
         for follower in list(self._followers):
             follower.close()
         self._backends.close()
@@ -406,7 +406,8 @@ class Memory:
 
     def streams(self, *, include_archived: bool = False, **scopes: Unpack[ScopeKeywords]) -> builtins.list[Stream]:
         """Lists the streams."""
-        return self._run(episodic.list_memories, include_archived=include_archived, **scopes).memories
+        pages = self._pages(episodic.list_memories, include_archived=include_archived, **scopes)
+        return [stream for page in pages for stream in page.memories]
 
     def stream(self, memory_id: str | None = None, **where: Unpack[StreamKeywords]) -> Stream:
         """Returns one stream, by its id or by its swarm's."""
@@ -471,7 +472,7 @@ class Memory:
             lambda page: self._run(maintenance.events, **page),
             {"memory_id": memory_id, **query},
             idle_timeout,
-            self._backend.poll_seconds,
+            lambda arguments, wake: self._backend.subscribe(self.workspace, arguments, wake),
         )
         self._followers.add(follower)
         return follower

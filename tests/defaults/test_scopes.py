@@ -235,6 +235,7 @@ def test_forgetting_a_scope_leaves_nothing_of_it_in_any_table(memory, address, c
     )
     others = memory.list(scope="someone-else").episodes
     memory.forget(scope=OWNER, confirm=True, request_id="erase")
+    memory.flush()
     assert tables.holding(address, traces) == {}
     assert memory.list(all_scopes=True).episodes == others
     assert {"clinic", "About lactase", "lactase-swarm"} < {listed.title for listed in memory.streams(all_scopes=True)}
@@ -242,7 +243,7 @@ def test_forgetting_a_scope_leaves_nothing_of_it_in_any_table(memory, address, c
 
 
 def test_every_table_is_listed_for_deletion_or_kept_for_a_reason():
-    deleted = {table for step in deletion.SCOPE_STEPS for table in step.tables}
+    deleted = {table for step in deletion.SCOPE_STEPS for table in step.tables} | {*deletion.CLOSED_TABLES}
     assert deleted | deletion.KEPT_TABLES.keys() == schema.metadata.tables.keys()
     assert deleted.isdisjoint(deletion.KEPT_TABLES)
 
@@ -263,12 +264,15 @@ def test_each_deletion_step_empties_the_tables_that_it_lists(memory, address, cl
     with closing(open_store(address)) as store, store.write(memory.workspace, Scopes(OWNER)) as tx:
         service.add_to_outbox(tx, "experience_learn", [{"content": PRIVATE, "scope": OWNER}])
         tombstones.put(tx, [tombstones.Tombstone("0" * 32, f"ep_{1:023}", OWNER)])
+        deletion.close_scope(tx, OWNER)
+        assert [rows(tx, table) for table in deletion.CLOSED_TABLES] == [0, 0]
         listed = {table for step in deletion.SCOPE_STEPS for table in step.tables}
         before = {table: rows(tx, table) for table in listed}
         assert all(before.values()), before
         forgetting = deletion.Deletion(UnitOfWork(tx, clock()), lambda tx, ids: None)
         for index, step in enumerate(deletion.SCOPE_STEPS):
-            step.run(forgetting, OWNER)
+            while step.run(forgetting, OWNER):
+                pass
             later = {table for later in deletion.SCOPE_STEPS[index + 1 :] for table in later.tables}
             left = {table: count for table in set(step.tables) - later if (count := rows(tx, table))}
             # The default stream is shared.
@@ -280,6 +284,7 @@ def test_an_older_export_does_not_bring_a_forgotten_scope_back(memory, address, 
     (tmp_path / "backup.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in memory.export()))
     memory.forget(scope=OWNER, confirm=True)
     memory.import_path(tmp_path / "backup.jsonl")
+    memory.flush()
     assert tables.holding(address, [OWNER, PRIVATE]) == {}
 
 

@@ -90,7 +90,7 @@ def test_the_bytes_are_removed_from_a_sqlite_file(open_memory, tmp_path):
         )
         memory.flush()
         assert f"zqs{turn}x".encode() in stored_bytes(path)
-        assert memory.forget(scope=f"s{turn}", confirm=True).notices == []
+        assert memory.forget(scope=f"s{turn}", confirm=True).notices == memory.flush().notices == []
         assert stored_bytes(path).count(f"zqs{turn}x".encode()) == 0
 
 
@@ -101,6 +101,5 @@ def test_the_reply_says_when_a_reader_keeps_the_bytes(open_memory, tmp_path):
     with closing(sqlite3.connect(tmp_path / "held.db", isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT count(*) FROM episodes").fetchall()
-        result = memory.forget(id)
-    assert result.forgotten == 1
-    assert "reader" in result.notices[0]
+        assert memory.forget(id).forgotten == 1
+        assert "reader" in memory.flush().notices[0]

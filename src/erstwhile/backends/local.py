@@ -5,15 +5,17 @@ from functools import partial
 from pathlib import Path
 
 from erstwhile import operations
+from erstwhile.backends.watcher import Watcher
 from erstwhile.config import Config, LlmConfig, workspace_name
 from erstwhile.enrichment.jobs import Embedding, ModelExtraction, RuleExtraction, Stemming
 from erstwhile.enrichment.worker import BackgroundThread, Bursts, Job, Worker
+from erstwhile.erasure.eraser import Eraser, ErasureInProgressError
 from erstwhile.errors import NotFoundError, UnavailableError
 from erstwhile.knowledge.consolidation import Schedule
 from erstwhile.knowledge.facts.profile import ProfileLearning
 from erstwhile.knowledge.facts.profile_model import ModelProfileLearning
 from erstwhile.knowledge.lessons.service import TaskMemory
-from erstwhile.operations import private_text
+from erstwhile.operations import fixed_scope, private_text
 from erstwhile.operations.base import In, Operation, Out
 from erstwhile.operations.session import Session, read_clock
 from erstwhile.providers.embedding import Embedder, embedding_model
@@ -24,13 +26,12 @@ from erstwhile.store.base import Commit
 from erstwhile.store.fair_lock import lock_priority
 from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.base import Clock, parse, plain_arguments
+from erstwhile.types.filters import Scopes
 from erstwhile.types.runs import ChatModel
 
 
 class Local:
     """One store, its models and one worker, for any number of workspaces."""
-
-    poll_seconds = 0.1
 
     def __init__(
         self,
@@ -65,12 +66,23 @@ class Local:
         # Background threads overlap the jobs anyway, and a caller's embedder may not be safe to share between threads.
         is_local_model = embedder is None and config.embedder.provider == "onnx"
         self._worker = Worker(self.store, self._jobs(), overlaps_embedding=is_local_model and not config.background)
+        self._eraser = Eraser(
+            self.store,
+            self._worker,
+            self.now,
+            self._task_memory.forget,
+            workspace_name(home, config),
+            rewrite=config.vacuum_on_forget,
+        )
         self._bursts = Bursts()
         self._threads: list[BackgroundThread] = []
         self._scheduled: list[BackgroundThread] = []
         self._advisers = AdviserCache(self.store)
+        self._watcher = Watcher(self.store, config.limits)
+        self.subscribe = self._watcher.subscribe
         self._closed = False
         self.store.subscribe(self._wake)
+        self._eraser.resume()
 
     def _jobs(self) -> list[Job]:
         settings = self.config.llm or LlmConfig.model_construct(base_url="", model="")
@@ -114,6 +126,7 @@ class Local:
             )
         for thread in [*self._threads, *self._scheduled]:
             thread.start()
+        self._eraser.poll_in_background(workspace)
 
     def _step(self, job: Job, workspace: str | None) -> bool:
         """One batch for each workspace, so that a large backlog starves no other workspace."""
@@ -121,18 +134,29 @@ class Local:
             names = [workspace] if workspace else jobs.workspaces_with_work(self.store, job.kind)
             return sum(self._worker.step(name, job) for name in names) > 0
 
-    def run(self, workspace: str, operation: Operation[In, Out], arguments: object, *, read_only: bool = False) -> Out:
-        """With `read_only`, a read operation has no side effects, such as importing from task-data.json."""
+    def run(
+        self,
+        workspace: str,
+        operation: Operation[In, Out],
+        arguments: object,
+        *,
+        read_only: bool = False,
+        scope: str | None = None,
+    ) -> Out:
+        """With `read_only`, a read operation has no side effects, such as importing from task-data.json.
+
+        With `scope`, the call is confined to that scope.
+        """
         if self._closed:
             raise UnavailableError("this memory is closed")
         if not operations.is_offered(operation, self.config):
             raise NotFoundError(f"the tool {operation.name} is off, because task_memory.enabled is false")
         given = plain_arguments(operation.input, arguments, self.config.limits)
         kept = private_text.removed(operation, given)
-        parsed = parse(operation.input, kept)
+        parsed = parse(operation.input, kept) if scope is None else fixed_scope.parsed(operation, kept, scope)
         session = Session(
             workspace,
-            operation.scopes(parsed),
+            operation.scopes(parsed) if scope is None else Scopes(scope, is_fixed=True),
             self.store,
             self.config,
             self._clock,
@@ -143,10 +167,17 @@ class Local:
             self._advisers,
             self._task_memory,
             self._bursts,
+            self._eraser,
             read_only,
         )
-        result = operation.run(session, parsed)
-        return result if kept is given else private_text.with_notice(result)
+        while True:
+            try:
+                result = operation.run(session, parsed)
+            except ErasureInProgressError as error:
+                for id in error.ids:
+                    self._eraser.finish(workspace, id)
+            else:
+                return result if kept is given else private_text.with_notice(result)
 
     def _wake(self, commit: Commit) -> None:
         for thread in self._threads:
@@ -156,6 +187,8 @@ class Local:
         self._closed = True
         for thread in [*self._threads, *self._scheduled]:
             thread.stop()
+        self._watcher.close()
         self._worker.stop()
+        self._eraser.close()
         self._task_memory.close()
         self.store.close()

@@ -1,7 +1,9 @@
 """The backend that runs operations on a server, with the same results and errors as the local backend."""
 
 import secrets
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -20,8 +22,6 @@ _SLOW_OPERATION_TIMEOUT = 3600
 
 
 class Remote:
-    poll_seconds = 0.25
-
     def __init__(self, address: str, api_key: str | None, config: Config) -> None:
         key = (api_key or "").strip()
         if not (key.isascii() and key.isprintable()):
@@ -55,6 +55,9 @@ class Remote:
                 raise
             raise UnauthenticatedError(f"{self._address} needs a key: pass api_key or set ERSTWHILE_API_KEY") from None
         return result.model_copy(update={"store": self._address}) if isinstance(result, Status) else result
+
+    def subscribe(self, workspace: str, arguments: Mapping[str, Any], wake: Callable[[], None]) -> None:
+        """There is nothing to watch in this process, so a follower polls the server."""
 
     def close(self) -> None:
         self._client.close()

@@ -157,10 +157,18 @@ def streams(
     include_archived: Annotated[bool, typer.Option("--all", help="Include archived streams.")] = False,
     scope: Scope = None,
     all_scopes: AllScopes = False,
+    limit: Annotated[int | None, typer.Option(help="Page size. Default: 1,000.")] = None,
+    cursor: Annotated[str | None, typer.Option(help="From the previous page.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the streams."""
-    options = {"include_archived": include_archived, "scope": scope, "all_scopes": all_scopes}
+    options = {
+        "limit": limit,
+        "cursor": cursor,
+        "include_archived": include_archived,
+        "scope": scope,
+        "all_scopes": all_scopes,
+    }
     show_reply(target, "episodic_list_memories", as_json, **options)
 
 

@@ -12,7 +12,7 @@ import typer
 
 from erstwhile.cli.app import AsJson, Target, command, command_group, exit_code, parse_json, read_argument
 from erstwhile.cli.output import echo, print_json, warn
-from erstwhile.errors import InvalidError, UnavailableError
+from erstwhile.errors import InvalidError, UnavailableError, quoted
 
 keys = command_group("keys", "Create, list and revoke a server's API keys.")
 database = command_group("db", "Administer a PostgreSQL store.")
@@ -169,15 +169,17 @@ def create_key(
     target: Target,
     permission: Annotated[str, typer.Option(help="read, write or admin. Each includes those before it.")] = "write",
     name: Annotated[str | None, typer.Option(help="A label, such as the key's owner.")] = None,
+    scope: Annotated[str | None, typer.Option(help="Confine the key to one end user's scope.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a key for a workspace, and print it. The key can't be shown again."""
     from erstwhile import auth
 
     with closing(target.open_store()) as store:
-        key, record = auth.create_key(store, target.workspace_name(), permission, name)
+        key, record = auth.create_key(store, target.workspace_name(), permission, name, scope)
     print_json({"key": key, **record.model_dump(mode="json")}) if as_json else echo(key)
-    warn(f"Created key {record.id}, with {record.permission} permission in the workspace {record.workspace}.")
+    where = f"{f'the scope {quoted(record.scope)} of ' if record.scope else ''}the workspace {record.workspace}"
+    warn(f"Created key {record.id}, with {record.permission} permission in {where}.")
 
 
 @command("list", group=keys)
@@ -192,7 +194,8 @@ def list_keys(target: Target, as_json: AsJson = False) -> None:
         return
     for key in records:
         state = f"revoked {key.revoked_at:%Y-%m-%d}" if key.revoked_at else f"created {key.created_at:%Y-%m-%d}"
-        echo(f"{key.id}  {key.permission:5}  {state}  {key.workspace}  {key.name or ''}".rstrip())
+        scope = f"  scope {quoted(key.scope)}" if key.scope else ""
+        echo(f"{key.id}  {key.permission:5}  {state}  {key.workspace}{scope}  {key.name or ''}".rstrip())
     if not records:
         echo("No keys.")
 

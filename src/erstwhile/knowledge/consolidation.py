@@ -155,6 +155,9 @@ class Consolidation:
         time.sleep(max(self._pause_until - time.monotonic(), 0))
         with self.guard(), self.store.write(self.workspace) as tx:
             started = time.monotonic()
+            if tx.state.open_erasures:
+                # A writer sees the hidden records, and must neither learn from them nor prune them.
+                raise _StoppedError("An erasure is in progress.")
             if not service.acquire_lease(tx, self._holder):
                 raise _StoppedError("Another process took over the consolidation.")
             yield tx

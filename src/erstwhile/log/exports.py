@@ -1,4 +1,4 @@
-"""A workspace as export records, in an order in which they can be restored, even from a damaged store."""
+"""A workspace or a scope as export records, in an order in which they can be restored, even from a damaged store."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -11,13 +11,14 @@ from erstwhile.extraction.speakers import is_user_turn
 from erstwhile.log.reader import invalid_cursor
 from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge, pagination, streams, strengths, tombstones
 from erstwhile.store.errors import DamagedError
-from erstwhile.store.filters import EVERYTHING
 from erstwhile.types.base import MEGABYTE
-from erstwhile.types.episodes import LogEntry
+from erstwhile.types.episodes import LogEntry, Stream
+from erstwhile.types.filters import Selection
 from erstwhile.types.salience import Strength, category_of
 from erstwhile.types.transfer import EXPORT_FORMAT, ExportPage
 
 _RECORDS_PER_PAGE = 500
+_STREAMS_PER_PAGE = 2000
 _BYTES_PER_PAGE = 8 * MEGABYTE
 
 Read = Callable[[], AbstractContextManager[Transaction]]
@@ -32,6 +33,8 @@ def export_page(tx: Transaction, cursor: str | None) -> ExportPage:
     match (cursor or "").split(":", 2):
         case [""]:
             return _start(tx)
+        case ["streams", after, through] if _is_position(after) and _is_position(through):
+            return _streams(tx, int(after), int(through))
         case ["episodes", after, through] if _is_position(after) and _is_position(through):
             return _episodes(tx, int(after), int(through))
         case ["evidence", after]:
@@ -39,7 +42,8 @@ def export_page(tx: Transaction, cursor: str | None) -> ExportPage:
         case ["knowledge", after] if _is_position(after):
             return _knowledge(tx, int(after))
         case ["tombstones", after]:
-            rows = tombstones.page(tx, after, _RECORDS_PER_PAGE)
+            # A tombstone doesn't say whose record it stands for.
+            rows = tombstones.page(tx, after, _RECORDS_PER_PAGE) if tx.scopes.is_all else []
             records = [
                 {"record": "tombstone"} | {name: value for name, value in tombstone._asdict().items() if value}
                 for tombstone in rows
@@ -55,15 +59,34 @@ def _is_position(text: str) -> bool:
 
 
 def _start(tx: Transaction) -> ExportPage:
-    records: list[dict[str, Any]] = [{"record": "export", "format": EXPORT_FORMAT}]
-    for stream in streams.listing(tx, with_archived=True):
-        fields = stream.model_dump(mode="json", by_alias=False, exclude={"event_count"}, exclude_none=True)
-        records.append({"record": "stream", **fields})
-    return ExportPage(records=records, next_cursor=f"episodes:0:{tx.state.last_position}")
+    page = _streams(tx, 0, tx.state.last_position)
+    records: list[dict[str, Any]] = [{"record": "export", "format": EXPORT_FORMAT}, *page.records]
+    if tx.scopes.name is not None:
+        # One scope's export also needs the other streams that it wrote to.
+        others = streams.with_ids(tx, streams.holding(tx, tx.scopes.name))
+        records += [_stream_record(_as_shared(stream)) for stream in others if stream.scope not in tx.scopes]
+    return page.model_copy(update={"records": records})
+
+
+def _streams(tx: Transaction, after: int, through: int) -> ExportPage:
+    listed, last = streams.page(tx, after, _STREAMS_PER_PAGE, with_archived=True)
+    cursor = f"streams:{last}:{through}" if last else f"episodes:0:{through}"
+    return ExportPage(records=[_stream_record(stream) for stream in listed], next_cursor=cursor)
+
+
+def _as_shared(stream: Stream) -> Stream:
+    return stream.model_copy(update={"scope": None, "title": "Untitled", "swarm_id": None}) if stream.scope else stream
+
+
+def _stream_record(stream: Stream) -> dict[str, Any]:
+    fields = stream.model_dump(mode="json", by_alias=False, exclude={"event_count"}, exclude_none=True)
+    return {"record": "stream", **fields}
 
 
 def _episodes(tx: Transaction, after: int, through: int) -> ExportPage:
-    positions = pagination.positions(tx, EVERYTHING, after=after, through=through, limit=_RECORDS_PER_PAGE)
+    positions = pagination.positions(
+        tx, Selection(scopes=tx.scopes), after=after, through=through, limit=_RECORDS_PER_PAGE
+    )
     if not positions:
         return ExportPage(records=[], next_cursor="evidence:")
     entries = sorted(episodes.at(tx, episodes.within_size(tx, positions, _BYTES_PER_PAGE)).items())
@@ -132,6 +155,9 @@ def salvage_page(read: Read, whole_page: Callable[[], ExportPage], cursor: str |
         if not cursor or isinstance(error, InvalidError):
             raise
     part, *bounds = cursor.split(":")
+    if part == "streams":
+        notice = "The rest of the streams could not be read."
+        return ExportPage(records=[], next_cursor=f"episodes:0:{bounds[1]}", notices=[notice])
     if part == "episodes":
         return _salvage_episodes(read, *map(int, bounds))
     records = [] if part in _NEXT_PART else [{"record": "end"}]

@@ -53,7 +53,9 @@ def parse_cursor(cursor: str | None) -> tuple[int, int | None]:
     return int(match[1]), int(match[2]) if match[2] else None
 
 
-def page(tx: Transaction, selected: Selection, cursor: str | None, limit: int, last: int | None = None) -> Page:
+def page(
+    tx: Transaction, selected: Selection, cursor: str | None, limit: int, last: int | None = None, max_bytes: int = 0
+) -> Page:
     """Returns up to `limit` entries after the cursor, oldest first. `last` limits them to the newest `last`."""
     after, through = parse_cursor(cursor)
     if last and through is None:
@@ -62,8 +64,10 @@ def page(tx: Transaction, selected: Selection, cursor: str | None, limit: int, l
     else:
         positions = pagination.positions(tx, selected, after=after, through=through, limit=limit + 1)
     shown = positions[:limit]
+    if max_bytes and len(shown) > 1:
+        shown = list(episodes.within_size(tx, shown, max_bytes))
     entries = episodes.at(tx, shown)
-    if len(positions) > limit:
+    if len(positions) > len(shown):
         next_cursor, resume = f"{shown[-1]}-{through}" if through else str(shown[-1]), shown[-1]
     else:
         # Positions rise in commit order, so nothing can later appear at or before the last one.

@@ -1,6 +1,6 @@
 """Erasing episodes, on request or because they have faded."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from erstwhile.log import index
@@ -25,19 +25,35 @@ class Erased(NamedTuple):
     record_kind: RecordKind | None
 
 
-def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
-    """Erases these episodes, their older versions and the observations that were based on them alone.
+def with_dependants(tx: Transaction, positions: Collection[int]) -> set[int]:
+    """These episodes, their older versions, and the observations and traces that are based on them alone."""
+    covered: set[int] = set()
+    while added := set(episodes.with_older_versions(tx, sorted(positions))) - covered:
+        covered |= added
+        ids = [id for batch in batches(sorted(added)) for id in episodes.ids_at(tx, batch)]
+        positions = left_unsupported(tx, index.based_on(tx, ids), covered) - covered
+    return covered
 
-    The caller then withdraws their evidence and scrubs the store.
-    """
+
+def left_unsupported(tx: Transaction, derived: Iterable[LogEntry], erased: Container[int]) -> set[int]:
+    """The positions of those derived episodes that lose their last source when these positions are erased."""
+    positions = set()
+    for entry in derived:
+        sources = conventions.sources(entry)
+        going = {id for id, source in episodes.with_ids(tx, sources).items() if source.position in erased}
+        digests = {key for source in sources if source not in going for key in tombstone_digests(source, None)}
+        if going and tombstones.among(tx, digests) == digests:
+            positions.add(entry.position)
+    return positions
+
+
+def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
+    """Erases exactly these episodes. The caller then withdraws their evidence."""
     erased: list[Erased] = []
-    while positions:
-        start = len(erased)
-        for batch in batches(episodes.with_older_versions(tx, positions), 200):
-            entries = _remove(tx, batch)
-            tombstones.add(tx, [key for entry in entries for key in tombstone_digests(entry.id, entry.identity)])
-            erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind) for entry in entries]
-        positions = _unsupported_observations(tx, [episode.id for episode in erased[start:]])
+    for batch in batches(positions, 200):
+        entries = _remove(tx, batch)
+        tombstones.add(tx, [key for entry in entries for key in tombstone_digests(entry.id, entry.identity)])
+        erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind) for entry in entries]
     return erased
 
 
@@ -66,13 +82,3 @@ def _remove(tx: Transaction, positions: Sequence[int]) -> list[LogEntry]:
     strengths.remove(tx, positions)
     episodes.remove(tx, positions)
     return entries
-
-
-def _unsupported_observations(tx: Transaction, erased: Sequence[str]) -> list[int]:
-    """The observations that were based on these episodes, and whose every source is now forgotten."""
-    positions: set[int] = set()
-    for entry in index.based_on(tx, erased):
-        digests = {key for source in conventions.sources(entry) for key in tombstone_digests(source, None)}
-        if tombstones.among(tx, digests) == digests:
-            positions.add(entry.position)
-    return sorted(positions)

@@ -1,10 +1,10 @@
 """Finding, creating and changing streams."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
-from erstwhile.errors import ArchivedError, InvalidError, NotFoundError, quoted
+from erstwhile.errors import ArchivedError, DeniedError, InvalidError, NotFoundError, quoted
 from erstwhile.store import Transaction, streams, strengths, tombstones
 from erstwhile.text.hashing import digest, new_id
 from erstwhile.types.episodes import DEFAULT_STREAM, Stream
@@ -24,13 +24,19 @@ def swarm_stream_id(swarm_id: str) -> str:
     return f"mem_{digest('swarm', swarm_id)[:23]}"
 
 
+def _lookup(tx: Transaction, id: str) -> Stream | None:
+    """For a caller with a fixed scope, the streams of other scopes don't exist."""
+    stream = streams.find(tx, id)
+    return None if stream and tx.scopes.is_fixed and stream.scope not in tx.scopes else stream
+
+
 def find(tx: Transaction, memory_id: str | None, swarm_id: str | None) -> Stream | None:
     """The stream that the ids name. None only for a swarm that has none yet."""
     if memory_id is None:
         if swarm_id is None:
             raise InvalidError("memoryId or swarmId is required")
-        return streams.find(tx, swarm_stream_id(swarm_id))
-    stream = streams.find(tx, memory_id)
+        return _lookup(tx, swarm_stream_id(swarm_id))
+    stream = _lookup(tx, memory_id)
     if stream is None:
         raise NotFoundError(f"no memory has the id {quoted(memory_id)}; episodic_list_memories lists them")
     if swarm_id is not None and swarm_id != stream.swarm_id:
@@ -57,7 +63,7 @@ def get_owned(tx: Transaction, memory_id: str | None, swarm_id: str | None) -> S
 
 
 def by_either_id(tx: Transaction, name: str) -> Stream | None:
-    return streams.find(tx, name) or streams.find(tx, swarm_stream_id(name))
+    return _lookup(tx, name) or _lookup(tx, swarm_stream_id(name))
 
 
 def named(tx: Transaction, name: str) -> Stream | None:
@@ -76,6 +82,9 @@ def for_appending(tx: Transaction, memory_id: str | None, swarm_id: str | None, 
     if stream := find(tx, memory_id, swarm_id):
         return active(stream)
     assert swarm_id is not None
+    if tx.scopes.is_fixed and streams.find(tx, swarm_stream_id(swarm_id)):
+        # Joining would make another scope's stream shared.
+        raise DeniedError(f"this caller can't use the swarm id {quoted(swarm_id)}; choose another")
     return create(tx, swarm_id, now, tx.scopes.name, id=swarm_stream_id(swarm_id), swarm_id=swarm_id)
 
 
@@ -92,25 +101,27 @@ def join(tx: Transaction, stream: Stream, scope: str | None) -> Stream:
     return stream.model_copy(update={"scope": None, "title": stream.swarm_id})
 
 
-def forget_scope(tx: Transaction, scope: str, written_to: Iterable[str]) -> list[str]:
-    """Removes an erased scope's streams, and the swarm streams that it left empty. Returns their ids."""
-    swarms = [stream for id in written_to if (stream := streams.find(tx, id)) and stream.swarm_id and not stream.scope]
-    removed = []
-    for stream in [*streams.in_scope(tx, scope), *swarms]:
-        if not stream.event_count:
-            removed.append(stream.id)
-        elif stream.scope:
+def forget_scope(tx: Transaction, scope: str, limit: int) -> tuple[list[str], bool]:
+    """Removes up to `limit` of an erased scope's streams. Returns their ids, and whether it had any."""
+    found = streams.in_scope(tx, scope, limit)
+    for stream in found:
+        if stream.event_count:
             # It holds other scopes' events, so it stays, without the title that the erased scope gave it.
             streams.change(tx, stream.id, scope=None, title=stream.swarm_id or "Untitled")
-    erase(tx, removed)
+    return erase_if_empty(tx, [stream.id for stream in found]), bool(found)
+
+
+def shared_swarms(tx: Transaction, ids: Collection[str]) -> list[str]:
+    return [stream.id for stream in streams.with_ids(tx, ids) if stream.swarm_id and not stream.scope]
+
+
+def erase_if_empty(tx: Transaction, ids: Sequence[str]) -> list[str]:
+    """Removes those of these streams that hold no events, and returns their ids."""
+    in_use = {stream.id for stream in streams.with_ids(tx, ids) if stream.event_count}
+    removed = [id for id in ids if id not in in_use]
+    streams.remove(tx, removed)
+    tombstones.add(tx, [tombstone_digest(id) for id in removed])
     return removed
-
-
-def erase(tx: Transaction, ids: Sequence[str]) -> None:
-    """Removes streams that hold no events."""
-    for id in ids:
-        streams.remove(tx, id)
-    tombstones.add(tx, [tombstone_digest(id) for id in ids])
 
 
 def tombstone_digest(stream_id: str) -> str:

@@ -20,7 +20,6 @@ from erstwhile.mcp import definitions, replies
 from erstwhile.memory import Memory
 from erstwhile.operations import model_calls
 from erstwhile.operations.base import Operation
-from erstwhile.types.administration import Permission
 from erstwhile.types.base import JsonObject
 
 Operations = Sequence[Operation[Any, Any]]
@@ -41,7 +40,7 @@ _FULL_INSTRUCTIONS = (
 def build_server(
     offered: Operations,
     call: Callable[[Context, str, JsonObject], JsonObject],
-    permitted: Callable[[Context, Permission], bool] = lambda *_: True,
+    permitted: Callable[[Context, Operation[Any, Any]], bool] = lambda *_: True,
     *,
     compact: bool = False,
 ) -> Server[Any]:
@@ -53,11 +52,11 @@ def build_server(
 
     # Over HTTP the library lists the tools before every call, and building their schemas would stall the server.
     @cache
-    def tools() -> list[tuple[Permission, types.Tool]]:
-        return [(operation.permission, definitions.definition(operation, compact=compact)) for operation in offered]
+    def tools() -> list[tuple[Operation[Any, Any], types.Tool]]:
+        return [(operation, definitions.definition(operation, compact=compact)) for operation in offered]
 
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[tool for permission, tool in tools() if permitted(context, permission)])
+        return types.ListToolsResult(tools=[tool for operation, tool in tools() if permitted(context, operation)])
 
     async def call_tool(context: Context, request: types.CallToolRequestParams) -> types.CallToolResult:
         if request.name not in names:

@@ -48,6 +48,8 @@ class Operation(Generic[In, Out]):
     by_id: bool
     # Used by the web page or the agent runtime. It can be called by name, but is in no public list.
     internal: bool
+    # Whether it takes no scope, but keeps to a caller's fixed one. Without this, such a caller is denied it.
+    keeps_fixed_scope: bool
 
     def scopes(self, arguments: In) -> Scopes:
         """The scopes that a call may reach. An operation that takes no scope covers the whole workspace."""
@@ -87,13 +89,14 @@ def operation(
     match_fields: tuple[str, ...] = (),
     by_id: bool = False,
     internal: bool = False,
+    keeps_fixed_scope: bool = False,
 ) -> Callable[[Callable[[Session, In], Out]], Operation[In, Out]]:
     """Declares a handler as an operation. Its docstring is what a model reads, and its annotations give the schemas."""
 
     def declare(handler: Callable[[Session, In], Out]) -> Operation[In, Out]:
         _, arguments, result = get_type_hints(handler).values()
         description = " ".join((inspect.getdoc(handler) or "").split())
-        flags = destructive, slow, match_fields, by_id, internal
+        flags = destructive, slow, match_fields, by_id, internal, keeps_fixed_scope
         return Operation(name, description, arguments, result, permission, handler, render, *flags)
 
     return declare

@@ -15,11 +15,24 @@ from erstwhile.store import filters as scopes
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.hashing import new_id
 from erstwhile.text.json_text import as_text, compact_json
-from erstwhile.types.base import Arguments, Count, Name, Record, Scope, Tags, Time, Until, byte_size
+from erstwhile.types.base import (
+    MEGABYTE,
+    Arguments,
+    Count,
+    Cursor,
+    Name,
+    Record,
+    Scope,
+    Tags,
+    Time,
+    Until,
+    byte_size,
+)
 from erstwhile.types.episodes import Event, EventPage, LogEntry, Stream
 from erstwhile.types.filters import ScopeArguments, Selection
 
 _DEFAULT_PAGE_SIZE = 100
+_PAGE_BYTES = 32 * MEGABYTE
 
 
 class StreamReference(Arguments):
@@ -38,6 +51,8 @@ class CreateMemory(Write):
 
 class ListMemories(ScopeArguments):
     include_archived: bool = Field(False, alias="includeArchived")
+    cursor: Cursor = None
+    limit: Count = 1000
 
 
 class AppendEvent(Write, StreamReference):
@@ -47,6 +62,9 @@ class AppendEvent(Write, StreamReference):
     team_id: Name | None = None
     tags: Tags = Field(default_factory=list)
     scope: Scope = None
+
+    def only_adds(self) -> bool:
+        return True
 
 
 class QueryEvents(ScopedStream):
@@ -79,6 +97,7 @@ class UpdateTitle(Write, ScopedStream):
 
 class Memories(Record):
     memories: list[Stream]
+    next_cursor: str | None = None
     notices: list[str] = Field(default_factory=list)
 
 
@@ -95,7 +114,8 @@ class Agents(Record):
 
 
 def _render_memories(result: Memories) -> str:
-    return rendering.listing(map(rendering.stream, result.memories), "No memories.", result.notices)
+    lines = [*map(rendering.stream, result.memories), *rendering.next_page(result.next_cursor)]
+    return rendering.listing(lines, "No memories.", result.notices)
 
 
 @operation("episodic_create_memory", "write", rendering.stream)
@@ -109,8 +129,9 @@ def create_memory(session: Session, args: CreateMemory) -> Stream:
 def list_memories(session: Session, args: ListMemories) -> Memories:
     """List the episodic memories with their ids, titles and event counts. Archived ones appear only if asked for."""
     with session.read() as tx:
-        memories = stream_rows.listing(tx, with_archived=args.include_archived)
-        return Memories(memories=stream_rows.with_visible_counts(tx, memories))
+        after = reader.parse_cursor(args.cursor)[0]
+        memories, last = stream_rows.page(tx, after, args.limit, with_archived=args.include_archived)
+        return Memories(memories=stream_rows.with_visible_counts(tx, memories), next_cursor=str(last) if last else None)
 
 
 @operation("episodic_get_memory", "read", rendering.stream, by_id=True)
@@ -157,11 +178,11 @@ def query_events(session: Session, args: QueryEvents) -> EventPage:
     events. To search by meaning or keyword, use memory_recall instead."""
     with session.read() as tx:
         stream = streams.find(tx, args.memory_id, args.swarm_id)
-        return events_page(tx, args, session.now(), stream and streams.active(stream), everywhere=False)
+        return events_page(tx, args, session.now(), stream and streams.active(stream), _PAGE_BYTES, everywhere=False)
 
 
 def events_page(
-    tx: Transaction, args: QueryEvents, now: datetime, stream: Stream | None, *, everywhere: bool
+    tx: Transaction, args: QueryEvents, now: datetime, stream: Stream | None, max_bytes: int, *, everywhere: bool
 ) -> EventPage:
     """The events of a stream, or of all that are active."""
     filters = (args.event_type, args.emitting_agent_id, args.team_id, args.tags, args.scope)
@@ -181,7 +202,8 @@ def events_page(
         until=args.until,
         scopes=scopes.effective(tx),
     )
-    page = reader.page(tx, selection, args.cursor, args.limit or args.last_count or _DEFAULT_PAGE_SIZE, args.last_count)
+    limit = args.limit or args.last_count or _DEFAULT_PAGE_SIZE
+    page = reader.page(tx, selection, args.cursor, limit, args.last_count, max_bytes)
     return EventPage(
         events=[Event.of(entry) for entry in page.entries],
         total=_total(tx, stream),

@@ -182,6 +182,7 @@ def search_vectors(session: Session, args: SearchVectors) -> Matches:
     "read",
     lambda result: f"{len(result.vectors)} vectors of {result.model}: {as_json(result)[:2000]}",
     internal=True,
+    keeps_fixed_scope=True,
 )
 def embed(session: Session, args: Embed) -> Embeddings:
     """Turn texts into unit vectors with the workspace's embedding model."""

@@ -94,6 +94,8 @@ def consolidate(session: Session, args: Consolidate) -> Consolidated:
         return consolidator.dry_run()
     if (earlier := session.receipt(args)) is not None:
         return Consolidated(**earlier)
+    if not args.if_due:
+        session.eraser.finish_all(session.workspace)
     summary = consolidator.run(
         (lambda tx: consolidation.is_due(tx, config.consolidation_interval, now)) if args.if_due else None
     )

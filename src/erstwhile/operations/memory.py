@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from erstwhile.deletion import matching
+from erstwhile.erasure.targets import Matching, OneRecord, Target, WholeScope
 from erstwhile.errors import InvalidError, counted
 from erstwhile.log import reader, writer
-from erstwhile.operations import rendering
+from erstwhile.operations import erasing, rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import AuthoredWrite, Session, Write
 from erstwhile.store import Transaction, episodes
@@ -45,6 +45,12 @@ class Remember(AuthoredWrite, EpisodeFields):
     def receipt_scope(self) -> str | None:
         scopes = {episode.scope for episode in self.batch()}
         return scopes.pop() if len(scopes) == 1 else self.scope
+
+    def written_scopes(self) -> set[str | None]:
+        return {episode.scope for episode in self.batch()}
+
+    def only_adds(self) -> bool:
+        return not any(episode.key for episode in self.batch())
 
     def batch(self) -> list[NewEpisode]:
         defaults = {name: getattr(self, name) for name in self.model_fields_set & NewEpisode.model_fields.keys()}
@@ -104,6 +110,15 @@ class Forget(Write, Filters):
     @property
     def filters_given(self) -> list[str]:
         return sorted(self.model_fields_set & Filters.model_fields.keys() - {"all_scopes"})
+
+    def target(self) -> Target:
+        if self.id is not None:
+            return OneRecord(self.id)
+        return WholeScope(self.scope) if self.scope and self.filters_given == ["scope"] else Matching(self)
+
+    def receipt_scope(self) -> str | None:
+        # The receipt holds only counts, and must outlast the erasure of its own scope.
+        return None if isinstance(self.target(), WholeScope) else self.scope
 
     @classmethod
     def without_nulls(cls, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -168,28 +183,17 @@ def list_episodes(session: Session, args: ListEpisodes) -> EpisodePage:
     return EpisodePage(episodes=[reader.public(entry) for entry in page.entries], next_cursor=page.next_cursor)
 
 
-@operation("memory_forget", "write", rendering.forgotten, destructive=True, match_fields=("forgotten",))
+@operation("memory_forget", "write", rendering.forgotten, destructive=True, slow=True, match_fields=("forgotten",))
 def forget(session: Session, args: Forget) -> Forgotten:
     """Permanently erase a record, its older versions and what was learned from it alone. Use it only when the
     user asks."""
-
-    def erase(tx: Transaction, now: datetime) -> list[int]:
-        deletion = session.deletion(tx, now)
-        if args.id is not None:
-            count = deletion.forget_record(args.id)
-        elif not args.confirm:
-            count = len(episodes.with_older_versions(tx, matching(tx, args)))
-            raise InvalidError(
-                f"this would permanently erase {counted(count, 'episode')}, with what was learned from "
-                f"{'it' if count == 1 else 'them'} alone; repeat it with confirm"
-            )
-        elif args.scope is not None and args.filters_given == ["scope"]:
-            deletion.forget_scope(args.scope)
-            count = len(deletion.episodes)
-        else:
-            deletion.forget_episodes(matching(tx, args))
-            count = len(deletion.episodes)
-        return [count, deletion.uow.erased, count + len(deletion.uow.removed)]
-
-    count, learned, removed = session.write(args, erase)
-    return Forgotten(forgotten=count, knowledge=learned, notices=session.scrub() if removed else [])
+    if args.id is None and not args.confirm:
+        with session.read() as tx:
+            count = len(episodes.with_older_versions(tx, Matching(args).episodes(tx)))
+        raise InvalidError(
+            f"this would permanently erase {counted(count, 'episode')}, with what was learned from "
+            f"{'it' if count == 1 else 'them'} alone; repeat it with confirm"
+        )
+    outcome = erasing.erase(session, args, args.target())
+    notices = erasing.remove_copies(session) if outcome.removed else []
+    return Forgotten(forgotten=outcome.forgotten, knowledge=outcome.knowledge, notices=notices)

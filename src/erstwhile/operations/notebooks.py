@@ -132,7 +132,7 @@ def _stream_id(scope: str | None, thread: str) -> str:
 def _first_beats(tx: Transaction) -> list[LogEntry]:
     """The first beat of each thread in the call's scopes. It holds the thread's name and scope."""
     prefix = "thread_" if tx.scopes.is_all else _thread_prefix(tx.scopes.name)
-    ids = [stream.id for stream in stream_rows.listing(tx, with_archived=False) if stream.id.startswith(prefix)]
+    ids = stream_rows.active_ids_starting(tx, prefix)
     return [beat for id in ids for beat in reader.page(tx, Selection(stream=id), None, 1).entries]
 
 

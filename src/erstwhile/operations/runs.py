@@ -27,7 +27,12 @@ from erstwhile.types.state import Saved
 _BATCH_SIZE = 200
 
 
-class StartRun(Write):
+class _RunWrite(Write):
+    def only_adds(self) -> bool:
+        return True
+
+
+class StartRun(_RunWrite):
     agent: Name
     id: Annotated[str, Field(pattern=f"^{RUN_ID.pattern}$")] | None = Field(None, description="Default: a new one.")
     input: JsonObject = Field(default_factory=dict)
@@ -38,12 +43,12 @@ class StartRun(Write):
     scope: Scope = None
 
 
-class RecordSteps(Write):
+class RecordSteps(_RunWrite):
     id: Name
     steps: list[Step] = Field(default_factory=list, description="An empty list is a heartbeat.")
 
 
-class Emit(Write):
+class Emit(_RunWrite):
     id: Name
     event_type: Name | None = Field(None, description="If omitted, only creates the run's stream.")
     payload: Any = None
@@ -155,7 +160,8 @@ def start_run(session: Session, args: StartRun) -> Saved:
             input=mask_json(args.input),
             **fields,
         )
-        if runs.find(tx, run.id):
+        # A run's stream outlasts its record.
+        if runs.find(tx, run.id) or (tx.scopes.is_fixed and stream_rows.find(tx, run.id)):
             raise ConflictError(f"the run {quoted(run.id)} has already started")
         runs.add(tx, run, args.process)
         return run.id
@@ -165,6 +171,8 @@ def start_run(session: Session, args: StartRun) -> Saved:
 
 def _scope_of(tx: Transaction, args: StartRun) -> str | None:
     """A scoped run's children are in its scope, whether or not they name it."""
+    if args.parent_run_id and tx.scopes.is_fixed:
+        run_records.get(tx, args.parent_run_id)
     parent = runs.find(tx, args.parent_run_id) if args.parent_run_id else None
     if parent is None or parent.run.scope is None:
         return args.scope
@@ -173,7 +181,7 @@ def _scope_of(tx: Transaction, args: StartRun) -> str | None:
     return parent.run.scope
 
 
-@operation("runs_record", "write", lambda _: "Recorded.", internal=True)
+@operation("runs_record", "write", lambda _: "Recorded.", internal=True, keeps_fixed_scope=True)
 def record_steps(session: Session, args: RecordSteps) -> Done:
     """Add calls to the record of a run in progress. The runtime calls this."""
 
@@ -186,7 +194,7 @@ def record_steps(session: Session, args: RecordSteps) -> Done:
     return Done()
 
 
-@operation("runs_emit", "write", as_json, internal=True)
+@operation("runs_emit", "write", as_json, internal=True, keeps_fixed_scope=True)
 def emit(session: Session, args: Emit) -> Saved:
     """Append a masked event to a run's stream, as a captured episode. The runtime calls this."""
     session.check_size("the payload", byte_size(compact_json(args.payload)))
@@ -218,7 +226,7 @@ def emit(session: Session, args: Emit) -> Saved:
     return Saved(id=session.write(args, append))
 
 
-@operation("runs_finish", "write", _summary, internal=True)
+@operation("runs_finish", "write", _summary, internal=True, keeps_fixed_scope=True)
 def finish_run(session: Session, args: FinishRun) -> Run:
     """Close the record of a run with its result. The runtime calls this; credentials are masked."""
     session.check_size("the output", byte_size(compact_json(args.output)))

@@ -10,16 +10,15 @@ from typing import Annotated, Any, TypeVar, cast
 from pydantic import Field
 
 from erstwhile.config import Config
-from erstwhile.deletion import Deletion
 from erstwhile.enrichment.worker import Bursts, Worker
-from erstwhile.errors import ConflictError, InvalidError, UnavailableError, quoted
+from erstwhile.erasure.eraser import Eraser, check_writable
+from erstwhile.errors import ConflictError, InvalidError, quoted
 from erstwhile.knowledge import decay
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
 from erstwhile.providers.onnx import Reranker
 from erstwhile.records import views
-from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.records.views import Viewer
 from erstwhile.search import entities
 from erstwhile.search.recall import Search
@@ -54,6 +53,13 @@ class Write(Arguments):
         """The scope with which this write's receipt is erased."""
         return getattr(self, "scope", None)
 
+    def written_scopes(self) -> set[str | None]:
+        return {getattr(self, "scope", None)}
+
+    def only_adds(self) -> bool:
+        """Whether it depends on no stored episode or knowledge, and so needn't wait for their erasure."""
+        return False
+
 
 class AuthoredWrite(Write):
     """The arguments of a write whose text could pass for the user's own words."""
@@ -75,6 +81,7 @@ class Session:
     advisers: AdviserCache
     task_memory: TaskMemory
     bursts: Bursts
+    eraser: Eraser
     # Set for a caller with a read key. Such a call must not cause a write, even as a side effect.
     read_only: bool
 
@@ -110,9 +117,6 @@ class Session:
         strength = strengths.at(tx, [record.position])[record.position]
         return entities.detail(tx, record, salience(strength, retention, self.now()), pruned_at(strength, retention))
 
-    def deletion(self, tx: Transaction, now: datetime) -> Deletion:
-        return Deletion(UnitOfWork(tx, now), self.task_memory.forget)
-
     def search(self, *, with_reranker: bool = True, with_traces: bool = True) -> Search:
         reranker = self.reranker if with_reranker else None
         return Search(self.store, self.workspace, self.scopes, self.model, reranker, self.config.retention, with_traces)
@@ -131,14 +135,6 @@ class Session:
         """Picks up lessons that were added outside the store, unless the caller is read-only. Returns notices."""
         return self.task_memory.refresh(self.workspace, read_only=self.read_only)
 
-    def scrub(self) -> list[str]:
-        """Removes the bytes and copies of erased records. Returns notices about any that remain."""
-        try:
-            notices = self.store.scrub(rewrite=self.config.vacuum_on_forget)
-            return [*notices, *self.task_memory.flush(self.workspace, self.worker)]
-        except UnavailableError as error:
-            return [f"The erased bytes may stay until the next forget, because {error}."]
-
     def receipt(self, arguments: Write) -> Any:
         """The result of an earlier request with this id, for work that doesn't fit in one transaction."""
         with self.read() as tx:
@@ -153,6 +149,8 @@ class Session:
         with self.bursts.writing(), self.store.write(self.workspace, self.scopes) as tx:
             # Read under the lock, so that timestamps increase with positions.
             now = self.now()
+            if tx.state.open_erasures:
+                check_writable(tx, arguments.written_scopes(), only_adds=arguments.only_adds())
             decay.record_retention(tx, self.config.retention)
             if arguments.request_id is None:
                 return action(tx, now)

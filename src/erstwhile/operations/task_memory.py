@@ -1,28 +1,28 @@
 """The three tools of task memory: retrieving lessons, learning one, and clearing them all."""
 
 import time
-from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from erstwhile.erasure.targets import Lessons
 from erstwhile.errors import UnavailableError, counted
 from erstwhile.knowledge.lessons import data_file
 from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import NO_SERVICE
 from erstwhile.log.writer import Batch
-from erstwhile.operations import rendering
+from erstwhile.operations import erasing, rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import LocalOnly, Session, Write
 from erstwhile.providers.timeouts import OptionalCall
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge, pagination
+from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
 from erstwhile.types.base import JsonObject, Name, Scope, Tags, Text, byte_size, from_json_text
 from erstwhile.types.episodes import Key, NewEpisode
-from erstwhile.types.filters import ScopeArguments, Selection
+from erstwhile.types.filters import ScopeArguments
 from erstwhile.types.lessons import (
     Algorithm,
     Cleared,
@@ -34,8 +34,6 @@ from erstwhile.types.lessons import (
     NewLesson,
     Retrieved,
 )
-
-_NO_LIMIT = 2**31 - 1
 
 
 class Retrieve(ScopeArguments):
@@ -177,37 +175,18 @@ def _run_services(session: Session, position: int) -> tuple[str | None, list[str
     "write",
     lambda result: " ".join([result.message, *result.notices]),
     destructive=True,
+    slow=True,
     match_fields=("lessons",),
 )
 def clear(session: Session, args: Clear) -> Cleared:
     """Erase all the lessons of one scope permanently, from the store and from task-data.json. Traces, facts and other
     memories stay. Call it only when the user explicitly asks, and confirm with them first."""
     notices = session.refresh_lessons()
-
-    def erase(tx: Transaction, now: datetime) -> list[int]:
-        owned = Selection(scopes=tx.scopes.owned)
-        lessons = [
-            lesson for lesson in knowledge.page(tx, 0, _NO_LIMIT, kinds=["lesson"]) if lesson.scope in owned.scopes
-        ]
-        if args.confirm:
-            if queued := jobs.positions(tx, "reflect"):
-                jobs.remove(tx, sorted(queued.intersection(pagination.positions(tx, owned))), ["reflect"])
-            deletion = session.deletion(tx, now)
-            deletion.forget_knowledge(lessons)
-            submissions = pagination.positions(tx, replace(owned, record_kind="lesson_submission"))
-            deletion.forget_episodes(submissions)
-        count = sum(lesson.status != "candidate" for lesson in lessons)
-        return [count, 0, count]
-
     if not args.confirm:
         with session.read() as tx:
-            count, *_ = erase(tx, session.now())
+            count = Lessons().count(tx)
         message = f"Nothing was cleared. This would erase {counted(count, 'lesson')}; repeat it with confirm."
         return Cleared(status="confirmation_required", lessons=count, message=message, notices=notices)
-    count, *_ = session.write(args, erase)
-    return Cleared(
-        status="success",
-        lessons=count,
-        message=f"Cleared {counted(count, 'lesson')}.",
-        notices=session.scrub(),
-    )
+    count = erasing.erase(session, args, Lessons()).forgotten
+    message = f"Cleared {counted(count, 'lesson')}."
+    return Cleared(status="success", lessons=count, message=message, notices=erasing.remove_copies(session))

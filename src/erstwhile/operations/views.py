@@ -1,5 +1,6 @@
 """The internal operations behind the web UI's pages. Each reads a bounded amount, however large the store is."""
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -7,6 +8,8 @@ from datetime import UTC, date, datetime, timedelta
 
 from pydantic import Field
 
+from erstwhile.erasure.eraser import check_writable
+from erstwhile.erasure.targets import OneRecord, Plan
 from erstwhile.log import reader
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations import memory, rendering
@@ -14,13 +17,13 @@ from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session
 from erstwhile.records import views
 from erstwhile.search.entities import episode_preview
-from erstwhile.state import runs as run_records
-from erstwhile.store import episodes, evidence, knowledge, pagination, runs, streams, strengths, tasks
+from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, runs, streams, strengths, tasks
+from erstwhile.store.base import batches
+from erstwhile.store.orphans import evidence_counts
 from erstwhile.types import conventions
 from erstwhile.types.base import Arguments, Count, Cursor, Name
 from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.knowledge import KnowledgeEntry
-from erstwhile.types.runs import RUN_ID
 from erstwhile.types.salience import COMPRESSED_AFTER, COMPRESSED_LEVEL, profile_of, pruned_at, salience
 from erstwhile.types.search import (
     Activity,
@@ -67,7 +70,7 @@ class GetBoard(_Paged):
     status: Name | None = Field(None, description='Only this status; "none" for the tickets that have none.')
 
 
-@operation("memory_activity", "read", rendering.as_json, internal=True)
+@operation("memory_activity", "read", rendering.as_json, internal=True, keeps_fixed_scope=True)
 def activity(session: Session, args: GetActivity) -> Activity:
     """Count the episodes of each type by the day on which they happened."""
     today = session.now().toordinal()
@@ -168,40 +171,51 @@ def salience_curve(session: Session, args: memory.Get) -> Curve:
     )
 
 
-@operation("memory_forget_preview", "write", rendering.as_json, internal=True)
+@operation("memory_forget_preview", "write", rendering.as_json, slow=True, internal=True)
 def forget_preview(session: Session, args: memory.Get) -> ForgetPreview:
     """Show what memory_forget would erase with this id, and what it would weaken. It changes nothing."""
+    target = OneRecord(args.id)
+    with session.read() as tx:
+        if (plan := Plan.of(tx, target)).is_large:
+            # Knowledge that has sources left is listed as weakened, though it may then have too few to stay.
+            forgotten = [id for batch in batches(sorted(plan.episodes)) for id in episodes.ids_at(tx, batch)]
+            lost = Counter(row.record for row in evidence.from_sources(tx, forgotten))
+            support = {
+                id: count for batch in batches(list(lost)) for id, count in evidence_counts(tx, list(batch)).items()
+            }
+            return _preview(tx, target, forgotten, [id for id in lost if lost[id] == support[id]])
     # Runs the real deletion and rolls it back, so that the preview can't differ from it.
     with suppress(_RollbackError), session.store.write(session.workspace, session.scopes) as tx:
-        deletion = session.deletion(tx, session.now())
-        deletion.forget_record(args.id)
+        check_writable(tx, [args.scope], only_adds=False)
+        deletion = session.eraser.deletion(tx, session.now())
+        target.forget(deletion)
         raise _RollbackError
-    removed, forgotten = deletion.uow.removed, [episode.id for episode in deletion.episodes]
     with session.read() as tx:
-        erased = _knowledge_previews(knowledge.with_ids(tx, removed).values())
-        supported = {row.record for row in evidence.from_sources(tx, [args.id, *forgotten])}
-        weakened = _knowledge_previews(knowledge.with_ids(tx, supported.difference(removed)).values())
-        family = {run.id for run in run_records.family(tx, [args.id])} if RUN_ID.fullmatch(args.id) else set()
-        steps = runs.steps_containing(tx, [*removed, *forgotten])
-        return ForgetPreview(
-            episode_count=len(forgotten),
-            episodes=[
-                episode_preview(episode) for episode in episodes.with_ids(tx, forgotten[:_MAX_PREVIEWS]).values()
-            ],
-            knowledge_count=len(erased),
-            knowledge=erased[:_MAX_PREVIEWS],
-            weakened_count=len(weakened),
-            weakened=weakened[:_MAX_PREVIEWS],
-            runs=len(family),
-            steps=sum(run not in family for run, _ in steps),
-        )
+        return _preview(tx, target, [episode.id for episode in deletion.episodes], deletion.uow.removed)
 
 
-def _knowledge_previews(entries: Iterable[KnowledgeEntry]) -> list[RecordPreview]:
+def _preview(tx: Transaction, target: OneRecord, forgotten: list[str], removed: list[str]) -> ForgetPreview:
+    supported = {row.record for row in evidence.from_sources(tx, [target.id, *forgotten])}
+    erased, weakened = (_knowledge_previews(tx, ids) for ids in (removed, supported.difference(removed)))
+    family = {run.id for run in target.runs(tx)}
+    shown = episodes.with_ids(tx, forgotten[:_MAX_PREVIEWS]).values()
+    return ForgetPreview(
+        episode_count=len(forgotten),
+        episodes=[episode_preview(episode) for episode in shown if episode.scope in tx.scopes],
+        knowledge_count=len(erased),
+        knowledge=erased[:_MAX_PREVIEWS],
+        weakened_count=len(weakened),
+        weakened=weakened[:_MAX_PREVIEWS],
+        runs=len(family),
+        steps=sum(run not in family for run, _ in runs.steps_containing(tx, [*removed, *forgotten])),
+    )
+
+
+def _knowledge_previews(tx: Transaction, ids: Iterable[str]) -> list[RecordPreview]:
     return [
         RecordPreview(
             id=entry.id, type=entry.kind, content=preview(entry.text), timestamp=entry.created_at, author=entry.author
         )
-        for entry in entries
-        if entry.status != "candidate"
+        for entry in knowledge.with_ids(tx, ids).values()
+        if entry.status != "candidate" and entry.scope in tx.scopes
     ]

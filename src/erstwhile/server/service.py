@@ -9,6 +9,7 @@ from starlette.types import Scope
 
 from erstwhile.backends.local import Local
 from erstwhile.errors import DeniedError, ErstwhileError
+from erstwhile.operations import fixed_scope
 from erstwhile.operations.base import In, Operation, Out
 from erstwhile.types.administration import ApiKey
 
@@ -66,7 +67,11 @@ class Service:
     def run(self, state: RequestState, operation: Operation[In, Out], arguments: object) -> Out:
         """The workspace comes from the key and from nowhere else."""
         key = self.authorize(state, operation)
-        return self.local.run(key.workspace, operation, arguments, read_only=not key.permits("write"))
+        return self.local.run(key.workspace, operation, arguments, read_only=not key.permits("write"), scope=key.scope)
+
+
+def may_call(key: ApiKey | None, operation: Operation[In, Out]) -> bool:
+    return key is not None and key.permits(operation.permission) and (not key.scope or fixed_scope.allows(operation))
 
 
 def error_response(error: ErstwhileError, retry_after: int = 1) -> JSONResponse:

@@ -96,7 +96,9 @@ class Connection:
             start = parse(_Start, frame.params)
             self._state.token = start.key or self._socket.headers.get("authorization", "").partition(" ")[2].strip()
             await self._authorize()
-            driver = runner.Driver(await runner.begin(self._host(), _agent(start.agent), start.input, start.scope))
+            assert self._state.key
+            scope = start.scope or self._state.key.scope
+            driver = runner.Driver(await runner.begin(self._host(), _agent(start.agent), start.input, scope))
             await self._send({"id": id, "result": await driver.open()})
         except (ErstwhileError, Denial) as problem:
             error = DeniedError(str(problem)) if isinstance(problem, Denial) else problem
@@ -109,13 +111,13 @@ class Connection:
     def _host(self) -> Host:
         local, state = self._service.local, self._state
         assert state.key
-        workspace, serving = state.key.workspace, local.config.serving
-        folder, agents = (
-            Path(path).expanduser() if path else None for path in (serving.folders.get(workspace), serving.agents)
-        )
+        workspace, scope, serving = state.key.workspace, state.key.scope, local.config.serving
+        # The workspace's folder holds the files of every scope's runs.
+        shared_folder = serving.folders.get(workspace) if scope is None else None
+        folder, agents = (Path(path).expanduser() if path else None for path in (shared_folder, serving.agents))
         return Host(
             workspace,
-            lambda operation, arguments: local.run(workspace, operation, arguments),
+            lambda operation, arguments: local.run(workspace, operation, arguments, scope=scope),
             local.config,
             local.llm,
             folder,

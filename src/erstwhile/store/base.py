@@ -24,6 +24,7 @@ from sqlalchemy import (
     bindparam,
     column,
     delete,
+    event,
     insert,
     select,
     update,
@@ -36,6 +37,7 @@ from erstwhile import fork_safety
 from erstwhile.errors import UnavailableError
 from erstwhile.store.columns import Vector
 from erstwhile.store.errors import translate_error
+from erstwhile.store.hidden_rows import without_hidden_rows
 from erstwhile.store.schema import workspaces
 from erstwhile.types.filters import ALL_SCOPES, Scopes, Selection
 from erstwhile.types.search import Traits
@@ -81,8 +83,9 @@ class WorkspaceState:
     retention: str | None = None
     # The codes of the languages other than English that have been indexed here, separated by spaces.
     languages: str = ""
-    # The number of large erasures in progress, and of the erasing transactions since the store was last scrubbed.
+    # The number of large erasures in progress.
     open_erasures: int = 0
+    # Not 0 if something was erased since the store was last scrubbed.
     unscrubbed: int = 0
     # The last passage that `term_counts` covers.
     last_counted: int = 0
@@ -144,6 +147,11 @@ class Transaction:
             rows = self.fetch(_STATE)
             self._state = WorkspaceState(*rows[0] if rows else ())
         return self._state
+
+    @property
+    def with_hidden_rows(self) -> "Transaction":
+        """The same snapshot, with the rows that an erasure in progress hides from readers."""
+        return self
 
     def cached(self, key: Hashable, compute: Callable[[], Item]) -> Item:
         """Computes a value once per snapshot and key. A write transaction caches nothing, because its view changes."""
@@ -212,8 +220,33 @@ class Transaction:
             self.change(_SAVE_STATE, **changed)
 
 
+class _ReadDuringErasure(Transaction):
+    """A reader that doesn't see the rows which an erasure has yet to delete."""
+
+    def __init__(self, whole: Transaction) -> None:
+        super().__init__(whole.store, whole.connection, whole.workspace, whole.scopes)
+        self._whole, self._state = whole, whole.state
+        event.listen(self.connection, "before_cursor_execute", _hide_rows, retval=True)
+
+    @property
+    def with_hidden_rows(self) -> Transaction:
+        return self._whole
+
+    def run(self, statement: Executable, **values: Any) -> CursorResult[*tuple[Any, ...]]:
+        return super().run(statement.execution_options(hides_rows=True), **values)
+
+
+def _hide_rows(_: object, __: object, sql: str, parameters: object, context: Any, ___: bool) -> tuple[str, object]:
+    return without_hidden_rows(sql) if context.execution_options.get("hides_rows") else sql, parameters
+
+
 class Store(ABC):
     """A database that holds any number of workspaces. Safe to share between threads."""
+
+    # Whether all workspaces share one write lock.
+    has_one_writer = False
+    # What to tell a caller about the erased bytes that `scrub` can't remove.
+    erasure_notices: tuple[str, ...] = ()
 
     _transaction = Transaction
     _driver_errors: tuple[type[Exception], ...] = (DBAPIError,)
@@ -242,7 +275,8 @@ class Store(ABC):
     def read(self, workspace: str, scopes: Scopes = ALL_SCOPES, *, snapshot: bool = True) -> Iterator[Transaction]:
         """A single statement needs no `snapshot`, and then takes a single round trip."""
         with self.connect(write=False, snapshot=snapshot) as connection:
-            yield self._transaction(self, connection, workspace, scopes)
+            tx = self._transaction(self, connection, workspace, scopes)
+            yield _ReadDuringErasure(tx) if snapshot and tx.state.open_erasures else tx
 
     @contextmanager
     def write(self, workspace: str, scopes: Scopes = ALL_SCOPES) -> Iterator[Transaction]:

@@ -1,16 +1,29 @@
 """The rows of the log, and their counts by day."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, func, select, text, tuple_, update
+from sqlalchemy import (
+    BigInteger,
+    Subquery,
+    Text,
+    bindparam,
+    delete,
+    func,
+    literal_column,
+    select,
+    text,
+    tuple_,
+    type_coerce,
+    update,
+)
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import conditions, facets_of, pinned_positions
-from erstwhile.store.schema import episodes, facets, tallies
+from erstwhile.store.schema import episodes, facets, jobs, tallies
 from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import RETIRED, LogEntry
 from erstwhile.types.filters import Selection
@@ -37,7 +50,26 @@ _CURRENT = _ENTRIES.where(_IN_WORKSPACE, _col.key_hash.in_(IN_LIST), _col.replac
 _WITH_IDENTITIES = select(_col.identity, _col.position, _col.id, _col.timestamp).where(
     _IN_WORKSPACE, _col.identity.in_(IN_LIST)
 )
+# The ordinal of an episode's date in UTC, from its time in microseconds.
+_MICROSECONDS_PER_DAY = 86_400_000_000
+_SINCE_ORDINAL_ZERO = type_coerce(_col.timestamp, BigInteger) + literal_column(
+    str(date(1970, 1, 1).toordinal() * _MICROSECONDS_PER_DAY), BigInteger
+)
+DAY = _SINCE_ORDINAL_ZERO // literal_column(str(_MICROSECONDS_PER_DAY), BigInteger)
+_CHAT_MESSAGES = select(_col.scope, _col.metadata, _col.content, _col.timestamp).where(
+    _IN_WORKSPACE,
+    _col.position.in_(IN_LIST),
+    _col.type == "message",
+    type_coerce(_col.metadata, Text).like('%"conversation_id"%'),
+)
 _CHANGE = update(episodes).where(_IN_WORKSPACE, _col.position == bindparam("at"))
+
+
+class ChatMessage(NamedTuple):
+    scope: str | None
+    metadata: dict[str, Any]
+    content: str
+    timestamp: datetime
 
 
 def _update_tallies(tx: Transaction, times_and_types: Iterable[tuple[datetime, str]], sign: int) -> None:
@@ -51,20 +83,38 @@ def _update_tallies(tx: Transaction, times_and_types: Iterable[tuple[datetime, s
             tx.run(_DROP_EMPTY_TALLY, on=day, of=type)
 
 
+def _daily_counts(tx: Transaction) -> Subquery:
+    """The tallies cover every scope, so the episodes of fewer scopes are counted from the log."""
+    if tx.scopes.is_all:
+        return select(_tally.day, _tally.type, _tally.episodes.label("total")).where(_TALLIES_IN_WORKSPACE).subquery()
+    counted = select(DAY.label("day"), _col.type, func.count().label("total"))
+    return counted.where(*conditions(Selection(scopes=tx.scopes))).group_by(DAY, _col.type).subquery()
+
+
 def counts_by_type(tx: Transaction) -> dict[str, int]:
-    rows = tx.run(select(_tally.type, func.sum(_tally.episodes)).where(_TALLIES_IN_WORKSPACE).group_by(_tally.type))
+    daily = _daily_counts(tx).c
+    rows = tx.run(select(daily.type, func.sum(daily.total)).group_by(daily.type))
     return dict(sorted((type, int(number)) for type, number in rows))
 
 
 def counts_by_day(tx: Transaction, first: int, last: int) -> dict[date, dict[str, int]]:
     """The days between two ordinals on which anything happened, in order."""
-    statement = select(_tally.day, _tally.type, _tally.episodes).where(
-        _TALLIES_IN_WORKSPACE, _tally.day.between(first, last)
-    )
+    daily = _daily_counts(tx)
     counts: dict[date, dict[str, int]] = {}
-    for day, type, number in tx.run(statement.order_by(_tally.day, _tally.type)):
+    for day, type, number in tx.run(
+        select(daily).where(daily.c.day.between(first, last)).order_by(daily.c.day, daily.c.type)
+    ):
         counts.setdefault(date.fromordinal(day), {})[type] = number
     return counts
+
+
+def count_queued(tx: Transaction, kinds: Sequence[str]) -> tuple[int, int]:
+    """How many of the call's own episodes wait for a job, and how many of those have a failed one."""
+    waiting = func.count(_col.position.distinct())
+    its_job = (jobs.c.workspace == _col.workspace, jobs.c.position == _col.position, jobs.c.kind.in_(kinds))
+    owned = conditions(Selection(scopes=tx.scopes.owned))
+    row = tx.run(select(waiting, waiting.filter(jobs.c.attempts > 0)).where(*owned, *its_job)).one()
+    return row[0], row[1]
 
 
 def key_hash(scope: str | None, key: str) -> str:
@@ -127,6 +177,18 @@ def existing(tx: Transaction, ids: Sequence[str]) -> set[str]:
 
 def ids_at(tx: Transaction, positions: Sequence[int]) -> list[str]:
     return tx.scalars(select(_col.id).where(_IN_WORKSPACE, _col.position.in_(positions)).order_by(_col.position))
+
+
+def chat_messages(tx: Transaction, positions: Iterable[int]) -> Iterator[ChatMessage]:
+    """Those of these episodes that are messages and name a conversation."""
+    for batch in batches(sorted(positions), 500):
+        yield from (ChatMessage(*row) for row in tx.fetch_among(_CHAT_MESSAGES, batch))
+
+
+def derived_after(tx: Transaction, position: int) -> list[int]:
+    """The positions of the observations and traces after one."""
+    is_derived = (_col.type == "observation") | (_col.record_kind == "trace")
+    return tx.scalars(select(_col.position).where(_IN_WORKSPACE, _col.position > position, is_derived))
 
 
 def current_versions(tx: Transaction, keys: Iterable[tuple[str | None, str]]) -> dict[tuple[str | None, str], LogEntry]:

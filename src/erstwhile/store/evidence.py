@@ -1,12 +1,13 @@
 """Which episodes support which knowledge."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, delete, exists, literal, select, tuple_
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import effective, in_scopes
+from erstwhile.store.knowledge import positions_of
 from erstwhile.store.schema import episodes, evidence, knowledge
 from erstwhile.types.episodes import KnowledgeKind
 from erstwhile.types.knowledge import Evidence
@@ -35,6 +36,11 @@ _OF_EPISODES = _ALL.add_columns(episodes.c.position).where(
         knowledge.c.exclusive | (knowledge.c.status != literal("candidate")),
     ),
 )
+_EPISODES = select(episodes.c.id).where(episodes.c.workspace == WORKSPACE)
+_NAMES_OF_EPISODES = _EPISODES.add_columns(episodes.c.key_hash).where(episodes.c.position.in_(IN_LIST))
+_POSITIONS = _EPISODES.add_columns(episodes.c.position).where(episodes.c.id.in_(IN_LIST))
+_RECORDS_OF_SOURCES = select(_col.record).where(_IN_WORKSPACE, _col.source.in_(IN_LIST))
+_RECORDS_OF_WITNESSES = select(_col.record).where(_IN_WORKSPACE, _col.witness.in_(IN_LIST))
 _DELETE = delete(evidence).where(
     _IN_WORKSPACE, _col.record == bindparam("record_id"), _col.source == bindparam("source_id")
 )
@@ -82,6 +88,25 @@ def from_witnesses(tx: Transaction, witnesses: Collection[str]) -> list[Evidence
     return _where_in(tx, _col.witness, witnesses)
 
 
+def supported_by(tx: Transaction, positions: Collection[int]) -> set[int]:
+    """The positions of the knowledge that these episodes, or other versions of their keys, support."""
+    named = tx.fetch_among(_NAMES_OF_EPISODES, positions)
+    records = {
+        *(row[0] for row in tx.fetch_among(_RECORDS_OF_SOURCES, [id for id, _ in named])),
+        *(row[0] for row in tx.fetch_among(_RECORDS_OF_WITNESSES, {key for _, key in named if key})),
+    }
+    return set(positions_of(tx, records))
+
+
+def supported_after(tx: Transaction, after: int, positions: Container[int]) -> set[int]:
+    """Like `supported_by`, for the knowledge after a position. It reads only that knowledge's evidence."""
+    statement = select(knowledge.c.id, knowledge.c.position).where(knowledge.c.workspace == WORKSPACE)
+    records = tx.pairs(statement.where(knowledge.c.position > after))
+    rows = of_records(tx, records)
+    sources = {row[0] for row in tx.fetch_among(_POSITIONS, {row.source for row in rows}) if row[1] in positions}
+    return {records[row.record] for row in rows if row.source in sources}
+
+
 def record_witness_pairs(tx: Transaction, witnesses: Collection[str]) -> set[tuple[str, str]]:
     """Returns a (record, witness) pair for each record that one of these witnesses supports."""
     statement = select(_col.record, _col.witness).where(_IN_WORKSPACE, _col.witness.in_(IN_LIST)).distinct()
@@ -111,4 +136,9 @@ def latest_of_kind(tx: Transaction, kind: KnowledgeKind, limit: int) -> list[Evi
 def page(tx: Transaction, after: tuple[str, str], limit: int) -> list[Evidence]:
     """In the order of record and source."""
     later = tuple_(_col.record, _col.source) > tuple_(*after)
-    return _rows(tx.run(_ALL.where(later).order_by(_col.record, _col.source).limit(limit)))
+    statement = _ALL.where(later)
+    if owned := in_scopes(knowledge, tx.scopes):
+        statement = statement.where(
+            _col.record.in_(select(knowledge.c.id).where(knowledge.c.workspace == WORKSPACE, *owned))
+        )
+    return _rows(tx.run(statement.order_by(_col.record, _col.source).limit(limit)))

@@ -17,6 +17,7 @@ _AS_JSON = {"retracted", "contested", "audit"}
 _IN_WORKSPACE = _col.workspace == WORKSPACE
 _ALL = select(*(_col[name] for name in _FIELDS)).where(_IN_WORKSPACE)
 _WITH_IDS = _ALL.where(_col.id.in_(IN_LIST))
+_POSITIONS = select(_col.position).where(_IN_WORKSPACE, _col.id.in_(IN_LIST))
 _AT = _ALL.where(_col.position.in_(IN_LIST))
 _OF_TOPICS = _ALL.where(_col.topic.in_(IN_LIST))
 _EXCLUSIVE = select(_col.topic).where(_IN_WORKSPACE, _col.topic.in_(IN_LIST), _col.exclusive == true()).distinct()
@@ -105,8 +106,23 @@ def latest_of_topic(tx: Transaction, topic: str, limit: int) -> list[KnowledgeEn
     return _entries(tx.run(statement.order_by(_col.updated_at.desc(), _col.position.desc()).limit(limit)))
 
 
-def in_scope(tx: Transaction, scope: str) -> list[KnowledgeEntry]:
-    return _entries(tx.run(_ALL.where(_col.scope == scope)))
+def in_scope(tx: Transaction, scope: str, limit: int) -> list[KnowledgeEntry]:
+    return _entries(tx.run(_ALL.where(_col.scope == scope).order_by(_col.position).limit(limit)))
+
+
+def positions_in_scope(tx: Transaction, scope: str) -> list[int]:
+    return tx.scalars(select(_col.position).where(_IN_WORKSPACE, _col.scope == scope))
+
+
+def count_owned(tx: Transaction, kind: KnowledgeKind) -> int:
+    """Counts the records of a kind that the call owns, except for candidates."""
+    where = (_IN_WORKSPACE, _col.kind == kind, _col.status != "candidate", *in_scopes(knowledge, tx.scopes.owned))
+    count: int = tx.run(select(func.count()).where(*where)).scalar_one()
+    return count
+
+
+def positions_of(tx: Transaction, ids: Iterable[str]) -> list[int]:
+    return [row[0] for row in tx.fetch_among(_POSITIONS, ids)]
 
 
 def any_indexed(tx: Transaction) -> bool:
@@ -123,7 +139,11 @@ def indexed_positions(tx: Transaction) -> list[int]:
 
 
 def count_by_kind(tx: Transaction) -> dict[str, int]:
-    rows = tx.run(select(_col.kind, func.count()).where(_IN_WORKSPACE, _IN_EFFECT).group_by(_col.kind))
+    rows = tx.run(
+        select(_col.kind, func.count())
+        .where(_IN_WORKSPACE, _IN_EFFECT, *in_scopes(knowledge, tx.scopes))
+        .group_by(_col.kind)
+    )
     return dict(sorted((row[0], row[1]) for row in rows))
 
 

@@ -64,11 +64,12 @@ def latest(tx: Transaction, before: int | None, limit: int) -> list[Row]:
 
 
 def after(tx: Transaction, number: int) -> Row | None:
-    return next(iter(_rows(tx.run(_ALL.where(_col.number > number).order_by(_col.number).limit(1)))), None)
+    later = _ALL.where(_col.number > number, *in_scopes(runs, tx.scopes.owned))
+    return next(iter(_rows(tx.run(later.order_by(_col.number).limit(1)))), None)
 
 
-def ids_in_scope(tx: Transaction, scope: str) -> list[str]:
-    return tx.scalars(select(_col.id).where(_IN_WORKSPACE, _col.scope == scope))
+def ids_in_scope(tx: Transaction, scope: str, limit: int) -> list[str]:
+    return tx.scalars(select(_col.id).where(_IN_WORKSPACE, _col.scope == scope).limit(limit))
 
 
 def ended_before(tx: Transaction, moment: datetime, limit: int | None) -> list[str]:

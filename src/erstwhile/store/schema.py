@@ -86,6 +86,7 @@ streams = _table(
     # How many of its events have a scope, so that no reader has to count the shared ones.
     Column("scoped_count", BigInteger, nullable=False, server_default="0"),
     _partial_index("streams_by_scope", "scope"),
+    Index("streams_by_number", "workspace", "number"),
     Index("streams_by_state", "workspace", "archived"),
 )
 

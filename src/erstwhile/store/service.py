@@ -40,13 +40,19 @@ def add_key(tx: Transaction, key: ApiKey, hash: str) -> None:
     tx.insert(api_keys, [vars(key) | {"hash": hash}])
 
 
-def find_key(tx: Transaction, key_id: str) -> tuple[ApiKey, str] | None:
-    row = tx.run(_FIND_KEY, key_id=key_id).mappings().first()
-    return (ApiKey.model_validate(dict(row)), row["hash"]) if row else None
+def find_key(store: Store, workspace: str, key_id: str) -> tuple[ApiKey, str] | None:
+    """A key's record and hash. Every request reads them, so that a revocation takes effect in every process."""
+    with store.read(workspace, snapshot=False) as tx:
+        rows = tx.fetch(_FIND_KEY, key_id=key_id)
+    return (ApiKey(**dict(zip(ApiKey.model_fields, rows[0], strict=False))), rows[0][-1]) if rows else None
 
 
 def revoke_key(tx: Transaction, key_id: str, now: datetime) -> None:
     tx.run(update(api_keys).where(*_THIS_KEY, _key.revoked_at.is_(None)), key_id=key_id, revoked_at=now)
+
+
+def remove_keys(tx: Transaction, scope: str) -> None:
+    tx.run(delete(api_keys).where(_key.workspace == WORKSPACE, _key.scope == scope))
 
 
 def all_keys(store: Store) -> list[ApiKey]:
@@ -78,8 +84,12 @@ def add_receipts(tx: Transaction, added: Sequence[Receipt], now: datetime) -> No
     tx.insert(receipts, [row | {"written_at": now} for row in rows])
 
 
-def remove_receipts(tx: Transaction, scope: str) -> None:
-    tx.run(delete(receipts).where(_receipt.workspace == WORKSPACE, _receipt.scope_hash == digest(scope)))
+def remove_receipts(tx: Transaction, scope: str, limit: int) -> int:
+    """Removes up to `limit` of a scope's receipts, and returns how many."""
+    of_scope = select(_receipt.request).where(_receipt.workspace == WORKSPACE, _receipt.scope_hash == digest(scope))
+    requests = tx.scalars(of_scope.limit(limit))
+    tx.delete_among(_receipt.request, requests)
+    return len(requests)
 
 
 def add_to_outbox(tx: Transaction, tool: str, calls: list[JsonObject]) -> None:

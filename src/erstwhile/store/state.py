@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, delete, select, tuple_
 
 from erstwhile.store.base import WORKSPACE, Transaction
+from erstwhile.store.filters import in_scopes
 from erstwhile.store.schema import notes
 from erstwhile.text.hashing import digest
 from erstwhile.types.state import Note, NoteKind
@@ -15,6 +16,7 @@ _col = notes.c
 _IN_WORKSPACE = _col.workspace == WORKSPACE
 _FIELDS = list(Note.model_fields)
 _ALL = select(*(_col[name] for name in _FIELDS)).where(_IN_WORKSPACE)
+_DELETE = delete(notes).where(_IN_WORKSPACE, _col.slot == bindparam("in_slot"), _col.key == bindparam("name"))
 _ROWS_PER_PAGE = 200
 
 
@@ -53,9 +55,10 @@ def remove_expired(tx: Transaction, now: datetime) -> None:
     _remove(tx, _col.expires_at <= now)
 
 
-def remove_scope(tx: Transaction, scope: str) -> list[Note]:
-    removed = [_note(row) for row in tx.run(_ALL.where(_col.scope == scope))]
-    _remove(tx, _col.scope == scope)
+def remove_scope(tx: Transaction, scope: str, limit: int) -> list[Note]:
+    """Removes up to `limit` of a scope's notes, and returns them."""
+    removed = [_note(row) for row in tx.run(_ALL.where(_col.scope == scope).limit(limit))]
+    tx.run_each(_DELETE, [{"in_slot": slot(note.kind, scope, note.space), "name": note.key} for note in removed])
     return removed
 
 
@@ -75,4 +78,7 @@ def in_every_scope(tx: Transaction, kind: NoteKind, space: str, key: str | None 
 
 def page(tx: Transaction, after: tuple[str, str], limit: int) -> list[Note]:
     later = tuple_(_col.slot, _col.key) > tuple_(*after, types=[_col.slot.type, _col.key.type])
-    return [_note(row) for row in tx.run(_ALL.where(later).order_by(_col.slot, _col.key).limit(limit))]
+    return [
+        _note(row)
+        for row in tx.run(_ALL.where(later, *in_scopes(notes, tx.scopes)).order_by(_col.slot, _col.key).limit(limit))
+    ]

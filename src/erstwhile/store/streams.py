@@ -1,13 +1,13 @@
 """The streams' rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from itertools import accumulate
 from operator import sub
 from typing import Any
 
-from sqlalchemy import BigInteger, Select, bindparam, case, delete, func, select, type_coerce, update
+from sqlalchemy import BigInteger, Select, bindparam, case, func, select, type_coerce, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.columns import Instant
@@ -59,10 +59,29 @@ def _streams(tx: Transaction, statement: Select[*tuple[Any, ...]]) -> list[Strea
     return [Stream.model_validate(dict(row)) for row in tx.run(statement).mappings()]
 
 
-def listing(tx: Transaction, *, with_archived: bool) -> list[Stream]:
-    """Streams in the order of their creation."""
-    statement = _ALL if with_archived else _ALL.where(_col.archived.is_(False))
-    return _streams(tx, statement.where(*in_scopes(streams, tx.scopes)).order_by(_col.number))
+def page(tx: Transaction, after: int, limit: int, *, with_archived: bool) -> tuple[list[Stream], int | None]:
+    """Streams in the order of their creation, and the `after` of the next page if there is one."""
+    where = [
+        _col.number > after,
+        *in_scopes(streams, tx.scopes),
+        *([] if with_archived else [_col.archived.is_(False)]),
+    ]
+    rows = tx.run(_ALL.add_columns(_col.number).where(*where).order_by(_col.number).limit(limit + 1)).all()
+    listed = [Stream.model_validate(dict(zip(_FIELDS, row[:-1], strict=True))) for row in rows[:limit]]
+    return listed, rows[limit - 1][-1] if len(rows) > limit else None
+
+
+def active_ids_starting(tx: Transaction, prefix: str) -> list[str]:
+    """In the order of their creation."""
+    where = (_col.archived.is_(False), _col.id.startswith(prefix, autoescape=True), *in_scopes(streams, tx.scopes))
+    return tx.scalars(select(_col.id).where(_IN_WORKSPACE, *where).order_by(_col.number))
+
+
+def holding(tx: Transaction, scope: str) -> list[str]:
+    """The ids of the streams that hold a scope's episodes."""
+    return tx.scalars(
+        select(episodes.c.stream).where(episodes.c.workspace == WORKSPACE, episodes.c.scope == scope).distinct()
+    )
 
 
 def latest(tx: Transaction, archived: bool, skipped: int, limit: int) -> list[Stream]:
@@ -71,12 +90,16 @@ def latest(tx: Transaction, archived: bool, skipped: int, limit: int) -> list[St
     return _streams(tx, statement.order_by(_col.updated_at.desc(), _col.number.desc()).limit(limit).offset(skipped))
 
 
-def in_scope(tx: Transaction, scope: str) -> list[Stream]:
-    return _streams(tx, _ALL.where(_col.scope == scope))
+def in_scope(tx: Transaction, scope: str, limit: int) -> list[Stream]:
+    return _streams(tx, _ALL.where(_col.scope == scope).limit(limit))
 
 
-def remove(tx: Transaction, stream_id: str) -> None:
-    tx.run(delete(streams).where(_IN_WORKSPACE, _THIS_STREAM), stream=stream_id)
+def with_ids(tx: Transaction, ids: Collection[str]) -> list[Stream]:
+    return [stream for batch in batches(sorted(ids)) for stream in _streams(tx, _ALL.where(_col.id.in_(batch)))]
+
+
+def remove(tx: Transaction, ids: Sequence[str]) -> None:
+    tx.delete_among(_col.id, ids)
 
 
 def with_visible_counts(tx: Transaction, listed: Sequence[Stream]) -> list[Stream]:
@@ -91,7 +114,7 @@ def with_visible_counts(tx: Transaction, listed: Sequence[Stream]) -> list[Strea
 
 
 def count(tx: Transaction) -> int:
-    total: int = tx.run(select(func.count()).where(_IN_WORKSPACE)).scalar_one()
+    total: int = tx.run(select(func.count()).where(_IN_WORKSPACE, *in_scopes(streams, tx.scopes))).scalar_one()
     return total
 
 

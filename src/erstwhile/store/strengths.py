@@ -21,7 +21,9 @@ from sqlalchemy import (
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.columns import Instant
+from erstwhile.store.filters import selected_positions
 from erstwhile.store.schema import episodes, strengths
+from erstwhile.types.filters import Selection
 from erstwhile.types.salience import COMPRESSED_LEVEL, EPISODE_CATEGORIES, Strength
 
 _col = strengths.c
@@ -75,7 +77,9 @@ def unconsolidated(tx: Transaction, limit: int, through: int) -> list[int]:
 
 
 def count_unconsolidated(tx: Transaction) -> int:
-    count: int = tx.run(select(func.count()).where(*_UNCONSOLIDATED)).scalar_one()
+    """A caller with a fixed scope learns only of its own episodes."""
+    owned = [_col.position.in_(selected_positions(Selection(scopes=tx.scopes.owned)))] if tx.scopes.is_fixed else []
+    count: int = tx.run(select(func.count()).where(*_UNCONSOLIDATED, *owned)).scalar_one()
     return count
 
 

@@ -49,9 +49,9 @@ def of_pruned(tx: Transaction, episode_id: str) -> Tombstone | None:
     return Tombstone(*row) if row else None
 
 
-def pruned_in_scope(tx: Transaction, scope: str) -> list[str]:
+def pruned_in_scope(tx: Transaction, scope: str, limit: int) -> list[str]:
     """The ids of a scope's pruned episodes."""
-    return tx.scalars(select(_col.pruned).where(_IN_WORKSPACE, _col.scope == scope))
+    return tx.scalars(select(_col.pruned).where(_IN_WORKSPACE, _col.scope == scope).limit(limit))
 
 
 def forget_pruned(tx: Transaction, episode_ids: Sequence[str]) -> None:

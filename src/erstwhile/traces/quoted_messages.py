@@ -4,13 +4,14 @@ Correcting or forgetting a message must reach these copies too.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 
 from erstwhile.log import index
 from erstwhile.log.writer import Batch, version_fields
 from erstwhile.store import Transaction, episodes, pagination
 from erstwhile.store.base import batches
+from erstwhile.store.episodes import ChatMessage
 from erstwhile.traces import parser
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry, NewEpisode
@@ -18,11 +19,11 @@ from erstwhile.types.filters import Scopes, Selection
 from erstwhile.types.traces import TRACE_EVENT, trace_of
 
 
-def in_conversations(tx: Transaction, entries: Iterable[LogEntry]) -> set[int]:
+def in_conversations(tx: Transaction, entries: Iterable[ChatMessage | LogEntry]) -> set[int]:
     """The positions of the traces that have these messages in their dialogue."""
     conversations = defaultdict(list)
     for entry in entries:
-        if entry.type == "message" and isinstance(conversation := entry.metadata.get("conversation_id"), str):
+        if isinstance(conversation := entry.metadata.get("conversation_id"), str):
             conversations[entry.scope, conversation].append((hash(entry.content.strip()), entry.timestamp))
     found = set()
     for (scope, conversation), messages in conversations.items():
@@ -35,6 +36,20 @@ def in_conversations(tx: Transaction, entries: Iterable[LogEntry]) -> set[int]:
             latest = max((start for start, _ in begun), default=None)
             found |= {position for start, position in begun if start == latest}
     return found
+
+
+def among(tx: Transaction, entries: Iterable[LogEntry], messages: Collection[int]) -> set[int]:
+    """Like `in_conversations`, for the messages at these positions, but reads only the conversations of `entries`."""
+    conversations = {
+        (entry.scope, conversation)
+        for entry in entries
+        if entry.record_kind == "trace" and isinstance(conversation := entry.metadata.get("conversation_id"), str)
+    }
+    selections = (
+        Selection(metadata={"conversation_id": id}, scopes=Scopes(scope).owned) for scope, id in conversations
+    )
+    turns = [at for selection in selections for at in pagination.positions(tx, selection) if at in messages]
+    return in_conversations(tx, episodes.chat_messages(tx, turns))
 
 
 def _dialogue(tx: Transaction, scope: str | None, conversation: str) -> Iterator[tuple[str, datetime, int]]:
@@ -51,7 +66,7 @@ def replace(tx: Transaction, batch: Batch, message: LogEntry, text: str, message
     `message_id` is that of the message's current version.
     """
     quoting = {entry.position: entry for entry in index.based_on(tx, [message.id]) if entry.scope == message.scope}
-    quoting |= episodes.at(tx, in_conversations(tx, [message]))
+    quoting |= episodes.at(tx, in_conversations(tx, [message] * (message.type == "message")))
     ids = []
     for entry in quoting.values():
         if not (entry.key and (trace := trace_of(entry))):

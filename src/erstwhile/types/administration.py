@@ -25,6 +25,8 @@ class ApiKey(Record):
     permission: Permission
     created_at: datetime
     revoked_at: datetime | None = None
+    # If set, every call with the key is confined to this scope.
+    scope: str | None = None
 
     def permits(self, needed: Permission) -> bool:
         return PERMISSIONS.index(self.permission) >= PERMISSIONS.index(needed)

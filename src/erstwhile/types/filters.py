@@ -19,6 +19,8 @@ class Scopes:
     name: str | None = None
     with_shared: bool = True
     is_all: bool = False
+    # Set for a caller that is confined to `name`. It may not even learn what other scopes have.
+    is_fixed: bool = field(default=False, compare=False)
 
     def __contains__(self, scope: str | None) -> bool:
         return self.is_all or scope == self.name or (scope is None and self.with_shared)

@@ -42,6 +42,10 @@ class PageContext:
         return self.state.key is not None and self.state.key.permits("write")
 
     @property
+    def fixed_scope(self) -> str | None:
+        return self.state.key.scope if self.state.key else None
+
+    @property
     def id(self) -> str:
         """The record, stream or run that the path names."""
         return str(self.request.path_params["id"])
@@ -61,8 +65,8 @@ class PageContext:
         return quote(self.request.scope["path"]) + (f"?{query}" if query else "")
 
     def run(self, operation: Operation[In, Out], **arguments: object) -> Out:
-        """The page is for operators, so it covers every scope unless the user filters by one."""
-        if "all_scopes" in operation.input.model_fields and arguments.get("scope") is None:
+        """The page covers every scope, unless the key has one or the user filters by one."""
+        if "all_scopes" in operation.input.model_fields and arguments.get("scope") is None and not self.fixed_scope:
             arguments["all_scopes"] = True
         return self.service.run(self.state, operation, arguments)
 

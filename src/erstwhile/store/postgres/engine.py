@@ -42,6 +42,9 @@ _VECTOR_INDEX = text(
 
 class PostgresStore(Store):
     _transaction = PipelinedTransaction
+    erasure_notices = (
+        "PostgreSQL keeps the erased bytes until it vacuums and reuses their pages, and in its WAL and backups.",
+    )
 
     def __init__(self, address: str, connections: int, *, upgrade: bool = True) -> None:
         try:
@@ -180,9 +183,7 @@ class PostgresStore(Store):
     nearest = staticmethod(search.nearest)
 
     def scrub(self, *, rewrite: bool) -> list[str]:
-        return [
-            "PostgreSQL keeps the erased bytes until it vacuums and reuses their pages, and in its WAL and backups."
-        ]
+        return []
 
     def back_up(self, destination: str) -> None:
         raise InvalidError("backup is for SQLite stores; back PostgreSQL up with pg_dump, or use export")

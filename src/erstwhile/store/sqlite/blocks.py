@@ -66,6 +66,8 @@ class Blocks:
 
     def read(self, tx: Transaction, after: int) -> Iterator[Records]:
         """The records of the rows after a key."""
+        # They are cached, and some of what an erasure hides comes back.
+        tx = tx.with_hidden_rows
         for index, last in enumerate(self._lasts(tx, after)):
             # The first block may start before the key.
             records = None if after and not index else self._stored(tx, last)

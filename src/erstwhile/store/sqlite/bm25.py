@@ -133,7 +133,7 @@ class PostingCache:
 
     def _extend(self, tx: Transaction) -> None:
         added: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        for id, traits, terms in tx.fetch(_NEW_PASSAGES, since=self._last_passage):
+        for id, traits, terms in tx.with_hidden_rows.fetch(_NEW_PASSAGES, since=self._last_passage):
             for term in fts.indexed_terms(terms, traits):
                 if term in self._terms:
                     added[term][id] += 1

@@ -86,6 +86,7 @@ def _close_all(connections: list[Connection]) -> None:
 
 
 class SqliteStore(Store):
+    has_one_writer = True
     _transaction = PreparedTransaction
     _driver_errors = (DBAPIError, sqlite3.Error)
 

@@ -54,6 +54,7 @@ def upgrade() -> None:
     op.add_column("workspaces", Column("open_erasures", Integer, nullable=False, server_default="0"))
     op.add_column("workspaces", Column("unscrubbed", BigInteger, nullable=False, server_default="0"))
     op.add_column("api_keys", Column("scope", Text))
+    index("streams_by_number", "number")
     index("api_keys_by_scope", "scope", partial=True)
     table("erasures", ["id"], {"id": Text, "scope?": Text, "ended_at?": BigInteger, "body": Text})
     counted = {"stream?": Text, "scoped?": Integer, "day?": Integer, "type?": Text}
