@@ -9,6 +9,8 @@ from sqlalchemy import Engine, event
 from sqlalchemy.util import LRUCache
 
 from erstwhile import Memory
+from erstwhile.config import DEFAULT_MODEL
+from erstwhile.providers.onnx import OnnxModel
 from tests import citus, forking, postgres, templates
 from tests.support import NO_MODEL, ROOT, Clock, WordEmbedder
 
@@ -64,6 +66,23 @@ class CompiledStatements(LRUCache):
 def statements_are_compiled_once():
     compiled = CompiledStatements(3000)
     event.listen(Engine, "engine_connect", lambda connection: connection.execution_options(compiled_cache=compiled))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def the_default_model_is_loaded_once():
+    """Each memory would load its own copy, which takes longer than most tests. Any other model loads as usual."""
+    load, loaded = OnnxModel._open, []
+
+    def load_once(model):
+        if (model._model, model._file) != (DEFAULT_MODEL, None):
+            return load(model)
+        if not loaded:
+            loaded.append(load(model))
+        return loaded[0]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OnnxModel, "_open", load_once)
+        yield
 
 
 @pytest.fixture(autouse=True)

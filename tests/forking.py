@@ -22,8 +22,12 @@ _LOADED = [
     "erstwhile.operations.maintenance",
     "erstwhile.operations.memory",
     "erstwhile.operations.profile",
+    "erstwhile.integrations.projects",
     "erstwhile.store.sqlite.engine",
     "erstwhile.store.postgres.engine",
+    "sqlalchemy.dialects.postgresql.psycopg",
+    "alembic.command",
+    "yaml",
 ]
 _lock = threading.Lock()
 
@@ -76,6 +80,7 @@ def _serve():
             # Only the first request pays for these.
             for name in _LOADED:
                 import_module(name)
+            import_module("erstwhile.operations").declared()
             gc.freeze()
             if not (child := os.fork()):
                 return json.loads(line)

@@ -9,6 +9,7 @@ from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
 
 from erstwhile import InvalidError, Memory, TooLargeError
+from tests import templates
 from tests.support import NO_MODEL, contents, invoke, sqlite_only
 
 
@@ -57,7 +58,8 @@ def test_an_edited_or_summarised_history_adds_only_what_changed(memory):
 @settings(max_examples=25)
 @given(st.lists(st.sampled_from(["yes", "no", "more"]), min_size=1, max_size=10), st.sampled_from([None, "c"]))
 def test_any_growing_history_is_stored_exactly(tmp_path_factory, texts, conversation):
-    with Memory(tmp_path_factory.mktemp("store") / "memory.db", config={"background": False} | NO_MODEL) as memory:
+    templates.initialize(address := str(tmp_path_factory.mktemp("store") / "memory.db"))
+    with Memory(address, config={"background": False} | NO_MODEL) as memory:
         for length in [*range(1, len(texts) + 1), len(texts)]:
             ids = memory.add_messages(chat(*texts)[:length], "u1", conversation=conversation)
         assert stored(memory) == texts
