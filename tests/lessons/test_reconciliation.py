@@ -113,7 +113,7 @@ def test_a_lesson_that_a_newer_one_may_correct_says_so(keywords_only):
 
 
 def test_a_lesson_keeps_a_wording_that_may_say_something_else_until_its_source_is_forgotten(keywords_only):
-    old, new = "Mark each sample jar with its date.", "Every sample jar should carry a label showing the date."
+    old, new = "Mark each sample jar with its date.", "Put the date on every sample jar."
     first, _ = keywords_only.learn(old), keywords_only.learn(new)
     assert texts(keywords_only) == [f"{new}\nEarlier: {old}"]
     assert keywords_only.learn(new).memory_id == first.memory_id

@@ -20,6 +20,7 @@ _TIME = re.compile(r"(\d\d?)(?::(\d\d))?([ap]m)?")
 _AFTER_IS = re.compile(r" (?:at|on|in|now|the|our|an?|not|no|been)\b")
 _UNITS = ("duration", "size", "share", "money")
 _SECONDS = {"minut": 60, "hour": 3600, "day": 86_400, "week": 604_800, "fortnight": 1_209_600}
+_MONTHS = {"quarter": 3, "year": 12}
 # Their stems are those of other words.
 _UNSTEMMED = frozenset({"production", "staging", "evening", "news", "us"})
 _NOT_CLASSES = ("change_words", "opposites")
@@ -153,6 +154,8 @@ def _with_unit(number: Term, unit: str) -> Term | None:
         )
     if (seconds := _SECONDS.get(listed[section])) and number.key.isdigit():
         return replace(number, key=f"{int(number.key) * seconds} second", type=section)
+    if (months := _MONTHS.get(listed[section])) and number.key.isdigit():
+        return replace(number, key=f"{int(number.key) * months} month", type=section)
     return replace(number, key=f"{number.key} {listed[section]}", type=section)
 
 

@@ -4,6 +4,7 @@ Similarity of meaning can't tell a changed number from a repeat, or a new value 
 only one of the two has can: what kind they are, and whether they are in the subject.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -20,6 +21,7 @@ _NAMED = ("name", "identifier")
 # Prepositions that give a thing's one place, or the one way in which it is done.
 _PLACES = frozenset({"in", "on", "at", "into", "under", "to"})
 _MEANS = frozenset({"with", "by", "via", "through", "from"})
+_EXCEPTION = re.compile(r"(?i)(?:\bno\w*|n't)\b.* (?:without|until|unless|outside|except|than|over|above|below)\b")
 _OPPOSITES = [pair.split("/") for pair in sections("assertion_words")["opposites"]]
 
 
@@ -159,7 +161,9 @@ def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
         len(dropped) > 1 or len(added) > min(_MAX_ADDED, len(old.content) - 1) or (dropped and len(old.content) <= 2)
     ):
         return True
-    has_other_cue = not (old.cues ^ new.cues).isdisjoint(("negation", "from_now_on"))
+    # "Nobody outside HR sees it" says what "only HR sees it" says.
+    is_negated = "negation" in old.cues ^ new.cues and not _EXCEPTION.search(f"{old.text}\n{new.text}")
+    has_other_cue = is_negated or "from_now_on" in old.cues ^ new.cues
     has_other_order = {"sequence_before", "sequence_after"} <= old.cues ^ new.cues
     if has_other_cue or has_other_order or any(map(_reports_change, (*dropped, *added))):
         return True
@@ -170,15 +174,14 @@ def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
 
 
 def suggests_change(old_frame: Frame, new_frame: Frame) -> bool:
-    """Whether the new one tells of a change, and ends something or has a value that could take the old one's place."""
+    """Whether the new one tells of a change to the same subject, and ends something or has another value."""
     old, new = _Side(old_frame, new_frame), _Side(new_frame, old_frame)
-    if not new_frame.tells_change or new_frame.adds or any(term.kind == "value" for term in new.subject_words):
+    if not new_frame.tells_change or new_frame.adds or (new.subject_words and not _names_attribute(old, new)):
         return False
     pairs = _value_pairs(old, new)
-    is_narrowed = new.subject_words and not old.subject_words and not _names_attribute(old, new)
-    if is_narrowed or any(_is_label(old, one) for one, _ in pairs) or _is_other_measure(old, new):
+    if any(_is_label(old, one) for one, _ in pairs) or _is_other_measure(old, new):
         return False
-    return bool(pairs) or new_frame.is_negative or not new_frame.former.isdisjoint(old_frame.terms)
+    return bool(pairs or new_frame.is_negative or new_frame.former & old_frame.terms.keys())
 
 
 def _is_other_measure(old: _Side, new: _Side) -> bool:

@@ -1,7 +1,7 @@
 """The one comparison of two sentences that facts, lessons and a user's instructions go through.
 
 Rules for the sentence's form decide the plain cases. Two classifiers, fitted on all forms together, check the repeats
-that the rules find, and decide the free paraphrases, and the corrections of lessons.
+that the rules find, and decide the free paraphrases, the unclear changes of facts, and the corrections of lessons.
 """
 
 from collections.abc import Sequence
@@ -21,10 +21,14 @@ MAX_LENGTH = 1000
 _MIN_SHARED_TERMS = 2
 # Of the old sentence's terms. The new one may add a reason or an opening, so it needs half of that.
 _MIN_SHARED = 0.4
-# The classifiers' probabilities. A merged lesson keeps its wordings, so `_REWORDS` may be lower than `_CLOSES`.
+# The classifiers' probabilities.
 _CONFIRMED = 0.5
-_REPEATS, _DOUBTS = 0.75, 0.6
-_REWORDS, _CLOSES = 0.65, 0.8
+_REPEATS = 0.75
+_DOUBTS = 0.8
+# A merged lesson keeps its wordings. A superseded one is lost, unless the new one has a match for each of its terms.
+_REWORDS = 0.55
+_REDUNDANT, _REDUNDANT_IF_COVERED = 0.94, 0.8
+_COVERED = 0.6
 # A feature that is small unless both sentences have something of their own.
 _MUTUAL = (
     "own",
@@ -67,8 +71,10 @@ def relate(old_text: str, new_text: str, form: Form, *, by_rules_only: bool = Fa
             return "doubts" if assertions.suggests_change(old.frame, new.frame) else None
         is_repeat = redundant * (1 - changed) >= _REPEATS and not assertions.rule_out_repeat(old, new)
         return "repeats" if is_repeat else None
-    if redundant * changed >= _CLOSES:
-        return "closes" if instructions.shows_change(old, new) and not instructions.adds_or_narrows(old, new) else None
+    is_covered = found.get("#old worst match", 0) >= _COVERED
+    if changed >= _CONFIRMED and instructions.shows_change(old, new):
+        is_sure = redundant >= (_REDUNDANT_IF_COVERED if is_covered else _REDUNDANT)
+        return "closes" if is_sure and not instructions.adds_or_narrows(old, new) else None
     is_reworded = redundant * (1 - changed) >= _REWORDS and not _was_written_to_differ(found)
     return "repeats" if is_reworded and not instructions.rule_out_repeat(old, new) else None
 

@@ -92,10 +92,12 @@ def shows_change(old: Parsed, new: Parsed) -> bool:
 
 
 def rule_out_repeat(old: Parsed, new: Parsed) -> bool:
-    """Whether the new lesson says that it adds to the old, narrows it, or has another command, number or name."""
+    """Whether the new lesson adds to the old, narrows it, shares little with it, or lacks one of its values."""
     if "in_addition" in new.cues - old.cues or _narrows(old, new) or _has_many_clauses(old, new):
         return True
-    advised = _keys(old.instructions)
+    advised, now_advised = _keys(old.instructions), _keys(new.instructions[:1])
+    if 2 * len(advised & new.keys) < len(advised) or 5 * len(now_advised & old.keys) < 2 * len(now_advised):
+        return True
     lacks_value = any(term.kind == "value" and term.key in advised for term in old.lacking_in(new))
     return lacks_value or not _literals(old.text) <= _literals(new.text)
 
