@@ -18,6 +18,7 @@ from tests.support import WordEmbedder, eventually, postgres_only, run
 @postgres_only
 def test_the_vector_index_is_used_and_a_filter_still_gets_k_hits(open_memory, address, monkeypatch):
     monkeypatch.setattr(search, "EXACT_UP_TO", 0)
+    monkeypatch.setattr(search, "EXACT_PER_ROOT", 0)
     # With sorting off the planner must take the index, which is told to give up early.
     memory = open_memory(f"{address}%20-cenable_sort%3Doff%20-chnsw.max_scan_tuples%3D1")
     memory.remember([f"the the {number}" for number in range(1500)])

@@ -162,7 +162,7 @@ class Sources:
         pinned = [entry for entry in episodes.pinned(tx, _MAX_PINNED) if not (entry.replaced_by or entry.record_kind)]
         if not pinned:
             return
-        archived, terms = streams.archived_ids(tx), set(key_terms(task))
+        archived, terms = streams.archived_among(tx, {entry.stream for entry in pinned}), set(key_terms(task))
         entries = {entry.id: entry for entry in pinned if entry.stream not in archived}
         contents = {id: entry.content for id, entry in entries.items()}
         texts = Excerpts(tx, self.now, task, conversation).current_texts(entries, contents)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted
 from erstwhile.log import streams as named_streams
-from erstwhile.store import Transaction, episodes, pagination, streams
-from erstwhile.store.filters import effective
+from erstwhile.store import Transaction, episodes, pagination
+from erstwhile.store.filters import any_archived, effective
 from erstwhile.types.episodes import Episode, LogEntry
 from erstwhile.types.filters import Filters, Selection
 
@@ -26,10 +26,12 @@ def selection(tx: Transaction, filters: Filters, *, with_archived: bool = False)
     stream = named_streams.named(tx, filters.stream) if filters.stream else None
     if stream and not with_archived:
         named_streams.active(stream)
+    # Without the condition a search may need no filter at all, but one in a scope has a filter anyway.
+    hides_archived = not (filters.stream or with_archived) and (tx.scopes.name is not None or any_archived(tx))
     return Selection(
         types=filters.type or None,
         stream=stream.id if stream else filters.stream,
-        hidden_streams=[] if filters.stream or with_archived else streams.archived_ids(tx),
+        hides_archived=hides_archived,
         source=filters.source,
         author=filters.author,
         channel=filters.channel,

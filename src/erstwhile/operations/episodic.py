@@ -192,7 +192,7 @@ def events_page(
         return EventPage(events=[], total=0, filtered=filtered, next_cursor=None, resume_cursor=start)
     selection = Selection(
         stream=stream.id if stream else None,
-        hidden_streams=[] if stream else stream_rows.archived_ids(tx),
+        hides_archived=stream is None,
         event_type=args.event_type,
         author=args.emitting_agent_id,
         team_id=args.team_id,

@@ -63,9 +63,11 @@ def tasks(session: Session, args: ListTasks) -> Tasks:
     in progress, blocked or done. To change one, remember a task with its ticket_id and new status in metadata."""
     statuses = set(map(conventions.task_status, args.status or ()))
     with session.read() as tx:
+        wanted = None if args.ticket_id is None else _bare(args.ticket_id)
+        tickets = None if wanted is None else task_rows.with_ids(tx, {wanted, f"@{wanted}"})
         states = [
             state
-            for state in task_rows.states(tx, reader.selection(tx, Filters())).values()
+            for state in task_rows.states(tx, reader.selection(tx, Filters()), tickets).values()
             if (not statuses or state.now.status in statuses)
             and _matches(state.now.assignee, args.assignee)
             and _matches(state.latest.ticket_id, args.ticket_id)
@@ -77,7 +79,11 @@ def tasks(session: Session, args: ListTasks) -> Tasks:
 
 
 def _matches(value: str | None, expected: str | None) -> bool:
-    return expected is None or fold(value or "").removeprefix("@") == fold(expected).strip().removeprefix("@")
+    return expected is None or fold(value or "").removeprefix("@") == _bare(expected)
+
+
+def _bare(name: str) -> str:
+    return fold(name).strip().removeprefix("@")
 
 
 @operation("memory_entity", "read", rendering.entity)

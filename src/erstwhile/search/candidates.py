@@ -9,12 +9,15 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import NDArray
 
+from erstwhile.log.index import indexed_at
 from erstwhile.search.chats import ASSISTANT_MARKERS, SHORT_REPLY, Reply, Roles
 from erstwhile.search.query import ParsedQuery
 from erstwhile.store import Transaction, passages, tasks
 from erstwhile.store.base import Passage
+from erstwhile.store.batching import prefetch
 from erstwhile.store.columns import Vector, to_float32
 from erstwhile.text.dates import day_bounds
+from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import ALL_SCOPES, Selection
 from erstwhile.types.search import TicketState
 
@@ -65,6 +68,13 @@ class Pool:
         return map(_PASSAGE, [*self.passages.values()])
 
 
+def records_at(tx: Transaction, positions: Collection[int]) -> dict[int, LogEntry]:
+    """The records behind candidates. A recall reads each once."""
+    known: dict[int, LogEntry] = tx.cached("records of candidates", dict)
+    known |= indexed_at(tx, [position for position in positions if position not in known])
+    return {position: known[position] for position in positions if position in known}
+
+
 def cosines(vectors: Sequence[Vector | None], query: Vector | None) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
     """Which vectors can be compared with the query, and their cosine similarities, clipped at 0."""
     has_vector = np.array([query is not None and vector is not None for vector in vectors], np.bool_)
@@ -80,17 +90,26 @@ def _weights(question: ParsedQuery) -> dict[str, float]:
     return weights | {term: 1.0 for author in question.authors[:1] for term in author.terms}
 
 
+def first_search(
+    tx: Transaction, question: ParsedQuery, vector: Vector | None, selection: Selection, k: int
+) -> list[list[int]]:
+    """The search with which `gather` or `add_knowledge` starts."""
+    return _search(tx, _weights(question), vector, selection, _first_limit(selection, k))
+
+
+def _first_limit(selection: Selection, k: int) -> int:
+    return max(_EXTRA_CANDIDATES // 2 if selection.kinds else INITIAL_CANDIDATES, 2 * k)
+
+
 def add_knowledge(
     tx: Transaction, pool: Pool, question: ParsedQuery, vector: Vector | None, selection: Selection, k: int
 ) -> None:
     """Knowledge is searched separately, because the many episodes that support a fact would crowd it out."""
-    results = _search(tx, _weights(question), vector, selection, max(_EXTRA_CANDIDATES // 2, 2 * k))
-    pool.fetch(tx, [id for ids in results for id in ids])
+    pool.fetch(tx, [id for ids in first_search(tx, question, vector, selection, k) for id in ids])
 
 
 def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, selection: Selection, k: int) -> Pool:
-    pool, weights = Pool(), _weights(question)
-    limit = max(INITIAL_CANDIDATES, 2 * k)
+    pool, weights, limit = Pool(), _weights(question), _first_limit(selection, k)
     while True:
         results = _search(tx, weights, vector, selection, limit)
         pool.fetch(tx, [id for ids in results for id in ids])
@@ -103,7 +122,7 @@ def gather(tx: Transaction, question: ParsedQuery, vector: Vector | None, select
             break
         limit *= 4
     if max(map(len, results)) == limit and _is_crowded(pool):
-        others = _search(tx, weights, vector, selection, max(INITIAL_CANDIDATES, 2 * k), ASSISTANT_MARKERS)
+        others = _search(tx, weights, vector, selection, _first_limit(selection, k), ASSISTANT_MARKERS)
         pool.fetch(tx, [id for ids in others for id in ids])
     extra = (
         [tx.store.matching(tx, dict.fromkeys(question.exact, 1.0), selection, _EXTRA_CANDIDATES)]
@@ -151,10 +170,14 @@ def _search(
     limit: int,
     without: Collection[str] = (),
 ) -> list[list[int]]:
-    return [
-        tx.store.matching(tx, weights, selection, limit, without) if weights else [],
-        tx.store.nearest(tx, vector, selection, limit, without) if vector is not None else [],
-    ]
+    def by_keyword() -> list[int]:
+        return tx.store.matching(tx, weights, selection, limit, without) if weights else []
+
+    def by_vector() -> list[int]:
+        return tx.store.nearest(tx, vector, selection, limit, without) if vector is not None else []
+
+    prefetch(tx, by_keyword, by_vector)
+    return [by_keyword(), by_vector()]
 
 
 def _is_crowded(pool: Pool) -> bool:
@@ -220,7 +243,7 @@ def _add_slots(tx: Transaction, pool: Pool, selection: Selection, slots: set[int
     """Adds turns of the conversations that the pool already has turns of."""
     # The turns of a conversation have these in common, and most recalls then need no filter here.
     varying = replace(
-        selection, types=None, stream=None, hidden_streams=[], source=None, channel=None, scopes=ALL_SCOPES
+        selection, types=None, stream=None, hides_archived=False, source=None, channel=None, scopes=ALL_SCOPES
     )
     pool.add(passages.in_slots(tx, sorted(slots - {passage.slot for passage in pool}), varying))
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from erstwhile.log.index import indexed_at
-from erstwhile.search.candidates import Pool
+from erstwhile.search.candidates import Pool, records_at
 from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.store import Transaction
 from erstwhile.store.base import Passage
@@ -71,7 +70,7 @@ def link_decisions(tx: Transaction, pool: Pool, selection: Selection) -> Decisio
     successors = {position: passage.traits["successors"] for position, passage in _decisions(pool).items()}
     superseded_by, amended_by = _linked(successors, by_marker), _linked(wanted, by_marker)
     links = [*superseded_by.items(), *amended_by.items()]
-    entries = indexed_at(tx, {position for old, later in links for position in (old, *later)})
+    entries = records_at(tx, {position for old, later in links for position in (old, *later)})
     # A proposal or a rejected record has amended nothing.
     in_force = {position for position, entry in entries.items() if _is_in_force(entry)}
     return DecisionLinks(

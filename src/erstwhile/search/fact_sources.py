@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from erstwhile.search.candidates import Pool
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.store import Transaction, episodes, evidence, knowledge, passages
+from erstwhile.store.batching import prefetch
 from erstwhile.text.terms import STOP_WORDS, index_terms
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry, LogTime
 from erstwhile.types.search import Hit
@@ -175,10 +177,15 @@ def claim_text(row: Evidence) -> str:
 
 def reconcile_pool(tx: Transaction, pool: Pool, question: ParsedQuery, now: datetime, *, may_add: bool) -> FactSources:
     """Drops the candidates that no longer hold. With `may_add`, it adds the facts that replaced a candidate's claim."""
-    pooled = knowledge.at(tx, {passage.position for passage in pool if passage.traits["type"] == "fact"})
-    rows = evidence.of_episodes_at(tx, {passage.position for passage in pool} - pooled.keys())
-    by_id = {fact.id: fact for fact in pooled.values()}
-    by_id |= knowledge.with_ids(tx, {row.record for _, row in rows} - by_id.keys())
+    if not knowledge.any_stored(tx):
+        return FactSources()
+    facts = {passage.position for passage in pool if passage.traits["type"] == "fact"}
+    others_at = {passage.position for passage in pool} - facts
+    read_facts, read_rows = partial(knowledge.at, tx, facts), partial(evidence.of_episodes_at, tx, others_at)
+    read_supported = partial(knowledge.facts_supported_at, tx, others_at)
+    prefetch(tx, read_facts, read_rows, read_supported)
+    pooled, rows = read_facts(), read_rows()
+    by_id = {fact.id: fact for fact in [*(read_supported() if rows else ()), *pooled.values()]}
     claims = [_Claim(position, row, by_id[row.record]) for position, row in rows if row.record in by_id]
     result = FactSources()
     # A fact's period can begin or end between two consolidations, so its index entry may be out of date.

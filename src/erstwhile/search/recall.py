@@ -1,28 +1,30 @@
 """The recall pipeline, from a query to its hits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import get_args
 
 from erstwhile.errors import describe
 from erstwhile.log import reader
-from erstwhile.log.index import indexed_at
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.onnx import Reranker
 from erstwhile.search import candidates, languages, questions, ranking, rules, updates
-from erstwhile.search.candidates import Pool
+from erstwhile.search.candidates import Pool, records_at
 from erstwhile.search.decision_links import DecisionLinks, link_decisions
 from erstwhile.search.fact_sources import FactSources, reconcile_pool
 from erstwhile.search.query import ParsedQuery, parse_query
 from erstwhile.search.questions.conditions import Answer
 from erstwhile.search.ranking import ScoredEpisode
 from erstwhile.search.rules import Duplicates
-from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths
+from erstwhile.store import Store, Transaction, episodes, evidence, extractions, jobs, knowledge, strengths, timeline
 from erstwhile.store.base import WorkspaceState
+from erstwhile.store.batching import batching, prefetch
 from erstwhile.store.columns import Vector
-from erstwhile.store.filters import EVERYTHING, has_filters
+from erstwhile.store.filters import EVERYTHING, effective, has_filters
 from erstwhile.text.passages import read_on
 from erstwhile.types import conventions
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, EpisodeType, LogEntry
@@ -72,15 +74,24 @@ class Search:
     ) -> tuple[Recalled, Vector | None]:
         """Also returns the query's vector, for a caller that compares it with other records."""
         request = _Request(filters, types, k, now, self.with_traces)
-        with self.store.read(self.workspace, self.scopes) as tx:
-            state, question = tx.state, parse_query(tx, query, now)
+        with self._read() as tx:
+            state = tx.state
             if self.model is None or self.model.is_loaded or state.model is None:
+                _prefetch_first(tx, request, partial(parse_query, tx, query, now))
+                question = parse_query(tx, query, now)
                 return self._search(tx, request, question, *self._embed(question.topic, state))
+            question = parse_query(tx, query, now)
         # An embedder that may be slow runs between two transactions, so that it doesn't hold a connection.
         vector, notice = self._embed(question.topic, state)
-        with self.store.read(self.workspace, self.scopes) as tx:
+        with self._read() as tx:
+            _prefetch_first(tx, request, partial(tx.store.frequencies, tx, list(question.weights)))
             vector = vector if tx.state.generation == state.generation else None
             return self._search(tx, request, question, vector, notice)
+
+    @contextmanager
+    def _read(self) -> Iterator[Transaction]:
+        with self.store.read(self.workspace, self.scopes) as tx:
+            yield batching(tx)
 
     def _search(
         self, tx: Transaction, request: _Request, question: ParsedQuery, vector: Vector | None, notice: str | None
@@ -100,7 +111,7 @@ class Search:
         if pool.passages:
             ranked, notice = self._rank(tx, question, vector, pool, sources, links, k, now)
             notices.append(notice)
-        entries = indexed_at(tx, [hit.passage.position for hit in ranked])
+        entries = records_at(tx, [hit.passage.position for hit in ranked])
         by_position = {hit.passage.position: _hit(entries[hit.passage.position], hit, pool) for hit in ranked}
         hits = [links.label(position, sources.label(position, hit)) for position, hit in by_position.items()]
         hits = _with_provenance(tx, hits, sources, now)
@@ -128,7 +139,9 @@ class Search:
         for limit in [None] if self.reranker else [max(2 * k, updates.DEPTH * wants_update), None]:
             ranked, best_excluded = scorer.top(limit, boostable)
             notice = self._rerank(tx, question.text, ranked, pool)
-            states = strengths.at(tx, [hit.passage.position for hit in ranked])
+            positions = [hit.passage.position for hit in ranked]
+            prefetch(tx, partial(strengths.at, tx, positions), partial(records_at, tx, positions[: 2 * k]))
+            states = strengths.at(tx, positions)
             rules.apply_salience(ranked, {at: salience(state, self.retention, now) for at, state in states.items()})
             if not question.dates:
                 rules.lower_future_claims(ranked, _future_claims(tx, ranked, now))
@@ -168,13 +181,44 @@ class Search:
         if self.reranker is None:
             return None
         groups = ranking.reranker_passages(ranked[: self.reranker.candidates], pool)
-        entries = indexed_at(tx, {passage.position for group in groups for passage in group})
+        entries = records_at(tx, {passage.position for group in groups for passage in group})
         try:
             if self.reranker.can_read(query):
                 ranking.rerank(self.reranker, query, ranked, groups, entries)
         except Exception as error:  # noqa: BLE001 - the runtime's errors share no base class
             return f"Ranked without the reranker, which failed: {describe(error)}"
         return None
+
+
+def _prefetch_first(tx: Transaction, request: _Request, read_terms: Callable[[], object]) -> None:
+    """All that a recall reads before it searches."""
+
+    def prepare(selected: Callable[[Selection, Sequence[str] | None], Selection | None]) -> None:
+        if selection := selected(request.selection(tx), request.types):
+            tx.store.expect_search(tx, selection)
+
+    flags = (knowledge.any_stored, knowledge.any_indexed, timeline.last_days, partial(jobs.any_pending, kind="embed"))
+    prefetch(
+        tx,
+        read_terms,
+        *(partial(read, tx) for read in (*flags, effective)),
+        partial(prepare, _selected_episodes),
+        partial(prepare, _selected_knowledge),
+    )
+
+
+def _selected_episodes(selection: Selection, types: Sequence[str] | None) -> Selection | None:
+    episode_types = [type for type in get_args(EpisodeType) if type in (types or ())]
+    return replace(selection, types=episode_types or None) if episode_types or not types else None
+
+
+def _selected_knowledge(selection: Selection, types: Sequence[str] | None) -> Selection | None:
+    kinds = [kind for kind in KNOWLEDGE_KINDS if not types or kind in types]
+    # Knowledge has no stream, channel or single timestamp, so these filters exclude it.
+    has_episode_filter = any(
+        getattr(selection, name) for name in ("stream", "source", "channel", "key", "since", "until")
+    )
+    return replace(selection, types=None, kinds=kinds) if kinds and not has_episode_filter else None
 
 
 def _candidates(
@@ -186,14 +230,14 @@ def _candidates(
     k: int,
     now: datetime,
 ) -> tuple[Pool, Answer | None]:
-    episode_types = [type for type in get_args(EpisodeType) if type in (types or ())]
-    selection = replace(selection, types=episode_types or None)
-    answer = questions.answer(tx, question, vector, selection, k, now) if episode_types or not types else None
+    of_episodes = _selected_episodes(selection, types)
+    answer = questions.answer(tx, question, vector, of_episodes, k, now) if of_episodes else None
     pool = Pool() if answer and answer.matches.is_exclusive else _gather(tx, question, vector, selection, types, k)
-    if answer:
-        pool.add(list(answer.pool.passages.values()) if answer.pool else [])
-        candidates.add_matches(tx, pool, answer.matches, selection)
-    candidates.add_questions(tx, pool, selection)
+    if of_episodes:
+        if answer:
+            pool.add(list(answer.pool.passages.values()) if answer.pool else [])
+            candidates.add_matches(tx, pool, answer.matches, of_episodes)
+        candidates.add_questions(tx, pool, of_episodes)
     return pool, answer
 
 
@@ -205,16 +249,15 @@ def _gather(
     types: Sequence[str] | None,
     k: int,
 ) -> Pool:
-    kinds = [kind for kind in KNOWLEDGE_KINDS if not types or kind in types]
-    pool = candidates.gather(tx, question, vector, selection, k) if selection.types or not types else Pool()
-    # Knowledge has no stream, channel or single timestamp, so these filters exclude it.
-    has_episode_filter = any(
-        getattr(selection, name) for name in ("stream", "source", "channel", "key", "since", "until")
-    )
-    if kinds and not has_episode_filter and knowledge.any_indexed(tx):
-        # An unfiltered vector search has already covered the knowledge.
-        is_new = bool(types) or selection != EVERYTHING
-        candidates.add_knowledge(tx, pool, question, vector if is_new else None, replace(selection, kinds=kinds), k)
+    of_episodes, of_knowledge = _selected_episodes(selection, types), _selected_knowledge(selection, types)
+    of_knowledge = of_knowledge if of_knowledge and knowledge.any_indexed(tx) else None
+    # An unfiltered vector search covers the knowledge.
+    knowledge_vector = None if not types and of_episodes == EVERYTHING else vector
+    searches = ((vector, of_episodes), (knowledge_vector, of_knowledge))
+    prefetch(tx, *(partial(candidates.first_search, tx, question, own, part, k) for own, part in searches if part))
+    pool = candidates.gather(tx, question, vector, of_episodes, k) if of_episodes else Pool()
+    if of_knowledge:
+        candidates.add_knowledge(tx, pool, question, knowledge_vector, of_knowledge, k)
     return pool
 
 
@@ -234,7 +277,11 @@ def _future_claims(tx: Transaction, ranked: Sequence[ScoredEpisode], now: dateti
 
 
 def _with_provenance(tx: Transaction, hits: list[Hit], sources: FactSources, now: datetime) -> list[Hit]:
-    learned = knowledge.with_ids(tx, [hit.id for hit in hits if hit.type in KNOWLEDGE_KINDS])
+    ids = [hit.id for hit in hits if hit.type in KNOWLEDGE_KINDS]
+    cited = [*ids, *(hit.fact for hit in hits if hit.fact)]
+    read_learned = partial(knowledge.with_ids, tx, ids)
+    prefetch(tx, read_learned, *(partial(evidence.sources, tx, id, SOURCES_SHOWN) for id in cited))
+    learned = read_learned()
     fields: dict[str, dict[str, object]] = {
         id: entry.model_dump(include={"confidence", "support"})
         | {

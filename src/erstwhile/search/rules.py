@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 
-from erstwhile.log.index import indexed_at
-from erstwhile.search.candidates import Matches, Pool
+from erstwhile.search.candidates import Matches, Pool, records_at
 from erstwhile.search.decision_links import decisions_by_marker
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import SCORE_MIDPOINT, SCORE_SCALE, ScoredEpisode, best_first
@@ -271,7 +270,7 @@ class Duplicates:
 
     def _read_texts(self, passages: Sequence[Passage]) -> None:
         unread = [passage for passage in passages if passage.id not in self._texts]
-        entries = indexed_at(self._tx, {passage.position for passage in unread}) if unread else {}
+        entries = records_at(self._tx, {passage.position for passage in unread}) if unread else {}
         for passage in unread:
             self._texts[passage.id] = fold(entries[passage.position].content[passage.start : passage.stop])
 

@@ -12,7 +12,7 @@ from importlib.resources import files
 from itertools import compress
 from operator import itemgetter
 
-from erstwhile.log.index import indexed_at
+from erstwhile.search.candidates import records_at
 from erstwhile.search.query import ParsedQuery
 from erstwhile.search.ranking import SCORE_MIDPOINT, ScoredEpisode, best_first
 from erstwhile.store import Transaction
@@ -108,7 +108,7 @@ def put_updates_first(
     ]
     if not (first and later):
         return
-    entries = indexed_at(tx, [hit.passage.position for hit in (first, *later)])
+    entries = records_at(tx, [hit.passage.position for hit in (first, *later)])
     original = entries[first.passage.position]
 
     def values(hit: ScoredEpisode) -> list[_Value]:

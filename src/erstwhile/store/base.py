@@ -366,6 +366,10 @@ class Store(ABC):
         """For each term that occurs, the number of the workspace's passages that hold it."""
 
     @abstractmethod
+    def expect_search(self, tx: Transaction, selection: Selection) -> object:
+        """Reads whatever `matching` and `nearest` need to know about a selection, so that it can be prefetched."""
+
+    @abstractmethod
     def matching(
         self,
         tx: Transaction,

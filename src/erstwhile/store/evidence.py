@@ -120,7 +120,7 @@ def latest(tx: Transaction, record: str, limit: int, skipped: int = 0) -> list[E
 
 def sources(tx: Transaction, record: str, limit: int) -> dict[str, bool]:
     """The latest sources, oldest first, and for each whether the log still holds it."""
-    rows = tx.run(_SOURCES, record_id=record, max_rows=limit).all()
+    rows = tx.fetch(_SOURCES, record_id=record, max_rows=limit)
     return {row[0]: row[1] for row in reversed(rows)}
 
 

@@ -1,18 +1,21 @@
 """Scopes and selections as SQL conditions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, cast
 
-from sqlalchemy import ColumnElement, Exists, Select, Table, bindparam, exists, or_, select
+from sqlalchemy import ColumnElement, Exists, Select, Table, bindparam, exists, literal, or_, select
 
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.schema import episodes, facets, knowledge, passages, runs, streams, workspaces
 from erstwhile.text.hashing import digest
+from erstwhile.types.episodes import EpisodeType, KnowledgeKind
 from erstwhile.types.filters import ALL_SCOPES, SHARED, Scopes, Selection
 
 EVERYTHING = Selection()
+
+Build = Callable[..., Select[*tuple[Any, ...]]]
 
 
 def in_scopes(table: Table, scopes: Scopes) -> list[ColumnElement[bool]]:
@@ -52,21 +55,35 @@ def _any_scoped(*tables: Table) -> ColumnElement[bool]:
 _WORKSPACE = select(workspaces.c.number).where(workspaces.c.workspace == WORKSPACE)
 _SEARCHABLE_SCOPED = _WORKSPACE.where(_any_scoped(episodes, knowledge))
 _ANYTHING_SCOPED = _WORKSPACE.where(_any_scoped(episodes, knowledge, streams, runs))
+_ANY_ARCHIVED = _WORKSPACE.where(exists().where(streams.c.workspace == WORKSPACE, streams.c.archived.is_(True)))
+
+
+def any_archived(tx: Transaction) -> bool:
+    return bool(tx.fetch(_ANY_ARCHIVED))
+
+
+def in_active_stream(table: Table) -> Exists:
+    same_stream = (streams.c.workspace == table.c.workspace, streams.c.id == table.c.stream)
+    return exists().where(*same_stream, streams.c.archived.is_(False)).correlate_except(streams)
 
 
 def any_in_use(tx: Transaction) -> bool:
     return bool(tx.fetch(_ANYTHING_SCOPED))
 
 
+def any_scoped(tx: Transaction) -> bool:
+    """Whether any episode or knowledge has a scope."""
+    return bool(tx.cached("any scoped", lambda: tx.fetch(_SEARCHABLE_SCOPED)))
+
+
 def effective(tx: Transaction) -> Scopes:
     """The transaction's scopes. Where every record is shared they need no filter, which makes a search faster."""
-    is_unfiltered = tx.scopes == SHARED and not tx.cached("any scoped", lambda: tx.fetch(_SEARCHABLE_SCOPED))
-    return ALL_SCOPES if is_unfiltered else tx.scopes
+    return ALL_SCOPES if tx.scopes == SHARED and not any_scoped(tx) else tx.scopes
 
 
 def has_filters(selection: Selection) -> bool:
     """Whether a selection has a condition other than its types and what the call may see."""
-    return replace(selection, types=None, hidden_streams=[], scopes=ALL_SCOPES, with_traces=True) != EVERYTHING
+    return replace(selection, types=None, hides_archived=False, scopes=ALL_SCOPES, with_traces=True) != EVERYTHING
 
 
 def facets_of(tags: Sequence[str] | None, metadata: Mapping[str, Any] | None) -> list[int]:
@@ -106,9 +123,9 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         where += [c.key_hash.is_not(None), c.key == selection.key]
     if selection.types:
         # An equality, so that the index of decisions is used.
-        where.append(c.type.in_(selection.types) if len(selection.types) > 1 else c.type == selection.types[0])
-    if selection.hidden_streams:
-        where.append(c.stream.not_in(selection.hidden_streams))
+        where.append(_is_among(c.type, selection.types) if len(selection.types) > 1 else c.type == selection.types[0])
+    if selection.hides_archived:
+        where.append(in_active_stream(episodes))
     if selection.since:
         where.append(c.timestamp >= selection.since)
     if selection.until:
@@ -120,6 +137,11 @@ def conditions(selection: Selection) -> list[ColumnElement[bool]]:
         where.append(_has_any(facets_of(selection.tags, None)))
     where += [_has_any([facet]) for facet in required_facets(selection)]
     return where
+
+
+def _is_among(column: ColumnElement[str], names: Sequence[str]) -> ColumnElement[bool]:
+    """With a parameter for each name, because a statement that is built once may have no list but `IN_LIST`."""
+    return column.in_([literal(name) for name in names])
 
 
 def alternatives(selection: Selection) -> Iterator[Selection]:
@@ -147,7 +169,7 @@ def _has_any(hashes: list[int], table: Table = episodes) -> Exists:
 
 def _knowledge_conditions(selection: Selection) -> list[ColumnElement[bool]]:
     c = knowledge.c
-    where = [c.workspace == WORKSPACE, c.kind.in_(selection.kinds or ())]
+    where = [c.workspace == WORKSPACE, _is_among(c.kind, selection.kinds or ())]
     if selection.author is not None:
         where.append(c.author == selection.author)
     where += in_scopes(knowledge, selection.scopes)
@@ -164,3 +186,50 @@ def selected_passages(selection: Selection) -> Select[int]:
     record = knowledge.c if selection.kinds else episodes.c
     same_record = (passages.c.workspace == record.workspace, passages.c.position == record.position)
     return selected_positions(selection).with_only_columns(passages.c.id).where(*same_record)
+
+
+def is_plain(selection: Selection) -> bool:
+    """Whether it has no condition other than its types or kinds and what the call may see."""
+    return not has_filters(replace(selection, kinds=None))
+
+
+def fetch_selected(
+    tx: Transaction, selection: Selection, build: Build, *options: Hashable, **values: Any
+) -> Sequence[Sequence[Any]]:
+    """The rows of `build(selection, *options)`.
+
+    Building a statement takes longer than running it, so those of plain selections are built once, for all scopes.
+    """
+    if not is_plain(selection):
+        key = (build, repr(selection), options)
+        statement = tx.cached(key, lambda: build(selection, *options))
+        return tx.cached((key, repr(values)), lambda: tx.run(statement, **values).all())
+    scopes = selection.scopes
+    if scopes.name is not None:
+        scopes, values = replace(scopes, name=""), values | {"in_scope": scopes.name}
+    types, kinds = tuple(selection.types or ()), tuple(selection.kinds or ())
+    shape = _Shape(types, kinds, selection.hides_archived, selection.with_traces, scopes)
+    return tx.fetch(_built(build, shape, options), **values)
+
+
+class _Shape(NamedTuple):
+    """A plain selection without its scope's name."""
+
+    types: tuple[EpisodeType, ...]
+    kinds: tuple[KnowledgeKind, ...]
+    hides_archived: bool
+    with_traces: bool
+    scopes: Scopes
+
+
+@lru_cache(maxsize=256)
+def _built(build: Build, shape: _Shape, options: tuple[Hashable, ...]) -> Select[*tuple[Any, ...]]:
+    name = None if shape.scopes.name is None else cast(str, bindparam("in_scope", type_=episodes.c.scope.type))
+    selection = Selection(
+        types=list(shape.types) or None,
+        kinds=list(shape.kinds) or None,
+        hides_archived=shape.hides_archived,
+        with_traces=shape.with_traces,
+        scopes=replace(shape.scopes, name=name),
+    )
+    return build(selection, *options)

@@ -136,8 +136,10 @@ def _search_rows(tx: Transaction) -> Iterator[tuple[int, str]]:
 def keyword_index_is_valid(tx: Transaction) -> bool:
     """Whether the keyword index holds each term of each passage and nothing else, by a checksum of both."""
     if tx.connection.dialect.name != "sqlite":
-        # PostgreSQL indexes the passages' own column.
-        return True
+        from erstwhile.store.postgres import term_counts
+
+        # PostgreSQL indexes the passages' own column, so only the counts can be wrong.
+        return term_counts.are_valid(tx)
     balance = 0
     for rowid, terms in _search_rows(tx):
         balance += sum(map(zlib.crc32, set(terms.encode().split()))) * (_MODULUS + rowid % _MODULUS)
@@ -151,6 +153,11 @@ def keyword_index_is_valid(tx: Transaction) -> bool:
 
 def rebuild_keywords(tx: Transaction) -> None:
     """Rebuilds the index for all workspaces of a SQLite store: FTS5 can delete a row only by its original terms."""
+    if tx.connection.dialect.name != "sqlite":
+        from erstwhile.store.postgres import term_counts
+
+        term_counts.rebuild(tx)
+        return
     tx.connection.exec_driver_sql("INSERT INTO search (search) VALUES ('delete-all')")
     for name in tx.connection.scalars(select(schema.workspaces.c.workspace)).all():
         workspace_tx = Transaction(tx.store, tx.connection, name)

@@ -7,7 +7,7 @@ from sqlalchemy import Text, bindparam, false, func, literal, select, true, type
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import facets_of, in_scopes, pinned_positions
-from erstwhile.store.schema import facets, knowledge, knowledge_terms
+from erstwhile.store.schema import episodes, evidence, facets, knowledge, knowledge_terms
 from erstwhile.types.episodes import KnowledgeKind
 from erstwhile.types.knowledge import INDEXED_STATUSES, KnowledgeEntry
 
@@ -24,6 +24,17 @@ _EXCLUSIVE = select(_col.topic).where(_IN_WORKSPACE, _col.topic.in_(IN_LIST), _c
 _IN_EFFECT = _col.status.in_([literal("active"), literal("contested")])
 _INDEXED = _col.status.in_([literal(status) for status in INDEXED_STATUSES])
 _ANY_INDEXED = select(_col.position).where(_IN_WORKSPACE, _INDEXED).limit(1)
+_ANY = select(_col.position).where(_IN_WORKSPACE).limit(1)
+_ANY_OWNED = _ANY.where(_col.scope == bindparam("in_scope"), _col.kind == bindparam("of"))
+_SUPPORTED = select(evidence.c.record).where(
+    evidence.c.workspace == WORKSPACE,
+    episodes.c.workspace == evidence.c.workspace,
+    episodes.c.id == evidence.c.source,
+    episodes.c.position.in_(IN_LIST),
+)
+_FACTS_SUPPORTED = _ALL.where(
+    _col.id.in_(_SUPPORTED), _col.kind == literal("fact"), _col.exclusive | (_col.status != literal("candidate"))
+)
 _UPDATE = update(knowledge).where(_IN_WORKSPACE, _col.position == bindparam("at"))
 
 
@@ -123,6 +134,20 @@ def count_owned(tx: Transaction, kind: KnowledgeKind) -> int:
 
 def positions_of(tx: Transaction, ids: Iterable[str]) -> list[int]:
     return [row[0] for row in tx.fetch_among(_POSITIONS, ids)]
+
+
+def any_stored(tx: Transaction) -> bool:
+    return bool(tx.fetch(_ANY))
+
+
+def any_owned(tx: Transaction, kind: KnowledgeKind) -> bool:
+    """Whether the call's scope has a record of this kind, in any status."""
+    return bool(tx.fetch(_ANY_OWNED, in_scope=tx.scopes.name, of=kind))
+
+
+def facts_supported_at(tx: Transaction, positions: Iterable[int]) -> list[KnowledgeEntry]:
+    """The records of `evidence.of_episodes_at`."""
+    return _entries(tx.fetch_among(_FACTS_SUPPORTED, positions))
 
 
 def any_indexed(tx: Transaction) -> bool:

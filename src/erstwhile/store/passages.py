@@ -5,13 +5,17 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Select, and_, bindparam, delete, exists, func, select
+from sqlalchemy import Select, Subquery, and_, bindparam, delete, exists, func, select
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Passage, Transaction, batches
 from erstwhile.store.columns import Vector
-from erstwhile.store.filters import EVERYTHING, conditions
+from erstwhile.store.filters import EVERYTHING, conditions, fetch_selected
 from erstwhile.store.schema import episodes, passages, vectors
 from erstwhile.types.filters import Selection
+
+Row = tuple[Passage, Vector | None]
+
+_KEPT = "kept passages"
 
 _col = passages.c
 _NAMES = [field.name for field in fields(Passage)]
@@ -55,17 +59,26 @@ def remove(tx: Transaction, positions: Sequence[int]) -> None:
         tx.state.passage_length -= sum(passage.length for passage in removed)
 
 
-def _load(
-    tx: Transaction, statement: Select[*tuple[Any, ...]], values: Sequence[int]
-) -> list[tuple[Passage, Vector | None]]:
+def _load(tx: Transaction, statement: Select[*tuple[Any, ...]], values: Sequence[int]) -> list[Row]:
     return [(Passage(*row[:-1]), row[-1]) for row in tx.fetch_among(statement, values)]
 
 
-def with_vectors(tx: Transaction, ids: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
-    return _load(tx, _WITH_IDS, ids)
+def with_vectors(tx: Transaction, ids: Sequence[int]) -> list[Row]:
+    kept: dict[int, Row] = tx.cached(_KEPT, dict)
+    return [kept[id] for id in ids if id in kept] + _load(tx, _WITH_IDS, [id for id in ids if id not in kept])
 
 
-def of_episodes(tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, Vector | None]]:
+def with_rows(best: Subquery) -> Select[*tuple[Any, ...]]:
+    """A search's ids and scores, each followed by its passage, so that no other statement has to load them."""
+    return _WITH_VECTORS.with_only_columns(*best.c, *_WITH_VECTORS.selected_columns).where(_col.id == best.c[0])
+
+
+def keep(tx: Transaction, rows: Iterable[Sequence[Any]]) -> None:
+    """Keeps the passages among the results of `with_rows`, for `with_vectors`."""
+    tx.cached(_KEPT, dict).update({row[0]: (Passage(*row[2:-1]), row[-1]) for row in rows})
+
+
+def of_episodes(tx: Transaction, positions: Sequence[int]) -> list[Row]:
     return _load(tx, _OF_EPISODES_WITH_VECTORS, positions)
 
 
@@ -77,14 +90,16 @@ def in_batches(tx: Transaction) -> Iterator[list[Passage]]:
         after = batch[-1].id
 
 
-def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> list[tuple[Passage, Vector | None]]:
+def in_slots(tx: Transaction, slots: Sequence[int], selection: Selection) -> list[Row]:
     if selection == EVERYTHING:
         return _load(tx, _IN_SLOTS, slots)
+    rows = [row for batch in batches(slots) for row in fetch_selected(tx, selection, _selected_in_slots, in_list=batch)]
+    return [(Passage(*row[:-1]), row[-1]) for row in rows]
+
+
+def _selected_in_slots(selection: Selection) -> Select[*tuple[Any, ...]]:
     same_episode = (episodes.c.workspace == _col.workspace, episodes.c.position == _col.position)
-    statement = tx.cached(
-        ("in slots", repr(selection)), lambda: _IN_SLOTS.where(exists().where(*same_episode, *conditions(selection)))
-    )
-    return [(Passage(*row[:-1]), row[-1]) for batch in batches(slots) for row in tx.run(statement, in_list=batch)]
+    return _IN_SLOTS.where(exists().where(*same_episode, *conditions(selection)))
 
 
 def extents(tx: Transaction, positions: Iterable[int]) -> dict[int, tuple[int | None, int]]:

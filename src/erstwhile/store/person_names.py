@@ -1,11 +1,11 @@
 """The index of people's names, by first name and by surname."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, ScalarSelect, null, select
+from sqlalchemy import ColumnElement, ScalarSelect, exists, null, select
 
 from erstwhile.store.base import WORKSPACE, Transaction, batches, numbers_table
-from erstwhile.store.filters import conditions
+from erstwhile.store.filters import conditions, in_active_stream
 from erstwhile.store.schema import episodes, person_names
 from erstwhile.text.hashing import digest_number
 from erstwhile.types.filters import Selection
@@ -18,14 +18,14 @@ def row(word: str, scope: str | None, spelling: str) -> tuple[int, int, str]:
     return digest_number(word), digest_number(scope), spelling
 
 
-def spellings(tx: Transaction, words: Collection[str], scope: str | None, hidden_streams: Sequence[str]) -> set[str]:
+def spellings(tx: Transaction, words: Collection[str], scope: str | None, hides_archived: bool) -> set[str]:
     """The names with any of these words that a scope can see.
 
     The query skips from each distinct name to the next in the index, so a much mentioned person costs no more.
     """
     found: set[str] = set()
-    stream = select(episodes.c.stream).where(*_SAME_EPISODE).correlate(person_names).scalar_subquery()
-    visible = [stream.not_in(hidden_streams)] if hidden_streams else []
+    is_active = exists().where(*_SAME_EPISODE, in_active_stream(episodes)).correlate(person_names)
+    visible = [is_active] if hides_archived else []
 
     def next_name(
         word: ColumnElement[int], owner: ColumnElement[int], *after: ColumnElement[bool]

@@ -23,6 +23,7 @@ _FIELDS = list(Stream.model_fields)
 _ALL = select(*(_col[name] for name in _FIELDS)).where(_IN_WORKSPACE)
 _FIND = _ALL.where(_THIS_STREAM)
 _ARCHIVED = select(_col.id).where(_IN_WORKSPACE, _col.archived.is_(True))
+_ARCHIVED_AMONG = _ARCHIVED.where(_col.id.in_(IN_LIST))
 _CHANGE = update(streams).where(_IN_WORKSPACE, _THIS_STREAM)
 _EARLIEST, _LATEST = bindparam("earliest_added", type_=Instant), bindparam("latest_added", type_=Instant)
 _ADDED_LAG = bindparam("lag_among_added", type_=BigInteger)
@@ -122,6 +123,10 @@ def archived_ids(tx: Transaction) -> list[str]:
     return [id for (id,) in tx.fetch(_ARCHIVED)]
 
 
+def archived_among(tx: Transaction, ids: Collection[str]) -> set[str]:
+    return {id for (id,) in tx.fetch_among(_ARCHIVED_AMONG, ids)}
+
+
 def change(tx: Transaction, stream_id: str, **values: Any) -> None:
     tx.run(_CHANGE, stream=stream_id, **values)
 
@@ -178,5 +183,5 @@ def active_events(tx: Transaction) -> int:
     total = int(tx.run(select(func.sum(counted)).where(_IN_WORKSPACE, _col.archived.is_(False))).scalar() or 0)
     if tx.scopes.name is None:
         return total
-    owned = Selection(scopes=tx.scopes.owned, hidden_streams=archived_ids(tx))
+    owned = Selection(scopes=tx.scopes.owned, hides_archived=True)
     return total + int(tx.run(select(func.count()).where(*conditions(owned))).scalar_one())

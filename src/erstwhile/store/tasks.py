@@ -7,9 +7,10 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, delete, func, select
 
 from erstwhile.store.base import WORKSPACE, Transaction, batches
-from erstwhile.store.filters import conditions, has_filters, in_scopes
+from erstwhile.store.filters import any_scoped, conditions, has_filters, in_active_stream, in_scopes
 from erstwhile.store.schema import episodes, task_updates
 from erstwhile.store.schema import tickets as ticket_table
+from erstwhile.text.terms import fold
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Selection
@@ -73,8 +74,8 @@ def _save_states(tx: Transaction, tickets: Collection[str]) -> None:
 
 def _visibility(selection: Selection) -> list[ColumnElement[bool]]:
     where = [_ticket.workspace == WORKSPACE]
-    if selection.hidden_streams:
-        where.append(_ticket.stream.not_in(selection.hidden_streams))
+    if selection.hides_archived:
+        where.append(in_active_stream(ticket_table))
     if visible := in_scopes(episodes, selection.scopes):
         where.append(
             _UPDATES.where(_col.workspace == _ticket.workspace, _col.ticket == _ticket.ticket, *visible).exists()
@@ -146,6 +147,15 @@ def by_last_update(
         if len(page) < size:
             return
         skipped, size = skipped + size, 8 * size
+
+
+def with_ids(tx: Transaction, folded_ids: Collection[str]) -> set[str]:
+    """The tickets that the call's scopes may have under these ids."""
+    if tx.scopes.is_all and any_scoped(tx):
+        # A ticket's key depends on its scope.
+        rows = tx.run(select(_col.ticket, _col.ticket_id).where(_col.workspace == WORKSPACE))
+        return {ticket for ticket, id in rows if fold(id) in folded_ids}
+    return {conventions.ticket_key(scope, id) for scope in (tx.scopes.name, None) for id in folded_ids}
 
 
 def states(tx: Transaction, selection: Selection, tickets: Collection[str] | None = None) -> dict[str, TicketState]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from erstwhile.store import Store, evidence
+from erstwhile.store import Store, evidence, knowledge
 from erstwhile.traces.command_errors import CommandError, error_of
 from erstwhile.traces.commands import by_step, split_step
 from erstwhile.traces.error_recovery import Remedy
@@ -16,7 +16,7 @@ from erstwhile.traces.likely_files import FileFinder
 from erstwhile.traces.results import error_signature, keywords, name_parts, signature_key, stem
 from erstwhile.traces.sketches import Sketch, steps
 from erstwhile.types.consolidation import Fix, NextTool, Pitfall
-from erstwhile.types.filters import Scopes
+from erstwhile.types.filters import SHARED, Scopes
 from erstwhile.types.knowledge import Evidence
 from erstwhile.types.traces import Call
 
@@ -184,10 +184,14 @@ class AdviserCache:
 
     def of(self, workspace: str, scopes: Scopes) -> Adviser:
         with self._store.read(workspace, scopes) as tx:
+            if scopes.name is not None and not knowledge.any_owned(tx, "competence"):
+                # It sees the shared runs alone, as every new end user does.
+                scopes = SHARED
             version = tx.state.last_sketch
-            cached = self._cache.get((workspace, scopes))
-            if cached and cached[0] == version:
-                return cached[1]
+            with self._lock:
+                if (cached := self._cache.get((workspace, scopes))) and cached[0] == version:
+                    self._cache.move_to_end((workspace, scopes))
+                    return cached[1]
             runs = evidence.latest_of_kind(tx, "competence", _MAX_RUNS)
         adviser = Adviser(runs)
         with self._lock:

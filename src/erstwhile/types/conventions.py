@@ -49,7 +49,11 @@ def ticket_id(episode: Episode) -> str:
 
 
 def ticket_group(episode: Episode) -> str:
-    return digest(episode.scope, fold(ticket_id(episode)))
+    return ticket_key(episode.scope, fold(ticket_id(episode)))
+
+
+def ticket_key(scope: str | None, folded_id: str) -> str:
+    return digest(scope, folded_id)
 
 
 def is_retired(episode: Episode) -> bool:

@@ -83,7 +83,7 @@ class Selection:
 
     types: list[EpisodeType] | None = None
     stream: str | None = None
-    hidden_streams: list[str] = field(default_factory=list)
+    hides_archived: bool = False
     source: str | None = None
     author: str | None = None
     # Any of these, as well as `author` if that is given.

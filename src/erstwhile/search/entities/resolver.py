@@ -160,7 +160,7 @@ class Resolver:
 
     def _look_up(self, words: set[str]) -> None:
         if new := words - self._words:
-            self._add_people(person_names.spellings(self._tx, new, self._scope, self.selection.hidden_streams))
+            self._add_people(person_names.spellings(self._tx, new, self._scope, self.selection.hides_archived))
             self._words |= new
 
     def _add_people(self, spellings: Iterable[str]) -> None:

@@ -17,7 +17,7 @@ from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.store import migrate
 from erstwhile.store.base import Passage, Store, Transaction, WorkspaceState
 from erstwhile.store.fair_lock import FairLock
-from erstwhile.store.postgres import search
+from erstwhile.store.postgres import search, term_counts
 from erstwhile.store.postgres.connections import check, connect
 from erstwhile.store.postgres.pipeline import PipelinedTransaction, driver_of
 from erstwhile.store.schema import metadata, workspaces
@@ -142,10 +142,10 @@ class PostgresStore(Store):
         )
 
     def index(self, tx: Transaction, added: Sequence[Passage]) -> None:
-        """The GIN index is maintained by PostgreSQL."""
+        term_counts.add(tx, added)
 
     def unindex(self, tx: Transaction, removed: Sequence[Passage]) -> None:
-        """The GIN and HNSW indexes are maintained by PostgreSQL."""
+        term_counts.remove(tx, removed)
 
     def index_vectors(self, tx: Transaction) -> None:
         """The HNSW index is maintained by PostgreSQL."""
@@ -178,7 +178,8 @@ class PostgresStore(Store):
         )
         return [] if exists else [notice]
 
-    frequencies = staticmethod(search.frequencies)
+    frequencies = staticmethod(term_counts.frequencies)
+    expect_search = staticmethod(search.parts)
     matching = staticmethod(search.matching)
     nearest = staticmethod(search.nearest)
 

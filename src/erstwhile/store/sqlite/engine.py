@@ -9,9 +9,9 @@ import sqlite3
 import tempfile
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +33,8 @@ from erstwhile.store.sqlite.shortlists import Ids, Ranking, Restricted, best_sel
 from erstwhile.store.sqlite.vectors import VectorCache
 from erstwhile.types.filters import Selection
 
+# The workspaces that were searched last keep their postings and vectors in memory.
+CACHED_WORKSPACES = 64
 _BUSY_TIMEOUT = 120
 _CHECKPOINT_TIMEOUT = 2
 
@@ -109,8 +111,8 @@ class SqliteStore(Store):
         self._writer = threading.Lock()
         # Holds the writers' connection between transactions.
         self._idle_writer: list[Connection] = []
-        self._vectors: defaultdict[str, VectorCache] = defaultdict(VectorCache)
-        self._postings: defaultdict[str, PostingCache] = defaultdict(PostingCache)
+        self._vectors = lru_cache(CACHED_WORKSPACES)(lambda workspace: VectorCache())
+        self._postings = lru_cache(CACHED_WORKSPACES)(lambda workspace: PostingCache())
         try:
             self._create_file()
             self._prepare(upgrade)
@@ -248,7 +250,10 @@ class SqliteStore(Store):
         """The cache takes any width."""
 
     def frequencies(self, tx: Transaction, terms: Sequence[str]) -> dict[str, int]:
-        return {term: len(postings.ids) for term, postings in self._postings[tx.workspace].postings(tx, terms).items()}
+        return {term: len(postings.ids) for term, postings in self._postings(tx.workspace).postings(tx, terms).items()}
+
+    def expect_search(self, tx: Transaction, selection: Selection) -> None:
+        """Nothing is prefetched on SQLite."""
 
     def matching(
         self,
@@ -258,13 +263,13 @@ class SqliteStore(Store):
         limit: int,
         without: Collection[str] = (),
     ) -> list[int]:
-        ranking = tx.cached(tuple(weights.items()), lambda: self._postings[tx.workspace].scores(tx, weights))
+        ranking = tx.cached(tuple(weights.items()), lambda: self._postings(tx.workspace).scores(tx, weights))
         return self._best(tx, ranking, selection, limit, without)
 
     def nearest(
         self, tx: Transaction, query: Vector, selection: Selection, limit: int, without: Collection[str] = ()
     ) -> list[int]:
-        ranking = tx.cached(query.tobytes(), lambda: self._vectors[tx.workspace].ranking(tx, query))
+        ranking = tx.cached(query.tobytes(), lambda: self._vectors(tx.workspace).ranking(tx, query))
         return self._best(tx, ranking, selection, limit, without)
 
     def _best(
@@ -272,7 +277,7 @@ class SqliteStore(Store):
     ) -> list[int]:
         if without:
             is_allowed = np.ones(tx.state.last_passage + 1, np.bool_)
-            for postings in self._postings[tx.workspace].postings(tx, without).values():
+            for postings in self._postings(tx.workspace).postings(tx, without).values():
                 # Another thread may have brought the cache past this reader's snapshot.
                 is_allowed[postings.ids[postings.ids < len(is_allowed)]] = False
             ranking = Restricted(ranking, np.flatnonzero(is_allowed))
@@ -282,7 +287,7 @@ class SqliteStore(Store):
         """Returns the ids of all knowledge passages, or None if the search is for episodes."""
         if not selection.kinds:
             return None
-        postings = self._postings[tx.workspace].postings(tx, [fts.KNOWLEDGE_TERM])
+        postings = self._postings(tx.workspace).postings(tx, [fts.KNOWLEDGE_TERM])
         return postings[fts.KNOWLEDGE_TERM].ids if postings else fts.numbers(None)
 
     def scrub(self, *, rewrite: bool) -> list[str]:

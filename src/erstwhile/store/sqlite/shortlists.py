@@ -10,10 +10,17 @@ from sqlalchemy import BigInteger, Select, Text, bindparam, column, func, select
 
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.columns import Vector
-from erstwhile.store.filters import EVERYTHING, alternatives, selected_passages, selected_positions
+from erstwhile.store.filters import (
+    EVERYTHING,
+    alternatives,
+    fetch_selected,
+    has_filters,
+    selected_passages,
+    selected_positions,
+)
 from erstwhile.store.schema import episodes, passages, streams
 from erstwhile.store.sqlite import fts
-from erstwhile.types.filters import SHARED, Selection
+from erstwhile.types.filters import Selection
 
 Ids = NDArray[np.int64]
 
@@ -82,34 +89,34 @@ def best_selected(tx: Transaction, ranking: Ranking, selection: Selection, limit
         passed = _selected_among(tx, selection, shortlist)
         if len(passed) >= limit or len(shortlist) < length:
             return [id for id in shortlist if id in passed][:limit]
-        if not passed:
-            break
+        expected = tx.state.passages * len(passed) // length
         # 1.5 times the length that the observed pass rate needs.
-        length = 3 * length * limit // (2 * len(passed))
+        length = 3 * length * limit // (2 * len(passed) or 1)
+        if expected <= length:
+            break
     return ranking.best(limit, tx.cached(cache_key, lambda: _all_selected(tx, selection)))
 
 
 def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> set[int]:
-    if not ids:
-        return set()
+    return {id for (id,) in fetch_selected(tx, selection, _among_listed, ids=json.dumps(ids))} if ids else set()
 
-    def build() -> Select[int]:
-        # Asked as a plain join, SQLite walks every passage rather than look these up.
-        is_selected = selected_passages(selection).where(passages.c.id == LISTED_ID).exists()
-        return select(LISTED_ID).where(is_selected)
 
-    # Building the statement takes longer than running it, and one recall needs it several times.
-    return set(tx.scalars(tx.cached(("selected among", repr(selection)), build), ids=json.dumps(ids)))
+def _among_listed(selection: Selection) -> Select[int]:
+    # Asked as a plain join, SQLite walks every passage rather than look these up.
+    return select(LISTED_ID).where(selected_passages(selection).where(passages.c.id == LISTED_ID).exists())
 
 
 def _all_selected(tx: Transaction, selection: Selection) -> Ids:
-    id_arrays = []
-    for part in alternatives(selection):
-        records = selected_positions(part)
-        if not (part.stream or part.kinds) and (
-            part.scopes == SHARED or (part.since and part.until and part.scopes.is_all)
-        ):
-            # These are indexed within each stream.
-            records = records.where(episodes.c.stream.in_(_EVERY_STREAM))
-        id_arrays.append(fts.numbers(tx.run(_ALL_IDS.where(passages.c.position.in_(records))).scalar()))
-    return np.concatenate(id_arrays)
+    return np.concatenate([fts.numbers(fetch_selected(tx, part, _all_ids)[0][0]) for part in alternatives(selection)])
+
+
+def _all_ids(selection: Selection) -> Select[str]:
+    records, scopes = selected_positions(selection), selection.scopes
+    is_shared = scopes.name is None and not scopes.is_all
+    is_narrowed = (selection.since and selection.until) or (selection.hides_archived and not has_filters(selection))
+    if not (selection.stream or selection.kinds) and (is_shared or (scopes.is_all and is_narrowed)):
+        # These are indexed within each stream.
+        visited = _EVERY_STREAM.where(streams.c.archived.is_(False)) if selection.hides_archived else _EVERY_STREAM
+        visited = visited.where(streams.c.event_count > streams.c.scoped_count) if is_shared else visited
+        records = records.where(episodes.c.stream.in_(visited))
+    return _ALL_IDS.where(passages.c.position.in_(records))

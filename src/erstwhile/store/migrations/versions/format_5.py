@@ -36,6 +36,12 @@ READ_AGAIN = text(
     AND (record_kind = 'trace' AND payload LIKE '%"command"%' OR event_type IS NULL
     AND type IN ('message', 'document', 'decision', 'observation') AND coalesce(source, '') <> 'revision'))"""
 )
+_COUNT_TERMS = text(
+    """INSERT INTO term_counts (workspace, term, frequency)
+    SELECT :ws, term, count(*) FROM (SELECT DISTINCT id, unnest(terms) COLLATE "C" AS term FROM passages
+    WHERE passages.workspace = :ws) AS pairs GROUP BY term"""
+)
+_NOTE_COUNTED = text("UPDATE workspaces SET last_counted = last_passage WHERE workspaces.workspace = :ws")
 
 
 def upgrade() -> None:
@@ -74,3 +80,6 @@ def upgrade() -> None:
         connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
         connection.execute(_QUEUE_INDEXED, {"ws": workspace})
         connection.execute(READ_AGAIN, {"ws": workspace})
+        if not is_sqlite:
+            connection.execute(_COUNT_TERMS, {"ws": workspace})
+            connection.execute(_NOTE_COUNTED, {"ws": workspace})

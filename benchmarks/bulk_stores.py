@@ -1,0 +1,93 @@
+"""Stores for the benchmarks of reading at scale, on either engine, and quick ways to fill them."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import psycopg
+
+from benchmarks.corpus import Corpus
+from erstwhile import Memory
+from erstwhile.enrichment.jobs import Embedding
+from erstwhile.enrichment.worker import Worker
+from erstwhile.providers.embedding import EmbeddingModel
+from erstwhile.store import open_store
+
+QUIET = {"background": False, "consolidation_interval": "off"}
+WORKSPACE = "default"
+EPISODES_PER_USER = 100
+TURNS_PER_SESSION = 20
+_BATCH = 1000
+
+
+def execute(address: str, statement: str) -> list[tuple[Any, ...]]:
+    with psycopg.connect(address, autocommit=True) as connection:
+        cursor = connection.execute(statement.encode())
+        return cursor.fetchall() if cursor.description else []
+
+
+class Stores:
+    """SQLite files in a folder or, with a URL, PostgreSQL schemas. The folder notes which are filled."""
+
+    def __init__(self, folder: Path, url: str | None) -> None:
+        self.url = url
+        self.engine = "PostgreSQL" if url else "SQLite"
+        self._folder = folder
+        self._schemas: set[str] = set()
+
+    def filled(self, name: str, fill: Callable[[str], None]) -> str:
+        """The address of a store, which `fill` has filled in this run or in an earlier one."""
+        schema, note = f"erstwhile_benchmark_{name}", self._folder / f"{self.engine}-{name}.filled"
+        address = str(self._folder / f"{name}.db")
+        if self.url:
+            address = f"{self.url}{'&' if '?' in self.url else '?'}options={quote(f'-csearch_path={schema},public')}"
+            self._schemas.add(schema)
+        if not note.exists():
+            if self.url:
+                execute(self.url, "CREATE EXTENSION IF NOT EXISTS vector")
+                execute(self.url, f"DROP SCHEMA IF EXISTS {schema} CASCADE; CREATE SCHEMA {schema}")
+            for path in self._folder.glob(f"{name}.db*") if not self.url else ():
+                path.unlink()
+            fill(address)
+            if self.url:
+                # As autovacuum would.
+                tables = execute(address, "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+                execute(address, f"VACUUM ANALYZE {', '.join(table for (table,) in tables)}")
+            note.touch()
+        return address
+
+    def drop(self) -> None:
+        for schema in self._schemas if self.url else ():
+            execute(self.url or "", f"DROP SCHEMA {schema} CASCADE")
+
+
+def users_turns(corpus: Corpus, users: int) -> Iterator[dict[str, Any]]:
+    """Each user's sessions are spread evenly among the others'."""
+    for number, turn in enumerate(islice(corpus.turns(), users * EPISODES_PER_USER)):
+        yield turn | {"scope": f"user-{number // TURNS_PER_SESSION % users}"}
+
+
+@contextmanager
+def _without_vector_index(address: str, model: EmbeddingModel) -> Iterator[Worker]:
+    with closing(open_store(address)) as store:
+        if "://" in address:
+            width = len(model.queries(["width"])[0])
+            store.expect_vectors(width)
+            execute(address, f"DROP INDEX vectors_of_{width}")
+        yield Worker(store, [Embedding(store, model)])
+
+
+def load(address: str, episodes: Iterable[dict[str, Any]], model: EmbeddingModel, *, with_index: bool = True) -> None:
+    """Remembers and embeds the episodes, and does no other enrichment. HNSW is quicker to build afterwards."""
+    remaining = iter(episodes)
+    with Memory(address, config=QUIET) as memory, _without_vector_index(address, model) as worker:
+        while batch := list(islice(remaining, _BATCH)):
+            memory.remember(batch)
+            worker.catch_up(WORKSPACE, "embed", math.inf)
+    if with_index:
+        with closing(open_store(address)) as store:
+            store.expect_vectors(model.dimensions or 0)
