@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.server_load URL_OF_A_DATABASE_WITH_PGVECTOR [--clients 64] [--seconds 20]
 
 It works in a schema of its own, which it drops. It fails if a request does, or if a write isn't stored exactly once.
+`benchmarks.server_writes` measures the write path against its targets.
 """
 
 import argparse
@@ -121,11 +122,11 @@ def new_store(database: str) -> Iterator[str]:
 
 
 @contextmanager
-def served(store: str) -> Iterator[str]:
-    """The command, with default settings whatever this machine's are."""
+def served(store: str, **settings: object) -> Iterator[str]:
+    """The command, with these settings and otherwise the defaults, whatever this machine's are."""
     with tempfile.TemporaryDirectory() as folder:
-        config, log = Path(folder, "empty.yaml"), Path(folder, "log")
-        config.touch()
+        config, log = Path(folder, "config.yaml"), Path(folder, "log")
+        config.write_text(json.dumps(settings))
         command = [sys.executable, "-P", "-m", "erstwhile", "serve", "--port", "0", "--config", str(config)]
         env = os.environ | {"ERSTWHILE_STORE": store}
         with log.open("wb") as file, subprocess.Popen(command, stderr=file, env=env) as server:
@@ -142,12 +143,16 @@ def served(store: str) -> Iterator[str]:
                 print(f"The server logged: {line}", file=sys.stderr)
 
 
-def server_cpu_seconds(url: str) -> float:
-    """Not a number where the server can't tell, which is anywhere but Linux."""
+def process_metric(url: str, name: str) -> float:
+    """Not a number where the server can't tell, which is with several workers, and anywhere but Linux."""
     with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
         connection.request("GET", "/metrics")
-        found = re.search(rb"^process_cpu_seconds_total (.*)", connection.getresponse().read(), re.MULTILINE)
+        found = re.search(rf"^process_{name} (.*)", connection.getresponse().read().decode(), re.MULTILINE)
     return float(found[1] if found else "nan")
+
+
+def server_cpu_seconds(url: str) -> float:
+    return process_metric(url, "cpu_seconds_total")
 
 
 def fill(memory: Memory, episodes: int, chance: random.Random) -> None:
@@ -242,8 +247,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--episodes", type=int, default=5000, help="For each round, shared among its workspaces")
     parser.add_argument("--workspaces", type=int, nargs="+", default=[1, 8], help="One round for each number")
+    parser.add_argument("--workers", type=int, default=1, help="The server's processes")
     args = parser.parse_args()
-    with new_store(args.database) as store, served(store) as url:
+    with new_store(args.database) as store, served(store, serving={"workers": args.workers}) as url:
         passed = [
             measure(store, url, number, args.episodes // number, args.clients, args.seconds)
             for number in dict.fromkeys(args.workspaces)

@@ -78,6 +78,8 @@ class ServingConfig(Arguments):
     allowed_hosts: Tags = Field(default_factory=list)
     allowed_origins: Tags = Field(default_factory=list)
     rate_limit: float = Field(200, ge=0, allow_inf_nan=False)
+    workers: int = Field(1, ge=1, le=256)
+    write_queue: int = Field(500, ge=1)
     mcp_tools: Tags = Field(default_factory=list)
     folders: dict[Name, Text] = Field(default_factory=dict)
     agents: Text | None = None

@@ -53,10 +53,10 @@ def victim(pipe, workload, cue, writing):
             connection.set_trace_callback(count)
 
     @contextmanager
-    def watched(store, *, write):
+    def watched(store, *, write, **options):
         writing.value += write
         try:
-            with connect(store, write=write) as connection:
+            with connect(store, write=write, **options) as connection:
                 yield connection
         finally:
             writing.value -= write

@@ -10,6 +10,7 @@ for name in (
     "erstwhile.importers.sources",
     "erstwhile.store.postgres.engine",
     "sqlalchemy.dialects.postgresql.psycopg",
+    "tests.serving",
 ):
     import_module(name)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from erstwhile.store.migrate import FORMAT
 from tests.faults.children import opened
 from tests.promises.old_stores import put_back
 from tests.promises.save_store import STORES
+from tests.serving import in_thread
 from tests.support import Clock, claim, record_refunds
 
 
@@ -66,6 +68,30 @@ class Appends(Workload):
                     acknowledge(id, True)
                 task = {"type": "task", "key": "k", "metadata": {"ticket_id": "K-1"}, "request_id": f"task {n}"}
                 acknowledge(memory.remember(f"Step {n}.", **task), True)
+
+
+class GroupedAppends(Workload):
+    """Several clients of a server, so that their appends share transactions. One client's appends are all rejected."""
+
+    def work(self, acknowledge):
+        with in_thread(self.address, {"serving": {"rate_limit": 0}}) as server, ThreadPoolExecutor(8) as clients:
+            key = server.key(self.workspace)
+
+            def client(agent):
+                where = {"swarmId": f"crew {agent % 2}"} if agent else {"memoryId": "unknown"}
+                for name in (f"{agent} fired {n}" for n in range(5)):
+                    event = {"event_type": "fired", "emitting_agent_id": agent, "payload": name, "request_id": name}
+                    reply = server.post("episodic_append_event", where | event, key)
+                    assert reply.status_code == (200 if agent else 404)
+                    if agent:
+                        acknowledge(reply.json()["id"], True)
+
+            list(clients.map(client, range(8)))
+
+    def outcome(self):
+        """Only each client's own appends have an order."""
+        counts, episodes, learned = super().outcome()
+        return counts, sorted(episodes, key=lambda episode: episode[0].split()[0]), learned
 
 
 class Imports(Workload):
@@ -142,4 +168,4 @@ class Migration(Workload):
         self.open().close()
 
 
-WORKLOADS = [Appends, Imports, Enrichment, Consolidation, Forgetting, Migration]
+WORKLOADS = [Appends, GroupedAppends, Imports, Enrichment, Consolidation, Forgetting, Migration]

@@ -106,6 +106,7 @@ def serve(
         list[str] | None, typer.Option("--allow-host", help="A name by which clients reach the server. Repeatable.")
     ] = None,
     rate_limit: Annotated[float | None, typer.Option(help="Requests per second per key; 0 for no limit.")] = None,
+    workers: Annotated[int | None, typer.Option(help="The number of processes. Default: 1.")] = None,
     folder: Annotated[str | None, typer.Option(help="Give the runs of --workspace this folder's files.")] = None,
     agents: Annotated[str | None, typer.Option(help="A folder of agents that runs may start as children.")] = None,
 ) -> None:
@@ -121,6 +122,7 @@ def serve(
         "port": port,
         "allowed_hosts": allowed_hosts,
         "rate_limit": rate_limit,
+        "workers": workers,
         "agents": agents,
     }
     flags["folders"] = folder and config.serving.folders | {target.workspace_name(): folder}

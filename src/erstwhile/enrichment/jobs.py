@@ -1,8 +1,10 @@
 """The jobs that follow a write: embedding passages, and extracting entities and claims; and stemming for upgrades."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import attrgetter
 
 from erstwhile.enrichment.pauses import with_pauses
 from erstwhile.errors import ConflictError, UnavailableError, describe
@@ -22,6 +24,7 @@ from erstwhile.types.episodes import Extraction, LogEntry
 
 # A long document takes several batches, each well within a lease.
 _PASSAGES_PER_BATCH = 128
+_OLDEST_PASSAGES = _PASSAGES_PER_BATCH // 4
 # The rules process this much in a few seconds, well within a lease.
 _CHARACTERS_PER_BATCH = 200_000
 
@@ -45,7 +48,10 @@ class Embedding:
         return self._model.incompatibility(tx.state.model, tx.state.dimensions)
 
     def load(self, tx: Transaction, positions: Sequence[int]) -> list[tuple[Passage, str]]:
-        unembedded = passages.unembedded(tx, positions, _PASSAGES_PER_BATCH)
+        chosen = _interleaved(passages.unembedded_ids(tx, positions))
+        unembedded = sorted(
+            (passage for passage, _ in passages.with_vectors(tx, chosen)), key=attrgetter("position", "id")
+        )
         entries = indexed_at(tx, {passage.position for passage in unembedded})
         return [(passage, embedded_text(entries[passage.position], passage)) for passage in unembedded]
 
@@ -83,6 +89,13 @@ class Embedding:
             passages.add_vectors(tx, new_vectors)
         unfinished = {position for id, position in unembedded.items() if id not in new_vectors}
         return set(positions) - unfinished, result.errors
+
+
+def _interleaved(positions_by_id: Mapping[int, int]) -> list[int]:
+    """One batch of passages. The oldest record gets a share, and the rest goes to those with the fewest left."""
+    ids, left = sorted(positions_by_id), Counter(positions_by_id.values())
+    others = sorted(ids[_OLDEST_PASSAGES:], key=lambda id: left[positions_by_id[id]])
+    return [*ids[:_OLDEST_PASSAGES], *others][:_PASSAGES_PER_BATCH]
 
 
 class Stemming:

@@ -61,7 +61,7 @@ class Worker:
                 return False
         holder = secrets.token_hex(8)
         with self.open(), self._store.write(workspace) as tx:
-            positions = jobs.due(tx, job.kind, job.batch_size, through, after)
+            positions = jobs.next_batch(tx, job.kind, job.batch_size, through, after)
             jobs.lease(tx, job.kind, positions, holder, job.lease_seconds)
             self._leases[holder] = (workspace, job.kind, positions)
         try:

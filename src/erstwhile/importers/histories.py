@@ -8,6 +8,7 @@ from typing import Any
 from erstwhile.errors import InvalidError
 from erstwhile.log import histories
 from erstwhile.log.histories import Message, Occurrence
+from erstwhile.log.index import Text
 from erstwhile.log.removal import tombstone_digests
 from erstwhile.log.writer import Batch
 from erstwhile.store import Transaction, episodes, tombstones
@@ -66,6 +67,10 @@ class History:
         return NewEpisode.model_construct(
             content=message.text, author=name or message.role, timestamp=message.timestamp, **fields
         )
+
+    def latest_texts(self) -> list[Text]:
+        """The texts of the last exchange, which is the new part of a history that is sent on every turn."""
+        return [Text(message.text, is_message=True) for message in self._messages[-2:]]
 
     def store(self, tx: Transaction, now: datetime, *, by_model: bool) -> Stored:
         occurrences = histories.align(tx, self._scope, self._conversation, self._messages)

@@ -1,10 +1,10 @@
 """Turning records into passages, and keeping the indexes and the job queue in step with the log."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple, Protocol, cast
 
 from erstwhile.extraction.speakers import role_of
 from erstwhile.store import Transaction, episodes, extractions, jobs, knowledge, passages
@@ -14,7 +14,7 @@ from erstwhile.text.dates import find_dates
 from erstwhile.text.hashing import digest_number
 from erstwhile.text.json_text import leaves
 from erstwhile.text.languages import is_foreign
-from erstwhile.text.passages import split_passages
+from erstwhile.text.passages import Span, split_passages
 from erstwhile.text.stems import languages_to_index, stem_terms
 from erstwhile.text.terms import ASKS_WHY, STOP_WORDS, fold, index_terms
 from erstwhile.types import conventions
@@ -150,16 +150,18 @@ def _episode_traits(entry: LogEntry) -> Traits:
     return traits
 
 
-def _add_text_traits(traits: Traits, entry: LogEntry, text: str) -> None:
-    if len(entry.content) <= _MAX_DATED_CHARACTERS:
-        dates = find_dates(text, entry.local_time)
-        if dates:
-            traits["days"] = [(phrase.first.toordinal(), phrase.last.toordinal()) for phrase in dates]
-        if dates or _mentions_duration(text):
-            traits["tells_time"] = True
+def _add_time_traits(traits: Traits, entry: LogEntry, text: str) -> None:
+    dates = find_dates(text, entry.local_time)
+    if dates:
+        traits["days"] = [(phrase.first.toordinal(), phrase.last.toordinal()) for phrase in dates]
+    if dates or _mentions_duration(text):
+        traits["tells_time"] = True
+
+
+def _add_text_traits(traits: dict[str, Any], text: str, *, is_message: bool) -> None:
     if _NAME.search(text):
         traits["tells_name"] = True
-    if entry.type != "message":
+    if not is_message:
         return
     if "?" in text and (questions := [part for part in _SENTENCE_BREAK.split(text) if part.rstrip("! ").endswith("?")]):
         traits["question"] = round(sum(map(len, questions)) / len(text), 2)
@@ -223,56 +225,132 @@ def unindex(tx: Transaction, positions: Sequence[int]) -> None:
 def embedded_text(entry: LogEntry, passage: Passage) -> str:
     """Returns a passage's text, preceded by the headings and event type that give it context."""
     text = entry.content[passage.start : passage.stop]
-    headings = _heading_path(entry, passage.heading, text)
+    headings = _heading_path(_title(entry), passage.heading, text)
     return "".join([f"{headings}\n" if headings else "", f"{entry.event_type}: " if entry.event_type else "", text])
 
 
-def _heading_path(entry: LogEntry, heading: str, text: str) -> str:
+class _Record(Protocol):
+    @property
+    def content(self) -> str: ...
+
+    @property
+    def type(self) -> str: ...
+
+    @property
+    def metadata(self) -> dict[str, Any]: ...
+
+
+def _title(record: _Record) -> str | None:
+    title = record.metadata.get("title")
+    return title[:_MAX_TITLE_LENGTH] if isinstance(title, str) else None
+
+
+def _heading_path(title: str | None, heading: str, text: str) -> str:
     """Returns the title and headings above a passage, except those that its text contains."""
-    title = entry.metadata.get("title")
     if not (title or heading):
         return ""
-    titles = [title[:_MAX_TITLE_LENGTH]] if isinstance(title, str) else []
-    return " > ".join(part for part in dict.fromkeys([*titles, *heading.split(" > ")]) if part not in text)
+    return " > ".join(part for part in dict.fromkeys([title or "", *heading.split(" > ")]) if part not in text)
+
+
+class Text(NamedTuple):
+    """All that a record's analysis depends on, so that it can be done before the write takes its lock."""
+
+    content: str
+    title: str | None = None
+    is_message: bool = False
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.content) > _MAX_DATED_CHARACTERS
+
+
+def text_of(record: _Record) -> Text:
+    return Text(record.content, _title(record), record.type == "message")
+
+
+class _Stems(NamedTuple):
+    """What a passage in another language than English needs, given the languages that its workspace expects."""
+
+    expected: list[str]
+    languages: list[str]
+    terms: list[str]
+    is_foreign: bool
+
+
+class _Part(NamedTuple):
+    span: Span
+    searched: str
+    terms: list[str]
+    length: int
+    traits: dict[str, Any]
+    stems: _Stems
+
+
+def analyse(texts: Iterable[Text]) -> dict[Hashable, list[_Part]]:
+    """For a transaction's `memo`, where `index` looks before it analyses a text itself."""
+    expected: list[str] = []
+    return {text: _parts(text, expected) for text in dict.fromkeys(texts)}
+
+
+def _parts(whole: Text, expected: list[str]) -> list[_Part]:
+    """Adds the languages that it finds to `expected`."""
+    parts = []
+    for span in split_passages(whole.content):
+        text = whole.content[span.start : span.end]
+        searched = f"{_heading_path(whole.title, span.heading, text)}\n{text}"
+        terms = index_terms(searched)
+        traits: dict[str, Any] = {"body": len(terms)}
+        _add_text_traits(traits, text, is_message=whole.is_message)
+        stems = _stems(searched, expected.copy())
+        expected += [language for language in stems.languages if language not in expected]
+        parts.append(_Part(span, searched, terms, len(terms) - sum(map(STOP_WORDS.__contains__, terms)), traits, stems))
+    return parts
 
 
 def _passages(tx: Transaction, entry: LogEntry) -> Iterator[Passage]:
-    shared, author = _episode_traits(entry), _author_markers(entry)
-    for number, span in enumerate(split_passages(entry.content)):
-        text = entry.content[span.start : span.end]
-        searched = f"{_heading_path(entry, span.heading, text)}\n{text}"
-        terms = index_terms(searched)
-        length = len(terms) - sum(map(STOP_WORDS.__contains__, terms))
-        traits = shared.copy()
-        traits["body"] = len(terms)
-        _add_text_traits(traits, entry, text)
+    shared, author, whole = _episode_traits(entry), _author_markers(entry), text_of(entry)
+    for number, part in enumerate(tx.memo.get(whole) or _parts(whole, tx.state.languages.split())):
+        span, traits = part.span, cast(Traits, shared | part.traits)
+        # Dates depend on the episode's time, which may be known only under the lock.
+        if not whole.is_long:
+            _add_time_traits(traits, entry, entry.content[span.start : span.end])
         # An episode is found by its fields too, but they neither repeat a term nor make it count as longer.
         fields = [*_field_terms(entry), *_link_markers(entry)] if number == 0 else []
-        known = set(terms)
-        terms += [term for term in dict.fromkeys([*fields, *author]) if term not in known]
+        known = set(part.terms)
+        terms = part.terms + [term for term in dict.fromkeys([*fields, *author]) if term not in known]
         tx.state.last_passage += 1
         passage = Passage(
-            tx.state.last_passage, entry.position, span.start, span.end, length, span.heading, terms, traits
+            tx.state.last_passage, entry.position, span.start, span.end, part.length, span.heading, terms, traits
         )
-        _add_stems(tx, passage, searched)
+        _add_stems(tx, passage, part.searched, part.stems)
         yield passage
 
 
-def _add_stems(tx: Transaction, passage: Passage, text: str) -> bool:
+def _stems(text: str, expected: list[str], earlier: _Stems | None = None) -> _Stems:
+    if earlier and earlier.expected == expected:
+        return earlier
+    languages = languages_to_index(text, expected)
+    if earlier and earlier.languages == languages:
+        return earlier
+    return _Stems(expected, languages, stem_terms(text, languages), bool(languages) and is_foreign(text))
+
+
+def _add_stems(tx: Transaction, passage: Passage, text: str, earlier: _Stems | None = None) -> bool:
     """Adds what a passage in another language than English needs, and returns whether it is in one."""
     expected = tx.state.languages.split()
-    if not (languages := languages_to_index(text, expected)):
+    stems = _stems(text, expected, earlier)
+    if not stems.languages:
         return False
-    passage.terms += stem_terms(text, languages)
-    if is_foreign(text):
+    passage.terms += stems.terms
+    if stems.is_foreign:
         passage.traits["foreign"] = True
-    tx.state.languages = " ".join(dict.fromkeys([*expected, *languages]))
+    tx.state.languages = " ".join(dict.fromkeys([*expected, *stems.languages]))
     return True
 
 
 def searched_text(entry: LogEntry, passage: Passage) -> str:
     text = entry.content[passage.start : passage.stop]
-    return f"{_heading_path(entry, passage.heading, text)}\n{text}"
+    return f"{_heading_path(_title(entry), passage.heading, text)}\n{text}"
 
 
 def add_missing_stems(tx: Transaction, positions: Sequence[int]) -> None:

@@ -157,6 +157,35 @@ class Batch:
         self._added, self._replaced, self._strengths = {}, {}, []
 
 
+class Appender:
+    """The events of one transaction, which may come from several calls. They are written by `save`."""
+
+    def __init__(self) -> None:
+        self._batch: Batch | None = None
+        self._streams: dict[tuple[str | None, str | None, str | None, bool], Stream] = {}
+
+    def place(
+        self, tx: Transaction, memory_id: str | None, swarm_id: str | None, scope: str | None, now: datetime
+    ) -> tuple[str, str | None]:
+        """The id of an event's stream, and the event's scope."""
+        # Which streams a call can see depends on its scope.
+        key = memory_id, swarm_id, tx.scopes.name, tx.scopes.is_fixed
+        stream = self._streams.get(key) or named_streams.for_appending(tx, memory_id, swarm_id, now)
+        scope = named_streams.event_scope(stream, scope)
+        if (joined := named_streams.join(tx, stream, scope)) is not stream:
+            self._streams.clear()
+        self._streams[key] = joined
+        return stream.id, scope
+
+    def add(self, tx: Transaction, entry: LogEntry) -> None:
+        self._batch = self._batch or Batch(tx, entry.recorded_at)
+        self._batch.add(entry)
+
+    def save(self) -> None:
+        if self._batch:
+            self._batch.save()
+
+
 def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime, *, by_model: bool = False) -> list[str]:
     batch = Batch(tx, now, [(episode.scope, episode.key) for episode in new])
     ids = [batch.remember(episode, by_model=by_model)[0] for episode in new]

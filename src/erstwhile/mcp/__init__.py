@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -37,12 +37,17 @@ _FULL_INSTRUCTIONS = (
 )
 
 
+async def _in_thread(_: Context, __: Operation[Any, Any], work: Callable[[], JsonObject]) -> JsonObject:
+    return await to_thread.run_sync(work, abandon_on_cancel=True)
+
+
 def build_server(
     offered: Operations,
     call: Callable[[Context, str, JsonObject], JsonObject],
     permitted: Callable[[Context, Operation[Any, Any]], bool] = lambda *_: True,
     *,
     compact: bool = False,
+    in_thread: Callable[[Context, Operation[Any, Any], Callable[[], JsonObject]], Awaitable[JsonObject]] = _in_thread,
 ) -> Server[Any]:
     """Builds a server for any transport. `call` blocks, so it runs in a thread. Only `permitted` tools are listed.
 
@@ -71,7 +76,7 @@ def build_server(
             except ErstwhileError as error:
                 return error.reply()
 
-        reply = await to_thread.run_sync(run, abandon_on_cancel=True)
+        reply = await in_thread(context, operation, run)
         result = types.CallToolResult(
             content=[types.TextContent(type="text", text=reply["llmContent"])], is_error="error" in reply
         )

@@ -1,15 +1,16 @@
 """The episodic tools: streams of events that agents and swarms append to and query."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
 
-from erstwhile.log import reader, streams, writer
+from erstwhile.log import index, reader, streams, writer
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
-from erstwhile.operations.session import Session, Write
+from erstwhile.operations.session import PendingWrite, Session, Write
 from erstwhile.store import Transaction, episodes
 from erstwhile.store import filters as scopes
 from erstwhile.store import streams as stream_rows
@@ -145,31 +146,48 @@ def get_memory(session: Session, args: ScopedStream) -> Stream:
 def append_event(session: Session, args: AppendEvent) -> Event:
     """Record something that happened in an episodic memory, for you and other agents to read. Events never change,
     and memory_recall finds them too."""
-    session.check_size(
-        "payload", byte_size(args.payload if isinstance(args.payload, str) else compact_json(args.payload))
+    return append_events([(session, args)])[0]
+
+
+def append_events(calls: Sequence[tuple[Session, AppendEvent]]) -> list[Event]:
+    """Stores the events of several calls to one workspace in one transaction, in order. If one fails, all do."""
+    appender = writer.Appender()
+    writes, texts = [], []
+    for session, args in calls:
+        payload = args.payload
+        session.check_size("payload", byte_size(payload if isinstance(payload, str) else compact_json(payload)))
+        content = as_text(payload)[: 2 * session.config.limits.content_bytes]
+        texts.append(index.Text(content))
+        writes.append(PendingWrite(session.scopes, args, partial(_append, appender, args, content)))
+    stored = calls[0][0].write_together(writes, texts, appender.save)
+    return [
+        Event.model_validate(_event_fields(args) | {"emitting_agent_id": args.emitting_agent_id} | receipt)
+        for (_, args), receipt in zip(calls, stored, strict=True)
+    ]
+
+
+def _event_fields(args: AppendEvent) -> dict[str, Any]:
+    return {"event_type": args.event_type, "team_id": args.team_id, "tags": args.tags, "payload": args.payload}
+
+
+def _append(
+    appender: writer.Appender, args: AppendEvent, content: str, tx: Transaction, now: datetime
+) -> dict[str, str]:
+    stream, scope = appender.place(tx, args.memory_id, args.swarm_id, args.scope, now)
+    entry = LogEntry(
+        id=new_id("ep"),
+        type="event",
+        content=content,
+        timestamp=now,
+        recorded_at=now,
+        stream=stream,
+        scope=scope,
+        author=args.emitting_agent_id,
+        position=tx.state.last_position + 1,
+        **_event_fields(args),
     )
-    content = as_text(args.payload)[: 2 * session.config.limits.content_bytes]
-    fields = {"event_type": args.event_type, "team_id": args.team_id, "tags": args.tags, "payload": args.payload}
-
-    def append(tx: Transaction, now: datetime) -> dict[str, str]:
-        stream = streams.for_appending(tx, args.memory_id, args.swarm_id, now)
-        entry = LogEntry(
-            id=new_id("ep"),
-            type="event",
-            content=content,
-            timestamp=now,
-            recorded_at=now,
-            stream=stream.id,
-            scope=streams.event_scope(stream, args.scope),
-            author=args.emitting_agent_id,
-            position=tx.state.last_position + 1,
-            **fields,
-        )
-        streams.join(tx, stream, entry.scope)
-        position = writer.append(tx, entry).position
-        return {"id": entry.id, "timestamp": now.isoformat(), "memory_id": stream.id, "cursor": str(position)}
-
-    return Event.model_validate(fields | {"emitting_agent_id": args.emitting_agent_id} | session.write(args, append))
+    appender.add(tx, entry)
+    return {"id": entry.id, "timestamp": now.isoformat(), "memory_id": stream, "cursor": str(entry.position)}
 
 
 @operation("episodic_query_events", "read", rendering.events, match_fields=("events",))

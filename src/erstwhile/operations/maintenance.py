@@ -11,6 +11,7 @@ from erstwhile.errors import DeniedError, UnavailableError
 from erstwhile.knowledge import consolidation, source_changes
 from erstwhile.knowledge import transfer as knowledge_transfer
 from erstwhile.log import exports, imports, streams
+from erstwhile.log.index import text_of
 from erstwhile.operations import erasing, rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.episodic import QueryEvents, events_page
@@ -25,6 +26,7 @@ from erstwhile.types.base import MEGABYTE, Arguments, JsonObject, NoArguments, b
 from erstwhile.types.episodes import EventPage
 from erstwhile.types.transfer import (
     ChangeRecord,
+    EpisodeRecord,
     EvidenceRecord,
     ExportPage,
     Imported,
@@ -197,7 +199,9 @@ def import_records(session: Session, args: Import) -> Imported:
         importer.add_tombstones(args.records)
         return imported.model_dump() | {"knowledge": restored}
 
-    return Imported(**session.write(args, write))
+    # Most records of a repeated import are skipped, so only the long ones are worth analysing in advance.
+    texts = [text_of(record) for record in args.records if isinstance(record, ItemRecord | EpisodeRecord)]
+    return Imported(**session.write(args, write, (text for text in texts if text.is_long)))
 
 
 @operation("memory_scan", "admin", rendering.as_json, destructive=True, slow=True)

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from erstwhile.erasure.targets import Matching, OneRecord, Target, WholeScope
 from erstwhile.errors import InvalidError, counted
 from erstwhile.log import reader, writer
+from erstwhile.log.index import text_of
 from erstwhile.operations import erasing, rendering
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import AuthoredWrite, Session, Write
@@ -152,7 +153,7 @@ def remember(session: Session, args: Remember) -> Remembered:
     def write(tx: Transaction, now: datetime) -> list[str]:
         return writer.remember(tx, batch, session.in_local_time(now), by_model=args.by_model)
 
-    return Remembered(ids=session.write(args, write))
+    return Remembered(ids=session.write(args, write, map(text_of, batch)))
 
 
 @operation("memory_recall", "read", rendering.recalled, match_fields=("hits", "omitted"))

@@ -84,7 +84,7 @@ def add_messages(session: Session, args: AddMessages) -> MessagesAdded:
         )
         return {"ids": stored.ids, "notices": [notice] * bool(stored.forgotten)}
 
-    return MessagesAdded(**session.write(args, write))
+    return MessagesAdded(**session.write(args, write, history.latest_texts()))
 
 
 def _statement_line(statement: Statement) -> str:

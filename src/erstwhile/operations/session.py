@@ -1,11 +1,11 @@
 """The session that an operation's handler gets: one workspace of one store, limited to the call's scopes."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from erstwhile.erasure.eraser import Eraser, check_writable
 from erstwhile.errors import ConflictError, InvalidError, quoted
 from erstwhile.knowledge import decay
 from erstwhile.knowledge.lessons.service import TaskMemory
+from erstwhile.log import index
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.providers.llm import Llm
 from erstwhile.providers.onnx import Reranker
@@ -65,6 +66,12 @@ class AuthoredWrite(Write):
     """The arguments of a write whose text could pass for the user's own words."""
 
     by_model: bool = Field(False, description="A model wrote it, so it does not carry the user's authority.")
+
+
+class PendingWrite(NamedTuple):
+    scopes: Scopes
+    arguments: Write
+    action: Callable[[Transaction, datetime], Any]
 
 
 @dataclass(frozen=True)
@@ -138,29 +145,52 @@ class Session:
     def receipt(self, arguments: Write) -> Any:
         """The result of an earlier request with this id, for work that doesn't fit in one transaction."""
         with self.read() as tx:
-            earlier = _find_receipt(tx, arguments) if arguments.request_id else None
-        return earlier and earlier[0]
+            earlier = _find_receipts(tx, [arguments]).get(digest(arguments.request_id))
+        return earlier and _checked_result(earlier, arguments)
 
-    def write(self, arguments: Write, action: Callable[[Transaction, datetime], Result]) -> Result:
+    def write(
+        self, arguments: Write, action: Callable[[Transaction, datetime], Result], texts: Iterable[index.Text] = ()
+    ) -> Result:
         """Runs `action` in one transaction, unless its `request_id` was seen before.
 
-        The result is kept as the receipt, so it must be JSON and hold nothing that may later be forgotten.
+        The result is kept as the receipt, so it must be JSON and hold nothing that may later be forgotten. `texts` are
+        those that the action will index, which are analysed before the workspace is locked.
         """
-        with self.bursts.writing(), self.store.write(self.workspace, self.scopes) as tx:
-            # Read under the lock, so that timestamps increase with positions.
-            now = self.now()
+        return cast(Result, self.write_together([PendingWrite(self.scopes, arguments, action)], texts)[0])
+
+    def write_together(
+        self, writes: Sequence[PendingWrite], texts: Iterable[index.Text], finish: Callable[[], None] | None = None
+    ) -> list[Any]:
+        """Like `write`, for several calls in one transaction. `finish` runs after the last action."""
+        with self.bursts.writing():
+            analyses = index.analyse(texts)
+            with self.store.write(self.workspace, self.scopes) as tx:
+                tx.memo |= analyses
+                results = self._apply(tx, writes)
+                if finish:
+                    finish()
+                return results
+
+    def _apply(self, tx: Transaction, writes: Sequence[PendingWrite]) -> list[Any]:
+        # Read under the lock, so that timestamps increase with positions.
+        now = self.now()
+        receipts = _find_receipts(tx, [write.arguments for write in writes])
+        results, added = [], []
+        for scopes, arguments, action in writes:
+            tx.scopes = scopes
             if tx.state.open_erasures:
                 check_writable(tx, arguments.written_scopes(), only_adds=arguments.only_adds())
             decay.record_retention(tx, self.config.retention)
             if arguments.request_id is None:
-                return action(tx, now)
-            if earlier := _find_receipt(tx, arguments):
-                return cast(Result, earlier[0])
-            result = action(tx, now)
-            request = digest(arguments.request_id)
-            receipt = service.Receipt(request, _fingerprint(arguments), result, arguments.receipt_scope())
-            service.add_receipts(tx, [receipt], now)
-            return result
+                results.append(action(tx, now))
+            elif (request := digest(arguments.request_id)) in receipts:
+                results.append(_checked_result(receipts[request], arguments))
+            else:
+                results.append(result := action(tx, now))
+                receipts[request] = service.Receipt(request, _fingerprint(arguments), result, arguments.receipt_scope())
+                added.append(receipts[request])
+        service.add_receipts(tx, added, now)
+        return results
 
 
 def read_clock(clock: Callable[[], datetime]) -> datetime:
@@ -174,13 +204,14 @@ def _read_local_clock(clock: Callable[[], datetime]) -> datetime:
         raise InvalidError(f"clock must return a datetime: {error}") from None
 
 
-def _find_receipt(tx: Transaction, arguments: Write) -> tuple[Any] | None:
-    """The stored result of the same request, in a tuple because the result itself may be None."""
-    request = digest(arguments.request_id)
-    earlier = service.find_receipts(tx, [request]).get(request)
-    if earlier and earlier.fingerprint != _fingerprint(arguments):
+def _find_receipts(tx: Transaction, calls: Sequence[Write]) -> dict[str, service.Receipt]:
+    return service.find_receipts(tx, {digest(call.request_id) for call in calls if call.request_id is not None})
+
+
+def _checked_result(earlier: service.Receipt, arguments: Write) -> Any:
+    if earlier.fingerprint != _fingerprint(arguments):
         raise ConflictError(f"request_id {quoted(arguments.request_id)} was already used for a different request")
-    return (earlier.result,) if earlier else None
+    return earlier.result
 
 
 def _fingerprint(arguments: Write) -> str:

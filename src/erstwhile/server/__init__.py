@@ -4,8 +4,10 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from types import FrameType
 
 import uvicorn
@@ -14,19 +16,24 @@ from starlette.types import ASGIApp
 from erstwhile.backends.local import Local
 from erstwhile.config import Config
 from erstwhile.errors import UnavailableError
-from erstwhile.server import middleware
+from erstwhile.server import middleware, processes
 from erstwhile.server.app import create_app
 from erstwhile.server.service import Service
 
 _SHUTDOWN_TIMEOUT = 20
 # Longer than clients and proxies keep an idle connection, so that they close it first.
 _KEEP_ALIVE_TIMEOUT = 75
+# A read gives up the GIL for each statement and row. At the default 5 ms, getting it back from a thread that is
+# analysing a large write would make the read many times slower.
+_GIL_SECONDS = 0.0002
+
+Page = Callable[[Service], ASGIApp] | None
 
 
 def serve(
     address: str,
     config: Config,
-    page: Callable[[Service], ASGIApp] | None = None,
+    page: Page = None,
     announce: Callable[[str], None] | None = None,
     home: str | None = None,
 ) -> None:
@@ -34,45 +41,71 @@ def serve(
 
     For interactive use, `announce` receives the URL instead of the log, and `home` is the workspace to work on.
     """
-    with (
-        _listen(config.serving.host, config.serving.port) as listener,
-        closing(Local(address, config, home=home)) as local,
-    ):
+    with _listen(config.serving.host, config.serving.port) as listener:
         middleware.configure_logging(logging.WARNING if announce else logging.INFO)
-        service = Service(local)
-
-        class Server(uvicorn.Server):
-            def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-                service.closing.set()
-                super().handle_exit(sig, frame)
-
-        server = Server(
-            uvicorn.Config(
-                create_app(service, page(service) if page else None),
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                ws_max_size=config.limits.request_bytes,
-                timeout_keep_alive=_KEEP_ALIVE_TIMEOUT,
-                timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT,
-            )
-        )
-        # Uvicorn raises the signal again once it has stopped, which would end the process with the store still open.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, server.handle_exit)
-        if config.background:
-            local.work_in_background(home)
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        middleware.log_event(logging.INFO, "listening", url=url, store=local.store.location)
-        if announce:
-            announce(url)
+        log_listening = partial(middleware.log_event, logging.INFO, "listening", url=url)
+        if config.serving.workers == 1:
+            with closing(Local(address, config, home=home)) as local:
+                started = partial(announce, url) if announce else partial(log_listening, store=local.store.location)
+                if not announce:
+                    local.store.hide_location()
+                _run(listener, local, page, home, started, enriches=config.background)
         else:
-            local.store.hide_location()
-        # A full garbage collection pauses every request, and most of the objects that it would scan are modules.
-        gc.freeze()
-        server.run([listener])
+            # Opened here first, so that a wrong address is one clear error, and a migration runs once.
+            with closing(Local(address, config, home=home)) as local:
+                started = partial(log_listening, store=local.store.location)
+            processes.supervise(config.serving.workers, partial(_work, listener, address, config, page), started)
     middleware.log_event(logging.INFO, "stopped")
+
+
+def _work(listener: socket.socket, address: str, config: Config, page: Page, number: int) -> None:
+    middleware.configure_logging()
+    with closing(Local(address, config)) as local:
+        local.store.hide_location()
+        # Enrichment's model uses several cores by itself, so one process is enough for it.
+        _run(listener, local, page, enriches=config.background and number == 0)
+
+
+def _run(
+    listener: socket.socket,
+    local: Local,
+    page: Page,
+    home: str | None = None,
+    started: Callable[[], None] | None = None,
+    *,
+    enriches: bool,
+) -> None:
+    service = Service(local)
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            service.closing.set()
+            super().handle_exit(sig, frame)
+
+    server = Server(
+        uvicorn.Config(
+            create_app(service, page(service) if page else None),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws_max_size=local.config.limits.request_bytes,
+            timeout_keep_alive=_KEEP_ALIVE_TIMEOUT,
+            timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT,
+        )
+    )
+    # Uvicorn raises the signal again once it has stopped, which would end the process with the store still open.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    if enriches:
+        local.work_in_background(home)
+    if started:
+        started()
+    # A full garbage collection pauses every request, and most of the objects that it would scan are modules.
+    gc.freeze()
+    sys.setswitchinterval(_GIL_SECONDS)
+    server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

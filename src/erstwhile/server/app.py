@@ -1,9 +1,10 @@
 """The routes: REST, server-sent events, MCP, health checks and metrics."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache
+from typing import Any
 
 from anyio import to_thread
 from fastapi import FastAPI, Request, Response
@@ -20,6 +21,8 @@ from erstwhile import operations
 from erstwhile.agent.client import AGENT_PATH
 from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, TooLargeError, UnavailableError
 from erstwhile.mcp import Context, build_server
+from erstwhile.operations.base import Operation
+from erstwhile.operations.episodic import append_event
 from erstwhile.server import openapi
 from erstwhile.server.events import stream_events
 from erstwhile.server.middleware import AccessMiddleware, Metrics, ObservabilityMiddleware
@@ -27,7 +30,7 @@ from erstwhile.server.service import RequestState, Service, error_response, may_
 from erstwhile.server.websocket import Connection
 from erstwhile.types.base import JsonObject
 
-# Most of these threads only wait for a workspace's write lock, and readers must not queue behind them.
+# For reads, authentication and health checks.
 _MAX_THREADS = 128
 
 
@@ -49,9 +52,14 @@ def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
     @app.post("/v1/tools/{name}")
     async def call(name: str, request: Request) -> Response:
         state, operation, body = RequestState.of(request.scope), operations.find(name), await request.body()
-        service.authorize(state, operation)
-        return await to_thread.run_sync(
-            lambda: JSONResponse(operation.reply(service.run(state, operation, _parse_body(body))))
+
+        def run(operation: Operation[Any, Any]) -> Any:
+            return service.run(state, operation, _parse_body(body))
+
+        if operation is append_event and (event := await service.append_in_group(state, len(body), run)):
+            return JSONResponse(operation.reply(event))
+        return await service.in_thread(
+            state, operation, len(body), lambda: JSONResponse(operation.reply(run(operation)))
         )
 
     @app.get("/v1/tools")
@@ -129,7 +137,20 @@ def _mcp_sessions(service: Service) -> StreamableHTTPSessionManager:
         except ErstwhileError as error:
             return error.reply()
 
-    server = build_server(offered, call, lambda context, operation: may_call(state(context).key, operation))
+    async def in_thread(context: Context, operation: Operation[Any, Any], work: Callable[[], JsonObject]) -> JsonObject:
+        assert context.request is not None
+        size = int(context.request.headers.get("content-length", 0))
+        try:
+            return await service.in_thread(state(context), operation, size, work)
+        except ErstwhileError as error:
+            return error.reply()
+
+    server = build_server(
+        offered,
+        call,
+        lambda context, operation: may_call(state(context).key, operation),
+        in_thread=in_thread,
+    )
     # Without sessions, any server behind a load balancer can take any request.
     limit = config.limits.request_bytes
     return StreamableHTTPSessionManager(server, json_response=True, stateless=True, max_request_body_size=limit)

@@ -6,8 +6,10 @@ Logs and metrics contain no stored text, arguments or keys.
 import ipaddress
 import json
 import logging
+import os
 import time
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
@@ -15,7 +17,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from anyio import to_thread
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -110,6 +114,8 @@ def _is_ip_address(name: str) -> bool:
 
 _logger = logging.getLogger("erstwhile.server")
 _ROUTES = PUBLIC_PATHS | {"/mcp", "/v1/events", "/v1/tools"}
+# The variable that tells the metrics library where a server's processes add up their counts.
+METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
@@ -153,14 +159,20 @@ class Metrics:
         self.seconds = Histogram(
             "erstwhile_request_seconds", "Time to answer.", ["route", "tool"], registry=registry, buckets=_BUCKETS
         )
-        self._jobs = Gauge("erstwhile_jobs", "Enrichment jobs in the store.", ["state"], registry=registry)
+        if METRICS_FOLDER in os.environ:
+            self._registry = CollectorRegistry()
+            MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+        self._registry.register(self)
 
-    def render(self) -> bytes:
-        self._jobs.clear()
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        counts = GaugeMetricFamily("erstwhile_jobs", "Enrichment jobs in the store.", labels=["state"])
         # The request counts matter most when the store is down.
         with suppress(UnavailableError):
             for state, count in zip(("pending", "failed"), jobs.count_everywhere(self._store), strict=True):
-                self._jobs.labels(state).set(count)
+                counts.add_metric([state], count)
+        yield counts
+
+    def render(self) -> bytes:
         return generate_latest(self._registry)
 
 

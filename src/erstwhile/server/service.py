@@ -2,8 +2,12 @@
 
 import math
 import threading
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+from anyio import to_thread
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
@@ -11,9 +15,18 @@ from erstwhile.backends.local import Local
 from erstwhile.errors import DeniedError, ErstwhileError
 from erstwhile.operations import fixed_scope
 from erstwhile.operations.base import In, Operation, Out
+from erstwhile.operations.episodic import append_event
+from erstwhile.operations.session import Write
+from erstwhile.server import appends
+from erstwhile.server.write_queue import WriteQueues
 from erstwhile.types.administration import ApiKey
+from erstwhile.types.episodes import Event
+
+Result = TypeVar("Result")
 
 _BURST_SECONDS = 10
+# A workspace's queue holds as many bytes as this many of the largest requests.
+_QUEUED_LARGEST = 4
 
 
 class RateLimit:
@@ -22,13 +35,16 @@ class RateLimit:
     def __init__(self, per_second: float) -> None:
         self._rate = per_second
         self._capacity = max(per_second * _BURST_SECONDS, 1)
-        self._buckets: dict[str, tuple[float, float]] = {}
+        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
 
     def acquire(self, key_id: str, now: float) -> int:
         """Takes a token and returns 0, or else returns the seconds until the key has a token."""
         if not self._rate:
             return 0
-        tokens, updated_at = self._buckets.get(key_id, (self._capacity, now))
+        tokens, updated_at = self._buckets.pop(key_id, (self._capacity, now))
+        # The least recently used bucket comes first. Once it has refilled, it is no different from a new one.
+        while self._buckets and (now - next(iter(self._buckets.values()))[1]) * self._rate >= self._capacity:
+            self._buckets.popitem(last=False)
         tokens = min(self._capacity, tokens + (now - updated_at) * self._rate)
         self._buckets[key_id] = (tokens - 1 if tokens >= 1 else tokens, now)
         return 0 if tokens >= 1 else math.ceil((1 - tokens) / self._rate)
@@ -53,6 +69,26 @@ class Service:
         self.local = local
         self.closing = threading.Event()
         self.rate_limit = RateLimit(local.config.serving.rate_limit)
+        self.queues = WriteQueues(local.config.serving.write_queue, _QUEUED_LARGEST * local.config.limits.request_bytes)
+
+    async def in_thread(
+        self, state: RequestState, operation: Operation[In, Out], size: int, work: Callable[[], Result]
+    ) -> Result:
+        """Runs a call's work in a thread. A call that may write first waits in its workspace's queue."""
+        key = self.authorize(state, operation)
+        if operation.permission == "read":
+            return await to_thread.run_sync(work)
+        # Work that takes many transactions, or waits for enrichment, has a queue of its own.
+        is_long = operation.slow or not issubclass(operation.input, Write)
+        return await self.queues.run((key.workspace, is_long), size, work)
+
+    async def append_in_group(self, state: RequestState, size: int, call: appends.Call) -> Event | None:
+        """Returns None if the append has to be made alone."""
+        name = (self.authorize(state, append_event).workspace, False)
+        outcome = await self.queues.run_grouped(name, size, call, appends.commit) if size <= appends.MAX_BYTES else None
+        if isinstance(outcome, ErstwhileError):
+            raise outcome
+        return outcome
 
     def authorize(self, state: RequestState, operation: Operation[In, Out]) -> ApiKey:
         key = state.key

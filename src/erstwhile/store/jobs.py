@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
+from sqlalchemy import ColumnElement, Select, bindparam, delete, func, select, update
 
 from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
 from erstwhile.store.schema import episodes, jobs, knowledge
@@ -20,6 +20,8 @@ INDEXING: tuple[Kind, ...] = ("extract", "embed", "interpret", "stem")
 _DEFAULT_KINDS: tuple[Kind, ...] = ("extract", "embed")
 
 LEASE_SECONDS = 20.0
+# One job in this many.
+_NEWEST_SHARE = 8
 _FIRST_RETRY_SECONDS = 5
 _MAX_RETRY_SECONDS = 3600
 
@@ -54,12 +56,24 @@ def remove(tx: Transaction, positions: Sequence[int], kinds: Sequence[Kind] = KI
             tx.run(delete(jobs).where(*_matching(kind, batch)))
 
 
+def _due(kind: Kind, through: int | None, after: int) -> Select[int]:
+    statement = select(_col.position).where(_IN_WORKSPACE, _col.kind == kind, _is_due(kind), _col.position > after)
+    return statement if through is None else statement.where(_col.position <= through)
+
+
 def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None, after: int = 0) -> list[int]:
     """Jobs that may be started: new, ready for a retry, or held by a worker whose lease ran out."""
-    statement = select(_col.position).where(_IN_WORKSPACE, _col.kind == kind, _is_due(kind), _col.position > after)
-    if through is not None:
-        statement = statement.where(_col.position <= through)
-    return tx.scalars(statement.order_by(_col.position).limit(limit))
+    return tx.scalars(_due(kind, through, after).order_by(_col.position).limit(limit))
+
+
+def next_batch(tx: Transaction, kind: Kind, size: int, through: int | None, after: int) -> list[int]:
+    """The oldest due jobs. Embedding needs no order, so the newest get a share, and never wait for a whole backlog."""
+    oldest = due(tx, kind, size, through, after)
+    if kind != "embed" or len(oldest) < size:
+        return oldest
+    kept = oldest[: size - size // _NEWEST_SHARE]
+    newest = tx.scalars(_due(kind, through, kept[-1]).order_by(_col.position.desc()).limit(size - len(kept)))
+    return [*kept, *reversed(newest)]
 
 
 def positions(tx: Transaction, kind: Kind) -> set[int]:

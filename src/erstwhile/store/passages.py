@@ -113,11 +113,6 @@ def turns_before(tx: Transaction, conversation: int, position: int, count: int) 
     return [Passage(*row) for row in reversed(rows)]
 
 
-def unembedded(tx: Transaction, positions: Sequence[int], limit: int) -> list[Passage]:
-    statement = _UNEMBEDDED.order_by(_col.position, _col.id).limit(limit)
-    return [Passage(*row) for row in tx.run(statement, in_list=positions)]
-
-
 def unembedded_ids(tx: Transaction, positions: Sequence[int]) -> dict[int, int]:
     """The position of each passage of these episodes that lacks a vector."""
     return tx.pairs(_UNEMBEDDED.with_only_columns(_col.id, _col.position), in_list=positions)

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from semantic_text_splitter import TextSplitter
@@ -9,6 +10,7 @@ from semantic_text_splitter import TextSplitter
 # About 200 tokens of English: inside the window of the smallest embedding models.
 PASSAGE_CHARACTERS = 900
 _MAX_HEADING_LENGTH = 200
+_WINDOW_CHARACTERS = 20 * PASSAGE_CHARACTERS
 
 _STRUCTURE = re.compile(
     r"^ {0,3}(?P<fence>```|~~~)"
@@ -56,9 +58,20 @@ def split_passages(text: str) -> list[Span]:
     spans: list[Span] = []
     for section in _sections(text):
         body = text[section.start : section.end]
-        for offset, chunk in TextSplitter(_capacity(body)).chunk_indices(body):
+        for offset, chunk in _chunks(body):
             spans.append(Span(section.start + offset, section.start + offset + len(chunk), section.heading))
     return spans
+
+
+def _chunks(text: str) -> Iterator[tuple[int, str]]:
+    """Splits a window at a time. For each chunk the splitter reads to the end of the line, however long that is."""
+    splitter, start = TextSplitter(_capacity(text)), 0
+    while start < len(text):
+        end = start + _WINDOW_CHARACTERS
+        chunks = [(start + offset, chunk) for offset, chunk in splitter.chunk_indices(text[start:end])]
+        # The window's end may have cut the last chunk short, so the next window starts with it.
+        start = chunks.pop()[0] if end < len(text) and chunks and chunks[-1][0] > start else end
+        yield from chunks
 
 
 def read_on(text: str, start: int, stop: int) -> str:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -36,6 +36,8 @@ IN_UTC = "in UTC"
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 # The items of these lists are records, so the nesting limit counts from each item's own fields.
 _BATCH_FIELDS = ("episodes", "records")
+# These are counted before their items are read.
+_CALL_FIELDS = ("tool_graph", "calls")
 # These are limited to `content_bytes` once they are parsed. An imported item's payload may be a whole trace.
 _SMALL_FIELDS = frozenset({"metadata", "payload", "value", "document"})
 # These export records get the higher limits of `Limits.for_restoring`.
@@ -189,6 +191,18 @@ def _is_collection(annotation: object) -> bool:
     return get_origin(annotation) in (list, dict) or any(map(_is_collection, get_args(annotation)))
 
 
+def _count_calls(messages: Sequence[Any]) -> int:
+    """The tool calls of a history in OpenAI's or Anthropic's format that has not been validated yet."""
+    count = 0
+    for message in messages:
+        if isinstance(message, dict):
+            if isinstance(calls := message.get("tool_calls"), list):
+                count += len(calls)
+            elif isinstance(blocks := message.get("content"), list):
+                count += sum(isinstance(block, dict) and block.get("type") == "tool_use" for block in blocks)
+    return count
+
+
 class _RequestChecker:
     """One pass over a request that copies it as plain JSON values and stops at the first limit."""
 
@@ -212,6 +226,10 @@ class _RequestChecker:
             where = f"{place}{self._value(str(name), 'a field name', 0)[:80]}"
             if name == "tags" and isinstance(value, list | tuple | set):
                 self._limits.check("tags", len(value), f"{where}, with {len(value):,} items,")
+            if name in _CALL_FIELDS and not place and isinstance(value, list | tuple):
+                self._limits.check("batch", len(value), f"{where}, with {len(value):,} calls,")
+            if name == "messages" and not place and isinstance(value, list | tuple):
+                self._limits.check("batch", _count_calls(value), f"the number of calls in {where}")
             if name in _BATCH_FIELDS and not place and isinstance(value, list | tuple):
                 self._limits.check("batch", len(value), f"a batch of {len(value):,}")
                 checked[name] = [self._item(item, f"{name}[{index}]") for index, item in enumerate(value)]

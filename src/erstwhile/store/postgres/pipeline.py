@@ -159,7 +159,7 @@ class PipelinedTransaction(Transaction):
 @lru_cache(maxsize=512)
 def _insert_parts(
     table: TableClause, names: tuple[str, ...], dialect: Dialect
-) -> tuple[str, list[Callable[[Any], Any] | None]]:
+) -> tuple[str, Sequence[Callable[[Any], Any] | None]]:
     quote = dialect.identifier_preparer.quote
     converters = [table.c[name].type.dialect_impl(dialect).bind_processor(dialect) for name in names]
     return f"INSERT INTO {quote(table.name)} (workspace, {', '.join(map(quote, names))}) VALUES ", converters

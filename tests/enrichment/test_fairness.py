@@ -1,0 +1,56 @@
+"""One user's large write holds up neither the lock nor the queue for the others."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from erstwhile.log import index
+from erstwhile.text.passages import PASSAGE_CHARACTERS, split_passages
+from tests.support import WordEmbedder, sqlite_only
+
+LINE = " ".join(f"word{number % 50}" for number in range(20_000))
+
+
+@pytest.mark.parametrize("backlog", [[{"content": LINE, "type": "document"}], ["pot"] * 300], ids=["long", "many"])
+def test_a_note_is_embedded_in_the_first_batch_behind_a_backlog(open_memory, backlog):
+    memory = open_memory(embedder=(embedder := WordEmbedder(dimensions=4)))
+    memory.remember(backlog, scope="ann")
+    memory.remember("A short note.", scope="bob")
+    assert memory.flush(timeout=0).pending > 0
+    assert "A short note." in embedder.seen
+    assert len(embedder.seen) > 100
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda memory, text: memory.remember(text, type="document", metadata={"title": "Glazes"}),
+        lambda memory, text: memory.append(swarm_id="s", event_type="e", emitting_agent_id="a", payload=text),
+        lambda memory, text: memory.add_messages([{"role": "assistant", "content": text}]),
+        lambda memory, text: memory.call(
+            "memory_import", {"records": [{"record": "item", "identity": "i", "content": text}]}
+        ),
+    ],
+    ids=["remember", "append", "add_messages", "import"],
+)
+def test_others_can_write_while_a_text_is_analysed(keywords_only, monkeypatch, write):
+    meanwhile = []
+
+    def split_beside_a_write(text):
+        if len(text) > PASSAGE_CHARACTERS:
+            meanwhile.append(other.submit(keywords_only.remember, "A short note.").result(20))
+        return split_passages(text)
+
+    monkeypatch.setattr(index, "split_passages", split_beside_a_write)
+    with ThreadPoolExecutor(1) as other:
+        write(keywords_only, LINE[:10_000])
+    assert (len(meanwhile), keywords_only.status().episodes) == (1, 2)
+
+
+@pytest.mark.parametrize("text", [LINE, "x" * 50_000, f"a{' ' * 50_000}b", "窯 " * 20_000], ids=len)
+def test_the_passages_of_a_long_line_hold_each_word_once(text):
+    parts = [text[span.start : span.end] for span in split_passages(text)]
+    assert "".join("".join(parts).split()) == "".join(text.split())
+    assert max(map(len, parts)) <= PASSAGE_CHARACTERS
+    assert " " not in text or " ".join(parts).split() == text.split()
