@@ -733,6 +733,7 @@ class Memory:
         """Waits until each stored episode is enriched or has failed another attempt, and returns the backlog."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         through = None
+        notices: builtins.list[str] = []
         while True:
             seconds = max(0.0, min(_FLUSH_SLICE_SECONDS, deadline - time.monotonic()))
             flush_slice = partial(self._run, maintenance.flush, seconds=seconds, through=through)
@@ -743,8 +744,10 @@ class Memory:
             backlog = call.result() if call else flush_slice()
             if progress:
                 progress(backlog)
+            # A later slice doesn't retry the jobs that failed, so it can't say why they did.
+            notices = backlog.notices or (notices if backlog.failed else [])
             if backlog.settled or time.monotonic() >= deadline:
-                return Backlog(pending=backlog.pending, failed=backlog.failed, notices=backlog.notices)
+                return Backlog(pending=backlog.pending, failed=backlog.failed, notices=notices)
             through = backlog.through
 
     def status(self) -> Status:

@@ -48,7 +48,9 @@ def test_without_its_model_recall_uses_keywords_says_so_and_catches_up(open_memo
     assert open_memory(config=config).flush().pending == 0
 
 
-def test_a_flush_of_several_batches_reports_a_broken_model_and_then_catches_up(open_memory, model_folder):
+def test_a_flush_of_several_batches_reports_a_broken_model_and_then_catches_up(open_memory, model_folder, monkeypatch):
+    # The failure then comes before the flush's last slice, as it does on a busy machine.
+    monkeypatch.setattr("erstwhile.memory._FLUSH_SLICE_SECONDS", 0.01)
     config = {"embedder": {"model": str(model_folder)}}
     weights = (model_folder / "model.onnx").read_bytes()
     (model_folder / "model.onnx").write_bytes(weights[:1000])
