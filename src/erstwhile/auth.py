@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from erstwhile.errors import InvalidError, NotFoundError, UnauthenticatedError, quoted, suggestion
@@ -47,9 +48,14 @@ def revoke_key(store: Store, workspace: str | None, key_or_id: str) -> ApiKey:
 
 
 def authenticate(store: Store, key: str | None) -> ApiKey:
+    return verified(key, find_key(store, key or ""))
+
+
+def verified(key: str | None, stored: tuple[ApiKey, str] | None) -> ApiKey:
+    """The key's record, given what is stored under its id."""
     if not key:
         raise UnauthenticatedError("send a key as `Authorization: Bearer KEY`; `erstwhile keys create` makes one")
-    if stored := find_key(store, key):
+    if stored:
         record, key_hash = stored
         if hmac.compare_digest(key_hash, hash_key(key)) and record.revoked_at is None:
             return record
@@ -60,7 +66,12 @@ def find_key(store: Store, key: str) -> tuple[ApiKey, str] | None:
     """Returns the record and hash stored under a key's id. The key's secret is not checked."""
     if (claim := read_key(key)) is None:
         return None
-    return service.find_key(store, *claim)
+    return find_keys(store, claim[0], [claim[1]])[0]
+
+
+def find_keys(store: Store, workspace: str, ids: Sequence[str]) -> list[tuple[ApiKey, str] | None]:
+    """Like `find_key`, for several ids in one statement."""
+    return list(map(service.find_keys(store, workspace, set(ids)).get, ids))
 
 
 def hash_key(key: str) -> str:

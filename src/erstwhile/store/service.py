@@ -19,7 +19,7 @@ from erstwhile.types.base import JsonObject
 _key = api_keys.c
 _KEYS = select(*(_key[name] for name in ApiKey.model_fields))
 _THIS_KEY = (_key.workspace == WORKSPACE, _key.id == bindparam("key_id"))
-_FIND_KEY = _KEYS.add_columns(_key.hash).where(*_THIS_KEY)
+_FIND_KEYS = _KEYS.add_columns(_key.hash).where(_key.workspace == WORKSPACE, _key.id.in_(IN_LIST))
 
 _RECEIPT_RETENTION = timedelta(days=7)
 _receipt = receipts.c
@@ -40,11 +40,12 @@ def add_key(tx: Transaction, key: ApiKey, hash: str) -> None:
     tx.insert(api_keys, [vars(key) | {"hash": hash}])
 
 
-def find_key(store: Store, workspace: str, key_id: str) -> tuple[ApiKey, str] | None:
-    """A key's record and hash. Every request reads them, so that a revocation takes effect in every process."""
+def find_keys(store: Store, workspace: str, ids: Iterable[str]) -> dict[str, tuple[ApiKey, str]]:
+    """Each key's record and hash. Every request reads them, so that a revocation takes effect in every process."""
     with store.read(workspace, snapshot=False) as tx:
-        rows = tx.fetch(_FIND_KEY, key_id=key_id)
-    return (ApiKey(**dict(zip(ApiKey.model_fields, rows[0], strict=False))), rows[0][-1]) if rows else None
+        rows = tx.fetch_among(_FIND_KEYS, ids)
+    found = [(ApiKey(**dict(zip(ApiKey.model_fields, row, strict=False))), row[-1]) for row in rows]
+    return {record.id: (record, hash) for record, hash in found}
 
 
 def revoke_key(tx: Transaction, key_id: str, now: datetime) -> None:
