@@ -16,11 +16,10 @@ postgres_run() {
   (cd "$postgres_data" && "${postgres_user[@]}" "$postgres_home/bin/$1" -D "$postgres_data/data" "${@:2}" >/dev/null)
 }
 
-# The argument is the folder to keep the data in. Default: the temporary folder.
 start_postgres() {
   local port
   port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-  postgres_data=$(mktemp -d -p "${1:-${TMPDIR:-/tmp}}")
+  postgres_data=$(mktemp -d)
   [ "$(id -u)" != 0 ] || chown nobody "$postgres_data"
   postgres_run initdb --no-sync -U postgres -A trust -E UTF8 --locale=C
   # Nothing here has to survive a crash. A test that crashes a server starts its own.
