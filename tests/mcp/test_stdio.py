@@ -38,7 +38,9 @@ def test_a_stored_credential_is_in_no_part_of_a_reply(keywords_only):
     assert "made-up-value-123" in keywords_only.get(id).content
 
 
+@sqlite_only
 def test_the_official_client_calls_every_tool(keywords_only):
+    """This checks the protocol. test_arguments.py calls every tool on both engines."""
     keywords_only.call("runs_start", sample_arguments("", "")["runs_start"])
 
     async def scenario(client):
