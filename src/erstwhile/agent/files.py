@@ -25,7 +25,7 @@ from erstwhile.filesystem.code_map import codemap
 from erstwhile.filesystem.disk import SQLITE_SUFFIXES
 from erstwhile.filesystem.files import Files
 from erstwhile.filesystem.permissions import Denial, PathPolicy
-from erstwhile.types.base import Arguments, JsonObject, Name, NoArguments, Text
+from erstwhile.types.base import Arguments, Count, JsonObject, Name, Text
 
 logger = logging.getLogger("erstwhile.agent")
 
@@ -74,6 +74,11 @@ class Diff(Arguments):
 
 class Label(Arguments):
     label: Name | None = None
+
+
+class ListCheckpoints(Arguments):
+    limit: Count = 1000
+    before: Name | None = None
 
 
 class Compare(Arguments):
@@ -222,7 +227,10 @@ class RunFiles:
             "git.status": (Status, lambda _: git.status(self.policy)),
             "git.diff": (Diff, lambda args: git.diff(self.policy, args.ref)),
             "shadow_git.checkpoint": (Label, self.checkpoint),
-            "shadow_git.checkpoints": (NoArguments, lambda _: self.checkpointer.checkpoints()),
+            "shadow_git.checkpoints": (
+                ListCheckpoints,
+                lambda args: self.checkpointer.checkpoints(args.limit, args.before),
+            ),
             "shadow_git.diff": (Compare, lambda args: self.checkpointer.diff(args.id, args.other)),
             "shadow_git.read_file": (ReadAtCheckpoint, lambda args: self.checkpointer.read_file(args.id, args.path)),
             "shadow_git.restore": (Restore, self.restore),

@@ -169,8 +169,8 @@ class ShadowGit(Member):
     async def checkpoint(self, label: str | None = None) -> Any:
         return await self._call("shadow_git.checkpoint", label=label)
 
-    async def checkpoints(self) -> Any:
-        return await self._call("shadow_git.checkpoints")
+    async def checkpoints(self, limit: int | None = None, before: str | None = None) -> Any:
+        return await self._call("shadow_git.checkpoints", limit=limit, before=before)
 
     async def diff(self, id: str, other: str | None = None) -> Any:
         return await self._call("shadow_git.diff", id=id, other=other)

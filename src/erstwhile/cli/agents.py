@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
@@ -27,6 +28,7 @@ from erstwhile.cli.app import (
     show_reply,
 )
 from erstwhile.cli.output import echo, print_json, warn
+from erstwhile.errors import counted
 
 if TYPE_CHECKING:
     from erstwhile.memory import Memory
@@ -243,6 +245,25 @@ def restore_files(
     if result["skipped"]:
         warn(f"error: can't replace {_summary(result['skipped'])}; move away whatever is there, and try again.")
         raise typer.Exit(1)
+
+
+@command("prune", group=files)
+def prune_files(
+    target: Target,
+    days: Annotated[int, typer.Option("--older-than", min=1, max=36_500, help="The age in days.")] = 90,
+    confirm: Annotated[bool, typer.Option("--confirm", help="Delete them. Without it, only count them.")] = False,
+    folder: Folder = ".",
+    as_json: AsJson = False,
+) -> None:
+    """Delete a folder's old checkpoints and saved copies, and compact the rest."""
+    from erstwhile.filesystem.pruning import prune
+
+    pruned = prune(Path(folder).expanduser(), datetime.now(UTC) - timedelta(days=days), confirm=confirm)
+    if as_json:
+        print_json(pruned._asdict() | {"deleted": confirm})
+        return
+    what = f"{counted(pruned.checkpoints, 'checkpoint')} and the saved copies of {counted(pruned.changes, 'change')}"
+    echo(f"Deleted {what}." if confirm else f"This would permanently delete {what}; repeat it with --confirm.")
 
 
 def _summary(names: list[str]) -> str:

@@ -35,7 +35,7 @@ class ChangeSet(NamedTuple):
 
 
 class ChangeLog:
-    """A line of JSON for each change set. Appending requires the workspace lock."""
+    """A line of JSON for each change set. Writing requires the workspace lock."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -47,6 +47,9 @@ class ChangeLog:
         # The line break comes first, so that a line truncated by a crash can't corrupt this record.
         disk.append(self._path, b"\n" + json.dumps(ChangeSet(id, now, action, tuple(runs), changes)).encode())
         return id
+
+    def rewrite(self, change_sets: Sequence[ChangeSet]) -> None:
+        disk.replace(self._path, b"".join(b"\n" + json.dumps(change_set).encode() for change_set in change_sets))
 
     def end(self) -> int:
         status = disk.stat_or_none(self._path)

@@ -61,9 +61,9 @@ class Checkpointer:
             with self._locked():
                 self._attribution.update(self._scanner.scan(), reported=ToolCall(self.runs, names))
 
-    def checkpoints(self) -> list[JsonObject]:
-        """Each checkpoint's `id`, `label` and `created_at`, the newest first."""
-        return self._history.checkpoints()
+    def checkpoints(self, limit: int | None = None, before: str | None = None) -> list[JsonObject]:
+        """Each checkpoint's `id`, `label` and `created_at`, the newest first. `before` is a checkpoint's id."""
+        return self._history.checkpoints(limit, before)
 
     def diff(self, id: str, other: str | None = None) -> str:
         """The changes from a checkpoint to another one, or to the workspace as it is now."""

@@ -7,7 +7,7 @@ import re
 import stat
 import time
 import zlib
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -30,6 +30,8 @@ _Version = tuple[int, ...]
 
 REPOSITORY = f"{STATE_FOLDER}/shadow-git"
 _CHECKPOINTS, _SCRATCH = "refs/heads/checkpoints", "refs/scratch"
+# A tree of the saved copies that the last pruning kept.
+_SAVED = "refs/saved"
 # Stores what a git tree can't represent, under a name that no snapshot contains.
 _MANIFEST = f"{STATE_FOLDER}/manifest.json"
 _SETTINGS = {
@@ -240,14 +242,39 @@ class History:
         if not (path := self._loose_path(blob_id(data))).exists():
             replace(path, zlib.compress(b"blob %d\0%s" % (len(data), data), 1))
 
-    def checkpoints(self) -> list[JsonObject]:
+    def checkpoints(self, limit: int | None = None, before: str | None = None) -> list[JsonObject]:
+        """Newest first. `before` is a checkpoint's id."""
+        if before is not None:
+            self._check_exists(before)
         if not self._exists() or not self._git.query("rev-parse", "--verify", "--quiet", _CHECKPOINTS):
             return []
-        log = self._git.run("rev-list", "--format=%ct %s", _CHECKPOINTS).decode().splitlines()
+        page = [f"--skip={int(before is not None)}", f"--max-count={limit or -1}", before or _CHECKPOINTS]
+        log = self._git.run("rev-list", "--format=%ct %s", *page).decode().splitlines()
         return [
             {"id": heading.split()[1], **json.loads(note), "created_at": _iso_time(int(seconds))}
             for heading, (seconds, note) in zip(log[::2], (line.split(" ", 1) for line in log[1::2]), strict=True)
         ]
+
+    def prune(self, oldest: str | None, saved: Collection[str]) -> None:
+        """Deletes all but the checkpoints from `oldest` on, which keep their ids, and these blobs. Needs the lock."""
+        for ref in (_CHECKPOINTS, _SCRATCH, _SAVED):
+            self._prepare(ref)
+        with TemporaryFile(dir=self._folder) as stream:
+            stream.writelines(f"{id}\n".encode() for id in saved)
+            stream.seek(0)
+            found = self._git.run("cat-file", "--batch-check=%(objecttype) %(objectname)", source=stream).splitlines()
+        with TemporaryFile(dir=self._folder) as stream:
+            stream.writelines(b"100644 %s\t%s\n" % (line, line[5:]) for line in found if line.startswith(b"blob "))
+            stream.seek(0)
+            self._git.run("update-ref", _SAVED, self._git.run("mktree", source=stream).decode().strip())
+        self._git.run("update-ref", "-d", _SCRATCH)
+        if oldest:
+            # Git then takes this commit to have no parent.
+            replace(self._folder / "shallow", f"{oldest}\n".encode())
+        else:
+            self._git.run("update-ref", "-d", _CHECKPOINTS)
+        self._git.run("repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
+        self._git.run("prune", "--expire=now")
 
     def _check_exists(self, id: str) -> None:
         well_formed = isinstance(id, str) and re.fullmatch("[0-9a-f]{40}", id)
