@@ -29,7 +29,7 @@ from erstwhile.store.sqlite import blocks, fts
 from erstwhile.store.sqlite.binary_codes import CODES
 from erstwhile.store.sqlite.bm25 import LENGTHS, PostingCache
 from erstwhile.store.sqlite.prepared import PreparedTransaction, driver_of
-from erstwhile.store.sqlite.shortlists import Ids, Ranking, Restricted, best_selected, removals
+from erstwhile.store.sqlite.shortlists import Ids, Ranking, Restricted, best_selected, note_removed
 from erstwhile.store.sqlite.vectors import VectorCache
 from erstwhile.types.filters import Selection
 
@@ -238,7 +238,7 @@ class SqliteStore(Store):
         fts.remove(tx, removed)
         for packed in (LENGTHS, CODES):
             packed.remove(tx, [passage.id for passage in removed])
-        tx.insert(removals, [{"change": tx.state.last_change, "passage": passage.id} for passage in removed])
+        note_removed(tx, [passage.id for passage in removed])
 
     def index_vectors(self, tx: Transaction) -> None:
         CODES.pack(tx)

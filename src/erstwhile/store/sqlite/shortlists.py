@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, Select, Text, bindparam, column, func, select, table
+from sqlalchemy import BigInteger, Select, Text, bindparam, column, delete, func, select, table
 
 from erstwhile.store.base import WORKSPACE, Transaction
 from erstwhile.store.columns import Vector
@@ -26,6 +26,9 @@ Ids = NDArray[np.int64]
 
 removals = table("vector_removals", column("workspace"), column("change", BigInteger), column("passage", BigInteger))
 
+# Removals are kept for this many changes, for the caches of other processes.
+REMOVALS_KEPT = 1000
+_EXPIRE_REMOVALS = delete(removals).where(removals.c.workspace == WORKSPACE, removals.c.change <= bindparam("through"))
 _REMOVED = select(removals.c.passage).where(removals.c.workspace == WORKSPACE, removals.c.change > bindparam("since"))
 _EVERY_STREAM = select(streams.c.id).where(streams.c.workspace == WORKSPACE)
 _ALL_IDS = select(func.group_concat(passages.c.id, type_=Text)).where(passages.c.workspace == WORKSPACE)
@@ -74,7 +77,17 @@ def rows_among(ids: Ids, among: Ids) -> Ids:
     return np.flatnonzero(is_included.take(ids, mode="clip"))
 
 
+def note_removed(tx: Transaction, ids: list[int]) -> None:
+    if ids:
+        tx.change(_EXPIRE_REMOVALS, through=tx.state.last_change - REMOVALS_KEPT)
+        tx.insert(removals, [{"change": tx.state.last_change, "passage": id} for id in ids])
+
+
 def removed_since(tx: Transaction, change: int) -> Ids:
+    """The passages that were removed after a change, and perhaps earlier ones."""
+    if change < tx.state.last_change - REMOVALS_KEPT:
+        stored = fts.numbers(tx.with_hidden_rows.run(_ALL_IDS).scalar())
+        return np.setdiff1d(np.arange(1, tx.state.last_passage + 1), stored, assume_unique=True)
     return np.array([id for (id,) in tx.fetch(_REMOVED, since=change)], np.int64)
 
 
