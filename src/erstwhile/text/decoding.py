@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from typing import BinaryIO
 
 _BYTE_ORDER_MARKS = (
@@ -81,3 +81,43 @@ def decode_blocks(file: BinaryIO, size: int = 1 << 18) -> Iterator[str]:
         is_first = is_first and not block
     last = decode_narrow(rest.encode("latin-1"))
     yield last.removeprefix("\ufeff") if is_first else last
+
+
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# Given more candidates, chardet takes Windows-1252 text that is mostly ASCII for one of its relatives.
+_COMMON = (*UNICODE, "cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5hkscs")
+NOT_TEXT = "binary data, or text in an unknown encoding"
+
+_SAMPLE_BYTES = 200_000
+_CONTEXT_BYTES = 16
+_LONG_ASCII = re.compile(rb"[\x00-\x7f]{36,}")
+# chardet counts a terminal's colour codes, bells and page breaks as signs of binary data.
+_WITHOUT_TERMINAL_CODES = bytes.maketrans(b"\a\b\v\f\x1a\x1b", b"      ")
+
+
+def detect_encoding(data: bytes | BinaryIO, candidates: Collection[str] = _COMMON) -> str | None:
+    """The name of Python's codec for some bytes or a file of any size, or None if no candidate fits."""
+    # Imported late, because most commands read no file.
+    import chardet
+
+    encoding = chardet.detect(
+        _sample(io.BytesIO(data) if isinstance(data, bytes) else data),
+        max_bytes=_SAMPLE_BYTES,
+        include_encodings=candidates,
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    return "utf-8" if encoding == "ascii" else encoding
+
+
+def _sample(file: BinaryIO) -> bytes:
+    """A file without the middle of its long runs of ASCII, which would hide or outweigh the bytes that matter."""
+
+    def shorten(run: re.Match[bytes]) -> bytes:
+        # Cutting a multiple of four bytes keeps UTF-16 and UTF-32 aligned.
+        return run[0][: _CONTEXT_BYTES + len(run[0]) % 4] + run[0][-_CONTEXT_BYTES:]
+
+    sample = b""
+    while len(sample) <= _SAMPLE_BYTES and (block := file.read(1 << 18)):
+        sample += _LONG_ASCII.sub(shorten, block)
+    return sample.translate(_WITHOUT_TERMINAL_CODES)
