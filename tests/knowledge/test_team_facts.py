@@ -119,6 +119,8 @@ def test_what_is_not_asserted_changes_nothing(keywords_only, text):
         ("The kiln limit is 40 pots.", "kiln limit: 40 -> 55", "superseded"),
         ("We have a market every Friday.", "no more Friday markets", "superseded"),
         ("The signup form uses reCAPTCHA.", "ripped reCAPTCHA out of the signup form", "superseded"),
+        ("CI runs on CircleCI.", "we're off CircleCI, everything's on Buildkite now", "superseded"),
+        ("Standup is at 9:30.", "heads up, standup moves to 10:00 starting next week", "superseded"),
         ("We fire on Mondays and Fridays.", "no more Friday firing, Mondays only", "contested"),
         ("We fire on Mondays and Fridays.", "no more firing until Friday", "active"),
         ("Retro is on Fridays.", "moved this week's retro to Wednesday", "active"),
@@ -127,6 +129,23 @@ def test_what_is_not_asserted_changes_nothing(keywords_only, text):
 def test_a_change_is_read_in_the_short_forms_of_chat(keywords_only, old, new, status):
     say(keywords_only, old, 1, 2), say(keywords_only, new, 6)
     assert states(keywords_only)[old.rstrip(".")] == status
+
+
+@sqlite_only
+@pytest.mark.parametrize("text", ["reverted that log retention change, back to 30 days", "we keep logs for 30 days"])
+def test_a_brief_shows_a_return_to_an_earlier_value(keywords_only, text):
+    say(keywords_only, "We keep logs for 30 days.", 1, 2), say(keywords_only, "cut log retention to 14 days", 3)
+    say(keywords_only, f"{text}. support needs them", 6)
+    assert "30 days" in keywords_only.brief("How long do we keep logs?").text
+
+
+@sqlite_only
+def test_a_brief_shows_a_fact_with_its_authors_amendment(keywords_only):
+    say(keywords_only, "The upload limit is 25 MB.", 1, 2)
+    for minute, text in enumerate(["raised the upload limit to 50 MB", "sorry, 100 MB not 50"]):
+        keywords_only.remember(text, author="Theo", timestamp=f"2025-06-01T10:0{minute}Z")
+    keywords_only.consolidate()
+    assert "50 MB (Then: sorry, 100 MB not 50)" in keywords_only.brief("What is the upload limit?").text
 
 
 def test_a_fact_and_its_sources_take_one_hit(memory):

@@ -33,6 +33,7 @@ def test_wordings_are_one_lesson_which_a_correction_supersedes(open_memory, algo
     [
         ("Install packages with pip.", "Install packages with uv instead of pip."),
         ("Set the carrier timeout to 10 seconds.", "Set the carrier timeout to 30 seconds; 10 was too short."),
+        ("Retry webhooks up to 3 times.", "Retry webhooks up to 5 times; 3 was not enough."),
         ("Prefer tabs over spaces.", "Prefer spaces over tabs."),
         ("Warm the cache before the import.", "Warm the cache after the import."),
         ("Resize the photos with ImageMagick.", "ImageMagick corrupts the colours, so resize photos with vips."),
@@ -110,6 +111,8 @@ def test_a_lesson_that_a_newer_one_may_correct_says_so(keywords_only):
     retrieved = keywords_only.retrieve("clean the worktops")
     assert [(lesson.id, lesson.newer_lesson) for lesson in retrieved.retrieved_memory] == [(new, None), (old, new)]
     assert retrieved.memory_string.count("newer lesson") == 1
+    first, second = keywords_only.brief("clean the stone worktops").text.splitlines()[2:4]
+    assert ("pH-neutral" in first, "lesson (older;" in second) == (True, True)
 
 
 def test_a_lesson_keeps_a_wording_that_may_say_something_else_until_its_source_is_forgotten(keywords_only):

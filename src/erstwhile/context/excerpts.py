@@ -41,6 +41,7 @@ _MAX_CHARACTERS = 320
 _MAX_READ_CHARACTERS = 20_000
 _MAX_ANSWERED = 2
 _MAX_AMENDMENT = 100
+_ADVICE = set(key_terms("recommend suggest advise"))
 _SPECIFIC = re.compile(r"[a-z,] [A-Z]|\d")
 
 
@@ -76,7 +77,12 @@ class Excerpts:
         hits = [hit for hit in hits if hit.type != "message" or plain(hit.content) != plain(self.task)]
         floor = max(_MIN_SCORE, _MIN_SHARE_OF_BEST * hits[0].score) if hits else 0
         conclusion_floor = max(_MIN_CONCLUSION_SCORE, _MIN_CONCLUSION_SHARE * hits[0].score) if hits else 0
-        hits = [hit for hit in hits if hit.score >= (conclusion_floor if _is_conclusion(hit) else floor)]
+        hits = [
+            hit
+            for hit in hits
+            if hit.score >= floor
+            or (hit.score >= conclusion_floor and _is_conclusion(hit) and (hit is hits[0] or self._shares_term(hit)))
+        ]
         if not hits:
             return
         entries = episodes.with_ids(self.tx, [hit.id for hit in hits if hit.type != "fact"])
@@ -88,6 +94,7 @@ class Excerpts:
             item, names = None, set()
             if (fact := facts.get(hit.id)) and not fact.statement_kind:
                 item = fact_item(fact, self.now, "relevant fact")
+                item = replace(item, text=self._amended(item.text, entries[hit.id])) if hit.id in entries else item
             elif hit.id in texts:
                 item = self._excerpt(hit, entries[hit.id], texts[hit.id])
                 # A ticket's latest update ranks first, and outdates the others.
@@ -105,6 +112,9 @@ class Excerpts:
         if asks_for_record(plain(self.task)):
             yield from self._replies([entries[hit.id] for hit in hits[:_MAX_ANSWERED] if hit.id in texts], seen)
 
+    def _shares_term(self, hit: Hit) -> bool:
+        return not self._terms.isdisjoint(key_terms(f"{hit.fact_text or ''} {hit.passage or hit.content}"))
+
     def _replies(self, requests: Sequence[LogEntry], seen: set[str]) -> Iterator[Item]:
         """The short replies to the user's matching messages. A reply seldom repeats the words of its request."""
         for request in requests:
@@ -118,11 +128,16 @@ class Excerpts:
             if _SPECIFIC.search(text := " ".join(sentences)) and plain(text) not in seen:
                 yield replace(episode_item(self.tx, reply, text, f"reply to {request.id}"), is_strong=True)
 
-    def _amendment(self, message: LogEntry) -> str:
-        """The author's next message, if it corrects this one, as "actually, make that 150" does."""
-        own = (turn for turn in later_turns(self.tx, message, 3) if turn.author == message.author)
-        text = next((turn.content for turn in own if not statements.withheld(self.tx, [turn.id])), "")
-        return mask_excerpt(text) if len(text) <= _MAX_AMENDMENT and has("amends_last", plain(text)) else ""
+    def _amended(self, text: str, message: LogEntry) -> str:
+        """Adds the author's next message, if it corrects this one, as "actually, make that 150" does."""
+        if message.type != "message" or role_of(message) == "assistant":
+            return text
+        own = [turn for turn in later_turns(self.tx, message, 3) if turn.author == message.author][:1]
+        short = (turn for turn in own if len(turn.content) <= _MAX_AMENDMENT)
+        amendment = next((turn for turn in short if has("amends_last", plain(turn.content))), None)
+        if amendment is None or statements.withheld(self.tx, [amendment.id]):
+            return text
+        return f"{text} (Then: {mask_excerpt(amendment.content)})"
 
     def _facts(self, hits: Sequence[Hit]) -> dict[str, KnowledgeEntry]:
         """For each hit that is a fact, or that adds nothing to the fact that it stands for, that fact."""
@@ -149,9 +164,12 @@ class Excerpts:
             or (fact.status == "superseded" and not self._held_then(fact))
             or (fact.statement_kind and not all(entries[row.source].pinned for row in rows if row.record == fact.id))
         }
+        # A sentence that gives a superseded value again is the newer side of a dispute.
+        ends = {fact.id: fact.periods[-1].valid_to for fact in facts if fact.status == "superseded" and fact.exclusive}
+        replaced = [row for row in rows if row.record in replacing and row.at <= (ends.get(row.record) or row.at)]
         withheld = statements.withheld(self.tx, entries)
         return {
-            id: without(texts[id], [claim_text(row) for row in rows if row.source == id and row.record in replacing])
+            id: without(texts[id], [claim_text(row) for row in replaced if row.source == id])
             for id, entry in entries.items()
             if id not in withheld
             and not (self.conversation and entry.metadata.get("conversation_id") == self.conversation)
@@ -184,10 +202,11 @@ class Excerpts:
             sentences = [sentence for sentence in told if not is_request or has("first_person", plain(sentence))]
         if entry.type == "message":
             sentences = [sentence for sentence in sentences if self._informs(sentence, entry)]
-        if not (excerpt := best_sentences(sentences, self._terms, whole_if_short=role_of(entry) != "assistant")):
+        is_reply = role_of(entry) == "assistant"
+        terms = self._reply_terms(entry) if is_reply else self._terms
+        if not (excerpt := best_sentences(sentences, terms, whole_if_short=not is_reply)):
             return None
-        if entry.type == "message" and role_of(entry) != "assistant" and (amendment := self._amendment(entry)):
-            excerpt = f"{excerpt} (Then: {amendment})"
+        excerpt = self._amended(excerpt, entry)
         if entry.type == "decision":
             excerpt = self._with_outcome(entry, excerpt, sentences)
         title = conventions.first_text(entry, "title") or conventions.first_text(entry, "ticket_id")
@@ -195,6 +214,14 @@ class Excerpts:
         # An episode's outdated sentences have been left out, unless the task asks about the past.
         status = None if hit.status == "superseded" and not self._dates else hit.status
         return episode_item(self.tx, entry, excerpt, f"relevant {entry.type}", "rejected" if is_rejected else status)
+
+    def _reply_terms(self, reply: LogEntry) -> set[str]:
+        """A verb of advice finds the sentence to show, but only in a reply on the task's subject."""
+        subject = self._terms - _ADVICE
+        if subject in (self._terms, set()):
+            return self._terms
+        exchange = " ".join(turn.content[:_MAX_READ_CHARACTERS] for turn in (*earlier_turns(self.tx, reply, 1), reply))
+        return subject if subject.isdisjoint(key_terms(exchange)) else subject | _ADVICE
 
     def _with_outcome(self, decision: LogEntry, excerpt: str, sentences: Sequence[str]) -> str:
         """What a long record decided, and one more sentence if that matches the task better."""
@@ -222,8 +249,12 @@ class Excerpts:
             return False
         terms = set(key_terms(sentence))
         if not (role_of(entry) or is_user_turn(entry)):
-            # What is left of a message without its question may be only "not sure".
-            is_aside = "?" in entry.content and len(terms) < _MIN_TERMS and terms.isdisjoint(self._terms)
+            # What is left of a message without its question may be only "not sure", and a reply only "nah".
+            is_aside = (
+                ("?" in entry.content or entry.content.islower())
+                and len(terms) < _MIN_TERMS
+                and terms.isdisjoint(self._terms)
+            )
             return not is_aside or any(map(str.isdigit, text))
         if (
             len(terms) < _MIN_TERMS

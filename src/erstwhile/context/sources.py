@@ -185,12 +185,17 @@ class Sources:
         lessons = [lesson for lesson in retrieved.retrieved_memory if not _is_for_later(lesson, terms)]
         # A lesson is advice for work to be done, and seldom the answer to a question of fact.
         asks_fact = has("asks_fact", plain(query))
+        shown: set[str | None] = {None}
         for lesson in lessons:
-            item = _lesson_item(lesson, terms)
+            # A lesson matches as well as those that it may correct.
+            older = " ".join(other.content for other in lessons if other.newer_lesson == lesson.id)
+            item = _lesson_item(lesson, terms, older)
             is_close = (lesson.score or 0) >= _MIN_SHARE_OF_BEST_LESSON * (lessons[0].score or 0)
-            if not (item.is_strong or (is_close and not asks_fact)):
+            is_answer = item.is_strong and (len(terms) > 1 or not asks_fact)
+            if not (is_answer or (is_close and not asks_fact)) or lesson.newer_lesson not in shown:
                 continue
             if lesson.form != "command_error":
+                shown.add(lesson.id)
                 yield item
                 continue
             with self.search.store.read(self.search.workspace, self.search.scopes) as tx:
@@ -265,11 +270,13 @@ def _is_for_later(lesson: Lesson, terms: set[str]) -> bool:
     return lesson.form == "command"
 
 
-def _lesson_item(lesson: Lesson, terms: set[str]) -> Item:
+def _lesson_item(lesson: Lesson, terms: set[str], older_text: str) -> Item:
     is_long = len(lesson.content) > _MAX_LESSON_CHARACTERS
     text = best_sentences(sentences_of(lesson.content), terms) if is_long else lesson.content
     if lesson.written_by != "rules" and lesson.when_to_use.rstrip("…") not in lesson.content:
         text = f"({shortened(lesson.when_to_use, 120)}) {text}"
     fix = composition.reported_error(lesson).get("Fix")
     item = Item(lesson.id, "lesson", "relevant lesson", lesson.added_at, "lesson", _with_fix(text, fix))
-    return replace(item, is_strong=2 * len(terms.intersection(key_terms(text))) > len(terms))
+    if lesson.newer_lesson:
+        return replace(item, label="lesson (older; a newer one may replace it)", requires=(lesson.newer_lesson,))
+    return replace(item, is_strong=2 * len(terms.intersection(key_terms(f"{text} {older_text}"))) > len(terms))

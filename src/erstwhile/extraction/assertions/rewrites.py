@@ -11,6 +11,8 @@ _REWRITES = (
     (r"^you(?:'ll| will| can) find (.+?) (at|in|on|under|by) ", r"\1 is \2 "),
     (rf"^{_SPEAKER}hand(?:ing|ed) (?:over |off )?({_THING}) (?:over |off )?to ({_NAME})\b.*", r"\2 has taken over \1"),
     (rf"^({_THING}) is ({_NAME})'s now\b", r"\2 has taken over \1"),
+    (rf"^we(?:'re| are) (?:off|done with) ({_NAME})(?=,|[.!]*$)", r"We no longer use \1"),
+    (rf"^{_SPEAKER}(?:reverted|undid|rolled back) (?:that )?({_THING})(?: change)?, back to ", r"\1 is now "),
     (r"^no more (?![^,]*\b(?:than|until|till|for now|please|left)\b)", "We no longer have "),
     (
         rf"^({_COUNT} {_THING}) (?:is|are) enough for ({_THING})( now)?[.!]*$",

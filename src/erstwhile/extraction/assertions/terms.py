@@ -181,6 +181,14 @@ def _with_units(terms: Sequence[Term]) -> list[Term]:
         if last and last.text in ("after", "before") and term.type == "number":
             # "After 8 seconds" gives a value, and no order of events.
             joined[-1] = replace(last, kind="function")
+        if (
+            last
+            and last.text == "last"
+            and ("duration" in term.classes or term.type == "weekday")
+            and term.text.isalpha()
+        ):
+            # In "last night", it is no verb.
+            joined[-1] = replace(last, kind="function", classes=frozenset())
         joined.append(term)
     return joined
 

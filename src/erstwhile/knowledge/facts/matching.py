@@ -10,6 +10,7 @@ from datetime import datetime
 
 from erstwhile.extraction.assertions.finder import MAX_ASSERTION_LENGTH, Assertion
 from erstwhile.extraction.assertions.frames import Frame, frame_of
+from erstwhile.extraction.phrases import has_words, plain
 from erstwhile.knowledge.facts import claims
 from erstwhile.knowledge.facts.claims import Support
 from erstwhile.knowledge.facts.episode_claims import Remark, claim_of
@@ -130,6 +131,8 @@ class _Matcher:
             if frame and is_change and any(closes and old.last < moment for old, closes in conflicts):
                 return self._match_change(entry, claim_of(Assertion(claim.object, frame), None))
             earlier = (known for known in repeated if known.first < moment and known.source != entry.id)
+            # "Back to 30 days" restores the value that it repeats.
+            claim = claim.model_copy(update={"replaces": has_words("from_now_on", plain(claim.object)) or None})
             return next((Support(entry, claim, known.fact.id) for known in earlier), None)
         repeated, conflicts = self._compare(entry.scope, claim, moment) if frame else ([], [])
         own = self.stored.get(own_id)

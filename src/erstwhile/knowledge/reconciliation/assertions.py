@@ -305,7 +305,7 @@ def _is_denied(old: _Side, new: _Side, shared: list[Term]) -> bool:
     negative, positive = (old, new) if old.frame.is_negative else (new, old)
     if any(term.kind == "value" for term in negative.extra) or negative.has_contrast or _is_reversed(old, new):
         return False
-    if (old.verb and new.verb) or negative.words or negative.values or len(shared) < 1 + bool(positive.words):
+    if (old.verb and new.verb) or negative.words or negative.values or not shared:
         return False
     if negative.verb and not negative.frame.tells_change and positive.frame.verb:
         return False
@@ -314,6 +314,8 @@ def _is_denied(old: _Side, new: _Side, shared: list[Term]) -> bool:
     ends_name &= bool(negative.frame.agent) or (not negative.frame.rest and all(map(_is_product, shared)))
     if negative is new and ends_name and not positive.holders:
         return True
+    if positive.words and len(shared) < 2:
+        return False
     is_whole = not (positive.values or positive.has_contrast) and len(positive.words) < len(shared) - 1
     ends_subject = negative.frame.tells_change and not negative.frame.rest and negative.frame.verb is not None
     is_about_subject = not any(term.kind != "word" for term in positive.subject_words)

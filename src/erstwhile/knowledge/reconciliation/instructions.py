@@ -164,7 +164,8 @@ def _corrects(old: Instruction, new: Instruction, mentioned: set[str]) -> bool:
     # A setting has one number at a time, but a version or a name may be one of several.
     units = {term.type for term in (*old.terms, *new.terms) if term.key in dropped | added}
     is_new_setting = len(units) == 1 and units <= {"duration", "size", "share", "money"}
-    return (new.tells_change or is_new_setting) and is_new_value and _has_same_order(old, new)
+    # "Retry 5 times; 3 was not enough" names the value that it replaces.
+    return (new.tells_change or is_new_setting or dropped <= mentioned) and is_new_value and _has_same_order(old, new)
 
 
 def _is_blamed(old: Instruction, text: str) -> bool:
