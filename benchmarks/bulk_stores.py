@@ -23,6 +23,8 @@ EPISODES_PER_USER = 100
 TURNS_PER_SESSION = 20
 _BATCH = 1000
 
+Episodes = Iterable[dict[str, Any]]
+
 
 def execute(address: str, statement: str) -> list[tuple[Any, ...]]:
     with psycopg.connect(address, autocommit=True) as connection:
@@ -72,22 +74,32 @@ def users_turns(corpus: Corpus, users: int) -> Iterator[dict[str, Any]]:
 
 
 @contextmanager
-def _without_vector_index(address: str, model: EmbeddingModel) -> Iterator[Worker]:
-    with closing(open_store(address)) as store:
+def loading(address: str, model: EmbeddingModel) -> Iterator[Callable[[Episodes], None]]:
+    """Yields a function that remembers and embeds episodes. It does no other enrichment, and keeps no HNSW index."""
+    with Memory(address, config=QUIET) as memory, closing(open_store(address)) as store:
         if "://" in address:
             width = len(model.queries(["width"])[0])
             store.expect_vectors(width)
             execute(address, f"DROP INDEX vectors_of_{width}")
-        yield Worker(store, [Embedding(store, model)])
+        worker = Worker(store, [Embedding(store, model)])
+
+        def add(episodes: Episodes) -> None:
+            remaining = iter(episodes)
+            while batch := list(islice(remaining, _BATCH)):
+                memory.remember(batch)
+                worker.catch_up(WORKSPACE, "embed", math.inf)
+
+        yield add
 
 
-def load(address: str, episodes: Iterable[dict[str, Any]], model: EmbeddingModel, *, with_index: bool = True) -> None:
-    """Remembers and embeds the episodes, and does no other enrichment. HNSW is quicker to build afterwards."""
-    remaining = iter(episodes)
-    with Memory(address, config=QUIET) as memory, _without_vector_index(address, model) as worker:
-        while batch := list(islice(remaining, _BATCH)):
-            memory.remember(batch)
-            worker.catch_up(WORKSPACE, "embed", math.inf)
-    if with_index:
-        with closing(open_store(address)) as store:
-            store.expect_vectors(model.dimensions or 0)
+def index_vectors(address: str) -> None:
+    with closing(open_store(address)) as store:
+        with store.read(WORKSPACE) as tx:
+            width = tx.state.dimensions or 0
+        store.expect_vectors(width)
+
+
+def load(address: str, episodes: Episodes, model: EmbeddingModel) -> None:
+    with loading(address, model) as add:
+        add(episodes)
+    index_vectors(address)

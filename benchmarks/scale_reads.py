@@ -4,41 +4,35 @@ On PostgreSQL it works in schemas of its own, which it drops unless `--folder` i
 """
 
 import argparse
-import gc
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from statistics import mean, median
 from unittest.mock import patch
 
 from sqlalchemy import update
 
-from benchmarks import targets
+from benchmarks import round_trips, targets
 from benchmarks.bulk_stores import EPISODES_PER_USER, QUIET, WORKSPACE, Stores, execute, load, users_turns
 from benchmarks.cheap_embedders import EMBEDDERS
 from benchmarks.corpus import Corpus
-from erstwhile import Memory
-from erstwhile.backends.local import Local
-from erstwhile.config import load_config
+from benchmarks.server_load import served
+from erstwhile import Memory, auth
 from erstwhile.log import streams
-from erstwhile.operations import maintenance
-from erstwhile.operations import memory as memory_operations
 from erstwhile.providers.embedding import EmbeddingModel
 from erstwhile.store import open_store, schema
 
-PARTS = ("users", "across", "long", "archived", "ticket", "suggest", "workspaces")
+PARTS = ("users", "across", "long", "archived", "ticket", "suggest", "trips")
 _EMBEDDER = EMBEDDERS["words"]
 _FEW_USERS, _MANY_USERS = 30, 300
 _WARM_UP, _QUERIES = 10, 60
 _ACTIVE_EPISODES, _FEW_ARCHIVED = 1000, 400
 _FEW_TICKETS, _RUNS = 300, 200
-_WORKSPACES, _EPISODES_PER_WORKSPACE = 1000, 5
 _BLOCKS = """SELECT sum(heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit)
     FROM pg_statio_user_tables WHERE schemaname = current_schema()"""
 
@@ -176,28 +170,38 @@ class Benchmark:
             ]
             self._row("`suggest` for a new end user, over no scope", calls, 2)
 
-    def workspaces(self) -> None:
-        """One process's Python and NumPy memory, as it recalls in each workspace in turn, as a server does."""
-        names, turns = [f"tenant-{number}" for number in range(_WORKSPACES)], self._corpus.turns()
+    def trips(self) -> None:
+        """Through a real server with the default model: with the key's check, BEGIN and COMMIT."""
+        if not self._stores.url:
+            return
+        turns = list(islice(self._corpus.turns(), 3 * EPISODES_PER_USER))
+        replies = [" ".join(turn["content"] for turn in turns[start:][:6]) for start in range(60, 300, 6)]
 
         def fill(address: str) -> None:
-            with closing(Local(address, load_config(QUIET), embedder=_EMBEDDER)) as local:
-                for name in names:
-                    notes = [{"content": turn["content"]} for turn in islice(turns, _EPISODES_PER_WORKSPACE)]
-                    local.run(name, memory_operations.remember, {"episodes": notes})
-                    local.run(name, maintenance.flush, {})
+            with Memory(address, "notes", QUIET) as notes, Memory(address, "chats", QUIET) as chats:
+                notes.remember([{"content": turn["content"], "author": turn["author"]} for turn in turns[:100]])
+                notes.remember([{"content": turn["content"]} for turn in turns[100:]], scope="ann", type="document")
+                for turn, reply in zip(turns[:40], replies, strict=True):
+                    said = [{"role": "user", "content": turn["content"]}, {"role": "assistant", "content": reply}]
+                    chats.add_messages(said, scope="ann")
+                notes.flush()
+                chats.flush()
 
-        address, sizes = self._stores.filled("workspaces", fill), []
-        tracemalloc.start()
-        with closing(Local(address, load_config(QUIET), embedder=_EMBEDDER)) as local:
-            for part in (names[: _WORKSPACES // 5], names[_WORKSPACES // 5 :]):
-                for name in part:
-                    local.run(name, memory_operations.recall, {"query": self._questions[0]})
-                gc.collect()
-                sizes.append(tracemalloc.get_traced_memory()[0] / 1e6)
-        tracemalloc.stop()
-        work = f"{self._stores.engine}: memory after {_WORKSPACES:,} workspaces, over {_WORKSPACES // 5}"
-        targets.row(work, f"{sizes[1]:.1f} MB", f"{sizes[0]:.1f} MB", sizes[1] / sizes[0], most=1.1)
+        address = self._stores.filled("trips", fill)
+        with closing(open_store(address)) as store:
+            keys = {name: auth.create_key(store, name, "read")[0] for name in ("notes", "chats")}
+        cases = [("notes", "ann", "in a scope"), ("notes", None, "with no scope")]
+        cases += [("chats", "ann", "in a chat with an assistant, with a profile")]
+        with round_trips.counting(address) as proxy, served(proxy.url, **QUIET) as url:
+            for workspace, scope, where in cases:
+                counts = [proxy.count]
+                with Memory(url, api_key=keys[workspace]) as memory:
+                    for question in self._questions:
+                        memory.recall(question, scope=scope)
+                        counts.append(proxy.count)
+                each = [after - before for before, after in pairwise(counts[_WARM_UP:])]
+                work = f"PostgreSQL: SQL round trips of a recall {where}"
+                targets.row(work, f"median {median(each):g}", f"mean {mean(each):.1f}", median(each), most=8)
 
 
 def main() -> None:

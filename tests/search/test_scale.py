@@ -1,10 +1,12 @@
 """What a read costs, in statements and in what it touches, when the workspace holds much else."""
 
 from contextlib import closing
+from itertools import combinations, pairwise
 
 import pytest
 from sqlalchemy import text
 
+from benchmarks import round_trips
 from erstwhile.backends.local import Local
 from erstwhile.config import load_config
 from erstwhile.operations import memory as operations
@@ -13,7 +15,7 @@ from erstwhile.store.filters import EVERYTHING
 from erstwhile.store.postgres import search, term_counts
 from erstwhile.store.sqlite import engine
 from erstwhile.traces import suggestions
-from tests import postgres
+from tests import postgres, templates
 from tests.support import contents, record_refunds
 
 postgres_only = pytest.mark.parametrize("new_address", ["postgres"], indirect=True)
@@ -114,3 +116,24 @@ def test_a_small_scope_is_searched_beside_many_shared_records(memory, monkeypatc
     found = contents(memory.recall("kiln", 30, scope="ann"))
     assert set(found[:2]) == {"the shared kiln", "the kiln of ann"}
     assert "the kiln of bob" not in found
+
+
+@postgres_only
+def test_a_recall_takes_few_round_trips(open_memory, address):
+    """A server adds one, for the key."""
+    templates.initialize(address)
+    with round_trips.counting(address) as proxy:
+        memory = open_memory(proxy.url, embedder=None)
+        words = ["glaze", "clay", "bowl", "wheel", "shelf", "cone", "slip"]
+        turns = [{"content": f"The kiln: {one}, {other}", "author": "Ann"} for one, other in combinations(words, 2)]
+        memory.remember(turns, scope="ann")
+        memory.remember("The shared kiln")
+        memory.flush()
+        for scope in ("ann", None):
+            counts = [proxy.count]
+            for _ in range(3):
+                assert memory.recall("kiln shelf", scope=scope)
+                counts.append(proxy.count)
+            # The driver takes one more round trip when it prepares a statement.
+            assert min(after - before for before, after in pairwise(counts)) <= 7
+        memory.close()

@@ -28,7 +28,8 @@ _SOURCES = (
 )
 _OF_EPISODES = _ALL.add_columns(episodes.c.position).where(
     episodes.c.workspace == _col.workspace,
-    episodes.c.id == _col.source,
+    # An expression, so that SQLite starts from the episodes and doesn't read all of the workspace's evidence.
+    _col.source == episodes.c.id.concat(literal("")),
     episodes.c.position.in_(IN_LIST),
     exists().where(
         knowledge.c.workspace == _col.workspace,

@@ -146,9 +146,7 @@ def _is_among(column: ColumnElement[str], names: Sequence[str]) -> ColumnElement
 
 def alternatives(selection: Selection) -> Iterator[Selection]:
     """Splits a selection that has an "or" into its branches, each of which can use an index."""
-    if selection.kinds:
-        yield selection
-    elif selection.any_tag and selection.tags:
+    if selection.any_tag and selection.tags and not selection.kinds:
         yield from (replace(selection, tags=[tag], any_tag=False) for tag in selection.tags)
     elif selection.scopes != selection.scopes.owned:
         yield replace(selection, scopes=selection.scopes.owned)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Text, bindparam, false, func, literal, select, true, type_coerce, update
+from sqlalchemy import Text, and_, bindparam, false, func, literal, select, true, type_coerce, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import facets_of, in_scopes, pinned_positions
@@ -26,15 +26,18 @@ _INDEXED = _col.status.in_([literal(status) for status in INDEXED_STATUSES])
 _ANY_INDEXED = select(_col.position).where(_IN_WORKSPACE, _INDEXED).limit(1)
 _ANY = select(_col.position).where(_IN_WORKSPACE).limit(1)
 _ANY_OWNED = _ANY.where(_col.scope == bindparam("in_scope"), _col.kind == bindparam("of"))
-_SUPPORTED = select(evidence.c.record).where(
-    evidence.c.workspace == WORKSPACE,
-    episodes.c.workspace == evidence.c.workspace,
-    episodes.c.id == evidence.c.source,
-    episodes.c.position.in_(IN_LIST),
+_SUPPORTS = and_(
+    evidence.c.workspace == episodes.c.workspace,
+    evidence.c.source == episodes.c.id,
+    evidence.c.kind.concat(literal("")) == literal("fact"),
 )
-_FACTS_SUPPORTED = _ALL.where(
-    _col.id.in_(_SUPPORTED), _col.kind == literal("fact"), _col.exclusive | (_col.status != literal("candidate"))
+# The outer join and the unindexed kind keep SQLite from reading all of the workspace's evidence.
+_SUPPORTED = (
+    select(evidence.c.record)
+    .select_from(episodes.outerjoin(evidence, _SUPPORTS))
+    .where(episodes.c.workspace == WORKSPACE, episodes.c.position.in_(IN_LIST))
 )
+_FACTS_SUPPORTED = _ALL.where(_col.id.in_(_SUPPORTED), _col.exclusive | (_col.status != literal("candidate")))
 _UPDATE = update(knowledge).where(_IN_WORKSPACE, _col.position == bindparam("at"))
 
 

@@ -301,6 +301,7 @@ knowledge = _table(
     _partial_index("knowledge_by_subject", "subject", "position"),
     _partial_index("knowledge_by_object", "object", "position"),
     _partial_index("knowledge_by_scope", "scope", "position"),
+    _index_where("knowledge_shared", text("scope IS NULL"), "scope", "position"),
     _pinned_index("knowledge_pinned"),
 )
 

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Select, bindparam, case, func, select, type_c
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.columns import Instant
-from erstwhile.store.filters import conditions, in_scopes
+from erstwhile.store.filters import any_archived, conditions, in_scopes
 from erstwhile.store.schema import episodes, streams
 from erstwhile.types.episodes import Episode, Stream
 from erstwhile.types.filters import Selection
@@ -183,5 +183,5 @@ def active_events(tx: Transaction) -> int:
     total = int(tx.run(select(func.sum(counted)).where(_IN_WORKSPACE, _col.archived.is_(False))).scalar() or 0)
     if tx.scopes.name is None:
         return total
-    owned = Selection(scopes=tx.scopes.owned, hides_archived=True)
+    owned = Selection(scopes=tx.scopes.owned, hides_archived=any_archived(tx))
     return total + int(tx.run(select(func.count()).where(*conditions(owned))).scalar_one())

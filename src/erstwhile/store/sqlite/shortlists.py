@@ -35,6 +35,9 @@ _ALL_IDS = select(func.group_concat(passages.c.id, type_=Text)).where(passages.c
 # Each id in a JSON array.
 LISTED_ID = func.json_each(bindparam("ids", type_=Text)).table_valued("value").c.value
 _MAX_SHORTLIST = 5000
+_SMALL_SCOPE = 1000
+# Reading this many selected ids costs about as much as checking one place on the shortlists of both searches.
+_READ_PER_CHECKED = 8
 
 
 class Ranking(Protocol):
@@ -97,7 +100,7 @@ def best_selected(tx: Transaction, ranking: Ranking, selection: Selection, limit
         return ranking.best(limit)
     # Most filters pass most rows, so a shortlist is tried before all selected ids are read.
     length, cache_key = 4 * limit, repr(selection)
-    while length <= _MAX_SHORTLIST and cache_key not in tx.memo:
+    while length <= _MAX_SHORTLIST and cache_key not in tx.memo and not _is_small_scope(tx, selection):
         shortlist = ranking.best(length, among)
         passed = _selected_among(tx, selection, shortlist)
         if len(passed) >= limit or len(shortlist) < length:
@@ -105,9 +108,21 @@ def best_selected(tx: Transaction, ranking: Ranking, selection: Selection, limit
         expected = tx.state.passages * len(passed) // length
         # 1.5 times the length that the observed pass rate needs.
         length = 3 * length * limit // (2 * len(passed) or 1)
-        if expected <= length:
+        if expected <= _READ_PER_CHECKED * length:
             break
     return ranking.best(limit, tx.cached(cache_key, lambda: _all_selected(tx, selection)))
+
+
+def _is_small_scope(tx: Transaction, selection: Selection) -> bool:
+    """Whether the scope sees few records, in which case a shortlist would hold mostly those of other scopes."""
+    if selection.scopes.name is None:
+        return False
+    parts = alternatives(Selection(scopes=selection.scopes, kinds=selection.kinds))
+    return all(fetch_selected(tx, part, _count_first)[0][0] < _SMALL_SCOPE for part in parts)
+
+
+def _count_first(selection: Selection) -> Select[int]:
+    return select(func.count()).select_from(_indexed_positions(selection).limit(_SMALL_SCOPE).subquery())
 
 
 def _selected_among(tx: Transaction, selection: Selection, ids: list[int]) -> set[int]:
@@ -124,6 +139,15 @@ def _all_selected(tx: Transaction, selection: Selection) -> Ids:
 
 
 def _all_ids(selection: Selection) -> Select[str]:
+    scopes = selection.scopes
+    if scopes.name is not None and not (selection.kinds or has_filters(selection)):
+        # With any other condition beside the scope, SQLite prefers an index that covers both and reads all of it.
+        in_scope = passages.c.position.in_(selected_positions(Selection(scopes=scopes)))
+        return _ALL_IDS.where(in_scope, selected_passages(selection).correlate(passages).exists())
+    return _ALL_IDS.where(passages.c.position.in_(_indexed_positions(selection)))
+
+
+def _indexed_positions(selection: Selection) -> Select[int]:
     records, scopes = selected_positions(selection), selection.scopes
     is_shared = scopes.name is None and not scopes.is_all
     is_narrowed = (selection.since and selection.until) or (selection.hides_archived and not has_filters(selection))
@@ -132,4 +156,4 @@ def _all_ids(selection: Selection) -> Select[str]:
         visited = _EVERY_STREAM.where(streams.c.archived.is_(False)) if selection.hides_archived else _EVERY_STREAM
         visited = visited.where(streams.c.event_count > streams.c.scoped_count) if is_shared else visited
         records = records.where(episodes.c.stream.in_(visited))
-    return _ALL_IDS.where(passages.c.position.in_(records))
+    return records

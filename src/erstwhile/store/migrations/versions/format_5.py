@@ -6,6 +6,7 @@ Episodes are read again.
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Text, column, false, text
 
+from erstwhile.store.columns import SortedText
 from erstwhile.store.migrations.ddl import index, table
 
 revision = "0005"
@@ -66,15 +67,15 @@ def upgrade() -> None:
     counted = {"stream?": Text, "scoped?": Integer, "day?": Integer, "type?": Text}
     table("erasure_marks", ["position", "erasure"], {"position": BigInteger, "erasure": Text, **counted}, rowid=False)
     connection = op.get_bind()
-    is_sqlite = connection.dialect.name == "sqlite"
+    is_sqlite, is_shared = connection.dialect.name == "sqlite", text("scope IS NULL")
     op.add_column("workspaces", Column("last_counted", BigInteger, nullable=False, server_default="0"))
-    term = Text(collation=None if is_sqlite else "C")
-    table("term_counts", ["term"], {"term": term, "frequency": BigInteger}, rowid=False)
+    table("term_counts", ["term"], {"term": SortedText, "frequency": BigInteger}, rowid=False)
     if is_sqlite:
         table("search_blocks", ["kind", "last"], {"kind": Text, "last": BigInteger, "data": LargeBinary})
     else:
-        for name in ("episodes", "knowledge"):
-            op.create_index(f"{name}_shared", name, ["workspace", "position"], postgresql_where=text("scope IS NULL"))
+        op.create_index("episodes_shared", "episodes", ["workspace", "position"], postgresql_where=is_shared)
+    columns = ["workspace", "scope", "position"]
+    op.create_index("knowledge_shared", "knowledge", columns, sqlite_where=is_shared, postgresql_where=is_shared)
     for workspace in connection.scalars(text("SELECT workspace FROM workspaces")).all():
         connection.execute(_QUEUE_MESSAGES, {"ws": workspace})
         connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
