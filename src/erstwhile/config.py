@@ -29,7 +29,7 @@ class EmbedderConfig(Arguments):
     query_prefix: str = ""
     document_prefix: str = ""
     file: str | None = None
-    pooling: Literal["mean", "cls"] = "mean"
+    pooling: Literal["mean", "cls", "max", "last", "model"] = "mean"
     window: int = Field(256, ge=8)
     threads: int | None = Field(None, ge=1)
     base_url: str | None = None
@@ -64,6 +64,7 @@ class Price(Arguments):
 
 
 class LlmConfig(Arguments):
+    provider: Literal["openai", "anthropic"] = "openai"
     base_url: Name
     model: Name
     api_key: SecretStr | None = None

@@ -56,9 +56,9 @@ def llm_config(config: Config) -> LlmConfig | None:
     model = _setting(config, "llm_model", "LLM_MODEL") or (config.llm.model if config.llm else None)
     if not (base and model):
         return None
-    return (config.llm or LlmConfig(base_url=base, model=model)).model_copy(
-        update={"base_url": base, "model": model, "api_key": key}
-    )
+    main = config.llm or LlmConfig(base_url=base, model=model)
+    provider = main.provider if base.rstrip("/") == main.base_url.rstrip("/") else "openai"
+    return main.model_copy(update={"provider": provider, "base_url": base, "model": model, "api_key": key})
 
 
 def lacks_endpoint(config: Config) -> bool:
