@@ -16,7 +16,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from anyio import to_thread
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -24,7 +23,6 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from erstwhile import auth
 from erstwhile.errors import DeniedError, ErstwhileError, RateLimitedError, UnavailableError, quoted
 from erstwhile.server.service import RequestState, Service, error_response
 from erstwhile.store import Store, jobs
@@ -44,6 +42,7 @@ class AccessMiddleware:
         self._local = service.local
         self._serving = service.local.config.serving
         self._rate_limit = service.rate_limit
+        self._authenticate = service.authenticate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -64,7 +63,7 @@ class AccessMiddleware:
             if page is None and scope["path"] not in PUBLIC_PATHS:
                 scheme, _, token = headers.get("authorization", "").partition(" ")
                 state.token = token.strip() if scheme.lower() == "bearer" else None
-                state.key = await to_thread.run_sync(auth.authenticate, self._local.store, state.token)
+                state.key = await self._authenticate(state.token)
                 if retry_after := self._rate_limit.acquire(state.key.id, time.monotonic()):
                     raise RateLimitedError(f"this key may make {self._serving.rate_limit:g} requests a second")
                 receive = await self._buffer_body(headers, receive)

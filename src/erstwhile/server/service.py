@@ -5,12 +5,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from anyio import to_thread
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
+from erstwhile import auth
 from erstwhile.backends.local import Local
 from erstwhile.errors import DeniedError, ErstwhileError
 from erstwhile.operations import fixed_scope
@@ -18,8 +20,9 @@ from erstwhile.operations.base import In, Operation, Out
 from erstwhile.operations.episodic import append_event
 from erstwhile.operations.session import Write
 from erstwhile.server import appends
+from erstwhile.server.groups import Groups
 from erstwhile.server.write_queue import WriteQueues
-from erstwhile.types.administration import ApiKey
+from erstwhile.types.administration import ApiKey, read_key
 from erstwhile.types.episodes import Event
 
 Result = TypeVar("Result")
@@ -69,7 +72,15 @@ class Service:
         self.local = local
         self.closing = threading.Event()
         self.rate_limit = RateLimit(local.config.serving.rate_limit)
-        self.queues = WriteQueues(local.config.serving.write_queue, _QUEUED_LARGEST * local.config.limits.request_bytes)
+        self._queues = WriteQueues(
+            local.config.serving.write_queue, _QUEUED_LARGEST * local.config.limits.request_bytes
+        )
+        self._key_reads = Groups(partial(auth.find_keys, local.store))
+
+    async def authenticate(self, token: str | None) -> ApiKey:
+        """The key is read after the request has arrived, so a revocation holds from the next request on."""
+        claim = read_key(token or "")
+        return auth.verified(token, await self._key_reads.run(*claim) if claim else None)
 
     async def in_thread(
         self, state: RequestState, operation: Operation[In, Out], size: int, work: Callable[[], Result]
@@ -78,14 +89,13 @@ class Service:
         key = self.authorize(state, operation)
         if operation.permission == "read":
             return await to_thread.run_sync(work)
-        # Work that takes many transactions, or waits for enrichment, has a queue of its own.
         is_long = operation.slow or not issubclass(operation.input, Write)
-        return await self.queues.run((key.workspace, is_long), size, work)
+        return await self._queues.run(key.workspace, size, work, is_long=is_long)
 
     async def append_in_group(self, state: RequestState, size: int, call: appends.Call) -> Event | None:
         """Returns None if the append has to be made alone."""
-        name = (self.authorize(state, append_event).workspace, False)
-        outcome = await self.queues.run_grouped(name, size, call, appends.commit) if size <= appends.MAX_BYTES else None
+        workspace = self.authorize(state, append_event).workspace
+        outcome = await self._queues.append(workspace, size, call) if size <= appends.MAX_BYTES else None
         if isinstance(outcome, ErstwhileError):
             raise outcome
         return outcome
