@@ -142,10 +142,12 @@ class Local:
         *,
         read_only: bool = False,
         scope: str | None = None,
+        may_wait: bool = True,
     ) -> Out:
         """With `read_only`, a read operation has no side effects, such as importing from task-data.json.
 
-        With `scope`, the call is confined to that scope.
+        With `scope`, the call is confined to that scope. Without `may_wait`, a write that depends on an erasure in
+        progress raises `ErasureInProgressError`.
         """
         if self._closed:
             raise UnavailableError("this memory is closed")
@@ -174,6 +176,8 @@ class Local:
             try:
                 result = operation.run(session, parsed)
             except ErasureInProgressError as error:
+                if not may_wait:
+                    raise
                 for id in error.ids:
                     self._eraser.finish(workspace, id)
             else:

@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 from erstwhile.deletion import Deletion, OnSubmissions
 from erstwhile.enrichment.worker import BackgroundThread, Worker
 from erstwhile.erasure import steps
-from erstwhile.erasure.targets import Plan, Target
+from erstwhile.erasure.targets import Plan, Target, WholeScope
 from erstwhile.errors import UnavailableError
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Store, Transaction, erasures
@@ -101,8 +101,10 @@ class Eraser:
             outcome = Outcome(count, 0, 1, id)
         else:
             count = plan.target.forget(deletion)
-            outcome = Outcome(count, deletion.uow.erased, count + len(deletion.uow.removed))
-        erasures.note_unscrubbed(tx)
+            outcome = Outcome(count, deletion.uow.erased, count + len(deletion.episodes) + len(deletion.uow.removed))
+        # A scope's keys and receipts aren't counted.
+        if outcome.removed or isinstance(plan.target, WholeScope):
+            erasures.note_unscrubbed(tx)
         return outcome
 
     def complete(self, workspace: str, target: Target, outcome: Outcome) -> Outcome:
@@ -160,7 +162,7 @@ class Eraser:
     def resume(self) -> None:
         """Schedules what an earlier process left. A damaged store must still open, to be salvaged."""
         with suppress(UnavailableError):
-            if self._unfinished() and not self._store.is_read_only():
+            if self._unfinished():
                 self._schedule()
 
     def poll_in_background(self, workspace: str | None) -> None:
@@ -170,7 +172,8 @@ class Eraser:
 
     def _unfinished(self) -> dict[str, Unfinished]:
         found = erasures.unfinished(self._store)
-        return {name: work for name, work in found.items() if not work.open_erasures or self._home in (None, name)}
+        ours = {name: work for name, work in found.items() if not work.open_erasures or self._home in (None, name)}
+        return {} if not ours or self._store.is_read_only() else ours
 
     def _schedule(self) -> None:
         self._has_work = True
@@ -191,7 +194,7 @@ class Eraser:
         with self._worker.open():
             self._has_work, self._looked_at = False, now
             try:
-                found = {} if self._store.is_read_only() else self._unfinished()
+                found = self._unfinished()
             except UnavailableError:
                 self._has_work = True
                 raise

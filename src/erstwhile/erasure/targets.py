@@ -54,7 +54,7 @@ class Matching(Target):
 
     def episodes(self, tx: Transaction, after: int = 0) -> list[int]:
         selection = replace(reader.selection(tx, self.filters, with_archived=True), scopes=tx.scopes.owned)
-        return pagination.positions(tx, selection, after=after)
+        return episodes.all_selected(tx, selection, after)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from sqlalchemy import (
 )
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
-from erstwhile.store.filters import conditions, facets_of, pinned_positions
+from erstwhile.store.filters import conditions, facets_of, pinned_positions, required_facets
 from erstwhile.store.schema import episodes, facets, jobs, tallies
 from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import RETIRED, LogEntry
@@ -183,6 +184,20 @@ def chat_messages(tx: Transaction, positions: Iterable[int]) -> Iterator[ChatMes
     """Those of these episodes that are messages and name a conversation."""
     for batch in batches(sorted(positions), 500):
         yield from (ChatMessage(*row) for row in tx.fetch_among(_CHAT_MESSAGES, batch))
+
+
+def all_selected(tx: Transaction, selection: Selection, after: int = 0) -> list[int]:
+    """The position of every selected episode after one.
+
+    Tags and metadata are looked up apart. Just after a large import, PostgreSQL would plan a join of quadratic cost.
+    """
+    rest = replace(selection, tags=selection.tags if selection.any_tag else None, metadata=None)
+    statement = select(_col.position).where(*conditions(rest), _col.position > after)
+    having = select(facets.c.position).where(facets.c.workspace == WORKSPACE, facets.c.position > after)
+    if not (found := [set(tx.scalars(having.where(facets.c.facet == facet))) for facet in required_facets(selection)]):
+        return sorted(tx.scalars(statement))
+    among = statement.where(_col.position.in_(IN_LIST))
+    return sorted(at for batch in batches(sorted(set.intersection(*found))) for at in tx.scalars(among, in_list=batch))
 
 
 def derived_after(tx: Transaction, position: int) -> list[int]:

@@ -6,10 +6,22 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Integer, bindparam, case, cast, delete, insert, literal, select, update
+from sqlalchemy import (
+    BigInteger,
+    BindParameter,
+    Integer,
+    bindparam,
+    case,
+    cast,
+    delete,
+    insert,
+    literal,
+    select,
+    update,
+)
 
 from erstwhile.store import schema
-from erstwhile.store.base import IN_LIST, WORKSPACE, Store, Transaction, batches
+from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
 from erstwhile.store.episodes import DAY
 from erstwhile.store.schema import episodes, erasure_marks, erasures, knowledge, receipts, workspaces
 from erstwhile.text.hashing import digest
@@ -29,6 +41,9 @@ _NEWEST_MARKS = select(_mark.position).where(*_OF_ERASURE).order_by(_mark.positi
 _MARKED_EPISODES = _NEWEST_MARKS.where(_mark.stream.is_not(None))
 _MARKED_KNOWLEDGE = _NEWEST_MARKS.where(_mark.stream.is_(None), _mark.type == bindparam("fate"))
 _ERASURE = cast(bindparam("of"), _mark.erasure.type)
+# Written into the statement, because passing thousands of parameters would take most of the time under the lock.
+_POSITIONS: BindParameter[Any] = bindparam("positions", type_=BigInteger, expanding=True, literal_execute=True)
+_MARKED_AMONG = select(_mark.position).where(*_OF_ERASURE, _mark.position.in_(_POSITIONS))
 _MARK_EPISODES = insert(erasure_marks).from_select(
     ["workspace", "position", "erasure", "stream", "scoped", "day", "type"],
     select(
@@ -39,14 +54,13 @@ _MARK_EPISODES = insert(erasure_marks).from_select(
         case((episodes.c.scope.is_(None), literal(0, Integer)), else_=literal(1, Integer)),
         DAY,
         episodes.c.type,
-    ).where(episodes.c.workspace == WORKSPACE, episodes.c.position.in_(IN_LIST)),
+    ).where(episodes.c.workspace == WORKSPACE, episodes.c.position.in_(_POSITIONS)),
 )
 _MARK_KNOWLEDGE = insert(erasure_marks).from_select(
     ["workspace", "position", "erasure", "type"],
     select(knowledge.c.workspace, knowledge.c.position, _ERASURE, cast(bindparam("fate"), _mark.type.type)).where(
         knowledge.c.workspace == WORKSPACE,
-        knowledge.c.position.in_(IN_LIST),
-        ~select(_mark.position).where(*_OF_ERASURE, _mark.position == knowledge.c.position).exists(),
+        knowledge.c.position.in_(_POSITIONS),
     ),
 )
 _UNFINISHED = select(workspaces.c.workspace, workspaces.c.open_erasures, workspaces.c.unscrubbed).where(
@@ -112,13 +126,15 @@ def in_progress(tx: Transaction) -> list[Erasure]:
 
 def mark_episodes(tx: Transaction, erasure: str, positions: Collection[int]) -> None:
     for batch in batches(sorted(positions)):
-        tx.run(_MARK_EPISODES, of=erasure, in_list=batch)
+        tx.run(_MARK_EPISODES, of=erasure, positions=batch)
 
 
 def mark_knowledge(tx: Transaction, erasure: str, positions: Collection[int], fate: Fate) -> None:
     """A record that the erasure has already marked keeps its fate."""
     for batch in batches(sorted(positions)):
-        tx.run(_MARK_KNOWLEDGE, of=erasure, fate=fate, in_list=batch)
+        marked = tx.scalars(_MARKED_AMONG, of=erasure, positions=batch)
+        if new := sorted(set(batch).difference(marked)):
+            tx.run(_MARK_KNOWLEDGE, of=erasure, fate=fate, positions=new)
 
 
 def marked_episodes(tx: Transaction, erasure: str, limit: int) -> list[int]:
