@@ -4,6 +4,7 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -14,6 +15,7 @@ from starlette.types import Scope
 
 from erstwhile import auth
 from erstwhile.backends.local import Local
+from erstwhile.erasure.eraser import ErasureInProgressError
 from erstwhile.errors import DeniedError, ErstwhileError
 from erstwhile.operations import fixed_scope
 from erstwhile.operations.base import In, Operation, Out
@@ -60,6 +62,8 @@ class RequestState:
     token: str | None = field(default=None, repr=False)
     key: ApiKey | None = None
     tool: str | None = None
+    # Set while other writers queue behind the request.
+    holds_up_writers: bool = False
 
     @staticmethod
     def of(scope: Scope) -> "RequestState":
@@ -90,7 +94,12 @@ class Service:
         if operation.permission == "read":
             return await to_thread.run_sync(work)
         is_long = operation.slow or not issubclass(operation.input, Write)
-        return await self._queues.run(key.workspace, size, work, is_long=is_long)
+        state.holds_up_writers = not is_long
+        if not is_long:
+            with suppress(ErasureInProgressError):
+                return await self._queues.run(key.workspace, size, work, is_long=False)
+            state.holds_up_writers = False
+        return await self._queues.run(key.workspace, size, work, is_long=True)
 
     async def append_in_group(self, state: RequestState, size: int, call: appends.Call) -> Event | None:
         """Returns None if the append has to be made alone."""
@@ -113,7 +122,10 @@ class Service:
     def run(self, state: RequestState, operation: Operation[In, Out], arguments: object) -> Out:
         """The workspace comes from the key and from nowhere else."""
         key = self.authorize(state, operation)
-        return self.local.run(key.workspace, operation, arguments, read_only=not key.permits("write"), scope=key.scope)
+        read_only, may_wait = not key.permits("write"), not state.holds_up_writers
+        return self.local.run(
+            key.workspace, operation, arguments, read_only=read_only, scope=key.scope, may_wait=may_wait
+        )
 
 
 def may_call(key: ApiKey | None, operation: Operation[In, Out]) -> bool:
