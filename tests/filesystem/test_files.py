@@ -114,10 +114,12 @@ def test_encoding_and_line_ends_survive_an_edit(files, root, mark, codec):
     assert (root / "a").read_bytes() == f"{mark}thé\r\n".encode(codec)
 
 
-def test_an_unknown_encoding_round_trips_and_a_narrow_one_gives_way(files, root):
-    plant(root, {"a": b"x\x81\x8d\xe9"})
-    files.write("a", files.read("a"))
-    assert (root / "a").read_bytes() == b"x\x81\x8d\xe9"
+def test_a_legacy_encoding_round_trips_and_gives_way_to_text_that_it_lacks(files, root):
+    text = "Собрание перенесли на пятницу."
+    plant(root, {"a": text.encode("cp1251")})
+    assert files.read("a") == text
+    files.write("a", text * 2)
+    assert (root / "a").read_bytes() == text.encode("cp1251") * 2
     files.write("a", "日本")
     assert (root / "a").read_bytes() == "日本".encode()
 

@@ -7,7 +7,7 @@ import sys
 from erstwhile.cli import agents, demo, entities, episodes, knowledge, maintenance, profile, server, setup, transfer
 from erstwhile.cli.app import app, app_for
 from erstwhile.cli.output import warn
-from erstwhile.text.decoding import decode_narrow
+from erstwhile.text.decoding import detect_encoding
 
 # Importing a module registers its commands.
 __all__ = [
@@ -43,7 +43,8 @@ def main() -> None:
 
 
 def _decode_argument(argument: str) -> str:
-    """Decodes as UTF-8 an argument that the locale couldn't decode. An existing path keeps its bytes."""
+    """Decodes an argument that the locale couldn't decode. An existing path keeps its bytes."""
     if any("\udc80" <= character <= "\udcff" for character in argument) and not os.path.lexists(argument):
-        return decode_narrow(os.fsencode(argument))
+        data = os.fsencode(argument)
+        return data.decode(detect_encoding(data) or "utf-8", errors="replace")
     return argument

@@ -1,6 +1,5 @@
 """Reading files without blocking, replacing them atomically in their own encoding, and locking."""
 
-import codecs
 import errno
 import os
 import secrets
@@ -12,7 +11,7 @@ from io import BufferedReader
 from pathlib import Path
 
 from erstwhile.errors import DeniedError, InvalidError, NotFoundError, TooLargeError, UnavailableError, quoted
-from erstwhile.text.decoding import decode, decode_narrow, wide_encoding
+from erstwhile.text.decoding import NOT_TEXT, detect_encoding
 
 STATE_FOLDER = ".erstwhile"
 TEMPORARY_PREFIX = ".erstwhile-draft-"
@@ -26,10 +25,6 @@ _SAFE_OPEN_FLAGS = _BINARY_FLAG | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_
 _BAD_PATH_ERRORS = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL)
 
 _BOM = "\ufeff"
-_SAMPLE_BYTES = 4096
-# Windows maps its five unassigned bytes to control characters. Doing the same lets any bytes survive a round trip.
-_CP1252_DECODING = "".join(bytes([byte]).decode("cp1252", errors="ignore") or chr(byte) for byte in range(256))
-_CP1252_ENCODING = codecs.charmap_build(_CP1252_DECODING)
 
 
 @contextmanager
@@ -166,34 +161,19 @@ class Encoding:
 
     def encode(self, text: str) -> bytes:
         """The text in this encoding, or in UTF-8 if this one lacks one of its characters."""
-        if self.codec != "cp1252":
-            return (_BOM + text.removeprefix(_BOM) if self.has_bom else text).encode(self.codec)
         try:
-            return codecs.charmap_encode(text, "strict", _CP1252_ENCODING)[0]
+            return (_BOM + text.removeprefix(_BOM) if self.has_bom else text).encode(self.codec)
         except UnicodeEncodeError:
             return text.encode()
 
 
 def decode_file(data: bytes, path: object) -> tuple[str, Encoding]:
     """A file's text, with its line endings unchanged, and its encoding."""
-    try:
-        decode(data[: 4 * _SAMPLE_BYTES])
-    except ValueError:
-        raise InvalidError(f"{quoted(path)} is binary data, not text") from None
-    codec = _detect_codec(data)
-    text = (
-        codecs.charmap_decode(data, "strict", _CP1252_DECODING)[0]
-        if codec == "cp1252"
-        else data.decode(codec, errors="replace")
-    )
+    if not (codec := detect_encoding(data)):
+        raise InvalidError(f"{quoted(path)} is {NOT_TEXT}")
+    # These codecs hide the byte order mark, which must be written back as it was.
+    if codec in ("utf-16", "utf-32"):
+        codec += "-le" if data.startswith(_BOM.encode("utf-16-le")) else "-be"
+    codec = codec.removesuffix("-sig")
+    text = data.decode(codec, errors="replace")
     return text.removeprefix(_BOM), Encoding(codec, text.startswith(_BOM))
-
-
-def _detect_codec(data: bytes) -> str:
-    wide = wide_encoding(data[:_SAMPLE_BYTES])
-    if wide in ("utf-16", "utf-32"):
-        return f"{wide}-le" if data.startswith(codecs.BOM_UTF16_LE) else f"{wide}-be"
-    if wide:
-        return wide
-    is_utf8 = data.startswith(codecs.BOM_UTF8) or decode_narrow(data) == data.decode(errors="replace")
-    return "utf-8" if is_utf8 else "cp1252"

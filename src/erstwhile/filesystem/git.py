@@ -3,8 +3,8 @@
 import codecs
 import os
 import re
-import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,21 +15,16 @@ from typing import IO
 from erstwhile.errors import InvalidError, NotFoundError, TooLargeError, UnavailableError, quoted
 from erstwhile.filesystem.disk import display_name, read_bytes
 from erstwhile.filesystem.permissions import PathPolicy, is_internal
-from erstwhile.text.decoding import decode_narrow
+from erstwhile.text.decoding import detect_encoding
 from erstwhile.types.base import JsonObject
 
 _TIMEOUT = 240
 # An older git would silently ignore the GIT_CONFIG_* variables that carry these settings.
 _MIN_VERSION = (2, 32)
 _SETTINGS = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "core.quotePath": "false", "gc.auto": "0"}
-_VARIABLES = {
-    "GIT_OPTIONAL_LOCKS": "0",
-    "GIT_TERMINAL_PROMPT": "0",
-    # A partial clone would otherwise fetch what it lacks, by a program that its configuration names.
-    "GIT_NO_LAZY_FETCH": "1",
-    "GIT_ALLOW_PROTOCOL": "none",
-    "LC_ALL": "C",
-}
+# A partial clone would otherwise fetch what it lacks, by a program that its configuration names.
+OFFLINE_VARIABLES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **OFFLINE_VARIABLES}
 
 MAX_PATCH_LENGTH = 2_000_000
 # With no renames, each file's heading names it twice and names no other file.
@@ -58,6 +53,16 @@ class GitError(UnavailableError):
     """Git ran, and failed."""
 
 
+def find_git() -> str:
+    """The path of git. On Windows, `shutil.which` and a bare name would prefer a program in the current folder."""
+    name = "git.exe" if sys.platform == "win32" else "git"
+    for folder in os.get_exec_path():
+        program = Path(folder.strip('"'), name)
+        if program.is_absolute() and os.access(program, os.X_OK) and program.is_file():
+            return str(program)
+    raise UnavailableError("git is not installed, or not on the PATH")
+
+
 @dataclass(frozen=True)
 class Git:
     folder: Path
@@ -66,16 +71,14 @@ class Git:
 
     def run(self, *arguments: str, source: IO[bytes] | None = None, sink: IO[bytes] | None = None) -> bytes:
         """Returns the command's output, unless it is written to `sink`."""
-        program = shutil.which("git")
-        if program is None:
-            raise UnavailableError("git is not installed, or not on the PATH")
+        program = find_git()
         try:
             if _version(program) < _MIN_VERSION:
                 raise UnavailableError(
                     f"git {_MIN_VERSION[0]}.{_MIN_VERSION[1]} or newer is needed; {program} is older"
                 )
             process = subprocess.run(
-                [Path(program).absolute(), "--no-pager", *arguments],
+                [program, "--no-pager", *arguments],
                 cwd=self.folder,
                 env=self._environment(),
                 stdin=source or subprocess.DEVNULL,
@@ -135,7 +138,8 @@ def _inherited_environment() -> dict[str, str]:
 def filter_patch(patch: bytes, is_hidden: Callable[[str], bool]) -> str:
     """A patch made with `PATCH_OPTIONS` as text. A patch that is too long is truncated, with a notice."""
     sections = _sections(patch)
-    text = "".join(decode_narrow(_HEADING + section) for section in sections if not is_hidden(_name(section)))
+    shown = (_HEADING + section for section in sections if not is_hidden(_name(section)))
+    text = "".join(section.decode(detect_encoding(section) or "utf-8", errors="replace") for section in shown)
     if len(text) <= MAX_PATCH_LENGTH:
         return text
     truncated = text[: text.rfind("\n", 0, MAX_PATCH_LENGTH) + 1]

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from erstwhile.filesystem.git import Git, GitError, open_repository
-from erstwhile.text.decoding import decode_narrow
 from erstwhile.text.times import in_offset, parse_offset
 
 # The flags after the format keep a repository's own settings from running programs or changing the output.
@@ -124,7 +123,7 @@ def _changes(git: Git, pathspecs: Sequence[str]) -> Iterator[tuple[Commit, tuple
         if not first.startswith(b":"):
             parents, date, author = next(fields), next(fields), next(fields)
             is_cut_off = is_shallow and not parents and _had_parents(git, first.decode())
-            commit = Commit(_time(date), decode_narrow(author).strip(), is_cut_off)
+            commit = Commit(_time(date), author.decode(errors="replace").strip(), is_cut_off)
             continue
         *_, blob, status = first.decode().split()
         old = _name(next(fields))
