@@ -15,6 +15,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from erstwhile import Memory, UnavailableError
+from erstwhile.store.postgres import pipeline
 from tests import postgres
 from tests.support import WordEmbedder, eventually, postgres_only
 
@@ -82,6 +83,18 @@ def test_a_connection_that_the_server_closed_is_replaced_unnoticed(open_memory, 
     assert postgres.execute(address, ended) == [(True,)]
     memory.remember("glaze")
     assert memory.status().episodes == 2
+
+
+@postgres_only
+@pytest.mark.parametrize("held_back", [0, 32])
+def test_a_rejected_statement_in_a_pipeline_undoes_its_write(memory, address, monkeypatch, caplog, held_back):
+    monkeypatch.setattr(pipeline, "_MAX_HELD_BACK", held_back)
+    postgres.execute(address, "ALTER TABLE facets ADD CONSTRAINT no_tags CHECK (false)")
+    with pytest.raises(UnavailableError, match="no_tags"):
+        memory.remember("kiln", tags=["hot"])
+    memory.remember("glaze")
+    assert [episode.content for episode in memory.list().episodes] == ["glaze"]
+    assert (memory.check().problems, caplog.text) == ([], "")
 
 
 def test_a_role_with_few_privileges_works_or_is_told_the_remedy():

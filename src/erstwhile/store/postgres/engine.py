@@ -42,6 +42,7 @@ _VECTOR_INDEX = text(
 
 class PostgresStore(Store):
     _transaction = PipelinedTransaction
+    _driver_errors = (DBAPIError, psycopg.Error)
     erasure_notices = (
         "PostgreSQL keeps the erased bytes until it vacuums and reuses their pages, and in its WAL and backups.",
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple, Self, cast
 
@@ -48,16 +48,18 @@ class PipelinedConnection(psycopg.Connection[Any]):
         if len(self.held) > _MAX_HELD_BACK:
             self.send_held()
 
-    @contextmanager
-    def after_held(self) -> Iterator[list[psycopg.Cursor[Any]]]:
-        """Sends the held statements and those of the block, and then waits once for all their results."""
+    def send_held(self, last: Callable[[], object] | None = None) -> list[psycopg.Cursor[Any]]:
+        """Sends the held statements and any that `last` executes, and then waits once for all their results."""
         held, self.held, self._opening = self.held, [], 0
-        with self.pipeline():
-            yield [cursor(self).execute(sql, parameters, prepare=prepare) for sql, parameters, cursor, prepare in held]
-
-    def send_held(self) -> list[psycopg.Cursor[Any]]:
-        with self.after_held() as cursors:
-            return cursors
+        errors: list[psycopg.Error] = []
+        # The first error is the cause. If it left the pipeline's block, psycopg would log the second.
+        with _collecting(errors), self.pipeline(), _collecting(errors):
+            cursors = [cursor(self).execute(sql, values, prepare=prepare) for sql, values, cursor, prepare in held]
+            if last:
+                last()
+        if errors:
+            raise errors[0]
+        return cursors
 
     def commit(self) -> None:
         if len(self.held) == self._opening:
@@ -83,21 +85,28 @@ class PipelinedConnection(psycopg.Connection[Any]):
         return self.pgconn.transaction_status == TransactionStatus.IDLE
 
 
+@contextmanager
+def _collecting(errors: list[psycopg.Error]) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        errors.append(error)
+
+
 class _Cursor(psycopg.Cursor[Any]):
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         connection = cast(PipelinedConnection, self.connection)
         if connection.is_holding:
             connection.held.append(_Statement(query, params))
         elif connection.held:
-            with connection.after_held():
-                super().execute(query, params, **options)
+            connection.send_held(partial(super().execute, query, params, **options))
         else:
             super().execute(query, params, **options)
         return self
 
     def executemany(self, query: Any, params_seq: Iterable[Any], **options: Any) -> None:
-        with cast(PipelinedConnection, self.connection).after_held():
-            super().executemany(query, params_seq, **options)
+        connection = cast(PipelinedConnection, self.connection)
+        connection.send_held(partial(super().executemany, query, params_seq, **options))
 
 
 class PipelinedTransaction(Transaction):
