@@ -24,6 +24,7 @@ _MODULES = {
     "backends.followers": ["Follower"],
     "memory": ["Memory"],
     "providers.embedding": ["Embedder"],
+    "providers.llm": ["chat_model"],
     "types.administration": ["Backlog", "Checked", "Problem", "Status"],
     "types.consolidation": ["Consolidated", "KnowledgePage", "Pitfall", "Suggestion"],
     "types.entities": ["EntitySummary", "EntityView"],
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from erstwhile.backends.followers import Follower
     from erstwhile.memory import Memory
     from erstwhile.providers.embedding import Embedder
+    from erstwhile.providers.llm import chat_model
     from erstwhile.types.administration import Backlog, Checked, Problem, Status
     from erstwhile.types.consolidation import Consolidated, KnowledgePage, Pitfall, Suggestion
     from erstwhile.types.entities import EntitySummary, EntityView
@@ -138,4 +140,5 @@ __all__ = [
     "TooLargeError",
     "UnauthenticatedError",
     "UnavailableError",
+    "chat_model",
 ]

@@ -66,10 +66,7 @@ async def chat(run: LiveRun, request: Chat) -> JsonObject:
         return reply
 
     reply = await in_thread(complete)
-    message = {"role": "assistant", "content": reply.content} | (
-        {"tool_calls": reply.tool_calls} if reply.tool_calls else {}
-    )
-    return reply.model_dump(mode="json") | {"message": message}
+    return reply.model_dump(mode="json", exclude={"message_fields"}) | {"message": reply.message}
 
 
 def _price(run: LiveRun, model: object) -> Price | None:
@@ -97,10 +94,10 @@ def _tokens_used(reply: ChatReply, input_estimate: int, options: JsonObject) -> 
     input_tokens = usage.input_tokens if usage.input_tokens > 0 else input_estimate
     if usage.output_tokens > 0:
         return input_tokens, usage.output_tokens
-    output_estimate = estimate_tokens(reply.content + json.dumps(reply.tool_calls))
+    output_estimate = estimate_tokens(reply.reasoning + reply.content + json.dumps(reply.tool_calls))
     limit, choices = options.get("max_completion_tokens", options.get("max_tokens")), options.get("n")
     # A reply that was cut off used its whole allowance, perhaps on reasoning that it doesn't show.
-    if reply.finish_reason == "length" and isinstance(limit, int):
+    if reply.is_truncated and isinstance(limit, int):
         output_estimate = max(output_estimate, limit)
     return input_tokens, output_estimate * (max(choices, 1) if isinstance(choices, int) else 1)
 

@@ -9,14 +9,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from erstwhile.config import EmbedderConfig
 from erstwhile.errors import InvalidError, UnavailableError
-from erstwhile.providers.http import Endpoint
+from erstwhile.providers.http import Endpoint, InputTooLongError
 from erstwhile.providers.timeouts import CircuitBreaker
+from erstwhile.text.halves import halves
 from erstwhile.text.languages import is_foreign
 from erstwhile.text.masking import mask_excerpt
 
 # The smallest batch limit among the common servers.
 _TEXTS_PER_REQUEST = 32
 _TEXTS_PER_TIMEOUT = 16
+# A text this short fits any model, so a server that rejects it has another fault.
+_MIN_SPLIT_LENGTH = 32
 _UNRELATED_SENTENCES = (
     "I repaired the fence.",
     "My accountant is on leave.",
@@ -46,6 +49,8 @@ class Embedder(Protocol):
 
 
 class RemoteEmbedder:
+    """Posts directly, because importing the `openai` package would take longer than a command's whole recall."""
+
     def __init__(self, config: EmbedderConfig) -> None:
         self._endpoint = Endpoint(config.base_url or "", config.api_key, config.timeout)
         self._options = {"model": config.model} | ({"dimensions": config.dimensions} if config.dimensions else {})
@@ -54,16 +59,31 @@ class RemoteEmbedder:
 
     def embed(self, texts: list[str]) -> list[list[float]]:
         texts = [mask_excerpt(text) for text in texts]
-        vectors: list[list[float]] = []
-        for start in range(0, len(texts), _TEXTS_PER_REQUEST):
-            reply = self._endpoint.post(
-                "embeddings", {**self._options, "input": texts[start : start + _TEXTS_PER_REQUEST]}
-            )
-            try:
-                vectors += [item["embedding"] for item in sorted(reply["data"], key=lambda item: item.get("index", 0))]
-                self.dimensions = self.dimensions or len(vectors[0])
-            except (LookupError, TypeError, AttributeError):
-                raise UnavailableError(f"the endpoint of {self.name} answered without embeddings") from None
+        batches = (texts[start : start + _TEXTS_PER_REQUEST] for start in range(0, len(texts), _TEXTS_PER_REQUEST))
+        return [vector for batch in batches for vector in self._embed_in_pieces(batch)]
+
+    def _embed_in_pieces(self, texts: list[str]) -> list[list[float]]:
+        """A text that is too long for the server gets the mean of its pieces, weighted by their lengths."""
+        try:
+            return self._request(texts)
+        except InputTooLongError:
+            if len(texts) == 1 and len(texts[0]) < _MIN_SPLIT_LENGTH:
+                raise
+        if len(texts) > 1:
+            # The error doesn't say which text it means.
+            middle = len(texts) // 2
+            return self._embed_in_pieces(texts[:middle]) + self._embed_in_pieces(texts[middle:])
+        pieces = [piece for piece in halves(texts[0]) if piece.strip()] or [" "]
+        vectors = unit_vectors([vector for piece in pieces for vector in self._embed_in_pieces([piece])])
+        return [np.average(vectors, axis=0, weights=[len(piece) for piece in pieces]).tolist()]
+
+    def _request(self, texts: list[str]) -> list[list[float]]:
+        reply = self._endpoint.post("embeddings", {**self._options, "input": texts})
+        try:
+            vectors = [item["embedding"] for item in sorted(reply["data"], key=lambda item: item.get("index", 0))]
+            self.dimensions = self.dimensions or len(vectors[0])
+        except (LookupError, TypeError, AttributeError):
+            raise UnavailableError(f"the endpoint of {self.name} answered without embeddings") from None
         return vectors
 
 

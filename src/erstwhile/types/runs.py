@@ -1,7 +1,9 @@
 """The runs of agents, their model calls, and the contexts that those calls were given."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
@@ -19,6 +21,23 @@ class Usage(Record):
         return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
 
+class ToolCall(Record):
+    """A model's request to call a tool."""
+
+    id: str
+    name: str
+    arguments: JsonObject = Field(default_factory=dict)
+    error: str | None = Field(None, description="Why the arguments can't be read. Return it to the model.")
+
+    @classmethod
+    def from_openai(cls, call: Mapping[str, Any]) -> "ToolCall":
+        function = call.get("function") or {}
+        id, name, arguments = call.get("id") or "", function.get("name") or "", function.get("arguments") or {}
+        with suppress(ValueError, RecursionError):
+            return cls(id=id, name=name, arguments=json.loads(arguments) if isinstance(arguments, str) else arguments)
+        return cls(id=id, name=name, error="the arguments are not a JSON object")
+
+
 class ChatReply(Record):
     """A language model's reply: its text, tool calls and token usage."""
 
@@ -26,6 +45,34 @@ class ChatReply(Record):
     tool_calls: list[JsonObject] = Field(default_factory=list)
     finish_reason: str | None = None
     usage: Usage = Field(default_factory=lambda: Usage(requests=1))
+    reasoning: str = Field("", description="The model's reasoning, if the server shows it.")
+    refusal: str | None = Field(None, description="Set if the model or a content filter declined to answer.")
+    message_fields: JsonObject = Field(
+        default_factory=dict, description="What the server needs back with this message, such as signed reasoning."
+    )
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the reply was cut off at a token limit."""
+        return self.finish_reason == "length"
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        """The tool calls, with their arguments parsed."""
+        return [ToolCall.from_openai(call) for call in self.tool_calls]
+
+    @property
+    def message(self) -> JsonObject:
+        """The assistant's message to append to the history."""
+        calls = {"tool_calls": self.tool_calls} if self.tool_calls else {}
+        return {"role": "assistant", "content": self.content or self.refusal or "", **calls, **self.message_fields}
+
+
+class ChatDelta(Record):
+    """The next piece of a streamed reply."""
+
+    content: str = ""
+    reasoning: str = ""
 
 
 class ChatModel(Protocol):
