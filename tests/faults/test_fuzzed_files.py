@@ -16,7 +16,6 @@ from erstwhile import InvalidError, TooLargeError
 from erstwhile.importers import json_values
 from erstwhile.importers.base import Source
 from erstwhile.store.migrate import FORMAT
-from erstwhile.text.decoding import decode_blocks
 from erstwhile.types.base import Limits
 from tests.faults.scale import SCALE
 from tests.importers.files import conversation
@@ -164,12 +163,11 @@ def test_a_file_with_odd_bytes_is_imported_skipped_or_rejected(memory, name):
 
 
 def test_json_is_streamed_as_it_would_be_loaded_wherever_the_blocks_end(monkeypatch):
-    source = Source(Path("values.json"), "values.json", "values.json", Limits())
-
     @settings(max_examples=60 * SCALE)
     @given(st.lists(VALUES, max_size=5), st.integers(1, 40), st.booleans(), st.sampled_from(["utf-8", "utf-16"]))
     def check(values, size, is_escaped, encoding):
-        monkeypatch.setattr(json_values, "decode_blocks", lambda file: decode_blocks(file, size))
+        source = Source(Path("values.json"), "values.json", "values.json", Limits())
+        monkeypatch.setattr(json_values, "_BLOCK_SIZE", size)
         text = json.dumps(values, indent=1, ensure_ascii=is_escaped).replace("[", "[\n", 1)
         source.path.write_text(text, encoding)
         assert [value for _, value in json_values.values(source)] == values

@@ -1,6 +1,5 @@
 """Properties of the parsers of text. Dates in prose, passages, terms and extraction have theirs beside their tests."""
 
-import io
 import os
 import re
 import subprocess
@@ -20,7 +19,7 @@ from erstwhile.filesystem.git import PATCH_OPTIONS, filter_patch
 from erstwhile.filesystem.ignore_rules import Patterns
 from erstwhile.state import notebooks
 from erstwhile.text import dates
-from erstwhile.text.decoding import decode, decode_blocks, decode_lines
+from erstwhile.text.decoding import decode
 from erstwhile.text.masking import mask
 from erstwhile.text.times import parse_duration, parse_time, read_time
 from tests.faults.scale import SCALE
@@ -119,24 +118,21 @@ PROSE = st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_character
 
 
 @fuzzed()
-@given(PROSE, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]), st.integers(1, 9))
-@example("", "utf-8-sig", 1)
-def test_text_is_decoded_alike_whole_by_lines_and_by_blocks(text, encoding, size):
-    data, expected = text.encode(encoding), re.sub("\r\n?", "\n", text)
-    assert decode(data) == expected
-    assert "".join(decode_lines(io.BytesIO(data), 10_000)) == expected
-    assert "".join(decode_blocks(io.BytesIO(data), size)) == expected
+@given(PROSE, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]))
+@example("", "utf-8-sig")
+def test_unicode_text_is_decoded_as_it_was_written(text, encoding):
+    assert decode(text.encode(encoding)) == re.sub("\r\n?", "\n", text)
 
 
 @fuzzed()
 @given(st.sampled_from([b"", b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf", b"\xff\xfe\0\0", b"a\0" * 9]), st.binary())
 def test_any_bytes_give_valid_unicode_or_are_called_binary(mark, rest):
     data = mark + rest
-    for text in ("".join(decode_blocks(io.BytesIO(data), 3)), "".join(decode_lines(io.BytesIO(data), 10_000))):
-        assert "\r" not in text.encode().decode()
     with suppress(InvalidError):
         text, encoding = decode_file(data, "file")
-        assert "\ufffd" in text or encoding.encode(text) == data
+        assert "\r" not in decode(data).encode().decode()
+        # Shift JIS and Big5 have two spellings of some characters.
+        assert "\ufffd" in text or encoding.encode(text) == data or encoding.codec in ("cp932", "big5hkscs")
 
 
 AROUND = made_of("password", "token", "=", ": ", '"', "'", " ", "\n", "://", "@", "--", "curl ", "-u ", "$", "Bearer ")

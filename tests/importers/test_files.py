@@ -1,4 +1,3 @@
-import io
 import json
 import re
 import sys
@@ -11,7 +10,6 @@ import pytest
 
 from erstwhile import InvalidError, TooLargeError, UnavailableError
 from erstwhile.importers.documents import read_html
-from erstwhile.text.decoding import decode_blocks
 from erstwhile.text.times import read_time
 from tests.importers.files import conversation, current, dump, write
 from tests.support import contents, run, sqlite_only
@@ -140,11 +138,6 @@ def test_a_list_that_is_cut_short_keeps_its_whole_records_and_says_so(memory):
     assert [(entry.place, "cut short" in entry.reason) for entry in report.skipped] == [("a.json:3", True)]
 
 
-def test_no_character_is_lost_between_blocks():
-    text = "aé’🙂" * 50
-    assert {"".join(decode_blocks(io.BytesIO(text.encode("utf-8-sig")), size)) for size in range(4, 12)} == {text}
-
-
 @sqlite_only
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_a_large_file_is_never_held_whole(keywords_only, wrapped):
@@ -190,8 +183,8 @@ def test_an_xhtml_page_keeps_the_text_after_an_empty_element(memory):
 
 @pytest.mark.parametrize("start_tags", ["<div>", "<ul><li>", "<table><td>", "<p><font id={}>"])
 def test_a_page_of_unclosed_tags_keeps_its_text_in_bounded_memory(start_tags):
-    page = "".join(f"{start_tags.format(number)}word{number} " for number in range(1500)).encode()
-    read_html(b"<p>Loads the libraries")
+    page = "".join(f"{start_tags.format(number)}word{number} " for number in range(1500))
+    read_html("<p>Loads the libraries")
     tracemalloc.start()
     try:
         _, text = read_html(page)

@@ -46,8 +46,10 @@ def expand(value: Any, variables: Mapping[str, str] | None = None) -> Any:
 
 def variables_in(content: bytes) -> dict[str, str]:
     """The environment variables that a settings file names, with their values in this process."""
-    # Without its NUL bytes, UTF-16 spells these names as ASCII does.
-    names = (match[1] for match in _VARIABLE.finditer(content.replace(b"\0", b"").decode(errors="replace")))
+    from erstwhile.text.decoding import detect_encoding
+
+    text = content.decode(detect_encoding(content) or "utf-8", errors="replace")
+    names = (match[1] for match in _VARIABLE.finditer(text))
     return {name: os.environ[name] for name in names if name in os.environ}
 
 

@@ -1,13 +1,18 @@
 """Reading users' files into episodes. Readers produce items, and `Importer` validates, masks and stores them."""
 
+import codecs
 import os
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.importers.base import Item, Restored, Source, valid_unicode
+from pydantic import Field
+
+from erstwhile.errors import InvalidError, TooLargeError, quoted, suggestion
+from erstwhile.importers.base import Item, Restored, Source, storable, valid_unicode
+from erstwhile.importers.notices import Notices
 from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
@@ -21,6 +26,11 @@ from erstwhile.types.transfer import Imported, ImportReport, Skipped
 _RECORDS_PER_BATCH = 500
 _MASKED_FIELDS = ("content", "metadata", "claims", "channel", "tags")
 _PRIVATE_FIELDS = (*_MASKED_FIELDS, "payload")
+_PEOPLE_FIELDS = ("assignee", "assignees", "authors", "decided_by")
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\xad"))
+# A report shows this many records of each source and type, up to a total.
+_SAMPLES_PER_KIND, _MAX_SAMPLES = 3, 12
+_SAMPLE_LENGTH = 500
 
 
 class _AllPrivateError(Exception):
@@ -31,6 +41,20 @@ class _Options(Arguments):
     scope: Name | None = None
     stream: Name | None = None
     date_order: DateOrder | None = None
+    encoding: Name | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+    statuses: dict[Name, Name] = Field(default_factory=dict)
+
+
+def _codec(encoding: str) -> str:
+    try:
+        # Only encoding a text rejects codecs such as base64 and rot13.
+        "".encode(encoding)
+        return codecs.lookup(encoding).name
+    except (LookupError, ValueError):
+        raise InvalidError(
+            f"encoding {quoted(encoding)} is unknown; give one such as cp1250, shift_jis or utf-8"
+        ) from None
 
 
 class Importer:
@@ -57,6 +81,7 @@ class Importer:
         self._unchanged = self._forgotten = self._knowledge = self._masked = self._corrected = self._restored = 0
         self._retired: list[str] = []
         self._skipped: list[Skipped] = []
+        self._samples: list[JsonObject] = []
 
     def run(
         self,
@@ -67,20 +92,30 @@ class Importer:
         progress: Callable[[int], None] | None,
         date_order: str | None = None,
         exclude: Iterable[str] = (),
+        encoding: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        statuses: Mapping[str, str] | None = None,
     ) -> ImportReport:
         # Imported late, because a hook uses only one reader and must start quickly.
         from erstwhile.importers.provenance import GitHistories
         from erstwhile.importers.retirement import retirements
         from erstwhile.importers.series import SeriesNames
         from erstwhile.importers.sources import SourceOpener
+        from erstwhile.importers.statuses import StatusWords
         from erstwhile.importers.stored_files import RenameDetector, StoredFiles
         from erstwhile.importers.wiki_links import LinkTargets
 
-        options = parse_arguments(_Options, {"scope": scope, "stream": stream, "date_order": date_order}, self._limits)
+        given = {"scope": scope, "stream": stream, "date_order": date_order, "encoding": encoding}
+        options = parse_arguments(_Options, given | {"columns": columns, "statuses": statuses}, self._limits)
+        for name in options.columns.keys() - NewEpisode.model_fields.keys():
+            raise InvalidError(
+                f"an episode has no field {quoted(name)}; {suggestion(name, list(NewEpisode.model_fields))}"
+            )
+        notices = Notices()
         roots = [Path(path).expanduser() for path in paths]
         stored = StoredFiles(lambda: self._list_stored(source="file", scope=options.scope))
         renames, series, targets = RenameDetector(stored, roots), SeriesNames(stored), LinkTargets(stored)
-        runs, histories = StoredRuns(self._list_stored, options.scope), GitHistories()
+        runs, histories = StoredRuns(self._list_stored, options.scope), GitHistories(notices)
 
         def link_file(source: Source, record: JsonObject) -> JsonObject | None:
             if record["type"] == "decision":
@@ -94,7 +129,7 @@ class Importer:
             return renames.link_fields(source, record)
 
         self._link_file = link_file
-        opener = SourceOpener(format, exclude, stored)
+        opener = SourceOpener(format, exclude, stored, StatusWords(options.statuses))
         readers = [
             opener.open(
                 Source(
@@ -105,6 +140,9 @@ class Importer:
                     options.date_order,
                     stored_runs=runs,
                     histories=histories,
+                    encoding=options.encoding and _codec(options.encoding),
+                    columns=options.columns,
+                    notices=notices,
                 )
             )
             for path in roots
@@ -122,8 +160,13 @@ class Importer:
         for key in places:
             self._change(key, options.scope, retire=True)
         self._commit()
-        retired, notices = sorted(places[key] for key in self._retired), valid_unicode(histories.notices)
-        return report.model_copy(update={"ignored": opener.ignored, "retired": retired, "notices": notices})
+        details = {
+            "ignored": opener.ignored,
+            "retired": sorted(places[key] for key in self._retired),
+            "notices": mask_json(storable(notices.texts())),
+            "ignored_fields": storable(notices.ignored_fields()),
+        }
+        return report.model_copy(update=details)
 
     def store(
         self,
@@ -140,6 +183,8 @@ class Importer:
             elif isinstance(item, Restored):
                 if defaults:
                     raise InvalidError("an export is restored unchanged, so it takes no scope or stream")
+                if item.record["record"] == "episode":
+                    self._add_sample(item.record)
                 self._add(item.record, 4 * item.size)
             else:
                 self._skip(item.place, item.reason, item.malformed)
@@ -155,6 +200,7 @@ class Importer:
             restored=self._restored,
             masked=self._masked,
             skipped=self._skipped,
+            samples=self._samples,
         )
 
     def _skip(self, place: str, reason: str, malformed: bool = True) -> None:
@@ -175,14 +221,23 @@ class Importer:
             return
         if self._dry_run:
             self._sent.add(record["identity"])
+        self._add_sample(record)
         self._add(record | link_fields, byte_size(compact_json(record)))
+
+    def _add_sample(self, record: JsonObject) -> None:
+        kind = record.get("source"), record.get("type", "message")
+        alike = sum((sample.get("source"), sample["type"]) == kind for sample in self._samples)
+        if alike < _SAMPLES_PER_KIND and len(self._samples) < _MAX_SAMPLES:
+            content = record["content"][:_SAMPLE_LENGTH] + "…" * (len(record["content"]) > _SAMPLE_LENGTH)
+            fields = {name: record[name] for name in NewEpisode.model_fields if record.get(name)}
+            self._samples.append({"type": kind[1]} | fields | {"content": content})
 
     def _change(self, key: str | None, scope: str | None, **fields: object) -> None:
         record = {"record": "change", "key": key, "scope": scope, **fields}
         self._add(record, byte_size(compact_json(record)))
 
     def _to_record(self, item: Item, defaults: dict[str, Any]) -> JsonObject:
-        fields = defaults | valid_unicode(item.fields)
+        fields = defaults | _with_tidy_names(storable(item.fields))
         # The server would remove private text too, but it would reject a whole batch for one item.
         fields |= {name: without_private_json(fields[name]) for name in _PRIVATE_FIELDS if name in fields}
         event = {name: fields.pop(name) for name in ("event_type", "payload") if name in fields}
@@ -223,6 +278,22 @@ class Importer:
             self._restored += imported.restored
             self._retired += imported.retired
         self._batch, self._batch_bytes = [], 0
+
+
+def _with_tidy_names(fields: dict[str, Any]) -> dict[str, Any]:
+    """Filters match names exactly, so a stray or no-break space would hide a record from them."""
+    fields |= {name: _tidy(fields[name]) for name in ("author", "channel", "source", "tags") if name in fields}
+    if isinstance(metadata := fields.get("metadata"), dict):
+        metadata |= {name: _tidy(metadata[name]) for name in _PEOPLE_FIELDS if name in metadata}
+    return fields
+
+
+def _tidy(name: object) -> object:
+    if isinstance(name, list):
+        return [tidied for tidied in map(_tidy, name) if tidied is not None]
+    if not isinstance(name, str):
+        return name
+    return " ".join(unicodedata.normalize("NFC", name).translate(_INVISIBLE).split()) or None
 
 
 def _count_secrets(before: JsonObject, after: JsonObject) -> int:

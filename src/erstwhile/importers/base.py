@@ -1,13 +1,18 @@
 """The inputs and outputs of readers, and the helpers that they share."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from erstwhile.errors import InvalidError, TooLargeError, quoted
+from erstwhile.importers.embedded_files import without_embedded_files
+from erstwhile.importers.notices import Notices
 from erstwhile.importers.stored_runs import StoredRuns
+from erstwhile.text.decoding import NOT_TEXT, UNICODE, declared_encoding, detect_encoding
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import DateOrder, infer_date_order, is_ambiguous, read_time, short_time
 from erstwhile.types.base import LONE_SURROGATE, Limits
@@ -15,6 +20,10 @@ from erstwhile.types.transfer import Skipped
 
 if TYPE_CHECKING:
     from erstwhile.importers.provenance import GitHistories
+
+_HEAD_BYTES = 4096
+GIVE_ENCODING = "give --encoding (encoding in Python)"
+DATE_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,46 @@ class Source:
     relative_path: str | None = None
     stored_runs: StoredRuns | None = None
     histories: "GitHistories | None" = field(default=None, compare=False)
+    # The encoding that the user gave.
+    encoding: str | None = None
+    # The column that the user gave for a field of an episode. An empty name means that no column is to be guessed.
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    notices: Notices = field(default_factory=Notices, compare=False)
+
+    @cached_property
+    def codec(self) -> str:
+        """Raises ValueError if the file is not text."""
+        if self.encoding and self.relative_path is None:
+            return self.encoding
+        with self.path.open("rb") as file:
+            declared = declared_encoding(file.read(_HEAD_BYTES))
+            file.seek(0)
+            # A page that was converted to UTF-8 often still declares its original encoding.
+            detected = detect_encoding(file, (*UNICODE, declared)) if declared else detect_encoding(file)
+        # The encoding that is given for a folder is that of its older files. The others may well be Unicode.
+        if codec := (detected if detected in UNICODE else self.encoding or detected):
+            return codec
+        raise ValueError(f"this is {NOT_TEXT}; if it is text, {GIVE_ENCODING}")
+
+    def open_text(self) -> TextIO:
+        """The file's text, with `\\n` line ends and no byte order mark."""
+        return self.path.open(encoding="utf-8-sig" if self.codec == "utf-8" else self.codec, errors="replace")
+
+    def text(self, max_length: int = -1) -> str:
+        with self.open_text() as file:
+            return file.read(max_length).removeprefix("\ufeff")
+
+    def lines(self, max_length: int, limit: str = "request_bytes") -> Generator[str, None, None]:
+        """Raises ValueError at a line of more than `max_length` characters."""
+        with self.open_text() as file:
+            while line := file.readline(max_length + 1):
+                if len(line) > max_length:
+                    raise ValueError(f"a line is past the limit of {max_length:,} (limits.{limit})")
+                # Files that were joined together have a byte order mark at each joint.
+                yield line.removeprefix("\ufeff")
+
+    def notify(self, notice: str) -> None:
+        self.notices.add(f"{self.place}: {notice}")
 
 
 @dataclass(frozen=True)
@@ -53,6 +102,8 @@ class Item:
     file: Source | None = None
     # Whether git could not say when a document was written and by whom.
     without_history: bool = False
+    # The words from which its status was inferred, if they are not simply that status.
+    status_wording: str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,15 +165,20 @@ def versioned_item(place: str, key: str, fields: dict[str, Any]) -> Item:
     return Item(place, fields | {"key": key}, identity=(key, digest(fields)), dated=True)
 
 
-def valid_unicode(value: Any) -> Any:
+def valid_unicode(text: str) -> str:
     """Replaces lone surrogates, so that a truncated emoji or an undecodable file name doesn't fail the item."""
+    return text if text.isascii() else LONE_SURROGATE.sub("\ufffd", text)
+
+
+def storable(value: Any) -> Any:
+    """A JSON value with valid Unicode, null for NaN and infinity, and a placeholder for each embedded file."""
     if isinstance(value, str):
-        return value if value.isascii() else LONE_SURROGATE.sub("\ufffd", value)
+        return without_embedded_files(valid_unicode(value))
     if isinstance(value, list):
-        return [valid_unicode(item) for item in value]
+        return [storable(item) for item in value]
     if isinstance(value, dict):
-        return {valid_unicode(name): valid_unicode(item) for name, item in value.items()}
-    return value
+        return {storable(name): storable(item) for name, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def iso_time(value: object) -> str | None:
@@ -133,9 +189,9 @@ def iso_time(value: object) -> str | None:
 class TimeParser:
     """Parses a file's times, inferring the order of day and month from its unambiguous dates."""
 
-    def __init__(self, order: DateOrder | None, all_times: Callable[[], Iterable[object]]) -> None:
+    def __init__(self, source: Source, all_times: Callable[[], Iterable[object]]) -> None:
         """`all_times` reads the file again, so it is called only when a date is ambiguous."""
-        self._order = order
+        self._source = source
         self._all_times = all_times
         self._orders_seen: set[DateOrder] | None = None
 
@@ -144,7 +200,7 @@ class TimeParser:
         return self.local_time(value, place).astimezone(UTC).isoformat().replace("+00:00", "Z")
 
     def local_time(self, value: object, place: str) -> datetime:
-        order = self._order or (self._infer_order(value, place) if is_ambiguous(value) else None)
+        order = self._source.date_order or (self._infer_order(value, place) if is_ambiguous(value) else None)
         return read_time(value, order)
 
     def _infer_order(self, value: object, place: str) -> DateOrder:
@@ -155,4 +211,8 @@ class TimeParser:
                 f"{place}: the date {quoted(value)} is ambiguous, as its day and month could be either way round; "
                 "give --date-order dmy or --date-order mdy (date_order in Python)"
             )
-        return next(iter(self._orders_seen))
+        (order,) = self._orders_seen
+        self._source.notify(
+            f"ambiguous dates were read {DATE_ORDERS[order]}, like the others; to change that, give --date-order"
+        )
+        return order

@@ -5,7 +5,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each
+from erstwhile.importers.runs import role_of, unknown_role
 from erstwhile.types.transfer import Skipped
+
+FIELDS = (
+    "id conversation_id title create_time current_node mapping.*.id mapping.*.parent mapping.*.children "
+    "mapping.*.message.id mapping.*.message.author mapping.*.message.content mapping.*.message.create_time "
+    "mapping.*.message.recipient mapping.*.message.metadata.model_slug mapping.*.message.metadata.attachments "
+    "mapping.*.message.metadata.is_visually_hidden_from_conversation "
+    "mapping.*.message.metadata.is_thinking_preamble_message mapping.*.message.metadata.model_dil_v2"
+)
+
+# The other files of an export, which hold no conversations.
+COMPANIONS = ("message_feedback.json", "model_comparisons.json", "shared_conversations.json", "user_settings.json")
 
 _ENTITY = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"[^\ue201]{0,500}\ue201')
 _CITATION = re.compile(" ?\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]|【\\d[^【】]{0,80}†[^【】]{0,200}】")
@@ -35,8 +47,9 @@ def _read_conversation(place: str, conversation: dict[str, Any]) -> Iterator[Ite
     for node_id, message in branch.items():
         if not (text := _text(message)):
             hidden_count += bool(message)
+            yield from unknown_role(f"{place}, message {node_id}", _role(message)) if message else ()
             continue
-        role, timestamp = message["author"]["role"], message.get("create_time") or timestamp
+        role, timestamp = _role(message), message.get("create_time") or timestamp
         model = (message.get("metadata") or {}).get("model_slug")
         fields = non_empty(
             type="message",
@@ -66,15 +79,25 @@ def _current_branch(nodes: dict[str, Any], last: str | None) -> dict[str, Any]:
     return dict(reversed(branch.items()))
 
 
+def _role(message: dict[str, Any]) -> str:
+    return role_of(message["author"]["role"])
+
+
 def _text(message: dict[str, Any] | None) -> str:
     """The text of a visible user or assistant message, or an empty string."""
-    if not message or message["author"]["role"] not in ("user", "assistant"):
+    if not message or _role(message) not in ("user", "assistant"):
         return ""
     content, metadata = message.get("content") or {}, message.get("metadata") or {}
     is_hidden = metadata.get("is_visually_hidden_from_conversation") or message.get("recipient") not in (None, "all")
-    if is_hidden or content.get("content_type", "text") not in _TEXT_TYPES:
+    if (
+        is_hidden
+        or metadata.get("is_thinking_preamble_message")
+        or content.get("content_type", "text") not in _TEXT_TYPES
+    ):
         return ""
-    parts = [_part(part) for part in content.get("parts") or [content.get("text")]]
+    # The parts of an interactive reply are a widget's markup.
+    as_markdown = (metadata.get("model_dil_v2") or {}).get("fallbackMarkdown")
+    parts = [as_markdown] if as_markdown else [_part(part) for part in content.get("parts") or [content.get("text")]]
     parts += [f"[file: {file['name']}]" for file in metadata.get("attachments") or () if file.get("name")]
     return _CITATION.sub("", _ENTITY.sub(r"\1", "\n".join(filter(None, parts)))).strip()
 

@@ -20,6 +20,11 @@ from erstwhile.types.base import Limits
 from erstwhile.types.traces import Call
 from erstwhile.types.transfer import Skipped
 
+FIELDS = (
+    "type uuid parentUuid sessionId agentId timestamp cwd gitBranch isMeta isSidechain isCompactSummary "
+    "isApiErrorMessage attachment message.role message.content message.model"
+)
+
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId", "queue-operation": "sessionId"}
 _HOST_MARKUP = re.compile(
     r"<(local-command-\w+|command-message|bash-\w+|ide_\w+|task-notification|user-prompt-submit-hook)>.*?(?:</\1>|\Z)"
@@ -119,8 +124,8 @@ def _parse_line(line: Any) -> Line | None:
     queued = line.get("attachment")
     if isinstance(queued, dict) and queued.get("type") == "queued_command":
         line = line | {"type": "user", "message": {"content": queued.get("prompt")}, "queued": True}
-    message = line.get("message")
-    if line.get("type") not in ("user", "assistant") or not isinstance(message, dict) or "uuid" not in line:
+    line, message = line | {"type": str(line.get("type")).strip().lower()}, line.get("message")
+    if line["type"] not in ("user", "assistant") or not isinstance(message, dict) or "uuid" not in line:
         return None
     content = message.get("content")
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []

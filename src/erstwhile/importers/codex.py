@@ -5,12 +5,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from erstwhile.importers.base import Items, Records, Source
-from erstwhile.importers.runs import text_content
+from erstwhile.errors import quoted
+from erstwhile.extraction.speakers import ROLES
+from erstwhile.importers.base import Items, NotDataError, Records, Source
+from erstwhile.importers.runs import role_of, text_content
 from erstwhile.importers.transcripts import Entry, Session, ToolCall, read_session
 from erstwhile.text.client_tools import shell_result, standard_call
 from erstwhile.text.private import without_private
 from erstwhile.types.base import from_json_text
+
+FIELDS = (
+    "type timestamp payload.type payload.id payload.cwd payload.git payload.source payload.model payload.role "
+    "payload.content payload.call_id payload.name payload.arguments payload.input payload.action payload.output "
+    "payload.item payload.internal_chat_message_metadata_passthrough"
+)
 
 _LINE_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
 # Codex sends its own context as messages of the user's. Recent versions label them, and older ones don't.
@@ -57,8 +65,10 @@ class _Rollout:
             case "turn_context", _:
                 self._model = payload.get("model")
             case "response_item", "message":
-                if text := _message_text(payload):
-                    add_entry(payload["role"], text)
+                if (role := role_of(payload["role"])) not in ROLES:
+                    raise NotDataError(f"its role {quoted(role)} is unknown")
+                if text := _message_text(payload | {"role": role}):
+                    add_entry(role, text)
             case "response_item", "function_call" | "custom_tool_call" | "local_shell_call":
                 call = self._calls[payload["call_id"]] = _call(payload)
                 add_entry("assistant", call=None if self._polled(call) else call)

@@ -13,6 +13,8 @@ from erstwhile.importers.transcripts import Entry, Session, ToolCall, read_sessi
 from erstwhile.text.hashing import digest
 from erstwhile.text.private import without_private
 
+FIELDS = "role message.content"
+
 _QUERY = re.compile(r"<user_query>(.*?)(?:</user_query>|\Z)", re.DOTALL)
 _TIME = re.compile(r"<timestamp>\w+, ([^<(]+) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)</timestamp>")
 _HIDDEN_REASONING = "[REDACTED]"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from erstwhile.extraction.tokens import page_name, without_code_blocks
 from erstwhile.importers.decision_options import option_fields
 from erstwhile.importers.front_matter import FrontMatter
+from erstwhile.importers.statuses import decision_status
 from erstwhile.importers.supersession import supersession_fields
 from erstwhile.text.passages import Heading, headings
 
@@ -17,10 +18,6 @@ _BACKGROUND = re.compile(
 )
 _NUMBER = re.compile(r"(?i)(?:adr|dr)?[ _#-]*(\d{1,5})(?![\d-]\d*-\d\d)\b")
 _FIELD = r"(?im)^[ \t>*|_-]{0,8}(?:%s)[*_]{0,2}[ \t]{0,8}[:|][*_ \t]{0,8}([^\n|]{1,300})"
-_STATUS = re.compile(
-    r"(?i)(?P<before>(?:partly|partially|in part) )?super[sc]eded(?P<after>\W{1,3}(?:in part|partly|partially))?"
-    r"|on hold|[a-z]+"
-)
 _TABLE = re.compile(r"(?m)^\|(.+\|.+)\|[ \t]*\n\|[ :|-]+\n\|(.+)\|")
 _DECIDERS = "deciders?|decision[ -]makers?|decided[ -]by|approved[ -]by|approvers?"
 _LINK_SECTIONS = ("status", "links", "context")
@@ -53,6 +50,8 @@ class Decision(NamedTuple):
     # As the record writes them.
     date: str | None
     authors: list[str]
+    # The words from which the status was inferred, if they are not simply that status.
+    status_wording: str | None
 
 
 def record_number(name: str) -> int | None:
@@ -76,10 +75,12 @@ def read_decision(path: Path, front: FrontMatter, text: str) -> Decision | None:
     # A status and a date-stamped name alone are just as likely a report.
     if not ((signals[0] and sum(map(bool, signals)) >= 3) or "decision outcome" in sections or all(signals[1:])):
         return None
-    status = _status(status_text or "")
+    status, wording = decision_status(status_text or "")
     titled = [f"{title}: {' '.join(body.split())}" for title, body in sections.items() if _LINK_TITLE.fullmatch(title)]
     header = "\n\n".join([preamble, *titled, *(sections.get(title, "") for title in _LINK_SECTIONS)])
-    links = supersession_fields(without_code_blocks(header), without_code_blocks(text), number, "part" in status)
+    links = supersession_fields(
+        without_code_blocks(header), without_code_blocks(text), number, status == "partly superseded"
+    )
     if status == "superseded" and "superseded_in_part_by" in links and "superseded_by" not in links:
         status = "partly superseded" if re.search(r"(?i)\bpart", status_text or "") else status
     # A proposal is the outcome only if the record has no other.
@@ -98,6 +99,7 @@ def read_decision(path: Path, front: FrontMatter, text: str) -> Decision | None:
         {name: value for name, value in metadata.items() if value},
         _field(preamble, "(?:decision )?date") or sections.get("date", "")[:100].partition("\n")[0],
         people([_field(preamble, r"authors?|author\(s\)") or ""]),
+        wording,
     )
 
 
@@ -146,15 +148,6 @@ def _sections(text: str, outline: Sequence[Heading], *, with_subsections: bool) 
     return {
         heading.title.strip("*_: ").lower(): text[heading.end : ends.get(heading.start)].strip() for heading in outline
     }
-
-
-def _status(text: str) -> str:
-    match = _STATUS.search(text)
-    if match is None:
-        return ""
-    if match["after"] or (match["before"] or "").lower() == "in part ":
-        return "partly superseded"
-    return match[0].lower().replace("superceded", "superseded")
 
 
 def _table_to_fields(table: re.Match[str]) -> str:

@@ -3,18 +3,19 @@
 import logging
 import re
 import warnings
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from erstwhile.errors import InvalidError, UnavailableError
 from erstwhile.importers.base import Item, Items, Source, non_empty, valid_unicode
 from erstwhile.importers.decisions import is_template_or_fixture, people, read_decision
+from erstwhile.importers.document_dates import date_in_name, stated_time
+from erstwhile.importers.embedded_files import without_embedded_files
 from erstwhile.importers.front_matter import FrontMatter, split_front_matter
-from erstwhile.importers.provenance import GitHistories, date_in_name, provenance, stated_time
+from erstwhile.importers.provenance import GitHistories, provenance
 from erstwhile.importers.stored_files import KEY_PREFIX, archive_root, container
 from erstwhile.importers.wiki_links import NOTE_SUFFIXES, linked_names
-from erstwhile.text.decoding import decode
+from erstwhile.text.decoding import NOT_TEXT
 from erstwhile.text.passages import headings
 from erstwhile.text.private import PLACEHOLDER, without_private
 from erstwhile.types.base import MAX_NAME_LENGTH, Limits
@@ -24,21 +25,19 @@ _NON_TEXT_ELEMENTS = ("script", "style", "template", "noscript", "svg", "nav", "
 # XHTML may write an empty element as `<script/>`, which HTML5 reads as a start tag that hides the rest of the page.
 _SELF_CLOSING = re.compile(r"(?i)<(?!br\b)([a-z][\w:-]*+)((?:\s(?:[^<>]*[\s\"'])?)?)/>")
 _FORMATTING_ELEMENTS = "b, big, code, em, font, i, nobr, s, small, strike, strong, tt, u"
-_CHARSET = re.compile(rb"(?i)<(?:meta|\?xml)[^>]{0,200}(?:charset|encoding)=[\"']?([\w-]+)")
-_DETECTED_CHARSETS = re.compile(r"(?i)utf|(?:us-)?ascii|iso-8859-1$|latin-?1$")
 
 # Front matter that dates a document if neither its `date` nor its name does.
 _OTHER_DATES = ("updated", "last updated", "modified", "lastmod", "last modified at", "published", "created")
 
 
-def read_html(data: bytes) -> tuple[str | None, str]:
+def read_html(html: str) -> tuple[str | None, str]:
     """The page's title, and its text as Markdown so that the headings divide it into passages."""
     # Imported late, because most imports contain no HTML.
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
     # markdownify needs a BeautifulSoup tree, whose builder does not infer omitted end tags.
-    html = _well_formed(_decode_html(data))
+    html = _well_formed(html)
     with warnings.catch_warnings(action="ignore"):
         page = BeautifulSoup(html, "html.parser")
     title = " ".join(page.title.get_text().split()) if page.title else None
@@ -71,16 +70,6 @@ def _well_formed(html: str) -> str:
     # With distinct attributes there could be hundreds for each paragraph.
     html = rewrite(html, elements=[(_FORMATTING_ELEMENTS, drop_attributes)])
     return turbohtml.parse(html, scripting=True).html
-
-
-def _decode_html(data: bytes) -> str:
-    declared = _CHARSET.search(data[:4096])
-    if declared and not _DETECTED_CHARSETS.match(declared[1].decode()):
-        # A page that was converted to UTF-8 often still declares its original encoding.
-        for encoding in ("utf-8-sig", declared[1].decode()):
-            with suppress(LookupError, UnicodeError):
-                return data.decode(encoding).replace("\r\n", "\n")
-    return decode(data)
 
 
 def _read_pdf(path: Path, limits: Limits) -> tuple[str | None, str]:
@@ -117,9 +106,11 @@ def read(source: Source, format: str) -> Items:
     if format != "pdf":
         limits.check("document_bytes", status.st_size, f"the file, at {status.st_size:,} bytes,")
     if format == "text":
-        title, text = None, decode(path.read_bytes())
+        title, text = None, source.text()
     else:
-        title, text = _read_pdf(path, limits) if format == "pdf" else read_html(path.read_bytes())
+        title, text = _read_pdf(path, limits) if format == "pdf" else read_html(source.text())
+    if text.startswith("\0"):
+        raise InvalidError(f"this is {NOT_TEXT}")
     if not (text := text.strip("\n").rstrip()):
         reason = "it has no text; a scan needs OCR first" if format == "pdf" else "the file is empty"
         yield Skipped(place=valid_unicode(source.place), reason=reason, malformed=format == "pdf")
@@ -128,10 +119,12 @@ def read(source: Source, format: str) -> Items:
 
 
 def _item(source: Source, title: str | None, text: str, modified: datetime) -> Item:
-    path, histories = Path(source.origin), source.histories or GitHistories()
+    path, histories = Path(source.origin), source.histories or GitHistories(source.notices)
     # This comes first, because the title, the people and the links are taken from the text.
     if text != (text := without_private(text)):
-        histories.notify(f"{source.place}: its <private> text was replaced by {PLACEHOLDER}")
+        source.notify(f"its <private> text was replaced by {PLACEHOLDER}")
+    # A version that was stored with its pictures is replaced by this one, and stays out if it was forgotten.
+    with_pictures, text = text, without_embedded_files(text)
     # Text pasted from a web page has no-break spaces, which are kept but must not hide its structure.
     normalized = text.replace("\xa0", " ")
     front, body = split_front_matter(normalized)
@@ -141,11 +134,9 @@ def _item(source: Source, title: str | None, text: str, modified: datetime) -> I
         # Its status, date and people are examples too.
         decision, front = None, FrontMatter()
     dates = [front.first("date"), decision.date if decision else None, date_in_name(path), front.first(*_OTHER_DATES)]
-    time, notice = stated_time(dates, source.date_order)
-    if notice:
-        histories.notify(f"{source.place}: {notice}")
     authors = people(front.values("author", "authors")) or (decision.authors if decision else [])
     history = ([], False) if archive_root(path) else histories.commits(path)
+    time = stated_time(dates, source, history[0], histories.date_orders)
     written = provenance(time, authors, history, modified, is_decision=decision is not None)
     metadata = {
         "title": title or source.path.stem,
@@ -166,7 +157,14 @@ def _item(source: Source, title: str | None, text: str, modified: datetime) -> I
         metadata=non_empty(**metadata),
     )
     return Item(
-        source.place, fields, ("file", text), snapshot=True, file=source, without_history=written.without_history
+        source.place,
+        fields,
+        ("file", text),
+        snapshot=True,
+        alias=None if text == with_pictures else ("file", with_pictures),
+        file=source,
+        without_history=written.without_history,
+        status_wording=decision.status_wording if decision else None,
     )
 
 

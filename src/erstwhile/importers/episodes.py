@@ -1,30 +1,70 @@
 """Episodes given field by field, in JSON, JSON Lines or CSV."""
 
 import json
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from erstwhile.errors import InvalidError
+from erstwhile.errors import InvalidError, quoted
 from erstwhile.importers.base import Item, Items, Records, Source, TimeParser, read_each
-from erstwhile.importers.tables import Row, column
+from erstwhile.importers.json_values import LIST_FIELDS
+from erstwhile.importers.notices import field_name
+from erstwhile.importers.tables import Row
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import parse_time
 from erstwhile.types.episodes import NewEpisode
 
+# Fields that are not an episode's go into its metadata.
+FIELDS = "*"
+
 _TIME_COLUMNS = ("timestamp", "createdat", "created", "datetime", "date")
+# What other programs call an episode's fields, the likeliest first.
+_OTHER_NAMES = {
+    "content": ("text", "message", "body", "note", "notes", "comment", "messagetext", "msg", "memory"),
+    "timestamp": (
+        *_TIME_COLUMNS,
+        "time",
+        "ts",
+        "sentat",
+        "postedat",
+        "createtime",
+        "createdon",
+        "createddate",
+        "updatedat",
+    ),
+    "author": ("sender", "from", "speaker", "authorname", "username", "user", "createdby"),
+}
 # A column called "time" may also hold a duration, so its cells decide.
 _DAY = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}")
 _CLOCK = re.compile(r"(?i)(?:[01]?\d|2[0-3])(?::[0-5]\d){1,2}(?: ?[ap]m)?")
+_NUMBER = re.compile(r"[\d.,\s]+")
+_DATE = re.compile(
+    r"(?i)\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,9}[-/. ]\d{4}|\d\d?/\d\d?/\d\d\b|[a-z]{3,9} \d\d?, \d{4}"
+)
 
 
 def matches(value: object) -> bool:
     return isinstance(value, dict) and any(name.strip().lower() == "content" for name in value)
 
 
-def matches_header(columns: set[str]) -> bool:
-    return "content" in columns
+def has_text(value: object) -> bool:
+    """Whether a record has its content under another name. The `message` of a page of results is not content."""
+    if not isinstance(value, dict) or any(isinstance(value.get(name), list | dict) for name in LIST_FIELDS):
+        return False
+    return any(field_name(name) in _OTHER_NAMES["content"] and isinstance(item, str) for name, item in value.items())
+
+
+def has_time_or_author(names: Iterable[str]) -> bool:
+    return not {"author", *_OTHER_NAMES["timestamp"], *_OTHER_NAMES["author"]}.isdisjoint(map(field_name, names))
+
+
+def content_names(source: Source) -> Collection[str]:
+    if "content" in source.columns:
+        return {field_name(source.columns["content"]) or "content"}
+    return {"content", *_OTHER_NAMES["content"]}
 
 
 class Identities:
@@ -42,65 +82,173 @@ class Identities:
 
 
 def read(source: Source, records: Callable[[], Records]) -> Items:
-    identities = Identities()
-    times = TimeParser(
-        source.date_order, lambda: (fields_of(record).get("timestamp") for _, record in records() if matches(record))
-    )
+    reader = _Reader(source, lambda: (record for _, record in records() if isinstance(record, dict)))
 
-    def episode(place: str, value: object) -> Iterator[Item]:
-        fields = fields_of(value)
-        try:
-            # A line's identity is the hash of its fields as written, so a time that already parses is not rewritten.
-            if "timestamp" in fields:
-                parse_time(fields["timestamp"])
-        except ValueError:
-            yield _dated_item(place, fields, times, identities)
-        else:
-            yield Item(place, fields, identities.assign(fields))
+    def episode(place: str, record: Any) -> Iterator[Item]:
+        fields = fields_of(record)
+        yield reader.item(place, record, fields, is_time_kept=_is_iso_time(fields.get("timestamp")))
 
     return read_each(records(), episode)
 
 
 def read_table(source: Source, rows: Callable[[], Records]) -> Items:
-    identities = Identities()
-    times = TimeParser(
-        source.date_order, lambda: (_cells(row).get("timestamp") for _, row in rows() if type(row) is list)
-    )
+    reader = _Reader(source, lambda: (dict(row) for _, row in rows() if type(row) is list))
 
     def episode(place: str, row: Row) -> Iterator[Item]:
-        cells = _cells(row)
+        cells = _cells(row, source.columns.get("timestamp"))
         if "metadata" in cells:
             cells["metadata"] = _parse_metadata(cells["metadata"])
-        if "tags" in cells and not cells["tags"].startswith("["):
-            cells["tags"] = [tag.strip() for tag in cells["tags"].replace(";", ",").split(",") if tag.strip()]
-        fields = fields_of(cells)
-        if "timestamp" in fields:
-            yield _dated_item(place, fields, times, identities)
-        else:
-            yield Item(place, fields, identities.assign(fields))
+        if "tags" in cells:
+            cells["tags"] = _split_tags(cells["tags"])
+        yield reader.item(place, dict(reversed(row)), fields_of(cells), is_time_kept=False)
 
     return read_each(rows(), episode)
 
 
-def _dated_item(place: str, fields: dict[str, Any], times: TimeParser, identities: Identities) -> Item:
-    """The item keeps its time's offset, and is identified by that time in UTC."""
-    local_time = times.local_time(fields["timestamp"], place).isoformat()
-    identity = identities.assign(fields | {"timestamp": times.read(local_time, place)})
-    return Item(place, fields | {"timestamp": local_time}, identity)
+class _Reader:
+    """Completes the records of one file from the columns that the user gave, or that have a likely name.
+
+    An identity comes from the fields as they are written, so that a better reading of a line adds no copy of it.
+    """
+
+    def __init__(self, source: Source, all_records: Callable[[], Iterable[dict[str, Any]]]) -> None:
+        self._source = source
+        self._identities = Identities()
+        given = source.columns.get("timestamp")
+        names = (field_name(given),) if given else _OTHER_NAMES["timestamp"]
+        self._times = TimeParser(
+            source,
+            lambda: (item for record in all_records() for name, item in record.items() if field_name(name) in names),
+        )
+
+    def item(self, place: str, record: dict[str, Any], fields: dict[str, Any], is_time_kept: bool) -> Item:
+        titles = {field_name(name): name for name in reversed(record)}
+        fields = self._with_field("content", fields, record, titles)
+        if "timestamp" in fields and not is_time_kept:
+            # The item keeps its time's offset, and is identified by that time in UTC.
+            local_time = self._times.local_time(fields["timestamp"], place).isoformat()
+            identity = self._identities.assign(fields | {"timestamp": self._times.read(local_time, place)})
+            fields |= {"timestamp": local_time}
+        else:
+            identity = self._identities.assign(fields)
+        for field in dict.fromkeys(["author", *self._source.columns]).keys() - {"content", "timestamp"}:
+            fields = self._with_field(field, fields, record, titles)
+        return Item(place, self._with_time(place, fields, record, titles), identity)
+
+    def _title(self, field: str, titles: dict[str, str]) -> str | None:
+        """The title of the column that holds a field, if that is not the field's own name."""
+        if (given := self._source.columns.get(field)) is None:
+            return (
+                None
+                if field in titles
+                else next((titles[name] for name in _OTHER_NAMES[field] if name in titles), None)
+            )
+        if given and field_name(given) not in titles:
+            self._source.notify(f"some or all records have no {quoted(given)}, which --column gives for the {field}")
+        return titles.get(field_name(given)) if given else None
+
+    def _note_guess(self, field: str, title: str) -> None:
+        if field not in self._source.columns:
+            self._source.notify(f"{quoted(title)} was read as the {field}; to change that, give --column {field}=NAME")
+
+    def _with_field(
+        self, field: str, fields: dict[str, Any], record: dict[str, Any], titles: dict[str, str]
+    ) -> dict[str, Any]:
+        title = self._title(field, titles)
+        if title is None or field_name(title) == field or _is_empty(value := record[title]):
+            return fields
+        if field not in self._source.columns and not isinstance(value, str):
+            return fields
+        self._note_guess(field, title)
+        fields = (
+            fields | fields_of({field: _split_tags(value) if field == "tags" else value}) | _displaced(fields, field)
+        )
+        # Programs may filter by the metadata in which the other fields have always been stored.
+        if field == "content" and isinstance(metadata := fields.get("metadata"), dict):
+            kept = {name: item for name, item in metadata.items() if field_name(name) != field_name(title)}
+            return (
+                fields | {"metadata": kept} if kept else {name: fields[name] for name in fields if name != "metadata"}
+            )
+        return fields
+
+    def _with_time(
+        self, place: str, fields: dict[str, Any], record: dict[str, Any], titles: dict[str, str]
+    ) -> dict[str, Any]:
+        title, is_given = self._title("timestamp", titles), "timestamp" in self._source.columns
+        if title and "timestamp" in fields and not is_given:
+            self._note_guess("timestamp", title)
+        elif title and not _is_empty(value := record[title]):
+            clock = record.get(titles.get("time", ""))
+            if _DAY.fullmatch(str(value)) and _CLOCK.fullmatch(str(clock)):
+                value = f"{value} {clock}"
+            if time := self._read_time(value, place, is_given):
+                self._note_guess("timestamp", title)
+                return fields | {"timestamp": time}
+        if "timestamp" not in fields and not is_given:
+            self._note_missing_time(record, title or titles.get("timestamp"), fields.get("content"))
+        return fields
+
+    def _read_time(self, value: object, place: str, is_given: bool) -> str | None:
+        if is_given:
+            return self._times.local_time(value, place).isoformat()
+        # A small number is more likely a duration than a spreadsheet's day.
+        if _is_iso_time(value) or (isinstance(value, str) and not _NUMBER.fullmatch(value)):
+            with suppress(ValueError):
+                return self._times.local_time(value, place).isoformat()
+        return None
+
+    def _note_missing_time(self, record: dict[str, Any], title: str | None, content: object) -> None:
+        dates = (
+            name for name, item in record.items() if isinstance(item, str) and item != content and _DATE.match(item)
+        )
+        if unused := next(dates, None):
+            problem = f"the dates in {quoted(unused)} were not used"
+        elif title:
+            problem = f"some records have no readable time in {quoted(title)}"
+        else:
+            return
+        self._source.notify(f"{problem}, so those records are dated now; to change that, give --column timestamp=NAME")
 
 
-def _cells(row: Row) -> dict[str, Any]:
+def _displaced(fields: dict[str, Any], field: str) -> dict[str, Any]:
+    """The metadata with the value that another column is replacing, so that nothing is lost."""
+    metadata = fields.get("metadata", {})
+    return {"metadata": {field: fields[field]} | metadata} if field in fields and isinstance(metadata, dict) else {}
+
+
+def _is_iso_time(value: object) -> bool:
+    try:
+        parse_time(value)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_empty(value: object) -> bool:
+    """pandas writes NaN for a missing value."""
+    return value in (None, "") or (isinstance(value, float) and math.isnan(value))
+
+
+def _split_tags(cell: object) -> object:
+    if not isinstance(cell, str) or cell.startswith("["):
+        return cell
+    return [tag.strip() for tag in cell.replace(";", ",").split(",") if tag.strip()]
+
+
+def _cells(row: Row, time_title: str | None) -> dict[str, Any]:
     """The non-empty cells, by column title in snake_case, which is how metadata such as `ticket_id` is named."""
-    columns = [column(title) for title, _ in row]
-    time = next((name for name in _TIME_COLUMNS if name in columns), None)
+    columns = [field_name(title) for title, _ in row]
+    time_names = _TIME_COLUMNS if time_title is None else [field_name(time_title) or "timestamp"]
+    time = next((name for name in time_names if name in columns), None)
     cells: dict[str, Any] = {}
     for number, (name, (title, cell)) in enumerate(zip(columns, row, strict=True), 1):
         snake_case = "_".join(title.lower().split()).removeprefix("metadata.") or f"column_{number}"
         field = "timestamp" if name == time else name if name in NewEpisode.model_fields else snake_case
         if cell:
-            cells[f"{field}_{number}" if field in cells else field] = cell
+            is_taken = field in cells or (name == "timestamp" and time not in (None, name))
+            cells[f"{field}_{number}" if is_taken else field] = cell
     day, clock = cells.get("timestamp"), cells.get("time", "")
-    if day is None and _DAY.match(clock):
+    if day is None and time_title is None and _DAY.match(clock):
         cells["timestamp"] = cells.pop("time")
     elif day and _DAY.fullmatch(day) and _CLOCK.fullmatch(clock):
         cells["timestamp"] = f"{day} {cells.pop('time')}"
@@ -124,7 +272,7 @@ def fields_of(value: object) -> dict[str, Any]:
         field = name.strip().lower()
         if field not in NewEpisode.model_fields or field in fields:
             extra[name] = item
-        elif item not in (None, ""):
+        elif not _is_empty(item):
             fields[field] = item.strip().lower() if field == "type" and isinstance(item, str) else item
     if extra and isinstance(metadata := fields.get("metadata", {}), dict):
         fields["metadata"] = extra | metadata

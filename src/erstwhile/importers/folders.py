@@ -13,7 +13,7 @@ from erstwhile.filesystem.git import Git
 from erstwhile.filesystem.ignore_rules import IgnoreRules, Patterns, repository_root
 from erstwhile.filesystem.permissions import has_private_name, holds_private_key
 from erstwhile.importers import third_party
-from erstwhile.text.decoding import decode
+from erstwhile.importers.base import Source
 from erstwhile.text.terms import STOP_WORDS
 
 # Takes an entry's path from the folder, and whether it is a folder itself.
@@ -30,7 +30,7 @@ _INSTALLED_SUFFIXES = (".egg-info", ".dist-info")
 # These mark a virtual environment, a conda environment, a cache and a CMake build, whatever the folder is called.
 _INSTALLED_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt")
 
-_SAMPLE_BYTES = 1 << 16
+_SAMPLE_LENGTH = 1 << 16
 _MIN_LINE_SHARE = 0.8
 
 # Armour, base64 and headers: the lines that a key file is made of.
@@ -185,12 +185,10 @@ def _reason_to_skip(path: Path, name: str, is_folder: bool, parent: _Folder, exc
     return third_party.folder_reason(path) if is_folder else None
 
 
-def read_sample(path: Path) -> str | None:
+def read_sample(source: Source) -> str | None:
     """The start of a file's text, or None for binary data."""
-    with path.open("rb") as file:
-        start = file.read(_SAMPLE_BYTES)
     try:
-        return decode(start)
+        return source.text(_SAMPLE_LENGTH)
     except ValueError:
         return None
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from erstwhile.errors import InvalidError
 from erstwhile.importers import (
     chatgpt,
+    claude_ai,
     claude_code,
     codex,
     cursor,
@@ -19,6 +20,7 @@ from erstwhile.importers import (
     github,
     jira,
     json_values,
+    mcp_memory,
     mem0,
     openai_runs,
     otel,
@@ -27,11 +29,14 @@ from erstwhile.importers import (
     task_data,
 )
 from erstwhile.importers.base import Items, Records, Source, UnknownFormatError, ignored_entry
+from erstwhile.importers.notices import field_name
 from erstwhile.importers.provenance import HTML_SUFFIXES, TEXT_SUFFIXES
-from erstwhile.text.decoding import decode
 
 
 class _JsonFormat(Protocol):
+    # What its reader uses, in the notation of `Notices.add_ignored_fields`.
+    FIELDS: str
+
     def matches(self, value: object) -> bool: ...
     def read(self, source: Source, records: Callable[[], Records]) -> Items: ...
 
@@ -43,19 +48,25 @@ _JSON_FORMATS: dict[str, _JsonFormat] = {
     "gemini": gemini,
     "cursor": cursor,
     "openai": openai_runs,
+    "mem0": mem0,
     "jsonl": episodes,
     "chatgpt": chatgpt,
+    "claude-ai": claude_ai,
+    "mcp-memory": mcp_memory,
     "slack": slack,
     "otel": otel,
     "jira": jira,
     "github": github,
-    "mem0": mem0,
 }
-_TABLE_FORMATS = {"jira": (jira.matches_header, jira.read_table), "csv": (episodes.matches_header, episodes.read_table)}
 _DOCUMENT_FORMATS = ("text", "html", "pdf")
 FORMATS = ("git", *_DOCUMENT_FORMATS, "json", "csv", "task-data", *_JSON_FORMATS)
 
+# OpenInference is one of the conventions that OpenTelemetry's spans follow.
+ALIASES = {"openinference": "otel"}
+
 _SAMPLE_RECORDS = 100
+_START_LENGTH = 4096
+_NEEDS_CONTENT = 'needs a "content" field, or give --column content=NAME'
 _HTML_START = re.compile(r"(?is)(?:<\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(?:!doctype html|html)\b")
 UNKNOWN = "not Markdown, text, HTML, PDF or a known export"
 
@@ -73,17 +84,18 @@ def choose_reader(source: Source, format: str | None = None) -> Reader:
         return Reader(format, partial(task_data.read, source))
     suffix = source.path.suffix.lower()
     with source.path.open("rb") as file:
-        start = file.read(4096)
-    if format is None and (start.startswith(b"%PDF-") or suffix == ".pdf"):
+        is_pdf = file.read(5) == b"%PDF-"
+    if format is None and (is_pdf or suffix == ".pdf"):
         return choose_reader(source, "pdf")
     if format is None and suffix in TEXT_SUFFIXES - {".txt"}:
         return choose_reader(source, "text")
     try:
-        text = decode(start).lstrip()
-    except ValueError:
+        start = source.text(_START_LENGTH)
+    except ValueError as error:
         has_known_suffix = suffix in TEXT_SUFFIXES | json_values.LINE_SUFFIXES | tables.SUFFIXES
-        raise (InvalidError if has_known_suffix else UnknownFormatError)(f"{UNKNOWN}: this is binary data") from None
-    if not text and len(start) < 4096 and suffix not in ("", ".txt", *HTML_SUFFIXES):
+        raise (InvalidError if has_known_suffix else UnknownFormatError)(f"{UNKNOWN}: {error}") from None
+    text = start.lstrip()
+    if not text and len(start) < _START_LENGTH and suffix not in ("", ".txt", *HTML_SUFFIXES):
         raise UnknownFormatError("the file is empty")
     if format:
         is_table = format == "csv" or (format == "jira" and not text.startswith(("{", "[")))
@@ -117,55 +129,76 @@ def _detect_reader(source: Source, suffix: str, start: str) -> Reader:
 
 
 def _table_reader(source: Source, format: str | None) -> Reader:
-    for name, (matches_header, read) in _TABLE_FORMATS.items():
-        header = tables.find_header(source, matches_header) if format in (None, "csv", name) else None
-        if header and (format or source.path.suffix.lower() in tables.SUFFIXES or _is_clearly_table(source, header)):
-            return Reader(name, partial(read, source, partial(tables.rows, source, header)))
-    raise UnknownFormatError(f'{UNKNOWN}: a CSV file needs a "content" column, or Jira\'s "Issue key" and "Summary"')
+    def find_header(matches_header: Callable[[set[str]], object]) -> tables.Header | None:
+        header = tables.find_header(source, matches_header)
+        is_table = format or source.path.suffix.lower() in tables.SUFFIXES
+        return header if header and (is_table or _is_clearly_table(source, header)) else None
+
+    if "content" not in source.columns and (header := find_header(jira.matches_header)):
+        titles = dict.fromkeys(header.titles, True)
+        source.notices.add_ignored_fields("jira", titles, jira.COLUMNS)
+        return Reader("jira", partial(jira.read_table, source, partial(tables.rows, source, header)))
+    names = set(episodes.content_names(source))
+    # A title above the header may hold one of the other names.
+    for wanted in (names & {"content"}, names) if format != "jira" else ():
+        if wanted and (header := find_header(wanted.intersection)):
+            return Reader("csv", partial(episodes.read_table, source, partial(tables.rows, source, header)))
+    raise UnknownFormatError(f'{UNKNOWN}: a CSV file that lacks Jira\'s "Issue key" and "Summary" {_NEEDS_CONTENT}')
 
 
 def _is_clearly_table(source: Source, header: tables.Header) -> bool:
     """Prose can hold the word "content" between two commas."""
     rows = [row for _, row in islice(tables.rows(source, header), 5)]
     is_regular = all(isinstance(row, list) and len(row) == len(header.titles) for row in rows)
-    has_known_column = {"timestamp", "author", "type", "issuekey"} & set(map(tables.column, header.titles))
+    has_known_column = {"timestamp", "author", "type", "issuekey"} & set(map(field_name, header.titles))
     return bool(rows and is_regular and has_known_column and header.delimiter != "|")
 
 
 def _json_reader(source: Source, format: str | None) -> Reader:
-    records = partial(_records, source)
     detected: list[str | None] = []
     first_error = None
-    for place, value in islice(records(), _SAMPLE_RECORDS):
+    has_text = False
+    for place, value in islice(_records(source), _SAMPLE_RECORDS):
         if isinstance(value, InvalidError):
             first_error = first_error or InvalidError(f"{place}: {value}")
             continue
         if exports.matches(value) and not any(detected):
             return Reader("jsonl", partial(exports.read, source))
-        detected.append(_json_format(value))
+        detected.append("jsonl" if _has_given_content(source, value) else _json_format(value))
+        has_text = has_text or _is_episode_by_other_names(source, format, value)
         # Lines with a role form a run only if none of them is an episode.
         if detected[-1] and not openai_runs.is_message(value):
             break
-    last_detected = next(filter(None, reversed(detected)), None)
+    last_detected = next(filter(None, reversed(detected)), "jsonl" if has_text else None)
     if format == "jsonl" and last_detected not in ("jsonl", "openai") and not first_error:
-        raise UnknownFormatError('expected an export, or one JSON object per line, each with a "content" field')
+        raise UnknownFormatError(f"expected an export, or one JSON object per line; an episode {_NEEDS_CONTENT}")
     if name := (format if last_detected and format in _JSON_FORMATS else last_detected):
-        return Reader(name, partial(_JSON_FORMATS[name].read, source, records))
-    if format is None and task_data.looks_like(source.path):
+        return Reader(name, partial(_JSON_FORMATS[name].read, source, partial(_records, source, name)))
+    if format is None and task_data.looks_like(source):
         return choose_reader(source, "task-data")
     if first_error and not detected:
         raise first_error if format or _should_be_json(source) else UnknownFormatError(UNKNOWN)
     if not detected:
         return Reader("json", lambda: iter([ignored_entry(source.place, "it lists nothing")]))
-    raise UnknownFormatError(f'{UNKNOWN}: its JSON has an unknown shape, and an episode needs a "content" field')
+    raise UnknownFormatError(f"{UNKNOWN}: its JSON has an unknown shape, and an episode {_NEEDS_CONTENT}")
+
+
+def _has_given_content(source: Source, value: object) -> bool:
+    title = source.columns.get("content")
+    return bool(title) and isinstance(value, dict) and field_name(title or "") in map(field_name, value)
+
+
+def _is_episode_by_other_names(source: Source, format: str | None, value: Any) -> bool:
+    # In a folder, a JSON file with only a "message" or a "text" is more likely a program's own data.
+    is_data_file = format is None and source.relative_path and source.path.suffix.lower() == ".json"
+    return episodes.has_text(value) and (not is_data_file or episodes.has_time_or_author(value))
 
 
 def _should_be_json(source: Source) -> bool:
     suffix = source.path.suffix.lower()
     if source.relative_path and suffix not in json_values.LINE_SUFFIXES:
         # A project's settings are often JSON with comments, which must not fail the folder. Exports are lists.
-        with source.path.open("rb") as file:
-            return suffix == ".json" and decode(file.read(4096)).lstrip().startswith("[")
+        return suffix == ".json" and source.text(_START_LENGTH).lstrip().startswith("[")
     return suffix in ("", ".json", *json_values.LINE_SUFFIXES)
 
 
@@ -173,23 +206,36 @@ def _json_format(value: object) -> str | None:
     return next((name for name, module in _JSON_FORMATS.items() if module.matches(value)), None)
 
 
-def _records(source: Source) -> Iterator[tuple[str, Any]]:
+def _records(source: Source, format: str | None = None) -> Iterator[tuple[str, Any]]:
+    """With a `format`, the fields that its reader doesn't use are noted."""
+
+    def note_page(other_fields: dict[str, Any]) -> None:
+        if format:
+            source.notices.add_ignored_fields(format, other_fields, "")
+
     has_episodes = False
     for place, value in json_values.values(source):
         # Among lines of episodes, a line that is a list is a mistake, not a page.
-        yield from [(place, value)] if has_episodes else _unwrap(place, value)
+        for record in [(place, value)] if has_episodes else _unwrap(place, value, note_page):
+            # A line that is one message keeps its other fields as metadata.
+            if format and not (format == "openai" and openai_runs.is_message(record[1])):
+                source.notices.add_ignored_fields(format, record[1], _JSON_FORMATS[format].FIELDS)
+            yield record
         has_episodes = has_episodes or episodes.matches(value)
 
 
-def _unwrap(place: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+def _unwrap(
+    place: str, value: Any, note_page: Callable[[dict[str, Any]], None], depth: int = 0
+) -> Iterator[tuple[str, Any]]:
     """The records in a page of results, or the value itself if it is a record."""
     if depth < 4 and isinstance(value, dict | list) and not _json_format(value) and not exports.matches(value):
         if isinstance(value, list):
             for number, element in enumerate(value, 1):
-                yield from _unwrap(f"{place}, item {number}", element, depth + 1)
+                yield from _unwrap(f"{place}, item {number}", element, note_page, depth + 1)
             return
         for name in (*json_values.LIST_FIELDS, "trace"):
             if isinstance(value.get(name), dict | list):
-                yield from _unwrap(place, value[name], depth + 1)
+                note_page(value | {name: None})
+                yield from _unwrap(place, value[name], note_page, depth + 1)
                 return
     yield place, value

@@ -6,12 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from erstwhile.importers.base import Items, Records, Source
+from erstwhile.errors import quoted
+from erstwhile.importers.base import Items, NotDataError, Records, Source
 from erstwhile.importers.transcripts import Entry, Session, ToolCall, read_session
 from erstwhile.text.client_tools import gemini_shell_output, shell_result, without_gemini_context
 from erstwhile.text.json_text import compact_json
 
+FIELDS = (
+    "sessionId kind $set $rewindTo id type content displayContent toolCalls timestamp model messages.id "
+    "messages.type messages.content messages.displayContent messages.toolCalls messages.timestamp messages.model"
+)
+
 _ROLES = {"user": "user", "gemini": "assistant"}
+_HOST_TYPES = ("info", "warning", "error")
 _WORKSPACE = re.compile(r"\s*<session_context>.*?Workspace Directories:\*\*\s+- ([^\r\n]+)", re.DOTALL)
 # A slash command, or the summary that replaces compressed history.
 _HOST_TEXT = re.compile(r"/[\w:-]+(?:\s|\Z)|<state_snapshot>")
@@ -42,8 +49,10 @@ def _add(session: Session, place: str, record: Any) -> None:
 
 
 def _add_message(session: Session, place: str, message: dict[str, Any]) -> None:
-    if not (role := _ROLES.get(message["type"])):
+    if (kind := message["type"].strip().lower()) in _HOST_TYPES:
         return
+    if not (role := _ROLES.get(kind)):
+        raise NotDataError(f"its type {quoted(kind)} is unknown")
     text = _text(message.get("displayContent") or message.get("content"))
     if workspace := _WORKSPACE.match(text):
         session.folder = session.folder or workspace[1]

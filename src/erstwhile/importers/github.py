@@ -19,6 +19,13 @@ from erstwhile.importers.base import (
 from erstwhile.text.hashing import digest
 from erstwhile.types.transfer import Skipped
 
+FIELDS = (
+    "number title body state state_reason url html_url issue_url pull_request_url repository user author assignee "
+    "assignees labels milestone created_at updated_at closed_at submitted_at merged_at pull_request is_pull_request "
+    "merge_commit merge_commit_sha head head_ref_name base base_ref_name files additions deletions comments reviews "
+    "id node_id path"
+)
+
 _ISSUE_URL = re.compile(r"([\w.-]+/[\w.-]+)/(issues|pulls?)/(\d+)(?:$|[#/?])")
 _PULL_FIELDS = (
     *("pull_request", "head", "merged_at", "merged_by", "merge_commit", "head_ref_name", "base_ref_name"),

@@ -18,7 +18,19 @@ from erstwhile.importers.base import (
     read_each,
     versioned_item,
 )
-from erstwhile.importers.tables import Row, column
+from erstwhile.importers.notices import field_name
+from erstwhile.importers.tables import Row
+
+FIELDS = (
+    "key fields.summary fields.status fields.assignee fields.reporter fields.creator fields.issuetype fields.priority "
+    "fields.resolution fields.labels fields.components fields.fixVersions fields.created fields.updated fields.duedate "
+    "fields.description fields.project fields.parent fields.comment"
+)
+COLUMNS = (
+    "issue_key work_item_key key summary description status status_category assignee reporter creator issue_type "
+    "work_type priority resolution labels components fix_versions sprint created updated due_date "
+    "project_key parent comment"
+)
 
 _COMMENT = re.compile(r"(\d[^;\n]{3,36}\d\d(?::\d\d|\s?[AaPp][Mm]|Z)?);([^;\n]*);(.*)", re.DOTALL)
 _INLINE_NODES = ("paragraph", "heading", "codeBlock", "taskItem", "decisionItem")
@@ -45,14 +57,14 @@ def read_table(source: Source, rows: Callable[[], Records]) -> Items:
             for name in ("created", "updated", "resolved", "duedate", "lastviewed", "comment"):
                 yield from (cell.partition(";")[0][:40] for cell in cells[name])
 
-    return read_each(rows(), partial(_from_row, TimeParser(source.date_order, all_times)))
+    return read_each(rows(), partial(_from_row, TimeParser(source, all_times)))
 
 
 def _cells(row: Row) -> defaultdict[str, list[str]]:
     cells = defaultdict(list)
     for title, cell in row:
         if cell:
-            cells[column(title)].append(cell)
+            cells[field_name(title)].append(cell)
     return cells
 
 
@@ -62,7 +74,7 @@ def _from_row(times: TimeParser, place: str, row: Row) -> Iterator[Item]:
     if not (key := issue.get("issuekey") or issue.get("workitemkey") or issue.get("key")):
         raise InvalidError("it has no issue key")
     issue |= {name: times.read(issue[name], place) for name in ("created", "updated", "duedate") if name in issue}
-    if any(column(title) == "assignee" for title, _ in row):
+    if any(field_name(title) == "assignee" for title, _ in row):
         issue.setdefault("assignee", None)
     issue.setdefault("issuetype", issue.get("worktype"))
     yield _task(place, key, issue)

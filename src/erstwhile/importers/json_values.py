@@ -4,30 +4,31 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TextIO
 
 from erstwhile.errors import InvalidError, TooLargeError
 from erstwhile.importers.base import Source
-from erstwhile.text.decoding import decode_blocks, decode_lines
 
 LINE_SUFFIXES = frozenset({".jsonl", ".ndjson"})
 # The fields under which APIs and exports list their records.
 LIST_FIELDS = (
     *("issues", "results", "items", "data", "nodes", "episodes", "memories", "conversations", "messages", "runs"),
-    *("records", "resourceSpans", "resource_spans", "resourceLogs", "batches"),
+    *("records", "resourceSpans", "resource_spans", "resourceLogs", "batches", "spans"),
 )
 
 _MAX_UNSTREAMED_SIZE = 4 << 20
-_SPACE = re.compile(r"\s*")
+_BLOCK_SIZE = 1 << 18
+_SPACE = re.compile(r"[\s\ufeff]*")
 # Real exports contain lone surrogates and NaN, which Python's decoder accepts and strict streaming parsers reject.
 _DECODER = json.JSONDecoder(strict=False)
 
 
 def lines(source: Source) -> Iterator[tuple[int, Any, int]]:
     """Each line that isn't blank: its number, its value or parse error, and its length."""
-    with source.path.open("rb") as file:
-        for number, line in enumerate(decode_lines(file, source.limits.request_bytes), 1):
+    with closing(source.lines(source.limits.request_bytes)) as text:
+        for number, line in enumerate(text, 1):
             if line.strip():
                 try:
                     value = json.loads(line)
@@ -41,8 +42,8 @@ def values(source: Source) -> Iterator[tuple[str, Any]]:
     if _is_json_lines(source):
         yield from ((f"{source.place}:{number}", value) for number, value, _ in lines(source))
         return
-    with source.path.open("rb") as file:
-        stream = _Stream(decode_blocks(file), source.limits.request_bytes)
+    with source.open_text() as file:
+        stream = _Stream(_blocks(file), source.limits.request_bytes)
         try:
             yield from (
                 (f"{source.place}:{line}, record {number}", value)
@@ -52,8 +53,12 @@ def values(source: Source) -> Iterator[tuple[str, Any]]:
             yield f"{source.place}:{stream.line}", InvalidError(f"{error}; the rest of the file was not read")
 
 
+def _blocks(file: TextIO) -> Iterator[str]:
+    return iter(partial(file.read, _BLOCK_SIZE), "")
+
+
 def _is_json_lines(source: Source) -> bool:
-    with source.path.open("rb") as file, closing(decode_lines(file, _MAX_UNSTREAMED_SIZE)) as text:
+    with closing(source.lines(_MAX_UNSTREAMED_SIZE)) as text:
         has_lines_suffix = source.path.suffix.lower() in LINE_SUFFIXES
         try:
             first = next(filter(None, map(str.strip, text)), "")
@@ -67,8 +72,8 @@ def _is_json_lines(source: Source) -> bool:
 
 
 def _later_lines(source: Source) -> Iterator[str]:
-    with source.path.open("rb") as file:
-        blocks = decode_blocks(file)
+    with source.open_text() as file:
+        blocks = _blocks(file)
         read = 0
         for block in blocks:
             if "\n" in block:

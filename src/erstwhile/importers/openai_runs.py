@@ -9,7 +9,7 @@ from typing import Any
 from erstwhile.errors import InvalidError
 from erstwhile.extraction.speakers import ROLES
 from erstwhile.importers import episodes
-from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each, valid_unicode
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each, storable
 from erstwhile.importers.runs import message_fields, text_content, trace_item
 from erstwhile.importers.stored_runs import StoredRuns, call_fingerprints, message_fingerprint
 from erstwhile.text.hashing import digest
@@ -17,6 +17,12 @@ from erstwhile.traces.messages import is_item
 from erstwhile.types.base import Limits
 from erstwhile.types.episodes import NewEpisode
 from erstwhile.types.transfer import Skipped
+
+FIELDS = (
+    "messages input choices output request.messages request.input response.choices response.output response.created "
+    "response.created_at id run_id conversation_id session_id thread_id timestamp created_at create_time created "
+    "start_time model scope channel title outcome success goal environment"
+)
 
 _CALL_FIELDS = ("tool_calls", "function_call")
 _ID_FIELDS = ("run_id", "conversation_id", "session_id", "thread_id")
@@ -30,6 +36,8 @@ _MAX_RUN_MESSAGES = 2000
 def is_message(value: object) -> bool:
     """A record with a field that only an episode has is an episode, even if it has a role."""
     if not isinstance(value, dict) or _EPISODE_ONLY_FIELDS & {name.lower() for name in value}:
+        return False
+    if not episodes.matches(value) and episodes.has_text(value):
         return False
     return is_item(value) or (str(value.get("role")) in ROLES and value.get("type", "message") == "message")
 
@@ -206,7 +214,7 @@ class _RunReader:
 
 
 def _fingerprints(item: Item) -> set[int]:
-    fields = valid_unicode(item.fields)
+    fields = storable(item.fields)
     if "payload" in fields:
         return call_fingerprints(fields["payload"])
     return {message_fingerprint(fields["metadata"]["role"], fields["content"])}

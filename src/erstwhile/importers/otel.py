@@ -1,4 +1,4 @@
-"""OpenTelemetry GenAI traces, from OTLP, Tempo and Jaeger: messages and a tool trace for each."""
+"""OpenTelemetry traces in the GenAI or OpenInference conventions: messages and a tool trace for each."""
 
 import json
 import re
@@ -9,11 +9,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from erstwhile.importers import openinference
 from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
 from erstwhile.importers.runs import message_fields, text_content, trace_item
 from erstwhile.text.hashing import digest
+from erstwhile.text.times import read_time
 from erstwhile.types.base import Limits, from_json_text
 from erstwhile.types.transfer import Skipped
+
+FIELDS = (
+    "resource scopeSpans instrumentationLibrarySpans scopeLogs traceID spans processes name context attributes "
+    "span_kind start_time end_time status status_code status_message events"
+)
 
 _SCOPE_FIELDS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs")
 
@@ -34,6 +41,8 @@ _RESULT_ATTRIBUTES = (
     "gcp.vertex.agent.tool_response",
     "tool_response",
 )
+# The tools that a provider runs itself, in the conventions and in Anthropic's API.
+_SERVER_CALLS = ("server_tool_call", "server_tool_use", "mcp_tool_use")
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 
 
@@ -53,11 +62,18 @@ class Span:
 
 def matches(value: object) -> bool:
     return isinstance(value, dict) and (
-        any(name in value for name in _SCOPE_FIELDS) or {"traceID", "spans"} <= value.keys()
+        any(name in value for name in _SCOPE_FIELDS) or {"traceID", "spans"} <= value.keys() or _is_one_span(value)
     )
 
 
+def _is_one_span(record: dict[str, Any]) -> bool:
+    return "context.trace_id" in record or (isinstance(record.get("context"), dict) and "trace_id" in record["context"])
+
+
 def _spans(record: dict[str, Any]) -> Iterator[Span]:
+    if _is_one_span(record):
+        yield _from_sdk(record)
+        return
     if "traceID" in record:
         yield from (_from_jaeger(span, record.get("processes") or {}) for span in record["spans"])
         return
@@ -80,6 +96,28 @@ def _from_otlp(span: dict[str, Any], service: str | None) -> Span:
     failed = status.get("code") in (2, "STATUS_CODE_ERROR") or "error.type" in attributes
     error = str(status.get("message") or attributes.get("error.type") or "error") if failed else None
     return Span(span["traceId"], span["spanId"], span.get("name", ""), service, start, end, attributes, events, error)
+
+
+def _from_sdk(span: dict[str, Any]) -> Span:
+    """A span as Phoenix or an SDK's console exporter writes it. Phoenix's tables have a column for each attribute."""
+    flat = dict(openinference.flattened({name: value for name, value in span.items() if name != "attributes"}))
+    attributes = {name.removeprefix("attributes."): flat[name] for name in flat if name.startswith("attributes.")}
+    attributes |= span.get("attributes") or {}
+    if span.get("span_kind") in ("LLM", "TOOL", "AGENT", "CHAIN") or "openinference" in attributes:
+        attributes = {openinference.KIND: span.get("span_kind")} | dict(openinference.flattened(attributes))
+    start = read_time(span["start_time"]).timestamp()
+    failed = "ERROR" in str(flat.get("status_code") or flat.get("status.status_code"))
+    return Span(
+        flat["context.trace_id"].removeprefix("0x"),
+        flat["context.span_id"].removeprefix("0x"),
+        span.get("name", ""),
+        flat.get("resource.attributes.service.name"),
+        start,
+        read_time(span["end_time"]).timestamp() if span.get("end_time") else start,
+        attributes,
+        [(event.get("name", ""), event.get("attributes") or {}) for event in span.get("events") or ()],
+        str(flat.get("status_message") or flat.get("status.description") or "error") if failed else None,
+    )
 
 
 def _from_log(log: dict[str, Any], service: str | None) -> Span:
@@ -212,6 +250,14 @@ def _message(fields: dict[str, Any], role: str) -> Message:
     ]:
         if not isinstance(part, dict):
             texts.append(part)
+        elif (kind := str(part.get("type"))) in _SERVER_CALLS:
+            args = _without_type(_first(part, ("server_tool_call", "input")))
+            message.calls.append({"id": part.get("id"), "tool": part.get("name"), "args": args, "on_server": True})
+        elif kind == "server_tool_call_response" or kind.endswith("_tool_result"):
+            id, result = part.get("id") or part.get("tool_use_id"), _without_type(_first(part, (kind, "content")))
+            if id is None and message.calls:
+                message.calls[-1]["result"] = result
+            message.answers.append({"id": id, "result": result})
         elif part.get("type") in ("tool_call", "tool_use") or part.get("function_call"):
             call = part.get("function_call") or part.get("function") or part
             args = _first(call, ("arguments", "args", "input"))
@@ -224,6 +270,11 @@ def _message(fields: dict[str, Any], role: str) -> Message:
             texts.append(part.get("text") or part.get("content"))
     message.text = text_content(texts)
     return message
+
+
+def _without_type(details: Any) -> Any:
+    """A server tool's details repeat its name as their type."""
+    return {name: value for name, value in details.items() if name != "type"} if isinstance(details, dict) else details
 
 
 def _are_parts(parts: list[Any]) -> bool:
@@ -241,6 +292,7 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
 
         def spool(place: str, record: dict[str, Any]) -> list[Item]:
             for span in _spans(record):
+                span.attributes = openinference.as_genai(span.name, span.attributes) | span.attributes
                 trace_offsets = offsets[span.trace]
                 if _is_genai(span):
                     trace_offsets.append(spool_file.tell())
@@ -267,6 +319,13 @@ def _read_trace(limits: Limits, place: str, fragments: list[Span]) -> Iterator[I
     for timestamp, message in messages:
         if message.text and message.role in ("user", "assistant"):
             texts.setdefault((message.role, message.text), timestamp)
+    if not texts and (outer := next((span for span in spans if openinference.DIALOGUE in span.attributes), None)):
+        dialogue = outer.attributes[openinference.DIALOGUE]
+        texts = {
+            (role, text): outer.start if role == "user" else outer.end
+            for role, text in dialogue.items()
+            if text.strip()
+        }
     if not (texts or calls):
         yield ignored_entry(place, "a trace with no GenAI messages or tool calls")
         return
@@ -285,13 +344,15 @@ def _read_trace(limits: Limits, place: str, fragments: list[Span]) -> Iterator[I
     if calls:
         end = max(span.end for span in spans)
         goal = next((text for role, text in texts if role == "user"), agent or first.name)
-        dialogue = [{"role": role, "content": text} for role, text in texts]
+        # Releases that dropped a server's calls keyed the trace by the first of the others.
+        first_call = next(iter([call for call in calls if not call.pop("on_server", False)]), calls[0])
+        turns = [{"role": role, "content": text} for role, text in texts]
         run = non_empty(
-            tool_graph=calls, messages=dialogue, goal=goal, duration_ms=round(max(end - first.start, 0) * 1000)
+            tool_graph=calls, messages=turns, goal=goal, duration_ms=round(max(end - first.start, 0) * 1000)
         )
         fields = source_fields | non_empty(author=agent, timestamp=first.start or None)
         fields["metadata"] = metadata | non_empty(updated_at=iso_time(end))
-        key = f"otel:{first.trace}:{calls[0].get('id') or calls[0]['tool']}"
+        key = f"otel:{first.trace}:{first_call.get('id') or first_call['tool']}"
         yield trace_item(place, key, digest(sorted(span.id for span in spans)), run, fields, limits)
 
 
@@ -325,7 +386,7 @@ def _calls(spans: list[Span], messages: list[tuple[float, Message]]) -> list[dic
     requested: dict[str, dict[str, Any]] = {}
     for timestamp, message in messages:
         for call in message.calls:
-            completed = call | {"result": results.get(call["id"]), "timestamp": timestamp or None}
+            completed = call | {"result": results.get(call["id"], call.get("result")), "timestamp": timestamp or None}
             requested.setdefault(call["id"] or digest(call), completed)
     executed: list[dict[str, Any]] = []
     for call in filter(None, map(_tool_call, spans)):

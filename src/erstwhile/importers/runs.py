@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from erstwhile.errors import InvalidError, TooLargeError
-from erstwhile.importers.base import Item, non_empty, valid_unicode
+from erstwhile.errors import InvalidError, TooLargeError, quoted
+from erstwhile.extraction.speakers import ROLES
+from erstwhile.importers.base import Item, ignored_entry, non_empty, storable, valid_unicode
 from erstwhile.text.masking import count_masked
 from erstwhile.text.private import without_private_json
 from erstwhile.traces import parser
@@ -11,6 +12,16 @@ from erstwhile.traces.parser import INJECTED, Chat
 from erstwhile.types.base import Limits, parse_arguments
 from erstwhile.types.traces import TRACE_EVENT, NewTrace, Trace
 from erstwhile.types.transfer import Skipped
+
+
+def role_of(written: str) -> str:
+    """The standard name of a role in any of its spellings. An unknown role is returned as it is."""
+    return ROLES.get(written.strip().lower(), written)
+
+
+def unknown_role(place: str, role: str) -> list[Skipped]:
+    """A report entry if a role is unknown, so that its message isn't dropped unseen."""
+    return [] if role in ROLES else [ignored_entry(place, f"its role {quoted(role)} is unknown")]
 
 
 def text_content(content: object) -> str:
@@ -40,7 +51,7 @@ def trace_item(
     `has_messages` says that the run's dialogue is also imported as messages.
     """
     try:
-        new_trace = parse_arguments(NewTrace, {"outcome": "unknown"} | without_private_json(valid_unicode(run)), limits)
+        new_trace = parse_arguments(NewTrace, {"outcome": "unknown"} | without_private_json(storable(run)), limits)
         trace = parser.build(new_trace, limits)
     except (InvalidError, TooLargeError) as error:
         return Skipped(place=valid_unicode(place), reason=f"its trace was left out: {error}")

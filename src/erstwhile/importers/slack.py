@@ -12,6 +12,11 @@ from erstwhile.importers import json_values
 from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
 from erstwhile.types.transfer import Skipped
 
+FIELDS = (
+    "type subtype ts thread_ts text blocks attachments files user user_profile username bot_id bot_profile edited "
+    "message original original_ts previous comment"
+)
+
 LISTINGS = ("users.json", "org_users.json", "channels.json", "groups.json", "mpims.json", "dms.json")
 
 _MARKUP = re.compile(r"<([^<>|\s]+)(?:\|([^<>]*))?>")
@@ -65,7 +70,8 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
 
 
 def _read_message(names: dict[str, str], channel: str, place: str, message: dict[str, Any]) -> Iterator[Item | Skipped]:
-    if message.get("subtype") in ("message_deleted", "tombstone"):
+    # Deleting the first message of a thread is logged as a change to a tombstone.
+    if (message.get("message") or message).get("subtype") in ("message_deleted", "tombstone"):
         yield ignored_entry(place, "a deleted message")
         return
     changed = (message.get("edited") or {}).get("ts") or message["ts"]

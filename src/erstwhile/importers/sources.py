@@ -16,11 +16,21 @@ from pathlib import Path, PureWindowsPath
 from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError, quoted, suggestion
 from erstwhile.filesystem.ignore_rules import Patterns, repository_root
 from erstwhile.filesystem.permissions import has_private_name
-from erstwhile.importers import documents, folders, formats, git, json_values, slack, tables, third_party
-from erstwhile.importers.base import Items, Source, UnknownFormatError, ignored_entry, valid_unicode
+from erstwhile.importers import chatgpt, documents, folders, formats, git, json_values, slack, tables, third_party
+from erstwhile.importers.base import (
+    GIVE_ENCODING,
+    Item,
+    Items,
+    Source,
+    UnknownFormatError,
+    ignored_entry,
+    valid_unicode,
+)
 from erstwhile.importers.provenance import HTML_SUFFIXES, TEXT_SUFFIXES
 from erstwhile.importers.retirement import ReadFolder
+from erstwhile.importers.statuses import StatusWords
 from erstwhile.importers.stored_files import StoredFiles, archive_root
+from erstwhile.text.decoding import UNICODE, detect_encoding
 from erstwhile.types.transfer import Skipped
 
 # Exports shrink by 5 to 30 times, and deflate's best is about 1,000.
@@ -36,6 +46,14 @@ _NOT_PROSE = "data or settings, not prose; name the file to import it"
 # In a folder, these formats choose files by name.
 _SUFFIXES = {"text": TEXT_SUFFIXES, "jsonl": json_values.LINE_SUFFIXES, "csv": tables.SUFFIXES, "json": {".json"}}
 _DOCUMENT_SUFFIXES = {"text": TEXT_SUFFIXES, "html": HTML_SUFFIXES, "pdf": {".pdf"}}
+_ENCODING_NAMES = {
+    "cp1252": "Windows-1252 (cp1252)",
+    "cp1251": "Windows-1251 (cp1251)",
+    "cp932": "Shift JIS (cp932)",
+    "gb18030": "GBK (gb18030)",
+    "cp949": "EUC-KR (cp949)",
+    "big5hkscs": "Big5 (big5hkscs)",
+}
 _THIRD_PARTY = (third_party.VENDORED, third_party.GENERATED)
 _READ_ERRORS = (ErstwhileError, OSError, ValueError)
 
@@ -81,9 +99,10 @@ def _is_needed(name: PureWindowsPath) -> bool:
 
 def _member_name(member: zipfile.ZipInfo) -> str:
     """Many programs write names in UTF-8 without the flag that says so."""
-    with suppress(UnicodeError):
-        return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
-    return member.filename
+    if member.flag_bits & 0x800:
+        return member.filename
+    name = member.filename.encode("cp437", errors="replace")
+    return name.decode(detect_encoding(name, ("ascii", "utf-8")) or "cp437", errors="replace")
 
 
 def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, target: Path) -> str | None:
@@ -107,12 +126,14 @@ def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, ta
 
 
 class SourceOpener:
-    def __init__(self, format: str | None, exclude: Iterable[str], stored: StoredFiles) -> None:
+    def __init__(self, format: str | None, exclude: Iterable[str], stored: StoredFiles, statuses: StatusWords) -> None:
+        format = formats.ALIASES.get(format or "", format)
         if format not in (None, *formats.FORMATS):
             raise InvalidError(f"format {quoted(format)} is unknown; {suggestion(format, formats.FORMATS)}")
         self._format = format
         self._exclude = Patterns(exclude)
         self._stored = stored
+        self._statuses = statuses
         self.read_folders: list[ReadFolder] = []
         # How many files and folders the ignore rules and `exclude` have left out so far.
         self.ignored = 0
@@ -126,7 +147,7 @@ class SourceOpener:
             raise InvalidError(f"{path} is not the top folder of a git repository")
         if path.is_dir():
             if self._format in (None, "git") and git.is_repository(path):
-                return partial(git.read, path)
+                return partial(git.read, source)
             return partial(self._read_folder, source)
         if not path.is_file():
             raise InvalidError(f"{path} is not a regular file; to read a pipe, give - as the path")
@@ -136,7 +157,24 @@ class SourceOpener:
             if is_archive:
                 _check_archive(source)
                 return partial(self._read_archive, source)
-            return partial(_read_named_file, source, self._reader(source, self._format))
+            return partial(
+                _read_named_file, source, partial(self._read_file, source, self._reader(source, self._format))
+            )
+
+    def _read_file(self, source: Source, reader: formats.Reader) -> Items:
+        """A reader's output, with notices of what was guessed about the file's encoding and statuses."""
+        codec = None if reader.format == "pdf" else source.codec
+        if codec and codec not in UNICODE and not source.encoding:
+            source.notify(f"it was read as {_ENCODING_NAMES.get(codec, codec)}; if that is wrong, {GIVE_ENCODING}")
+        for item in reader.read():
+            if not isinstance(item, Item):
+                yield item
+                continue
+            if codec and any("\ufffd" in str(item.fields.get(name)) for name in ("content", "author")):
+                source.notify(
+                    f"it has characters that could not be decoded (\ufffd); if it is not in {codec}, {GIVE_ENCODING}"
+                )
+            yield self._statuses.settle(item, source)
 
     def _reader(self, source: Source, format: str | None) -> formats.Reader:
         reader = formats.choose_reader(source, format)
@@ -205,6 +243,8 @@ class SourceOpener:
             raise UnknownFormatError(_CREDENTIALS)
         if path.name == "chat.html" and any(path.parent.glob("conversations*.json")):
             raise UnknownFormatError("a copy of the conversations beside it")
+        if path.name in chatgpt.COMPANIONS and any(path.parent.glob("conversations*.json")):
+            raise UnknownFormatError("an export's feedback or settings")
         if path.name in slack.LISTINGS and any(path.parent.glob("*/????-??-??.json")):
             raise UnknownFormatError("read only for the names in it")
         if path.suffix.lower() == ".zip" and format != "text":
@@ -212,21 +252,21 @@ class SourceOpener:
             return partial(self._read_archive, source)
         if format in _SUFFIXES and path.suffix.lower() not in _SUFFIXES[format]:
             raise UnknownFormatError(f"not {format}")
-        if path.suffix.lower() == ".txt" and _in_repository(source) and folders.read_sample(path) is None:
+        if path.suffix.lower() == ".txt" and _in_repository(source) and folders.read_sample(source) is None:
             raise UnknownFormatError(_NOT_PROSE)
         reader = formats.choose_reader(source, format) if format in _SUFFIXES else self._reader(source, None)
         # A file with no suffix, such as a Makefile, is a document only if the user names it.
         if format not in (None, *_SUFFIXES, reader.format) or (reader.format == "text" and not path.suffix):
             raise UnknownFormatError(f"not {format}" if format else formats.UNKNOWN)
-        if reader.format in ("text", "html") and third_party.is_generated(folders.read_sample(path) or ""):
+        if reader.format in ("text", "html") and third_party.is_generated(folders.read_sample(source) or ""):
             raise UnknownFormatError(third_party.GENERATED)
         if reader.format == "text":
             self._check_is_document(source)
-        return reader.read
+        return partial(self._read_file, source, reader)
 
     def _check_is_document(self, source: Source) -> None:
         """Raises UnknownFormatError for a folder's text file that is not a document."""
-        text = folders.read_sample(source.path) or ""
+        text = folders.read_sample(source) or ""
         if folders.is_credentials(source.path, text):
             raise UnknownFormatError(_CREDENTIALS)
         if source.path.suffix.lower() != ".txt":
@@ -244,9 +284,9 @@ def _in_repository(source: Source) -> bool:
     return archive_root(Path(source.origin)) is None and repository_root(Path(source.origin)) is not None
 
 
-def _read_named_file(source: Source, reader: formats.Reader) -> Items:
+def _read_named_file(source: Source, read: Callable[[], Items]) -> Items:
     with _errors_with_location(source):
-        yield from reader.read()
+        yield from read()
 
 
 @contextmanager

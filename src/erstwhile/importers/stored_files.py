@@ -10,7 +10,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import cache, cached_property
 from itertools import islice
@@ -20,8 +20,7 @@ from typing import NamedTuple
 from erstwhile.errors import UnavailableError
 from erstwhile.filesystem.git import Git
 from erstwhile.filesystem.ignore_rules import repository_root
-from erstwhile.importers.base import Source
-from erstwhile.text.decoding import decode
+from erstwhile.importers.base import Source, storable
 from erstwhile.text.hashing import digest
 from erstwhile.text.masking import mask
 from erstwhile.text.private import without_private
@@ -196,7 +195,7 @@ def stored_text(path: Path, source: Source) -> str | None:
     """The content that importing a text file would store, or None if there is no such file."""
     with suppress(OSError, ValueError):
         if path.is_file() and path.stat().st_size <= source.limits.document_bytes:
-            return mask(without_private(decode(path.read_bytes()).strip("\n").rstrip()))
+            return mask(storable(without_private(replace(source, path=path).text().strip("\n").rstrip())))
     return None
 
 

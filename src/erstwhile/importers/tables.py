@@ -3,12 +3,13 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
 from erstwhile.errors import InvalidError
 from erstwhile.importers.base import NotDataError, Source
-from erstwhile.text.decoding import decode_lines
+from erstwhile.importers.notices import field_name
 
 SUFFIXES = frozenset({".csv", ".tsv"})
 
@@ -28,20 +29,15 @@ class Header:
 Row = list[tuple[str, str]]
 
 
-def column(title: str) -> str:
-    """One spelling for "Issue key", "ISSUE_KEY" and "issueKey"."""
-    return re.sub(r"[\W_]+", "", title).lower()
-
-
-def find_header(source: Source, matches_header: Callable[[set[str]], bool]) -> Header | None:
-    with source.path.open("rb") as file:
-        start = list(islice(decode_lines(file, source.limits.content_bytes, "content_bytes"), _MAX_LINES_ABOVE_HEADER))
+def find_header(source: Source, matches_header: Callable[[set[str]], object]) -> Header | None:
+    with closing(source.lines(source.limits.content_bytes, "content_bytes")) as lines:
+        start = list(islice(lines, _MAX_LINES_ABOVE_HEADER))
     headers = [
         Header(number, delimiter, [title.strip() for title in titles])
         for number, line in enumerate(start, 1)
         for delimiter in _DELIMITERS
         for titles in csv.reader([line[:100_000].rstrip("\n")], delimiter=delimiter, skipinitialspace=True)
-        if matches_header(set(map(column, titles)))
+        if matches_header(set(map(field_name, titles)))
     ]
     # A title above the table may be the name of one of its columns.
     return next((header for header in headers if sum(map(bool, header.titles)) > 1), headers[0] if headers else None)
@@ -49,14 +45,16 @@ def find_header(source: Source, matches_header: Callable[[set[str]], bool]) -> H
 
 def _is_total(cells: list[str]) -> bool:
     label, *sums = [cell for cell in cells if cell] or [""]
-    return bool(sums) and column(label) in ("total", "totals", "grandtotal", "sum") and all(map(_SUM.fullmatch, sums))
+    return (
+        bool(sums) and field_name(label) in ("total", "totals", "grandtotal", "sum") and all(map(_SUM.fullmatch, sums))
+    )
 
 
 def rows(source: Source, header: Header) -> Iterator[tuple[str, Row | InvalidError]]:
     csv.field_size_limit(max(csv.field_size_limit(), min(source.limits.document_bytes, 2**31 - 1)))
     width = len(header.titles)
-    with source.path.open("rb") as file:
-        text = islice(decode_lines(file, source.limits.request_bytes), header.line, None)
+    with closing(source.lines(source.limits.request_bytes)) as lines:
+        text = islice(lines, header.line, None)
         reader = csv.reader(text, delimiter=header.delimiter, skipinitialspace=True, strict=True)
         while True:
             first = header.line + reader.line_num + 1
@@ -72,6 +70,8 @@ def rows(source: Source, header: Header) -> Iterator[tuple[str, Row | InvalidErr
                 continue
             if any(cells[width:]):
                 yield place, InvalidError(f"it has {len(cells)} cells, but the header has {width}")
+            elif cells == ["```"]:
+                yield place, NotDataError("the end of a Markdown code block")
             elif _is_total(cells):
                 yield place, NotDataError("a row of totals")
             elif len(cells) == 1 and cells[0] and width > 2:

@@ -15,6 +15,7 @@ _STATUS_SPELLINGS = {
     "done": "done, closed, resolved, complete, completed, finished, fixed, shipped, merged, released",
     "cancelled": "cancelled, canceled, wont do, wont fix, wontfix, not planned, duplicate, abandoned, rejected",
 }
+TASK_STATUSES = frozenset(_STATUS_SPELLINGS)
 _STATUSES = {spelling: status for status, listed in _STATUS_SPELLINGS.items() for spelling in listed.split(", ")}
 _RETIRED = ("supersed", "superced", "deprecated", "rejected", "obsolete", "replaced", "withdrawn", "reverted")
 _NUMBERED = re.compile(r"(?:adr|dr|rfc|decision)?[ _#-]*0*(\d{1,9})")

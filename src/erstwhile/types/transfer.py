@@ -237,4 +237,14 @@ class ImportReport(Imported):
     masked: int = Field(0, description="Secrets masked in what was read, whether or not it was new.")
     ignored: int = Field(0, description="Files and folders left out by ignore rules or exclude; skipped lists them.")
     skipped: list[Skipped]
-    notices: list[str] = Field(default_factory=list, description="Dates and authors that could not be read, and why.")
+    notices: list[str] = Field(
+        default_factory=list, description="What was guessed or could not be read, and the option that settles it."
+    )
+    samples: list[JsonObject] = Field(
+        default_factory=list,
+        description="A few records as they are read for storing, with long content cut short.",
+    )
+    ignored_fields: dict[str, list[str]] = Field(
+        default_factory=dict,
+        description="The fields of each format that have values but are not imported.",
+    )

@@ -6,7 +6,7 @@ from functools import partial
 
 from erstwhile.context.handoff import EARLIER_SESSION
 from erstwhile.errors import NotFoundError, describe
-from erstwhile.importers.base import valid_unicode
+from erstwhile.importers.base import storable
 from erstwhile.integrations.hooks import capture
 from erstwhile.integrations.hooks.memories import Memories, store_exists
 from erstwhile.integrations.hooks.requests import Reply, Request
@@ -33,7 +33,7 @@ def answer(memories: Memories, request: Request) -> Reply:
 
 
 def _brief(memory: Memory, request: Request) -> Reply:
-    arguments = valid_unicode(request.brief)
+    arguments = storable(request.brief)
     conversation, reset_at = arguments["conversation"], request.reset_at
     # After compaction the model has lost the conversation's earlier turns, and has only the later ones.
     brief = memory.brief(**arguments | ({"conversation": f"{conversation} (compacted)"} if reset_at else {}))
