@@ -58,8 +58,12 @@ def read_html(html: str) -> tuple[str | None, str]:
 
 def _well_formed(html: str) -> str:
     """The page as an HTML5 parser reads it, with every element closed."""
-    import turbohtml
-    from turbohtml.rewrite import Element, rewrite
+    try:
+        import turbohtml
+        from turbohtml.rewrite import Element, rewrite
+    except ImportError:
+        # It has no wheel for Intel Macs. There, an element whose end tag is omitted extends to the end of its parent.
+        return html
 
     def drop_attributes(element: Element) -> None:
         for name in {name for name, _ in element.attrs} - {"hidden"}:

@@ -29,6 +29,7 @@ from erstwhile.store.sqlite import blocks, fts
 from erstwhile.store.sqlite.binary_codes import CODES
 from erstwhile.store.sqlite.bm25 import LENGTHS, PostingCache
 from erstwhile.store.sqlite.prepared import PreparedTransaction, driver_of
+from erstwhile.store.sqlite.requirements import check_library
 from erstwhile.store.sqlite.shortlists import Ids, Ranking, Restricted, best_selected, note_removed
 from erstwhile.store.sqlite.vectors import VectorCache
 from erstwhile.types.filters import Selection
@@ -95,6 +96,7 @@ class SqliteStore(Store):
     def __init__(self, address: str, *, upgrade: bool = True) -> None:
         if address == ":memory:":
             raise InvalidError("store must be a file; for a temporary store, use a file in a temporary folder")
+        check_library()
         self.path = Path(address).expanduser().resolve()
         if str(self.path) in fork_safety.in_use_at_fork:
             raise UnavailableError(
