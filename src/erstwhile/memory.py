@@ -696,6 +696,9 @@ class Memory:
         dry_run: bool = False,
         date_order: str | None = None,
         exclude: Iterable[str] = (),
+        encoding: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        statuses: Mapping[str, str] | None = None,
     ) -> ImportReport:
         """Imports files, folders, zips and git histories. Importing again adds only what is new or changed.
 
@@ -704,9 +707,12 @@ class Memory:
             stream: The id of the stream to import into.
             include_forgotten: Also imports the items that were forgotten, which are otherwise skipped.
             progress: Called with the number of items read so far.
-            dry_run: Counts what would be added, and stores nothing.
+            dry_run: Counts what would be added, lists sample records and ignored fields, and stores nothing.
             date_order: `"dmy"`, `"mdy"` or `"ymd"`, for a file whose dates are ambiguous.
             exclude: Patterns, written as in `.gitignore`, for the files to skip in a folder or zip.
+            encoding: The encoding of text, such as `"cp1250"`. Default: detected from each file.
+            columns: The column or JSON field that holds each field of an episode, such as `{"content": "Body"}`.
+            statuses: What the statuses of tickets and decisions mean, such as `{"Parked": "blocked"}`.
         """
         with importing():
             from erstwhile.importers import Importer
@@ -725,7 +731,9 @@ class Memory:
                     )
 
         importer = Importer(send, self.config.limits, list_stored, dry_run)
-        return importer.run(paths, format, scope, stream, progress, date_order, exclude or ())
+        return importer.run(
+            paths, format, scope, stream, progress, date_order, exclude or (), encoding, columns, statuses
+        )
 
     # Maintenance
 

@@ -124,6 +124,14 @@ def test_a_legacy_encoding_round_trips_and_gives_way_to_text_that_it_lacks(files
     assert (root / "a").read_bytes() == "日本".encode()
 
 
+@pytest.mark.parametrize("data", ["é, then 日".encode()[:-1], "ab".encode("utf-16")[:-1], b"x\x81\x8d\xe9"])
+def test_an_edit_that_would_lose_bytes_is_refused(files, root, data):
+    plant(root, {"a": data})
+    with pytest.raises(InvalidError, match="would be lost"):
+        files.write("a", files.read("a") + "more")
+    assert (root / "a").read_bytes() == data
+
+
 def test_a_write_keeps_the_mode_and_the_link(files, root):
     plant(root, {"run": "old"})
     (root / "run").chmod(0o750)

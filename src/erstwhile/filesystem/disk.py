@@ -158,6 +158,8 @@ def locked(root: Path) -> Iterator[None]:
 class Encoding:
     codec: str = "utf-8"
     has_bom: bool = False
+    # Whether encoding the file's text gives back its bytes.
+    is_exact: bool = True
 
     def encode(self, text: str) -> bytes:
         """The text in this encoding, or in UTF-8 if this one lacks one of its characters."""
@@ -176,4 +178,5 @@ def decode_file(data: bytes, path: object) -> tuple[str, Encoding]:
         codec += "-le" if data.startswith(_BOM.encode("utf-16-le")) else "-be"
     codec = codec.removesuffix("-sig")
     text = data.decode(codec, errors="replace")
-    return text.removeprefix(_BOM), Encoding(codec, text.startswith(_BOM))
+    is_exact = text.encode(codec, errors="replace") == data
+    return text.removeprefix(_BOM), Encoding(codec, text.startswith(_BOM), is_exact)

@@ -72,6 +72,11 @@ class Files:
                 change = "was deleted" if blob is None else "changed" if seen.blob else "was created"
                 raise ConflictError(f"{quoted(path)} {change} since this run last saw it; read it again, then write")
             encoding = seen.encoding if seen else _encoding_of(old)
+            if seen and not encoding.is_exact:
+                raise InvalidError(
+                    f"{quoted(path)} holds bytes that would be lost if it were written back as {encoding.codec}; "
+                    "convert it to UTF-8, then read it again"
+                )
             data = self._encode(path, content, encoding)
             is_unread = seen is None and (real_name, blob) not in self._known
             if must_have_read and is_unread and old not in (b"", data) and not git.is_committed(real):

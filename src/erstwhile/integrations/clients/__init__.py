@@ -199,7 +199,7 @@ def _plan_change(path: Path, edits: list[Edit]) -> Change:
     with disk.translate_errors(path):
         before = _read(path)
     text, encoding = decode_file(before or b"", path)
-    if before and encoding.encode(text) != before:
+    if not encoding.is_exact:
         raise InvalidError(f"{path} holds bytes that are not valid {encoding.codec}; nothing was changed")
     if path.suffix == ".json" and not text.strip():
         text = "{}\n"
