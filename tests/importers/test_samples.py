@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from erstwhile.text.hashing import digest
 from tests.importers.files import current
 from tests.support import public_data, sqlite_only
 
@@ -15,6 +16,16 @@ COUNTS = {
     "otel-genai": {"message": 4, "event": 2},
 }
 CALLS = {"claude-code": 99, "otel-genai": 2}
+# A hash of the identities that release 0.1.0 stored for each sample. If one changes, an import adds duplicates.
+RELEASED = {
+    "adrs": "432fc19f5cc7",
+    "chatgpt": "31fde92b7db7",
+    "claude-code": "8dde03b2cb00",
+    "github-issues": "7534895212b3",
+    "jira": "fe783daa14f4",
+    "otel-genai": "d37bd9d34f79",
+    "slack-export": "0373b0ff6270",
+}
 
 
 @sqlite_only
@@ -32,3 +43,11 @@ def test_a_public_sample_imports_whole_and_once(keywords_only, name):
 def test_the_public_jira_csv_has_its_statuses(keywords_only):
     keywords_only.import_path(public_data("imports/jira/Jira.csv"))
     assert Counter(task.status for task in keywords_only.tasks()) == {"done": 10, "todo": 9, "in_progress": 3}
+
+
+@sqlite_only
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_public_sample_has_the_identities_that_the_last_release_stored(keywords_only, name):
+    keywords_only.import_path(public_data(f"imports/{name}"))
+    identities = [record["identity"] for record in keywords_only.export() if record["record"] == "episode"]
+    assert digest(sorted(identities))[:12] == RELEASED[name]
