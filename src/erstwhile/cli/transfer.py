@@ -1,5 +1,6 @@
 """The `import` and `export` commands."""
 
+import json
 import shutil
 import sys
 import tempfile
@@ -12,15 +13,15 @@ import typer
 
 from erstwhile.cli.app import AsJson, Target, command
 from erstwhile.cli.output import echo, enrich_and_consolidate, print_json, progress, warn
-from erstwhile.errors import counted
+from erstwhile.errors import InvalidError, counted, quoted
 
 if TYPE_CHECKING:
     from erstwhile.types.transfer import ImportReport
 
 _PATHS_SHOWN = 5
 _FORMATS = (
-    "slack, chatgpt, text, html, pdf, git, github, jira, claude-code, codex, gemini, cursor, openai, otel, "
-    "csv, json, jsonl, mem0 or task-data"
+    "slack, chatgpt, claude-ai, text, html, pdf, git, github, jira, claude-code, codex, gemini, cursor, openai, "
+    "otel, openinference, csv, json, jsonl, mem0, mcp-memory or task-data"
 )
 
 
@@ -36,15 +37,29 @@ def import_paths(
     include_forgotten: Annotated[
         bool, typer.Option("--include-forgotten", help="Also import records that were forgotten.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report what would be added, and store nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be added and ignored, and store nothing.")
+    ] = False,
     date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd: how to read a date like 01/02/03.")] = None,
     exclude: Annotated[
         list[str] | None,
         typer.Option(metavar="GLOB", help="Leave out a folder's files that match, as in .gitignore. Repeatable."),
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="The encoding of text, such as cp1250. Default: detected.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=NAME", help="The column or JSON field that holds an episode's field. Repeatable."),
+    ] = None,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORDING=STATUS", help="What the status of a ticket or decision means. Repeatable."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Import chats, documents, git history, tickets, agents' runs, episodes, or an export."""
+    columns, statuses = _pairs("--column", column, "content=Body"), _pairs("--status", status, "Parked=blocked")
     with (
         tempfile.TemporaryDirectory() as folder,
         (_dry_run_target(target, folder) if dry_run else target).open() as memory,
@@ -66,12 +81,25 @@ def import_paths(
                 dry_run=dry_run,
                 date_order=date_order,
                 exclude=exclude or (),
+                encoding=encoding,
+                columns=columns,
+                statuses=statuses,
             )
         print_json(report) if as_json else _print_report(report, dry_run)
         if not dry_run:
             enrich_and_consolidate(memory)
     if any(skipped.malformed for skipped in report.skipped):
         raise typer.Exit(1)
+
+
+def _pairs(flag: str, values: list[str] | None, example: str) -> dict[str, str]:
+    pairs = {}
+    for value in values or ():
+        left, equals, right = value.rpartition("=")
+        if not equals:
+            raise InvalidError(f"{flag} {quoted(value)} has no equals sign; write it as {flag} {example}")
+        pairs[left.strip()] = right.strip()
+    return pairs
 
 
 def _dry_run_target(target: Target, folder: str) -> Target:
@@ -115,8 +143,17 @@ def _print_report(report: "ImportReport", dry_run: bool) -> None:
             places_by_reason[skipped.reason].append(skipped.place)
     for reason, places in places_by_reason.items():
         echo(f"Ignored ({reason}): {_first_few(places)}")
+    for format, fields in report.ignored_fields.items():
+        echo(f"Ignored (fields of {format}): {', '.join(fields) if dry_run else _first_few(fields)}")
+    for sample in report.samples if dry_run else ():
+        echo(f"Sample: {json.dumps(sample, ensure_ascii=False)}")
+    # A notice about a file starts with its name, and many files may have the same notice.
+    places_by_notice = defaultdict(list)
     for notice in report.notices:
-        warn(f"note: {notice}")
+        place, separator, text = notice.partition(": ")
+        places_by_notice[separator + text].append(place)
+    for text, places in places_by_notice.items():
+        warn(f"note: {_first_few(places)}{text}")
 
 
 def _first_few(places: list[str]) -> str:
