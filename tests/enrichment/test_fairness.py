@@ -1,9 +1,11 @@
 """One user's large write holds up neither the lock nor the queue for the others."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from erstwhile.enrichment.pauses import Activity, pause, yielding_to
 from erstwhile.log import index
 from erstwhile.text.passages import PASSAGE_CHARACTERS, split_passages
 from tests.support import WordEmbedder, sqlite_only
@@ -54,3 +56,17 @@ def test_the_passages_of_a_long_line_hold_each_word_once(text):
     assert "".join("".join(parts).split()) == "".join(text.split())
     assert max(map(len, parts)) <= PASSAGE_CHARACTERS
     assert " " not in text or " ".join(parts).split() == text.split()
+
+
+def test_a_pause_waits_for_other_work_only_within_its_allowance():
+    others = Activity()
+    with ThreadPoolExecutor(1) as thread, others:
+
+        def work():
+            with yielding_to(others, seconds=0.05):
+                began = time.monotonic()
+                for _ in range(10_000):
+                    pause()
+                return time.monotonic() - began
+
+        assert thread.submit(work).result(20) >= 0.05

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 
-from erstwhile.enrichment.pauses import with_pauses
+from erstwhile.enrichment.pauses import pause
 from erstwhile.errors import ConflictError, UnavailableError, describe
 from erstwhile.extraction import llm, rules
 from erstwhile.extraction.person_names import parse_name
@@ -144,7 +144,8 @@ class _ExtractionJob:
 
     def compute(self, work: list[LogEntry]) -> ExtractionResult:
         extracted, errors = {}, {}
-        for entry in with_pauses(work):
+        for entry in work:
+            pause()
             try:
                 extracted[entry.position] = entry, self._extract(entry)
             except UnavailableError:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
-from erstwhile.enrichment.pauses import yielding_to
+from erstwhile.enrichment.pauses import MAX_PAUSE_SECONDS, Activity, yielding_to
 from erstwhile.errors import ConflictError, UnavailableError
 from erstwhile.providers.onnx import sparing_a_core
 from erstwhile.providers.timeouts import BackgroundCall
@@ -50,8 +50,7 @@ class Worker:
         self.kinds = kinds
         self.is_stopped = False
         self._leases: dict[str, tuple[str, jobs.Kind, list[int]]] = {}
-        self._condition = threading.Condition()
-        self._store_users = 0
+        self._store_users = Activity()
 
     def step(self, workspace: str, job: Job, through: int | None = None, *, only: bool = False) -> bool:
         """Runs one batch of jobs, or with `only` the job at `through`. Returns False if no job was due."""
@@ -77,7 +76,7 @@ class Worker:
         with self.open(), self._store.read(workspace) as tx:
             work = job.load(tx, positions)
         try:
-            with yielding_to(self._wait_for_transactions):
+            with yielding_to(self._store_users, seconds=MAX_PAUSE_SECONDS):
                 result = job.compute(work)
         except UnavailableError as error:
             with self.open(), self._store.write(workspace) as tx:
@@ -92,11 +91,6 @@ class Worker:
             if len(finished) + len(errors) < len(positions):
                 jobs.release(tx, job.kind, positions, holder)
         self._leases.pop(holder, None)
-
-    def _wait_for_transactions(self, seconds: float) -> None:
-        if self._store_users:
-            with self._condition:
-                self._condition.wait_for(lambda: not self._store_users, seconds)
 
     def _release(self, holder: str) -> None:
         if lease := self._leases.pop(holder, None):
@@ -208,9 +202,8 @@ class Worker:
 
     def stop(self) -> None:
         """Releases the leased jobs without waiting for a model. The store is not touched after this."""
-        with self._condition:
-            self.is_stopped = True
-            self._condition.wait_for(lambda: not self._store_users)
+        self.is_stopped = True
+        self._store_users.wait_until_idle()
         for holder in list(self._leases):
             # If the store is unreachable, the lease expires by itself.
             with suppress(UnavailableError):
@@ -219,16 +212,11 @@ class Worker:
     @contextmanager
     def open(self) -> Iterator[None]:
         """Held while the store is in use, so that `stop` can wait for it."""
-        with self._condition:
+        # Counted before the check, so that either `stop` waits for this use or this use sees that it has stopped.
+        with self._store_users:
             if self.is_stopped:
                 raise UnavailableError("this memory is closed")
-            self._store_users += 1
-        try:
             yield
-        finally:
-            with self._condition:
-                self._store_users -= 1
-                self._condition.notify_all()
 
 
 logger = logging.getLogger("erstwhile")

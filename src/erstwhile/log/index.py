@@ -1,7 +1,7 @@
 """Turning records into passages, and keeping the indexes and the job queue in step with the log."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, cast
@@ -286,16 +286,17 @@ class _Part(NamedTuple):
     stems: _Stems
 
 
-def analyse(texts: Iterable[Text]) -> dict[Hashable, list[_Part]]:
+def analyse(texts: Iterable[Text], pause: Callable[[], None]) -> dict[Hashable, list[_Part]]:
     """For a transaction's `memo`, where `index` looks before it analyses a text itself."""
     expected: list[str] = []
-    return {text: _parts(text, expected) for text in dict.fromkeys(texts)}
+    return {text: _parts(text, expected, pause) for text in dict.fromkeys(texts)}
 
 
-def _parts(whole: Text, expected: list[str]) -> list[_Part]:
+def _parts(whole: Text, expected: list[str], pause: Callable[[], None] = lambda: None) -> list[_Part]:
     """Adds the languages that it finds to `expected`."""
     parts = []
     for span in split_passages(whole.content):
+        pause()
         text = whole.content[span.start : span.end]
         searched = f"{_heading_path(whole.title, span.heading, text)}\n{text}"
         terms = index_terms(searched)

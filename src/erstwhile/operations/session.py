@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, cast
 from pydantic import Field
 
 from erstwhile.config import Config
+from erstwhile.enrichment.pauses import pause
 from erstwhile.enrichment.worker import Bursts, Worker
 from erstwhile.erasure.eraser import Eraser, check_writable
 from erstwhile.errors import ConflictError, InvalidError, quoted
@@ -163,7 +164,7 @@ class Session:
     ) -> list[Any]:
         """Like `write`, for several calls in one transaction. `finish` runs after the last action."""
         with self.bursts.writing():
-            analyses = index.analyse(texts)
+            analyses = index.analyse(texts, pause)
             with self.store.write(self.workspace, self.scopes) as tx:
                 tx.memo |= analyses
                 results = self._apply(tx, writes)

@@ -82,8 +82,9 @@ def create_app(service: Service, page: ASGIApp | None = None) -> FastAPI:
 
     @app.api_route("/readyz", methods=["GET", "HEAD"])
     def readiness() -> Response:
-        if service.closing.is_set() or not service.local.store.is_available():
-            raise UnavailableError("the server is stopping, or its store doesn't answer")
+        with service.reads:
+            if service.closing.is_set() or not service.local.store.is_available():
+                raise UnavailableError("the server is stopping, or its store doesn't answer")
         return JSONResponse({"status": "ok"})
 
     @app.get("/metrics")

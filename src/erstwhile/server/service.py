@@ -15,6 +15,7 @@ from starlette.types import Scope
 
 from erstwhile import auth
 from erstwhile.backends.local import Local
+from erstwhile.enrichment.pauses import Activity, yielding_to
 from erstwhile.erasure.eraser import ErasureInProgressError
 from erstwhile.errors import DeniedError, ErstwhileError
 from erstwhile.operations import fixed_scope
@@ -32,6 +33,8 @@ Result = TypeVar("Result")
 _BURST_SECONDS = 10
 # A workspace's queue holds as many bytes as this many of the largest requests.
 _QUEUED_LARGEST = 4
+# While reads are in progress, the analysis of a write's text gets a quarter of the time.
+_PAUSE_PER_SECOND = 3
 
 
 class RateLimit:
@@ -79,6 +82,7 @@ class Service:
         self._queues = WriteQueues(
             local.config.serving.write_queue, _QUEUED_LARGEST * local.config.limits.request_bytes
         )
+        self.reads = Activity()
         self._key_reads = Groups(partial(auth.find_keys, local.store))
 
     async def authenticate(self, token: str | None) -> ApiKey:
@@ -92,7 +96,9 @@ class Service:
         """Runs a call's work in a thread. A call that may write first waits in its workspace's queue."""
         key = self.authorize(state, operation)
         if operation.permission == "read":
-            return await to_thread.run_sync(work)
+            with self.reads:
+                return await to_thread.run_sync(work)
+        work = partial(self._beside_reads, work)
         is_long = operation.slow or not issubclass(operation.input, Write)
         state.holds_up_writers = not is_long
         if not is_long:
@@ -100,6 +106,10 @@ class Service:
                 return await self._queues.run(key.workspace, size, work, is_long=False)
             state.holds_up_writers = False
         return await self._queues.run(key.workspace, size, work, is_long=True)
+
+    def _beside_reads(self, work: Callable[[], Result]) -> Result:
+        with yielding_to(self.reads, per_second=_PAUSE_PER_SECOND):
+            return work()
 
     async def append_in_group(self, state: RequestState, size: int, call: appends.Call) -> Event | None:
         """Returns None if the append has to be made alone."""
