@@ -58,7 +58,8 @@ def embedder():
 
 @pytest.fixture(scope="module")
 def chat_url():
-    with llama_server("chat.gguf", "--jinja", "--ctx-size", "1024") as url:
+    template = Path(__file__).with_name("tools_template.jinja")
+    with llama_server("chat.gguf", "--jinja", "--chat-template-file", template, "--ctx-size", "1024") as url:
         yield url
 
 

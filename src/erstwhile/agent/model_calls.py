@@ -47,7 +47,7 @@ async def chat(run: LiveRun, request: Chat) -> JsonObject:
         "max_tokens": manifest.default_max_tokens,
     }
     # Endpoints reject an empty list of tools.
-    options = {
+    options: JsonObject = {
         name: value for name, value in (defaults | (request.model_extra or {})).items() if value not in (None, [])
     }
     input_estimate = estimate_tokens(json.dumps([request.messages, options.get("tools", [])], ensure_ascii=False))

@@ -107,9 +107,9 @@ def _conversation(messages: Messages) -> tuple[list[JsonObject], list[JsonObject
     return system, turns
 
 
-def _blocks(content: Any) -> list[JsonObject]:
+def _blocks(content: str | list[JsonObject] | None) -> list[JsonObject]:
     """Leaves out blank text, which the API rejects."""
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    parts: list[JsonObject] = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
     return [
         _image(part["image_url"]["url"]) if part["type"] == "image_url" else part
         for part in parts

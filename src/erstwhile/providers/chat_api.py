@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -33,7 +33,7 @@ class StreamingChatModel(ABC):
 class ChatApi(StreamingChatModel):
     """A model behind a client of the `openai` or `anthropic` package, whose errors have the same names."""
 
-    package: ClassVar[ModuleType]
+    package: ModuleType
 
     def __init__(self, model: str, url: str, key: str | None) -> None:
         self._model = model

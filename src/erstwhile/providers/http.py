@@ -186,11 +186,12 @@ class Endpoint(_HttpClient):
             def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
                 sent = {name: value for name, value in request.headers.items() if name.startswith(_SENT_HEADERS)}
                 request.headers = httpx2.Headers(sent | headers)
+                options["follow_redirects"] = False
                 if query:
                     request.url = request.url.copy_merge_params(query)
 
                 def attempt() -> httpx2.Response:
-                    response = httpx2.Client.send(self, request, **options | {"follow_redirects": False})
+                    response = httpx2.Client.send(self, request, **options)
                     if not response.is_success:
                         response.read()
                     return response

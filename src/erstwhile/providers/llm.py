@@ -147,12 +147,17 @@ class Llm:
         self.is_down = False
 
     def chat(self, messages: Messages, /, *, schema: JsonObject | None = None, **options: Any) -> ChatReply:
-        """`schema` is the JSON Schema of the answer. Not every server enforces it, so read that with `parse_reply`."""
+        """`schema` is the JSON Schema of the answer. A server that rejects it gets it in the prompt instead.
+
+        Some servers ignore it, so the prompt should describe the answer too, and `parse_reply` validate it.
+        """
         if options.pop("stream", None):
             raise InvalidError("chat returns a whole reply, so it takes no stream option")
         if schema is None:
             with self._tracking_outage():
                 return self._count(self._model.chat(messages, **options))
+        if not isinstance(schema, dict):
+            raise InvalidError("schema must be a JSON Schema object, such as Model.model_json_schema() gives")
         key = json.dumps([options.get("model"), schema])
         if key not in self._rejected_schemas:
             try:

@@ -298,7 +298,7 @@ class OnnxEmbedder:
             case "cls":
                 return output[:, 0]
             case "last":
-                return output[np.arange(len(output)), mask.sum(axis=1) - 1]
+                return np.asarray(output[np.arange(len(output)), mask.sum(axis=1) - 1])
             case "max":
                 return np.asarray(np.where(mask[:, :, None], output, -np.inf).max(axis=1))
             case _:
