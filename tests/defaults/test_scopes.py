@@ -267,7 +267,8 @@ def test_each_deletion_step_empties_the_tables_that_it_lists(memory, address, cl
         deletion.close_scope(tx, OWNER)
         assert [rows(tx, table) for table in deletion.CLOSED_TABLES] == [0, 0]
         listed = {table for step in deletion.SCOPE_STEPS for table in step.tables}
-        before = {table: rows(tx, table) for table in listed}
+        # Terms are counted only on PostgreSQL, and only once there are many passages.
+        before = {table: rows(tx, table) for table in listed - {"term_counts"}}
         assert all(before.values()), before
         forgetting = deletion.Deletion(UnitOfWork(tx, clock()), lambda tx, ids: None)
         for index, step in enumerate(deletion.SCOPE_STEPS):

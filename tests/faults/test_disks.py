@@ -56,7 +56,8 @@ def forget_and_back_up_without_room(folder):
         doomed, *kept = memory.remember([{"content": "kiln", "metadata": {"noise": "_" * 40_000}}] * 30)
         store.scrub(rewrite=False)
         (folder / "ballast").write_bytes(bytes(shutil.disk_usage(folder).free - 700_000))
-        assert "may stay until the next forget" in memory.forget(doomed).notices[0]
+        memory.forget(doomed)
+        assert "erased bytes stay until a later attempt" in memory.flush(timeout=0).notices[-1]
         with pytest.raises(UnavailableError, match="Free some space"):
             store.back_up(str(folder / "copy.db"))
         assert [path.name for path in folder.iterdir() if "memory.db" not in path.name] == ["ballast"]
