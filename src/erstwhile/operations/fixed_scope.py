@@ -31,6 +31,14 @@ def parsed(operation: Operation[In, Any], given: JsonObject, scope: str) -> In:
     return arguments.model_copy(update=changes)
 
 
+def for_server(operation: Operation[Any, Any], given: JsonObject, scope: str) -> JsonObject:
+    """The arguments that confine a call to the scope on a server whose key doesn't fix it."""
+    if "scope" not in operation.input.model_fields:
+        raise DeniedError(f"{operation.name} covers the whole workspace, and this caller is limited to one scope")
+    fixed = vars(parsed(operation, given, scope))
+    return given | {name: fixed[name] for name in ("scope", "request_id") if fixed.get(name)}
+
+
 def _check(value: object, scope: str) -> None:
     if isinstance(value, list):
         for item in value:
