@@ -36,6 +36,7 @@ from erstwhile.types.episodes import (
     NewEpisode,
     Stream,
 )
+from erstwhile.types.filters import scope_name
 from erstwhile.types.keywords import (
     EpisodeKeywords,
     EventKeywords,
@@ -198,11 +199,17 @@ class Memory:
             page = self._run(operation, cursor=cursor, **arguments)
             yield page
 
-    def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> JsonObject:
-        """Runs any tool, with JSON in and JSON out. An error is returned as `{"error": ...}`, not raised."""
+    def call(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, *, fixed_scope: str | None = None
+    ) -> JsonObject:
+        """Runs any tool, with JSON in and JSON out. An error is returned as `{"error": ...}`, not raised.
+
+        With `fixed_scope`, a call that names no scope gets that one, and a call that names another is denied.
+        """
         try:
-            operation = operations.find(tool)
-            return operation.reply(self._backend.run(self.workspace, operation, {} if arguments is None else arguments))
+            operation, given = operations.find(tool), {} if arguments is None else arguments
+            scope = None if fixed_scope is None else scope_name(fixed_scope)
+            return operation.reply(self._backend.run(self.workspace, operation, given, scope=scope))
         except ErstwhileError as error:
             return error.reply()
 
@@ -215,6 +222,8 @@ class Memory:
         *,
         conversation: str | None = None,
         timestamp: datetime | str | None = None,
+        outcome: Outcome | None = None,
+        retrieval_ids: Sequence[str] = (),
         request_id: str | None = None,
     ) -> builtins.list[str]:
         """Stores the new messages of a chat history, and returns the id of each stored message, old or new.
@@ -225,9 +234,12 @@ class Memory:
             scope: The user.
             conversation: The conversation's id, which tells two conversations with the same messages apart.
             timestamp: When the new messages were sent. Default: now.
+            outcome: How the tool calls for the last request ended. Sending the history with another outcome changes it.
+            retrieval_ids: The briefs that the last request was given, to be credited with that outcome.
         """
         fields = {"scope": scope, "conversation": conversation, "timestamp": timestamp, "request_id": request_id}
-        return self._run(profile.add_messages, messages=messages, **fields).ids
+        ending = {"outcome": outcome, "retrieval_ids": retrieval_ids} if outcome or retrieval_ids else {}
+        return self._run(profile.add_messages, messages=messages, **fields, **ending).ids
 
     def profile(
         self,

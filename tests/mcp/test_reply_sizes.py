@@ -7,7 +7,7 @@ import anyio
 import pytest
 from mcp import Client
 
-from erstwhile.mcp import build_server, definitions
+from erstwhile.mcp import server_for
 from erstwhile.text.terms import estimate_tokens
 from tests.mcp.test_stdio import with_client
 from tests.support import sample_arguments, sqlite_only
@@ -23,9 +23,7 @@ def size(result):
 
 
 def in_process(memory, scenario, tools):
-    server = build_server(
-        definitions.select([tools]), lambda _, name, arguments: memory.call(name, arguments), compact=tools == "compact"
-    )
+    server = server_for(memory, [tools])
 
     async def main():
         async with Client(server) as client:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from erstwhile.config import Config
 from erstwhile.errors import DeniedError, InvalidError, TooLargeError, UnauthenticatedError, quoted
+from erstwhile.operations import fixed_scope
 from erstwhile.operations.base import In, Operation, Out
 from erstwhile.operations.session import Write
 from erstwhile.providers.http import ServerClient, UnexpectedResponseError, server_url
@@ -34,10 +35,12 @@ class Remote:
         self.llm = Llm(RemoteChatModel(config.llm)) if config.llm else None
         self.files: list[Path] = []
 
-    def run(self, workspace: str, operation: Operation[In, Out], arguments: object) -> Out:
+    def run(self, workspace: str, operation: Operation[In, Out], arguments: object, *, scope: str | None = None) -> Out:
         if self.workspace not in (None, workspace):
             raise DeniedError(f"the key belongs to the workspace {quoted(self.workspace)}, not {quoted(workspace)}")
         body = plain_arguments(operation.input, arguments, _LOOSE_LIMITS)
+        if scope is not None:
+            body = fixed_scope.for_server(operation, body, scope)
         # The id makes a retry idempotent, even if the first attempt succeeded and only its response was lost.
         if issubclass(operation.input, Write) and body.get("request_id") is None:
             body["request_id"] = secrets.token_hex(16)

@@ -31,6 +31,9 @@ def mcp(
         str | None,
         typer.Option(help="Use the workspace of this folder's project; . is the one that the client has open."),
     ] = None,
+    scope: Annotated[
+        str | None, typer.Option(help="Serve one user: every call gets this scope, and other scopes are denied.")
+    ] = None,
 ) -> None:
     """Serve the tools to an MCP client over standard input and output."""
     from erstwhile.config import config_from
@@ -44,7 +47,7 @@ def mcp(
     options = (target.store, target.workspace, target.config)
     location = locate(named_folder(project or "."), *options, as_client=project is not None, skip_untrusted=True)
     config = config_from(location.layers)
-    serve_stdio(lambda: Memory(location.store, location.workspace, config), names)
+    serve_stdio(lambda: Memory(location.store, location.workspace, config), names, scope)
 
 
 @command("worker")

@@ -78,10 +78,10 @@ def _client_options(target: Target, project: Path | None = None, tools: str | No
     from erstwhile.integrations.clients.command_lines import Options
 
     if tools is not None:
-        from erstwhile.mcp import definitions
+        from erstwhile.operations import tool_lists
 
         # A client hides the error of a server that can't start.
-        definitions.select(name.strip() for name in tools.split(","))
+        tool_lists.select(name.strip() for name in tools.split(","))
     settings = target.settings()
     if target.workspace is not None:
         workspace_name(target.workspace, settings)

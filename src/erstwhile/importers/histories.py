@@ -20,7 +20,7 @@ from erstwhile.traces.parser import Chat
 from erstwhile.types import conventions
 from erstwhile.types.base import MAX_NAME_LENGTH, JsonObject, Limits
 from erstwhile.types.episodes import LogEntry, NewEpisode
-from erstwhile.types.traces import TRACE_EVENT, NewTrace, trace_of
+from erstwhile.types.traces import TRACE_EVENT, NewTrace, Outcome, trace_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,14 @@ class Stored:
     # How many messages were left out because they had been forgotten.
     forgotten: int
     traces: list[LogEntry]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a history's last request ended, if that is known, and the retrievals to credit with it."""
+
+    outcome: Outcome | None = None
+    retrieval_ids: Sequence[str] = ()
 
 
 class History:
@@ -72,7 +80,7 @@ class History:
         """The texts of the last exchange, which is the new part of a history that is sent on every turn."""
         return [Text(message.text, is_message=True) for message in self._messages[-2:]]
 
-    def store(self, tx: Transaction, now: datetime, *, by_model: bool) -> Stored:
+    def store(self, tx: Transaction, now: datetime, ending: Ending, *, by_model: bool) -> Stored:
         occurrences = histories.align(tx, self._scope, self._conversation, self._messages)
         batch = Batch(tx, now)
         ids = [
@@ -81,12 +89,17 @@ class History:
             else found.id
             for number, found in enumerate(occurrences)
         ]
-        traces = list(self._add_traces(tx, batch, occurrences, ids)) if self._has_calls else []
+        traces = list(self._add_traces(tx, batch, occurrences, ids, ending)) if self._has_calls else []
         batch.save()
         return Stored(list(filter(None, ids)), ids.count(None), list(episodes.with_ids(tx, traces).values()))
 
     def _add_traces(
-        self, tx: Transaction, batch: Batch, occurrences: Sequence[Occurrence], ids: Sequence[str | None]
+        self,
+        tx: Transaction,
+        batch: Batch,
+        occurrences: Sequence[Occurrence],
+        ids: Sequence[str | None],
+        ending: Ending,
     ) -> Iterator[str]:
         """One trace for each request. It is replaced when a later history has more of that request's calls."""
         requests = [number for number, message in enumerate(self._messages) if message.role == "user"]
@@ -104,11 +117,19 @@ class History:
             progress = len(calls) + sum(call.result is not None for call in calls)
             identity = digest(key, progress)
             latest = batch.latest(self._scope, key)
-            is_behind = latest is not None and latest.metadata.get("progress", 0) >= progress
+            stored = trace_of(latest) if latest else None
+            stored_progress = latest.metadata.get("progress", 0) if latest else 0
+            given = ending if stop == len(self._raw) else Ending()
+            has_new_outcome = stored is not None and given.outcome not in (None, stored.outcome)
+            is_behind = progress < stored_progress or (progress == stored_progress and not has_new_outcome)
             if is_behind or tombstones.find(tx, tombstone_digests(None, identity)):
                 continue
+            if latest and progress == stored_progress:
+                identity = digest(identity, latest.id)
+            retrievals = list(dict.fromkeys([*(stored.retrieval_ids if stored else ()), *given.retrieval_ids]))
+            new = NewTrace(messages=self._raw[start:stop], outcome=given.outcome or "unknown", retrieval_ids=retrievals)
             goal, sources = _request(tx, None if request is None else ids[request], latest)
-            trace = parser.build(NewTrace(messages=self._raw[start:stop], outcome="unknown"), self._limits)
+            trace = parser.build(new, self._limits)
             # The messages are stored on their own. The trace repeats the request as its goal, and is erased with it.
             trace = trace.model_copy(update={"dialogue": []} | goal)
             payload = trace.model_dump(mode="json", exclude_none=True)

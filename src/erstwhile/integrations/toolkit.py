@@ -12,8 +12,9 @@ from erstwhile.async_memory import AsyncMemory
 from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.integrations.base import sync_memory
 from erstwhile.memory import Memory
-from erstwhile.operations import model_calls
+from erstwhile.operations import model_calls, tool_lists
 from erstwhile.types.base import JsonObject, from_json_text
+from erstwhile.types.filters import scope_name
 
 __all__ = ["Toolkit"]
 
@@ -24,7 +25,7 @@ class Toolkit:
     """Some of a memory's tools, for a model to call.
 
     Args:
-        tools: Groups or single tools. Default: those that the MCP server offers.
+        tools: Groups, single tools, or `compact` for the short list. Default: those that the MCP server offers.
         scope: Every call gets this scope, whatever the model asks for. Tools without a scope are left out.
     """
 
@@ -32,13 +33,11 @@ class Toolkit:
         self, memory: Memory | AsyncMemory, tools: Iterable[str] = operations.AGENT_GROUPS, *, scope: str | None = None
     ) -> None:
         self._memory = sync_memory(memory)
-        self._scope = scope
-        self._offered = {
-            operation.name: operation
-            for operation in operations.select([tools] if isinstance(tools, str) else tools)
-            if operations.is_offered(operation, self._memory.config)
-            and (scope is None or "scope" in operation.input.model_fields)
-        }
+        self._scope = None if scope is None else scope_name(scope)
+        names = [tools] if isinstance(tools, str) else list(tools)
+        self._is_compact = tool_lists.COMPACT in names
+        offered = tool_lists.offered(names, self._memory.config, is_scope_fixed=scope is not None)
+        self._offered = {operation.name: operation for operation in offered}
 
     def openai(self) -> list[Any]:
         """For `tools` in OpenAI's Chat Completions."""
@@ -84,10 +83,8 @@ class Toolkit:
     def _definitions(self, schema_field: str) -> list[JsonObject]:
         definitions = []
         for operation in self._offered.values():
-            schema = model_calls.input_schema(operation)
-            if self._scope is not None:
-                for object_schema in (schema, *schema.get("$defs", {}).values()):
-                    object_schema.get("properties", {}).pop("scope", None)
+            is_scope_fixed = self._scope is not None
+            schema = tool_lists.input_schema(operation, compact=self._is_compact, is_scope_fixed=is_scope_fixed)
             definitions.append({"name": operation.name, "description": operation.description, schema_field: schema})
         return definitions
 
@@ -106,7 +103,7 @@ class Toolkit:
                 arguments["episodes"] = [
                     episode | fixed_scope if isinstance(episode, dict) else episode for episode in batch
                 ]
-        return self._memory.call(name, arguments)
+        return self._memory.call(name, arguments, fixed_scope=self._scope)
 
 
 def _as_mapping(call: ToolCall) -> Mapping[str, Any]:

@@ -18,9 +18,10 @@ from erstwhile import __version__, operations
 from erstwhile.errors import ErstwhileError, UnavailableError, quoted, suggestion
 from erstwhile.mcp import definitions, replies
 from erstwhile.memory import Memory
-from erstwhile.operations import model_calls
+from erstwhile.operations import model_calls, tool_lists
 from erstwhile.operations.base import Operation
 from erstwhile.types.base import JsonObject
+from erstwhile.types.filters import scope_name
 
 Operations = Sequence[Operation[Any, Any]]
 Context = ServerRequestContext[Any, Any]
@@ -47,6 +48,7 @@ def build_server(
     permitted: Callable[[Context, Operation[Any, Any]], bool] = lambda *_: True,
     *,
     compact: bool = False,
+    is_scope_fixed: bool = False,
     in_thread: Callable[[Context, Operation[Any, Any], Callable[[], JsonObject]], Awaitable[JsonObject]] = _in_thread,
 ) -> Server[Any]:
     """Builds a server for any transport. `call` blocks, so it runs in a thread. Only `permitted` tools are listed.
@@ -58,7 +60,8 @@ def build_server(
     # Over HTTP the library lists the tools before every call, and building their schemas would stall the server.
     @cache
     def tools() -> list[tuple[Operation[Any, Any], types.Tool]]:
-        return [(operation, definitions.definition(operation, compact=compact)) for operation in offered]
+        define = partial(definitions.definition, compact=compact, is_scope_fixed=is_scope_fixed)
+        return [(operation, define(operation)) for operation in offered]
 
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[tool for operation, tool in tools() if permitted(context, operation)])
@@ -88,9 +91,23 @@ def build_server(
     )
 
 
-def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = operations.AGENT_GROUPS) -> None:
+def server_for(memory: Memory, groups: Sequence[str], scope: str | None = None) -> Server[Any]:
+    """A server for one client. With `scope`, every call is confined to that scope."""
+    return build_server(
+        tool_lists.offered(groups, memory.config, is_scope_fixed=scope is not None),
+        lambda _, name, arguments: memory.call(name, arguments, fixed_scope=scope),
+        compact=tool_lists.COMPACT in groups,
+        is_scope_fixed=scope is not None,
+    )
+
+
+def serve_stdio(
+    open_memory: Callable[[], Memory], groups: Sequence[str] = operations.AGENT_GROUPS, scope: str | None = None
+) -> None:
     """Serves until standard input closes."""
-    selected = definitions.select(groups)
+    # A wrong name is an error before the store is opened.
+    tool_lists.select(groups)
+    scope = None if scope is None else scope_name(scope)
 
     # Descriptor 1 points at stderr from here on, so nothing that an embedder prints, at whatever moment,
     # can reach the protocol's stream.
@@ -98,10 +115,7 @@ def serve_stdio(open_memory: Callable[[], Memory], groups: Sequence[str] = opera
     with os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n") as protocol_output:
         os.dup2(2, 1)
         with open_memory() as memory:
-            offered = [operation for operation in selected if operations.is_offered(operation, memory.config)]
-            server = build_server(
-                offered, lambda _, name, arguments: memory.call(name, arguments), compact=definitions.COMPACT in groups
-            )
+            server = server_for(memory, groups, scope)
 
             async def serve() -> None:
                 async with stdio_server(stdout=anyio.wrap_file(protocol_output)) as (reader, writer):

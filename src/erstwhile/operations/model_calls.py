@@ -7,6 +7,7 @@ from erstwhile.operations.base import Operation
 from erstwhile.operations.maintenance import export
 from erstwhile.operations.memory import forget
 from erstwhile.operations.session import AuthoredWrite
+from erstwhile.text.json_schemas import portable
 from erstwhile.text.masking import mask_json
 from erstwhile.types.base import JsonObject
 from erstwhile.types.filters import Filters
@@ -15,8 +16,8 @@ _BULK_ERASURE = Filters.model_fields.keys() - {"scope", "all_scopes"}
 
 
 def input_schema(operation: Operation[Any, Any]) -> JsonObject:
-    """The operation's schema, without the arguments that are for operators."""
-    schema = operation.input_schema()
+    """The operation's schema in a form that every provider accepts, without the arguments that are for operators."""
+    schema = portable(operation.input_schema())
     hidden = {"all_scopes", "by_model", "utc_offset", *([*_BULK_ERASURE, "confirm"] if operation is forget else [])}
     schema["properties"] = {name: field for name, field in schema["properties"].items() if name not in hidden}
     if operation is forget:

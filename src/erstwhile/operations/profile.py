@@ -7,7 +7,7 @@ from pydantic import Field, WithJsonSchema
 
 from erstwhile.context.brief import compose
 from erstwhile.errors import counted
-from erstwhile.importers.histories import History
+from erstwhile.importers.histories import Ending, History
 from erstwhile.knowledge import corrections
 from erstwhile.knowledge.facts import statements
 from erstwhile.operations.base import operation
@@ -22,7 +22,7 @@ from erstwhile.traces import parser
 from erstwhile.types.base import JsonObject, LocalTime, Name, Record, Scope, Text, Time, UtcOffset, byte_size
 from erstwhile.types.filters import ScopeArguments
 from erstwhile.types.profile import Brief, Profile, Statement
-from erstwhile.types.traces import NewCalls
+from erstwhile.types.traces import NewCalls, Outcome
 
 DEFAULT_BRIEF_TOKENS = 600
 
@@ -35,6 +35,8 @@ class AddMessages(AuthoredWrite):
     scope: Scope = None
     conversation: Name | None = Field(None, description="The conversation's id.")
     timestamp: LocalTime | None = Field(None, description="When the new messages were sent (ISO 8601). Default: now.")
+    outcome: Outcome | None = Field(None, description="How the tool calls for the last request ended.")
+    retrieval_ids: list[Name] = Field(default_factory=list, description="To be credited with that outcome.")
 
 
 class MessagesAdded(Record):
@@ -76,7 +78,8 @@ def add_messages(session: Session, args: AddMessages) -> MessagesAdded:
     history = History(args.messages, args.scope, args.conversation, args.timestamp, session.config.limits)
 
     def write(tx: Transaction, now: datetime) -> JsonObject:
-        stored = history.store(tx, session.in_local_time(now), by_model=args.by_model)
+        ending = Ending(args.outcome, args.retrieval_ids)
+        stored = history.store(tx, session.in_local_time(now), ending, by_model=args.by_model)
         session.task_memory.absorb(UnitOfWork(tx, now), stored.traces)
         notice = (
             f"Left out {counted(stored.forgotten, 'message')} that had been forgotten. "

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from erstwhile.errors import InvalidError, NotFoundError, quoted
-from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Scope, Tags, Time, Until
+from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Scope, Tags, Time, Until, parse
 from erstwhile.types.episodes import EpisodeType, Key, KnowledgeKind, RecordKind
 
 
@@ -102,3 +102,8 @@ class Selection:
     with_traces: bool = True
     # Selects knowledge of these kinds, and no episodes.
     kinds: list[KnowledgeKind] | None = None
+
+
+def scope_name(name: str) -> str:
+    """Validates a scope that is given apart from a call's arguments."""
+    return parse(ScopeArguments, {"scope": name}).scope or name
