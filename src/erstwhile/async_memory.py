@@ -143,3 +143,5 @@ class AsyncMemory:
     assemble = _in_thread(Memory.assemble)
     runs = _in_thread(Memory.runs)
     get_run = _in_thread(Memory.get_run)
+    approve = _in_thread(Memory.approve)
+    reject = _in_thread(Memory.reject)

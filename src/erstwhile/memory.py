@@ -50,7 +50,7 @@ from erstwhile.types.keywords import (
 from erstwhile.types.knowledge import Action, Competence, Fact, KnowledgeStatus, Plan, Source
 from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
 from erstwhile.types.profile import Brief, Profile
-from erstwhile.types.runs import Assembled, ChatModel, RunDetail, RunPage, RunStatus
+from erstwhile.types.runs import Assembled, ChatModel, Run, RunDetail, RunPage, RunStatus
 from erstwhile.types.search import Hits, Related, Task
 from erstwhile.types.traces import Outcome
 from erstwhile.types.transfer import Imported, ImportReport
@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from erstwhile.backends.local import Local
     from erstwhile.backends.remote import Remote
     from erstwhile.operations import (
+        approvals,
         context,
         entities,
         episodic,
@@ -85,6 +86,7 @@ else:
     memory = LateModule("erstwhile.operations.memory")
     profile = LateModule("erstwhile.operations.profile")
     relations = LateModule("erstwhile.operations.relations")
+    approvals = LateModule("erstwhile.operations.approvals")
     runs = LateModule("erstwhile.operations.runs")
     task_memory = LateModule("erstwhile.operations.task_memory")
 
@@ -682,6 +684,14 @@ class Memory:
         """Returns a run with its children and all its steps."""
         pages = list(self._pages(runs.get_run, id=id))
         return pages[-1].model_copy(update={"steps": [step for page in pages for step in page.steps]})
+
+    def approve(self, id: str, *, actor: str | None = None) -> Run:
+        """Approves one of a suspended run's `pending` calls, by its id. `agent.resume` then continues the run."""
+        return self._run(approvals.decide, id=id, approved=True, actor=actor)
+
+    def reject(self, id: str, reason: str | None = None, *, actor: str | None = None) -> Run:
+        """Rejects one of a suspended run's `pending` calls. When the run is resumed, the model reads the reason."""
+        return self._run(approvals.decide, id=id, approved=False, reason=reason, actor=actor)
 
     # Import and export
 

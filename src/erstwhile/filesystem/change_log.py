@@ -138,6 +138,10 @@ class Attribution:
         if checkpoint:
             self._positions[checkpoint] = len(self._changes)
 
+    def rewind(self) -> None:
+        """Has the next update read the whole log, for a run that began in another process."""
+        self._offset = 0
+
     def ownership(self, run: str, checkpoint: str, then: Snapshot, now: Snapshot) -> Ownership:
         """A name is exclusive if the run's own changes lead back, with no gap, from its state now to its state then."""
         result = Ownership()

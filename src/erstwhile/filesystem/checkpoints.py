@@ -44,6 +44,12 @@ class Checkpointer:
         """Tool calls need to be tracked only once the run's family has made a checkpoint."""
         return self._attribution.has_baseline
 
+    def resume(self) -> None:
+        """Lets a resumed run roll back the logged writes that it made before it was suspended."""
+        with self._locked():
+            self._attribution.rewind()
+            self._attribution.update(self._scanner.scan())
+
     def begin_call(self, call: ToolCall) -> None:
         with self._locked():
             self._attribution.update(self._scanner.scan())

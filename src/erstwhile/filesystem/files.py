@@ -1,7 +1,8 @@
 """One run's reads and writes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+from typing import Any
 
 from erstwhile.errors import ConflictError, InvalidError, NotFoundError, TooLargeError, quoted
 from erstwhile.filesystem import disk, git
@@ -97,6 +98,14 @@ class Files:
         for name, seen in list(self._seen.items()):
             if not changed.isdisjoint((disk.display_name(name), disk.display_name(seen.real_name))):
                 self._seen.pop(name, None)
+
+    def save_reads(self) -> list[list[Any]]:
+        """The versions that this run has seen, as JSON, so that it detects conflicts after it is resumed."""
+        return [[name, seen.real_name, seen.blob, *astuple(seen.encoding)] for name, seen in self._seen.items()]
+
+    def load_reads(self, saved: Iterable[Sequence[Any]]) -> None:
+        for name, real_name, blob, *encoding in saved:
+            self._seen[name] = _SeenFile(real_name, blob, Encoding(*encoding))
 
     def _replace(self, name: str, before: Entry, old: bytes, data: bytes) -> None:
         # The copy and its record come first, so that no crash can lose the old content.

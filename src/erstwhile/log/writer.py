@@ -11,7 +11,7 @@ from erstwhile.log import streams as named_streams
 from erstwhile.store import Transaction, episodes, jobs, streams, strengths, tasks
 from erstwhile.text.hashing import digest, new_id
 from erstwhile.text.times import offset_of
-from erstwhile.types.episodes import EVENT_TYPES, LogEntry, NewEpisode, Origin, RecordKind, Stream
+from erstwhile.types.episodes import EVENT_TYPES, LogEntry, NewEpisode, Origin, RecordKind, Stream, without_provenance
 from erstwhile.types.salience import Strength, category_of
 
 _CALLER_FIELDS = (
@@ -27,6 +27,7 @@ _CALLER_FIELDS = (
     "pinned",
     "scope",
 )
+_COMPARED_FIELDS = [name for name in _CALLER_FIELDS if name not in ("tags", "metadata")]
 _VERSION_FIELDS = {"type", "source", "author", "channel", "metadata", "tags", "pinned", "stream", "scope"}
 _RECORD_KINDS: dict[str | None, RecordKind] = {event_type: kind for kind, event_type in EVENT_TYPES.items()}
 
@@ -118,6 +119,8 @@ class Batch:
 
     def add(self, entry: LogEntry, *, is_current: bool = False, **strength: Any) -> LogEntry:
         """Gives an entry the next position. A restored one keeps its own if that is still free, and its strength."""
+        if self._tx.provenance:
+            entry = entry.model_copy(update={"metadata": entry.metadata | self._tx.provenance})
         state = self._tx.state
         state.last_position = max(state.last_position + 1, entry.position)
         if entry.position != state.last_position:
@@ -195,7 +198,8 @@ def remember(tx: Transaction, new: Sequence[NewEpisode], now: datetime, *, by_mo
 
 def version_fields(entry: LogEntry) -> dict[str, Any]:
     """What a corrected version of an episode keeps."""
-    return entry.model_dump(include=_VERSION_FIELDS) | {"timestamp": entry.local_time}
+    fields = entry.model_dump(include=_VERSION_FIELDS)
+    return fields | {"timestamp": entry.local_time, "metadata": without_provenance(fields["metadata"])}
 
 
 def append(tx: Transaction, entry: LogEntry) -> LogEntry:
@@ -208,8 +212,8 @@ def append(tx: Transaction, entry: LogEntry) -> LogEntry:
 def _is_unchanged(stored: LogEntry, new: NewEpisode) -> bool:
     return (
         new.timestamp in (None, stored.timestamp)
-        and all(getattr(stored, name) == getattr(new, name) for name in _CALLER_FIELDS if name != "tags")
+        and all(getattr(stored, name) == getattr(new, name) for name in _COMPARED_FIELDS)
         and set(stored.tags) == set(new.tags)
         # Python holds True and 1 to be equal; JSON doesn't.
-        and digest(stored.metadata) == digest(new.metadata)
+        and digest(without_provenance(stored.metadata)) == digest(without_provenance(new.metadata))
     )

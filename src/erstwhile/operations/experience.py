@@ -146,7 +146,9 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     if not args.local_only:
         if ids:
             task_memory.flush(session.workspace, session.worker)
-        elif detail := task_memory.forward_feedback(session.workspace, args.model_dump(exclude_defaults=True)):
+        elif detail := task_memory.forward_feedback(
+            session.workspace, args.model_dump(exclude={"by_run"}, exclude_defaults=True)
+        ):
             return detail
     if not ids:
         raise NotFoundError(f"the retrieval {quoted(args.id)} has no record that still exists")

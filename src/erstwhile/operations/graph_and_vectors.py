@@ -20,7 +20,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.search import entities
 from erstwhile.store import Transaction, episodes, passages
 from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Scope, Text, Time, byte_size
-from erstwhile.types.episodes import Claim, Key, NewEpisode
+from erstwhile.types.episodes import Claim, Key, NewEpisode, without_provenance
 from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.state import Adjacent, Embeddings, Match, Matches, Neighbours, Paths, Saved
 
@@ -172,7 +172,8 @@ def search_vectors(session: Session, args: SearchVectors) -> Matches:
             if len(entry.content) <= _MAX_MATCH_CHARACTERS
             else entry.content[passage.start : passage.stop]
         )
-        matches.append(Match(id=entry.id, content=text, metadata=entry.metadata, score=round(score, 4)))
+        metadata = without_provenance(entry.metadata)
+        matches.append(Match(id=entry.id, content=text, metadata=metadata, score=round(score, 4)))
     matches.sort(key=lambda match: (-match.score, match.id))
     return Matches(matches=matches[: args.k], notices=[] if is_current else ["Some episodes are not embedded yet."])
 

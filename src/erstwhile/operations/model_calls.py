@@ -35,6 +35,8 @@ def checked(operation: Operation[Any, Any], arguments: Any) -> Any:
         return arguments
     if arguments.get("all_scopes") not in (None, False):
         raise DeniedError("all_scopes is for operators, and a model may not use it")
+    if arguments.get("by_run") is not None:
+        raise DeniedError("by_run is set by the agent runtime, and a model may not use it")
     if operation is forget and (
         arguments.get("id") is None or any(arguments.get(name) is not None for name in _BULK_ERASURE)
     ):

@@ -21,7 +21,7 @@ from erstwhile.text.times import short_time
 from erstwhile.types.base import Count, Cursor, JsonObject, Name, Record, Scope, byte_size
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import ScopeArguments
-from erstwhile.types.runs import RUN_ID, Run, RunDetail, RunPage, RunStatus, RunUsage, Step
+from erstwhile.types.runs import RUN_ID, Approval, Run, RunDetail, RunPage, RunStatus, RunUsage, Step
 from erstwhile.types.state import Saved
 
 _BATCH_SIZE = 200
@@ -100,12 +100,18 @@ def _render_step(step: Step) -> str:
     return f"{step.number:4} {timing} {step.method} {step.status} {summary}"
 
 
+def _render_approval(approval: Approval) -> str:
+    decision = labels(actor=approval.actor, reason=approval.reason)
+    return f"{approval.status} {approval.id} {compact_json(approval.tool)} {compact_json(approval.args)}{decision}"
+
+
 def _render_run(run: RunDetail) -> str:
     input_and_output = [f"input  {compact_json(run.input)[:2000]}", f"output {compact_json(run.output)[:2000]}"]
     return "\n".join(
         [
             _summary(run),
             *input_and_output,
+            *map(_render_approval, run.approvals),
             *(f"child  {_summary(child)}" for child in run.children),
             *map(_render_step, run.steps),
             *next_page(run.next_cursor),

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, NamedTuple, TypeVar, cast
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from erstwhile.config import Config
 from erstwhile.enrichment.pauses import pause
@@ -30,7 +31,7 @@ from erstwhile.text.hashing import digest
 from erstwhile.text.times import in_offset, offset_of, parse_local_time
 from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.base import IN_UTC, Arguments, RequestId
-from erstwhile.types.episodes import EpisodeDetail
+from erstwhile.types.episodes import EpisodeDetail, Provenance
 from erstwhile.types.filters import SHARED, Scopes
 from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.salience import pruned_at, salience
@@ -50,6 +51,8 @@ class Write(Arguments):
     """The arguments of an operation that writes."""
 
     request_id: RequestId = None
+    # Set by the agent runtime.
+    by_run: SkipJsonSchema[Provenance | None] = None
 
     def receipt_scope(self) -> str | None:
         """The scope with which this write's receipt is erased."""
@@ -179,6 +182,7 @@ class Session:
         results, added = [], []
         for scopes, arguments, action in writes:
             tx.scopes = scopes
+            tx.provenance = vars(arguments.by_run) if arguments.by_run else {}
             if tx.state.open_erasures:
                 check_writable(tx, arguments.written_scopes(), only_adds=arguments.only_adds())
             decay.record_retention(tx, self.config.retention)

@@ -17,7 +17,7 @@ from erstwhile.text.hashing import new_id
 from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import Arguments, Count, Cursor, JsonObject, Name, byte_size
 from erstwhile.types.filters import ScopeArguments, only_scope
-from erstwhile.types.state import Deleted, Document, Documents, Item, Items, Note, NoteKind, Saved, Stored
+from erstwhile.types.state import Deleted, Document, Documents, Item, Items, Names, Note, NoteKind, Saved, Stored
 
 
 class OwnerArguments(Arguments):
@@ -86,6 +86,10 @@ class QueryDocuments(_InCollection, ScopeArguments):
     order_by: Name | None = Field(None, description="A path; prefix - for descending order. Default: the id.")
     offset: int = Field(0, ge=0, le=2**31)
     limit: Count = 100
+
+
+class ListSpaces(OwnerArguments, ScopeArguments):
+    pass
 
 
 def _find_live(tx: Transaction, kind: NoteKind, scope: str | None, space: str, key: str, now: datetime) -> Note | None:
@@ -186,6 +190,20 @@ def _list_every_scope(session: Session, args: ListValues) -> Items:
     return Items(
         items=[Item(**vars(note)) for note in notes[start:end]], next_cursor=str(end) if end < len(notes) else None
     )
+
+
+@operation("kv_namespaces", "read", as_json)
+def list_namespaces(session: Session, args: ListSpaces) -> Names:
+    """List the namespaces that hold a value, for kv_list."""
+    with session.read() as tx:
+        return Names(names=state.spaces(tx, "kv", session.now()))
+
+
+@operation("json_collections", "read", as_json)
+def list_collections(session: Session, args: ListSpaces) -> Names:
+    """List the collections that hold a JSON document, for json_query."""
+    with session.read() as tx:
+        return Names(names=state.spaces(tx, "json", session.now()))
 
 
 @operation("json_save", "write", as_json)

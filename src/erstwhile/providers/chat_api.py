@@ -23,6 +23,10 @@ UNEXPLAINED_REFUSAL = "The request was declined without a reason."
 class StreamingChatModel(ABC):
     """A chat model that can also stream. Messages and options are those of OpenAI's chat completions."""
 
+    # The model that a call uses by default, and the API that serves it.
+    name: str
+    provider: str
+
     @abstractmethod
     def chat(self, messages: Messages, /, **options: Any) -> ChatReply: ...
 
@@ -36,7 +40,8 @@ class ChatApi(StreamingChatModel):
     package: ModuleType
 
     def __init__(self, model: str, url: str, key: str | None) -> None:
-        self._model = model
+        self._model = self.name = model
+        self.provider = self.package.__name__
         self._url = url
         self._key = key or ""
 

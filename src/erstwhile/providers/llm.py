@@ -73,6 +73,7 @@ class RemoteChatModel(StreamingChatModel):
 
     def __init__(self, config: LlmConfig) -> None:
         self._config = config
+        self.name, self.provider = config.model, config.provider
         self._endpoint = Endpoint(config.base_url, config.api_key, config.timeout)
         self._lock = threading.Lock()
         self._api: StreamingChatModel | None = None
@@ -109,6 +110,9 @@ class BoundedChatModel(StreamingChatModel):
                 'endpoint, pass config={"llm": {"base_url": "URL", "model": "MODEL"}}'
             )
         self._model = model
+        names = (getattr(model, attribute, None) for attribute in ("model", "model_name", "name"))
+        self.name = next((name for name in names if name and isinstance(name, str)), type(model).__name__)
+        self.provider = model.provider if isinstance(model, StreamingChatModel) else "custom"
         self._breaker = CircuitBreaker("the language model", timeout or DEFAULT_CHAT_TIMEOUT, "llm.timeout")
 
     def chat(self, messages: Messages, /, **options: Any) -> ChatReply:
@@ -142,6 +146,7 @@ class Llm:
     def __init__(self, model: StreamingChatModel) -> None:
         self._model = model
         self._lock = threading.Lock()
+        self.name, self.provider = model.name, model.provider
         self._rejected_schemas: set[str] = set()
         self.usage = Usage()
         self.is_down = False

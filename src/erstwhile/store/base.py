@@ -138,6 +138,8 @@ class Transaction:
         self.connection = connection
         self.workspace = workspace
         self.writes = False
+        # The fields of `Provenance`, while a run's write is applied.
+        self.provenance: dict[str, str] = {}
         self.memo: dict[Hashable, Any] = {}
         self._state: WorkspaceState | None = None
 

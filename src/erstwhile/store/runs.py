@@ -80,6 +80,10 @@ def ended_before(tx: Transaction, moment: datetime, limit: int | None) -> list[s
     )
 
 
+def claim(tx: Transaction, id: str, process: str) -> None:
+    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == id).values(process=process, seen=int(time.time() * 1000)))
+
+
 def release(tx: Transaction, id: str) -> None:
     tx.run(update(runs).where(_IN_WORKSPACE, _col.id == id).values(process=None))
 

@@ -76,6 +76,13 @@ def in_every_scope(tx: Transaction, kind: NoteKind, space: str, key: str | None 
     return [_note(row) for row in tx.run(_ALL.where(*where).order_by(_col.key, _col.slot))]
 
 
+def spaces(tx: Transaction, kind: NoteKind, now: datetime) -> list[str]:
+    """The namespaces or collections that hold a live note of the call's own scopes."""
+    is_live = _col.expires_at.is_(None) | (_col.expires_at > now)
+    where = [_IN_WORKSPACE, _col.kind == kind, is_live, *in_scopes(notes, tx.scopes.owned)]
+    return sorted(tx.scalars(select(_col.space).where(*where).distinct()))
+
+
 def page(tx: Transaction, after: tuple[str, str], limit: int) -> list[Note]:
     later = tuple_(_col.slot, _col.key) > tuple_(*after, types=[_col.slot.type, _col.key.type])
     return [

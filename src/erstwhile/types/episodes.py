@@ -105,6 +105,20 @@ class Episode(Record):
         return in_offset(self.timestamp, self.utc_offset)
 
 
+class Provenance(Arguments):
+    """The run that made a write. An episode holds these fields in its metadata."""
+
+    run_id: Name
+    run_agent: Name
+
+
+def without_provenance(metadata: JsonObject) -> JsonObject:
+    """The metadata as the writer gave it."""
+    if "run_agent" not in metadata:
+        return metadata
+    return {name: value for name, value in metadata.items() if name not in Provenance.model_fields}
+
+
 class LogEntry(Episode):
     """An episode with its bookkeeping, as the store and an export hold it."""
 

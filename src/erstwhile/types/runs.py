@@ -105,7 +105,7 @@ class Assembled(Record):
     notices: list[str] = Field(default_factory=list)
 
 
-RunStatus = Literal["running", "completed", "failed", "killed", "cancelled"]
+RunStatus = Literal["running", "suspended", "completed", "failed", "killed", "cancelled"]
 
 # A run's stream has the run's id.
 RUN_ID = re.compile(r"run_[0-9a-f]{23}")
@@ -119,6 +119,20 @@ class RunUsage(Record):
     model_calls: int = 0
     tokens: int = 0
     children: int = 0
+
+
+class Approval(Record):
+    """A tool call that a person must approve, and their decision."""
+
+    id: str
+    tool: str
+    args: JsonObject = Field(default_factory=dict)
+    status: Literal["pending", "approved", "rejected"] = "pending"
+    requested_at: datetime
+    decided_at: datetime | None = None
+    actor: str | None = None
+    reason: str | None = None
+    applied: bool = Field(False, description="The run acted on the decision before it was suspended again.")
 
 
 class Run(Record):
@@ -139,6 +153,12 @@ class Run(Record):
     trace_id: str | None = None
     folder: str | None = Field(None, description="The agent's folder, for a replay.")
     setting: JsonObject = Field(default_factory=dict, description="The ctx.workspace and ctx.model that it was given.")
+    approvals: list[Approval] = Field(default_factory=list)
+
+    @property
+    def pending(self) -> list[Approval]:
+        """The calls that wait for a decision."""
+        return [approval for approval in self.approvals if approval.status == "pending"]
 
 
 class Step(Arguments):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from starlette.responses import Response
 
 from erstwhile.errors import NotFoundError, UnauthenticatedError, counted, quoted
-from erstwhile.operations import episodic, experience, knowledge, maintenance, memory
+from erstwhile.operations import approvals, episodic, experience, knowledge, maintenance, memory
 from erstwhile.web.request import PageContext
 
 # Well under the minute after which proxies commonly give up.
@@ -50,7 +50,12 @@ def apply_correction(ctx: PageContext) -> Response:
 def _run_action(ctx: PageContext, action: str) -> str:
     """Returns the message to show to the user."""
     id, key = ctx.form.get("id", ""), ctx.state.key
+    actor = (key.name or f"key {key.id}") if key and ctx.authenticator.accepts_keys else "web page"
     match action:
+        case "approve" | "reject":
+            reason = ctx.form.get("reason") or None
+            ctx.run(approvals.decide, id=id, approved=action == "approve", actor=actor, reason=reason)
+            return "Approved." if action == "approve" else "Rejected."
         case "pin" | "unpin":
             ctx.run(knowledge.pin, id=id, pinned=action == "pin")
             return "Pinned. It won't fade." if action == "pin" else "Unpinned."
@@ -58,7 +63,6 @@ def _run_action(ctx: PageContext, action: str) -> str:
             ctx.run(experience.feedback, id=id, helpful=action == "helpful")
             return "Marked helpful. It fades later." if action == "helpful" else "Marked harmful. It fades sooner."
         case "retract" | "restore":
-            actor = (key.name or f"key {key.id}") if key and ctx.authenticator.accepts_keys else "web page"
             audit = {"rationale": ctx.form.get("rationale"), "actor": actor}
             ctx.run(knowledge.revise, id=id, action=action, **audit)
             return "Retracted. Agents no longer recall it." if action == "retract" else "Restored."

@@ -1,0 +1,120 @@
+"""Suspending a run whose tool calls need approval, deciding on those calls, and claiming the run to resume it.
+
+These operations are internal, so that no model is offered them.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from erstwhile.errors import ConflictError, NotFoundError, quoted
+from erstwhile.operations.base import operation
+from erstwhile.operations.rendering import as_json
+from erstwhile.operations.runs import RecordSteps
+from erstwhile.operations.session import Session, Write
+from erstwhile.state import runs as run_records
+from erstwhile.store import Transaction, runs
+from erstwhile.text.json_text import compact_json
+from erstwhile.text.masking import mask_json
+from erstwhile.types.base import Arguments, JsonObject, Name, byte_size
+from erstwhile.types.runs import Approval, Run, RunUsage
+
+
+class RequestedCall(Arguments):
+    tool: Name
+    args: JsonObject = Field(default_factory=dict)
+
+
+class SuspendRun(RecordSteps):
+    requested: list[RequestedCall] = Field(default_factory=list, description="The calls that need approval.")
+    applied: list[Name] = Field(default_factory=list, description="The approvals that the run has acted on.")
+    usage: RunUsage = Field(default_factory=RunUsage)
+    error: str | None = Field(None, description="Why the run could not be resumed.")
+
+
+class ResumeRun(Write):
+    id: Name
+    process: Name = "elsewhere"
+
+
+class Decide(Write):
+    id: Name = Field(description="The id of an approval.")
+    approved: bool
+    actor: Name | None = Field(None, description="Who decided.")
+    reason: str | None = Field(None, max_length=4000, description="After a rejection, the model reads this.")
+
+
+def _with_status(tx: Transaction, id: str, status: str) -> Run:
+    if (run := run_records.get(tx, id).run).status != status:
+        raise ConflictError(f"the run {quoted(id)} is {run.status}, not {status}")
+    return run
+
+
+def _change(tx: Transaction, run: Run, **fields: Any) -> None:
+    runs.change(tx, run.model_copy(update=fields))
+
+
+def _read(session: Session, id: str) -> Run:
+    with session.read() as tx:
+        return run_records.get(tx, id).run
+
+
+@operation("runs_suspend", "write", as_json, internal=True, keeps_fixed_scope=True)
+def suspend_run(session: Session, args: SuspendRun) -> Run:
+    """Suspend a run until its requested calls are approved or rejected. The runtime calls this."""
+    session.check_size("the calls", byte_size(compact_json([call.args for call in args.requested])))
+
+    def suspend(tx: Transaction, now: datetime) -> None:
+        run = _with_status(tx, args.id, "running")
+        earlier = [
+            approval.model_copy(update={"applied": True}) if approval.id in args.applied else approval
+            for approval in run.approvals
+        ]
+        requested = [
+            Approval(id=f"{run.id}-{number}", tool=call.tool, args=mask_json(call.args), requested_at=now)
+            for number, call in enumerate(args.requested, len(earlier) + 1)
+        ]
+        approvals = [*earlier, *requested]
+        _change(tx, run, status="suspended", approvals=approvals, usage=args.usage, error=mask_json(args.error))
+        runs.release(tx, run.id)
+        run_records.add_steps(tx, run.id, args.steps)
+
+    session.write(args, suspend)
+    return _read(session, args.id)
+
+
+@operation("runs_resume", "write", as_json, internal=True, keeps_fixed_scope=True)
+def resume_run(session: Session, args: ResumeRun) -> Run:
+    """Claim a suspended run whose calls are all decided. Only one claim succeeds. The runtime calls this."""
+
+    def claim(tx: Transaction, now: datetime) -> None:
+        run = _with_status(tx, args.id, "suspended")
+        if run.pending:
+            raise ConflictError(f"the run still waits for a decision on {run.pending[0].id}")
+        _change(tx, run, status="running", error=None)
+        runs.claim(tx, run.id, args.process)
+
+    session.write(args, claim)
+    return _read(session, args.id)
+
+
+# It takes no scope, so a scoped key, which may be the end user's own, is denied it.
+@operation("runs_decide", "write", as_json, internal=True)
+def decide(session: Session, args: Decide) -> Run:
+    """Approve or reject a tool call for which a run is suspended. A decision is final."""
+    run_id = args.id.partition("-")[0]
+
+    def write(tx: Transaction, now: datetime) -> None:
+        row = runs.find(tx, run_id)
+        approvals = {approval.id: approval for approval in row.run.approvals} if row else {}
+        if row is None or args.id not in approvals:
+            raise NotFoundError(f"no approval has the id {quoted(args.id)}; `erstwhile runs show RUN` lists a run's")
+        if (approval := approvals[args.id]).status != "pending":
+            raise ConflictError(f"{args.id} is already {approval.status}")
+        decision = {"status": "approved" if args.approved else "rejected", "decided_at": now, "actor": args.actor}
+        approvals[args.id] = approval.model_copy(update=decision | {"reason": mask_json(args.reason)})
+        _change(tx, row.run, approvals=list(approvals.values()))
+
+    session.write(args, write)
+    return _read(session, run_id)
