@@ -116,12 +116,12 @@ def _document(session: Session, collection: str, id: str) -> Document:
 
 
 def _as_document(note: Note) -> Document:
-    return Document(id=note.key, document=note.value, version=note.version, scope=note.scope)
+    return Document(id=note.key, document=note.value, **vars(note))
 
 
 def _put(session: Session, tx: Transaction, old: Note | None, **fields: Any) -> int:
     session.check_size("the value", byte_size(compact_json(fields["value"])))
-    state.put(tx, note := Note(version=old.version + 1 if old else 1, **fields))
+    state.put(tx, note := Note(version=old.version + 1 if old else 1, **fields | tx.provenance))
     return note.version
 
 

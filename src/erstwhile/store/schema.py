@@ -378,6 +378,8 @@ notes = _table(
     Column("updated_at", Instant, nullable=False),
     Column("expires_at", Instant),
     Column("value", Json),
+    Column("run_id", AnyText),
+    Column("run_agent", AnyText),
     _partial_index("notes_by_expiry", "expires_at"),
     _partial_index("notes_by_scope", "scope"),
 )

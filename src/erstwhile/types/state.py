@@ -23,6 +23,8 @@ class Note(Record):
     version: int = 1
     updated_at: datetime
     expires_at: datetime | None = None
+    run_id: str | None = None
+    run_agent: str | None = None
 
     def is_live(self, now: datetime) -> bool:
         return self.expires_at is None or now < self.expires_at
@@ -34,6 +36,8 @@ class Item(Record):
     version: int = Field(description="Rises with each write; 0 if there is no value.")
     expires_at: datetime | None = None
     scope: str | None = None
+    run_id: str | None = Field(None, description="The run that last wrote it.")
+    run_agent: str | None = None
 
 
 class Items(Record):
@@ -55,6 +59,8 @@ class Document(Record):
     document: JsonObject | None
     version: int
     scope: str | None = None
+    run_id: str | None = Field(None, description="The run that last wrote it.")
+    run_agent: str | None = None
 
 
 class Documents(Record):

@@ -131,6 +131,8 @@ class NoteRecord(Arguments):
     version: _Position = 1
     updated_at: Time
     expires_at: Time | None = None
+    run_id: Name | None = None
+    run_agent: Name | None = None
 
     @model_validator(mode="after")
     def _check_entity_choice(self) -> Self:

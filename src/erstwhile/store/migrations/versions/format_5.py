@@ -61,6 +61,8 @@ def upgrade() -> None:
     op.add_column("workspaces", Column("open_erasures", Integer, nullable=False, server_default="0"))
     op.add_column("workspaces", Column("unscrubbed", BigInteger, nullable=False, server_default="0"))
     op.add_column("api_keys", Column("scope", Text))
+    op.add_column("notes", Column("run_id", Text))
+    op.add_column("notes", Column("run_agent", Text))
     index("streams_by_number", "number")
     index("api_keys_by_scope", "scope", partial=True)
     table("erasures", ["id"], {"id": Text, "scope?": Text, "ended_at?": BigInteger, "body": Text})
