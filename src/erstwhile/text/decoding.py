@@ -14,7 +14,7 @@ _DECLARATION = re.compile(rb"(?is)\A\W*<.*?\b(?:meta|xml)\b[^<>]{0,200}(?:charse
 _SAMPLE_BYTES = 200_000
 _CONTEXT_BYTES = 16
 _LONG_ASCII = re.compile(rb"[\x00-\x7f]{36,}")
-_WITHOUT_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 9 + b"\t\n  \r" + b" " * 18)
+_WITHOUT_CONTROLS = bytes.maketrans(b"\0\a\b\v\f\x1a\x1b", b" " * 7)
 
 
 def detect_encoding(data: bytes | BinaryIO, candidates: Collection[str] = _COMMON) -> str | None:
