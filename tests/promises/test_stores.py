@@ -71,6 +71,7 @@ def test_the_scopes_of_a_format_3_store_can_be_kept_apart_and_erased(open_memory
     assert [memory.events(swarm_id="clinic", scope=scope).total for scope in (None, "patient-1")] == [1, 2]
     assert "all_scopes" in tables.dump(address)["outbox"]
     memory.forget(scope="patient-1", confirm=True)
+    memory.flush()
     assert tables.holding(address, ["zolpidem", "patient-1"]) == {}
     assert memory.stream(swarm_id="clinic").event_count == 1
 
