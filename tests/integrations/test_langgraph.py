@@ -141,3 +141,32 @@ def test_each_operator_draws_its_line_where_the_in_memory_store_does(memory):
     for name in ("$eq", "$ne", "$gt", "$gte", "$lt", "$lte"):
         ours, theirs = (plain(store.search((), filter={"n": {name: 1}})) for store in stores)
         assert ours == theirs
+
+
+@sqlite_only
+def test_an_async_embedder_ranks_an_async_search(memory):
+    async def embed_later(texts):
+        return embed(texts)
+
+    async def scenario():
+        store = ErstwhileStore(memory, index={"embed": embed_later, "dims": 64, "fields": ["text"]})
+        for text in ("blue sky", "green tea"):
+            await store.aput(("a",), text, {"text": text})
+        return [item.key for item in await store.asearch(("a",), query="tea")]
+
+    assert asyncio.run(scenario()) == ["green tea", "blue sky"]
+
+
+@sqlite_only
+def test_a_filter_follows_a_dotted_path_and_compares_dates(memory):
+    store = ErstwhileStore(memory)
+    store.put(("a",), "old", {"user": {"name": "a", "age": 3}, "at": "2024-12-31T09:00:00Z"})
+    store.put(("a",), "new", {"user": {"name": "b", "age": 40}, "at": "2025-01-02"})
+    store.put(("a",), "other", {"user": "a", "at": None})
+    for filter, keys in (
+        ({"user.name": "a"}, ["old"]),
+        ({"user.age": {"$gt": 10}}, ["new"]),
+        ({"at": {"$gte": "2025-01-01"}}, ["new"]),
+        ({"at": {"$lt": "2025"}}, ["old"]),
+    ):
+        assert [item.key for item in store.search(("a",), filter=filter)] == keys

@@ -1,6 +1,8 @@
 import asyncio
 import json
+import threading
 
+import pytest
 from agents import Agent, RunConfig, Runner, SessionSettings, SQLiteSession, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 
@@ -83,3 +85,38 @@ def test_writers_at_once_lose_nothing_and_never_interleave(open_memory):
         assert sorted(item["content"] for item in popped) == sorted(held)
 
     asyncio.run(scenario())
+
+
+@sqlite_only
+def test_settings_may_be_a_mapping(memory):
+    session = ErstwhileSession("chat", memory, session_settings={"limit": 2})
+    asyncio.run(session.add_items(messages(*"abc")))
+    assert asyncio.run(session.get_items()) == messages(*"bc")
+
+
+@sqlite_only
+@pytest.mark.parametrize("awaits_the_write", [False, True])
+def test_a_cancelled_write_does_not_come_back_after_clearing(memory, monkeypatch, awaits_the_write):
+    call, has_begun, is_cleared = memory.call, threading.Event(), threading.Event()
+
+    def slow_first_call(*arguments):
+        if not has_begun.is_set():
+            has_begun.set()
+            is_cleared.wait(0.2)
+        return call(*arguments)
+
+    async def scenario():
+        session = ErstwhileSession("chat", memory)
+        write = asyncio.create_task(session.add_items(messages("late")))
+        await asyncio.to_thread(has_begun.wait)
+        write.cancel()
+        if awaits_the_write:
+            await asyncio.wait([write])
+        await (ErstwhileSession("chat", memory) if awaits_the_write else session).clear_session()
+        is_cleared.set()
+        await asyncio.sleep(0.1)
+        await asyncio.wait([write])
+        return write.cancelled(), await session.get_items()
+
+    monkeypatch.setattr(memory, "call", slow_first_call)
+    assert asyncio.run(scenario()) == (True, [])

@@ -106,3 +106,39 @@ def test_a_model_cannot_leave_its_scope(memory):
     assert "Fridays" in found and "Bob" not in found
     assert contents(memory.list(scope="bob").episodes) == ["Bob's kiln."]
     assert '"scope":' not in json.dumps(kit.openai())
+
+
+def subschemas(schema):
+    yield schema
+    inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ())]
+    inner += [schema[name] for name in ("items", "additionalProperties") if isinstance(schema.get(name), dict)]
+    for child in inner:
+        yield from subschemas(child)
+
+
+@sqlite_only
+def test_every_schema_is_typed_and_inlined_with_inclusive_bounds(memory):
+    schemas = {tool["name"]: tool["input_schema"] for tool in Toolkit(memory, "all").anthropic()}
+    refused = {"$ref", "$defs", "exclusiveMinimum", "exclusiveMaximum", "const", "oneOf", "prefixItems"}
+    for name, schema in schemas.items():
+        for part in subschemas(schema):
+            assert refused.isdisjoint(part), name
+            assert isinstance(part.get("type"), str) or "anyOf" in part, name
+            assert part.get("type") != "array" or "items" in part, name
+    assert schemas["memory_related"]["properties"]["hours"]["minimum"] == 0
+    payload = Draft202012Validator(schemas["episodic_append_event"]["properties"]["payload"])
+    assert all(map(payload.is_valid, [{"a": [1]}, "text", 3, [1, {}], None]))
+
+
+@sqlite_only
+def test_the_compact_list_is_bound_to_one_scope(memory):
+    bobs = memory.remember("Bob's kiln.", scope="bob")
+    kit = Toolkit(memory, "compact", scope="ada")
+    assert len(kit.openai()) == 11 and len(json.dumps(kit.openai())) < 8000
+    kit.answer(chat_call("memory_remember", json.dumps(NOTE)))
+    assert "Fridays" in kit.answer(chat_call("memory_brief", '{"task": "When does the kiln fire?"}'))["content"]
+    for name in ("memory_get", "memory_forget"):
+        assert "Error (not_found)" in kit.answer(chat_call(name, json.dumps({"id": bobs})))["content"]
+    assert [episode.scope for episode in memory.list(all_scopes=True).episodes] == ["bob", "ada"]
+    with pytest.raises(InvalidError, match="scope"):
+        Toolkit(memory, scope="")

@@ -82,10 +82,24 @@ def compose(items: Sequence[Item], max_tokens: int) -> Brief:
         if (item.is_safety or all(id in chosen for id in item.requires)) and _cost(item) <= available:
             chosen[item.id] = item
             available -= _cost(item)
-    if not chosen:
+    listed = [BriefItem(id=item.id, type=item.type, why=item.why) for item in chosen.values()]
+    return _brief(listed, [item.line for item in chosen.values()])
+
+
+def without_repeats(brief: Brief, messages: Sequence[str]) -> Brief:
+    """The brief without the excerpts and statements that are in these messages, which the model sees anyway."""
+    seen = "\n".join(" ".join(sanitized(message).split()) for message in messages)
+    lines = brief.text.removeprefix(OPENING).removesuffix(CLOSING).strip().splitlines()
+    kept = [
+        (item, line)
+        for item, line in zip(brief.items, lines, strict=True)
+        if item.type not in ("message", "fact") or line.partition(": ")[2] not in seen
+    ]
+    return _brief([item for item, _ in kept], [line for _, line in kept])
+
+
+def _brief(items: list[BriefItem], lines: Sequence[str]) -> Brief:
+    if not items:
         return Brief(text="", items=[], retrieval_id=None)
-    return Brief(
-        text="\n".join([OPENING, *(item.line for item in chosen.values()), CLOSING]),
-        items=[BriefItem(id=item.id, type=item.type, why=item.why) for item in chosen.values()],
-        retrieval_id=retrieval_id(list(chosen)),
-    )
+    text = "\n".join([OPENING, *lines, CLOSING])
+    return Brief(text=text, items=items, retrieval_id=retrieval_id([item.id for item in items]))

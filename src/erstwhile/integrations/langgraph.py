@@ -4,10 +4,11 @@ import operator
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from anyio import to_thread
+from anyio import from_thread, to_thread
 
 from erstwhile.providers.embedding import Vectors, unit_vectors
 from erstwhile.search.texts import CachedEmbedder
@@ -35,6 +36,17 @@ _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$l
 _TEXTS_PER_CALL = 32
 _MAX_EMBEDDED_CHARACTERS = 4000
 _MAX_LABELS_PER_KEY = 16
+# Set in the thread that serves `abatch`, whose embeddings run in the caller's event loop.
+_is_async = ContextVar("is_async", default=False)
+
+
+def _field(value: Any, name: str) -> Any:
+    """The field of that name or, failing that, at that path with dots."""
+    if name in value:
+        return value[name]
+    for part in name.split("."):
+        value = value.get(part) if isinstance(value, dict) else None
+    return value
 
 
 def _matches_filter(value: Any, expected: Any) -> bool:
@@ -54,9 +66,12 @@ def _compare(value: Any, name: str, operand: Any) -> bool:
         return bool(_EQUALITIES[name](value, operand))
     if name not in _COMPARISONS:
         raise InvalidError(f"the operator {quoted(name)} is unknown; {suggestion(name, _EQUALITIES | _COMPARISONS)}")
-    if (bound := _number(operand)) is None:
-        raise InvalidError(f"{name} compares numbers, and {quoted(operand)} is not a number")
-    return (number := _number(value)) is not None and bool(_COMPARISONS[name](number, bound))
+    bound, number = _number(operand), _number(value)
+    if bound is None and not isinstance(operand, str):
+        raise InvalidError(f"{name} compares numbers or strings, and {quoted(operand)} is neither")
+    if bound is not None and number is not None:
+        return bool(_COMPARISONS[name](number, bound))
+    return isinstance(value, str) and isinstance(operand, str) and bool(_COMPARISONS[name](value, operand))
 
 
 def _number(value: Any) -> float | None:
@@ -87,9 +102,11 @@ class _Encoder:
         self.name = ""
 
     def queries(self, texts: Sequence[str]) -> Vectors:
-        return (
-            unit_vectors(list(map(self._embeddings.embed_query, texts))) if self._embeddings else self.documents(texts)
-        )
+        if not self._embeddings:
+            return self.documents(texts)
+        if _is_async.get():
+            return unit_vectors([from_thread.run(self._embeddings.aembed_query, text) for text in texts])
+        return unit_vectors(list(map(self._embeddings.embed_query, texts)))
 
     def documents(self, texts: Sequence[str]) -> Vectors:
         starts = range(0, len(texts), _TEXTS_PER_CALL)
@@ -98,6 +115,8 @@ class _Encoder:
         )
 
     def _embed(self, texts: list[str]) -> list[list[float]]:
+        if self._embeddings and _is_async.get():
+            return from_thread.run(self._embeddings.aembed_documents, texts)
         if self._embeddings:
             return self._embeddings.embed_documents(texts)
         reply = call(self._memory, "vector_embed", texts=[text[:_MAX_EMBEDDED_CHARACTERS] for text in texts])
@@ -158,7 +177,11 @@ class ErstwhileStore(base.BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
-        return await to_thread.run_sync(self.batch, list(ops))
+        def batch(operations: list[base.Op]) -> list[base.Result]:
+            _is_async.set(True)
+            return self.batch(operations)
+
+        return await to_thread.run_sync(batch, list(ops))
 
     def _read(self, op: base.Op) -> base.Result:
         if isinstance(op, base.GetOp):
@@ -199,7 +222,7 @@ class ErstwhileStore(base.BaseStore):
             for _, record in self._values.scan(_key_prefix(prefix))
             if record["namespace"][: len(prefix)] == prefix
             and all(
-                _matches_filter(record["value"].get(name), expected) for name, expected in (op.filter or {}).items()
+                _matches_filter(_field(record["value"], name), expected) for name, expected in (op.filter or {}).items()
             )
         ]
         records.sort(key=lambda record: record["order"])

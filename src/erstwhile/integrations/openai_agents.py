@@ -1,32 +1,103 @@
-"""A session of the OpenAI Agents SDK, stored in a memory's key-value store.
+"""The OpenAI Agents SDK: a runner that gives agents memory, and a session in a memory's key-value store.
 
-The items of one write form a part, which is saved as chunks of JSON text. A compare-and-set then adds the part to the
-session's index. So a write is atomic, whatever its size and however many writers there are.
+In a session, the items of one write form a part, which is saved as chunks of JSON text. A compare-and-set then adds the
+part to the session's index. So a write is atomic, whatever its size and however many writers there are.
 """
 
+import inspect
 import json
-from collections.abc import Sequence
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 from anyio import to_thread
 
 try:
-    from agents import SessionSettings, TResponseInputItem
-    from agents.memory import SessionABC
+    from agents import (
+        Agent,
+        ModelResponse,
+        RunConfig,
+        RunContextWrapper,
+        RunHooks,
+        Runner,
+        RunResult,
+        RunResultStreaming,
+        RunState,
+        SessionSettings,
+        TResponseInputItem,
+    )
+    from agents.memory import SessionABC, await_session_mutation, coerce_session_settings
+    from agents.run_config import CallModelData, ModelInputData
 except ModuleNotFoundError as error:
     raise ImportError('this needs the openai-agents extra: in the clone, run pip install ".[openai-agents]"') from error
 
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.errors import InvalidError, UnavailableError, quoted
+from erstwhile.integrations.adapter import Adapter, Step, joined
 from erstwhile.integrations.base import KeyValueNamespace, sync_memory
 from erstwhile.memory import Memory
 from erstwhile.text.hashing import digest, new_id
 from erstwhile.text.private import escape_tags, without_private
 from erstwhile.types.base import JsonObject
 
-__all__ = ["ErstwhileSession"]
+__all__ = ["ErstwhileRunner", "ErstwhileSession"]
 
 Items = list[TResponseInputItem]
+Input = str | Items | RunState[Any]
+Result = TypeVar("Result")
+
+# How the SDK tells the model that a tool raised an exception.
+_TOOL_ERROR = "An error occurred while running the tool."
+
+
+class ErstwhileRunner(Adapter[Any]):
+    """Used in place of `Runner`. A function for `scope` or `conversation` takes the run's `context`.
+
+    The default conversation is the id of the run's `session`, or its `conversation_id`.
+    """
+
+    async def run(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
+        return await Runner.run(starting_agent, input, **self._with_memory(options))
+
+    def run_sync(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
+        return Runner.run_sync(starting_agent, input, **self._with_memory(options))
+
+    def run_streamed(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResultStreaming:
+        return Runner.run_streamed(starting_agent, input, **self._with_memory(options))
+
+    def _with_memory(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Adds a filter and hooks, which call the caller's own first."""
+        config = options.get("run_config") or {}
+        own_filter = (vars(config) if isinstance(config, RunConfig) else config).get("call_model_input_filter")
+        own_hooks = options.get("hooks") or RunHooks()
+        conversation = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
+        step: Step | None = None
+
+        async def add_brief(call: CallModelData[Any]) -> ModelInputData:
+            nonlocal step
+            filtered = own_filter(call) if own_filter else call.model_data
+            data: ModelInputData = await filtered if inspect.isawaitable(filtered) else filtered
+            step = await self._abefore(call.context, partial(_with_statuses, data.input), conversation)
+            return replace(data, instructions=joined(data.instructions, step.text)) if step and step.text else data
+
+        async def on_llm_end(context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
+            await own_hooks.on_llm_end(context, agent, response)
+            await self._aafter(step, response.to_input_items)
+
+        hooks: RunHooks[Any] = RunHooks()
+        vars(hooks).update({name: getattr(own_hooks, name) for name in dir(hooks) if name.startswith("on_")})
+        vars(hooks)["on_llm_end"] = on_llm_end
+        change: dict[str, Any] = {"call_model_input_filter": add_brief}
+        changed = replace(config, **change) if isinstance(config, RunConfig) else config | change
+        return options | {"run_config": changed, "hooks": hooks}
+
+
+def _with_statuses(items: Sequence[Any]) -> Iterator[Any]:
+    for item in items:
+        output = item.get("output") if isinstance(item, dict) else None
+        yield item | {"status": "error"} if isinstance(output, str) and output.startswith(_TOOL_ERROR) else item
 
 
 class ErstwhileSession(SessionABC):
@@ -38,10 +109,11 @@ class ErstwhileSession(SessionABC):
         memory: Memory | AsyncMemory,
         *,
         scope: str | None = None,
-        session_settings: SessionSettings | None = None,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
         self.session_id = session_id
-        self.session_settings = session_settings
+        self.session_settings = None if session_settings is None else coerce_session_settings(session_settings)
+        self._last_call: threading.Event | None = None
         self._values = KeyValueNamespace(sync_memory(memory), "openai-agents", scope)
         self._key = digest(session_id)
         # A chunk is stored as a JSON string, and escaping at most doubles the size of ASCII text.
@@ -51,17 +123,32 @@ class ErstwhileSession(SessionABC):
         """The items in order: all of them, or the last `limit`."""
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
-        return await to_thread.run_sync(self._get, None if limit is None or limit < 0 else limit)
+        return await self._in_order(partial(self._get, None if limit is None or limit < 0 else limit))
 
     async def add_items(self, items: Items) -> None:
         if items:
-            await to_thread.run_sync(self._add, items)
+            await self._in_order(partial(self._add, items))
 
     async def pop_item(self) -> TResponseInputItem | None:
-        return await to_thread.run_sync(self._pop)
+        return await self._in_order(self._pop)
 
     async def clear_session(self) -> None:
-        await to_thread.run_sync(self._clear)
+        await self._in_order(self._clear)
+
+    async def _in_order(self, function: Callable[[], Result]) -> Result:
+        """A thread can't be cancelled, so a cancelled call still completes, and it does so before the next begins."""
+        previous, done = self._last_call, threading.Event()
+        self._last_call = done
+
+        def run() -> Result:
+            if previous:
+                previous.wait()
+            return function()
+
+        try:
+            return await await_session_mutation(to_thread.run_sync(run))
+        finally:
+            done.set()
 
     def _get(self, limit: int | None) -> Items:
         while True:
