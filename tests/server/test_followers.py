@@ -13,7 +13,8 @@ from erstwhile.backends import watcher
 from erstwhile.operations import episodic, maintenance
 from tests.server.test_routes import frames
 from tests.serving import bearer
-from tests.support import eventually, sqlite_only
+from tests.store.test_hosted_postgres import pooler
+from tests.support import eventually, postgres_only, sqlite_only
 from tests.test_following import note
 
 
@@ -58,6 +59,18 @@ def test_an_idle_follower_learns_that_its_stream_was_archived(memory):
     threading.Timer(0.3, memory.archive, kwargs={"swarm_id": "s"}).start()
     with pytest.raises(ArchivedError):
         next(follower)
+
+
+@postgres_only
+def test_a_waiting_follower_is_woken_behind_a_pooler(open_memory, address):
+    writer = open_memory()
+    with pooler(address) as pooled, open_memory(pooled) as memory:
+        follower = memory.follow(swarm_id="s", idle_timeout=60)
+        threading.Timer(0.4, note, [writer, "later"]).start()
+        began = time.monotonic()
+        assert next(follower).payload == "later"
+        # By the watcher, not by the read that ends a timeout.
+        assert time.monotonic() - began < 59
 
 
 def test_a_follower_gets_large_events_in_small_pages(server, pages):
