@@ -160,10 +160,14 @@ class Benchmark:
                 for number in range(_RUNS):
                     tools = ["find_order", f"check_rule_{number % 7}", ("refund", "exchange")[number % 2], "notify"]
                     calls = [{"tool": tool, "args": {"order": number}} for tool in tools]
-                    memory.record(goal=f"Please {tools[2]} order {number}", tool_graph=calls, outcome="success")
+                    goal = f"Please {tools[2]} order {number}"
+                    memory.record(goal=goal, tool_graph=calls, outcome="success")
+                    # As many end users have a run each, whose structure a new one is given too.
+                    calls.insert(1, {"tool": tools[2], "error": f"rule {number % 7} was not checked"})
+                    memory.record(goal=goal, tool_graph=calls, outcome="success", scope=f"user-{number}")
                 memory.consolidate()
 
-        with _open(self._stores.filled("runs", fill)) as memory:
+        with _open(self._stores.filled("users-runs", fill)) as memory:
             calls = [
                 lambda number: memory.suggest("Refund my order", scope=f"new-{number}").next,
                 lambda _: memory.suggest("Refund my order").next,

@@ -256,6 +256,7 @@ def sample_arguments(stream, episode):
         "runs_decide": {"id": f"{RUN}-1", "approved": True},
         "runs_resume": {"id": RUN},
         "runs_finish": {"id": RUN, "status": "completed"},
+        "runs_set_outcome": {"id": RUN, "outcome": "partial"},
         "runs_list": {},
         "runs_get": {"id": RUN},
         "memory_correct": {"id": episode, "content": "The kiln is in the yard."},

@@ -145,3 +145,4 @@ class AsyncMemory:
     get_run = _in_thread(Memory.get_run)
     approve = _in_thread(Memory.approve)
     reject = _in_thread(Memory.reject)
+    set_outcome = _in_thread(Memory.set_outcome)

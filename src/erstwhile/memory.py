@@ -50,7 +50,7 @@ from erstwhile.types.keywords import (
 from erstwhile.types.knowledge import Action, Competence, Fact, KnowledgeStatus, Plan, Source
 from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
 from erstwhile.types.profile import Brief, Profile
-from erstwhile.types.runs import Assembled, ChatModel, Run, RunDetail, RunPage, RunStatus
+from erstwhile.types.runs import Assembled, ChatModel, OutcomeSet, Run, RunDetail, RunPage, RunStatus
 from erstwhile.types.search import Hits, Related, Task
 from erstwhile.types.traces import Outcome
 from erstwhile.types.transfer import Imported, ImportReport
@@ -68,6 +68,7 @@ if TYPE_CHECKING:
         listings,
         maintenance,
         memory,
+        outcomes,
         profile,
         relations,
         runs,
@@ -87,6 +88,7 @@ else:
     profile = LateModule("erstwhile.operations.profile")
     relations = LateModule("erstwhile.operations.relations")
     approvals = LateModule("erstwhile.operations.approvals")
+    outcomes = LateModule("erstwhile.operations.outcomes")
     runs = LateModule("erstwhile.operations.runs")
     task_memory = LateModule("erstwhile.operations.task_memory")
 
@@ -692,6 +694,12 @@ class Memory:
     def reject(self, id: str, reason: str | None = None, *, actor: str | None = None) -> Run:
         """Rejects one of a suspended run's `pending` calls. When the run is resumed, the model reads the reason."""
         return self._run(approvals.decide, id=id, approved=False, reason=reason, actor=actor)
+
+    def set_outcome(
+        self, id: str, outcome: Outcome, *, request_id: str | None = None, **scopes: Unpack[ScopeKeywords]
+    ) -> OutcomeSet:
+        """Says whether a run or a trace reached its goal. What was learned from it follows the new outcome."""
+        return self._run(outcomes.set_outcome, id=id, outcome=outcome, request_id=request_id, **scopes)
 
     # Import and export
 

@@ -48,7 +48,8 @@ def test_the_coder_fails_on_a_tool_recovers_and_its_next_context_holds_that_less
     prompt = model.requests[4]["messages"][1]["content"]
     assert re.search(r'If run_tests fails with .*not found.* \(as in run_tests \{"path":"tests"\}\)', prompt)
     assert (second.output["passed"], Path("sums.py").read_text()) == (False, fix[1]["content"])
-    assert max(lesson.helpful for lesson in memory.lessons()) == 1
+    assert (first.outcome, second.outcome) == ("success", "unknown")
+    assert max(lesson.helpful for lesson in memory.lessons()) == 0
     assert agent.replay(first.id, memory=memory).matches
     assert (len(model.requests), len(memory.runs().runs)) == (6, 2)
 

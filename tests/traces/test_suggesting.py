@@ -27,13 +27,14 @@ def test_suggestions_follow_the_goal_and_outlast_the_traces(memory, clock):
     assert (ferry.next[0].tool, ferry.pitfalls) == ("list_seats", [])
 
 
-def test_a_scope_is_advised_by_its_own_runs_and_the_unscoped(memory):
+def test_a_scope_is_advised_by_its_own_runs_and_only_the_structure_of_others(memory):
     record_refunds(memory, [1, 2], trips=True, scope="ann")
     record_refunds(memory, [3], scope="ben")
     memory.consolidate()
     ben = memory.suggest("refund", scope="ben")
     assert (ben.next[0].tool, ben.competences, ben.pitfalls) == ("find_invoice", [], [])
-    assert memory.suggest("refund", scope="cy").next == []
+    cy = memory.suggest("refund", scope="cy")
+    assert (cy.next[0].tool, cy.competences, cy.pitfalls) == ("find_invoice", [], [])
     assert [entry.scope for entry in memory.suggest("refund", scope="ann").competences] == ["ann"]
 
 

@@ -1,4 +1,4 @@
-"""A run's journal of calls and its trace, and replaying a run from that journal.
+"""A run's journal of calls, and replaying a run from that journal.
 
 A replay calls, writes and starts nothing.
 """
@@ -15,21 +15,16 @@ from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent
 from erstwhile.agent.values import as_json, describe_error, status_of, validate_output
 from erstwhile.errors import InvalidError, error_of
-from erstwhile.records.retrievals import retrieval_id
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK, mask_json
 from erstwhile.text.private import without_private_json
-from erstwhile.traces.results import detect_error
 from erstwhile.types.base import MEGABYTE, JsonObject, byte_size
 from erstwhile.types.runs import Divergence, Replay, Run, Step
 
 _MAX_REPLY_BYTES = 4 * MEGABYTE
 _MAX_REQUEST_BYTES = 64_000
-_MAX_TRACED_SIZE = 6000
-_MAX_TRACED_CALLS = 2000
 _MAX_DEPTH = 50
-_GOAL_FIELDS = ("task", "goal", "prompt", "query", "question", "message")
 
 
 def _redacted(value: Any) -> Any:
@@ -75,15 +70,11 @@ def _fits(value: Any, max_bytes: int) -> bool:
 class Journal:
     """Safe to use from the handler's thread and the watcher's."""
 
-    def __init__(self, input: JsonObject) -> None:
+    def __init__(self) -> None:
         self._started = time.monotonic()
         self._lock = threading.Lock()
         self._count = 0
         self._unsaved: list[Step] = []
-        self._messages: list[JsonObject] = []
-        self._lessons: dict[str, None] = {}
-        self._input = input
-        self._task: str | None = None
 
     def elapsed_ms(self) -> float:
         return round((time.monotonic() - self._started) * 1000, 2)
@@ -116,59 +107,6 @@ class Journal:
     def requeue(self, steps: list[Step]) -> None:
         with self._lock:
             self._unsaved[:0] = steps
-
-    def begin_call(self, tool: str, args: Any) -> str | None:
-        """Calls are stored as a conversation, whose order shows which calls were parallel."""
-        if len(self._messages) >= 2 * _MAX_TRACED_CALLS:
-            return None
-        id = f"call_{len(self._messages) + 1}"
-        args = (
-            {name: _truncate(value) for name, value in list(args.items())[:20]}
-            if isinstance(args, dict)
-            else _truncate(args)
-        )
-        self._messages.append(
-            {"role": "assistant", "tool_calls": [{"id": id, "function": {"name": tool[:500], "arguments": args}}]}
-        )
-        return id
-
-    def end_call(self, id: str | None, started_ms: float, reply: Any, *, from_memory: bool = False) -> None:
-        """Results from memory aren't copied into the trace, where they would survive being forgotten."""
-        error = reply["reason"] if status_of(reply) != "ok" else None if from_memory else detect_error(reply)
-        content = _truncate(error) if error else "" if from_memory else _truncate(reply)
-        duration_ms = max(self.elapsed_ms() - started_ms, 0)
-        if id:
-            self._messages.append(
-                {
-                    "role": "tool",
-                    "tool_call_id": id,
-                    "content": content,
-                    "is_error": bool(error),
-                    "duration_ms": duration_ms,
-                }
-            )
-
-    def note_context(self, task: str | None, lessons: list[str]) -> None:
-        self._task = self._task or task
-        self._lessons |= dict.fromkeys(lessons)
-
-    def trace(self) -> JsonObject:
-        """The arguments of `experience_record`. However often a lesson was assembled, the run credits it once."""
-        input_goal = next(
-            (value for name in _GOAL_FIELDS if isinstance(value := self._input.get(name), str) and value.strip()), None
-        )
-        goal = _redacted(self._task or input_goal or (compact_json(self._input) if self._input else ""))[:4000]
-        lessons = list(self._lessons)
-        retrievals = [retrieval_id(lessons[start : start + 40]) for start in range(0, len(lessons), 40)]
-        calls = {"messages": list(self._messages)} if self._messages else {"tool_graph": []}
-        return calls | {"goal": goal, "duration_ms": self.elapsed_ms(), "retrieval_ids": retrievals}
-
-
-def _truncate(value: Any) -> Any:
-    if _fits(value, _MAX_TRACED_SIZE):
-        return value
-    # Mask before truncating, because half a secret would not be recognised.
-    return _redacted(value if isinstance(value, str) else compact_json(value))[:_MAX_TRACED_SIZE]
 
 
 _LOST_REASONS = {

@@ -140,7 +140,6 @@ class ContextAssembler:
                 f"a rule's always_include names {quoted(file['id'], 200)}, which takes {file['tokens']:,} tokens and "
                 f"doesn't fit ({file['reason']}); raise the budget or shorten the file"
             )
-        run.journal.note_context(request.task, [part["id"] for part in reply["included"] if part["kind"] == "lesson"])
         del reply["llmContent"]
         return reply
 

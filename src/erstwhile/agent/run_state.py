@@ -26,7 +26,7 @@ from erstwhile.agent.journal import Journal
 from erstwhile.agent.manifest import Manifest
 from erstwhile.config import Config, Hook
 from erstwhile.errors import DeniedError, ErstwhileError, UnavailableError
-from erstwhile.operations import experience, runs
+from erstwhile.operations import runs
 from erstwhile.operations.base import Operation
 from erstwhile.providers.llm import Llm
 from erstwhile.state.runs import this_process
@@ -87,7 +87,6 @@ def _call_hook(hook: Hook, event: JsonObject) -> None:
 Result = TypeVar("Result")
 GRACE_SECONDS = 2.0
 _TICK_SECONDS = 0.05
-_OUTCOMES = {"completed": "success", "failed": "failure", "killed": "failure", "cancelled": "unknown"}
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class LiveRun:
         self.scope = scope
         self.parent = parent
         self.children: dict[str, LiveRun] = {}
-        self.journal = Journal(input)
+        self.journal = Journal()
         self.used: dict[str, float] = {}
         self.hooks: Hooks | None = None
         # Set when the run is told to stop. `record` is set once the run has ended.
@@ -290,7 +289,6 @@ class LiveRun:
                 "status": status,
                 "error": error,
                 "usage": dict(self.used),
-                "trace_id": self._record_trace(status),
             }
             try:
                 record: Run = self.host.run(
@@ -305,17 +303,3 @@ class LiveRun:
         if self.hooks:
             self.hooks.close()
         return self.record
-
-    def _record_trace(self, status: RunStatus) -> str | None:
-        trace, name = self.journal.trace(), self.agent.manifest.name
-        if not (trace.get("messages") or trace["retrieval_ids"]):
-            return None
-        details = {"outcome": _OUTCOMES[status], "author": name, "scope": self.scope, "metadata": {"run_id": self.id}}
-        try:
-            id: str = self.host.run(
-                experience.record, trace | details | {"goal": trace["goal"] or name, "environment": {"agent": name}}
-            ).id
-        except ErstwhileError as error:
-            logger.warning("The trace of %s could not be recorded: %s", self.id, error)
-            return None
-        return id

@@ -258,12 +258,7 @@ class ToolRegistry:
         arguments = restrict_arguments(arguments, run.id, run.scope, "scope" in operation.input.model_fields)
         if run.id in map(arguments.get, STREAM_ARGUMENTS):
             await run.host.call("runs_emit", {"id": run.id})
-        reply = await run.host.call(operation.name, arguments)
-        if operation.name == "experience_retrieve":
-            run.journal.note_context(None, [lesson["id"] for lesson in reply["retrieved_memory"]])
-        elif operation.name == "memory_brief":
-            run.journal.note_context(None, [item["id"] for item in reply["items"] if item["type"] == "lesson"])
-        return reply
+        return await run.host.call(operation.name, arguments)
 
     def available(self) -> list[Tool]:
         """The tools that this run may call."""
@@ -326,13 +321,11 @@ class ToolRegistry:
                 self._run.check()
                 return failure(error.code, str(error))
 
-        canonical = canonical_name(name)
-        return await self.trace(canonical, arguments, attempt(), from_memory=canonical in operations.declared().by_name)
+        return await self.trace(canonical_name(name), arguments, attempt())
 
-    async def trace(self, name: str, arguments: Any, work: Awaitable[Any], *, from_memory: bool = False) -> Any:
-        """Awaits a tool call, adds it to the run's trace, and notifies the hooks."""
+    async def trace(self, name: str, arguments: Any, work: Awaitable[Any]) -> Any:
+        """Awaits a tool call, and notifies the hooks."""
         run, reply = self._run, None
-        started, id = run.journal.elapsed_ms(), run.journal.begin_call(name, arguments)
         try:
             reply = await work
         except Denial as denial:
@@ -341,7 +334,6 @@ class ToolRegistry:
             reply = failure(error.code, str(error))
             raise
         finally:
-            run.journal.end_call(id, started, reply, from_memory=from_memory)
             status = status_of(reply)
             event = {"ok": "tool.completed", "denied": "tool.denied"}.get(status, "tool.failed")
             run.notify(

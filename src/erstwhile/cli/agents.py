@@ -163,6 +163,17 @@ def show_run(target: Target, id: RunId, limit: Limit = None, cursor: Cursor = No
     show_reply(target, "runs_get", as_json, id=id, limit=limit, cursor=cursor)
 
 
+@command("outcome", group=runs)
+def set_outcome(
+    target: Target,
+    id: Annotated[str, typer.Argument(help="A run's id, or a trace's.")],
+    outcome: Annotated[str, typer.Argument(help="success, failure, partial or unknown.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a run reached its goal. What was learned from it follows."""
+    show_reply(target, "runs_set_outcome", as_json, id=id, outcome=outcome)
+
+
 @command("replay", group=runs)
 def replay_run(
     target: Target,

@@ -15,6 +15,7 @@ from erstwhile.context.excerpts import Excerpts, best_sentences, episode_item, f
 from erstwhile.context.handoff import handoff_items, has_called_tools, state_items
 from erstwhile.context.prompts import Prompt, is_filler, subject_terms
 from erstwhile.context.repository import command_items, current_fix, file_items, known_fixes
+from erstwhile.context.shared_fixes import shared_fix_item, shared_fix_items
 from erstwhile.context.statements import Task, statement_item, statement_items
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import UnavailableError
@@ -28,6 +29,7 @@ from erstwhile.store import Transaction, episodes, jobs, knowledge, streams
 from erstwhile.text.times import parse_time
 from erstwhile.traces.commands import command_of
 from erstwhile.traces.results import error_signature, signature_key
+from erstwhile.traces.shared_tools import SharedError
 from erstwhile.traces.suggestions import AdviserCache
 from erstwhile.types.episodes import EpisodeType
 from erstwhile.types.filters import Filters
@@ -70,6 +72,7 @@ class Sources:
         self._catch_up()
         hits, embedded = self._recall(query) if query else ([], None)
         advice = [*self._lessons(query), *self._plans(query)] if query else []
+        advice += self._shared_fixes(embedded, advice) if embedded else []
         prompt = Prompt(query)
         answers = self._answers(prompt, hits, embedded, conversation) if embedded else []
         with search.store.read(search.workspace, search.scopes) as tx:
@@ -202,6 +205,23 @@ class Sources:
                 current = current_fix(tx, item)
             yield from [current] if current else []
 
+    def _shared_errors(self) -> list[SharedError]:
+        search = self.search
+        if search.scopes.name is None or not self.task_memory.settings.enabled:
+            return []
+        with search.store.read(search.workspace, search.scopes) as tx:
+            return self.advisers.shared_fixes(tx)
+
+    def _shared_fixes(self, task: Task, advice: Sequence[Item]) -> list[Item]:
+        """What other scopes learned about the errors that this scope's own advice doesn't cover."""
+        if not (errors := self._shared_errors()):
+            return []
+        with self.search.store.read(self.search.workspace, self.search.scopes) as tx:
+            lessons = knowledge.with_ids(tx, [item.id for item in advice if item.type == "lesson"]).values()
+        covered = {(lesson.body.get("tool"), signature_key(lesson.body.get("error") or "")) for lesson in lessons}
+        errors = [error for error in errors if (error.tool, error.key) not in covered]
+        return shared_fix_items(errors, task.text, partial(self._similarities, task))
+
     def _likely_files(self, query: str, hits: Sequence[Hit], *, is_typed: bool) -> list[Item]:
         if not query:
             return []
@@ -245,7 +265,11 @@ class Sources:
             if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
             and signature_key(error_signature(lesson.body["error"] or "")) == error
         ]
-        return [*fixes, *reported[:_MAX_LESSONS]]
+        return [*fixes, *reported[:_MAX_LESSONS]] or [
+            shared_fix_item(shared, _FIX_REASON)
+            for shared in self._shared_errors()
+            if (shared.tool, shared.key) == (last.tool, error)
+        ]
 
 
 def _is_background(item: Item, prompt: Prompt) -> bool:

@@ -18,7 +18,7 @@ _MODULES = {
     "episodic": ["episodic"],
     "experience": ["task_memory", "experience"],
     "notes": ["values", "notebooks", "graph_and_vectors"],
-    "runs": ["runs", "approvals"],
+    "runs": ["runs", "approvals", "outcomes"],
     "maintenance": ["maintenance", "listings", "views"],
 }
 

@@ -16,6 +16,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import Transaction, episodes, knowledge, strengths
 from erstwhile.text.masking import mask_json
 from erstwhile.traces import parser
+from erstwhile.traces.memory_calls import is_memory_tool
 from erstwhile.types.base import JsonObject, LocalTime, Name, Record, Scope, Tags, byte_size
 from erstwhile.types.consolidation import Suggestion
 from erstwhile.types.episodes import EpisodeDetail, Key, KnowledgeKind, NewEpisode
@@ -74,9 +75,10 @@ def record(session: Session, args: RecordTrace) -> Recorded:
 
     def write(tx: Transaction, now: datetime) -> str:
         batch = Batch(tx, now, [(episode.scope, episode.key)])
+        earlier = batch.latest(episode.scope, episode.key)
         id, is_new = batch.remember(episode, "captured", event=(TRACE_EVENT, payload))
         batch.save()
-        session.task_memory.absorb(UnitOfWork(tx, now), list(episodes.with_ids(tx, [id] * is_new).values()))
+        session.task_memory.absorb(UnitOfWork(tx, now), list(episodes.with_ids(tx, [id] * is_new).values()), earlier)
         return id
 
     notices = [
@@ -94,8 +96,10 @@ def suggest(session: Session, args: Suggest) -> Suggestion:
     session.config.limits.check("content_bytes", byte_size(args.goal), "goal")
     session.config.limits.check("batch", len(args.calls), f"calls, with {len(args.calls):,} items,")
     calls = [parser.as_call(call, f"calls[{index}]") for index, call in enumerate(args.calls)]
-    adviser = session.advisers.of(session.workspace, session.scopes)
-    advice = adviser.advise(args.goal, calls)
+    calls = [call for call in calls if not is_memory_tool(call.tool)]
+    with session.read() as tx:
+        adviser, shared = session.advisers.adviser(tx), session.advisers.shared_runs(tx)
+    advice = adviser.advise(args.goal, calls, shared)
     competences = advice.competences or ([] if adviser.is_empty else _semantic_matches(session, args, "competence"))
     plans = advice.plans or ([] if adviser.is_empty or advice.competences else _semantic_matches(session, args, "plan"))
     unknown = (
@@ -103,7 +107,7 @@ def suggest(session: Session, args: Suggest) -> Suggestion:
     )
     with session.read() as tx:
         viewer = session.viewer(tx)
-        unconsolidated = strengths.count_unconsolidated(tx) if adviser.is_empty else 0
+        unconsolidated = strengths.count_unconsolidated(tx) if not advice.next else 0
         return Suggestion(
             next=advice.next,
             competences=[viewer.view(entry, Competence) for entry in _in_effect(tx, competences, args.k)],

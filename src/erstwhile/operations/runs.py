@@ -9,6 +9,7 @@ from erstwhile.errors import ConflictError, DeniedError, quoted
 from erstwhile.log import streams, writer
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations.base import operation
+from erstwhile.operations.outcomes import RunEnding
 from erstwhile.operations.rendering import as_json, listing, next_page
 from erstwhile.operations.session import Session, Write
 from erstwhile.state import runs as run_records
@@ -59,7 +60,7 @@ class FinishRun(RecordSteps):
     output: Any = None
     error: str | None = None
     usage: RunUsage = Field(default_factory=RunUsage)
-    trace_id: Name | None = None
+    trace_id: Name | None = Field(None, description="Default: a trace is recorded from the run's steps.")
 
 
 class ListRuns(ScopeArguments):
@@ -81,6 +82,7 @@ class Done(Record):
 
 def _summary(run: Run) -> str:
     about = labels(
+        outcome=run.outcome,
         parent=run.parent_run_id,
         scope=run.scope,
         tool_calls=run.usage.tool_calls,
@@ -237,11 +239,16 @@ def finish_run(session: Session, args: FinishRun) -> Run:
     """Close the record of a run with its result. The runtime calls this; credentials are masked."""
     session.check_size("the output", byte_size(compact_json(args.output)))
     ending = {"output": mask_json(args.output), "error": mask_json(args.error)} | {
-        name: getattr(args, name) for name in ("status", "usage", "trace_id")
+        name: getattr(args, name) for name in ("status", "usage")
     }
+    with session.read() as tx:
+        run = run_records.get(tx, args.id).run
+    learned = RunEnding(session, run, args.status, args.steps)
+    # A retry must not record a second trace.
+    ending["trace_id"] = args.trace_id or (None if run.ended_at else learned.record_trace())
 
     def finish(tx: Transaction, now: datetime) -> None:
-        runs.change(tx, _get_running(tx, args.id).model_copy(update=ending | {"ended_at": now}))
+        learned.save(tx, now, _get_running(tx, args.id).model_copy(update=ending | {"ended_at": now}))
         runs.release(tx, args.id)
         run_records.add_steps(tx, args.id, args.steps)
 

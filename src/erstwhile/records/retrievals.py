@@ -27,6 +27,13 @@ def retrieval_id(ids: Sequence[str]) -> str:
     return retrieval
 
 
+def without_records(retrieval: str, ids: Sequence[str]) -> str:
+    """The same retrieval, as if it had not returned these records."""
+    start, _, parts = retrieval.rpartition("_")
+    left_out = _PART.findall("".join(retrieval_id([id]).rpartition("_")[2] for id in ids))
+    return f"{start}_{''.join(part for part in _PART.findall(parts) if part not in left_out)}"
+
+
 def is_retrieval(id: str) -> bool:
     return bool(_ID.fullmatch(id))
 

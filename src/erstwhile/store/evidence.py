@@ -1,7 +1,8 @@
 """Which episodes support which knowledge."""
 
 from collections.abc import Collection, Container, Iterable, Sequence
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, delete, exists, literal, select, tuple_
 
@@ -132,6 +133,29 @@ def latest_of_kind(tx: Transaction, kind: KnowledgeKind, limit: int) -> list[Evi
         same_record = (knowledge.c.workspace == _col.workspace, knowledge.c.id == _col.record)
         statement = statement.where(exists().where(*same_record, *visible))
     return _rows(tx.run(statement.order_by(*_NEWEST_FIRST).limit(limit)))
+
+
+class ScopedDetail(NamedTuple):
+    scope: str
+    at: datetime
+    detail: dict[str, Any]
+
+
+def of_all_scopes(tx: Transaction, kind: KnowledgeKind, limit: int) -> list[ScopedDetail]:
+    """What scoped runs showed, among the latest evidence of a kind, whatever the call's scope.
+
+    Only `traces/shared_tools.py` may read the result, since it decides what crosses scopes.
+    """
+    columns = select(_col.record, _col.at, _col.stated, _col.detail).where(_IN_WORKSPACE, _col.kind == kind)
+    latest = columns.order_by(*_NEWEST_FIRST).limit(limit).subquery()
+    statement = select(knowledge.c.scope, latest.c.at, latest.c.detail).where(
+        knowledge.c.workspace == WORKSPACE,
+        knowledge.c.id == latest.c.record,
+        knowledge.c.scope.is_not(None),
+        knowledge.c.status.not_in(["retracted", "superseded"]),
+        ~latest.c.stated,
+    )
+    return [ScopedDetail(*row) for row in tx.run(statement)]
 
 
 def page(tx: Transaction, after: tuple[str, str], limit: int) -> list[Evidence]:

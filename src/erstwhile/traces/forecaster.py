@@ -168,7 +168,7 @@ def _hashes(scope: str, features: Iterable[str], limit: int) -> list[int]:
     return sorted(hashes)
 
 
-_OUTCOME_WEIGHTS = {"success": 1.0, "unknown": 0.8, "partial": 0.6, "failure": 0.35}
+OUTCOME_WEIGHTS = {"success": 1.0, "unknown": 0.8, "partial": 0.6, "failure": 0.35}
 # The weight of each feature group in the similarity of two states, in the order that `_states` yields them.
 _GROUP_WEIGHTS = {"goal": 2.0, "last": 1.0, "path": 1.0, "used": 1.0, "saw": 1.0, "flow": 1.0, "seen": 1.0}
 _RECENT_RESULTS = 4
@@ -262,7 +262,7 @@ def _sample(runs: Sequence[tuple[dict[str, Any], str]]) -> Iterator[tuple[dict[s
     for past, outcome in sorted(runs, key=lambda run: sha256(json.dumps(run, sort_keys=True).encode()).digest()):
         path = (outcome, *(step["tool"] for step in past["steps"]))
         repeats[path] += 1
-        ranked.append((repeats[path], past, _OUTCOME_WEIGHTS[outcome]))
+        ranked.append((repeats[path], past, OUTCOME_WEIGHTS[outcome]))
     remaining = _MAX_STATES
     for _, past, weight in sorted(ranked, key=lambda run: run[0]):
         if remaining > 0:

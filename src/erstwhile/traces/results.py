@@ -1,7 +1,7 @@
 """Analysing tool calls: error detection, error signatures, read-only tools and a request's keywords."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from itertools import islice
 from typing import Any
@@ -14,12 +14,12 @@ from erstwhile.text.terms import STOP_WORDS, index_terms
 from erstwhile.types.base import from_json_text
 
 
-def _word_list(name: str) -> frozenset[str]:
+def word_list(name: str) -> frozenset[str]:
     return frozenset(files(__package__).joinpath("lists", f"{name}.txt").read_text("utf-8").split())
 
 
-_READ_VERBS, _WRITE_VERBS, _FILLER = _word_list("read_verbs"), _word_list("write_verbs"), _word_list("filler")
-_ERROR_WORDS = _word_list("errors") | STOP_WORDS
+_READ_VERBS, _WRITE_VERBS, _FILLER = word_list("read_verbs"), word_list("write_verbs"), word_list("filler")
+_ERROR_WORDS = word_list("errors") | STOP_WORDS
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")
 _IDENTIFYING = re.compile(
     r"(?:id|ids|uuid|name|user|username|login|owner|author|customer|client|account|tenant|email|mail|phone|address"
@@ -175,6 +175,15 @@ def error_signature(message: str, args: Any = None) -> str:
 
     plain = _CAPITALISED.sub(mask_names, _VARIABLE.sub(mask_variable, message))
     return re.sub(rf"{VALUE}(?: {VALUE})+", VALUE, " ".join(plain.split()))
+
+
+def without_values(signature: str, values: Iterable[str]) -> str:
+    """A signature without these values, in any case. Words that errors are commonly made of stay."""
+    lowered = signature.lower()
+    found = {value for value in map(str.lower, values) if value and value in lowered and value not in _ERROR_WORDS}
+    for value in sorted(found, key=lambda value: (-len(value), value)):
+        signature = re.sub(rf"(?i)(?<![\w<]){re.escape(value)}(?![\w>])", VALUE, signature)
+    return re.sub(rf"{VALUE}(?: {VALUE})+", VALUE, signature)
 
 
 def signature_key(kind: str) -> str:

@@ -30,6 +30,7 @@ class ToolError(Record):
     tool: str
     kind: str
     remedy: Remedy | None = None
+    structure: str | None = None
 
 
 class Sketch(Record):
@@ -58,7 +59,7 @@ def sketch(trace: Trace, plan: str | None) -> Sketch:
             for tool in list(worked | dict.fromkeys(counts))[:_MAX_TOOLS]
         },
         slips=[
-            ToolError(tool=failure.call.tool, kind=failure.kind, remedy=failure.remedy)
+            ToolError(tool=failure.call.tool, kind=failure.kind, remedy=failure.remedy, structure=failure.structure)
             for failure in find_failures(trace)
         ]
         + [

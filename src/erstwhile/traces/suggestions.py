@@ -3,25 +3,32 @@
 import math
 import threading
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Generic, TypeVar
 
-from erstwhile.store import Store, evidence, knowledge
+from erstwhile.store import Store, Transaction, evidence, knowledge
 from erstwhile.traces.command_errors import CommandError, error_of
 from erstwhile.traces.commands import by_step, split_step
 from erstwhile.traces.error_recovery import Remedy
 from erstwhile.traces.forecaster import Forecaster
 from erstwhile.traces.likely_files import FileFinder
+from erstwhile.traces.memory_calls import is_memory_tool
 from erstwhile.traces.results import error_signature, keywords, name_parts, signature_key, stem
+from erstwhile.traces.shared_tools import SharedError, SharedRuns, shared_fixes
 from erstwhile.traces.sketches import Sketch, steps
 from erstwhile.types.consolidation import Fix, NextTool, Pitfall
 from erstwhile.types.filters import SHARED, Scopes
 from erstwhile.types.knowledge import Evidence
 from erstwhile.types.traces import Call
 
-_MAX_RUNS = 2000
+Cached = TypeVar("Cached")
 
+_MAX_RUNS = 2000
+_MAX_DRAFTS = 4000
+# With this many runs of its own to go by, a scope weighs them and other scopes' structure equally.
+_RUNS_TO_EQUAL_SHARED = 3
 _CACHE_SIZE = 16
 _NEIGHBOURS = 25
 _MAX_PITFALLS = 5
@@ -65,7 +72,7 @@ class Adviser:
         self._errors: defaultdict[tuple[str, str], _ErrorStats] = defaultdict(_ErrorStats)
         for run, (_, sketch) in zip(runs, self._runs, strict=True):
             self._calls.update({tool: use.calls for tool, use in sketch.tools.items()})
-            for error in sketch.slips:
+            for error in (error for error in sketch.slips if not is_memory_tool(error.tool)):
                 errors = self._errors[error.tool, signature_key(error.kind)]
                 errors.wordings[error.kind] += 1
                 errors.remedies.update([error.remedy] if error.remedy else [])
@@ -82,16 +89,21 @@ class Adviser:
     def _idf(self, term: str) -> float:
         return math.log(1 + len(self._runs) / self._frequencies[term])
 
-    def advise(self, goal: str, calls: Sequence[Call]) -> Advice:
+    def advise(self, goal: str, calls: Sequence[Call], shared: SharedRuns) -> Advice:
         failure = error_of(calls[-1]) if calls else None
-        calls = by_step(calls)
-        likely = dict(self._forecaster.next_tools(goal, steps(calls)))
+        likely, calls = shared.next_tools(goal, calls), by_step(calls)
+        # Sketches from earlier releases have calls to memory.
+        own = [pair for pair in self._forecaster.next_tools(goal, steps(calls)) if not is_memory_tool(pair[0])]
+        own_share = len(self._runs) / (len(self._runs) + _RUNS_TO_EQUAL_SHARED) if likely and own else bool(own)
+        likely = {tool: (1 - own_share) * chance for tool, chance in sorted(likely.items())}
+        for tool, chance in own:
+            likely[tool] = likely.get(tool, 0) + own_share * chance
         competences, plans, tool_shares = self._from_similar_runs(goal, {call.tool for call in calls})
         tools = [
             NextTool(tool=split_step(step)[0], command=split_step(step)[1], probability=round(probability, 4))
-            for step, probability in likely.items()
+            for step, probability in sorted(likely.items(), key=lambda pair: -pair[1])
         ]
-        return Advice(tools, competences, plans, self._pitfalls(likely, tool_shares, calls, failure))
+        return Advice(tools, competences, plans, self._pitfalls(likely, tool_shares, calls, failure, shared))
 
     def plans_for(self, goal: str) -> list[str]:
         return self._from_similar_runs(goal, set())[1]
@@ -138,34 +150,45 @@ class Adviser:
         tool_shares: dict[str, float],
         calls: Sequence[Call],
         failure: CommandError | None,
+        shared: SharedRuns,
     ) -> list[Pitfall]:
         """The last call's error first, then the errors most likely to occur next or later in a similar run."""
         last = calls[-1] if calls else None
         last_error = (last.tool, signature_key(error_signature(last.error, last.args))) if last and last.error else None
         last_error = (last.tool, signature_key(failure.signature)) if last and failure else last_error
         used = {call.tool for call in calls}
-        risks = {}
+        known = {(error.tool, error.key): (_shared_stats(error), shared.calls[error.tool]) for error in shared.errors}
         for (tool, key), errors in self._errors.items():
+            # A scope's own record of an error comes first, unless only other scopes got past it.
+            if errors.remedies or (tool, key) not in known or not known[tool, key][0].remedies:
+                known[tool, key] = errors, self._calls[tool]
+        risks = {}
+        for (tool, key), (errors, call_count) in known.items():
             chance = likely.get(tool, 0) + 0.2 * tool_shares.get(tool, 0) + 0.02 * (tool in used)
             if chance >= 0.02:
-                error_rate = errors.wordings.total() / (self._calls[tool] + 1)
-                risks[tool, key] = chance * error_rate + ((tool, key) == last_error)
-        return [self._pitfall(*key) for key in sorted(risks, key=lambda key: (-risks[key], key))[:_MAX_PITFALLS]]
+                risks[tool, key] = chance * errors.wordings.total() / (call_count + 1) + ((tool, key) == last_error)
+        ranked = sorted(risks, key=lambda key: (-risks[key], key))[:_MAX_PITFALLS]
+        return [_pitfall(tool, *known[tool, key]) for tool, key in ranked]
 
-    def _pitfall(self, tool: str, key: str) -> Pitfall:
-        errors = self._errors[tool, key]
-        count = errors.wordings.total()
-        return Pitfall(
-            tool=split_step(tool)[0],
-            error=errors.wordings.most_common(1)[0][0],
-            count=count,
-            rate=round(count / max(self._calls[tool], count), 3),
-            fixes=[
-                Fix(description=remedy.description(tool), count=times, **remedy.model_dump(exclude={"instruction"}))
-                for remedy, times in errors.remedies.most_common(_MAX_FIXES)
-            ],
-            sources=list(errors.sources)[:_MAX_SOURCES],
-        )
+
+def _shared_stats(error: SharedError) -> _ErrorStats:
+    """It has no sources, because they are other scopes' traces."""
+    return _ErrorStats(Counter({error.wording: error.count}), Counter(dict(error.remedies)))
+
+
+def _pitfall(tool: str, errors: _ErrorStats, call_count: int) -> Pitfall:
+    count = errors.wordings.total()
+    return Pitfall(
+        tool=split_step(tool)[0],
+        error=errors.wordings.most_common(1)[0][0],
+        count=count,
+        rate=round(count / max(call_count, count), 3),
+        fixes=[
+            Fix(description=remedy.description(tool), count=times, **remedy.model_dump(exclude={"instruction"}))
+            for remedy, times in errors.remedies.most_common(_MAX_FIXES)
+        ],
+        sources=list(errors.sources)[:_MAX_SOURCES],
+    )
 
 
 def _best(scores: dict[str, float]) -> list[str]:
@@ -174,29 +197,59 @@ def _best(scores: dict[str, float]) -> list[str]:
     return sorted((id for id in scores if scores[id] >= _MIN_SHARE_OF_BEST * top), key=lambda id: (-scores[id], id))
 
 
+class _VersionedCache(Generic[Cached]):
+    """Keeps the most recently used values, each until its version changes."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[int, Cached]] = OrderedDict()
+
+    def get(self, key: Hashable, version: int, build: Callable[[], Cached]) -> Cached:
+        with self._lock:
+            entry = self._entries.get(key)
+        if entry is None or entry[0] != version:
+            entry = version, build()
+        with self._lock:
+            self._entries[key] = entry
+            self._entries.move_to_end(key)
+            if len(self._entries) > _CACHE_SIZE:
+                self._entries.popitem(last=False)
+        return entry[1]
+
+
 class AdviserCache:
-    """A per-process cache of advisers. An entry is valid until the sketches of its workspace change."""
+    """A per-process cache of what runs have shown. An entry is valid until its workspace's evidence changes."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock = threading.Lock()
-        self._cache: OrderedDict[tuple[str, Scopes], tuple[int, Adviser]] = OrderedDict()
+        self._advisers = _VersionedCache[Adviser]()
+        self._shared_runs = _VersionedCache[SharedRuns]()
+        self._shared_fixes = _VersionedCache[list[SharedError]]()
 
     def of(self, workspace: str, scopes: Scopes) -> Adviser:
         with self._store.read(workspace, scopes) as tx:
-            if scopes.name is not None and not knowledge.any_owned(tx, "competence"):
-                # It sees the shared runs alone, as every new end user does.
-                scopes = SHARED
-            version = tx.state.last_sketch
-            with self._lock:
-                if (cached := self._cache.get((workspace, scopes))) and cached[0] == version:
-                    self._cache.move_to_end((workspace, scopes))
-                    return cached[1]
-            runs = evidence.latest_of_kind(tx, "competence", _MAX_RUNS)
-        adviser = Adviser(runs)
-        with self._lock:
-            self._cache[workspace, scopes] = (version, adviser)
-            self._cache.move_to_end((workspace, scopes))
-            if len(self._cache) > _CACHE_SIZE:
-                self._cache.popitem(last=False)
-        return adviser
+            return self.adviser(tx)
+
+    def adviser(self, tx: Transaction) -> Adviser:
+        # A scope with no runs sees the shared runs alone, as every new end user does.
+        is_new = tx.scopes.name is not None and not knowledge.any_owned(tx, "competence")
+        return self._advisers.get(
+            (tx.workspace, SHARED if is_new else tx.scopes),
+            tx.state.last_sketch,
+            lambda: Adviser(evidence.latest_of_kind(tx, "competence", _MAX_RUNS)),
+        )
+
+    def shared_runs(self, tx: Transaction) -> SharedRuns:
+        """Empty for a call with no scope, which sees the shared records only, or else everything."""
+        if tx.scopes.name is None:
+            return SharedRuns([])
+        return self._shared_runs.get(
+            tx.workspace, tx.state.last_sketch, lambda: SharedRuns(evidence.of_all_scopes(tx, "competence", _MAX_RUNS))
+        )
+
+    def shared_fixes(self, tx: Transaction) -> list[SharedError]:
+        if tx.scopes.name is None:
+            return []
+        return self._shared_fixes.get(
+            tx.workspace, tx.state.last_lesson, lambda: shared_fixes(evidence.of_all_scopes(tx, "lesson", _MAX_DRAFTS))
+        )

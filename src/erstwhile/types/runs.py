@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 from pydantic import Field
 
 from erstwhile.types.base import Arguments, JsonObject, Name, Record
+from erstwhile.types.traces import Outcome
 
 
 class Usage(Record):
@@ -150,6 +151,7 @@ class Run(Record):
     # Sent as `reason`, because an `error` field marks a reply as a failed call.
     error: str | None = Field(None, alias="reason", description="Why it didn't complete.")
     usage: RunUsage = Field(default_factory=RunUsage)
+    outcome: Outcome | None = Field(None, description="Whether it reached its goal. Null until it ends, unless set.")
     trace_id: str | None = None
     folder: str | None = Field(None, description="The agent's folder, for a replay.")
     setting: JsonObject = Field(default_factory=dict, description="The ctx.workspace and ctx.model that it was given.")
@@ -159,6 +161,14 @@ class Run(Record):
     def pending(self) -> list[Approval]:
         """The calls that wait for a decision."""
         return [approval for approval in self.approvals if approval.status == "pending"]
+
+
+class OutcomeSet(Record):
+    """The outcome that a run or a trace has now."""
+
+    id: str
+    outcome: Outcome
+    trace_id: str | None = Field(description="The trace's current version. Null if the run has no trace yet.")
 
 
 class Step(Arguments):

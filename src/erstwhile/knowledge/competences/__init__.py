@@ -9,6 +9,7 @@ from erstwhile.records.registry import Kind, SourceEpisode, register
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.records.views import state_labels
 from erstwhile.text.json_text import compact_json
+from erstwhile.traces.memory_calls import without_memory_calls
 from erstwhile.traces.sketches import Sketch, sketch
 from erstwhile.types.knowledge import Competence, KnowledgeEntry, Skill
 
@@ -36,10 +37,10 @@ class CompetenceKind(Kind[Competence]):
         return f"{record.id} competence ({outcomes}){state_labels(record)}: {compact_json(record.content)}"
 
     def extract(self, source: SourceEpisode) -> Sketch | None:
-        if source.trace is None:
+        if source.trace is None or not (trace := without_memory_calls(source.trace)).tool_graph:
             return None
         shape = source.extracted(shape_of)
-        return sketch(source.trace, plan_id(source.entry.scope, shape) if shape else None)
+        return sketch(trace, plan_id(source.entry.scope, shape) if shape else None)
 
     def learn(self, uow: UnitOfWork, sources: Sequence[SourceEpisode]) -> None:
         runs = patterns.latest_runs(uow, sources, self.name)

@@ -13,6 +13,7 @@ from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import evidence
 from erstwhile.text.times import parse_time
 from erstwhile.traces.commands import command_of
+from erstwhile.traces.memory_calls import without_memory_calls
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.knowledge import Evidence, KnowledgeEntry
 from erstwhile.types.lessons import Algorithm, Draft, submission_of
@@ -27,6 +28,7 @@ def drafts_of(entry: LogEntry, algorithm: Algorithm) -> Iterator[KeyedDraft]:
         yield drafts.stated(entry, submission, algorithm)
         yield from drafts.attempt(drafts.as_trace(submission), algorithm) if algorithm != "ACE" else ()
     elif trace := trace_of(entry):
+        trace = without_memory_calls(trace)
         # A coding run's sequence of tools says nothing about its approach.
         has_approach = algorithm != "ACE" and not any(map(command_of, trace.tool_graph))
         drafters = [drafts.errors, commands.drafts, *([drafts.approach, drafts.attempt] if has_approach else [])]

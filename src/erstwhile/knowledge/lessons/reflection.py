@@ -21,6 +21,7 @@ from erstwhile.store import Transaction, episodes, evidence, jobs, knowledge
 from erstwhile.text.json_text import compact_json, leaves
 from erstwhile.text.masking import mask, mask_json, mask_start
 from erstwhile.text.terms import STOP_WORDS, index_terms
+from erstwhile.traces.memory_calls import without_memory_calls
 from erstwhile.traces.sketches import trace_keywords
 from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import LogEntry
@@ -232,6 +233,7 @@ class Reflection:
         submission = submission_of(entry)
         if (trace := drafts.as_trace(submission) if submission else trace_of(entry)) is None:
             return None
+        trace = trace if submission else without_memory_calls(trace)
         run = _summarise(trace) | ({"the_agents_own_note": submission.content[:2000]} if submission else {})
         # Only the episode's scope, because a run in one scope must not change the lessons of another.
         recent = [

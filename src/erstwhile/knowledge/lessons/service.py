@@ -88,7 +88,6 @@ def service_key(config: Config) -> str | None:
 NO_SERVICE = "no service is configured: neither a language model nor task_memory.service_url"
 _NO_ENDPOINT = "task_memory.llm_model has no endpoint: set task_memory.api_base, or llm.base_url"
 
-_HELPFUL_BY_OUTCOME = {"success": True, "failure": False}
 _RESEND_SECONDS = 5.0
 _DEFAULT_LLM_TIMEOUT = 60.0
 
@@ -200,22 +199,24 @@ class TaskMemory:
         reply = server.call("experience_feedback", arguments | {"local_only": True})
         return EpisodeDetail.model_validate({name: reply[name] for name in reply if name != "llmContent"})
 
-    def absorb(self, uow: UnitOfWork, entries: Sequence[LogEntry], *, share: bool = True) -> None:
-        """Draws lessons from new submissions and traces by rules, and queues the work for the model and the server."""
+    def absorb(
+        self, uow: UnitOfWork, entries: Sequence[LogEntry], replaced: LogEntry | None = None, *, share: bool = True
+    ) -> None:
+        """Draws lessons from new submissions and traces by rules, and queues the work for the model and the server.
+
+        `replaced` is the earlier version of a single trace, whose credit moves to the new one.
+        """
         tx = uow.tx
         server = self.server(tx.workspace) if share else None
         for entry in entries:
             trace = trace_of(entry) if self.settings.enabled else None
             if entry.replaced_by or not (entry.record_kind == "lesson_submission" or trace):
                 continue
-            for retrieval in filter(retrievals.is_retrieval, trace.retrieval_ids if trace else ()):
-                helpful = _HELPFUL_BY_OUTCOME.get(trace.outcome) if trace else None
-                if (
-                    crediting.credit_retrieval(uow, retrieval, helpful, Scopes(entry.scope), self._config)
-                    and server
-                    and helpful is not None
-                ):
-                    shared_server.queue_feedback(tx, retrieval, helpful, Scopes(entry.scope))
+            if trace:
+                helpful = crediting.HELPFUL_BY_OUTCOME.get(trace.outcome)
+                for retrieval in crediting.credit_run(uow, entry, trace, replaced, self._config):
+                    if server and helpful is not None:
+                        shared_server.queue_feedback(tx, retrieval, helpful, Scopes(entry.scope))
             merge.learn(uow, entry, merge.drafts_of(entry, self.settings.summary_algo))
             uow.save()
             # An imported entry was already summarised by the program that wrote it.

@@ -19,6 +19,7 @@ from erstwhile.text.json_text import compact_json
 from erstwhile.text.terms import STOP_WORDS
 from erstwhile.traces.commands import by_step, command_of, split_step
 from erstwhile.traces.files import path_argument
+from erstwhile.traces.memory_calls import without_memory_calls
 from erstwhile.traces.results import argument_values, is_identifying, pattern_name
 from erstwhile.traces.sketches import argument_types, trace_keywords
 from erstwhile.types.base import JsonObject, Record
@@ -62,6 +63,7 @@ Group = tuple[list[Call], set[int]]
 
 def shape(trace: Trace) -> Shape | None:
     """None for a run too short or too long to be a plan. A successful run's failed calls are omitted."""
+    trace = without_memory_calls(trace)
     if any(map(command_of, trace.tool_graph)):
         trace = _programs_only(trace)
     groups = _stated_groups(trace) if trace.stated_graph else _layered_groups(trace)
