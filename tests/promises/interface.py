@@ -17,7 +17,7 @@ from erstwhile import operations as tools
 from erstwhile.agent.manifest import Manifest
 from erstwhile.cli import app
 from erstwhile.config import Config
-from erstwhile.integrations import langgraph, openai_agents, toolkit
+from erstwhile.integrations import langchain, langgraph, model_clients, openai_agents, pydantic_ai, toolkit
 from erstwhile.server import openapi
 from tests.manual.pages import PAGES, fenced, prose, spans
 
@@ -26,6 +26,7 @@ SNAPSHOT = Path(__file__).with_name("interface.txt")
 CONTRIBUTOR_PAGES = {"CONTRIBUTING.md", "architecture.md", "benchmarks.md", "development.md", "speed.md"}
 # The classes that the manual constructs. The others are only ever returned.
 CONSTRUCTED = {"Memory", "AsyncMemory", "Client", "Toolkit", "ErstwhileStore", "ErstwhileSession", "ScriptedModel"}
+CONSTRUCTED |= {"ErstwhileMiddleware", "ErstwhileRunner", "ErstwhileCapability", "ClientWrapper"}
 
 
 def offered():
@@ -69,7 +70,7 @@ def routes():
 def python_names():
     public = {name: getattr(erstwhile, name) for name in erstwhile.__all__}
     public |= {f"agent.{name}": getattr(agent, name) for name in agent.__all__} | dict(members())
-    for module in (langgraph, openai_agents, toolkit):
+    for module in (langchain, langgraph, model_clients, openai_agents, pydantic_ai, toolkit):
         place = module.__name__.removeprefix("erstwhile.")
         public |= {f"{place}.{name}": getattr(module, name) for name in module.__all__}
     for name, value in (public | {"testing.ScriptedModel": testing.ScriptedModel}).items():
