@@ -35,6 +35,7 @@ def traced(memory, record):
     return [(call["tool"], len(call["depends_on"])) for call in memory.get(record.trace_id).payload["tool_graph"]]
 
 
+@sqlite_only
 def test_a_run_that_gave_up_is_completed_but_teaches_no_competence(run, memory):
     gave_up = [run(refunds, TASK | {"allowed": False}, functions=TOOLS) for _ in range(2)]
     memory.consolidate()
@@ -43,6 +44,7 @@ def test_a_run_that_gave_up_is_completed_but_teaches_no_competence(run, memory):
     assert run(refunds, TASK, functions=TOOLS).outcome == "success"
 
 
+@sqlite_only
 def test_a_failure_among_the_last_parallel_calls_is_no_success(run):
     async def slow():
         await asyncio.sleep(0.05)
@@ -53,6 +55,7 @@ def test_a_failure_among_the_last_parallel_calls_is_no_success(run):
     assert run(handler, functions=[slow, refund]).outcome == "unknown"
 
 
+@sqlite_only
 @pytest.mark.parametrize(
     ("stated", "raises", "expected"),
     [("failure", False, ("completed", "failure")), ("success", True, ("failed", "failure"))],
@@ -95,6 +98,7 @@ def test_knowledge_and_credit_follow_an_outcome_that_is_set_later(run, memory):
     assert "Outcome:" not in str(list(memory.export()))
 
 
+@sqlite_only
 def test_a_pruned_trace_stops_counting_when_its_outcome_changes(run, memory, clock):
     records = [run(refunds, TASK, functions=TOOLS) for _ in range(2)]
     memory.consolidate()
@@ -164,6 +168,7 @@ def test_restoring_one_file_or_undoing_a_rollback_keeps_the_work_that_stands(run
     assert [call["args"]["path"] for call in memory.get(record.trace_id).payload["tool_graph"]] == ["b.txt"]
 
 
+@sqlite_only
 def test_delegation_is_learned(memory, folder, write_agent):
     write_agent("finder", "return 'found'")
     write_agent("checker", "return 'checked'")

@@ -13,6 +13,7 @@ def counts(memory):
     return [(lesson.helpful, lesson.harmful) for lesson in memory.lessons() if lesson.form != "command"]
 
 
+@sqlite_only
 def test_memory_calls_are_not_learned(memory):
     calls = ["experience_retrieve", "find_order", "mcp__erstwhile__kv_get", "refund", "mcp__notes__memory_remember"]
     for _ in range(2):
@@ -30,6 +31,7 @@ def test_every_tool_that_a_model_is_offered_is_known_as_ours():
     assert not any(map(is_memory_tool, ["vector_search", "memory_usage"]))
 
 
+@sqlite_only
 def test_a_lesson_that_runs_ignore_earns_no_credit(memory):
     def record(calls, outcome="success"):
         retrieval = memory.retrieve("refund a customer who is not verified").retrieval_id

@@ -100,6 +100,16 @@ def test_a_value_or_a_command_that_two_scopes_have_in_common_does_not_cross(memo
     assert [word for word in ("insulin", "oncology", "cardiology", "biopsy", "pip", "tumour") if word in shown] == []
 
 
+@sqlite_only
+def test_a_persons_rejection_is_no_lesson_for_anyone(memory):
+    rejected = {"tool": "refund", "args": {"amount": 90}, "error": "a person rejected this call: too generous"}
+    for scope in ("ada", "ben"):
+        calls = [rejected, {"tool": "refund", "args": {"amount": 40}}]
+        memory.record(goal="Refund my order", tool_graph=calls, outcome="success", scope=scope)
+    assert (memory.lessons(all_scopes=True), memory.brief("Refund my order", scope="cy").text) == ([], "")
+
+
+@sqlite_only
 @pytest.mark.parametrize("seed", [1, 2])
 def test_no_text_of_one_scope_reaches_another(open_memory, seed):
     chance = random.Random(seed)

@@ -27,11 +27,12 @@ def retrieval_id(ids: Sequence[str]) -> str:
     return retrieval
 
 
-def without_records(retrieval: str, ids: Sequence[str]) -> str:
-    """The same retrieval, as if it had not returned these records."""
+def without_records(retrieval: str, ids: Sequence[str]) -> str | None:
+    """The same retrieval, as if it had not returned these records. None if that leaves it empty."""
     start, _, parts = retrieval.rpartition("_")
-    left_out = _PART.findall("".join(retrieval_id([id]).rpartition("_")[2] for id in ids))
-    return f"{start}_{''.join(part for part in _PART.findall(parts) if part not in left_out)}"
+    left_out = {retrieval_id([id]).rpartition("_")[2] for id in ids}
+    kept = "".join(part for part in _PART.findall(parts) if part not in left_out)
+    return f"{start}_{kept}" if kept else None
 
 
 def is_retrieval(id: str) -> bool:

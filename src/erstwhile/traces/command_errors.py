@@ -16,7 +16,7 @@ from erstwhile.types.traces import Call, Trace
 Cause = Literal["unavailable", "environment", "own", "passing", "other"]
 
 _DECLINED = re.compile(
-    r"(?i)user (?:doesn't want|does not want|rejected|denied|declined|cancell?ed)"
+    r"(?i)(?:user|a person) (?:doesn't want|does not want|rejected|denied|declined|cancell?ed)"
     r"|(?:rejected|denied|interrupted|cancell?ed|aborted) by (?:the )?user"
     r"|requires? approval|requested permissions|permission to use|hook (?:blocked|error|denied)"
 )

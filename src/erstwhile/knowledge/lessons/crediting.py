@@ -50,7 +50,8 @@ def credit_run(uow: UnitOfWork, entry: LogEntry, trace: Trace, old: LogEntry | N
         # A lesson's text changes, so whether it was followed is recorded and not worked out again.
         marks = [mark, _run_mark(entry, retrieval), *(_run_mark(entry, id) for id in ignored)]
         tombstones.add(tx, marks if records else [])
-        first_credited += [without_records(retrieval, ignored)] * (retrieval not in released)
+        if retrieval not in released and (followed := without_records(retrieval, ignored)):
+            first_credited.append(followed)
     return first_credited
 
 
