@@ -28,7 +28,8 @@ class Stored:
     ids: list[str]
     # How many messages were left out because they had been forgotten.
     forgotten: int
-    traces: list[LogEntry]
+    # Each new trace, with the version that it replaces.
+    traces: list[tuple[LogEntry, LogEntry | None]]
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,10 @@ class History:
             else found.id
             for number, found in enumerate(occurrences)
         ]
-        traces = list(self._add_traces(tx, batch, occurrences, ids, ending)) if self._has_calls else []
+        replaced = dict(self._add_traces(tx, batch, occurrences, ids, ending)) if self._has_calls else {}
         batch.save()
-        return Stored(list(filter(None, ids)), ids.count(None), list(episodes.with_ids(tx, traces).values()))
+        traces = [(entry, replaced[id]) for id, entry in episodes.with_ids(tx, list(replaced)).items()]
+        return Stored(list(filter(None, ids)), ids.count(None), traces)
 
     def _add_traces(
         self,
@@ -100,7 +102,7 @@ class History:
         occurrences: Sequence[Occurrence],
         ids: Sequence[str | None],
         ending: Ending,
-    ) -> Iterator[str]:
+    ) -> Iterator[tuple[str, LogEntry | None]]:
         """One trace for each request. It is replaced when a later history has more of that request's calls."""
         requests = [number for number, message in enumerate(self._messages) if message.role == "user"]
         starts = [0, *(self._indexes[number] for number in requests)]
@@ -135,7 +137,7 @@ class History:
             payload = trace.model_dump(mode="json", exclude_none=True)
             fields = self._fields(progress=progress, **sources)
             episode = NewEpisode(type="event", content=parser.summary(trace), key=key, timestamp=self._at, **fields)
-            yield batch.remember(episode, "captured", identity, (TRACE_EVENT, payload), is_current=True)[0]
+            yield batch.remember(episode, "captured", identity, (TRACE_EVENT, payload), is_current=True)[0], latest
 
 
 def _request(tx: Transaction, id: str | None, trace: LogEntry | None) -> tuple[JsonObject, JsonObject]:

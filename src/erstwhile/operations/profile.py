@@ -80,7 +80,8 @@ def add_messages(session: Session, args: AddMessages) -> MessagesAdded:
     def write(tx: Transaction, now: datetime) -> JsonObject:
         ending = Ending(args.outcome, args.retrieval_ids)
         stored = history.store(tx, session.in_local_time(now), ending, by_model=args.by_model)
-        session.task_memory.absorb(UnitOfWork(tx, now), stored.traces)
+        for trace, replaced in stored.traces:
+            session.task_memory.absorb(UnitOfWork(tx, now), [trace], replaced)
         notice = (
             f"Left out {counted(stored.forgotten, 'message')} that had been forgotten. "
             "If this is a new conversation, give it a new conversation id."
