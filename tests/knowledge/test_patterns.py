@@ -132,4 +132,5 @@ def test_forgetting_a_scope_erases_the_bytes_that_pruned_traces_left(memory, add
     clock.advance(days=100)
     memory.consolidate()
     memory.forget(scope="ann", confirm=True)
+    memory.flush()
     assert not any(b"zanzibar" in path.read_bytes() for path in Path(address).parent.glob("store-*"))

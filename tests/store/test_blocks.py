@@ -99,6 +99,7 @@ def test_forgetting_removes_a_code_from_the_file(memory, path, tmp_path):
     assert is_stored()
     with Memory(path, config=QUIET, embedder=WordEmbedder()) as reopened:
         reopened.forget(reopened.recall("pot1", 1, scope="s1")[0].id, scope="s1")
+        reopened.flush()
         assert not is_stored()
 
 
