@@ -45,6 +45,7 @@ def test_structure_crosses_once_two_scopes_show_it_and_goes_when_one_is_erased(m
     assert seen(memory, "cy") == NOTHING
     record(memory, "ben", "check_weather")
     assert ADVICE in memory.brief("Refund my order", scope="cy").text
+    assert ADVICE in str(memory.assemble("Refund my order", scope="cy").messages)
     assert (seen(memory, "cy"), seen(memory, None)) == (SHARED, NOTHING)
     assert "check_weather" not in str(memory.suggest("Refund my order", scope="cy"))
     assert memory.brief("Is it warm in Lisbon?", scope="cy").text == ""
