@@ -19,13 +19,7 @@ def run_tests(path: str = ".") -> str:
 
 async def run(ctx: Context, input: dict[str, Any]) -> dict[str, Any]:
     start = await ctx.checkpoint.create("before the task")
-    history: list[dict[str, Any]] = []
-    while True:
-        context = await ctx.context.assemble(input["task"], history, budget=16_000)
-        reply = await ctx.llm.chat(context.messages, tools=context.tools)
-        if not reply.tool_calls:
-            break
-        history += [reply.message, *[await ctx.tools.answer(call) for call in reply.tool_calls]]
+    result = await ctx.loop(input["task"], max_steps=50, budget=16_000, parallel=False)
 
     passed = isinstance(await ctx.tools.call("run_tests"), str)
     if not passed:
@@ -33,4 +27,4 @@ async def run(ctx: Context, input: dict[str, Any]) -> dict[str, Any]:
         undone = await ctx.checkpoint.rollback(start)
         if undone.conflicts:
             ctx.log.warn("Someone else changed these files too, so they stay as they are:", *undone.conflicts)
-    return {"summary": reply.content, "passed": passed}
+    return {"summary": result.content, "passed": passed}

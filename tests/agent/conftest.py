@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from erstwhile import agent
+from erstwhile.testing import ScriptedModel
 
 
 @pytest.fixture
@@ -44,3 +45,14 @@ def write_agent(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def model():
+    return ScriptedModel()
+
+
+@pytest.fixture
+def scripted(open_memory, model):
+    """A memory whose language model is `model`."""
+    return open_memory(llm=model)

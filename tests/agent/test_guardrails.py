@@ -41,8 +41,8 @@ def test_ctx_has_the_documented_members_and_no_others(output):
     async def handler(ctx, input):
         return sorted(name for name in dir(ctx) if not name.startswith("_"))
 
-    listed = "checkpoint children context events files git input llm log memory model "
-    listed += "parent_run_id run_id shadow_git state tools workspace"
+    listed = "checkpoint children context events files git input llm log loop memory model "
+    listed += "parent_run_id run_id set_outcome shadow_git state tools workspace"
     assert output(handler) == listed.split()
 
 

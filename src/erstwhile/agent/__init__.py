@@ -3,7 +3,25 @@
 from erstwhile.agent.client import Client
 from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent, new, tool
-from erstwhile.agent.runner import replay, replay_async, run, run_async
+from erstwhile.agent.loop import LoopResult
+from erstwhile.agent.results import Failure
+from erstwhile.agent.runner import replay, replay_async, resume, resume_async, run, run_async
 from erstwhile.types.runs import Replay, Run
 
-__all__ = ["Agent", "Client", "Context", "Replay", "Run", "new", "replay", "replay_async", "run", "run_async", "tool"]
+__all__ = [
+    "Agent",
+    "Client",
+    "Context",
+    "Failure",
+    "LoopResult",
+    "Replay",
+    "Run",
+    "new",
+    "replay",
+    "replay_async",
+    "resume",
+    "resume_async",
+    "run",
+    "run_async",
+    "tool",
+]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from erstwhile.agent.definition import Agent
-from erstwhile.agent.manifest import FILE_NAMES, canonical_name, read_manifest
+from erstwhile.agent.manifest import FILE_NAMES, canonical_name, find_denial, read_manifest
 from erstwhile.agent.run_state import LiveRun, in_thread
 from erstwhile.agent.tools import Tool
 from erstwhile.agent.values import failure, object_schema, validate_input
@@ -29,6 +29,8 @@ class ChildRuns:
         self._drive = drive
         self._slots = asyncio.Semaphore(min(ancestor.limits.max_concurrent_children for ancestor in run.lineage))
         self._tasks: dict[str, asyncio.Task[Run]] = {}
+        # A run is suspended only after its children have ended.
+        self._earlier = {child.id: child for child in run.earlier.children} if run.earlier else {}
 
     def _find_folder(self, name: str) -> Path:
         """Looks for an agent inside the parent's folder, next to that folder, and then in the workspace."""
@@ -70,33 +72,33 @@ class ChildRuns:
         async with self._slots:
             return await self._drive(child)
 
-    def _task(self, id: str) -> asyncio.Task[Run]:
+    async def _record(self, id: str) -> Run:
+        if id in self._earlier:
+            return self._earlier[id]
         if id not in self._tasks:
             raise Denial(f"{quoted(id)} is not a child of this run", "other_run")
-        return self._tasks[id]
+        return await asyncio.shield(self._tasks[id])
 
     async def wait(self, id: str) -> Any:
         """The child's output, or a failure if it has none."""
-        record = await asyncio.shield(self._task(id))
+        record = await self._record(id)
         if record.status == "completed":
             return record.output
         message = f"the run of {record.agent} ended as {record.status}: {record.error}"
         return failure(record.status, message) | {"run_id": id}
 
     async def cancel(self, id: str) -> str:
-        task = self._task(id)
-        self._run.children[id].stop("cancelled", "its parent cancelled it")
-        return (await asyncio.shield(task)).status
+        if id in self._tasks:
+            self._run.children[id].stop("cancelled", "its parent cancelled it")
+        return (await self._record(id)).status
 
     def statuses(self) -> list[JsonObject]:
-        return [
-            {
-                "run_id": id,
-                "agent": child.agent.manifest.name,
-                "status": child.record.status if child.record else "running",
-            }
+        children = [(id, child.agent, child.status) for id, child in self._earlier.items()]
+        children += [
+            (id, child.agent.manifest.name, child.record.status if child.record else "running")
             for id, child in self._run.children.items()
         ]
+        return [{"run_id": id, "agent": agent, "status": status} for id, agent, status in children]
 
     async def close(self) -> None:
         for child in self._run.children.values():
@@ -114,6 +116,8 @@ class ChildRuns:
         async def run_named(arguments: JsonObject) -> Any:
             if not isinstance(name := arguments.get("agent"), str) or name not in declared:
                 raise InvalidError(f"agent {quoted(name)} is unknown; {suggestion(name, declared)}")
+            if denial := find_denial(canonical_name(f"agent_{name}"), self._run.lineage, as_member=True):
+                raise denial
             return await run_agent(name, arguments.get("input") or {})
 
         tools = []

@@ -11,6 +11,7 @@ from typing import Any, Self
 from erstwhile.agent import runner
 from erstwhile.agent.context import Context
 from erstwhile.agent.definition import AgentSource, as_agent
+from erstwhile.agent.members import OnDelta
 from erstwhile.agent.runner import AnyMemory, Folder, local_host, use_memory
 from erstwhile.agent.values import as_json, describe_error
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, UnavailableError, error_of
@@ -26,6 +27,7 @@ class SocketChannel:
         self._url = self._url.rstrip("/").removesuffix(AGENT_PATH) + AGENT_PATH
         self._ids = count(1)
         self._pending: dict[int, asyncio.Future[Any]] = {}
+        self._listeners: dict[int, OnDelta] = {}
         self._frames: asyncio.Queue[str] = asyncio.Queue()
         self._tasks: list[asyncio.Task[None]] = []
         self._closed_error: ErstwhileError | None = None
@@ -51,13 +53,18 @@ class SocketChannel:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def call(self, method: str, params: JsonObject) -> Any:
+    async def call(self, method: str, params: JsonObject, on_delta: OnDelta | None = None) -> Any:
         if self._closed_error:
             raise self._closed_error
         id = next(self._ids)
         self._pending[id] = asyncio.get_running_loop().create_future()
         self._frames.put_nowait(json.dumps({"id": id, "method": method, "params": params}))
-        return await self._pending[id]
+        if on_delta:
+            self._listeners[id] = on_delta
+        try:
+            return await self._pending[id]
+        finally:
+            self._listeners.pop(id, None)
 
     def log(self, params: JsonObject) -> None:
         self._frames.put_nowait(json.dumps({"method": "log", "params": params}))
@@ -74,6 +81,9 @@ class SocketChannel:
                 frame = json.loads(text)
                 if frame.get("event") == "run.ended":
                     self.record = Run.model_validate(frame["run"])
+                elif "delta" in frame:
+                    if listener := self._listeners.get(frame["id"]):
+                        listener(frame["delta"])
                 elif (future := self._pending.pop(frame.get("id"), None)) and not future.done():
                     future.set_exception(error_of(frame)) if "error" in frame else future.set_result(frame["result"])
         lost = UnavailableError(f"the connection to {self._url} was lost")

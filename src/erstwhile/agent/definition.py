@@ -10,24 +10,44 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
+from erstwhile.agent.context import Context
 from erstwhile.agent.manifest import FILE_NAMES, Manifest, parse_manifest, read_manifest
 from erstwhile.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
 from erstwhile.text.hashing import digest
 
-Handler = Callable[[Any, dict[str, Any]], Awaitable[Any]]
+Handler = Callable[[Context, dict[str, Any]], Awaitable[Any]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _IS_TOOL = "_erstwhile_tool"
+REQUIRES_APPROVAL = "_erstwhile_requires_approval"
 _import_lock = threading.RLock()
 _loaded_folders: set[Path] = set()
 
 
-def tool(function: Function) -> Function:
-    """Marks a function in an agent's module as a tool. Its docstring and annotations are its schema."""
-    setattr(function, _IS_TOOL, True)
-    return function
+@overload
+def tool(function: Function) -> Function: ...
+
+
+@overload
+def tool(*, requires_approval: bool = False) -> Callable[[Function], Function]: ...
+
+
+def tool(
+    function: Function | None = None, *, requires_approval: bool = False
+) -> Function | Callable[[Function], Function]:
+    """Marks a function in an agent's module as a tool. Its docstring and annotations are its schema.
+
+    With `requires_approval`, a call suspends the run until a person approves or rejects it.
+    """
+
+    def mark(function: Function) -> Function:
+        setattr(function, _IS_TOOL, True)
+        setattr(function, REQUIRES_APPROVAL, requires_approval)
+        return function
+
+    return mark if function is None else mark(function)
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,29 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
 
 from erstwhile import operations
-from erstwhile.agent import model_calls
+from erstwhile.agent import model_calls, telemetry
 from erstwhile.agent.children import ChildRuns
 from erstwhile.agent.files import Label, Restore, RunFiles
 from erstwhile.agent.manifest import Texts, canonical_name, find_denial
+from erstwhile.agent.members import OnDelta
 from erstwhile.agent.run_state import LiveRun, in_thread
+from erstwhile.agent.suspension import ApprovalGate, CatchUp
 from erstwhile.agent.tools import ToolRegistry
 from erstwhile.agent.values import failure
-from erstwhile.errors import ConflictError, ErstwhileError, NotFoundError, quoted, suggestion
+from erstwhile.errors import ConflictError, ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.text.masking import mask
 from erstwhile.text.terms import estimate_tokens
 from erstwhile.types.base import Arguments, JsonObject, Name, NoArguments, from_json_text, parse
 from erstwhile.types.runs import Run
+from erstwhile.types.traces import Outcome
 
 logger = logging.getLogger("erstwhile.agent")
 
@@ -35,7 +39,7 @@ _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING
 _MEMORY_OPERATIONS = {
     *(operation.name for operation in operations.declared().groups["notes"]),
     *("episodic_append_event", "episodic_query_events"),
-    *("memory_remember", "memory_recall", "memory_get", "memory_facts"),
+    *("memory_remember", "memory_recall", "memory_get", "memory_list", "memory_forget", "memory_facts"),
     *("memory_add_messages", "memory_profile", "memory_brief", "memory_correct"),
     *("memory_entity", "memory_merge_entities", "memory_split_entities"),
     *("experience_learn", "experience_retrieve", "experience_suggest"),
@@ -77,6 +81,10 @@ class _Log(Arguments):
     data: JsonObject = Field(default_factory=dict)
 
 
+class _Outcome(Arguments):
+    outcome: Outcome
+
+
 class _Start(Arguments):
     agent: Name
     input: Any = Field(default_factory=dict)
@@ -105,6 +113,11 @@ def _as_async(work: Callable[[Any], Any]) -> Callable[[Any], Awaitable[Any]]:
 class Dispatcher:
     def __init__(self, run: LiveRun, drive: Drive, parent_files: RunFiles | None) -> None:
         self.run = run
+        self.span = telemetry.run_span(run.agent.manifest.name, run.id)
+        self._gate = ApprovalGate(run, self._saved_state)
+        self._catch_up = CatchUp(run.earlier, self._gate) if run.earlier else None
+        self._is_open = False
+        self._streams: set[asyncio.Task[Any]] = set()
         self._files = RunFiles(run, parent_files)
         self._tools = ToolRegistry(run, self._files)
         self._children = children = ChildRuns(run, lambda child: drive(child, self._files))
@@ -112,9 +125,10 @@ class Dispatcher:
         assembler = model_calls.ContextAssembler(run, self._tools, self._files)
         self._methods: dict[str, Method] = {
             "llm.chat": (model_calls.Chat, partial(model_calls.chat, run)),
+            "llm.stream": (model_calls.Chat, partial(model_calls.chat, run)),
             "llm.embed": (_Text, self._embed),
             "llm.count": (_Text, _as_async(lambda args: estimate_tokens(args.text))),
-            "tools.call": (_Call, lambda args: self._tools.call(args.tool, from_json_text(args.args or {}))),
+            "tools.call": (_Call, self._call_tool),
             "tools.report": (_Report, self._report),
             "tools.available": (NoArguments, _as_async(lambda _: [tool.name for tool in self._tools.available()])),
             "tools.schema": (_ToolName, _as_async(lambda args: self._tools.find(args.tool).schema())),
@@ -127,6 +141,7 @@ class Dispatcher:
             "children.list": (NoArguments, _as_async(lambda _: children.statuses())),
             "checkpoint.create": (_Checkpoint, self._checkpoint),
             "checkpoint.rollback": (_Rollback, self._roll_back),
+            "outcome.set": (_Outcome, self._set_outcome),
             "events.emit": (_Emit, self._emit),
             **{
                 name: (model, partial(self._call_files, name, work))
@@ -136,12 +151,27 @@ class Dispatcher:
 
     async def open(self) -> None:
         await self._tools.open(self._children.tools())
+        if self.run.saved_state:
+            await in_thread(partial(self._files.load_state, self.run.saved_state))
+        self._is_open = True
 
-    async def close(self) -> None:
+    def _saved_state(self) -> JsonObject:
+        if not self._is_open:
+            return self.run.saved_state
+        return {"cost_usd": self.run.used.get("cost_usd", 0), **self._files.saved_state()}
+
+    async def close(self, error: str | None = None) -> None:
+        """A resumed run that ended before it caught up has done nothing new, so it is suspended again."""
+        if self._catch_up and (problem := self._catch_up.problem if self._is_open else "it did not start"):
+            self._gate.suspend(f"{problem} ({error})" if error else problem)
+        self._gate.close()
+        for stream in self._streams:
+            stream.cancel()
+        await asyncio.gather(*self._streams, return_exceptions=True)
         await self._children.close()
         await self._tools.close()
 
-    async def call(self, method: str, params: JsonObject) -> Any:
+    async def call(self, method: str, params: JsonObject, on_delta: OnDelta | None = None) -> Any:
         """Records the call before returning. A denial is returned as the result; any other error is raised."""
         if method == "log":
             return self.log(params)
@@ -149,25 +179,73 @@ class Dispatcher:
             raise NotFoundError(
                 f"the method {quoted(method)} is unknown; {suggestion(method, [*self._methods, 'log'])}"
             )
-        (model, handle), journal = self._methods[method], self.run.journal
         self.run.check()
+        if self._catch_up and (step := await self._catch_up.find(method, params)):
+            return await self._catch_up.answer(step, on_delta)
+        denial = await self._admit(method, params)
+        # A handler's calls are already inside the run's span, perhaps within spans of its own.
+        with self._gate.in_progress(), nullcontext() if self.run.agent.handler else self.span.as_parent():
+            return await self._execute(method, params, denial, on_delta)
+
+    async def _admit(self, method: str, params: JsonObject) -> Denial | None:
+        gated_call = None
+        if method == "tools.call":
+            # A malformed call is rejected, and recorded, when it is executed.
+            with suppress(InvalidError):
+                args = parse(_Call, params)
+                gated_call = self._tools.gated_call(args.tool, from_json_text(args.args or {}))
+        try:
+            await self._gate.admit(gated_call)
+            if self._catch_up:
+                self._catch_up.check_unmasked(method, params)
+        except Denial as denial:
+            return denial
+        return None
+
+    async def _execute(self, method: str, params: JsonObject, denial: Denial | None, on_delta: OnDelta | None) -> Any:
+        (model, handle), journal = self._methods[method], self.run.journal
+        streamed = model_calls.Streamed(on_delta) if method == "llm.stream" else None
+        if streamed:
+            handle = partial(self._stream, streamed)
+        elif method == "tools.call":
+            handle, denial = partial(self._call_tool, denial=denial), None
         started = journal.elapsed_ms()
         try:
-            reply = await handle(parse(model, params))
-        except Denial as denial:
-            reply = denial.reply()
+            reply = denial.reply() if denial else await handle(parse(model, params))
+        except Denial as refusal:
+            reply = refusal.reply()
         except ErstwhileError as error:
             journal.add(method, params, started, error.reply()["error"], status="raised")
             raise
         except asyncio.CancelledError:
-            journal.add(method, params, started, None, status="unfinished")
+            journal.add(method, params, started, streamed and streamed.recorded(), status="unfinished")
             raise
         journal.add(method, params, started, reply)
         await in_thread(self.run.save)
         return reply
 
+    async def _stream(self, streamed: model_calls.Streamed, args: model_calls.Chat) -> JsonObject:
+        """The task is tracked, because a handler that leaves its loop early doesn't wait for it to be recorded."""
+        task = asyncio.current_task()
+        assert task
+        self._streams.add(task)
+        try:
+            return await model_calls.chat(self.run, args, streamed)
+        finally:
+            streamed.abandoned.set()
+            self._streams.discard(task)
+
+    async def _call_tool(self, args: _Call, denial: Denial | None = None) -> Any:
+        return await self._tools.call(args.tool, from_json_text(args.args or {}), denial)
+
+    async def _set_outcome(self, args: _Outcome) -> None:
+        run = self.run
+        await run.host.call("runs_set_outcome", {"id": run.id, "outcome": args.outcome, "scope": run.scope})
+
     def log(self, params: JsonObject) -> None:
         args = parse(_Log, params)
+        if self._catch_up and self._catch_up.was_logged(params):
+            return
         self.run.journal.add("log", params, self.run.journal.elapsed_ms(), None)
         if not self.run.host.is_served:
             logger.log(
@@ -182,12 +260,12 @@ class Dispatcher:
             raise denial
 
     async def _embed(self, args: _Text) -> Any:
-        return (await self.run.host.call("vector_embed", {"texts": [args.text]}))["vectors"][0]
+        return (await self.run.host.call_memory("vector_embed", {"texts": [args.text]}))["vectors"][0]
 
     async def _report(self, args: _Report) -> None:
         """Records a tool call that the client made itself, so that the run still learns from the call."""
         self.run.reserve(tool_calls=1)
-        await self._tools.trace(
+        await self._tools.observe(
             args.tool,
             args.args,
             _as_async(lambda _: failure("tool_failed", args.error) if args.error else args.result)(None),
@@ -200,8 +278,10 @@ class Dispatcher:
             raise NotFoundError(f"{quoted(args.tool)} with these arguments is not part of ctx.memory; use tools.call")
         self._require_permission(args.tool)
         defaults = {"memoryId": self.run.id} if args.tool.startswith("episodic") else {}
-        defaults |= {"emitting_agent_id": self.run.agent.manifest.name} if args.tool == "episodic_append_event" else {}
-        reply = await self._tools.call_operation(operations.find(args.tool), defaults | args.args)
+        # A child's input may have been written by its parent's model.
+        is_from_user = args.tool == "memory_add_messages" and self.run.parent is None
+        operation = operations.find(args.tool)
+        reply = await self._tools.call_operation(operation, defaults | args.args, is_from_user=is_from_user)
         return {name: value for name, value in reply.items() if name != "llmContent"}
 
     async def _call_files(self, method: str, work: Callable[[Any], Any], args: Arguments) -> Any:
@@ -214,7 +294,11 @@ class Dispatcher:
 
         if method.startswith("shadow_git"):
             return await attempt()
-        return await self._tools.trace(canonical_name(method), args.model_dump(exclude_unset=True), attempt())
+        name, arguments = canonical_name(method), args.model_dump(exclude_unset=True)
+        with telemetry.tool_span(name, arguments) as span:
+            reply = await self._tools.observe(name, arguments, attempt())
+            telemetry.record_tool_result(span, reply)
+        return reply
 
     async def _start(self, args: _Start) -> str:
         self._require_permission("agent_start")
@@ -237,8 +321,7 @@ class Dispatcher:
         return restored | {"state": self._states.get(args.id)}
 
     async def _emit(self, args: _Emit) -> str:
-        id: str = (
-            await self.run.host.call("runs_emit", {"id": self.run.id, "event_type": args.type, "payload": args.payload})
-        )["id"]
+        event = {"id": self.run.id, "event_type": args.type, "payload": args.payload}
+        id: str = (await self.run.host.call_memory("runs_emit", event | self.run.provenance))["id"]
         self.run.notify(f"emit.{args.type}", type=args.type, payload=args.payload)
         return id

@@ -202,6 +202,16 @@ class RunFiles:
             finally:
                 tracked.has_ended = True
 
+    def saved_state(self) -> JsonObject:
+        """What a resumed run needs to detect conflicts and to roll back."""
+        return {"reads": self.files.save_reads(), "has_checkpoints": self._is_tracking} if self._resources else {}
+
+    def load_state(self, state: JsonObject) -> None:
+        if "reads" in state:
+            self.files.load_reads(state["reads"])
+        if state.get("has_checkpoints"):
+            self.checkpointer.resume()
+
     def write_for_model(self, args: Write) -> JsonObject:
         return self.files.write(args.path, args.content, must_have_read=True)
 

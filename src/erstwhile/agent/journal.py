@@ -9,32 +9,36 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from copy import deepcopy
+from itertools import accumulate, pairwise
 from typing import Any
 
 from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent
-from erstwhile.agent.values import as_json, describe_error, status_of, validate_output
+from erstwhile.agent.members import OnDelta
+from erstwhile.agent.values import as_json, describe_error, redacted, status_of, validate_output
 from erstwhile.errors import InvalidError, error_of
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
-from erstwhile.text.masking import MASK, mask_json
-from erstwhile.text.private import without_private_json
+from erstwhile.text.masking import MASK
 from erstwhile.types.base import MEGABYTE, JsonObject, byte_size
 from erstwhile.types.runs import Divergence, Replay, Run, Step
 
 _MAX_REPLY_BYTES = 4 * MEGABYTE
 _MAX_REQUEST_BYTES = 64_000
 _MAX_DEPTH = 50
+_HOLD_SECONDS = 0.2
+# The last step before a suspension. Its reply holds what the runtime needs to continue.
+SUSPEND_STEP = "run.suspend"
 
 
-def _redacted(value: Any) -> Any:
-    """Private text is removed here and not only by the store, because cutting a value could separate its tags."""
-    return mask_json(without_private_json(value))
+def is_call(step: Step) -> bool:
+    """Whether a handler that is run again must repeat the step."""
+    return step.method not in ("log", SUSPEND_STEP)
 
 
 def fingerprint(method: str, request: JsonObject) -> str:
     """Hashes the masked request, so that a secret which a handler only passes along doesn't break a replay."""
-    return digest(method, _redacted(request))
+    return digest(method, redacted(request))
 
 
 def stored_request(method: str, request: JsonObject) -> JsonObject:
@@ -42,14 +46,14 @@ def stored_request(method: str, request: JsonObject) -> JsonObject:
     stored = dict(request)
     for name in ("messages", "history"):
         if (
-            method in ("llm.chat", "context.assemble")
+            method in ("llm.chat", "llm.stream", "context.assemble")
             and isinstance(messages := stored.get(name), list)
             and len(messages) > 1
         ):
             stored[name] = [f"… {len(messages) - 1} earlier", messages[-1]]
     if isinstance(stored.get("tools"), list):
         stored["tools"] = f"… {len(stored['tools'])} schemas"
-    masked: JsonObject = _redacted(stored)
+    masked: JsonObject = redacted(stored)
     return masked if _fits(masked, _MAX_REQUEST_BYTES) else {"cut": compact_json(masked)[:_MAX_REQUEST_BYTES]}
 
 
@@ -70,10 +74,12 @@ def _fits(value: Any, max_bytes: int) -> bool:
 class Journal:
     """Safe to use from the handler's thread and the watcher's."""
 
-    def __init__(self) -> None:
-        self._started = time.monotonic()
+    def __init__(self, earlier: Sequence[Step] = ()) -> None:
+        """`earlier` are the steps of a resumed run. The time that it spent suspended doesn't count."""
+        elapsed_ms = max((step.started_ms + step.duration_ms for step in earlier), default=0)
+        self._started = time.monotonic() - elapsed_ms / 1000
         self._lock = threading.Lock()
-        self._count = 0
+        self._count = earlier[-1].number if earlier else 0
         self._unsaved: list[Step] = []
 
     def elapsed_ms(self) -> float:
@@ -82,7 +88,7 @@ class Journal:
     def add(
         self, method: str, request: JsonObject, started_ms: float, reply: Any, *, status: str | None = None
     ) -> None:
-        masked = _redacted(reply)
+        masked = redacted(reply)
         fits = _fits(masked, _MAX_REPLY_BYTES)
         fields = {
             "request": stored_request(method, request),
@@ -109,7 +115,20 @@ class Journal:
             self._unsaved[:0] = steps
 
 
-_LOST_REASONS = {
+def recorded_reply(step: Step, on_delta: OnDelta | None) -> Any:
+    """What the call returned or raised. A streamed text is delivered in its original pieces."""
+    if step.status == "raised":
+        raise error_of({"error": step.reply})
+    if on_delta and isinstance(step.reply, dict):
+        # Masking may have changed the text's length, so the last piece takes the rest.
+        text, starts = step.reply.get("content") or "", [0, *accumulate(step.reply.get("chunks", [])[:-1])]
+        for start, end in pairwise([*starts, None]):
+            if piece := text[start:end]:
+                on_delta(piece)
+    return deepcopy(step.reply)
+
+
+LOST_REASONS = {
     "forgotten": "its reply held a record that has been forgotten",
     "too_large": "its reply was too large to keep",
 }
@@ -123,9 +142,10 @@ class Recording:
     """Matches a call by its request, not its position, because concurrent calls finish in any order."""
 
     def __init__(self, run: Run, steps: Sequence[Step]) -> None:
-        self.remaining = {step.number: step for step in steps if step.method != "log"}
+        self.remaining = {step.number: step for step in steps if is_call(step)}
         self.replayed_count = 0
-        self._was_stopped = run.status in ("killed", "cancelled")
+        self._was_stopped = run.status in ("killed", "cancelled", "suspended")
+        self._may_hold = run.status == "suspended"
         self.divergence: Divergence | None = None
         self.was_masked = MASK in compact_json(run.input)
         self._by_digest: defaultdict[str, deque[Step]] = defaultdict(deque)
@@ -147,10 +167,13 @@ class Recording:
         )
         self.divergence = self.divergence or divergence
 
-    async def call(self, method: str, params: JsonObject) -> Any:
+    async def call(self, method: str, params: JsonObject, on_delta: OnDelta | None = None) -> Any:
         await asyncio.sleep(0)
         matching = self._by_digest[fingerprint(method, params)]
         call = {"method": method, "request": stored_request(method, params)}
+        if not matching and self._may_hold:
+            # The run may have held this call while it waited for others to end.
+            await asyncio.sleep(_HOLD_SECONDS)
         if self._was_stopped and not self.remaining:
             raise _EndOfRecord
         if not matching or self.divergence:
@@ -159,6 +182,7 @@ class Recording:
         step = self.remaining.pop(matching.popleft().number)
         if step.status == "unfinished":
             # The handler abandoned this call, or was stopped during it.
+            recorded_reply(step, on_delta)
             if not self._was_stopped or self.remaining:
                 await asyncio.sleep(step.duration_ms / 1000 + 1)
             if not self._was_stopped:
@@ -167,13 +191,11 @@ class Recording:
             raise _EndOfRecord
         if step.lost:
             self.was_masked = False
-            self.note_divergence(step, f"{method} can't be answered: {_LOST_REASONS[step.lost]}", None, call)
+            self.note_divergence(step, f"{method} can't be answered: {LOST_REASONS[step.lost]}", None, call)
             raise _EndOfRecord
         self.replayed_count += 1
         self.was_masked |= step.masked
-        if step.status == "raised":
-            raise error_of({"error": step.reply})
-        return deepcopy(step.reply)
+        return recorded_reply(step, on_delta)
 
     def _note_unexpected(self, method: str, call: JsonObject) -> None:
         steps = list(self.remaining.values())
@@ -200,7 +222,7 @@ async def replay_run(run: Run, steps: Sequence[Step], agent: Agent) -> Replay:
     output, error = None, None
     try:
         async with asyncio.timeout(agent.manifest.limits.max_wall_time_seconds):
-            output = _redacted(as_json(await agent.handler(ctx, ctx.input), "the output"))
+            output = redacted(as_json(await agent.handler(ctx, ctx.input), "the output"))
         validate_output(output, agent.manifest.outputs)
     except (Exception, SystemExit, _EndOfRecord, BaseExceptionGroup) as problem:  # noqa: BLE001 - the user's own code
         output, error = None, describe_error(problem)

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from erstwhile.agent.values import parse_fields
 from erstwhile.config_files import expand, read_yaml
-from erstwhile.errors import InvalidError, NotFoundError, quoted
+from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.text.decoding import decode
 from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Tags, Text, from_json_text, parse
@@ -62,6 +62,7 @@ PathPatterns = Annotated[
 class ToolPermissions(Arguments):
     allow: Tags | None = None
     deny: Annotated[Tags, AfterValidator(_reject_variables)] = Field(default_factory=list)
+    require_approval: Annotated[Tags, AfterValidator(_reject_variables)] = Field(default_factory=list)
 
 
 class Guardrails(Arguments):
@@ -220,6 +221,20 @@ def find_denial(
         if allowed is not None and not _matches(tool, allowed):
             return Denial(f"{quoted(tool)} is not in tools.allow{owner}", "tools.allow")
     return None
+
+
+def requires_approval(tool: str, lineage: Sequence[Manifest]) -> bool:
+    return any(_matches(tool, manifest.tools.require_approval) for manifest in lineage)
+
+
+def check_approval_list(manifest: Manifest, tools: Sequence[str]) -> None:
+    """Rejects a misspelt entry, which would let its tool run unchecked. A parent may also name a child's tool."""
+    for pattern in manifest.tools.require_approval:
+        is_similar = get_close_matches(canonical_name(pattern).lower(), tools, 1, 0.9)
+        if not _matches_any(pattern, tools) and (is_similar or not manifest.agents):
+            raise InvalidError(
+                f"tools.require_approval names {quoted(pattern)}, which is not a tool; {suggestion(pattern, tools)}"
+            )
 
 
 def unmatched_patterns(manifest: Manifest, tools: Sequence[str]) -> list[str]:

@@ -1,13 +1,17 @@
 """A run's calls to its language model, and the contexts that it assembles for them."""
 
+import asyncio
 import json
-from contextlib import suppress
+import threading
+from contextlib import closing, suppress
 from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from erstwhile.agent import telemetry
 from erstwhile.agent.files import RunFiles
 from erstwhile.agent.manifest import find_denial
+from erstwhile.agent.members import OnDelta
 from erstwhile.agent.run_state import LiveRun, in_thread
 from erstwhile.agent.tools import ToolRegistry
 from erstwhile.config import Price
@@ -16,6 +20,7 @@ from erstwhile.filesystem.code_map import codemap
 from erstwhile.filesystem.files import Files
 from erstwhile.filesystem.ignore_rules import Patterns
 from erstwhile.filesystem.permissions import Denial
+from erstwhile.providers.llm import Llm
 from erstwhile.text.terms import estimate_tokens
 from erstwhile.types.base import Arguments, JsonObject, Text
 from erstwhile.types.runs import ChatReply
@@ -37,7 +42,40 @@ class Assemble(Arguments):
     budget: Any = None
 
 
-async def chat(run: LiveRun, request: Chat) -> JsonObject:
+class Streamed:
+    """The text of a streamed reply so far."""
+
+    def __init__(self, on_delta: OnDelta | None) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_delta = on_delta
+        self._pieces: list[str] = []
+        self.abandoned = threading.Event()
+
+    def recorded(self) -> JsonObject:
+        return {"content": "".join(self._pieces), "chunks": list(map(len, self._pieces))}
+
+    def _deliver(self, piece: str) -> None:
+        self._pieces.append(piece)
+        if self._on_delta and not self.abandoned.is_set():
+            self._on_delta(piece)
+
+    def read(self, llm: Llm, messages: list[JsonObject], options: JsonObject) -> ChatReply:
+        """Blocks. An abandoned stream gives what was read, so that its tokens are counted."""
+        content, reasoning = [], []
+        with closing(llm.stream(messages, **options)) as events:
+            for event in events:
+                if isinstance(event, ChatReply):
+                    return event
+                content.append(event.content)
+                reasoning.append(event.reasoning)
+                if self.abandoned.is_set():
+                    break
+                if event.content:
+                    self._loop.call_soon_threadsafe(self._deliver, event.content)
+        return ChatReply(content="".join(content), reasoning="".join(reasoning))
+
+
+async def chat(run: LiveRun, request: Chat, streamed: Streamed | None = None) -> JsonObject:
     llm, manifest = run.host.llm, run.agent.manifest
     if llm is None:
         raise UnavailableError("ctx.llm.chat needs a language model: set llm.base_url and llm.model in the config")
@@ -59,14 +97,17 @@ async def chat(run: LiveRun, request: Chat) -> JsonObject:
 
     def complete() -> ChatReply:
         # The cost is counted in this thread, because a cancelled call is still billed.
-        reply = llm.chat(request.messages, **options)
+        reply = streamed.read(llm, request.messages, options) if streamed else llm.chat(request.messages, **options)
         run.notify("llm.completed", usage=reply.usage.model_dump())
         used = _usage(*_tokens_used(reply, input_estimate, options), price)
         run.record_usage(**{name: amount - reserved[name] for name, amount in used.items()})
         return reply
 
-    reply = await in_thread(complete)
-    return reply.model_dump(mode="json", exclude={"message_fields"}) | {"message": reply.message}
+    with telemetry.chat_span(llm.provider, {"model": llm.name} | options, request.messages) as span:
+        reply = await in_thread(complete)
+        telemetry.record_chat_reply(span, reply)
+    chunks = {"chunks": streamed.recorded()["chunks"]} if streamed else {}
+    return reply.model_dump(mode="json", exclude={"message_fields"}) | {"message": reply.message} | chunks
 
 
 def _price(run: LiveRun, model: object) -> Price | None:
@@ -134,7 +175,7 @@ class ContextAssembler:
             "codemap": [line for path, line in lines.items() if not excluded.covers(path, False)],
             "scope": run.scope,
         }
-        reply = await run.host.call("context_assemble", arguments)
+        reply = await run.host.call_memory("context_assemble", arguments)
         if file := next((part for part in reply["dropped"] if part["kind"] == "file"), None):
             raise InvalidError(
                 f"a rule's always_include names {quoted(file['id'], 200)}, which takes {file['tokens']:,} tokens and "

@@ -14,26 +14,28 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from erstwhile import operations
+from erstwhile.agent import telemetry
 from erstwhile.agent.definition import Agent
-from erstwhile.agent.journal import Journal
+from erstwhile.agent.journal import SUSPEND_STEP, Journal
 from erstwhile.agent.manifest import Manifest
 from erstwhile.config import Config, Hook
 from erstwhile.errors import DeniedError, ErstwhileError, UnavailableError
-from erstwhile.operations import runs
+from erstwhile.operations import approvals, runs
 from erstwhile.operations.base import Operation
 from erstwhile.providers.llm import Llm
 from erstwhile.state.runs import this_process
 from erstwhile.text.hashing import new_id
 from erstwhile.text.masking import mask_json
 from erstwhile.types.base import JsonObject
-from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, RunStatus
+from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, RunDetail, RunStatus
 
 logger = logging.getLogger("erstwhile")
 
@@ -111,6 +113,13 @@ class Host:
         operation = operations.find(tool)
         return await in_thread(lambda: operation.reply(self.run(operation, arguments)))
 
+    async def call_memory(self, tool: str, arguments: JsonObject) -> JsonObject:
+        """Like `call`, with a span."""
+        with telemetry.memory_span(operations.find(tool), self.workspace) as span:
+            reply = await self.call(tool, arguments)
+            telemetry.record_memory_result(span, arguments, reply)
+        return reply
+
 
 async def in_thread(work: Callable[[], Result]) -> Result:
     """Runs work on a daemon thread, which delays neither the run's end nor the exit if its caller is cancelled."""
@@ -125,23 +134,41 @@ async def in_thread(work: Callable[[], Result]) -> Result:
                     RuntimeError(repr(error)) if isinstance(error, StopIteration | SystemExit) else error
                 )
 
-    threading.Thread(target=execute, name="erstwhile-call", daemon=True).start()
+    # With the caller's context variables, so that a tool's own spans have the right parent.
+    threading.Thread(target=copy_context().run, args=[execute], name="erstwhile-call", daemon=True).start()
     return await asyncio.wrap_future(future)
 
 
 class LiveRun:
     def __init__(
-        self, host: Host, agent: Agent, input: JsonObject, scope: str | None, parent: "LiveRun | None"
+        self,
+        host: Host,
+        agent: Agent,
+        input: JsonObject,
+        scope: str | None,
+        parent: "LiveRun | None",
+        earlier: RunDetail | None = None,
     ) -> None:
-        self.id = new_id("run")
+        """`earlier` is the record of a suspended run that this process has claimed."""
+        self.id = earlier.id if earlier else new_id("run")
+        self.earlier = earlier
+        steps = earlier.steps if earlier else []
+        self.saved_state: JsonObject = next(
+            (step.reply for step in reversed(steps) if step.method == SUSPEND_STEP and step.reply), {}
+        )
+        # The calls that need approval, and the ids of the decisions that the run has acted on.
+        self.requested: list[JsonObject] = []
+        self.applied: list[str] = []
         self.host = host
         self.agent = agent
         self.input = input
         self.scope = scope
         self.parent = parent
         self.children: dict[str, LiveRun] = {}
-        self.journal = Journal()
-        self.used: dict[str, float] = {}
+        self.journal = Journal(steps)
+        self.used: dict[str, float] = (
+            earlier.usage.model_dump() | {"cost_usd": self.saved_state.get("cost_usd", 0)} if earlier else {}
+        )
         self.hooks: Hooks | None = None
         # Set when the run is told to stop. `record` is set once the run has ended.
         self.stop_reason: tuple[RunStatus, str] | None = None
@@ -169,7 +196,14 @@ class LiveRun:
         manifest, llm, folder = self.agent.manifest, self.host.config.llm, self.host.folder
         path = str(folder) if folder and not self.host.is_served else None
         workspace = {"name": self.host.workspace, "path": path, "scope": self.scope, "metadata": manifest.metadata}
-        return {"workspace": workspace, "model": manifest.default_model or (llm.model if llm else None)}
+        model = manifest.default_model or (llm.model if llm else self.host.llm.name if self.host.llm else None)
+        # A resumed handler must see what it saw before.
+        return self.earlier.setting if self.earlier else {"workspace": workspace, "model": model}
+
+    @property
+    def provenance(self) -> JsonObject:
+        """The argument that stamps a write with this run."""
+        return {"by_run": {"run_id": self.id, "run_agent": self.agent.manifest.name}}
 
     def begin(self) -> None:
         """Records the start of the run. Blocks, as `save` and `end` do."""
@@ -186,13 +220,15 @@ class LiveRun:
             "setting": self.setting,
             "process": this_process(),
         }
-        self.host.run(runs.start_run, identity | details)
+        if self.earlier is None:
+            self.host.run(runs.start_run, identity | details)
         self.hooks = Hooks(self.host.config.hooks, identity | {"run_id": self.id, "workspace": self.host.workspace})
-        self.notify("run.started", input=self.input)
+        self.notify("run.resumed" if self.earlier else "run.started", input=self.input)
         threading.Thread(target=self._watch, name="erstwhile-watcher", daemon=True).start()
 
     def start_timer(self) -> None:
-        self._deadline = time.monotonic() + self.agent.manifest.limits.max_wall_time_seconds
+        spent = self.journal.elapsed_ms() / 1000 if self.earlier else 0
+        self._deadline = time.monotonic() + self.agent.manifest.limits.max_wall_time_seconds - spent
 
     def notify(self, event: str, **fields: object) -> None:
         if self.hooks:
@@ -284,22 +320,27 @@ class LiveRun:
                 child.stop("cancelled", "its parent ended")
                 child.end("cancelled", "its parent ended")
             self.save()
-            summary = {
-                "id": self.id,
-                "status": status,
-                "error": error,
-                "usage": dict(self.used),
-            }
-            try:
-                record: Run = self.host.run(
-                    runs.finish_run, summary | {"output": output, "steps": self.journal.take_unsaved()}
-                )
-            except ErstwhileError as problem:
-                logger.warning("The end of %s could not be recorded: %s", self.id, problem)
-                record = Run.model_validate(summary | {"agent": self.agent.manifest.name, "started_at": time.time()})
+            record = self._record_end(status, error or None, output)
             # The caller gets the output as it was; only the stored copy is masked.
             self.record = record.model_copy(update={"output": output})
-        self.notify(f"run.{status}", output=output, error=error, usage=dict(self.used))
+        pending = {"pending": [call.model_dump(mode="json") for call in record.pending]} if record.pending else {}
+        self.notify(f"run.{record.status}", output=output, error=error or None, usage=dict(self.used), **pending)
         if self.hooks:
             self.hooks.close()
         return self.record
+
+    def _record_end(self, status: RunStatus, error: str | None, output: Any) -> Run:
+        steps = self.journal.take_unsaved()
+        summary = {"id": self.id, "error": error, "usage": dict(self.used)}
+        if status == "suspended":
+            calls = {"steps": steps, "requested": self.requested, "applied": self.applied}
+            try:
+                return cast(Run, self.host.run(approvals.suspend_run, summary | calls))
+            except ErstwhileError as problem:
+                status, summary["error"] = "failed", f"it could not be suspended: {problem}"
+        summary["status"] = status
+        try:
+            return cast(Run, self.host.run(runs.finish_run, summary | {"output": output, "steps": steps}))
+        except ErstwhileError as problem:
+            logger.warning("The end of %s could not be recorded: %s", self.id, problem)
+            return Run.model_validate(summary | {"agent": self.agent.manifest.name, "started_at": time.time()})

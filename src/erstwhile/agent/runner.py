@@ -1,15 +1,16 @@
-"""Running an agent from start to end, and replaying a run."""
+"""Running an agent from start to end, resuming it, and replaying a run."""
 
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from traceback import extract_tb
 from typing import Any
 
+from erstwhile.agent import telemetry
 from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent, AgentSource, Handler, as_agent
 from erstwhile.agent.dispatcher import Dispatcher
@@ -20,9 +21,11 @@ from erstwhile.agent.values import as_json, describe_error, validate_input, vali
 from erstwhile.async_memory import AsyncMemory
 from erstwhile.backends.local import Local
 from erstwhile.config import ConfigSource, load_config
-from erstwhile.errors import ErstwhileError, InvalidError, quoted
+from erstwhile.errors import ConflictError, ErstwhileError, InvalidError, quoted
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.memory import Memory
+from erstwhile.operations import approvals, runs
+from erstwhile.state.runs import this_process
 from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import JsonObject, byte_size, plain_arguments
 from erstwhile.types.runs import Replay, Run, RunStatus
@@ -31,11 +34,27 @@ logger = logging.getLogger("erstwhile.agent")
 Folder = str | os.PathLike[str] | None
 AnyMemory = Memory | AsyncMemory | None
 
+_POLL_SECONDS = 0.5
+
 
 async def begin(host: Host, agent: Agent, input: Any, scope: str | None) -> LiveRun:
     """Records a new run. Invalid input is rejected before the run exists."""
     valid_input = validate_input(as_json({} if input is None else input, "input"), agent.manifest.inputs)
     run = LiveRun(host, agent, valid_input, scope, None)
+    await in_thread(run.begin)
+    return run
+
+
+async def claim(host: Host, agent: Agent, record: Run, memory: Memory) -> LiveRun:
+    """Takes over a suspended run. Raises ConflictError if a call is undecided, or if another process has the run."""
+    if agent.handler is None:
+        raise InvalidError("a run is resumed by an agent with a handler")
+    if agent.manifest.name != record.agent:
+        raise InvalidError(f"{record.id} is a run of {quoted(record.agent)}, not of {quoted(agent.manifest.name)}")
+    await in_thread(lambda: host.run(approvals.resume_run, {"id": record.id, "process": this_process()}))
+    # Read after the claim, since another process may have added steps before it.
+    earlier = await in_thread(lambda: memory.get_run(record.id))
+    run = LiveRun(host, agent, earlier.input, earlier.scope, None, earlier)
     await in_thread(run.begin)
     return run
 
@@ -72,8 +91,10 @@ class Driver:
         """Finishes ending the run even if the caller is cancelled."""
 
         async def close() -> Run:
-            await self.dispatcher.close()
-            return await in_thread(partial(self.run.end, status, error, output))
+            await self.dispatcher.close(error)
+            record = await in_thread(partial(self.run.end, status, error, output))
+            telemetry.end_run_span(self.dispatcher.span, record.status)
+            return record
 
         closing = asyncio.create_task(close())
         try:
@@ -102,8 +123,9 @@ async def drive(run: LiveRun, parent_files: RunFiles | None = None) -> Run:
 
 async def _call_handler(driver: Driver, handler: Handler) -> tuple[Any, BaseException | None]:
     try:
-        ctx = Context(driver.dispatcher, await driver.open())
-        return await handler(ctx, ctx.input), None
+        with driver.dispatcher.span.as_parent():
+            ctx = Context(driver.dispatcher, await driver.open())
+            return await handler(ctx, ctx.input), None
     except (Exception, SystemExit) as error:  # noqa: BLE001 - the handler is the user's own code
         return None, error
 
@@ -177,20 +199,26 @@ async def run_async(
     memory: AnyMemory = None,
     folder: Folder = None,
     scope: str | None = None,
+    wait: bool = False,
 ) -> Run:
-    """Runs an agent to its end, and returns its record. Cancelling this call cancels the run.
+    """Runs an agent until it ends or is suspended for an approval, and returns its record.
+
+    Cancelling this call cancels the run.
 
     Args:
         agent: The agent's folder, or an `Agent`.
         memory: Default: the store and workspace that the environment and the config name.
         folder: Where `ctx.files` works. Default: the current folder.
         scope: Restricts what the run reads and writes to one scope.
+        wait: If the run is suspended, waits for the decisions and resumes it, until it ends.
     """
     loaded = as_agent(agent)
     if loaded.handler is None:
         raise InvalidError("this agent has no handler; to drive a run yourself, use a Client")
     with use_memory(memory) as active_memory:
-        return await drive(await begin(local_host(active_memory, folder), loaded, input, scope))
+        host = local_host(active_memory, folder)
+        record = await drive(await begin(host, loaded, input, scope))
+        return await follow(host, agent, record, active_memory, drive) if wait else record
 
 
 def run(
@@ -200,9 +228,78 @@ def run(
     memory: AnyMemory = None,
     folder: Folder = None,
     scope: str | None = None,
+    wait: bool = False,
 ) -> Run:
     """The blocking form of `run_async`."""
-    return asyncio.run(run_async(agent, input, memory=memory, folder=folder, scope=scope))
+    return asyncio.run(run_async(agent, input, memory=memory, folder=folder, scope=scope, wait=wait))
+
+
+async def follow(
+    host: Host, agent: AgentSource, record: Run, memory: Memory, execute: Callable[[LiveRun], Awaitable[Run]]
+) -> Run:
+    """Resumes a run whenever its calls are all decided, until it ends, here or in another process."""
+    while record.status in ("suspended", "running"):
+        if record.status == "suspended" and not record.pending:
+            with suppress(ConflictError):
+                record = await execute(await claim(host, as_agent(agent), record, memory))
+                if record.error or record.status != "suspended":
+                    break
+        await asyncio.sleep(_POLL_SECONDS)
+        record = await in_thread(partial(host.run, runs.get_run, {"id": record.id, "limit": 1}))
+    return record
+
+
+def recorded_agent(record: Run, agent: AgentSource | None, memory: Memory) -> AgentSource:
+    # Others can write to a server's records, so such a record must not choose the code that runs here.
+    if agent is None and (record.folder is None or memory.is_remote):
+        raise InvalidError(f"name the agent that made the run {quoted(record.id)} (--agent FOLDER)")
+    return agent or record.folder or ""
+
+
+def recorded_folder(record: Run, folder: Folder, memory: Memory) -> Folder:
+    """The run's working folder. A server's record doesn't choose which files an agent here can reach."""
+    recorded: str | None = record.setting.get("workspace", {}).get("path")
+    if folder is None and memory.is_remote and recorded != str(Path.cwd()):
+        raise InvalidError(f"name the folder to work in (--folder); the run worked in {quoted(recorded, 200)}")
+    return folder or recorded
+
+
+async def resume_async(
+    run_id: str,
+    agent: AgentSource | None = None,
+    *,
+    memory: AnyMemory = None,
+    folder: Folder = None,
+    wait: bool = False,
+) -> Run:
+    """Continues a suspended run whose calls have all been approved or rejected, and returns its record.
+
+    The handler starts again, and the calls that it made before are answered from the run's record.
+
+    Args:
+        agent: Default: the folder of the run's agent. It is required if the store is a server.
+        folder: Default: the folder that the run worked in.
+        wait: Waits for any decisions, now and later, until the run ends. Otherwise an undecided call is an error.
+    """
+    with use_memory(memory) as active_memory:
+        record = await in_thread(lambda: active_memory.get_run(run_id))
+        source = recorded_agent(record, agent, active_memory)
+        host = local_host(active_memory, recorded_folder(record, folder, active_memory))
+        if wait:
+            return await follow(host, source, record, active_memory, drive)
+        return await drive(await claim(host, as_agent(source), record, active_memory))
+
+
+def resume(
+    run_id: str,
+    agent: AgentSource | None = None,
+    *,
+    memory: AnyMemory = None,
+    folder: Folder = None,
+    wait: bool = False,
+) -> Run:
+    """The blocking form of `resume_async`."""
+    return asyncio.run(resume_async(run_id, agent, memory=memory, folder=folder, wait=wait))
 
 
 async def replay_async(run_id: str, agent: AgentSource | None = None, *, memory: AnyMemory = None) -> Replay:
@@ -212,11 +309,8 @@ async def replay_async(run_id: str, agent: AgentSource | None = None, *, memory:
     """
     with use_memory(memory) as active_memory:
         record = await in_thread(lambda: active_memory.get_run(run_id))
-        is_remote = active_memory.is_remote
-    # Others can write to a server's records, so such a record must not choose the code that runs here.
-    if agent is None and (record.folder is None or is_remote):
-        raise InvalidError(f"name the agent that {quoted(run_id)} is to be replayed with (--agent FOLDER)")
-    return await replay_run(record, record.steps, as_agent(agent or record.folder or ""))
+        source = recorded_agent(record, agent, active_memory)
+    return await replay_run(record, record.steps, as_agent(source))
 
 
 def replay(run_id: str, agent: AgentSource | None = None, *, memory: AnyMemory = None) -> Replay:

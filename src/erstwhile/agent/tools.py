@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_type_hints
@@ -14,13 +14,17 @@ from typing import Any, Literal, get_type_hints
 from pydantic import ConfigDict, PydanticUserError, create_model
 
 from erstwhile import operations
+from erstwhile.agent import telemetry
+from erstwhile.agent.definition import REQUIRES_APPROVAL
 from erstwhile.agent.files import RunFiles
 from erstwhile.agent.manifest import (
     STREAM_ARGUMENTS,
     McpServer,
     canonical_name,
+    check_approval_list,
     check_deny_list,
     find_denial,
+    requires_approval,
     restrict_arguments,
     unmatched_patterns,
 )
@@ -38,6 +42,7 @@ from erstwhile.errors import (
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.operations import model_calls
 from erstwhile.operations.base import Operation
+from erstwhile.operations.session import Write
 from erstwhile.providers.http import streaming_client
 from erstwhile.types.base import Arguments, JsonObject, parse
 
@@ -62,6 +67,9 @@ class Tool:
     kind: Literal["custom", "folder", "memory"] = "custom"
     destructive: bool = False
     read_only: bool = False
+    requires_approval: bool = False
+    # Raises if a call is certain to be rejected for its arguments.
+    validate: Callable[[JsonObject], object] = field(default=lambda _: None)
 
     def schema(self) -> JsonObject:
         """The tool's definition in the format of OpenAI's chat completions."""
@@ -102,7 +110,14 @@ def function_tool(function: Callable[..., Any]) -> Tool:
             return failure("tool_failed", describe_error(error))
         return as_json(result, "the result", or_repr=True)
 
-    return Tool(name, " ".join((inspect.getdoc(function) or name).split()), lambda: schema, call)
+    return Tool(
+        name,
+        " ".join((inspect.getdoc(function) or name).split()),
+        lambda: schema,
+        call,
+        requires_approval=getattr(function, REQUIRES_APPROVAL, False),
+        validate=partial(parse, model),
+    )
 
 
 class McpConnection:
@@ -219,6 +234,7 @@ class ToolRegistry:
                 raise InvalidError(f"two tools are called {quoted(tool.name)}")
         known_names = [*self._tools, *operations.declared().by_name]
         check_deny_list(run.agent.manifest, known_names)
+        check_approval_list(run.agent.manifest, list(self._tools))
         # A parent names the tools of its children too, so an unknown name is not a mistake.
         if not run.agent.manifest.agents and (unmatched := unmatched_patterns(run.agent.manifest, known_names)):
             logger.warning(
@@ -249,16 +265,31 @@ class ToolRegistry:
             operation.destructive,
         )
 
-    async def call_operation(self, operation: Operation[Any, Any], arguments: JsonObject) -> JsonObject:
+    async def call_operation(
+        self, operation: Operation[Any, Any], given: JsonObject, *, is_from_user: bool = False
+    ) -> JsonObject:
+        """`is_from_user` is for a handler that passes on the user's own words, which no model has chosen."""
         run = self._run
         try:
-            arguments = model_calls.checked(operation, arguments)
+            arguments = model_calls.checked(operation, given)
         except DeniedError as error:
             raise Denial(str(error), "operators_only") from None
+        if is_from_user:
+            arguments |= {"by_model": given.get("by_model", False)}
         arguments = restrict_arguments(arguments, run.id, run.scope, "scope" in operation.input.model_fields)
         if run.id in map(arguments.get, STREAM_ARGUMENTS):
             await run.host.call("runs_emit", {"id": run.id})
-        return await run.host.call(operation.name, arguments)
+        return await run.host.call_memory(operation.name, self._stamped(operation, arguments))
+
+    def _stamped(self, operation: Operation[Any, Any], arguments: JsonObject) -> JsonObject:
+        """A write may name someone else as the author of its words, but not as the agent that acted."""
+        if not issubclass(operation.input, Write) or operation.destructive:
+            return arguments
+        agent, fields = self._run.agent.manifest.name, operation.input.model_fields
+        names: JsonObject = {name: agent for name in ("emitting_agent_id", "actor") if name in fields}
+        if "author" in fields and arguments.get("author") is None:
+            names["author"] = agent
+        return arguments | names | self._run.provenance
 
     def available(self) -> list[Tool]:
         """The tools that this run may call."""
@@ -307,11 +338,29 @@ class ToolRegistry:
             f"the tool {quoted(name)} is unknown; {suggestion(name, [tool.name for tool in self.offered()])}"
         )
 
-    async def call(self, name: str, arguments: Any) -> Any:
-        """A denial or a failure is returned, not raised."""
+    def gated_call(self, name: str, arguments: Any) -> JsonObject | None:
+        """The call as a person sees it, if it needs approval. No one is asked about a call that can't be made."""
+        try:
+            tool = self.find(name)
+            names = [tool.name]
+            if not isinstance(arguments, dict):
+                return None
+            if tool.name == "agent_start":
+                names.append(canonical_name(f"agent_{arguments.get('agent')}"))
+            if not (tool.requires_approval or any(requires_approval(name, self._run.lineage) for name in names)):
+                return None
+            tool.validate(arguments)
+        except (Denial, ErstwhileError):
+            return None
+        return {"tool": tool.name, "args": arguments}
+
+    async def call(self, name: str, arguments: Any, denial: Denial | None = None) -> Any:
+        """A denial or a failure is returned, not raised. With `denial`, the call is counted but not made."""
         self._run.reserve(tool_calls=1)
 
         async def attempt() -> Any:
+            if denial:
+                raise denial
             try:
                 tool = self.find(name)
                 if not isinstance(arguments, dict):
@@ -321,11 +370,21 @@ class ToolRegistry:
                 self._run.check()
                 return failure(error.code, str(error))
 
-        return await self.trace(canonical_name(name), arguments, attempt())
+        with telemetry.tool_span(self._span_name(name), arguments) as span:
+            reply = await self.observe(canonical_name(name), arguments, attempt())
+            telemetry.record_tool_result(span, reply)
+        return reply
 
-    async def trace(self, name: str, arguments: Any, work: Awaitable[Any]) -> Any:
+    def _span_name(self, name: str) -> str:
+        """A name that a model made up is content."""
+        try:
+            return self.find(name).name
+        except (Denial, ErstwhileError):
+            return canonical_name(name) if canonical_name(name) in self._tools else "unknown"
+
+    async def observe(self, name: str, arguments: Any, work: Awaitable[Any]) -> Any:
         """Awaits a tool call, and notifies the hooks."""
-        run, reply = self._run, None
+        reply = None
         try:
             reply = await work
         except Denial as denial:
@@ -336,7 +395,7 @@ class ToolRegistry:
         finally:
             status = status_of(reply)
             event = {"ok": "tool.completed", "denied": "tool.denied"}.get(status, "tool.failed")
-            run.notify(
+            self._run.notify(
                 event,
                 tool=name,
                 args=arguments,

@@ -7,17 +7,14 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_json
 
 from erstwhile.errors import InvalidError, quoted, suggestion
+from erstwhile.text.masking import mask_json
+from erstwhile.text.private import without_private_json
 from erstwhile.types.base import JsonObject
 
 
-class Reply(dict[str, Any]):
-    """A dict whose keys can also be read as attributes."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(f"the reply has no {name!r}; its keys are {', '.join(self)}") from None
+def redacted(value: Any) -> Any:
+    """Private text is removed here and not only by the store, because cutting a value could separate its tags."""
+    return mask_json(without_private_json(value))
 
 
 def as_json(value: Any, label: str, *, or_repr: bool = False) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 
 import typer
 
@@ -28,17 +28,28 @@ from erstwhile.cli.app import (
     show_reply,
 )
 from erstwhile.cli.output import echo, print_json, warn
-from erstwhile.errors import counted
+from erstwhile.errors import ConflictError, InvalidError, counted
 
 if TYPE_CHECKING:
+    from erstwhile.agent.definition import AgentSource
+    from erstwhile.agent.run_state import LiveRun
+    from erstwhile.agent.runner import Folder as RunFolder
     from erstwhile.memory import Memory
     from erstwhile.types.runs import Run
 
 _EXIT_INTERRUPTED = 130
+# EX_TEMPFAIL in sysexits.h.
+_EXIT_SUSPENDED = 75
 _PATHS_SHOWN = 5
 
-runs = command_group("runs", "List, show and replay runs.")
+runs = command_group("runs", "List, show, approve and replay runs.")
 RunId = Annotated[str, typer.Argument(help="A run's id.")]
+ApprovalId = Annotated[str, typer.Argument(help="The id of a call that waits for approval, from `runs show`.")]
+AgentFolder = Annotated[str | None, typer.Option(help="An agent's folder. Default: the run's own.")]
+WorkFolder = Annotated[str | None, typer.Option(help="The folder that the agent works in. Default: the run's own.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for approvals, and continue until the run ends.")]
+Resume = Annotated[bool, typer.Option(help="Continue the run here, once all its calls are decided.")]
+ErrorAsJson = Annotated[bool, typer.Option("--json", help="Also print an error as JSON.")]
 files = command_group("files", "List and restore the files that agents replaced.")
 PathInFolder = Annotated[str | None, typer.Argument(help="A file or a folder, relative to the run's folder.")]
 Folder = Annotated[str, typer.Option(help="The folder that the run worked in.")]
@@ -80,20 +91,71 @@ def run(
     ] = None,
     scope: Scope = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show debug lines and tracebacks.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Also print an error as JSON.")] = False,
+    wait: Wait = False,
+    as_json: ErrorAsJson = False,
 ) -> None:
     """Run an agent, and print its output as JSON."""
-    import asyncio
+    with _open_for_running(target, verbose) as memory:
+        run_input = parse_json(read_argument(input, memory.config.limits.request_bytes), "--input")
+        _execute(memory, agent, folder, wait, input=run_input, scope=scope)
 
+
+def _open_for_running(target: Target, verbose: bool = False) -> "Memory":
     from erstwhile.agent.runner import open_run_memory
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("erstwhile.agent").setLevel(logging.DEBUG if verbose else logging.INFO)
-    store, workspace = target.location.store, target.location.workspace
-    with open_run_memory(store, workspace, target.settings()) as memory, _redirect_stdout() as results:
-        run_input = parse_json(read_argument(input, memory.config.limits.request_bytes), "--input")
+    return open_run_memory(target.location.store, target.location.workspace, target.settings())
+
+
+def _execute(
+    memory: "Memory",
+    source: "AgentSource",
+    folder: "RunFolder",
+    wait: bool,
+    *,
+    input: Any = None,
+    scope: str | None = None,
+    suspended: "Run | None" = None,
+) -> NoReturn:
+    """Starts a run, or resumes a suspended one, and exits with its status."""
+    import asyncio
+
+    from erstwhile.agent import runner
+    from erstwhile.agent.definition import as_agent
+
+    started: list[LiveRun] = []
+
+    def exit_process() -> None:
+        # Only ending the process can stop a handler that blocks.
+        if record := started[-1].record:
+            _report(record)
+            os._exit(_exit_code(record))
+
+    async def drive(live: "LiveRun") -> "Run":
+        started.append(live)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: live.stop("cancelled", "it was interrupted"))
+        try:
+            record = await runner.drive(live)
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if wait and record.pending:
+            _report(record)
+        return record
+
+    async def main() -> "Run":
+        host, record = runner.local_host(memory, folder, exit_process), suspended
+        if record is None:
+            record = await drive(await runner.begin(host, as_agent(source), input, scope))
+        elif not wait:
+            record = await drive(await runner.claim(host, as_agent(source), record, memory))
+        return await runner.follow(host, source, record, memory, drive) if wait else record
+
+    with _redirect_stdout() as results:
         # Not asyncio.run, which at its end would wait for a task that ignores being cancelled.
-        record = asyncio.new_event_loop().run_until_complete(_run_agent(memory, agent, run_input, folder, scope))
+        record = asyncio.new_event_loop().run_until_complete(main())
         if record.status == "completed":
             print(json.dumps(record.output, ensure_ascii=False), file=results, flush=True)
         _report(record)
@@ -102,41 +164,95 @@ def run(
     raise typer.Exit(_exit_code(record))
 
 
-async def _run_agent(memory: "Memory", source: str, input: Any, folder: str | None, scope: str | None) -> "Run":
-    from erstwhile.agent import Agent, runner
-
-    def exit_process() -> None:
-        # Only ending the process can stop a handler that blocks.
-        if live.record:
-            _report(live.record)
-            os._exit(_exit_code(live.record))
-
-    live = await runner.begin(runner.local_host(memory, folder, exit_process), Agent.load(source), input, scope)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: live.stop("cancelled", "it was interrupted"))
-    try:
-        return await runner.drive(live)
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
 def _report(record: "Run") -> None:
     if record.status == "completed":
         warn(f"{record.id} completed.")
+    elif record.status == "suspended" and record.pending:
+        warn(f"{record.id} is suspended until you decide with `erstwhile runs approve ID` or `reject ID`:")
+        for call in record.pending:
+            # Escaped, so that a model's arguments can't hide anything from the reader.
+            warn(f"  {call.id} {call.tool} {json.dumps(call.args)}")
     else:
         warn(f"error: {record.id} {record.status}: {record.error}")
 
 
 def _exit_code(record: "Run") -> int:
+    if record.status == "suspended" and record.pending:
+        return _EXIT_SUSPENDED
     return {"completed": 0, "cancelled": _EXIT_INTERRUPTED}.get(record.status, 1)
+
+
+@command("approve", group=runs)
+def approve_call(
+    target: Target,
+    id: ApprovalId,
+    resume: Resume = True,
+    agent: AgentFolder = None,
+    folder: WorkFolder = None,
+    as_json: ErrorAsJson = False,
+) -> None:
+    """Approve a tool call for which a run is suspended, and continue the run."""
+    with _open_for_running(target) as memory:
+        _after_decision(memory, memory.approve(id, actor="command line"), resume, agent, folder)
+
+
+@command("reject", group=runs)
+def reject_call(
+    target: Target,
+    id: ApprovalId,
+    reason: Annotated[str | None, typer.Option(help="Why. The model reads this.")] = None,
+    resume: Resume = True,
+    agent: AgentFolder = None,
+    folder: WorkFolder = None,
+    as_json: ErrorAsJson = False,
+) -> None:
+    """Reject a tool call for which a run is suspended, and continue the run without it."""
+    with _open_for_running(target) as memory:
+        _after_decision(memory, memory.reject(id, reason, actor="command line"), resume, agent, folder)
+
+
+def _after_decision(memory: "Memory", record: "Run", resume: bool, agent: str | None, folder: str | None) -> None:
+    if record.pending:
+        _report(record)
+    elif not resume:
+        warn(f"The decision is recorded. To continue: erstwhile runs resume {record.id}")
+    else:
+        try:
+            _resume(memory, record, agent, folder, wait=False)
+        except ConflictError:
+            warn(f"The decision is recorded, and another process has resumed {record.id}.")
+        except InvalidError as error:
+            warn(f"The decision is recorded. To continue with `erstwhile runs resume {record.id}`: {error}")
+
+
+@command("resume", group=runs)
+def resume_run(
+    target: Target,
+    id: RunId,
+    agent: AgentFolder = None,
+    folder: WorkFolder = None,
+    wait: Wait = False,
+    as_json: ErrorAsJson = False,
+) -> None:
+    """Continue a suspended run whose calls are all decided, and print its output as JSON."""
+    with _open_for_running(target) as memory:
+        _resume(memory, memory.get_run(id), agent, folder, wait=wait)
+
+
+def _resume(memory: "Memory", record: "Run", agent: str | None, folder: str | None, *, wait: bool) -> NoReturn:
+    from erstwhile.agent.runner import recorded_agent, recorded_folder
+
+    source = recorded_agent(record, agent, memory)
+    _execute(memory, source, recorded_folder(record, folder, memory), wait, suspended=record)
 
 
 @command("list", group=runs)
 def list_runs(
     target: Target,
     agent: Annotated[str | None, typer.Option(help="Only this agent's runs.")] = None,
-    status: Annotated[str | None, typer.Option(help="running, completed, failed, killed or cancelled.")] = None,
+    status: Annotated[
+        str | None, typer.Option(help="running, suspended, completed, failed, killed or cancelled.")
+    ] = None,
     scope: Scope = None,
     all_scopes: AllScopes = False,
     limit: Limit = None,
@@ -178,7 +294,7 @@ def set_outcome(
 def replay_run(
     target: Target,
     id: RunId,
-    agent: Annotated[str | None, typer.Option(help="An agent's folder. Default: the run's own.")] = None,
+    agent: AgentFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Rerun the handler on the recorded replies, with no side effects, and report any divergence."""

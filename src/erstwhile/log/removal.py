@@ -11,6 +11,9 @@ from erstwhile.text.hashing import digest
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry, RecordKind
 
+# The start of the id of a narrative thread's stream.
+THREAD_PREFIX = "thread_"
+
 
 def tombstone_digests(episode_id: str | None, identity: str | None) -> list[str]:
     """Returns an episode's tombstone digests: one blocks restoring it, and one blocks importing its source again."""
@@ -54,6 +57,9 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
         entries = _remove(tx, batch)
         tombstones.add(tx, [key for entry in entries for key in tombstone_digests(entry.id, entry.identity)])
         erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind) for entry in entries]
+        # A narrative thread exists only as its beats, and its stream's title is the thread's name.
+        if threads := {entry.stream for entry in entries if entry.stream.startswith(THREAD_PREFIX)}:
+            streams.remove(tx, [stream.id for stream in streams.with_ids(tx, threads) if not stream.event_count])
     return erased
 
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from erstwhile.errors import quoted
 from erstwhile.log import reader, streams, writer
+from erstwhile.log.removal import THREAD_PREFIX
 from erstwhile.operations.base import operation
 from erstwhile.operations.rendering import as_json
 from erstwhile.operations.session import Session, Write
@@ -122,7 +123,7 @@ def delete_notebook(session: Session, args: DeleteNotebook) -> Deleted:
 
 
 def _thread_prefix(scope: str | None) -> str:
-    return f"thread_{digest(scope)[:12]}"
+    return f"{THREAD_PREFIX}{digest(scope)[:12]}"
 
 
 def _stream_id(scope: str | None, thread: str) -> str:
@@ -131,7 +132,7 @@ def _stream_id(scope: str | None, thread: str) -> str:
 
 def _first_beats(tx: Transaction) -> list[LogEntry]:
     """The first beat of each thread in the call's scopes. It holds the thread's name and scope."""
-    prefix = "thread_" if tx.scopes.is_all else _thread_prefix(tx.scopes.name)
+    prefix = THREAD_PREFIX if tx.scopes.is_all else _thread_prefix(tx.scopes.name)
     ids = stream_rows.active_ids_starting(tx, prefix)
     return [beat for id in ids for beat in reader.page(tx, Selection(stream=id), None, 1).entries]
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from erstwhile import auth
 from erstwhile.agent import runner
 from erstwhile.agent.definition import Agent
 from erstwhile.agent.manifest import parse_manifest
+from erstwhile.agent.members import Stream
 from erstwhile.agent.run_state import Host, in_thread
 from erstwhile.agent.values import describe_error
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, RateLimitedError, UnauthenticatedError
@@ -157,9 +158,19 @@ class Connection:
                     if isinstance(error, UnauthenticatedError):
                         driver.run.stop("killed", "its key was revoked")
 
+    async def _call(self, driver: runner.Driver, frame: _Frame) -> Any:
+        """A streamed text is sent in `delta` frames, before the result."""
+        if frame.method != "llm.stream" or frame.id is None:
+            return await driver.dispatcher.call(frame.method, frame.params)
+        stream = Stream(driver.dispatcher, frame.params)
+        async with aclosing(aiter(stream)) as pieces:
+            async for piece in pieces:
+                await self._send({"id": frame.id, "delta": piece})
+        return stream.reply
+
     async def _handle_call(self, driver: runner.Driver, frame: _Frame) -> None:
         try:
-            reply = {"result": await driver.dispatcher.call(frame.method, frame.params)}
+            reply = {"result": await self._call(driver, frame)}
         except ErstwhileError as error:
             reply = {"error": error.reply()["error"]}
         except Exception:
