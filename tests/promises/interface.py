@@ -76,7 +76,7 @@ def python_names():
     for name, value in (public | {"testing.ScriptedModel": testing.ScriptedModel}).items():
         yield f"python {name}"
         if inspect.isfunction(value):
-            yield from parameters(f"python {name}", value, is_method=False)
+            yield from parameters(f"python {name}", value, is_method=name.startswith("ctx."))
         elif issubclass(value, Exception):
             yield from (f"python {name} is {base.__name__}" for base in value.__mro__[1:-2])
             yield f"python {name} has code {value.code} and status {value.status}"
@@ -96,7 +96,8 @@ def python_names():
 def members():
     ctx = agent.Context(None, {"input": {}, "run_id": "", "parent_run_id": None, "workspace": {}, "model": None})
     for place, holder in (("ctx", ctx), ("ctx.memory", ctx.memory)):
-        yield from ((f"{place}.{name}", type(value)) for name, value in vars(holder).items())
+        yield from ((f"{place}.{name}", type(value)) for name, value in vars(holder).items() if name[0] != "_")
+    yield from ((f"ctx.{name}", value) for name, value in vars(agent.Context).items() if name[0] != "_")
 
 
 def parameters(place, function, is_method=True):
