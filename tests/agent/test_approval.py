@@ -146,6 +146,36 @@ def test_a_record_that_lost_a_reply_is_not_resumed(shop, scripted):
 
 
 @on_sqlite
+def test_a_run_with_an_unrecorded_call_fails_instead_of_suspending(shop, scripted, monkeypatch):
+    execute = scripted._backend.run
+
+    def rejecting_steps(workspace, operation, arguments):
+        if operation.name == "runs_record":
+            raise InvalidError("rejected")
+        return execute(workspace, operation, arguments)
+
+    async def handler(ctx, input):
+        await ctx.tools.call("email", to="ada")
+        await refunding(ctx, input)
+
+    monkeypatch.setattr(scripted._backend, "run", rejecting_steps)
+    record = shop.start(handler)
+    assert (record.status, record.pending, "not recorded" in record.error) == ("failed", [], True)
+
+
+@on_sqlite
+def test_limits_carry_over_a_suspension(shop):
+    async def handler(ctx, input):
+        await ctx.tools.call("email", to="ada")
+        await refunding(ctx, input)
+
+    assert (shop.approve(shop.start(handler, limits={"max_tool_calls": 1})).status, shop.effects) == (
+        "killed",
+        ["email ada"],
+    )
+
+
+@on_sqlite
 def test_a_resumed_run_keeps_its_children_checkpoints_and_conflicts(shop, folder, write_agent):
     child = write_agent("child", "return await ctx.memory.persistent.remember('Once.')")
     (folder / "policy.txt").write_text("30 days")

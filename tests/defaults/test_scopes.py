@@ -53,6 +53,8 @@ def fill(memory, scope, word):
     call(memory, "markdown_write", name=word, text=f"Takes {word}.", scope=scope)
     call(memory, "narrative_add", thread=word, text=f"Began {word}.", scope=scope)
     call(memory, "kv_set", key="takes", value=word, scope=scope)
+    call(memory, "kv_set", key="dose", value=1, namespace=word, scope=scope)
+    call(memory, "json_save", document={}, collection=word, scope=scope)
     call(memory, "markdown_write", name="chart", text=word, scope=scope)
     call(memory, "narrative_add", thread="care", text=word, scope=scope)
     call(memory, "json_save", id="chart", document={"takes": word}, scope=scope)
@@ -98,6 +100,8 @@ def reads(ids):
         "vector_search": {"query": "medicine"},
         "kv_get": {"key": "takes"},
         "kv_list": {},
+        "kv_namespaces": {},
+        "json_collections": {},
         "json_get": {"id": "chart"},
         "json_query": {},
         "markdown_read": {"name": "chart"},

@@ -176,6 +176,7 @@ class LiveRun:
         self.record: Run | None = None
         self._loop = asyncio.get_running_loop()
         self._stopped_at = self._deadline = float("inf")
+        self._has_dropped_steps = False
         self._end_lock = threading.Lock()
         self._save_lock = threading.Lock()
         # Shared with the ancestors, whose usage this run's threads update too.
@@ -290,6 +291,7 @@ class LiveRun:
                     self.journal.requeue(steps)
                     return
                 except ErstwhileError as error:
+                    self._has_dropped_steps = True
                     logger.warning("%d steps of %s could not be recorded: %s", len(steps), self.id, error)
 
     def _watch(self) -> None:
@@ -332,7 +334,13 @@ class LiveRun:
     def _record_end(self, status: RunStatus, error: str | None, output: Any) -> Run:
         steps = self.journal.take_unsaved()
         summary = {"id": self.id, "error": error, "usage": dict(self.used)}
-        if status == "suspended":
+        if status == "suspended" and self._has_dropped_steps:
+            # Resuming it would make those calls again.
+            status, summary["error"] = (
+                "failed",
+                "it could not be suspended, because some of its calls were not recorded",
+            )
+        elif status == "suspended":
             calls = {"steps": steps, "requested": self.requested, "applied": self.applied}
             try:
                 return cast(Run, self.host.run(approvals.suspend_run, summary | calls))

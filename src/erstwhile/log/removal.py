@@ -4,6 +4,7 @@ from collections.abc import Collection, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from erstwhile.log import index
+from erstwhile.log.streams import erase_if_empty
 from erstwhile.store import Transaction, episodes, jobs, streams, strengths, tasks, tombstones
 from erstwhile.store.base import batches
 from erstwhile.store.tombstones import Tombstone
@@ -59,7 +60,7 @@ def forget(tx: Transaction, positions: Sequence[int]) -> list[Erased]:
         erased += [Erased(entry.id, entry.scope, entry.key, entry.stream, entry.record_kind) for entry in entries]
         # A narrative thread exists only as its beats, and its stream's title is the thread's name.
         if threads := {entry.stream for entry in entries if entry.stream.startswith(THREAD_PREFIX)}:
-            streams.remove(tx, [stream.id for stream in streams.with_ids(tx, threads) if not stream.event_count])
+            erase_if_empty(tx, sorted(threads))
     return erased
 
 
