@@ -142,12 +142,13 @@ class Local:
         *,
         read_only: bool = False,
         scope: str | None = None,
+        key_id: str | None = None,
         may_wait: bool = True,
     ) -> Out:
         """With `read_only`, a read operation has no side effects, such as importing from task-data.json.
 
-        With `scope`, the call is confined to that scope. Without `may_wait`, a write that depends on an erasure in
-        progress raises `ErasureInProgressError`.
+        With `scope`, the call is confined to that scope, and writes only while the key `key_id` exists. Without
+        `may_wait`, a write that depends on an erasure in progress raises `ErasureInProgressError`.
         """
         if self._closed:
             raise UnavailableError("this memory is closed")
@@ -171,6 +172,7 @@ class Local:
             self._bursts,
             self._eraser,
             read_only,
+            key_id if scope else None,
         )
         while True:
             try:

@@ -158,7 +158,7 @@ def append_events(calls: Sequence[tuple[Session, AppendEvent]]) -> list[Event]:
         session.check_size("payload", byte_size(payload if isinstance(payload, str) else compact_json(payload)))
         content = as_text(payload)[: 2 * session.config.limits.content_bytes]
         texts.append(index.Text(content))
-        writes.append(PendingWrite(session.scopes, args, partial(_append, appender, args, content)))
+        writes.append(PendingWrite(session.scopes, args, partial(_append, appender, args, content), session.scoped_key))
     stored = calls[0][0].write_together(writes, texts, appender.save)
     return [
         Event.model_validate(_event_fields(args) | {"emitting_agent_id": args.emitting_agent_id} | receipt)

@@ -14,7 +14,7 @@ from erstwhile.config import Config
 from erstwhile.enrichment.pauses import pause
 from erstwhile.enrichment.worker import Bursts, Worker
 from erstwhile.erasure.eraser import Eraser, check_writable
-from erstwhile.errors import ConflictError, InvalidError, quoted
+from erstwhile.errors import ConflictError, InvalidError, UnauthenticatedError, quoted
 from erstwhile.knowledge import decay
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.log import index
@@ -76,6 +76,7 @@ class PendingWrite(NamedTuple):
     scopes: Scopes
     arguments: Write
     action: Callable[[Transaction, datetime], Any]
+    scoped_key: str | None
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class Session:
     eraser: Eraser
     # Set for a caller with a read key. Such a call must not cause a write, even as a side effect.
     read_only: bool
+    # The id of the caller's key, if erasing its scope deletes it.
+    scoped_key: str | None = None
 
     def now(self) -> datetime:
         return read_clock(self.clock)
@@ -160,7 +163,8 @@ class Session:
         The result is kept as the receipt, so it must be JSON and hold nothing that may later be forgotten. `texts` are
         those that the action will index, which are analysed before the workspace is locked.
         """
-        return cast(Result, self.write_together([PendingWrite(self.scopes, arguments, action)], texts)[0])
+        pending = PendingWrite(self.scopes, arguments, action, self.scoped_key)
+        return cast(Result, self.write_together([pending], texts)[0])
 
     def write_together(
         self, writes: Sequence[PendingWrite], texts: Iterable[index.Text], finish: Callable[[], None] | None = None
@@ -179,8 +183,11 @@ class Session:
         # Read under the lock, so that timestamps increase with positions.
         now = self.now()
         receipts = _find_receipts(tx, [write.arguments for write in writes])
+        # A write that waited while its user was erased must not bring the scope back.
+        if service.any_key_deleted(tx, {write.scoped_key for write in writes if write.scoped_key}):
+            raise UnauthenticatedError("the key is unknown or revoked")
         results, added = [], []
-        for scopes, arguments, action in writes:
+        for scopes, arguments, action, _ in writes:
             tx.scopes = scopes
             tx.provenance = vars(arguments.by_run) if arguments.by_run else {}
             if tx.state.open_erasures:

@@ -134,7 +134,7 @@ class Service:
         key = self.authorize(state, operation)
         read_only, may_wait = not key.permits("write"), not state.holds_up_writers
         return self.local.run(
-            key.workspace, operation, arguments, read_only=read_only, scope=key.scope, may_wait=may_wait
+            key.workspace, operation, arguments, read_only=read_only, scope=key.scope, key_id=key.id, may_wait=may_wait
         )
 
 

@@ -48,6 +48,10 @@ def find_keys(store: Store, workspace: str, ids: Iterable[str]) -> dict[str, tup
     return {record.id: (record, hash) for record, hash in found}
 
 
+def any_key_deleted(tx: Transaction, ids: set[str]) -> bool:
+    return len(tx.fetch_among(_FIND_KEYS, ids)) < len(ids)
+
+
 def revoke_key(tx: Transaction, key_id: str, now: datetime) -> None:
     tx.run(update(api_keys).where(*_THIS_KEY, _key.revoked_at.is_(None)), key_id=key_id, revoked_at=now)
 
