@@ -14,8 +14,8 @@ from erstwhile import agent, config, operations, testing
 from erstwhile.agent import manifest
 from erstwhile.cli import transfer
 from erstwhile.errors import ERRORS
-from erstwhile.importers.formats import FORMATS
-from erstwhile.integrations import langgraph, openai_agents, toolkit
+from erstwhile.importers.formats import ALIASES, FORMATS
+from erstwhile.integrations import adapter, langchain, langgraph, model_clients, openai_agents, pydantic_ai, toolkit
 from erstwhile.types.base import Limits
 from tests.manual import references
 from tests.manual.pages import DOCS, MANUAL, PAGES, column, listed, page_named, prose, spans, tables
@@ -94,7 +94,7 @@ def test_the_routes_are_listed():
 
 
 def test_the_formats_are_listed_in_the_manual_and_the_help():
-    assert listed("importing.md", "`--format`") == set(re.split(", | or ", transfer._FORMATS)) == set(FORMATS)
+    assert listed("importing.md", "`--format`") == set(re.split(", | or ", transfer._FORMATS)) == {*FORMATS, *ALIASES}
 
 
 def test_the_extras_are_listed():
@@ -118,8 +118,21 @@ def test_the_api_reference_has_every_public_name():
     text = "".join(map(prose, DOCS.glob("api/*.md")))
     paths = [path.rpartition(".") for path in re.findall(r"^::: (\S+)", text, re.MULTILINE)]
     documented = {getattr(import_module(module), name) for module, _, name in paths}
-    modules = (erstwhile, agent, testing, langgraph, openai_agents, toolkit)
-    assert documented == {getattr(module, name) for module in modules for name in module.__all__}
+    modules = (
+        erstwhile,
+        agent,
+        testing,
+        adapter,
+        langchain,
+        langgraph,
+        model_clients,
+        openai_agents,
+        pydantic_ai,
+        toolkit,
+    )
+    public = {getattr(module, name) for module in modules for name in module.__all__}
+    # The adapter's own entry describes that constant.
+    assert documented == public - {adapter.SHARED}
 
 
 def test_the_navigation_lists_every_page():

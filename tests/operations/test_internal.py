@@ -7,6 +7,7 @@ from erstwhile.server.openapi import document
 INTERNAL = {
     *("memory_activity", "memory_latest", "memory_streams", "memory_board", "memory_salience", "memory_forget_preview"),
     *("runs_start", "runs_record", "runs_emit", "runs_finish", "vector_embed"),
+    *("runs_suspend", "runs_decide", "runs_resume"),
 }
 
 
