@@ -90,6 +90,7 @@ def _prepositions(terms: list[Term]) -> dict[str, str]:
     return found
 
 
+@lru_cache(maxsize=1024)
 def blamed_and_advised(text: str) -> tuple[frozenset[str], frozenset[str]]:
     """The keys of the clauses that tell of harm, and those of the other clauses."""
     clauses = [clause for sentence in sentences(text) for clause in _ANY_BREAK.split(sentence)]

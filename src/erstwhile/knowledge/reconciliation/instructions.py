@@ -5,10 +5,12 @@ Synonyms, word order, the voice of the verb and reasons don't count.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import combinations
 from typing import Literal
 
 from erstwhile.extraction.assertions.finder import find_assertions
+from erstwhile.extraction.assertions.frames import Frame
 from erstwhile.extraction.assertions.instructions import Instruction, blamed_and_advised, instructions_of
 from erstwhile.extraction.assertions.terms import terms_of
 from erstwhile.extraction.phrases import has_words, plain
@@ -35,17 +37,28 @@ def relate(old_text: str, new_text: str) -> Literal["repeats", "closes"] | None:
     if has_words("in_addition", plain(new_text)):
         return None
     # Superseding a lesson of several instructions would lose those that still hold.
-    earlier, mentioned = _keys(old), {term.key for term in terms_of(new_text)}
+    earlier, mentioned = _keys(old), _mentioned(new_text)
     is_covered = len(earlier & mentioned) >= _MIN_CORRECTED * len(earlier) and len(earlier & mentioned) > len(old) - 1
     if is_covered and any(_corrects(one, other, mentioned) for one in old for other in new):
         return "closes"
     if is_covered and len(old) == 1 and _is_blamed(old[0], new_text):
         return "closes"
     # A lesson may state a fact, such as a port, and not give an instruction.
-    before, after = list(find_assertions(old_text)), list(find_assertions(new_text))
-    if len(before) == len(old) == 1 and any(assertions.relate(before[0].frame, it.frame) == "closes" for it in after):
+    before, after = _frames(old_text), _frames(new_text)
+    if len(before) == len(old) == 1 and any(assertions.relate(before[0], frame) == "closes" for frame in after):
         return "closes"
     return None
+
+
+# A text is compared with many others.
+@lru_cache(maxsize=1024)
+def _mentioned(text: str) -> frozenset[str]:
+    return frozenset(term.key for term in terms_of(text))
+
+
+@lru_cache(maxsize=1024)
+def _frames(text: str) -> tuple[Frame, ...]:
+    return tuple(assertion.frame for assertion in find_assertions(text))
 
 
 def adds_or_narrows(old: Parsed, new: Parsed) -> bool:
@@ -136,7 +149,7 @@ def _is_reversed(old: Instruction, new: Instruction) -> bool:
     return any(second[other] == first[one] != first[other] == second[one] for one, other in pairs)
 
 
-def _corrects(old: Instruction, new: Instruction, mentioned: set[str]) -> bool:
+def _corrects(old: Instruction, new: Instruction, mentioned: frozenset[str]) -> bool:
     if old.is_negative != new.is_negative:
         # "Never close an issue" also forbids closing it after two weeks.
         is_outright = new.is_negative and not new.order and new.keys <= old.keys
