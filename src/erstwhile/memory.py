@@ -757,7 +757,9 @@ class Memory:
             with suppress(DeniedError):
                 for page in self._pages(memory.list_episodes, scope=scope, **filters):
                     yield from (
-                        episode for episode in page.episodes if episode.scope == scope and not episode.replaced_by
+                        episode
+                        for episode in page.episodes
+                        if (episode.scope == scope or filters.get("all_scopes")) and not episode.replaced_by
                     )
 
         importer = Importer(send, self.config.limits, list_stored, dry_run)

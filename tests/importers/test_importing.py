@@ -104,12 +104,14 @@ def test_files_saved_in_any_way_give_the_same_episodes(memory, encoding, newline
 
 def test_json_lines_keep_every_field_and_report_each_bad_line(memory):
     good = {"Content": "a\u2028b", "TYPE": "Task", "id": 7, "author": "", "stream": "tickets", "metadata": {"a": 1}}
-    text = lines(good) + "{broken\n" + lines({"content": "x", "type": "decison"}, [1]) + '{"content": "cut \\ud83d"}\n'
+    text = (
+        lines(good) + "{broken\n" + lines({"content": "x", "timestamp": "soon"}, [1]) + '{"content": "cut \\ud83d"}\n'
+    )
     report = memory.import_path(write("in.jsonl", text), scope="team")
     assert report.added == {"task": 1, "message": 1}
     assert [(entry.place, entry.reason[:9]) for entry in report.skipped] == [
         ("in.jsonl:2", "not valid"),
-        ("in.jsonl:3", 'type "dec'),
+        ("in.jsonl:3", '"soon" is'),
         ("in.jsonl:4", "not a JSO"),
     ]
     task, cut = memory.list(scope="team").episodes

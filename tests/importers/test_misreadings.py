@@ -152,14 +152,14 @@ def test_an_unknown_status_is_reported_and_can_be_given_a_meaning(memory):
     ("name", "text"),
     [
         ("a.jsonl", lines({"content": "Fired", "created_at": "2025-03-15T10:30:00Z", "sender": "Ada"})),
-        ("a.jsonl", lines({"text": "Fired", "createdAt": 1742034600000, "user": "Ada", "role": "user"})),
+        ("a.jsonl", lines({"text": "Fired", "createdAt": 1742034600000, "speaker": "Ada", "role": "user"})),
         (
             "a.json",
             json.dumps(
                 {"message": "ok", "data": [{"Body": "Fired", "date": "15.03.2025", "time": "10:30", "from": "Ada"}]}
             ),
         ),
-        ("a.csv", "Notes\n\nText;Sent At;User Name\nFired;Mar 15, 2025 10:30;Ada"),
+        ("a.csv", "Notes\n\nText;Sent At;Author Name\nFired;Mar 15, 2025 10:30;Ada"),
     ],
 )
 def test_common_field_names_are_read_and_reported(memory, name, text):

@@ -10,6 +10,8 @@ _MAX_TYPED_CHARACTERS = 2000
 _MAX_READ_CHARACTERS = 20_000
 
 _BLOCK = re.compile(r'""".*?(?:"""|\Z)|<([a-z][\w-]{0,40})[^<>\n]{0,200}>.*?</\1>|^[ \t]*>[^\n]*', re.DOTALL | re.M)
+# An importer's stand-in for an attachment, on a line of its own.
+_ATTACHMENT = re.compile(r"(?m)^\[(?:file|image)(?:: [^\n]*)?\]$")
 _QUOTATION = re.compile(r"\"[^\"]*\"|“[^”]*(?:”|\Z)|«[^»]*»|(?<!\w)['‘](?:[^'’\n]|(?<=\w)['’](?=\w))+['’](?!\w)")
 _WHOLLY_QUOTED = re.compile(r'["“]([^"“”]*)["”]')
 _PARAGRAPH_BREAK = re.compile(r"\n[ \t]*\n")
@@ -26,7 +28,8 @@ def split_sentences(text: str) -> list[str]:
 
 def own_paragraphs(message: str) -> list[list[str]]:
     """The user's own sentences, by paragraph."""
-    text = message[:_MAX_READ_CHARACTERS].replace("\r\n", "\n").replace("\xa0", " ").replace("**", "").strip()
+    text = message[:_MAX_READ_CHARACTERS].replace("\r\n", "\n").replace("\xa0", " ").replace("**", "")
+    text = _ATTACHMENT.sub("", text).strip()
     if whole := _WHOLLY_QUOTED.fullmatch(text):
         text = whole[1]
     text = _QUOTATION.sub(_unless_speech, _BLOCK.sub(GAP, without_code_blocks(text)))

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from pydantic import Field
 from erstwhile.errors import InvalidError, TooLargeError, quoted, suggestion
 from erstwhile.importers.base import Item, Restored, Source, storable, valid_unicode
 from erstwhile.importers.notices import Notices
+from erstwhile.importers.settled import Settled
 from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
@@ -30,7 +32,10 @@ _PEOPLE_FIELDS = ("assignee", "assignees", "authors", "decided_by")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\xad"))
 # A report shows this many records of each source and type, up to a total.
 _SAMPLES_PER_KIND, _MAX_SAMPLES = 3, 12
+# Beyond those, it shows a record from each of this many files whose encoding was guessed.
+_MAX_ENCODING_SAMPLES = 10
 _SAMPLE_LENGTH = 500
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 
 class _AllPrivateError(Exception):
@@ -67,7 +72,10 @@ class Importer:
         list_stored: Callable[..., Iterable[Episode]] = lambda **filters: (),
         dry_run: bool = False,
     ) -> None:
-        """`list_stored` takes the filters of `Memory.list`, and returns the current episodes of exactly that scope."""
+        """`list_stored` takes the filters of `Memory.list`, and returns the current episodes of exactly that scope.
+
+        With `all_scopes`, it returns those of every scope.
+        """
         self._send = send
         self._limits = limits
         self._list_stored = list_stored
@@ -82,6 +90,8 @@ class Importer:
         self._retired: list[str] = []
         self._skipped: list[Skipped] = []
         self._samples: list[JsonObject] = []
+        self._encoding_samples: list[JsonObject] = []
+        self._has_rescoped = False
 
     def run(
         self,
@@ -111,7 +121,9 @@ class Importer:
             raise InvalidError(
                 f"an episode has no field {quoted(name)}; {suggestion(name, list(NewEpisode.model_fields))}"
             )
-        notices = Notices()
+        if options.columns.get("content") == "":
+            raise InvalidError("every episode needs content, so --column content= needs the name of a column")
+        notices, settled = Notices(), Settled(self._list_stored, options.scope)
         roots = [Path(path).expanduser() for path in paths]
         stored = StoredFiles(lambda: self._list_stored(source="file", scope=options.scope))
         renames, series, targets = RenameDetector(stored, roots), SeriesNames(stored), LinkTargets(stored)
@@ -143,6 +155,8 @@ class Importer:
                     encoding=options.encoding and _codec(options.encoding),
                     columns=options.columns,
                     notices=notices,
+                    scope=options.scope,
+                    settled=settled,
                 )
             )
             for path in roots
@@ -160,6 +174,11 @@ class Importer:
         for key in places:
             self._change(key, options.scope, retire=True)
         self._commit()
+        if self._has_rescoped and report.unchanged:
+            notices.add(
+                "Records that were already there keep their scope. If an earlier import shared them, "
+                "forget them and import again with --include-forgotten."
+            )
         details = {
             "ignored": opener.ignored,
             "retired": sorted(places[key] for key in self._retired),
@@ -200,7 +219,7 @@ class Importer:
             restored=self._restored,
             masked=self._masked,
             skipped=self._skipped,
-            samples=self._samples,
+            samples=self._samples + self._encoding_samples,
         )
 
     def _skip(self, place: str, reason: str, malformed: bool = True) -> None:
@@ -221,16 +240,20 @@ class Importer:
             return
         if self._dry_run:
             self._sent.add(record["identity"])
-        self._add_sample(record)
+        self._has_rescoped |= item.is_rescoped
+        if item.shows_encoding and len(self._encoding_samples) < _MAX_ENCODING_SAMPLES:
+            first = _NOT_ASCII.search(record["content"])
+            start = first.start() if first and first.start() >= _SAMPLE_LENGTH else 0
+            self._encoding_samples.append(_sample(record, max(0, start - _SAMPLE_LENGTH // 10)))
+        else:
+            self._add_sample(record)
         self._add(record | link_fields, byte_size(compact_json(record)))
 
     def _add_sample(self, record: JsonObject) -> None:
         kind = record.get("source"), record.get("type", "message")
         alike = sum((sample.get("source"), sample["type"]) == kind for sample in self._samples)
         if alike < _SAMPLES_PER_KIND and len(self._samples) < _MAX_SAMPLES:
-            content = record["content"][:_SAMPLE_LENGTH] + "…" * (len(record["content"]) > _SAMPLE_LENGTH)
-            fields = {name: record[name] for name in NewEpisode.model_fields if record.get(name)}
-            self._samples.append({"type": kind[1]} | fields | {"content": content})
+            self._samples.append(_sample(record))
 
     def _change(self, key: str | None, scope: str | None, **fields: object) -> None:
         record = {"record": "change", "key": key, "scope": scope, **fields}
@@ -257,6 +280,7 @@ class Importer:
         self._masked += item.masked + _count_secrets(unmasked, record)
         record |= {"record": "item", "identity": digest(episode.scope, *item.identity), "snapshot": item.snapshot}
         record |= {"alias": digest(episode.scope, *item.alias)} if item.alias else {}
+        record |= {"alias": digest(defaults.get("scope"), *item.identity)} if item.is_rescoped else {}
         record |= {"amends": True, "without_history": item.without_history} if item.file else {}
         return record | ({"dated": True} if item.dated else {})
 
@@ -278,6 +302,13 @@ class Importer:
             self._restored += imported.restored
             self._retired += imported.retired
         self._batch, self._batch_bytes = [], 0
+
+
+def _sample(record: JsonObject, start: int = 0) -> JsonObject:
+    end = start + _SAMPLE_LENGTH
+    content = "…" * (start > 0) + record["content"][start:end] + "…" * (len(record["content"]) > end)
+    fields = {name: record[name] for name in NewEpisode.model_fields if record.get(name)}
+    return {"type": record.get("type", "message")} | fields | {"content": content}
 
 
 def _with_tidy_names(fields: dict[str, Any]) -> dict[str, Any]:

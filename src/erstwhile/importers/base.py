@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from erstwhile.errors import InvalidError, TooLargeError, quoted
 from erstwhile.importers.embedded_files import without_embedded_files
 from erstwhile.importers.notices import Notices
+from erstwhile.importers.settled import Settled
 from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.text.decoding import NOT_TEXT, UNICODE, declared_encoding, detect_encoding
 from erstwhile.text.hashing import digest
@@ -43,22 +44,35 @@ class Source:
     histories: "GitHistories | None" = field(default=None, compare=False)
     # The encoding that the user gave.
     encoding: str | None = None
-    # The column that the user gave for a field of an episode. An empty name means that no column is to be guessed.
+    # The column that the user gave for a field of an episode. An empty name means that no column holds it.
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)
     notices: Notices = field(default_factory=Notices, compare=False)
+    # The scope that the user gave.
+    scope: str | None = None
+    settled: Settled | None = field(default=None, compare=False)
 
     @cached_property
-    def codec(self) -> str:
-        """Raises ValueError if the file is not text."""
-        if self.encoding and self.relative_path is None:
-            return self.encoding
+    def detected_codec(self) -> str | None:
         with self.path.open("rb") as file:
             declared = declared_encoding(file.read(_HEAD_BYTES))
             file.seek(0)
             # A page that was converted to UTF-8 often still declares its original encoding.
-            detected = detect_encoding(file, (*UNICODE, declared)) if declared else detect_encoding(file)
+            return detect_encoding(file, (*UNICODE, declared)) if declared else detect_encoding(file)
+
+    @cached_property
+    def given_codec(self) -> str | None:
+        """The encoding that the user gave for this file, now or in an earlier import."""
+        if self.encoding and self.relative_path is None:
+            return self.encoding
         # The encoding that is given for a folder is that of its older files. The others may well be Unicode.
-        if codec := (detected if detected in UNICODE else self.encoding or detected):
+        if self.detected_codec in UNICODE:
+            return None
+        return self.encoding or (self.settled.encoding(self.path) if self.settled and self.detected_codec else None)
+
+    @property
+    def codec(self) -> str:
+        """Raises ValueError if the file is not text."""
+        if codec := self.given_codec or self.detected_codec:
             return codec
         raise ValueError(f"this is {NOT_TEXT}; if it is text, {GIVE_ENCODING}")
 
@@ -104,6 +118,10 @@ class Item:
     without_history: bool = False
     # The words from which its status was inferred, if they are not simply that status.
     status_wording: str | None = None
+    # Whether its scope comes from a user field. An earlier import may have stored it in the import's own scope.
+    is_rescoped: bool = False
+    # Whether it is its file's first item that shows if the guessed encoding is right.
+    shows_encoding: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,8 +140,8 @@ class NotDataError(InvalidError):
     """A record is well formed but contains nothing to import."""
 
 
-class AmbiguousDateError(InvalidError):
-    """Aborts the whole file, because half of its dates could be wrong."""
+class AmbiguousFileError(InvalidError):
+    """Aborts the whole file, because a wrong guess would affect many of its records."""
 
 
 Items = Iterator[Item | Restored | Skipped]
@@ -138,7 +156,7 @@ def read_each(records: Records, read: Callable[[str, Any], Iterable[Item | Skipp
             if isinstance(value, InvalidError):
                 raise value
             items = list(read(place, value))
-        except AmbiguousDateError:
+        except AmbiguousFileError:
             raise
         except NotDataError as error:
             items = [ignored_entry(place, str(error))]
@@ -154,6 +172,11 @@ def read_each(records: Records, read: Callable[[str, Any], Iterable[Item | Skipp
 def ignored_entry(place: str, reason: str) -> Skipped:
     """A report entry for input that is well formed but is deliberately not imported."""
     return Skipped(place=valid_unicode(place), reason=reason, malformed=False)
+
+
+def is_empty(value: object) -> bool:
+    """pandas writes NaN for a missing value."""
+    return value in (None, "") or (isinstance(value, float) and math.isnan(value))
 
 
 def non_empty(**fields: Any) -> dict[str, Any]:
@@ -207,7 +230,7 @@ class TimeParser:
         if self._orders_seen is None:
             self._orders_seen = set(filter(None, map(infer_date_order, self._all_times())))
         if len(self._orders_seen) != 1:
-            raise AmbiguousDateError(
+            raise AmbiguousFileError(
                 f"{place}: the date {quoted(value)} is ambiguous, as its day and month could be either way round; "
                 "give --date-order dmy or --date-order mdy (date_order in Python)"
             )

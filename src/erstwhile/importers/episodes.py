@@ -1,21 +1,22 @@
 """Episodes given field by field, in JSON, JSON Lines or CSV."""
 
 import json
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from datetime import datetime, time
+from typing import Any, get_args
 
 from erstwhile.errors import InvalidError, quoted
-from erstwhile.importers.base import Item, Items, Records, Source, TimeParser, read_each
+from erstwhile.importers import owners
+from erstwhile.importers.base import Item, Items, Records, Source, TimeParser, is_empty, read_each
 from erstwhile.importers.json_values import LIST_FIELDS
 from erstwhile.importers.notices import field_name
 from erstwhile.importers.tables import Row
 from erstwhile.text.hashing import digest
-from erstwhile.text.times import parse_time
-from erstwhile.types.episodes import NewEpisode
+from erstwhile.text.times import parse_time, read_time
+from erstwhile.types.episodes import EpisodeType, NewEpisode
 
 # Fields that are not an episode's go into its metadata.
 FIELDS = "*"
@@ -40,6 +41,14 @@ _OTHER_NAMES = {
 # A column called "time" may also hold a duration, so its cells decide.
 _DAY = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}")
 _CLOCK = re.compile(r"(?i)(?:[01]?\d|2[0-3])(?::[0-5]\d){1,2}(?: ?[ap]m)?")
+# Other ways to write a time of day: 09.15, 9h15, 9 pm, 09:15:30.5 +01:00, 9.15 Uhr.
+_ANY_CLOCK = re.compile(
+    r"(?i)([01]?\d|2[0-3])(?:[:.h]([0-5]\d)(?:[:.]([0-5]\d)(?:[.,]\d+)?)?|(?= ?(?:[ap]\.?m|h|uhr)))"
+    r" ?(?:h|uhr)?([ap]\.?m\.?)?( ?(?:[a-z]{1,4})?(?:[+-]\d\d(?::?\d\d)?)?)"
+)
+# 20260105 or 20260105093000, which as a Unix time would be in no likely year.
+_COMPACT_TIME = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)([0-2]\d(?:[0-5]\d){1,2})?")
+_NAME_FIELDS = ("name", "displayname", "realname", "fullname", "username", "login", "email", "id")
 _NUMBER = re.compile(r"[\d.,\s]+")
 _DATE = re.compile(
     r"(?i)\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,9}[-/. ]\d{4}|\d\d?/\d\d?/\d\d\b|[a-z]{3,9} \d\d?, \d{4}"
@@ -85,6 +94,8 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
     reader = _Reader(source, lambda: (record for _, record in records() if isinstance(record, dict)))
 
     def episode(place: str, record: Any) -> Iterator[Item]:
+        if source.columns.get("metadata") == "" and isinstance(record, dict) and "metadata" in record:
+            record = record | {"metadata": {"metadata": record["metadata"]}}
         fields = fields_of(record)
         yield reader.item(place, record, fields, is_time_kept=_is_iso_time(fields.get("timestamp")))
 
@@ -96,7 +107,9 @@ def read_table(source: Source, rows: Callable[[], Records]) -> Items:
 
     def episode(place: str, row: Row) -> Iterator[Item]:
         cells = _cells(row, source.columns.get("timestamp"))
-        if "metadata" in cells:
+        if "metadata" in cells and source.columns.get("metadata") == "":
+            cells["metadata"] = {"metadata": cells["metadata"]}
+        elif "metadata" in cells:
             cells["metadata"] = _parse_metadata(cells["metadata"])
         if "tags" in cells:
             cells["tags"] = _split_tags(cells["tags"])
@@ -124,16 +137,36 @@ class _Reader:
     def item(self, place: str, record: dict[str, Any], fields: dict[str, Any], is_time_kept: bool) -> Item:
         titles = {field_name(name): name for name in reversed(record)}
         fields = self._with_field("content", fields, record, titles)
-        if "timestamp" in fields and not is_time_kept:
-            # The item keeps its time's offset, and is identified by that time in UTC.
-            local_time = self._times.local_time(fields["timestamp"], place).isoformat()
-            identity = self._identities.assign(fields | {"timestamp": self._times.read(local_time, place)})
-            fields |= {"timestamp": local_time}
-        else:
-            identity = self._identities.assign(fields)
-        for field in dict.fromkeys(["author", *self._source.columns]).keys() - {"content", "timestamp"}:
+        identity = self._identities.assign(fields if is_time_kept else self._with_utc_time(fields, place))
+        scope = owners.owner(self._source, record | {"metadata": fields.get("metadata")})
+        for field, title in self._source.columns.items():
+            if not title and field in fields and field != "metadata":
+                fields = _moved_to_metadata(fields, field)
+        for field in dict.fromkeys(["author", *self._source.columns]).keys() - {"content", "timestamp", "scope"}:
             fields = self._with_field(field, fields, record, titles)
-        return Item(place, self._with_time(place, fields, record, titles), identity)
+        if isinstance(fields.get("author"), dict) and (author := _name(fields["author"])):
+            fields = fields | _displaced(fields, "author") | {"author": author}
+        fields = self._with_time(place, self._with_known_type(fields), record, titles)
+        if scope and fields.get("scope", scope) != scope:
+            fields = _moved_to_metadata(fields, "scope")
+        return owners.in_scope(Item(place, fields, identity), scope)
+
+    def _with_utc_time(self, fields: dict[str, Any], place: str) -> dict[str, Any]:
+        """An item keeps its time's offset, and is identified by that time in UTC."""
+        if "timestamp" in fields:
+            # A time that can't be read is reported later, unless it is ignored.
+            with suppress(ValueError):
+                return fields | {"timestamp": self._times.read(fields["timestamp"], place)}
+        return fields
+
+    def _with_known_type(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("type", "message") in get_args(EpisodeType):
+            return fields
+        self._source.notify(
+            "records whose type is not an episode's were read as messages, with that type in metadata.type; "
+            "to change that, give --column type=NAME, or --column type= to read them all so"
+        )
+        return _moved_to_metadata(fields, "type")
 
     def _title(self, field: str, titles: dict[str, str]) -> str | None:
         """The title of the column that holds a field, if that is not the field's own name."""
@@ -144,7 +177,7 @@ class _Reader:
                 else next((titles[name] for name in _OTHER_NAMES[field] if name in titles), None)
             )
         if given and field_name(given) not in titles:
-            self._source.notify(f"some or all records have no {quoted(given)}, which --column gives for the {field}")
+            self._source.notify(f"some records have no {quoted(given)}, which --column gives for the {field}")
         return titles.get(field_name(given)) if given else None
 
     def _note_guess(self, field: str, title: str) -> None:
@@ -155,7 +188,12 @@ class _Reader:
         self, field: str, fields: dict[str, Any], record: dict[str, Any], titles: dict[str, str]
     ) -> dict[str, Any]:
         title = self._title(field, titles)
-        if title is None or field_name(title) == field or _is_empty(value := record[title]):
+        if title is None or field_name(title) == field or is_empty(value := record[title]):
+            return fields
+        if field == "author" and not (value := _name(value)):
+            self._source.notify(
+                f"some records have no name in {quoted(title)}; for an author, give --column author=NAME"
+            )
             return fields
         if field not in self._source.columns and not isinstance(value, str):
             return fields
@@ -175,26 +213,49 @@ class _Reader:
         self, place: str, fields: dict[str, Any], record: dict[str, Any], titles: dict[str, str]
     ) -> dict[str, Any]:
         title, is_given = self._title("timestamp", titles), "timestamp" in self._source.columns
-        if title and "timestamp" in fields and not is_given:
+        value, moment = fields.get("timestamp"), None
+        if title and not (value and not is_given) and not is_empty(record[title]):
+            # A table's given column is already among its fields, with the time of day.
+            is_joined = isinstance(value, str) and value.startswith(f"{record[title]} ")
+            value = value if is_joined else record[title]
+            moment = self._read_time(value, place, is_given)
+        elif value is not None:
+            moment = self._read_time(value, place, is_given=True)
+        if moment is None:
+            if not is_given:
+                self._note_missing_time(record, title or titles.get("timestamp"), fields.get("content"))
+            return fields
+        if title:
             self._note_guess("timestamp", title)
-        elif title and not _is_empty(value := record[title]):
-            clock = record.get(titles.get("time", ""))
-            if _DAY.fullmatch(str(value)) and _CLOCK.fullmatch(str(clock)):
-                value = f"{value} {clock}"
-            if time := self._read_time(value, place, is_given):
-                self._note_guess("timestamp", title)
-                return fields | {"timestamp": time}
-        if "timestamp" not in fields and not is_given:
-            self._note_missing_time(record, title or titles.get("timestamp"), fields.get("content"))
-        return fields
+        clock = titles.get("time")
+        if clock and clock != title and moment.time() == time.min and ":" not in str(value):
+            moment = self._with_clock(moment, clock, record[clock])
+        return fields | {"timestamp": moment.isoformat()}
 
-    def _read_time(self, value: object, place: str, is_given: bool) -> str | None:
-        if is_given:
-            return self._times.local_time(value, place).isoformat()
-        # A small number is more likely a duration than a spreadsheet's day.
-        if _is_iso_time(value) or (isinstance(value, str) and not _NUMBER.fullmatch(value)):
+    def _with_clock(self, day: datetime, title: str, value: object) -> datetime:
+        if is_empty(value):
+            return day
+        if isinstance(value, str) and (clock := _ANY_CLOCK.fullmatch(value.strip())):
+            hour, minute, second, half, zone = clock.groups("")
             with suppress(ValueError):
-                return self._times.local_time(value, place).isoformat()
+                moment = read_time(f"{day.date()} {hour}:{minute or '00'}:{second or '00'} {half} {zone}")
+                if ":" not in value:
+                    self._source.notify(f"{quoted(title)} was read as the time of day")
+                return moment
+        self._source.notify(
+            f"some values in {quoted(title)} are no time of day such as 09:15, so only the date was used"
+        )
+        return day
+
+    def _read_time(self, value: object, place: str, is_given: bool) -> datetime | None:
+        if compact := _COMPACT_TIME.fullmatch(str(value)):
+            value = "T".join(filter(None, compact.groups()))
+        if is_given:
+            return self._times.local_time(value, place)
+        # A small number is more likely a duration than a spreadsheet's day.
+        if _is_iso_time(value) or (isinstance(value, str) and (_DAY.fullmatch(value) or not _NUMBER.fullmatch(value))):
+            with suppress(ValueError):
+                return self._times.local_time(value, place)
         return None
 
     def _note_missing_time(self, record: dict[str, Any], title: str | None, content: object) -> None:
@@ -216,17 +277,24 @@ def _displaced(fields: dict[str, Any], field: str) -> dict[str, Any]:
     return {"metadata": {field: fields[field]} | metadata} if field in fields and isinstance(metadata, dict) else {}
 
 
+def _moved_to_metadata(fields: dict[str, Any], field: str) -> dict[str, Any]:
+    return {name: item for name, item in fields.items() if name != field} | _displaced(fields, field)
+
+
+def _name(person: object) -> str | None:
+    """A person's name, from a text, an id or an object such as `{"id": 4, "name": "Lee"}`."""
+    if isinstance(person, dict):
+        fields = {field_name(name): item for name, item in person.items()}
+        return next(filter(None, (_name(fields.get(name)) for name in _NAME_FIELDS)), None)
+    return str(person) if type(person) in (str, int) else None
+
+
 def _is_iso_time(value: object) -> bool:
     try:
         parse_time(value)
     except ValueError:
         return False
     return True
-
-
-def _is_empty(value: object) -> bool:
-    """pandas writes NaN for a missing value."""
-    return value in (None, "") or (isinstance(value, float) and math.isnan(value))
 
 
 def _split_tags(cell: object) -> object:
@@ -238,17 +306,17 @@ def _split_tags(cell: object) -> object:
 def _cells(row: Row, time_title: str | None) -> dict[str, Any]:
     """The non-empty cells, by column title in snake_case, which is how metadata such as `ticket_id` is named."""
     columns = [field_name(title) for title, _ in row]
-    time_names = _TIME_COLUMNS if time_title is None else [field_name(time_title) or "timestamp"]
-    time = next((name for name in time_names if name in columns), None)
+    time_names = _TIME_COLUMNS if not time_title else [field_name(time_title)]
+    time_name = next((name for name in time_names if name in columns), None)
     cells: dict[str, Any] = {}
     for number, (name, (title, cell)) in enumerate(zip(columns, row, strict=True), 1):
         snake_case = "_".join(title.lower().split()).removeprefix("metadata.") or f"column_{number}"
-        field = "timestamp" if name == time else name if name in NewEpisode.model_fields else snake_case
+        field = "timestamp" if name == time_name else name if name in NewEpisode.model_fields else snake_case
         if cell:
-            is_taken = field in cells or (name == "timestamp" and time not in (None, name))
+            is_taken = field in cells or (name == "timestamp" and time_name not in (None, name))
             cells[f"{field}_{number}" if is_taken else field] = cell
     day, clock = cells.get("timestamp"), cells.get("time", "")
-    if day is None and time_title is None and _DAY.match(clock):
+    if day is None and not time_title and _DAY.match(clock):
         cells["timestamp"] = cells.pop("time")
     elif day and _DAY.fullmatch(day) and _CLOCK.fullmatch(clock):
         cells["timestamp"] = f"{day} {cells.pop('time')}"
@@ -272,7 +340,7 @@ def fields_of(value: object) -> dict[str, Any]:
         field = name.strip().lower()
         if field not in NewEpisode.model_fields or field in fields:
             extra[name] = item
-        elif not _is_empty(item):
+        elif not is_empty(item):
             fields[field] = item.strip().lower() if field == "type" and isinstance(item, str) else item
     if extra and isinstance(metadata := fields.get("metadata", {}), dict):
         fields["metadata"] = extra | metadata

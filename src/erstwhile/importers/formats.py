@@ -1,7 +1,7 @@
 """Detecting a file's format from its content, and choosing its reader."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +12,7 @@ from erstwhile.importers import (
     claude_ai,
     claude_code,
     codex,
+    columns,
     cursor,
     documents,
     episodes,
@@ -24,6 +25,7 @@ from erstwhile.importers import (
     mem0,
     openai_runs,
     otel,
+    owners,
     slack,
     tables,
     task_data,
@@ -142,8 +144,16 @@ def _table_reader(source: Source, format: str | None) -> Reader:
     # A title above the header may hold one of the other names.
     for wanted in (names & {"content"}, names) if format != "jira" else ():
         if wanted and (header := find_header(wanted.intersection)):
+            columns.check(source, [header.titles])
             return Reader("csv", partial(episodes.read_table, source, partial(tables.rows, source, header)))
-    raise UnknownFormatError(f'{UNKNOWN}: a CSV file that lacks Jira\'s "Issue key" and "Summary" {_NEEDS_CONTENT}')
+    problem = f'{UNKNOWN}: a CSV file that lacks Jira\'s "Issue key" and "Summary"'
+    raise _no_content(source, problem, tables.likely_titles(source))
+
+
+def _no_content(source: Source, problem: str, titles: Iterable[str]) -> UnknownFormatError:
+    if given := source.columns.get("content"):
+        return UnknownFormatError(columns.no_such_column("content", given, titles))
+    return UnknownFormatError(f"{problem} {_NEEDS_CONTENT}; {columns.listed(titles)}")
 
 
 def _is_clearly_table(source: Source, header: tables.Header) -> bool:
@@ -158,12 +168,14 @@ def _json_reader(source: Source, format: str | None) -> Reader:
     detected: list[str | None] = []
     first_error = None
     has_text = False
+    titles: list[str] = []
     for place, value in islice(_records(source), _SAMPLE_RECORDS):
         if isinstance(value, InvalidError):
             first_error = first_error or InvalidError(f"{place}: {value}")
             continue
         if exports.matches(value) and not any(detected):
             return Reader("jsonl", partial(exports.read, source))
+        titles += value if isinstance(value, dict) else ()
         detected.append("jsonl" if _has_given_content(source, value) else _json_format(value))
         has_text = has_text or _is_episode_by_other_names(source, format, value)
         # Lines with a role form a run only if none of them is an episode.
@@ -171,8 +183,11 @@ def _json_reader(source: Source, format: str | None) -> Reader:
             break
     last_detected = next(filter(None, reversed(detected)), "jsonl" if has_text else None)
     if format == "jsonl" and last_detected not in ("jsonl", "openai") and not first_error:
-        raise UnknownFormatError(f"expected an export, or one JSON object per line; an episode {_NEEDS_CONTENT}")
+        raise _no_content(source, "expected an export, or one JSON object per line; an episode", titles)
     if name := (format if last_detected and format in _JSON_FORMATS else last_detected):
+        if name in ("jsonl", "openai"):
+            records = (value for _, value in _records(source) if isinstance(value, dict))
+            columns.check(source, map(owners.with_nested, records))
         return Reader(name, partial(_JSON_FORMATS[name].read, source, partial(_records, source, name)))
     if format is None and task_data.looks_like(source):
         return choose_reader(source, "task-data")
@@ -180,7 +195,7 @@ def _json_reader(source: Source, format: str | None) -> Reader:
         raise first_error if format or _should_be_json(source) else UnknownFormatError(UNKNOWN)
     if not detected:
         return Reader("json", lambda: iter([ignored_entry(source.place, "it lists nothing")]))
-    raise UnknownFormatError(f"{UNKNOWN}: its JSON has an unknown shape, and an episode {_NEEDS_CONTENT}")
+    raise _no_content(source, f"{UNKNOWN}: its JSON has an unknown shape, and an episode", titles)
 
 
 def _has_given_content(source: Source, value: object) -> bool:

@@ -8,20 +8,19 @@ from typing import Any
 
 from erstwhile.errors import InvalidError
 from erstwhile.extraction.speakers import ROLES
-from erstwhile.importers import episodes
+from erstwhile.importers import episodes, owners
 from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each, storable
 from erstwhile.importers.runs import message_fields, text_content, trace_item
-from erstwhile.importers.stored_runs import StoredRuns, call_fingerprints, message_fingerprint
+from erstwhile.importers.stored_runs import call_fingerprints, message_fingerprint
 from erstwhile.text.hashing import digest
 from erstwhile.traces.messages import is_item
-from erstwhile.types.base import Limits
 from erstwhile.types.episodes import NewEpisode
 from erstwhile.types.transfer import Skipped
 
 FIELDS = (
     "messages input choices output request.messages request.input response.choices response.output response.created "
     "response.created_at id run_id conversation_id session_id thread_id timestamp created_at create_time created "
-    "start_time model scope channel title outcome success goal environment"
+    "start_time model scope channel title outcome success goal environment user_id end_user_id customer_id request.user"
 )
 
 _CALL_FIELDS = ("tool_calls", "function_call")
@@ -31,6 +30,8 @@ _OUTCOMES = {"success": "success", "succeeded": "success", "failure": "failure",
 _OUTCOMES |= {"partial": "partial", "true": "success", "false": "failure"}
 _EPISODE_ONLY_FIELDS = NewEpisode.model_fields.keys() - {"content", "timestamp", "type"}
 _MAX_RUN_MESSAGES = 2000
+
+_User = str | owners.NoUserError | None
 
 
 def is_message(value: object) -> bool:
@@ -63,7 +64,7 @@ def _messages(run: Any) -> list[Any]:
 
 
 def read(source: Source, records: Callable[[], Records]) -> Items:
-    return read_each(_group_runs(records()), _RunReader(source.limits, source.stored_runs).read)
+    return read_each(_group_runs(records()), _RunReader(source).read)
 
 
 def _group_runs(records: Records) -> Records:
@@ -99,9 +100,10 @@ def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
 class _RunReader:
     """Identifies a run by its id and opening messages, and a message by all the messages up to it."""
 
-    def __init__(self, limits: Limits, stored: StoredRuns | None) -> None:
-        self._stored = stored
-        self._limits = limits
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._stored = source.stored_runs
+        self._limits = source.limits
         self._openings: Counter[str] = Counter()
         self._name_by_last_hash: dict[str, str] = {}
         self._line_identities = episodes.Identities()
@@ -110,7 +112,8 @@ class _RunReader:
         messages = value if isinstance(value, _MessageLines) else _messages(value)
         if not messages and episodes.matches(value):
             fields = episodes.fields_of(value)
-            yield Item(place, fields, self._line_identities.assign(fields))
+            item = Item(place, fields, self._line_identities.assign(fields))
+            yield owners.in_scope(item, owners.owner(self._source, value))
             return
         if not messages:
             raise InvalidError('it has no "messages" with roles')
@@ -130,6 +133,7 @@ class _RunReader:
         )
         items: list[Item | Skipped] = []
         leading = None
+        users = self._users(value, messages)
         for number, (message, prefix_hash) in enumerate(zip(messages, prefix_hashes, strict=True), 1):
             line = episodes.fields_of(message) if isinstance(value, _MessageLines) else {}
             alias = self._line_identities.assign(line) if line else None
@@ -144,24 +148,54 @@ class _RunReader:
                 fields = message_fields(
                     message["role"], text, line_metadata | metadata, author=author, timestamp=timestamp, **source_fields
                 )
-                items.append(
-                    Item(f"{place}, message {number}", fields, identity=("openai", name, prefix_hash), alias=alias)
-                )
+                item = Item(f"{place}, message {number}", fields, identity=("openai", name, prefix_hash), alias=alias)
+                items.append(_for_user(item, users[number - 1]))
         first_call = next(
             (prefix_hash for message, prefix_hash in zip(messages, prefix_hashes, strict=True) if _calls_tool(message)),
             None,
         )
-        if first_call:
+        speakers = [user for message, user in zip(messages, users, strict=True) if message.get("role") != "system"]
+        if first_call and len(set(speakers)) > 1:
+            items.append(Skipped(place=place, reason="its trace was left out: it mixes the messages of several users"))
+        elif first_call:
             outcome = _OUTCOMES.get(str(header.get("outcome", header.get("success"))).lower(), "unknown")
             chat = [message for message in messages if "role" in message or is_item(message)]
             run = non_empty(messages=chat, outcome=outcome, goal=header.get("goal"))
             run |= {"environment": header["environment"]} if isinstance(header.get("environment"), dict) else {}
             fields = source_fields | non_empty(timestamp=started_at, metadata=metadata)
             key = f"openai:{name}:{first_call}"
-            items.append(trace_item(place, key, [prefix_hashes[-1], outcome], run, fields, self._limits))
+            trace = trace_item(place, key, [prefix_hashes[-1], outcome], run, fields, self._limits)
+            items.append(_for_user(trace, users[-1]))
         if not items:
             yield ignored_entry(place, "a run with no text and no tool calls")
         yield from items if id else self._disambiguate(items, leading, name, digest(name, prefix_hashes[-1]))
+
+    def _user(self, record: dict[str, Any]) -> _User:
+        try:
+            return owners.owner(self._source, record)
+        except owners.NoUserError as error:
+            return error
+
+    def _users(self, run: Any, messages: list[Any]) -> list[_User]:
+        """The user of each message. A reply that names none belongs to the user whom it answers."""
+        of_run = self._user(run) if isinstance(run, dict) else None
+        if isinstance(of_run, str) or (isinstance(run, dict) and run.get("scope")):
+            return [of_run] * len(messages)
+        named = list(map(self._user, messages))
+        known = {user for user in named if isinstance(user, str)}
+        if not known:
+            return [next(filter(None, [of_run, *named]), None)] * len(messages)
+        # Lines without a conversation's id may be from any number of conversations.
+        if len(known) == 1 and (not isinstance(run, _MessageLines) or _first(messages[0], _ID_FIELDS)):
+            return [known.pop()] * len(messages)
+        users: list[_User] = []
+        nobody = None if self._source.scope else owners.NoUserError("it names no user, but other messages do")
+        last: _User = nobody
+        for message, user in zip(messages, named, strict=True):
+            if isinstance(user, str) or message.get("role") == "user":
+                last = user or nobody
+            users.append(last)
+        return users
 
     def _disambiguate(
         self, items: list[Item | Skipped], leading: int | None, opening: str, new_name: str
@@ -211,6 +245,12 @@ class _RunReader:
             name = digest(opening, self._openings[opening])
         self._name_by_last_hash[prefix_hashes[-1]] = name
         return name
+
+
+def _for_user(item: Item | Skipped, user: _User) -> Item | Skipped:
+    if isinstance(user, owners.NoUserError):
+        return Skipped(place=item.place, reason=str(user))
+    return owners.in_scope(item, user) if isinstance(item, Item) else item
 
 
 def _fingerprints(item: Item) -> set[int]:

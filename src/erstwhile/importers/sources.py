@@ -28,6 +28,7 @@ from erstwhile.importers.base import (
 )
 from erstwhile.importers.provenance import HTML_SUFFIXES, TEXT_SUFFIXES
 from erstwhile.importers.retirement import ReadFolder
+from erstwhile.importers.settled import encoding_metadata
 from erstwhile.importers.statuses import StatusWords
 from erstwhile.importers.stored_files import StoredFiles, archive_root
 from erstwhile.text.decoding import UNICODE, detect_encoding
@@ -164,8 +165,14 @@ class SourceOpener:
     def _read_file(self, source: Source, reader: formats.Reader) -> Items:
         """A reader's output, with notices of what was guessed about the file's encoding and statuses."""
         codec = None if reader.format == "pdf" else source.codec
-        if codec and codec not in UNICODE and not source.encoding:
+        is_legacy = codec is not None and source.detected_codec not in UNICODE
+        needs_sample = is_legacy and not source.given_codec
+        if codec and needs_sample:
             source.notify(f"it was read as {_ENCODING_NAMES.get(codec, codec)}; if that is wrong, {GIVE_ENCODING}")
+        given = encoding_metadata(source.path, source.codec) if is_legacy and source.given_codec else None
+        usable = {"jsonl": source.columns, "csv": source.columns, "openai": ["scope"]}.get(reader.format, ())
+        if source.relative_path is None and (unused := [field for field in source.columns if field not in usable]):
+            source.notify(f"it was read as {reader.format}, for which --column {', '.join(unused)} has no effect")
         for item in reader.read():
             if not isinstance(item, Item):
                 yield item
@@ -174,6 +181,10 @@ class SourceOpener:
                 source.notify(
                     f"it has characters that could not be decoded (\ufffd); if it is not in {codec}, {GIVE_ENCODING}"
                 )
+            if is_legacy and not str(item.fields).isascii():
+                if given and isinstance(metadata := item.fields.get("metadata", {}), dict):
+                    item = replace(item, fields=item.fields | {"metadata": metadata | given})
+                item, needs_sample = replace(item, shows_encoding=needs_sample), False
             yield self._statuses.settle(item, source)
 
     def _reader(self, source: Source, format: str | None) -> formats.Reader:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from erstwhile.errors import quoted
 from erstwhile.importers.base import Item, Source
+from erstwhile.importers.settled import status_metadata
 from erstwhile.types.conventions import TASK_STATUSES, task_status
 
 # The statuses of a decision, from the first stage of its life to the last.
@@ -92,13 +93,18 @@ class StatusWords:
         if kind == "decision" and not item.file:
             status, inferred_from = decision_status(written)
             status = status if inferred_from and status in _STAGE else written
-        wording, identity = inferred_from or written, item.identity
-        if given := self._meanings.get(_key(wording)) or self._meanings.get(_key(status)):
+        wording = inferred_from or written
+        given = self._meanings.get(_key(wording)) or self._meanings.get(_key(status))
+        if not given and source.settled:
+            given = source.settled.status(item.fields, _key(wording), is_document=item.file is not None)
+        if given:
+            has_key = "key" in item.fields
+            metadata = metadata | {"status": given} | (status_metadata(_key(wording)) if has_key else {})
             # A document is corrected in place. Anything else with a key gets a new version.
-            status, identity = given, (*identity, given) if "key" in item.fields and not item.file else identity
-        elif not (
-            task_status(status) in TASK_STATUSES if kind == "task" else inferred_from is None or status in _STAGE
-        ):
+            is_changed = has_key and not item.file and (name, given) != ("status", written)
+            identity = (*item.identity, given) if is_changed else item.identity
+            return replace(item, fields=item.fields | {"metadata": metadata}, identity=identity)
+        if not (task_status(status) in TASK_STATUSES if kind == "task" else inferred_from is None or status in _STAGE):
             source.notify(
                 f"the status {quoted(wording)} is unknown; to say what it means, give --status WORDING=STATUS"
             )
@@ -108,7 +114,7 @@ class StatusWords:
             )
         if not status or (name, status) == ("status", written):
             return item
-        return replace(item, fields=item.fields | {"metadata": metadata | {"status": status}}, identity=identity)
+        return replace(item, fields=item.fields | {"metadata": metadata | {"status": status}})
 
 
 def _key(wording: str) -> str:

@@ -15,6 +15,7 @@ SUFFIXES = frozenset({".csv", ".tsv"})
 
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 30
+_MAX_TITLE_WORDS = 4
 _SUM = re.compile(r"-?[\d.,\s]+")
 
 
@@ -29,18 +30,30 @@ class Header:
 Row = list[tuple[str, str]]
 
 
-def find_header(source: Source, matches_header: Callable[[set[str]], object]) -> Header | None:
+def _candidates(source: Source) -> list[Header]:
     with closing(source.lines(source.limits.content_bytes, "content_bytes")) as lines:
         start = list(islice(lines, _MAX_LINES_ABOVE_HEADER))
-    headers = [
+    return [
         Header(number, delimiter, [title.strip() for title in titles])
         for number, line in enumerate(start, 1)
         for delimiter in _DELIMITERS
         for titles in csv.reader([line[:100_000].rstrip("\n")], delimiter=delimiter, skipinitialspace=True)
-        if matches_header(set(map(field_name, titles)))
     ]
+
+
+def find_header(source: Source, matches_header: Callable[[set[str]], object]) -> Header | None:
+    headers = [header for header in _candidates(source) if matches_header(set(map(field_name, header.titles)))]
     # A title above the table may be the name of one of its columns.
     return next((header for header in headers if sum(map(bool, header.titles)) > 1), headers[0] if headers else None)
+
+
+def likely_titles(source: Source) -> list[str]:
+    """The header of a table with no known column: the first of the lines that have most cells of a few words."""
+
+    def score(titles: list[str]) -> int:
+        return sum(title[:1].isalpha() and len(title.split()) <= _MAX_TITLE_WORDS for title in titles)
+
+    return max((header.titles for header in _candidates(source)), key=score, default=[])
 
 
 def _is_total(cells: list[str]) -> bool:

@@ -1,0 +1,82 @@
+"""The user to whom a record belongs. It becomes the scope, so that one user's text never reaches another's recall."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from erstwhile.errors import InvalidError, quoted
+from erstwhile.importers.base import AmbiguousFileError, Item, Source, is_empty
+from erstwhile.importers.notices import field_name
+
+_ID_FIELDS = ("userid", "enduserid", "customerid", "useruuid")
+# These may as well name the author or the subject of a note that a whole team shares.
+_AMBIGUOUS_FIELDS = (
+    *("user", "username", "useremail", "enduser", "uid", "customer", "customeremail"),
+    *("accountid", "clientid", "memberid", "ownerid", "patientid", "tenantid"),
+)
+_AS_SHARED = "--column scope= to share them with every user"
+
+
+class NoUserError(InvalidError):
+    """A record's user field is empty, and sharing the record is not a safe guess."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem}; give --scope for such records, or {_AS_SHARED}")
+
+
+def with_nested(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A record's fields, with those of its metadata and of its request."""
+    fields = dict(record)
+    for name in ("metadata", "request"):
+        if isinstance(nested := record.get(name), dict):
+            fields = with_nested(nested) | fields
+    return fields
+
+
+def owner(source: Source, record: Mapping[str, Any]) -> str | None:
+    """The scope that a record's user field gives. None leaves the record in its own scope or the import's."""
+    fields = with_nested(record)
+    titles = {field_name(name): name for name in reversed(fields)}
+    given = source.columns.get("scope")
+    if given == "" or (given is None and "scope" in map(field_name, record)):
+        return None
+    if given:
+        present = [titles.get(field_name(given), given)]
+    elif not (present := [titles[name] for name in _ID_FIELDS if name in titles]):
+        _check_unambiguous(source, fields, titles)
+        return None
+    for title in present:
+        if scope := _id(fields.get(title)):
+            if not given:
+                source.notify(
+                    f"{quoted(title)} was read as the scope, so each record is recalled only for its user; "
+                    f"to change that, give --column scope=NAME, or {_AS_SHARED}"
+                )
+            return scope
+    if source.scope:
+        return None
+    raise NoUserError(f"it has no user in {quoted(present[0])}")
+
+
+def _check_unambiguous(source: Source, fields: dict[str, Any], titles: dict[str, str]) -> None:
+    title = next((titles[n] for n in _AMBIGUOUS_FIELDS if n in titles and not is_empty(fields[titles[n]])), None)
+    if title and not source.scope:
+        raise AmbiguousFileError(
+            f"{quoted(title)} may name the user to whom each record is private; give "
+            f"--column scope={quoted(title) if ' ' in title else title} to keep users apart, "
+            f"--scope NAME to put all records in one scope, or {_AS_SHARED} (columns and scope in Python)"
+        )
+
+
+def _id(value: object) -> str | None:
+    if isinstance(value, dict):
+        return next(filter(None, (_id(value.get(name)) for name in ("id", "username", "login", "email", "name"))), None)
+    # pandas writes the integers of a column with gaps as floats.
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return str(value).strip() if type(value) in (str, int) else None
+
+
+def in_scope(item: Item, scope: str | None) -> Item:
+    if scope is None:
+        return item
+    return replace(item, fields=item.fields | {"scope": scope}, is_rescoped=True)
