@@ -104,11 +104,13 @@ def document_key(source: Source) -> str:
     return KEY_PREFIX + source.origin
 
 
+def check_size(source: Source) -> None:
+    size = source.path.stat().st_size
+    source.limits.check("document_bytes", size, f"the file, at {size:,} bytes,")
+
+
 def read(source: Source, format: str) -> Items:
     path, limits, status = source.path, source.limits, source.path.stat()
-    # A PDF is mostly images and fonts, so the limit applies to its extracted text.
-    if format != "pdf":
-        limits.check("document_bytes", status.st_size, f"the file, at {status.st_size:,} bytes,")
     if format == "text":
         title, text = None, source.text()
     else:

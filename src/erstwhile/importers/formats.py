@@ -81,6 +81,10 @@ class Reader(NamedTuple):
 def choose_reader(source: Source, format: str | None = None) -> Reader:
     """Raises UnknownFormatError for a file that is in no supported format, or not in the given format."""
     if format in _DOCUMENT_FORMATS:
+        # This comes before the encoding is detected, which may read the whole file.
+        # A PDF is mostly images and fonts, so its limit applies to the extracted text.
+        if format != "pdf":
+            documents.check_size(source)
         return Reader(format, partial(documents.read, source, format))
     if format == "task-data":
         return Reader(format, partial(task_data.read, source))
@@ -91,6 +95,8 @@ def choose_reader(source: Source, format: str | None = None) -> Reader:
         return choose_reader(source, "pdf")
     if format is None and suffix in TEXT_SUFFIXES - {".txt"}:
         return choose_reader(source, "text")
+    if format is None and suffix in HTML_SUFFIXES:
+        documents.check_size(source)
     try:
         start = source.text(_START_LENGTH)
     except ValueError as error:

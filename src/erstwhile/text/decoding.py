@@ -13,6 +13,7 @@ NOT_TEXT = "binary data, or text in an unknown encoding"
 _DECLARATION = re.compile(rb"(?is)\A\W*<.*?\b(?:meta|xml)\b[^<>]{0,200}(?:charset|encoding)=[\"']?([\w-]+)")
 _SAMPLE_BYTES = 200_000
 _CONTEXT_BYTES = 16
+_PADDING = bytes(4096)
 _LONG_ASCII = re.compile(rb"[\x00-\x7f]{36,}")
 _WITHOUT_CONTROLS = bytes.maketrans(b"\0\a\b\v\f\x1a\x1b", b" " * 7)
 
@@ -50,7 +51,11 @@ def _sample(file: BinaryIO) -> bytes:
 
     sample = b""
     while len(sample) <= _SAMPLE_BYTES and (block := file.read(1 << 18)):
-        sample += _LONG_ASCII.sub(shorten, block)
+        # Zeros after the start pad a sparse or damaged file. They say nothing of its encoding, and may be endless.
+        padding = block.find(_PADDING, 0 if sample else len(_PADDING))
+        sample += _LONG_ASCII.sub(shorten, block if padding < 0 else block[: padding - padding % 4])
+        if padding >= 0:
+            break
     # chardet would take a log with colour codes, page breaks or a stray NUL for binary data.
     return sample if sample.count(0) > 1 else sample.translate(_WITHOUT_CONTROLS)
 
