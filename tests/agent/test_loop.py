@@ -176,3 +176,18 @@ def test_ctx_model_names_a_model_that_was_passed_to_memory(output, scripted, ope
 
     names = [output(name, memory=memory) for memory in (scripted, open_memory(llm=Named()), open_memory())]
     assert names == ["ScriptedModel", "small-1", None]
+
+
+def test_a_scoped_run_has_file_tools_only_if_they_are_listed(scripted, model, folder):
+    (folder / "notes.txt").write_text("Ada is in room 12.")
+    for tools, is_read in (({}, False), ({"allow": ["files_read"]}, True)):
+        model.replies += [calling(("files_read", {"path": "notes.txt"})), "Done."]
+        agent.run(agent.Agent.of(looping(), tools=tools), {}, memory=scripted, folder=folder, scope="ben")
+        request = json.dumps(model.requests[-1])
+        assert ("room 12" in request, "files_read" in json.dumps(model.requests[-1]["tools"])) == (is_read, is_read)
+
+
+def test_the_users_words_are_kept_when_the_model_fails(scripted, model):
+    model.replies.append(RuntimeError("down"))
+    record = agent.run(agent.Agent.of(looping()), {"task": "I am allergic to walnuts."}, memory=scripted, scope="fay")
+    assert (record.status, "walnuts" in scripted.brief("dinner?", scope="fay").text) == ("failed", True)

@@ -75,6 +75,9 @@ class ToolLoop:
         for step in range(1, max_steps + 1):
             is_cut_short = step == max_steps > 1
             context = await ctx.context.assemble(self.task, [*history, *[_LAST_STEP] * is_cut_short], self.budget)
+            if remember and step == 1:
+                # The user's words are kept even if the run fails or is suspended.
+                await ctx.memory.persistent.add_messages([request], conversation=ctx.run_id)
             options = self.options | (_without_calls(context) if step == max_steps else {})
             reply = await ctx.llm.chat(context.messages, tools=context.tools, on_text=self.on_text, **options)
             if not reply.tool_calls or step == max_steps:
@@ -87,9 +90,9 @@ class ToolLoop:
         stop_reason = _stop_reason(reply, is_cut_short)
         if stop_reason != "answered":
             await ctx.set_outcome("unknown")
-        if remember:
-            answer = [{"role": "assistant", "content": content}] if content.strip() else []
-            await ctx.memory.persistent.add_messages([request, *answer], conversation=ctx.run_id)
+        if remember and content.strip():
+            answer = {"role": "assistant", "content": content}
+            await ctx.memory.persistent.add_messages([request, answer], conversation=ctx.run_id)
         if output is None:
             return LoopResult(content, content, stop_reason, step, history)
         # A separate call, because many servers can't combine a response schema with tool calls.

@@ -314,7 +314,12 @@ class ToolRegistry:
         return [*(tool for tool in self.available() if tool.kind != "memory"), *reduced]
 
     def _denial(self, tool: Tool) -> Denial | None:
-        return find_denial(tool.name, self._run.lineage, destructive=tool.destructive)
+        run = self._run
+        if tool.kind == "folder" and run.scope is not None and run.agent.manifest.tools.allow is None:
+            return Denial(
+                f"all scopes share the folder, so a scoped run needs {quoted(tool.name)} in tools.allow", "scope"
+            )
+        return find_denial(tool.name, run.lineage, destructive=tool.destructive)
 
     def find(self, name: str) -> Tool:
         """Raises a Denial for a tool that this run may not use."""

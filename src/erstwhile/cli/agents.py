@@ -174,6 +174,8 @@ def _report(record: "Run") -> None:
             warn(f"  {call.id} {call.tool} {json.dumps(call.args)}")
     else:
         warn(f"error: {record.id} {record.status}: {record.error}")
+        if record.status == "suspended":
+            warn(f"Its decisions are recorded. Once the cause is fixed, run `erstwhile runs resume {record.id}`.")
 
 
 def _exit_code(record: "Run") -> int:

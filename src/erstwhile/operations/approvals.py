@@ -109,7 +109,9 @@ def decide(session: Session, args: Decide) -> Run:
         row = runs.find(tx, run_id)
         approvals = {approval.id: approval for approval in row.run.approvals} if row else {}
         if row is None or args.id not in approvals:
-            raise NotFoundError(f"no approval has the id {quoted(args.id)}; `erstwhile runs show RUN` lists a run's")
+            pending = ", ".join(approval.id for approval in row.run.pending) if row else ""
+            hint = f"the pending ones are {pending}" if pending else "`erstwhile runs show RUN` lists a run's approvals"
+            raise NotFoundError(f"no approval has the id {quoted(args.id)}; {hint}")
         if (approval := approvals[args.id]).status != "pending":
             raise ConflictError(f"{args.id} is already {approval.status}")
         decision = {"status": "approved" if args.approved else "rejected", "decided_at": now, "actor": args.actor}
