@@ -24,6 +24,7 @@ def calls(*listed):
     return ChatReply(tool_calls=made)
 
 
+@sqlite_only
 def test_the_coder_fails_on_a_tool_recovers_and_its_next_context_holds_that_lesson(open_memory, folder, monkeypatch):
     monkeypatch.chdir(folder)
     Path("tests").mkdir()

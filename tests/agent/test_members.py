@@ -8,7 +8,7 @@ import pytest
 
 from erstwhile import NotFoundError, agent
 from tests.serving import in_thread
-from tests.support import endpoint, git
+from tests.support import endpoint, git, sqlite_only
 
 MANIFEST = {
     "name": "tour",
@@ -110,6 +110,7 @@ async def by_client(where, manifest, **more):
 
 
 @pytest.mark.parametrize("level", ["handler", "handler on a server's store", "client", "client of a server"])
+@sqlite_only
 def test_every_documented_member_works(level, open_memory, address, folder, write_agent):
     (folder / "kiln.py").write_text("def fire(): ...\n")
     for command in (["init"], ["add", "."], ["commit", "-m", "First"]):

@@ -16,6 +16,7 @@ def reply(*arguments, **options):
     return json.loads(run(*arguments, "--json", **options).stdout)
 
 
+@sqlite_only
 def test_remember_recall_get_list_and_forget():
     options = ["--type", "decision", "--tag", "a", "-m", "n=3", "-m", "version=1.10", "--scope", "s"]
     id = run("remember", "Chose the electric kiln.", *options).stdout.strip()

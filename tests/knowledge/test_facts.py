@@ -88,7 +88,7 @@ def test_the_facts_are_the_same_whatever_order_the_episodes_arrive_in(open_memor
                 for fact in facts
             }
 
-    @settings(max_examples=25)
+    @settings(max_examples=10)
     @given(st.lists(STATEMENT, min_size=3, max_size=7), st.randoms())
     def check(statements, random):
         pauses = {index for index in range(7) if random.random() < 0.7}

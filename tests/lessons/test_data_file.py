@@ -8,7 +8,7 @@ import pytest
 from platformdirs import user_config_path
 
 from erstwhile import Memory
-from tests.support import NO_MODEL, contents, record_refunds, run
+from tests.support import NO_MODEL, contents, record_refunds, run, sqlite_only
 
 FILE = Path("workspace/agent/task-data.json")
 WITH_FILE = {"task_memory": {"enabled": True}}
@@ -100,6 +100,7 @@ def test_a_damaged_file_is_reported_and_left_untouched(open_memory, damage):
     assert (FILE.read_bytes(), len(memory.lessons())) == (damage, 1)
 
 
+@sqlite_only
 def test_four_processes_keep_one_file(address):
     settings = NO_MODEL | WITH_FILE
     program = f"import erstwhile, sys\nwith erstwhile.Memory({address!r}, config={settings!r}) as m:\n"

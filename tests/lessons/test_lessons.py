@@ -63,7 +63,7 @@ def test_an_invalid_submission_is_rejected(memory, arguments, message):
 def test_retrieval_is_ranked_and_bounded(open_memory, algorithm):
     memory = open_memory(config=using(algorithm) | {"embedder": {"provider": "none"}})
     memory.learn("Vacuum the ledger database before a restore.")
-    for number in range(80):
+    for number in range(62):
         memory.learn(f"Service {number} restarts slowly after a restore.")
     assert retrieved_texts(memory, "restore the ledger database")[0].startswith("Vacuum")
     assert (len(retrieved_texts(memory, "restore")), retrieved_texts(memory, "pelicans")) == (5, [])

@@ -90,6 +90,7 @@ def test_reme_reranks_and_rewrites_for_the_query_but_invents_nothing(open_memory
     ],
     ids=["truncated", "empty", "500", "429"],
 )
+@sqlite_only
 def test_a_submission_survives_a_failing_model_and_is_summarised_later(open_memory, fault, status):
     faults = [fault] * (3 if fault[0] == 500 else 1)
     with scripted(*faults, *ACE) as url:

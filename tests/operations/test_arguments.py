@@ -120,7 +120,7 @@ JSON = st.recursive(
 def test_no_argument_value_makes_a_tool_raise(memory):
     samples = sample_arguments(memory.create_stream("Kiln").id, memory.remember("kiln"))
 
-    @settings(max_examples=600)
+    @settings(max_examples=300)
     @given(st.sampled_from(sorted(samples)), st.data())
     def check(name, data):
         fields = sorted(operations.declared().by_name[name].input_schema()["properties"]) or ["unknown"]

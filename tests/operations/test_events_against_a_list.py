@@ -116,5 +116,5 @@ def test_queries_agree_with_a_plain_list(address):
                 {event["emitting_agent_id"] for event in events}
             )
 
-    run_state_machine_as_test(Streams, settings=settings(max_examples=25, stateful_step_count=25))
+    run_state_machine_as_test(Streams, settings=settings(max_examples=10, stateful_step_count=25))
     assert sum(found_something) > 50

@@ -54,6 +54,7 @@ def test_many_instructions_leave_room_for_what_is_relevant(known):
     assert f"user: {SAID[0]}" in lines(known.brief("Book me a flight to Rome", scope="u1", max_tokens=200))
 
 
+@sqlite_only
 def test_a_statement_that_may_have_changed_is_never_shown_alone(real):
     say(real, "I commute by train.", "2025-01-01")
     say(real, "I also like cycling to work.", "2025-06-01")

@@ -60,6 +60,7 @@ def test_no_operation_reaches_another_workspace(server):
 
 
 @pytest.mark.parametrize(("permission", "allowed"), [("read", {"read"}), ("write", {"read", "write"})])
+@sqlite_only
 def test_a_key_does_only_what_it_permits(server, permission, allowed):
     samples, key = seed_workspace(server, "team"), server.key("team", permission)
     before = rows_of(server, "team")

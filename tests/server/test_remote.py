@@ -25,6 +25,7 @@ from tests.serving import in_thread
 from tests.support import ERSTWHILE, endpoint, run, sample_arguments, sqlite_only
 
 
+@sqlite_only
 def test_a_server_answers_as_the_library_does(server, open_memory, new_address):
     def transcript(memory):
         fill(memory)

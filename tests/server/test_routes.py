@@ -108,6 +108,7 @@ def over_mcp(server, key, scenario, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "legacy"}], ids=["newest", "legacy"])
+@sqlite_only
 def test_the_official_client_calls_every_tool_over_http(address, options):
     with in_thread(address, {"serving": {"mcp_tools": "all"}}) as server, server.memory(key := server.key()) as memory:
         samples = sample_arguments(memory.create_stream("Kiln").id, memory.remember("kiln"))

@@ -26,6 +26,7 @@ def test_the_overview_shows_activity_and_knowledge_and_consolidates_on_request(p
 
 
 def test_the_overview_shows_a_failed_job_and_retries_it(page, team, site, monkeypatch):
+    team.flush()
     with monkeypatch.context() as patch:
         patch.setattr("tests.support.WordEmbedder.embed", lambda *_: 1 / 0)
         team.remember("Never embedded.")
