@@ -115,3 +115,21 @@ assert entered.acquire() and entered.acquire()
     done = subprocess.run([sys.executable, "-c", script, address], capture_output=True, timeout=100)
     assert (done.returncode, done.stderr) == (0, b"")
     assert open_memory().flush(timeout=0).pending == 0
+
+
+def test_no_model_batch_is_left_running_at_exit():
+    script = """
+import threading, time
+from contextlib import suppress
+from erstwhile.providers.batch_threads import run_in_threads
+began = threading.Event()
+def work(batch):
+    began.set(), time.sleep(0.3), print("finished", flush=True)
+def run():
+    with suppress(Exception):
+        run_in_threads(work, [[0]] * 100, 1)
+threading.Thread(target=run, daemon=True).start()
+began.wait()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=100)
+    assert (done.returncode, set(done.stdout.split())) == (0, {"finished"})

@@ -4,9 +4,8 @@ import hashlib
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from importlib.util import find_spec
@@ -20,6 +19,7 @@ from erstwhile.config import EmbedderConfig, RerankerConfig
 from erstwhile.errors import UnavailableError
 from erstwhile.fork_safety import ForkGuard
 from erstwhile.providers import model_files
+from erstwhile.providers.batch_threads import run_in_threads
 from erstwhile.text.halves import halves
 from erstwhile.text.languages import is_foreign
 
@@ -127,7 +127,7 @@ class OnnxModel:
         threads = min(self._threads, (os.cpu_count() or 1) - 1) if _is_core_needed.get()() else self._threads
         # Without a mask, a model would read the padding of a batch as text.
         batch_tokens = _TOKENS_PER_BATCH if "attention_mask" in input_types else 0
-        _run_in_threads(run_batch, list(_batches([len(encoding) for encoding in encodings], batch_tokens)), threads)
+        run_in_threads(run_batch, list(_batches([len(encoding) for encoding in encodings], batch_tokens)), threads)
         return np.array([rows[index] for index in range(len(encodings))], np.float32)
 
     def _load(self) -> tuple[Any, "CompiledTokenizer"]:
@@ -180,39 +180,6 @@ def _batches(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
         size = max(1, tokens // max(lengths[order[start]], 1))
         yield order[start : start + size]
         start += size
-
-
-def _run_in_threads(work: Callable[[list[int]], None], batches: list[list[int]], threads: int) -> None:
-    """Uses this thread and extra workers. An executor would reject work at interpreter exit, failing the job."""
-    pending, errors = deque(batches), []
-
-    def drain() -> None:
-        while True:
-            try:
-                batch = pending.popleft()
-            except IndexError:
-                return
-            try:
-                work(batch)
-            except Exception as error:  # noqa: BLE001 - raised below, in the caller's thread
-                errors.append(error)
-                pending.clear()
-
-    workers = [threading.Thread(target=drain, daemon=True) for _ in range(min(threads, len(batches)) - 1)]
-    started = []
-    try:
-        # Python starts no thread once it has begun to exit.
-        with suppress(RuntimeError):
-            for worker in workers:
-                worker.start()
-                started.append(worker)
-        drain()
-    finally:
-        pending.clear()
-        for worker in started:
-            worker.join()
-    if errors:
-        raise errors[0]
 
 
 class OnnxEmbedder:
