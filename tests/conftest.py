@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+from collections import defaultdict
 from contextlib import ExitStack
 
 import pytest
@@ -13,6 +14,9 @@ from erstwhile.config import DEFAULT_MODEL
 from erstwhile.providers.onnx import OnnxModel
 from tests import citus, forking, postgres, templates
 from tests.support import NO_MODEL, ROOT, Clock, WordEmbedder
+
+# These packages hold no SQL, and running each of their tests on both engines would make CI too slow.
+SAMPLED_ON_POSTGRES = {"agent", "cli", "importers", "integrations", "knowledge", "lessons", "profile", "traces"}
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -37,9 +41,26 @@ def pytest_collection():
         gc.enable()
 
 
-def pytest_collection_modifyitems(items):
-    """Starts the slow tests first, so that no worker is left running one alone at the end."""
+def pytest_collection_modifyitems(config, items):
+    """Samples the repeats on PostgreSQL, and starts the slow tests first, so that none is left running alone."""
+    if not os.environ.get("ERSTWHILE_TEST_ALL"):
+        left_out = engine_repeats(items)
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
     items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+
+
+def engine_repeats(items):
+    """Three in four of each sampled file's PostgreSQL cases that also run on SQLite. The first is always kept."""
+    on_sqlite, repeats = set(), defaultdict(list)
+    for item in items:
+        engine = getattr(getattr(item, "callspec", None), "params", {}).get("new_address")
+        if engine == "sqlite":
+            on_sqlite.add(item.function)
+        elif engine == "postgres" and item.path.relative_to(ROOT).parts[1] in SAMPLED_ON_POSTGRES:
+            repeats[item.path].append(item)
+    both = ([item for item in found if item.function in on_sqlite] for found in repeats.values())
+    return {item for found in both for index, item in enumerate(found) if index % 4}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -103,7 +124,7 @@ def away_from_the_users_own_files(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def new_address(request, tmp_path):
-    """Gives the address of a store that doesn't exist yet. Every test that uses a store runs on both engines."""
+    """Gives the address of a store that doesn't exist yet. A test that uses a store has a case for each engine."""
     if request.param == "sqlite":
         numbers = iter(range(1000))
         yield lambda: str(tmp_path / f"store-{next(numbers)}.db")

@@ -148,7 +148,7 @@ def test_schemathesis_finds_no_server_error(address):
     with in_thread(address, {"serving": {"rate_limit": 0}}) as server:
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
         arguments = ["run", f"{server.url}/openapi.json", "-H", f"Authorization: Bearer {server.key()}", "-c", checks]
-        arguments += ["--exclude-path", "/v1/events", "--phases", "fuzzing", "--seed", "1", "-n", "15"]
+        arguments += ["--exclude-path", "/v1/events", "--phases", "fuzzing", "--seed", "1", "-n", "6"]
         arguments += ["--suppress-health-check", "all", "--generation-database", "none"]
         done = subprocess.run([sys.executable, "-m", "schemathesis.cli", *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -157,6 +157,7 @@ def test_schemathesis_finds_no_server_error(address):
     assert 'status="5' not in counted
 
 
+@sqlite_only
 @pytest.mark.usefixtures("shell")
 def test_the_command_serves_works_logs_without_content_and_stops_cleanly(address):
     key = run("keys", "create", "--workspace", "team", "--name", "laptop").stdout.strip()

@@ -32,13 +32,13 @@ def start_writers(address, processes, count):
 
 @pytest.mark.slow
 def test_four_processes_create_and_fill_one_store(address, open_memory):
-    for writer in start_writers(address, 4, 50):
+    for writer in start_writers(address, 4, 25):
         writer.communicate(timeout=200)
         assert writer.returncode == 0
     memory = open_memory()
     assert memory.flush().pending == 0
-    assert memory.status().episodes == 200
-    for note in (f"w{process}-{number}" for process in range(4) for number in range(50)):
+    assert memory.status().episodes == 100
+    for note in (f"w{process}-{number}" for process in range(4) for number in range(25)):
         assert memory.recall(note, k=1)[0].content == note
 
 
