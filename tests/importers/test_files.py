@@ -181,6 +181,8 @@ def test_an_xhtml_page_keeps_the_text_after_an_empty_element(memory):
     assert contents(current(memory)) == ["One  \ntwo"]
 
 
+# Started first, because tracing allocations has taken 40 times as long late in a run.
+@pytest.mark.slow
 @pytest.mark.parametrize("start_tags", ["<div>", "<ul><li>", "<table><td>", "<p><font id={}>"])
 def test_a_page_of_unclosed_tags_keeps_its_text_in_bounded_memory(start_tags):
     page = "".join(f"{start_tags.format(number)}word{number} " for number in range(1500))
