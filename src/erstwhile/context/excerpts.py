@@ -132,12 +132,12 @@ class Excerpts:
         """Adds the author's next message, if it corrects this one, as "actually, make that 150" does."""
         if message.type != "message" or role_of(message) == "assistant":
             return text
-        own = [turn for turn in later_turns(self.tx, message, 3) if turn.author == message.author][:1]
-        short = (turn for turn in own if len(turn.content) <= _MAX_AMENDMENT)
-        amendment = next((turn for turn in short if has("amends_last", plain(turn.content))), None)
-        if amendment is None or statements.withheld(self.tx, [amendment.id]):
+        following = next((turn for turn in later_turns(self.tx, message, 3) if turn.author == message.author), None)
+        if following is None or len(following.content) > _MAX_AMENDMENT:
             return text
-        return f"{text} (Then: {mask_excerpt(amendment.content)})"
+        if not has("amends_last", plain(following.content)) or statements.withheld(self.tx, [following.id]):
+            return text
+        return f"{text} (Then: {mask_excerpt(following.content)})"
 
     def _facts(self, hits: Sequence[Hit]) -> dict[str, KnowledgeEntry]:
         """For each hit that is a fact, or that adds nothing to the fact that it stands for, that fact."""

@@ -127,8 +127,8 @@ class _Matcher:
         if isinstance(claim, Remark):
             # A remark makes a fact of its own only if it ends another.
             repeated, conflicts = self._compare(entry.scope, claim, moment)
-            is_change = frame and frame.tells_change and frame.verbs
-            if frame and is_change and any(closes and old.last < moment for old, closes in conflicts):
+            ends_fact = any(closes and old.last < moment for old, closes in conflicts)
+            if ends_fact and frame and frame.tells_change and frame.verbs:
                 return self._match_change(entry, claim_of(Assertion(claim.object, frame), None))
             earlier = (known for known in repeated if known.first < moment and known.source != entry.id)
             # "Back to 30 days" restores the value that it repeats.

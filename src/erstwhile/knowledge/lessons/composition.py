@@ -50,7 +50,8 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
         return
     entry.content, entry.status = fields.pop("content"), status_of(entry)
     tasks = list(dict.fromkeys(draft.query[:_MAX_TASK_CHARACTERS] for draft in drafts if draft.query))[:_MAX_TASKS]
-    words = wordings(entry.content)[0].split()
+    newest = wordings(entry.content)[0]
+    words = newest.split()
     title = " ".join(words[:_TITLE_WORDS])[:200] + "…" * (len(words) > _TITLE_WORDS)
     defaults = {
         "section": "general",
@@ -58,7 +59,7 @@ def compose(entry: KnowledgeEntry, drafts: Sequence[Draft], first_at: datetime) 
         "when_to_use": fields.get("description")
         or next(iter(tasks), None)
         or fields.get("title")
-        or wordings(entry.content)[0][:_MAX_TASK_CHARACTERS],
+        or newest[:_MAX_TASK_CHARACTERS],
         "written_by": {"stated": "caller", "model": "model"}.get(form, "rules"),
     }
     derived = {
