@@ -98,18 +98,21 @@ class Service:
         if operation.permission == "read":
             with self.reads:
                 return await to_thread.run_sync(work)
-        work = partial(self._beside_reads, work)
-        is_long = operation.slow or not issubclass(operation.input, Write)
-        state.holds_up_writers = not is_long
-        if not is_long:
+        if not operation.slow and issubclass(operation.input, Write):
+            state.holds_up_writers = True
             with suppress(ErasureInProgressError):
-                return await self._queues.run(key.workspace, size, work, is_long=False)
-            state.holds_up_writers = False
-        return await self._queues.run(key.workspace, size, work, is_long=True)
+                return await self.as_writer(key.workspace, size, work, is_long=False)
+        state.holds_up_writers = False
+        return await self.as_writer(key.workspace, size, work, is_long=True)
 
-    def _beside_reads(self, work: Callable[[], Result]) -> Result:
-        with yielding_to(self.reads, per_second=_PAUSE_PER_SECOND):
-            return work()
+    async def as_writer(self, workspace: str, size: int, work: Callable[[], Result], *, is_long: bool) -> Result:
+        """Runs work that may write in a thread, once it has waited in the workspace's queue."""
+
+        def beside_reads() -> Result:
+            with yielding_to(self.reads, per_second=_PAUSE_PER_SECOND):
+                return work()
+
+        return await self._queues.run(workspace, size, beside_reads, is_long=is_long)
 
     async def append_in_group(self, state: RequestState, size: int, call: appends.Call) -> Event | None:
         """Returns None if the append has to be made alone."""

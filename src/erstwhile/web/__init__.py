@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import parse_qsl
 
 from anyio import to_thread
@@ -16,11 +17,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from erstwhile.errors import DeniedError, ErstwhileError, RateLimitedError, TooLargeError, UnauthenticatedError
 from erstwhile.server.service import Service
-from erstwhile.web import forms, pages
+from erstwhile.types.administration import ApiKey
+from erstwhile.web import forms
 from erstwhile.web.request import PageContext
+from erstwhile.web.routing import View, all_pages
 from erstwhile.web.sessions import Authenticator, KeyAuthenticator, secrets_match
-
-View = Callable[[PageContext], Response]
 
 _MAX_FORM_BYTES = 64_000
 _SECURITY_HEADERS = {
@@ -54,13 +55,25 @@ class Site:
     service: Service
     authenticator: Authenticator
 
-    def endpoint(self, view: View, *, public: bool = False) -> Callable[[Request], Awaitable[Response]]:
+    def endpoint(
+        self, view: View, *, public: bool = False, writes: bool = True
+    ) -> Callable[[Request], Awaitable[Response]]:
+        """A POST waits in its workspace's write queue, unless the view is public or never `writes` to the store."""
+
         async def handle(request: Request) -> Response:
             ctx = PageContext(self.service, self.authenticator, request)
             try:
                 if request.method == "POST":
                     ctx.form = await _read_form(request)
-                return await to_thread.run_sync(view if public else lambda _: view(self._authenticate(ctx)), ctx)
+                if public:
+                    return await to_thread.run_sync(view, ctx)
+                key = await to_thread.run_sync(self._authenticate, ctx)
+                if request.method == "POST" and writes and ctx.can_write:
+                    return await self.service.as_writer(
+                        key.workspace, _MAX_FORM_BYTES, partial(view, ctx), is_long=True
+                    )
+                with self.service.reads:
+                    return await to_thread.run_sync(view, ctx)
             except UnauthenticatedError as error:
                 back = ctx.form.get("back", "/" if public or request.method == "POST" else ctx.url)
                 return ctx.render("sign_in", 401, back=back, problem=str(error) if public else None)
@@ -69,13 +82,13 @@ class Site:
 
         return handle
 
-    def _authenticate(self, ctx: PageContext) -> PageContext:
+    def _authenticate(self, ctx: PageContext) -> ApiKey:
         ctx.state.key = key = self.authenticator.authenticate(ctx.session)
         if self.service.rate_limit.acquire(key.id, time.monotonic()):
             raise RateLimitedError("this key is making too many requests; try again in a moment")
         if ctx.request.method == "POST" and not secrets_match(ctx.form.get("csrf", ""), ctx.csrf):
             raise DeniedError("this form is not from this session; go back, reload the page and try again")
-        return ctx
+        return key
 
 
 async def _read_form(request: Request) -> dict[str, str]:
@@ -90,30 +103,15 @@ async def _read_form(request: Request) -> dict[str, str]:
     return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
-_PAGES = {
-    "/": pages.overview_page,
-    "/ui/search": pages.search_page,
-    "/ui/streams": pages.streams_page,
-    "/ui/streams/{id:path}": pages.stream_page,
-    "/ui/knowledge": pages.knowledge_page,
-    "/ui/entity": pages.entity_page,
-    "/ui/records/{id:path}": pages.record_page,
-    "/ui/forget/{id:path}": pages.forget_page,
-    "/ui/tasks": pages.tasks_page,
-    "/ui/runs": pages.runs_page,
-    "/ui/runs/{id}": pages.run_page,
-}
-
-
 def create_page(service: Service, authenticator: Authenticator | None = None) -> ASGIApp:
     """The page, which accepts the store's API keys unless another authenticator is given."""
     site = Site(service, authenticator or KeyAuthenticator(service.local.store))
     routes = [
-        *(Route(path, site.endpoint(view)) for path, view in _PAGES.items()),
+        *(Route(page.path, site.endpoint(page.view, public=page.public), methods=[page.method]) for page in all_pages()),
         Route("/ui/do/{action}", site.endpoint(forms.apply_correction), methods=["POST"]),
         Route("/ui/sign-in", site.endpoint(forms.sign_in_with_key, public=True), methods=["POST"]),
         Route("/ui/enter/{secret}", site.endpoint(forms.sign_in_with_link, public=True)),
-        Route("/ui/sign-out", site.endpoint(forms.sign_out), methods=["POST"]),
+        Route("/ui/sign-out", site.endpoint(forms.sign_out, writes=False), methods=["POST"]),
         *(Route(path, site.endpoint(lambda ctx: ctx.redirect("/"), public=True)) for path in ("/ui", "/ui/")),
         Mount("/ui/static", StaticFiles(packages=[(__name__, "static")])),
         Route("/ui/{rest:path}", site.endpoint(forms.not_found)),
