@@ -19,8 +19,9 @@ from erstwhile.errors import DeniedError, ErstwhileError, RateLimitedError, TooL
 from erstwhile.server.service import Service
 from erstwhile.types.administration import ApiKey
 from erstwhile.web import forms
+from erstwhile.web.pages import all_pages
 from erstwhile.web.request import PageContext
-from erstwhile.web.routing import View, all_pages
+from erstwhile.web.routing import View
 from erstwhile.web.sessions import Authenticator, KeyAuthenticator, secrets_match
 
 _MAX_FORM_BYTES = 64_000
@@ -107,7 +108,10 @@ def create_page(service: Service, authenticator: Authenticator | None = None) ->
     """The page, which accepts the store's API keys unless another authenticator is given."""
     site = Site(service, authenticator or KeyAuthenticator(service.local.store))
     routes = [
-        *(Route(page.path, site.endpoint(page.view, public=page.public), methods=[page.method]) for page in all_pages()),
+        *(
+            Route(page.path, site.endpoint(page.view, public=page.public, writes=page.writes), methods=[page.method])
+            for page in all_pages()
+        ),
         Route("/ui/do/{action}", site.endpoint(forms.apply_correction), methods=["POST"]),
         Route("/ui/sign-in", site.endpoint(forms.sign_in_with_key, public=True), methods=["POST"]),
         Route("/ui/enter/{secret}", site.endpoint(forms.sign_in_with_link, public=True)),

@@ -13,7 +13,7 @@ from typing import get_args
 from pydantic import ValidationError
 
 from erstwhile.types.episodes import EpisodeType
-from erstwhile.types.knowledge import PlanGraph, PlanNode
+from erstwhile.types.knowledge import Fact, PlanGraph, PlanNode
 from erstwhile.types.runs import Assembled, Step
 from erstwhile.types.search import Day, EpisodeSummary, Neighbour
 
@@ -231,3 +231,9 @@ def entity_graph(neighbours: Sequence[Neighbour], half_width: int, half_height: 
             x = side * half_width * math.sqrt(1 - 0.8 * height**2)
             spokes.append(Spoke(neighbour, round(x), round(height * half_height), neighbour.episodes / max_episodes))
     return spokes
+
+
+def validity_axis(facts: Sequence[Fact], now: datetime) -> Axis:
+    """From the first period's start until now, and at least a week."""
+    ends = (end for fact in facts for period in fact.periods for end in (period.valid_from, period.valid_to) if end)
+    return Axis.over([now - timedelta(days=7), now, *ends])

@@ -1,0 +1,52 @@
+"""The list of runs, and one run's page."""
+
+from contextlib import suppress
+from typing import get_args
+
+from starlette.responses import Response
+
+from erstwhile.errors import NotFoundError
+from erstwhile.operations import runs
+from erstwhile.types.runs import Run, RunDetail, RunStatus
+from erstwhile.web.charts import Axis, waterfall
+from erstwhile.web.request import PageContext
+from erstwhile.web.routing import route
+
+_MAX_EXPANDED_RUNS = 40
+
+
+@route("/ui/runs")
+def runs_page(ctx: PageContext) -> Response:
+    filters = {name: ctx.param(name) for name in ("agent", "status", "cursor")}
+    return ctx.render("runs", page=ctx.run(runs.list_runs, limit=20, **filters), statuses=get_args(RunStatus))
+
+
+@route("/ui/runs/{id}")
+def run_page(ctx: PageContext) -> Response:
+    run = ctx.run(runs.get_run, id=ctx.id, cursor=ctx.param("cursor"), limit=100)
+    tree, (rows, start, end) = _run_tree(ctx, run), waterfall(run.steps)
+    now = ctx.service.local.now()
+    ends = {
+        member.id: member.ended_at or (now if member.status == "running" else member.started_at) for _, member in tree
+    }
+    axis = Axis.over([*(member.started_at for _, member in tree), *ends.values()])
+    return ctx.render("run", run=run, tree=tree, ends=ends, axis=axis, rows=rows, start=start, end=end)
+
+
+def _run_tree(ctx: PageContext, run: RunDetail) -> list[tuple[int, Run]]:
+    """The run's parent, the run, and its descendants, each with its depth in the tree."""
+    members: dict[str, tuple[int, Run]] = {}
+    # A parent may have been pruned before its child.
+    with suppress(NotFoundError):
+        if run.parent_run_id not in (None, run.id):
+            parent = ctx.run(runs.get_run, id=run.parent_run_id, limit=1)
+            members[parent.id] = (0, parent)
+    stack: list[tuple[int, Run]] = [(len(members), run)]
+    while stack:
+        depth, member = stack.pop()
+        if member.id not in members:
+            members[member.id] = (depth, member)
+            if len(members) <= _MAX_EXPANDED_RUNS:
+                detail = run if member is run else ctx.run(runs.get_run, id=member.id, limit=1)
+                stack += [(depth + 1, child) for child in reversed(detail.children)]
+    return list(members.values())

@@ -1,0 +1,50 @@
+"""The search page."""
+
+from typing import get_args
+
+from starlette.responses import Response
+
+from erstwhile.errors import ArchivedError, InvalidError, NotFoundError
+from erstwhile.operations import memory, views
+from erstwhile.types.episodes import KNOWLEDGE_KINDS, EpisodeType
+from erstwhile.web.rendering import url
+from erstwhile.web.request import PageContext
+from erstwhile.web.routing import route
+
+_FILTERS = ("author", "source", "channel", "tags", "scope", "stream", "since", "until")
+_SIGNALS = {
+    "keywords": "Contains the query's terms",
+    "meaning": "Similar in meaning",
+    "context": "The turns around it match",
+    "author": "The query names its author",
+    "time": "Near a date in the query",
+    "answer": "Contains the kind of answer asked for",
+    "substance": "A substantive statement",
+    "exact": "Contains an id or a path from the query",
+    "type": "Its type suits the question",
+    "conditions": "Meets the conditions in the question",
+    "reranker": "The reranker's score",
+}
+
+
+@route("/ui/search")
+def search_page(ctx: PageContext) -> Response:
+    """Without a query, lists the latest episodes that match the filters."""
+    query, type = ctx.param("q"), ctx.param("type")
+    if not query and type in KNOWLEDGE_KINDS:
+        return ctx.redirect(url("/ui/knowledge", kind=type, scope=ctx.param("scope")))
+    active_filters = {name: value for name in _FILTERS if (value := ctx.param(name))}
+    filters: dict[str, object] = {**active_filters, "type": type}
+    if "tags" in active_filters:
+        filters["tags"] = [tag.strip() for tag in active_filters["tags"].split(",") if tag.strip()]
+    results = latest = problem = None
+    try:
+        if query:
+            results = ctx.run(memory.recall, query=query, k=ctx.param("k"), **filters)
+        else:
+            latest = ctx.run(views.latest, cursor=ctx.param("cursor"), limit=25, **filters)
+    except (InvalidError, NotFoundError, ArchivedError) as error:
+        problem = error
+    form = {"query": query, "active_filters": active_filters, "types": [*get_args(EpisodeType), *KNOWLEDGE_KINDS]}
+    code = problem.status if problem else 200
+    return ctx.render("search", code, results=results, latest=latest, problem=problem, signals=_SIGNALS, **form)
