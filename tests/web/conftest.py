@@ -9,8 +9,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from erstwhile import Memory
+from tests import templates
 from tests.serving import in_thread
 from tests.support import Clock, WordEmbedder, claim, record_refunds
+from tests.web.browsing import PHONE
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -77,13 +79,25 @@ def filled(tmp_path_factory):
 
 
 @pytest.fixture
-def ids(filled):
-    return filled[1]
+def store(request, tmp_path):
+    """The address of a filled store, and its ids. It is on SQLite unless the test is marked `both_engines`."""
+    address = request.getfixturevalue("address") if "new_address" in request.fixturenames else str(tmp_path / "site.db")
+    if "://" not in address:
+        path, ids = request.getfixturevalue("filled")
+        return str(shutil.copy(path, address)), ids
+    templates.initialize(address)
+    with Memory(address, "team", {"background": False}, Clock(), WordEmbedder()) as memory:
+        return address, fill(memory)
 
 
 @pytest.fixture
-def site(filled, tmp_path, clock):
-    with in_thread(str(shutil.copy(filled[0], tmp_path / "site.db")), clock=clock) as served:
+def ids(store):
+    return store[1]
+
+
+@pytest.fixture
+def site(store, clock):
+    with in_thread(store[0], clock=clock) as served:
         yield served
 
 
@@ -115,3 +129,8 @@ def sign_in(browser, site):
 @pytest.fixture
 def page(sign_in):
     return sign_in()
+
+
+@pytest.fixture
+def phone(sign_in):
+    return sign_in(**PHONE)
