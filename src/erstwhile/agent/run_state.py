@@ -11,7 +11,7 @@ import shlex
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -33,6 +33,7 @@ from erstwhile.operations.base import Operation
 from erstwhile.providers.llm import Llm
 from erstwhile.state.runs import this_process
 from erstwhile.text.hashing import new_id
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, RunDetail, RunStatus
@@ -108,10 +109,18 @@ class Host:
     agents: Path | None = None
     # Called when a run has been stopped but its handler keeps blocking.
     on_stuck: Callable[[], None] = field(default=lambda: None)
+    # A server's queue, which takes an operation, the size of its arguments and the work that runs it.
+    queue: Callable[[Operation[Any, Any], int, Callable[[], Any]], Awaitable[Any]] | None = None
+
+    async def schedule(self, operation: Operation[Any, Any], arguments: object, work: Callable[[], Result]) -> Result:
+        """Runs work in a thread. A run's own steps and its end don't use this, since a full queue would lose them."""
+        if self.queue is None:
+            return await in_thread(work)
+        return cast(Result, await self.queue(operation, len(compact_json(arguments)), work))
 
     async def call(self, tool: str, arguments: JsonObject) -> JsonObject:
         operation = operations.find(tool)
-        return await in_thread(lambda: operation.reply(self.run(operation, arguments)))
+        return await self.schedule(operation, arguments, lambda: operation.reply(self.run(operation, arguments)))
 
     async def call_memory(self, tool: str, arguments: JsonObject) -> JsonObject:
         """Like `call`, with a span."""

@@ -41,7 +41,7 @@ async def begin(host: Host, agent: Agent, input: Any, scope: str | None) -> Live
     """Records a new run. Invalid input is rejected before the run exists."""
     valid_input = validate_input(as_json({} if input is None else input, "input"), agent.manifest.inputs)
     run = LiveRun(host, agent, valid_input, scope, None)
-    await in_thread(run.begin)
+    await host.schedule(runs.start_run, valid_input, run.begin)
     return run
 
 

@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -35,6 +36,8 @@ _BURST_SECONDS = 10
 _QUEUED_LARGEST = 4
 # While reads are in progress, the analysis of a write's text gets a quarter of the time.
 _PAUSE_PER_SECOND = 3
+# False for work that other writers queue behind.
+_may_wait = ContextVar("may_wait", default=True)
 
 
 class RateLimit:
@@ -65,8 +68,6 @@ class RequestState:
     token: str | None = field(default=None, repr=False)
     key: ApiKey | None = None
     tool: str | None = None
-    # Set while other writers queue behind the request.
-    holds_up_writers: bool = False
 
     @staticmethod
     def of(scope: Scope) -> "RequestState":
@@ -93,22 +94,27 @@ class Service:
     async def in_thread(
         self, state: RequestState, operation: Operation[In, Out], size: int, work: Callable[[], Result]
     ) -> Result:
+        """Runs a request's work in a thread, if its key permits the operation."""
+        return await self.schedule(self.authorize(state, operation).workspace, operation, size, work)
+
+    async def schedule(
+        self, workspace: str, operation: Operation[In, Out], size: int, work: Callable[[], Result]
+    ) -> Result:
         """Runs a call's work in a thread. A call that may write first waits in its workspace's queue."""
-        key = self.authorize(state, operation)
         if operation.permission == "read":
             with self.reads:
                 return await to_thread.run_sync(work)
         if not operation.slow and issubclass(operation.input, Write):
-            state.holds_up_writers = True
             with suppress(ErasureInProgressError):
-                return await self.as_writer(key.workspace, size, work, is_long=False)
-        state.holds_up_writers = False
-        return await self.as_writer(key.workspace, size, work, is_long=True)
+                return await self.as_writer(workspace, size, work, is_long=False)
+        return await self.as_writer(workspace, size, work, is_long=True)
 
     async def as_writer(self, workspace: str, size: int, work: Callable[[], Result], *, is_long: bool) -> Result:
         """Runs work that may write in a thread, once it has waited in the workspace's queue."""
 
         def beside_reads() -> Result:
+            # The thread has a copy of the context.
+            _may_wait.set(is_long)
             with yielding_to(self.reads, per_second=_PAUSE_PER_SECOND):
                 return work()
 
@@ -133,9 +139,11 @@ class Service:
         return key
 
     def run(self, state: RequestState, operation: Operation[In, Out], arguments: object) -> Out:
-        """The workspace comes from the key and from nowhere else."""
-        key = self.authorize(state, operation)
-        read_only, may_wait = not key.permits("write"), not state.holds_up_writers
+        return self.run_as(self.authorize(state, operation), operation, arguments)
+
+    def run_as(self, key: ApiKey, operation: Operation[In, Out], arguments: object) -> Out:
+        """The caller checks the key's permission. The workspace comes from the key and from nowhere else."""
+        read_only, may_wait = not key.permits("write"), _may_wait.get()
         return self.local.run(
             key.workspace, operation, arguments, read_only=read_only, scope=key.scope, key_id=key.id, may_wait=may_wait
         )

@@ -5,18 +5,18 @@ import json
 import logging
 import time
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from erstwhile import auth
 from erstwhile.agent import runner
 from erstwhile.agent.definition import Agent
 from erstwhile.agent.manifest import parse_manifest
 from erstwhile.agent.members import Stream
-from erstwhile.agent.run_state import Host, in_thread
+from erstwhile.agent.run_state import Host
 from erstwhile.agent.values import describe_error
 from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, RateLimitedError, UnauthenticatedError
 from erstwhile.filesystem.permissions import Denial
@@ -82,7 +82,7 @@ class Connection:
     async def _authorize(self) -> None:
         """Runs for every frame, so that a revoked key stops working at once."""
         service, state = self._service, self._state
-        state.key = await in_thread(lambda: auth.authenticate(service.local.store, state.token))
+        state.key = await service.authenticate(state.token)
         service.authorize(state, runs.start_run)
         if service.rate_limit.acquire(state.key.id, time.monotonic()):
             raise RateLimitedError(f"this key may make {service.local.config.serving.rate_limit:g} requests a second")
@@ -118,13 +118,14 @@ class Connection:
         folder, agents = (Path(path).expanduser() if path else None for path in (shared_folder, serving.agents))
         return Host(
             workspace,
-            lambda operation, arguments: local.run(workspace, operation, arguments, scope=scope),
+            partial(self._service.run_as, state.key),
             local.config,
             local.llm,
             folder,
             local.files,
             True,
             agents,
+            queue=partial(self._service.schedule, workspace),
         )
 
     async def _serve_run(self, driver: runner.Driver) -> None:
