@@ -10,7 +10,7 @@ from anyio import to_thread
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -20,11 +20,11 @@ from erstwhile.server.service import Service
 from erstwhile.types.administration import ApiKey
 from erstwhile.web import forms
 from erstwhile.web.pages import all_pages
-from erstwhile.web.request import PageContext
+from erstwhile.web.pages.access import sign_in_page
+from erstwhile.web.request import MAX_FORM_BYTES, PageContext
 from erstwhile.web.routing import View
 from erstwhile.web.sessions import Authenticator, KeyAuthenticator, secrets_match
 
-_MAX_FORM_BYTES = 64_000
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -69,22 +69,26 @@ class Site:
                 if public:
                     return await to_thread.run_sync(view, ctx)
                 key = await to_thread.run_sync(self._authenticate, ctx)
-                if request.method == "POST" and writes and ctx.can_write:
-                    return await self.service.as_writer(
-                        key.workspace, _MAX_FORM_BYTES, partial(view, ctx), is_long=True
+                if request.method != "POST" and ctx.requested_workspace != ctx.exact_param("workspace"):
+                    # With the workspace in its URL, each tab keeps its own, and so does a bookmark.
+                    return RedirectResponse(
+                        ctx.url_with(workspace=key.workspace, cursor=ctx.exact_param("cursor")), 303
                     )
+                if request.method == "POST" and writes and ctx.can_write:
+                    size = sum(map(len, ctx.form.values()))
+                    return await self.service.as_writer(key.workspace, size, partial(view, ctx), is_long=True)
                 with self.service.reads:
                     return await to_thread.run_sync(view, ctx)
             except UnauthenticatedError as error:
-                back = ctx.form.get("back", "/" if public or request.method == "POST" else ctx.url)
-                return ctx.render("sign_in", 401, back=back, problem=str(error) if public else None)
+                return await to_thread.run_sync(sign_in_page, ctx, error if public else None)
             except ErstwhileError as error:
                 return ctx.render("error", error.status, error=error)
 
         return handle
 
     def _authenticate(self, ctx: PageContext) -> ApiKey:
-        ctx.state.key = key = self.authenticator.authenticate(ctx.session)
+        visit = self.authenticator.authenticate(self.service.local.store, ctx.session, ctx.requested_workspace)
+        ctx.state.key, ctx.csrf = (key := visit.key), visit.csrf
         if self.service.rate_limit.acquire(key.id, time.monotonic()):
             raise RateLimitedError("this key is making too many requests; try again in a moment")
         if ctx.request.method == "POST" and not secrets_match(ctx.form.get("csrf", ""), ctx.csrf):
@@ -99,23 +103,20 @@ async def _read_form(request: Request) -> dict[str, str]:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > _MAX_FORM_BYTES:
-            raise TooLargeError(f"a form may hold {_MAX_FORM_BYTES:,} bytes")
+        if len(body) > MAX_FORM_BYTES:
+            raise TooLargeError(f"a form may hold {MAX_FORM_BYTES:,} bytes")
     return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
 def create_page(service: Service, authenticator: Authenticator | None = None) -> ASGIApp:
     """The page, which accepts the store's API keys unless another authenticator is given."""
-    site = Site(service, authenticator or KeyAuthenticator(service.local.store))
+    site = Site(service, authenticator or KeyAuthenticator())
     routes = [
         *(
             Route(page.path, site.endpoint(page.view, public=page.public, writes=page.writes), methods=[page.method])
             for page in all_pages()
         ),
         Route("/ui/do/{action}", site.endpoint(forms.apply_correction), methods=["POST"]),
-        Route("/ui/sign-in", site.endpoint(forms.sign_in_with_key, public=True), methods=["POST"]),
-        Route("/ui/enter/{secret}", site.endpoint(forms.sign_in_with_link, public=True)),
-        Route("/ui/sign-out", site.endpoint(forms.sign_out, writes=False), methods=["POST"]),
         *(Route(path, site.endpoint(lambda ctx: ctx.redirect("/"), public=True)) for path in ("/ui", "/ui/")),
         Mount("/ui/static", StaticFiles(packages=[(__name__, "static")])),
         Route("/ui/{rest:path}", site.endpoint(forms.not_found)),

@@ -1,21 +1,29 @@
 """The context that a page's view and template get for one request."""
 
-import hmac
 import re
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from erstwhile.errors import DeniedError, quoted
 from erstwhile.operations.base import In, Operation, Out
 from erstwhile.server.service import RequestState, Service
 from erstwhile.web.rendering import TEMPLATES
-from erstwhile.web.sessions import Authenticator
+from erstwhile.web.sessions import Authenticator, workspace_of_token
+
+# A correction holds a whole document.
+MAX_FORM_BYTES = 1_000_000
 
 _FLASH_COOKIE = "erstwhile-note"
 _LOCAL_PATH = re.compile(r"/(?:(?:\?|ui/)[!-~]*)?")
+
+
+def workspace_in(url: str) -> str | None:
+    return dict(parse_qsl(url.partition("?")[2])).get("workspace")
 
 
 @dataclass
@@ -24,6 +32,8 @@ class PageContext:
     authenticator: Authenticator
     request: Request
     form: dict[str, str] = field(default_factory=dict)
+    # The token of this page's forms, once the visitor is authenticated.
+    csrf: str = ""
 
     @property
     def state(self) -> RequestState:
@@ -34,8 +44,17 @@ class PageContext:
         return self.request.cookies.get(self.authenticator.cookie, "")
 
     @property
-    def csrf(self) -> str:
-        return hmac.digest(self.session.encode(), b"csrf", "sha256").hex()
+    def requested_workspace(self) -> str | None:
+        """A form names its workspace in its token, and a page in its URL. A link stays in that of its page."""
+        if self.request.method == "POST":
+            return workspace_of_token(self.form.get("csrf", ""))
+        return self.exact_param("workspace") or self._referring_workspace()
+
+    def _referring_workspace(self) -> str | None:
+        with suppress(ValueError):
+            if (page := urlsplit(self.request.headers.get("referer", ""))).netloc == self.request.url.netloc:
+                return workspace_in(page.geturl())
+        return None
 
     @property
     def can_write(self) -> bool:
@@ -58,6 +77,11 @@ class PageContext:
         """A query parameter. An empty value counts as absent, because a form also sends its empty fields."""
         return self.request.query_params.get(name, "").strip() or None
 
+    def exact_param(self, name: str) -> str | None:
+        """Like `param`, for a name in which spaces at either end count."""
+        value = self.request.query_params.get(name, "")
+        return value if value.strip() else None
+
     def url_with(self, **changes: object) -> str:
         """This page's URL with some values changed. Any change starts again from the first page."""
         parameters = dict(self.request.query_params) | ({"cursor": None, **changes} if changes else {})
@@ -67,8 +91,16 @@ class PageContext:
     def run(self, operation: Operation[In, Out], **arguments: object) -> Out:
         """The page covers every scope, unless the key has one or the user filters by one."""
         if "all_scopes" in operation.input.model_fields and arguments.get("scope") is None and not self.fixed_scope:
-            arguments["all_scopes"] = True
+            arguments.setdefault("all_scopes", True)
         return self.service.run(self.state, operation, arguments)
+
+    def read(self, operation: Operation[In, Out], confined_to: str | None = None, /, **arguments: object) -> Out:
+        """Runs an operation as a read key would, so that it has no side effects, and optionally as a scoped key."""
+        key = self.service.authorize(self.state, operation)
+        if key.scope and confined_to not in (None, key.scope):
+            raise DeniedError(f"this caller is limited to the scope {quoted(key.scope)}")
+        narrowed = key.model_copy(update={"permission": "read", "scope": key.scope or confined_to})
+        return self.service.run(replace(self.state, key=narrowed), operation, arguments)
 
     def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
         # A background refresh must not consume the flash message that is meant for the next page.

@@ -6,70 +6,140 @@ import re
 import secrets
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from cryptography.fernet import Fernet, InvalidToken
 
 from erstwhile import auth
-from erstwhile.errors import UnauthenticatedError
+from erstwhile.errors import NotFoundError, UnauthenticatedError, quoted
 from erstwhile.store import Store
-from erstwhile.types.administration import ApiKey
+from erstwhile.types.administration import ApiKey, read_key
 
 _SESSION_LIFETIME = 12 * 3600
+_TOKEN_LIFETIME = 30 * 86_400
+_SEPARATOR = "|"
+# Browsers drop a cookie of over 4,096 bytes, and no more real sessions than this fit in one.
+_MAX_COOKIE_BYTES, _MAX_SESSIONS = 4000, 32
 # The public part of the key (its id and workspace), then a Fernet token without its padding.
 _SESSION = re.compile(r"(.+\.)([A-Za-z0-9_-]+)")
+
+
+class Visit(NamedTuple):
+    """A visitor's access to one workspace."""
+
+    key: ApiKey
+    # The secret from which the tokens of this workspace's forms are made.
+    session: str
+
+    @property
+    def csrf(self) -> str:
+        """It names its workspace, so that a form acts where it was opened, whatever other tabs have done since."""
+        name = self.key.workspace.encode()
+        return f"{name.hex()}_{hmac.digest(self.session.encode(), b'csrf ' + name, 'sha256').hex()}"
+
+
+def workspace_of_token(csrf: str) -> str | None:
+    try:
+        return bytes.fromhex(csrf.partition("_")[0]).decode() or None
+    except ValueError:
+        return None
 
 
 class Authenticator(Protocol):
     cookie: str
     accepts_keys: bool
 
-    def sign_in(self, secret: str) -> str:
-        """Exchanges an API key or a link's secret for a session."""
+    def sign_in(self, store: Store, secret: str, cookie: str) -> tuple[str, str | None]:
+        """Returns the cookie's new value, and the workspace that the secret is for, if it is for only one."""
 
-    def authenticate(self, session: str) -> ApiKey:
-        """Returns the key whose permissions the session has."""
+    def authenticate(self, store: Store, cookie: str, workspace: str | None) -> Visit:
+        """Opens a workspace, or the visitor's first."""
+
+    def keys(self, store: Store, cookie: str) -> list[ApiKey]:
+        """The visitor's permissions in each workspace that they may open."""
 
 
 class KeyAuthenticator:
+    """The cookie holds a session for each workspace whose key the visitor has signed in with."""
+
     cookie, accepts_keys = "erstwhile", True
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def sign_in(self, secret: str) -> str:
+    def sign_in(self, store: Store, secret: str, cookie: str) -> tuple[str, str | None]:
         if not secret:
             raise UnauthenticatedError("paste a key first")
-        return open_session(self._store, secret, time.time() + _SESSION_LIFETIME)
+        session = open_session(store, secret, time.time() + _SESSION_LIFETIME)
+        sessions = {visit.key.workspace: visit.session for visit in self._visits(store, cookie)}
+        sessions[workspace := _workspace_of(session) or ""] = session
+        if len(joined := _SEPARATOR.join(sessions.values())) > _MAX_COOKIE_BYTES:
+            raise UnauthenticatedError("a browser can hold no more workspaces; sign out, and add those that you need")
+        return joined, workspace
 
-    def authenticate(self, session: str) -> ApiKey:
-        return resume_session(self._store, session, time.time())
+    def authenticate(self, store: Store, cookie: str, workspace: str | None) -> Visit:
+        for visit in self._visits(store, cookie, workspace):
+            return visit
+        raise UnauthenticatedError("the session has ended")
+
+    def keys(self, store: Store, cookie: str) -> list[ApiKey]:
+        return [visit.key for visit in self._visits(store, cookie)]
+
+    def _visits(self, store: Store, cookie: str, workspace: str | None = None) -> Iterator[Visit]:
+        for session in cookie[:_MAX_COOKIE_BYTES].split(_SEPARATOR)[:_MAX_SESSIONS]:
+            if workspace in (None, _workspace_of(session)):
+                with suppress(UnauthenticatedError):
+                    yield Visit(resume_session(store, session, time.time()), session)
+
+
+def _workspace_of(session: str) -> str | None:
+    claim = read_key(session)
+    return claim[0] if claim else None
 
 
 class LinkAuthenticator:
-    """Signs in one browser for the life of the process, without storing a key."""
+    """Signs in the store's owner, who may open every workspace, without storing a key.
+
+    A browser sends a cookie to every port of a host, so the session lasts only as long as the process. What outlasts it
+    is the browser's token, which is kept in its local storage, where pages on other ports can't read it.
+    """
 
     accepts_keys = False
 
-    def __init__(self, workspace: str) -> None:
+    def __init__(self, workspace: str, token_key: bytes | None = None) -> None:
+        """Tokens that were made with the same `token_key` are accepted. By default, only this object's are."""
         self._secret, self._session = secrets.token_urlsafe(24), secrets.token_urlsafe(32)
         self._unused = threading.Lock()
+        self._tokens = Fernet(token_key or Fernet.generate_key())
         self._key = ApiKey(id="link", workspace=workspace, name=None, permission="write", created_at=datetime.now(UTC))
+        self.workspace = workspace
         self.link = f"/ui/enter/{self._secret}"
         # Cookies ignore ports, so two servers on one machine need different cookie names.
         self.cookie = f"erstwhile-{secrets.token_hex(4)}"
 
-    def sign_in(self, secret: str) -> str:
+    def use_link(self, secret: str) -> str:
+        """Exchanges the link's secret for a browser's token, once."""
         if not (secrets_match(secret, self._secret) and self._unused.acquire(blocking=False)):
             raise UnauthenticatedError("this link has been used, or is not the one that was printed")
-        return self._session
+        return self._tokens.encrypt(b"").decode()
 
-    def authenticate(self, session: str) -> ApiKey:
-        if not secrets_match(session, self._session):
+    def sign_in(self, store: Store, secret: str, cookie: str) -> tuple[str, str | None]:
+        try:
+            self._tokens.decrypt(secret.encode(errors="replace"), _TOKEN_LIFETIME)
+        except InvalidToken:
+            raise UnauthenticatedError("this browser's sign-in has ended") from None
+        return self._session, None
+
+    def authenticate(self, store: Store, cookie: str, workspace: str | None) -> Visit:
+        if not secrets_match(cookie, self._session):
             raise UnauthenticatedError("the session has ended")
-        return self._key
+        if workspace not in (None, self.workspace) and workspace not in store.workspaces():
+            raise NotFoundError(f"this store has no workspace {quoted(workspace)}")
+        return Visit(self._key.model_copy(update={"workspace": workspace or self.workspace}), self._session)
+
+    def keys(self, store: Store, cookie: str) -> list[ApiKey]:
+        names = dict.fromkeys([self.workspace, *store.workspaces()]) if secrets_match(cookie, self._session) else {}
+        return [self._key.model_copy(update={"workspace": name}) for name in names]
 
 
 def secrets_match(candidate: str, secret: str) -> bool:
