@@ -29,13 +29,19 @@ def test_a_named_file_is_used_in_place_of_the_users(monkeypatch):
     assert (load_config().limits.tags, load_config().limits.batch) == (9, 10_000)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_variables_expand_in_a_file_saved_in_any_way(monkeypatch, encoding):
     monkeypatch.setenv("TAGS", "7")
     text = "limits:\r\n  tags: ${TAGS}\r\n  batch: ${UNSET}\r\nworkspace: ${UNSET:-café}\r\nembedder:\r\n"
     write("user/erstwhile.yaml", text, encoding)
     config = load_config()
     assert (config.limits.tags, config.limits.batch, config.workspace) == (7, 10_000, "café")
+
+
+def test_settings_that_are_not_unicode_are_refused_with_the_line():
+    write("user/erstwhile.yaml", "background: false\nworkspace: café\n", "cp1252")
+    with pytest.raises(InvalidError, match="at line 2; save it as UTF-8"):
+        load_config()
 
 
 def test_other_programs_sections_are_left_alone():

@@ -41,6 +41,10 @@ def current(memory, **filters):
     ]
 
 
+def malformed(report):
+    return [entry for entry in report.skipped if entry.malformed]
+
+
 def stored_messages(memory):
     return [(episode.author, episode.content) for episode in current(memory, type="message")]
 

@@ -68,7 +68,7 @@ def test_an_ambiguous_date_is_settled_by_a_flag_or_by_another_date(memory):
 def test_a_page_gives_its_text_under_its_headings(memory):
     page = "<!DOCTYPE html><meta charset=koi8-r><title>Kiln</title>"
     page += "<nav>Home</nav><script>x</script><h2>Дверь</h2><p>a &amp; b"
-    memory.import_path(write("saved", page, "koi8-r"))
+    memory.import_path(write("saved.html", page, "koi8-r"))
     assert [(episode.metadata["title"], episode.content) for episode in current(memory)] == [
         ("Kiln", "## Дверь\n\na & b")
     ]

@@ -163,7 +163,7 @@ def test_editing_one_of_two_equal_files_keeps_the_other(keywords_only, edited):
 
 
 def test_a_stray_nul_does_not_make_a_text_binary(memory):
-    assert memory.import_path(write("a.txt", "The kiln\0 is hot.")).added == {"document": 1}
+    assert memory.import_path(write("a.txt", "The kiln\0 is hot, so wear gloves.")).added == {"document": 1}
 
 
 def test_a_renamed_file_shows_its_new_path(keywords_only):

@@ -54,18 +54,40 @@ def test_a_legacy_encoding_is_read_and_named_in_every_text_format(memory, text, 
     assert contents(current(memory)) == [text] * 4
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
-def test_the_encoding_is_found_however_late_it_shows(memory, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_encoding_is_found_after_a_long_run_of_ascii(memory, encoding):
     padding = {"content": "plain", "padding": "Plain words. " * 30_000}
-    memory.import_path(write("a.jsonl", lines(padding, {"content": RUSSIAN}), encoding))
-    assert contents(current(memory)) == ["plain", RUSSIAN]
+    memory.import_path(write("a.jsonl", lines(padding, {"content": "Zoë’s kiln"}), encoding))
+    assert contents(current(memory)) == ["plain", "Zoë’s kiln"]
 
 
 def test_the_given_encoding_corrects_a_folders_older_files_and_spares_its_unicode(memory):
     write("in/old.txt", POLISH, "cp1250"), write("in/new.txt", RUSSIAN)
-    assert ["old.txt" in notice for notice in memory.import_path("in").notices] == [True]
+    assert [(entry.place, "--encoding" in entry.reason) for entry in memory.import_path("in").skipped] == [
+        (str(Path("in/old.txt")), True)
+    ]
     assert memory.import_path("in", encoding="windows-1250").notices == []
     assert contents(current(memory)) == [RUSSIAN, POLISH]
+
+
+@pytest.mark.parametrize("text", [RUSSIAN, "会議は金曜日に変更されました。", "La réunion a été déplacée à vendredi."])
+@pytest.mark.parametrize("name", ["a.md", "a.json"])
+def test_utf8_with_a_damaged_byte_is_refused_until_the_encoding_is_given(memory, name, text):
+    path = write(f"in/{name}", "")
+    path.write_bytes(lines({"content": f"{text} {text} # {text}"}).encode().replace(b"#", b"\xe9"))
+    with pytest.raises(InvalidError, match="--encoding"):
+        memory.import_path(path)
+    (skipped,) = memory.import_path("in").skipped
+    assert skipped.malformed and "--encoding" in skipped.reason
+    (notice,) = memory.import_path("in", encoding="utf-8").notices
+    assert "could not be decoded" in notice and f"{text} \ufffd {text}" in current(memory)[0].content
+    assert memory.import_path("in").unchanged == 1
+
+
+def test_utf8_that_is_cut_in_a_character_keeps_its_text(memory):
+    Path("a.txt").write_bytes(RUSSIAN.encode()[:-2])
+    (notice,) = memory.import_path("a.txt").notices
+    assert "could not be decoded" in notice and contents(current(memory)) == [RUSSIAN[:-2] + "\ufffd"]
 
 
 def test_a_wrong_or_unknown_encoding_is_reported(memory):

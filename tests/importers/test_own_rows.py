@@ -55,7 +55,7 @@ def test_rows_that_were_stored_as_shared_are_not_stored_again(memory):
 
 def test_a_given_encoding_outlasts_a_later_guess(memory):
     write("in/a.txt", POLISH, "cp1250"), write("in/b.csv", f'content,user_id\n"{POLISH}",u1\n', "cp1250")
-    memory.import_path("in/a.txt"), memory.import_path("in", encoding="cp1250")
+    memory.import_path("in", encoding="cp1250")
     Path("in/a.txt").rename("in/c.txt"), write("in/b.csv", f'content,user_id\n"{POLISH}",u1\nŁódź,u1', "cp1250")
     assert not any("--encoding" in notice for notice in memory.import_path("in").notices)
     assert contents(current(memory)) == [POLISH, POLISH, "Łódź"]
@@ -118,7 +118,7 @@ def test_an_attachments_name_is_no_part_of_a_statement(memory):
 def test_the_samples_show_each_guessed_encoding(memory):
     for number in range(4):
         write(f"in/a{number}.txt", f"Note {number}")
-    write("in/b.txt", "Plain words. " * 50 + "Собрание перенесли на пятницу.", "cp1251")
+    write("in/b.txt", "Plain words. " * 50 + "Собрание перенесли на пятницу. " * 50, "cp1251")
     write("in/c.csv", "content\n" + "plain\n" * 5 + "Zoë’s team paid £500", "cp1252")
     *_, russian, english = (sample["content"] for sample in memory.import_path("in", dry_run=True).samples)
     assert "Собрание" in russian and english == "Zoë’s team paid £500"

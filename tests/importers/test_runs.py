@@ -95,7 +95,8 @@ LOGS = {
 
 @pytest.mark.parametrize("name", LOGS)
 def test_every_layout_of_a_run_log_gives_the_same(memory, name):
-    assert memory.import_path(write("log.json", LOGS[name])).skipped == []
+    report = memory.import_path(write("log.json", LOGS[name]))
+    assert {entry.reason for entry in report.skipped} <= {"system prompts and reasoning"}
     assert (stored_messages(memory), traces(memory)) == (SAID, FIRED)
     assert memory.import_path("log.json").added == {}
 

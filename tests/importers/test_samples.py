@@ -48,6 +48,15 @@ def test_the_public_jira_csv_has_its_statuses(keywords_only):
 @sqlite_only
 @pytest.mark.parametrize("name", RELEASED)
 def test_a_public_sample_has_the_identities_that_the_last_release_stored(keywords_only, name):
-    keywords_only.import_path(public_data(f"imports/{name}"))
+    # That release shared every trace.
+    keywords_only.import_path(public_data(f"imports/{name}"), columns={"scope": ""} if name == "otel-genai" else None)
     identities = [record["identity"] for record in keywords_only.export() if record["record"] == "episode"]
     assert digest(sorted(identities))[:12] == RELEASED[name]
+
+
+@sqlite_only
+def test_public_traces_that_were_stored_as_shared_are_not_stored_again_for_their_user(keywords_only):
+    folder = public_data("imports/otel-genai")
+    keywords_only.import_path(folder, columns={"scope": ""})
+    report = keywords_only.import_path(folder)
+    assert report.added == {} and "keep their scope" in report.notices[-1]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.importers.files import current, dump, lines, stored_messages, write
+from tests.importers.files import current, dump, lines, malformed, stored_messages, write
 from tests.support import sqlite_only
 
 pytestmark = sqlite_only
@@ -128,7 +128,7 @@ GEMINI_LINES = [
 )
 def test_a_session_gives_its_messages_and_commands_without_private_or_injected_text(keywords_only, client, records):
     path = dump("session.json", records) if isinstance(records, dict) else write("session.jsonl", lines(*records))
-    assert keywords_only.import_path(path).skipped == []
+    assert malformed(keywords_only.import_path(path)) == []
     assert (stored_messages(keywords_only), calls(keywords_only)) == (SAID, CALLS)
     episodes = current(keywords_only)
     assert {(episode.source, episode.channel, episode.metadata["conversation_id"]) for episode in episodes} == {
@@ -147,7 +147,7 @@ def test_a_session_that_is_imported_as_it_grows_is_stored_once(keywords_only, re
 
 def test_a_subagents_prompt_is_no_message_and_a_bad_line_is_reported(keywords_only):
     records = codex(*CODEX_CALLS["older"], codex_item("function_call"), source={"subagent": "review"})
-    [skipped] = keywords_only.import_path(write("session.jsonl", lines(*records))).skipped
+    [skipped] = malformed(keywords_only.import_path(write("session.jsonl", lines(*records))))
     assert skipped.place.endswith(":11") and (stored_messages(keywords_only), calls(keywords_only)) == ([], CALLS)
 
 
@@ -164,7 +164,7 @@ def test_cursor_gives_messages_and_edits_but_no_command_because_it_records_no_re
         {"type": "turn_ended", "status": "success"},
     ]
     path = write("projects/work-shop/agent-transcripts/s/s.jsonl", lines(*records))
-    assert keywords_only.import_path(path).skipped == []
+    assert malformed(keywords_only.import_path(path)) == []
     assert stored_messages(keywords_only) == SAID
     assert calls(keywords_only) == [("Edit", {"file_path": "/work/shop/a.py"}, None, False)]
     assert {(episode.channel, f"{episode.timestamp:%FT%TZ}") for episode in current(keywords_only)} == {("shop", AT)}

@@ -3,6 +3,7 @@
 The settings models are in `config`, because this package is imported by hooks, for which pydantic is too slow.
 """
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -44,12 +45,14 @@ def expand(value: Any, variables: Mapping[str, str] | None = None) -> Any:
     return _expand(value, (), count(), os.environ if variables is None else variables)
 
 
+def decode_yaml(content: bytes, errors: str = "strict") -> str:
+    """YAML is UTF-8, UTF-16 or UTF-32, told apart as JSON's are, so reading settings loads no detector."""
+    return content.decode(json.detect_encoding(content), errors)
+
+
 def variables_in(content: bytes) -> dict[str, str]:
     """The environment variables that a settings file names, with their values in this process."""
-    from erstwhile.text.decoding import detect_encoding
-
-    text = content.decode(detect_encoding(content) or "utf-8", errors="replace")
-    names = (match[1] for match in _VARIABLE.finditer(text))
+    names = (match[1] for match in _VARIABLE.finditer(decode_yaml(content, errors="replace")))
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
@@ -106,15 +109,16 @@ def parse_yaml(path: Path, content: bytes, include: Callable[[Any, Any], bool]) 
     """Returns the top-level sections that `include` accepts. A duplicate key in those is an error, not an override."""
     import yaml
 
-    from erstwhile.text.decoding import decode
-
     class Loader(yaml.SafeLoader):
         """Ignores the custom tags in other programs' sections."""
 
     Loader.add_multi_constructor("", lambda *_: None)
     try:
-        text = decode(content)
+        text = decode_yaml(content)
         settings = yaml.load(text, Loader) or {}
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InvalidError(f"{path} is not valid {error.encoding.upper()} at line {line}; save it as UTF-8") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InvalidError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     except (LookupError, AttributeError, TypeError):

@@ -13,7 +13,8 @@ from erstwhile.importers.embedded_files import without_embedded_files
 from erstwhile.importers.notices import Notices
 from erstwhile.importers.settled import Settled
 from erstwhile.importers.stored_runs import StoredRuns
-from erstwhile.text.decoding import NOT_TEXT, UNICODE, declared_encoding, detect_encoding
+from erstwhile.importers.suffixes import HTML_SUFFIXES
+from erstwhile.text.decoding import COMMON, DETECTION_BYTES, NOT_TEXT, UNICODE, detect_encoding
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import DateOrder, infer_date_order, is_ambiguous, read_time, short_time
 from erstwhile.types.base import LONE_SURROGATE, Limits
@@ -22,7 +23,6 @@ from erstwhile.types.transfer import Skipped
 if TYPE_CHECKING:
     from erstwhile.importers.provenance import GitHistories
 
-_HEAD_BYTES = 4096
 GIVE_ENCODING = "give --encoding (encoding in Python)"
 DATE_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -53,11 +53,10 @@ class Source:
 
     @cached_property
     def detected_codec(self) -> str | None:
+        # A page declares its encoding, and chardet follows a declaration only if it is among the candidates.
+        candidates = None if self.path.suffix.lower() in HTML_SUFFIXES else COMMON
         with self.path.open("rb") as file:
-            declared = declared_encoding(file.read(_HEAD_BYTES))
-            file.seek(0)
-            # A page that was converted to UTF-8 often still declares its original encoding.
-            return detect_encoding(file, (*UNICODE, declared)) if declared else detect_encoding(file)
+            return detect_encoding(file.read(DETECTION_BYTES + 1), candidates)
 
     @cached_property
     def given_codec(self) -> str | None:
@@ -67,14 +66,14 @@ class Source:
         # The encoding that is given for a folder is that of its older files. The others may well be Unicode.
         if self.detected_codec in UNICODE:
             return None
-        return self.encoding or (self.settled.encoding(self.path) if self.settled and self.detected_codec else None)
+        return self.encoding or (self.settled.encoding(self.path) if self.settled else None)
 
     @property
     def codec(self) -> str:
         """Raises ValueError if the file is not text."""
         if codec := self.given_codec or self.detected_codec:
             return codec
-        raise ValueError(f"this is {NOT_TEXT}; if it is text, {GIVE_ENCODING}")
+        raise ValueError(f"this is {NOT_TEXT}; if it is text, {GIVE_ENCODING}, such as utf-8 for damaged UTF-8")
 
     def open_text(self) -> TextIO:
         """The file's text, with `\\n` line ends and no byte order mark."""
@@ -177,6 +176,11 @@ def ignored_entry(place: str, reason: str) -> Skipped:
 def is_empty(value: object) -> bool:
     """pandas writes NaN for a missing value."""
     return value in (None, "") or (isinstance(value, float) and math.isnan(value))
+
+
+def label(record: Mapping[str, Any], field: str = "type") -> str:
+    """The value of a field such as a type or state, in lower case, or an empty string."""
+    return str(record.get(field) or "").strip().lower()
 
 
 def non_empty(**fields: Any) -> dict[str, Any]:

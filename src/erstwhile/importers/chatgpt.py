@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, label, non_empty, read_each
 from erstwhile.importers.runs import role_of, unknown_role
 from erstwhile.types.transfer import Skipped
 
@@ -21,7 +21,7 @@ COMPANIONS = ("message_feedback.json", "model_comparisons.json", "shared_convers
 
 _ENTITY = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"[^\ue201]{0,500}\ue201')
 _CITATION = re.compile(" ?\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]|【\\d[^【】]{0,80}†[^【】]{0,200}】")
-_TEXT_TYPES = ("text", "multimodal_text", "code")
+_TEXT_TYPES = ("", "text", "multimodal_text", "code")
 
 
 def matches(value: object) -> bool:
@@ -88,12 +88,8 @@ def _text(message: dict[str, Any] | None) -> str:
     if not message or _role(message) not in ("user", "assistant"):
         return ""
     content, metadata = message.get("content") or {}, message.get("metadata") or {}
-    is_hidden = metadata.get("is_visually_hidden_from_conversation") or message.get("recipient") not in (None, "all")
-    if (
-        is_hidden
-        or metadata.get("is_thinking_preamble_message")
-        or content.get("content_type", "text") not in _TEXT_TYPES
-    ):
+    is_hidden = metadata.get("is_visually_hidden_from_conversation") or label(message, "recipient") not in ("", "all")
+    if is_hidden or metadata.get("is_thinking_preamble_message") or label(content, "content_type") not in _TEXT_TYPES:
         return ""
     # The parts of an interactive reply are a widget's markup.
     as_markdown = (metadata.get("model_dil_v2") or {}).get("fallbackMarkdown")
@@ -105,5 +101,5 @@ def _text(message: dict[str, Any] | None) -> str:
 def _part(part: object) -> str:
     if isinstance(part, dict):
         # Speech comes with its transcription as text.
-        return part.get("text") or ("[image]" if part.get("content_type") == "image_asset_pointer" else "")
+        return part.get("text") or ("[image]" if label(part, "content_type") == "image_asset_pointer" else "")
     return part if isinstance(part, str) else ""

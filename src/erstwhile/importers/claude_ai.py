@@ -1,8 +1,12 @@
 """A Claude.ai export: each conversation's current branch, the projects' documents, and Claude's memory."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
+from erstwhile.extraction.speakers import ROLES
+from erstwhile.importers import json_values, owners
 from erstwhile.importers.base import (
     Item,
     Items,
@@ -10,23 +14,25 @@ from erstwhile.importers.base import (
     Source,
     ignored_entry,
     iso_time,
+    label,
     non_empty,
     read_each,
     versioned_item,
 )
-from erstwhile.importers.runs import message_fields, role_of, unknown_role
+from erstwhile.importers.runs import left_out, message_fields, other_type, role_of, unknown_role
 from erstwhile.types.transfer import Skipped
 
 FIELDS = (
     "uuid name model created_at updated_at current_leaf_message_uuid chat_messages.uuid chat_messages.sender "
     "chat_messages.parent_message_uuid chat_messages.text chat_messages.created_at chat_messages.content.type "
     "chat_messages.content.text chat_messages.attachments chat_messages.files docs prompt_template is_starter_project "
-    "account_uuid conversations_memory project_memories"
+    "account_uuid conversations_memory project_memories account creator is_private"
 )
 
 _SOURCE = "claude-ai"
 # The parent of a conversation's first message.
 _ROOT = "00000000-0000-4000-8000-000000000000"
+_HIDDEN_BLOCKS = ("thinking", "tool_use", "tool_result", "token_budget")
 
 Message = dict[str, Any]
 
@@ -46,19 +52,54 @@ def _is_memory(record: dict[str, Any]) -> bool:
 
 
 def read(source: Source, records: Callable[[], Records]) -> Items:
-    def read_record(place: str, record: dict[str, Any]) -> Iterator[Item | Skipped]:
-        if _is_memory(record):
-            source.notify("Claude's memory has no times, so it is dated now")
-            return _read_memory(place, record)
-        return _read_project(place, record) if _is_project(record) else _read_conversation(place, record)
+    is_divided = source.columns.get("scope") != "" and _has_several_accounts(source, records)
+    if is_divided:
+        source.notify(
+            "the export has several accounts, so each account's uuid was read as the scope of its records; "
+            "to share them with every user, give --column scope="
+        )
 
-    return read_each(records(), read_record)
+    def read_for_account(place: str, record: dict[str, Any]) -> Iterator[Item | Skipped]:
+        user: owners.User = None
+        if is_divided and record.get("is_private") is not False:
+            user = _account(record) or owners.nobody(source, "it names no account")
+        return (owners.for_user(item, user) for item in _read_record(source, place, record))
+
+    return read_each(records(), read_for_account)
+
+
+def _read_record(source: Source, place: str, record: dict[str, Any]) -> Iterator[Item | Skipped]:
+    if _is_memory(record):
+        source.notify("Claude's memory has no times, so it is dated now")
+        return _read_memory(place, record)
+    return _read_project(place, record) if _is_project(record) else _read_conversation(place, record)
+
+
+def _account(record: object) -> str | None:
+    if not isinstance(record, dict):
+        return None
+    person = record.get("account") or record.get("creator")
+    id = person.get("uuid") if isinstance(person, dict) else record.get("account_uuid")
+    return str(id) if id else None
+
+
+def _has_several_accounts(source: Source, records: Callable[[], Records]) -> bool:
+    """An organisation's export holds the private conversations of all its members, and lists them in `users.json`."""
+    folder = source.path.resolve().parent
+    if (path := (folder.parent if folder.name == "projects" else folder) / "users.json").is_file():
+        listing = replace(source, path=path, place=path.name, origin="", relative_path=None)
+        values = (value for _, value in json_values.values(listing))
+        if sum(len(value) if isinstance(value, list) else 1 for value in values) > 1:
+            return True
+    accounts = filter(None, (_account(record) for _, record in records()))
+    first = next(accounts, None)
+    return any(account != first for account in accounts)
 
 
 def _read_conversation(place: str, conversation: dict[str, Any]) -> Iterator[Item | Skipped]:
     id, messages, timestamp = conversation["uuid"], conversation["chat_messages"], conversation.get("created_at")
     branch = _current_branch(messages, conversation.get("current_leaf_message_uuid"))
-    hidden_count = 0
+    ignored: Counter[str] = Counter()
     for message in messages:
         where, key = f"{place}, message {message['uuid']}", f"{_SOURCE}:{id}:{message['uuid']}"
         if message["uuid"] not in branch:
@@ -71,15 +112,20 @@ def _read_conversation(place: str, conversation: dict[str, Any]) -> Iterator[Ite
         if text and role in ("user", "assistant"):
             metadata = non_empty(conversation_id=id, model=conversation.get("model") if role == "assistant" else None)
             yield Item(where, message_fields(role, text, metadata, key=key, **common), (key, text))
+        elif role in ROLES:
+            ignored["a message with no text" if role in ("user", "assistant") else "system prompts"] += 1
         # Pasted text is an attachment too. As a document, it is not taken for the user's own words.
         for number, attachment in enumerate(message.get("attachments") or ()):
             if content := (attachment.get("extracted_content") or "").strip():
                 metadata = {"title": _file_name(attachment), "conversation_id": id}
                 fields = {"type": "document", "content": content, "metadata": metadata}
                 yield Item(where, common | fields, (key, "attachment", number))
-        hidden_count += any(block.get("type") != "text" for block in message.get("content") or ())
-    if hidden_count:
-        yield ignored_entry(f"{place} (in {hidden_count} of its messages)", "reasoning, tool use and artifacts")
+        ignored.update(
+            "reasoning, tool use and artifacts" if kind in _HIDDEN_BLOCKS else other_type(kind)
+            for kind in map(label, message.get("content") or ())
+            if kind != "text"
+        )
+    yield from left_out(place, ignored)
     if not messages:
         yield ignored_entry(place, "it holds no messages")
 
@@ -106,7 +152,7 @@ def _current_branch(messages: list[Message], last: str | None) -> set[str]:
 def _text(message: Message) -> str:
     # Where there are blocks, `text` may also hold the reasoning and a stand-in for each tool call.
     blocks = message.get("content") or [{"type": "text", "text": message.get("text")}]
-    texts = [(block.get("text") or "").strip() for block in blocks if block.get("type") == "text"]
+    texts = [(block.get("text") or "").strip() for block in blocks if label(block) == "text"]
     files = [*(message.get("attachments") or ()), *(message.get("files") or ())]
     names = dict.fromkeys(f"[file: {_file_name(file)}]" for file in files)
     return "\n".join(filter(None, ["\n\n".join(filter(None, texts)), *names]))

@@ -11,8 +11,8 @@ from typing import Any
 
 from erstwhile.errors import InvalidError
 from erstwhile.extraction.speakers import decline_reason
-from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
-from erstwhile.importers.runs import message_fields, text_content, trace_item
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, label, non_empty, read_each
+from erstwhile.importers.runs import message_fields, role_of, text_content, trace_item, with_standard_blocks
 from erstwhile.text.private import PLACEHOLDER, without_private, without_private_json
 from erstwhile.traces.commands import command_of
 from erstwhile.traces.files import path_argument
@@ -41,7 +41,7 @@ Line = dict[str, Any]
 def matches(value: object) -> bool:
     if not isinstance(value, dict) or not isinstance(value.get("type"), str):
         return False
-    return _BOOKKEEPING.get(value["type"]) in value or {"uuid", "sessionId", "message"} <= value.keys()
+    return _BOOKKEEPING.get(label(value)) in value or {"uuid", "sessionId", "message"} <= value.keys()
 
 
 def read(source: Source, records: Callable[[], Records]) -> Items:
@@ -122,12 +122,12 @@ def _parse_line(line: Any) -> Line | None:
     if not isinstance(line, dict) or any(map(line.get, ("isMeta", "isCompactSummary", "isApiErrorMessage"))):
         return None
     queued = line.get("attachment")
-    if isinstance(queued, dict) and queued.get("type") == "queued_command":
+    if isinstance(queued, dict) and label(queued) == "queued_command":
         line = line | {"type": "user", "message": {"content": queued.get("prompt")}, "queued": True}
-    line, message = line | {"type": str(line.get("type")).strip().lower()}, line.get("message")
+    line, message = line | {"type": role_of(label(line))}, line.get("message")
     if line["type"] not in ("user", "assistant") or not isinstance(message, dict) or "uuid" not in line:
         return None
-    content = message.get("content")
+    content = with_standard_blocks(message.get("content"))
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
     text = without_private(text_content(content))
     is_command = line["type"] == "user" and "<command-name>" in text

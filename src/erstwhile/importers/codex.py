@@ -7,9 +7,9 @@ from typing import Any
 
 from erstwhile.errors import quoted
 from erstwhile.extraction.speakers import ROLES
-from erstwhile.importers.base import Items, NotDataError, Records, Source
-from erstwhile.importers.runs import role_of, text_content
-from erstwhile.importers.transcripts import Entry, Session, ToolCall, read_session
+from erstwhile.importers.base import Items, NotDataError, Records, Source, label
+from erstwhile.importers.runs import other_type, role_of, text_content
+from erstwhile.importers.transcripts import HOST_RECORDS, Entry, Session, ToolCall, read_session
 from erstwhile.text.client_tools import shell_result, standard_call
 from erstwhile.text.private import without_private
 from erstwhile.types.base import from_json_text
@@ -36,7 +36,7 @@ Payload = dict[str, Any]
 
 
 def matches(value: object) -> bool:
-    return isinstance(value, dict) and value.get("type") in _LINE_TYPES and isinstance(value.get("payload"), dict)
+    return isinstance(value, dict) and label(value) in _LINE_TYPES and isinstance(value.get("payload"), dict)
 
 
 def read(source: Source, records: Callable[[], Records]) -> Items:
@@ -59,7 +59,7 @@ class _Rollout:
             self.session.add(Entry(place, id, role, text, [call] if call else [], line.get("timestamp"), model))
 
         payload = line.get("payload") or {}
-        match line["type"], payload.get("type"):
+        match label(line), label(payload):
             case "session_meta", _:
                 self._read_header(payload)
             case "turn_context", _:
@@ -69,18 +69,26 @@ class _Rollout:
                     raise NotDataError(f"its role {quoted(role)} is unknown")
                 if text := _message_text(payload | {"role": role}):
                     add_entry(role, text)
+                else:
+                    self.session.ignored[HOST_RECORDS] += 1
             case "response_item", "function_call" | "custom_tool_call" | "local_shell_call":
                 call = self._calls[payload["call_id"]] = _call(payload)
                 add_entry("assistant", call=None if self._polled(call) else call)
             case "response_item", "function_call_output" | "custom_tool_call_output":
                 if answered := self._calls.get(payload["call_id"]):
                     self._read_output(answered, payload["output"])
+                else:
+                    self.session.ignored["the result of a call that is not in the file"] += 1
             case "event_msg", "item_completed" if _is_agent_command(item := payload["item"]):
                 if item["id"] not in self._calls:
                     # The model ran it from a script, so it has no call of its own.
                     call = self._calls[item["id"]] = ToolCall("shell", {"command": item["command"]})
                     add_entry("assistant", call=call)
                 _finish(self._calls[item["id"]], item.get("aggregated_output") or "", item["exit_code"])
+            case ("event_msg" | "compacted", _) | ("response_item", "reasoning"):
+                self.session.ignored[HOST_RECORDS] += 1
+            case ("response_item", kind) | (kind, _):
+                self.session.ignored[other_type(kind)] += 1
 
     def _read_header(self, header: Payload) -> None:
         # A fork repeats the header of the session that it came from.
@@ -121,22 +129,26 @@ def _message_text(message: Payload) -> str:
         return ""
     kinds = (message.get("internal_chat_message_metadata_passthrough") or {}).get("content_item_kinds") or []
     if len(kinds) == len(blocks):
-        blocks = [block for block, kind in zip(blocks, kinds, strict=True) if kind.startswith(("user.", "unknown"))]
+        blocks = [
+            block for block, kind in zip(blocks, kinds, strict=True) if kind.lower().startswith(("user.", "unknown"))
+        ]
     text = "\n".join(text for block in blocks if not _HOST_TEXT.match(text := block.get("text") or ""))
     return _EDITOR_CONTEXT.sub("", without_private(text)).strip()
 
 
 def _call(payload: Payload) -> ToolCall:
-    if payload["type"] == "local_shell_call":
+    if label(payload) == "local_shell_call":
         return ToolCall("local_shell", payload["action"])
-    if payload["type"] == "custom_tool_call":
+    if label(payload) == "custom_tool_call":
         return ToolCall(payload["name"], {"input": payload["input"]})
     return ToolCall(payload["name"], from_json_text(payload["arguments"]))
 
 
 def _is_agent_command(item: Payload) -> bool:
     return (
-        item["type"] == "CommandExecution" and item.get("source") != "user_shell" and item.get("exit_code") is not None
+        label(item) == "commandexecution"
+        and label(item, "source") != "user_shell"
+        and item.get("exit_code") is not None
     )
 
 

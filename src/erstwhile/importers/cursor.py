@@ -7,9 +7,11 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from erstwhile.importers.base import Items, Records, Source
-from erstwhile.importers.runs import text_content
-from erstwhile.importers.transcripts import Entry, Session, ToolCall, read_session
+from erstwhile.errors import quoted
+from erstwhile.extraction.speakers import ROLES
+from erstwhile.importers.base import Items, NotDataError, Records, Source, label
+from erstwhile.importers.runs import role_of, text_content
+from erstwhile.importers.transcripts import HOST_RECORDS, Entry, Session, ToolCall, read_session
 from erstwhile.text.hashing import digest
 from erstwhile.text.private import without_private
 
@@ -34,7 +36,10 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
 
     def add(place: str, line: Any) -> None:
         nonlocal timestamp
-        if (role := line.get("role")) not in ("user", "assistant"):
+        if (role := role_of(line.get("role") or "system")) not in ROLES:
+            raise NotDataError(f"its role {quoted(role)} is unknown")
+        if role not in ("user", "assistant"):
+            session.ignored[HOST_RECORDS] += 1
             return
         content = line["message"]["content"]
         text = text_content(content)
@@ -42,13 +47,15 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
             timestamp, text = _time(text) or timestamp, _prompt(without_private(text))
         text = text.removesuffix(_HIDDEN_REASONING).strip()
         blocks = content if isinstance(content, list) else []
-        calls = [ToolCall(block["name"], block.get("input")) for block in blocks if block.get("type") == "tool_use"]
+        calls = [ToolCall(block["name"], block.get("input")) for block in blocks if label(block) == "tool_use"]
         for call in calls:
             session.folder = session.folder or _project_folder(project, call)
         if text or calls:
             # Editing a prompt rewrites the file from there on, so a position alone doesn't identify a message.
             id = f"{len(session.entries)}-{digest(text)[:8]}"
             session.add(Entry(place, id, role, text, calls, timestamp))
+        else:
+            session.ignored[HOST_RECORDS] += 1
 
     return read_session(source, records(), session, add)
 

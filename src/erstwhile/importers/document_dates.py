@@ -11,7 +11,7 @@ from pathlib import Path
 from erstwhile.errors import quoted
 from erstwhile.filesystem.git_history import Commit
 from erstwhile.importers.base import DATE_ORDERS, Source
-from erstwhile.importers.provenance import TEXT_SUFFIXES
+from erstwhile.importers.suffixes import TEXT_SUFFIXES
 from erstwhile.text.dates import find_dates
 from erstwhile.text.times import DateOrder, infer_date_order, is_ambiguous, read_time
 

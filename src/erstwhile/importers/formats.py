@@ -32,7 +32,7 @@ from erstwhile.importers import (
 )
 from erstwhile.importers.base import Items, Records, Source, UnknownFormatError, ignored_entry
 from erstwhile.importers.notices import field_name
-from erstwhile.importers.provenance import HTML_SUFFIXES, TEXT_SUFFIXES
+from erstwhile.importers.suffixes import HTML_SUFFIXES, TEXT_SUFFIXES
 
 
 class _JsonFormat(Protocol):
@@ -100,8 +100,9 @@ def choose_reader(source: Source, format: str | None = None) -> Reader:
     try:
         start = source.text(_START_LENGTH)
     except ValueError as error:
-        has_known_suffix = suffix in TEXT_SUFFIXES | json_values.LINE_SUFFIXES | tables.SUFFIXES
-        raise (InvalidError if has_known_suffix else UnknownFormatError)(f"{UNKNOWN}: {error}") from None
+        if suffix in {".json", *TEXT_SUFFIXES, *HTML_SUFFIXES, *json_values.LINE_SUFFIXES, *tables.SUFFIXES}:
+            raise InvalidError(str(error)) from None
+        raise UnknownFormatError(f"{UNKNOWN}: {error}") from None
     text = start.lstrip()
     if not text and len(start) < _START_LENGTH and suffix not in ("", ".txt", *HTML_SUFFIXES):
         raise UnknownFormatError("the file is empty")

@@ -12,6 +12,7 @@ from erstwhile.importers.base import (
     Source,
     ignored_entry,
     iso_time,
+    label,
     non_empty,
     read_each,
     versioned_item,
@@ -80,7 +81,7 @@ def _read_record(place: str, value: dict[str, Any]) -> Iterator[Item | Skipped]:
     is_pull = (
         is_pull
         or bool(url_match and url_match[2] != "issues")
-        or record.get("state") == "MERGED"
+        or label(record, "state") == "merged"
         or "merged_at" in record
     )
     created, updated = iso_time(record.get("created_at")), iso_time(record.get("updated_at"))
@@ -111,7 +112,7 @@ def _read_record(place: str, value: dict[str, Any]) -> Iterator[Item | Skipped]:
 
 
 def _issue_metadata(issue: dict[str, Any], ticket: str) -> dict[str, Any]:
-    state, reason = (str(issue.get(name) or "").lower() for name in ("state", "state_reason"))
+    state, reason = (label(issue, name) for name in ("state", "state_reason"))
     is_dropped = state == "closed" and reason in ("not_planned", "duplicate")
     people = [person["login"] for person in _as_list(issue.get("assignees")) or [issue.get("assignee")] if person]
     metadata = non_empty(ticket_id=ticket, status=reason if is_dropped else state, assignees=people[1:] and people)

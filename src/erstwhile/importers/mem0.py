@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache
 from typing import Any, get_args
 
-from erstwhile.importers import episodes
+from erstwhile.importers import episodes, owners
 from erstwhile.importers.base import (
     Item,
     Items,
@@ -14,12 +14,14 @@ from erstwhile.importers.base import (
     Records,
     Source,
     iso_time,
+    label,
     non_empty,
     read_each,
     versioned_item,
 )
 from erstwhile.text.times import parse_end
 from erstwhile.types.episodes import EpisodeType
+from erstwhile.types.transfer import Skipped
 
 FIELDS = (
     "id memory content state metadata categories created_at updated_at expiration_date "
@@ -38,21 +40,43 @@ def _is_backup(memory: dict[str, Any]) -> bool:
 
 
 def read(source: Source, records: Callable[[], Records]) -> Items:
-    return read_each(records(), partial(_read_memory, episodes.Identities()))
+    line_identities = episodes.Identities()
+
+    @cache
+    def has_users() -> bool:
+        return any(isinstance(memory, dict) and _id(memory, "user") for _, memory in records())
+
+    def read_memory(place: str, memory: dict[str, Any]) -> Iterator[Item | Skipped]:
+        if _is_backup(memory):
+            yield _from_backup(source, line_identities, place, memory)
+        elif (user := _id(memory, "user")) and "scope" not in source.columns:
+            yield _item(place, memory, str(user))
+        else:
+            fields = {name: value for name, value in memory.items() if value is not None}
+            owner = owners.user_of(source, fields)
+            # mem0 returns these to no user's search, and a run is someone's conversation.
+            if owner is None and (_id(memory, "run") or has_users()):
+                owner = owners.nobody(source, "it belongs to a run or an agent, and names no user")
+            yield owners.for_user(_item(place, memory), owner)
+
+    return read_each(records(), read_memory)
 
 
-def _read_memory(line_identities: episodes.Identities, place: str, memory: dict[str, Any]) -> Iterator[Item]:
-    if not _is_backup(memory):
-        yield _item(place, memory)
-    elif memory["state"] == "active":
-        # A backup is one user's, and its `user_id` is a row's id that no application knows.
-        item = _item(place, memory | {"memory": memory["content"], "user_id": None, "app_id": None})
-        yield replace(item, alias=line_identities.assign(episodes.fields_of(memory)))
-    else:
+def _id(memory: dict[str, Any], of: str) -> Any:
+    return memory.get(f"{of}_id") or memory.get(f"{of}Id")
+
+
+def _from_backup(source: Source, line_identities: episodes.Identities, place: str, memory: dict[str, Any]) -> Item:
+    if label(memory, "state") != "active":
         raise NotDataError("a memory that was deleted, archived or paused")
+    if not source.scope:
+        source.notify("a backup is one user's, but was imported as shared; to keep it to that user, give --scope")
+    # Its `user_id` is a row's id that no application knows.
+    item = _item(place, memory | {"memory": memory["content"], "user_id": None, "app_id": None})
+    return replace(item, alias=line_identities.assign(episodes.fields_of(memory)))
 
 
-def _item(place: str, memory: dict[str, Any]) -> Item:
+def _item(place: str, memory: dict[str, Any], scope: str | None = None) -> Item:
     metadata = memory.get("metadata") or {}
     expires = memory.get("expiration_date") or metadata.get("expiration_date")
     if expires and parse_end(expires) < datetime.now(UTC):
@@ -60,17 +84,15 @@ def _item(place: str, memory: dict[str, Any]) -> Item:
     created, updated = (
         iso_time(memory.get(f"{name}_at") or memory.get(f"{name}At")) for name in ("created", "updated")
     )
-    ids = {
-        f"{name}_id": memory.get(f"{name}_id") or memory.get(f"{name}Id") for name in ("user", "agent", "run", "app")
-    }
-    kind = str(metadata.get("type")).strip().lower()
+    ids = {f"{name}_id": _id(memory, name) for name in ("user", "agent", "run", "app")}
+    kind = label(metadata)
     fields = non_empty(
         # A mem0 memory is a model's conclusion, not a message, so the default type is an observation.
         type=kind if kind in get_args(EpisodeType) else "observation",
         content=memory["memory"],
         source="mem0",
         author=memory.get("actor_id"),
-        scope=ids["user_id"],
+        scope=scope,
         timestamp=updated or created,
         tags=memory.get("categories"),
         metadata=metadata

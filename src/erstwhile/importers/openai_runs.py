@@ -9,8 +9,17 @@ from typing import Any
 from erstwhile.errors import InvalidError
 from erstwhile.extraction.speakers import ROLES
 from erstwhile.importers import episodes, owners
-from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, non_empty, read_each, storable
-from erstwhile.importers.runs import message_fields, text_content, trace_item
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, label, non_empty, read_each, storable
+from erstwhile.importers.runs import (
+    left_out,
+    message_fields,
+    other_type,
+    role_of,
+    text_content,
+    trace_item,
+    unknown_role,
+    with_standard_blocks,
+)
 from erstwhile.importers.stored_runs import call_fingerprints, message_fingerprint
 from erstwhile.text.hashing import digest
 from erstwhile.traces.messages import is_item
@@ -20,7 +29,8 @@ from erstwhile.types.transfer import Skipped
 FIELDS = (
     "messages input choices output request.messages request.input response.choices response.output response.created "
     "response.created_at id run_id conversation_id session_id thread_id timestamp created_at create_time created "
-    "start_time model scope channel title outcome success goal environment user_id end_user_id customer_id request.user"
+    "start_time model scope channel title outcome success goal environment user_id end_user_id customer_id "
+    "request.user safety_identifier request.safety_identifier"
 )
 
 _CALL_FIELDS = ("tool_calls", "function_call")
@@ -31,8 +41,6 @@ _OUTCOMES |= {"partial": "partial", "true": "success", "false": "failure"}
 _EPISODE_ONLY_FIELDS = NewEpisode.model_fields.keys() - {"content", "timestamp", "type"}
 _MAX_RUN_MESSAGES = 2000
 
-_User = str | owners.NoUserError | None
-
 
 def is_message(value: object) -> bool:
     """A record with a field that only an episode has is an episode, even if it has a role."""
@@ -40,7 +48,7 @@ def is_message(value: object) -> bool:
         return False
     if not episodes.matches(value) and episodes.has_text(value):
         return False
-    return is_item(value) or (str(value.get("role")) in ROLES and value.get("type", "message") == "message")
+    return is_item({"type": label(value)}) or (label(value, "role") in ROLES and label(value) in ("", "message"))
 
 
 def matches(value: object) -> bool:
@@ -58,13 +66,15 @@ def _messages(run: Any) -> list[Any]:
         answers = [answers[0].get("message")] if answers and "choices" in reply else answers
         run = [*inputs, *filter(None, answers)] if isinstance(inputs, list) else None
     is_chat = isinstance(run, list) and any(
-        isinstance(message, dict) and str(message.get("role")) in ROLES for message in run[:5]
+        isinstance(message, dict) and label(message, "role") in ROLES for message in run[:5]
     )
     return run if is_chat else []
 
 
 def read(source: Source, records: Callable[[], Records]) -> Items:
-    return read_each(_group_runs(records()), _RunReader(source).read)
+    reader = _RunReader(source)
+    yield from read_each(_group_runs(records()), reader.read)
+    yield from left_out(source.place, reader.ignored)
 
 
 def _group_runs(records: Records) -> Records:
@@ -74,9 +84,9 @@ def _group_runs(records: Records) -> Records:
         if not is_message(value):
             yield place, value
             continue
-        role = value.get("role")
+        role = label(value, "role")
         starts_run = lines and (
-            (role == "system" and lines[-1].get("role") != "system")
+            (role == "system" and label(lines[-1], "role") != "system")
             or _first(value, _ID_FIELDS) not in (None, _first(lines[0], _ID_FIELDS))
             or (role == "user" and len(lines) >= _MAX_RUN_MESSAGES)
         )
@@ -107,6 +117,7 @@ class _RunReader:
         self._openings: Counter[str] = Counter()
         self._name_by_last_hash: dict[str, str] = {}
         self._line_identities = episodes.Identities()
+        self.ignored: Counter[str] = Counter()
 
     def read(self, place: str, value: Any) -> Iterator[Item | Skipped]:
         messages = value if isinstance(value, _MessageLines) else _messages(value)
@@ -133,9 +144,10 @@ class _RunReader:
         )
         items: list[Item | Skipped] = []
         leading = None
+        messages = list(map(_standard, messages))
         users = self._users(value, messages)
         for number, (message, prefix_hash) in enumerate(zip(messages, prefix_hashes, strict=True), 1):
-            line = episodes.fields_of(message) if isinstance(value, _MessageLines) else {}
+            line = episodes.fields_of(value[number - 1]) if isinstance(value, _MessageLines) else {}
             alias = self._line_identities.assign(line) if line else None
             timestamp = _first(message, _TIME_FIELDS) or timestamp
             started_at = started_at or timestamp
@@ -149,7 +161,11 @@ class _RunReader:
                     message["role"], text, line_metadata | metadata, author=author, timestamp=timestamp, **source_fields
                 )
                 item = Item(f"{place}, message {number}", fields, identity=("openai", name, prefix_hash), alias=alias)
-                items.append(_for_user(item, users[number - 1]))
+                items.append(owners.for_user(item, users[number - 1]))
+            elif (role := message.get("role")) and role not in ROLES:
+                yield from unknown_role(f"{place}, message {number}", role)
+            elif reason := _reason_to_ignore(message):
+                self.ignored[reason] += 1
         first_call = next(
             (prefix_hash for message, prefix_hash in zip(messages, prefix_hashes, strict=True) if _calls_tool(message)),
             None,
@@ -159,38 +175,32 @@ class _RunReader:
             items.append(Skipped(place=place, reason="its trace was left out: it mixes the messages of several users"))
         elif first_call:
             outcome = _OUTCOMES.get(str(header.get("outcome", header.get("success"))).lower(), "unknown")
-            chat = [message for message in messages if "role" in message or is_item(message)]
+            chat = [message for message in messages if message.get("role") in ROLES or is_item(message)]
             run = non_empty(messages=chat, outcome=outcome, goal=header.get("goal"))
             run |= {"environment": header["environment"]} if isinstance(header.get("environment"), dict) else {}
             fields = source_fields | non_empty(timestamp=started_at, metadata=metadata)
             key = f"openai:{name}:{first_call}"
             trace = trace_item(place, key, [prefix_hashes[-1], outcome], run, fields, self._limits)
-            items.append(_for_user(trace, users[-1]))
+            items.append(owners.for_user(trace, users[-1]))
         if not items:
             yield ignored_entry(place, "a run with no text and no tool calls")
         yield from items if id else self._disambiguate(items, leading, name, digest(name, prefix_hashes[-1]))
 
-    def _user(self, record: dict[str, Any]) -> _User:
-        try:
-            return owners.owner(self._source, record)
-        except owners.NoUserError as error:
-            return error
-
-    def _users(self, run: Any, messages: list[Any]) -> list[_User]:
+    def _users(self, run: Any, messages: list[Any]) -> list[owners.User]:
         """The user of each message. A reply that names none belongs to the user whom it answers."""
-        of_run = self._user(run) if isinstance(run, dict) else None
+        of_run = owners.user_of(self._source, run) if isinstance(run, dict) else None
         if isinstance(of_run, str) or (isinstance(run, dict) and run.get("scope")):
             return [of_run] * len(messages)
-        named = list(map(self._user, messages))
+        named = [owners.user_of(self._source, message) for message in messages]
         known = {user for user in named if isinstance(user, str)}
         if not known:
             return [next(filter(None, [of_run, *named]), None)] * len(messages)
         # Lines without a conversation's id may be from any number of conversations.
         if len(known) == 1 and (not isinstance(run, _MessageLines) or _first(messages[0], _ID_FIELDS)):
             return [known.pop()] * len(messages)
-        users: list[_User] = []
-        nobody = None if self._source.scope else owners.NoUserError("it names no user, but other messages do")
-        last: _User = nobody
+        users: list[owners.User] = []
+        nobody = owners.nobody(self._source, "it names no user, but other messages do")
+        last: owners.User = nobody
         for message, user in zip(messages, named, strict=True):
             if isinstance(user, str) or message.get("role") == "user":
                 last = user or nobody
@@ -247,10 +257,24 @@ class _RunReader:
         return name
 
 
-def _for_user(item: Item | Skipped, user: _User) -> Item | Skipped:
-    if isinstance(user, owners.NoUserError):
-        return Skipped(place=item.place, reason=str(user))
-    return owners.in_scope(item, user) if isinstance(item, Item) else item
+def _standard(message: dict[str, Any]) -> dict[str, Any]:
+    """The message with the standard spelling of its role and types. Identities use the spelling of the file."""
+    spellings = {
+        "role": role_of(label(message, "role")),
+        "type": label(message),
+        "content": with_standard_blocks(message.get("content")),
+    }
+    return message | {name: value for name, value in spellings.items() if name in message}
+
+
+def _reason_to_ignore(message: dict[str, Any]) -> str | None:
+    """Why a message that gives no episode is not in the trace either."""
+    role, kinds = message.get("role"), _kinds(message)
+    if role == "system" or message.get("type") == "reasoning":
+        return "system prompts and reasoning"
+    if role == "tool" or _calls_tool(message) or "function_call_output" in kinds or "tool_result" in kinds:
+        return None
+    return "a message with no text" if role else other_type(label(message))
 
 
 def _fingerprints(item: Item) -> set[int]:
@@ -266,7 +290,10 @@ def _stable_fields(message: dict[str, Any]) -> list[object]:
     return [message.get(name) or None for name in names]
 
 
-def _calls_tool(message: dict[str, Any]) -> bool:
+def _kinds(message: dict[str, Any]) -> list[object]:
     blocks = message["content"] if isinstance(message.get("content"), list) else []
-    kinds = [part.get("type") for part in [message, *blocks] if isinstance(part, dict)]
-    return any(map(message.get, _CALL_FIELDS)) or "function_call" in kinds or "tool_use" in kinds
+    return [part.get("type") for part in [message, *blocks] if isinstance(part, dict)]
+
+
+def _calls_tool(message: dict[str, Any]) -> bool:
+    return any(map(message.get, _CALL_FIELDS)) or any(kind in ("function_call", "tool_use") for kind in _kinds(message))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from erstwhile.importers.base import label
 from erstwhile.types.base import from_json_text
 
 KIND = "openinference.span.kind"
@@ -67,7 +68,7 @@ def _messages(attributes: Attributes, prefix: str, default_role: str) -> list[At
 
 def _message(message: Attributes, default_role: str) -> Attributes:
     parts = _listed(message, "message.contents")
-    texts = [part.get("message_content.text") for part in parts if part.get("message_content.type", "text") == "text"]
+    texts = [part.get("message_content.text") for part in parts if label(part, "message_content.type") in ("", "text")]
     content = message.get("message.content") or "\n".join(filter(None, texts))
     role = str(message.get("message.role") or default_role).lower()
     # Anthropic's API returns a tool's result in a message of the user's.

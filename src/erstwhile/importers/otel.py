@@ -3,15 +3,24 @@
 import json
 import re
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-from erstwhile.importers import openinference
-from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
-from erstwhile.importers.runs import message_fields, text_content, trace_item
+from erstwhile.errors import InvalidError
+from erstwhile.importers import openinference, owners
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, label, non_empty, read_each
+from erstwhile.importers.runs import (
+    left_out,
+    message_fields,
+    other_type,
+    role_of,
+    text_content,
+    trace_item,
+    unknown_role,
+)
+from erstwhile.importers.trace_users import TraceUsers
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import read_time
 from erstwhile.types.base import Limits, from_json_text
@@ -43,7 +52,6 @@ _RESULT_ATTRIBUTES = (
 )
 # The tools that a provider runs itself, in the conventions and in Anthropic's API.
 _SERVER_CALLS = ("server_tool_call", "server_tool_use", "mcp_tool_use")
-_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 
 
 @dataclass
@@ -70,17 +78,21 @@ def _is_one_span(record: dict[str, Any]) -> bool:
     return "context.trace_id" in record or (isinstance(record.get("context"), dict) and "trace_id" in record["context"])
 
 
-def _spans(record: dict[str, Any]) -> Iterator[Span]:
+def _spans(record: dict[str, Any]) -> Iterator[tuple[Span, dict[str, Any]]]:
+    """Each span, with the attributes of its resource."""
     if _is_one_span(record):
-        yield _from_sdk(record)
+        yield _from_sdk(record), _attributes((record.get("resource") or {}).get("attributes"))
         return
     if "traceID" in record:
-        yield from (_from_jaeger(span, record.get("processes") or {}) for span in record["spans"])
+        for span in record["spans"]:
+            process = span.get("process") or (record.get("processes") or {}).get(span.get("processID", "")) or {}
+            yield _from_jaeger(span, process.get("serviceName")), _attributes(process.get("tags"))
         return
-    service = _attributes((record.get("resource") or {}).get("attributes")).get("service.name")
+    resource = _attributes((record.get("resource") or {}).get("attributes"))
+    service = resource.get("service.name")
     for scope in (scope for name in _SCOPE_FIELDS for scope in record.get(name) or ()):
-        yield from (_from_otlp(_camel_case(span), service) for span in scope.get("spans") or ())
-        yield from (_from_log(log, service) for log in scope.get("logRecords") or () if log.get("traceId"))
+        yield from ((_from_otlp(_camel_case(span), service), resource) for span in scope.get("spans") or ())
+        yield from ((_from_log(log, service), resource) for log in scope.get("logRecords") or () if log.get("traceId"))
 
 
 def _camel_case(fields: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +105,7 @@ def _from_otlp(span: dict[str, Any], service: str | None) -> Span:
     status, attributes = span.get("status") or {}, _attributes(span.get("attributes"))
     start, end = (float(span.get(f"{name}TimeUnixNano") or 0) / 1e9 for name in ("start", "end"))
     events = [(event.get("name", ""), _attributes(event.get("attributes"))) for event in span.get("events") or ()]
-    failed = status.get("code") in (2, "STATUS_CODE_ERROR") or "error.type" in attributes
+    failed = label(status, "code") in ("2", "status_code_error", "error") or "error.type" in attributes
     error = str(status.get("message") or attributes.get("error.type") or "error") if failed else None
     return Span(span["traceId"], span["spanId"], span.get("name", ""), service, start, end, attributes, events, error)
 
@@ -103,10 +115,10 @@ def _from_sdk(span: dict[str, Any]) -> Span:
     flat = dict(openinference.flattened({name: value for name, value in span.items() if name != "attributes"}))
     attributes = {name.removeprefix("attributes."): flat[name] for name in flat if name.startswith("attributes.")}
     attributes |= span.get("attributes") or {}
-    if span.get("span_kind") in ("LLM", "TOOL", "AGENT", "CHAIN") or "openinference" in attributes:
+    if label(span, "span_kind") in ("llm", "tool", "agent", "chain") or "openinference" in attributes:
         attributes = {openinference.KIND: span.get("span_kind")} | dict(openinference.flattened(attributes))
     start = read_time(span["start_time"]).timestamp()
-    failed = "ERROR" in str(flat.get("status_code") or flat.get("status.status_code"))
+    failed = "error" in (label(flat, "status_code") or label(flat, "status.status_code"))
     return Span(
         flat["context.trace_id"].removeprefix("0x"),
         flat["context.span_id"].removeprefix("0x"),
@@ -129,15 +141,15 @@ def _from_log(log: dict[str, Any], service: str | None) -> Span:
     return Span(log["traceId"], log.get("spanId", ""), "", service, timestamp, timestamp, {}, [event])
 
 
-def _from_jaeger(span: dict[str, Any], processes: dict[str, Any]) -> Span:
+def _from_jaeger(span: dict[str, Any], service: str | None) -> Span:
     tags = _attributes(span.get("tags"))
     logs = [_attributes(log.get("fields")) for log in span.get("logs") or ()]
-    failed = tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR"
+    failed = label(tags, "error") == "true" or label(tags, "otel.status_code") == "error"
     return Span(
         span["traceID"],
         span["spanID"],
         span.get("operationName", ""),
-        (span.get("process") or processes.get(span.get("processID", "")) or {}).get("serviceName"),
+        service,
         span["startTime"] / 1e6,
         (span["startTime"] + span.get("duration", 0)) / 1e6,
         tags,
@@ -168,6 +180,8 @@ class Message:
     # Each with the fields of a `NewCall`: a call has its `tool`, and an answer its `result`.
     calls: list[dict[str, Any]] = field(default_factory=list)
     answers: list[dict[str, Any]] = field(default_factory=list)
+    # The types of the parts that are not imported.
+    other_parts: list[str] = field(default_factory=list)
 
 
 def _is_genai(span: Span) -> bool:
@@ -177,7 +191,7 @@ def _is_genai(span: Span) -> bool:
 
 def _tool_call(span: Span) -> dict[str, Any] | None:
     """The tool call that a span represents, if any."""
-    attributes, operation = span.attributes, span.attributes.get("gen_ai.operation.name")
+    attributes, operation = span.attributes, label(span.attributes, "gen_ai.operation.name")
     if operation != "execute_tool" and (operation or "gen_ai.tool.name" not in attributes):
         return None
     tool = attributes.get("gen_ai.tool.name") or span.name.removeprefix("execute_tool").strip()
@@ -235,14 +249,14 @@ def _indexed_messages(attributes: dict[str, Any], side: str, role: str) -> Itera
 
 
 def _message(fields: dict[str, Any], role: str) -> Message:
-    role = str(fields.get("role") or role).lower()
+    role = label(fields, "role") or role
     content = fields.get("parts", fields.get("content"))
     if role == "tool" and "parts" not in fields:
         return Message(role, "", answers=[{"id": fields.get("tool_call_id") or fields.get("id"), "result": content}])
     parts = from_json_text(content)
     if not (isinstance(parts, list) and all(isinstance(part, str | dict) for part in parts) and _are_parts(parts)):
         parts = content if isinstance(content, list) else [content]
-    message, texts = Message(_ROLES.get(role, role), ""), []
+    message, texts = Message(role_of(role), ""), []
     tool_calls = from_json_text(fields.get("tool_calls"))
     for part in [
         *parts,
@@ -250,7 +264,7 @@ def _message(fields: dict[str, Any], role: str) -> Message:
     ]:
         if not isinstance(part, dict):
             texts.append(part)
-        elif (kind := str(part.get("type"))) in _SERVER_CALLS:
+        elif (kind := label(part)) in _SERVER_CALLS:
             args = _without_type(_first(part, ("server_tool_call", "input")))
             message.calls.append({"id": part.get("id"), "tool": part.get("name"), "args": args, "on_server": True})
         elif kind == "server_tool_call_response" or kind.endswith("_tool_result"):
@@ -258,16 +272,18 @@ def _message(fields: dict[str, Any], role: str) -> Message:
             if id is None and message.calls:
                 message.calls[-1]["result"] = result
             message.answers.append({"id": id, "result": result})
-        elif part.get("type") in ("tool_call", "tool_use") or part.get("function_call"):
+        elif kind in ("tool_call", "tool_use") or part.get("function_call"):
             call = part.get("function_call") or part.get("function") or part
             args = _first(call, ("arguments", "args", "input"))
             message.calls.append({"id": part.get("id") or call.get("id"), "tool": call.get("name"), "args": args})
-        elif part.get("type") in ("tool_call_response", "tool_result") or part.get("function_response"):
+        elif kind in ("tool_call_response", "tool_result") or part.get("function_response"):
             answer = part.get("function_response") or part
             result = _first(answer, ("response", "result", "content"))
             message.answers.append({"id": answer.get("id") or answer.get("tool_use_id"), "result": result})
-        elif part.get("type", "text") == "text" and not part.get("thought"):
+        elif kind in ("", "text", "input_text", "output_text") and not part.get("thought"):
             texts.append(part.get("text") or part.get("content"))
+        else:
+            message.other_parts.append("reasoning" if part.get("thought") else kind)
     message.text = text_content(texts)
     return message
 
@@ -288,10 +304,14 @@ def _are_parts(parts: list[Any]) -> bool:
 def read(source: Source, records: Callable[[], Records]) -> Items:
     # The spans of a trace may be anywhere in the file, so they are spooled to disk until all have been read.
     offsets: defaultdict[str, list[int]] = defaultdict(list)
+    trace_users, ignored = TraceUsers(source), Counter[str]()
     with tempfile.TemporaryFile() as spool_file:
 
         def spool(place: str, record: dict[str, Any]) -> list[Item]:
-            for span in _spans(record):
+            for span, resource in _spans(record):
+                # The user is often named only on the span of the web request.
+                for attributes in (resource, span.attributes, *(fields for _, fields in span.events)):
+                    trace_users.add(span.trace, dict(openinference.flattened(attributes)))
                 span.attributes = openinference.as_genai(span.name, span.attributes) | span.attributes
                 trace_offsets = offsets[span.trace]
                 if _is_genai(span):
@@ -303,14 +323,20 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
             spool_file.seek(offset)
             return Span(**json.loads(spool_file.readline()))
 
+        def read_trace(place: str, id: str) -> Iterator[Item | Skipped]:
+            user = users.get(id)
+            if isinstance(user, InvalidError):
+                raise user
+            for item in _read_trace(source.limits, ignored, place, list(map(fetch, offsets[id]))):
+                yield owners.for_user(item, user)
+
         yield from read_each(records(), spool)
-        traces = (
-            (f"{source.place}, trace {id}", list(map(fetch, trace_offsets))) for id, trace_offsets in offsets.items()
-        )
-        yield from read_each(traces, partial(_read_trace, source.limits))
+        users = trace_users.users(id for id in offsets if offsets[id])
+        yield from read_each(((f"{source.place}, trace {id}", id) for id in offsets), read_trace)
+        yield from left_out(source.place, ignored)
 
 
-def _read_trace(limits: Limits, place: str, fragments: list[Span]) -> Iterator[Item | Skipped]:
+def _read_trace(limits: Limits, ignored: Counter[str], place: str, fragments: list[Span]) -> Iterator[Item | Skipped]:
     spans = _merge_fragments(fragments)
     messages = sorted((pair for span in spans for pair in _new_messages(span)), key=lambda pair: pair[0])
     calls = _calls(spans, messages)
@@ -319,6 +345,9 @@ def _read_trace(limits: Limits, place: str, fragments: list[Span]) -> Iterator[I
     for timestamp, message in messages:
         if message.text and message.role in ("user", "assistant"):
             texts.setdefault((message.role, message.text), timestamp)
+        ignored.update(other_type(kind) for kind in message.other_parts)
+    for role in dict.fromkeys(message.role for _, message in messages):
+        yield from unknown_role(place, role)
     if not texts and (outer := next((span for span in spans if openinference.DIALOGUE in span.attributes), None)):
         dialogue = outer.attributes[openinference.DIALOGUE]
         texts = {

@@ -1,19 +1,39 @@
 """The user to whom a record belongs. It becomes the scope, so that one user's text never reaches another's recall."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from erstwhile.errors import InvalidError, quoted
 from erstwhile.importers.base import AmbiguousFileError, Item, Source, is_empty
 from erstwhile.importers.notices import field_name
+from erstwhile.types.transfer import Skipped
 
-_ID_FIELDS = ("userid", "enduserid", "customerid", "useruuid")
+_ID_FIELDS = ("userid", "enduserid", "customerid", "useruuid", "safetyidentifier")
 # These may as well name the author or the subject of a note that a whole team shares.
 _AMBIGUOUS_FIELDS = (
     *("user", "username", "useremail", "enduser", "uid", "customer", "customeremail"),
     *("accountid", "clientid", "memberid", "ownerid", "patientid", "tenantid"),
 )
+# In these namespaces of OpenTelemetry, a user is an account of the infrastructure or a value that a tool handles.
+_OTHER_NAMESPACES = (
+    "process.",
+    "db.",
+    "host.",
+    "os.",
+    "cloud.",
+    "aws.",
+    "k8s.",
+    "gen_ai.tool.",
+    "tool.",
+    "input.",
+    "output.",
+    "retrieval.",
+)
+_OTHER_ATTRIBUTES = {
+    **dict.fromkeys(("user.hash", "enduser.pseudo.id"), "userid"),
+    **dict.fromkeys(("llm.user", "gen_ai.user", "gen_ai.request.user", "gen_ai.openai.request.user"), "user"),
+}
 _AS_SHARED = "--column scope= to share them with every user"
 
 
@@ -22,6 +42,24 @@ class NoUserError(InvalidError):
 
     def __init__(self, problem: str) -> None:
         super().__init__(f"{problem}; give --scope for such records, or {_AS_SHARED}")
+
+
+User = str | NoUserError | None
+
+
+def _column_name(title: str) -> str:
+    """A table that was made from JSON has columns such as `metadata.user_id`."""
+    return field_name(title.lower().removeprefix("request.").removeprefix("metadata."))
+
+
+def attribute_name(title: str) -> str | None:
+    """The user field that a span's attribute is, if any. Vendors add a prefix, as in `langfuse.user.id`."""
+    title = title.lower()
+    if title.startswith(_OTHER_NAMESPACES):
+        return None
+    endings = (field_name("".join(title.split(".")[-count:])) for count in (1, 2))
+    name = next((name for name in endings if name in _ID_FIELDS), _OTHER_ATTRIBUTES.get(title, _column_name(title)))
+    return name if name in _ID_FIELDS or name in _AMBIGUOUS_FIELDS else None
 
 
 def with_nested(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,15 +71,15 @@ def with_nested(record: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def owner(source: Source, record: Mapping[str, Any]) -> str | None:
+def owner(source: Source, record: Mapping[str, Any], name_of: Callable[[str], str | None] = _column_name) -> str | None:
     """The scope that a record's user field gives. None leaves the record in its own scope or the import's."""
     fields = with_nested(record)
-    titles = {field_name(name): name for name in reversed(fields)}
+    titles = {name_of(name): name for name in reversed(fields)}
     given = source.columns.get("scope")
     if given == "" or (given is None and "scope" in map(field_name, record)):
         return None
     if given:
-        present = [titles.get(field_name(given), given)]
+        present = [title for title in fields if field_name(title) == field_name(given)] or [given]
     elif not (present := [titles[name] for name in _ID_FIELDS if name in titles]):
         _check_unambiguous(source, fields, titles)
         return None
@@ -58,7 +96,20 @@ def owner(source: Source, record: Mapping[str, Any]) -> str | None:
     raise NoUserError(f"it has no user in {quoted(present[0])}")
 
 
-def _check_unambiguous(source: Source, fields: dict[str, Any], titles: dict[str, str]) -> None:
+def user_of(source: Source, record: Mapping[str, Any], name_of: Callable[[str], str | None] = _column_name) -> User:
+    """Like `owner`, but a missing user is returned, so that only what would be stored is reported."""
+    try:
+        return owner(source, record, name_of)
+    except NoUserError as error:
+        return error
+
+
+def nobody(source: Source, problem: str) -> NoUserError | None:
+    """The user of a record that names none, in a file whose other records do."""
+    return None if source.scope or source.columns.get("scope") == "" else NoUserError(problem)
+
+
+def _check_unambiguous(source: Source, fields: dict[str, Any], titles: dict[str | None, str]) -> None:
     title = next((titles[n] for n in _AMBIGUOUS_FIELDS if n in titles and not is_empty(fields[titles[n]])), None)
     if title and not source.scope:
         raise AmbiguousFileError(
@@ -80,3 +131,9 @@ def in_scope(item: Item, scope: str | None) -> Item:
     if scope is None:
         return item
     return replace(item, fields=item.fields | {"scope": scope}, is_rescoped=True)
+
+
+def for_user(item: Item | Skipped, user: User) -> Item | Skipped:
+    if not isinstance(item, Item):
+        return item
+    return Skipped(place=item.place, reason=str(user)) if isinstance(user, NoUserError) else in_scope(item, user)

@@ -9,11 +9,8 @@ from erstwhile.errors import NotFoundError, UnavailableError
 from erstwhile.filesystem.git_history import Commit, WorkingTree
 from erstwhile.filesystem.ignore_rules import repository_root
 from erstwhile.importers.notices import Notices
+from erstwhile.importers.suffixes import DOCUMENT_SUFFIXES
 from erstwhile.text.times import DateOrder, short_time
-
-TEXT_SUFFIXES = frozenset({".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc"})
-HTML_SUFFIXES = frozenset({".html", ".htm", ".xhtml"})
-DOCUMENT_SUFFIXES = TEXT_SUFFIXES | HTML_SUFFIXES | {".pdf"}
 
 _MAX_AUTHORS = 10
 

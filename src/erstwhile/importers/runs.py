@@ -1,10 +1,11 @@
 """Turning an agent run's messages and trace into items, for the readers of run formats."""
 
+from collections import Counter
 from typing import Any
 
 from erstwhile.errors import InvalidError, TooLargeError, quoted
 from erstwhile.extraction.speakers import ROLES
-from erstwhile.importers.base import Item, ignored_entry, non_empty, storable, valid_unicode
+from erstwhile.importers.base import Item, ignored_entry, label, non_empty, storable, valid_unicode
 from erstwhile.text.masking import count_masked
 from erstwhile.text.private import without_private_json
 from erstwhile.traces import parser
@@ -22,6 +23,22 @@ def role_of(written: str) -> str:
 def unknown_role(place: str, role: str) -> list[Skipped]:
     """A report entry if a role is unknown, so that its message isn't dropped unseen."""
     return [] if role in ROLES else [ignored_entry(place, f"its role {quoted(role)} is unknown")]
+
+
+def other_type(kind: str) -> str:
+    return f"the type {quoted(kind)} is not imported"
+
+
+def left_out(place: str, counts: Counter[str]) -> list[Skipped]:
+    """A report entry for each reason for which parts of a file or conversation are not imported."""
+    return [ignored_entry(f"{place} ({count:,} of its parts)", reason) for reason, count in counts.items()]
+
+
+def with_standard_blocks(content: Any) -> Any:
+    """A message's content with the type of each block in lower case."""
+    if not isinstance(content, list):
+        return content
+    return [part | {"type": label(part)} if isinstance(part, dict) and "type" in part else part for part in content]
 
 
 def text_content(content: object) -> str:

@@ -11,7 +11,6 @@ from pathlib import Path
 from erstwhile.importers.base import Source, valid_unicode
 from erstwhile.importers.decisions import read_decision, record_number
 from erstwhile.importers.front_matter import split_front_matter
-from erstwhile.importers.provenance import TEXT_SUFFIXES
 from erstwhile.importers.stored_files import (
     StoredFiles,
     Version,
@@ -21,6 +20,7 @@ from erstwhile.importers.stored_files import (
     on_disk,
     stored_text,
 )
+from erstwhile.importers.suffixes import TEXT_SUFFIXES
 from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import Episode
 

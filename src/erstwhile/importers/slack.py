@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from erstwhile.importers import json_values
-from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
+from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, label, non_empty, read_each
 from erstwhile.types.transfer import Skipped
 
 FIELDS = (
@@ -17,14 +17,15 @@ FIELDS = (
     "message original original_ts previous comment"
 )
 
-LISTINGS = ("users.json", "org_users.json", "channels.json", "groups.json", "mpims.json", "dms.json")
+_PRIVATE_LISTINGS = ("groups.json", "mpims.json", "dms.json")
+LISTINGS = ("users.json", "org_users.json", "channels.json", *_PRIVATE_LISTINGS)
 
 _MARKUP = re.compile(r"<([^<>|\s]+)(?:\|([^<>]*))?>")
 _BLOCK_MARKUP = {"user": "<@{user_id}>", "channel": "<#{channel_id}>", "emoji": ":{name}:", "link": "<{url}>"}
 
 
 def matches(value: object) -> bool:
-    return isinstance(value, dict) and value.get("type") == "message" and "ts" in value and "content" not in value
+    return isinstance(value, dict) and label(value) == "message" and "ts" in value and "content" not in value
 
 
 class _Workspace:
@@ -32,11 +33,14 @@ class _Workspace:
         # People and channels by id; and each conversation's id by the name of its folder.
         self.names: dict[str, str] = {"USLACKBOT": "Slackbot"}
         self.ids: dict[str, str] = {}
+        self.private_folders: set[str] = set()
         for listing in listings:
             for _, value in json_values.values(listing):
                 for entry in value if isinstance(value, list) else [value]:
                     if isinstance(entry, dict) and isinstance(entry.get("id"), str):
                         self._add(entry, is_person="users" in listing.path.name)
+                        if listing.path.name in _PRIVATE_LISTINGS or entry.get("is_private"):
+                            self.private_folders.add(entry.get("name") or entry["id"])
 
     def _add(self, entry: dict[str, Any], is_person: bool) -> None:
         if is_person:
@@ -66,16 +70,21 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
     paths = [path for name in LISTINGS if (path := Path(folder.parent, name)).is_file()]
     listings = tuple(replace(source, path=path, place=path.name, origin="", relative_path=None) for path in paths)
     workspace = _workspace(listings, tuple(path.stat().st_mtime_ns for path in paths))
+    if folder.name in workspace.private_folders and not source.scope:
+        source.notices.add(
+            "Slack's direct messages and private channels were imported as shared, so every user can recall them; "
+            "to change that, give --scope, or --exclude for their folders"
+        )
     return read_each(records(), partial(_read_message, workspace.names, workspace.ids.get(folder.name, folder.name)))
 
 
 def _read_message(names: dict[str, str], channel: str, place: str, message: dict[str, Any]) -> Iterator[Item | Skipped]:
     # Deleting the first message of a thread is logged as a change to a tombstone.
-    if (message.get("message") or message).get("subtype") in ("message_deleted", "tombstone"):
+    if label(message.get("message") or message, "subtype") in ("message_deleted", "tombstone"):
         yield ignored_entry(place, "a deleted message")
         return
     changed = (message.get("edited") or {}).get("ts") or message["ts"]
-    if message.get("subtype") == "message_changed":
+    if label(message, "subtype") == "message_changed":
         before = message.get("original") or message.get("previous") or {}
         ts = message.get("original_ts") or before.get("ts") or message["ts"]
         message = message.get("message") or before | message | {"ts": ts, "subtype": None}
@@ -116,9 +125,7 @@ def _read_message(names: dict[str, str], channel: str, place: str, message: dict
 
 def _texts(message: dict[str, Any]) -> Iterator[str]:
     # An app's `text` is only the notification for its blocks, whereas a person's blocks repeat the text.
-    blocks = [
-        block for block in message.get("blocks") or () if block.get("type") != "rich_text" or not message.get("text")
-    ]
+    blocks = [block for block in message.get("blocks") or () if label(block) != "rich_text" or not message.get("text")]
     yield message.get("text") or ""
     yield from map(_block_text, blocks)
     for attachment in message.get("attachments") or ():
@@ -133,16 +140,16 @@ def _texts(message: dict[str, Any]) -> Iterator[str]:
 def _block_text(block: Any) -> str:
     if not isinstance(block, dict):
         return block if isinstance(block, str) else ""
-    if block.get("type") in _BLOCK_MARKUP:
-        return _BLOCK_MARKUP[block["type"]].format_map(block)
+    if label(block) in _BLOCK_MARKUP:
+        return _BLOCK_MARKUP[label(block)].format_map(block)
     parts = [block.get("text"), *block.get("fields", ()), *block.get("elements", ())]
-    return ("" if block.get("type") == "rich_text_section" else "\n").join(filter(None, map(_block_text, parts)))
+    return ("" if label(block) == "rich_text_section" else "\n").join(filter(None, map(_block_text, parts)))
 
 
 def _resolve_markup(names: dict[str, str], match: re.Match[str]) -> str:
-    target, label = match[1], match[2]
+    target, text = match[1], match[2]
     if target[0] in "@#":
-        return target[0] + (names.get(target[1:]) or label or target[1:])
+        return target[0] + (names.get(target[1:]) or text or target[1:])
     if target[0] == "!":
-        return label or f"@{target[1:].rpartition('^')[2]}"
-    return f"{label} ({target})" if label and label not in target else label or target
+        return text or f"@{target[1:].rpartition('^')[2]}"
+    return f"{text} ({target})" if text and text not in target else text or target

@@ -26,12 +26,12 @@ from erstwhile.importers.base import (
     ignored_entry,
     valid_unicode,
 )
-from erstwhile.importers.provenance import HTML_SUFFIXES, TEXT_SUFFIXES
 from erstwhile.importers.retirement import ReadFolder
 from erstwhile.importers.settled import encoding_metadata
 from erstwhile.importers.statuses import StatusWords
 from erstwhile.importers.stored_files import StoredFiles, archive_root
-from erstwhile.text.decoding import UNICODE, detect_encoding
+from erstwhile.importers.suffixes import HTML_SUFFIXES, TEXT_SUFFIXES
+from erstwhile.text.decoding import NOT_TEXT, UNICODE, detect_encoding
 from erstwhile.types.transfer import Skipped
 
 # Exports shrink by 5 to 30 times, and deflate's best is about 1,000.
@@ -55,6 +55,7 @@ _ENCODING_NAMES = {
     "cp949": "EUC-KR (cp949)",
     "big5hkscs": "Big5 (big5hkscs)",
 }
+_WITH_USERS = ("openai", "otel", "mem0", "claude-ai")
 _THIRD_PARTY = (third_party.VENDORED, third_party.GENERATED)
 _READ_ERRORS = (ErstwhileError, OSError, ValueError)
 
@@ -170,7 +171,7 @@ class SourceOpener:
         if codec and needs_sample:
             source.notify(f"it was read as {_ENCODING_NAMES.get(codec, codec)}; if that is wrong, {GIVE_ENCODING}")
         given = encoding_metadata(source.path, source.codec) if is_legacy and source.given_codec else None
-        usable = {"jsonl": source.columns, "csv": source.columns, "openai": ["scope"]}.get(reader.format, ())
+        usable = [*source.columns] if reader.format in ("jsonl", "csv") else ["scope"] * (reader.format in _WITH_USERS)
         if source.relative_path is None and (unused := [field for field in source.columns if field not in usable]):
             source.notify(f"it was read as {reader.format}, for which --column {', '.join(unused)} has no effect")
         for item in reader.read():
@@ -264,7 +265,7 @@ class SourceOpener:
         if format in _SUFFIXES and path.suffix.lower() not in _SUFFIXES[format]:
             raise UnknownFormatError(f"not {format}")
         if path.suffix.lower() == ".txt" and _in_repository(source) and folders.read_sample(source) is None:
-            raise UnknownFormatError(_NOT_PROSE)
+            raise UnknownFormatError(f"{NOT_TEXT}; if it is text, {GIVE_ENCODING}")
         reader = formats.choose_reader(source, format) if format in _SUFFIXES else self._reader(source, None)
         # A file with no suffix, such as a Makefile, is a document only if the user names it.
         if format not in (None, *_SUFFIXES, reader.format) or (reader.format == "text" and not path.suffix):

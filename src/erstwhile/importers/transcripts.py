@@ -1,5 +1,6 @@
 """Turning a coding client's session into messages, and a trace for each turn that called tools."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,13 +8,15 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from erstwhile.importers.base import Item, Items, Records, Source, ignored_entry, iso_time, non_empty, read_each
-from erstwhile.importers.runs import message_fields, trace_item
+from erstwhile.importers.runs import left_out, message_fields, trace_item
 from erstwhile.text.client_tools import standard_call
 from erstwhile.text.hashing import digest
 from erstwhile.text.private import is_all_private, without_private, without_private_json
 from erstwhile.traces.parser import INJECTED
 from erstwhile.types.base import Limits
 from erstwhile.types.transfer import Skipped
+
+HOST_RECORDS = "the client's own context, reasoning and bookkeeping"
 
 
 @dataclass
@@ -47,6 +50,8 @@ class Session:
     branch: str | None = None
     # A subagent's prompt was written by the agent, so it is the goal of a trace and not a message.
     is_subagent: bool = False
+    # How many records were not imported, by reason.
+    ignored: Counter[str] = field(default_factory=Counter)
 
     def add(self, entry: Entry) -> None:
         self.entries[entry.id] = entry
@@ -67,6 +72,7 @@ def read_session(source: Source, records: Records, session: Session, add: Callab
         turns[-1].append(entry)
     if not turns:
         yield ignored_entry(source.place, "it holds no messages")
+    yield from left_out(source.place, session.ignored)
     yield from read_each(((turn[0].place, turn) for turn in turns), partial(_read_turn, session, source.limits))
 
 
