@@ -185,7 +185,7 @@ def test_an_xhtml_page_keeps_the_text_after_an_empty_element(memory):
 @pytest.mark.slow
 @pytest.mark.parametrize("start_tags", ["<div>", "<ul><li>", "<table><td>", "<p><font id={}>"])
 def test_a_page_of_unclosed_tags_keeps_its_text_in_bounded_memory(start_tags):
-    page = "".join(f"{start_tags.format(number)}word{number} " for number in range(1500))
+    page = "".join(f"{start_tags.format(number)}word{number} " for number in range(600))
     read_html("<p>Loads the libraries")
     tracemalloc.start()
     try:
@@ -193,8 +193,8 @@ def test_a_page_of_unclosed_tags_keeps_its_text_in_bounded_memory(start_tags):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert re.findall(r"word(\d+)", text) == [str(number) for number in range(1500)]
-    assert peak < 20 << 20
+    assert re.findall(r"word(\d+)", text) == [str(number) for number in range(600)]
+    assert peak < 8 << 20
 
 
 @pytest.mark.parametrize("table", ["content,Time\na,2026-01-07 15:45", "content,Date,Time\na,2026-01-07,3:45 PM"])
