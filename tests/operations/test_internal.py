@@ -7,7 +7,10 @@ from erstwhile.server.openapi import document
 INTERNAL = {
     *("memory_activity", "memory_latest", "memory_streams", "memory_board", "memory_salience", "memory_forget_preview"),
     *("runs_start", "runs_record", "runs_emit", "runs_finish", "vector_embed"),
-    *("runs_suspend", "runs_decide", "runs_resume"),
+    *("runs_suspend", "runs_decide", "runs_resume", "runs_journal"),
+    *("memory_outdated", "memory_surroundings", "memory_withhold", "memory_mark", "memory_marked", "memory_undo_mark"),
+    *("memory_users", "memory_user", "memory_holdings", "memory_statements", "memory_conversations"),
+    *("memory_transcript", "memory_project"),
 }
 
 

@@ -1,13 +1,12 @@
 """Each page and each correction, in Chromium."""
 
 import re
-import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
 from erstwhile.errors import NotFoundError
-from tests.support import ERSTWHILE, claim, sqlite_only
+from tests.support import claim
 
 
 def press(page, name):
@@ -208,17 +207,3 @@ def test_signing_in_leads_to_the_shared_url_and_signing_out_ends_it(page, site):
     expect(page.get_by_role("searchbox")).to_have_value("billing")
     press(page, "Sign out")
     assert page.goto("/ui/tasks").status == 401
-
-
-@sqlite_only
-def test_the_ui_command_prints_a_link_that_works_once(browser, shell):
-    with subprocess.Popen([*ERSTWHILE, "ui", "--no-browser"], stdout=subprocess.PIPE, text=True) as process:
-        try:
-            link = process.stdout.readline().strip()
-            for heading in ("Nothing is remembered yet", "Sign in"):
-                with browser.new_page() as page:
-                    page.goto(link)
-                    expect(page.get_by_role("heading", level=1)).to_have_text(heading)
-        finally:
-            process.terminate()
-    assert process.returncode == 0

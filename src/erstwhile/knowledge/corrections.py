@@ -67,13 +67,27 @@ def correct(
             uow.save()
             new.pinned = True
             strengths.pin(uow.tx, new.position, True)
-        wrong = {row.source: claim_text(row) for row in evidence.of_records(uow.tx, [entry.id])}
-        sources = episodes.with_ids(uow.tx, wrong).values()
-        _requote(
-            uow, [(source, without(source.content, [wrong[source.id]]), source.id) for source in sources], on_traces
-        )
+        _unquote(uow, entry, on_traces)
     uow.save()
     return id
+
+
+def withhold(uow: UnitOfWork, fact: KnowledgeEntry, actor: str, on_traces: OnTraces) -> None:
+    """Makes recall leave a retracted fact's claim out of its sources, as it does after a correction."""
+    if fact.kind != "fact" or fact.status != "retracted":
+        raise ConflictError(f"{fact.id} is not a retracted fact")
+    (fact,) = uow.track([fact])
+    if not fact.is_withheld:
+        uow.audit(fact, "withhold", "Search leaves this claim out of its sources.", actor)
+        _unquote(uow, fact, on_traces)
+        uow.save()
+
+
+def _unquote(uow: UnitOfWork, fact: KnowledgeEntry, on_traces: OnTraces) -> None:
+    """Removes a fact's claim from the traces that quote its sources."""
+    wrong = {row.source: claim_text(row) for row in evidence.of_records(uow.tx, [fact.id])}
+    sources = episodes.with_ids(uow.tx, wrong).values()
+    _requote(uow, [(source, without(source.content, [wrong[source.id]]), source.id) for source in sources], on_traces)
 
 
 def _requote(uow: UnitOfWork, changes: Sequence[tuple[LogEntry, str, str]], on_traces: OnTraces) -> None:

@@ -48,6 +48,11 @@ _NAME = re.compile(r" (?<=[a-z] )[\"']?[A-Z][a-z]")
 _TALKED_ABOUT = re.compile(r"\b([A-Z][a-z]{1,20})(?:['’]s [a-z]| (?:is|was|has|had|will|said|[a-z]{2,15}(?:s|ed))\b)")
 
 
+def conversation_of(message: LogEntry) -> int:
+    thread = [message.metadata.get(field) for field in _THREAD_FIELDS]
+    return digest_number(message.stream, message.scope, message.source, message.channel, thread)
+
+
 class Conversations:
     """A conversation is the messages with authors in one stream, scope, source, channel and thread."""
 
@@ -58,8 +63,7 @@ class Conversations:
     def place(self, entry: LogEntry, passage: Passage) -> Passage:
         if entry.type != "message" or not entry.author:
             return passage
-        thread = [entry.metadata.get(field) for field in _THREAD_FIELDS]
-        conversation = digest_number(entry.stream, entry.scope, entry.source, entry.channel, thread)
+        conversation = conversation_of(entry)
         if conversation not in self._recent:
             self._recent[conversation] = passages.turns_before(self._tx, conversation, entry.position, 2)
         recent, at = self._recent[conversation], int(entry.timestamp.timestamp())

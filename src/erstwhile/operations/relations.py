@@ -10,7 +10,7 @@ from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session
 from erstwhile.records import views
 from erstwhile.search import entities
-from erstwhile.store import episodes, evidence
+from erstwhile.store import evidence
 from erstwhile.store import tasks as task_rows
 from erstwhile.text.terms import fold
 from erstwhile.types import conventions
@@ -69,16 +69,14 @@ def tasks(session: Session, args: ListTasks) -> Tasks:
             state
             for state in task_rows.states(tx, reader.selection(tx, Filters()), tickets).values()
             if (not statuses or state.now.status in statuses)
-            and _matches(state.now.assignee, args.assignee)
-            and _matches(state.latest.ticket_id, args.ticket_id)
+            and is_named(state.now.assignee, args.assignee)
+            and is_named(state.latest.ticket_id, args.ticket_id)
         ]
-        entries = episodes.at(tx, {update.position for state in states for update in (state.first, state.latest)})
-    texts = {position: entry.content for position, entry in entries.items()}
-    states.sort(key=lambda state: (state.latest.timestamp, state.latest.position), reverse=True)
-    return Tasks(tasks=[state.as_task(texts) for state in states])
+        states.sort(key=lambda state: (state.latest.timestamp, state.latest.position), reverse=True)
+        return Tasks(tasks=task_rows.as_tasks(tx, states))
 
 
-def _matches(value: str | None, expected: str | None) -> bool:
+def is_named(value: str | None, expected: str | None) -> bool:
     return expected is None or fold(value or "").removeprefix("@") == _bare(expected)
 
 

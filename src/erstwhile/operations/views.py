@@ -14,6 +14,7 @@ from erstwhile.log import reader
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations import memory, rendering
 from erstwhile.operations.base import operation
+from erstwhile.operations.relations import is_named
 from erstwhile.operations.session import Session
 from erstwhile.records import views
 from erstwhile.search.entities import episode_preview
@@ -22,6 +23,7 @@ from erstwhile.store.base import batches
 from erstwhile.store.orphans import evidence_counts
 from erstwhile.types import conventions
 from erstwhile.types.base import Arguments, Count, Cursor, Name
+from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Filters, ScopeArguments
 from erstwhile.types.knowledge import KnowledgeEntry
 from erstwhile.types.salience import COMPRESSED_AFTER, COMPRESSED_LEVEL, profile_of, pruned_at, salience
@@ -45,6 +47,7 @@ _STATUS_ORDER = ["todo", "in_progress", "in_review", "blocked", "done", "cancell
 _CURVE_POINTS = 80
 _HALF_LIVES_AHEAD = 4
 _MAX_PREVIEWS = 50
+_MAX_ASSIGNEES = 200
 _MAX_TIME = datetime.max.replace(tzinfo=UTC)
 
 
@@ -68,6 +71,7 @@ class ListStreams(_Paged):
 
 class GetBoard(_Paged):
     status: Name | None = Field(None, description='Only this status; "none" for the tickets that have none.')
+    assignee: Name | None = None
 
 
 @operation("memory_activity", "read", rendering.as_json, internal=True, keeps_fixed_scope=True)
@@ -118,23 +122,23 @@ def board(session: Session, args: GetBoard) -> Board:
     requested = args.status and ("" if args.status == "none" else conventions.task_status(args.status))
     with session.read() as tx:
         selection = reader.selection(tx, Filters())
-        totals = tasks.count_by_status(tx, selection)
+        assignees = sorted(tasks.assignees(tx, selection), key=str.casefold)
+        spellings = [name for name in assignees if is_named(name, args.assignee)] if args.assignee else None
+        totals = tasks.count_by_status(tx, selection, spellings)
         for status in dict.fromkeys([*_STATUS_ORDER, *sorted(totals)]):
             if status not in totals or requested not in (None, status):
                 continue
-            tickets = tasks.latest_in_status(tx, status, selection, offset, args.limit)
+            tickets = tasks.latest_in_status(tx, status, selection, spellings, offset, args.limit)
             states = tasks.states(tx, selection, tickets)
-            ends = {update.position for state in states.values() for update in (state.first, state.latest)}
-            texts = {position: entry.content for position, entry in episodes.at(tx, ends).items()}
             columns.append(
                 Column(
                     status=status or None,
                     total=totals[status],
-                    tasks=[states[ticket].as_task(texts) for ticket in tickets],
+                    tasks=tasks.as_tasks(tx, [states[ticket] for ticket in tickets], follow_keys=True),
                     next_cursor=str(offset + args.limit) if offset + args.limit < totals[status] else None,
                 )
             )
-    return Board(columns=columns)
+    return Board(columns=columns, assignees=assignees[:_MAX_ASSIGNEES])
 
 
 class _RollbackError(Exception):
@@ -212,10 +216,13 @@ def _preview(tx: Transaction, target: OneRecord, forgotten: list[str], removed: 
 
 
 def _knowledge_previews(tx: Transaction, ids: Iterable[str]) -> list[RecordPreview]:
-    return [
-        RecordPreview(
-            id=entry.id, type=entry.kind, content=preview(entry.text), timestamp=entry.created_at, author=entry.author
-        )
-        for entry in knowledge.with_ids(tx, ids).values()
-        if entry.status != "candidate" and entry.scope in tx.scopes
-    ]
+    entries = knowledge.with_ids(tx, ids).values()
+    return [record_preview(entry) for entry in entries if entry.status != "candidate" and entry.scope in tx.scopes]
+
+
+def record_preview(record: LogEntry | KnowledgeEntry) -> RecordPreview:
+    if isinstance(record, LogEntry):
+        return episode_preview(record)
+    return RecordPreview(
+        id=record.id, type=record.kind, content=preview(record.text), timestamp=record.created_at, author=record.author
+    )

@@ -191,12 +191,16 @@ def reconcile_pool(tx: Transaction, pool: Pool, question: ParsedQuery, now: date
     # A fact's period can begin or end between two consolidations, so its index entry may be out of date.
     dropped = {position for position, fact in pooled.items() if fact.status_at(now) in ("scheduled", "superseded")}
     for position, row, fact in claims:
-        if fact.is_corrected:
+        if fact.is_corrected or fact.is_withheld:
             result.corrected.setdefault(position, []).append(claim_text(row))
         elif (fact.statement_kind or "decision" in row.detail) and not fact.wording:
             dropped.add(fact.position)
+    withheld = {claim.position for claim in claims if claim.fact.is_withheld}
     for position, entry in episodes.at(tx, result.corrected).items():
-        dropped.update([] if without(entry.content, result.corrected[position]).strip() else [position])
+        rest = without(entry.content, result.corrected[position])
+        # If the claim can't be found in the text, any part of the text may be the wrong one.
+        if not rest.strip() or (position in withheld and rest == entry.content):
+            dropped.add(position)
     for passage in pool:
         if passage.position in dropped:
             del pool.passages[passage.id]

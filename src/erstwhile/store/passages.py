@@ -32,6 +32,13 @@ _TURNS = (
     .order_by(_col.position.desc(), _col.id.desc())
     .limit(bindparam("max_rows"))
 )
+_NEXT_TURN = (
+    select(_col.position)
+    .where(_col.workspace == WORKSPACE, _col.conversation == bindparam("conversation_id"))
+    .where(_col.position > bindparam("after"))
+    .order_by(_col.position)
+    .limit(1)
+)
 _EXTENTS = (
     select(_col.position, func.min(_col.slot), func.max(_col.stop))
     .where(_col.workspace == WORKSPACE, _col.position.in_(IN_LIST))
@@ -111,6 +118,18 @@ def turns_before(tx: Transaction, conversation: int, position: int, count: int) 
     """The last turns of a conversation before a position, in order."""
     rows = tx.fetch(_TURNS, conversation_id=conversation, before=position, max_rows=count)
     return [Passage(*row) for row in reversed(rows)]
+
+
+def turns_around(tx: Transaction, conversation: int, position: int, count: int) -> list[int]:
+    """The positions of up to `count` messages of a conversation on each side of a position."""
+    found, first, last = [], position, position
+    # One at a time, because a message may have any number of passages.
+    for _ in range(count):
+        if before := turns_before(tx, conversation, first, 1):
+            found.append(first := before[0].position)
+        if after := tx.fetch(_NEXT_TURN, conversation_id=conversation, after=last):
+            found.append(last := after[0][0])
+    return found
 
 
 def unembedded_ids(tx: Transaction, positions: Sequence[int]) -> dict[int, int]:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import ColumnElement, delete, func, select
 
-from erstwhile.store.base import WORKSPACE, Transaction, batches
+from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.filters import any_scoped, conditions, has_filters, in_active_stream, in_scopes
 from erstwhile.store.schema import episodes, task_updates
 from erstwhile.store.schema import tickets as ticket_table
@@ -14,7 +14,7 @@ from erstwhile.text.terms import fold
 from erstwhile.types import conventions
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Selection
-from erstwhile.types.search import TaskUpdate, TicketState, ticket_states
+from erstwhile.types.search import Task, TaskUpdate, TicketState, ticket_states
 
 _FIRST_PAGE_SIZE = 32
 
@@ -29,6 +29,9 @@ _UPDATES = select(
     episodes.c.timestamp,
     episodes.c.scope,
 ).where(_col.workspace == episodes.c.workspace, _col.position == episodes.c.position)
+_CONTENTS = select(episodes.c.position, episodes.c.content).where(
+    episodes.c.workspace == WORKSPACE, episodes.c.position.in_(IN_LIST)
+)
 
 
 def add(tx: Transaction, entries: Sequence[LogEntry]) -> None:
@@ -83,13 +86,31 @@ def _visibility(selection: Selection) -> list[ColumnElement[bool]]:
     return where
 
 
-def count_by_status(tx: Transaction, selection: Selection) -> dict[str, int]:
-    counted = select(_ticket.status, func.count()).where(*_visibility(selection)).group_by(_ticket.status)
+def _is_assigned_to(names: Sequence[str]) -> ColumnElement[bool]:
+    """An empty name stands for no assignee."""
+    updates = _UPDATES.where(_col.workspace == _ticket.workspace, _col.ticket == _ticket.ticket)
+    assigned = updates.with_only_columns(_col.assignee).where(_col.assignee.is_not(None))
+    current = assigned.order_by(episodes.c.timestamp.desc(), _col.position.desc()).limit(1).scalar_subquery()
+    return func.coalesce(current, "").in_(names)
+
+
+def _on_board(selection: Selection, names: Sequence[str] | None) -> list[ColumnElement[bool]]:
+    if names is None:
+        return _visibility(selection)
+    # Only the tickets that were ever assigned to them have their current assignee worked out.
+    ever = select(_col.ticket).where(_col.workspace == WORKSPACE, _col.assignee.in_(names))
+    return [*_visibility(selection), _ticket.ticket.in_(ever), _is_assigned_to(names)]
+
+
+def count_by_status(tx: Transaction, selection: Selection, assigned_to: Sequence[str] | None = None) -> dict[str, int]:
+    counted = select(_ticket.status, func.count()).where(*_on_board(selection, assigned_to)).group_by(_ticket.status)
     return tx.pairs(counted)
 
 
-def latest_in_status(tx: Transaction, status: str, selection: Selection, skipped: int, limit: int) -> list[str]:
-    statement = select(_ticket.ticket).where(*_visibility(selection), _ticket.status == status)
+def latest_in_status(
+    tx: Transaction, status: str, selection: Selection, assigned_to: Sequence[str] | None, skipped: int, limit: int
+) -> list[str]:
+    statement = select(_ticket.ticket).where(*_on_board(selection, assigned_to), _ticket.status == status)
     newest = statement.order_by(_ticket.updated_at.desc(), _ticket.ticket.desc())
     return tx.scalars(newest.limit(limit).offset(skipped))
 
@@ -131,9 +152,7 @@ def by_last_update(
     statement = select(_ticket.ticket).where(*_visibility(selection), _ticket.status.in_(criteria.statuses))
     updates = _UPDATES.where(_col.workspace == _ticket.workspace, _col.ticket == _ticket.ticket)
     if criteria.assignees:
-        assigned = updates.with_only_columns(_col.assignee).where(_col.assignee.is_not(None))
-        current = assigned.order_by(episodes.c.timestamp.desc(), _col.position.desc()).limit(1).scalar_subquery()
-        statement = statement.where(func.coalesce(current, "").in_(criteria.assignees))
+        statement = statement.where(_is_assigned_to(criteria.assignees))
     if criteria.since:
         statement = statement.where(_ticket.updated_at >= criteria.since)
     if criteria.until:
@@ -165,3 +184,24 @@ def states(tx: Transaction, selection: Selection, tickets: Collection[str] | Non
         [selected] if tickets is None else [selected.where(_col.ticket.in_(batch)) for batch in batches(list(tickets))]
     )
     return ticket_states(TaskUpdate(*row) for statement in statements for row in tx.run(statement))
+
+
+def as_tasks(tx: Transaction, listed: Sequence[TicketState], *, follow_keys: bool = False) -> list[Task]:
+    """A ticket's title is the latest one in its metadata, or else the first line of its first episode.
+
+    With `follow_keys`, that line is taken from the episode's current version.
+    """
+    titles, openings = dict[str, str](), dict[str, tuple[str | None, int]]()
+    described = _UPDATES.with_only_columns(_col.ticket, _col.position, episodes.c.key_hash, episodes.c.metadata)
+    in_order = described.where(_col.workspace == WORKSPACE).order_by(episodes.c.timestamp, _col.position)
+    for batch in batches([state.first.ticket for state in listed]):
+        for ticket, position, key, metadata in tx.run(in_order.where(_col.ticket.in_(batch))):
+            if title := conventions.texts(metadata.get("title")):
+                titles[ticket] = title[0]
+            if ticket not in openings or (follow_keys and key and key == openings[ticket][0]):
+                openings[ticket] = key, position
+    needed = {state.latest.position for state in listed} | {position for _, position in openings.values()}
+    texts = {row[0]: row[1] for row in tx.fetch_among(_CONTENTS, needed)}
+    first_lines = {ticket: texts[position].strip().partition("\n")[0] for ticket, (_, position) in openings.items()}
+    titles = first_lines | titles
+    return [state.as_task(titles[state.first.ticket], texts[state.latest.position]) for state in listed]

@@ -214,6 +214,16 @@ class RunTrace:
         return [message for _, _, message in sorted(events, key=lambda event: event[:2])]
 
 
+def failure_of(step: Step) -> str | None:
+    """Why a call failed, or None. A tool may report its failure in an ordinary result."""
+    if step.status in _FAILED:
+        return _reason(step) or step.status
+    if step.method == "tools.report":
+        request = _request(step)
+        return detect_error(request.get("result"), error=_text(request.get("error")))
+    return detect_error(step.reply) if step.method == "tools.call" else None
+
+
 def _request(step: Step) -> JsonObject:
     """A step's request, or as much as was kept of one that was too large."""
     request = step.request

@@ -95,6 +95,12 @@ class KnowledgeEntry(BaseModel):
         return bool(by) and self.kind == "fact" and self.status == "superseded" and self.periods[-1].superseded_by == by
 
     @property
+    def is_withheld(self) -> bool:
+        """Whether recall leaves a retracted fact's claim out of its sources. Restoring the fact ends that."""
+        actions = (line.action for line in reversed(self.audit) if line.action in ("retract", "restore", "withhold"))
+        return self.status == "retracted" and next(actions, None) == "withhold"
+
+    @property
     def revised_status(self) -> KnowledgeStatus:
         return "retracted" if self.retracted else "contested" if self.contested else "active"
 

@@ -1,6 +1,6 @@
 """The types of passage traits, search results, tickets and the web page's views."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import takewhile
@@ -187,7 +187,7 @@ class Task(Record):
     status: str | None
     assignee: str | None
     history: list[Transition]
-    title: str = Field(description="The first line of the ticket's first episode.")
+    title: str = Field(description="The latest title in its metadata, or else the first line of its first episode.")
     id: str = Field(description="The ticket's latest episode.")
     content: str = Field(description="The start of that episode's text.")
     updated_at: datetime
@@ -210,8 +210,7 @@ class TicketState:
         *_, entered = takewhile(lambda step: step.status == self.now.status, reversed(self.history))
         return entered.timestamp
 
-    def as_task(self, texts: Mapping[int, str]) -> Task:
-        """`texts` holds the content of the first and latest episodes, by position."""
+    def as_task(self, title: str, content: str) -> Task:
         now, latest = self.now, self.latest
         return Task(
             ticket_id=latest.ticket_id,
@@ -219,8 +218,8 @@ class TicketState:
             assignee=now.assignee,
             history=self.history,
             id=latest.id,
-            title=preview(texts[self.first.position].strip().partition("\n")[0]),
-            content=preview(texts[latest.position]),
+            title=preview(title),
+            content=preview(content),
             updated_at=latest.timestamp,
             scope=latest.scope,
         )
@@ -278,6 +277,7 @@ class Column(Record):
 
 class Board(Record):
     columns: list[Column]
+    assignees: list[str] = Field(description="Everyone to whom a ticket has been assigned.")
 
 
 class Point(Record):

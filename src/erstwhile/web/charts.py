@@ -7,21 +7,25 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from itertools import pairwise
 from typing import get_args
 
 from pydantic import ValidationError
 
+from erstwhile.state.prompts import MODEL_METHODS
+from erstwhile.traces.run_steps import failure_of
 from erstwhile.types.episodes import EpisodeType
 from erstwhile.types.knowledge import Fact, PlanGraph, PlanNode
 from erstwhile.types.runs import Assembled, Step
 from erstwhile.types.search import Day, EpisodeSummary, Neighbour
+from erstwhile.web.transcripts import turn_of
 
 _TICKS = 4
 _TIME_FORMATS = [
     (timedelta(seconds=5), "%H:%M:%S.%f"),
     (timedelta(minutes=10), "%H:%M:%S"),
-    (timedelta(days=1), "%H:%M"),
+    (timedelta(hours=23), "%H:%M"),
     (timedelta(days=5), "%d %b %H:%M"),
     (timedelta(days=200), "%d %b"),
     (timedelta.max, "%b %Y"),
@@ -51,12 +55,21 @@ class Axis:
     def ticks(self) -> list[str]:
         """Labels at even steps, from one end to the other."""
         span = self.end - self.start
-        return [self.label(self.start + span // _TICKS * step) for step in range(_TICKS + 1 if span else 1)]
+        return self.labels([self.start + span // _TICKS * step for step in range(_TICKS + 1)])
 
-    def label(self, moment: datetime) -> str:
+    def labels(self, moments: Sequence[datetime]) -> list[str]:
+        """Repeated labels are left empty. If they are times of day, those at the ends have their dates."""
         span = self.end - self.start
-        pattern = next(pattern for max_span, pattern in _TIME_FORMATS if span <= max_span) if span else "%d %b %H:%M"
-        return moment.strftime(pattern)[: -4 if "%f" in pattern else None]
+        if not span:
+            return [self.start.strftime("%d %b %Y, %H:%M").removeprefix("0")]
+        pattern = next(pattern for max_span, pattern in _TIME_FORMATS if span <= max_span)
+        labels = [moment.strftime(pattern)[: -3 if "%f" in pattern else None] for moment in moments]
+        *others, last = labels
+        labels = [*(label * (label not in (earlier, last)) for earlier, label in pairwise(["", *others])), last]
+        if not pattern.startswith("%H"):
+            return [label.removeprefix("0") for label in labels]
+        first_day, last_day = (_label(moment.toordinal(), "%d %b") for moment in (self.start, self.end))
+        return [f"{labels[0]}\n{first_day}", *labels[1:-1], f"{last}\n{last_day}"]
 
 
 @dataclass(frozen=True)
@@ -119,7 +132,7 @@ def timeline(events: Sequence[EpisodeSummary], by_time: bool) -> tuple[dict[str,
     if by_time or not last:
         return {event.id: axis.fraction(event.timestamp) for event in events}, axis.ticks
     steps = min(_TICKS, last)
-    labels = [axis.label(events[round(last * step / steps)].timestamp) for step in range(steps + 1)]
+    labels = axis.labels([events[round(last * step / steps)].timestamp for step in range(steps + 1)])
     return {event.id: index / last for index, event in enumerate(events)}, labels
 
 
@@ -129,10 +142,14 @@ class WaterfallRow:
     category: str
     # What the call was about, and why it was denied or failed.
     subject: str
-    reason: str
+    failure: str | None
     left: float
     width: float
     context: Assembled | None
+
+    @property
+    def is_model_call(self) -> bool:
+        return self.step.method in MODEL_METHODS
 
 
 def waterfall(steps: Sequence[Step]) -> tuple[list[WaterfallRow], float, float]:
@@ -142,16 +159,20 @@ def waterfall(steps: Sequence[Step]) -> tuple[list[WaterfallRow], float, float]:
     span, rows = (end - start) or 1, []
     for step in sorted(steps, key=lambda step: (step.started_ms, step.number)):
         category, width = _CATEGORIES.get(step.method.partition(".")[0], "other"), max(step.duration_ms / span, 0.006)
-        reason = "" if step.status == "ok" else _first(step.reply, ("reason", "message"))
         left = min((step.started_ms - start) / span, 1 - width)
-        rows.append(
-            WaterfallRow(step, category, _first(step.request, _SUBJECT_FIELDS), reason, left, width, _context(step))
-        )
+        subject = _first(step.request, _SUBJECT_FIELDS) or (_answer(step) if step.method in MODEL_METHODS else "")
+        rows.append(WaterfallRow(step, category, subject, failure_of(step), left, width, _context(step)))
     return rows, start, end
 
 
 def _first(value: object, names: Sequence[str]) -> str:
     return next((str(value[name]) for name in names if value.get(name)), "") if isinstance(value, dict) else ""
+
+
+def _answer(step: Step) -> str:
+    """A model's reply in short: the tools that it called, or its text."""
+    calls = turn_of(step.reply).calls
+    return f"→ {', '.join(str(name) for name, _, _ in calls)}" if calls else _first(step.reply, ("content", "refusal"))
 
 
 def _context(step: Step) -> Assembled | None:
@@ -236,4 +257,7 @@ def entity_graph(neighbours: Sequence[Neighbour], half_width: int, half_height: 
 def validity_axis(facts: Sequence[Fact], now: datetime) -> Axis:
     """From the first period's start until now, and at least a week."""
     ends = (end for fact in facts for period in fact.periods for end in (period.valid_from, period.valid_to) if end)
-    return Axis.over([now - timedelta(days=7), now, *ends])
+    axis = Axis.over([now - timedelta(days=8), now, *ends])
+    # A period that starts at the very end would have no length.
+    ahead = min((axis.end - axis.start) / 8, datetime.max.replace(tzinfo=UTC) - axis.end)
+    return Axis(axis.start, axis.end + ahead) if axis.end > now else axis

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from datetime import datetime
 from urllib.parse import quote, urlencode
 
@@ -10,9 +11,15 @@ from markupsafe import Markup, escape
 
 from erstwhile.errors import counted
 from erstwhile.text.terms import index_terms, query_terms
+from erstwhile.types import conventions
+from erstwhile.types.episodes import Episode
+from erstwhile.types.search import Hit
+from erstwhile.web import markdown
+from erstwhile.web.transcripts import turn_of
 
 _UNITS = [(365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute")]
 _HEADING = re.compile(r"^#{1,6} +(.+)$", re.MULTILINE)
+_FRONT_MATTER = re.compile(r"---\r?\n\w[\w -]*:.{0,5000}?\n---\r?\n", re.DOTALL)
 _BOLD = re.compile(r"(?<!\S)\*\*(\w[^*\n]{0,200})(?<! )\*\*(?!\w)")
 _WORD = re.compile(r"\w+")
 # Scripts that put no spaces between words.
@@ -20,6 +27,8 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
 _PASSAGE_CHARACTERS = 420
 _LEAD_CHARACTERS = 80
 _MAX_JSON_CHARACTERS = 20_000
+# These have titles, and their lines are often wrapped by hand.
+_DOCUMENT_TYPES = ("document", "decision")
 
 
 def relative(moment: datetime, now: datetime) -> str:
@@ -50,10 +59,37 @@ def flatten_markdown(text: str) -> str:
     return _BOLD.sub(r"\1", _HEADING.sub(r"· \1:", text)).removeprefix("· ")
 
 
-def pretty(value: object) -> str:
+def title_of(record: Episode | Hit) -> str | None:
+    """The title in a record's metadata, or else the heading that it starts with."""
+    if titles := conventions.texts(record.metadata.get("title")):
+        return titles[0]
+    heading = _HEADING.match(_body(record.content)[:300]) if record.type in _DOCUMENT_TYPES else None
+    return heading[1].strip() if heading else None
+
+
+def _body(text: str) -> str:
+    front_matter = _FRONT_MATTER.match(text)
+    return text[front_matter.end() if front_matter else 0 :].lstrip("\r\n")
+
+
+def rendered_text(record: Episode, max_length: int) -> Markup:
+    """An episode as Markdown, without its front matter, or a first line that only gives its title."""
+    text = _body(record.content[:max_length])
+    first_line, _, rest = text.partition("\n")
+    is_title = rest.strip() and record.type != "message" and first_line.strip("# \r") == title_of(record)
+    return markdown.render(rest if is_title else text, keep_lines=record.type not in _DOCUMENT_TYPES)
+
+
+def period(start: datetime, end: datetime | None, now: datetime) -> str:
+    if end:
+        return f"{day(start)} to {day(end)}"
+    return f"from {day(start)}" if start > now else f"{day(start)} to now"
+
+
+def pretty(value: object, max_length: int = _MAX_JSON_CHARACTERS) -> str:
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
-    rest = len(text) - _MAX_JSON_CHARACTERS
-    return text if rest <= 0 else f"{text[:_MAX_JSON_CHARACTERS]}\n… and {rest:,} more characters"
+    rest = len(text) - max_length
+    return text if rest <= 0 else f"{text[:max_length]}\n… and {rest:,} more characters"
 
 
 def record_url(id: str, section: str = "records") -> str:
@@ -96,7 +132,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.globals["url"] = url
+TEMPLATES.globals |= {"url": url, "period": period, "nonce": lambda: secrets.token_hex(16)}
 TEMPLATES.filters |= {
     "record_url": record_url,
     "counted": counted,
@@ -105,6 +141,10 @@ TEMPLATES.filters |= {
     "duration": duration,
     "flatten_markdown": flatten_markdown,
     "highlighted": highlighted,
+    "markdown": markdown.render,
+    "rendered_text": rendered_text,
+    "title_of": title_of,
+    "turn_of": turn_of,
     "pretty": pretty,
     "relative": relative,
     "number": "{:,}".format,

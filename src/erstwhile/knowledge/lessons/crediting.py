@@ -115,6 +115,16 @@ def credit(uow: UnitOfWork, lesson: KnowledgeEntry, helpful: bool | None, config
         retire(uow, lesson, f"It helped {lesson.helpful} of the {ratings} times that it was judged.", "ReMe")
 
 
+def vote(uow: UnitOfWork, lesson: KnowledgeEntry, helpful: bool, config: Config) -> None:
+    """Feedback that names the lesson itself, and not a retrieval or a run that it was one part of."""
+    (lesson,) = uow.track([lesson])
+    # A pinned lesson is served whatever its rank, so the vote alone would change nothing.
+    if not helpful and lesson.pinned and lesson.scope in uow.tx.scopes.owned:
+        unit_of_work.pin(uow, lesson, False)
+        retire(uow, lesson, "It was marked harmful while it was pinned.", "feedback")
+    credit(uow, lesson, helpful, config)
+
+
 def retire(uow: UnitOfWork, lesson: KnowledgeEntry, reason: str, actor: str) -> None:
     """Retracts the lesson, so that it can still be restored."""
     if lesson.is_in_effect and not lesson.pinned:

@@ -185,7 +185,7 @@ class TaskMemory:
             is_new = crediting.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
         elif (entry := views.find(tx, id)) and entry.kind == "lesson":
             ids, is_new = [id], True
-            crediting.credit(uow, entry, helpful, self._config)
+            crediting.vote(uow, entry, helpful, self._config)
         else:
             return [] if server and id.startswith(f"{keys.ID_PREFIX}_") else None
         if server and ids and is_new:

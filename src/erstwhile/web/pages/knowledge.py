@@ -8,7 +8,7 @@ from erstwhile.operations import knowledge, listings, relations
 from erstwhile.records import registry
 from erstwhile.types.episodes import KNOWLEDGE_KINDS
 from erstwhile.types.knowledge import KnowledgeStatus
-from erstwhile.web import charts
+from erstwhile.web import charts, versions
 from erstwhile.web.request import PageContext
 from erstwhile.web.routing import route
 
@@ -23,15 +23,17 @@ def knowledge_page(ctx: PageContext) -> Response:
         listings.list_knowledge,
         type=kind,
         status=status or [name for name in get_args(KnowledgeStatus) if name != "retracted"],
-        scope=ctx.param("scope"),
+        scope=ctx.exact_param("scope"),
         cursor=ctx.param("cursor"),
         newest=True,
         limit=_KNOWLEDGE_PER_PAGE,
     )
+    records = registry.records_in(page)
     return ctx.render(
         "knowledge",
         page=page,
-        records=registry.records_in(page),
+        records=records,
+        outdated=versions.outdated(ctx, [record.id for record in records if record.revision.status == "superseded"]),
         kind=kind,
         kinds=KNOWLEDGE_KINDS,
         statuses=get_args(KnowledgeStatus),
@@ -41,7 +43,7 @@ def knowledge_page(ctx: PageContext) -> Response:
 
 @route("/ui/entity")
 def entity_page(ctx: PageContext) -> Response:
-    name, scope = ctx.param("name"), ctx.param("scope")
+    name, scope = ctx.param("name"), ctx.exact_param("scope")
     if name is None:
         return ctx.redirect("/ui/knowledge")
     entity = ctx.run(relations.entity, name=name, scope=scope, limit=15, sample=50)
@@ -51,6 +53,9 @@ def entity_page(ctx: PageContext) -> Response:
     return ctx.render(
         "entity",
         entity=entity,
+        outdated=versions.outdated(
+            ctx, [*(episode.id for episode in entity.timeline), *(claim.sources[-1] for claim in entity.relationships)]
+        ),
         facts=facts,
         axis=charts.validity_axis(facts.facts, ctx.service.local.now()),
         spokes=charts.entity_graph(neighbours, 200, half_height),

@@ -5,6 +5,7 @@ from starlette.responses import Response
 from erstwhile.operations import episodic, views
 from erstwhile.text.hashing import digest
 from erstwhile.types.search import EpisodeSummary
+from erstwhile.web import versions
 from erstwhile.web.charts import timeline
 from erstwhile.web.request import PageContext
 from erstwhile.web.routing import route
@@ -50,4 +51,5 @@ def stream_page(ctx: PageContext) -> Response:
     by_time = ctx.param("spacing") == "time"
     positions, ticks = timeline(events[::-1], by_time) if events else ({}, [])
     layout = {"lanes": lanes, "positions": positions, "ticks": ticks, "by_time": by_time}
-    return ctx.render("stream", stream=stream, page=page, choices=choices, version=version, **layout)
+    outdated = versions.outdated(ctx, [event.id for event in events])
+    return ctx.render("stream", stream=stream, page=page, choices=choices, version=version, outdated=outdated, **layout)

@@ -9,6 +9,8 @@ from erstwhile.web.routing import route
 
 @route("/ui/tasks")
 def tasks_page(ctx: PageContext) -> Response:
-    status = ctx.param("status")
-    board = ctx.run(views.board, status=status, cursor=ctx.param("cursor"), limit=24 if status else 8)
-    return ctx.render("tasks", board=board, status=status)
+    status, assignee = ctx.param("status"), ctx.param("assignee")
+    board = ctx.run(
+        views.board, status=status, assignee=assignee, cursor=ctx.param("cursor"), limit=24 if status else 8
+    )
+    return ctx.render("tasks", board=board, status=status, assignee=assignee)
