@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from itertools import count
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
@@ -42,6 +42,15 @@ def langchain_model(script):
             text, call = script.answer(messages[0].text * has_prompt, messages[has_prompt:])
             calls = [dict(zip(("id", "name", "args"), call, strict=True))] if call else []
             return ChatResult(generations=[ChatGeneration(message=AIMessage(text or "", tool_calls=calls))])
+
+        def _stream(self, messages, stop=None, run_manager=None, **_):
+            reply = self._generate(messages).generations[0].message
+            for half in halves(reply.text):
+                yield ChatGenerationChunk(message=AIMessageChunk(half))
+            for call in reply.tool_calls:
+                first, second = halves(json.dumps(call["args"]))
+                for part in ({"id": call["id"], "name": call["name"], "args": first}, {"args": second}):
+                    yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[part | {"index": 0}]))
 
     return Model()
 

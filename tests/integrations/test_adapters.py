@@ -13,6 +13,7 @@ import anthropic
 import openai
 import pydantic_ai
 import pytest
+from agents.extensions.handoff_filters import remove_all_tools
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain.agents.structured_output import ToolStrategy
@@ -29,7 +30,7 @@ from erstwhile.integrations.openai_agents import ErstwhileRunner
 from erstwhile.integrations.pydantic_ai import ErstwhileCapability
 from erstwhile.types.traces import trace_of
 from tests import templates
-from tests.integrations.scripted_models import Script, langchain_model, provider, pydantic_model
+from tests.integrations.scripted_models import Script, halves, langchain_model, provider, pydantic_model
 from tests.support import NO_MODEL, ROOT, contents, eventually, sqlite_only
 
 pytestmark = sqlite_only
@@ -104,8 +105,17 @@ def langgraph(memory, script, options, mode):
 
 
 async def invoke(graph, mode, user, text, history):
-    run = graph.invoke if mode == "sync" else graph.ainvoke
-    return (await awaited(run({"messages": [*history, ("user", text)]}, context={"user": user})))["messages"]
+    given = {"input": {"messages": [*history, ("user", text)]}, "context": {"user": user}}
+    if "stream" not in mode:
+        return (await awaited((graph.invoke if mode == "sync" else graph.ainvoke)(**given)))["messages"]
+    events = await listed(
+        (graph.stream if mode == "stream" else graph.astream)(**given, stream_mode=["messages", "values"])
+    )
+    messages = events[-1][1]["messages"]
+    # The answer arrives once, in the model's own pieces.
+    pieces = [event[0].text for kind, event in events if kind == "messages" and event[0].type != "tool"]
+    assert tuple(filter(None, pieces)) == halves(messages[-1].text)
+    return messages
 
 
 def openai_agents(memory, script, options, mode):
@@ -208,8 +218,8 @@ def anthropic_messages(memory, script, options, mode):
 
 
 MODES = {
-    langchain: ["sync", "async"],
-    langgraph: ["sync", "async"],
+    langchain: ["sync", "async", "async stream"],
+    langgraph: ["sync", "async", "stream"],
     openai_agents: ["async", "stream"],
     pydantic: ["async", "stream"],
     **dict.fromkeys([chat_completions, responses, anthropic_messages], ("sync", "async", "stream", "async stream")),
@@ -375,6 +385,57 @@ def test_a_stream_keeps_its_class_and_is_stored_if_the_caller_stops_at_its_end(m
     with ask(ClientWrapper(memory, scope="ada", timeout=60).wrap(client), ALLERGY, stream=True) as stream:
         assert isinstance(stream, openai.Stream) and any(chunk.choices[0].finish_reason for chunk in stream)
     assert stored(memory)[0] == [("user", ALLERGY), ("assistant", "Noted.")]
+
+
+def test_a_stream_that_is_read_with_next_is_stored(memory, client, options):
+    async def read(stream):
+        async with await stream as events:
+            while not (await anext(events)).choices[0].finish_reason:
+                pass
+
+    asyncio.run(
+        read(
+            ask(ClientWrapper(memory, scope="bob", timeout=60).wrap(openai.AsyncOpenAI(**options)), DINNER, stream=True)
+        )
+    )
+    with ask(ClientWrapper(memory, scope="ada", timeout=60).wrap(client), DINNER, stream=True) as stream:
+        while not next(stream).choices[0].finish_reason:
+            pass
+    assert stored(memory)[0] == stored(memory, "bob")[0] == [("user", DINNER), ("assistant", "Noted.")]
+
+
+@pytest.mark.parametrize("input_filter", [None, remove_all_tools])
+def test_a_handoff_keeps_the_brief_and_makes_one_trace(memory, script, options, caplog, input_filter):
+    memory.add_messages([("user", ALLERGY)], "ada")
+    model = agents.OpenAIResponsesModel("m", openai.AsyncOpenAI(**options))
+    cook = agents.Agent(name="cook", instructions=PROMPT, model=model, tools=[agents.function_tool(stock)])
+    handoffs = [agents.handoff(cook, input_filter=input_filter)]
+    desk = agents.Agent(name="desk", instructions="Pass it on.", model=model, handoffs=handoffs)
+    script.replies += [("transfer_to_cook", {}), STOCK, "Rice."]
+    runner = ErstwhileRunner(memory, scope="ada", timeout=60)
+    assert asyncio.run(runner.run(desk, DINNER, run_config={"tracing_disabled": True})).last_agent is cook
+    assert [(prompt.startswith(PROMPT), prompt.count(ALLERGY)) for prompt in script.prompts] == [
+        (False, 1),
+        (True, 1),
+        (True, 1),
+    ]
+    messages, (trace,) = stored(memory)
+    assert messages[1:] == [("user", DINNER), ("assistant", "Rice.")] and not caplog.records
+    assert (trace.tool_graph[-1].result, trace.outcome, len(trace.retrieval_ids)) == ("3 of rice", "success", 1)
+
+
+def test_a_handoff_that_nests_its_history_does_not_store_the_summary(memory, script, options):
+    model = agents.OpenAIResponsesModel("m", openai.AsyncOpenAI(**options))
+    memory.add_messages([("user", ALLERGY)], "ada")
+    desk = agents.Agent(name="desk", model=model, handoffs=[agents.Agent(name="cook", model=model)])
+    script.replies += [("transfer_to_cook", {}), "Rice."]
+    config = {"tracing_disabled": True, "nest_handoff_history": True}
+    run = partial(ErstwhileRunner(memory, scope="ada", conversation="c", timeout=60).run, run_config=config)
+    history = asyncio.run(run(desk, DINNER)).to_input_list(mode="normalized")
+    assert "CONVERSATION HISTORY" in str(history)
+    asyncio.run(run(desk, [*history, {"role": "user", "content": "Thanks."}]))
+    assert script.prompts[0] == script.prompts[1] and ALLERGY in script.prompts[1]
+    assert [text for _, text in stored(memory)[0]] == [ALLERGY, DINNER, "Rice.", "Thanks.", "Noted."]
 
 
 def test_a_summary_of_a_thread_is_not_stored_as_the_users_words(memory, script):

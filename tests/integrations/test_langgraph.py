@@ -57,6 +57,7 @@ def plain(result):
     return [plain(value) for value in result] if isinstance(result, list) else result
 
 
+@sqlite_only
 def test_it_behaves_as_the_in_memory_store_does(memory, monkeypatch):
     scopes = count()
     # Its cosines for equal texts differ in the last bit, which would order ties by chance.

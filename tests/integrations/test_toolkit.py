@@ -108,6 +108,13 @@ def test_a_model_cannot_leave_its_scope(memory):
     assert '"scope":' not in json.dumps(kit.openai())
 
 
+def test_no_schema_is_sent_as_strict(memory):
+    kit = Toolkit(memory, "all")
+    # Only the Responses API is strict by default.
+    assert {tool["strict"] for tool in kit.openai_responses()} == {False}
+    assert not any("strict" in tool for tool in [*(tool["function"] for tool in kit.openai()), *kit.anthropic()])
+
+
 def subschemas(schema):
     yield schema
     inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ())]

@@ -1,16 +1,17 @@
 """Memory for the OpenAI and Anthropic clients, sync or async.
 
-Every way to call a model (`create`, `parse` and `stream`) goes through a client's `post`, so that alone is wrapped.
+Every way to call a model (`create`, `parse` and `stream`) goes through a client's `post`, so that alone is wrapped. A
+stream is read through a subclass of the SDK's own, because callers and the SDK's helpers rely on its class.
 """
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import aclosing, closing
-from functools import partial, wraps
+from dataclasses import dataclass, field
+from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
 from erstwhile.errors import InvalidError
-from erstwhile.integrations.adapter import Adapter, Step
+from erstwhile.integrations.adapter import Adapter, Messages
 from erstwhile.integrations.model_apis import API_BY_PATH, Api
 from erstwhile.types.base import JsonObject
 
@@ -43,9 +44,9 @@ class ClientWrapper(Adapter[JsonObject]):
             if (api := _api(path, options)) is None:
                 return post(path, **options)
             step = self._before(api.body, api.history, api.conversation)
-            result = post(path, **options | {"body": api.with_brief(step.text if step else "")})
-            if step and hasattr(result, "_iterator"):
-                result._iterator = self._events(result._iterator, api, step)
+            result = post(path, **_changed(options, api, step.text if step else "", _watched))
+            if hasattr(result, "erstwhile_reader"):
+                result.erstwhile_reader = _Reader(api, partial(self._after, step))
             else:
                 self._after(step, partial(api.reply, result))
             return result
@@ -58,34 +59,74 @@ class ClientWrapper(Adapter[JsonObject]):
             if (api := _api(path, options)) is None:
                 return await post(path, **options)
             step = await self._abefore(api.body, api.history, api.conversation)
-            result = await post(path, **options | {"body": api.with_brief(step.text if step else "")})
-            # Replacing the iterator keeps the stream's own class, which callers and the SDKs' helpers rely on.
-            if step and hasattr(result, "_iterator"):
-                result._iterator = self._async_events(result._iterator, api, step)
+            result = await post(path, **_changed(options, api, step.text if step else "", _async_watched))
+            if hasattr(result, "erstwhile_reader"):
+                result.erstwhile_reader = _Reader(api, partial(self._aafter, step))
             else:
                 await self._aafter(step, partial(api.reply, result))
             return result
 
         return with_memory
 
-    def _events(self, events: Any, api: Api, step: Step) -> Iterator[Any]:
-        """Stores the reply before passing on its last event, because a caller may stop reading there."""
-        seen: list[Any] = []
-        with closing(events):
-            for event in events:
-                seen.append(event)
-                if api.is_last(event):
-                    self._after(step, partial(api.streamed_reply, seen))
-                yield event
 
-    async def _async_events(self, events: Any, api: Api, step: Step) -> AsyncIterator[Any]:
-        seen: list[Any] = []
-        async with aclosing(events):
-            async for event in events:
-                seen.append(event)
-                if api.is_last(event):
-                    await self._aafter(step, partial(api.streamed_reply, seen))
-                yield event
+@dataclass
+class _Reader:
+    """Stores a stream's reply before its last event is passed on, because a caller may stop reading there."""
+
+    api: Api
+    store: Callable[[Messages], Any]
+    seen: list[Any] = field(default_factory=list)
+
+    def read(self, event: Any) -> Any:
+        """Returns what `store` does, which for an async client is awaited."""
+        self.seen.append(event)
+        return self.store(partial(self.api.streamed_reply, self.seen)) if self.api.is_last(event) else None
+
+
+@cache
+def _watched(base: Any) -> type:
+    class Stream(base):  # type: ignore[misc]
+        # None if the caller parses the stream from a raw response.
+        erstwhile_reader: _Reader | None = None
+
+        def _passed(self, event: Any) -> Any:
+            if self.erstwhile_reader:
+                self.erstwhile_reader.read(event)
+            return event
+
+        def __next__(self) -> Any:
+            return self._passed(super().__next__())
+
+        def __iter__(self) -> Iterator[Any]:
+            for event in super().__iter__():
+                yield self._passed(event)
+
+    return Stream
+
+
+@cache
+def _async_watched(base: Any) -> type:
+    class AsyncStream(base):  # type: ignore[misc]
+        erstwhile_reader: _Reader | None = None
+
+        async def _passed(self, event: Any) -> Any:
+            if self.erstwhile_reader and (storing := self.erstwhile_reader.read(event)):
+                await storing
+            return event
+
+        async def __anext__(self) -> Any:
+            return await self._passed(await super().__anext__())
+
+        async def __aiter__(self) -> AsyncIterator[Any]:
+            async for event in super().__aiter__():
+                yield await self._passed(event)
+
+    return AsyncStream
+
+
+def _changed(options: JsonObject, api: Api, brief: str, subclass: Callable[[Any], type]) -> JsonObject:
+    streaming = {"stream_cls": subclass(options["stream_cls"])} if options.get("stream_cls") else {}
+    return options | streaming | {"body": api.with_brief(brief)}
 
 
 def _api(path: str, options: Mapping[str, Any]) -> Api | None:

@@ -7,7 +7,7 @@ part to the session's index. So a write is atomic, whatever its size and however
 import inspect
 import json
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ try:
         RunState,
         SessionSettings,
         TResponseInputItem,
+        get_conversation_history_wrappers,
     )
     from agents.memory import SessionABC, await_session_mutation, coerce_session_settings
     from agents.run_config import CallModelData, ModelInputData
@@ -74,17 +75,18 @@ class ErstwhileRunner(Adapter[Any]):
         own_hooks = options.get("hooks") or RunHooks()
         conversation = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
         step: Step | None = None
+        transcript = _Transcript()
 
         async def add_brief(call: CallModelData[Any]) -> ModelInputData:
             nonlocal step
             filtered = own_filter(call) if own_filter else call.model_data
             data: ModelInputData = await filtered if inspect.isawaitable(filtered) else filtered
-            step = await self._abefore(call.context, partial(_with_statuses, data.input), conversation)
+            step = await self._abefore(call.context, partial(transcript.before_call, data.input), conversation)
             return replace(data, instructions=joined(data.instructions, step.text)) if step and step.text else data
 
         async def on_llm_end(context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
             await own_hooks.on_llm_end(context, agent, response)
-            await self._aafter(step, response.to_input_items)
+            await self._aafter(step, partial(transcript.after_call, response))
 
         hooks: RunHooks[Any] = RunHooks()
         vars(hooks).update({name: getattr(own_hooks, name) for name in dir(hooks) if name.startswith("on_")})
@@ -94,10 +96,39 @@ class ErstwhileRunner(Adapter[Any]):
         return options | {"run_config": changed, "hooks": hooks}
 
 
-def _with_statuses(items: Sequence[Any]) -> Iterator[Any]:
-    for item in items:
-        output = item.get("output") if isinstance(item, dict) else None
-        yield item | {"status": "error"} if isinstance(output, str) and output.startswith(_TOOL_ERROR) else item
+class _Transcript:
+    """What happened in a run. A handoff may remove earlier items from the model's input, or summarise them."""
+
+    def __init__(self) -> None:
+        self._items: list[Any] = []
+        # The ids of the calls in the last reply, or None before the first.
+        self._waiting: set[str] | None = None
+
+    def before_call(self, input: Sequence[Any]) -> list[Any]:
+        if self._waiting is None:
+            self._items = [_with_status(item) for item in input if not _is_summary(item)]
+        else:
+            self._items += [
+                _with_status(item) for item in input if "output" in item and item.get("call_id") in self._waiting
+            ]
+            self._waiting.clear()
+        return self._items
+
+    def after_call(self, response: ModelResponse) -> list[Any]:
+        reply: list[Any] = response.to_input_items()
+        self._items += reply
+        self._waiting = {item["call_id"] for item in reply if "call_id" in item}
+        return reply
+
+
+def _with_status(item: Any) -> Any:
+    output = item.get("output") if isinstance(item, dict) else None
+    return item | {"status": "error"} if isinstance(output, str) and output.startswith(_TOOL_ERROR) else item
+
+
+def _is_summary(item: Any) -> bool:
+    content = item.get("content") if isinstance(item, dict) and item.get("role") == "assistant" else None
+    return isinstance(content, str) and all(marker in content for marker in get_conversation_history_wrappers())
 
 
 class ErstwhileSession(SessionABC):
