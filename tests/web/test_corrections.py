@@ -139,6 +139,7 @@ def test_a_form_that_reaches_two_servers_at_once_acts_once_and_both_confirm(visi
         (f"/ui/records/{ids.lesson}", "Harmful", {}, "Marked harmful"),
         (f"/ui/records/{ids.fact}", "Retract it", {}, "Retracted."),
         (f"/ui/correct/{ids.decision}", "Save the correction", {"content": "Chose SQLite."}, "Corrected."),
+        (f"/ui/correct/{ids.lesson}", "Save the correction", {"content": "Close it first."}, "Corrected."),
         (f"/ui/runs/{run}", "Reject", {}, "Rejected."),
         (f"/ui/streams/{ids.swarm}", "Archive it", {}, "Archived."),
         (f"/ui/forget/{ids.trace}", "Forget permanently", {}, "Forgot 1 record"),

@@ -18,6 +18,7 @@ from erstwhile.operations.relations import is_named
 from erstwhile.operations.session import Session
 from erstwhile.records import views
 from erstwhile.search.entities import episode_preview
+from erstwhile.state.prompts import quoting_after
 from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, runs, streams, strengths, tasks
 from erstwhile.store.base import batches
 from erstwhile.store.orphans import evidence_counts
@@ -202,6 +203,9 @@ def _preview(tx: Transaction, target: OneRecord, forgotten: list[str], removed: 
     supported = {row.record for row in evidence.from_sources(tx, [target.id, *forgotten])}
     erased, weakened = (_knowledge_previews(tx, ids) for ids in (removed, supported.difference(removed)))
     family = {run.id for run in target.runs(tx)}
+    copies = {(run, number) for run, number in runs.steps_containing(tx, [*removed, *forgotten]) if run not in family}
+    for run, first in dict(sorted(copies, reverse=True)).items():
+        copies |= {(run, step.number) for step in quoting_after(tx, run, first)}
     shown = episodes.with_ids(tx, forgotten[:_MAX_PREVIEWS]).values()
     return ForgetPreview(
         episode_count=len(forgotten),
@@ -211,7 +215,7 @@ def _preview(tx: Transaction, target: OneRecord, forgotten: list[str], removed: 
         weakened_count=len(weakened),
         weakened=weakened[:_MAX_PREVIEWS],
         runs=len(family),
-        steps=sum(run not in family for run, _ in runs.steps_containing(tx, [*removed, *forgotten])),
+        steps=len(copies),
     )
 
 

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from erstwhile.errors import ConflictError, DeniedError, ErstwhileError, InvalidError, NotFoundError, TooLargeError
 from erstwhile.operations import listings, marks, memory, profile, review, views
 from erstwhile.records import registry
+from erstwhile.text.hashing import digest
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, Episode, EpisodeDetail
 from erstwhile.types.knowledge import Fact, Plan
 from erstwhile.types.review import Marked
@@ -67,7 +68,8 @@ def correct(ctx: PageContext) -> Response:
     record, back = ctx.run(memory.get, id=ctx.id), ctx.form.get("back")
     # A browser sends every line break as CRLF.
     content = ctx.form.get("content", "").replace("\r\n", "\n")
-    if ctx.can_write and content.strip() == record.content.replace("\r\n", "\n").strip():
+    # Compared with what the form showed, because a repeated request finds the record already changed.
+    if _text_digest(content) == ctx.form.get("original"):
         return ctx.redirect(back or record_url(record.id), "Nothing was changed.")
     try:
         corrected = once(ctx, profile.correct, id=record.id, content=content)
@@ -82,9 +84,13 @@ def _correction_form(
     ctx: PageContext, record: EpisodeDetail, content: str, back: str | None, problem: ErstwhileError | None = None
 ) -> Response:
     fits = len(quote_plus(content.replace("\n", "\r\n"), errors="replace")) < MAX_FORM_BYTES * 0.9
-    values = {"record": record, "content": content, "back": back, "problem": problem, "fits": fits}
-    outdated = versions.outdated(ctx, [record.id])
-    return ctx.render("correct", problem.status if problem else 200, outdated=outdated, **values)
+    values: dict[str, Any] = {"record": record, "content": content, "back": back, "problem": problem, "fits": fits}
+    values |= {"original": _text_digest(record.content), "outdated": versions.outdated(ctx, [record.id])}
+    return ctx.render("correct", problem.status if problem else 200, **values)
+
+
+def _text_digest(text: str) -> str:
+    return digest(text.replace("\r\n", "\n").strip())
 
 
 @route("/ui/forget/{id:path}")
