@@ -19,7 +19,7 @@ _ONE_OF_STREAM = select(_col.position).where(_col.workspace == WORKSPACE, _col.s
 _JUST_BEFORE = _ONE_OF_STREAM.where(_col.timestamp < bindparam("at")).order_by(_col.timestamp.desc())
 _JUST_AFTER = _ONE_OF_STREAM.where(_col.timestamp > bindparam("at")).order_by(_col.timestamp)
 # Adding 0 keeps the engine off the time index, through which it would read every match and sort them.
-_UNINDEXED_TIME = type_coerce(type_coerce(_col.timestamp, BigInteger) + 0, Instant)
+UNINDEXED_TIME = type_coerce(type_coerce(_col.timestamp, BigInteger) + 0, Instant)
 _MAX_ROWS_TO_SORT = 1000
 
 
@@ -38,9 +38,9 @@ class _Span:
         if self.through is not None:
             yield position <= self.through
         if self.since:
-            yield self.since <= _UNINDEXED_TIME
+            yield self.since <= UNINDEXED_TIME
         if self.until:
-            yield self.until >= _UNINDEXED_TIME
+            yield self.until >= UNINDEXED_TIME
 
 
 def positions(
