@@ -4,6 +4,7 @@ import argparse
 import random
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -95,31 +96,22 @@ def addresses(memory: Memory) -> dict[str, str]:
     }
 
 
-def main() -> None:
+def compare(stores: Sequence[tuple[str, dict[str, str]]]) -> Iterator[tuple[str, float, float]]:
+    """Each page's median milliseconds in two stores, each given as its address and the paths of its pages."""
     from starlette.testclient import TestClient
 
     from erstwhile.server.service import Service
     from erstwhile.web import create_page
     from erstwhile.web.sessions import LinkAuthenticator
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs=2, default=[1000, 100_000])
-    parser.add_argument("--folder", help="Keep the stores here, and use them again. Default: a temporary folder")
-    arguments = parser.parse_args()
     with ExitStack() as stack:
-        folder, sites = arguments.folder or stack.enter_context(tempfile.TemporaryDirectory()), []
-        for size in arguments.sizes:
-            path = Path(folder, f"{size}.db")
-            with Memory(path, "default", _SETTINGS, embedder=Scatter()) as memory:
-                if not memory.status().episodes:
-                    fill(memory, size)
-                pages = addresses(memory)
-            local = stack.enter_context(closing(Local(str(path), load_config(_SETTINGS), embedder=Scatter())))
+        sites = []
+        for address, pages in stores:
+            local = stack.enter_context(closing(Local(address, load_config(_SETTINGS), embedder=Scatter())))
             authenticator = LinkAuthenticator("default")
             client = stack.enter_context(TestClient(create_page(Service(local), authenticator)))
             client.get(authenticator.link)
             sites.append((client, pages))
-        print(f"| Page | {arguments.sizes[0]:,} (ms) | {arguments.sizes[1]:,} (ms) | Ratio |\n|---|---|---|---|")
         for name in sites[0][1]:
             times: list[list[float]] = [[], []]
             # Alternating, so that other load on the machine affects both equally.
@@ -128,7 +120,24 @@ def main() -> None:
                     began = time.perf_counter()
                     client.get(pages[name], follow_redirects=False).raise_for_status()
                     samples.append(1000 * (time.perf_counter() - began))
-            small, large = map(median, times)
+            yield name, median(times[0]), median(times[1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs=2, default=[1000, 100_000])
+    parser.add_argument("--folder", help="Keep the stores here, and use them again. Default: a temporary folder")
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        folder, stores = arguments.folder or stack.enter_context(tempfile.TemporaryDirectory()), []
+        for size in arguments.sizes:
+            path = Path(folder, f"{size}.db")
+            with Memory(path, "default", _SETTINGS, embedder=Scatter()) as memory:
+                if not memory.status().episodes:
+                    fill(memory, size)
+                stores.append((str(path), addresses(memory)))
+        print(f"| Page | {arguments.sizes[0]:,} (ms) | {arguments.sizes[1]:,} (ms) | Ratio |\n|---|---|---|---|")
+        for name, small, large in compare(stores):
             print(f"| {name} | {small:.1f} | {large:.1f} | {large / small:.1f} |")
 
 

@@ -7,8 +7,9 @@ from itertools import count, islice
 import pytest
 from websockets.sync.client import connect
 
-from erstwhile import UnauthenticatedError, auth, operations, web
+from erstwhile import UnauthenticatedError, auth, operations
 from erstwhile.operations import fixed_scope
+from erstwhile.web.pages import all_pages
 from tests.defaults.test_scopes import OWNER, PRIVATE, call, fill, reads
 from tests.server.test_routes import frames, over_mcp
 from tests.serving import bearer, in_thread
@@ -232,7 +233,7 @@ def check_pages(server, key, theirs):
     server.http.post("/ui/sign-in", data={"key": key})
     csrf = re.search(r'name="csrf" value="(\w+)"', server.http.get("/").text)[1]
     before = exported(server, OWNER)
-    for path in web._PAGES:
+    for path in (page.path for page in all_pages() if page.method == "GET" and not page.public):
         if "{" in path:
             for id in theirs.values():
                 response = server.http.get(re.sub(r"\{.*\}", id, path), follow_redirects=True)

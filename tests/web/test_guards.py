@@ -12,7 +12,9 @@ from erstwhile.web import sessions
 from tests.serving import bearer, in_thread
 from tests.support import claim
 
-ACTIONS = "pin unpin helpful harmful retract restore forget rename archive unarchive retry consolidate".split()  # noqa: SIM905
+ACTIONS = (
+    ["pin", "unpin", "helpful", "harmful", "retract", "restore", "forget", "rename", "archive", "unarchive", "retry", "consolidate", "withhold", "undo"]
+)
 
 
 def sign_in_client(site, key):

@@ -1,6 +1,6 @@
 """The internal operations behind the web page's views of users: their profiles, histories and conversations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, date, datetime, time
 from itertools import islice
 from typing import NamedTuple
@@ -50,6 +50,7 @@ class _Paged(Arguments):
 
 class ListUsers(_Paged):
     containing: Name | None = Field(None, description="Only the scopes with this in their names, in any case.")
+    prefer_exact: bool = Field(False, description="If a scope has exactly that name, list it alone.")
 
 
 class OfUser(Arguments):
@@ -74,7 +75,9 @@ class GetTranscript(OfUser, _Paged):
 def list_users(session: Session, args: ListUsers) -> UserPage:
     """List the scopes that own anything, by name."""
     with session.read() as tx:
-        names = list(islice(_names(tx, args), args.limit + 1))
+        name = args.containing if args.prefer_exact and tx.scopes.is_all else None
+        exact = [name] if name and scopes.exists(tx, name) else []
+        names = exact or list(islice(_names(tx, args), args.limit + 1))
         totals = {name: scopes.count_and_last(tx, name, _MAX_COUNT) for name in names[: args.limit]}
         latest = episodes.at(tx, [position for _, position in totals.values() if position])
     users = [
@@ -82,7 +85,7 @@ def list_users(session: Session, args: ListUsers) -> UserPage:
         for name, (count, position) in totals.items()
     ]
     next_cursor = users[-1].scope if len(names) > args.limit else None
-    return UserPage(users=users, max_count=_MAX_COUNT, next_cursor=next_cursor)
+    return UserPage(users=users, max_count=_MAX_COUNT, is_exact=bool(exact), next_cursor=next_cursor)
 
 
 def _names(tx: Transaction, args: ListUsers) -> Iterator[str]:
@@ -220,7 +223,7 @@ def list_conversations(session: Session, args: ListConversations) -> Conversatio
                 next_cursor = str(header.position)
                 break
             last[thread], first[thread] = max(header.timestamp, last.get(thread, header.timestamp)), header.position
-        openings = episodes.at(tx, first.values())
+        openings = _current_versions(tx, episodes.at(tx, first.values()).values())
     conversations = [
         Conversation(opening=episode_preview(openings[first[thread]]), last_at=at, **thread._asdict())
         for thread, at in last.items()
@@ -245,9 +248,8 @@ def transcript(session: Session, args: GetTranscript) -> Transcript:
         positions = pagination.positions(tx, thread.selection(tx), after=after, limit=args.limit + 1)
         entries = episodes.at(tx, positions[: args.limit]).values()
         own = [entry for entry in entries if _Thread.of(entry.stream, entry.timestamp, entry.metadata) == thread]
-        latest = episodes.current_versions(tx, [(entry.scope, entry.key) for entry in own if entry.key])
-    in_order = sorted(own, key=lambda entry: entry.position)
-    shown = {(version := latest.get((entry.scope, entry.key or ""), entry)).id: version for entry in in_order}
+        versions = _current_versions(tx, [entry for entry in own if entry.source != "revision"])
+    shown = {versions[position].id: versions[position] for position in sorted(versions)}
     return Transcript(
         messages=[episode_preview(entry).model_copy(update={"content": _cut(entry)}) for entry in shown.values()],
         next_cursor=str(positions[args.limit - 1]) if len(positions) > args.limit else None,
@@ -256,3 +258,9 @@ def transcript(session: Session, args: GetTranscript) -> Transcript:
 
 def _cut(entry: LogEntry) -> str:
     return entry.content[:_MAX_MESSAGE_CHARACTERS] + "…" * (len(entry.content) > _MAX_MESSAGE_CHARACTERS)
+
+
+def _current_versions(tx: Transaction, entries: Collection[LogEntry]) -> dict[int, LogEntry]:
+    """By the position of the entry that each stands for."""
+    latest = episodes.current_versions(tx, [(entry.scope, entry.key) for entry in entries if entry.key])
+    return {entry.position: latest.get((entry.scope, entry.key or ""), entry) for entry in entries}

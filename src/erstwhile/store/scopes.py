@@ -88,10 +88,10 @@ class MessageHeader(NamedTuple):
 
 
 def message_headers(tx: Transaction, scope: str, through: int | None, limit: int) -> Sequence[MessageHeader]:
-    """A scope's current messages in streams that are not archived, last stored first."""
+    """A scope's messages, last stored first, except for those of archived streams and revisions of knowledge."""
     statement = _LATEST.with_only_columns(*(_col[name] for name in MessageHeader._fields)).where(
         _col.type == "message",
-        _col.replaced_by.is_(None),
+        _col.source.is_distinct_from("revision"),
         in_active_stream(episodes),
         *([] if through is None else [_col.position <= through]),
     )

@@ -25,6 +25,7 @@ class User(Record):
 class UserPage(Record):
     users: list[User]
     max_count: int
+    is_exact: bool = Field(description="Whether the name matched exactly, so that no others were read.")
     next_cursor: str | None = Field(alias="nextCursor")
 
 

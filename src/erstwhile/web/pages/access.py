@@ -1,6 +1,7 @@
 """Signing in and out, and choosing a workspace."""
 
 from contextlib import suppress
+from urllib.parse import urlencode
 
 from starlette.responses import Response
 
@@ -26,9 +27,11 @@ def sign_in_page(ctx: PageContext, problem: UnauthenticatedError | None) -> Resp
 def sign_in(ctx: PageContext) -> Response:
     store, back = ctx.service.local.store, ctx.form.get("back", "/")
     cookie, workspace = ctx.authenticator.sign_in(store, ctx.form.get("key", "").strip(), ctx.session)
-    # A URL that names no workspace opens the visitor's first.
-    if workspace and workspace != (workspace_in(back) or ctx.authenticator.keys(store, cookie)[0].workspace):
+    if workspace and workspace_in(back) not in (None, workspace):
         back = url("/", workspace=workspace)
+    elif workspace and not workspace_in(back) and len(ctx.authenticator.keys(store, cookie)) > 1:
+        # A URL that names no workspace would open the visitor's first.
+        back += f"{'&' if '?' in back else '?'}{urlencode({'workspace': workspace})}"
     response = ctx.redirect(back)
     ctx.set_cookie(response, ctx.authenticator.cookie, cookie)
     return response

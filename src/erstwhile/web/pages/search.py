@@ -7,11 +7,12 @@ from starlette.responses import Response
 from erstwhile.errors import ArchivedError, InvalidError, NotFoundError
 from erstwhile.operations import memory, views
 from erstwhile.types.episodes import KNOWLEDGE_KINDS, EpisodeType
+from erstwhile.web import versions
 from erstwhile.web.rendering import url
 from erstwhile.web.request import PageContext
 from erstwhile.web.routing import route
 
-_FILTERS = ("author", "source", "channel", "tags", "scope", "stream", "since", "until")
+_FILTERS = ("author", "source", "channel", "tags", "stream", "since", "until")
 _SIGNALS = {
     "keywords": "Contains the query's terms",
     "meaning": "Similar in meaning",
@@ -30,11 +31,11 @@ _SIGNALS = {
 @route("/ui/search")
 def search_page(ctx: PageContext) -> Response:
     """Without a query, lists the latest episodes that match the filters."""
-    query, type = ctx.param("q"), ctx.param("type")
+    query, type, scope = ctx.param("q"), ctx.param("type"), ctx.exact_param("scope")
     if not query and type in KNOWLEDGE_KINDS:
-        return ctx.redirect(url("/ui/knowledge", kind=type, scope=ctx.param("scope")))
+        return ctx.redirect(url("/ui/knowledge", kind=type, scope=scope))
     active_filters = {name: value for name in _FILTERS if (value := ctx.param(name))}
-    filters: dict[str, object] = {**active_filters, "type": type}
+    filters: dict[str, object] = {**active_filters, "type": type, "scope": scope}
     if "tags" in active_filters:
         filters["tags"] = [tag.strip() for tag in active_filters["tags"].split(",") if tag.strip()]
     results = latest = problem = None
@@ -47,4 +48,6 @@ def search_page(ctx: PageContext) -> Response:
         problem = error
     form = {"query": query, "active_filters": active_filters, "types": [*get_args(EpisodeType), *KNOWLEDGE_KINDS]}
     code = problem.status if problem else 200
-    return ctx.render("search", code, results=results, latest=latest, problem=problem, signals=_SIGNALS, **form)
+    ids = [hit.id for hit in results.hits] if results else [item.id for item in latest.episodes] if latest else []
+    found = {"results": results, "latest": latest, "outdated": versions.outdated(ctx, ids), "signals": _SIGNALS}
+    return ctx.render("search", code, scope=scope, problem=problem, **found, **form)

@@ -12,9 +12,11 @@ from starlette.responses import Response, StreamingResponse
 
 from erstwhile.errors import DeniedError, InvalidError, NotFoundError, counted, quoted
 from erstwhile.operations import maintenance, memory, users
+from erstwhile.web import versions
 from erstwhile.web.rendering import url
 from erstwhile.web.request import PageContext
 from erstwhile.web.routing import route
+from erstwhile.web.submissions import once
 
 _PER_PAGE = 25
 _MESSAGES_PER_PAGE = 40
@@ -39,7 +41,8 @@ def _known_scope(ctx: PageContext) -> str:
 def users_page(ctx: PageContext) -> Response:
     if ctx.fixed_scope:
         return ctx.redirect(url("/ui/user", scope=ctx.fixed_scope))
-    page = ctx.run(users.list_users, containing=ctx.param("q"), cursor=ctx.exact_param("cursor"), limit=_PER_PAGE)
+    name = {"containing": ctx.param("q"), "prefer_exact": not ctx.param("similar")}
+    page = ctx.run(users.list_users, **name, cursor=ctx.exact_param("cursor"), limit=_PER_PAGE)
     return ctx.render("users", page=page)
 
 
@@ -68,7 +71,8 @@ def conversations_page(ctx: PageContext) -> Response:
 def conversation_page(ctx: PageContext) -> Response:
     which = {name: ctx.exact_param(name) for name in ("stream", "name", "day", "cursor")}
     page = ctx.run(users.transcript, scope=_known_scope(ctx), limit=_MESSAGES_PER_PAGE, **which)
-    return ctx.render("user_conversation", scope=_scope(ctx), page=page)
+    outdated = versions.outdated(ctx, [message.id for message in page.messages])
+    return ctx.render("user_conversation", scope=_scope(ctx), page=page, outdated=outdated)
 
 
 @route("/ui/user/export")
@@ -101,6 +105,6 @@ def erase_page(ctx: PageContext) -> Response:
 @route("/ui/user/erase", "POST")
 def erase_user(ctx: PageContext) -> Response:
     # The scope is in the URL, because a browser changes the line breaks in a form's fields.
-    erased = ctx.run(memory.forget, scope=_scope(ctx), confirm=True)
+    erased = once(ctx, memory.forget, scope=_scope(ctx), confirm=True)
     done = f"Erased the user, with {counted(erased.forgotten, 'episode')} and all that was learned from them."
     return ctx.redirect("/ui/users", " ".join([done, *erased.notices]))
