@@ -147,11 +147,17 @@ class Sources:
         kinds: tuple[jobs.Kind, ...] = () if self.read_only else ("profile", "embed")
         with search.store.read(search.workspace) as tx:
             waiting = {kind: jobs.latest_in_scope(tx, kind, search.scopes.name, _MAX_CAUGHT_UP) for kind in kinds}
-        with suppress(UnavailableError):
-            for kind, positions in waiting.items():
-                deadline = time.monotonic() + _CATCH_UP_SECONDS[kind]
-                for position in positions:
-                    self.worker.finish(search.workspace, kind, position, deadline)
+
+        def finish() -> bool:
+            with suppress(UnavailableError):
+                for kind, positions in waiting.items():
+                    deadline = time.monotonic() + _CATCH_UP_SECONDS[kind]
+                    for position in positions:
+                        self.worker.finish(search.workspace, kind, position, deadline)
+            return True
+
+        if any(waiting.values()) and not self.worker.for_reader(search.workspace, finish) and waiting["profile"]:
+            self.notices.append("The latest messages are not in the profile yet, because a long write is in progress.")
 
     def _pinned(self, tx: Transaction, task: str, conversation: str | None) -> Iterator[Item]:
         for entry in knowledge.pinned(tx, _MAX_PINNED):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
+from erstwhile.enrichment.lock_probe import LockProbe
 from erstwhile.enrichment.pauses import MAX_PAUSE_SECONDS, Activity, yielding_to
 from erstwhile.errors import ConflictError, UnavailableError
 from erstwhile.providers.onnx import sparing_a_core
@@ -18,6 +19,8 @@ from erstwhile.store import Store, Transaction, jobs
 from erstwhile.types.administration import Backlog, Flushed
 
 _POLL_SECONDS = 0.02
+# How often a reader that waits for jobs checks that they can get the lock.
+_PROBE_SECONDS = 0.05
 
 
 class Job(Protocol):
@@ -51,6 +54,31 @@ class Worker:
         self.is_stopped = False
         self._leases: dict[str, tuple[str, jobs.Kind, list[int]]] = {}
         self._store_users = Activity()
+        self._probe = LockProbe(self._write)
+        # The workspaces whose lock this worker holds.
+        self._locked: set[str] = set()
+
+    @contextmanager
+    def _write(self, workspace: str) -> Iterator[Transaction]:
+        with self.open(), self._store.write(workspace) as tx:
+            self._locked.add(workspace)
+            try:
+                yield tx
+            finally:
+                self._locked.discard(workspace)
+
+    def for_reader(self, workspace: str, work: Callable[[], bool]) -> bool:
+        """Waits for work that runs jobs, and returns its result. Returns False if a writer keeps them from the lock.
+
+        The work then goes on in its thread, and later readers start none until the lock is free.
+        """
+        if self._probe.is_still_blocked(workspace) and workspace not in self._locked:
+            return False
+        call = BackgroundCall(work, join_at_exit=True)
+        while not call.wait(time.monotonic() + _PROBE_SECONDS):
+            if self._probe.is_blocked(workspace) and workspace not in self._locked:
+                return False
+        return call.result()
 
     def step(self, workspace: str, job: Job, through: int | None = None, *, only: bool = False) -> bool:
         """Runs one batch of jobs, or with `only` the job at `through`. Returns False if no job was due."""
@@ -59,7 +87,7 @@ class Worker:
             if not jobs.due(tx, job.kind, 1, through, after) or job.blocked_reason(tx):
                 return False
         holder = secrets.token_hex(8)
-        with self.open(), self._store.write(workspace) as tx:
+        with self._write(workspace) as tx:
             positions = jobs.next_batch(tx, job.kind, job.batch_size, through, after)
             jobs.lease(tx, job.kind, positions, holder, job.lease_seconds)
             self._leases[holder] = (workspace, job.kind, positions)
@@ -79,11 +107,11 @@ class Worker:
             with yielding_to(self._store_users, seconds=MAX_PAUSE_SECONDS):
                 result = job.compute(work)
         except UnavailableError as error:
-            with self.open(), self._store.write(workspace) as tx:
+            with self._write(workspace) as tx:
                 for position in positions:
                     jobs.fail(tx, job.kind, position, holder, str(error))
             raise
-        with self.open(), self._store.write(workspace) as tx:
+        with self._write(workspace) as tx:
             finished, errors = job.save(tx, positions, result)
             jobs.remove(tx, sorted(finished), [job.kind])
             for position, reason in errors.items():
@@ -181,7 +209,7 @@ class Worker:
         with self.open(), self._store.read(workspace) as tx:
             through, any_failed = tx.state.last_position, jobs.failures(tx, 1)
         if any_failed:
-            with self.open(), self._store.write(workspace) as tx:
+            with self._write(workspace) as tx:
                 jobs.retry_now(tx)
         return through
 

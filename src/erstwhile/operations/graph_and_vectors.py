@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -12,6 +13,7 @@ from erstwhile.knowledge import consolidation
 from erstwhile.knowledge.facts import claims
 from erstwhile.knowledge.facts.graph import Graph
 from erstwhile.log import reader, writer
+from erstwhile.log.index import text_of
 from erstwhile.operations.base import operation
 from erstwhile.operations.rendering import as_json
 from erstwhile.operations.session import Session, Write
@@ -141,14 +143,15 @@ def add_vector(session: Session, args: AddVector) -> Saved:
         scope=args.scope,
     )
     episode.check_size(session.config.limits)
-    return Saved(id=session.write(args, lambda tx, now: writer.remember(tx, [episode], now)[0]))
+    return Saved(id=session.write(args, lambda tx, now: writer.remember(tx, [episode], now)[0], [text_of(episode)]))
 
 
 @operation("vector_search", "read", as_json, match_fields=("matches",))
 def search_vectors(session: Session, args: SearchVectors) -> Matches:
     """Find the episodes nearest in meaning to a text, by cosine alone. For most questions, memory_recall is better."""
     vector = _embed(session, [args.query], EmbeddingModel.queries)[0]
-    is_current = session.worker.catch_up(session.workspace, "embed", _CATCH_UP_SECONDS)
+    catch_up = partial(session.worker.catch_up, session.workspace, "embed", _CATCH_UP_SECONDS)
+    is_current = session.worker.for_reader(session.workspace, catch_up)
     filters = Filters(source="vector" if args.collection else None, channel=args.collection, metadata=args.metadata)
     with session.read() as tx:
         if mismatch := session.model and session.model.incompatibility(tx.state.model, tx.state.dimensions):
