@@ -1,11 +1,13 @@
 """Storing a chat history as an application holds it: its new messages, and a trace of each request's tool calls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
-from erstwhile.errors import InvalidError
+from erstwhile.errors import InvalidError, TooLargeError
 from erstwhile.log import histories
 from erstwhile.log.histories import Message, Occurrence
 from erstwhile.log.index import Text
@@ -20,7 +22,18 @@ from erstwhile.traces.parser import Chat
 from erstwhile.types import conventions
 from erstwhile.types.base import MAX_NAME_LENGTH, JsonObject, Limits
 from erstwhile.types.episodes import LogEntry, NewEpisode
-from erstwhile.types.traces import TRACE_EVENT, NewTrace, Outcome, trace_of
+from erstwhile.types.traces import TRACE_EVENT, Call, NewTrace, Outcome, Trace, trace_of
+
+_ONE_EXCHANGE = 2
+
+
+class _Request(NamedTuple):
+    """A user's request, by its number in the dialogue, with the span of the history that it covers and its calls."""
+
+    number: int | None
+    start: int
+    stop: int
+    calls: list[Call]
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,13 @@ class History:
     """A validated history. Nothing is written until `store`."""
 
     def __init__(
-        self, given: Sequence[Any], scope: str | None, conversation: str | None, at: datetime | None, limits: Limits
+        self,
+        given: Sequence[Any],
+        scope: str | None,
+        conversation: str | None,
+        at: datetime | None,
+        ending: Ending,
+        limits: Limits,
     ) -> None:
         limits.check("batch", len(given), f"messages, with {len(given):,} items,")
         self._scope, self._conversation, self._at, self._limits = scope, conversation, at, limits
@@ -55,7 +74,9 @@ class History:
             Message(turn.role, mask(turn.text), time or at)
             for turn, time in zip(chat.dialogue, chat.dialogue_times, strict=True)
         ]
-        self._has_calls = bool(chat.calls)
+        self._ending = ending
+        self._requests = list(self._with_calls()) if chat.calls else []
+        self._traces: dict[int, Trace] = {}
         names = [_name(self._raw[index]) for index in self._indexes]
         speakers = {
             name for name, message in zip(names, self._messages, strict=True) if message.role == "user" and name
@@ -77,11 +98,38 @@ class History:
             content=message.text, author=name or message.role, timestamp=message.timestamp, **fields
         )
 
-    def latest_texts(self) -> list[Text]:
-        """The texts of the last exchange, which is the new part of a history that is sent on every turn."""
-        return [Text(message.text, is_message=True) for message in self._messages[-2:]]
+    def prepare(self, read: Callable[[], AbstractContextManager[Transaction]]) -> list[Text]:
+        """Parses the calls of the requests that look new, before the lock. Returns the texts that will be indexed."""
+        is_new = [True] * len(self._messages)
+        if len(is_new) > _ONE_EXCHANGE:
+            with read() as tx:
+                is_new = [
+                    found.is_new for found in histories.align(tx, self._scope, self._conversation, self._messages)
+                ]
+        texts = [Text(message.text, is_message=True) for message in compress(self._messages, is_new)]
+        for request, start, stop, _ in self._requests:
+            if stop == len(self._raw) or (is_new[request] if request is not None else all(is_new)):
+                # `store` raises the error, if it has to store this trace.
+                with suppress(InvalidError, TooLargeError):
+                    texts.append(Text(parser.summary(self._trace(start, stop))))
+        return texts
 
-    def store(self, tx: Transaction, now: datetime, ending: Ending, *, by_model: bool) -> Stored:
+    def _with_calls(self) -> Iterator[_Request]:
+        requests = [number for number, message in enumerate(self._messages) if message.role == "user"]
+        starts = [0, *(self._indexes[number] for number in requests)]
+        for request, start, stop in zip([None, *requests], starts, [*starts[1:], len(self._raw)], strict=True):
+            if calls := Chat(self._raw[start:stop]).calls:
+                yield _Request(request, start, stop, calls)
+
+    def _trace(self, start: int, stop: int) -> Trace:
+        if start not in self._traces:
+            outcome = (self._ending.outcome if stop == len(self._raw) else None) or "unknown"
+            trace = parser.build(NewTrace(messages=self._raw[start:stop], outcome=outcome), self._limits)
+            # The messages are stored on their own. The trace repeats the request as its goal, and is erased with it.
+            self._traces[start] = trace.model_copy(update={"dialogue": []})
+        return self._traces[start]
+
+    def store(self, tx: Transaction, now: datetime, *, by_model: bool) -> Stored:
         occurrences = histories.align(tx, self._scope, self._conversation, self._messages)
         batch = Batch(tx, now)
         ids = [
@@ -90,27 +138,20 @@ class History:
             else found.id
             for number, found in enumerate(occurrences)
         ]
-        replaced = dict(self._add_traces(tx, batch, occurrences, ids, ending)) if self._has_calls else {}
+        replaced = dict(self._add_traces(tx, batch, occurrences, ids))
         batch.save()
         traces = [(entry, replaced[id]) for id, entry in episodes.with_ids(tx, list(replaced)).items()]
         return Stored(list(filter(None, ids)), ids.count(None), traces)
 
     def _add_traces(
-        self,
-        tx: Transaction,
-        batch: Batch,
-        occurrences: Sequence[Occurrence],
-        ids: Sequence[str | None],
-        ending: Ending,
+        self, tx: Transaction, batch: Batch, occurrences: Sequence[Occurrence], ids: Sequence[str | None]
     ) -> Iterator[tuple[str, LogEntry | None]]:
         """One trace for each request. It is replaced when a later history has more of that request's calls."""
-        requests = [number for number, message in enumerate(self._messages) if message.role == "user"]
-        starts = [0, *(self._indexes[number] for number in requests)]
+        first = next((number for number, message in enumerate(self._messages) if message.role == "user"), None)
         # Calls before the first request belong to one that a window has cut off, unless the window begins with them.
-        is_cut_off = bool(requests) and not occurrences[requests[0]].is_new
-        for request, start, stop in zip([None, *requests], starts, [*starts[1:], len(self._raw)], strict=True):
-            calls = Chat(self._raw[start:stop]).calls
-            if not calls or (is_cut_off if request is None else ids[request] is None):
+        is_cut_off = first is not None and not occurrences[first].is_new
+        for request, start, stop, calls in self._requests:
+            if is_cut_off if request is None else ids[request] is None:
                 continue
             anchor = None if request is None else occurrences[request].identity
             key = (
@@ -121,7 +162,7 @@ class History:
             latest = batch.latest(self._scope, key)
             stored = trace_of(latest) if latest else None
             stored_progress = latest.metadata.get("progress", 0) if latest else 0
-            given = ending if stop == len(self._raw) else Ending()
+            given = self._ending if stop == len(self._raw) else Ending()
             has_new_outcome = stored is not None and given.outcome not in (None, stored.outcome)
             is_behind = progress < stored_progress or (progress == stored_progress and not has_new_outcome)
             if is_behind or tombstones.find(tx, tombstone_digests(None, identity)):
@@ -129,11 +170,8 @@ class History:
             if latest and progress == stored_progress:
                 identity = digest(identity, latest.id)
             retrievals = list(dict.fromkeys([*(stored.retrieval_ids if stored else ()), *given.retrieval_ids]))
-            new = NewTrace(messages=self._raw[start:stop], outcome=given.outcome or "unknown", retrieval_ids=retrievals)
             goal, sources = _request(tx, None if request is None else ids[request], latest)
-            trace = parser.build(new, self._limits)
-            # The messages are stored on their own. The trace repeats the request as its goal, and is erased with it.
-            trace = trace.model_copy(update={"dialogue": []} | goal)
+            trace = self._trace(start, stop).model_copy(update={"retrieval_ids": retrievals} | goal)
             payload = trace.model_dump(mode="json", exclude_none=True)
             fields = self._fields(progress=progress, **sources)
             episode = NewEpisode(type="event", content=parser.summary(trace), key=key, timestamp=self._at, **fields)

@@ -115,6 +115,17 @@ class RecordImporter:
         self._unchanged, self._forgotten = len(checks) - len(new), len(new) - self._added.total()
         return self._report([entry for change, entry in self._changed_entries(records) if change.retire])
 
+    def unknown(self, records: Sequence[TransferRecord]) -> list[ItemRecord | EpisodeRecord]:
+        """The records whose texts `add` is likely to index. In a repeated import there are few."""
+        items = [record for record in records if isinstance(record, ItemRecord)]
+        restored = [record for record in records if isinstance(record, EpisodeRecord) and not record.replaced_by]
+        existing = episodes.identities(self._tx, [name for item in items for name in _identities(item)])
+        ids = self._existing_ids(restored)
+        return [
+            *(record for record in restored if record.id not in ids),
+            *(item for item in items if existing.isdisjoint(_identities(item))),
+        ]
+
     def _blocked_digests(self, digest_lists: Iterable[list[str]]) -> set[str]:
         if self._include_forgotten:
             return set()

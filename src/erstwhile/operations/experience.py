@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import AliasChoices, Field
 
 from erstwhile.errors import NotFoundError, quoted
+from erstwhile.log.index import text_of
 from erstwhile.log.writer import Batch
 from erstwhile.operations import rendering
 from erstwhile.operations.base import operation
@@ -86,7 +87,7 @@ def record(session: Session, args: RecordTrace) -> Recorded:
         for id in args.retrieval_ids
         if not is_retrieval(id)
     ]
-    return Recorded(id=session.write(args, write), notices=notices[:3])
+    return Recorded(id=session.write(args, write, [text_of(episode)]), notices=notices[:3])
 
 
 @operation("experience_suggest", "read", rendering.suggestion, match_fields=("next",))

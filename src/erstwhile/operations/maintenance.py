@@ -26,7 +26,6 @@ from erstwhile.types.base import MEGABYTE, Arguments, JsonObject, NoArguments, b
 from erstwhile.types.episodes import EventPage
 from erstwhile.types.transfer import (
     ChangeRecord,
-    EpisodeRecord,
     EvidenceRecord,
     ExportPage,
     Imported,
@@ -199,9 +198,9 @@ def import_records(session: Session, args: Import) -> Imported:
         importer.add_tombstones(args.records)
         return imported.model_dump() | {"knowledge": restored}
 
-    # Most records of a repeated import are skipped, so only the long ones are worth analysing in advance.
-    texts = [text_of(record) for record in args.records if isinstance(record, ItemRecord | EpisodeRecord)]
-    return Imported(**session.write(args, write, (text for text in texts if text.is_long)))
+    with session.read() as tx:
+        unknown = imports.RecordImporter(tx, session.now(), args.include_forgotten).unknown(args.records)
+    return Imported(**session.write(args, write, map(text_of, unknown)))
 
 
 @operation("memory_scan", "admin", rendering.as_json, destructive=True, slow=True)

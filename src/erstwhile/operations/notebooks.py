@@ -7,6 +7,7 @@ from pydantic import Field
 
 from erstwhile.errors import quoted
 from erstwhile.log import reader, streams, writer
+from erstwhile.log.index import text_of
 from erstwhile.log.removal import THREAD_PREFIX
 from erstwhile.operations.base import operation
 from erstwhile.operations.rendering import as_json
@@ -161,7 +162,7 @@ def add_beat(session: Session, args: AddBeat) -> Saved:
             streams.create(tx, args.thread, now, args.scope, id=stream)
         return writer.remember(tx, [beat], now)[0]
 
-    return Saved(id=session.write(args, add))
+    return Saved(id=session.write(args, add, [text_of(beat)]))
 
 
 @operation("narrative_get", "read", as_json)

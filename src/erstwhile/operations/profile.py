@@ -10,12 +10,13 @@ from erstwhile.errors import counted
 from erstwhile.importers.histories import Ending, History
 from erstwhile.knowledge import corrections
 from erstwhile.knowledge.facts import statements
+from erstwhile.log import index
 from erstwhile.operations.base import operation
 from erstwhile.operations.context import brief_sources
 from erstwhile.operations.session import AuthoredWrite, Session
 from erstwhile.records import views
 from erstwhile.records.unit_of_work import UnitOfWork
-from erstwhile.store import Transaction, jobs
+from erstwhile.store import Transaction, episodes, jobs
 from erstwhile.text.json_text import compact_json, labels
 from erstwhile.text.terms import estimate_tokens
 from erstwhile.traces import parser
@@ -75,11 +76,11 @@ class Corrected(Record):
 def add_messages(session: Session, args: AddMessages) -> MessagesAdded:
     """Store a conversation, from which the user's profile is learned. Send the whole history: only new messages are
     stored. System prompts are not stored, and credentials are masked."""
-    history = History(args.messages, args.scope, args.conversation, args.timestamp, session.config.limits)
+    ending = Ending(args.outcome, args.retrieval_ids)
+    history = History(args.messages, args.scope, args.conversation, args.timestamp, ending, session.config.limits)
 
     def write(tx: Transaction, now: datetime) -> JsonObject:
-        ending = Ending(args.outcome, args.retrieval_ids)
-        stored = history.store(tx, session.in_local_time(now), ending, by_model=args.by_model)
+        stored = history.store(tx, session.in_local_time(now), by_model=args.by_model)
         for trace, replaced in stored.traces:
             session.task_memory.absorb(UnitOfWork(tx, now), [trace], replaced)
         notice = (
@@ -88,7 +89,7 @@ def add_messages(session: Session, args: AddMessages) -> MessagesAdded:
         )
         return {"ids": stored.ids, "notices": [notice] * bool(stored.forgotten)}
 
-    return MessagesAdded(**session.write(args, write, history.latest_texts()))
+    return MessagesAdded(**session.write(args, write, history.prepare(session.read)))
 
 
 def _statement_line(statement: Statement) -> str:
@@ -155,4 +156,7 @@ def correct(session: Session, args: Correct) -> Corrected:
             by_model=args.by_model,
         )
 
-    return Corrected(id=session.write(args, write))
+    with session.read() as tx:
+        episode = episodes.with_ids(tx, [args.id]).get(args.id)
+    text = index.text_of(episode)._replace(content=args.content) if episode else index.Text(args.content)
+    return Corrected(id=session.write(args, write, [text]))

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from erstwhile.errors import ConflictError, DeniedError, quoted
 from erstwhile.log import streams, writer
+from erstwhile.log.index import Text
 from erstwhile.log.reader import parse_cursor
 from erstwhile.operations.base import operation
 from erstwhile.operations.outcomes import RunEnding
@@ -207,6 +208,7 @@ def emit(session: Session, args: Emit) -> Saved:
     """Append a masked event to a run's stream, as a captured episode. The runtime calls this."""
     session.check_size("the payload", byte_size(compact_json(args.payload)))
     payload = mask_json({} if args.payload is None else args.payload)
+    content = as_text(payload)
 
     def append(tx: Transaction, now: datetime) -> str:
         run = _get_running(tx, args.id)
@@ -218,7 +220,7 @@ def emit(session: Session, args: Emit) -> Saved:
         entry = LogEntry(
             id=new_id("ep"),
             type="event",
-            content=as_text(payload),
+            content=content,
             timestamp=now,
             recorded_at=now,
             stream=run.id,
@@ -231,7 +233,7 @@ def emit(session: Session, args: Emit) -> Saved:
         )
         return writer.append(tx, entry).id
 
-    return Saved(id=session.write(args, append))
+    return Saved(id=session.write(args, append, [Text(content)]))
 
 
 @operation("runs_finish", "write", _summary, internal=True, keeps_fixed_scope=True)

@@ -11,6 +11,7 @@ from erstwhile.errors import UnavailableError, counted
 from erstwhile.knowledge.lessons import data_file
 from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import NO_SERVICE
+from erstwhile.log.index import text_of
 from erstwhile.log.writer import Batch
 from erstwhile.operations import erasing, rendering
 from erstwhile.operations.base import operation
@@ -126,7 +127,7 @@ def learn(session: Session, args: Learn) -> Learned:
             memory.absorb(UnitOfWork(tx, now), [entry], share=not args.local_only)
         return id, entry.position
 
-    id, position = session.write(args, write)
+    id, position = session.write(args, write, [text_of(episode)])
     reason, notices = (NO_SERVICE, []) if args.local_only else _run_services(session, position)
     with session.read() as tx:
         viewer, support = session.viewer(tx), sorted(evidence.from_sources(tx, [id]), key=lambda row: not row.stated)
