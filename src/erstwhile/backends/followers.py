@@ -15,7 +15,7 @@ from erstwhile.types.episodes import Event, EventPage
 
 logger = logging.getLogger("erstwhile")
 
-# Without a subscription, or during an outage, a follower reads this often.
+# While its subscription is not connected, or during an outage, a follower reads this often.
 POLL_SECONDS = 0.25
 _TICK_SECONDS = 1.0
 _PAGE_SIZE = 100
@@ -25,13 +25,18 @@ class Watch(Protocol):
     """A subscription to the changes that concern one follower."""
 
     @property
-    def is_active(self) -> bool: ...
+    def is_active(self) -> bool:
+        """False if it has to be made again."""
+
+    @property
+    def is_connected(self) -> bool:
+        """False while it may miss changes."""
 
     def cancel(self) -> None: ...
 
 
-# Takes a query and the function to call when it may have new results. Returns None if the caller has to poll.
-Subscribe = Callable[[Mapping[str, Any], Callable[[], None]], Watch | None]
+# Takes a query and the function to call when it may have new results.
+Subscribe = Callable[[Mapping[str, Any], Callable[[], None]], Watch]
 
 
 class _Signal:
@@ -154,7 +159,7 @@ class Follower:
 
     @property
     def _is_watched(self) -> bool:
-        return self._watch is not None and self._watch.is_active and not self._in_outage
+        return self._watch is not None and self._watch.is_active and self._watch.is_connected and not self._in_outage
 
     @property
     def _should_fetch(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from erstwhile.backends.remote_watch import RemoteWatch
 from erstwhile.config import Config
 from erstwhile.errors import DeniedError, InvalidError, TooLargeError, UnauthenticatedError, quoted
 from erstwhile.operations import fixed_scope
@@ -59,8 +60,8 @@ class Remote:
             raise UnauthenticatedError(f"{self._address} needs a key: pass api_key or set ERSTWHILE_API_KEY") from None
         return result.model_copy(update={"store": self._address}) if isinstance(result, Status) else result
 
-    def subscribe(self, workspace: str, arguments: Mapping[str, Any], wake: Callable[[], None]) -> None:
-        """There is nothing to watch in this process, so a follower polls the server."""
+    def subscribe(self, workspace: str, arguments: Mapping[str, Any], wake: Callable[[], None]) -> RemoteWatch:
+        return RemoteWatch(self._client, arguments, wake)
 
     def close(self) -> None:
         self._client.close()

@@ -39,6 +39,7 @@ class Subscription:
     wake: Callable[[], None]
     # What it depended on at the last review, or None if the watcher hasn't seen it yet.
     standing: frozenset[Named] | None = None
+    is_connected = True
 
     @property
     def is_active(self) -> bool:

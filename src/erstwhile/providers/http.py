@@ -20,12 +20,16 @@ from erstwhile.fork_safety import ForkGuard
 from erstwhile.text.masking import MASK, mask
 
 if TYPE_CHECKING:
+    from socket import socket
+
     import httpx2
     from tenacity import RetryCallState
 
 _FIRST_RETRY_DELAY = 0.25
 _CONNECT_TIMEOUT = 5
 _STREAM_TIMEOUT = 30
+# Three of the heartbeats that an Erstwhile server sends on an idle event stream.
+_EVENTS_TIMEOUT = 45
 # These statuses are caused by one request. Any other failure would affect every request.
 _BAD_REQUEST_STATUSES = (400, 413, 422)
 # Only the wording identifies this error: llama.cpp and Ollama may give it the status of a transient fault.
@@ -158,7 +162,9 @@ class _HttpClient:
     def _new_client(self, headers: dict[str, str]) -> "httpx2.Client":
         import httpx2
 
-        return httpx2.Client(headers=headers, timeout=self.timeout)
+        # Each follower keeps a connection open, and must not make other calls wait for one.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+        return httpx2.Client(headers=headers, timeout=self.timeout, limits=limits)
 
     def close(self) -> None:
         self._is_closed = True
@@ -262,6 +268,23 @@ class ServerClient(_HttpClient):
         except (ValueError, LookupError, TypeError):
             raise self.unexpected_response(response.status_code) from None
         raise server_error
+
+    def listen(
+        self, query: Mapping[str, Any], opened: Callable[["socket"], None], received: Callable[[str], None]
+    ) -> None:
+        """Passes on each line of the server's event stream, and returns when that ends or fails for any reason."""
+        with ForkGuard():
+            import httpx2
+
+        timeout = httpx2.Timeout(_EVENTS_TIMEOUT, connect=_CONNECT_TIMEOUT)
+        with (
+            suppress(httpx2.HTTPError, httpx2.InvalidURL, UnavailableError, RuntimeError),
+            self.connect().stream("GET", f"{self.base_url}/v1/events", params=query, timeout=timeout) as response,
+        ):
+            if response.is_success and response.headers.get("content-type", "").startswith("text/event-stream"):
+                opened(response.extensions["network_stream"].get_extra_info("socket"))
+                for line in response.iter_lines():
+                    received(line)
 
     def unexpected_response(self, status: int) -> UnexpectedResponseError:
         message = f"{mask(self.base_url)} answered {status}, but not with an Erstwhile reply"
