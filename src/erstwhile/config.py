@@ -65,12 +65,20 @@ class Price(Arguments):
 
 class LlmConfig(Arguments):
     provider: Literal["openai", "anthropic"] = "openai"
-    base_url: Name
-    model: Name
+    base_url: Name | None = None
+    model: Name | None = None
     api_key: SecretStr | None = None
     timeout: float = Field(60, gt=0)
     extract: bool = True
     prices: dict[Name, Price] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_endpoint(self) -> Self:
+        """The other settings also apply to a model that the caller passes in, which has no endpoint."""
+        is_endpoint = self.base_url or self.model or self.api_key or self.provider != "openai"
+        if is_endpoint and not (self.base_url and self.model):
+            raise ValueError("needs both base_url and model for an endpoint")
+        return self
 
 
 class ServingConfig(Arguments):

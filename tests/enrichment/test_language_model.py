@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from erstwhile import UnavailableError
+from erstwhile import InvalidError, UnavailableError
 from erstwhile.testing import ChatReply, ScriptedModel
 from tests.support import endpoint
 
@@ -91,3 +91,14 @@ def test_an_endpoint_that_hangs_times_out(open_memory):
         memory.remember(TEXT)
         assert "Timeout" in memory.flush().notices[0]
         released.set()
+
+
+def test_settings_for_a_callers_model_need_no_endpoint(open_memory):
+    model = ScriptedModel([FINDINGS])
+    memory = open_memory(llm=model, config={"llm": {"extract": False}})
+    memory.remember(TEXT)
+    assert (memory.flush().pending, model.requests, bool(memory.status().llm)) == (0, [], True)
+    assert open_memory(config={"llm": {"extract": False}}).status().llm is None
+    for settings in ({"model": "m"}, {"api_key": "k"}):
+        with pytest.raises(InvalidError, match="base_url and model"):
+            open_memory(config={"llm": settings})

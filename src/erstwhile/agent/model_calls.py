@@ -120,7 +120,7 @@ def _price(run: LiveRun, model: object) -> Price | None:
         remedy = (
             f"add the input and output prices of {quoted(model)} to llm.prices in {config} (0 if it is free)"
             if settings
-            else f"add an llm section with base_url, model and prices to {config}"
+            else f"add an llm section with prices to {config}"
         )
         raise DeniedError(
             f"the model was not called: {quoted(capped.name)} sets limits.max_cost_usd, which can't be enforced "

@@ -206,7 +206,9 @@ class LiveRun:
         manifest, llm, folder = self.agent.manifest, self.host.config.llm, self.host.folder
         path = str(folder) if folder and not self.host.is_served else None
         workspace = {"name": self.host.workspace, "path": path, "scope": self.scope, "metadata": manifest.metadata}
-        model = manifest.default_model or (llm.model if llm else self.host.llm.name if self.host.llm else None)
+        model = manifest.default_model or (
+            llm.model if llm and llm.model else self.host.llm.name if self.host.llm else None
+        )
         # A resumed handler must see what it saw before.
         return self.earlier.setting if self.earlier else {"workspace": workspace, "model": model}
 

@@ -47,8 +47,9 @@ class Local:
         self._clock = clock or partial(datetime.now, UTC)
         self._model = embedding_model(config.embedder, embedder)
         self._reranker = Reranker(config.reranker) if config.reranker else None
-        callers_model = BoundedChatModel(llm, config.llm.timeout if config.llm else None) if llm else None
-        chat = callers_model or (RemoteChatModel(config.llm) if config.llm else None)
+        settings = config.llm or LlmConfig()
+        timeout = settings.timeout if settings.model or "timeout" in settings.model_fields_set else None
+        chat = BoundedChatModel(llm, timeout) if llm else RemoteChatModel(settings) if settings.model else None
         self.llm = Llm(chat) if chat else None
         self.store = open_store(address, config.pool_size)
         # Closing any other descriptor of a SQLite file would drop this process's locks on it.
@@ -85,7 +86,7 @@ class Local:
         self._eraser.resume()
 
     def _jobs(self) -> list[Job]:
-        settings = self.config.llm or LlmConfig.model_construct(base_url="", model="")
+        settings = self.config.llm or LlmConfig()
         model_extraction: list[Job] = []
         if self.llm and settings.extract:
             model_extraction = [

@@ -33,7 +33,7 @@ class Remote:
         self._client = ServerClient(self._address, key, config.remote_timeout, config.remote_retries)
         self.workspace = claim[0] if (claim := read_key(key)) else None
         # Used by agents that run in this process and keep their memory on the server.
-        self.llm = Llm(RemoteChatModel(config.llm)) if config.llm else None
+        self.llm = Llm(RemoteChatModel(config.llm)) if config.llm and config.llm.model else None
         self.files: list[Path] = []
 
     def run(self, workspace: str, operation: Operation[In, Out], arguments: object, *, scope: str | None = None) -> Out:

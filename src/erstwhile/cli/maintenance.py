@@ -44,6 +44,7 @@ def status(target: Target, as_json: AsJson = False) -> None:
         "streams": f"{report.streams:,}",
         "knowledge": ", ".join(counted(count, kind) for kind, count in report.knowledge.items()) or "none",
         "model": f"{report.model} ({report.dimensions} dimensions)" if report.model else without_vectors,
+        "llm": report.llm or "none: rules only",
         "backlog": f"{report.pending:,} pending, of which {report.failed:,} failed",
         "learning": f"{report.unconsolidated:,} to consolidate; last run {last_run}, next {next_run}",
     }

@@ -89,6 +89,7 @@ def status(session: Session, args: NoArguments) -> Status:
             model=tx.state.model,
             dimensions=tx.state.dimensions,
             configured_model=configured,
+            llm=session.llm.name if session.llm else None,
             llm_usage=session.llm.usage if session.llm and not is_fixed else None,
             failures=[] if is_fixed else jobs.failures(tx, _MAX_FAILURES_SHOWN),
             **vars(backlog) | {"notices": notices},

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from erstwhile.providers.anthropic_api import AnthropicChat
     from erstwhile.providers.openai_api import OpenAIChat
 
-# Applies when no `llm` section sets a timeout. It is long because a model in this process may be slow.
+# Applies when the settings have no timeout and no endpoint. It is long because a model in this process may be slow.
 DEFAULT_CHAT_TIMEOUT = 600.0
 
 
@@ -72,7 +72,8 @@ class RemoteChatModel(StreamingChatModel):
     """The configured endpoint."""
 
     def __init__(self, config: LlmConfig) -> None:
-        self._config = config
+        if not (config.base_url and config.model):
+            raise InvalidError("llm needs both base_url and model for an endpoint")
         self.name, self.provider = config.model, config.provider
         self._endpoint = Endpoint(config.base_url, config.api_key, config.timeout)
         self._lock = threading.Lock()
@@ -81,7 +82,7 @@ class RemoteChatModel(StreamingChatModel):
     def _connect(self) -> StreamingChatModel:
         with ForkGuard(), self._lock, reporting_transport_errors(self._endpoint.base_url):
             if self._api is None:
-                self._api = _adapter(self._config.provider).at(self._endpoint, self._config.model)
+                self._api = _adapter(self.provider).at(self._endpoint, self.name)
             return self._api
 
     def check(self) -> None:

@@ -100,6 +100,7 @@ class Status(Backlog):
     model: str | None = Field(description="The model that made this workspace's vectors.")
     dimensions: int | None
     configured_model: str | None
+    llm: str | None = Field(None, description="The name of this process's language model, if it has one.")
     llm_usage: Usage | None = Field(description="What this process has used of its language model, if it has one.")
     failures: list[FailedJob] = Field(description="The first of the failed jobs.")
 

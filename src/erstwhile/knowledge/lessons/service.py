@@ -57,7 +57,7 @@ def llm_config(config: Config) -> LlmConfig | None:
     if not (base and model):
         return None
     main = config.llm or LlmConfig(base_url=base, model=model)
-    provider = main.provider if base.rstrip("/") == main.base_url.rstrip("/") else "openai"
+    provider = main.provider if base.rstrip("/") == (main.base_url or "").rstrip("/") else "openai"
     return main.model_copy(update={"provider": provider, "base_url": base, "model": model, "api_key": key})
 
 
