@@ -116,7 +116,8 @@ def test_the_store_is_the_same_from_any_folder_and_status_names_it(tmp_path):
     run("--store", path, "--workspace", "w", "remember", "The kiln is in shed 4")
     status = reply("status", cwd=path.parent, env={"ERSTWHILE_STORE": str(path), "ERSTWHILE_WORKSPACE": "w"})
     assert (status["store"], status["episodes"]) == (str(path.resolve()), 1)
-    assert str(path.resolve()) in run("status", "--store", path).stdout
+    shown = run("status", "--store", path).stdout
+    assert str(path.resolve()) in shown and "llm        none" in shown
 
 
 @sqlite_only

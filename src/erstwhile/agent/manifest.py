@@ -12,10 +12,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from erstwhile.agent.values import parse_fields
-from erstwhile.config_files import expand, read_yaml
+from erstwhile.config_files import decode_yaml, expand, read_yaml
 from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.filesystem.permissions import Denial
-from erstwhile.text.decoding import decode
 from erstwhile.types.base import Arguments, JsonObject, Name, OneOrMany, Tags, Text, from_json_text, parse
 from erstwhile.types.runs import RUN_ID
 
@@ -171,7 +170,7 @@ def _reject_tags(path: Path) -> None:
     """The YAML reader treats a value with an unknown tag as null, which would silently remove a limit."""
     import yaml
 
-    for event in yaml.parse(decode(path.read_bytes())):
+    for event in yaml.parse(decode_yaml(path.read_bytes())):
         if (tag := getattr(event, "tag", None) or "").startswith("!"):
             raise InvalidError(f"the tag {quoted(tag)} is not supported; write the value itself, or put it in quotes")
 
