@@ -398,10 +398,16 @@ runs = _table(
     Column("seen", BigInteger, nullable=False),
     Column("process", AnyText),
     Column("body", Json, nullable=False),
+    # When it was last suspended with calls that need approval.
+    Column("suspended_at", Instant),
+    # Set from the last decision on its calls until a process claims it.
+    Column("due_at", Instant),
     Index("runs_by_number", "workspace", "number"),
     Index("runs_by_end", "workspace", "ended_at"),
     _partial_index("runs_by_parent", "parent", "number"),
     _partial_index("runs_by_scope", "scope"),
+    _partial_index("runs_by_due", "due_at"),
+    _index_where("runs_by_suspension", text("suspended_at IS NOT NULL"), "scope", "suspended_at"),
 )
 
 steps = _table(

@@ -63,6 +63,12 @@ def upgrade() -> None:
     op.add_column("api_keys", Column("scope", Text))
     op.add_column("notes", Column("run_id", Text))
     op.add_column("notes", Column("run_agent", Text))
+    op.add_column("runs", Column("suspended_at", BigInteger))
+    op.add_column("runs", Column("due_at", BigInteger))
+    index("runs_by_due", "due_at", partial=True)
+    was_suspended = text("suspended_at IS NOT NULL")
+    columns = ["workspace", "scope", "suspended_at"]
+    op.create_index("runs_by_suspension", "runs", columns, sqlite_where=was_suspended, postgresql_where=was_suspended)
     index("streams_by_number", "number")
     index("api_keys_by_scope", "scope", partial=True)
     table("erasures", ["id"], {"id": Text, "scope?": Text, "ended_at?": BigInteger, "body": Text})
