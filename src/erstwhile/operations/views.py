@@ -123,7 +123,7 @@ def board(session: Session, args: GetBoard) -> Board:
     requested = args.status and ("" if args.status == "none" else conventions.task_status(args.status))
     with session.read() as tx:
         selection = reader.selection(tx, Filters())
-        assignees = sorted(tasks.assignees(tx, selection), key=str.casefold)
+        assignees = sorted(tasks.current_assignees(tx, selection), key=str.casefold)
         spellings = [name for name in assignees if is_named(name, args.assignee)] if args.assignee else None
         totals = tasks.count_by_status(tx, selection, spellings)
         for status in dict.fromkeys([*_STATUS_ORDER, *sorted(totals)]):

@@ -85,12 +85,13 @@ def wrong_tasks(tx: Transaction, entries: Sequence[LogEntry]) -> list[int]:
     names = ("ticket", "ticket_id", "status", "assignee")
     stored = _rows(tx, task_updates, list(expected), *names)
     ticket_keys = {str(row["ticket"]) for row in expected.values()}
-    listed = select(tickets.c.ticket, tickets.c.status, tickets.c.updated_at).where(tickets.c.workspace == WORKSPACE)
-    stored_states = {row[0]: (row[1], row[2]) for row in tx.run(listed.where(tickets.c.ticket.in_(ticket_keys)))}
+    listed = select(tickets.c.ticket, tickets.c.status, tickets.c.assignee, tickets.c.updated_at)
+    listed = listed.where(tickets.c.workspace == WORKSPACE, tickets.c.ticket.in_(ticket_keys))
+    stored_states = {row[0]: tuple(row[1:]) for row in tx.run(listed)}
     correct = {
         ticket
         for ticket, state in tasks.states(tx, Selection(), ticket_keys).items()
-        if stored_states.get(ticket) == (state.now.status or "", state.latest.timestamp)
+        if stored_states.get(ticket) == (state.now.status or "", state.now.assignee or "", state.latest.timestamp)
     }
     return [
         at

@@ -242,7 +242,7 @@ task_updates = _table(
     Index("task_updates_by_ticket", "workspace", "ticket"),
 )
 
-# The current state of each ticket. The status is empty if no update gave one.
+# The current state of each ticket. The status and the assignee are empty if it has none.
 tickets = _table(
     "tickets",
     ["ticket"],
@@ -250,7 +250,9 @@ tickets = _table(
     Column("status", AnyText, nullable=False),
     Column("updated_at", Instant, nullable=False),
     Column("stream", AnyText, nullable=False),
+    Column("assignee", AnyText, nullable=False, server_default=""),
     Index("tickets_by_status", "workspace", "status", "updated_at", "ticket"),
+    Index("tickets_by_assignee", "workspace", "assignee", "status", "updated_at", "ticket"),
 )
 
 # The number of episodes of each type on each day.

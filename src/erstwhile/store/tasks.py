@@ -68,7 +68,7 @@ def _save_states(tx: Transaction, tickets: Collection[str]) -> None:
         streams = tx.pairs(statement)
         tx.delete_among(_ticket.ticket, batch)
         rows = [
-            {"ticket": ticket, "status": state.now.status or ""}
+            {"ticket": ticket, "status": state.now.status or "", "assignee": state.now.assignee or ""}
             | {"updated_at": state.latest.timestamp, "stream": streams[state.latest.position]}
             for ticket, state in current.items()
         ]
@@ -86,20 +86,12 @@ def _visibility(selection: Selection) -> list[ColumnElement[bool]]:
     return where
 
 
-def _is_assigned_to(names: Sequence[str]) -> ColumnElement[bool]:
-    """An empty name stands for no assignee."""
-    updates = _UPDATES.where(_col.workspace == _ticket.workspace, _col.ticket == _ticket.ticket)
-    assigned = updates.with_only_columns(_col.assignee).where(_col.assignee.is_not(None))
-    current = assigned.order_by(episodes.c.timestamp.desc(), _col.position.desc()).limit(1).scalar_subquery()
-    return func.coalesce(current, "").in_(names)
+def _on_board(selection: Selection, assigned_to: Sequence[str] | None) -> list[ColumnElement[bool]]:
+    return [*_visibility(selection), *([] if assigned_to is None else [_ticket.assignee.in_(assigned_to)])]
 
 
-def _on_board(selection: Selection, names: Sequence[str] | None) -> list[ColumnElement[bool]]:
-    if names is None:
-        return _visibility(selection)
-    # Only the tickets that were ever assigned to them have their current assignee worked out.
-    ever = select(_col.ticket).where(_col.workspace == WORKSPACE, _col.assignee.in_(names))
-    return [*_visibility(selection), _ticket.ticket.in_(ever), _is_assigned_to(names)]
+def current_assignees(tx: Transaction, selection: Selection) -> list[str]:
+    return tx.scalars(select(_ticket.assignee).where(*_visibility(selection), _ticket.assignee != "").distinct())
 
 
 def count_by_status(tx: Transaction, selection: Selection, assigned_to: Sequence[str] | None = None) -> dict[str, int]:
@@ -152,7 +144,7 @@ def by_last_update(
     statement = select(_ticket.ticket).where(*_visibility(selection), _ticket.status.in_(criteria.statuses))
     updates = _UPDATES.where(_col.workspace == _ticket.workspace, _col.ticket == _ticket.ticket)
     if criteria.assignees:
-        statement = statement.where(_is_assigned_to(criteria.assignees))
+        statement = statement.where(_ticket.assignee.in_(criteria.assignees))
     if criteria.since:
         statement = statement.where(_ticket.updated_at >= criteria.since)
     if criteria.until:

@@ -277,7 +277,7 @@ class Column(Record):
 
 class Board(Record):
     columns: list[Column]
-    assignees: list[str] = Field(description="Everyone to whom a ticket has been assigned.")
+    assignees: list[str] = Field(description="Those to whom a ticket is assigned.")
 
 
 class Point(Record):

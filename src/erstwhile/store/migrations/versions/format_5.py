@@ -37,6 +37,12 @@ READ_AGAIN = text(
     AND (record_kind = 'trace' AND payload LIKE '%"command"%' OR event_type IS NULL
     AND type IN ('message', 'document', 'decision', 'observation') AND coalesce(source, '') <> 'revision'))"""
 )
+_ASSIGN_TICKETS = text(
+    """UPDATE tickets SET assignee = coalesce((SELECT t.assignee FROM task_updates t
+    JOIN episodes e ON e.workspace = t.workspace AND e.position = t.position
+    WHERE t.workspace = tickets.workspace AND t.ticket = tickets.ticket AND t.assignee IS NOT NULL
+    ORDER BY e.timestamp DESC, t.position DESC LIMIT 1), '') WHERE tickets.workspace = :ws"""
+)
 _COUNT_TERMS = text(
     """INSERT INTO term_counts (workspace, term, frequency)
     SELECT :ws, term, count(*) FROM (SELECT DISTINCT id, unnest(terms) COLLATE "C" AS term FROM passages
@@ -70,6 +76,8 @@ def upgrade() -> None:
     columns = ["workspace", "scope", "suspended_at"]
     op.create_index("runs_by_suspension", "runs", columns, sqlite_where=was_suspended, postgresql_where=was_suspended)
     index("streams_by_number", "number")
+    op.add_column("tickets", Column("assignee", Text, nullable=False, server_default=""))
+    index("tickets_by_assignee", "assignee", "status", "updated_at", "ticket")
     index("api_keys_by_scope", "scope", partial=True)
     table("erasures", ["id"], {"id": Text, "scope?": Text, "ended_at?": BigInteger, "body": Text})
     counted = {"stream?": Text, "scoped?": Integer, "day?": Integer, "type?": Text}
@@ -89,6 +97,7 @@ def upgrade() -> None:
         connection.execute(_QUEUE_EXTRACTED, {"ws": workspace})
         connection.execute(_QUEUE_INDEXED, {"ws": workspace})
         connection.execute(READ_AGAIN, {"ws": workspace})
+        connection.execute(_ASSIGN_TICKETS, {"ws": workspace})
         if not is_sqlite:
             connection.execute(_COUNT_TERMS, {"ws": workspace})
             connection.execute(_NOTE_COUNTED, {"ws": workspace})
