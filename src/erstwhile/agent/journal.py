@@ -17,6 +17,7 @@ from erstwhile.agent.definition import Agent
 from erstwhile.agent.members import OnDelta
 from erstwhile.agent.values import as_json, describe_error, redacted, status_of, validate_output
 from erstwhile.errors import InvalidError, error_of
+from erstwhile.state.prompts import MODEL_METHODS, PromptWriter
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK
@@ -42,7 +43,7 @@ def fingerprint(method: str, request: JsonObject) -> str:
 
 
 def stored_request(method: str, request: JsonObject) -> JsonObject:
-    """The request as it is stored. A chat repeats its whole history, which earlier steps already hold."""
+    """The request in short. A chat repeats its whole history, which the step's `prompt` holds."""
     stored = dict(request)
     for name in ("messages", "history"):
         if (
@@ -81,6 +82,7 @@ class Journal:
         self._lock = threading.Lock()
         self._count = earlier[-1].number if earlier else 0
         self._unsaved: list[Step] = []
+        self._prompts = PromptWriter(_fits)
 
     def elapsed_ms(self) -> float:
         return round((time.monotonic() - self._started) * 1000, 2)
@@ -100,8 +102,10 @@ class Journal:
             "masked": masked != reply,
             "status": status or status_of(reply),
         }
+        sent = redacted(request) if method in MODEL_METHODS else {}
         with self._lock:
             self._count += 1
+            fields["prompt"] = self._prompts.pack(self._count, sent)
             times = {"started_ms": started_ms, "duration_ms": max(round(self.elapsed_ms() - started_ms, 2), 0)}
             self._unsaved.append(Step.model_validate(fields | times | {"number": self._count, "method": method}))
 

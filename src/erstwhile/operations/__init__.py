@@ -19,7 +19,7 @@ _MODULES = {
     "experience": ["task_memory", "experience"],
     "notes": ["values", "notebooks", "graph_and_vectors"],
     "runs": ["runs", "approvals", "outcomes"],
-    "maintenance": ["maintenance", "listings", "views", "users", "projects"],
+    "maintenance": ["maintenance", "listings", "views", "review", "marks", "journals", "users", "projects"],
 }
 
 # The groups that a model is offered by default.

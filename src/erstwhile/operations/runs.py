@@ -152,7 +152,8 @@ def get_run(session: Session, args: GetRun) -> RunDetail:
             run_records.with_current_status(row) for row in runs.children(tx, args.id) if row.run.scope in tx.scopes
         ]
     cursor = str(steps[-2].number) if len(steps) > args.limit else None
-    return RunDetail(**vars(run), children=children, steps=steps[: args.limit], next_cursor=cursor)
+    page = [step.model_copy(update={"prompt": None}) for step in steps[: args.limit]]
+    return RunDetail(**vars(run), children=children, steps=page, next_cursor=cursor)
 
 
 @operation("runs_start", "write", as_json, internal=True)

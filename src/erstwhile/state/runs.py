@@ -5,17 +5,21 @@ import re
 import socket
 import time
 from collections.abc import Sequence
+from math import inf
 
 from erstwhile.errors import NotFoundError, quoted
 from erstwhile.log.removal import tombstone_digests
 from erstwhile.records import registry
+from erstwhile.state import prompts
 from erstwhile.store import Transaction, runs, tombstones
 from erstwhile.store.runs import Row
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
+from erstwhile.traces.run_steps import failure_of
 from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, Step
 
 _MAX_MISSED_HEARTBEATS = 6
+_MAX_FAILED_STEPS = 100
 _KILLED_ERROR = "its process ended without reporting a result"
 
 
@@ -58,27 +62,44 @@ def get(tx: Transaction, id: str) -> Row:
 
 def add_steps(tx: Transaction, run: str, steps: Sequence[Step]) -> None:
     record_id = re.compile(f"{registry.id_prefixes()}_[0-9a-f]{{23}}")
-    mentioned = {step.number: set(record_id.findall(compact_json([step.request, step.reply]))) for step in steps}
+    mentioned = {
+        step.number: set(record_id.findall(compact_json([step.request, step.reply, step.prompt]))) for step in steps
+    }
     # A step may contain a record that was forgotten after the run read it.
     forgotten = tombstones.among(
         tx, [mark for ids in mentioned.values() for id in ids for mark in tombstone_digests(id, None)]
     )
-    is_stale = {
-        number: any(forgotten.intersection(tombstone_digests(id, None)) for id in ids)
+    stale = {
+        number
         for number, ids in mentioned.items()
+        if any(forgotten.intersection(tombstone_digests(id, None)) for id in ids)
     }
-    runs.add_steps(tx, run, [_redacted(step) if is_stale[step.number] else step for step in steps], mentioned)
+    quoting = {step.number for step in steps if prompts.may_quote(step)}
+    first = 0 if quoting and prompts.has_read_forgotten(tx, run) else min(stale, default=inf)
+    lost = stale | {number for number in quoting if number > first}
+    runs.add_steps(tx, run, [_redacted(step) if step.number in lost else step for step in steps], mentioned)
+    if stale:
+        prompts.note_forgotten(tx, run, min(stale))
+    if (failed := {step.number for step in steps if failure_of(step)}) and (row := runs.find(tx, run)):
+        numbers = sorted(failed.union(row.run.failed_steps))[-_MAX_FAILED_STEPS:]
+        runs.change(tx, row.run.model_copy(update={"failed_steps": numbers}))
 
 
 def forget_copies(tx: Transaction, ids: Sequence[str]) -> None:
-    """Redacts the steps that contain these records."""
+    """Redacts the steps that contain these records, and the later model calls of their runs."""
+    seen = set()
     for run, number in sorted(runs.pop_steps_containing(tx, ids)):
         for step in runs.steps_of(tx, run, number - 1, 1):
             runs.change_step(tx, run, _redacted(step))
+        if run not in seen:
+            seen.add(run)
+            prompts.note_forgotten(tx, run, number)
+            for step in prompts.quoting_after(tx, run, number):
+                runs.change_step(tx, run, _redacted(step))
 
 
 def _redacted(step: Step) -> Step:
-    return step.model_copy(update={"request": None, "reply": None, "lost": "forgotten"})
+    return step.model_copy(update={"request": None, "reply": None, "prompt": None, "lost": "forgotten"})
 
 
 def forget(tx: Transaction, ids: Sequence[str]) -> None:

@@ -119,6 +119,15 @@ def steps_of(tx: Transaction, run: str, after: int, limit: int) -> list[Step]:
     return [Step.model_validate(body) for body in tx.scalars(later.order_by(_step.number).limit(limit))]
 
 
+def last_step(tx: Transaction, run: str) -> int:
+    numbers = select(_step.number).where(_STEPS_IN_WORKSPACE, _step.run == run)
+    return next(iter(tx.scalars(numbers.order_by(_step.number.desc()).limit(1))), 0)
+
+
+def add_sighting(tx: Transaction, run: str, number: int, record: str) -> None:
+    tx.insert(sightings, [{"record": record, "run": run, "number": number}])
+
+
 def change_step(tx: Transaction, run: str, step: Step) -> None:
     tx.run(_CHANGE_STEP, of=run, at=step.number, body=step.model_dump(mode="json", exclude_defaults=True))
 

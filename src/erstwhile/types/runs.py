@@ -156,6 +156,7 @@ class Run(Record):
     folder: str | None = Field(None, description="The agent's folder, for a replay.")
     setting: JsonObject = Field(default_factory=dict, description="The ctx.workspace and ctx.model that it was given.")
     approvals: list[Approval] = Field(default_factory=list)
+    failed_steps: list[int] = Field(default_factory=list, description="The last 100 calls that failed or were denied.")
 
     @property
     def pending(self) -> list[Approval]:
@@ -182,6 +183,9 @@ class Step(Arguments):
     digest: Name = Field(description="A hash of the whole request, by which a replay matches it.")
     request: Any = None
     reply: Any = None
+    prompt: list[Any] | None = Field(
+        None, description="All that a model call was sent, packed. Not in runs_get.", exclude_if=lambda value: not value
+    )
     masked: bool = Field(False, description="Whether masking changed the reply.")
     lost: Literal["forgotten", "too_large"] | None = Field(None, description="Why the reply is not kept.")
 
