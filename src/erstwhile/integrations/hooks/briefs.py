@@ -40,12 +40,15 @@ def _brief(memory: Memory, request: Request) -> Reply:
     if not brief.items:
         return Reply()
     opening, *lines, closing = brief.text.rsplit("\n", len(brief.items) + 1)
+    pairs = list(zip(lines, brief.items, strict=True))
     if reset_at:
-        pairs = zip(lines, brief.items, strict=True)
-        lines = [
-            kept for line, item in pairs if (kept := _after_compaction(memory, conversation, reset_at, line, item))
+        pairs = [
+            (kept, item)
+            for line, item in pairs
+            if (kept := _after_compaction(memory, conversation, reset_at, line, item))
         ]
-    return Reply(opening, tuple(lines), closing)
+    items = tuple(item.model_dump() for _, item in pairs)
+    return Reply(opening, tuple(line for line, _ in pairs), closing, items=items)
 
 
 def _after_compaction(memory: Memory, conversation: str, reset_at: float, line: str, item: BriefItem) -> str | None:

@@ -19,6 +19,7 @@ from erstwhile.integrations.hooks.state import Transcript, Transcripts
 from erstwhile.memory import Memory
 from erstwhile.types.base import Limits
 from erstwhile.types.transfer import Imported
+from erstwhile.types.users import GIVEN_NAMESPACE
 
 # The host may signal the end of a turn before it has written the turn's last lines.
 _LATE_ANSWER_SECONDS = 15.0
@@ -69,7 +70,9 @@ def _store(memory: Memory, transcript: Transcript) -> None:
         captured = [record | {"origin": "captured"} for record in records if record.get("content") not in earlier]
         if not captured:
             return Imported(added={}, unchanged=0, forgotten=0)
-        return Imported.model_validate(call(memory, "memory_import", records=captured))
+        imported = Imported.model_validate(call(memory, "memory_import", records=captured))
+        _store_given(memory, captured)
+        return imported
 
     path, limits = Path(transcript.path), memory.config.limits
     importer, earlier = Importer(send, limits), set[str]()
@@ -86,6 +89,18 @@ def _store(memory: Memory, transcript: Transcript) -> None:
     for skipped in report.skipped:
         if skipped.malformed:
             log_error(InvalidError(f"{skipped.place}: {skipped.reason}"))
+
+
+def _store_given(memory: Memory, records: Sequence[dict[str, Any]]) -> None:
+    """Stores which records each prompt was given, for the web page. It holds their ids, and none of their text."""
+    for record in (record for record in records if record.get("author") == "user"):
+        prompt = record.get("metadata", {}).get("conversation_id"), record["content"]
+        if (items := state.read_given(*prompt)) is None:
+            continue
+        value = {"namespace": GIVEN_NAMESPACE, "key": record["identity"], "value": items}
+        # A prompt that is captured again keeps its own items, and leaves those of a later one with the same words.
+        if call(memory, "kv_set", expected=None, ttl_seconds=state.KEPT_SECONDS, **value)["stored"]:
+            state.drop_given(*prompt)
 
 
 def _texts_before_capture(transcript: Transcript, limits: Limits) -> set[str]:

@@ -14,7 +14,7 @@ from erstwhile.errors import UnavailableError
 from erstwhile.integrations.hooks import client, hosts
 from erstwhile.integrations.hooks.requests import Reply, Request
 from erstwhile.integrations.hooks.settings import CLAUDE_CODE, HookSettings, log_error, parse_options, seconds_from
-from erstwhile.integrations.hooks.state import Conversation, Transcript, Transcripts
+from erstwhile.integrations.hooks.state import Conversation, Transcript, Transcripts, note_given
 from erstwhile.providers.timeouts import BackgroundCall
 
 Event = dict[str, Any]
@@ -59,7 +59,7 @@ def _text_for(event: Event, settings: HookSettings, format: str) -> str:
     transcripts = _transcripts(event, settings, format)
     if name == "SessionStart":
         conversation.set_lacks_start(True)
-    brief = _brief_arguments(event, standing=conversation.lacks_start())
+    brief = brief_arguments(event, standing=conversation.lacks_start())
     if brief is None and not transcripts:
         return ""
     request = Request(settings, name, brief, conversation.reset_at(), transcripts, answer)
@@ -68,11 +68,13 @@ def _text_for(event: Event, settings: HookSettings, format: str) -> str:
         raise UnavailableError(reply.error)
     if name == "SessionStart" or (brief and brief.get("standing")):
         conversation.set_lacks_start(False)
-    lines = [line for line in reply.lines if conversation.claim(line)]
-    return "\n".join([reply.opening, *lines, reply.closing]) if lines else ""
+    new = {line: item for line, item in zip(reply.lines, reply.items, strict=True) if conversation.claim(line)}
+    if name == "UserPromptSubmit" and brief and settings.captures:
+        note_given(brief["conversation"], brief["task"], list(new.values()))
+    return "\n".join([reply.opening, *new, reply.closing]) if new else ""
 
 
-def _brief_arguments(event: Event, *, standing: bool) -> dict[str, Any] | None:
+def brief_arguments(event: Event, *, standing: bool) -> dict[str, Any] | None:
     arguments: dict[str, Any] = {"conversation": event.get("session_id") or None}
     name = event["hook_event_name"]
     if name == "SessionStart":

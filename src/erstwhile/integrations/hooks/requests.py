@@ -35,3 +35,5 @@ class Reply(NamedTuple):
     lines: tuple[str, ...] = ()
     closing: str = ""
     error: str | None = None
+    # The id, type and reason of the record behind each line.
+    items: tuple[dict[str, str], ...] = ()

@@ -1,6 +1,6 @@
 """What hooks remember between events: what a conversation was sent, and how much of a transcript is captured.
 
-These files hold hashes, paths and offsets, and no text. If they can't be written, hooks work without them.
+These files hold hashes, ids, paths and offsets, and no text. If they can't be written, hooks work without them.
 """
 
 import json
@@ -17,7 +17,9 @@ import platformdirs
 from erstwhile.integrations.hooks.settings import HookSettings
 from erstwhile.text.hashing import digest
 
-_KEPT_SECONDS = 30 * 86_400
+KEPT_SECONDS = 30 * 86_400
+# A transcript may add to a prompt, or cut it, so a prompt is recognised by its start.
+_PROMPT_WORDS = 30
 
 
 def state_folder() -> Path:
@@ -42,7 +44,7 @@ def prune() -> None:
     """Deletes the state of conversations that ended long ago."""
     for path in [*state_folder().glob("conversations/*"), *state_folder().glob("transcripts/*/*")]:
         with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
+            if time.time() - path.stat().st_mtime > KEPT_SECONDS:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
@@ -87,6 +89,29 @@ class Conversation:
         with suppress(OSError, ValueError):
             return float((self._folder / "reset.json").read_text()) if self._folder else None
         return None
+
+
+def _given_file(session: object, prompt: str) -> Path:
+    start = prompt.split(maxsplit=_PROMPT_WORDS)[:_PROMPT_WORDS]
+    return state_folder() / "conversations" / f"given-{digest(session, start)}.json"
+
+
+def note_given(session: str | None, prompt: str, items: list[dict[str, str]]) -> None:
+    """Keeps the ids of the records that a prompt was given, until the prompt is captured."""
+    with suppress(OSError):
+        save(_given_file(session, prompt), items)
+
+
+def read_given(session: object, prompt: str) -> object:
+    """None if no hook noted this prompt's records."""
+    with suppress(OSError, ValueError):
+        return json.loads(_given_file(session, prompt).read_bytes())
+    return None
+
+
+def drop_given(session: object, prompt: str) -> None:
+    with suppress(OSError):
+        _given_file(session, prompt).unlink()
 
 
 class Transcript(NamedTuple):
