@@ -136,8 +136,13 @@ def serve(
 @command("ui")
 def ui(
     target: Target,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free port.", show_default=False)] = 0,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: the store's usual port. With 0, any free port.")
+    ] = None,
     browser: Annotated[bool, typer.Option(help="Open the link in a browser, as well as printing it.")] = True,
+    sign_out: Annotated[
+        bool, typer.Option("--sign-out", help="First sign out every browser that an earlier start signed in.")
+    ] = False,
 ) -> None:
     """Browse and correct the memory in a web page. The printed link signs in one browser."""
     _require_server_extra()
@@ -146,13 +151,16 @@ def ui(
     from erstwhile import server, web
     from erstwhile.config import ServingConfig
     from erstwhile.config_files import is_server
+    from erstwhile.web import launch
     from erstwhile.web.sessions import LinkAuthenticator
 
-    config = target.settings().model_copy(update={"serving": ServingConfig(port=port)})
     address, workspace = target.location.store, target.workspace_name()
     if is_server(address):
         raise InvalidError("a server has the page already: open its URL in a browser, and sign in with your key")
-    authenticator = LinkAuthenticator(workspace)
+    if port is None and (port := launch.free_port(usual := launch.usual_port(address))) != usual:
+        warn(f"The usual port, {usual}, is in use, so bookmarks of it won't open this page.")
+    config = target.settings().model_copy(update={"serving": ServingConfig(port=port)})
+    authenticator = LinkAuthenticator(workspace, launch.token_key(address, renew=sign_out))
 
     def announce(url: str) -> None:
         print(url + authenticator.link, flush=True)
