@@ -1,16 +1,26 @@
 """Each page and each correction, in Chromium."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from playwright.sync_api import TimeoutError as BrowserTimeoutError
 from playwright.sync_api import expect
 
-from erstwhile.errors import NotFoundError
-from tests.support import claim
+from erstwhile import Memory, agent
+from erstwhile.errors import NotFoundError, UnavailableError
+from erstwhile.testing import ScriptedModel
+from tests.agent.scripts import calling
+from tests.support import WordEmbedder, claim
+from tests.web.browsing import both_engines, enter, toggle, type_into
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
 
 
 def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    button(page, name).click()
 
 
 def test_the_overview_shows_activity_and_knowledge_and_consolidates_on_request(page, team):
@@ -62,10 +72,12 @@ def test_search_by_keyboard_marks_words_explains_scores_and_has_a_url_to_share(p
 
 
 def test_a_stream_has_a_lane_for_each_agent_follows_new_events_and_filters(page, team):
+    page.clock.install()
     page.goto("/ui/streams")
     page.get_by_role("link", name="release").click()
     expect(page.locator(".lanes > a")).to_have_text(["builder", "planner"])
     team.append(swarm_id="release", event_type="passed", emitting_agent_id="tester", payload="All green.")
+    page.clock.run_for(1600)
     expect(page.locator(".lanes > a")).to_have_text(["builder", "planner", "tester"], timeout=15_000)
     for label, value in {"Type": "error", "Agent": "builder", "Team": "ship", "Tag": "ci"}.items():
         page.get_by_label(label, exact=True).fill(value)
@@ -135,22 +147,6 @@ def test_a_run_shows_its_tree_its_waterfall_denials_and_contexts(page):
     expect(page.locator(".context .parts").last).to_contain_text("big.log past the budget")
 
 
-def test_a_record_is_pinned_judged_retracted_and_restored(page, team, ids):
-    page.goto(f"/ui/records/{ids.fact}")
-    for button, field, value in [("Pin", "pinned", True), ("Unpin", "pinned", False), ("Helpful", "helpful", 1)]:
-        press(page, button)
-        assert getattr(team.get(ids.fact), field) == value
-    press(page, "Harmful")
-    expect(page.get_by_text("1 helpful, 1 harmful")).to_be_visible()
-    page.locator("summary", has_text="Retract").press("Enter")
-    expect(page.get_by_label("Why is it wrong?")).to_be_focused()
-    page.keyboard.type("It never moved.\n")
-    expect(page.locator(".history")).to_contain_text("It never moved.")
-    assert team.get(ids.fact).revision["status"] == "retracted"
-    press(page, "Restore")
-    assert team.get(ids.fact).revision["status"] == "active"
-
-
 def test_forgetting_first_shows_what_would_go(page, team, ids):
     page.goto(f"/ui/records/{ids.owner}")
     page.get_by_role("link", name="Forget").click()
@@ -207,3 +203,116 @@ def test_signing_in_leads_to_the_shared_url_and_signing_out_ends_it(page, site):
     expect(page.get_by_role("searchbox")).to_have_value("billing")
     press(page, "Sign out")
     assert page.goto("/ui/tasks").status == 401
+
+
+@both_engines
+def test_a_record_is_corrected_retracted_voted_on_and_forgotten_by_keyboard_on_a_phone(phone, team, ids):
+    page, status = phone, phone.get_by_role("status")
+    page.goto(f"/ui/records/{ids.decision}")
+    enter(page.get_by_role("link", name="Correct", exact=True))
+    expect(page.get_by_label("The correct text")).to_be_focused()
+    page.keyboard.press("ControlOrMeta+A")
+    page.keyboard.type("**Kafka**/Redis")
+    enter(button(page, "Save the correction"))
+    expect(page.locator(".markdown strong")).to_have_text("Kafka")
+    enter(button(page, "Harmful"))
+    expect(status).to_contain_text("Its salience went from 100% to 55%")
+    enter(button(page, "Undo"))
+    expect(page.locator("aside header b")).to_have_text("100%")
+    page.goto(f"/ui/records/{ids.decision}")
+    enter(page.get_by_role("link", name="current version"))
+    page.get_by_role("link", name="Forget").click()
+    button(page, "Forget permanently").dblclick()
+    expect(status).to_contain_text("Forgot 2 records")
+
+    page.goto(f"/ui/records/{ids.fact}")
+    toggle(page.locator("summary", has_text="Retract"))
+    expect(page.get_by_role("checkbox", name="Also leave it out")).to_be_checked()
+    expect(page.get_by_label("Why is it wrong?")).to_be_focused()
+    page.keyboard.type("No move.\n")
+    expect(page.get_by_text("claim retracted")).to_be_visible()
+    expect(page.locator(".history")).to_contain_text("No move.")
+    page.goto("/ui/search?q=which team took billing")
+    expect(page.locator(".hits")).not_to_contain_text("payments")
+
+
+@both_engines
+def test_runs_are_diagnosed_and_decided_by_keyboard_on_a_phone(phone, team, store, clock, tmp_path):
+    @agent.tool(requires_approval=True)
+    def refund(order: str) -> str:
+        return "refunded"
+
+    async def shop(ctx, input):
+        return (await ctx.loop("Refund my orders")).content
+
+    replies = [calling(("refund", {"order": "A"}), ("refund", {"order": "B"})), UnavailableError("the model is down")]
+    page, definition, model = phone, agent.Agent.of(shop, functions=[refund]), ScriptedModel(replies)
+    team.remember("Refunds need a receipt.", pinned=True)
+
+    def drive(function, *arguments, **options):
+        # The browser's event loop occupies this thread.
+        with (
+            Memory(store[0], "team", {"background": False}, clock, WordEmbedder(), llm=model) as memory,
+            ThreadPoolExecutor(1) as pool,
+        ):
+            return pool.submit(function, *arguments, memory=memory, **options).result()
+
+    (folder := tmp_path / "work").mkdir()
+    run = drive(agent.run, definition, folder=folder)
+    page.clock.install()
+    page.goto(f"/ui/runs/{run.id}")
+    enter(button(page, "Approve").first)
+    type_into(page.get_by_label("Reason"), "Too late.")
+    enter(button(page, "Reject"))
+    assert [call.status for call in drive(agent.resume, run.id, definition).approvals] == ["approved", "rejected"]
+    # The page follows the run to its end.
+    page.clock.run_for(1600)
+    opened = page.locator(".step[open]")
+    expect(opened).to_contain_text("the model is down", timeout=15_000)
+    page.goto("/ui/runs?status=failed")
+    enter(page.get_by_role("link", name="2 failed calls"))
+    expect(opened.locator("> summary")).to_be_focused()
+    expect(opened.locator("> summary")).to_be_in_viewport()
+    expect(opened.locator(".has-brief")).to_contain_text("Refunds need a receipt.")
+    expect(opened.locator(".prompt")).to_contain_text("Too late.")
+
+
+@both_engines
+def test_a_stream_is_paused_and_read_while_it_grows_by_keyboard_on_a_phone(phone, team):
+    def say(*numbers):
+        episodes = [{"content": f"Turn {number}", "author": f"a{number // 60}"} for number in numbers]
+        team.call("memory_remember", {"episodes": episodes, "stream": stream})
+        page.clock.run_for(1600)
+
+    page, stream = phone, team.create_stream("Chat").id
+    page.clock.install()
+    say(*range(60))
+    page.goto(f"/ui/streams/{stream}")
+    toggle(button(page, "Pause"))
+    say(60)
+    with pytest.raises(BrowserTimeoutError), page.expect_request("**/ui/streams/*", timeout=100):
+        page.clock.run_for(5000)
+    expect(page.locator("[data-pulse]")).to_have_text("paused")
+    toggle(button(page, "Resume"))
+    page.clock.run_for(1600)
+    expect(page.get_by_role("link", name="Turn 60")).to_have_count(1)
+    expect(button(page, "Pause")).to_be_focused()
+
+    # The oldest row is about to be pushed off the page.
+    row = page.get_by_role("link", name="Turn 1", exact=True)
+    row.focus()
+    row.select_text()
+    top = row.bounding_box()["y"]
+    say(61, 62, 120)
+    expect(page.get_by_role("link", name="Turn 120")).to_have_count(1)
+    expect(row).to_be_focused()
+    assert page.evaluate("getSelection().toString()") == "Turn 1"
+    assert row.bounding_box()["y"] == pytest.approx(top, abs=1)
+    enter(row)
+    expect(page.locator(".turns .text")).to_have_text([f"Turn {number}" for number in range(5)])
+
+    team.remember("Oil the hinges.", type="task", metadata={"ticket_id": "K-1", "status": "todo", "assignee": "Ada"})
+    page.goto("/ui/tasks")
+    type_into(page.get_by_label("Assignee"), "ada")
+    enter(button(page, "Filter"))
+    expect(page.locator(".task a.text")).to_have_text(["Oil the hinges."])

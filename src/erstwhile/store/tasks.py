@@ -172,9 +172,11 @@ def with_ids(tx: Transaction, folded_ids: Collection[str]) -> set[str]:
 def states(tx: Transaction, selection: Selection, tickets: Collection[str] | None = None) -> dict[str, TicketState]:
     """The state of these tickets, or of all, by the selected episodes."""
     selected = _UPDATES.where(*conditions(selection))
-    statements = (
-        [selected] if tickets is None else [selected.where(_col.ticket.in_(batch)) for batch in batches(list(tickets))]
-    )
+    # By position, or SQLite reads every episode when the selection has types.
+    own = task_updates.alias()
+    positions = select(own.c.position).where(own.c.workspace == WORKSPACE)
+    of_tickets = (positions.where(own.c.ticket.in_(batch)) for batch in batches(list(tickets or ())))
+    statements = [selected] if tickets is None else [selected.where(episodes.c.position.in_(at)) for at in of_tickets]
     return ticket_states(TaskUpdate(*row) for statement in statements for row in tx.run(statement))
 
 

@@ -5,9 +5,12 @@ from typing import get_args
 
 from starlette.responses import Response
 
+from erstwhile.context.assembly import MEMORY_KINDS
 from erstwhile.errors import NotFoundError
-from erstwhile.operations import runs
+from erstwhile.operations import journals, runs
+from erstwhile.text.hashing import digest
 from erstwhile.types.runs import Run, RunDetail, RunStatus
+from erstwhile.web import versions
 from erstwhile.web.charts import Axis, waterfall
 from erstwhile.web.request import PageContext
 from erstwhile.web.routing import route
@@ -23,14 +26,21 @@ def runs_page(ctx: PageContext) -> Response:
 
 @route("/ui/runs/{id}")
 def run_page(ctx: PageContext) -> Response:
-    run = ctx.run(runs.get_run, id=ctx.id, cursor=ctx.param("cursor"), limit=100)
+    run = ctx.run(journals.journal, id=ctx.id, cursor=ctx.param("cursor"), step=ctx.param("step"), limit=100)
+    version = digest(
+        run.status, len(run.steps), run.next_cursor, len(run.pending), [child.status for child in run.children]
+    )
+    if ctx.request.headers.get("x-live") == version:
+        return Response(status_code=204)
     tree, (rows, start, end) = _run_tree(ctx, run), waterfall(run.steps)
     now = ctx.service.local.now()
     ends = {
         member.id: member.ended_at or (now if member.status == "running" else member.started_at) for _, member in tree
     }
     axis = Axis.over([*(member.started_at for _, member in tree), *ends.values()])
-    return ctx.render("run", run=run, tree=tree, ends=ends, axis=axis, rows=rows, start=start, end=end)
+    given = [part.id for row in rows if row.context for part in row.context.included if part.kind in MEMORY_KINDS]
+    layout = {"tree": tree, "ends": ends, "axis": axis, "rows": rows, "start": start, "end": end}
+    return ctx.render("run", run=run, version=version, outdated=versions.outdated(ctx, given), **layout)
 
 
 def _run_tree(ctx: PageContext, run: RunDetail) -> list[tuple[int, Run]]:
