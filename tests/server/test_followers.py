@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from erstwhile import ArchivedError
 from erstwhile.backends import watcher
 from erstwhile.operations import episodic, maintenance
+from erstwhile.providers.http import ServerClient
 from tests.server.test_routes import frames
 from tests.serving import bearer
 from tests.store.test_hosted_postgres import pooler
@@ -32,24 +34,46 @@ def pages(monkeypatch):
     return sizes
 
 
-def test_a_write_by_another_process_wakes_only_the_followers_that_want_it(open_memory, pages):
-    memory, writer = open_memory(), open_memory()
+def test_a_write_by_another_process_wakes_only_the_followers_that_want_it(open_memory, monkeypatch):
+    memory, writer, woken = open_memory(), open_memory(), []
+    # A new stream wakes everyone who names it, whenever the next review sees it.
+    note(writer, "first")
+
+    def subscribe(self, workspace, query, wake, subscribe=watcher.Watcher.subscribe):
+        return subscribe(self, workspace, query, lambda: (woken.append(query), wake()))
+
+    monkeypatch.setattr(memory._backend, "subscribe", partial(subscribe, memory._backend._watcher))
     queries = [{"swarm_id": "quiet"}, {"swarm_id": "s", "event_type": "other"}, {"scope": "ben"}] * 3
     followers = [memory.follow(**query) for query in [*queries, {"swarm_id": "s", "scope": "ann"}]]
     with ThreadPoolExecutor(len(followers)) as pool:
         try:
             waiting = [pool.submit(next, follower, None) for follower in followers]
-            eventually(lambda: len(pages) >= 2 * len(followers))
-            time.sleep(3 * watcher.POLL_SECONDS)
+            # Each is woken once, when the watcher first sees it.
+            eventually(lambda: len(woken) == len(followers))
             note(writer, "for ann", scope="ann")
             assert waiting[-1].result(30).payload == "for ann"
-            time.sleep(2 * watcher.POLL_SECONDS)
-            # Each read at its start, on subscribing, and perhaps when the watcher first saw it. Then only one did.
-            assert (len(pages) <= 3 * len(followers) + 1, pages[-1]) == (True, 1)
             assert sum(thread.name == "erstwhile-follow" for thread in threading.enumerate()) == 1
+            eventually(lambda: len(woken) > len(followers))
         finally:
             memory.close()
+    assert woken[len(followers) :] == [{"swarm_id": "s", "scope": "ann"}]
     assert [future.result() for future in waiting[:-1]] == [None] * len(queries)
+
+
+@sqlite_only
+@pytest.mark.parametrize("has_event_stream", [True, False])
+def test_a_follower_of_a_server_polls_only_without_its_event_stream(server, monkeypatch, has_event_stream):
+    if not has_event_stream:
+        monkeypatch.setattr(ServerClient, "listen", lambda *_: None)
+    with ThreadPoolExecutor(1) as pool, server.memory() as memory:
+        note(memory, "first")
+        follower = memory.follow(swarm_id="s", all_scopes=True, event_type="e")
+        waiting = pool.submit(next, follower)
+        eventually(lambda: follower._watch and follower._is_watched == has_event_stream)
+        note(memory, "second")
+        assert waiting.result(30).payload == "second"
+        assert follower._is_watched == has_event_stream
+    eventually(lambda: not any(thread.name == "erstwhile-follow" for thread in threading.enumerate()))
 
 
 @sqlite_only

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import select
 import signal
 from contextlib import ExitStack, closing
@@ -11,13 +12,15 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from websockets.sync.client import connect
 
 from benchmarks import round_trips
-from erstwhile import auth
+from erstwhile import auth, operations
+from erstwhile.agent.client import AGENT_PATH
 from erstwhile.store import open_store
 from tests import templates
 from tests.serving import bearer, command, in_thread, url_of
-from tests.support import eventually, postgres_only, sqlite_only
+from tests.support import eventually, postgres_only, sample_arguments, sqlite_only
 
 APPEND = "episodic_append_event"
 
@@ -49,6 +52,9 @@ def test_waiting_writers_hold_up_no_reader_and_a_full_queue_says_so(address):
             request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
             headers = bearer(busy) | {"Accept": "application/json, text/event-stream"}
             assert "too many writes" in server.http.post("/mcp", json=request, headers=headers).text
+            with connect(f"ws{server.url.removeprefix('http')}{AGENT_PATH}") as socket:
+                socket.send(json.dumps({"id": 1, "method": "run.start", "params": {"key": busy, "agent": "potter"}}))
+                assert "too many writes" in socket.recv(30)
             assert server.http.get("/readyz").status_code == 200
             for key in (quiet, busy):
                 assert server.post("memory_recall", {"query": "pot"}, key).json()["hits"] == []
@@ -56,6 +62,36 @@ def test_waiting_writers_hold_up_no_reader_and_a_full_queue_says_so(address):
                 assert server.post(APPEND, event("mine"), quiet).status_code == 200
         assert {connection.getresponse().status for connection in waiting} == {200}
         assert server.post("memory_status", {}, busy).json()["episodes"] == 140
+
+
+def test_every_read_is_answered_while_a_writer_keeps_the_lock(server, address):
+    key = server.key()
+    with server.memory(key) as memory:
+        stream = memory.create_stream("Pots").id
+        samples = sample_arguments(stream, memory.remember("The kiln is hot.", stream=stream))
+        # The reads find enrichment that they would finish first.
+        memory.add_messages([("user", "I am allergic to cobalt.")])
+        with closing(open_store(address)) as other_process, other_process.write("team"):
+            for name, arguments in samples.items():
+                if operations.find(name).permission == "read":
+                    assert server.post(name, arguments, key).status_code in (200, 404), name
+            assert "a long write" in memory.brief().notices[0]
+        eventually(lambda: "cobalt" in memory.brief().text)
+
+
+@sqlite_only
+def test_the_forms_of_the_web_page_wait_in_the_queue(address):
+    with in_thread(address, {"serving": {"write_queue": 1}}) as server, ExitStack() as stack:
+        server.http.post("/ui/sign-in", data={"key": (key := server.key())})
+        csrf = re.search(r'name="csrf" value="(\w+)"', server.http.get("/").text)[1]
+        server.post("memory_remember", {"content": "pot"}, key)
+        with closing(open_store(address)) as other_process, other_process.write("team"):
+            flushes = [send(stack, server, key, "memory_flush", {}) for _ in range(2)]
+            assert flushes.pop(first_answered(flushes)).getresponse().status == 503
+            reply = server.http.post("/ui/do/retry", data={"csrf": csrf})
+            assert (reply.status_code, "oo many writes" in reply.text) == (503, True)
+            assert server.http.get("/").status_code == 200
+        assert flushes[0].getresponse().status == 200
 
 
 def test_waiting_appends_commit_together_and_a_bad_one_fails_alone(address):
