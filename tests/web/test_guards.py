@@ -12,7 +12,10 @@ from erstwhile.web import sessions
 from tests.serving import bearer, in_thread
 from tests.support import claim
 
-ACTIONS = (
+ACTIONS = [
+    *("pin", "unpin", "helpful", "harmful", "undo", "retract", "withhold", "restore", "forget"),
+    *("rename", "archive", "unarchive", "retry", "consolidate"),
+]
     ["pin", "unpin", "helpful", "harmful", "retract", "restore", "forget", "rename", "archive", "unarchive", "retry", "consolidate", "withhold", "undo"]
 )
 

@@ -79,6 +79,9 @@ def _given(tx: Transaction, prompt: LogEntry, now: datetime) -> list[GivenItem] 
 
 
 def _texts(tx: Transaction, ids: Sequence[str]) -> dict[str, str]:
-    found = [(entry, entry.content) for entry in episodes.with_ids(tx, ids).values()]
-    learned = [(entry, entry.text) for entry in knowledge.with_ids(tx, ids).values()]
-    return {entry.id: preview(text) for entry, text in (*found, *learned) if entry.scope in tx.scopes}
+    stored = {
+        id: preview(entry.content) for id, entry in episodes.with_ids(tx, ids).items() if entry.scope in tx.scopes
+    }
+    return stored | {
+        id: preview(entry.text) for id, entry in knowledge.with_ids(tx, ids).items() if entry.scope in tx.scopes
+    }

@@ -202,7 +202,7 @@ class _Thread(NamedTuple):
         )
 
     def selection(self, tx: Transaction) -> Selection:
-        since, until = (self.day and datetime.combine(self.day, end, UTC) for end in (time.min, time.max))
+        since, until = (datetime.combine(self.day, end, UTC) if self.day else None for end in (time.min, time.max))
         metadata = {"conversation_id": self.name} if self.name else None
         return Selection(
             types=["message"], stream=self.stream, scopes=tx.scopes.owned, metadata=metadata, since=since, until=until
