@@ -31,6 +31,7 @@ class Served:
     url: str
     local: Local
     http: httpx2.Client
+    service: Service
 
     def key(self, workspace="team", permission="admin", scope=None):
         return auth.create_key(self.local.store, workspace, permission, scope=scope)[0]
@@ -58,7 +59,7 @@ def in_thread(address, config=None, clock=None):
         try:
             eventually(lambda: server.started)
             with httpx2.Client(base_url=url, timeout=60) as http:
-                yield Served(url, local, http)
+                yield Served(url, local, http, service)
         finally:
             service.closing.set()
             server.should_exit = True

@@ -42,7 +42,17 @@ _MODULES = {
     "types.knowledge": ["Competence", "Fact", "Plan", "Source"],
     "types.lessons": ["Cleared", "Learned", "Lesson", "Retrieved"],
     "types.profile": ["Brief", "BriefItem", "Profile", "Statement"],
-    "types.runs": ["Approval", "Assembled", "ChatModel", "ChatReply", "OutcomeSet", "Run", "RunDetail", "RunPage"],
+    "types.runs": [
+        "Approval",
+        "Assembled",
+        "ChatModel",
+        "ChatReply",
+        "DecidedRun",
+        "OutcomeSet",
+        "Run",
+        "RunDetail",
+        "RunPage",
+    ],
     "types.search": ["Hit", "Hits", "Interpretation", "Related", "Task"],
     "types.transfer": ["ImportReport"],
 }
@@ -70,7 +80,17 @@ if TYPE_CHECKING:
     from erstwhile.types.knowledge import Competence, Fact, Plan, Source
     from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
     from erstwhile.types.profile import Brief, BriefItem, Profile, Statement
-    from erstwhile.types.runs import Approval, Assembled, ChatModel, ChatReply, OutcomeSet, Run, RunDetail, RunPage
+    from erstwhile.types.runs import (
+        Approval,
+        Assembled,
+        ChatModel,
+        ChatReply,
+        DecidedRun,
+        OutcomeSet,
+        Run,
+        RunDetail,
+        RunPage,
+    )
     from erstwhile.types.search import Hit, Hits, Interpretation, Related, Task
     from erstwhile.types.transfer import ImportReport
 else:
@@ -98,6 +118,7 @@ __all__ = [
     "Competence",
     "ConflictError",
     "Consolidated",
+    "DecidedRun",
     "DeniedError",
     "Embedder",
     "EntitySummary",

@@ -50,7 +50,7 @@ from erstwhile.types.keywords import (
 from erstwhile.types.knowledge import Action, Competence, Fact, KnowledgeStatus, Plan, Source
 from erstwhile.types.lessons import Cleared, Learned, Lesson, Retrieved
 from erstwhile.types.profile import Brief, Profile
-from erstwhile.types.runs import Assembled, ChatModel, OutcomeSet, Run, RunDetail, RunPage, RunStatus
+from erstwhile.types.runs import Assembled, ChatModel, DecidedRun, OutcomeSet, RunDetail, RunPage, RunStatus
 from erstwhile.types.search import Hits, Related, Task
 from erstwhile.types.traces import Outcome
 from erstwhile.types.transfer import Imported, ImportReport
@@ -687,11 +687,11 @@ class Memory:
         pages = list(self._pages(runs.get_run, id=id))
         return pages[-1].model_copy(update={"steps": [step for page in pages for step in page.steps]})
 
-    def approve(self, id: str, *, actor: str | None = None) -> Run:
-        """Approves one of a suspended run's `pending` calls, by its id. `agent.resume` then continues the run."""
+    def approve(self, id: str, *, actor: str | None = None) -> DecidedRun:
+        """Approves one of a suspended run's `pending` calls, by its id. `notices` says what continues the run."""
         return self._run(approvals.decide, id=id, approved=True, actor=actor)
 
-    def reject(self, id: str, reason: str | None = None, *, actor: str | None = None) -> Run:
+    def reject(self, id: str, reason: str | None = None, *, actor: str | None = None) -> DecidedRun:
         """Rejects one of a suspended run's `pending` calls. When the run is resumed, the model reads the reason."""
         return self._run(approvals.decide, id=id, approved=False, reason=reason, actor=actor)
 

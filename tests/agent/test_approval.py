@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from types import SimpleNamespace
@@ -11,6 +13,7 @@ import httpx2
 import pytest
 
 from erstwhile import ConflictError, DeniedError, InvalidError, NotFoundError, agent, operations
+from erstwhile.state.runs import this_process
 from tests.agent.scripts import calling, tool_results
 from tests.serving import in_thread
 from tests.support import eventually, invoke
@@ -213,7 +216,7 @@ def test_the_manifest_gates_any_tool_under_any_of_its_names(shop, write_agent, s
 
     assert start("files.write", {"path": "a", "content": ""}, ["files_*"]).status == "suspended"
     assert start("agent_start", {"agent": "payer"}, ["agent_payer"]).status == "suspended"
-    assert start("agent_payer", {}, ["files_write"]).output["rule"] == "approval"
+    assert start("agent_payer", {}, ["files_write"]).pending[0].tool == "files_write"
     assert "order is required" in start("refund", {}, []).output["reason"]
     assert 'did you mean "files_write"' in start("email", {}, ["files_writ"]).error
 
@@ -287,3 +290,44 @@ def test_commands_suspend_and_continue_a_run_across_processes(shell, write_agent
     assert json.loads(run_command("runs", "approve", id).stdout) == ["A", "Asked."]
     assert "already approved" in run_command("runs", "reject", id, code=1).stderr
     assert "is completed" in run_command("runs", "resume", id[:-2], code=1).stderr
+
+
+@pytest.mark.parametrize("ending", ["model fails", "answers"])
+def test_a_users_next_brief_has_the_calls_that_needed_approval(scripted, model, folder, ending):
+    @agent.tool(requires_approval=True)
+    def refund(order: str) -> str:
+        return "refunded"
+
+    def brief(task="Hello again, any news?", scope="ada"):
+        return scripted.brief(task, scope=scope).text
+
+    clerk = agent.Agent.of(looping, functions=[refund])
+    model.replies.append(calling(("refund", {"order": "A-41"}), ("refund", {"order": "B-52"})))
+    record = agent.run(clerk, memory=scripted, folder=folder, scope="ada")
+    assert 'refund {"order":"A-41"} waits for a person' in brief()
+    scripted.approve(record.pending[0].id)
+    scripted.reject(record.pending[1].id)
+    model.replies += ["Done."] * (ending == "answers")
+    assert (agent.resume(record.id, clerk, memory=scripted).status == "failed") == (ending == "model fails")
+
+    made = 'refund {"order":"A-41"} was approved and has been made'
+    assert (made in brief(), "B-52" in brief()) == (ending == "model fails", False)
+    assert brief("Refund A-41", "bo") == brief("Refund A-41", None) == ""
+    model.replies.append("It is done.")
+    later = agent.run(clerk, memory=scripted, folder=folder, scope="ada")
+    assert made in model.requests[-1]["messages"][0]["content"] + model.requests[-1]["messages"][-1]["content"]
+    scripted.forget(record.id, scope="ada")
+    assert "A-41" not in brief("Refund A-41") + scripted.get_run(later.id).model_dump_json()
+
+
+@on_sqlite
+def test_a_call_that_a_dead_process_may_have_made_is_not_made_again_and_is_in_the_brief(shop, scripted):
+    record = shop.start(refunding)
+    scripted.approve(record.pending[0].id)
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as dead:
+        pass
+    scripted.call("runs_resume", {"id": record.id, "process": f"{this_process().partition(':')[0]}:{dead.pid}"})
+    with pytest.raises(ConflictError):
+        agent.resume(record.id, shop.agent, memory=scripted)
+    assert (scripted.get_run(record.id).status, shop.effects) == ("killed", [])
+    assert "may have been made" in scripted.brief("I want a refund").text

@@ -2,6 +2,8 @@ import asyncio
 import sys
 from pathlib import Path
 
+import pytest
+
 from erstwhile import agent
 from tests.support import contents, sqlite_only
 
@@ -204,3 +206,13 @@ def test_functions_and_mcp_servers_are_tools(output, run):
         "ZeroDivisionError: division by zero",
     )
     assert 'the MCP server "gone"' in run(handler, mcp_servers={"gone": {"command": "no-such-program"}}).error
+
+
+@pytest.mark.parametrize("new_address", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("denied", ["agent_payer", "agent_start"])
+def test_a_denied_agent_cant_be_started_under_another_name(output, write_agent, memory, denied):
+    async def handler(ctx, input):
+        return [await ctx.tools.call("agent_start", agent="payer"), await ctx.children.start("payer")]
+
+    replies = output(handler, agents=[str(write_agent("payer", "pass"))], tools={"deny": [denied]})
+    assert ([reply["rule"] for reply in replies], len(memory.runs().runs)) == (["tools.deny"] * 2, 1)

@@ -133,7 +133,9 @@ def test_an_interrupted_or_dead_process_records_how_its_runs_ended(
     shell, keywords_only, write_agent, sleep, number, status, code
 ):
     write_agent("child", "await asyncio.sleep(999)")
-    path = write_agent("parent", f"await ctx.children.start('child')\nopen('ready', 'w')\n{sleep}")
+    # A handler that blocks is only stopped when its grace period is over.
+    head = "from erstwhile.agent import run_state\nrun_state.GRACE_SECONDS = 0.1" * (number == signal.SIGTERM)
+    path = write_agent("parent", f"await ctx.children.start('child')\nopen('ready', 'w')\n{sleep}", head=head)
     with subprocess.Popen([*ERSTWHILE, "run", path]) as process:
         eventually(Path("ready").exists)
         assert [record.status for record in keywords_only.runs().runs] == ["running"] * 2

@@ -1,7 +1,7 @@
-"""A run's children: finding their agents, starting them and waiting for them."""
+"""A run's children: finding their agents, starting and resuming them, and waiting for them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 from erstwhile.agent.definition import Agent
 from erstwhile.agent.manifest import FILE_NAMES, canonical_name, find_denial, read_manifest
 from erstwhile.agent.run_state import LiveRun, in_thread
+from erstwhile.agent.suspension import ApprovalGate, ChildSuspendedError
 from erstwhile.agent.tools import Tool
 from erstwhile.agent.values import failure, object_schema, validate_input
-from erstwhile.errors import InvalidError, NotFoundError, quoted, suggestion
+from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import Run
@@ -24,13 +25,19 @@ _START_SCHEMA = {
 
 
 class ChildRuns:
-    def __init__(self, run: LiveRun, drive: Callable[[LiveRun], Awaitable[Run]]) -> None:
+    def __init__(self, run: LiveRun, gate: ApprovalGate, drive: Callable[[LiveRun], Awaitable[Run]]) -> None:
         self._run = run
+        self._gate = gate
         self._drive = drive
         self._slots = asyncio.Semaphore(min(ancestor.limits.max_concurrent_children for ancestor in run.lineage))
         self._tasks: dict[str, asyncio.Task[Run]] = {}
-        # A run is suspended only after its children have ended.
         self._earlier = {child.id: child for child in run.earlier.children} if run.earlier else {}
+        # The name by which each suspended child's agent is found.
+        self.suspended: dict[str, str] = dict(run.saved_state.get("children", {}))
+        # The agents that the manifest or the handler has named. A record alone doesn't choose the code that runs.
+        self.named: set[str] = set(run.agent.manifest.agents)
+        self._cancelled: set[str] = set()
+        self._is_closed = False
 
     def _find_folder(self, name: str) -> Path:
         """Looks for an agent inside the parent's folder, next to that folder, and then in the workspace."""
@@ -62,22 +69,60 @@ class ChildRuns:
         child = LiveRun(parent.host, agent, validate_input(input, agent.manifest.inputs), parent.scope, parent)
         self._reserve_child()
         await in_thread(child.begin)
-        parent.children[child.id] = child
-        self._tasks[child.id] = asyncio.create_task(self._drive_when_slot_is_free(child))
-        if parent.stop_reason or parent.record:
-            child.stop("cancelled", "its parent ended")
+        self._adopt(child)
+        self._track(child.id, self._execute(child, name))
         return child.id
 
-    async def _drive_when_slot_is_free(self, child: LiveRun) -> Run:
+    def _adopt(self, child: LiveRun) -> None:
+        parent = self._run
+        parent.children[child.id] = child
+        if child.id in self._cancelled:
+            child.stop("cancelled", "its parent cancelled it")
+        elif parent.stop_reason or parent.record or self._is_closed:
+            child.stop("cancelled", "its parent ended")
+
+    def _track(self, id: str, work: Coroutine[Any, Any, Run]) -> None:
+        self._tasks[id] = asyncio.create_task(work)
+        self._gate.wait_for(self._tasks[id])
+
+    async def _execute(self, child: LiveRun, name: str) -> Run:
         async with self._slots:
-            return await self._drive(child)
+            record = await self._drive(child)
+        if record.status == "suspended":
+            self.suspended[child.id] = name
+            problem = record.error and f"its child {record.id} stays suspended ({record.error})"
+            self._gate.request(child.requested, problem)
+        return record
+
+    def resume(self) -> None:
+        """Continues the children that were suspended with this run, once its handler has caught up."""
+        for id, name in self.suspended.items():
+            if id not in self._tasks and id in self._earlier:
+                self._track(id, self._resume(self._earlier[id], name))
+
+    async def _resume(self, record: Run, name: str) -> Run:
+        parent = self._run
+        try:
+            if name not in self.named:
+                raise InvalidError(f"neither the manifest nor the handler names {quoted(name)}")
+            agent = await in_thread(partial(Agent.load, self._find_folder(name)))
+            earlier = await in_thread(partial(parent.host.claim, record.id))
+        except (Denial, ErstwhileError) as error:
+            self._gate.request(problem=f"its child {record.id} stays suspended ({error})")
+            return record
+        del self.suspended[record.id]
+        child = LiveRun(parent.host, agent, earlier.input, parent.scope, parent, earlier)
+        await in_thread(child.begin)
+        self._adopt(child)
+        return await self._execute(child, name)
 
     async def _record(self, id: str) -> Run:
-        if id in self._earlier:
-            return self._earlier[id]
-        if id not in self._tasks:
+        if id not in self._tasks and id not in self._earlier:
             raise Denial(f"{quoted(id)} is not a child of this run", "other_run")
-        return await asyncio.shield(self._tasks[id])
+        record = await asyncio.shield(self._tasks[id]) if id in self._tasks else self._earlier[id]
+        if record.status == "suspended" and id in self.suspended:
+            raise ChildSuspendedError(id)
+        return record
 
     async def wait(self, id: str) -> Any:
         """The child's output, or a failure if it has none."""
@@ -88,19 +133,23 @@ class ChildRuns:
         return failure(record.status, message) | {"run_id": id}
 
     async def cancel(self, id: str) -> str:
-        if id in self._tasks:
-            self._run.children[id].stop("cancelled", "its parent cancelled it")
+        self._cancelled.add(id)
+        if child := self._run.children.get(id):
+            child.stop("cancelled", "its parent cancelled it")
         return (await self._record(id)).status
 
     def statuses(self) -> list[JsonObject]:
-        children = [(id, child.agent, child.status) for id, child in self._earlier.items()]
-        children += [
-            (id, child.agent.manifest.name, child.record.status if child.record else "running")
-            for id, child in self._run.children.items()
+        """A handler never sees a suspension, so a suspended child is running."""
+        children = {id: (child.agent, child.status) for id, child in self._earlier.items()}
+        for id, child in self._run.children.items():
+            children[id] = child.agent.manifest.name, child.record.status if child.record else "running"
+        return [
+            {"run_id": id, "agent": agent, "status": "running" if status == "suspended" else status}
+            for id, (agent, status) in children.items()
         ]
-        return [{"run_id": id, "agent": agent, "status": status} for id, agent, status in children]
 
     async def close(self) -> None:
+        self._is_closed = True
         for child in self._run.children.values():
             child.stop("cancelled", "its parent ended")
         if self._tasks:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from pydantic import Field
 
@@ -13,18 +13,19 @@ from erstwhile import operations
 from erstwhile.agent import model_calls, telemetry
 from erstwhile.agent.children import ChildRuns
 from erstwhile.agent.files import Label, Restore, RunFiles
+from erstwhile.agent.journal import fingerprint
 from erstwhile.agent.manifest import Texts, canonical_name, find_denial
 from erstwhile.agent.members import OnDelta
 from erstwhile.agent.run_state import LiveRun, in_thread
-from erstwhile.agent.suspension import ApprovalGate, CatchUp
+from erstwhile.agent.suspension import ApprovalGate, CatchUp, ChildSuspendedError
 from erstwhile.agent.tools import ToolRegistry
-from erstwhile.agent.values import failure
+from erstwhile.agent.values import failure, status_of
 from erstwhile.errors import ConflictError, ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.text.masking import mask
 from erstwhile.text.terms import estimate_tokens
 from erstwhile.types.base import Arguments, JsonObject, Name, NoArguments, from_json_text, parse
-from erstwhile.types.runs import Run
+from erstwhile.types.runs import Approval, Run, Step
 from erstwhile.types.traces import Outcome
 
 logger = logging.getLogger("erstwhile.agent")
@@ -115,12 +116,15 @@ class Dispatcher:
         self.run = run
         self.span = telemetry.run_span(run.agent.manifest.name, run.id)
         self._gate = ApprovalGate(run, self._saved_state)
-        self._catch_up = CatchUp(run.earlier, self._gate) if run.earlier else None
+        # The calls that wait for a suspended child, each with that child's id as its reply and any approval's id as
+        # its request.
+        self._waiting = [Step.model_validate(step) for step in run.saved_state.get("waiting", ())]
+        self._catch_up = CatchUp(run.earlier, self._waiting, self._gate) if run.earlier else None
         self._is_open = False
         self._streams: set[asyncio.Task[Any]] = set()
         self._files = RunFiles(run, parent_files)
         self._tools = ToolRegistry(run, self._files)
-        self._children = children = ChildRuns(run, lambda child: drive(child, self._files))
+        self._children = children = ChildRuns(run, self._gate, lambda child: drive(child, self._files))
         self._states: dict[str, Any] = {}
         assembler = model_calls.ContextAssembler(run, self._tools, self._files)
         self._methods: dict[str, Method] = {
@@ -158,7 +162,12 @@ class Dispatcher:
     def _saved_state(self) -> JsonObject:
         if not self._is_open:
             return self.run.saved_state
-        return {"cost_usd": self.run.used.get("cost_usd", 0), **self._files.saved_state()}
+        return {
+            "cost_usd": self.run.used.get("cost_usd", 0),
+            "children": dict(self._children.suspended),
+            "waiting": [step.model_dump(mode="json", exclude_defaults=True) for step in self._waiting],
+            **self._files.saved_state(),
+        }
 
     async def close(self, error: str | None = None) -> None:
         """A resumed run that ended before it caught up has done nothing new, so it is suspended again."""
@@ -180,49 +189,101 @@ class Dispatcher:
                 f"the method {quoted(method)} is unknown; {suggestion(method, [*self._methods, 'log'])}"
             )
         self.run.check()
-        if self._catch_up and (step := await self._catch_up.find(method, params)):
-            return await self._catch_up.answer(step, on_delta)
-        denial = await self._admit(method, params)
-        # A handler's calls are already inside the run's span, perhaps within spans of its own.
-        with self._gate.in_progress(), nullcontext() if self.run.agent.handler else self.span.as_parent():
-            return await self._execute(method, params, denial, on_delta)
+        if self._catch_up and (step := await self._find(self._catch_up, method, params)):
+            if step not in self._waiting:
+                return await self._catch_up.answer(step, on_delta)
+            self._waiting.remove(step)
+            return await self._execute(method, params, partial(self._rejoin, step), step.request, step.started_ms)
+        decision, denial = await self._admit(method, params)
+        handle = self._methods[method][1]
+        streamed = model_calls.Streamed(on_delta) if method == "llm.stream" else None
+        if method == "tools.call":
+            handle = partial(self._call_tool, denial=denial)
+        elif denial:
+            handle = _as_async(lambda _: denial.reply())
+        elif streamed:
+            handle = partial(self._stream, streamed)
+        return await self._execute(method, params, handle, decision.id if decision else None, streamed=streamed)
 
-    async def _admit(self, method: str, params: JsonObject) -> Denial | None:
-        gated_call = None
+    async def _find(self, catch_up: CatchUp, method: str, params: JsonObject) -> Step | None:
+        if method == "children.start":
+            self._children.named.add(str(params.get("agent")))
+        step = await catch_up.find(method, params)
+        if catch_up.problem is None:
+            self._children.resume()
+        return step
+
+    async def _admit(self, method: str, params: JsonObject) -> tuple[Approval | None, Denial | None]:
+        gated_call = decision = None
         if method == "tools.call":
             # A malformed call is rejected, and recorded, when it is executed.
             with suppress(InvalidError):
                 args = parse(_Call, params)
                 gated_call = self._tools.gated_call(args.tool, from_json_text(args.args or {}))
         try:
-            await self._gate.admit(gated_call)
+            decision = await self._gate.admit(gated_call)
+            if decision and decision.status != "approved":
+                reason = f": {decision.reason}" if decision.reason else ""
+                return decision, Denial(f"a person rejected this call{reason}", "rejected")
             if self._catch_up:
                 self._catch_up.check_unmasked(method, params)
         except Denial as denial:
-            return denial
-        return None
+            return decision, denial
+        return decision, None
 
-    async def _execute(self, method: str, params: JsonObject, denial: Denial | None, on_delta: OnDelta | None) -> Any:
-        (model, handle), journal = self._methods[method], self.run.journal
-        streamed = model_calls.Streamed(on_delta) if method == "llm.stream" else None
-        if streamed:
-            handle = partial(self._stream, streamed)
-        elif method == "tools.call":
-            handle, denial = partial(self._call_tool, denial=denial), None
-        started = journal.elapsed_ms()
+    async def _execute(
+        self,
+        method: str,
+        params: JsonObject,
+        handle: Callable[[Any], Awaitable[Any]],
+        approval: str | None,
+        started_ms: float | None = None,
+        streamed: model_calls.Streamed | None = None,
+    ) -> Any:
+        journal = self.run.journal
+        started = journal.elapsed_ms() if started_ms is None else started_ms
+        # A handler's calls are already inside the run's span, perhaps within spans of its own.
+        with self._gate.in_progress(), nullcontext() if self.run.agent.handler else self.span.as_parent():
+            try:
+                reply = await handle(parse(self._methods[method][0], params))
+            except Denial as refusal:
+                reply = refusal.reply()
+            except ErstwhileError as error:
+                journal.add(method, params, started, error.reply()["error"], status="raised")
+                raise
+            except asyncio.CancelledError:
+                journal.add(method, params, started, streamed and streamed.recorded(), status="unfinished")
+                raise
+            except ChildSuspendedError as suspension:
+                reply = suspension
+            if not isinstance(reply, ChildSuspendedError):
+                journal.add(method, params, started, reply)
+                if approval:
+                    self.run.root.results[approval] = "ok" if status_of(reply) == "ok" else "error"
+                await in_thread(self.run.save)
+                return reply
+        call: JsonObject = {"method": method, "digest": fingerprint(method, params), "started_ms": started}
+        return await self._wait_until_resumed(Step(number=1, request=approval, reply=reply.id, **call), params)
+
+    async def _wait_until_resumed(self, step: Step, params: JsonObject) -> NoReturn:
+        self._waiting.append(step)
         try:
-            reply = denial.reply() if denial else await handle(parse(model, params))
-        except Denial as refusal:
-            reply = refusal.reply()
-        except ErstwhileError as error:
-            journal.add(method, params, started, error.reply()["error"], status="raised")
-            raise
-        except asyncio.CancelledError:
-            journal.add(method, params, started, streamed and streamed.recorded(), status="unfinished")
-            raise
-        journal.add(method, params, started, reply)
-        await in_thread(self.run.save)
-        return reply
+            await self._gate.hold()
+        finally:
+            if not (self.run.stop_reason and self.run.stop_reason[0] == "suspended"):
+                # The handler has abandoned the call.
+                self._waiting.remove(step)
+                self.run.journal.add(step.method, params, step.started_ms, None, status="unfinished")
+
+    async def _rejoin(self, step: Step, args: Any) -> Any:
+        """Finishes a call that started or awaited a child before the suspension, without starting another."""
+        if step.method == "tools.call":
+            arguments = from_json_text(args.args or {})
+            return await self._tools.traced(args.tool, arguments, self._children.wait(step.reply))
+        if step.method == "children.start":
+            await self._children.wait(step.reply)
+            return step.reply
+        return await self._methods[step.method][1](args)
 
     async def _stream(self, streamed: model_calls.Streamed, args: model_calls.Chat) -> JsonObject:
         """The task is tracked, because a handler that leaves its loop early doesn't wait for it to be recorded."""

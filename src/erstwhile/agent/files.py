@@ -209,7 +209,8 @@ class RunFiles:
     def load_state(self, state: JsonObject) -> None:
         if "reads" in state:
             self.files.load_reads(state["reads"])
-        if state.get("has_checkpoints"):
+        # A family of runs shares the top-level run's view of the changes.
+        if state.get("has_checkpoints") and self._parent is None:
             self.checkpointer.resume()
 
     def write_for_model(self, args: Write) -> JsonObject:

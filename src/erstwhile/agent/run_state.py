@@ -22,7 +22,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
 from erstwhile import operations
-from erstwhile.agent import telemetry
+from erstwhile.agent import own_runs, telemetry
 from erstwhile.agent.definition import Agent
 from erstwhile.agent.journal import SUSPEND_STEP, Journal
 from erstwhile.agent.manifest import Manifest
@@ -36,7 +36,7 @@ from erstwhile.text.hashing import new_id
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
 from erstwhile.types.base import JsonObject
-from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, RunDetail, RunStatus
+from erstwhile.types.runs import HEARTBEAT_SECONDS, CallResult, Run, RunDetail, RunStatus
 
 logger = logging.getLogger("erstwhile")
 
@@ -122,6 +122,15 @@ class Host:
         operation = operations.find(tool)
         return await self.schedule(operation, arguments, lambda: operation.reply(self.run(operation, arguments)))
 
+    def claim(self, id: str, *, if_due: bool = False) -> RunDetail:
+        """Takes over a suspended run, and returns its whole record. Blocks."""
+        self.run(approvals.resume_run, {"id": id, "process": this_process(), "if_due": if_due})
+        # Read after the claim, since another process may have added steps before it.
+        pages: list[RunDetail] = [self.run(runs.get_run, {"id": id})]
+        while cursor := pages[-1].next_cursor:
+            pages.append(self.run(runs.get_run, {"id": id, "cursor": cursor}))
+        return pages[-1].model_copy(update={"steps": [step for page in pages for step in page.steps]})
+
     async def call_memory(self, tool: str, arguments: JsonObject) -> JsonObject:
         """Like `call`, with a span."""
         with telemetry.memory_span(operations.find(tool), self.workspace) as span:
@@ -165,9 +174,10 @@ class LiveRun:
         self.saved_state: JsonObject = next(
             (step.reply for step in reversed(steps) if step.method == SUSPEND_STEP and step.reply), {}
         )
-        # The calls that need approval, and the ids of the decisions that the run has acted on.
+        # The calls of this run and its suspended descendants that need approval.
         self.requested: list[JsonObject] = []
-        self.applied: list[str] = []
+        # A top-level run has the result of each decided call that its family has acted on, by the approval's id.
+        self.results: dict[str, CallResult] = {}
         self.host = host
         self.agent = agent
         self.input = input
@@ -195,6 +205,10 @@ class LiveRun:
         """This run, then its parent, and so on."""
         yield self
         yield from self.parent.ancestry() if self.parent else ()
+
+    @property
+    def root(self) -> "LiveRun":
+        return self.parent.root if self.parent else self
 
     @property
     def lineage(self) -> list[Manifest]:
@@ -344,7 +358,7 @@ class LiveRun:
 
     def _record_end(self, status: RunStatus, error: str | None, output: Any) -> Run:
         steps = self.journal.take_unsaved()
-        summary = {"id": self.id, "error": error, "usage": dict(self.used)}
+        summary = {"id": self.id, "error": error, "usage": dict(self.used), "results": dict(self.results)}
         if status == "suspended" and self._has_dropped_steps:
             # Resuming it would make those calls again.
             status, summary["error"] = (
@@ -352,12 +366,16 @@ class LiveRun:
                 "it could not be suspended, because some of its calls were not recorded",
             )
         elif status == "suspended":
-            calls = {"steps": steps, "requested": self.requested, "applied": self.applied}
+            calls = {"steps": steps, "requested": [] if self.parent else self.requested}
+            if self.parent is None:
+                own_runs.note(self.id, self.agent.folder, self.host.folder)
             try:
                 return cast(Run, self.host.run(approvals.suspend_run, summary | calls))
             except ErstwhileError as problem:
                 status, summary["error"] = "failed", f"it could not be suspended: {problem}"
         summary["status"] = status
+        if self.earlier:
+            own_runs.discard(self.id)
         try:
             return cast(Run, self.host.run(runs.finish_run, summary | {"output": output, "steps": steps}))
         except ErstwhileError as problem:

@@ -10,7 +10,7 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any
 
-from erstwhile.agent import telemetry
+from erstwhile.agent import own_runs, telemetry
 from erstwhile.agent.context import Context
 from erstwhile.agent.definition import Agent, AgentSource, Handler, as_agent
 from erstwhile.agent.dispatcher import Dispatcher
@@ -24,8 +24,7 @@ from erstwhile.config import ConfigSource, load_config
 from erstwhile.errors import ConflictError, ErstwhileError, InvalidError, quoted
 from erstwhile.filesystem.permissions import Denial
 from erstwhile.memory import Memory
-from erstwhile.operations import approvals, runs
-from erstwhile.state.runs import this_process
+from erstwhile.operations import runs
 from erstwhile.text.json_text import compact_json
 from erstwhile.types.base import JsonObject, byte_size, plain_arguments
 from erstwhile.types.runs import Replay, Run, RunStatus
@@ -45,18 +44,22 @@ async def begin(host: Host, agent: Agent, input: Any, scope: str | None) -> Live
     return run
 
 
-async def claim(host: Host, agent: Agent, record: Run, memory: Memory) -> LiveRun:
+async def claim(host: Host, agent: Agent, record: Run, *, if_due: bool = False) -> LiveRun:
     """Takes over a suspended run. Raises ConflictError if a call is undecided, or if another process has the run."""
+    _require_top_level(record)
     if agent.handler is None:
         raise InvalidError("a run is resumed by an agent with a handler")
     if agent.manifest.name != record.agent:
         raise InvalidError(f"{record.id} is a run of {quoted(record.agent)}, not of {quoted(agent.manifest.name)}")
-    await in_thread(lambda: host.run(approvals.resume_run, {"id": record.id, "process": this_process()}))
-    # Read after the claim, since another process may have added steps before it.
-    earlier = await in_thread(lambda: memory.get_run(record.id))
+    earlier = await in_thread(partial(host.claim, record.id, if_due=if_due))
     run = LiveRun(host, agent, earlier.input, earlier.scope, None, earlier)
     await in_thread(run.begin)
     return run
+
+
+def _require_top_level(record: Run) -> None:
+    if record.parent_run_id:
+        raise InvalidError(f"{record.id} is a child, and continues with its parent; resume {record.parent_run_id}")
 
 
 class Driver:
@@ -218,7 +221,7 @@ async def run_async(
     with use_memory(memory) as active_memory:
         host = local_host(active_memory, folder)
         record = await drive(await begin(host, loaded, input, scope))
-        return await follow(host, agent, record, active_memory, drive) if wait else record
+        return await follow(host, agent, record, drive) if wait else record
 
 
 def run(
@@ -234,14 +237,12 @@ def run(
     return asyncio.run(run_async(agent, input, memory=memory, folder=folder, scope=scope, wait=wait))
 
 
-async def follow(
-    host: Host, agent: AgentSource, record: Run, memory: Memory, execute: Callable[[LiveRun], Awaitable[Run]]
-) -> Run:
+async def follow(host: Host, agent: AgentSource, record: Run, execute: Callable[[LiveRun], Awaitable[Run]]) -> Run:
     """Resumes a run whenever its calls are all decided, until it ends, here or in another process."""
     while record.status in ("suspended", "running"):
         if record.status == "suspended" and not record.pending:
             with suppress(ConflictError):
-                record = await execute(await claim(host, as_agent(agent), record, memory))
+                record = await execute(await claim(host, as_agent(agent), record))
                 if record.error or record.status != "suspended":
                     break
         await asyncio.sleep(_POLL_SECONDS)
@@ -256,12 +257,17 @@ def recorded_agent(record: Run, agent: AgentSource | None, memory: Memory) -> Ag
     return agent or record.folder or ""
 
 
-def recorded_folder(record: Run, folder: Folder, memory: Memory) -> Folder:
-    """The run's working folder. A server's record doesn't choose which files an agent here can reach."""
-    recorded: str | None = record.setting.get("workspace", {}).get("path")
-    if folder is None and memory.is_remote and recorded != str(Path.cwd()):
+def to_resume(record: Run, agent: AgentSource | None, folder: Folder, memory: Memory) -> tuple[AgentSource, Folder]:
+    """The agent and the working folder. A record that others may have written chooses neither."""
+    _require_top_level(record)
+    recorded = own_runs.working_folder(record)
+    is_own_file = bool(memory._backend.files) and not record.by_scoped_key
+    is_trusted = is_own_file or own_runs.includes(record)
+    if agent is None and not (is_trusted and record.folder):
+        raise InvalidError(f"name the agent that made the run {quoted(record.id)} (--agent FOLDER)")
+    if folder is None and not is_trusted and recorded != str(Path.cwd()):
         raise InvalidError(f"name the folder to work in (--folder); the run worked in {quoted(recorded, 200)}")
-    return folder or recorded
+    return agent or record.folder or "", folder or recorded
 
 
 async def resume_async(
@@ -277,17 +283,18 @@ async def resume_async(
     The handler starts again, and the calls that it made before are answered from the run's record.
 
     Args:
-        agent: Default: the folder of the run's agent. It is required if the store is a server.
-        folder: Default: the folder that the run worked in.
+        agent: Default: the folder of the run's agent. It is required for a run from another machine or user, unless
+            the store is a file.
+        folder: Default: the folder that the run worked in, on the same condition.
         wait: Waits for any decisions, now and later, until the run ends. Otherwise an undecided call is an error.
     """
     with use_memory(memory) as active_memory:
         record = await in_thread(lambda: active_memory.get_run(run_id))
-        source = recorded_agent(record, agent, active_memory)
-        host = local_host(active_memory, recorded_folder(record, folder, active_memory))
+        source, folder = to_resume(record, agent, folder, active_memory)
+        host = local_host(active_memory, folder)
         if wait:
-            return await follow(host, source, record, active_memory, drive)
-        return await drive(await claim(host, as_agent(source), record, active_memory))
+            return await follow(host, source, record, drive)
+        return await drive(await claim(host, as_agent(source), record))
 
 
 def resume(

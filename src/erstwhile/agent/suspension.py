@@ -1,12 +1,13 @@
 """Suspending a run until a person decides on its tool calls, and bringing its handler back to that point.
 
 A coroutine can't be stored. A resumed handler starts again, and each call that it made before is answered from the
-run's record, so none is executed twice.
+run's record, so none is executed twice. A suspended child suspends its parent, and the top-level run's record has the
+approvals of the whole family.
 """
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -27,37 +28,53 @@ _SETTLE_SECONDS = 0.02
 _MIN_PATIENCE_SECONDS = 2.0
 
 
+class ChildSuspendedError(Exception):
+    """A call can't end before the run is resumed, because the child that it waits for is suspended."""
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+
+
 class ApprovalGate:
     """Holds a run's new calls once one needs approval, and suspends the run when those in progress have ended."""
 
     def __init__(self, run: LiveRun, saved_state: Callable[[], JsonObject]) -> None:
         self._run = run
         self._saved_state = saved_state
-        self._decisions = (
-            [approval for approval in run.earlier.approvals if not approval.applied] if run.earlier else []
-        )
+        self._child_run_id = run.id if run.parent else None
+        approvals = run.root.earlier.approvals if run.root.earlier else []
+        self._decisions = [
+            call for call in approvals if call.result is None and call.child_run_id == self._child_run_id
+        ]
         self._in_progress = 0
+        self._problem = ""
+        self._is_closed = False
         self._held: list[asyncio.Future[None]] = []
         self._settling: asyncio.Task[None] | None = None
 
-    async def admit(self, gated_call: JsonObject | None) -> None:
-        """Returns if the call may go ahead, and raises a Denial if it may not. While the run suspends, it waits."""
+    async def admit(self, gated_call: JsonObject | None) -> Approval | None:
+        """Returns when the call may go ahead or has been rejected, with the decision if it needed one."""
         run = self._run
         decision = self._find_decision(gated_call) if gated_call else None
         if gated_call and decision is None:
-            if run.parent or run.agent.handler is None:
-                kind = "a child run" if run.parent else "a client's run"
-                raise Denial(f"{quoted(gated_call['tool'])} requires approval, which {kind} can't ask for", "approval")
-            run.requested.append(gated_call)
-            self._settling = self._settling or asyncio.create_task(self._suspend_when_idle())
-        if self._settling:
+            if run.root.agent.handler is None:
+                raise Denial(
+                    f"{quoted(gated_call['tool'])} requires approval, which a client's run can't ask for", "approval"
+                )
+            self.request([gated_call | {"child_run_id": self._child_run_id}])
+        if self._settling or (gated_call and decision is None):
             await self.hold()
         if decision:
             self._decisions.remove(decision)
-            run.applied.append(decision.id)
-            if decision.status != "approved":
-                reason = f": {decision.reason}" if decision.reason else ""
-                raise Denial(f"a person rejected this call{reason}", "rejected")
+            run.root.results[decision.id] = "unfinished"
+        return decision
+
+    def request(self, calls: Sequence[JsonObject] = (), problem: str | None = None) -> None:
+        """Starts to suspend the run, for calls that need approval or because it can't be resumed."""
+        self._run.requested += calls
+        self._problem = self._problem or problem or ""
+        if not (self._settling or self._is_closed):
+            self._settling = asyncio.create_task(self._suspend_when_idle())
 
     def _find_decision(self, call: JsonObject) -> Approval | None:
         """A decision covers one call, with exactly the arguments that the person saw."""
@@ -67,8 +84,19 @@ class ApprovalGate:
     async def hold(self) -> NoReturn:
         """Waits until the run's end cancels the call."""
         self._held.append(asyncio.get_running_loop().create_future())
+        if self._is_closed:
+            self._held[-1].cancel()
         await self._held[-1]
         raise AssertionError("a held call is only ever cancelled")
+
+    def wait_for(self, child: asyncio.Task[Any]) -> None:
+        """Counts a child as in progress until it has ended or is suspended."""
+
+        def done(_: object) -> None:
+            self._in_progress -= 1
+
+        self._in_progress += 1
+        child.add_done_callback(done)
 
     @contextmanager
     def in_progress(self) -> Iterator[None]:
@@ -81,17 +109,18 @@ class ApprovalGate:
     async def _suspend_when_idle(self) -> None:
         # The first pause lets the other calls of a parallel batch ask for approval too.
         await asyncio.sleep(_SETTLE_SECONDS)
-        while self._in_progress or any(child.record is None for child in self._run.children.values()):
+        while self._in_progress:
             await asyncio.sleep(_SETTLE_SECONDS)
         self.suspend()
 
     def suspend(self, problem: str = "") -> None:
-        run = self._run
+        run, problem = self._run, self._problem or problem
         if run.stop_reason is None:
             run.journal.add(SUSPEND_STEP, {}, run.journal.elapsed_ms(), self._saved_state())
             run.stop("suspended", problem and f"it could not be resumed: {problem}")
 
     def close(self) -> None:
+        self._is_closed = True
         for waiting in filter(None, [self._settling, *self._held]):
             waiting.cancel()
 
@@ -103,11 +132,13 @@ class CatchUp:
     the run is suspended again.
     """
 
-    def __init__(self, earlier: RunDetail, gate: ApprovalGate) -> None:
+    def __init__(self, earlier: RunDetail, waiting: Sequence[Step], gate: ApprovalGate) -> None:
+        """`waiting` are the calls that waited for a suspended child. They must be repeated too, but have no reply."""
         self._gate = gate
-        self._remaining = deque(step for step in earlier.steps if is_call(step))
+        self._waiting = list(waiting)
+        self._remaining = deque([*(step for step in earlier.steps if is_call(step)), *waiting])
         self._unclaimed: defaultdict[str, deque[Step]] = defaultdict(deque)
-        for step in self._remaining:
+        for step in sorted(self._remaining, key=lambda step: step.started_ms):
             self._unclaimed[step.digest].append(step)
         self._logs = Counter(step.digest for step in earlier.steps if step.method == "log")
         self._advanced = asyncio.Event()
@@ -122,6 +153,8 @@ class CatchUp:
         if self._defect or not self._remaining:
             return self._defect
         step = self._remaining[0]
+        if step in self._waiting:
+            return f"the handler did not wait for its child {step.reply} again with the same request ({step.method})"
         return f"the handler did not repeat step {step.number} ({step.method}) with the same request"
 
     def was_logged(self, params: JsonObject) -> bool:
@@ -134,6 +167,16 @@ class CatchUp:
             return None
         matching = self._unclaimed[fingerprint(method, params)]
         step = matching.popleft() if matching else None
+        await self._wait_for_turn(step)
+        if step:
+            self._remaining.popleft()
+            self._advanced.set()
+            self._advanced = asyncio.Event()
+        if step in self._waiting:
+            await self._wait_for_turn(None)
+        return step
+
+    async def _wait_for_turn(self, step: Step | None) -> None:
         try:
             while not self._defect and self._remaining and self._remaining[0] is not step:
                 await asyncio.wait_for(self._advanced.wait(), self._patience)
@@ -141,11 +184,6 @@ class CatchUp:
             await self._give_up(self.problem or "the handler stalled")
         if self._defect:
             await self._give_up(self._defect)
-        if step:
-            self._remaining.popleft()
-            self._advanced.set()
-            self._advanced = asyncio.Event()
-        return step
 
     async def answer(self, step: Step, on_delta: OnDelta | None) -> Any:
         reply = recorded_reply(step, on_delta)
@@ -165,7 +203,8 @@ class CatchUp:
             )
 
     async def _give_up(self, problem: str) -> NoReturn:
-        self._gate.suspend(problem)
+        self._defect = problem
+        self._gate.request(problem=problem)
         await self._gate.hold()
 
 

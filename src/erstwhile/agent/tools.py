@@ -29,6 +29,7 @@ from erstwhile.agent.manifest import (
     unmatched_patterns,
 )
 from erstwhile.agent.run_state import LiveRun, in_thread
+from erstwhile.agent.suspension import ChildSuspendedError
 from erstwhile.agent.values import as_json, describe_error, failure, status_of
 from erstwhile.errors import (
     DeniedError,
@@ -375,10 +376,19 @@ class ToolRegistry:
                 self._run.check()
                 return failure(error.code, str(error))
 
+        return await self.traced(name, arguments, attempt())
+
+    async def traced(self, name: str, arguments: Any, work: Awaitable[Any]) -> Any:
+        """Like `observe`, with a span. A child's suspension is not a failure."""
         with telemetry.tool_span(self._span_name(name), arguments) as span:
-            reply = await self.observe(canonical_name(name), arguments, attempt())
-            telemetry.record_tool_result(span, reply)
-        return reply
+            try:
+                reply = await self.observe(canonical_name(name), arguments, work)
+            except ChildSuspendedError as error:
+                suspension = error
+            else:
+                telemetry.record_tool_result(span, reply)
+                return reply
+        raise suspension
 
     def _span_name(self, name: str) -> str:
         """A name that a model made up is content."""
@@ -389,21 +399,17 @@ class ToolRegistry:
 
     async def observe(self, name: str, arguments: Any, work: Awaitable[Any]) -> Any:
         """Awaits a tool call, and notifies the hooks."""
-        reply = None
         try:
             reply = await work
         except Denial as denial:
             reply = denial.reply()
         except ErstwhileError as error:
-            reply = failure(error.code, str(error))
+            self._notify(name, arguments, failure(error.code, str(error)))
             raise
-        finally:
-            status = status_of(reply)
-            event = {"ok": "tool.completed", "denied": "tool.denied"}.get(status, "tool.failed")
-            self._run.notify(
-                event,
-                tool=name,
-                args=arguments,
-                **({} if status == "ok" or reply is None else {"reason": reply["reason"]}),
-            )
+        self._notify(name, arguments, reply)
         return reply
+
+    def _notify(self, name: str, arguments: Any, reply: Any) -> None:
+        status = status_of(reply)
+        event = {"ok": "tool.completed", "denied": "tool.denied"}.get(status, "tool.failed")
+        self._run.notify(event, tool=name, args=arguments, **({} if status == "ok" else {"reason": reply["reason"]}))

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from erstwhile.agent.run_state import LiveRun
     from erstwhile.agent.runner import Folder as RunFolder
     from erstwhile.memory import Memory
-    from erstwhile.types.runs import Run
+    from erstwhile.types.runs import DecidedRun, Run
 
 _EXIT_INTERRUPTED = 130
 # EX_TEMPFAIL in sysexits.h.
@@ -150,8 +150,8 @@ def _execute(
         if record is None:
             record = await drive(await runner.begin(host, as_agent(source), input, scope))
         elif not wait:
-            record = await drive(await runner.claim(host, as_agent(source), record, memory))
-        return await runner.follow(host, source, record, memory, drive) if wait else record
+            record = await drive(await runner.claim(host, as_agent(source), record))
+        return await runner.follow(host, source, record, drive) if wait else record
 
     with _redirect_stdout() as results:
         # Not asyncio.run, which at its end would wait for a task that ignores being cancelled.
@@ -213,18 +213,24 @@ def reject_call(
         _after_decision(memory, memory.reject(id, reason, actor="command line"), resume, agent, folder)
 
 
-def _after_decision(memory: "Memory", record: "Run", resume: bool, agent: str | None, folder: str | None) -> None:
+def _after_decision(
+    memory: "Memory", record: "DecidedRun", resume: bool, agent: str | None, folder: str | None
+) -> None:
     if record.pending:
         _report(record)
     elif not resume:
-        warn(f"The decision is recorded. To continue: erstwhile runs resume {record.id}")
+        warn(" ".join(["The decision is recorded.", *record.notices]))
     else:
         try:
             _resume(memory, record, agent, folder, wait=False)
         except ConflictError:
             warn(f"The decision is recorded, and another process has resumed {record.id}.")
         except InvalidError as error:
-            warn(f"The decision is recorded. To continue with `erstwhile runs resume {record.id}`: {error}")
+            warn(
+                " ".join(
+                    [f"The decision is recorded. This command did not continue the run: {error}.", *record.notices]
+                )
+            )
 
 
 @command("resume", group=runs)
@@ -242,10 +248,9 @@ def resume_run(
 
 
 def _resume(memory: "Memory", record: "Run", agent: str | None, folder: str | None, *, wait: bool) -> NoReturn:
-    from erstwhile.agent.runner import recorded_agent, recorded_folder
+    from erstwhile.agent.runner import to_resume
 
-    source = recorded_agent(record, agent, memory)
-    _execute(memory, source, recorded_folder(record, folder, memory), wait, suspended=record)
+    _execute(memory, *to_resume(record, agent, folder, memory), wait, suspended=record)
 
 
 @command("list", group=runs)

@@ -111,7 +111,9 @@ def serve(
     rate_limit: Annotated[float | None, typer.Option(help="Requests per second per key; 0 for no limit.")] = None,
     workers: Annotated[int | None, typer.Option(help="The number of processes. Default: 1.")] = None,
     folder: Annotated[str | None, typer.Option(help="Give the runs of --workspace this folder's files.")] = None,
-    agents: Annotated[str | None, typer.Option(help="A folder of agents that runs may start as children.")] = None,
+    agents: Annotated[
+        str | None, typer.Option(help="A folder of agents to continue after approval, and to start as children.")
+    ] = None,
 ) -> None:
     """Serve the web page, REST, server-sent events, MCP and runs over a WebSocket, and run the worker."""
     _require_server_extra()

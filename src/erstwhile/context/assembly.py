@@ -13,7 +13,7 @@ from erstwhile.types.runs import Assembled, Part, PartKind
 
 _TRUNCATION_MARK = "… [cut to fit]"
 _MIN_TRUNCATED_LENGTH = 20
-MEMORY_KINDS: tuple[PartKind, ...] = ("lesson", "plan", "fact", "episode")
+MEMORY_KINDS: tuple[PartKind, ...] = ("lesson", "plan", "fact", "episode", "approval")
 MEMORY_SHARE = 0.45
 # Fixed shares, so that what comes first doesn't change as the history grows, and stays in a provider's cache.
 _SHARES: dict[str, float] = {"tool": 0.5, "file": 0.2, "memory": MEMORY_SHARE, "codemap": 0.1}

@@ -10,6 +10,7 @@ from itertools import chain, zip_longest
 from typing import get_args
 
 from erstwhile.context.answers import Answers
+from erstwhile.context.approved_calls import approved_call_items
 from erstwhile.context.brief import Item
 from erstwhile.context.excerpts import Excerpts, best_sentences, episode_item, fact_item, sentences_of, shortened
 from erstwhile.context.handoff import handoff_items, has_called_tools, state_items
@@ -87,6 +88,7 @@ class Sources:
             # Once work is under way, "what is left?" is about this conversation.
             if prompt.asks_for_state and not answers and (prompt.names_earlier_session or not is_under_way):
                 handoff = state_items(tx, self.now, conversation, prompt)
+            calls = approved_call_items(tx, self.now, query, standing=standing)
             commands = list(command_items(tx, self.now)) if standing and self.task_memory.settings.enabled else []
         is_new_task = not prompt.is_chore and (not conversation or (prompt.starts_change and not is_under_way))
         files = self._likely_files(query, hits, is_typed=bool(conversation)) if is_new_task else []
@@ -106,7 +108,7 @@ class Sources:
             *advice,
             *excerpts,
         ]
-        for item in [*always, *commands, *(pinned if standing else []), *relevant]:
+        for item in [*always, *calls, *commands, *(pinned if standing else []), *relevant]:
             by_id.setdefault(item.id, item)
         if standing:
             return [replace(item, is_standing=True) if item.id in pinned_ids else item for item in by_id.values()]

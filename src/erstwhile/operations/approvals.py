@@ -18,17 +18,18 @@ from erstwhile.store import Transaction, runs
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
 from erstwhile.types.base import Arguments, JsonObject, Name, byte_size
-from erstwhile.types.runs import Approval, Run, RunUsage
+from erstwhile.types.runs import Approval, CallResult, DecidedRun, Run, RunUsage
 
 
 class RequestedCall(Arguments):
     tool: Name
     args: JsonObject = Field(default_factory=dict)
+    child_run_id: Name | None = None
 
 
 class SuspendRun(RecordSteps):
     requested: list[RequestedCall] = Field(default_factory=list, description="The calls that need approval.")
-    applied: list[Name] = Field(default_factory=list, description="The approvals that the run has acted on.")
+    results: dict[Name, CallResult] = Field(default_factory=dict, description="For each approval that it acted on.")
     usage: RunUsage = Field(default_factory=RunUsage)
     error: str | None = Field(None, description="Why the run could not be resumed.")
 
@@ -36,6 +37,7 @@ class SuspendRun(RecordSteps):
 class ResumeRun(Write):
     id: Name
     process: Name = "elsewhere"
+    if_due: bool = Field(False, description="Only if no process has claimed the run since its last decision.")
 
 
 class Decide(Write):
@@ -46,7 +48,7 @@ class Decide(Write):
 
 
 def _with_status(tx: Transaction, id: str, status: str) -> Run:
-    if (run := run_records.get(tx, id).run).status != status:
+    if (run := run_records.for_writing(tx, id)).status != status:
         raise ConflictError(f"the run {quoted(id)} is {run.status}, not {status}")
     return run
 
@@ -67,15 +69,13 @@ def suspend_run(session: Session, args: SuspendRun) -> Run:
 
     def suspend(tx: Transaction, now: datetime) -> None:
         run = _with_status(tx, args.id, "running")
-        earlier = [
-            approval.model_copy(update={"applied": True}) if approval.id in args.applied else approval
-            for approval in run.approvals
-        ]
         requested = [
-            Approval(id=f"{run.id}-{number}", tool=call.tool, args=mask_json(call.args), requested_at=now)
-            for number, call in enumerate(args.requested, len(earlier) + 1)
+            Approval(id=f"{run.id}-{number}", requested_at=now, **vars(call) | {"args": mask_json(call.args)})
+            for number, call in enumerate(args.requested, len(run.approvals) + 1)
         ]
-        approvals = [*earlier, *requested]
+        approvals = [*run_records.with_results(run, args.results), *requested]
+        if requested:
+            runs.note_suspension(tx, run.id, now)
         _change(tx, run, status="suspended", approvals=approvals, usage=args.usage, error=mask_json(args.error))
         runs.release(tx, run.id)
         run_records.add_steps(tx, run.id, args.steps)
@@ -92,6 +92,10 @@ def resume_run(session: Session, args: ResumeRun) -> Run:
         run = _with_status(tx, args.id, "suspended")
         if run.pending:
             raise ConflictError(f"the run still waits for a decision on {run.pending[0].id}")
+        if args.if_due and not runs.is_due(tx, run.id):
+            raise ConflictError("another process has tried to resume the run")
+        if run.parent_run_id:
+            _with_status(tx, run.parent_run_id, "running")
         _change(tx, run, status="running", error=None)
         runs.claim(tx, run.id, args.process)
 
@@ -99,9 +103,19 @@ def resume_run(session: Session, args: ResumeRun) -> Run:
     return _read(session, args.id)
 
 
+def next_step(run: Run) -> str:
+    """What continues a suspended run if no server does."""
+    if run.parent_run_id:
+        return f"It continues with its parent, {run.parent_run_id}."
+    if run.pending:
+        return f"It still waits for a decision on {', '.join(call.id for call in run.pending)}."
+    how = f"run `erstwhile runs resume {run.id}`" if run.folder else "call `agent.resume` with its agent"
+    return f"A process that waits for the run continues it. If there is none, {how}."
+
+
 # It takes no scope, so a scoped key, which may be the end user's own, is denied it.
 @operation("runs_decide", "write", as_json, internal=True)
-def decide(session: Session, args: Decide) -> Run:
+def decide(session: Session, args: Decide) -> DecidedRun:
     """Approve or reject a tool call for which a run is suspended. A decision is final."""
     run_id = args.id.partition("-")[0]
 
@@ -117,6 +131,10 @@ def decide(session: Session, args: Decide) -> Run:
         decision = {"status": "approved" if args.approved else "rejected", "decided_at": now, "actor": args.actor}
         approvals[args.id] = approval.model_copy(update=decision | {"reason": mask_json(args.reason)})
         _change(tx, row.run, approvals=list(approvals.values()))
+        if len(row.run.pending) == 1 and not row.run.by_scoped_key:
+            # In the decision's own transaction, so that a server finds the run even after a crash.
+            runs.make_due(tx, run_id, now)
 
     session.write(args, write)
-    return _read(session, run_id)
+    run = _read(session, run_id)
+    return DecidedRun(**vars(run), notices=[next_step(run)] if run.status == "suspended" else [])

@@ -19,7 +19,6 @@ from erstwhile.types.filters import ScopeArguments
 from erstwhile.types.runs import Assembled, PartKind
 
 _MAX_QUERY_CHARACTERS = 3000
-_KNOWLEDGE_PARTS: tuple[PartKind, ...] = ("lesson", "plan", "fact")
 _MAX_CODEMAP_LINES = 2000
 
 
@@ -55,7 +54,7 @@ def _tool_name(schema: JsonObject) -> str:
 def _memory_candidates(sources: Sources, args: Assemble) -> Iterator[Candidate]:
     items = sources.items(" ".join([args.task[:_MAX_QUERY_CHARACTERS], *args.boost]))
     for item in by_priority(items, int(MEMORY_SHARE * args.budget)):
-        kind: PartKind = next((kind for kind in _KNOWLEDGE_PARTS if kind == item.type), "episode")
+        kind: PartKind = next((kind for kind in MEMORY_KINDS if kind == item.type), "episode")
         yield Candidate(kind, item.id, item.line, requires=() if item.is_safety else item.requires)
 
 

@@ -23,7 +23,7 @@ from erstwhile.text.times import short_time
 from erstwhile.types.base import Count, Cursor, JsonObject, Name, Record, Scope, byte_size
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import ScopeArguments
-from erstwhile.types.runs import RUN_ID, Approval, Run, RunDetail, RunPage, RunStatus, RunUsage, Step
+from erstwhile.types.runs import RUN_ID, Approval, CallResult, Run, RunDetail, RunPage, RunStatus, RunUsage, Step
 from erstwhile.types.state import Saved
 
 _BATCH_SIZE = 200
@@ -61,6 +61,7 @@ class FinishRun(RecordSteps):
     output: Any = None
     error: str | None = None
     usage: RunUsage = Field(default_factory=RunUsage)
+    results: dict[Name, CallResult] = Field(default_factory=dict, description="For each approval that it acted on.")
     trace_id: Name | None = Field(None, description="Default: a trace is recorded from the run's steps.")
 
 
@@ -104,7 +105,7 @@ def _render_step(step: Step) -> str:
 
 
 def _render_approval(approval: Approval) -> str:
-    decision = labels(actor=approval.actor, reason=approval.reason)
+    decision = labels(child=approval.child_run_id, actor=approval.actor, reason=approval.reason, result=approval.result)
     return f"{approval.status} {approval.id} {compact_json(approval.tool)} {compact_json(approval.args)}{decision}"
 
 
@@ -168,6 +169,7 @@ def start_run(session: Session, args: StartRun) -> Saved:
             started_at=now,
             scope=_scope_of(tx, args),
             input=mask_json(args.input),
+            by_scoped_key=tx.scopes.is_fixed,
             **fields,
         )
         # A run's stream outlasts its record.
@@ -182,7 +184,7 @@ def start_run(session: Session, args: StartRun) -> Saved:
 def _scope_of(tx: Transaction, args: StartRun) -> str | None:
     """A scoped run's children are in its scope, whether or not they name it."""
     if args.parent_run_id and tx.scopes.is_fixed:
-        run_records.get(tx, args.parent_run_id)
+        run_records.for_writing(tx, args.parent_run_id)
     parent = runs.find(tx, args.parent_run_id) if args.parent_run_id else None
     if parent is None or parent.run.scope is None:
         return args.scope
@@ -251,7 +253,10 @@ def finish_run(session: Session, args: FinishRun) -> Run:
     ending["trace_id"] = args.trace_id or (None if run.ended_at else learned.record_trace())
 
     def finish(tx: Transaction, now: datetime) -> None:
-        learned.save(tx, now, _get_running(tx, args.id).model_copy(update=ending | {"ended_at": now}))
+        running = _get_running(tx, args.id)
+        approvals = run_records.with_results(running, args.results)
+        learned.save(tx, now, running.model_copy(update=ending | {"ended_at": now, "approvals": approvals}))
+        run_records.cancel_suspended_children(tx, args.id, now)
         runs.release(tx, args.id)
         run_records.add_steps(tx, args.id, args.steps)
 
@@ -261,6 +266,6 @@ def finish_run(session: Session, args: FinishRun) -> Run:
 
 
 def _get_running(tx: Transaction, id: str) -> Run:
-    if (run := run_records.get(tx, id).run).status != "running":
+    if (run := run_records.for_writing(tx, id)).status != "running":
         raise ConflictError(f"the run {quoted(id)} has ended")
     return run

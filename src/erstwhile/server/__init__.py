@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from types import FrameType
 
@@ -51,7 +51,7 @@ def serve(
                 started = partial(announce, url) if announce else partial(log_listening, store=local.store.location)
                 if not announce:
                     local.store.hide_location()
-                _run(listener, local, page, home, started, enriches=config.background)
+                _run(listener, address, local, page, home, started)
         else:
             # Opened here first, so that a wrong address is one clear error, and a migration runs once.
             with closing(Local(address, config, home=home)) as local:
@@ -64,20 +64,21 @@ def _work(listener: socket.socket, address: str, config: Config, page: Page, num
     middleware.configure_logging()
     with closing(Local(address, config)) as local:
         local.store.hide_location()
-        # Enrichment's model uses several cores by itself, so one process is enough for it.
-        _run(listener, local, page, enriches=config.background and number == 0)
+        # Enrichment's model uses several cores by itself, so one process is enough for the background work.
+        _run(listener, address, local, page, is_first=number == 0)
 
 
 def _run(
     listener: socket.socket,
+    address: str,
     local: Local,
     page: Page,
     home: str | None = None,
     started: Callable[[], None] | None = None,
     *,
-    enriches: bool,
+    is_first: bool = True,
 ) -> None:
-    service = Service(local)
+    service = Service(local, home)
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -98,14 +99,15 @@ def _run(
     # Uvicorn raises the signal again once it has stopped, which would end the process with the store still open.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    if enriches:
+    if is_first and local.config.background:
         local.work_in_background(home)
     if started:
         started()
     # A full garbage collection pauses every request, and most of the objects that it would scan are modules.
     gc.freeze()
     sys.setswitchinterval(_GIL_SECONDS)
-    server.run([listener])
+    with service.resumer.running(address, service.closing) if is_first else nullcontext():
+        server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

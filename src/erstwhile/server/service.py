@@ -25,9 +25,11 @@ from erstwhile.operations.episodic import append_event
 from erstwhile.operations.session import Write
 from erstwhile.server import appends
 from erstwhile.server.groups import Groups
+from erstwhile.server.resumer import Resumer
 from erstwhile.server.write_queue import WriteQueues
 from erstwhile.types.administration import ApiKey, read_key
 from erstwhile.types.episodes import Event
+from erstwhile.types.runs import DecidedRun
 
 Result = TypeVar("Result")
 
@@ -76,8 +78,9 @@ class RequestState:
 
 
 class Service:
-    def __init__(self, local: Local) -> None:
+    def __init__(self, local: Local, home: str | None = None) -> None:
         self.local = local
+        self.resumer = Resumer(local, home)
         self.closing = threading.Event()
         self.rate_limit = RateLimit(local.config.serving.rate_limit)
         self._queues = WriteQueues(
@@ -139,7 +142,12 @@ class Service:
         return key
 
     def run(self, state: RequestState, operation: Operation[In, Out], arguments: object) -> Out:
-        return self.run_as(self.authorize(state, operation), operation, arguments)
+        key = self.authorize(state, operation)
+        result = self.run_as(key, operation, arguments)
+        if isinstance(result, DecidedRun):
+            notice = self.resumer.notice(key.workspace, result.id) or "The run has been resumed."
+            return result.model_copy(update={"notices": [notice]})
+        return result
 
     def run_as(self, key: ApiKey, operation: Operation[In, Out], arguments: object) -> Out:
         """The caller checks the key's permission. The workspace comes from the key and from nowhere else."""

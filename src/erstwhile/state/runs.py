@@ -4,10 +4,11 @@ import os
 import re
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from math import inf
 
-from erstwhile.errors import NotFoundError, quoted
+from erstwhile.errors import DeniedError, NotFoundError, quoted
 from erstwhile.log.removal import tombstone_digests
 from erstwhile.records import registry
 from erstwhile.state import prompts
@@ -16,7 +17,7 @@ from erstwhile.store.runs import Row
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.traces.run_steps import failure_of
-from erstwhile.types.runs import HEARTBEAT_SECONDS, Run, Step
+from erstwhile.types.runs import HEARTBEAT_SECONDS, RUN_ID, Approval, CallResult, Run, Step
 
 _MAX_MISSED_HEARTBEATS = 6
 _MAX_FAILED_STEPS = 100
@@ -60,8 +61,33 @@ def get(tx: Transaction, id: str) -> Row:
     return row
 
 
+def for_writing(tx: Transaction, id: str) -> Run:
+    """A resumed run acts on its record, so an end user's key can't add to one that the application keeps."""
+    run = get(tx, id).run
+    if tx.scopes.is_fixed and not run.by_scoped_key:
+        raise DeniedError(
+            f"the run {quoted(id)} was not started with a scoped key, so such a key can't write its record"
+        )
+    return run
+
+
+def with_results(run: Run, results: Mapping[str, CallResult]) -> list[Approval]:
+    """The run's approvals, with the results of those that it has just acted on."""
+    return [call.model_copy(update={"result": results.get(call.id, call.result)}) for call in run.approvals]
+
+
+def cancel_suspended_children(tx: Transaction, id: str, now: datetime) -> None:
+    """No process has a suspended child, so it is ended with its parent's record."""
+    ending = {"status": "cancelled", "error": "its parent ended", "outcome": "unknown", "ended_at": now}
+    for row in runs.children(tx, id):
+        if row.run.status == "suspended":
+            runs.change(tx, row.run.model_copy(update=ending))
+            cancel_suspended_children(tx, row.run.id, now)
+
+
 def add_steps(tx: Transaction, run: str, steps: Sequence[Step]) -> None:
-    record_id = re.compile(f"{registry.id_prefixes()}_[0-9a-f]{{23}}")
+    # A brief quotes another run's call under the id of its approval, which begins with that run's.
+    record_id = re.compile(f"{registry.id_prefixes()}_[0-9a-f]{{23}}|{RUN_ID.pattern}(?=-[0-9])")
     mentioned = {
         step.number: set(record_id.findall(compact_json([step.request, step.reply, step.prompt]))) for step in steps
     }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, select, update
 
-from erstwhile.store.base import WORKSPACE, Transaction, batches
+from erstwhile.store.base import WORKSPACE, Store, Transaction, batches
 from erstwhile.store.filters import in_scopes
 from erstwhile.store.schema import runs, sightings, steps
 from erstwhile.types.base import JsonObject
@@ -27,6 +27,12 @@ class Row(NamedTuple):
     process: str | None
 
 
+class Due(NamedTuple):
+    workspace: str
+    id: str
+    since: datetime
+
+
 def _rows(rows: Any) -> list[Row]:
     return [Row(number, Run.model_validate(body), seen / 1000, process) for number, body, seen, process in rows]
 
@@ -42,11 +48,11 @@ def add(tx: Transaction, run: Run, process: str | None) -> None:
 
 
 def change(tx: Transaction, run: Run) -> None:
-    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == run.id).values(_columns(run)))
+    _set(tx, run.id, **_columns(run))
 
 
 def touch(tx: Transaction, id: str) -> None:
-    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == id).values(seen=int(time.time() * 1000)))
+    _set(tx, id, seen=int(time.time() * 1000))
 
 
 def find(tx: Transaction, id: str) -> Row | None:
@@ -80,12 +86,41 @@ def ended_before(tx: Transaction, moment: datetime, limit: int | None) -> list[s
     )
 
 
+def _set(tx: Transaction, id: str, **values: object) -> None:
+    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == id).values(values))
+
+
 def claim(tx: Transaction, id: str, process: str) -> None:
-    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == id).values(process=process, seen=int(time.time() * 1000)))
+    _set(tx, id, process=process, seen=int(time.time() * 1000), due_at=None)
 
 
 def release(tx: Transaction, id: str) -> None:
-    tx.run(update(runs).where(_IN_WORKSPACE, _col.id == id).values(process=None))
+    _set(tx, id, process=None)
+
+
+def note_suspension(tx: Transaction, id: str, now: datetime) -> None:
+    _set(tx, id, suspended_at=now)
+
+
+def suspended_since(tx: Transaction, moment: datetime, limit: int) -> list[Row]:
+    """The scope's own runs that have asked for approval since then, latest first."""
+    recent = _ALL.where(*in_scopes(runs, tx.scopes.owned), _col.suspended_at >= moment)
+    return _rows(tx.run(recent.order_by(_col.suspended_at.desc()).limit(limit)))
+
+
+def make_due(tx: Transaction, id: str, now: datetime) -> None:
+    _set(tx, id, due_at=now)
+
+
+def is_due(tx: Transaction, id: str) -> bool:
+    return bool(tx.scalars(select(_col.id).where(_IN_WORKSPACE, _col.id == id, _col.due_at.is_not(None))))
+
+
+def due_everywhere(store: Store) -> list[Due]:
+    """The decided runs of all workspaces that no process has claimed, oldest first."""
+    statement = select(_col.workspace, _col.id, _col.due_at).where(_col.due_at.is_not(None))
+    with store.connect(write=False) as connection:
+        return sorted((Due(*row) for row in connection.execute(statement)), key=lambda due: due.since)
 
 
 def remove(tx: Transaction, ids: Sequence[str]) -> None:

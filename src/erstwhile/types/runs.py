@@ -83,7 +83,9 @@ class ChatModel(Protocol):
         """Messages and options are those of OpenAI's chat completions."""
 
 
-PartKind = Literal["task", "rule", "file", "tool", "codemap", "lesson", "plan", "fact", "episode", "history"]
+PartKind = Literal[
+    "task", "rule", "file", "tool", "codemap", "lesson", "plan", "fact", "episode", "approval", "history"
+]
 
 
 class Part(Record):
@@ -122,6 +124,9 @@ class RunUsage(Record):
     children: int = 0
 
 
+CallResult = Literal["ok", "error", "unfinished"]
+
+
 class Approval(Record):
     """A tool call that a person must approve, and their decision."""
 
@@ -133,7 +138,11 @@ class Approval(Record):
     decided_at: datetime | None = None
     actor: str | None = None
     reason: str | None = None
-    applied: bool = Field(False, description="The run acted on the decision before it was suspended again.")
+    child_run_id: str | None = Field(None, description="The descendant that made the call, if the run itself didn't.")
+    result: CallResult | None = Field(
+        None,
+        description="How the call ended. Set once the run has acted on the decision, and has ended or is suspended.",
+    )
 
 
 class Run(Record):
@@ -155,13 +164,20 @@ class Run(Record):
     trace_id: str | None = None
     folder: str | None = Field(None, description="The agent's folder, for a replay.")
     setting: JsonObject = Field(default_factory=dict, description="The ctx.workspace and ctx.model that it was given.")
-    approvals: list[Approval] = Field(default_factory=list)
+    approvals: list[Approval] = Field(default_factory=list, description="A top-level run also has its descendants'.")
+    by_scoped_key: bool = Field(False, description="An end user's key recorded it, so no server continues it.")
     failed_steps: list[int] = Field(default_factory=list, description="The last 100 calls that failed or were denied.")
 
     @property
     def pending(self) -> list[Approval]:
         """The calls that wait for a decision."""
         return [approval for approval in self.approvals if approval.status == "pending"]
+
+
+class DecidedRun(Run):
+    """A run after a decision on one of its calls."""
+
+    notices: list[str] = Field(default_factory=list, description="What will continue the run.")
 
 
 class OutcomeSet(Record):
