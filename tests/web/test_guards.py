@@ -16,8 +16,6 @@ ACTIONS = [
     *("pin", "unpin", "helpful", "harmful", "undo", "retract", "withhold", "restore", "forget"),
     *("rename", "archive", "unarchive", "retry", "consolidate"),
 ]
-    ["pin", "unpin", "helpful", "harmful", "retract", "restore", "forget", "rename", "archive", "unarchive", "retry", "consolidate", "withhold", "undo"]
-)
 
 
 def sign_in_client(site, key):
