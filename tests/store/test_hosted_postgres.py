@@ -125,3 +125,18 @@ def test_a_role_with_few_privileges_works_or_is_told_the_remedy():
     finally:
         postgres.execute(url, f"DROP DATABASE {name} WITH (FORCE)")
         postgres.execute(url, f"DROP ROLE {name}")
+
+
+@postgres_only
+def test_the_planner_learns_of_a_new_workspace_without_autovacuum(open_memory, address):
+    def fill(workspace, count):
+        with open_memory(workspace=workspace) as memory:
+            items = [{"record": "item", "identity": str(n), "content": f"Pot {n}."} for n in range(count)]
+            memory.call("memory_import", {"records": items})
+
+    fill("old", 300)
+    fill("new", 600)
+    with psycopg.connect(address) as connection:
+        for table in ("episodes", "passages"):
+            explain = f"EXPLAIN (FORMAT JSON) SELECT FROM {table} WHERE workspace = 'new'"
+            assert connection.execute(explain).fetchone()[0][0]["Plan"]["Plan Rows"] == 600

@@ -198,4 +198,5 @@ class Local:
         self._worker.stop()
         self._eraser.close()
         self._task_memory.close()
+        self.store.finish_maintenance()
         self.store.close()

@@ -328,6 +328,9 @@ class Store(ABC):
         """Describes any index that the workspace should have, but lacks."""
         return []
 
+    def finish_maintenance(self) -> None:  # noqa: B027 - only some engines have any
+        """Waits for whatever the engine does in the background."""
+
     def close(self) -> None:
         """Closes the idle connections. A later use opens new ones."""
         self.engine.dispose()

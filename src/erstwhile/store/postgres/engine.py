@@ -20,6 +20,7 @@ from erstwhile.store.fair_lock import FairLock
 from erstwhile.store.postgres import search, term_counts
 from erstwhile.store.postgres.connections import check, connect
 from erstwhile.store.postgres.pipeline import PipelinedTransaction, driver_of
+from erstwhile.store.postgres.statistics import Statistics
 from erstwhile.store.schema import metadata, workspaces
 
 CONNECTION_WAIT_SECONDS = 30.0
@@ -76,6 +77,8 @@ class PostgresStore(Store):
         self._writer_locks: WeakValueDictionary[str, FairLock] = WeakValueDictionary()
         self._writer_locks_guard = threading.Lock()
         self._widths: set[int] = set()
+        self._statistics = Statistics(self)
+        self.subscribe(self._statistics.on_commit)
         try:
             self._prepare(upgrade)
         except BaseException:
@@ -127,6 +130,9 @@ class PostgresStore(Store):
                 lock = self._writer_locks.setdefault(workspace, FairLock(priority_index=WRITES_BEFORE_WORKER))
             with lock:
                 yield
+
+    def finish_maintenance(self) -> None:
+        self._statistics.finish()
 
     def is_read_only(self) -> bool:
         # Asked each time, because a standby can be promoted.
