@@ -119,11 +119,20 @@ def test_a_long_run_opens_on_its_failed_step_and_shows_any_prompt_on_request(sit
 
 
 def test_a_failure_that_a_tool_reports_in_its_result_is_visible_and_odd_steps_are_shown(site, team):
-    odd = [None, 5, "x", [9, 9], [1, 0], {"messages": {"role": 1, "content": [7], "tool_calls": [{}]}}, {"n": None}]
+    odd = [
+        {"messages": {"role": "<script>", "content": "<script>"}},
+        None,
+        5,
+        "x",
+        [9, 9],
+        [1, 0],
+        {"messages": {"role": 1, "content": [7], "tool_calls": [{}]}},
+        {"n": None},
+    ]
     steps = [
         {"method": "tools.report", "request": {"tool": "make", "result": {"exit_code": 2, "stderr": "no rule"}}},
         {"method": "llm.chat", "prompt": odd, "reply": {"content": 3, "tool_calls": "x", "usage": 1}},
-        {"method": "llm.chat", "request": {"messages": ["… 4 earlier", {"role": "user", "content": "Old"}]}},
+        {"method": "llm.chat", "request": {"messages": ["… 4 earlier", {"role": "user", "content": "<script>"}]}},
     ]
     run = team.call("runs_start", {"agent": "builder"})["id"]
     numbered = [step | {"number": number, "digest": "d"} for number, step in enumerate(steps, 1)]
@@ -131,6 +140,7 @@ def test_a_failure_that_a_tool_reports_in_its_result_is_visible_and_odd_steps_ar
     visitor = Visitor(site)
     page = visitor.open(visitor.open("/ui/runs?agent=builder").links["1 failed call"])
     assert "make failed: no rule" in page.text and "4 earlier (not recorded" in page.text
+    assert page.text.count("<script>") == 3 and "script" not in dict(page.tags)
 
 
 def test_an_adapters_trace_shows_what_its_brief_held(site, team):

@@ -41,8 +41,8 @@ def _run_action(ctx: PageContext, action: str) -> str:
     match action:
         case "approve" | "reject":
             reason = ctx.form.get("reason") or None
-            once(ctx, approvals.decide, id=id, approved=action == "approve", actor=actor, reason=reason)
-            return "Approved." if action == "approve" else "Rejected."
+            run = once(ctx, approvals.decide, id=id, approved=action == "approve", actor=actor, reason=reason)
+            return " ".join(["Approved." if action == "approve" else "Rejected.", *run.notices])
         case "undo":
             marked = ctx.run(marks.undo_mark, id=id, request_id=ctx.form.get("mark", ""), actor=actor)
             return "Undone here. The shared server keeps the vote." if marked.shared else "Undone."

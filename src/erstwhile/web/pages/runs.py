@@ -40,7 +40,10 @@ def run_page(ctx: PageContext) -> Response:
     axis = Axis.over([*(member.started_at for _, member in tree), *ends.values()])
     given = [part.id for row in rows if row.context for part in row.context.included if part.kind in MEMORY_KINDS]
     layout = {"tree": tree, "ends": ends, "axis": axis, "rows": rows, "start": start, "end": end}
-    return ctx.render("run", run=run, version=version, outdated=versions.outdated(ctx, given), **layout)
+    key, is_decided = ctx.state.key, run.status == "suspended" and not run.pending
+    continuation = ctx.service.resumer.notice(key.workspace, run.id) if key and is_decided else None
+    outdated = versions.outdated(ctx, given)
+    return ctx.render("run", run=run, version=version, continuation=continuation, outdated=outdated, **layout)
 
 
 def _run_tree(ctx: PageContext, run: RunDetail) -> list[tuple[int, Run]]:
