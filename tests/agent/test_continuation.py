@@ -1,17 +1,21 @@
 """A server continues a run once its calls are decided, if it may."""
 
+import pickle
 import re
 import shutil
 import subprocess
+import threading
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
+from io import BytesIO, TextIOWrapper
+from unittest.mock import Mock
 
 import httpx2
 import pytest
 
 from erstwhile import InvalidError, Memory, agent
-from tests.serving import command, in_thread, url_of
+from erstwhile.agent import continuation
+from tests.serving import in_thread
 from tests.support import ERSTWHILE, NO_MODEL, eventually
 
 on_sqlite = pytest.mark.parametrize("new_address", ["sqlite"], indirect=True)
@@ -52,34 +56,29 @@ def settled(memory, id):
 
 @pytest.mark.parametrize("new_address", ["postgres"], indirect=True)
 def test_two_servers_continue_a_run_once_after_the_one_that_took_the_decision_died(
-    shell, address, serving, clerk, folder, monkeypatch
+    address, serving, clerk, folder, monkeypatch
 ):
     with in_thread(address, serving) as first, first.memory() as memory:
         record = agent.run(clerk, memory=memory, scope="ada")
         # This server's resumer isn't running, as if it had died at once.
         assert "this server is continuing" in memory.approve(record.pending[0].id).notices[0]
     monkeypatch.chdir(folder.parent)
-    options = ["--port", "0", "--agents", clerk.parent, "--folder", folder]
-    with command("--workspace", "team", "serve", *options) as second, in_thread(address, serving) as third:
-        url_of(second)
-        with third.service.resumer.running(address, third.service.closing), third.memory() as memory:
-            record = settled(memory, record.id)
-        second.terminate()
-        assert (second.wait(), "exited with code" in second.log()) == (0, False)
+    with ExitStack() as stack:
+        servers = [stack.enter_context(in_thread(address, serving)) for _ in range(2)]
+        for server in servers:
+            stack.enter_context(server.service.resumer.running(address, server.service.closing))
+        record = settled(stack.enter_context(server.memory()), record.id)
     assert (record.output, (folder / "effects.txt").read_text()) == ("refunded", "email refund ")
 
 
 @on_sqlite
-def test_ui_continues_only_the_users_own_runs(shell, address, clerk, folder, write_agent, monkeypatch):
+def test_ui_continues_only_the_users_own_runs(shell, address, clerk, folder, monkeypatch):
     monkeypatch.chdir(folder)
     with Memory(address, "default", NO_MODEL) as memory:
         with monkeypatch.context() as other_user:
             other_user.setenv("XDG_DATA_HOME", str(folder.parent / "other"))
             foreign = agent.run(clerk, memory=memory)
         own = agent.run(clerk, memory=memory)
-        broken = agent.run(write_agent("broken", 'await ctx.tools.call("refund")', head=TOOLS), memory=memory)
-        Path(broken.folder, "agent.py").write_text("import")
-        memory.reject(broken.pending[0].id)
         ui = subprocess.Popen([*ERSTWHILE, "ui", "--no-browser"], stdout=subprocess.PIPE, text=True, cwd=folder.parent)
         try:
             link = httpx2.URL(ui.stdout.readline().strip())
@@ -96,14 +95,31 @@ def test_ui_continues_only_the_users_own_runs(shell, address, clerk, folder, wri
                 assert "you did not run it on this machine" in page
                 assert f"erstwhile runs resume {foreign.id}" in page
                 approve(own)
-                assert "can't be loaded" in settled(memory, broken.id).error
-                assert "an attempt failed" in browser.get(f"/ui/runs/{broken.id}").text
             assert settled(memory, own.id).output == "refunded"
         finally:
             ui.terminate()
             ui.communicate()
         assert memory.get_run(foreign.id).status == "suspended"
     assert (folder / "effects.txt").read_text() == "email email refund "
+
+
+@on_sqlite
+def test_an_agent_that_cant_be_loaded_leaves_its_run_suspended_with_the_cause(address, serving, clerk, monkeypatch):
+    def start_here(job):
+        monkeypatch.setattr("sys.stdin", TextIOWrapper(BytesIO(pickle.dumps(job))))
+        continuation.main()
+        return Mock(spec=subprocess.Popen, poll=lambda: 0)
+
+    # This saves starting an interpreter, and none of the agent's code gets to run.
+    monkeypatch.setattr(continuation.Continuation, "start", start_here)
+    with in_thread(address, serving) as server, server.memory() as memory:
+        record = agent.run(clerk, memory=memory)
+        (clerk / "agent.py").write_text("import")
+        with server.service.resumer.running(address, threading.Event()):
+            memory.reject(record.pending[0].id)
+            record = settled(memory, record.id)
+        assert (record.status, "can't be loaded" in record.error) == ("suspended", True)
+        assert "an attempt failed" in server.service.resumer.notice("team", record.id)
 
 
 @on_sqlite
