@@ -2,7 +2,6 @@
 
 import json
 import random
-from itertools import product
 from string import ascii_lowercase
 
 import pytest
@@ -100,39 +99,6 @@ def test_a_value_or_a_command_that_two_scopes_have_in_common_does_not_cross(memo
     shown = f"{memory.suggest('Book a visit', scope='cy')} {memory.brief('Book a visit', scope='cy').text}".lower()
     assert shown.count("<value> has no <value> in stock") == 2
     assert [word for word in ("insulin", "oncology", "cardiology", "biopsy", "pip", "tumour") if word in shown] == []
-
-
-@sqlite_only
-def test_allowed_values_cross_only_as_the_tools_own_list(memory):
-    def shown(tool, *errors, seen=None):
-        for number, error in enumerate(errors):
-            wrong = {"tool": tool, "args": {"kind": f"wrong{number}"}, "error": error}
-            calls = [{"tool": "look", "result": {"note": seen}}, wrong, {"tool": tool, "args": {"kind": "fine"}}]
-            memory.record(goal="Book it", tool_graph=calls, outcome="success", scope=f"user{number}")
-        return memory.brief(calls=[wrong], scope="cy").text
-
-    cabins = "kind must be one of ['basic_economy', 'business']"
-    assert shown("alone", cabins) == ""
-    assert "Allowed: basic_economy, business." in shown("book", cabins, cabins)
-    assert "Allowed: LOW, HIGH." in shown("rank", *["Input should be 'LOW' or 'HIGH'"] * 2)
-    labels = "kind must be one of 'divorce', 'rehab'"
-    private = [
-        shown("seen", labels, labels, seen="rehab"),
-        shown("varies", labels, labels, "kind must be one of 'work', 'home'"),
-        shown("names", *["kind must be one of 'divorce', 'rehab', 'Ada'"] * 2),
-        shown("ids", *["kind must be one of 'divorce', 'rehab', 'card_4412'"] * 2),
-    ]
-    assert [("<value>" in text, "divorce" in text) for text in private] == [(True, False)] * 4
-
-
-@sqlite_only
-def test_a_noun_that_many_tools_share_does_not_bring_their_fixes(memory):
-    tools = ["cancel_pending_order", "exchange_delivered_order_items"]
-    for scope, tool in product(("ada", "ben"), tools):
-        calls = [{"tool": tool, "error": "it is locked"}, "unlock", tool]
-        memory.record(goal="Help", tool_graph=calls, outcome="success", scope=scope)
-    text = memory.brief("Please cancel my order", scope="cy").text
-    assert [tool in text for tool in tools] == [True, False]
 
 
 @sqlite_only

@@ -12,23 +12,14 @@ _MAX_ITEMS = 3
 _MAX_FIXES = 2
 _MAX_COMPARED = 30
 _MIN_SIMILARITY = 0.3
-_MIN_SHARE_OF_NAME = 0.5
 
 
 def shared_fix_item(error: SharedError, why: str) -> Item:
     """Its id is no record's, because nothing is stored for it."""
     most = error.remedies[0][1]
     fixes = [remedy.description(error.tool) for remedy, scopes in error.remedies[:_MAX_FIXES] if 2 * scopes >= most]
-    allowed = f" Allowed: {', '.join(error.choices)}." if error.choices else ""
-    text = f'If {error.tool} fails with "{error.wording}", {"; or ".join(fixes)}.{allowed}'
+    text = f'If {error.tool} fails with "{error.wording}", {"; or ".join(fixes)}.'
     return Item(f"pitfall_{digest(error.tool, error.wording)[:23]}", "lesson", why, error.last_seen, "lesson", text)
-
-
-def _match(label: str, terms: set[str]) -> float:
-    """A noun such as "order" is in the names of many tools, so it needs the verb or a good part of the name."""
-    words = key_terms(label)
-    share = len(terms.intersection(words)) / max(len(words), 1)
-    return share if share >= _MIN_SHARE_OF_NAME or terms.intersection(key_terms(label.partition(" ")[0])) else 0
 
 
 def shared_fix_items(
@@ -37,7 +28,7 @@ def shared_fix_items(
     """Those about a tool that the task may need. That is judged by the tool's name, never by another scope's goals."""
     terms, errors = set(key_terms(task)), errors[:_MAX_COMPARED]
     labels = list(dict.fromkeys(tool_label(error.tool) for error in errors))
-    scores = {label: _match(label, terms) for label in labels}
+    scores = {label: len(terms.intersection(key_terms(label))) / max(len(key_terms(label)), 1) for label in labels}
     if labels and not any(scores.values()):
         close = zip(labels, similarities(labels) or (), strict=False)
         scores |= {label: similarity for label, similarity in close if similarity >= _MIN_SIMILARITY}

@@ -8,14 +8,7 @@ from typing import Any
 from erstwhile.traces.command_errors import mentions_refusal
 from erstwhile.traces.commands import command_of
 from erstwhile.traces.files import path_argument
-from erstwhile.traces.results import (
-    allowed_values,
-    argument_values,
-    error_signature,
-    is_read_only,
-    name_parts,
-    without_values,
-)
+from erstwhile.traces.results import argument_values, error_signature, is_read_only, name_parts, without_values
 from erstwhile.types.base import Record, from_json_text
 from erstwhile.types.traces import Call, Trace
 
@@ -73,8 +66,6 @@ class ToolFailure:
     remedy: Remedy | None
     # The signature without any value that the run had passed or seen, if that differs. It may cross scopes.
     structure: str | None
-    # The values that the error allows, unless the run had passed or seen one, as it may then be the user's own.
-    choices: tuple[str, ...] = ()
 
 
 def _is_instructive(call: Call) -> bool:
@@ -112,11 +103,8 @@ def find_failures(trace: Trace, *, of_any_tool: bool = False) -> Iterator[ToolFa
             )
         kind = error_signature(call.error or "error", call.args)
         # The words of the tool's name cross scopes anyway.
-        met = {value.lower() for value in values}
-        structure = without_values(kind, met.difference(name_parts(call.tool)))
-        choices = allowed_values(call.error or "")
-        choices = choices if met.isdisjoint(map(str.lower, choices)) else ()
-        yield ToolFailure(call, kind, recovery, between, remedy, None if structure == kind else structure, choices)
+        structure = without_values(kind, {value.lower() for value in values}.difference(name_parts(call.tool)))
+        yield ToolFailure(call, kind, recovery, between, remedy, None if structure == kind else structure)
 
 
 def _is_substitute(other: Call, failed: Call) -> bool:

@@ -57,13 +57,6 @@ _CAUSES = (
     re.compile(r"(?i)no module named|not found|missing script|no such|cannot find|no rule to make|permission denied"),
     re.compile(r"(?i)^(?!.*(?:complete log|ELIFECYCLE|exit code|make: \*\*\*)).*(?:error|fail|fatal)"),
 )
-# A list of plain words after a phrase such as "must be one of". One name, number or address spoils the whole list.
-_CHOICE = r"""['"`]?(?:[a-z][a-z_-]{0,29}|[A-Z][A-Z_]{0,29})['"`]?"""
-_CHOICES = re.compile(
-    r"(?i:\b(?:one of|(?:must|should) be(?: either)?|choose from"
-    r"|(?:allowed|valid|permitted|supported) \w+(?: are)?)):? "
-    rf"[\[({{]?({_CHOICE}(?:(?:,? or |, ?| ?\| ?){_CHOICE}){{1,11}})(?:[\])}};]|\.?$|\. )"
-)
 _MAX_OUTPUT_CHARACTERS = 20_000
 _MAX_MESSAGE_LENGTH = 300
 
@@ -191,12 +184,6 @@ def without_values(signature: str, values: Iterable[str]) -> str:
     for value in sorted(found, key=lambda value: (-len(value), value)):
         signature = re.sub(rf"(?i)(?<![\w<]){re.escape(value)}(?![\w>])", VALUE, signature)
     return re.sub(rf"{VALUE}(?: {VALUE})+", VALUE, signature)
-
-
-def allowed_values(message: str) -> tuple[str, ...]:
-    """The values that an error says an argument may have."""
-    match = _CHOICES.search(message[:_MAX_CHARACTERS])
-    return tuple(re.findall(r"[\w-]+", re.sub(r",? or ", ",", match[1]))) if match else ()
 
 
 def signature_key(kind: str) -> str:

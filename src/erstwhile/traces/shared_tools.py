@@ -1,9 +1,8 @@
 """What the scopes of a workspace know about their tools in common.
 
-This is the only knowledge that crosses scopes. It is structure: the names of tools and arguments, error signatures
-without values, and a tool's own list of allowed values. Each piece needs two scopes that showed it, so one scope's text
-never crosses, even where it passed for a name. Nothing is stored: it is derived from the scopes' own evidence, and so
-is erased with that.
+This is the only knowledge that crosses scopes. It is structure: the names of tools and arguments, and error signatures
+without values. Each piece needs two scopes that showed it, so one scope's text never crosses, even where it passed for
+a name. Nothing is stored: it is derived from the scopes' own evidence, and so is erased with that.
 """
 
 from collections import Counter, defaultdict
@@ -38,7 +37,6 @@ class _Sighting(NamedTuple):
     # The signature without the values that the run had met.
     structure: str
     remedy: Remedy | None
-    choices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,6 @@ class SharedError:
     last_seen: datetime
     # The most widely shown first, each with its number of scopes.
     remedies: list[tuple[Remedy, int]]
-    choices: tuple[str, ...]
 
 
 def _shared_errors(sightings: Iterable[_Sighting]) -> list[SharedError]:
@@ -67,8 +64,7 @@ def _shared_errors(sightings: Iterable[_Sighting]) -> list[SharedError]:
         wording, scopes = Counter(text for text, _ in sorted({(s.structure, s.scope) for s in group})).most_common(1)[0]
         if scopes >= _MIN_SCOPES:
             key, last_seen = signature_key(signature), max(sighting.at for sighting in group)
-            advice = _shared_remedies(group), _shared_choices(group)
-            errors[tool, key] = SharedError(tool, key, wording, len(group), scopes, last_seen, *advice)
+            errors[tool, key] = SharedError(tool, key, wording, len(group), scopes, last_seen, _shared_remedies(group))
     return sorted(errors.values(), key=lambda error: (-error.scopes, error.tool, error.key))
 
 
@@ -91,13 +87,6 @@ def _shared_remedies(sightings: Sequence[_Sighting]) -> list[tuple[Remedy, int]]
     return sorted(agreed, key=lambda pair: (-pair[1], pair[0].description("")))
 
 
-def _shared_choices(sightings: Sequence[_Sighting]) -> tuple[str, ...]:
-    """A list that differs between scopes is of each user's own things, even if two of them have the same."""
-    shown = {(sighting.scope, sighting.choices) for sighting in sightings if sighting.choices}
-    lists = {choices for _, choices in shown}
-    return lists.pop() if len(lists) == 1 and len(shown) >= _MIN_SCOPES else ()
-
-
 def _common(shown: Iterable[tuple[str, str]]) -> set[str]:
     return {name for name, scopes in Counter(name for _, name in set(shown)).items() if scopes >= _MIN_SCOPES}
 
@@ -112,7 +101,6 @@ def shared_fixes(drafts: Sequence[ScopedDetail]) -> list[SharedError]:
             draft["error"],
             str(draft.get("extra", {}).get("structure", draft["error"])),
             Remedy.described_by(draft.get("fix") or "", draft["tool"]),
-            tuple(draft.get("extra", {}).get("choices", ())),
         )
         for scope, at, draft in drafts
         if draft["form"] == "error" and draft.get("tool") and draft.get("error")

@@ -91,8 +91,7 @@ def as_trace(submission: LessonSubmission) -> Trace:
 def errors(trace: Trace, algorithm: Algorithm) -> Iterator[KeyedDraft]:
     task = " ".join(trace_keywords(trace)) or None
     for failure in find_failures(trace):
-        shareable = {"structure": failure.structure, "choices": list(failure.choices)}
-        fields = _error_fields(failure) | {"extra": {name: value for name, value in shareable.items() if value}}
+        fields = _error_fields(failure) | {"extra": {"structure": failure.structure} if failure.structure else {}}
         draft = Draft(form="error", algorithm=algorithm, query=task, outcome=trace.outcome, **fields)
         yield ["error", failure.call.tool, signature_key(failure.kind)], draft
 
