@@ -219,9 +219,8 @@ def test_a_record_is_corrected_retracted_voted_on_and_forgotten_by_keyboard_on_a
     expect(status).to_contain_text("Its salience went from 100% to 55%")
     enter(button(page, "Undo"))
     expect(page.locator("aside header b")).to_have_text("100%")
-    page.goto(f"/ui/records/{ids.decision}")
-    enter(page.get_by_role("link", name="current version"))
-    page.get_by_role("link", name="Forget").click()
+    enter(page.get_by_role("link", name="Forget"))
+    expect(page.locator(".records .badge")).to_have_text("replaced")
     button(page, "Forget permanently").dblclick()
     expect(status).to_contain_text("Forgot 2 records")
 
@@ -232,8 +231,7 @@ def test_a_record_is_corrected_retracted_voted_on_and_forgotten_by_keyboard_on_a
     page.keyboard.type("No move.\n")
     expect(page.get_by_text("claim retracted")).to_be_visible()
     expect(page.locator(".history")).to_contain_text("No move.")
-    page.goto("/ui/search?q=which team took billing")
-    expect(page.locator(".hits")).not_to_contain_text("payments")
+    assert "payments" not in team.call("memory_recall", {"query": "which team took billing"})["llmContent"]
 
 
 @both_engines
@@ -264,6 +262,7 @@ def test_runs_are_diagnosed_and_decided_by_keyboard_on_a_phone(phone, team, stor
     enter(button(page, "Approve").first)
     type_into(page.get_by_label("Reason"), "Too late.")
     enter(button(page, "Reject"))
+    expect(page.locator("[data-live] .notice")).to_contain_text("won't continue the run")
     assert [call.status for call in drive(agent.resume, run.id, definition).approvals] == ["approved", "rejected"]
     # The page follows the run to its end.
     page.clock.run_for(1600)
