@@ -22,6 +22,8 @@ WORKSPACE = "default"
 EPISODES_PER_USER = 100
 TURNS_PER_SESSION = 20
 _BATCH = 1000
+# Parallel workers would need that much shared memory, which a container seldom has.
+_BUILD_OPTIONS = "-cmaintenance_work_mem=512MB -cmax_parallel_maintenance_workers=0 "
 
 Episodes = Iterable[dict[str, Any]]
 
@@ -93,6 +95,8 @@ def loading(address: str, model: EmbeddingModel) -> Iterator[Callable[[Episodes]
 
 
 def index_vectors(address: str) -> None:
+    # By default an HNSW graph of 100,000 vectors doesn't fit in memory, and is built several times more slowly.
+    address = address.replace("options=", f"options={quote(_BUILD_OPTIONS)}", 1) if "://" in address else address
     with closing(open_store(address)) as store:
         with store.read(WORKSPACE) as tx:
             width = tx.state.dimensions or 0

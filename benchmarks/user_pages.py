@@ -25,6 +25,8 @@ from erstwhile.web.rendering import url
 _USER = "user-1"
 _STATUSES = ["todo", "in_progress", "blocked", "done"]
 _EPISODES_PER_RUN = 200
+# Building takes time in proportion to the text, and the pages depend on the number of episodes.
+_MAX_WORDS = 10
 _STATEMENTS = [
     *("I'm allergic to peanuts.", "I live in Leeds.", "I moved to Bristol last week.", "I teach chemistry."),
     *("Always give me measurements in metric.", "I prefer trains to planes.", "I'm saving for a boat."),
@@ -36,7 +38,10 @@ def episodes(corpus: Corpus, size: int) -> Iterator[dict[str, Any]]:
     start = datetime.now(UTC) - timedelta(minutes=size + 60)
     for number, turn in enumerate(islice(corpus.turns(), size)):
         session, role = number // TURNS_PER_SESSION, ("user", "assistant")[number % 2]
-        episode = {"content": turn["content"], "timestamp": start + timedelta(minutes=number)}
+        episode = {
+            "content": " ".join(turn["content"].split()[:_MAX_WORDS]),
+            "timestamp": start + timedelta(minutes=number),
+        }
         message = episode | {"author": role, "metadata": {"role": role, "conversation_id": f"session-{session}"}}
         if session % 10 < 6:
             yield message | {"scope": f"user-{session}"}
