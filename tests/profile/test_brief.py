@@ -225,3 +225,10 @@ def test_a_rejected_decision_is_given_as_rejected(memory):
     assert lines(memory.brief("are we rewriting the kiosk in Elm?")) == [
         "decision (rejected): Rewrite the kiosk in Elm."
     ]
+
+
+def test_the_first_brief_after_a_long_history_has_its_earliest_constraint(memory):
+    chat = [turn for n in range(70) for turn in [("user", f"Where is order {n}?"), ("assistant", "On its way.")]]
+    memory.add_messages([("user", "I'm allergic to peanuts."), *chat], scope="ann")
+    brief = memory.brief("Order lunch.", scope="ann")
+    assert ("peanuts" in brief.text, any("not been read" in notice for notice in brief.notices)) == (True, False)

@@ -9,7 +9,7 @@ from itertools import islice
 
 import pytest
 
-from erstwhile import ArchivedError
+from erstwhile import ArchivedError, UnauthenticatedError, auth
 from erstwhile.backends import watcher
 from erstwhile.operations import episodic, maintenance
 from erstwhile.providers.http import ServerClient
@@ -104,3 +104,13 @@ def test_a_follower_gets_large_events_in_small_pages(server, pages):
     with server.http.stream("GET", "/v1/events?cursor=0", headers=bearer(key)) as response:
         payloads = [json.loads(frame["data"])["payload"] for frame in islice(frames(response), 1, 6)]
     assert ([payload[0] for payload in payloads], max(pages)) == (list("01234"), 2)
+
+
+@sqlite_only
+def test_a_follower_whose_key_is_revoked_stops_listening(server):
+    with ThreadPoolExecutor(1) as pool, server.memory(key := server.key(scope="ann")) as memory:
+        waiting = pool.submit(next, follower := memory.follow())
+        eventually(lambda: follower._is_watched)
+        auth.revoke_key(server.local.store, None, key)
+        assert isinstance(waiting.exception(30), UnauthenticatedError)
+        eventually(lambda: not any(thread.name == "erstwhile-follow" for thread in threading.enumerate()))

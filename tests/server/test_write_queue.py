@@ -75,7 +75,7 @@ def test_every_read_is_answered_while_a_writer_keeps_the_lock(server, address):
             for name, arguments in samples.items():
                 if operations.find(name).permission == "read":
                     assert server.post(name, arguments, key).status_code in (200, 404), name
-            assert "a long write" in memory.brief().notices[0]
+            assert "not been read yet" in memory.brief().notices[0]
         eventually(lambda: "cobalt" in memory.brief().text)
 
 

@@ -195,6 +195,9 @@ class Follower:
                     logger.warning("Following is on hold: %s", error)
                 self._in_outage = True
             return
+        except BaseException:
+            self._unsubscribe()
+            raise
         self._buffer.extend(page.events)
         self._fetch_cursor, self._in_outage = page.resume_cursor, False
         self._timed_out = is_last_try and not page.events

@@ -21,7 +21,8 @@ _FILTERS = (
     "tags",
     "tag_mode",
 )
-_RECONNECT_SECONDS = 2.0
+_RECONNECT_SECONDS = 1.0
+_MAX_RECONNECT_SECONDS = 60.0
 
 
 class _Listener:
@@ -34,14 +35,16 @@ class _Listener:
         self.is_connected = False
 
     def run(self) -> None:
+        delay = _RECONNECT_SECONDS
         while not self._stopped.is_set():
             try:
                 self._client.listen(self._parameters, self._opened, self._received)
             finally:
+                delay = _RECONNECT_SECONDS if self.is_connected else min(2 * delay, _MAX_RECONNECT_SECONDS)
                 self._socket, self.is_connected = None, False
                 # The follower polls until the stream is back, and so meets any error itself.
                 self._wake()
-            self._stopped.wait(_RECONNECT_SECONDS)
+            self._stopped.wait(delay)
 
     def _opened(self, connection: socket.socket) -> None:
         self._socket = connection

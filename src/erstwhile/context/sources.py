@@ -49,7 +49,8 @@ _MIN_PLAN_TERMS = 2
 _MIN_SHARED_TERMS = 2
 _MAX_PINNED = 50
 _MAX_TOOL_LESSONS = 200
-_MAX_CAUGHT_UP = 8
+UNREAD_MESSAGES = "Some messages have not been read yet; memory_flush waits for them."
+_MAX_CAUGHT_UP = {"profile": 256, "embed": 8}
 # A statement may be an allergy, so it is worth a longer wait than a vector.
 _CATCH_UP_SECONDS = {"profile": 5.0, "embed": 1.0}
 _FIX_REASON = "fix for the last call's error"
@@ -147,19 +148,22 @@ class Sources:
         """The user's latest messages and statements count even if no worker has got to them, as in a short script."""
         search = self.search
         kinds: tuple[jobs.Kind, ...] = () if self.read_only else ("profile", "embed")
+        scope = search.scopes.name
         with search.store.read(search.workspace) as tx:
-            waiting = {kind: jobs.latest_in_scope(tx, kind, search.scopes.name, _MAX_CAUGHT_UP) for kind in kinds}
+            waiting = {kind: jobs.latest_in_scope(tx, kind, scope, _MAX_CAUGHT_UP[kind]) for kind in kinds}
+        if not any(waiting.values()):
+            return
 
         def finish() -> bool:
             with suppress(UnavailableError):
                 for kind, positions in waiting.items():
-                    deadline = time.monotonic() + _CATCH_UP_SECONDS[kind]
-                    for position in positions:
-                        self.worker.finish(search.workspace, kind, position, deadline)
+                    self.worker.finish(search.workspace, kind, positions, time.monotonic() + _CATCH_UP_SECONDS[kind])
             return True
 
-        if any(waiting.values()) and not self.worker.for_reader(search.workspace, finish) and waiting["profile"]:
-            self.notices.append("The latest messages are not in the profile yet, because a long write is in progress.")
+        self.worker.for_reader(search.workspace, finish)
+        with search.store.read(search.workspace) as tx:
+            if jobs.latest_in_scope(tx, "profile", scope, 1):
+                self.notices.append(UNREAD_MESSAGES)
 
     def _pinned(self, tx: Transaction, task: str, conversation: str | None) -> Iterator[Item]:
         for entry in knowledge.pinned(tx, _MAX_PINNED):

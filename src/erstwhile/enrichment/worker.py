@@ -65,6 +65,7 @@ class Worker:
             try:
                 yield tx
             finally:
+                self._probe.renew(workspace)
                 self._locked.discard(workspace)
 
     def for_reader(self, workspace: str, work: Callable[[], bool]) -> bool:
@@ -80,15 +81,18 @@ class Worker:
                 return False
         return call.result()
 
-    def step(self, workspace: str, job: Job, through: int | None = None, *, only: bool = False) -> bool:
-        """Runs one batch of jobs, or with `only` the job at `through`. Returns False if no job was due."""
-        after = through - 1 if only and through else 0
+    def step(self, workspace: str, job: Job, through: int | None = None, *, among: Sequence[int] = ()) -> bool:
+        """Runs one batch of jobs, up to a position or from among some. Returns False if no job was due."""
         with self.open(), self._store.read(workspace) as tx:
-            if not jobs.due(tx, job.kind, 1, through, after) or job.blocked_reason(tx):
+            if not jobs.due(tx, job.kind, 1, through, among=among) or job.blocked_reason(tx):
                 return False
         holder = secrets.token_hex(8)
         with self._write(workspace) as tx:
-            positions = jobs.next_batch(tx, job.kind, job.batch_size, through, after)
+            positions = (
+                jobs.due(tx, job.kind, job.batch_size, among=among)
+                if among
+                else jobs.next_batch(tx, job.kind, job.batch_size, through)
+            )
             jobs.lease(tx, job.kind, positions, holder, job.lease_seconds)
             self._leases[holder] = (workspace, job.kind, positions)
         try:
@@ -193,17 +197,14 @@ class Worker:
             self._drain(workspace, job, through, deadline) for job in self.kinds if job.kind == kind
         )
 
-    def finish(self, workspace: str, kind: jobs.Kind, position: int, deadline: float = math.inf) -> str | None:
-        """Runs one job now, or waits for the worker that has it, until the deadline. Returns its error, if any."""
+    def finish(self, workspace: str, kind: jobs.Kind, positions: Sequence[int], deadline: float = math.inf) -> None:
+        """Runs these jobs now, or waits for their worker, until each is done or has failed, or until the deadline."""
         for job in (job for job in self.kinds if job.kind == kind):
-            while time.monotonic() < deadline:
+            while positions and time.monotonic() < deadline:
                 with self.open(), self._store.read(workspace) as tx:
-                    is_pending, error = jobs.state(tx, kind, position)
-                    if error or not is_pending or job.blocked_reason(tx):
-                        return error
-                if not self.step(workspace, job, position, only=True):
+                    positions = [] if job.blocked_reason(tx) else jobs.untried(tx, kind, positions)
+                if positions and not self.step(workspace, job, among=positions):
                     time.sleep(_POLL_SECONDS)
-        return None
 
     def _retry_failed(self, workspace: str) -> int:
         with self.open(), self._store.read(workspace) as tx:

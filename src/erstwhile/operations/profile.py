@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, WithJsonSchema
 
 from erstwhile.context.brief import compose
+from erstwhile.context.sources import UNREAD_MESSAGES
 from erstwhile.errors import counted
 from erstwhile.importers.histories import Ending, History
 from erstwhile.knowledge import corrections
@@ -118,7 +119,7 @@ def profile(session: Session, args: GetProfile) -> Profile:
         if (cost := estimate_tokens(f"{_statement_line(statement)}\n")) <= available:
             available -= cost
             shown.append(statement)
-    notices = ["Some messages have not been read yet; memory_flush waits for them."] if is_behind else []
+    notices = [UNREAD_MESSAGES] if is_behind else []
     return Profile(statements=shown, omitted=len(listed) - len(shown), notices=notices)
 
 

@@ -61,14 +61,15 @@ def _due(kind: Kind, through: int | None, after: int) -> Select[int]:
     return statement if through is None else statement.where(_col.position <= through)
 
 
-def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None, after: int = 0) -> list[int]:
+def due(tx: Transaction, kind: Kind, limit: int, through: int | None = None, *, among: Sequence[int] = ()) -> list[int]:
     """Jobs that may be started: new, ready for a retry, or held by a worker whose lease ran out."""
-    return tx.scalars(_due(kind, through, after).order_by(_col.position).limit(limit))
+    statement = _due(kind, through, 0).where(*([_col.position.in_(among)] if among else []))
+    return tx.scalars(statement.order_by(_col.position).limit(limit))
 
 
-def next_batch(tx: Transaction, kind: Kind, size: int, through: int | None, after: int) -> list[int]:
+def next_batch(tx: Transaction, kind: Kind, size: int, through: int | None) -> list[int]:
     """The oldest due jobs. Embedding needs no order, so the newest get a share, and never wait for a whole backlog."""
-    oldest = due(tx, kind, size, through, after)
+    oldest = due(tx, kind, size, through)
     if kind != "embed" or len(oldest) < size:
         return oldest
     kept = oldest[: size - size // _NEWEST_SHARE]
@@ -91,10 +92,14 @@ def latest_in_scope(tx: Transaction, kind: Kind, scope: str | None, limit: int) 
     return sorted(tx.scalars(statement.where(has_scope).order_by(_col.position.desc()).limit(limit)))
 
 
-def state(tx: Transaction, kind: Kind, position: int) -> tuple[bool, str | None]:
-    """Whether a job is still to be done, and the error of its last attempt."""
-    row = tx.run(select(_col.error).where(*_matching(kind, [position]))).first()
-    return row is not None, row[0] if row else None
+def untried(tx: Transaction, kind: Kind, positions: Sequence[int]) -> list[int]:
+    """Those jobs that are neither done nor have failed."""
+    return tx.scalars(select(_col.position).where(*_matching(kind, positions), _col.error.is_(None)))
+
+
+def error(tx: Transaction, kind: Kind, position: int) -> str | None:
+    """The error of a pending job's last attempt."""
+    return tx.run(select(_col.error).where(*_matching(kind, [position]))).scalar()
 
 
 def among(tx: Transaction, kind: Kind, positions: Sequence[int], *, leased: bool = False) -> set[int]:

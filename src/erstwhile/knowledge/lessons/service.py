@@ -237,7 +237,9 @@ class TaskMemory:
 
     def reflect(self, workspace: str, position: int, worker: Worker) -> str | None:
         """Has the model summarise one episode now. Returns the error of its job, if that failed."""
-        return worker.finish(workspace, "reflect", position)
+        worker.finish(workspace, "reflect", [position])
+        with self._store.read(workspace) as tx:
+            return jobs.error(tx, "reflect", position)
 
     def background_step(self, worker: Worker) -> bool:
         """Picks up edits to the file and other processes' lessons, and retries the outbox."""
