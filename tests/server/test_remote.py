@@ -32,7 +32,10 @@ def test_a_server_answers_as_the_library_does(server, open_memory, new_address):
         samples = sample_arguments(memory.create_stream("Kiln").id, memory.remember("kiln"))
         # A context's count of tokens depends on its random ids.
         varying = ("memory_status", "context_assemble")
-        replies = [memory.call(name, arguments) for name, arguments in samples.items() if name not in varying]
+        replies = {name: memory.call(name, arguments) for name, arguments in samples.items() if name not in varying}
+        # Only a server says whether it will continue the run.
+        del replies["runs_decide"]["notices"], replies["runs_decide"]["llmContent"]
+        replies = list(replies.values())
         replies += [
             memory.call("memory_remember", bad) for bad in ({}, {"content": "x", "type": "y"}, {"content": "\ud800"})
         ]
