@@ -12,14 +12,12 @@ from urllib.parse import quote
 import pytest
 
 from erstwhile import Memory, auth
-from erstwhile.errors import UnauthenticatedError
 from erstwhile.integrations.hooks import capture, client, events
 from erstwhile.integrations.hooks.memories import Memories
 from erstwhile.store.schema import metadata
-from erstwhile.web import launch
+from erstwhile.web import ports
 from erstwhile.web.pages import all_pages
 from erstwhile.web.rendering import url
-from erstwhile.web.sessions import LinkAuthenticator
 from tests.integrations.hooks.support import append, turn
 from tests.serving import in_thread
 from tests.support import claim, sqlite_only
@@ -304,13 +302,7 @@ def test_a_visitor_reaches_only_the_workspaces_of_their_keys(server, team):
     assert not team.get(id).pinned
 
 
-def test_a_start_keeps_its_port_while_it_is_free_and_its_tokens_until_they_are_renewed(tmp_path):
-    assert launch.usual_port("a.db") == launch.usual_port(str(tmp_path / "a.db"))
+def test_a_start_keeps_its_port_while_it_is_free(tmp_path):
+    assert ports.usual_port("a.db") == ports.usual_port(str(tmp_path / "a.db"))
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert launch.free_port(port := taken.getsockname()[1]) != port
-    first = LinkAuthenticator("default", launch.token_key("a.db", renew=False))
-    token = first.use_link(first.link.rpartition("/")[2])
-    assert LinkAuthenticator("default", launch.token_key("a.db", renew=False)).sign_in(None, token, "")
-    for key in (launch.token_key("b.db", renew=False), launch.token_key("a.db", renew=True)):
-        with pytest.raises(UnauthenticatedError):
-            LinkAuthenticator("default", key).sign_in(None, token, "")
+        assert ports.free_port(port := taken.getsockname()[1]) != port

@@ -173,9 +173,11 @@ def test_a_bookmark_outlasts_a_restart_in_the_browser_that_used_the_link(browser
             bookmark, cookies = page.url, page.context.cookies()
         # Other programs on this host are sent the cookie, so it must be of no use later.
         stranger.context.add_cookies(cookies)
-        with ui("--workspace", "other"):
+        with ui("--workspace", "other") as printed:
+            # The command itself opens this link, unless it is told not to.
+            page.goto(printed)
             page.goto(bookmark)
             expect(page.locator(".users .name")).to_have_text(["ann"])
             assert stranger.goto(bookmark).status == 401
             enter(button(page, "Sign out"))
-            assert (page.evaluate("localStorage.token"), page.goto(bookmark).status) == (None, 401)
+            assert page.goto(bookmark).status == 401

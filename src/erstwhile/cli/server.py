@@ -142,9 +142,6 @@ def ui(
         int | None, typer.Option(min=0, max=65535, help="Default: the store's usual port. With 0, any free port.")
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the link in a browser, as well as printing it.")] = True,
-    sign_out: Annotated[
-        bool, typer.Option("--sign-out", help="First sign out every browser that an earlier start signed in.")
-    ] = False,
 ) -> None:
     """Browse and correct the memory in a web page. The printed link signs in one browser."""
     _require_server_extra()
@@ -153,16 +150,16 @@ def ui(
     from erstwhile import server, web
     from erstwhile.config import ServingConfig
     from erstwhile.config_files import is_server
-    from erstwhile.web import launch
+    from erstwhile.web import ports
     from erstwhile.web.sessions import LinkAuthenticator
 
     address, workspace = target.location.store, target.workspace_name()
     if is_server(address):
         raise InvalidError("a server has the page already: open its URL in a browser, and sign in with your key")
-    if port is None and (port := launch.free_port(usual := launch.usual_port(address))) != usual:
+    if port is None and (port := ports.free_port(usual := ports.usual_port(address))) != usual:
         warn(f"The usual port, {usual}, is in use, so bookmarks of it won't open this page.")
     config = target.settings().model_copy(update={"serving": ServingConfig(port=port)})
-    authenticator = LinkAuthenticator(workspace, launch.token_key(address, renew=sign_out))
+    authenticator = LinkAuthenticator(workspace)
 
     def announce(url: str) -> None:
         print(url + authenticator.link, flush=True)
@@ -175,7 +172,7 @@ def ui(
 
 
 def _require_server_extra() -> None:
-    if not all(map(find_spec, ("cryptography", "fastapi", "jinja2", "prometheus_client"))):
+    if not all(map(find_spec, ("cryptography", "fastapi", "jinja2", "markdown_it", "prometheus_client"))):
         raise UnavailableError('serving needs the server extra: in the clone, run pip install ".[server]"')
 
 

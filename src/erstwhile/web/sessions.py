@@ -19,7 +19,6 @@ from erstwhile.store import Store
 from erstwhile.types.administration import ApiKey, read_key
 
 _SESSION_LIFETIME = 12 * 3600
-_TOKEN_LIFETIME = 30 * 86_400
 _SEPARATOR = "|"
 # Browsers drop a cookie of over 4,096 bytes, and no more real sessions than this fit in one.
 _MAX_COOKIE_BYTES, _MAX_SESSIONS = 4000, 32
@@ -100,34 +99,23 @@ def _workspace_of(session: str) -> str | None:
 class LinkAuthenticator:
     """Signs in the store's owner, who may open every workspace, without storing a key.
 
-    A browser sends a cookie to every port of a host, so the session lasts only as long as the process. What outlasts it
-    is the browser's token, which is kept in its local storage, where pages on other ports can't read it.
+    The session lasts only as long as the process, because any program may listen on the port after that.
     """
 
     accepts_keys = False
 
-    def __init__(self, workspace: str, token_key: bytes | None = None) -> None:
-        """Tokens that were made with the same `token_key` are accepted. By default, only this object's are."""
+    def __init__(self, workspace: str) -> None:
         self._secret, self._session = secrets.token_urlsafe(24), secrets.token_urlsafe(32)
         self._unused = threading.Lock()
-        self._tokens = Fernet(token_key or Fernet.generate_key())
         self._key = ApiKey(id="link", workspace=workspace, name=None, permission="write", created_at=datetime.now(UTC))
         self.workspace = workspace
         self.link = f"/ui/enter/{self._secret}"
         # Cookies ignore ports, so two servers on one machine need different cookie names.
         self.cookie = f"erstwhile-{secrets.token_hex(4)}"
 
-    def use_link(self, secret: str) -> str:
-        """Exchanges the link's secret for a browser's token, once."""
+    def sign_in(self, store: Store, secret: str, cookie: str) -> tuple[str, str | None]:
         if not (secrets_match(secret, self._secret) and self._unused.acquire(blocking=False)):
             raise UnauthenticatedError("this link has been used, or is not the one that was printed")
-        return self._tokens.encrypt(b"").decode()
-
-    def sign_in(self, store: Store, secret: str, cookie: str) -> tuple[str, str | None]:
-        try:
-            self._tokens.decrypt(secret.encode(errors="replace"), _TOKEN_LIFETIME)
-        except InvalidToken:
-            raise UnauthenticatedError("this browser's sign-in has ended") from None
         return self._session, None
 
     def authenticate(self, store: Store, cookie: str, workspace: str | None) -> Visit:

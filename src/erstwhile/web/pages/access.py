@@ -1,6 +1,5 @@
 """Signing in and out, and choosing a workspace."""
 
-from contextlib import suppress
 from urllib.parse import urlencode
 
 from starlette.responses import Response
@@ -43,16 +42,11 @@ def sign_in_with_link(ctx: PageContext) -> Response:
     if not isinstance(owner, LinkAuthenticator):
         # A key in a URL would be left in histories and in the logs of proxies.
         raise UnauthenticatedError("this server takes keys, not links")
-    home = url("/", workspace=owner.workspace)
-    with suppress(UnauthenticatedError):
+    response = ctx.redirect(url("/", workspace=owner.workspace))
+    try:
         owner.authenticate(store, ctx.session, None)
-        # The browser has signed in again from a bookmark. The link must not stay valid for another.
-        with suppress(UnauthenticatedError):
-            owner.use_link(ctx.request.path_params["secret"])
-        return ctx.redirect(home)
-    token = owner.use_link(ctx.request.path_params["secret"])
-    response = ctx.render("entered", token=token, home=home)
-    ctx.set_cookie(response, owner.cookie, owner.sign_in(store, token, "")[0])
+    except UnauthenticatedError:
+        ctx.set_cookie(response, owner.cookie, owner.sign_in(store, ctx.request.path_params["secret"], "")[0])
     return response
 
 
