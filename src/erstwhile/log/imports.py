@@ -34,6 +34,8 @@ class RecordImporter:
         self._now = now
         self._include_forgotten = include_forgotten
         self._added: Counter[str] = Counter()
+        self._scopes: Counter[str | None] = Counter()
+        self._shared_copies: list[str] = []
         self._unchanged = self._forgotten = self._corrected = self._restored = 0
         # The documents that were corrected or retired, whose evidence the caller updates.
         self.changes = SourceChanges(tx)
@@ -52,12 +54,24 @@ class RecordImporter:
                 self.changes.retire(entry)
             else:
                 self.changes.amend(entry, entry.model_copy(update={"metadata": entry.metadata | change.metadata}))
-        self._add_items([record for record in records if isinstance(record, ItemRecord)])
+        self._add_items(self._items(records))
         return self._report(self.changes.retired)
+
+    def _items(self, records: Sequence[TransferRecord]) -> list[ItemRecord]:
+        """Notes the items' shared copies, and drops the alias of an item that is to replace its copy."""
+        items = [record for record in records if isinstance(record, ItemRecord)]
+        copies = episodes.with_identities(self._tx, [item.shared_identity for item in items if item.shared_identity])
+        self._shared_copies += [id for _, id, _ in copies.values()]
+        return [
+            item.model_copy(update={"alias": None}) if item.unshare and item.alias in copies else item for item in items
+        ]
 
     def _report(self, retired: Sequence[LogEntry]) -> Imported:
         return Imported(
             added=dict(self._added),
+            shared=self._scopes[None],
+            scopes={scope: count for scope, count in self._scopes.items() if scope},
+            shared_copies=self._shared_copies,
             unchanged=self._unchanged,
             forgotten=self._forgotten,
             corrected=self._corrected,
@@ -89,13 +103,15 @@ class RecordImporter:
 
     def preview(self, records: Sequence[TransferRecord]) -> Imported:
         """What `add` would report. Nothing is written."""
-        items = [record for record in records if isinstance(record, ItemRecord)]
+        items = self._items(records)
         restored = [record for record in records if isinstance(record, EpisodeRecord)]
         existing = episodes.identities(self._tx, [name for item in items for name in _identities(item)])
         ids = self._existing_ids(restored)
         current = episodes.current_versions(self._tx, [(item.scope, item.key) for item in items if item.key])
         retired = self._retired_versions(items)
-        checks = [(record.type, record.id in ids, tombstone_digests(record.id, record.identity)) for record in restored]
+        checks: list[tuple[EpisodeRecord | ItemRecord, bool, list[str]]] = [
+            (record, record.id in ids, tombstone_digests(record.id, record.identity)) for record in restored
+        ]
         for item in items:
             latest = current.get((item.scope, item.key or ""))
             exists = bool(existing.intersection(_identities(item)))
@@ -108,10 +124,11 @@ class RecordImporter:
                 exists = latest is not None and latest.identity == item.identity
                 if latest and exists and item.amends:
                     self._corrected += differs(latest, corrected(latest, item))
-            checks.append((item.type, exists or _is_outdated(item, latest), _item_digests(item)))
+            checks.append((item, exists or _is_outdated(item, latest), _item_digests(item)))
         blocked = self._blocked_digests(digests for _, _, digests in checks)
-        new = [(type, bool(blocked.intersection(digests))) for type, exists, digests in checks if not exists]
-        self._added.update(type for type, is_blocked in new if not is_blocked)
+        new = [(record, bool(blocked.intersection(digests))) for record, exists, digests in checks if not exists]
+        self._added.update(record.type for record, is_blocked in new if not is_blocked)
+        self._scopes.update(record.scope for record, is_blocked in new if not is_blocked)
         self._unchanged, self._forgotten = len(checks) - len(new), len(new) - self._added.total()
         return self._report([entry for change, entry in self._changed_entries(records) if change.retire])
 
@@ -152,6 +169,7 @@ class RecordImporter:
                 existing.add(entry.id)
                 profiled += [entry.position] if record.profiled else []
                 self._added[record.type] += 1
+                self._scopes[record.scope] += 1
         batch.save(touch_streams=False)
         jobs.remove(self._tx, profiled, ["profile"])
 
@@ -235,6 +253,7 @@ class RecordImporter:
                     with_events += [id] if item.event_type and not pruned_id else []
                     existing.add(item.identity)
                     self._added[item.type] += 1
+                    self._scopes[item.scope] += 1
                 else:
                     self._unchanged += 1
         batch.save()
