@@ -4,7 +4,7 @@ from contextlib import closing
 from itertools import combinations, pairwise
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import event, text
 
 from benchmarks import round_trips
 from erstwhile.backends.local import Local
@@ -16,7 +16,7 @@ from erstwhile.store.postgres import search, term_counts
 from erstwhile.store.sqlite import engine
 from erstwhile.traces import suggestions
 from tests import postgres, templates
-from tests.support import contents, record_refunds
+from tests.support import contents, record_refunds, sqlite_only
 
 postgres_only = pytest.mark.parametrize("new_address", ["postgres"], indirect=True)
 
@@ -137,3 +137,17 @@ def test_a_recall_takes_few_round_trips(open_memory, address):
             # The driver takes one more round trip when it prepares a statement.
             assert min(after - before for before, after in pairwise(counts)) <= 7
         memory.close()
+
+
+@sqlite_only
+def test_the_project_of_a_workspace_without_coding_sessions_reads_no_chats(keywords_only):
+    def instructions(count):
+        keywords_only.remember([{"content": f"Pot {n}", "author": "user", "source": "chat"} for n in range(count)])
+        steps.clear()
+        assert keywords_only.call("memory_project")["prompts"] == []
+        return len(steps)
+
+    steps = []
+    pool = keywords_only._backend.store.engine.pool
+    event.listen(pool, "checkout", lambda connection, *_: connection.set_progress_handler(lambda: steps.append(1), 1))
+    assert instructions(10) * 1.5 > instructions(300) > 0

@@ -9,16 +9,17 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, bindparam, select
 
 from erstwhile.store import episodes
-from erstwhile.store.base import WORKSPACE, Transaction
+from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction
 from erstwhile.store.filters import conditions, facets_of
 from erstwhile.store.pagination import UNINDEXED_TIME
+from erstwhile.store.schema import HAS_SOURCE, facets
 from erstwhile.store.schema import episodes as table
-from erstwhile.store.schema import facets
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.filters import Selection
 
 _col = table.c
 _MAX_ROWS_TO_SORT = 1000
+_FROM_SOURCES = select(_col.position).where(_col.workspace == WORKSPACE, HAS_SOURCE, _col.source.in_(IN_LIST)).limit(1)
 _WITH_FACET = (
     select(facets.c.position)
     .where(facets.c.workspace == WORKSPACE, facets.c.facet == bindparam("of_facet"))
@@ -28,6 +29,8 @@ _WITH_FACET = (
 
 def latest(tx: Transaction, selection: Selection, sources: Collection[str], limit: int) -> list[LogEntry]:
     """The current selected episodes from these sources that no model's tool call wrote, newest first."""
+    if not _any_from(tx, sources):
+        return []
     # Transcripts are imported in any order, so positions don't say which is the latest.
     statement, time = _selected(tx, selection, sources)
     return _read(tx, statement.order_by(time.desc(), _col.position.desc()).limit(limit))
@@ -37,6 +40,11 @@ def earliest(tx: Transaction, selection: Selection, sources: Collection[str], li
     """Like `latest`, oldest first."""
     statement, time = _selected(tx, selection, sources)
     return _read(tx, statement.order_by(time, _col.position).limit(limit))
+
+
+def _any_from(tx: Transaction, sources: Collection[str]) -> bool:
+    """Without this check, a workspace that has no such episodes would have its whole log read."""
+    return tx.cached(("any from", *sources), lambda: bool(tx.fetch_among(_FROM_SOURCES, sources)))
 
 
 def _selected(
@@ -51,13 +59,7 @@ def _selected(
     # Through the time index, finding that a conversation has no more turns would read the rest of the log.
     time, since, until = UNINDEXED_TIME, selection.since, selection.until
     period = [*([time >= since] if since else []), *([time <= until] if until else [])]
-    others = conditions(
-        replace(
-            selection,
-            since=None,
-            until=None,
-        )
-    )
+    others = conditions(replace(selection, since=None, until=None))
     return statement.where(_col.position.in_(positions), *period, *others), time
 
 

@@ -90,6 +90,8 @@ streams = _table(
     Index("streams_by_state", "workspace", "archived"),
 )
 
+# Not IS NOT NULL, or SQLite would use the index for any filter by source, even where another is far more selective.
+HAS_SOURCE = text("source > ''")
 _IS_DECISION = column("type") == "decision"
 episodes = _table(
     "episodes",
@@ -133,6 +135,7 @@ episodes = _table(
     _partial_index("episodes_by_author", "author", "stream", "position"),
     _partial_index("episodes_by_team", "team_id", "stream", "position"),
     _partial_index("episodes_by_scope", "scope", "position"),
+    _index_where("episodes_by_source", HAS_SOURCE, "source"),
     _partial_index("episodes_by_key", "key_hash", "position"),
     _partial_index("episodes_by_identity", "identity"),
     _pinned_index("episodes_pinned"),

@@ -71,6 +71,9 @@ def upgrade() -> None:
     op.add_column("notes", Column("run_agent", Text))
     op.add_column("runs", Column("suspended_at", BigInteger))
     op.add_column("runs", Column("due_at", BigInteger))
+    has_source = text("source > ''")
+    columns = ["workspace", "source"]
+    op.create_index("episodes_by_source", "episodes", columns, sqlite_where=has_source, postgresql_where=has_source)
     index("runs_by_due", "due_at", partial=True)
     was_suspended = text("suspended_at IS NOT NULL")
     columns = ["workspace", "scope", "suspended_at"]
