@@ -179,6 +179,8 @@ class ItemRecord(NewEpisode):
     snapshot: bool = Field(False, description="The source shows a current state, which may return to an earlier one.")
     dated: bool = Field(False, description="Left out if its key's version has a later metadata.updated_at.")
     alias: Name | None = Field(None, description="Another identity under which it may be held.")
+    shared_identity: Name | None = Field(None, description="The identity that it would have without its scope.")
+    unshare: bool = Field(False, description="It is added even if its alias is held by a shared copy.")
     moved_from: Key | None = Field(None, description="The key that it had before. Its own key updates its metadata.")
     distinct: bool = Field(False, description="Not a copy, even if another key holds the same identity.")
     origin: Literal["imported", "captured"] = Field("imported", description="A captured trace or event is pruned.")
@@ -217,6 +219,11 @@ class ExportPage(Record):
 
 class Imported(Record):
     added: dict[str, int] = Field(description="New episodes by type.")
+    shared: int = Field(0, description="Of the new episodes, those that every user can recall.")
+    scopes: dict[str, int] = Field(default_factory=dict, description="The other new episodes, by scope.")
+    shared_copies: list[str] = Field(
+        default_factory=list, description="The ids of the shared episodes that repeat records read with a scope."
+    )
     knowledge: int = Field(0, description="New pieces of knowledge.")
     unchanged: int = Field(description="Episodes that the workspace already held.")
     forgotten: int = Field(description="Episodes left out because they were forgotten here.")
