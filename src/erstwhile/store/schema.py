@@ -91,7 +91,7 @@ streams = _table(
 )
 
 # Not IS NOT NULL, or SQLite would use the index for any filter by source, even where another is far more selective.
-HAS_SOURCE = text("source > ''")
+HAS_SOURCE = text("length(source) > 0")
 _IS_DECISION = column("type") == "decision"
 episodes = _table(
     "episodes",

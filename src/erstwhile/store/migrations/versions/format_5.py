@@ -71,7 +71,7 @@ def upgrade() -> None:
     op.add_column("notes", Column("run_agent", Text))
     op.add_column("runs", Column("suspended_at", BigInteger))
     op.add_column("runs", Column("due_at", BigInteger))
-    has_source = text("source > ''")
+    has_source = text("length(source) > 0")
     columns = ["workspace", "source"]
     op.create_index("episodes_by_source", "episodes", columns, sqlite_where=has_source, postgresql_where=has_source)
     index("runs_by_due", "due_at", partial=True)
