@@ -14,7 +14,7 @@ from erstwhile import operations
 from erstwhile.backends.followers import Follower
 from erstwhile.config import Config, ConfigSource, load_config, store_address, workspace_name
 from erstwhile.config_files import DEFAULT_WORKSPACE, is_server
-from erstwhile.errors import DeniedError, ErstwhileError, InvalidError
+from erstwhile.errors import DeniedError, ErstwhileError, InvalidError, NotFoundError
 from erstwhile.fork_safety import PerProcess
 from erstwhile.late_imports import LateModule, importing
 from erstwhile.providers.embedding import Embedder
@@ -729,6 +729,7 @@ class Memory:
         encoding: str | None = None,
         columns: Mapping[str, str] | None = None,
         statuses: Mapping[str, str] | None = None,
+        unshare: bool = False,
     ) -> ImportReport:
         """Imports files, folders, zips and git histories. Importing again adds only what is new or changed.
 
@@ -743,6 +744,7 @@ class Memory:
             encoding: The encoding of text, such as `"cp1250"`. Default: detected from each file.
             columns: The column or JSON field that holds each field of an episode, such as `{"content": "Body"}`.
             statuses: What the statuses of tickets and decisions mean, such as `{"Parked": "blocked"}`.
+            unshare: Erases the shared copies that an earlier import made of the records that now have a scope.
         """
         with importing():
             from erstwhile.importers import Importer
@@ -762,7 +764,12 @@ class Memory:
                         if (episode.scope == scope or filters.get("all_scopes")) and not episode.replaced_by
                     )
 
-        importer = Importer(send, self.config.limits, list_stored, dry_run)
+        def forget_shared(id: str) -> None:
+            # An older version is erased with the newer one.
+            with suppress(NotFoundError):
+                self.forget(id)
+
+        importer = Importer(send, self.config.limits, list_stored, dry_run, forget_shared if unshare else None)
         return importer.run(
             paths, format, scope, stream, progress, date_order, exclude or (), encoding, columns, statuses
         )

@@ -8,7 +8,8 @@ from erstwhile.cli import app
 def test_a_dry_run_leaves_no_store_behind():
     Path("notes.md").write_text("The kiln is electric.")
     result = CliRunner().invoke(app, ["import", "notes.md", "--dry-run", "--store", "new/memory.db"])
-    summary, sample = result.stdout.splitlines()
+    summary, scopes, sample = result.stdout.splitlines()
+    assert scopes.startswith("Shared with every user: 1.")
     assert (result.exit_code, summary) == (0, "Would add 1 episode (1 document).")
     assert sample.startswith("Sample: ") and "The kiln is electric." in sample
     assert not Path("new").exists()

@@ -71,17 +71,36 @@ def test_the_given_encoding_corrects_a_folders_older_files_and_spares_its_unicod
 
 
 @pytest.mark.parametrize("text", [RUSSIAN, "会議は金曜日に変更されました。", "La réunion a été déplacée à vendredi."])
-@pytest.mark.parametrize("name", ["a.md", "a.json"])
-def test_utf8_with_a_damaged_byte_is_refused_until_the_encoding_is_given(memory, name, text):
-    path = write(f"in/{name}", "")
+def test_utf8_with_a_damaged_byte_is_refused_until_the_encoding_is_given(memory, text):
+    path = write("in/a.md", "")
     path.write_bytes(lines({"content": f"{text} {text} # {text}"}).encode().replace(b"#", b"\xe9"))
     with pytest.raises(InvalidError, match="--encoding"):
         memory.import_path(path)
     (skipped,) = memory.import_path("in").skipped
-    assert skipped.malformed and "--encoding" in skipped.reason
+    assert skipped.malformed and f"import {path} --encoding" in skipped.reason
     (notice,) = memory.import_path("in", encoding="utf-8").notices
     assert "could not be decoded" in notice and f"{text} \ufffd {text}" in current(memory)[0].content
     assert memory.import_path("in").unchanged == 1
+
+
+def test_a_folders_encoding_does_not_silently_damage_its_readable_files(memory):
+    write("in/a.txt", "Thanks to Søren for coming.", "cp1252"), write("in/b.txt", POLISH, "cp1250")
+    memory.import_path("in/a.txt"), memory.import_path("in/b.txt", encoding="cp1250")
+    assert memory.import_path("in", encoding="utf-8").added == {}
+    (notice,) = memory.import_path("in", encoding="cp1250", dry_run=True).notices
+    assert "a.txt" in notice and notice.endswith("by itself with --encoding cp1252")
+
+
+def test_rows_that_do_not_decode_are_never_stored_damaged(memory, monkeypatch):
+    for module in ("importers.base", "text.decoding"):
+        monkeypatch.setattr(f"erstwhile.{module}.DETECTION_BYTES", 20)
+    path = write("in/a.csv", "content,n\nA plain first row,1\nJosé,2\n", "cp1252")
+    with pytest.raises(InvalidError, match="--encoding"):
+        memory.import_path(path)
+    assert current(memory) == []
+    assert [entry.place for entry in memory.import_path(path, encoding="utf-8").skipped] == [f"{path}:3"]
+    memory.import_path("in", encoding="cp1252")
+    assert memory.import_path(path).unchanged == 2 and contents(current(memory)) == ["A plain first row", "José"]
 
 
 def test_utf8_that_is_cut_in_a_character_keeps_its_text(memory):

@@ -43,16 +43,6 @@ def test_a_field_that_may_be_a_user_is_refused_until_it_is_settled(memory):
     assert [(episode.scope, episode.author) for episode in current(memory)] == [("4", "Lee")]
 
 
-def test_rows_that_were_stored_as_shared_are_not_stored_again(memory):
-    path = write("a.jsonl", lines({"content": "A", "user_id": "u1"}))
-    memory.import_path(path, columns={"scope": ""})
-    assert "keep their scope" in memory.import_path(path).notices[-1]
-    assert scopes(memory) == [("A", None)]
-    memory.forget(current(memory)[0].id)
-    memory.import_path(path, include_forgotten=True)
-    assert scopes(memory) == [("A", "u1")]
-
-
 def test_a_given_encoding_outlasts_a_later_guess(memory):
     write("in/a.txt", POLISH, "cp1250"), write("in/b.csv", f'content,user_id\n"{POLISH}",u1\n', "cp1250")
     memory.import_path("in", encoding="cp1250")

@@ -59,4 +59,4 @@ def test_public_traces_that_were_stored_as_shared_are_not_stored_again_for_their
     folder = public_data("imports/otel-genai")
     keywords_only.import_path(folder, columns={"scope": ""})
     report = keywords_only.import_path(folder)
-    assert report.added == {} and "keep their scope" in report.notices[-1]
+    assert report.added == {} and "--unshare" in report.notices[-1]

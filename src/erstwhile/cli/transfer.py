@@ -56,6 +56,9 @@ def import_paths(
         list[str] | None,
         typer.Option(metavar="WORDING=STATUS", help="What the status of a ticket or decision means. Repeatable."),
     ] = None,
+    unshare: Annotated[
+        bool, typer.Option("--unshare", help="Erase the shared copies of the records that now have a scope.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Import chats, documents, git history, tickets, agents' runs, episodes, or an export."""
@@ -84,8 +87,9 @@ def import_paths(
                 encoding=encoding,
                 columns=columns,
                 statuses=statuses,
+                unshare=unshare,
             )
-        print_json(report) if as_json else _print_report(report, dry_run)
+        print_json(report) if as_json else _print_report(report, dry_run, unshare)
         if not dry_run:
             enrich_and_consolidate(memory)
     if any(skipped.malformed for skipped in report.skipped):
@@ -113,10 +117,16 @@ def _dry_run_target(target: Target, folder: str) -> Target:
     return replace(target, store=str(Path(folder, "empty.db")))
 
 
-def _print_report(report: "ImportReport", dry_run: bool) -> None:
+def _print_report(report: "ImportReport", dry_run: bool, unshare: bool) -> None:
     by_type = ", ".join(f"{count:,} {type}" for type, count in sorted(report.added.items()))
     verb = "Would add" if dry_run else "Added"
     echo(f"{verb} {counted(sum(report.added.values()), 'episode')}{f' ({by_type})' if by_type else ''}.")
+    if report.added:
+        scopes = f" ({_first_few(sorted(report.scopes))})" if report.scopes else ""
+        in_scopes = f"In {counted(len(report.scopes), 'scope')}{scopes}" if scopes else "In a user's scope"
+        echo(f"Shared with every user: {report.shared:,}. {in_scopes}: {sum(report.scopes.values()):,}.")
+    if unshare:
+        echo(f"Shared copies {'to erase' if dry_run else 'erased'}: {len(report.shared_copies):,}.")
     if report.knowledge:
         echo(f"Knowledge {'to restore' if dry_run else 'restored'}: {report.knowledge:,}.")
     if report.unchanged:

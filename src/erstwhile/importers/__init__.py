@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -71,15 +72,18 @@ class Importer:
         limits: Limits,
         list_stored: Callable[..., Iterable[Episode]] = lambda **filters: (),
         dry_run: bool = False,
+        forget_shared: Callable[[str], object] | None = None,
     ) -> None:
         """`list_stored` takes the filters of `Memory.list`, and returns the current episodes of exactly that scope.
 
-        With `all_scopes`, it returns those of every scope.
+        With `all_scopes`, it returns those of every scope. `forget_shared` erases a shared copy by its id, and
+        without it the copies are only reported.
         """
         self._send = send
         self._limits = limits
         self._list_stored = list_stored
         self._dry_run = dry_run
+        self._forget_shared = forget_shared
         self._link_file: Callable[[Source, JsonObject], JsonObject | None] = lambda source, record: {}
         # A dry run stores nothing, so the identities in earlier batches are tracked here.
         self._sent: set[str] = set()
@@ -91,7 +95,9 @@ class Importer:
         self._skipped: list[Skipped] = []
         self._samples: list[JsonObject] = []
         self._encoding_samples: list[JsonObject] = []
-        self._has_rescoped = False
+        self._shared = 0
+        self._scopes: Counter[str] = Counter()
+        self._shared_copies: dict[str, None] = {}
 
     def run(
         self,
@@ -161,7 +167,9 @@ class Importer:
             )
             for path in roots
         ]
-        report = self.store((item for read in readers for item in read()), options.scope, options.stream, progress)
+        items = (item for read in [*readers, opener.read_traces] for item in read())
+        with closing(opener):
+            report = self.store(items, options.scope, options.stream, progress)
         # Only now is it known which missing files were moved, and which notes are linked to.
         places = {
             key: place
@@ -174,10 +182,12 @@ class Importer:
         for key in places:
             self._change(key, options.scope, retire=True)
         self._commit()
-        if self._has_rescoped and report.unchanged:
+        if self._shared_copies and not self._forget_shared:
             notices.add(
-                "Records that were already there keep their scope. If an earlier import shared them, "
-                "forget them and import again with --include-forgotten."
+                f"An earlier import shared {len(self._shared_copies):,} of these records, "
+                "so every user can recall those copies, and erasing a user leaves them. "
+                "To erase the shared copies and keep the records in their scopes, repeat this import with --unshare "
+                "(unshare in Python)."
             )
         details = {
             "ignored": opener.ignored,
@@ -212,6 +222,9 @@ class Importer:
         self._commit()
         return ImportReport(
             added=dict(self._added),
+            shared=self._shared,
+            scopes=dict(self._scopes),
+            shared_copies=list(self._shared_copies),
             knowledge=self._knowledge,
             unchanged=self._unchanged,
             forgotten=self._forgotten,
@@ -240,7 +253,6 @@ class Importer:
             return
         if self._dry_run:
             self._sent.add(record["identity"])
-        self._has_rescoped |= item.is_rescoped
         if item.shows_encoding and len(self._encoding_samples) < _MAX_ENCODING_SAMPLES:
             first = _NOT_ASCII.search(record["content"])
             start = first.start() if first and first.start() >= _SAMPLE_LENGTH else 0
@@ -281,6 +293,9 @@ class Importer:
         record |= {"record": "item", "identity": digest(episode.scope, *item.identity), "snapshot": item.snapshot}
         record |= {"alias": digest(episode.scope, *item.alias)} if item.alias else {}
         record |= {"alias": digest(defaults.get("scope"), *item.identity)} if item.is_rescoped else {}
+        if episode.scope:
+            record["shared_identity"] = digest(None, *(item.shared_identity or item.identity))
+            record |= {"unshare": True} if self._forget_shared else {}
         record |= {"amends": True, "without_history": item.without_history} if item.file else {}
         return record | ({"dated": True} if item.dated else {})
 
@@ -295,6 +310,13 @@ class Importer:
         if self._batch:
             imported = self._send(self._batch)
             self._added.update(imported.added)
+            self._shared += imported.shared
+            self._scopes.update(imported.scopes)
+            self._shared_copies |= dict.fromkeys(imported.shared_copies)
+            # Only once the records are in their scopes, so that an interruption loses nothing.
+            if self._forget_shared and not self._dry_run:
+                for id in imported.shared_copies:
+                    self._forget_shared(id)
             self._knowledge += imported.knowledge
             self._unchanged += imported.unchanged
             self._forgotten += imported.forgotten

@@ -1,6 +1,7 @@
 """The inputs and outputs of readers, and the helpers that they share."""
 
 import math
+import shlex
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from erstwhile.importers.notices import Notices
 from erstwhile.importers.settled import Settled
 from erstwhile.importers.stored_runs import StoredRuns
 from erstwhile.importers.suffixes import HTML_SUFFIXES
-from erstwhile.text.decoding import COMMON, DETECTION_BYTES, NOT_TEXT, UNICODE, detect_encoding
+from erstwhile.text.decoding import COMMON, DETECTION_BYTES, NOT_TEXT, UNICODE, detect_encoding, is_valid
 from erstwhile.text.hashing import digest
 from erstwhile.text.times import DateOrder, infer_date_order, is_ambiguous, read_time, short_time
 from erstwhile.types.base import LONE_SURROGATE, Limits
@@ -50,13 +51,18 @@ class Source:
     # The scope that the user gave.
     scope: str | None = None
     settled: Settled | None = field(default=None, compare=False)
+    # Keeps a file's spans until every file of the import has been read.
+    spool_spans: "Callable[[Source, Records], Items] | None" = field(default=None, compare=False)
 
     @cached_property
     def detected_codec(self) -> str | None:
         # A page declares its encoding, and chardet follows a declaration only if it is among the candidates.
         candidates = None if self.path.suffix.lower() in HTML_SUFFIXES else COMMON
         with self.path.open("rb") as file:
-            return detect_encoding(file.read(DETECTION_BYTES + 1), candidates)
+            start = file.read(DETECTION_BYTES + 1)
+        codec = detect_encoding(start, candidates)
+        # A guess from the file's start must hold for the rest, before any of it is stored.
+        return None if codec and len(start) > DETECTION_BYTES and not is_valid(self.path, codec, True) else codec
 
     @cached_property
     def given_codec(self) -> str | None:
@@ -66,14 +72,31 @@ class Source:
         # The encoding that is given for a folder is that of its older files. The others may well be Unicode.
         if self.detected_codec in UNICODE:
             return None
-        return self.encoding or (self.settled.encoding(self.path) if self.settled else None)
+        if self.encoding and is_valid(self.path, self.encoding):
+            return self.encoding
+        # A folder's encoding that doesn't fit this file is used only if nothing else can read the file.
+        earlier = self.settled.encoding(self.path) if self.settled else None
+        return earlier or (None if self.detected_codec else self.encoding)
 
     @property
     def codec(self) -> str:
         """Raises ValueError if the file is not text."""
         if codec := self.given_codec or self.detected_codec:
             return codec
-        raise ValueError(f"this is {NOT_TEXT}; if it is text, {GIVE_ENCODING}, such as utf-8 for damaged UTF-8")
+        remedy = f"run `erstwhile import {shlex.quote(self.place)} --encoding NAME`" if self._is_in_folder else None
+        raise ValueError(
+            f"this is {NOT_TEXT}; if it is text, {remedy or GIVE_ENCODING}, "
+            "with a name such as cp1252, or utf-8 for damaged UTF-8"
+        )
+
+    @property
+    def _is_in_folder(self) -> bool:
+        """Whether it was found in a folder and, unlike an archive's member, can be named by itself."""
+        return self.relative_path is not None and Path(self.origin).exists()
+
+    @property
+    def encoding_advice(self) -> str:
+        return "import the file by itself with --encoding" if self._is_in_folder else GIVE_ENCODING
 
     def open_text(self) -> TextIO:
         """The file's text, with `\\n` line ends and no byte order mark."""
@@ -119,6 +142,8 @@ class Item:
     status_wording: str | None = None
     # Whether its scope comes from a user field. An earlier import may have stored it in the import's own scope.
     is_rescoped: bool = False
+    # The identity that it has when it is imported as shared, if that differs.
+    shared_identity: tuple[object, ...] | None = None
     # Whether it is its file's first item that shows if the guessed encoding is right.
     shows_encoding: bool = False
 

@@ -29,6 +29,8 @@ FIELDS = (
     "account_uuid conversations_memory project_memories account creator is_private"
 )
 
+COMPANIONS = ("users.json", "login_history.json")
+
 _SOURCE = "claude-ai"
 # The parent of a conversation's first message.
 _ROOT = "00000000-0000-4000-8000-000000000000"
@@ -86,7 +88,10 @@ def _account(record: object) -> str | None:
 def _has_several_accounts(source: Source, records: Callable[[], Records]) -> bool:
     """An organisation's export holds the private conversations of all its members, and lists them in `users.json`."""
     folder = source.path.resolve().parent
-    if (path := (folder.parent if folder.name == "projects" else folder) / "users.json").is_file():
+    # Newer exports have a file for each project, and one for each account's memory.
+    if folder.name == "memories" and len(list(folder.glob("*.json"))) > 1:
+        return True
+    if (path := (folder.parent if folder.name in ("projects", "memories") else folder) / "users.json").is_file():
         listing = replace(source, path=path, place=path.name, origin="", relative_path=None)
         values = (value for _, value in json_values.values(listing))
         if sum(len(value) if isinstance(value, list) else 1 for value in values) > 1:

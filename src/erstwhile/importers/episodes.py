@@ -127,6 +127,7 @@ class _Reader:
     def __init__(self, source: Source, all_records: Callable[[], Iterable[dict[str, Any]]]) -> None:
         self._source = source
         self._identities = Identities()
+        owners.check_contacts(source, all_records())
         given = source.columns.get("timestamp")
         names = (field_name(given),) if given else _OTHER_NAMES["timestamp"]
         self._times = TimeParser(

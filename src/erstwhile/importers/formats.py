@@ -30,7 +30,7 @@ from erstwhile.importers import (
     tables,
     task_data,
 )
-from erstwhile.importers.base import Items, Records, Source, UnknownFormatError, ignored_entry
+from erstwhile.importers.base import AmbiguousFileError, Items, Records, Source, UnknownFormatError, ignored_entry
 from erstwhile.importers.notices import field_name
 from erstwhile.importers.suffixes import HTML_SUFFIXES, TEXT_SUFFIXES
 
@@ -131,6 +131,7 @@ def _detect_reader(source: Source, suffix: str, start: str) -> Reader:
             if suffix in tables.SUFFIXES:
                 raise
     if suffix in ("", ".txt"):
+        _check_is_no_table_of_users(source)
         return choose_reader(source, "text")
     if suffix in (".json", *json_values.LINE_SUFFIXES):
         return _json_reader(source, None)
@@ -163,12 +164,41 @@ def _no_content(source: Source, problem: str, titles: Iterable[str]) -> UnknownF
     return UnknownFormatError(f"{problem} {_NEEDS_CONTENT}; {columns.listed(titles)}")
 
 
-def _is_clearly_table(source: Source, header: tables.Header) -> bool:
-    """Prose can hold the word "content" between two commas."""
+def _first_rows(source: Source, header: tables.Header) -> list[dict[str, str]]:
+    """The first rows, or none if they are not regular. Prose can hold the word "content" between two commas."""
     rows = [row for _, row in islice(tables.rows(source, header), 5)]
-    is_regular = all(isinstance(row, list) and len(row) == len(header.titles) for row in rows)
-    has_known_column = {"timestamp", "author", "type", "issuekey"} & set(map(field_name, header.titles))
-    return bool(rows and is_regular and has_known_column and header.delimiter != "|")
+    # Prose has no tabs, and editors strip those at the end of a row.
+    width = 2 if header.delimiter == "\t" else len(header.titles)
+    regular = [dict(row) for row in rows if isinstance(row, list) and len(row) >= width]
+    is_regular = len(regular) == len(rows) or (header.delimiter == "\t" and 2 * len(regular) > len(rows))
+    return regular if is_regular and header.delimiter != "|" else []
+
+
+def _names_users(header: tables.Header, rows: list[dict[str, str]]) -> bool:
+    return len(header.titles) > 1 and bool(any(map(owners.is_user_field, header.titles)) or owners.contact_column(rows))
+
+
+def _is_clearly_table(source: Source, header: tables.Header) -> bool:
+    rows = _first_rows(source, header)
+    has_known_column = {"timestamp", "author", "type", "issuekey", "scope"} & set(map(field_name, header.titles))
+    return bool(rows and (has_known_column or _names_users(header, rows)))
+
+
+def _check_is_no_table_of_users(source: Source) -> None:
+    """As a shared document, such a table would show each user's rows to all the others."""
+    if source.scope or source.columns.get("scope") == "":
+        return
+    try:
+        headers = [(header, _first_rows(source, header)) for header in tables.possible_headers(source)]
+    except ValueError:
+        # A line that is too long for a row.
+        return
+    for header, rows in headers:
+        if len(rows) > 1 and _names_users(header, rows):
+            raise AmbiguousFileError(
+                "it looks like a table of several users; import it with --column content=NAME to read its rows, "
+                f"or with --format text to share it as one document; {columns.listed(header.titles)}"
+            )
 
 
 def _json_reader(source: Source, format: str | None) -> Reader:

@@ -50,7 +50,7 @@ def read(source: Source, records: Callable[[], Records]) -> Items:
         if _is_backup(memory):
             yield _from_backup(source, line_identities, place, memory)
         elif (user := _id(memory, "user")) and "scope" not in source.columns:
-            yield _item(place, memory, str(user))
+            yield replace(_item(place, memory, str(user)), shared_identity=_item(place, memory).identity)
         else:
             fields = {name: value for name, value in memory.items() if value is not None}
             owner = owners.user_of(source, fields)

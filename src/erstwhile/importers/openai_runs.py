@@ -73,6 +73,7 @@ def _messages(run: Any) -> list[Any]:
 
 def read(source: Source, records: Callable[[], Records]) -> Items:
     reader = _RunReader(source)
+    owners.check_contacts(source, (record for _, record in records()))
     yield from read_each(_group_runs(records()), reader.read)
     yield from left_out(source.place, reader.ignored)
 

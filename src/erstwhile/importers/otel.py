@@ -6,7 +6,8 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import IO, Any
 
 from erstwhile.errors import InvalidError
 from erstwhile.importers import openinference, owners
@@ -301,39 +302,69 @@ def _are_parts(parts: list[Any]) -> bool:
     )
 
 
-def read(source: Source, records: Callable[[], Records]) -> Items:
-    # The spans of a trace may be anywhere in the file, so they are spooled to disk until all have been read.
-    offsets: defaultdict[str, list[int]] = defaultdict(list)
-    trace_users, ignored = TraceUsers(source), Counter[str]()
-    with tempfile.TemporaryFile() as spool_file:
+class Traces:
+    """The traces of one import. A trace's user may be named in any file, so spans are spooled until all are read."""
+
+    def __init__(self) -> None:
+        self.users = TraceUsers()
+        # Where each trace's spans are in the spool, for the file that was added last.
+        self._offsets: defaultdict[str, list[int]] = defaultdict(list)
+
+    @cached_property
+    def _spool(self) -> IO[bytes]:
+        return tempfile.TemporaryFile()
+
+    def close(self) -> None:
+        if "_spool" in vars(self):
+            self._spool.close()
+
+    def add(self, source: Source, records: Records) -> Items:
+        """Spools a file's spans, and yields only the records that can't be read."""
+        self._offsets = defaultdict(list)
 
         def spool(place: str, record: dict[str, Any]) -> list[Item]:
             for span, resource in _spans(record):
                 # The user is often named only on the span of the web request.
                 for attributes in (resource, span.attributes, *(fields for _, fields in span.events)):
-                    trace_users.add(span.trace, dict(openinference.flattened(attributes)))
+                    self.users.add(source, span.trace, dict(openinference.flattened(attributes)))
                 span.attributes = openinference.as_genai(span.name, span.attributes) | span.attributes
-                trace_offsets = offsets[span.trace]
+                offsets = self._offsets[span.trace]
                 if _is_genai(span):
-                    trace_offsets.append(spool_file.tell())
-                    spool_file.write(json.dumps(vars(span)).encode() + b"\n")
+                    offsets.append(self._spool.tell())
+                    self._spool.write(json.dumps(vars(span)).encode() + b"\n")
             return []
 
-        def fetch(offset: int) -> Span:
-            spool_file.seek(offset)
-            return Span(**json.loads(spool_file.readline()))
+        return read_each(records, spool)
+
+    def take(self, source: Source) -> Items:
+        """The items of the file that was added last. Iterate them only once every file has been added."""
+        return self._read(source, self._offsets)
+
+    def _read(self, source: Source, offsets: dict[str, list[int]]) -> Items:
+        users, ignored = self.users.users(source, (id for id in offsets if offsets[id])), Counter[str]()
 
         def read_trace(place: str, id: str) -> Iterator[Item | Skipped]:
             user = users.get(id)
             if isinstance(user, InvalidError):
                 raise user
-            for item in _read_trace(source.limits, ignored, place, list(map(fetch, offsets[id]))):
+            if not offsets[id] and self.users.is_named(id):
+                yield ignored_entry(place, "spans with no GenAI content, read only for their trace's user")
+                return
+            for item in _read_trace(source.limits, ignored, place, list(map(self._fetch, offsets[id]))):
                 yield owners.for_user(item, user)
 
-        yield from read_each(records(), spool)
-        users = trace_users.users(id for id in offsets if offsets[id])
         yield from read_each(((f"{source.place}, trace {id}", id) for id in offsets), read_trace)
         yield from left_out(source.place, ignored)
+
+    def _fetch(self, offset: int) -> Span:
+        self._spool.seek(offset)
+        return Span(**json.loads(self._spool.readline()))
+
+
+def read(source: Source, records: Callable[[], Records]) -> Items:
+    """The file's items come later, from `Traces.take`."""
+    assert source.spool_spans
+    return source.spool_spans(source, records())
 
 
 def _read_trace(limits: Limits, ignored: Counter[str], place: str, fragments: list[Span]) -> Iterator[Item | Skipped]:

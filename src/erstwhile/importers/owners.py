@@ -1,6 +1,8 @@
 """The user to whom a record belongs. It becomes the scope, so that one user's text never reaches another's recall."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +11,9 @@ from erstwhile.importers.base import AmbiguousFileError, Item, Source, is_empty
 from erstwhile.importers.notices import field_name
 from erstwhile.types.transfer import Skipped
 
-_ID_FIELDS = ("userid", "enduserid", "customerid", "useruuid", "safetyidentifier")
+# The end user's id in a request to OpenAI's API. A trace may have it under its older name, `user`.
+REQUEST_USER = "safetyidentifier"
+_ID_FIELDS = ("userid", "enduserid", "customerid", "useruuid", REQUEST_USER)
 # These may as well name the author or the subject of a note that a whole team shares.
 _AMBIGUOUS_FIELDS = (
     *("user", "username", "useremail", "enduser", "uid", "customer", "customeremail"),
@@ -32,9 +36,31 @@ _OTHER_NAMESPACES = (
 )
 _OTHER_ATTRIBUTES = {
     **dict.fromkeys(("user.hash", "enduser.pseudo.id"), "userid"),
-    **dict.fromkeys(("llm.user", "gen_ai.user", "gen_ai.request.user", "gen_ai.openai.request.user"), "user"),
+    **dict.fromkeys(("llm.user", "llm.invocation_parameters.user", "gen_ai.user"), REQUEST_USER),
+    **dict.fromkeys(("gen_ai.request.user", "gen_ai.openai.request.user"), REQUEST_USER),
+    "langfuse_user_id": "userid",
+    # LiteLLM names the end user, and also the owner of the API key.
+    "user_api_key_end_user_id": "enduserid",
+    "user_api_key_user_id": "accountid",
+    **dict.fromkeys(("user.account_id", "user.account_uuid"), "accountid"),
 }
+# What vendors put before an application's own attribute, as in `ai.telemetry.metadata.userId`.
+_VENDOR_PREFIX = re.compile(r".*\b(?:metadata|association\.properties)\.")
 _AS_SHARED = "--column scope= to share them with every user"
+
+_EMAIL = re.compile(r"(?:[^<>@]*<)?[^\s@<>:/]+@[\w-]+(?:\.[\w-]+)*\.[^\W\d]{2,}>?")
+# International, with a trunk prefix, or North American. Bare digits are more often an id or a time.
+_PHONE = re.compile(
+    r"(?!\+\d+\.\d\d?$)(?:\+|00)[1-9](?:[ ()./-]{0,2}\d){7,14}"
+    r"|(?!\d\d([./-])\d\d\1\d{4})\(?0[1-9](?:[ ()./-]{0,2}\d){8,10}"
+    r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
+)
+_MAX_CONTACT_LENGTH = 200
+_CONTACT_SAMPLE = 1000
+# These name someone by a role in a team's shared record.
+_ROLE_FIELDS = frozenset(
+    {"author", "assignee", "reporter", "reviewer", "decidedby", "content", "key", "channel", "source"}
+)
 
 
 class NoUserError(InvalidError):
@@ -58,7 +84,8 @@ def attribute_name(title: str) -> str | None:
     if title.startswith(_OTHER_NAMESPACES):
         return None
     endings = (field_name("".join(title.split(".")[-count:])) for count in (1, 2))
-    name = next((name for name in endings if name in _ID_FIELDS), _OTHER_ATTRIBUTES.get(title, _column_name(title)))
+    own = _VENDOR_PREFIX.sub("", title)
+    name = next((name for name in endings if name in _ID_FIELDS), _OTHER_ATTRIBUTES.get(own, _column_name(own)))
     return name if name in _ID_FIELDS or name in _AMBIGUOUS_FIELDS else None
 
 
@@ -112,11 +139,52 @@ def nobody(source: Source, problem: str) -> NoUserError | None:
 def _check_unambiguous(source: Source, fields: dict[str, Any], titles: dict[str | None, str]) -> None:
     title = next((titles[n] for n in _AMBIGUOUS_FIELDS if n in titles and not is_empty(fields[titles[n]])), None)
     if title and not source.scope:
-        raise AmbiguousFileError(
-            f"{quoted(title)} may name the user to whom each record is private; give "
-            f"--column scope={quoted(title) if ' ' in title else title} to keep users apart, "
-            f"--scope NAME to put all records in one scope, or {_AS_SHARED} (columns and scope in Python)"
-        )
+        raise _doubtful(title)
+
+
+def _doubtful(title: str) -> AmbiguousFileError:
+    return AmbiguousFileError(
+        f"{quoted(title)} may name the user to whom each record is private; give "
+        f"--column scope={quoted(title) if ' ' in title else title} to keep users apart, "
+        f"--scope NAME to put all records in one scope, or {_AS_SHARED} (columns and scope in Python)"
+    )
+
+
+def is_user_field(title: str) -> bool:
+    return _column_name(title) in (*_ID_FIELDS, *_AMBIGUOUS_FIELDS)
+
+
+def check_contacts(source: Source, records: Iterable[object]) -> None:
+    """Raises AmbiguousFileError if records that would be shared have several people's addresses in one column."""
+    if not source.scope and "scope" not in source.columns and (title := contact_column(records)):
+        raise _doubtful(title)
+
+
+def contact_column(records: Iterable[object]) -> str | None:
+    """The first column that mostly holds email addresses or phone numbers, and more than one."""
+    filled, found = Counter[str](), Counter[str]()
+    contacts: defaultdict[str, set[str]] = defaultdict(set)
+
+    def candidates() -> list[str]:
+        return [title for title in found if 2 * found[title] > filled[title]]
+
+    for number, record in enumerate(records, 1):
+        fields = with_nested(record) if isinstance(record, dict) else {}
+        if {"scope", *_ID_FIELDS}.isdisjoint(map(_column_name, fields)):
+            for title, value in fields.items():
+                if isinstance(value, str) and value.strip() and _column_name(title) not in _ROLE_FIELDS:
+                    filled[title] += 1
+                    if _is_contact(text := value.strip().lower()):
+                        found[title] += 1
+                        contacts[title].add(text)
+        # A file that is sorted by user may start with any number of one person's rows.
+        if number % _CONTACT_SAMPLE == 0 and {len(contacts[title]) for title in candidates()} != {1}:
+            break
+    return next((title for title in candidates() if len(contacts[title]) > 1), None)
+
+
+def _is_contact(text: str) -> bool:
+    return len(text) <= _MAX_CONTACT_LENGTH and bool(_EMAIL.fullmatch(text) or _PHONE.fullmatch(text))
 
 
 def _id(value: object) -> str | None:

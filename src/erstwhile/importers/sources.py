@@ -9,16 +9,28 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from os import utime
 from pathlib import Path, PureWindowsPath
 
 from erstwhile.errors import ErstwhileError, InvalidError, TooLargeError, quoted, suggestion
 from erstwhile.filesystem.ignore_rules import Patterns, repository_root
 from erstwhile.filesystem.permissions import has_private_name
-from erstwhile.importers import chatgpt, documents, folders, formats, git, json_values, slack, tables, third_party
+from erstwhile.importers import (
+    chatgpt,
+    claude_ai,
+    documents,
+    folders,
+    formats,
+    git,
+    json_values,
+    otel,
+    slack,
+    tables,
+    third_party,
+)
 from erstwhile.importers.base import (
-    GIVE_ENCODING,
+    AmbiguousFileError,
     Item,
     Items,
     Source,
@@ -31,7 +43,7 @@ from erstwhile.importers.settled import encoding_metadata
 from erstwhile.importers.statuses import StatusWords
 from erstwhile.importers.stored_files import StoredFiles, archive_root
 from erstwhile.importers.suffixes import HTML_SUFFIXES, TEXT_SUFFIXES
-from erstwhile.text.decoding import NOT_TEXT, UNICODE, detect_encoding
+from erstwhile.text.decoding import NOT_TEXT, UNICODE, detect_encoding, is_valid
 from erstwhile.types.transfer import Skipped
 
 # Exports shrink by 5 to 30 times, and deflate's best is about 1,000.
@@ -56,6 +68,7 @@ _ENCODING_NAMES = {
     "big5hkscs": "Big5 (big5hkscs)",
 }
 _WITH_USERS = ("openai", "otel", "mem0", "claude-ai")
+_ROWS = ("jsonl", "csv")
 _THIRD_PARTY = (third_party.VENDORED, third_party.GENERATED)
 _READ_ERRORS = (ErstwhileError, OSError, ValueError)
 
@@ -139,10 +152,15 @@ class SourceOpener:
         self.read_folders: list[ReadFolder] = []
         # How many files and folders the ignore rules and `exclude` have left out so far.
         self.ignored = 0
+        self._traces = otel.Traces()
+        self._trace_files: list[tuple[Source, Items]] = []
+
+    def close(self) -> None:
+        self._traces.close()
 
     def open(self, source: Source) -> Callable[[], Items]:
         """A function that reads the path. Any problem with the path itself is raised now, before any write."""
-        path = source.path
+        path, source = source.path, replace(source, spool_spans=self._traces.add)
         if not path.exists():
             raise InvalidError(f"{path} does not exist")
         if self._format == "git" and not git.is_repository(path):
@@ -163,42 +181,70 @@ class SourceOpener:
                 _read_named_file, source, partial(self._read_file, source, self._reader(source, self._format))
             )
 
+    def read_traces(self) -> Items:
+        """The traces of all the files. They come last, because any file may name a trace's user."""
+        for source, items in self._trace_files:
+            if source.relative_path is None:
+                yield from _read_named_file(source, partial(iter, items))
+                continue
+            try:
+                yield from items
+            except _READ_ERRORS as error:
+                yield Skipped(place=source.place, reason=valid_unicode(_reason(error)))
+
     def _read_file(self, source: Source, reader: formats.Reader) -> Items:
         """A reader's output, with notices of what was guessed about the file's encoding and statuses."""
         codec = None if reader.format == "pdf" else source.codec
         is_legacy = codec is not None and source.detected_codec not in UNICODE
-        needs_sample = is_legacy and not source.given_codec
-        if codec and needs_sample:
-            source.notify(f"it was read as {_ENCODING_NAMES.get(codec, codec)}; if that is wrong, {GIVE_ENCODING}")
+        if codec and is_legacy:
+            _note_encoding(source, codec)
         given = encoding_metadata(source.path, source.codec) if is_legacy and source.given_codec else None
-        usable = [*source.columns] if reader.format in ("jsonl", "csv") else ["scope"] * (reader.format in _WITH_USERS)
+        usable = [*source.columns] if reader.format in _ROWS else ["scope"] * (reader.format in _WITH_USERS)
         if source.relative_path is None and (unused := [field for field in source.columns if field not in usable]):
             source.notify(f"it was read as {reader.format}, for which --column {', '.join(unused)} has no effect")
-        for item in reader.read():
-            if not isinstance(item, Item):
-                yield item
-                continue
-            if codec and any("\ufffd" in str(item.fields.get(name)) for name in ("content", "author")):
-                source.notify(
-                    f"it has characters that could not be decoded (\ufffd); if it is not in {codec}, {GIVE_ENCODING}"
-                )
-            if is_legacy and not str(item.fields).isascii():
-                if given and isinstance(metadata := item.fields.get("metadata", {}), dict):
-                    item = replace(item, fields=item.fields | {"metadata": metadata | given})
-                item, needs_sample = replace(item, shows_encoding=needs_sample), False
-            yield self._statuses.settle(item, source)
+        advice = f"if it is not in {codec}, {source.encoding_advice}"
+        # A file may also hold the replacement character itself.
+        is_damaged = cache(lambda: not is_valid(source.path, source.codec))
+
+        def checked(items: Items) -> Items:
+            needs_sample = is_legacy and not source.given_codec
+            for item in items:
+                if not isinstance(item, Item):
+                    yield item
+                    continue
+                # A document is replaced by its correct reading, but a row would be stored twice.
+                if reader.format in _ROWS and "\ufffd" in str(item.fields) and is_damaged():
+                    reason = f"it has bytes that could not be decoded; repair the file or, {advice}"
+                    yield Skipped(place=valid_unicode(item.place), reason=reason)
+                    continue
+                if codec and any("\ufffd" in str(item.fields.get(name)) for name in ("content", "author")):
+                    source.notify(f"it has characters that could not be decoded (\ufffd); {advice}")
+                if is_legacy and not str(item.fields).isascii():
+                    if given and isinstance(metadata := item.fields.get("metadata", {}), dict):
+                        item = replace(item, fields=item.fields | {"metadata": metadata | given})
+                    item, needs_sample = replace(item, shows_encoding=needs_sample), False
+                self._traces.users.has_users |= bool(item.fields.get("scope"))
+                yield self._statuses.settle(item, source)
+
+        yield from checked(reader.read())
+        if reader.format == "otel":
+            self._trace_files.append((source, checked(self._traces.take(source))))
 
     def _reader(self, source: Source, format: str | None) -> formats.Reader:
-        reader = formats.choose_reader(source, format)
         # A file that is already in the store as a document would be duplicated if it were now read as an export.
-        may_be_text = format is None and source.path.suffix.lower() in ("", ".txt")
-        if (
-            may_be_text
-            and reader.format not in ("text", "html", "pdf")
-            and self._stored.contains(documents.document_key(source))
-        ):
-            return formats.choose_reader(source, "text")
-        return reader
+        def is_stored_text() -> bool:
+            may_be_text = format is None and source.path.suffix.lower() in ("", ".txt")
+            return may_be_text and self._stored.contains(documents.document_key(source))
+
+        try:
+            reader = formats.choose_reader(source, format)
+        except AmbiguousFileError:
+            if not is_stored_text():
+                raise
+        else:
+            if reader.format in ("text", "html", "pdf") or not is_stored_text():
+                return reader
+        return formats.choose_reader(source, "text")
 
     def _read_archive(self, source: Source) -> Items:
         with tempfile.TemporaryDirectory(prefix="erstwhile-") as temporary:
@@ -257,6 +303,8 @@ class SourceOpener:
             raise UnknownFormatError("a copy of the conversations beside it")
         if path.name in chatgpt.COMPANIONS and any(path.parent.glob("conversations*.json")):
             raise UnknownFormatError("an export's feedback or settings")
+        if path.name in claude_ai.COMPANIONS and any(path.parent.glob("conversations*.json")):
+            raise UnknownFormatError("an export's account details, which are not stored")
         if path.name in slack.LISTINGS and any(path.parent.glob("*/????-??-??.json")):
             raise UnknownFormatError("read only for the names in it")
         if path.suffix.lower() == ".zip" and format != "text":
@@ -265,7 +313,7 @@ class SourceOpener:
         if format in _SUFFIXES and path.suffix.lower() not in _SUFFIXES[format]:
             raise UnknownFormatError(f"not {format}")
         if path.suffix.lower() == ".txt" and _in_repository(source) and folders.read_sample(source) is None:
-            raise UnknownFormatError(f"{NOT_TEXT}; if it is text, {GIVE_ENCODING}")
+            raise UnknownFormatError(f"{NOT_TEXT}; if it is text, {source.encoding_advice}")
         reader = formats.choose_reader(source, format) if format in _SUFFIXES else self._reader(source, None)
         # A file with no suffix, such as a Makefile, is a document only if the user names it.
         if format not in (None, *_SUFFIXES, reader.format) or (reader.format == "text" and not path.suffix):
@@ -290,6 +338,18 @@ class SourceOpener:
         # A file that is already stored is kept up to date.
         if is_data and not self._stored.contains(documents.document_key(source)):
             raise UnknownFormatError(_NOT_PROSE)
+
+
+def _note_encoding(source: Source, codec: str) -> None:
+    """Reports a legacy encoding that was guessed, or that a folder's encoding put in the place of a readable one."""
+    name, detected = _ENCODING_NAMES.get(codec, codec), source.detected_codec
+    if not source.given_codec:
+        source.notify(f"it was read as {name}; if that is wrong, {source.encoding_advice}")
+    elif source.relative_path and codec == source.encoding and detected not in (None, codec):
+        source.notify(
+            f"it was read as {name}, which was given for its folder, but it looks like "
+            f"{_ENCODING_NAMES.get(detected or '', detected)}; if that is right, {source.encoding_advice} {detected}"
+        )
 
 
 def _in_repository(source: Source) -> bool:

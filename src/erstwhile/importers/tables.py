@@ -56,6 +56,16 @@ def likely_titles(source: Source) -> list[str]:
     return max((header.titles for header in _candidates(source)), key=score, default=[])
 
 
+def possible_headers(source: Source) -> list[Header]:
+    """For each delimiter, the first line that is a list of short titles."""
+    headers = (
+        header
+        for header in reversed(_candidates(source))
+        if sum(map(bool, header.titles)) > 1 and all(len(title.split()) <= _MAX_TITLE_WORDS for title in header.titles)
+    )
+    return list({header.delimiter: header for header in headers}.values())
+
+
 def _is_total(cells: list[str]) -> bool:
     label, *sums = [cell for cell in cells if cell] or [""]
     return (

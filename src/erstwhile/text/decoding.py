@@ -1,7 +1,10 @@
 """Turning bytes into text. chardet names the encoding."""
 
+import codecs
 import io
 from collections.abc import Collection
+from functools import partial
+from pathlib import Path
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # Given more candidates, chardet takes Windows-1252 text that is mostly ASCII for one of its relatives.
@@ -27,6 +30,19 @@ def detect_encoding(data: bytes, candidates: Collection[str] | None = COMMON) ->
 
     # Almost any bytes are valid in a legacy encoding, UTF-8 with a damaged byte included, so garbled text is refused.
     return None if is_bad(start.decode(encoding, errors="ignore")) else encoding
+
+
+def is_valid(path: Path, encoding: str, may_be_cut: bool = False) -> bool:
+    """Whether every byte of a file is valid in an encoding. With `may_be_cut`, its last character may be incomplete."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    with path.open("rb") as file:
+        try:
+            for block in iter(partial(file.read, DETECTION_BYTES), b""):
+                decoder.decode(block)
+            decoder.decode(b"", final=not may_be_cut)
+        except UnicodeError:
+            return False
+    return True
 
 
 def decode(data: bytes) -> str:
