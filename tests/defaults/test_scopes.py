@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import func, select
 
 from erstwhile import InvalidError, NotFoundError, deletion, operations
+from erstwhile.operations import users
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import open_store, schema, service, tombstones
 from erstwhile.store.base import WORKSPACE
@@ -37,6 +38,7 @@ def fill(memory, scope, word):
         request_id=f"{word}-1",
     )
     memory.remember(f"Refill {word}", type="task", metadata={"ticket_id": "RX-1", "status": "open"}, scope=scope)
+    memory.remember(f"It was {word}.", author=word, scope=scope)
     memory.add_messages([("user", f"I'm allergic to {word}.")], scope, conversation=word, request_id=f"{word}-5")
     memory.flush()
     stream = memory.create_stream(f"About {word}", scope=scope, request_id=f"{word}-2").id
@@ -112,12 +114,14 @@ def reads(ids):
         "memory_brief": {},
         "runs_list": {},
         "runs_get": {"id": ids["run"]},
+        "runs_journal": {"id": ids["run"]},
+        "memory_surroundings": {"id": ids["episode"]},
     }
 
 
-BY_ID = {"memory_get", "episodic_get_memory", "runs_get"}
+BY_ID = {"memory_get", "episodic_get_memory", "runs_get", "runs_journal"}
 # These show no text that `fill` can mark, and have tests of their own.
-UNMARKED = {"memory_related", "memory_salience"}
+UNMARKED = {"memory_related", "memory_salience", "memory_outdated"}
 
 
 def test_every_read_is_limited_to_the_scopes_that_it_was_given(memory):
@@ -142,12 +146,26 @@ def test_every_read_is_limited_to_the_scopes_that_it_was_given(memory):
     assert scoped_reads == reads(ids).keys() | UNMARKED
 
 
+def test_a_view_of_one_user_shows_no_other(memory):
+    fill(memory, OWNER, PRIVATE)
+    memory.add_messages([("user", f"Never mention {PRIVATE}.")], OWNER)
+    memory.flush()
+    views = [name for name, view in operations.declared().by_name.items() if issubclass(view.input, users.OfUser)]
+
+    def shown(scope):
+        return {name for name in views if PRIVATE in json.dumps(call(memory, name, scope=scope))}
+
+    assert (shown(None), shown("someone-else"), shown(OWNER)) == (set(), set(), set(views) - {"memory_user"})
+
+
 def test_every_read_or_erasure_that_takes_a_scope_takes_all_scopes():
+    """The web page's views of one user are the exception."""
     assert [
         name
         for name, operation in operations.declared().by_name.items()
         if (operation.permission == "read" or operation.destructive)
         and operation.input.model_fields.keys() & {"scope", "all_scopes"} == {"scope"}
+        and not issubclass(operation.input, users.OfUser)
     ] == []
 
 

@@ -105,7 +105,8 @@ def written(name, text):
     return name
 
 
-LONG = "x" * 5000
+# Longer than the start from which the encoding is detected, or the zeros would make a file binary.
+LONG = "x" * 3 * MB
 FILES = [
     (lambda: vast("notes.md", LONG), "document_bytes"),
     (lambda: vast("page.html", f"<html>{LONG}"), "document_bytes"),

@@ -60,7 +60,7 @@ def test_the_migration_makes_the_summaries_that_writes_maintain(memory, address)
     from alembic.migration import MigrationContext
     from alembic.operations import Operations
 
-    from erstwhile.store.migrations.versions import format_2
+    from erstwhile.store.migrations.versions import format_2, format_5
 
     for status, day in [("todo", "1969-12-31T12:00"), (None, "2026-01-05"), ("done", "2026-01-02")]:
         task(memory, "A-1", status, timestamp=day)
@@ -71,6 +71,8 @@ def test_the_migration_makes_the_summaries_that_writes_maintain(memory, address)
         schema.tallies.drop(connection)
         schema.tickets.drop(connection)
         format_2._summaries()
+        format_5._assignees()
+        connection.execute(format_5._ASSIGN_TICKETS, {"ws": "default"})
     store.close()
     assert (board(memory), memory.call("memory_activity", {})) == before
 

@@ -4,7 +4,7 @@ They are kept in the metadata of the records that they decided, and so are expor
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from erstwhile.types.base import JsonObject
 from erstwhile.types.episodes import Episode
 
 _MAX_LINE_BYTES = 4096
+# A file with one vast line is not read to its end before it is refused.
+_MAX_PIECES_OF_LINE = 4096
 
 
 def encoding_metadata(path: Path, encoding: str) -> JsonObject:
@@ -26,8 +28,10 @@ def status_metadata(wording: str) -> JsonObject:
 def _fingerprint(path: Path) -> str:
     """A hash of the first line that depends on the encoding. It stays the same when the file is renamed or grows."""
     with path.open("rb") as file:
-        lines = iter(partial(file.readline, _MAX_LINE_BYTES), b"")
-        return digest(next((line.strip() for line in lines if not line.isascii()), b"").hex())[:12]
+        line, pieces = b"", 0
+        while pieces < _MAX_PIECES_OF_LINE and (line := file.readline(_MAX_LINE_BYTES)) and line.isascii():
+            pieces = 0 if line.endswith(b"\n") else pieces + 1
+        return digest((b"" if line.isascii() else line.strip()).hex())[:12]
 
 
 class Settled:

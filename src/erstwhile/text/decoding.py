@@ -4,12 +4,15 @@ import codecs
 import io
 from collections.abc import Collection
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # Given more candidates, chardet takes Windows-1252 text that is mostly ASCII for one of its relatives.
 COMMON = (*UNICODE, "cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5hkscs")
 DETECTION_BYTES = 2_000_000
+# A file past a limit must be refused without being read to its end.
+_MAX_CHECKED_BLOCKS = 32
 NOT_TEXT = "binary data, damaged text, or text in an unknown encoding"
 # chardet takes a log with colour codes or page breaks for binary data.
 _WITHOUT_CONTROLS = bytes.maketrans(b"\a\b\v\f\x1a\x1b", b"\n" * 6)
@@ -33,13 +36,13 @@ def detect_encoding(data: bytes, candidates: Collection[str] | None = COMMON) ->
 
 
 def is_valid(path: Path, encoding: str, may_be_cut: bool = False) -> bool:
-    """Whether every byte of a file is valid in an encoding. With `may_be_cut`, its last character may be incomplete."""
+    """Whether a file's first 64 MB are valid in an encoding. With `may_be_cut`, the last character may be cut."""
     decoder = codecs.getincrementaldecoder(encoding)()
     with path.open("rb") as file:
         try:
-            for block in iter(partial(file.read, DETECTION_BYTES), b""):
+            for block in islice(iter(partial(file.read, DETECTION_BYTES), b""), _MAX_CHECKED_BLOCKS):
                 decoder.decode(block)
-            decoder.decode(b"", final=not may_be_cut)
+            decoder.decode(b"", final=not (may_be_cut or file.read(1)))
         except UnicodeError:
             return False
     return True

@@ -38,8 +38,8 @@ READ_AGAIN = text(
     AND type IN ('message', 'document', 'decision', 'observation') AND coalesce(source, '') <> 'revision'))"""
 )
 _ASSIGN_TICKETS = text(
-    """UPDATE tickets SET assignee = coalesce((SELECT t.assignee FROM task_updates t
-    JOIN episodes e ON e.workspace = t.workspace AND e.position = t.position
+    """UPDATE tickets SET assignee = coalesce((SELECT t.assignee FROM task_updates AS t
+    JOIN episodes AS e ON e.workspace = t.workspace AND e.position = t.position
     WHERE t.workspace = tickets.workspace AND t.ticket = tickets.ticket AND t.assignee IS NOT NULL
     ORDER BY e.timestamp DESC, t.position DESC LIMIT 1), '') WHERE tickets.workspace = :ws"""
 )
@@ -79,8 +79,7 @@ def upgrade() -> None:
     columns = ["workspace", "scope", "suspended_at"]
     op.create_index("runs_by_suspension", "runs", columns, sqlite_where=was_suspended, postgresql_where=was_suspended)
     index("streams_by_number", "number")
-    op.add_column("tickets", Column("assignee", Text, nullable=False, server_default=""))
-    index("tickets_by_assignee", "assignee", "status", "updated_at", "ticket")
+    _assignees()
     index("api_keys_by_scope", "scope", partial=True)
     table("erasures", ["id"], {"id": Text, "scope?": Text, "ended_at?": BigInteger, "body": Text})
     counted = {"stream?": Text, "scoped?": Integer, "day?": Integer, "type?": Text}
@@ -104,3 +103,8 @@ def upgrade() -> None:
         if not is_sqlite:
             connection.execute(_COUNT_TERMS, {"ws": workspace})
             connection.execute(_NOTE_COUNTED, {"ws": workspace})
+
+
+def _assignees() -> None:
+    op.add_column("tickets", Column("assignee", Text, nullable=False, server_default=""))
+    index("tickets_by_assignee", "assignee", "status", "updated_at", "ticket")
