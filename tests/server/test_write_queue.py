@@ -17,7 +17,8 @@ from websockets.sync.client import connect
 from benchmarks import round_trips
 from erstwhile import auth, operations
 from erstwhile.agent.client import AGENT_PATH
-from erstwhile.store import open_store
+from erstwhile.context import sources
+from erstwhile.store import jobs, open_store
 from tests import templates
 from tests.serving import bearer, command, in_thread, url_of
 from tests.support import eventually, postgres_only, sample_arguments, sqlite_only
@@ -64,18 +65,24 @@ def test_waiting_writers_hold_up_no_reader_and_a_full_queue_says_so(address):
         assert server.post("memory_status", {}, busy).json()["episodes"] == 140
 
 
-def test_every_read_is_answered_while_a_writer_keeps_the_lock(server, address):
+@pytest.mark.parametrize("is_leased", [False, True])
+def test_every_read_is_answered_while_a_writer_keeps_the_lock(server, address, is_leased, monkeypatch):
+    monkeypatch.setitem(sources._CATCH_UP_SECONDS, "profile", 1000)
     key = server.key()
     with server.memory(key) as memory:
         stream = memory.create_stream("Pots").id
         samples = sample_arguments(stream, memory.remember("The kiln is hot.", stream=stream))
         # The reads find enrichment that they would finish first.
         memory.add_messages([("user", "I am allergic to cobalt.")])
-        with closing(open_store(address)) as other_process, other_process.write("team"):
+        with server.local.store.write("team") as tx:
+            leased = sorted(jobs.positions(tx, "profile")) * is_leased
+            jobs.lease(tx, "profile", leased, "another process", None)
+        with closing(open_store(address)) as other_process, other_process.write("team") as tx:
+            assert "not been read yet" in memory.brief().notices[0]
             for name, arguments in samples.items():
                 if operations.find(name).permission == "read":
                     assert server.post(name, arguments, key).status_code in (200, 404), name
-            assert "not been read yet" in memory.brief().notices[0]
+            jobs.release(tx, "profile", leased, "another process")
         eventually(lambda: "cobalt" in memory.brief().text)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
-from erstwhile.enrichment.lock_probe import LockProbe
+from erstwhile.enrichment.lock_waits import LockWaits
 from erstwhile.enrichment.pauses import MAX_PAUSE_SECONDS, Activity, yielding_to
 from erstwhile.errors import ConflictError, UnavailableError
 from erstwhile.providers.onnx import sparing_a_core
@@ -19,8 +19,6 @@ from erstwhile.store import Store, Transaction, jobs
 from erstwhile.types.administration import Backlog, Flushed
 
 _POLL_SECONDS = 0.02
-# How often a reader that waits for jobs checks that they can get the lock.
-_PROBE_SECONDS = 0.05
 
 
 class Job(Protocol):
@@ -54,32 +52,20 @@ class Worker:
         self.is_stopped = False
         self._leases: dict[str, tuple[str, jobs.Kind, list[int]]] = {}
         self._store_users = Activity()
-        self._probe = LockProbe(self._write)
-        # The workspaces whose lock this worker holds.
-        self._locked: set[str] = set()
+        self._lock_waits = LockWaits()
+        self.for_reader = self._lock_waits.unless_stalled
 
     @contextmanager
     def _write(self, workspace: str) -> Iterator[Transaction]:
-        with self.open(), self._store.write(workspace) as tx:
-            self._locked.add(workspace)
-            try:
-                yield tx
-            finally:
-                self._probe.renew(workspace)
-                self._locked.discard(workspace)
+        with self.open(), self._lock_waits.watched(workspace, self._store.write(workspace)) as tx:
+            yield tx
 
-    def for_reader(self, workspace: str, work: Callable[[], bool]) -> bool:
-        """Waits for work that runs jobs, and returns its result. Returns False if a writer keeps them from the lock.
-
-        The work then goes on in its thread, and later readers start none until the lock is free.
-        """
-        if self._probe.is_still_blocked(workspace) and workspace not in self._locked:
-            return False
-        call = BackgroundCall(work, join_at_exit=True)
-        while not call.wait(time.monotonic() + _PROBE_SECONDS):
-            if self._probe.is_blocked(workspace) and workspace not in self._locked:
-                return False
-        return call.result()
+    def _wait_for_other_worker(self, workspace: str, is_awaited: bool) -> None:
+        time.sleep(_POLL_SECONDS)
+        if is_awaited:
+            # The other worker will need the lock, and a reader should give up if this one can't get it either.
+            with self._write(workspace):
+                pass
 
     def step(self, workspace: str, job: Job, through: int | None = None, *, among: Sequence[int] = ()) -> bool:
         """Runs one batch of jobs, up to a position or from among some. Returns False if no job was due."""
@@ -194,7 +180,7 @@ class Worker:
             through, is_pending = tx.state.last_position, jobs.any_pending(tx, kind)
         deadline = time.monotonic() + seconds
         return not is_pending or all(
-            self._drain(workspace, job, through, deadline) for job in self.kinds if job.kind == kind
+            self._drain(workspace, job, through, deadline, is_awaited=True) for job in self.kinds if job.kind == kind
         )
 
     def finish(self, workspace: str, kind: jobs.Kind, positions: Sequence[int], deadline: float = math.inf) -> None:
@@ -204,7 +190,7 @@ class Worker:
                 with self.open(), self._store.read(workspace) as tx:
                     positions = [] if job.blocked_reason(tx) else jobs.untried(tx, kind, positions)
                 if positions and not self.step(workspace, job, among=positions):
-                    time.sleep(_POLL_SECONDS)
+                    self._wait_for_other_worker(workspace, is_awaited=deadline < math.inf)
 
     def _retry_failed(self, workspace: str) -> int:
         with self.open(), self._store.read(workspace) as tx:
@@ -214,13 +200,13 @@ class Worker:
                 jobs.retry_now(tx)
         return through
 
-    def _drain(self, workspace: str, job: Job, through: int, deadline: float) -> bool:
+    def _drain(self, workspace: str, job: Job, through: int, deadline: float, *, is_awaited: bool = False) -> bool:
         while True:
             if not self.step(workspace, job, through):
                 with self.open(), self._store.read(workspace) as tx:
                     if not jobs.any_open(tx, job.kind, through) or job.blocked_reason(tx):
                         return True
-                time.sleep(_POLL_SECONDS)
+                self._wait_for_other_worker(workspace, is_awaited)
             if time.monotonic() >= deadline:
                 return False
 
