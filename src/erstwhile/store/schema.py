@@ -407,10 +407,13 @@ runs = _table(
     Column("suspended_at", Instant),
     # Set from the last decision on its calls until a process claims it.
     Column("due_at", Instant),
+    # Set while a call waits for a decision.
+    Column("waiting_since", Instant),
     Index("runs_by_number", "workspace", "number"),
     Index("runs_by_end", "workspace", "ended_at"),
     _partial_index("runs_by_parent", "parent", "number"),
-    _partial_index("runs_by_scope", "scope"),
+    _partial_index("runs_by_scope", "scope", "number"),
+    _index_where("runs_waiting", text("waiting_since IS NOT NULL"), "number"),
     _partial_index("runs_by_due", "due_at"),
     _index_where("runs_by_suspension", text("suspended_at IS NOT NULL"), "scope", "suspended_at"),
 )

@@ -75,6 +75,11 @@ def upgrade() -> None:
     columns = ["workspace", "source"]
     op.create_index("episodes_by_source", "episodes", columns, sqlite_where=has_source, postgresql_where=has_source)
     index("runs_by_due", "due_at", partial=True)
+    op.add_column("runs", Column("waiting_since", BigInteger))
+    waits = text("waiting_since IS NOT NULL")
+    op.create_index("runs_waiting", "runs", ["workspace", "number"], sqlite_where=waits, postgresql_where=waits)
+    op.drop_index("runs_by_scope", "runs")
+    index("runs_by_scope", "scope", "number", partial=True)
     was_suspended = text("suspended_at IS NOT NULL")
     columns = ["workspace", "scope", "suspended_at"]
     op.create_index("runs_by_suspension", "runs", columns, sqlite_where=was_suspended, postgresql_where=was_suspended)
