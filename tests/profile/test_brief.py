@@ -161,7 +161,7 @@ def test_a_corrected_statement_leaves_recall_and_the_brief(memory):
     assert [(found.id, found.kind) for found in memory.profile("u1").statements] == [(new, "constraint")]
     assert texts(memory, as_of="2025-02-01") == [old.text]
     assert sorted(contents(memory.recall("allergic to kiwi", scope="u1"))) == [
-        "Allergic to mango",
+        "I'm allergic to mango.",
         "The market opens at nine.",
     ]
     assert "kiwi" not in memory.brief("allergic to kiwi", scope="u1").text

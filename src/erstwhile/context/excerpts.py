@@ -93,7 +93,7 @@ class Excerpts:
         for hit in hits:
             item, names = None, set()
             if (fact := facts.get(hit.id)) and not fact.statement_kind:
-                item = fact_item(fact, self.now, "relevant fact")
+                item = fact_item(self.tx, fact, self.now, "relevant fact")
                 item = replace(item, text=self._amended(item.text, entries[hit.id])) if hit.id in entries else item
             elif hit.id in texts:
                 item = self._excerpt(hit, entries[hit.id], texts[hit.id])
@@ -315,8 +315,11 @@ def episode_item(tx: Transaction, entry: LogEntry, text: str, why: str, status: 
     return Item(entry.id, entry.type, why, entry.local_time, label, text)
 
 
-def fact_item(entry: KnowledgeEntry, now: datetime, why: str) -> Item:
-    """A knowledge record of any kind."""
-    period = entry.period_at(now)
+def fact_item(tx: Transaction, entry: KnowledgeEntry, now: datetime, why: str) -> Item:
+    """A knowledge record of any kind, dated by its period or else by its latest source."""
+    if period := entry.period_at(now):
+        at = period.valid_from
+    else:
+        at = min(next((row.at for row in evidence.latest(tx, entry.id, 1)), entry.created_at), now)
     label = f"{entry.kind} (in doubt)" if entry.status == "contested" else entry.kind
-    return Item(entry.id, entry.kind, why, period.valid_from if period else entry.created_at, label, entry.text)
+    return Item(entry.id, entry.kind, why, at, label, entry.text)

@@ -83,7 +83,9 @@ def command_items(tx: Transaction, now: datetime) -> Iterator[Item]:
             other for other in working if other is not latest and 2 * other.lesson.support >= latest.lesson.support
         ]
         for command in [latest, *others][:_MAX_PER_PURPOSE]:
-            item = replace(fact_item(command.lesson, now, "command that works here"), at=command.at, is_standing=True)
+            item = replace(
+                fact_item(tx, command.lesson, now, "command that works here"), at=command.at, is_standing=True
+            )
             fields = commands.command_fields(command.drafts, [other.invocation for other in working])
             yield replace(item, text=fields["content"]) if fields and not command.lesson.wording else item
 
@@ -117,7 +119,7 @@ def known_fixes(tx: Transaction, call: Call, now: datetime, why: str) -> list[It
     if error is None or error.cause in ("own", "passing"):
         return []
     lessons = knowledge.with_ids(tx, [id for key in commands.error_keys(error) for id in _ids(tx, key)]).values()
-    items = [fact_item(lesson, now, why) for lesson in lessons if lesson.is_in_effect and lesson.scope in tx.scopes]
+    items = [fact_item(tx, lesson, now, why) for lesson in lessons if lesson.is_in_effect and lesson.scope in tx.scopes]
     return [current for item in items if (current := current_fix(tx, item, error))]
 
 

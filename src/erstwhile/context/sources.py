@@ -27,7 +27,6 @@ from erstwhile.knowledge.lessons.retrieval import Retrieval
 from erstwhile.knowledge.lessons.service import TaskMemory
 from erstwhile.search.recall import Search
 from erstwhile.store import Transaction, episodes, jobs, knowledge, streams
-from erstwhile.text.times import parse_time
 from erstwhile.traces.commands import command_of
 from erstwhile.traces.results import error_signature, signature_key
 from erstwhile.traces.shared_tools import SharedError
@@ -170,7 +169,7 @@ class Sources:
             if entry.status_at(self.now) not in ("active", "contested"):
                 continue
             if not entry.statement_kind:
-                item = fact_item(entry, self.now, "pinned")
+                item = fact_item(tx, entry, self.now, "pinned")
                 yield replace(item, text=shortened(item.text, _MAX_LESSON_CHARACTERS))
             elif entry.scope in tx.scopes.owned:
                 yield replace(statement_item(tx, entry, self.now), why="pinned")
@@ -254,7 +253,9 @@ class Sources:
             if any(node.get("command") for node in plan.body["nodes"]) and len(terms) > _MAX_COMMAND_TASK_TERMS:
                 continue
             if len(terms.intersection(key_terms(plan.indexed_text))) >= min(_MIN_PLAN_TERMS, len(terms)):
-                yield fact_item(plan, self.now, "worked for similar tasks")
+                with self.search.store.read(self.search.workspace, self.search.scopes) as tx:
+                    item = fact_item(tx, plan, self.now, "worked for similar tasks")
+                yield item
 
     def advice(self, calls: Sequence[Call]) -> list[Item]:
         """What got earlier runs past the last call's error."""
@@ -265,18 +266,14 @@ class Sources:
         with search.store.read(search.workspace, search.scopes) as tx:
             lessons = knowledge.about(tx, [keys.tool_key(last.tool)], _MAX_TOOL_LESSONS)
             fixes = known_fixes(tx, last, self.now, _FIX_REASON)
-        # A command's error is matched by `known_fixes`, but a caller may have written about it too.
-        lessons = [lesson for lesson in lessons if not command_of(last) or lesson.body["written_by"] != "rules"]
-        reported = [
-            replace(
-                item := fact_item(lesson, self.now, _FIX_REASON),
-                at=parse_time(lesson.body["added_at"]),
-                text=_with_fix(item.text, fix),
-            )
-            for lesson in lessons
-            if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
-            and signature_key(error_signature(lesson.body["error"] or "")) == error
-        ]
+            # A command's error is matched by `known_fixes`, but a caller may have written about it too.
+            lessons = [lesson for lesson in lessons if not command_of(last) or lesson.body["written_by"] != "rules"]
+            reported = [
+                replace(item := fact_item(tx, lesson, self.now, _FIX_REASON), text=_with_fix(item.text, fix))
+                for lesson in lessons
+                if (fix := lesson.body["fix"] or (lesson.body["written_by"] != "rules" and lesson.text))
+                and signature_key(error_signature(lesson.body["error"] or "")) == error
+            ]
         return [*fixes, *reported[:_MAX_LESSONS]] or [
             shared_fix_item(shared, _FIX_REASON)
             for shared in self._shared_errors()

@@ -8,6 +8,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from erstwhile.errors import InvalidError, TooLargeError
+from erstwhile.knowledge import corrections
 from erstwhile.log import histories
 from erstwhile.log.histories import Message, Occurrence
 from erstwhile.log.index import Text
@@ -184,10 +185,10 @@ def _request(tx: Transaction, id: str | None, trace: LogEntry | None) -> tuple[J
         return {}, {}
     if trace and (stored := trace_of(trace)):
         return {"goal": stored.goal}, {"based_on_episodes": conventions.sources(trace)}
-    request = episodes.with_ids(tx, [id]).get(id)
-    if request and request.replaced_by and request.key:
-        for current in episodes.current_versions(tx, [(request.scope, request.key)]).values():
-            return {"goal": current.content}, {"based_on_episodes": [current.id]}
+    if request := episodes.with_ids(tx, [id]).get(id):
+        id, text = corrections.current_request(tx, request)
+        if text != request.content:
+            return {"goal": text}, {"based_on_episodes": [id]}
     return {}, {"based_on_episodes": [id]}
 
 

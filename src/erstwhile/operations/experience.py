@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import AliasChoices, Field
 
 from erstwhile.errors import NotFoundError, quoted
+from erstwhile.knowledge import votes
 from erstwhile.log.index import text_of
 from erstwhile.log.writer import Batch
 from erstwhile.operations import rendering
@@ -142,7 +143,8 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     def credit(tx: Transaction, now: datetime) -> list[str]:
         uow = UnitOfWork(tx, now)
         if (ids := task_memory.credit(uow, args.id, args.helpful, share=not args.local_only)) is None:
-            unit_of_work.credit(uow, views.find_record(tx, args.id), args.helpful, session.config.retention)
+            if votes.admit(tx, record := views.find_record(tx, args.id)):
+                unit_of_work.credit(uow, record, args.helpful, session.config.retention)
             ids = [args.id]
         uow.save()
         return ids

@@ -7,7 +7,7 @@ from datetime import datetime
 from pydantic import Field, ValidationError
 
 from erstwhile.errors import NotFoundError
-from erstwhile.knowledge import marks
+from erstwhile.knowledge import marks, votes
 from erstwhile.operations.base import operation
 from erstwhile.operations.rendering import as_json
 from erstwhile.operations.session import Session, Write
@@ -48,8 +48,10 @@ def mark(session: Session, args: MarkRecord) -> Marked:
         before, lessons = marks.state_of(tx, record), None
         if is_pin:
             unit_of_work.pin(uow, record, args.mark == "pin")
-        elif (lessons := session.task_memory.credit(uow, record.id, args.mark == "helpful", share=True)) is None:
-            unit_of_work.credit(uow, record, args.mark == "helpful", retention)
+        else:
+            lessons = session.task_memory.credit(uow, record.id, args.mark == "helpful", share=True)
+            if lessons is None and votes.admit(tx, record):
+                unit_of_work.credit(uow, record, args.mark == "helpful", retention)
         uow.save()
         after = marks.state_of(tx, views.find_record(tx, args.id))
         new = strengths.at(tx, [record.position])[record.position]

@@ -10,7 +10,7 @@ from pydantic import Field
 from erstwhile import operations
 from erstwhile.erasure.eraser import ErasureInProgressError
 from erstwhile.errors import ConflictError, ErstwhileError, InvalidError, quoted
-from erstwhile.knowledge import outcomes
+from erstwhile.knowledge import corrections, outcomes
 from erstwhile.operations import experience
 from erstwhile.operations.base import operation
 from erstwhile.operations.session import Session, Write
@@ -19,6 +19,7 @@ from erstwhile.records.evidence import withdraw
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.state import runs as run_records
 from erstwhile.store import Transaction, episodes, evidence, runs
+from erstwhile.traces import quoted_messages
 from erstwhile.traces.run_steps import RunTrace
 from erstwhile.types.base import JsonObject, Name, parse
 from erstwhile.types.episodes import LogEntry
@@ -107,7 +108,14 @@ class RunEnding:
         run = self._run
         if (arguments := self._trace.arguments()) is None:
             return None
-        details = {"author": run.agent, "scope": run.scope, "metadata": {"run_id": run.id}}
+        details: JsonObject = {"author": run.agent, "scope": run.scope, "metadata": {"run_id": run.id}}
+        with self._session.read() as tx:
+            # The request may have been corrected while the run worked or waited.
+            if request := quoted_messages.request_of_run(tx, run.scope, run.id, arguments["goal"]):
+                id, text = corrections.current_request(tx, request)
+                if text != request.content:
+                    arguments["goal"] = text or run.agent
+                    details["metadata"] = {"run_id": run.id, "based_on_episodes": [id]}
         arguments |= details | {"outcome": self._outcome, "environment": {"agent": run.agent}}
         try:
             return experience.record.handler(self._session, parse(experience.RecordTrace, arguments)).id

@@ -58,7 +58,7 @@ def _fixes(tx: Transaction, now: datetime) -> Iterator[Item]:
     """Among the newest lessons, those that have a fix for an error, best supported first."""
     lessons = knowledge.newest(tx, None, _MAX_LESSONS_READ, kinds=["lesson"], statuses=["active", "contested"])
     for lesson in sorted(lessons, key=lambda lesson: -lesson.support):
-        item = fact_item(lesson, now, "known fix")
+        item = fact_item(tx, lesson, now, "known fix")
         if lesson.body.get("form") == "command_error":
             yield from filter(None, [current_fix(tx, item)])
         elif lesson.body.get("error") and lesson.body.get("fix"):

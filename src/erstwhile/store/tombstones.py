@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, delete, select, update
 
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction, batches
 from erstwhile.store.schema import tombstones
@@ -65,3 +65,7 @@ def _forget(tx: Transaction, where: ColumnElement[bool]) -> None:
 
 def page(tx: Transaction, after: str, limit: int) -> list[Tombstone]:
     return [Tombstone(*row) for row in tx.run(_ALL.where(_col.digest > after).order_by(_col.digest).limit(limit))]
+
+
+def remove(tx: Transaction, digest: str) -> None:
+    tx.run(delete(tombstones).where(_IN_WORKSPACE, _col.digest == digest))

@@ -8,14 +8,16 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from erstwhile.errors import ConflictError, InvalidError
+from erstwhile.extraction.assertions.finder import TEAM
 from erstwhile.extraction.lexicon import GRAMMAR, NOUNS, VERB_FORMS, entity_key
 from erstwhile.log import writer
 from erstwhile.records.evidence import by_record, evidence_of
+from erstwhile.records.evidence import refresh as refresh_and_index
 from erstwhile.records.unit_of_work import UnitOfWork
 from erstwhile.store import episodes, evidence, jobs, knowledge, strengths
 from erstwhile.text.hashing import digest
-from erstwhile.text.terms import fold
-from erstwhile.types.episodes import Claim, LogEntry, NewEpisode
+from erstwhile.text.terms import STOP_WORDS, fold, index_terms
+from erstwhile.types.episodes import Claim, LogEntry, NewEpisode, without_provenance
 from erstwhile.types.knowledge import (
     Evidence,
     FactBody,
@@ -30,6 +32,7 @@ from erstwhile.types.knowledge import (
 ID_PREFIX = "fact"
 
 _MAX_CONTESTED_BY = 20
+_SPEAKER_FIELDS = ("role", "conversation_id")
 _EARLIEST = (datetime.min.replace(tzinfo=UTC), 0)
 _NEGATIVE_NUMBER = re.compile(r"-[\d.,]+ ?\S*")
 _VERB_ENDING = re.compile(r"(?:[^sui]s|ed|en)$")
@@ -209,10 +212,12 @@ def preserve_closed_periods(uow: UnitOfWork, fading: Sequence[KnowledgeEntry]) -
     rivals = {other.id: other for topic in topics for other in uow.of_topic(topic)}
     for fact in [other for id, other in (rivals | uow.with_ids(replaced_ids(fading))).items() if id not in ids]:
         body = FactBody.model_validate(fact.body)
+        # A correction's end outlasts its successor anyway.
+        gone = ids - {body.corrected_by}
         closed = [
-            ((period.valid_to, 0), "") for period in body.periods if period.valid_to and period.superseded_by in ids
+            ((period.valid_to, 0), "") for period in body.periods if period.valid_to and period.superseded_by in gone
         ]
-        ends = [(moment, "" if by in ids else by) for moment, by in body.ends]
+        ends = [(moment, "" if by in gone else by) for moment, by in body.ends]
         fact.body = body.model_copy(update={"ends": [*ends, *closed]}).model_dump(mode="json")
 
 
@@ -263,17 +268,19 @@ def _timeline_events(uow: UnitOfWork, fact: KnowledgeEntry, support: list[Eviden
         TimelineEvent(row.at, row.turn, True, fact.id, row.witness, row.stated, row.source, "replaces" in row.detail)
         for row in support
     ]
-    revisions = FactBody.model_validate(fact.body).ends
+    body = FactBody.model_validate(fact.body)
+    # A value that was corrected was wrong, whatever becomes of the correction.
+    revisions, final = body.ends, ("", body.corrected_by)
     successors = uow.with_ids(by for _, by in revisions if by)
     if fact.statement_kind and successors:
         # A statement is closed by one message, and holds again if that message is forgotten.
         said = {((row.at, row.turn), row.record) for row in evidence.of_records(uow.tx, successors)}
-        revisions = [(moment, by) for moment, by in revisions if not by or (moment, by) in said]
+        revisions = [(moment, by) for moment, by in revisions if by in final or (moment, by) in said]
     # A revision no longer applies once the fact that it introduced is retracted.
     ends = [
         TimelineEvent(*moment, False, fact.id, source=by)
         for moment, by in revisions
-        if not by or (by in successors and (successors[by].retracted or _EARLIEST) < moment)
+        if by in final or (by in successors and (successors[by].retracted or _EARLIEST) < moment)
     ]
     return [event for event in [*claims, *ends] if not fact.retracted or event[:2] > fact.retracted]
 
@@ -318,7 +325,16 @@ def with_value(old: KnowledgeEntry, value: str) -> Claim:
     return Claim(subject=subject, predicate=predicate, object=value, exclusive=old.exclusive or None)
 
 
-def supersede(uow: UnitOfWork, old: KnowledgeEntry, claim: Claim, actor: str, reason: str, text: str = "") -> str:
+def supersede(
+    uow: UnitOfWork,
+    old: KnowledgeEntry,
+    claim: Claim,
+    actor: str,
+    reason: str,
+    text: str = "",
+    *,
+    by_model: bool = False,
+) -> str:
     """Ends a fact's period, and states the new claim in the log, as `text` if given. Returns the new fact's id."""
     if not old.is_in_effect:
         raise ConflictError(f"{old.id} is {old.status}; supersede the fact that holds now")
@@ -328,17 +344,44 @@ def supersede(uow: UnitOfWork, old: KnowledgeEntry, claim: Claim, actor: str, re
         raise InvalidError("object is already the fact's value; give a different value")
     if body.last[0] > uow.now:
         raise ConflictError(f"{old.id} has support dated in the future; retract it, and remember the new value")
-    inherited = {"author": old.author, "tags": old.tags, "metadata": old.metadata, "scope": old.scope}
+    # Whoever said the old value didn't say this.
+    metadata = {name: value for name, value in without_provenance(old.metadata).items() if name not in _SPEAKER_FIELDS}
+    fields = {"author": actor, "tags": old.tags, "metadata": metadata, "scope": old.scope}
     content = text or sentence(claim.subject, claim.predicate, claim.object)
-    episode = NewEpisode.model_validate({"content": content, "source": "revision", "claims": [claim]} | inherited)
-    (entry,) = episodes.with_ids(uow.tx, writer.remember(uow.tx, [episode], uow.now)).values()
+    episode = NewEpisode.model_validate({"content": content, "source": "revision", "claims": [claim]} | fields)
+    (entry,) = episodes.with_ids(uow.tx, writer.remember(uow.tx, [episode], uow.now, by_model=by_model)).values()
     add_end(old, (entry.timestamp, entry.position), new_id)
     uow.audit(old, "supersede", f"{reason} Superseded by {new_id}.".strip(), actor)
-    learn(uow, [Support(entry, FactEvidence(**vars(claim)), new_id)])
-    new = uow.with_ids([new_id])[new_id]
+    new = uow.with_ids([new_id]).get(new_id) or fact_for(uow, old.scope, claim)
+    is_rival = _share_topic(old, new, claim)
+    detail = vars(claim) | {"exclusive": is_rival or claim.exclusive, "sentence": text.rstrip(".") or None}
+    learn(uow, [Support(entry, FactEvidence(**detail), new_id)])
     new.body = new.body | {"replaces": old.id}
-    refresh(uow, [new])
-    uow.save()
+    # Consolidation finds the facts that a claim conflicts with through the index of their terms.
+    refresh_and_index(uow, [new])
+    save_as(uow, new, actor, f"{reason} Replaces {old.id}.".strip())
     strengths.change(uow.tx, [entry.position], consolidated=True)
     jobs.remove(uow.tx, [entry.position], ["profile"])
     return new_id
+
+
+def _share_topic(old: KnowledgeEntry, new: KnowledgeEntry, claim: Claim) -> bool:
+    """Makes whatever conflicts with the old fact conflict with its revision. Returns whether it joined them."""
+    if new.exclusive or new.topic == old.topic:
+        return False
+    was_joined = old.topic != digest(old.scope, old.subject, old.predicate)
+    before, after = (set(index_terms(subject)) - STOP_WORDS for subject in (old.body["subject"], claim.subject))
+    is_same_subject = before <= after or after <= before or claim.subject == TEAM
+    if not (is_same_subject or (was_joined and (new.predicate == old.predicate or new.object == old.object))):
+        return False
+    old.topic = new.topic = old.topic if old.exclusive else digest("conflict", min(old.id, new.id))
+    return True
+
+
+def save_as(uow: UnitOfWork, fact: KnowledgeEntry, actor: str, reason: str) -> None:
+    """Saves a fact that a revision has stated, with the reviser in its audit trail in place of consolidation."""
+    before = fact.audit
+    uow.save()
+    revised = {"actor": actor, "rationale": reason}
+    fact.audit = [line if line in before else line.model_copy(update=revised) for line in fact.audit]
+    uow.save()

@@ -13,6 +13,7 @@ from erstwhile.config import Config, EmbedderConfig, LlmConfig
 from erstwhile.config_files import KEY_PREFIX
 from erstwhile.enrichment.worker import Worker
 from erstwhile.errors import ErstwhileError, UnavailableError
+from erstwhile.knowledge import votes
 from erstwhile.knowledge.lessons import crediting, keys, merge, shared_server
 from erstwhile.knowledge.lessons.data_file import DataFile
 from erstwhile.knowledge.lessons.reflection import Reflection
@@ -184,8 +185,9 @@ class TaskMemory:
             ids = [record.id for record in retrievals.retrieved(tx, id, tx.scopes)]
             is_new = crediting.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
         elif (entry := views.find(tx, id)) and entry.kind == "lesson":
-            ids, is_new = [id], True
-            crediting.vote(uow, entry, helpful, self._config)
+            ids, is_new = [id], votes.admit(tx, entry)
+            if is_new:
+                crediting.vote(uow, entry, helpful, self._config)
         else:
             return [] if server and id.startswith(f"{keys.ID_PREFIX}_") else None
         if server and ids and is_new:

@@ -111,7 +111,7 @@ def _relatedness(old: Reading, new: Reading, similarity: float, rank: int, chanc
     """Whether two sentences that both stay should be shown together. `chance` is that the new one closes the old."""
     # Two dislikes can't be at odds.
     may_conflict = new.tells_change or not (old.is_negative and new.is_negative)
-    if not may_conflict:
+    if not may_conflict or _is_other_matter(old, new, similarity):
         return None
     if _is_long(old) or _is_long(new):
         # Long sentences resemble many others, and showing all of those would fill a brief.
@@ -125,6 +125,18 @@ def _relatedness(old: Reading, new: Reading, similarity: float, rank: int, chanc
     if new.tells_change or (has("past_event", new.text) and not new.is_attitude and has("first_person", new.text)):
         return "related" if _share_topic(old, new) or (rank < 2 and similarity >= _POSSIBLY_CHANGED) else None
     return "related" if not rank and similarity >= (_SAME_MATTER_IN_TOPIC if is_linked(old, new) else _NEAR) else None
+
+
+def _is_other_matter(old: Reading, new: Reading, similarity: float) -> bool:
+    """Whether a sentence that shares no word with the old one plainly has a subject of its own."""
+    if not set(old.terms).isdisjoint(new.terms) or new.retracts or new.ended is not None:
+        return False
+    # A taste for one food says nothing about an allergy to another.
+    if has("health_condition", old.text) and not has("health_condition", new.text):
+        return new.is_attitude and not new.tells_change
+    # A home or a job says nothing about a taste in something else, whichever of them changed.
+    is_apart = (old.is_attitude and not old.slots and new.slots) or (new.is_attitude and not new.slots and old.slots)
+    return bool(is_apart) and not _share_topic(old, new) and similarity < _SAME_MATTER
 
 
 def _is_long(reading: Reading) -> bool:
