@@ -97,7 +97,7 @@ class Deletion:
         self.episodes += erased
         ids = [episode.id for episode in erased]
         keys = {key_hash(episode.scope, episode.key) for episode in erased if episode.key}
-        run_records.forget_copies(self.tx, ids)
+        run_records.forget_copies(self.tx, ids, self.uow.now)
         self.on_submissions(self.tx, [episode.id for episode in erased if episode.record_kind == "lesson_submission"])
         return self._withdraw(evidence.from_sources(self.tx, ids), keys, ids)
 
@@ -106,7 +106,7 @@ class Deletion:
         start = len(self.uow.removed)
         refresh(self.uow, self.uow.with_ids(sorted(ids)).values())
         self.uow.save()
-        run_records.forget_copies(self.tx, self.uow.removed[start:])
+        run_records.forget_copies(self.tx, self.uow.removed[start:], self.uow.now)
 
     def forget_unmentioned(self, scopes: Collection[str | None]) -> None:
         """Forgets the merges and splits of names that these scopes' remaining episodes don't mention."""
@@ -119,13 +119,13 @@ class Deletion:
         for kind, members in registry.by_kind(entries):
             kind.after_forgetting(self.uow, members)
         self.uow.save()
-        run_records.forget_copies(self.tx, self.uow.removed[start:])
+        run_records.forget_copies(self.tx, self.uow.removed[start:], self.uow.now)
 
     def forget_run_records(self, family: Sequence[Run]) -> None:
         """Forgets runs with their steps. Their episodes and streams stay."""
         ids = [run.id for run in family]
-        run_records.forget(self.tx, ids)
-        run_records.forget_copies(self.tx, ids)
+        run_records.forget(self.tx, ids, self.uow.now)
+        run_records.forget_copies(self.tx, ids, self.uow.now)
         self.uow.removed += ids
 
     def forget_scope(self, scope: str) -> None:
@@ -142,7 +142,7 @@ class Deletion:
             return False
         removal.forget_pruned(self.tx, [id])
         self.rebuild(self._withdraw(rows, {row.witness for row in rows}, [id]))
-        run_records.forget_copies(self.tx, [id])
+        run_records.forget_copies(self.tx, [id], self.uow.now)
         return True
 
     def _withdraw(self, rows: list[Evidence], witnesses: set[str], forgotten: Collection[str]) -> set[str]:

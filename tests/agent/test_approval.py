@@ -145,7 +145,31 @@ def test_a_record_that_lost_a_reply_is_not_resumed(shop, scripted):
 
     record = shop.start(handler)
     scripted.forget(note)
-    assert ("has been forgotten" in shop.approve(record).error, shop.effects) == (True, [])
+    ended = scripted.get_run(record.id)
+    assert (ended.status, ended.pending, "has been forgotten" in ended.error) == ("cancelled", [], True)
+    with pytest.raises(ConflictError, match="has been forgotten"):
+        scripted.approve(record.pending[0].id)
+    with pytest.raises(ConflictError, match="has been forgotten"):
+        agent.resume(record.id, shop.agent, memory=scripted)
+
+    async def forgetting(ctx, input):
+        await ctx.memory.persistent.get(other)
+        scripted.forget(other)
+        await refunding(ctx, input)
+
+    other = scripted.remember("Ada has a kiln.")
+    failed = shop.start(forgetting)
+    assert (failed.status, failed.pending, "has been forgotten" in failed.error) == ("failed", [], True)
+    assert shop.effects == []
+
+
+def test_a_blocking_call_in_an_event_loop_names_its_async_form():
+    async def main():
+        for function in (agent.run, agent.resume, agent.replay):
+            with pytest.raises(RuntimeError, match=f"await agent.{function.__name__}_async"):
+                function("any")
+
+    asyncio.run(main())
 
 
 @on_sqlite
@@ -306,12 +330,14 @@ def test_a_users_next_brief_has_the_calls_that_needed_approval(scripted, model, 
     record = agent.run(clerk, memory=scripted, folder=folder, scope="ada")
     assert 'refund {"order":"A-41"} waits for a person' in brief()
     scripted.approve(record.pending[0].id)
-    scripted.reject(record.pending[1].id)
+    scripted.reject(record.pending[1].id, "Too old")
+    assert "was approved but has not been made yet" in brief()
     model.replies += ["Done."] * (ending == "answers")
     assert (agent.resume(record.id, clerk, memory=scripted).status == "failed") == (ending == "model fails")
 
     made = 'refund {"order":"A-41"} was approved and has been made'
-    assert (made in brief(), "B-52" in brief()) == (ending == "model fails", False)
+    assert (made in brief(), "B-52" in brief()) == (ending == "model fails",) * 2
+    assert '"B-52"} was rejected by a person and was not made (reason: "Too old")' in brief("Did you refund B-52?")
     assert brief("Refund A-41", "bo") == brief("Refund A-41", None) == ""
     model.replies.append("It is done.")
     later = agent.run(clerk, memory=scripted, folder=folder, scope="ada")

@@ -10,7 +10,7 @@ INTERNAL = {
     *("runs_suspend", "runs_decide", "runs_resume", "runs_journal"),
     *("memory_outdated", "memory_surroundings", "memory_withhold", "memory_mark", "memory_marked", "memory_undo_mark"),
     *("memory_users", "memory_user", "memory_holdings", "memory_statements", "memory_conversations"),
-    *("memory_transcript", "memory_project"),
+    *("memory_transcript", "memory_project", "memory_predecessors", "runs_table"),
 }
 
 

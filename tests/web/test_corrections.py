@@ -174,3 +174,26 @@ def test_a_scoped_key_gets_controls_for_its_own_records_only(site, team, ids):
     reader = Visitor(site, permission="read")
     assert reader.open(f"/ui/correct/{own}").status == 403
     assert not any("Correct" in reader.open(path).links for path in ids.pages)
+
+
+def test_retracting_says_which_value_holds_again(visitor, team):
+    for day, city in enumerate(("Leeds", "York"), 1):
+        team.add_messages([{"role": "user", "content": f"I live in {city}."}], "ada", timestamp=f"2026-03-0{day}")
+        team.flush()
+    form = visitor.open(f"/ui/records/{team.profile(scope='ada').statements[0].id}")
+    assert (
+        "will hold again: I live in Leeds." in form.text and "York" in team.brief("Where do I live?", scope="ada").text
+    )
+    for _ in range(2):
+        assert "holds again: “I live in Leeds.”" in visitor.press(form, "Retract it").text
+    (statement,) = team.profile(scope="ada").statements
+    form = visitor.open(f"/ui/records/{statement.id}")
+    assert "Leeds" in form.text and "What it replaced" not in form.text + visitor.press(form, "Retract it").text
+
+
+def test_a_scoped_key_is_not_told_to_unpin_what_is_shared(site, team):
+    visitor, note = Visitor(site, scope="ada"), team.remember("Refunds need a receipt.", pinned=True)
+    page = visitor.press(visitor.open(f"/ui/records/{note}"), "Harmful")
+    assert "It is shared, so only someone" in page.text and "Unpin" not in page.text
+    page = visitor.open("/ui/brief?for=hook&task=Receipts?")
+    assert "Nothing more would be added" in page.text and "relevant enough" not in page.text

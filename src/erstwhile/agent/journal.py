@@ -18,6 +18,7 @@ from erstwhile.agent.members import OnDelta
 from erstwhile.agent.values import as_json, describe_error, redacted, status_of, validate_output
 from erstwhile.errors import InvalidError, error_of
 from erstwhile.state.prompts import MODEL_METHODS, PromptWriter
+from erstwhile.state.suspensions import LOST_REASONS, is_call
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK
@@ -28,13 +29,6 @@ _MAX_REPLY_BYTES = 4 * MEGABYTE
 _MAX_REQUEST_BYTES = 64_000
 _MAX_DEPTH = 50
 _HOLD_SECONDS = 0.2
-# The last step before a suspension. Its reply holds what the runtime needs to continue.
-SUSPEND_STEP = "run.suspend"
-
-
-def is_call(step: Step) -> bool:
-    """Whether a handler that is run again must repeat the step."""
-    return step.method not in ("log", SUSPEND_STEP)
 
 
 def fingerprint(method: str, request: JsonObject) -> str:
@@ -130,12 +124,6 @@ def recorded_reply(step: Step, on_delta: OnDelta | None) -> Any:
             if piece := text[start:end]:
                 on_delta(piece)
     return deepcopy(step.reply)
-
-
-LOST_REASONS = {
-    "forgotten": "its reply held a record that has been forgotten",
-    "too_large": "its reply was too large to keep",
-}
 
 
 class _EndOfRecord(BaseException):

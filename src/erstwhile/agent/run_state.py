@@ -24,7 +24,7 @@ from typing import Any, TypeVar, cast
 from erstwhile import operations
 from erstwhile.agent import own_runs, telemetry
 from erstwhile.agent.definition import Agent
-from erstwhile.agent.journal import SUSPEND_STEP, Journal
+from erstwhile.agent.journal import Journal
 from erstwhile.agent.manifest import Manifest
 from erstwhile.config import Config, Hook
 from erstwhile.errors import DeniedError, ErstwhileError, UnavailableError
@@ -32,6 +32,7 @@ from erstwhile.operations import approvals, runs
 from erstwhile.operations.base import Operation
 from erstwhile.providers.llm import Llm
 from erstwhile.state.runs import this_process
+from erstwhile.state.suspensions import SUSPEND_STEP
 from erstwhile.text.hashing import new_id
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json

@@ -195,6 +195,16 @@ def local_host(memory: Memory, folder: Folder, on_stuck: Callable[[], None] = la
     )
 
 
+def _require_no_event_loop(function: str) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise RuntimeError(
+        f"agent.{function} can't be called in a running event loop; use `await agent.{function}_async(...)`"
+    )
+
+
 async def run_async(
     agent: AgentSource,
     input: Mapping[str, Any] | None = None,
@@ -234,6 +244,7 @@ def run(
     wait: bool = False,
 ) -> Run:
     """The blocking form of `run_async`."""
+    _require_no_event_loop("run")
     return asyncio.run(run_async(agent, input, memory=memory, folder=folder, scope=scope, wait=wait))
 
 
@@ -306,6 +317,7 @@ def resume(
     wait: bool = False,
 ) -> Run:
     """The blocking form of `resume_async`."""
+    _require_no_event_loop("resume")
     return asyncio.run(resume_async(run_id, agent, memory=memory, folder=folder, wait=wait))
 
 
@@ -322,4 +334,5 @@ async def replay_async(run_id: str, agent: AgentSource | None = None, *, memory:
 
 def replay(run_id: str, agent: AgentSource | None = None, *, memory: AnyMemory = None) -> Replay:
     """The blocking form of `replay_async`."""
+    _require_no_event_loop("replay")
     return asyncio.run(replay_async(run_id, agent, memory=memory))

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from erstwhile.agent.journal import LOST_REASONS, SUSPEND_STEP, fingerprint, is_call, recorded_reply
+from erstwhile.agent.journal import fingerprint, recorded_reply
 from erstwhile.agent.members import OnDelta
 from erstwhile.agent.run_state import LiveRun
 from erstwhile.agent.values import redacted
 from erstwhile.errors import quoted
 from erstwhile.filesystem.permissions import Denial
+from erstwhile.state.suspensions import SUSPEND_STEP, defect, is_call
 from erstwhile.text.hashing import digest
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import MASK
@@ -217,12 +218,8 @@ def _is_masked(value: object) -> bool:
 
 
 def _defect(steps: list[Step]) -> str | None:
-    """A call that the record can't answer would otherwise be made again."""
     last = next((step.method for step in reversed(steps) if step.method != "log"), None)
-    if last != SUSPEND_STEP or steps[-1].number != len(steps):
-        return "some of its calls were not recorded"
-    lost = next((step for step in steps if step.lost and is_call(step)), None)
-    return f"step {lost.number} can't be answered: {LOST_REASONS[lost.lost or '']}" if lost else None
+    return defect(steps) if last == SUSPEND_STEP else "some of its calls were not recorded"
 
 
 def _longest_pause(steps: deque[Step]) -> float:

@@ -14,6 +14,7 @@ from erstwhile.operations.rendering import as_json
 from erstwhile.operations.runs import RecordSteps
 from erstwhile.operations.session import Session, Write
 from erstwhile.state import runs as run_records
+from erstwhile.state import suspensions
 from erstwhile.store import Transaction, runs
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
@@ -49,7 +50,8 @@ class Decide(Write):
 
 def _with_status(tx: Transaction, id: str, status: str) -> Run:
     if (run := run_records.for_writing(tx, id)).status != status:
-        raise ConflictError(f"the run {quoted(id)} is {run.status}, not {status}")
+        reason = f": {run.error}" if run.error else ""
+        raise ConflictError(f"the run {quoted(id)} is {run.status}, not {status}{reason}")
     return run
 
 
@@ -64,7 +66,8 @@ def _read(session: Session, id: str) -> Run:
 
 @operation("runs_suspend", "write", as_json, internal=True, keeps_fixed_scope=True)
 def suspend_run(session: Session, args: SuspendRun) -> Run:
-    """Suspend a run until its requested calls are approved or rejected. The runtime calls this."""
+    """Suspend a run until its requested calls are approved or rejected. The runtime calls this, and ends the run
+    instead if this finds that it could never be resumed."""
     session.check_size("the calls", byte_size(compact_json([call.args for call in args.requested])))
 
     def suspend(tx: Transaction, now: datetime) -> None:
@@ -76,9 +79,13 @@ def suspend_run(session: Session, args: SuspendRun) -> Run:
         approvals = [*run_records.with_results(run, args.results), *requested]
         if requested:
             runs.note_suspension(tx, run.id, now)
+        run_records.add_steps(tx, run.id, args.steps, now)
+        if problem := suspensions.obstacle(tx, run.id):
+            raise ConflictError(problem)
+        # Adding the steps may have changed the record.
+        run = run_records.get(tx, run.id).run
         _change(tx, run, status="suspended", approvals=approvals, usage=args.usage, error=mask_json(args.error))
         runs.release(tx, run.id)
-        run_records.add_steps(tx, run.id, args.steps)
 
     session.write(args, suspend)
     return _read(session, args.id)
@@ -127,7 +134,8 @@ def decide(session: Session, args: Decide) -> DecidedRun:
             hint = f"the pending ones are {pending}" if pending else "`erstwhile runs show RUN` lists a run's approvals"
             raise NotFoundError(f"no approval has the id {quoted(args.id)}; {hint}")
         if (approval := approvals[args.id]).status != "pending":
-            raise ConflictError(f"{args.id} is already {approval.status}")
+            reason = f", with its run: {row.run.error}" if approval.status == "cancelled" else ""
+            raise ConflictError(f"{args.id} is already {approval.status}{reason}")
         decision = {"status": "approved" if args.approved else "rejected", "decided_at": now, "actor": args.actor}
         approvals[args.id] = approval.model_copy(update=decision | {"reason": mask_json(args.reason)})
         _change(tx, row.run, approvals=list(approvals.values()))

@@ -122,7 +122,7 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
         if args.content is not None:
             corrections.reword(uow, entry, args.content, args.actor, args.rationale)
         else:
-            _change_status(uow, entry, args.action, args.actor, args.rationale)
+            change_status(uow, entry, args.action, args.actor, args.rationale)
         uow.save()
         return entry.id
 
@@ -131,7 +131,7 @@ def revise(session: Session, args: Revise) -> EpisodeDetail:
         return session.detail(tx, id)
 
 
-def _change_status(uow: UnitOfWork, entry: KnowledgeEntry, action: Action, actor: str, reason: str) -> None:
+def change_status(uow: UnitOfWork, entry: KnowledgeEntry, action: Action, actor: str, reason: str) -> None:
     """Contests, retracts or restores a record."""
     if action == "contest" and not entry.is_in_effect:
         raise ConflictError(f"{entry.id} is {entry.status}, so there is nothing to contest")

@@ -193,7 +193,7 @@ def import_records(session: Session, args: Import) -> Imported:
         importer = imports.RecordImporter(tx, now, args.include_forgotten)
         imported = importer.add(args.records)
         source_changes.apply(UnitOfWork(tx, now), importer.changes)
-        transfer.restore(tx, args.records, args.include_forgotten)
+        transfer.restore(tx, args.records, args.include_forgotten, now)
         session.task_memory.absorb(UnitOfWork(tx, now), importer.events)
         restored = knowledge_transfer.restore(UnitOfWork(tx, now), learned, args.include_forgotten) if learned else 0
         importer.add_tombstones(args.records)

@@ -7,6 +7,7 @@ from pydantic import Field
 from erstwhile.knowledge import corrections
 from erstwhile.log.index import conversation_of
 from erstwhile.operations.base import operation
+from erstwhile.operations.knowledge import change_status
 from erstwhile.operations.memory import Get
 from erstwhile.operations.rendering import as_json
 from erstwhile.operations.session import Session, Write
@@ -19,7 +20,7 @@ from erstwhile.types.base import Name
 from erstwhile.types.episodes import DEFAULT_STREAM, RETIRED, EpisodeDetail, LogEntry
 from erstwhile.types.filters import ScopeArguments, Scopes, Selection
 from erstwhile.types.knowledge import KnowledgeEntry
-from erstwhile.types.review import Outdated, OutdatedRecords, Surroundings
+from erstwhile.types.review import Outdated, OutdatedRecords, Predecessors, Surroundings
 from erstwhile.types.search import RecordPreview
 from erstwhile.types.traces import trace_of
 
@@ -128,6 +129,36 @@ def _neighbours(tx: Transaction, message: LogEntry) -> tuple[list[LogEntry], lis
     ]
     before = [turn for turn in turns if turn.position < position]
     return before[-_NEIGHBOURS:], turns[len(before) :][:_NEIGHBOURS]
+
+
+@operation("memory_predecessors", "read", as_json, internal=True)
+def predecessors(session: Session, args: Get) -> Predecessors:
+    """Get the records that would hold again if this one were retracted."""
+    now = session.now()
+    with session.read() as tx:
+        record = views.find_record(tx, args.id)
+        # An erasure hides evidence from readers, and a fact without any would be deleted.
+        if not isinstance(record, KnowledgeEntry) or tx.state.open_erasures or not _has_replaced(record):
+            return Predecessors(records=[])
+        # The real retraction, left unsaved, so that the answer can't differ from it.
+        uow = UnitOfWork(tx, now)
+        change_status(uow, uow.track([record])[0], "retract", "preview", "")
+        return Predecessors(
+            records=[
+                record_preview(after)
+                for before, after in uow.changes()
+                if before and not _holds(before, now) and _holds(after, now) and after.scope in tx.scopes
+            ]
+        )
+
+
+def _has_replaced(record: KnowledgeEntry) -> bool:
+    names_another = any(record.body.get(name) for name in ("replaces", "closes", "corrects"))
+    return names_another or any(period.supersedes for period in record.periods)
+
+
+def _holds(record: KnowledgeEntry, now: datetime) -> bool:
+    return record.status_at(now) in ("active", "contested")
 
 
 @operation("memory_withhold", "write", as_json, internal=True)

@@ -14,6 +14,7 @@ from erstwhile.operations.outcomes import RunEnding
 from erstwhile.operations.rendering import as_json, listing, next_page
 from erstwhile.operations.session import Session, Write
 from erstwhile.state import runs as run_records
+from erstwhile.state import suspensions
 from erstwhile.store import Transaction, runs
 from erstwhile.store import streams as stream_rows
 from erstwhile.text.hashing import new_id
@@ -130,16 +131,20 @@ def _render_page(page: RunPage) -> str:
 @operation("runs_list", "read", _render_page, match_fields=("runs",))
 def list_runs(session: Session, args: ListRuns) -> RunPage:
     """List the runs of agents, newest first, with their status."""
-    before, matches = parse_cursor(args.cursor)[0], list[Run]()
     with session.read() as tx:
-        while rows := runs.latest(tx, before, _BATCH_SIZE if before else args.limit + 1):
-            for row in rows:
-                run = run_records.with_current_status(row)
-                if args.agent in (None, run.agent) and args.status in (None, run.status):
-                    if len(matches) == args.limit:
-                        return RunPage(runs=matches, next_cursor=str(before))
-                    matches.append(run)
-                before = row.number
+        return run_page(tx, args)
+
+
+def run_page(tx: Transaction, args: ListRuns, *, waiting: bool = False) -> RunPage:
+    before, matches = parse_cursor(args.cursor)[0], list[Run]()
+    while rows := runs.latest(tx, before, _BATCH_SIZE if before else args.limit + 1, waiting=waiting):
+        for row in rows:
+            run = run_records.with_current_status(tx, row)
+            if args.agent in (None, run.agent) and args.status in (None, run.status):
+                if len(matches) == args.limit:
+                    return RunPage(runs=matches, next_cursor=str(before))
+                matches.append(run)
+            before = row.number
     return RunPage(runs=matches, next_cursor=None)
 
 
@@ -147,10 +152,10 @@ def list_runs(session: Session, args: ListRuns) -> RunPage:
 def get_run(session: Session, args: GetRun) -> RunDetail:
     """Get one run with its children and its recorded calls, a page of calls at a time."""
     with session.read() as tx:
-        run = run_records.with_current_status(run_records.get(tx, args.id))
+        run = run_records.with_current_status(tx, run_records.get(tx, args.id))
         steps = runs.steps_of(tx, args.id, parse_cursor(args.cursor)[0], args.limit + 1)
         children = [
-            run_records.with_current_status(row) for row in runs.children(tx, args.id) if row.run.scope in tx.scopes
+            run_records.with_current_status(tx, row) for row in runs.children(tx, args.id) if row.run.scope in tx.scopes
         ]
     cursor = str(steps[-2].number) if len(steps) > args.limit else None
     page = [step.model_copy(update={"prompt": None}) for step in steps[: args.limit]]
@@ -200,7 +205,7 @@ def record_steps(session: Session, args: RecordSteps) -> Done:
     def record(tx: Transaction, now: datetime) -> None:
         _get_running(tx, args.id)
         runs.touch(tx, args.id)
-        run_records.add_steps(tx, args.id, args.steps)
+        run_records.add_steps(tx, args.id, args.steps, now)
 
     session.write(args, record)
     return Done()
@@ -256,9 +261,9 @@ def finish_run(session: Session, args: FinishRun) -> Run:
         running = _get_running(tx, args.id)
         approvals = run_records.with_results(running, args.results)
         learned.save(tx, now, running.model_copy(update=ending | {"ended_at": now, "approvals": approvals}))
-        run_records.cancel_suspended_children(tx, args.id, now)
+        suspensions.cancel_children(tx, args.id, now)
         runs.release(tx, args.id)
-        run_records.add_steps(tx, args.id, args.steps)
+        run_records.add_steps(tx, args.id, args.steps, now)
 
     session.write(args, finish)
     with session.read() as tx:

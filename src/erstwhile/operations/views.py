@@ -18,7 +18,8 @@ from erstwhile.operations.relations import is_named
 from erstwhile.operations.session import Session
 from erstwhile.records import views
 from erstwhile.search.entities import episode_preview
-from erstwhile.state.prompts import quoting_after
+from erstwhile.state import runs as run_records
+from erstwhile.state import suspensions
 from erstwhile.store import Transaction, episodes, evidence, knowledge, pagination, runs, streams, strengths, tasks
 from erstwhile.store.base import batches
 from erstwhile.store.orphans import evidence_counts
@@ -203,9 +204,15 @@ def _preview(tx: Transaction, target: OneRecord, forgotten: list[str], removed: 
     supported = {row.record for row in evidence.from_sources(tx, [target.id, *forgotten])}
     erased, weakened = (_knowledge_previews(tx, ids) for ids in (removed, supported.difference(removed)))
     family = {run.id for run in target.runs(tx)}
-    copies = {(run, number) for run, number in runs.steps_containing(tx, [*removed, *forgotten]) if run not in family}
-    for run, first in dict(sorted(copies, reverse=True)).items():
-        copies |= {(run, step.number) for step in quoting_after(tx, run, first)}
+    containing = runs.steps_containing(tx, [*removed, *forgotten, *family, target.id])
+    copies = {
+        (run, step.number): suspensions.is_call(step)
+        for run, step in run_records.copies(tx, [(run, number) for run, number in containing if run not in family])
+    }
+    incomplete = sorted({*family, *(run for (run, _), is_call in copies.items() if is_call)})
+    cancelled = [
+        run for run in suspensions.waiting_for(tx, incomplete) if run.id not in family and run.scope in tx.scopes.owned
+    ]
     shown = episodes.with_ids(tx, forgotten[:_MAX_PREVIEWS]).values()
     return ForgetPreview(
         episode_count=len(forgotten),
@@ -216,6 +223,8 @@ def _preview(tx: Transaction, target: OneRecord, forgotten: list[str], removed: 
         weakened=weakened[:_MAX_PREVIEWS],
         runs=len(family),
         steps=len(copies),
+        cancelled_count=len(cancelled),
+        cancelled=cancelled[:_MAX_PREVIEWS],
     )
 
 

@@ -79,9 +79,13 @@ class UnitOfWork:
             self._entries.pop(entry.id, None)
             self.erased += self._saved.pop(entry.id, entry).status != "candidate"
 
+    def changes(self) -> list[tuple[KnowledgeEntry | None, KnowledgeEntry]]:
+        """Each record with unsaved changes, as it is stored and as it is now."""
+        return [(self._saved.get(id), entry) for id, entry in self._entries.items() if entry != self._saved.get(id)]
+
     def save(self, *, as_restored: bool = False) -> None:
         """Writes the changes. With `as_restored`, new records get no audit entry, since they bring their own."""
-        changed = [(self._saved.get(id), entry) for id, entry in self._entries.items() if entry != self._saved.get(id)]
+        changed = self.changes()
         for before, entry in changed:
             if before or not as_restored:
                 self._audit_change(before, entry)

@@ -4,14 +4,14 @@ import os
 import re
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from math import inf
 
 from erstwhile.errors import DeniedError, NotFoundError, quoted
 from erstwhile.log.removal import tombstone_digests
 from erstwhile.records import registry
-from erstwhile.state import prompts
+from erstwhile.state import prompts, suspensions
 from erstwhile.store import Transaction, runs, tombstones
 from erstwhile.store.runs import Row
 from erstwhile.text.hashing import digest
@@ -22,6 +22,7 @@ from erstwhile.types.runs import HEARTBEAT_SECONDS, RUN_ID, Approval, CallResult
 _MAX_MISSED_HEARTBEATS = 6
 _MAX_FAILED_STEPS = 100
 _KILLED_ERROR = "its process ended without reporting a result"
+_READ_FORGOTTEN = "something that it had read has been forgotten"
 
 
 def this_process() -> str:
@@ -46,12 +47,24 @@ def _has_exited(process: str) -> bool:
     return False
 
 
-def with_current_status(row: Row) -> Run:
-    """The run, marked as killed if its process has exited or has stopped sending heartbeats."""
-    is_silent = time.time() - row.seen > _MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS
-    if row.run.status == "running" and (is_silent or _has_exited(row.process or "")):
+def with_current_status(tx: Transaction, row: Row) -> Run:
+    """The run, as killed if its process has died, or as cancelled if it is suspended under a run that has."""
+    if _is_dead(row):
         return row.run.model_copy(update={"status": "killed", "error": _KILLED_ERROR})
+    if row.run.status == "suspended" and any(map(_is_dead, suspensions.ancestors(tx, row.run))):
+        return suspensions.cancelled(row.run, suspensions.PARENT_ENDED)
     return row.run
+
+
+def _is_dead(row: Row) -> bool:
+    """Whether a run's process has exited or has stopped sending heartbeats."""
+    is_silent = time.time() - row.seen > _MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS
+    return row.run.status == "running" and (is_silent or _has_exited(row.process or ""))
+
+
+def has_died(run: Run) -> bool:
+    """Whether a run ended without saying which of its approved calls it had made."""
+    return run.status == "killed" and run.error == _KILLED_ERROR
 
 
 def get(tx: Transaction, id: str) -> Row:
@@ -76,16 +89,7 @@ def with_results(run: Run, results: Mapping[str, CallResult]) -> list[Approval]:
     return [call.model_copy(update={"result": results.get(call.id, call.result)}) for call in run.approvals]
 
 
-def cancel_suspended_children(tx: Transaction, id: str, now: datetime) -> None:
-    """No process has a suspended child, so it is ended with its parent's record."""
-    ending = {"status": "cancelled", "error": "its parent ended", "outcome": "unknown", "ended_at": now}
-    for row in runs.children(tx, id):
-        if row.run.status == "suspended":
-            runs.change(tx, row.run.model_copy(update=ending))
-            cancel_suspended_children(tx, row.run.id, now)
-
-
-def add_steps(tx: Transaction, run: str, steps: Sequence[Step]) -> None:
+def add_steps(tx: Transaction, run: str, steps: Sequence[Step], now: datetime) -> None:
     # A brief quotes another run's call under the id of its approval, which begins with that run's.
     record_id = re.compile(f"{registry.id_prefixes()}_[0-9a-f]{{23}}|{RUN_ID.pattern}(?=-[0-9])")
     mentioned = {
@@ -106,29 +110,41 @@ def add_steps(tx: Transaction, run: str, steps: Sequence[Step]) -> None:
     runs.add_steps(tx, run, [_redacted(step) if step.number in lost else step for step in steps], mentioned)
     if stale:
         prompts.note_forgotten(tx, run, min(stale))
+    if any(step.number in lost and suspensions.is_call(step) for step in steps):
+        suspensions.abandon(tx, [run], _READ_FORGOTTEN, now)
     if (failed := {step.number for step in steps if failure_of(step)}) and (row := runs.find(tx, run)):
         numbers = sorted(failed.union(row.run.failed_steps))[-_MAX_FAILED_STEPS:]
         runs.change(tx, row.run.model_copy(update={"failed_steps": numbers}))
 
 
-def forget_copies(tx: Transaction, ids: Sequence[str]) -> None:
-    """Redacts the steps that contain these records, and the later model calls of their runs."""
+def copies(tx: Transaction, containing: Iterable[tuple[str, int]]) -> Iterator[tuple[str, Step]]:
+    """These steps, given by run and number, and the later model calls of their runs, which may quote them."""
     seen = set()
-    for run, number in sorted(runs.pop_steps_containing(tx, ids)):
-        for step in runs.steps_of(tx, run, number - 1, 1):
-            runs.change_step(tx, run, _redacted(step))
+    for run, number in sorted(containing):
+        yield from ((run, step) for step in runs.steps_of(tx, run, number - 1, 1))
         if run not in seen:
             seen.add(run)
-            prompts.note_forgotten(tx, run, number)
-            for step in prompts.quoting_after(tx, run, number):
-                runs.change_step(tx, run, _redacted(step))
+            yield from ((run, step) for step in prompts.quoting_after(tx, run, number))
+
+
+def forget_copies(tx: Transaction, ids: Sequence[str], now: datetime) -> None:
+    """Redacts the copies of these records. A suspended run that loses the reply to a call ends."""
+    containing, incomplete = runs.pop_steps_containing(tx, ids), set()
+    for run, first in dict(sorted(containing, reverse=True)).items():
+        prompts.note_forgotten(tx, run, first)
+    for run, step in copies(tx, containing):
+        runs.change_step(tx, run, _redacted(step))
+        if suspensions.is_call(step):
+            incomplete.add(run)
+    suspensions.abandon(tx, sorted(incomplete), _READ_FORGOTTEN, now)
 
 
 def _redacted(step: Step) -> Step:
     return step.model_copy(update={"request": None, "reply": None, "prompt": None, "lost": "forgotten"})
 
 
-def forget(tx: Transaction, ids: Sequence[str]) -> None:
+def forget(tx: Transaction, ids: Sequence[str], now: datetime) -> None:
+    suspensions.abandon(tx, ids, "one of its children has been forgotten", now)
     runs.remove(tx, ids)
     tombstones.add(tx, [mark for id in ids for mark in tombstone_digests(id, None)])
 

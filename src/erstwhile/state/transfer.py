@@ -1,6 +1,7 @@
 """Values, documents and runs in an export."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from erstwhile.log.reader import invalid_cursor
@@ -47,7 +48,7 @@ def _runs_page(tx: Transaction, last_run: int, last_step: int) -> ExportPage:
             records.append(
                 {
                     "record": "run",
-                    "run": run_records.with_current_status(row).model_dump(mode="json", exclude_defaults=True),
+                    "run": run_records.with_current_status(tx, row).model_dump(mode="json", exclude_defaults=True),
                 }
             )
         steps = runs.steps_of(tx, row.run.id, last_step, _RECORDS_PER_PAGE)
@@ -63,7 +64,7 @@ def mark(note: Note) -> str:
     return digest("note", note.kind, note.scope, note.space, note.key)
 
 
-def restore(tx: Transaction, records: Sequence[TransferRecord], include_forgotten: bool) -> None:
+def restore(tx: Transaction, records: Sequence[TransferRecord], include_forgotten: bool, now: datetime) -> None:
     """Imports values, documents and runs. A stored value that is newer than the imported one is kept."""
     for record in records:
         if isinstance(record, NoteRecord):
@@ -80,4 +81,4 @@ def restore(tx: Transaction, records: Sequence[TransferRecord], include_forgotte
             ):
                 runs.add(tx, run, None)
         elif isinstance(record, StepRecord) and runs.find(tx, record.run):
-            run_records.add_steps(tx, record.run, [record.step])
+            run_records.add_steps(tx, record.run, [record.step], now)

@@ -38,7 +38,11 @@ def _rows(rows: Any) -> list[Row]:
 
 
 def _columns(run: Run) -> JsonObject:
-    return {"body": run.model_dump(mode="json", exclude_defaults=True), "ended_at": run.ended_at or run.started_at}
+    return {
+        "body": run.model_dump(mode="json", exclude_defaults=True),
+        "ended_at": run.ended_at or run.started_at,
+        "waiting_since": run.pending[0].requested_at if run.status == "suspended" and run.pending else None,
+    }
 
 
 def add(tx: Transaction, run: Run, process: str | None) -> None:
@@ -63,9 +67,14 @@ def children(tx: Transaction, id: str) -> list[Row]:
     return _rows(tx.run(_ALL.where(_col.parent == id).order_by(_col.number)))
 
 
-def latest(tx: Transaction, before: int | None, limit: int) -> list[Row]:
+def children_of_any(tx: Transaction, ids: Collection[str], limit: int) -> list[Row]:
+    return _rows(tx.run(_ALL.where(_col.parent.in_(ids)).limit(limit)))
+
+
+def latest(tx: Transaction, before: int | None, limit: int, *, waiting: bool = False) -> list[Row]:
     """A run's record can hold anything that it was given, so a scope is not shown the shared runs."""
     where = [*in_scopes(runs, tx.scopes.owned), *([_col.number < before] if before else [])]
+    where += [_col.waiting_since.is_not(None)] if waiting else []
     return _rows(tx.run(_ALL.where(*where).order_by(_col.number.desc()).limit(limit)))
 
 
@@ -95,7 +104,7 @@ def claim(tx: Transaction, id: str, process: str) -> None:
 
 
 def release(tx: Transaction, id: str) -> None:
-    _set(tx, id, process=None)
+    _set(tx, id, process=None, due_at=None)
 
 
 def note_suspension(tx: Transaction, id: str, now: datetime) -> None:

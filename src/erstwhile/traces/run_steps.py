@@ -7,13 +7,14 @@ from math import inf
 from posixpath import normpath
 from typing import Any
 
+from pydantic import ValidationError
 from pydantic_core import from_json
 
 from erstwhile.records.retrievals import retrieval_id
 from erstwhile.text.json_text import compact_json
 from erstwhile.traces.results import detect_error, is_read_only
 from erstwhile.types.base import JsonObject, from_json_text
-from erstwhile.types.runs import Run, RunStatus, Step
+from erstwhile.types.runs import Assembled, Run, RunStatus, Step
 from erstwhile.types.traces import Outcome
 
 _MAX_CALLS = 2000
@@ -214,8 +215,23 @@ class RunTrace:
         return [message for _, _, message in sorted(events, key=lambda event: event[:2])]
 
 
+def context_of(step: Step) -> Assembled | None:
+    """The context that a call assembled."""
+    try:
+        return Assembled.model_validate(step.reply) if step.method == "context.assemble" else None
+    except ValidationError:
+        return None
+
+
+def was_rejected(step: Step) -> bool:
+    """Whether a person rejected the call."""
+    return step.status == "denied" and isinstance(step.reply, dict) and step.reply.get("rule") == "rejected"
+
+
 def failure_of(step: Step) -> str | None:
-    """Why a call failed, or None. A tool may report its failure in an ordinary result."""
+    """Why a call failed, or None. A tool may report its failure in an ordinary result. A rejection is no failure."""
+    if was_rejected(step):
+        return None
     if step.status in _FAILED:
         return _reason(step) or step.status
     if step.method == "tools.report":

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from erstwhile.types.base import JsonObject, Record
-from erstwhile.types.runs import RunDetail
+from erstwhile.types.runs import RunDetail, RunPage
 from erstwhile.types.search import RecordPreview
 
 Mark = Literal["pin", "unpin", "helpful", "harmful"]
@@ -68,3 +68,14 @@ class Journal(RunDetail):
     opened: int | None = Field(description="The step that was asked for, or the one at which the run failed.")
     prompts: dict[int, Prompt] = Field(description="By step: the opened one's, and as many others as fit in a page.")
     recorded_prompts: list[int] = Field(description="The steps whose prompt was recorded.")
+    dropped: dict[str, str] = Field(description="By id, the start of each record that a context had no room for.")
+
+
+class RunTable(RunPage):
+    """A page of runs, as the web page lists them."""
+
+    failed_in_children: dict[str, int] = Field(description="By run, the number of its descendants' failed calls.")
+
+
+class Predecessors(Record):
+    records: list[RecordPreview] = Field(description="What would hold again if the record were retracted.")

@@ -133,7 +133,9 @@ class Approval(Record):
     id: str
     tool: str
     args: JsonObject = Field(default_factory=dict)
-    status: Literal["pending", "approved", "rejected"] = "pending"
+    status: Literal["pending", "approved", "rejected", "cancelled"] = Field(
+        "pending", description="cancelled: its run ended before anyone decided."
+    )
     requested_at: datetime
     decided_at: datetime | None = None
     actor: str | None = None

@@ -11,6 +11,7 @@ from pydantic import Field
 from erstwhile.text.masking import mask_start
 from erstwhile.types.base import JsonObject, Record
 from erstwhile.types.episodes import Entity, Stream
+from erstwhile.types.runs import Run
 
 # A slot is a session's number, then this many bits for the turn within it.
 TURN_BITS = 20
@@ -304,3 +305,5 @@ class ForgetPreview(Record):
     weakened: list[RecordPreview] = Field(description="Knowledge that would stay, with less support.")
     runs: int
     steps: int = Field(description="Recorded calls of other runs that hold a copy, and would be emptied.")
+    cancelled_count: int
+    cancelled: list[Run] = Field(description="Suspended runs that could no longer be resumed, and would end.")

@@ -11,10 +11,8 @@ from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 from typing import get_args
 
-from pydantic import ValidationError
-
 from erstwhile.state.prompts import MODEL_METHODS
-from erstwhile.traces.run_steps import failure_of
+from erstwhile.traces.run_steps import context_of, failure_of, was_rejected
 from erstwhile.types.episodes import EpisodeType
 from erstwhile.types.knowledge import Fact, PlanGraph, PlanNode
 from erstwhile.types.runs import Assembled, Step
@@ -151,6 +149,10 @@ class WaterfallRow:
     def is_model_call(self) -> bool:
         return self.step.method in MODEL_METHODS
 
+    @property
+    def was_rejected(self) -> bool:
+        return was_rejected(self.step)
+
 
 def waterfall(steps: Sequence[Step]) -> tuple[list[WaterfallRow], float, float]:
     """Returns the rows, and the milliseconds at which the first step began and the last ended."""
@@ -161,7 +163,7 @@ def waterfall(steps: Sequence[Step]) -> tuple[list[WaterfallRow], float, float]:
         category, width = _CATEGORIES.get(step.method.partition(".")[0], "other"), max(step.duration_ms / span, 0.006)
         left = min((step.started_ms - start) / span, 1 - width)
         subject = _first(step.request, _SUBJECT_FIELDS) or (_answer(step) if step.method in MODEL_METHODS else "")
-        rows.append(WaterfallRow(step, category, subject, failure_of(step), left, width, _context(step)))
+        rows.append(WaterfallRow(step, category, subject, failure_of(step), left, width, context_of(step)))
     return rows, start, end
 
 
@@ -173,13 +175,6 @@ def _answer(step: Step) -> str:
     """A model's reply in short: the tools that it called, or its text."""
     calls = turn_of(step.reply).calls
     return f"→ {', '.join(str(name) for name, _, _ in calls)}" if calls else _first(step.reply, ("content", "refusal"))
-
-
-def _context(step: Step) -> Assembled | None:
-    try:
-        return Assembled.model_validate(step.reply) if step.method == "context.assemble" else None
-    except ValidationError:
-        return None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The buttons that change something. Each runs operations, which check permissions."""
 
+from contextlib import suppress
 from typing import get_args
 
 from starlette.responses import Response
@@ -7,12 +8,15 @@ from starlette.responses import Response
 from erstwhile.errors import NotFoundError, counted, quoted
 from erstwhile.operations import approvals, episodic, knowledge, maintenance, marks, memory, review
 from erstwhile.types.review import Mark
-from erstwhile.web.rendering import record_url, url
+from erstwhile.web import versions
+from erstwhile.web.rendering import record_url, shorten, url
 from erstwhile.web.request import PageContext
 from erstwhile.web.submissions import once, request_id
 
 # Well under the minute after which proxies commonly give up.
 _CONSOLIDATION_TIMEOUT = 25
+# The message travels in a cookie.
+_MAX_NAMED = 2
 
 
 def not_found(ctx: PageContext) -> Response:
@@ -47,11 +51,7 @@ def _run_action(ctx: PageContext, action: str) -> str:
             marked = ctx.run(marks.undo_mark, id=id, request_id=ctx.form.get("mark", ""), actor=actor)
             return "Undone here. The shared server keeps the vote." if marked.shared else "Undone."
         case "retract":
-            once(ctx, knowledge.revise, id=id, action=action, rationale=ctx.form.get("rationale"), actor=actor)
-            if not ctx.form.get("withhold"):
-                return "Retracted. Agents no longer recall it."
-            once(ctx, review.withhold, id=id, actor=actor)
-            return "Retracted. Agents no longer recall it, and search leaves it out of its sources."
+            return _retract(ctx, id, actor)
         case "withhold":
             once(ctx, review.withhold, id=id, actor=actor)
             return "Search now leaves it out of its sources."
@@ -83,3 +83,21 @@ def _run_action(ctx: PageContext, action: str) -> str:
             ]
             return " ".join([f"Consolidated: {', '.join(counts)}; {result.pruned:,} pruned.", *result.notices])
     raise NotFoundError(f"the action {quoted(action)} is unknown")
+
+
+def _retract(ctx: PageContext, id: str, actor: str) -> str:
+    # Only the form still knows them if it is sent a second time.
+    earlier = [record.id for record in ctx.run(review.predecessors, id=id).records]
+    earlier = earlier or ctx.form.get("predecessors", "").split()
+    once(ctx, knowledge.revise, id=id, action="retract", rationale=ctx.form.get("rationale"), actor=actor)
+    message = "Retracted. Agents no longer recall it"
+    if ctx.form.get("withhold"):
+        once(ctx, review.withhold, id=id, actor=actor)
+        message += ", and search leaves it out of its sources"
+    texts, ended = [], versions.outdated(ctx, earlier)
+    for other in earlier[:_MAX_NAMED]:
+        with suppress(NotFoundError):
+            texts += [] if other in ended else [f"“{shorten(ctx.run(memory.get, id=other).content, 100)}”"]
+    if texts and len(earlier) > _MAX_NAMED:
+        texts.append(f"{len(earlier) - _MAX_NAMED:,} more")
+    return f"{message}. What it replaced holds again: {' and '.join(texts)}" if texts else f"{message}."

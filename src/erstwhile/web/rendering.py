@@ -10,12 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from erstwhile.errors import counted
+from erstwhile.text.json_text import compact_json
 from erstwhile.text.terms import index_terms, query_terms
 from erstwhile.types import conventions
 from erstwhile.types.episodes import Episode
 from erstwhile.types.search import Hit
 from erstwhile.web import markdown
-from erstwhile.web.transcripts import turn_of
+from erstwhile.web.transcripts import part_name, part_texts, turn_of
 
 _UNITS = [(365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute")]
 _HEADING = re.compile(r"^#{1,6} +(.+)$", re.MULTILINE)
@@ -145,7 +146,10 @@ TEMPLATES.filters |= {
     "rendered_text": rendered_text,
     "title_of": title_of,
     "turn_of": turn_of,
+    "part_name": part_name,
+    "part_texts": part_texts,
     "pretty": pretty,
+    "compact_json": compact_json,
     "relative": relative,
     "number": "{:,}".format,
     "percent": "{:.0%}".format,

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from erstwhile.operations import listings, maintenance, views
+from erstwhile.operations import journals, listings, maintenance, views
 from erstwhile.records import registry
 from erstwhile.types.episodes import KNOWLEDGE_KINDS
 from erstwhile.web import charts
@@ -11,12 +11,14 @@ from erstwhile.web.routing import route
 
 _RANGES = {"month": 30, "quarter": 90, "year": 365, "all": None}
 _OVERVIEW_ROWS = 6
+_WAITING_ROWS = 5
 
 
 @route("/")
 def overview_page(ctx: PageContext) -> Response:
     status = ctx.run(maintenance.status)
-    if not (status.episodes or status.knowledge):
+    waiting = ctx.run(journals.table, waiting=True, limit=_WAITING_ROWS)
+    if not (status.episodes or status.knowledge or waiting.runs):
         return ctx.render("welcome", status=status)
     requested = ctx.param("range")
     range_name = requested if requested in _RANGES else "month"
@@ -35,6 +37,7 @@ def overview_page(ctx: PageContext) -> Response:
     return ctx.render(
         "overview",
         status=status,
+        waiting=waiting,
         kinds=KNOWLEDGE_KINDS,
         range_name=range_name,
         chart=charts.activity_chart(days, first, last),

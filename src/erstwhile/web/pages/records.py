@@ -43,6 +43,7 @@ def record_page(ctx: PageContext) -> Response:
         values["diagram"] = charts.plan_diagram(item)
     sources = ctx.run(listings.list_sources, id=record.id, cursor=ctx.param("cursor"), limit=8)
     outdated = versions.outdated(ctx, [record.id, *(source.id for source in sources.sources)])
+    values["predecessors"] = ctx.run(review.predecessors, id=record.id).records if ctx.can_write else []
     return ctx.render("knowledge_record", item=item, sources=sources, outdated=outdated, **values)
 
 

@@ -21,6 +21,8 @@ _SIGNALS = {
     "time": "Near a date in the query",
     "answer": "Contains the kind of answer asked for",
     "substance": "A substantive statement",
+    "role": "Written by the side that the query asks for",
+    "profile": "An instruction, preference or constraint of the user",
     "exact": "Contains an id or a path from the query",
     "type": "Its type suits the question",
     "conditions": "Meets the conditions in the question",

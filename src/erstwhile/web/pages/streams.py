@@ -30,6 +30,7 @@ def stream_page(ctx: PageContext) -> Response:
         stream=stream.id,
         event_type=ctx.param("type"),
         author=ctx.param("agent"),
+        scope=ctx.exact_param("scope"),
         team_id=ctx.param("team"),
         tags=[tag] if (tag := ctx.param("tag")) else None,
         cursor=ctx.param("cursor"),
@@ -39,12 +40,14 @@ def stream_page(ctx: PageContext) -> Response:
     version = digest(stream.event_count, [event.id for event in events])
     if ctx.request.headers.get("x-live") == version:
         return Response(status_code=204)
-    lanes: dict[str, list[EpisodeSummary]] = {}
+    # Everyone writes as "user", so where several users meet, each has one lane.
+    by_user = len({event.scope for event in events}) > 1 and not (ctx.fixed_scope or ctx.exact_param("scope"))
+    lanes: dict[tuple[str, str], list[EpisodeSummary]] = {}
     for event in events:
-        lanes.setdefault(event.author or "", []).append(event)
+        lanes.setdefault((event.scope, "") if by_user and event.scope else ("", event.author or ""), []).append(event)
     choices = {
         "type": sorted({event.event_type or event.type for event in events}),
-        "agent": sorted(filter(None, lanes)),
+        "agent": sorted({event.author for event in events if event.author}),
         "team": sorted({event.team_id for event in events if event.team_id}),
         "tag": sorted({tag for event in events for tag in event.tags}),
     }
