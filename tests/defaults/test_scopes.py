@@ -113,6 +113,7 @@ def reads(ids):
         "memory_profile": {},
         "memory_brief": {},
         "runs_list": {},
+        "runs_table": {},
         "runs_get": {"id": ids["run"]},
         "runs_journal": {"id": ids["run"]},
         "memory_surroundings": {"id": ids["episode"]},
@@ -121,7 +122,7 @@ def reads(ids):
 
 BY_ID = {"memory_get", "episodic_get_memory", "runs_get", "runs_journal"}
 # These show no text that `fill` can mark, and have tests of their own.
-UNMARKED = {"memory_related", "memory_salience", "memory_outdated"}
+UNMARKED = {"memory_predecessors", "memory_related", "memory_salience", "memory_outdated"}
 
 
 def test_every_read_is_limited_to_the_scopes_that_it_was_given(memory):

@@ -143,7 +143,7 @@ def test_a_run_shows_its_tree_its_waterfall_denials_and_contexts(page):
     expect(page.locator(".tree a")).to_have_text(["planner", "researcher", "reader"])
     expect(page.locator("rect.is-model")).to_have_attribute("width", "60.00%")
     expect(page.get_by_text("files.write was denied")).to_be_visible()
-    expect(page.locator(".context .parts").first).to_contain_text("fact_")
+    expect(page.locator(".context .parts").first).to_contain_text("billing's owner is payments")
     expect(page.locator(".context .parts").last).to_contain_text("big.log past the budget")
 
 
@@ -269,7 +269,7 @@ def test_runs_are_diagnosed_and_decided_by_keyboard_on_a_phone(phone, team, stor
     opened = page.locator(".step[open]")
     expect(opened).to_contain_text("the model is down", timeout=15_000)
     page.goto("/ui/runs?status=failed")
-    enter(page.get_by_role("link", name="2 failed calls"))
+    enter(page.get_by_role("link", name="1 failed call"))
     expect(opened.locator("> summary")).to_be_focused()
     expect(opened.locator("> summary")).to_be_in_viewport()
     expect(opened.locator(".has-brief")).to_contain_text("Refunds need a receipt.")
