@@ -117,6 +117,7 @@ def test_a_user_counts_once_on_a_shared_record(memory):
     for scope in ("ada", "ada", "ada", "bob"):
         lesson = memory.feedback(id, False, scope=scope)
     assert lesson.harmful == 2
+    assert memory.feedback(id, True, scope="ada").helpful == lesson.helpful + 1
 
 
 def test_an_imported_lesson_is_dated_by_its_source(memory):

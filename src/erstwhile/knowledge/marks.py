@@ -1,6 +1,5 @@
 """Undoing a pin or a vote, by putting back what it changed."""
 
-from erstwhile.knowledge import votes
 from erstwhile.knowledge.lessons.composition import status_of, update_confidence
 from erstwhile.records import unit_of_work
 from erstwhile.records.unit_of_work import UnitOfWork
@@ -22,8 +21,6 @@ def state_of(tx: Transaction, record: LogEntry | KnowledgeEntry) -> MarkState:
 def undo(uow: UnitOfWork, record: LogEntry | KnowledgeEntry, before: MarkState, after: MarkState, actor: str) -> None:
     """Whatever has changed since, such as another caller's vote, is kept."""
     current = state_of(uow.tx, record)
-    if before != after:
-        votes.withdraw(uow.tx, record)
     if before.pinned != after.pinned:
         unit_of_work.pin(uow, record, before.pinned)
     if (current.since, current.level) == (after.since, after.level):

@@ -143,7 +143,7 @@ def feedback(session: Session, args: Feedback) -> EpisodeDetail:
     def credit(tx: Transaction, now: datetime) -> list[str]:
         uow = UnitOfWork(tx, now)
         if (ids := task_memory.credit(uow, args.id, args.helpful, share=not args.local_only)) is None:
-            if votes.admit(tx, record := views.find_record(tx, args.id)):
+            if votes.admit(tx, record := views.find_record(tx, args.id), args.helpful):
                 unit_of_work.credit(uow, record, args.helpful, session.config.retention)
             ids = [args.id]
         uow.save()

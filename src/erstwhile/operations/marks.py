@@ -50,7 +50,7 @@ def mark(session: Session, args: MarkRecord) -> Marked:
             unit_of_work.pin(uow, record, args.mark == "pin")
         else:
             lessons = session.task_memory.credit(uow, record.id, args.mark == "helpful", share=True)
-            if lessons is None and votes.admit(tx, record):
+            if lessons is None and votes.admit(tx, record, args.mark == "helpful"):
                 unit_of_work.credit(uow, record, args.mark == "helpful", retention)
         uow.save()
         after = marks.state_of(tx, views.find_record(tx, args.id))
@@ -84,7 +84,10 @@ def undo_mark(session: Session, args: UndoMark) -> Marked:
 
     def write(tx: Transaction, now: datetime) -> None:
         uow, marked = UnitOfWork(tx, now), _find(tx, args.id, args.request_id)
-        marks.undo(uow, views.find_record(tx, args.id), marked.before, marked.after, args.actor)
+        record = views.find_record(tx, args.id)
+        if marked.mark in ("helpful", "harmful") and marked.before != marked.after:
+            votes.withdraw(tx, record, marked.mark == "helpful")
+        marks.undo(uow, record, marked.before, marked.after, args.actor)
         uow.save()
 
     session.write(args.model_copy(update={"request_id": _undo_id(args.request_id), "actor": "caller"}), write)

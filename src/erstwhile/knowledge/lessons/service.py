@@ -185,7 +185,7 @@ class TaskMemory:
             ids = [record.id for record in retrievals.retrieved(tx, id, tx.scopes)]
             is_new = crediting.credit_retrieval(uow, id, helpful, tx.scopes, self._config)
         elif (entry := views.find(tx, id)) and entry.kind == "lesson":
-            ids, is_new = [id], votes.admit(tx, entry)
+            ids, is_new = [id], votes.admit(tx, entry, helpful)
             if is_new:
                 crediting.vote(uow, entry, helpful, self._config)
         else:
