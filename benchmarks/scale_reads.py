@@ -167,7 +167,7 @@ class Benchmark:
                     memory.record(goal=goal, tool_graph=calls, outcome="success", scope=f"user-{number}")
                 memory.consolidate()
 
-        with _open(self._stores.filled("users-runs", fill)) as memory:
+        with _open(self._stores.filled("users_runs", fill)) as memory:
             calls = [
                 lambda number: memory.suggest("Refund my order", scope=f"new-{number}").next,
                 lambda _: memory.suggest("Refund my order").next,
