@@ -192,3 +192,15 @@ def test_a_child_that_gave_up_or_was_rolled_back_is_no_success(memory, folder, w
     for parent in (hopeful, write_agent("undoing", undoing)):
         agent.run(parent, memory=memory, folder=folder)
     assert [(record.status, record.outcome) for record in memory.runs().runs] == [("completed", "unknown")] * 4
+
+
+@sqlite_only
+def test_a_request_that_is_forgotten_during_its_run_is_not_in_the_trace(run, memory):
+    async def handler(ctx, input):
+        (id,) = await ctx.memory.persistent.add_messages([("user", input["task"])], conversation=ctx.run_id)
+        memory.forget(id)
+        await ctx.tools.call("find_order")
+
+    record = run(handler, {"task": "Reorder my lithium"}, functions=TOOLS)
+    assert record.status == "completed" and record.trace_id
+    assert "lithium" not in str([memory.list().episodes, memory.get(record.trace_id)])

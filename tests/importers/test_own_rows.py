@@ -43,6 +43,13 @@ def test_a_field_that_may_be_a_user_is_refused_until_it_is_settled(memory):
     assert [(episode.scope, episode.author) for episode in current(memory)] == [("4", "Lee")]
 
 
+def test_a_user_field_in_another_language_is_refused_too(memory):
+    for title in ("Kunden-Nr.", "Numéro de client", "ID usuario", "klantnummer"):
+        with pytest.raises(InvalidError, match="--column scope="):
+            memory.import_path(write("a.csv", f"{title};text\n1;A\n2;B\n"))
+    assert memory.import_path(write("a.csv", "client;text\ncurl;A\n")).added == {"message": 1}
+
+
 def test_a_given_encoding_outlasts_a_later_guess(memory):
     write("in/a.txt", POLISH, "cp1250"), write("in/b.csv", f'content,user_id\n"{POLISH}",u1\n', "cp1250")
     memory.import_path("in", encoding="cp1250")

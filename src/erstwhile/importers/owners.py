@@ -19,6 +19,12 @@ _AMBIGUOUS_FIELDS = (
     *("user", "username", "useremail", "enduser", "uid", "customer", "customeremail"),
     *("accountid", "clientid", "memberid", "ownerid", "patientid", "tenantid"),
 )
+# A user, customer or patient with a number or an id, in the commonest other languages of spreadsheets.
+_TRANSLATED_FIELD = re.compile(
+    r"(?:id|n[oº]?|num[ée]ro|c[oó]digo|codice)?d?[eio]?"
+    r"(?:kunden?|(?:be)?nutzer|patienten|cliente?|utilisateur|usu[aá]rio|paciente|utente|klant|gebruiker)"
+    r"(?:id|nr|nummer)?"
+)
 # In these namespaces of OpenTelemetry, a user is an account of the infrastructure or a value that a tool handles.
 _OTHER_NAMESPACES = (
     "process.",
@@ -137,9 +143,15 @@ def nobody(source: Source, problem: str) -> NoUserError | None:
 
 
 def _check_unambiguous(source: Source, fields: dict[str, Any], titles: dict[str | None, str]) -> None:
-    title = next((titles[n] for n in _AMBIGUOUS_FIELDS if n in titles and not is_empty(fields[titles[n]])), None)
+    names = [*_AMBIGUOUS_FIELDS, *(name for name in titles if name and _is_translated(name))]
+    title = next((titles[n] for n in names if n in titles and not is_empty(fields[titles[n]])), None)
     if title and not source.scope:
         raise _doubtful(title)
+
+
+def _is_translated(name: str) -> bool:
+    # Alone, "client" is more often a program.
+    return name != "client" and _TRANSLATED_FIELD.fullmatch(name) is not None
 
 
 def _doubtful(title: str) -> AmbiguousFileError:
@@ -151,7 +163,7 @@ def _doubtful(title: str) -> AmbiguousFileError:
 
 
 def is_user_field(title: str) -> bool:
-    return _column_name(title) in (*_ID_FIELDS, *_AMBIGUOUS_FIELDS)
+    return _column_name(title) in (*_ID_FIELDS, *_AMBIGUOUS_FIELDS) or _is_translated(_column_name(title))
 
 
 def check_contacts(source: Source, records: Iterable[object]) -> None:

@@ -17,6 +17,7 @@ from erstwhile.operations.session import Session, Write
 from erstwhile.records import views
 from erstwhile.records.evidence import withdraw
 from erstwhile.records.unit_of_work import UnitOfWork
+from erstwhile.state import prompts
 from erstwhile.state import runs as run_records
 from erstwhile.store import Transaction, episodes, evidence, runs
 from erstwhile.traces import quoted_messages
@@ -116,6 +117,9 @@ class RunEnding:
                 if text != request.content:
                     arguments["goal"] = text or run.agent
                     details["metadata"] = {"run_id": run.id, "based_on_episodes": [id]}
+            elif prompts.has_read_forgotten(tx, run.id):
+                # What was forgotten may have been the request.
+                arguments["goal"] = run.agent
         arguments |= details | {"outcome": self._outcome, "environment": {"agent": run.agent}}
         try:
             return experience.record.handler(self._session, parse(experience.RecordTrace, arguments)).id
