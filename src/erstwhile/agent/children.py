@@ -14,6 +14,7 @@ from erstwhile.agent.tools import Tool
 from erstwhile.agent.values import failure, object_schema, validate_input
 from erstwhile.errors import ErstwhileError, InvalidError, NotFoundError, quoted, suggestion
 from erstwhile.filesystem.permissions import Denial
+from erstwhile.state.suspensions import PARENT_ENDED
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import Run
 
@@ -79,7 +80,7 @@ class ChildRuns:
         if child.id in self._cancelled:
             child.stop("cancelled", "its parent cancelled it")
         elif parent.stop_reason or parent.record or self._is_closed:
-            child.stop("cancelled", "its parent ended")
+            child.stop("cancelled", PARENT_ENDED)
 
     def _track(self, id: str, work: Coroutine[Any, Any, Run]) -> None:
         self._tasks[id] = asyncio.create_task(work)
@@ -151,7 +152,7 @@ class ChildRuns:
     async def close(self) -> None:
         self._is_closed = True
         for child in self._run.children.values():
-            child.stop("cancelled", "its parent ended")
+            child.stop("cancelled", PARENT_ENDED)
         if self._tasks:
             await asyncio.wait(self._tasks.values())
 

@@ -32,7 +32,7 @@ from erstwhile.operations import approvals, runs
 from erstwhile.operations.base import Operation
 from erstwhile.providers.llm import Llm
 from erstwhile.state.runs import this_process
-from erstwhile.state.suspensions import SUSPEND_STEP
+from erstwhile.state.suspensions import PARENT_ENDED, SUSPEND_STEP
 from erstwhile.text.hashing import new_id
 from erstwhile.text.json_text import compact_json
 from erstwhile.text.masking import mask_json
@@ -268,7 +268,7 @@ class LiveRun:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self.stop_requested.set)
         for child in list(self.children.values()):
-            child.stop("cancelled", "its parent ended")
+            child.stop("cancelled", PARENT_ENDED)
 
     def check(self) -> None:
         if time.monotonic() > self._deadline:
@@ -345,8 +345,8 @@ class LiveRun:
             if self.stop_reason:
                 (status, error), output = self.stop_reason, None
             for child in list(self.children.values()):
-                child.stop("cancelled", "its parent ended")
-                child.end("cancelled", "its parent ended")
+                child.stop("cancelled", PARENT_ENDED)
+                child.end("cancelled", PARENT_ENDED)
             self.save()
             record = self._record_end(status, error or None, output)
             # The caller gets the output as it was; only the stored copy is masked.

@@ -321,5 +321,9 @@ def fact_item(tx: Transaction, entry: KnowledgeEntry, now: datetime, why: str) -
         at = period.valid_from
     else:
         at = min(next((row.at for row in evidence.latest(tx, entry.id, 1)), entry.created_at), now)
+    return dated_item(entry, at, why)
+
+
+def dated_item(entry: KnowledgeEntry, at: datetime, why: str) -> Item:
     label = f"{entry.kind} (in doubt)" if entry.status == "contested" else entry.kind
     return Item(entry.id, entry.kind, why, at, label, entry.text)

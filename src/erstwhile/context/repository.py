@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from erstwhile.context.brief import Item
-from erstwhile.context.excerpts import fact_item
+from erstwhile.context.excerpts import dated_item, fact_item
 from erstwhile.knowledge.lessons import commands, keys
 from erstwhile.store import Transaction, evidence, knowledge
 from erstwhile.text.hashing import digest
@@ -72,7 +72,7 @@ def _working(tx: Transaction, lessons: Sequence[KnowledgeEntry]) -> Iterator[_Wo
                 yield _Working(lesson, at, draft.fix or "", [draft for _, draft in runs])
 
 
-def command_items(tx: Transaction, now: datetime) -> Iterator[Item]:
+def command_items(tx: Transaction) -> Iterator[Item]:
     """For each purpose, the command that worked last, and the most used other one if it is used half as often."""
     lessons = knowledge.about(tx, [commands.SUBJECT], _MAX_COMMANDS)
     for purpose in PROJECT_PURPOSES:
@@ -83,9 +83,7 @@ def command_items(tx: Transaction, now: datetime) -> Iterator[Item]:
             other for other in working if other is not latest and 2 * other.lesson.support >= latest.lesson.support
         ]
         for command in [latest, *others][:_MAX_PER_PURPOSE]:
-            item = replace(
-                fact_item(tx, command.lesson, now, "command that works here"), at=command.at, is_standing=True
-            )
+            item = replace(dated_item(command.lesson, command.at, "command that works here"), is_standing=True)
             fields = commands.command_fields(command.drafts, [other.invocation for other in working])
             yield replace(item, text=fields["content"]) if fields and not command.lesson.wording else item
 

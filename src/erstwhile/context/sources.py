@@ -89,7 +89,7 @@ class Sources:
             if prompt.asks_for_state and not answers and (prompt.names_earlier_session or not is_under_way):
                 handoff = state_items(tx, self.now, conversation, prompt)
             calls = approved_call_items(tx, self.now, query, standing=standing)
-            commands = list(command_items(tx, self.now)) if standing and self.task_memory.settings.enabled else []
+            commands = list(command_items(tx)) if standing and self.task_memory.settings.enabled else []
         is_new_task = not prompt.is_chore and (not conversation or (prompt.starts_change and not is_under_way))
         files = self._likely_files(query, hits, is_typed=bool(conversation)) if is_new_task else []
         files = [item for item in files if not all(path.rpartition("/")[2] in query for path in item.text.split(", "))]

@@ -10,14 +10,14 @@ from erstwhile.operations.base import operation
 from erstwhile.operations.rendering import as_json
 from erstwhile.operations.runs import GetRun, ListRuns, get_run, run_page
 from erstwhile.operations.session import Session
+from erstwhile.records import views
 from erstwhile.state import runs as run_records
 from erstwhile.state.prompts import PromptReader
-from erstwhile.store import Transaction, episodes, knowledge, runs
+from erstwhile.store import Transaction, runs
 from erstwhile.text.json_text import compact_json
 from erstwhile.traces.run_steps import context_of, failure_of
 from erstwhile.types.review import Journal, Prompt, RunTable
 from erstwhile.types.runs import Run, Step
-from erstwhile.types.search import preview
 
 # Every call repeats the conversation, so all the prompts of a long run would make a page of many megabytes.
 _MAX_PROMPT_CHARACTERS = 300_000
@@ -86,9 +86,7 @@ def journal(session: Session, args: GetJournal) -> Journal:
 def _dropped_records(tx: Transaction, steps: Sequence[Step]) -> dict[str, str]:
     contexts = filter(None, map(context_of, steps))
     ids = list({part.id: None for context in contexts for part in context.dropped})[:_MAX_DROPPED]
-    texts = {id: entry.content for id, entry in episodes.with_ids(tx, ids).items() if entry.scope in tx.scopes}
-    texts |= {id: entry.text for id, entry in knowledge.with_ids(tx, ids).items() if entry.scope in tx.scopes}
-    return {id: preview(text) for id, text in texts.items()}
+    return views.previews(tx, ids)
 
 
 def _failing_step(tx: Transaction, run: Run, limit: int) -> int | None:

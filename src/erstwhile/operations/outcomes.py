@@ -30,9 +30,6 @@ from erstwhile.types.traces import Outcome, trace_of
 
 logger = logging.getLogger("erstwhile")
 
-# A step may hold megabytes.
-_STEPS_PER_READ = 50
-
 
 class SetOutcome(Write, ScopeArguments):
     id: Name = Field(description="A run's id, or a trace's.")
@@ -143,7 +140,7 @@ class RunEnding:
 
 def _steps(tx: Transaction, run: str, last_steps: Sequence[Step]) -> Iterator[Step]:
     after = 0
-    while steps := runs.steps_of(tx, run, after, _STEPS_PER_READ):
-        yield from steps
-        after = steps[-1].number
+    for step in runs.steps_after(tx, run):
+        yield step
+        after = step.number
     yield from (step for step in last_steps if step.number > after)

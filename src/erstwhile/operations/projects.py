@@ -1,6 +1,6 @@
 """The internal operation behind the web page's view of a coding project."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 
@@ -16,11 +16,11 @@ from erstwhile.operations import users
 from erstwhile.operations.base import operation
 from erstwhile.operations.rendering import as_json
 from erstwhile.operations.session import Session
+from erstwhile.records import views
 from erstwhile.search.entities import episode_preview
-from erstwhile.store import Transaction, episodes, knowledge, state
+from erstwhile.store import Transaction, knowledge, state
 from erstwhile.types.episodes import LogEntry
 from erstwhile.types.profile import BriefItem
-from erstwhile.types.search import preview
 from erstwhile.types.users import GIVEN_NAMESPACE, GivenItem, GivenPrompt, Project, ProjectItem
 
 _MAX_LESSONS_READ = 200
@@ -40,7 +40,7 @@ def project(session: Session, args: users.OfUser) -> Project:
         recent = handoff_items(tx, now, None) if prompts else []
         handoff = recent or (handoff_items(tx, now, None, is_asked=True) if prompts else [])
         return Project(
-            commands=list(map(_shown, command_items(tx, now))) if has_lessons else [],
+            commands=list(map(_shown, command_items(tx))) if has_lessons else [],
             fixes=list(map(_shown, islice(_fixes(tx, now), _MAX_FIXES))) if has_lessons else [],
             rules=users.described(tx, rules[:_MAX_RULES], now),
             rule_count=len(rules),
@@ -74,14 +74,5 @@ def _given(tx: Transaction, prompt: LogEntry, now: datetime) -> list[GivenItem] 
     except ValidationError:
         # Any writer can set a value.
         return None
-    texts = _texts(tx, [item.id for item in items])
+    texts = views.previews(tx, [item.id for item in items])
     return [GivenItem(content=texts.get(item.id), **vars(item)) for item in items]
-
-
-def _texts(tx: Transaction, ids: Sequence[str]) -> dict[str, str]:
-    stored = {
-        id: preview(entry.content) for id, entry in episodes.with_ids(tx, ids).items() if entry.scope in tx.scopes
-    }
-    return stored | {
-        id: preview(entry.text) for id, entry in knowledge.with_ids(tx, ids).items() if entry.scope in tx.scopes
-    }

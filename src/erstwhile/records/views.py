@@ -1,5 +1,6 @@
 """Knowledge as callers see it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, cast
@@ -107,6 +108,13 @@ def sources(tx: Transaction, entry: KnowledgeEntry, offset: int, limit: int) -> 
             )
         )
     return page
+
+
+def previews(tx: Transaction, ids: Sequence[str]) -> dict[str, str]:
+    """The start of the text of each of these episodes and knowledge records that the caller may see."""
+    texts = {id: entry.content for id, entry in episodes.with_ids(tx, ids).items() if entry.scope in tx.scopes}
+    texts |= {id: entry.text for id, entry in knowledge.with_ids(tx, ids).items() if entry.scope in tx.scopes}
+    return {id: preview(text) for id, text in texts.items()}
 
 
 def find_record(tx: Transaction, id: str) -> LogEntry | KnowledgeEntry:

@@ -17,8 +17,6 @@ from erstwhile.types.runs import Step
 
 MODEL_METHODS = ("llm.chat", "llm.stream")
 _MAX_NEW_BYTES = 2 * MEGABYTE
-# A step may hold megabytes.
-_STEPS_PER_READ = 50
 # Stands for the record in a sighting, once the record itself is gone.
 _FORGOTTEN = "forgotten in {}"
 
@@ -84,9 +82,7 @@ def may_quote(step: Step) -> bool:
 
 
 def quoting_after(tx: Transaction, run: str, number: int) -> Iterator[Step]:
-    while steps := runs.steps_of(tx, run, number, _STEPS_PER_READ):
-        yield from filter(may_quote, steps)
-        number = steps[-1].number
+    return filter(may_quote, runs.steps_after(tx, run, number))
 
 
 def note_forgotten(tx: Transaction, run: str, number: int) -> None:

@@ -14,9 +14,6 @@ LOST_REASONS = {
 }
 PARENT_ENDED = "its parent ended"
 
-# A step may hold megabytes.
-_STEPS_PER_READ = 50
-
 
 def is_call(step: Step) -> bool:
     """Whether a handler that is run again must repeat the step."""
@@ -39,13 +36,10 @@ def obstacle(tx: Transaction, id: str) -> str | None:
 
     def steps() -> Iterator[Step]:
         nonlocal children
-        after = 0
-        while page := runs.steps_of(tx, id, after, _STEPS_PER_READ):
-            for step in page:
-                if step.method == SUSPEND_STEP and isinstance(step.reply, dict):
-                    children = step.reply.get("children")
-                yield step
-            after = page[-1].number
+        for step in runs.steps_after(tx, id):
+            if step.method == SUSPEND_STEP and isinstance(step.reply, dict):
+                children = step.reply.get("children")
+            yield step
 
     if problem := defect(steps()):
         return problem

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, select
 from erstwhile.store import episodes
 from erstwhile.store.base import IN_LIST, WORKSPACE, Transaction
 from erstwhile.store.filters import conditions, facets_of
-from erstwhile.store.pagination import UNINDEXED_TIME
+from erstwhile.store.pagination import UNINDEXED_TIME, unindexed_period
 from erstwhile.store.schema import HAS_SOURCE, facets
 from erstwhile.store.schema import episodes as table
 from erstwhile.types.episodes import LogEntry
@@ -57,10 +57,9 @@ def _selected(
     if (positions := _of_short_conversation(tx, selection)) is None:
         return statement.where(*conditions(selection)), _col.timestamp
     # Through the time index, finding that a conversation has no more turns would read the rest of the log.
-    time, since, until = UNINDEXED_TIME, selection.since, selection.until
-    period = [*([time >= since] if since else []), *([time <= until] if until else [])]
+    period = unindexed_period(selection.since, selection.until)
     others = conditions(replace(selection, since=None, until=None))
-    return statement.where(_col.position.in_(positions), *period, *others), time
+    return statement.where(_col.position.in_(positions), *period, *others), UNINDEXED_TIME
 
 
 def _of_short_conversation(tx: Transaction, selection: Selection) -> list[int] | None:

@@ -37,10 +37,14 @@ class _Span:
             yield position > self.after
         if self.through is not None:
             yield position <= self.through
-        if self.since:
-            yield self.since <= UNINDEXED_TIME
-        if self.until:
-            yield self.until >= UNINDEXED_TIME
+        yield from unindexed_period(self.since, self.until)
+
+
+def unindexed_period(since: datetime | None, until: datetime | None) -> Iterator[ColumnElement[bool]]:
+    if since:
+        yield since <= UNINDEXED_TIME
+    if until:
+        yield until >= UNINDEXED_TIME
 
 
 def positions(

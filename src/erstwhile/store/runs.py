@@ -1,7 +1,7 @@
 """Runs, their steps, and the records that each step holds a copy of."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -12,6 +12,9 @@ from erstwhile.store.filters import in_scopes
 from erstwhile.store.schema import runs, sightings, steps
 from erstwhile.types.base import JsonObject
 from erstwhile.types.runs import Run, Step
+
+# A step may hold megabytes.
+_STEPS_PER_READ = 50
 
 _col, _step = runs.c, steps.c
 _IN_WORKSPACE, _STEPS_IN_WORKSPACE = _col.workspace == WORKSPACE, _step.workspace == WORKSPACE
@@ -161,6 +164,12 @@ def add_steps(tx: Transaction, run: str, added: Sequence[Step], shown: Mapping[i
 def steps_of(tx: Transaction, run: str, after: int, limit: int) -> list[Step]:
     later = select(_step.body).where(_STEPS_IN_WORKSPACE, _step.run == run, _step.number > after)
     return [Step.model_validate(body) for body in tx.scalars(later.order_by(_step.number).limit(limit))]
+
+
+def steps_after(tx: Transaction, run: str, after: int = 0) -> Iterator[Step]:
+    while page := steps_of(tx, run, after, _STEPS_PER_READ):
+        yield from page
+        after = page[-1].number
 
 
 def last_step(tx: Transaction, run: str) -> int:
